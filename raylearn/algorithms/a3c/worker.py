@@ -1,0 +1,95 @@
+"""From rollouts to gradients."""
+
+import time
+
+import numpy as np
+
+from raylearn.algorithms.a3c.loss import Lesson, gradient_function
+from raylearn.algorithms.a3c.shared_model import Gradient, SharedModel, mean_metrics
+from raylearn.algorithms.base import Plan
+from raylearn.core.interfaces import Report, Rollout, State, Weights
+from raylearn.exploration.distributions import from_outputs
+from raylearn.rollout.worker import RolloutWorker
+
+
+class A3CWorker(RolloutWorker):
+    def __init__(self, plan: Plan, index: int, stream: int) -> None:
+        from raylearn.core.returns import advantages_and_targets  # the driver need not load numba
+
+        super().__init__(plan.task, index, stream)
+        self._plan, self._a3c = plan, plan.own
+        self._advantages_and_targets = advantages_and_targets
+        nothing = np.zeros(0, np.float32)
+        advantages_and_targets(
+            nothing, nothing, nothing, nothing, nothing > 0, nothing, 1, 1.0
+        )  # compile now
+        self._differentiate = gradient_function(plan.task.model, self.network)
+        self._shared: SharedModel | None = None
+
+    def work(
+        self, weights: Weights, steps: int, timestep: int
+    ) -> tuple[Report, Gradient | None, State | None]:
+        """One gradient to send; or with shared memory, as many updates as fit in `steps`."""
+        if "memory" not in weights["shared"]:
+            gradient, metrics = self._compute(weights, timestep)
+            report, notes = self.take_report(timestep, **metrics)
+            return report, gradient, notes
+
+        address = weights["shared"]["memory"]
+        if self._shared is None or self._shared.address != address:
+            self._shared = SharedModel(self._plan, address.size, address, self.index + 1)
+        shared, deadline = self._shared, time.monotonic() + self.task.call_seconds
+        played, samples, outcomes = 0, 0, []
+        while played < steps and (not played or time.monotonic() < deadline):
+            latest: Weights = {**weights, "version": shared.version, "parameters": shared.parameters}
+            gradient, metrics = self._compute(latest, timestep + played)
+            if gradient is not None:
+                metrics |= shared.apply(gradient, timestep + played)
+                samples += 0 if metrics["dropped_gradients"] else gradient.steps
+            played += self._a3c.rollout_steps * self.envs_count
+            outcomes.append(metrics)
+        report, notes = self.take_report(timestep, **mean_metrics(outcomes))
+        report.samples = samples
+        return report, None, notes
+
+    def _compute(self, weights: Weights, timestep: int) -> tuple[Gradient | None, dict[str, float]]:
+        self.load(weights)
+        first_state = self.state
+        rollout = self.play(self._a3c.rollout_steps * self.envs_count, timestep)
+        if not self.exploration.covers_policy(timestep):  # a warm-up that no importance weight could correct
+            return None, {}
+        values = np.ascontiguousarray(rollout.outputs[:, -1])
+        advantages, targets = self._advantages_and_targets(
+            values,
+            rollout.rewards.astype(np.float32, copy=False),
+            np.float32(self._plan.learner.gamma) * ~rollout.terminated,
+            np.ascontiguousarray(rollout.next_outputs[:, -1]),
+            rollout.ended,
+            self._importance_weights(rollout),
+            self.envs_count,
+            self._a3c.gae_lambda,
+        )
+        weighting = self._a3c.value_weight, self._a3c.entropy_weight(timestep)
+        gradient, *losses = self._differentiate(Lesson(rollout, first_state, advantages, targets, *weighting))
+        metrics = dict(zip(("policy_loss", "value_loss", "entropy"), losses))
+        metrics["loss"] = losses[0] + weighting[0] * losses[1] - weighting[1] * losses[2]
+        if (variance := _variance(targets)) > 0:
+            metrics["explained_variance"] = 1 - _variance(targets - values) / variance
+        return Gradient(gradient, weights["version"], len(rollout)), metrics
+
+    def _importance_weights(self, rollout: Rollout) -> np.ndarray:
+        """π(a) / μ(a), which is 1 when the strategy samples from the policy itself."""
+        actions = self.task.model.actions
+        policy = from_outputs(actions.model_space, rollout.outputs, actions.mask(rollout.observations))
+        log_ratios = policy.log_prob(rollout.actions) - rollout.log_probs
+        return np.exp(np.minimum(log_ratios, np.log(self._a3c.max_importance_weight)), dtype=np.float32)
+
+    def close(self) -> None:
+        super().close()
+        if self._shared is not None:
+            self._shared.close()
+
+
+def _variance(values: np.ndarray) -> float:
+    centred = values - values.sum() / len(values)  # ndarray.var costs several times this on a short array
+    return float(centred @ centred) / len(values)

@@ -1,0 +1,1 @@
+"""Ape-X DQN (Horgan et al. 2018)."""

@@ -1,0 +1,22 @@
+"""The `dqn` section."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from raylearn.core.settings import Positive, PositiveCount, Settings
+
+
+class DQNSettings(Settings):
+    n_step: PositiveCount = 3
+    """Rewards summed before bootstrapping."""
+    double: bool = True
+    """The online network picks the next action, and the target network values it."""
+    dueling: bool = True
+    """Learn Q as a state value plus advantages."""
+    huber_delta: Positive = 1.0
+    """The loss is quadratic up to this error, and linear beyond."""
+    target_every: PositiveCount = 250
+    """Updates between steps of the target network (1 if you set `target_tau`)."""
+    target_tau: Annotated[Positive, Field(le=1)] = 1.0
+    """How far the target moves towards the online network each time: 1 copies, less is Polyak averaging."""

@@ -1,0 +1,116 @@
+"""DQN's updates on the PyTorch path. A block goes to the device once, and stays there."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch.nn.functional import huber_loss
+
+from raylearn.algorithms.base import Plan
+from raylearn.algorithms.dqn.replicas import Replicas
+from raylearn.core import nest
+from raylearn.core.errors import SettingError
+from raylearn.core.moments import Moments
+from raylearn.core.observations import Observations
+from raylearn.models.encoders import Tensors
+from raylearn.models.heads import q_values
+from raylearn.models.model import Model, to_tensor, to_tensors
+from raylearn.models.optimizer import FlatOptimizer
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device(name)
+    available = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
+    if (device.index or 0) >= available[device.type]:
+        raise SettingError("learner.device", f"PyTorch finds no {name} device; use auto or cpu")
+    return device
+
+
+class _Inputs(NamedTuple):
+    observations: Tensors
+    mask: torch.Tensor | None
+
+    def rows(self, rows: slice) -> "_Inputs":
+        observations = {name: tensor[rows] for name, tensor in self.observations.items()}
+        return _Inputs(observations, None if self.mask is None else self.mask[rows])
+
+
+class TorchUpdater:
+    def __init__(self, plan: Plan, model: Model, rank: int) -> None:
+        self._plan, self._dqn, self._spec = plan, plan.own, plan.task.model
+        self._online, self._device = model, model.flat.device
+        self._target = Model(self._spec, None, self._device)
+        self._target.load_state_dict(model.state_dict())
+        self._optimizer = FlatOptimizer(model.flat)
+        self._tensors = {
+            "parameters": model.flat,
+            "target": self._target.flat,
+            "statistics": self._optimizer.statistics,
+        }
+        self.replicas = Replicas(rank, plan.learner.replicas, self._device, plan.task.timeout_seconds)
+        self.gradient = torch.zeros_like(model.flat)
+
+    def learn(
+        self, items: nest.Nest, weights: np.ndarray, normalizer: Moments | None, timestep: int, version: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        dqn, batch_size = self._dqn, self._plan.learner.batch_size
+        updates, rule = len(weights) // batch_size, self._plan.learner.optimizer_rule(timestep)
+        own_rows = self.replicas.own_rows(updates, batch_size)
+        if self.replicas.count > 1:
+            items, weights = nest.take((items, weights), own_rows)
+        part_size = len(weights) // updates
+        for model in (self._online, self._target):
+            model.set_normalizer(normalizer)
+        s_tm1, s_t = self._inputs(items["observations"]), self._inputs(items["next_observations"])
+        a_tm1, r_t, discount_t = (
+            to_tensor(items[key], self._device) for key in ("actions", "returns", "discounts")
+        )
+        shares = to_tensor(weights, self._device) / batch_size
+
+        taken, targets, norms = [], [], []
+        valued = slice(0, 0)
+        for update in range(updates):
+            rows = slice(update * part_size, (update + 1) * part_size)
+            with torch.no_grad():
+                if rows.start == valued.stop:  # the target network values all rows until it next moves
+                    until_moved = dqn.target_every - (version + update) % dqn.target_every
+                    valued = slice(rows.start, rows.start + until_moved * part_size)
+                    target_q = self._q(self._target, s_t.rows(valued))
+                q_t = target_q[rows.start - valued.start : rows.stop - valued.start]
+                best = (self._q(self._online, s_t.rows(rows)) if dqn.double else q_t).argmax(1, keepdim=True)
+                target = torch.addcmul(r_t[rows], discount_t[rows], q_t.gather(1, best).squeeze(1))
+            q_tm1 = self._q(self._online, s_tm1.rows(rows)).gather(1, a_tm1[rows, None]).squeeze(1)
+            loss = huber_loss(q_tm1, target, reduction="none", delta=dqn.huber_delta) @ shares[rows]
+            self.gradient = self.replicas.sum(self._online.gradient(loss))
+            step = version + update + 1
+            norms.append(self._optimizer.step(self.gradient, step, *rule))
+            if step % dqn.target_every == 0:
+                self._target.flat.lerp_(self._online.flat, dqn.target_tau)
+            taken.append(q_tm1.detach())
+            targets.append(target)
+
+        q, target = torch.cat(taken), torch.cat(targets)
+        errors = q.new_zeros(updates * batch_size)
+        errors[to_tensor(own_rows, self._device)] = target - q
+        total_loss = huber_loss(q, target, reduction="none", delta=dqn.huber_delta) @ shares
+        sums = torch.stack([total_loss, q.sum() / batch_size, torch.stack(norms).sum() / self.replicas.count])
+        return self.replicas.sum(errors).numpy(force=True), self.replicas.sum(sums / updates).numpy(
+            force=True
+        )
+
+    def _inputs(self, observations: Observations) -> _Inputs:
+        mask = self._spec.actions.mask(observations)
+        return _Inputs(
+            to_tensors(observations, self._device), None if mask is None else to_tensor(mask, self._device)
+        )
+
+    def _q(self, model: Model, inputs: _Inputs) -> torch.Tensor:
+        return q_values(self._spec.head, model(inputs.observations)[0], inputs.mask)
+
+    def read(self, name: str) -> np.ndarray:
+        return self._tensors[name].numpy(force=True)
+
+    def write(self, name: str, values: np.ndarray) -> None:
+        self._tensors[name].copy_(to_tensor(values))

@@ -1,0 +1,1 @@
+"""What every layer shares: interfaces, nests of arrays, spaces, schedules, seeding and errors."""

@@ -1,0 +1,109 @@
+"""How actions are laid out between the model and the environment."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from raylearn.core import nest
+from raylearn.core.errors import InputError
+from raylearn.core.observations import Observations, ObservationSpec
+from raylearn.core.spaces import categories, leaf_spaces, mirror
+
+MAX_JOINT_ACTIONS = 4096
+_UNBOUNDED_FROM = 1e30  # environments often write the largest float where they mean infinity
+
+
+class ActionSpec:
+    """Presents any action space as the model sees it: choices counted from 0, and one vector of reals
+    in which a bounded range is [-1, 1]. With `joint`, every combination of choices is a single action."""
+
+    def __init__(self, space: Any, observations: ObservationSpec, *, joint: bool) -> None:
+        self.space = space
+        self.parts = [part for _, part in leaf_spaces(space, "action")]
+        boxes = [part for part in self.parts if isinstance(part, spaces.Box)]
+        choices = [categories(part) for part in self.parts if not isinstance(part, spaces.Box)]
+        self.env_sizes = [int(size) for sizes, _ in choices for size in sizes]
+        self.starts = np.array([start for _, starts in choices for start in starts], np.int64)
+        self.low = np.array([bound for box in boxes for bound in box.low.flat], np.float64)
+        self.high = np.array([bound for box in boxes for bound in box.high.flat], np.float64)
+        self.reals = len(self.low)
+        if not self.reals and not self.env_sizes:
+            raise InputError("the action space is empty")
+
+        has_low, has_high = self.low > -_UNBOUNDED_FROM, self.high < _UNBOUNDED_FROM
+        low, high = np.where(has_low, self.low, 0), np.where(has_high, self.high, 0)
+        self.center = np.where(has_low & has_high, (low + high) / 2, low + high)
+        self.radius = np.where(has_low & has_high, (high - low) / 2, 1)
+
+        self.sizes = self.env_sizes
+        self.combinations: np.ndarray | None = None
+        if joint and len(self.sizes) > 1:
+            self.sizes = [math.prod(self.env_sizes)]
+            if self.sizes[0] > MAX_JOINT_ACTIONS:
+                raise InputError(
+                    f"{space} has {self.sizes[0]:,} combinations, and a Q-network needs an output for each; "
+                    f"the limit is {MAX_JOINT_ACTIONS:,}. Use algorithm: a3c"
+                )
+            self.combinations = np.indices(self.env_sizes).reshape(len(self.env_sizes), -1).T
+        self.logits = sum(self.sizes)
+
+        seen: list[spaces.Space[Any]] = []
+        if self.sizes:
+            one = len(self.sizes) == 1
+            seen.append(spaces.Discrete(self.sizes[0]) if one else spaces.MultiDiscrete(self.sizes))
+        if self.reals:
+            seen_low = np.where(has_low, np.where(has_high, -1, 0), -np.inf).astype(np.float32)
+            seen_high = np.where(has_high, np.where(has_low, 1, 0), np.inf).astype(np.float32)
+            seen.append(spaces.Box(seen_low, seen_high))
+        self.model_space = seen[0] if len(seen) == 1 else spaces.Tuple(seen)
+
+        self.mask_names = [leaf.name for leaf in observations.masks]
+        mask_width = sum(leaf.size for leaf in observations.masks)
+        if self.mask_names and mask_width != sum(self.env_sizes):
+            raise InputError(
+                f"action_mask has {mask_width} entries, but {space} has {sum(self.env_sizes)} choices; "
+                "a mask needs one entry for each choice of each discrete action"
+            )
+
+    def split(self, actions: nest.Nest) -> tuple[np.ndarray, np.ndarray]:
+        """Actions of `model_space` as int64 choices [batch, groups] and float32 reals [batch, reals]."""
+        parts = actions if isinstance(actions, tuple) else (actions,)
+        count = len(parts[0])
+        choices = parts[0].reshape(count, -1) if self.sizes else np.empty((count, 0))
+        reals = parts[-1] if self.reals else np.empty((count, 0))
+        return np.ascontiguousarray(choices, np.int64), np.ascontiguousarray(reals, np.float32)
+
+    def to_env(self, actions: nest.Nest) -> nest.Nest:
+        """A batch of actions of `model_space` as valid actions of the environment."""
+        if isinstance(self.space, spaces.Discrete):
+            return actions + self.space.start
+        choices, reals = self.split(actions)
+        if self.combinations is not None:
+            choices = self.combinations[choices[:, 0]]
+        choices = choices + self.starts
+        reals = np.minimum(np.maximum(self.center + self.radius * reals, self.low), self.high)
+        values = []
+        for part in self.parts:
+            size = math.prod(part.shape)
+            if isinstance(part, spaces.Box):
+                value, reals = reals[:, :size], reals[:, size:]
+                value = value if part.dtype is not None and part.dtype.kind == "f" else np.rint(value)
+            else:
+                value, choices = choices[:, :size], choices[:, size:]
+            values.append(value.reshape(-1, *part.shape).astype(part.dtype))
+        return mirror(self.space, iter(values))
+
+    def mask(self, observations: Observations) -> np.ndarray | None:
+        """bool [batch, logits], or None without masks. Where nothing is legal, as in many final
+        observations, everything is."""
+        if not self.mask_names:
+            return None
+        parts = [observations[name] for name in self.mask_names]
+        legal = np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1) != 0
+        firsts = np.cumsum(self.env_sizes) - self.env_sizes
+        legal |= np.repeat(~np.logical_or.reduceat(legal, firsts, axis=1), self.env_sizes, axis=1)
+        if self.combinations is not None:
+            legal = np.ascontiguousarray(legal[:, self.combinations + firsts].all(axis=2))
+        return legal

@@ -1,0 +1,51 @@
+"""Nests: dicts and tuples, to any depth, with arrays at the leaves."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+Nest = Any
+Path = tuple[Any, ...]
+
+
+def _is_sequence(node: Nest) -> bool:
+    """Tuples always hold further nests; a list does unless it is just numbers."""
+    if isinstance(node, list):
+        return any(isinstance(child, dict | tuple) or getattr(child, "ndim", 0) for child in node)
+    return isinstance(node, tuple)
+
+
+def map_leaves(function: Callable[..., Any], first: Nest, *others: Nest) -> Nest:
+    if isinstance(first, dict):
+        return {key: map_leaves(function, first[key], *[other[key] for other in others]) for key in first}
+    if _is_sequence(first):
+        children = [map_leaves(function, *group) for group in zip(first, *others)]
+        return first._make(children) if hasattr(first, "_make") else type(first)(children)
+    return function(first, *others)
+
+
+def leaves(node: Nest, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    if isinstance(node, dict) or _is_sequence(node):
+        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+            yield from leaves(child, (*path, key))
+    else:
+        yield path, node
+
+
+def at(node: Nest, path: Path) -> Any:
+    for key in path:
+        node = node[key]
+    return node
+
+
+def take(node: Nest, rows: Any) -> Nest:
+    return map_leaves(lambda leaf: leaf[rows], node)
+
+
+def concatenate(nodes: Sequence[Nest]) -> Nest:
+    return nodes[0] if len(nodes) == 1 else map_leaves(lambda *parts: np.concatenate(parts), *nodes)
+
+
+def path_name(path: Path, root: str) -> str:
+    return "/".join(map(str, path)) or root

@@ -1,0 +1,138 @@
+"""How observations are laid out between the environment and the model."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import spaces
+
+from raylearn.core import nest
+from raylearn.core.errors import InputError
+from raylearn.core.spaces import categories, leaf_spaces, mirror
+
+Observations = dict[str, np.ndarray]
+"""A batch of observations: one array per leaf of the space, by the leaf's name, in the leaf's dtype."""
+
+MASK_KEY = "action_mask"
+
+
+@dataclass(frozen=True)
+class Leaf:
+    path: nest.Path
+    space: Any
+    name: str
+    kind: Literal["numbers", "categories", "image"]
+    scale: float
+    """Brings bytes to [0, 1]."""
+
+    @property
+    def width(self) -> int:
+        return int(categories(self.space)[0].sum()) if self.kind == "categories" else self.size
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.space.shape)
+
+    def conform(self, value: Any) -> np.ndarray:
+        """A copy of one observation's leaf. Lists, scalars, other dtypes and axes of length 1 are fine."""
+        array = np.array(value, dtype=self.space.dtype)
+        if [n for n in array.shape if n != 1] != [n for n in self.space.shape if n != 1]:
+            raise ValueError(f"has shape {array.shape}, but its space has shape {self.space.shape}")
+        return array.reshape(self.space.shape)
+
+
+def _describe_leaf(path: nest.Path, space: Any) -> Leaf:
+    name = nest.path_name(path, "observation")
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return Leaf(path, space, name, "categories", 1.0)
+    is_bytes = space.dtype == np.uint8 and isinstance(space, spaces.Box) and space.high.max() == 255
+    sides = sorted(space.shape)
+    is_image = (
+        (len(sides) == 2 and is_bytes and sides[0] >= 8)
+        or (len(sides) == 3 and sides[1] >= 3)
+        or (len(sides) == 4 and min(space.shape[1:3]) >= 3 and space.shape[3] <= 4)
+    )
+    return Leaf(path, space, name, "image" if is_image else "numbers", 1 / 255 if is_bytes else 1.0)
+
+
+class ObservationSpec:
+    """The leaves of an observation space. Those that are no images join into one vector of features:
+    the numbers first, then a one-hot code for each category. An action mask is no input to the model,
+    unless there is nothing else."""
+
+    def __init__(self, space: Any) -> None:
+        self.space = space
+        self.leaves = [_describe_leaf(path, leaf) for path, leaf in leaf_spaces(space, "observation")]
+        if not sum(leaf.size for leaf in self.leaves):
+            raise InputError("the observation space is empty")
+        if len({leaf.name for leaf in self.leaves}) < len(self.leaves):
+            raise InputError("two leaves of the observation space have one name; avoid '/' in its keys")
+        self.masks = [leaf for leaf in self.leaves if leaf.path[:1] == (MASK_KEY,)]
+        inputs = [leaf for leaf in self.leaves if leaf.path[:1] != (MASK_KEY,)] or self.masks
+        self.numbers, self.categorical, self.images = (
+            [leaf for leaf in inputs if leaf.kind == kind] for kind in ("numbers", "categories", "image")
+        )
+        self.number_width = self.feature_width = sum(leaf.width for leaf in self.numbers)
+        self.hot_columns: dict[str, np.ndarray] = {}
+        """For each entry of a categorical leaf: add its value to this, to find its column."""
+        for leaf in self.categorical:
+            sizes, starts = categories(leaf.space)
+            self.hot_columns[leaf.name] = self.feature_width + np.cumsum(sizes) - sizes - starts
+            self.feature_width += leaf.width
+        self.bytes_each = sum(leaf.size * leaf.space.dtype.itemsize for leaf in self.leaves)
+
+    def flatten(self, batch: nest.Nest) -> Observations:
+        return {leaf.name: nest.at(batch, leaf.path) for leaf in self.leaves}
+
+    def unflatten(self, observations: dict[str, Any]) -> nest.Nest:
+        return mirror(self.space, (observations[leaf.name] for leaf in self.leaves))
+
+    def blank(self, count: int) -> Observations:
+        """A batch of valid observations, for tracing a model."""
+        batch = {leaf.name: np.zeros((count, *leaf.space.shape), leaf.space.dtype) for leaf in self.leaves}
+        for leaf in self.categorical:
+            batch[leaf.name] += leaf.space.start
+        return batch
+
+    def conform(self, observation: Any) -> Observations:
+        """The leaves of one observation as an environment returns it. Raises ValueError naming the leaf."""
+        conformed = {}
+        for leaf in self.leaves:
+            try:
+                conformed[leaf.name] = leaf.conform(nest.at(observation, leaf.path))
+            except LookupError:
+                raise ValueError(f"observation leaf {leaf.name!r} is missing") from None
+            except (TypeError, ValueError, OverflowError) as error:
+                raise ValueError(f"observation leaf {leaf.name!r} {error}") from None
+        return conformed
+
+    def find_fault(self, observations: Observations) -> tuple[int, str] | None:
+        """The first row that the model cannot take, and why."""
+        for leaf in self.leaves:
+            values = observations[leaf.name]
+            if leaf.kind == "categories":
+                sizes, starts = categories(leaf.space)
+                values = values.reshape(len(values), -1)
+                good, cause = (values >= starts) & (values < starts + sizes), "is outside its space"
+            elif values.dtype.kind == "f":
+                good, cause = np.isfinite(values), "holds NaN or infinity"
+            else:
+                continue
+            if not good.all():
+                return int(np.argwhere(~good)[0, 0]), f"observation leaf {leaf.name!r} {cause}"
+        return None
+
+    def features(self, observations: Observations) -> np.ndarray:
+        """float32 [batch, feature_width], writable and contiguous."""
+        count = len(observations[self.leaves[0].name])
+        features = np.zeros((count, self.feature_width), np.float32)
+        column = 0
+        for leaf in self.numbers:
+            values = observations[leaf.name].reshape(count, -1)
+            end = column + values.shape[1]
+            features[:, column:end] = values if leaf.scale == 1 else values * np.float32(leaf.scale)
+            column = end
+        for name, columns in self.hot_columns.items():
+            features[np.arange(count)[:, None], observations[name].reshape(count, -1) + columns] = 1
+        return features

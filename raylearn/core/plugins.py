@@ -1,0 +1,100 @@
+"""Finding code that a config names as `module:Name` or `file.py:Name`."""
+
+import hashlib
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Mapping
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator
+
+from raylearn.core.errors import InputError, SettingError, describe, suggest
+
+
+def import_module(name: str) -> ModuleType:
+    """Import a dotted name, from the working directory too, or a path that ends in `.py`."""
+    try:
+        if name.endswith(".py"):
+            return _import_file(Path(name).expanduser().resolve())
+        if os.getcwd() not in sys.path:
+            sys.path.append(os.getcwd())
+        return importlib.import_module(name)
+    except Exception as error:
+        raise InputError(f"cannot import {name!r}: {describe(error)}") from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+    if name not in sys.modules:
+        if not path.is_file():
+            raise InputError(f"there is no file {path}")
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        sys.path.append(str(path.parent))  # the file may import its neighbours
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def load(reference: Any, key: str, built_in: Mapping[str, str] | None = None) -> Any:
+    """The object that `reference`, the value of config key `key`, names. An object stands for itself."""
+    if not isinstance(reference, str):
+        return reference
+    module_name, colon, attribute = (built_in or {}).get(reference, reference).rpartition(":")
+    if not colon:
+        hint = suggest(reference, built_in or ())
+        raise SettingError(key, f"unknown name {reference!r}{hint} (name your own as module:Name)")
+    try:
+        module = import_module(module_name)
+    except InputError as error:
+        raise SettingError(key, str(error)) from error
+    try:
+        return reduce(getattr, attribute.split("."), module)
+    except AttributeError:
+        if module_name == "__main__":
+            hint = f": it was defined in the training script. Set {key} to file.py:Name or module:Name"
+        else:
+            hint = suggest(attribute, [name for name in vars(module) if not name.startswith("_")])
+        raise SettingError(key, f"{module_name} has no {attribute!r}{hint}") from None
+
+
+def portable(reference: Any, key: str) -> Any:
+    """`reference` in a form that another process can load: the main script's objects travel by value."""
+    in_main_script = isinstance(reference, str) and reference.startswith("__main__:")
+    return load(reference, key) if in_main_script else reference
+
+
+def name_of(reference: Any) -> str:
+    if isinstance(reference, str):
+        return reference
+    named = reference if hasattr(reference, "__qualname__") else type(reference)
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+def in_job_copy() -> bool:
+    """Whether the working directory is the temporary copy that `ray job submit` makes."""
+    return "working_dir_files" in Path.cwd().parts
+
+
+def _validate(reference: Any) -> Any:
+    if callable(reference):
+        return reference
+    if not isinstance(reference, str) or not reference.strip():
+        raise ValueError("should be a name")
+    file, _, attribute = reference.strip().rpartition(":")
+    if file.endswith(".py") and not in_job_copy():  # so that the run opens from any directory
+        return f"{Path(file).expanduser().resolve()}:{attribute}"
+    return reference.strip()
+
+
+Reference = Annotated[Any, PlainValidator(_validate), PlainSerializer(name_of)]
+"""A setting that names code. From Python it may also be the class or function itself."""

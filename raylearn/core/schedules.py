@@ -1,0 +1,98 @@
+"""Numbers that change with the run's global step."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator
+
+from raylearn.core.errors import suggest
+
+_KEYS = {
+    "constant": {"value"},
+    "linear": {"start", "end", "steps"},
+    "exponential": {"start", "end", "steps"},
+    "piecewise": {"points"},
+}
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Interpolates between points, in log space if `exponential`, and is flat outside them."""
+
+    steps: tuple[float, ...]
+    values: tuple[float, ...]
+    exponential: bool = False
+
+    def __call__(self, step: float) -> float:
+        after = bisect_right(self.steps, step)
+        if after in (0, len(self.steps)):
+            return self.values[-1 if after else 0]
+        share = (step - self.steps[after - 1]) / (self.steps[after] - self.steps[after - 1])
+        start, end = self.values[after - 1 : after + 1]
+        return start * (end / start) ** share if self.exponential else start + (end - start) * share
+
+    @staticmethod
+    def parse(source: Any) -> "Schedule":
+        """From a number, or a mapping with `type` and that type's keys."""
+        if isinstance(source, Schedule):
+            return source
+        if not isinstance(source, Mapping):
+            return Schedule((0.0,), (_finite(source),))
+        kind = str(source.get("type", "piecewise" if "points" in source else "linear")).lower()
+        if kind not in _KEYS:
+            raise ValueError(f"unknown schedule type {kind!r}{suggest(kind, _KEYS)}")
+        if set(source) - {"type"} != _KEYS[kind]:
+            raise ValueError(f"a {kind} schedule takes exactly the keys {', '.join(sorted(_KEYS[kind]))}")
+        if kind == "constant":
+            return Schedule.parse(_finite(source["value"]))
+        points = source.get("points", [(0, source.get("start")), (source.get("steps"), source.get("end"))])
+        try:
+            steps, values = zip(*[(_finite(step), _finite(value)) for step, value in points])
+        except (TypeError, ValueError):
+            raise ValueError("a schedule is made of finite numbers, and points of [step, value]") from None
+        if any(later <= earlier for earlier, later in pairwise(steps)):
+            raise ValueError("a schedule's steps should increase")
+        if kind == "exponential" and min(values) <= 0:
+            raise ValueError("an exponential schedule's values should be above 0")
+        return Schedule(steps, values, kind == "exponential")
+
+    def to_config(self) -> Any:
+        if len(self.values) == 1:
+            return self.values[0]
+        if len(self.values) == 2 and self.steps[0] == 0:
+            kind = "exponential" if self.exponential else "linear"
+            return {"type": kind, "start": self.values[0], "end": self.values[1], "steps": self.steps[1]}
+        return {"type": "piecewise", "points": [list(point) for point in zip(self.steps, self.values)]}
+
+
+def _finite(source: Any) -> float:
+    try:
+        if not isinstance(source, bool) and math.isfinite(number := float(source)):
+            return number
+    except (TypeError, ValueError):
+        pass
+    raise ValueError("should be a finite number or a schedule")
+
+
+def _within(low: float, high: float, wording: str) -> PlainValidator:
+    def validate(source: Any) -> Schedule:
+        schedule = Schedule.parse(source)
+        if min(schedule.values) < low or max(schedule.values) > high:
+            raise ValueError(f"should be {wording}")
+        return schedule
+
+    return PlainValidator(validate)
+
+
+def constant(value: float) -> Schedule:
+    return Schedule.parse(value)
+
+
+_AS_CONFIG = PlainSerializer(Schedule.to_config)
+Scheduled = Annotated[Schedule, _within(0, math.inf, "at least 0"), _AS_CONFIG]
+ScheduledPositive = Annotated[Schedule, _within(math.ulp(0), math.inf, "above 0"), _AS_CONFIG]
+ScheduledFraction = Annotated[Schedule, _within(0, 1, "between 0 and 1"), _AS_CONFIG]

@@ -1,0 +1,93 @@
+"""The base of every component's settings class."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Annotated, Any, Self, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from raylearn.core.errors import SettingError, suggest
+
+
+def _as_number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    if isinstance(value, str):
+        for parse in (int, float):
+            with suppress(ValueError):
+                return parse(value)
+    return value
+
+
+def _as_name(value: Any) -> Any:
+    is_plain_name = isinstance(value, str) and ":" not in value
+    return value.strip().lower().replace("-", "_") if is_plain_name else value
+
+
+Integer = Annotated[int, BeforeValidator(_as_number)]
+Number = Annotated[float, BeforeValidator(_as_number)]
+Count = Annotated[Integer, Field(ge=0)]
+PositiveCount = Annotated[Integer, Field(ge=1)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Positive = Annotated[Number, Field(gt=0)]
+Fraction = Annotated[Number, Field(ge=0, le=1)]
+AnyCase = BeforeValidator(_as_name)
+
+
+class Settings(BaseModel):
+    """Validated and immutable. The docstring under each field is its entry in the reference."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        validate_default=True,
+        defer_build=True,
+    )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], section: str = "") -> Self:
+        """Validate `values`; the first fault becomes a SettingError that names its key."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            fault = error.errors()[0]
+        path = [str(part) for part in fault["loc"]]
+        raised = fault.get("ctx", {}).get("error")
+        if isinstance(raised, SettingError):
+            path, cause = [*path, raised.key], raised.cause
+        elif fault["type"] == "extra_forbidden":
+            cause = "unknown key" + cls._suggest_key(path)
+        elif fault["type"] == "missing":
+            cause = "is required"
+        elif fault["type"] == "model_type":
+            cause = f"should be a section of keys, got {fault['input']!r:.80}"
+        else:
+            cause = f"{raised or fault['msg'].removeprefix('Input ')}, got {fault['input']!r:.80}"
+        raise SettingError(".".join(filter(None, [section, *path])), cause)
+
+    @classmethod
+    def sections(cls) -> dict[str, type["Settings"]]:
+        """The fields that are settings classes themselves."""
+        return {
+            name: kind
+            for name, field in cls.model_fields.items()
+            for kind in (field.annotation, *get_args(field.annotation))
+            if isinstance(kind, type) and issubclass(kind, Settings)
+        }
+
+    @classmethod
+    def _suggest_key(cls, path: list[str]) -> str:
+        owner: type[Settings] = cls
+        for part in path[:-1]:
+            owner = owner.sections().get(part, owner)
+        for name, section in cls.sections().items():
+            if path[-1] in section.model_fields:
+                return f"; did you mean '{name}.{path[-1]}'?"
+        return suggest(path[-1], owner.model_fields)
+
+    def with_defaults(self, **defaults: Any) -> Self:
+        """A copy in which the fields that the user left out take these values."""
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        return self.parse({**defaults, **given})

@@ -1,0 +1,81 @@
+"""Walking Gymnasium spaces, and writing them as JSON."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from raylearn.core import nest
+from raylearn.core.errors import InputError
+
+_LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+def leaf_spaces(space: Any, role: str, path: nest.Path = ()) -> Iterator[tuple[nest.Path, Any]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, child in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from leaf_spaces(child, role, (*path, key))
+    elif isinstance(space, _LEAF_SPACES):
+        yield path, space
+    else:
+        where = f" at {nest.path_name(path, role)!r}" if path else ""
+        raise InputError(
+            f"the {role} space{where} is a {type(space).__name__}, which is not supported; "
+            "use Box, Discrete, MultiDiscrete, MultiBinary, and Dict or Tuple of those"
+        )
+
+
+def mirror(space: Any, values: Iterator[Any]) -> nest.Nest:
+    """A nest shaped like `space` that holds `values`, given in the order of `leaf_spaces`."""
+    if isinstance(space, spaces.Dict):
+        return {key: mirror(child, values) for key, child in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(mirror(child, values) for child in space)
+    return next(values)
+
+
+def categories(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The number of choices and the first choice, for each entry of a discrete leaf space."""
+    if isinstance(space, spaces.MultiBinary):
+        sizes, starts = np.full(space.shape, 2), np.zeros(space.shape)
+    else:
+        sizes, starts = space.n if isinstance(space, spaces.Discrete) else space.nvec, space.start
+    return np.ravel(sizes).astype(np.int64), np.ravel(starts).astype(np.int64)
+
+
+def space_to_json(space: Any) -> dict[str, Any]:
+    """Also takes the old `gym` package's spaces, whose class names and attributes are the same."""
+    kinds = {kind.__name__ for kind in type(space).__mro__}
+    if "Dict" in kinds:
+        return {"type": "Dict", "spaces": [[key, space_to_json(part)] for key, part in space.spaces.items()]}
+    if "Tuple" in kinds:
+        return {"type": "Tuple", "spaces": [space_to_json(part) for part in space.spaces]}
+    if "Box" in kinds:
+        low, high = (
+            bound.flat[0].item() if bound.size and (bound == bound.flat[0]).all() else bound.tolist()
+            for bound in (space.low, space.high)
+        )
+        return {"type": "Box", "low": low, "high": high, "shape": [*space.shape], "dtype": space.dtype.name}
+    if "Discrete" in kinds:
+        return {"type": "Discrete", "n": int(space.n), "start": int(getattr(space, "start", 0))}
+    if "MultiDiscrete" in kinds:
+        start = getattr(space, "start", 0 * space.nvec)
+        return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": start.tolist()}
+    if "MultiBinary" in kinds:
+        return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
+    raise InputError(f"the space {type(space).__name__} is not supported")
+
+
+def space_from_json(source: dict[str, Any]) -> Any:
+    fields = dict(source)
+    kind = fields.pop("type")
+    if kind == "Dict":
+        return spaces.Dict([(key, space_from_json(part)) for key, part in fields["spaces"]])
+    if kind == "Tuple":
+        return spaces.Tuple([space_from_json(part) for part in fields["spaces"]])
+    if kind == "Box":
+        low, high = (np.full(fields["shape"], fields[end], fields["dtype"]) for end in ("low", "high"))
+        return spaces.Box(low, high, dtype=fields["dtype"])
+    by_name: dict[str, Callable[..., Any]] = {leaf.__name__: leaf for leaf in _LEAF_SPACES}
+    return by_name[kind](**fields)

@@ -1,0 +1,1 @@
+"""Who calls whom, and when. Nothing here knows an algorithm, or whether actors are Ray's."""

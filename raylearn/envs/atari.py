@@ -1,0 +1,81 @@
+"""The usual preprocessing of Atari games (Mnih et al. 2015)."""
+
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from raylearn.core.errors import import_extra
+from raylearn.envs.settings import EnvSettings
+
+_FIRE = 1
+
+
+def is_atari(source: Any, settings: EnvSettings) -> bool:
+    if not isinstance(source, EnvSpec) or not str(source.entry_point).startswith("ale_py."):
+        return False
+    return settings.atari.preprocess and {**source.kwargs, **settings.kwargs}.get("obs_type") != "ram"
+
+
+class FireOnReset(gymnasium.Wrapper[Any, Any, Any, Any]):
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self.env.reset(seed=seed, options=options)
+        observation, _, _, _, info = self.env.step(_FIRE)
+        return observation, info
+
+
+def make_atari(spec: EnvSpec, settings: EnvSettings, kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:
+    import_extra("cv2", "atari", "Atari preprocessing").setNumThreads(0)
+    quiet_emulator()
+    atari = settings.atari
+    # The wrapper reads the screen itself, so the env need only hand over the smallest observation.
+    game = gymnasium.make(
+        spec, disable_env_checker=True, **{**kwargs, "frameskip": 1, "obs_type": "grayscale"}
+    )
+    env: Any = gymnasium.wrappers.AtariPreprocessing(
+        game, atari.noop_max, atari.frame_skip, atari.size, grayscale_obs=atari.grayscale
+    )
+    env.metadata = {**env.metadata, "render_fps": 60 / atari.frame_skip}
+    if atari.fire_on_reset and env.unwrapped.get_action_meanings()[_FIRE] == "FIRE":
+        env = FireOnReset(env)
+    return env
+
+
+def quiet_emulator() -> None:
+    ale_py = import_extra("ale_py", "atari", "Atari")
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+
+
+def native_kwargs(spec: EnvSpec, settings: EnvSettings) -> dict[str, Any]:
+    """The same preprocessing, in the words of ale-py's vector env."""
+    atari = settings.atari
+    kwargs = {**spec.kwargs, **settings.kwargs}
+    kwargs.pop("obs_type", None)
+    if settings.max_episode_steps:
+        kwargs["max_num_frames_per_episode"] = settings.max_episode_steps * atari.frame_skip
+    return {
+        "num_threads": 1,
+        **kwargs,
+        "frameskip": atari.frame_skip,
+        "noop_max": atari.noop_max,
+        "img_height": atari.size,
+        "img_width": atari.size,
+        "grayscale": atari.grayscale,
+        "use_fire_reset": atari.fire_on_reset,
+        "stack_num": settings.frame_stack,
+        "reward_clipping": False,
+    }
+
+
+def describe_atari(settings: EnvSettings) -> str:
+    atari = settings.atari
+    steps = [
+        f"up to {atari.noop_max} no-ops at the start",
+        f"frame skip {atari.frame_skip}" + " with max-pooling" * (atari.frame_skip > 1),
+        f"{'grey' if atari.grayscale else 'colour'} {atari.size}×{atari.size}",
+        f"a stack of {settings.frame_stack}",
+        "fire on reset" * atari.fire_on_reset,
+        "life loss ends the return (training only)" * atari.terminal_on_life_loss,
+        "rewards clipped (training only)" * settings.clip_rewards,
+    ]
+    return f"Atari preprocessing: {', '.join(filter(None, steps))}. Change it under env and env.atari."

@@ -1,0 +1,68 @@
+"""From `env.id` to something that makes the environment."""
+
+import re
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from raylearn.core import plugins
+from raylearn.core.errors import InputError, SettingError, import_extra, suggest
+from raylearn.envs.legacy import make_registered
+
+_ATARI_ID = re.compile(r"ALE/|\w+(NoFrameskip|Deterministic)-v")
+
+
+def find_env(reference: Any) -> Any:
+    """A Gymnasium `EnvSpec`, or a class or factory."""
+    if not isinstance(reference, str):
+        return reference
+    module_name, colon, name = reference.rpartition(":")
+    try:
+        module = plugins.import_module(module_name) if colon else None
+        if _ATARI_ID.match(name):
+            import_extra("ale_py", "atari", name)
+    except InputError as error:
+        raise SettingError("env.id", str(error)) from error
+    if module is not None and hasattr(module, name.partition(".")[0]):
+        return plugins.load(reference, "env.id")
+
+    found = (None if module_name == "gym" else _in_gymnasium(name)) or _in_old_gym(name)
+    hint = ""
+    if found is None and module is None:
+        hint = ' (Atari games need the extra: pip install ".[atari]")'
+        with suppress(ImportError):
+            __import__("ale_py")  # registers the games
+            found, hint = _in_gymnasium(name), ""
+    if found is not None:
+        return found
+    if module is not None and name.isidentifier():
+        return plugins.load(reference, "env.id")
+    raise SettingError("env.id", f"unknown environment {name!r}{suggest(name, gymnasium.registry)}{hint}")
+
+
+def _in_gymnasium(name: str) -> EnvSpec | None:
+    versions = [
+        spec for spec in gymnasium.registry.values() if name in (spec.id, spec.id.rpartition("-v")[0])
+    ]
+    if not versions:
+        return None
+    spec = max(versions, key=lambda spec: spec.version or 0)
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        return replace(spec, entry_point=plugins.load(spec.entry_point, "env.id"))
+    return spec
+
+
+def _in_old_gym(name: str) -> Any:
+    if "gym" not in sys.modules:
+        return None
+    registry = sys.modules["gym"].envs.registry
+    spec = getattr(registry, "env_specs", registry).get(name)
+    if spec is None:
+        return None
+    entry_point = plugins.portable(spec.entry_point, "env.id")
+    return partial(make_registered, entry_point, spec.max_episode_steps, **getattr(spec, "kwargs", {}))

@@ -1,0 +1,32 @@
+"""The program that a `ProcessHost` runs."""
+
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+from raylearn.envs.vector.group import RemoteGroup
+from raylearn.envs.vector.hosts import CLOSE_SECONDS
+
+
+def _die_with_parent(lifeline: int) -> None:
+    os.read(lifeline, 1)  # returns only when the parent's end closes, as it does even on SIGKILL
+    time.sleep(CLOSE_SECONDS)  # an env that is not stuck gets to close
+    os._exit(1)
+
+
+def main(requests: int, lifeline: int) -> None:
+    os.set_inheritable(requests, False)  # an env's own children would hide this process's death
+    threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
+    connection, remote = Connection(requests), RemoteGroup()
+    with suppress(EOFError, OSError):
+        while True:
+            connection.send_bytes(remote.serve(connection.recv_bytes()))
+    if remote.group is not None:
+        remote.group.close()
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

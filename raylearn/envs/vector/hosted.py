@@ -1,0 +1,286 @@
+"""One vector environment over any kind of host."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space
+
+from raylearn.core import nest, plugins
+from raylearn.core.errors import EnvError, InputError, suggest
+from raylearn.core.machine import nameless_file, usable_cores
+from raylearn.core.observations import ObservationSpec
+from raylearn.envs.vector.group import Infos, make_buffers
+from raylearn.envs.vector.hosts import CLOSE_SECONDS, Host, HostLostError
+from raylearn.envs.vector.infos import batch_infos
+
+_HOSTS = {
+    "inline": "raylearn.envs.vector.hosts:InlineHost",
+    "subprocess": "raylearn.envs.vector.hosts:ProcessHost",
+    "shared_memory": "raylearn.envs.vector.hosts:ProcessHost",
+    "ray": "raylearn.runtime.ray.env_host:RayHost",
+}
+Ids = Sequence[int] | np.ndarray | None
+Step = tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]
+
+
+class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
+    """Steps the envs that `factories` make, spread over `processes` (by default one per core; for `ray`
+    one actor per env). Methods that take `ids` work on those envs, and return rows in that order.
+
+    An env that raises, dies or is silent for `timeout_seconds` gives an EnvError, and closes them all.
+    """
+
+    def __init__(
+        self,
+        factories: Sequence[Callable[[], Any]],
+        backend: str = "inline",
+        *,
+        processes: int | None = None,
+        timeout_seconds: float = 300.0,
+        resources_per_env: Mapping[str, float] | None = None,
+        info_keys: Sequence[str] | None = None,
+    ) -> None:
+        self._hosts: list[Host] = []
+        if backend not in _HOSTS:
+            raise InputError(f"unknown vector backend {backend!r}{suggest(backend, _HOSTS)}")
+        if not factories or (processes is not None and processes < 1):
+            raise InputError("a vector env needs at least one env and one process")
+        if resources_per_env and backend != "ray":
+            raise InputError("resources_per_env needs the ray backend")
+        self.num_envs, self._timeout_seconds = len(factories), timeout_seconds
+        self._kind: type[Host] = plugins.load(_HOSTS[backend], "backend")
+        default_count = self.num_envs if backend == "ray" else usable_cores()
+        count = 1 if backend == "inline" else min(self.num_envs, processes or default_count)
+        self._outstanding: dict[Host, deque[tuple[Sequence[int], float]]] = {}
+        self._stepping: set[int] = set()
+        try:
+            self._open(factories, backend, count, resources_per_env or {}, info_keys)
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(
+        self,
+        factories: Sequence[Callable[[], Any]],
+        backend: str,
+        count: int,
+        resources_per_env: Mapping[str, float],
+        info_keys: Sequence[str] | None,
+    ) -> None:
+        with nameless_file() as file:
+            descriptor = file.fileno() if backend == "shared_memory" else None
+            for start, end in pairwise(self.num_envs * part // count for part in range(count + 1)):
+                resources = {name: amount * (end - start) for name, amount in resources_per_env.items()}
+                self._hosts.append(self._kind(range(start, end), descriptor, resources))
+            self._host_of = [host for host in self._hosts for _ in host.ids]
+            keys = None if info_keys is None else tuple(info_keys)
+            for host in self._hosts:
+                self._send(host, host.ids, "open", [factories[env] for env in host.ids], host.ids[0], keys)
+            described = self._gather(range(self.num_envs))
+            self.single_observation_space, self.single_action_space, metadata = described[0]
+            self._spec = ObservationSpec(self.single_observation_space)
+            for env, spaces in enumerate(described):
+                if spaces[:2] != described[0][:2]:
+                    raise InputError(f"env {env} has the spaces {spaces[:2]}, but env 0 {described[0][:2]}")
+            self._buffers = make_buffers(self._spec, self.num_envs, descriptor)
+            shared = self._buffers if backend == "inline" else descriptor
+            for host in self._hosts:
+                self._send(host, (), "attach", self.single_observation_space, self.num_envs, shared)
+            self._gather(())
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self.metadata = {**metadata, "autoreset_mode": AutoresetMode.SAME_STEP}
+        self._everything = [
+            (host, slice(host.ids[0], host.ids[-1] + 1), host.ids, range(len(host.ids)))
+            for host in self._hosts
+        ]
+
+    def reset(self, *, seed: Any = None, options: Any = None, ids: Ids = None) -> tuple[Any, dict[str, Any]]:
+        """An integer `seed` gives env i the seed `seed + i`; a list gives one for each env in `ids`.
+        Gymnasium's `options={"reset_mask": mask}` resets some envs and returns rows for all."""
+        returned = ids
+        if options is not None and "reset_mask" in options:
+            options = dict(options)
+            ids = np.flatnonzero(options.pop("reset_mask"))
+            seed = [seed[env] for env in ids] if np.ndim(seed) else seed
+        envs = self._idle(ids)
+        seeds = seed if np.ndim(seed) else [None if seed is None else seed + env for env in envs]
+        if len(seeds) != len(envs):
+            raise ValueError(f"got {len(seeds)} seeds for {len(envs)} envs")
+        seeds = np.array([None if each is None else int(each) for each in seeds], object)
+        for host, positions, hosted, rows in self._split(ids):
+            self._send(host, hosted, "reset", rows, seeds[positions].tolist(), options or None)
+        observations, _, _, _, infos = self._results(returned, self._take(len(envs), None)[1])
+        return observations, infos
+
+    def step(self, actions: Any, ids: Ids = None) -> Step:
+        """Where an episode ended, the observation is the next one's first, and the last is in
+        `infos["final_obs"]`."""
+        if self._stepping:
+            raise RuntimeError("some envs are still stepping; receive them first")
+        self.send(actions, ids)
+        return self._results(ids, self._take(self.num_envs, None)[1])
+
+    def send(self, actions: Any, ids: Ids = None) -> None:
+        """Start a step of these envs, for `receive` to collect."""
+        envs = self._idle(ids)
+        if not isinstance(self.single_action_space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple):
+            actions = np.asarray(actions)
+        if any(len(leaf) != len(envs) for _, leaf in nest.leaves(actions)):
+            raise ValueError(f"expected actions for {len(envs)} envs")
+        self._stepping.update(envs)
+        for host, positions, hosted, rows in self._split(ids):
+            self._send(host, hosted, "step", rows, nest.take(actions, positions))
+
+    def receive(self, min_ready: int = 1, timeout_seconds: float | None = None) -> tuple[np.ndarray, *Step]:
+        """The ids of the envs that have finished their step, then what `step` returns for them. Waits
+        until `min_ready` have, or all that are stepping, or the timeout has passed."""
+        finished, infos = self._take(min_ready, timeout_seconds)
+        ids = np.array(sorted(finished), np.int64)
+        return (ids, *self._results(ids, infos))
+
+    def get_attr(self, name: str, ids: Ids = None) -> tuple[Any, ...]:
+        return self._ask(ids, "call", lambda positions: (name, None, None))
+
+    def set_attr(self, name: str, values: Any, ids: Ids = None) -> None:
+        """A list or tuple holds a value for each env; anything else is set on all of them."""
+        count = len(self._idle(ids))
+        each = values if isinstance(values, list | tuple) else [values] * count
+        if len(each) != count:
+            raise ValueError(f"got {len(each)} values for {count} envs")
+        self._ask(ids, "set_attr", lambda positions: (name, [each[i] for i in np.arange(count)[positions]]))
+
+    def call(self, name: str, *arguments: Any, ids: Ids = None, **kwargs: Any) -> tuple[Any, ...]:
+        return self._ask(ids, "call", lambda positions: (name, arguments, kwargs))
+
+    def render(self) -> tuple[Any, ...]:
+        return self.call("render")
+
+    def close_extras(self, **kwargs: Any) -> None:
+        hosts, self._hosts = self._hosts, []
+        deadline = time.monotonic() + CLOSE_SECONDS
+        for host in hosts:
+            host.begin_closing()
+        for host in hosts:
+            host.close(max(0.0, deadline - time.monotonic()))
+
+    def _idle(self, ids: Ids) -> Sequence[int]:
+        if self.closed:
+            raise RuntimeError("this vector env is closed")
+        envs: Sequence[int] = range(self.num_envs) if ids is None else np.asarray(ids).tolist()
+        if ids is not None and (len(set(envs)) < len(envs) or not all(0 <= e < self.num_envs for e in envs)):
+            raise ValueError(f"ids should be distinct and below {self.num_envs}, got {envs}")
+        if self._stepping and (busy := self._stepping.intersection(envs)):
+            raise RuntimeError(f"envs {sorted(busy)} are still stepping; receive them first")
+        return envs
+
+    def _split(self, ids: Ids) -> list[tuple[Host, Any, Any, Any]]:
+        """Per host: its envs' positions in `ids`, their ids, and their rows within the host."""
+        if ids is None:
+            return self._everything
+        parts: dict[Host, tuple[Host, list[int], list[int], list[int]]] = {}
+        for position, env in enumerate(np.asarray(ids).tolist()):
+            host, positions, hosted, rows = parts.setdefault(
+                self._host_of[env], (self._host_of[env], [], [], [])
+            )
+            positions.append(position)
+            hosted.append(env)
+            rows.append(env - host.ids[0])
+        return list(parts.values())
+
+    def _send(self, host: Host, envs: Sequence[int], method: str, *arguments: Any) -> None:
+        if method != "step" and self._stepping:
+            raise RuntimeError("some envs are still stepping; receive them first")
+        try:
+            host.send(method, *arguments)
+        except HostLostError:
+            self.close()
+            raise
+        self._outstanding.setdefault(host, deque()).append((envs, time.monotonic()))
+
+    def _ready(self, timeout_seconds: float) -> list[Host]:
+        ready = self._kind.ready(list(self._outstanding), min(timeout_seconds, self._timeout_seconds, 1.0))
+        now = time.monotonic()
+        for host, requests in self._outstanding.items():
+            if now - requests[0][1] > self._timeout_seconds and host not in ready:
+                self.close()
+                raise HostLostError(f"{host.name} did not answer within {self._timeout_seconds:g} s")
+        return ready
+
+    def _pop(self, host: Host) -> Sequence[int]:
+        envs, _ = self._outstanding[host].popleft()
+        if not self._outstanding[host]:
+            del self._outstanding[host]
+        return envs
+
+    def _take(self, min_ready: int, timeout_seconds: float | None) -> tuple[list[int], Infos]:
+        deadline = time.monotonic() + (np.inf if timeout_seconds is None else timeout_seconds)
+        finished: list[int] = []
+        infos: Infos = []
+        try:
+            while self._outstanding:
+                seconds_left = 0.0 if len(finished) >= min_ready else max(0.0, deadline - time.monotonic())
+                ready = self._ready(seconds_left)
+                if not ready and not seconds_left:
+                    break
+                for host in ready:
+                    envs = self._pop(host)
+                    new_infos, arrays = host.receive()
+                    for buffer, array in zip(self._buffers, arrays or ()):
+                        buffer[list(envs)] = array
+                    finished += envs
+                    infos += new_infos
+        except EnvError:
+            self.close()
+            raise
+        self._stepping.difference_update(finished)
+        return finished, infos
+
+    def _results(self, ids: Ids, infos: Infos) -> Step:
+        if ids is None:
+            *leaves, rewards, terminations, truncations = [buffer.copy() for buffer in self._buffers]
+        else:
+            rows = np.asarray(ids, np.int64)
+            *leaves, rewards, terminations, truncations = [buffer[rows] for buffer in self._buffers]
+            row_of = {env: row for row, env in enumerate(rows.tolist())}
+            infos = [(row_of[env], info) for env, info in infos]
+        observations = self._spec.unflatten(
+            {leaf.name: array for leaf, array in zip(self._spec.leaves, leaves)}
+        )
+        return (
+            observations,
+            rewards,
+            terminations,
+            truncations,
+            batch_infos(infos, len(rewards)) if infos else {},
+        )
+
+    def _ask(self, ids: Ids, method: str, arguments: Callable[[Any], tuple[Any, ...]]) -> tuple[Any, ...]:
+        envs = self._idle(ids)
+        for host, positions, hosted, rows in self._split(ids):
+            self._send(host, hosted, method, rows, *arguments(positions))
+        return self._gather(envs)
+
+    def _gather(self, envs: Sequence[int]) -> tuple[Any, ...]:
+        """Every host's answer is read before an error is raised, so the envs stay usable."""
+        answers: dict[int, Any] = {}
+        errors = []
+        while self._outstanding:
+            for host in self._ready(np.inf):
+                hosted = self._pop(host)
+                try:
+                    answers.update(zip(hosted, host.receive() or ()))
+                except HostLostError:
+                    self.close()
+                    raise
+                except EnvError as error:
+                    errors.append(error)
+        if errors:
+            raise errors[0]
+        return tuple(answers[env] for env in envs)

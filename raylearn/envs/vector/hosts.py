@@ -1,0 +1,136 @@
+"""The places where a group of envs can run: this process, or a child."""
+
+import os
+import select
+import socket
+import subprocess
+import sys
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, Self
+
+from raylearn.core.errors import EnvError
+from raylearn.core.machine import thread_variables
+from raylearn.envs.vector.group import EnvGroup, read_reply, write_request
+
+CLOSE_SECONDS = 2.0
+
+
+class HostLostError(EnvError):
+    pass
+
+
+class Host(ABC):
+    """Answers requests in the order they were sent. The first is "open", with EnvGroup's arguments."""
+
+    def __init__(self, ids: range, descriptor: int | None, resources: Mapping[str, float]) -> None:
+        self.ids = ids
+        self.name = f"env {ids[0]}" if len(ids) == 1 else f"envs {ids[0]} to {ids[-1]}"
+
+    @abstractmethod
+    def send(self, method: str, *arguments: Any) -> None: ...
+
+    @abstractmethod
+    def receive(self) -> Any:
+        """The oldest reply, once `ready` has named this host."""
+
+    @classmethod
+    @abstractmethod
+    def ready(cls, hosts: Sequence[Self], timeout_seconds: float) -> list[Self]:
+        """Those with a reply, as soon as there is one."""
+
+    def begin_closing(self) -> None:  # noqa: B027
+        """Lets many hosts close side by side."""
+
+    @abstractmethod
+    def close(self, timeout_seconds: float) -> None: ...
+
+
+class InlineHost(Host):
+    def __init__(self, ids: range, descriptor: int | None, resources: Mapping[str, float]) -> None:
+        super().__init__(ids, descriptor, resources)
+        self._group: EnvGroup | None = None
+        self._requests: deque[tuple[str, tuple[Any, ...]]] = deque()
+
+    def send(self, method: str, *arguments: Any) -> None:
+        self._requests.append((method, arguments))
+
+    def receive(self) -> Any:
+        method, arguments = self._requests.popleft()
+        if method == "open":
+            self._group, method, arguments = EnvGroup(*arguments), "spaces", ()
+        return getattr(self._group, method)(*arguments)
+
+    @classmethod
+    def ready(cls, hosts: Sequence[Self], timeout_seconds: float) -> list[Self]:
+        return list(hosts)
+
+    def close(self, timeout_seconds: float) -> None:
+        if self._group is not None:
+            self._group.close()
+
+
+class ProcessHost(Host):
+    """A fresh interpreter rather than a fork, which can deadlock once OpenMP has started threads. It has
+    its own session, so that Ctrl-C reaches only the parent."""
+
+    def __init__(self, ids: range, descriptor: int | None, resources: Mapping[str, float]) -> None:
+        super().__init__(ids, descriptor, resources)
+        ours, theirs = socket.socketpair()
+        their_lifeline, self._lifeline = os.pipe()
+        passed = [theirs.fileno(), their_lifeline]
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", "raylearn.envs.vector.child", *map(str, passed)],
+            pass_fds=passed if descriptor is None else [*passed, descriptor],
+            env={
+                **thread_variables(1),
+                **os.environ,
+                "PYTHONPATH": os.pathsep.join(p or "." for p in sys.path),
+            },
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        theirs.close()
+        os.close(their_lifeline)
+        self._descriptor = ours.detach()
+        self._connection = Connection(self._descriptor)
+
+    def send(self, method: str, *arguments: Any) -> None:
+        try:
+            self._connection.send_bytes(write_request(method, arguments))
+        except OSError:
+            raise self._lost() from None
+
+    def receive(self) -> Any:
+        try:
+            return read_reply(self._connection.recv_bytes())
+        except (EOFError, OSError):
+            raise self._lost() from None
+
+    @classmethod
+    def ready(cls, hosts: Sequence[Self], timeout_seconds: float) -> list[Self]:
+        poller = select.poll()
+        for host in hosts:
+            poller.register(host._descriptor, select.POLLIN)
+        readable = dict(poller.poll(timeout_seconds * 1000))
+        return [host for host in hosts if host._descriptor in readable]
+
+    def _lost(self) -> HostLostError:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(CLOSE_SECONDS)
+        code = self._process.returncode
+        ending = f"was killed by signal {-code}" if code and code < 0 else f"exited with status {code}"
+        return HostLostError(f"the process of {self.name} {ending}")
+
+    def begin_closing(self) -> None:
+        self._connection.close()
+
+    def close(self, timeout_seconds: float) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout_seconds)
+        self._process.kill()
+        self._process.wait()
+        os.close(self._lifeline)

@@ -1,0 +1,90 @@
+"""An environment's own vector implementation, under the convention of the other backends."""
+
+import inspect
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import AutoresetMode
+
+from raylearn.core import nest, plugins
+from raylearn.core.errors import InputError
+from raylearn.envs.atari import native_kwargs, quiet_emulator
+from raylearn.envs.factory import EnvFactory
+from raylearn.envs.vector.infos import batch_infos
+
+
+def _make(factory: EnvFactory, num_envs: int) -> Any:
+    spec, settings = factory.source, factory.settings
+    if not isinstance(spec, EnvSpec) or not (spec.vector_entry_point or factory.is_atari):
+        raise InputError(f"{factory.name} registers no vector_entry_point, which the native backend needs")
+    if settings.wrappers or factory.info_mask_width or (settings.frame_stack > 1 and not factory.is_atari):
+        raise InputError("the native backend cannot apply wrappers, frame stacks or masks from info")
+    if factory.is_atari:
+        if settings.frame_stack == 1:
+            raise InputError("ale-py's vector env always stacks frames; use another backend without a stack")
+        quiet_emulator()
+        creator, kwargs = plugins.load("ale_py:AtariVectorEnv", "env.id"), native_kwargs(spec, settings)
+    else:
+        creator, kwargs = plugins.load(spec.vector_entry_point, "env.id"), {**spec.kwargs, **settings.kwargs}
+        if limit := settings.max_episode_steps or spec.max_episode_steps:
+            kwargs["max_episode_steps"] = limit
+    if "autoreset_mode" in inspect.signature(creator).parameters:
+        kwargs["autoreset_mode"] = AutoresetMode.SAME_STEP
+    return creator(num_envs=num_envs, **kwargs)
+
+
+class NativeVectorEnv(gymnasium.vector.VectorWrapper):
+    """Always steps the whole batch. An implementation that would spend the next step on a reset is
+    reset at once instead, through Gymnasium's `reset_mask` option."""
+
+    def __init__(self, factory: EnvFactory, num_envs: int) -> None:
+        super().__init__(_make(factory, num_envs))
+        self._name = factory.name
+        self._resets_itself = self.env.metadata.get("autoreset_mode") == AutoresetMode.SAME_STEP
+        self.metadata = {**self.env.metadata, "autoreset_mode": AutoresetMode.SAME_STEP}
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observations, infos = self.env.reset(seed=seed, options=options)
+        return nest.map_leaves(np.array, observations), infos
+
+    def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        *results, infos = self.env.step(actions)
+        observations, rewards, terminations, truncations = nest.map_leaves(np.array, tuple(results))
+        ended = terminations | truncations
+        if ended.any():
+            finals = infos["final_obs"] if self._resets_itself else observations
+            listed = isinstance(finals, np.ndarray) and finals.dtype == object
+            entries = [
+                (
+                    row,
+                    {
+                        "final_obs": nest.map_leaves(
+                            np.array, finals[row] if listed else nest.take(finals, row)
+                        )
+                    },
+                )
+                for row in np.flatnonzero(ended).tolist()
+            ]
+            infos = {**infos, **batch_infos(entries, self.num_envs)}
+            if not self._resets_itself:
+                observations = self._reset_ended(ended, observations)
+        return observations, rewards, terminations, truncations, infos
+
+    def _reset_ended(self, ended: np.ndarray, observations: Any) -> Any:
+        env: Any = self.env
+        if isinstance(env, CartPoleVectorEnv):  # it can only reset all, so the others get their state back
+            state, steps = env.state, env.steps
+            env.reset()
+            env.state, env.steps = np.where(ended, env.state, state), np.where(ended, 0, steps)
+            return env.state.T.astype(np.float32)
+        fresh, _ = self.reset(options={"reset_mask": ended})
+        for (_, before), (_, after) in zip(nest.leaves(observations), nest.leaves(fresh)):
+            if not np.array_equal(before[~ended], after[~ended]):
+                raise InputError(
+                    f"the vector env of {self._name} neither resets in the same step nor honours the "
+                    "reset_mask option, so the native backend cannot use it; choose another backend"
+                )
+        return fresh

@@ -1,0 +1,99 @@
+"""Play a run's checkpoint, without Ray, and report the scores."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+
+from raylearn._command import at_least, exit_status, make_parser
+
+_EXAMPLES = """
+  python -m raylearn.evaluate runs/mine --episodes 100
+  python -m raylearn.evaluate runs/mine --gif gifs
+  python -m raylearn.evaluate runs/mine --checkpoint latest --json env.kwargs.gravity=-5"""
+
+
+@contextmanager
+def _printing_to_stderr() -> Iterator[None]:
+    """Whatever the env prints, from Python, C or a child process, stays out of the report."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _evaluate(arguments: argparse.Namespace) -> None:
+    from raylearn.experiment.progress import show_messages
+    from raylearn.experiment.scoring import MAX_GIF_FRAMES, score_run
+
+    show_messages()
+    with _printing_to_stderr():
+        scores = score_run(
+            arguments.run,
+            checkpoint=arguments.checkpoint,
+            episodes=arguments.episodes or (3 if arguments.gif else 10),
+            seed=arguments.seed,
+            max_steps=arguments.max_episode_steps,
+            sample=arguments.sample,
+            overrides=arguments.overrides,
+            gif_folder=arguments.gif,
+        )
+    games = scores.games
+    if arguments.json:
+        report = {
+            "mean": scores.mean,
+            "scores": [game.score for game in games],
+            "lengths": [game.length for game in games],
+            "capped": [game.capped for game in games],
+            "confidence_interval": scores.interval,
+            "checkpoint_steps": scores.checkpoint_steps,
+        }
+        print(json.dumps(report))
+    else:
+        for number, game in enumerate(games, 1):
+            cut = " (cut off at the step limit)" if game.capped else ""
+            print(f"game {number}: score {game.score:g}, length {game.length}{cut}")
+        interval = (
+            ", 95% confidence interval {:.2f} to {:.2f}".format(*scores.interval) if scores.interval else ""
+        )
+        print(
+            f"mean {scores.mean:.2f} over {len(games)} games{interval} (checkpoint of step {scores.checkpoint_steps:,})"
+        )
+    notes = sys.stderr if arguments.json else sys.stdout
+    if capped := sum(game.capped for game in games):
+        print(
+            f"{capped} games were capped at {scores.max_steps:,} steps; see --max-episode-steps", file=notes
+        )
+    for path, is_cut in scores.gifs.items():
+        print(f"wrote {path}" + (f" (capped at {MAX_GIF_FRAMES:,} frames)" if is_cut else ""), file=notes)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = make_parser("evaluate", __doc__, _EXAMPLES)
+    parser.add_argument("run", metavar="RUN", help="a run folder; it may still be training")
+    parser.add_argument("overrides", nargs="*", metavar="env.key=value", help="changes to the env")
+    parser.add_argument(
+        "--checkpoint", default="best", metavar="NAME", help="best (default), latest, or a name"
+    )
+    parser.add_argument("--episodes", type=at_least(1), metavar="N", help="games to play (10; with --gif, 3)")
+    parser.add_argument(
+        "--seed", type=at_least(0), default=0, metavar="S", help="game i starts from seed S + i"
+    )
+    parser.add_argument("--max-episode-steps", type=at_least(1), metavar="N", help="cut games off here")
+    parser.add_argument("--sample", action="store_true", help="sample actions instead of taking the best")
+    parser.add_argument("--gif", type=Path, metavar="DIR", help="write a GIF of each game here")
+    parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+    arguments = parser.parse_intermixed_args(argv)
+    return exit_status(lambda: _evaluate(arguments))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,221 @@
+"""Batches of action distributions, in any framework. Discrete choices count from 0."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from raylearn.core import nest
+from raylearn.core.spaces import categories
+from raylearn.exploration.frameworks import Framework, Generator, Tensor, framework_of, get_framework
+
+ILLEGAL = -1e30
+"""The logit of a masked action: finite, so that probability × log-probability stays 0, not NaN."""
+_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+def _operations(tensor: Tensor, framework: str | None) -> Framework:
+    return framework_of(type(tensor)) if framework is None else get_framework(framework)
+
+
+class Distribution(ABC):
+    """One distribution per row. The framework is that of the tensors it is made from."""
+
+    ops: Framework
+    env_ids: Any = None
+    """Which env each row belongs to, for strategies that keep state per env. None: row i is env i."""
+
+    @abstractmethod
+    def zeros(self) -> Tensor:
+        """float32 [batch]."""
+
+    @abstractmethod
+    def mode(self) -> nest.Nest: ...
+
+    @abstractmethod
+    def sample(self, random: Generator) -> nest.Nest: ...
+
+    @abstractmethod
+    def log_prob(self, actions: nest.Nest) -> Tensor: ...
+
+    @abstractmethod
+    def entropy(self) -> Tensor: ...
+
+    @abstractmethod
+    def reshaped(self, temperature: Any, std: Any = None) -> "Distribution":
+        """With logits divided by `temperature` and standard deviations (`std`, if given) times it."""
+
+    @abstractmethod
+    def uniform(self, space: Any, random: Generator) -> tuple[nest.Nest, Tensor]:
+        """Legal actions drawn uniformly, and their log-probabilities."""
+
+    def select(self, condition: Tensor, actions: nest.Nest, otherwise: nest.Nest) -> nest.Nest:
+        """Row by row, `actions` where `condition` holds."""
+
+        def choose(first: Tensor, second: Tensor) -> Tensor:
+            return self.ops.where(condition if len(first.shape) == 1 else condition[:, None], first, second)
+
+        return nest.map_leaves(choose, actions, otherwise)
+
+    def same(self, actions: nest.Nest, others: nest.Nest) -> Tensor:
+        """bool [batch]: whether the whole action is the same."""
+        result = None
+        for (_, first), (_, second) in zip(nest.leaves(actions), nest.leaves(others)):
+            flat = len(first.shape) == 1
+            equal = first == second if flat else self.ops.sum(self.ops.to_float(first != second)) == 0
+            result = equal if result is None else result & equal
+        return result
+
+
+class Categorical(Distribution):
+    """From logits or Q-values [batch, choices]. Nonzero entries of `mask` are the legal choices."""
+
+    def __init__(self, logits: Tensor, mask: Tensor = None, *, framework: str | None = None) -> None:
+        self.ops, self._framework = _operations(logits, framework), framework
+        self.mask = None if mask is None else self.ops.to_float(mask) != 0
+        self._unmasked = logits = self.ops.to_float(logits)
+        self.logits = logits if mask is None else self.ops.where(self.mask, logits, ILLEGAL)
+
+    def zeros(self) -> Tensor:
+        return self.ops.zeros_like(self.logits[:, 0])
+
+    def mode(self) -> Tensor:
+        return self.ops.argmax(self.logits)
+
+    def sample(self, random: Generator) -> Tensor:
+        # Gumbel-max. The offset keeps the logarithm finite.
+        return self.ops.argmax(self.logits - self.ops.log(-self.ops.log(random.uniform(self.logits) + 1e-30)))
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        return self.ops.pick(self.ops.log_softmax(self.logits), actions)
+
+    def entropy(self) -> Tensor:
+        log_probs = self.ops.log_softmax(self.logits)
+        return -self.ops.sum(self.ops.exp(log_probs) * log_probs)
+
+    def reshaped(self, temperature: Any, std: Any = None) -> "Categorical":
+        return Categorical(self._unmasked / temperature, self.mask, framework=self._framework)
+
+    def uniform(self, space: Any, random: Generator) -> tuple[Tensor, Tensor]:
+        draws = random.uniform(self.logits)
+        if self.mask is None:
+            return self.ops.argmax(draws), self.zeros() - math.log(self.logits.shape[-1])
+        legal_count = self.ops.sum(self.ops.to_float(self.mask))
+        return self.ops.argmax(self.ops.where(self.mask, draws, -1.0)), -self.ops.log(legal_count)
+
+
+class DiagonalGaussian(Distribution):
+    """From `mean` [batch, size] and a `log_std` that broadcasts to it. Samples are not clipped."""
+
+    def __init__(self, mean: Tensor, log_std: Tensor, *, framework: str | None = None) -> None:
+        self.ops, self._framework = _operations(mean, framework), framework
+        self.mean = self.ops.to_float(mean)
+        self.log_std = self.ops.zeros_like(self.mean) + log_std
+
+    def zeros(self) -> Tensor:
+        return self.ops.zeros_like(self.mean[:, 0])
+
+    def mode(self) -> Tensor:
+        return self.mean
+
+    def sample(self, random: Generator) -> Tensor:
+        return self.mean + self.ops.exp(self.log_std) * random.normal(self.mean)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        standardized = (actions - self.mean) * self.ops.exp(-self.log_std)
+        return self.ops.sum(-0.5 * standardized * standardized - self.log_std - _HALF_LOG_TWO_PI)
+
+    def entropy(self) -> Tensor:
+        return self.ops.sum(self.log_std + (0.5 + _HALF_LOG_TWO_PI))
+
+    def reshaped(self, temperature: Any, std: Any = None) -> "DiagonalGaussian":
+        spread = self.ops.zeros_like(self.mean) + temperature
+        log_std = self.log_std + self.ops.log(spread) if std is None else self.ops.log(spread * std)
+        return DiagonalGaussian(self.mean, log_std, framework=self._framework)
+
+    def uniform(self, space: Any, random: Generator) -> tuple[Tensor, Tensor]:
+        low, width = (np.ravel(array).astype(np.float32) for array in (space.low, space.high - space.low))
+        actions = self.ops.constant(low, self.mean)
+        actions = actions + self.ops.constant(width, self.mean) * random.uniform(self.mean)
+        return actions, self.zeros() - float(np.log(width[width > 0]).sum())
+
+
+class TupleDistribution(Distribution):
+    """Independent parts. An action is a tuple of theirs."""
+
+    def __init__(self, parts: Sequence[Distribution]) -> None:
+        self.parts = tuple(parts)
+        self.ops = self.parts[0].ops
+
+    def _join(self, actions: Sequence[nest.Nest]) -> nest.Nest:
+        return tuple(actions)
+
+    def _split(self, actions: nest.Nest) -> Sequence[nest.Nest]:
+        return actions
+
+    def zeros(self) -> Tensor:
+        return self.parts[0].zeros()
+
+    def mode(self) -> nest.Nest:
+        return self._join([part.mode() for part in self.parts])
+
+    def sample(self, random: Generator) -> nest.Nest:
+        return self._join([part.sample(random) for part in self.parts])
+
+    def log_prob(self, actions: nest.Nest) -> Tensor:
+        return sum(part.log_prob(action) for part, action in zip(self.parts, self._split(actions)))
+
+    def entropy(self) -> Tensor:
+        return sum(part.entropy() for part in self.parts)
+
+    def reshaped(self, temperature: Any, std: Any = None) -> "TupleDistribution":
+        reshaped = object.__new__(type(self))
+        TupleDistribution.__init__(reshaped, [part.reshaped(temperature, std) for part in self.parts])
+        return reshaped
+
+    def uniform(self, space: Any, random: Generator) -> tuple[nest.Nest, Tensor]:
+        children = space if isinstance(space, spaces.Tuple) else [None] * len(self.parts)
+        actions, log_probs = zip(*[part.uniform(child, random) for part, child in zip(self.parts, children)])
+        return self._join(actions), sum(log_probs)
+
+
+class MultiCategorical(TupleDistribution):
+    """For MultiDiscrete and MultiBinary: `logits` and `mask` hold the groups of `sizes` side by side.
+    Actions are [batch, groups]."""
+
+    def __init__(
+        self, logits: Tensor, sizes: Sequence[int], mask: Tensor = None, *, framework: str | None = None
+    ) -> None:
+        groups = [slice(int(end - size), int(end)) for size, end in zip(sizes, np.cumsum(sizes))]
+        masks = [None if mask is None else mask[:, group] for group in groups]
+        super().__init__([Categorical(logits[:, g], m, framework=framework) for g, m in zip(groups, masks)])
+
+    def _join(self, actions: Sequence[Tensor]) -> Tensor:
+        return self.ops.stack(actions)
+
+    def _split(self, actions: Tensor) -> Sequence[Tensor]:
+        return [actions[:, group] for group in range(len(self.parts))]
+
+
+def from_outputs(
+    space: Any, outputs: Tensor, mask: Tensor = None, framework: str | None = None
+) -> Distribution:
+    """The distribution that a model's outputs describe: logits, then means, then log standard
+    deviations. `space` is an `ActionSpec.model_space`."""
+    if isinstance(space, spaces.Discrete):
+        return Categorical(outputs[:, : int(space.n)], mask, framework=framework)
+    if isinstance(space, spaces.MultiDiscrete):
+        return MultiCategorical(outputs, space.nvec.tolist(), mask, framework=framework)
+    if isinstance(space, spaces.Box):
+        size = space.shape[0]
+        return DiagonalGaussian(outputs[:, :size], outputs[:, size : 2 * size], framework=framework)
+    choices, reals = space
+    after_logits = outputs[:, int(categories(choices)[0].sum()) :]
+    parts = (
+        from_outputs(choices, outputs, mask, framework),
+        from_outputs(reals, after_logits, None, framework),
+    )
+    return TupleDistribution(parts)

@@ -1,0 +1,80 @@
+"""The base of strategies that add to another."""
+
+from typing import Any
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from raylearn.core import nest
+from raylearn.core.errors import SettingError
+from raylearn.core.interfaces import Rollout, State
+from raylearn.core.seeding import derive_seed
+from raylearn.exploration.base import Exploration, make_exploration
+from raylearn.exploration.distributions import Distribution
+from raylearn.exploration.frameworks import Tensor
+
+
+class Wrapper(Exploration):
+    """Leaves everything to the `inner` strategy, until a subclass adds to it."""
+
+    class Settings(Exploration.Settings):
+        inner: dict[str, Any] = Field(default={"type": "stochastic_sampling"})
+        """The strategy that chooses the actions: its `type` and settings. In training, the algorithm's
+        own by default."""
+
+        @field_validator("inner", mode="before")
+        @classmethod
+        def _from_name(cls, inner: Any) -> Any:
+            return {"type": inner} if isinstance(inner, str) else inner
+
+    def setup(self) -> None:
+        shared = ("framework", "num_envs", "first_env", "total_envs", "observation_space")
+        arguments = {name: getattr(self, name) for name in shared}
+        try:
+            self.inner = make_exploration(
+                self.settings.inner, self.action_space, seed=derive_seed(self.seed, "inner"), **arguments
+            )
+        except SettingError as error:
+            raise SettingError(f"inner.{error.key}", error.cause) from None
+
+    def get_exploration_action(
+        self, *, action_distribution: Distribution, timestep: Any, explore: Any = True
+    ) -> tuple[nest.Nest, Tensor]:
+        return self.inner.get_exploration_action(
+            action_distribution=action_distribution, timestep=timestep, explore=explore
+        )
+
+    def covers_policy(self, timestep: float) -> bool:
+        return self.inner.covers_policy(timestep)
+
+    def on_episode_start(self, env_ids: Any = None) -> None:
+        self.inner.on_episode_start(env_ids)
+
+    def perturb(self, parameters: np.ndarray) -> np.ndarray | None:
+        return self.inner.perturb(parameters)
+
+    def process_rollout(self, rollout: Rollout, timestep: int) -> Rollout:
+        return self.inner.process_rollout(rollout, timestep)
+
+    def metrics(self, timestep: int) -> dict[str, float]:
+        return self.inner.metrics(timestep)
+
+    def contribution(self) -> State | None:
+        inner = self.inner.contribution()
+        return None if inner is None else {"inner": inner}
+
+    def merge(self, contribution: State, timestep: int) -> None:
+        if "inner" in contribution:
+            self.inner.merge(contribution["inner"], timestep)
+
+    def shared_state(self) -> State:
+        return {"inner": self.inner.shared_state()}
+
+    def load_shared_state(self, state: State) -> None:
+        self.inner.load_shared_state(state["inner"])
+
+    def state_dict(self) -> State:
+        return {"inner": self.inner.state_dict()}
+
+    def load_state_dict(self, state: State) -> None:
+        self.inner.load_state_dict(state["inner"])

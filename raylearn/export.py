@@ -1,0 +1,35 @@
+"""Write a run's greedy policy as an ONNX file, with its preprocessing inside."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from raylearn._command import exit_status, make_parser
+
+_EXAMPLES = """
+  python -m raylearn.export runs/mine --onnx policy.onnx"""
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    from raylearn.experiment.onnx_export import export_onnx
+    from raylearn.experiment.progress import show_messages
+
+    show_messages()
+    inputs, outputs = export_onnx(arguments.run, arguments.onnx, arguments.checkpoint)
+    print(f"wrote {arguments.onnx}\ninputs: {', '.join(inputs)}\noutputs: {', '.join(outputs)}")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = make_parser("export", __doc__, _EXAMPLES)
+    parser.add_argument("run", metavar="RUN", help="a run folder")
+    parser.add_argument("--onnx", type=Path, required=True, metavar="FILE", help="the file to write")
+    parser.add_argument(
+        "--checkpoint", default="best", metavar="NAME", help="best (default), latest, or a name"
+    )
+    arguments = parser.parse_args(argv)
+    return exit_status(lambda: _export(arguments))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

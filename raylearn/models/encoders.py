@@ -1,0 +1,103 @@
+"""From raw observation leaves to one vector of features."""
+
+import torch
+from torch import nn
+
+from raylearn.core import plugins
+from raylearn.core.errors import SettingError, describe
+from raylearn.core.moments import NORMALIZED_LIMIT
+from raylearn.core.observations import Leaf
+from raylearn.models.spec import ModelSpec
+
+Tensors = dict[str, torch.Tensor]
+_NATURE_CONV = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
+
+
+class ImageEncoder(nn.Module):
+    """Takes [H, W], [C, H, W], [H, W, C] or [stack, H, W, C]; the shorter end axis is the channels."""
+
+    def __init__(self, leaf: Leaf, layers: list[tuple[int, int, int]] | None) -> None:
+        super().__init__()
+        self._shape, self._scale = leaf.space.shape, leaf.scale
+        _, channels, *sides = self._channels_first(torch.zeros(1, *self._shape)).shape
+        is_small = min(sides) < 36
+        if layers is None:
+            stride = 2 if min(sides) >= 12 else 1
+            layers = [(16, 3, stride), (32, 3, stride)] if is_small else _NATURE_CONV
+        self.layers = nn.Sequential()
+        for width, kernel, stride in layers:
+            padding = kernel // 2 if is_small else 0  # a small grid's edges matter
+            sides = [(side + 2 * padding - kernel) // stride + 1 for side in sides]
+            if min(sides) < 1:
+                raise SettingError("model.conv", f"shrinks {leaf.name!r} of shape {self._shape} to nothing")
+            self.layers.extend([nn.Conv2d(channels, width, kernel, stride, padding), nn.ReLU(inplace=True)])
+            channels = width
+
+    def _channels_first(self, images: torch.Tensor) -> torch.Tensor:
+        if len(self._shape) == 2:
+            return images[:, None]
+        if len(self._shape) == 4:
+            return images.permute(0, 1, 4, 2, 3).flatten(1, 2)
+        return images.permute(0, 3, 1, 2) if self._shape[2] < self._shape[0] else images
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        # Convolutions run fastest with channels last in memory; bytes are the cheapest to rearrange.
+        pixels = self._channels_first(images).permute(0, 2, 3, 1).contiguous()
+        scaled = pixels.float().mul_(self._scale) if self._scale != 1 else pixels.float()
+        return self.layers(scaled.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1)
+
+
+class LeafEncoder(nn.Module):
+    """`ObservationSpec.features`, normalized on request, followed by a CNN's features for each image."""
+
+    shift: torch.Tensor
+    scale: torch.Tensor
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self._spec, self._normalizes = spec.observations, spec.settings.normalize_observations
+        self.images = nn.ModuleList(ImageEncoder(leaf, spec.settings.conv) for leaf in self._spec.images)
+        self.register_buffer("shift", torch.zeros(self._spec.number_width), persistent=False)
+        self.register_buffer("scale", torch.ones(self._spec.number_width), persistent=False)
+
+    def forward(self, observations: Tensors) -> torch.Tensor:
+        spec, parts = self._spec, []
+        if spec.numbers:
+            columns = [
+                (observations[leaf.name].reshape(-1, leaf.size).float(), leaf) for leaf in spec.numbers
+            ]
+            numbers = _join([values if leaf.scale == 1 else values * leaf.scale for values, leaf in columns])
+            if self._normalizes:
+                numbers = ((numbers - self.shift) * self.scale).clamp(-NORMALIZED_LIMIT, NORMALIZED_LIMIT)
+            parts.append(numbers)
+        if spec.categorical:
+            values = _join(
+                [observations[leaf.name].reshape(-1, leaf.size).long() for leaf in spec.categorical]
+            )
+            offsets = [int(column) - spec.number_width for hot in spec.hot_columns.values() for column in hot]
+            blank = values.new_zeros((values.shape[0], spec.feature_width - spec.number_width)).float()
+            parts.append(blank.scatter(1, values + values.new_tensor(offsets), 1.0))
+        parts += [encoder(observations[leaf.name]) for leaf, encoder in zip(spec.images, self.images)]
+        return _join(parts)
+
+
+class UserEncoder(nn.Module):
+    """Hands the user's module the observations nested as in their space."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self._spec = spec.observations
+        kind = plugins.load(spec.settings.encoder, "model.encoder")
+        try:
+            self.module = kind(spec.observation_space, **spec.settings.encoder_kwargs)
+        except Exception as error:
+            raise SettingError("model.encoder", f"could not be built: {describe(error)}") from error
+        if not isinstance(self.module, nn.Module):
+            raise SettingError("model.encoder", "should build a torch.nn.Module")
+
+    def forward(self, observations: Tensors) -> torch.Tensor:
+        return self.module(self._spec.unflatten(observations))
+
+
+def _join(parts: list[torch.Tensor]) -> torch.Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)

@@ -1,0 +1,35 @@
+"""A model as acting sees it: arrays in, arrays out, on whichever path fits."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from raylearn.core.interfaces import Weights
+from raylearn.core.observations import Observations
+from raylearn.models.spec import ModelSpec
+
+
+class Network(Protocol):
+    @property
+    def load(self) -> Callable[[Weights], None]: ...
+
+    def forward(
+        self, observations: Observations, state: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Outputs, and the next recurrent state."""
+
+
+def make_network(spec: ModelSpec) -> Network:
+    # Imported here, so that each path starts without the other's libraries.
+    if spec.is_compiled:
+        from raylearn.models.compiled.perceptron import Perceptron
+
+        return Perceptron(spec)
+    from raylearn.models.model import TorchNetwork
+
+    return TorchNetwork(spec)
+
+
+def initial_state(spec: ModelSpec, envs: int) -> np.ndarray | None:
+    return np.zeros((envs, 2, spec.settings.lstm), np.float32) if spec.settings.lstm else None

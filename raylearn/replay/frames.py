@@ -1,0 +1,111 @@
+"""Stacked frames, each sent and stored once.
+
+A worker numbers its frames and sends stacks as rows of those numbers. The replay keeps the frames in
+a ring and rewrites the numbers to its own.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from raylearn.core.interfaces import State
+
+UNKNOWN = -1
+
+
+class FrameParcel(NamedTuple):
+    stream: int
+    """Tells one worker's numbering from another's."""
+    first_number: int
+    frames: np.ndarray
+    still_needed: np.ndarray
+    """The numbers that later parcels' stacks may use again."""
+
+
+class FramePacker:
+    def __init__(self, stream: int) -> None:
+        self._stream = stream
+        self._sent = 0
+        self._new: list[np.ndarray] = []
+        self._current: dict[int, list[int]] = {}
+
+    def number(
+        self, env_ids: np.ndarray, stacks: np.ndarray, next_stacks: np.ndarray, ended: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Frame numbers for the stacks before and after each step."""
+        numbers, next_numbers = np.empty((2, *stacks.shape[:2]), np.int64)
+        for row, env in enumerate(env_ids.tolist()):
+            before = self._current.pop(env, None) or self._add_stack(stacks[row])
+            if np.array_equal(stacks[row, 1:], next_stacks[row, :-1]):
+                after = [*before[1:], self._add(next_stacks[row, -1])]
+            else:
+                after = self._add_stack(next_stacks[row])
+            numbers[row], next_numbers[row] = before, after
+            if not ended[row]:
+                self._current[env] = after
+        return numbers, next_numbers
+
+    def parcel(self, *unsent_numbers: np.ndarray) -> FrameParcel:
+        """The frames numbered since the last parcel."""
+        needed = np.unique(np.concatenate([*map(np.ravel, unsent_numbers), *self._current.values()]))
+        parcel = FrameParcel(self._stream, self._sent, np.stack(self._new), needed)
+        self._sent += len(self._new)
+        self._new = []
+        return parcel
+
+    def _add(self, frame: np.ndarray) -> int:
+        self._new.append(frame)
+        return self._sent + len(self._new) - 1
+
+    def _add_stack(self, stack: np.ndarray) -> list[int]:
+        numbers = [self._add(stack[0])]
+        for previous, frame in pairwise(stack):  # an episode's first stack is padded with one frame
+            numbers.append(numbers[-1] if np.array_equal(previous, frame) else self._add(frame))
+        return numbers
+
+
+class FrameRing:
+    """The newest `capacity` frames, under ids that only grow."""
+
+    def __init__(self, capacity: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self.capacity = capacity
+        self.added = 0
+        self._frames = np.zeros((capacity, *shape), dtype)
+        # Per stream: the number that its next parcel starts at, and the ids of the numbers it may use.
+        self._streams: dict[int, tuple[int, dict[int, int]]] = {}
+
+    @property
+    def oldest_id(self) -> int:
+        return max(0, self.added - self.capacity)
+
+    def add(self, parcel: FrameParcel, *numbers: np.ndarray) -> list[np.ndarray]:
+        """Store the parcel, and return `numbers` as ids: UNKNOWN for frames that never arrived here."""
+        expected_number, known = self._streams.get(parcel.stream, (0, {}))
+        if parcel.first_number != expected_number:  # a parcel was lost
+            known = {}
+
+        def to_ids(stream_numbers: np.ndarray) -> np.ndarray:
+            ids = stream_numbers - parcel.first_number + self.added
+            earlier = stream_numbers < parcel.first_number
+            ids[earlier] = [known.get(number, UNKNOWN) for number in stream_numbers[earlier].tolist()]
+            return ids
+
+        translated = [to_ids(part) for part in numbers]
+        still_known = dict(zip(parcel.still_needed.tolist(), to_ids(parcel.still_needed).tolist()))
+        self._streams[parcel.stream] = (parcel.first_number + len(parcel.frames), still_known)
+        new_ids = np.arange(self.added, self.added + len(parcel.frames))
+        self.added += len(new_ids)
+        self.restore({"frame_ids": new_ids, "frames": parcel.frames})
+        return translated
+
+    def read(self, ids: np.ndarray) -> np.ndarray:
+        return self._frames.take(ids % self.capacity, axis=0)
+
+    def export(self, part: slice) -> State:
+        ids = np.arange(self.oldest_id, self.added)[part]
+        return {"frame_ids": ids, "frames": self.read(ids)}
+
+    def restore(self, part: State) -> None:
+        first = np.searchsorted(part["frame_ids"], self.oldest_id)
+        self._frames[part["frame_ids"][first:] % self.capacity] = part["frames"][first:]

@@ -1,0 +1,64 @@
+"""Turning steps into n-step transitions."""
+
+from typing import Any
+
+import numpy as np
+
+from raylearn.core import nest
+
+
+class NStep:
+    """Joins each step with up to n − 1 later steps of its env and episode. Steps whose window is not
+    complete wait for the next block, so every step becomes exactly one transition."""
+
+    def __init__(self, n: int) -> None:
+        self._n = n
+        self.waiting: dict[str, Any] | None = None
+
+    def push(
+        self,
+        env_ids: np.ndarray,
+        rewards: np.ndarray,
+        discounts: np.ndarray,
+        ended: np.ndarray,
+        before: nest.Nest,
+        after: nest.Nest,
+    ) -> tuple[nest.Nest, np.ndarray, np.ndarray, nest.Nest]:
+        """Take steps, each env's in order, with any data from `before` and `after` each.
+
+        Returns, for the completed windows: `before` of the first step, the discounted sum of rewards,
+        the product of the discounts, and `after` of the last step.
+        """
+        steps = {
+            "env_ids": env_ids,
+            "rewards": rewards,
+            "discounts": discounts,
+            "ended": ended,
+            "before": before,
+            "after": after,
+        }
+        if self.waiting is not None:
+            steps = nest.concatenate([self.waiting, steps])
+        order = np.argsort(steps["env_ids"], kind="stable")
+        env_ids, rewards, discounts, ended = (
+            steps[name][order] for name in ("env_ids", "rewards", "discounts", "ended")
+        )
+        continues = np.append(env_ids[1:] == env_ids[:-1], False) & ~ended
+
+        first = np.arange(len(order))
+        last = first.copy()
+        returns, products = rewards.astype(np.float64), discounts.astype(np.float64)
+        for _ in range(self._n - 1):
+            growing = continues[last]
+            last += growing
+            returns += np.where(growing, products * rewards[last], 0)
+            products *= np.where(growing, discounts[last], 1)
+
+        complete = ended[last] | (last - first == self._n - 1)
+        self.waiting = nest.take(steps, order[~complete])
+        return (
+            nest.take(steps["before"], order[complete]),
+            returns[complete].astype(np.float32),
+            products[complete].astype(np.float32),
+            nest.take(steps["after"], order[last[complete]]),
+        )

@@ -1,0 +1,158 @@
+"""The prioritized buffer."""
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from raylearn.core import nest
+from raylearn.core.interfaces import State
+from raylearn.core.schedules import Schedule
+from raylearn.replay.storage import Storage, batch_length, require_memory
+from raylearn.replay.sum_tree import SumTree
+
+_EMPTY = -1
+
+
+class Sample(NamedTuple):
+    ids: np.ndarray
+    batch: nest.Nest
+    weights: np.ndarray
+    """Importance weights (N·P)^−β, divided by the largest in this sample."""
+
+
+class PrioritizedReplay:
+    """Draws items with probability proportional to (|error| + epsilon)^alpha. The oldest is overwritten.
+
+    Ids only grow, so an update that arrives after its item was overwritten is recognized and dropped.
+    `beta` is a number or a schedule such as `{"type": "linear", "start": 0.4, "end": 1, "steps": 1e6}`.
+    The first batch added fixes the fields, shapes and dtypes.
+    """
+
+    def __init__(
+        self, capacity: int, alpha: float = 0.6, beta: Any = 0.4, epsilon: float = 1e-3, seed: int = 0
+    ) -> None:
+        self._beta = Schedule.parse(beta)
+        if not (0 <= alpha < math.inf and 0 <= epsilon < math.inf):
+            raise ValueError(f"alpha and epsilon should be finite and at least 0, got {alpha} and {epsilon}")
+        if min(self._beta.values) < 0 or max(self._beta.values) > 1:
+            raise ValueError(f"beta should be between 0 and 1, got {beta}")
+        self.capacity = operator.index(capacity)
+        require_memory(self.capacity, 0)
+        self._alpha, self._epsilon = alpha, epsilon
+        self._tree = SumTree(self.capacity)
+        self._ids = np.full(self.capacity, _EMPTY, np.int64)
+        self._storage: Storage | None = None
+        self._generator = np.random.default_rng(seed)
+        self._added = self._size = 0
+        self._highest_priority = 0.0
+
+    def __len__(self) -> int:
+        return self._size
+
+    def add(self, batch: nest.Nest, priorities: ArrayLike | None = None) -> np.ndarray:
+        """Store a nest of arrays with one leading length, and return the items' ids. `priorities` are
+        errors, as in `update_priorities`; without them the items get the highest priority seen."""
+        count = batch_length(batch)
+        if priorities is None:
+            values = np.full(count, self._highest_priority or 1.0)
+        else:
+            values = self._from_errors(priorities, count)
+        ids = np.arange(self._added, self._added + count)
+        if count > self.capacity:
+            kept = slice(-self.capacity, None)
+            self._put(ids[kept], nest.take(batch, kept), values[kept])
+        elif count:
+            self._put(ids, batch, values)
+        self._added += count
+        return ids
+
+    def sample(self, n: int, step: float | None = None) -> Sample:
+        """One item from each of `n` equal slices of the total priority. A scheduled beta is read at
+        `step`, by default the number of items added so far."""
+        if not 1 <= n <= self._size:
+            raise ValueError(f"cannot sample {n} items: the replay holds {self._size}")
+        slots = self._draw(n)
+        ids, batch, priorities = self._read(slots)
+        beta = self._beta(self._added if step is None else step)
+        return Sample(ids, batch, ((priorities.min() / priorities) ** beta).astype(np.float32))
+
+    def update_priorities(self, ids: ArrayLike, errors: ArrayLike) -> None:
+        items = np.ravel(ids)
+        values = self._from_errors(errors, len(items))
+        if not len(items):
+            return
+        if items.dtype.kind not in "iu" or items.min() < 0 or items.max() >= self._added:
+            raise ValueError("ids should be ones that add or sample returned")
+        slots = items % self.capacity
+        present = self._ids.take(slots) == items
+        if not present.all():
+            slots, values = slots[present], values[present]
+        self._set_priorities(slots, values)
+
+    def state_dict(self) -> State:
+        return {**self._counters(), **self._export(slice(None))}
+
+    def load_state_dict(self, state: State) -> None:
+        """Load into an empty replay."""
+        self._restore_counters(state)
+        self._import(state)
+
+    def _from_errors(self, errors: ArrayLike, count: int) -> np.ndarray:
+        magnitudes = np.abs(np.asarray(errors, np.float64)).ravel()
+        if len(magnitudes) != count:
+            raise ValueError(f"got {count} items but {len(magnitudes)} priorities")
+        with np.errstate(over="ignore"):
+            values = (magnitudes + self._epsilon) ** self._alpha
+        if count and not (math.isfinite(magnitudes.max()) and values.max() < 1e290):
+            raise ValueError("priorities should be finite, got NaN or infinity")
+        return values
+
+    def _set_priorities(self, slots: np.ndarray, values: np.ndarray) -> None:
+        self._tree.set(slots, values)
+        self._highest_priority = float(values.max(initial=self._highest_priority))
+
+    def _put(self, ids: np.ndarray, batch: nest.Nest, values: np.ndarray) -> None:
+        if self._storage is None:
+            self._storage = Storage(self.capacity, batch)
+        slots = ids % self.capacity
+        self._storage.write(slots, batch)
+        self._size += int(np.count_nonzero(self._ids[slots] == _EMPTY))
+        self._ids[slots] = ids
+        self._set_priorities(slots, values)
+
+    def _remove(self, doomed: np.ndarray) -> None:
+        """Empty the slots at which the bool array `doomed` is set."""
+        slots = np.flatnonzero(doomed & (self._ids != _EMPTY))
+        self._ids[slots] = _EMPTY
+        self._size -= len(slots)
+        self._tree.set(slots, 0.0)
+
+    def _draw(self, n: int) -> np.ndarray:
+        if self._tree.total == 0:
+            raise ValueError("cannot sample: every priority is zero; use an epsilon above 0")
+        return self._tree.find((np.arange(n) + self._generator.random(n)) * (self._tree.total / n))
+
+    def _read(self, slots: np.ndarray) -> tuple[np.ndarray, nest.Nest, np.ndarray]:
+        assert self._storage is not None
+        return self._ids.take(slots), self._storage.read(slots), self._tree.get(slots)
+
+    def _counters(self) -> State:
+        generator = self._generator.bit_generator.state
+        return {"added": self._added, "highest_priority": self._highest_priority, "generator": generator}
+
+    def _restore_counters(self, state: State) -> None:
+        self._added, self._highest_priority = state["added"], state["highest_priority"]
+        self._generator.bit_generator.state = state["generator"]
+
+    def _export(self, part: slice) -> State:
+        slots = np.flatnonzero(self._ids[part] != _EMPTY) + (part.start or 0)
+        return dict(zip(("ids", "items", "priorities"), self._read(slots))) if len(slots) else {}
+
+    def _import(self, part: State) -> None:
+        if "ids" in part:
+            kept = part["ids"] >= self._added - self.capacity
+            if kept.any():
+                self._put(part["ids"][kept], nest.take(part["items"], kept), part["priorities"][kept])

@@ -1,0 +1,65 @@
+"""Preallocated rows of nested arrays."""
+
+import numpy as np
+
+from raylearn.core import nest
+from raylearn.core.errors import InputError
+from raylearn.core.machine import usable_memory_bytes
+
+BOOKKEEPING_BYTES = 18  # per item: its id, and its share of the sum tree
+
+
+def require_memory(capacity: int, bytes_each: int) -> None:
+    needed_bytes, usable_bytes = capacity * (bytes_each + BOOKKEEPING_BYTES), usable_memory_bytes()
+    if needed_bytes > usable_bytes:
+        raise InputError(
+            f"a replay capacity of {capacity:,} at {bytes_each + BOOKKEEPING_BYTES:,} bytes each needs "
+            f"{needed_bytes / 1e9:,.1f} GB of memory, and this machine has {usable_bytes / 1e9:,.1f} GB"
+        )
+
+
+def batch_length(batch: nest.Nest) -> int:
+    shapes = {nest.path_name(path, "batch"): np.shape(leaf) for path, leaf in nest.leaves(batch)}
+    lengths = {shape[:1] for shape in shapes.values()}
+    if len(lengths) != 1 or lengths == {()}:
+        raise ValueError(f"a batch's arrays should have one leading length, got shapes {shapes}")
+    return lengths.pop()[0]
+
+
+class Storage:
+    """Each item is one packed record, so reading it costs one cache miss rather than one per field."""
+
+    def __init__(self, capacity: int, example: nest.Nest) -> None:
+        arrays = {path: np.asarray(leaf) for path, leaf in nest.leaves(example)}
+        if any(array.dtype.hasobject for array in arrays.values()):
+            raise ValueError("replay stores arrays of numbers, not Python objects")
+        self._fields = {path: f"f{number}" for number, path in enumerate(arrays)}
+        names = iter(self._fields.values())
+        self._structure = nest.map_leaves(lambda _: np.array([next(names)]), example)
+        record = np.dtype([(self._fields[path], a.dtype, a.shape[1:]) for path, a in arrays.items()])
+        require_memory(capacity, record.itemsize)
+        self._records = np.zeros(capacity, record)
+        self._bytes = self._records.view(np.uint8).reshape(capacity, -1)
+
+    def write(self, slots: np.ndarray, batch: nest.Nest) -> None:
+        arrays = {path: np.asarray(leaf) for path, leaf in nest.leaves(batch)}
+        if arrays.keys() != self._fields.keys():
+            raise ValueError(f"this batch has the fields {[*arrays]}, the first had {[*self._fields]}")
+        records = np.empty(len(slots), self._records.dtype)
+        for path, array in arrays.items():
+            column = records[self._fields[path]]
+            if array.shape != column.shape or not np.can_cast(array.dtype, column.dtype, "same_kind"):
+                raise ValueError(
+                    f"{nest.path_name(path, 'batch')!r} holds {array.dtype} items of shape "
+                    f"{array.shape[1:]}, but the first batch's were {column.dtype} of {column.shape[1:]}"
+                )
+            column[...] = array
+        self._bytes[slots] = records.view(np.uint8).reshape(len(slots), -1)
+
+    def read(self, slots: np.ndarray) -> nest.Nest:
+        records = self._bytes.take(slots, axis=0).view(self._records.dtype)[:, 0]
+        return nest.map_leaves(lambda name: np.ascontiguousarray(records[name[0]]), self._structure)
+
+    def column(self, path: nest.Path) -> np.ndarray:
+        """A view of one field, for every slot."""
+        return self._records[self._fields[path]]

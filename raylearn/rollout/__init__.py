@@ -1,0 +1,1 @@
+"""Playing environments: for training, and for evaluation."""

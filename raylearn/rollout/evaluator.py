@@ -1,0 +1,83 @@
+"""Scoring the learner's weights beside the training."""
+
+import io
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from raylearn.core.interfaces import Weights
+from raylearn.core.seeding import derive_seed
+from raylearn.core.settings import Count, PositiveCount, Settings
+from raylearn.models.network import make_network
+from raylearn.rollout.games import MAX_SIDE_BY_SIDE, Game, play_games
+from raylearn.rollout.gif import GifWriter
+from raylearn.rollout.task import Task
+
+_SLICE_SECONDS = 0.5
+_CLIP_FRAMES = 500
+_CLIP_SIDE = 320
+
+
+class EvaluationSettings(Settings):
+    every_steps: PositiveCount = 10_000
+    """Env steps between evaluations (250,000 for Atari). One that is due waits for the one before."""
+    episodes: Count = 10
+    """Greedy games in each. 0 turns evaluation off."""
+    max_episode_steps: PositiveCount = 10_000
+    """A game is cut off here (27,000 for Atari, or at the env's own limit if that is higher)."""
+    video: bool = False
+    """Put a clip of each evaluation's first game in TensorBoard."""
+
+
+class Clip(NamedTuple):
+    gif: bytes
+    width: int
+    height: int
+
+
+class Evaluated(NamedTuple):
+    games: list[Game]
+    clip: Clip | None
+
+
+class Evaluator:
+    """Plays in slices, so that a long evaluation is not taken for a hang. Between evaluations it has no
+    state: the games' seeds follow from the run's seed and the step."""
+
+    def __init__(self, task: Task, settings: EvaluationSettings) -> None:
+        self._task, self._settings = task, settings
+        self._network = make_network(task.model)
+        # Envs with a process each may be heavy: hold no more of them than a worker does.
+        lanes = (
+            MAX_SIDE_BY_SIDE if task.rollout.vector in ("inline", "native") else task.rollout.envs_per_worker
+        )
+        self._envs = task.make_envs(min(settings.episodes, lanes), render=settings.video)
+        self._playing: Iterator[None] = iter(())
+
+    def begin(self, weights: Weights, step: int) -> Evaluated | None:
+        self._network.load(weights)
+        self._file = io.BytesIO()
+        self._writer = GifWriter(self._file, self._envs.metadata, _CLIP_FRAMES, _CLIP_SIDE)
+        first_seed = derive_seed(self._task.seed, "evaluation", step)
+        self._games = [Game(first_seed + number) for number in range(self._settings.episodes)]
+        self._playing = play_games(
+            self._envs,
+            self._task.model,
+            self._network,
+            self._games,
+            self._settings.max_episode_steps,
+            film=lambda number: self._writer if self._settings.video and number == 0 else None,
+        )
+        return self.advance()
+
+    def advance(self) -> Evaluated | None:
+        """Play on. None until all games are over."""
+        deadline = time.monotonic() + _SLICE_SECONDS
+        for _ in self._playing:
+            if time.monotonic() > deadline:
+                return None
+        clip = Clip(self._file.getvalue(), *self._writer.size) if self._writer.frames else None
+        return Evaluated(self._games, clip)
+
+    def close(self) -> None:
+        self._envs.close()

@@ -1,0 +1,1 @@
+"""Where components live: in Ray actors, or in the calling process."""

@@ -1,0 +1,55 @@
+"""The Ray actor that holds a component."""
+
+import os
+import pickle
+import sys
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import cache
+from typing import Any
+
+import ray
+
+from raylearn.core.machine import limited_threads, thread_variables
+from raylearn.runtime.host import Host
+from raylearn.runtime.ray.cluster import restore_user_environment
+
+
+class ActorHost(Host):
+    def __init__(self, name: str, threads: int, paths: list[str]) -> None:
+        super().__init__()
+        self._name, self._threads = name, threads
+        self._limit = ExitStack()
+        restore_user_environment()
+        os.environ.update(thread_variables(threads))
+        sys.path += [path for path in paths if path not in sys.path and os.path.exists(path)]
+
+    def __repr__(self) -> str:
+        """Ray puts this before the actor's log lines, and in the dashboard."""
+        return getattr(self, "_name", "starting")
+
+    def build(self, constructor: Any) -> None:
+        # It travels as bytes, so that the user's code is imported only now, in their own environment.
+        super().build(pickle.loads(constructor))
+        self._limit.enter_context(limited_threads(self._threads))
+
+    def node_id(self) -> str:
+        return ray.get_runtime_context().get_node_id()
+
+    def host_address(self) -> str:
+        return ray.util.get_node_ip_address()
+
+
+@cache
+def _role_class(role: str) -> type:
+    """The dashboard lists actors by their class's name."""
+    return type(role.capitalize(), (ActorHost,), {})
+
+
+def start_actor(role: str, label: str, threads: int, resources: Mapping[str, float], **options: Any) -> Any:
+    custom = dict(resources)
+    options |= {"num_cpus": custom.pop("CPU", 0), "num_gpus": custom.pop("GPU", 0)}
+    options |= {"memory": int(custom.pop("memory", 0)) or None, "resources": custom}
+    # Task events cost CPU on every call, and would flood the dashboard's task table.
+    remote_class = ray.remote(enable_task_events=False, **options)(_role_class(role))
+    return remote_class.remote(label, threads, [os.path.abspath(path) for path in sys.path])

@@ -1,0 +1,130 @@
+"""Joining a Ray cluster, or starting a private one."""
+
+import logging
+import os
+import signal
+import site
+import socket
+import stat
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import ray
+from ray._private import ray_constants
+from ray._raylet import AuthenticationTokenLoader
+
+from raylearn.core.errors import SettingError, TrainingError
+from raylearn.runtime.settings import RaySettings
+
+log = logging.getLogger("raylearn")
+_QUIET: dict[str, Any] = {"logging_level": logging.ERROR}
+_CONNECT_SECONDS = 5
+# Set in a private Ray's processes, for actors to put the user's values back.
+_USER_PREFIX = "RAYLEARN_USER_"
+_BORROWED = ("HOME", "PYTHONUSERBASE")
+
+
+@contextmanager
+def connected(settings: RaySettings) -> Iterator[bool]:
+    """Yields whether the Ray is a private one. A connection that the caller made is left as it is."""
+    if ray.is_initialized():
+        yield False
+        return
+    address = settings.address or os.environ.get("RAY_ADDRESS") or "local"
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():  # ray.init replaces this handler
+            stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+        if address == "local":
+            _start_private(settings, stack)
+        else:
+            _join(address, stack)
+        yield address == "local"
+
+
+def _join(address: str, stack: ExitStack) -> None:
+    try:
+        if address != "auto":  # Ray itself would retry a dead address for minutes
+            parts = urlsplit(address if "://" in address else f"//{address}")
+            socket.create_connection((parts.hostname, parts.port or 6379), _CONNECT_SECONDS).close()
+        stack.callback(ray.shutdown)
+        ray.init(address, **_QUIET)
+    except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise SettingError("ray.address", f"cannot join the Ray cluster at {address}: {error}") from error
+
+
+def _start_private(settings: RaySettings, stack: ExitStack) -> None:
+    """On loopback, with a home of its own: Ray asks cloud metadata addresses for its provider unless the
+    home has a bootstrap file, and it keeps its token there."""
+    home = _private_home()
+    variables = {
+        "HOME": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        **{_USER_PREFIX + name: os.environ.get(name, "") for name in _BORROWED},
+    }
+    token = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token")
+    if token.is_file():
+        variables["RAY_AUTH_TOKEN_PATH"] = str(token)
+    else:
+        token = home / ".ray" / "auth_token"
+    # Ray read this switch on import, and it caches the first token that it sees.
+    stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    AuthenticationTokenLoader.instance().reset_cache()
+    stack.callback(AuthenticationTokenLoader.instance().reset_cache)
+    stack.callback(ray.shutdown)
+    with _environment(variables):
+        context = ray.init(
+            "local",
+            include_dashboard=settings.dashboard,
+            object_store_memory=settings.object_store_bytes,
+            **_QUIET,
+        )
+    if context.dashboard_url:
+        where = "RAY_AUTH_TOKEN" if "RAY_AUTH_TOKEN" in os.environ else token
+        log.info("Ray dashboard: http://%s (its token is in %s)", context.dashboard_url, where)
+
+
+def _private_home() -> Path:
+    home = Path(tempfile.gettempdir()) / f"raylearn-{os.getuid()}"
+    home.mkdir(mode=0o700, exist_ok=True)
+    status = home.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o077:
+        raise TrainingError(
+            f"{home} would hold Ray's token, but is not private to you; remove it or set TMPDIR"
+        )
+    with tempfile.NamedTemporaryFile("w", dir=home, delete=False) as bootstrap:
+        bootstrap.write("{}")
+    os.replace(bootstrap.name, home / "ray_bootstrap_config.yaml")
+    return home
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            _set_variable(name, before.get(name))
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    if value:
+        os.environ[name] = value
+    else:
+        os.environ.pop(name, None)
+
+
+def restore_user_environment() -> None:
+    """In an actor: undo what starting a private Ray changed."""
+    for name in _BORROWED:
+        if _USER_PREFIX + name in os.environ:
+            _set_variable(name, os.environ.pop(_USER_PREFIX + name))

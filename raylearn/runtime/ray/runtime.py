@@ -1,0 +1,154 @@
+"""Running components as Ray actors."""
+
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import cloudpickle
+import ray
+from ray.exceptions import ObjectLostError, RayActorError, RayError, RayTaskError
+from ray.util.metrics import Gauge
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from raylearn.core.errors import SettingError
+from raylearn.core.interfaces import Call, CallError, PayloadLostError, Placement
+from raylearn.runtime.host import unwrap
+from raylearn.runtime.ray.actor import start_actor
+from raylearn.runtime.ray.cluster import connected
+from raylearn.runtime.settings import RaySettings
+
+EXPORTED_METRICS = {
+    "steps": "Env steps so far",
+    "steps_per_second": "Env steps a second",
+    "updates_per_second": "Learner updates a second",
+    "replay_size": "Transitions in replay",
+    "train_score": "Mean score of recent training episodes",
+    "evaluation_score": "Mean score of the last evaluation",
+    "policy_lag": "Updates by which the workers' weights trail the learner's",
+    "restarts": "Actors replaced so far",
+}
+_LOCATE_SECONDS = 20
+
+
+@dataclass(eq=False)
+class _Actor:
+    handle: Any
+    placement: Placement
+    node_id: Any
+    """A reference that resolves once the actor is placed."""
+    invokers: dict[int, Any] = field(default_factory=dict)
+
+
+class RayRuntime:
+    def __init__(self, settings: RaySettings, run_name: str) -> None:
+        self._run_name = run_name
+        self._prefix = f"{run_name}-{uuid.uuid4().hex[:4]}"  # runs may share a name and a namespace
+        self._actors: set[_Actor] = set()
+        self._gauges: dict[str, Gauge] = {}
+        self._connection = ExitStack()
+        self._is_private = self._connection.enter_context(connected(settings))
+
+    def spawn(self, name: str, build: Callable[[], Any], placement: Placement) -> tuple[Any, Call, Call]:
+        role = name.partition("-")[0].partition(".")[0]
+        if self._is_private:  # it will never grow, so there is nothing to wait for
+            wanted = [placement, *(actor.placement for actor in self._actors)]
+            if shortfall := _shortfall(wanted, ray.cluster_resources()):
+                raise SettingError(f"resources.{role}", f"with {name}, {shortfall}")
+        constructor = cloudpickle.dumps(build)
+        options = {"name": f"{self._prefix}/{name}", "scheduling_strategy": self._strategy(placement)}
+        handle = start_actor(role, name, placement.threads, placement.resources, **options)
+        actor = _Actor(handle, placement, handle.node_id.remote())
+        self._actors.add(actor)
+        return actor, self.call(actor, "ping"), self.call(actor, "build", constructor)
+
+    def _strategy(self, placement: Placement) -> Any:
+        if placement.near is None:
+            return "SPREAD" if placement.spread else "DEFAULT"
+        if sum(node["Alive"] for node in ray.nodes()) > 1:
+            with suppress(RayError):  # the neighbour has no node yet, or has lost it
+                node_id = ray.get(placement.near.node_id, timeout=_LOCATE_SECONDS)
+                soft = not placement.same_node
+                return NodeAffinitySchedulingStrategy(node_id, soft=soft, _spill_on_unavailable=soft)
+        return "DEFAULT"
+
+    def call(self, actor: Any, method: str, *arguments: Any, payloads: int = 0) -> Call:
+        if payloads not in actor.invokers:
+            actor.invokers[payloads] = actor.handle.invoke.options(num_returns=1 + payloads)
+        references = actor.invokers[payloads].remote(method, payloads, *arguments)
+        return Call(references[0], references[1:]) if payloads else Call(references, ())
+
+    def wait(self, calls: Sequence[Call], timeout_seconds: float) -> Call | None:
+        if not calls:
+            time.sleep(timeout_seconds)
+            return None
+        ready, _ = ray.wait([call.result for call in calls], timeout=timeout_seconds, fetch_local=False)
+        return next(call for call in calls if call.result == ready[0]) if ready else None
+
+    def get(self, call: Call) -> tuple[Any, float]:
+        try:
+            return unwrap(ray.get(call.result))
+        except RayError as error:
+            cause = error.cause if isinstance(error, RayTaskError) else error
+            # A live actor raises its argument's loss, which may be the death of the actor that made it.
+            if isinstance(cause, ObjectLostError) or (
+                cause is not error and isinstance(cause, RayActorError)
+            ):
+                raise PayloadLostError from error
+            summary = "its process or node died" if isinstance(cause, RayActorError) else str(cause)
+            raise CallError(summary.strip().splitlines()[0], str(error)) from error
+
+    def fetch(self, payload: Any) -> Any:
+        try:
+            return ray.get(payload)
+        except RayError as error:
+            raise PayloadLostError from error
+
+    def kill(self, actor: Any) -> None:
+        self._actors.discard(actor)
+        ray.kill(actor.handle)
+
+    def cores(self) -> int:
+        return max(1, int(ray.cluster_resources().get("CPU", 1)))
+
+    def gpus(self) -> int:
+        return int(ray.available_resources().get("GPU", 0))
+
+    def shortfall(self, placements: Sequence[Placement]) -> str | None:
+        if not any(placement.resources for placement in placements):
+            return None
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        for placement in placements:
+            if not any(_shortfall([placement], node) is None for node in nodes):
+                most = {name: max(node.get(name, 0) for node in nodes) for name in placement.resources}
+                return f"one actor needs {_amounts(placement.resources)}, and nodes have at most {_amounts(most)}"
+        return _shortfall(placements, ray.available_resources())
+
+    def export_metrics(self, metrics: Mapping[str, float]) -> None:
+        for name in EXPORTED_METRICS.keys() & metrics.keys():
+            if name not in self._gauges:
+                self._gauges[name] = Gauge(f"raylearn_{name}", EXPORTED_METRICS[name], ("run",))
+            self._gauges[name].set(float(metrics[name]), {"run": self._run_name})
+
+    def close(self) -> None:
+        for actor in list(self._actors):
+            self.kill(actor)
+        self._gauges.clear()
+        self._connection.close()
+
+
+def _amounts(resources: Mapping[str, float]) -> str:
+    return ", ".join(f"{amount:g} {name}" for name, amount in resources.items())
+
+
+def _shortfall(placements: Iterable[Placement], free: Mapping[str, float]) -> str | None:
+    needed: Counter[str] = Counter()
+    for placement in placements:
+        needed.update(placement.resources)  # type: ignore[arg-type]
+    short = {name: amount for name, amount in needed.items() if amount > free.get(name, 0) + 1e-6}
+    if not short:
+        return None
+    return f"the actors need {_amounts(short)}, and Ray has {_amounts({name: free.get(name, 0) for name in short})} free"

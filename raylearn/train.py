@@ -1,0 +1,65 @@
+"""Train an agent, from a config file, flags and key.path=value overrides."""
+
+import argparse
+import re
+import sys
+from collections.abc import Sequence
+
+from raylearn._command import exit_status, make_parser
+from raylearn.core.errors import InputError
+
+_EXAMPLES = """
+  python -m raylearn.train configs/cartpole_dqn.yaml
+  python -m raylearn.train --algo a3c --env Acrobot-v1 stop.steps=1e6
+  python -m raylearn.train --env my_env.py:MyEnv model.hidden=[128,128] learner.lr=1e-4
+  python -m raylearn.train --resume runs/mine stop.steps=2e6
+  python -m raylearn.train --settings"""
+
+
+def _train(arguments: argparse.Namespace) -> None:
+    if arguments.settings:
+        from raylearn.experiment.reference import settings_reference
+
+        print(settings_reference())
+        return
+    from raylearn.experiment.config import Layers
+    from raylearn.experiment.run import run_layers
+
+    overrides = [word for word in arguments.words if re.match(r"[\w.\-]*=", word)]
+    files = [word for word in arguments.words if word not in overrides]
+    if len(files) > 1:
+        raise InputError(f"command line: {files[1]!r} should be key.path=value; there can be one config file")
+    layers = Layers()
+    for file in files:
+        layers.add(file)
+    flags = {"algorithm": arguments.algo, "env.id": arguments.env, "output": arguments.resume}
+    layers.add({key: value for key, value in flags.items() if value is not None}, "command line")
+    layers.add_overrides(overrides)
+    if arguments.resume is not None and layers.values["output"] != arguments.resume:
+        raise InputError(
+            "command line: output: a resumed run stays in its folder; copy the folder to branch off"
+        )
+    run_layers(layers, (), "if_exists" if arguments.resume_if_exists else arguments.resume is not None)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = make_parser("train", __doc__, _EXAMPLES)
+    parser.add_argument("words", nargs="*", metavar="CONFIG.yaml | key.path=value")
+    parser.add_argument("--algo", metavar="dqn|a3c", help="the same as algorithm=...")
+    parser.add_argument("--env", metavar="ID", help="the same as env.id=...")
+    resuming = parser.add_mutually_exclusive_group()
+    resuming.add_argument("--resume", metavar="RUN", help="continue this run folder")
+    resuming.add_argument(
+        "--resume-if-exists",
+        action="store_true",
+        help="continue the run in `output` if there is one, else start it",
+    )
+    parser.add_argument(
+        "--settings", action="store_true", help="print every setting with its meaning, and exit"
+    )
+    arguments = parser.parse_intermixed_args(argv)
+    return exit_status(lambda: _train(arguments))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
