@@ -82,7 +82,7 @@ class Placement:
 
 @dataclass(eq=False)
 class Call:
-    """A call in flight. The runtime's references in `payloads` may be passed to other calls."""
+    """A call in flight. After `get`, the references in `payloads` may be passed to other calls."""
 
     result: Any
     payloads: Sequence[Any]

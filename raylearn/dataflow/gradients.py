@@ -1,5 +1,6 @@
 """Workers compute gradients; the learner takes them as they come."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,9 +10,13 @@ from raylearn.dataflow.crew import Member
 from raylearn.dataflow.flow import Flow, Setting
 
 
+_UNSENT_PER_WORKER = 2
+
+
 class GradientFlow(Flow):
-    """A worker goes on once its own gradient is applied, and waits for no other worker. When workers
-    update `shared_memory` themselves they go on at once, and the learner only takes their notes."""
+    """A worker goes on at once with the newest weights, and waits for no other. The learner takes all
+    that arrived while it was busy in one call. When workers update `shared_memory` themselves, it only
+    takes their notes."""
 
     def __init__(
         self,
@@ -23,10 +28,9 @@ class GradientFlow(Flow):
         shared_memory: bool,
     ) -> None:
         super().__init__(setting)
-        self._steps_per_call, self._shared_memory = steps_per_call, shared_memory
+        self._steps_per_call = steps_per_call
         self._inbox: list[Any] = []
-        self._senders: list[Member] = []
-        self._waiting: set[Member] = set()
+        self._unsent: Counter[Member] = Counter()
         self._hire_learners(learner)
         self._hire_workers(worker, workers, beside_learner=shared_memory)
 
@@ -34,27 +38,16 @@ class GradientFlow(Flow):
         learner = self.learners[0]
         if not learner.ready:
             return
-        if self._senders and not learner.ordered_calls:
-            messages, senders, self._inbox, self._senders = self._inbox, self._senders, [], []
-            release = partial(self._waiting.difference_update, senders)
-
-            def learned(report: Report, weights: Any) -> None:
-                release()
-                self._learned(report, weights)
-
-            self.crew.call(
-                learner, "learn", self.steps, *messages, payloads=1, then=learned, otherwise=release
-            )
+        if self._unsent and not learner.ordered_calls:
+            messages, self._inbox = self._inbox, []
+            self._unsent.clear()
+            self.crew.call(learner, "learn", self.steps, *messages, payloads=1, then=self._learned)
         for worker in self.workers:
-            held_back = worker in self._waiting or self._senders.count(worker) > 1
-            if worker.ready and not worker.ordered_calls and not held_back and self._steps_left > 0:
+            is_free = worker.ready and not worker.ordered_calls and self._unsent[worker] < _UNSENT_PER_WORKER
+            if is_free and self._steps_left > 0:
                 self._work(worker, self._steps_per_call, partial(self._arrived, worker))
 
     def _arrived(self, worker: Member, report: Report, gradient: Any, notes: Any) -> None:
         self.samples += report.samples
-        self._senders.append(worker)
-        if notes is not None:
-            self._inbox.append(notes)
-        if not self._shared_memory:
-            self._inbox.append(gradient)
-            self._waiting.add(worker)
+        self._unsent[worker] += 1
+        self._inbox += [gradient, notes]

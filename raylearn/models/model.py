@@ -117,10 +117,11 @@ class Model(nn.Module):
             steps.append(hidden)
         return torch.cat(steps), state
 
-    def gradient(self, loss: torch.Tensor) -> torch.Tensor:
-        """The gradient of `loss`, laid out like `flat`. Frozen and unused parameters get zeros."""
+    def gradient(self, result: torch.Tensor, slopes: torch.Tensor | None = None) -> torch.Tensor:
+        """A loss's gradient, laid out like `flat`: `result` is the loss, or else `slopes` is the loss's
+        derivative by `result`. Frozen and unused parameters get zeros."""
         trained = [parameter for parameter in self._all_parameters if parameter.requires_grad]
-        found = iter(torch.autograd.grad(loss, trained, materialize_grads=True))
+        found = iter(torch.autograd.grad(result, trained, slopes, materialize_grads=True))
         parts = [next(found) if p.requires_grad else torch.zeros_like(p) for p in self._all_parameters]
         return torch.cat([part.reshape(-1) for part in parts])
 

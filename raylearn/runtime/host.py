@@ -13,8 +13,8 @@ class Host:
     def __init__(self) -> None:
         self._component: Any = None
 
-    def invoke(self, method: str, payloads: int, *arguments: Any) -> Any:
-        """(result or CallError, seconds), followed by the payloads if there are any."""
+    def invoke(self, method: str, payloads: int, *arguments: Any) -> tuple[tuple[Any, float], list[Any]]:
+        """(result or CallError, seconds), and the payloads."""
         started = time.perf_counter()
         try:
             is_own = method in ("build", "ping", "host_address", "close")
@@ -23,8 +23,7 @@ class Host:
         except Exception as error:
             fatal = isinstance(error, InputError | TrainingError)
             result, rest = CallError(describe(error), traceback.format_exc(), fatal), [None] * payloads
-        timed = result, time.perf_counter() - started
-        return (timed, *rest) if payloads else timed
+        return (result, time.perf_counter() - started), rest
 
     def build(self, constructor: Callable[[], Any]) -> None:
         self._component = constructor()

@@ -33,7 +33,7 @@ class LocalRuntime:
     def spawn(self, name: str, build: Callable[[], Any], placement: Placement) -> tuple[Any, Call, Call]:
         host = Host()
         self._threads[host] = placement.threads
-        placed, built = (Call(_Stored(host.invoke(*call)), ()) for call in (("ping", 0), ("build", 0, build)))
+        placed, built = (Call(host.invoke(*call)[0], ()) for call in (("ping", 0), ("build", 0, build)))
         self._limited_to = 0  # building may have loaded libraries
         return host, placed, built
 
@@ -43,15 +43,14 @@ class LocalRuntime:
             self._limited_to = self._threads[actor]
             self._limit.enter_context(limited_threads(self._limited_to))
         copies = [(value if isinstance(value, _Stored) else _Stored(value)).load() for value in arguments]
-        returned = actor.invoke(method, payloads, *copies)
-        result, *rest = map(_Stored, returned if payloads else (returned,))
-        return Call(result, rest)
+        timed, returned = actor.invoke(method, payloads, *copies)
+        return Call(_Stored(timed).load(), [_Stored(payload) for payload in returned])
 
     def wait(self, calls: Sequence[Call], timeout_seconds: float) -> Call | None:
         return calls[0] if calls else None
 
     def get(self, call: Call) -> tuple[Any, float]:
-        return unwrap(call.result.load())
+        return unwrap(call.result)
 
     def fetch(self, payload: Any) -> Any:
         return payload.load()

@@ -35,17 +35,19 @@ class A3C(Algorithm):
     def defaults(self, situation: Situation) -> dict[str, dict[str, Any]]:
         workers = situation.workers or min(16, situation.cores)
         learner = {"lr": 7e-4, "optimizer_epsilon": 1e-5, "max_grad_norm": 0.5}
+        a3c = {"max_staleness": max(64, 4 * workers)}
         if situation.observations.images:
             return {
                 "rollout": {"workers": workers},
                 "model": {"hidden": [512]},
                 "learner": learner,
-                "a3c": {"entropy_weight": 0.01},
+                "a3c": {**a3c, "entropy_weight": 0.01},
             }
         return {
             "rollout": {"workers": workers, "block_steps": 2048},
             "model": {"activation": "tanh", "separate_value": not situation.is_recurrent},
             "learner": learner,
+            "a3c": a3c,
         }
 
     def check(self, plan: Plan, runtime: str) -> None:

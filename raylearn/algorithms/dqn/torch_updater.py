@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch.nn.functional import huber_loss
+from torch.nn.functional import huber_loss, one_hot, pad
 
 from raylearn.algorithms.base import Plan
 from raylearn.algorithms.dqn.replicas import Replicas
@@ -12,6 +12,7 @@ from raylearn.core import nest
 from raylearn.core.errors import SettingError
 from raylearn.core.moments import Moments
 from raylearn.core.observations import Observations
+from raylearn.exploration.distributions import ILLEGAL
 from raylearn.models.encoders import Tensors
 from raylearn.models.heads import q_values
 from raylearn.models.model import Model, to_tensor, to_tensors
@@ -69,26 +70,32 @@ class TorchUpdater:
         )
         shares = to_tensor(weights, self._device) / batch_size
 
+        slopes = self._slopes_of_q(a_tm1, s_tm1.mask)
+
         taken, targets, norms = [], [], []
         valued = slice(0, 0)
         for update in range(updates):
             rows = slice(update * part_size, (update + 1) * part_size)
-            with torch.no_grad():
-                if rows.start == valued.stop:  # the target network values all rows until it next moves
+            outputs, _ = self._online(s_tm1.rows(rows).observations)
+            with torch.inference_mode():
+                if rows.start == valued.stop:  # the target network serves all rows until it next moves
                     until_moved = dqn.target_every - (version + update) % dqn.target_every
                     valued = slice(rows.start, rows.start + until_moved * part_size)
-                    target_q = self._q(self._target, s_t.rows(valued))
-                q_t = target_q[rows.start - valued.start : rows.stop - valued.start]
-                best = (self._q(self._online, s_t.rows(rows)) if dqn.double else q_t).argmax(1, keepdim=True)
-                target = torch.addcmul(r_t[rows], discount_t[rows], q_t.gather(1, best).squeeze(1))
-            q_tm1 = self._q(self._online, s_tm1.rows(rows)).gather(1, a_tm1[rows, None]).squeeze(1)
-            loss = huber_loss(q_tm1, target, reduction="none", delta=dqn.huber_delta) @ shares[rows]
-            self.gradient = self.replicas.sum(self._online.gradient(loss))
+                    inputs = s_t.rows(valued)
+                    q_t = q_values(self._spec.head, self._target(inputs.observations)[0], inputs.mask)
+                    candidates = r_t[valued, None] + discount_t[valued, None] * q_t
+                own = slice(rows.start - valued.start, rows.stop - valued.start)
+                best = self._best_actions(s_t.rows(rows)) if dqn.double else q_t[own].argmax(1, keepdim=True)
+                target = candidates[own].gather(1, best).squeeze(1)
+                q_tm1 = torch.linalg.vecdot(outputs, slopes[rows])
+                # The Huber loss's derivative, by hand: autograd would spend more on it than on a small model.
+                d_q = (q_tm1 - target).clamp_(-dqn.huber_delta, dqn.huber_delta).mul_(shares[rows])
+            self.gradient = self.replicas.sum(self._online.gradient(outputs, d_q[:, None] * slopes[rows]))
             step = version + update + 1
             norms.append(self._optimizer.step(self.gradient, step, *rule))
             if step % dqn.target_every == 0:
                 self._target.flat.lerp_(self._online.flat, dqn.target_tau)
-            taken.append(q_tm1.detach())
+            taken.append(q_tm1)
             targets.append(target)
 
         q, target = torch.cat(taken), torch.cat(targets)
@@ -106,8 +113,18 @@ class TorchUpdater:
             to_tensors(observations, self._device), None if mask is None else to_tensor(mask, self._device)
         )
 
-    def _q(self, model: Model, inputs: _Inputs) -> torch.Tensor:
-        return q_values(self._spec.head, model(inputs.observations)[0], inputs.mask)
+    def _slopes_of_q(self, actions: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
+        """Q of the action taken is linear in the model's outputs; these are the coefficients."""
+        slopes = one_hot(actions, self._spec.actions.logits).float()
+        if not self._dqn.dueling:
+            return slopes
+        legal = torch.ones_like(slopes) if mask is None else mask.float()
+        return pad(slopes - legal / legal.sum(1, keepdim=True), (0, 1), value=1.0)
+
+    def _best_actions(self, inputs: _Inputs) -> torch.Tensor:
+        """Advantages rank the actions as Q does."""
+        ranks = self._online(inputs.observations)[0][:, : self._spec.actions.logits]
+        return (ranks if inputs.mask is None else ranks.where(inputs.mask, ILLEGAL)).argmax(1, keepdim=True)
 
     def read(self, name: str) -> np.ndarray:
         return self._tensors[name].numpy(force=True)

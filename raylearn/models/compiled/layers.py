@@ -25,6 +25,31 @@ def _tanh_in_place(values: np.ndarray) -> None:
 
 
 @kernel
+def _add_bias(outputs: np.ndarray, bias: np.ndarray, floor: float) -> None:
+    """A floor of 0 applies ReLU in the same pass."""
+    for row in range(outputs.shape[0]):
+        for column in range(outputs.shape[1]):
+            value = outputs[row, column] + bias[column]
+            outputs[row, column] = floor if value < floor else value
+
+
+@kernel
+def _sum_rows(rows: np.ndarray, sums: np.ndarray) -> None:
+    for column in range(len(sums)):
+        sums[column] = 0
+    for row in range(rows.shape[0]):
+        for column in range(rows.shape[1]):
+            sums[column] += rows[row, column]
+
+
+@kernel
+def _through_activation(slopes: np.ndarray, values: np.ndarray, tanh: bool) -> None:
+    # A product, since a conditional write becomes a masked store, which is very slow on some CPUs.
+    for i in range(len(values)):
+        slopes[i] *= f32(1) - values[i] * values[i] if tanh else min(np.ceil(values[i]), f32(1))
+
+
+@kernel
 def _layer(vector: np.ndarray, layout: np.ndarray, layer: int) -> tuple[np.ndarray, np.ndarray]:
     offset, inputs, outputs = layout[layer, 0], layout[layer, 1], layout[layer, 2]
     middle = offset + inputs * outputs
@@ -38,16 +63,10 @@ def forward(parameters: np.ndarray, layout: np.ndarray, tanh: bool, inputs: np.n
     for layer in range(len(layout)):
         weight, bias = _layer(parameters, layout, layer)
         outputs = np.dot(activations[-1], weight.T)
-        for row in range(outputs.shape[0]):
-            for column in range(outputs.shape[1]):
-                outputs[row, column] += bias[column]
-        if layer < len(layout) - 1:
-            values = outputs.reshape(-1)
-            if tanh:
-                _tanh_in_place(values)
-            else:
-                for i in range(len(values)):
-                    values[i] = f32(0) if values[i] < 0 else values[i]
+        is_hidden = layer < len(layout) - 1
+        _add_bias(outputs, bias, f32(0) if is_hidden and not tanh else f32(-np.inf))
+        if is_hidden and tanh:
+            _tanh_in_place(outputs.reshape(-1))
         activations.append(outputs)
     return activations
 
@@ -70,17 +89,7 @@ def backward(
     for layer in range(len(layout) - 1, -1, -1):
         d_weight, d_bias = _layer(gradient, layout, layer)
         np.dot(d_outputs.T, activations[layer], d_weight)
-        for column in range(len(d_bias)):
-            d_bias[column] = 0
-        for row in range(d_outputs.shape[0]):
-            for column in range(d_outputs.shape[1]):
-                d_bias[column] += d_outputs[row, column]
+        _sum_rows(d_outputs, d_bias)
         if layer:
             d_outputs = np.dot(d_outputs, _layer(parameters, layout, layer)[0])
-            slopes, values = d_outputs.reshape(-1), activations[layer].reshape(-1)
-            if tanh:
-                for i in range(len(values)):
-                    slopes[i] *= f32(1) - values[i] * values[i]
-            else:
-                for i in range(len(values)):
-                    slopes[i] = slopes[i] if values[i] > 0 else f32(0)
+            _through_activation(d_outputs.reshape(-1), activations[layer].reshape(-1), tanh)

@@ -13,6 +13,7 @@ import ray
 from raylearn.core.machine import limited_threads, thread_variables
 from raylearn.runtime.host import Host
 from raylearn.runtime.ray.cluster import restore_user_environment
+from raylearn.runtime.ray.wire import read_request, write_reply
 
 
 class ActorHost(Host):
@@ -28,8 +29,12 @@ class ActorHost(Host):
         """Ray puts this before the actor's log lines, and in the dashboard."""
         return getattr(self, "_name", "starting")
 
+    def serve(self, request: bytes, *resolved: Any) -> Any:
+        method, by_reference, arguments = read_request(request, resolved)
+        return write_reply(*self.invoke(method, len(by_reference), *arguments), by_reference)
+
     def build(self, constructor: Any) -> None:
-        # It travels as bytes, so that the user's code is imported only now, in their own environment.
+        # Unpickled only here, so that a failure to import the user's code is reported like any other.
         super().build(pickle.loads(constructor))
         self._limit.enter_context(limited_threads(self._threads))
 

@@ -43,7 +43,7 @@ class RayHost(Host):
 
     def receive(self) -> Any:
         try:
-            reply, _ = unwrap(ray.get(self._replies.popleft()))
+            reply, _ = unwrap(ray.get(self._replies.popleft())[0])
         except RayError as error:
             raise HostLostError(f"the actor of {self.name} died") from error
         return read_reply(reply)

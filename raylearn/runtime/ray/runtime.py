@@ -1,5 +1,6 @@
 """Running components as Ray actors."""
 
+import pickle
 import time
 import uuid
 from collections import Counter
@@ -17,6 +18,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from raylearn.core.errors import SettingError
 from raylearn.core.interfaces import Call, CallError, PayloadLostError, Placement
 from raylearn.runtime.host import unwrap
+from raylearn.runtime.ray import wire
 from raylearn.runtime.ray.actor import start_actor
 from raylearn.runtime.ray.cluster import connected
 from raylearn.runtime.settings import RaySettings
@@ -40,7 +42,15 @@ class _Actor:
     placement: Placement
     node_id: Any
     """A reference that resolves once the actor is placed."""
-    invokers: dict[int, Any] = field(default_factory=dict)
+    servers: dict[int, Any] = field(default_factory=dict)
+    """Its `serve` method, by the number of objects returned."""
+    large_payloads: dict[str, list[bool]] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class _RayCall(Call):
+    actor: _Actor
+    method: str
 
 
 class RayRuntime:
@@ -76,10 +86,13 @@ class RayRuntime:
         return "DEFAULT"
 
     def call(self, actor: Any, method: str, *arguments: Any, payloads: int = 0) -> Call:
-        if payloads not in actor.invokers:
-            actor.invokers[payloads] = actor.handle.invoke.options(num_returns=1 + payloads)
-        references = actor.invokers[payloads].remote(method, payloads, *arguments)
-        return Call(references[0], references[1:]) if payloads else Call(references, ())
+        by_reference = actor.large_payloads.setdefault(method, [True] * payloads)
+        count = 1 + sum(by_reference)
+        if count not in actor.servers:
+            actor.servers[count] = actor.handle.serve.options(num_returns=count)
+        returned = actor.servers[count].remote(*wire.write_request(method, by_reference, arguments))
+        reply, *references = returned if count > 1 else [returned]
+        return _RayCall(reply, references, actor, method)
 
     def wait(self, calls: Sequence[Call], timeout_seconds: float) -> Call | None:
         if not calls:
@@ -89,8 +102,9 @@ class RayRuntime:
         return next(call for call in calls if call.result == ready[0]) if ready else None
 
     def get(self, call: Call) -> tuple[Any, float]:
+        assert isinstance(call, _RayCall)
         try:
-            return unwrap(ray.get(call.result))
+            reply = ray.get(call.result)
         except RayError as error:
             cause = error.cause if isinstance(error, RayTaskError) else error
             # A live actor raises its argument's loss, which may be the death of the actor that made it.
@@ -100,8 +114,12 @@ class RayRuntime:
                 raise PayloadLostError from error
             summary = "its process or node died" if isinstance(cause, RayActorError) else str(cause)
             raise CallError(summary.strip().splitlines()[0], str(error)) from error
+        timed, call.payloads, call.actor.large_payloads[call.method] = wire.read_reply(reply, call.payloads)
+        return unwrap(timed)
 
     def fetch(self, payload: Any) -> Any:
+        if isinstance(payload, wire.Packed):
+            return pickle.loads(payload.pickled)
         try:
             return ray.get(payload)
         except RayError as error:
