@@ -1,6 +1,6 @@
 """A task that needs memory: a cue is shown only at the start, and must be named at the end.
 
-    python -m raylearn.train configs/cue_a3c_lstm.yaml
+python -m raylearn.train configs/cue_a3c_lstm.yaml
 """
 
 import gymnasium

@@ -17,7 +17,7 @@ from raylearn.rollout.task import Task
 
 
 class LearnerSettings(settings.Settings):
-    lr: Scheduled = constant(5e-4)
+    lr: Scheduled = constant(1e-3)
     """The learning rate (1e-4 for DQN with images; 7e-4 for A3C). May be a schedule."""
     gamma: Fraction = 0.99
     """The discount."""

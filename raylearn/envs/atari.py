@@ -28,10 +28,8 @@ def make_atari(spec: EnvSpec, settings: EnvSettings, kwargs: dict[str, Any]) -> 
     import_extra("cv2", "atari", "Atari preprocessing").setNumThreads(0)
     quiet_emulator()
     atari = settings.atari
-    # The wrapper reads the screen itself, so the env need only hand over the smallest observation.
-    game = gymnasium.make(
-        spec, disable_env_checker=True, **{**kwargs, "frameskip": 1, "obs_type": "grayscale"}
-    )
+    kwargs = {**kwargs, "frameskip": 1, "obs_type": "grayscale" if atari.grayscale else "rgb"}
+    game = gymnasium.make(spec, disable_env_checker=True, **kwargs)
     env: Any = gymnasium.wrappers.AtariPreprocessing(
         game, atari.noop_max, atari.frame_skip, atari.size, grayscale_obs=atari.grayscale
     )

@@ -133,7 +133,8 @@ class Layers:
             raise InputError(
                 f"{origin}: format_version {version} is newer than this raylearn reads; upgrade it"
             )
-        self._origins.append((origin, layer))
+        if layer or not self._origins:
+            self._origins.append((origin, layer))
         self.values = _merged(self.values, layer)
         return self
 
@@ -169,6 +170,8 @@ class Layers:
         except SettingError as error:
             path = error.key.split(".")
             closest = max(reversed(self._origins), key=lambda entry: _depth(entry[1], path), default=None)
+            if closest and not _depth(closest[1], path):  # nobody set it: the file is where it belongs
+                closest = self._origins[0]
             raise InputError(f"{closest[0]}: {error}" if closest else str(error)) from error
 
 

@@ -140,7 +140,7 @@ class Planner:
         sections: dict[str, Any] = {"env": self.env.settings}
         for name in (defaults.keys() | general.keys()) - {"algorithm_settings"}:
             sections[name] = getattr(given, name).with_defaults(
-                **{**general.get(name, {}), **defaults.get(name, {})}
+                **{**defaults.get(name, {}), **general.get(name, {})}
             )
         if (given.stop.steps, given.stop.seconds, given.stop.score) == (None, None, None):
             sections["stop"] = given.stop.model_copy(update={"steps": DEFAULT_STEPS})

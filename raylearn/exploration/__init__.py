@@ -1,5 +1,6 @@
 """Exploration strategies, written once for NumPy, PyTorch and TensorFlow."""
 
+from raylearn.core.schedules import Scheduled
 from raylearn.exploration.base import Exploration, make_exploration
 from raylearn.exploration.distributions import (
     Categorical,
@@ -35,6 +36,7 @@ __all__ = [
     "PerWorkerEpsilonGreedy",
     "Random",
     "RandomNetworkDistillation",
+    "Scheduled",
     "SoftQ",
     "StochasticSampling",
     "TupleDistribution",

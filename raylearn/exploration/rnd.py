@@ -24,8 +24,8 @@ class RandomNetworkDistillation(Wrapper):
     network. Workers send observations to the learner, which trains the one predictor that all use."""
 
     class Settings(Wrapper.Settings):
-        scale: Scheduled = constant(0.1)
-        """The bonus for a prediction error as large as the errors' standard deviation so far."""
+        scale: Scheduled = constant(0.01)
+        """The bonus for a prediction error as large as the mean of all errors so far; at most 5 times this."""
         lr: Scheduled = constant(1e-3)
         """The predictor's learning rate."""
         width: PositiveCount = 64
@@ -54,9 +54,7 @@ class RandomNetworkDistillation(Wrapper):
         self._unsent.append(self._generator.permutation(features)[:_ROWS_PER_ROLLOUT])
         if not self._errors["count"]:
             return rollout
-        novelty = (
-            self._networks.errors(self._standardize(features)) * moments.shift_and_scale(self._errors)[1]
-        )
+        novelty = self._networks.errors(self._standardize(features)) / np.float32(self._errors["mean"][0])
         bonus = self.settings.scale(timestep) * np.minimum(novelty, _STANDARD_LIMIT)
         self._mean_bonus = float(bonus.mean())
         return replace(rollout, rewards=rollout.rewards + bonus)

@@ -50,6 +50,9 @@ class Model(nn.Module):
             if spec.head == "actor_critic" and seed is not None:
                 with limited_threads(1):  # a QR decomposition rounds differently on more
                     self._initialize_policy()
+            elif seed is not None:  # Q starts near 0, so that early choices follow the rewards and not chance
+                for parameter in self.head.parameters():
+                    parameter.data *= 0.01
         self.to(device).eval()
         self.flat = torch.cat([parameter.detach().reshape(-1) for parameter in self.parameters()])
         offset = 0

@@ -51,6 +51,11 @@ class Task:
         """Whether the observation is one stack of frames, which replay then stores frame by frame."""
         return self.env.settings.frame_stack > 1 and self.model.observations.leaves[0].path == ()
 
+    def block_steps(self, steps_per_env: int = 1) -> int:
+        """`rollout.block_steps`, rounded up to whole rollouts of all a worker's envs."""
+        unit = steps_per_env * self.rollout.envs_per_worker
+        return -(-self.rollout.block_steps // unit) * unit
+
     @property
     def call_seconds(self) -> float:
         """When a worker should return early, so that slow envs keep the run responsive."""

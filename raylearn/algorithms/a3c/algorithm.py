@@ -78,6 +78,7 @@ class A3C(Algorithm):
 
     def make_flow(self, plan: Plan, setting: Setting) -> Flow:
         rollout, in_memory = plan.task.rollout, plan.own.sharing == "memory"
-        steps = rollout.block_steps if in_memory else plan.own.rollout_steps * rollout.envs_per_worker
+        each = plan.own.rollout_steps
+        steps = plan.task.block_steps(each) if in_memory else each * rollout.envs_per_worker
         worker, learner = partial(A3CWorker, plan), partial(A3CLearner, plan)
         return GradientFlow(setting, worker, learner, rollout.workers, steps, in_memory)

@@ -34,6 +34,7 @@ class DQN(Algorithm):
                 "model": {"hidden": [512]},
                 "learner": {"lr": 1e-4, "batch_size": 32, "updates_per_call": 8},
                 "replay": {"samples_per_insert": 8},
+                "dqn": {"target_every": 1000},
             }
         minibatch_bytes = 64 * 2 * 4 * situation.observations.feature_width
         updates = min(256 if situation.is_compiled else 64, max(1, _BLOCK_BYTES // minibatch_bytes))
@@ -72,7 +73,7 @@ class DQN(Algorithm):
         sizes = Sizes(
             workers=task.rollout.workers,
             replicas=learner.replicas,
-            block_steps=task.rollout.block_steps,
+            block_steps=task.block_steps(),
             batch_size=learner.batch_size,
             updates_per_call=learner.updates_per_call,
             pin_workers=task.stacks_frames,

@@ -16,7 +16,8 @@ class DQNSettings(Settings):
     """Learn Q as a state value plus advantages."""
     huber_delta: Positive = 1.0
     """The loss is quadratic up to this error, and linear beyond."""
-    target_every: PositiveCount = 250
-    """Updates between steps of the target network (1 if you set `target_tau`)."""
+    target_every: PositiveCount = 100
+    """Updates between steps of the target network (1,000 with images; 1 if you set
+    `target_tau`)."""
     target_tau: Annotated[Positive, Field(le=1)] = 1.0
     """How far the target moves towards the online network each time: 1 copies, less is Polyak averaging."""

@@ -58,8 +58,27 @@ def _join(address: str, stack: ExitStack) -> None:
 
 
 def _start_private(settings: RaySettings, stack: ExitStack) -> None:
-    """On loopback, with a home of its own: Ray asks cloud metadata addresses for its provider unless the
-    home has a bootstrap file, and it keeps its token there."""
+    variables, token = private_variables()
+    stack.enter_context(private_imports())
+    stack.callback(ray.shutdown)
+    with environment(variables):
+        context = ray.init(
+            "local",
+            include_dashboard=settings.dashboard,
+            object_store_memory=settings.object_store_bytes,
+            **_QUIET,
+        )
+    if context.dashboard_url:
+        where = "RAY_AUTH_TOKEN" if "RAY_AUTH_TOKEN" in os.environ else token
+        log.info("Ray dashboard: http://%s (its token is in %s)", context.dashboard_url, where)
+
+
+def private_variables() -> tuple[dict[str, str], Path]:
+    """The environment in which Ray starts on loopback alone, and the file of its token.
+
+    It has a home of its own: Ray asks cloud metadata addresses for its provider unless the home has a
+    bootstrap file, and it would write its token there.
+    """
     home = _private_home()
     variables = {
         "HOME": str(home),
@@ -70,25 +89,20 @@ def _start_private(settings: RaySettings, stack: ExitStack) -> None:
     }
     token = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token")
     if token.is_file():
-        variables["RAY_AUTH_TOKEN_PATH"] = str(token)
-    else:
-        token = home / ".ray" / "auth_token"
-    # Ray read this switch on import, and it caches the first token that it sees.
-    stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
-    ray_constants.ENABLE_RAY_CLUSTER = False
+        return {**variables, "RAY_AUTH_TOKEN_PATH": str(token)}, token
+    return variables, home / ".ray" / "auth_token"
+
+
+@contextmanager
+def private_imports() -> Iterator[None]:
+    """Ray read its loopback switch on import, and it caches the first token that it sees."""
+    listens_outside, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
     AuthenticationTokenLoader.instance().reset_cache()
-    stack.callback(AuthenticationTokenLoader.instance().reset_cache)
-    stack.callback(ray.shutdown)
-    with _environment(variables):
-        context = ray.init(
-            "local",
-            include_dashboard=settings.dashboard,
-            object_store_memory=settings.object_store_bytes,
-            **_QUIET,
-        )
-    if context.dashboard_url:
-        where = "RAY_AUTH_TOKEN" if "RAY_AUTH_TOKEN" in os.environ else token
-        log.info("Ray dashboard: http://%s (its token is in %s)", context.dashboard_url, where)
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = listens_outside
+        AuthenticationTokenLoader.instance().reset_cache()
 
 
 def _private_home() -> Path:
@@ -106,7 +120,7 @@ def _private_home() -> Path:
 
 
 @contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
     before = dict(os.environ)
     os.environ.update(variables)
     try:

@@ -1,0 +1,131 @@
+import numpy as np
+import pytest
+
+import raylearn
+from raylearn.algorithms.dqn.learner import DQNLearner
+from raylearn.algorithms.dqn.worker import DQNWorker
+from raylearn.exploration import EpsilonGreedy
+from raylearn.exploration.base import BUILT_IN
+from tests.helpers import ROOT, fresh_mean, make_plan, rows, toy
+
+DISCRETE_ONLY = {"epsilon_greedy", "per_worker_epsilon_greedy", "ez_greedy", "soft_q"}
+CONTINUOUS_ONLY = {"gaussian_noise", "ornstein_uhlenbeck"}
+
+
+def refusal(algorithm, kind, strategy):
+    is_discrete = kind not in ("box", "mixed")
+    if not is_discrete and (algorithm == "dqn" or strategy in DISCRETE_ONLY):
+        return "needs discrete actions"
+    if strategy in CONTINUOUS_ONLY and kind != "box":
+        return "needs continuous actions"
+    if algorithm == "a3c" and (strategy == "ez_greedy" or (strategy == "random" and not is_discrete)):
+        return "no chance"
+    return None
+
+
+@pytest.mark.parametrize("strategy", BUILT_IN)
+@pytest.mark.parametrize("kind", ["discrete", "multi_discrete", "multi_binary", "box", "mixed"])
+@pytest.mark.parametrize("algorithm", ["dqn", "a3c"])
+def test_every_pairing_learns_or_is_refused(train, algorithm, kind, strategy):
+    def run():
+        own = (
+            ["a3c.rollout_steps=2", "stop.steps=8000"]
+            if algorithm == "a3c"
+            else ["stop.steps=4000", "rollout.block_steps=256"]
+        )
+        common = [
+            "learner.lr=3e-3",
+            "model.hidden=[16]",
+            "evaluation.episodes=8",
+            "evaluation.every_steps=2000",
+        ]
+        env = {"id": toy("Matching"), "kwargs": {"kind": kind}}
+        return train(env, *own, *common, algorithm=algorithm, exploration=strategy, deterministic=True)
+
+    if reason := refusal(algorithm, kind, strategy):
+        with pytest.raises(raylearn.InputError, match=reason):
+            run()
+    else:
+        assert fresh_mean(run().path, 20) > -0.4  # acting at random scores below -1.2
+
+
+class Spy(EpsilonGreedy):
+    def metrics(self, timestep):
+        return {f"saw_{self.seen}": 1}
+
+    def explore(self, distribution, timestep):
+        self.seen = type(distribution.logits).__module__.partition(".")[0]
+        return super().explore(distribution, timestep)
+
+
+@pytest.mark.parametrize(
+    ("override", "package"),
+    [
+        ("seed=0", "numpy"),
+        ("model.compiled=false", "torch"),
+        ("exploration.framework=torch", "torch"),
+        ("exploration.framework=tf", "tensorflow"),
+    ],
+)
+def test_the_framework_really_switches(train, override, package):
+    result = train(
+        toy("Bandit"), override, "stop.steps=64", "evaluation.episodes=0", exploration={"type": Spy}
+    )
+    assert rows(result.path)[-1][f"saw_{package}"] == 1
+
+
+def test_rnd_shares_one_predictor_and_leaves_scores_alone():
+    plan = make_plan(
+        "examples.sparse_chain:SparseChain",
+        "rollout.workers=2",
+        "exploration.inner=random",
+        exploration="rnd",
+    )
+    learner, (visitor, other) = DQNLearner(plan, 0), (DQNWorker(plan, index, index) for index in range(2))
+    for _ in range(20):
+        report, _, notes = visitor.work(learner.weights()[1], 1024, 0)
+        learner.learn(0, notes)
+        assert all(score <= 0 for score, _ in report.episodes)
+    other.load(learner.weights()[1])
+    rollout = other.play(16, 0)
+    rollout.rewards[:], rollout.next_observations["observation"][:] = 0, np.repeat([0, 38], 8)
+    bonus = other.exploration.process_rollout(rollout, 0).rewards
+    assert bonus[-1] > 20 * bonus[0] > 0
+
+
+def test_parameter_noise_reaches_its_target_and_spares_the_values():
+    inner = "exploration.inner={type: epsilon_greedy, epsilon: 0}"
+    plan = make_plan(
+        "CartPole-v1",
+        inner,
+        "exploration.initial_std=1e-4",
+        "exploration.adaptation=0.1",
+        exploration="parameter_noise",
+    )
+    weights, worker = DQNLearner(plan, 0).weights()[1], DQNWorker(plan, 0, 0)
+    changed = []
+    for _ in range(400):
+        worker.load(weights)
+        rollout = worker.play(64, 0)
+        changed.append(np.median(np.mean(rollout.actions != rollout.outputs[:, :2].argmax(1))) > 0.1)
+    assert not any(changed[:10])
+    assert 0.4 < np.mean(changed[200:]) < 0.6
+    np.testing.assert_allclose(
+        rollout.outputs, worker.network.forward(rollout.observations, None)[0], atol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("strategy", "finds_goal"), [("epsilon_greedy", False), ("ez_greedy", True), ("rnd", True)]
+)
+def test_the_sparse_chain(tmp_path, strategy, finds_goal):
+    overrides = [
+        f"exploration.type={strategy}",
+        f"output={tmp_path}/run",
+        "runtime=local",
+        "deterministic=true",
+    ]
+    config = raylearn.load_config(
+        ROOT / "configs/chain_dqn.yaml", *overrides, "env.id=examples.sparse_chain:SparseChain"
+    )
+    assert (fresh_mean(raylearn.run(config).path, 1) >= 0.8) == finds_goal

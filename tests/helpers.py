@@ -1,0 +1,96 @@
+"""What many tests need."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+import raylearn
+from raylearn.experiment.checkpoints import Checkpoints
+from raylearn.experiment.planning import Planner
+
+ROOT = Path(__file__).parent.parent
+
+
+def toy(name):
+    return f"tests.toy_envs:{name}"
+
+
+def make_config(env, *overrides, **values):
+    return raylearn.load_config({"env": env, "runtime": "local", **values}, *overrides)
+
+
+def make_plan(env, *overrides, **values):
+    return Planner(make_config(env, *overrides, **values)).resolve(2, 0).plan
+
+
+def latest(run):
+    return Checkpoints(Path(run)).latest()
+
+
+def rows(run):
+    return [json.loads(line) for line in (Path(run) / "metrics.jsonl").read_text().splitlines()]
+
+
+def fresh_mean(run, episodes=50, **options):
+    from raylearn.experiment.scoring import score_run
+
+    return score_run(str(run), episodes=episodes, **options).mean
+
+
+def child_environment(**variables):
+    return {**os.environ, "PYTHONPATH": str(ROOT), **variables}
+
+
+def python(*arguments, cwd, **variables):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(
+        command, cwd=cwd, env=child_environment(**variables), capture_output=True, text=True
+    )
+
+
+@contextmanager
+def background(*arguments, cwd, **variables):
+    """A Python process in its own group, whose output goes to `cwd/log`. Killed at the end, with its children."""
+    with open(Path(cwd) / "log", "w") as log:
+        process = psutil.Popen(
+            [sys.executable, *map(str, arguments)],
+            cwd=cwd,
+            env=child_environment(**variables),
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    try:
+        yield process
+    finally:
+        with suppress(psutil.Error):
+            for member in [*process.children(recursive=True), process]:
+                with suppress(psutil.Error):
+                    member.kill()
+        process.wait()
+
+
+def until(condition, process=None):
+    """Poll for a condition; the test's own timeout bounds the wait."""
+    while not (value := condition()):
+        assert process is None or process.poll() is None, "the process ended early"
+        time.sleep(0.05)
+    return value
+
+
+def is_alive(process):
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def has_learned(run):
+    with suppress(OSError, ValueError):
+        return any(row["updates"] for row in rows(run))
+    return False

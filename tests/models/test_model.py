@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+from raylearn.core import moments, nest
+from raylearn.models.compiled.perceptron import Perceptron
+from raylearn.models.heads import q_values
+from raylearn.models.model import Model, TorchNetwork, to_tensors
+from raylearn.models.spec import ModelSettings, ModelSpec
+from tests.toy_envs import Matching, NestedBandit
+
+
+def draw(spec, count):
+    spec.observation_space.seed(0)
+    singles = [spec.observations.conform(spec.observation_space.sample()) for _ in range(count)]
+    return nest.map_leaves(lambda *leaves: np.stack(leaves), *singles)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_compiled_forward_pass_gives_pytorchs_outputs(seed):
+    random = np.random.default_rng(seed)
+    settings = ModelSettings(
+        hidden=random.integers(1, 40, seed % 4).tolist(),
+        activation=str(random.choice(["relu", "tanh"])),
+        separate_value=bool(random.integers(2)),
+        normalize_observations=True,
+    )
+    spec = ModelSpec(
+        settings, NestedBandit.observation_space, [*Matching.SPACES.values()][seed % 5], "actor_critic"
+    )
+    compiled, reference = Perceptron(spec), TorchNetwork(spec)
+    normalizer = moments.measure(random.normal(size=(3, spec.observations.number_width)) / 5)
+    for network in (compiled, reference):
+        parameters = np.random.default_rng(seed).normal(0, 0.5, compiled.size).astype(np.float32)
+        network.load({"parameters": parameters, "buffers": {}, "normalizer": normalizer})
+    batch = draw(spec, 9)
+    np.testing.assert_allclose(
+        compiled.forward(batch, None)[0], reference.forward(batch, None)[0], rtol=1e-4, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "channels"),
+    [
+        ((4, 84, 84), np.uint8, 4),
+        ((50, 40, 3), np.uint8, 3),
+        ((7, 7, 3), np.float32, 3),
+        ((2, 3, 3), np.int8, 2),
+        ((20, 20), np.uint8, 1),
+        ((4, 16, 16, 3), np.uint8, 12),
+    ],
+)
+def test_images_get_a_cnn(shape, dtype, channels):
+    space = spaces.Dict(
+        image=spaces.Box(0, 255 if dtype == np.uint8 else 5, shape, dtype), speed=spaces.Discrete(3)
+    )
+    spec = ModelSpec(ModelSettings(), space, spaces.Discrete(2), "q")
+    model = Model(spec)
+    assert model.encoder.images[0].layers[0].in_channels == channels
+    assert model(to_tensors(draw(spec, 3)))[0].shape == (3, 2)
+
+
+def test_the_dueling_mean_leaves_illegal_actions_out():
+    q = q_values("dueling_q", np.float32([[1, 3, 100, 10]]), np.array([[True, True, False]]))
+    assert q[0, :2].tolist() == [9, 11]
+    assert q.argmax() == 1
+
+
+def test_only_the_ended_envs_state_resets():
+    spec = ModelSpec(ModelSettings(lstm=4), spaces.Box(-1, 1, (2,)), spaces.Discrete(2), "actor_critic")
+    model, batch, zeros = Model(spec, 0), to_tensors(draw(spec, 6)), torch.zeros(2, 2, 4)
+    ended = torch.tensor([[False, False], [True, False], [False, False]])
+    with_end, without = model(batch, zeros, ended)[0], model(batch, zeros, ended & False)[0]
+    fresh = model({"observation": batch["observation"][4:]}, zeros)[0]
+    assert torch.allclose(with_end[4], fresh[0])
+    assert not torch.allclose(with_end[4], without[4])
+    assert torch.equal(with_end[5], without[5])
+
+
+def test_building_a_model_leaves_the_global_generator_alone():
+    before = torch.get_rng_state()
+    Model(ModelSpec(ModelSettings(), spaces.Discrete(2), spaces.Discrete(2), "q"), 3)
+    assert torch.equal(before, torch.get_rng_state())

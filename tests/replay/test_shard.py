@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+
+from raylearn.algorithms.dqn.learner import DQNLearner
+from raylearn.algorithms.dqn.worker import DQNWorker
+from raylearn.replay import shard as shard_module
+from raylearn.replay.shard import ReplayShard
+from tests.helpers import make_plan, toy
+
+
+@pytest.fixture(scope="module")
+def plan():
+    overrides = ["env.frame_stack=4", "replay.capacity=1500", "rollout.envs_per_worker=3", "model.hidden=[4]"]
+    return make_plan(toy("CounterPixels"), *overrides, "rollout.workers=2")
+
+
+def new_shard(plan, key=0):
+    return ReplayShard(plan.replay, plan.task.model.observations, True, key)
+
+
+def blocks(plan, count):
+    weights, workers = DQNLearner(plan, 0).weights()[1], [DQNWorker(plan, index, index) for index in range(2)]
+    return [workers[number % 2].work(weights, 3 + 30 * (number % 3), 0)[1] for number in range(count)]
+
+
+def assert_stacks_are_whole(items):
+    """A frame's first pixels are its env, its episode and its step + 1."""
+    before, after = (
+        items[key]["observation"][:, :, 0, :4].astype(int) for key in ("observations", "next_observations")
+    )
+    for stacks in (before, after):
+        assert (stacks[:, :, :3] == before[:, :1, :3]).all()
+        assert (stacks[:, :, 3] == np.maximum(1, stacks[:, -1:, 3] + np.arange(-3, 1))).all()
+    steps = after[:, -1, 3] - before[:, -1, 3]
+    assert set(steps) == {1, 2, 3}
+    assert np.all((items["discounts"] == 0) | np.isclose(items["discounts"], 0.99**steps))
+
+
+def test_each_frame_is_sent_once_and_stacks_survive_wrapping(plan):
+    sent, shard = blocks(plan, 200), new_shard(plan)
+    frames = np.concatenate([block.frames.frames for block in sent])
+    assert len(np.unique(frames, axis=0)) == len(frames) > 2 * shard._frames.capacity
+    status, drawn = shard.exchange(5000, 0, *sent)
+    assert status.size == 1500
+    assert drawn.items["observations"]["observation"].dtype == np.uint8
+    assert_stacks_are_whole(drawn.items)
+
+
+def test_transitions_go_when_their_frames_are_overwritten_or_never_came(plan):
+    sent, shard = blocks(plan, 100), new_shard(plan)
+    shard._frames = type(shard._frames)(700, (8, 8), np.uint8)
+    status, drawn = shard.exchange(5000, 0, *[block for number, block in enumerate(sent) if number % 7])
+    assert 300 < status.size < 700
+    assert_stacks_are_whole(drawn.items)
+
+
+def test_a_snapshot_in_pieces_restores_items_and_priorities(plan, monkeypatch):
+    monkeypatch.setattr(shard_module, "PIECE_BYTES", 20_000)
+    shard, copy = new_shard(plan), new_shard(plan)
+    shard.exchange(0, 0, *blocks(plan, 100))
+    state = shard.state_dict()
+    assert len(state["pieces"]) > 5
+    copy.load_state_dict(state)
+    np.testing.assert_equal(copy.exchange(500, 0), shard.exchange(500, 0))
+
+
+def test_errors_for_another_shard_are_ignored(plan):
+    shard = new_shard(plan, key=5)
+    before, drawn = shard.exchange(4, 0, *blocks(plan, 2))
+    errors = (drawn.ids, np.full(4, 1e9))
+    assert shard.exchange(0, 0, {6: errors})[0] == before != shard.exchange(0, 0, {5: errors})[0]

@@ -1,0 +1,152 @@
+"""Runs inside a Ray that the caller started and keeps."""
+
+import os
+import signal
+
+import numpy as np
+import psutil
+import pytest
+import ray
+
+import raylearn
+from tests.helpers import fresh_mean, is_alive, latest, rows, toy, until
+
+pytestmark = pytest.mark.usefixtures("private_ray")
+QUICK = ["runtime=ray", "rollout.block_steps=256"]
+
+
+def actor_processes():
+    """By name, without the run's prefix."""
+    alive = [actor for actor in ray._private.state.actors().values() if actor["State"] == "ALIVE"]
+    return {actor["Name"].partition("/")[2]: actor["Pid"] for actor in alive}
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "overrides"),
+    [
+        ("dqn", ["replay.shards=2", "exploration.type=examples.own_strategy:SampleSometimes"]),
+        ("a3c", ["model.compiled=false"]),
+    ],
+)
+def test_deterministic_runs_agree_on_ray_and_locally(train, algorithm, overrides):
+    common = [*QUICK, *overrides, "stop.steps=6000", "rollout.workers=2", "model.normalize_observations=true"]
+    common += ["evaluation.every_steps=2000", "evaluation.episodes=2", "deterministic=true"]
+    results = [
+        train("CartPole-v1", *common, f"runtime={runtime}", algorithm=algorithm)
+        for runtime in ("ray", "ray", "local")
+    ]
+    assert results[0].summary["updates"] > 30
+    for result in results[1:]:
+        np.testing.assert_equal(latest(result.path)["learner"], latest(results[0].path)["learner"])
+        assert result.summary["best_score"] == results[0].summary["best_score"]
+    assert ray.is_initialized()
+    until(lambda: not actor_processes())
+
+
+def test_replicas_update_like_one_learner(train):
+    common = [
+        *QUICK,
+        "stop.steps=1536",
+        "learner.batch_size=7",
+        "replay.samples_per_insert=1",
+        "model.compiled=false",
+    ]
+    common += ["evaluation.episodes=0", "deterministic=true", "replay.alpha=0.01"]
+    one, three = (train("CartPole-v1", *common, change) for change in ("runtime=local", "learner.replicas=3"))
+    assert one.summary["updates"] == three.summary["updates"] > 50
+    states = [latest(result.path)["learner"]["weights"]["parameters"] for result in (one, three)]
+    np.testing.assert_allclose(*states, atol=1e-5)
+    snapshots = [
+        list(raylearn.experiment.checkpoints.Checkpoints(result.path).load_replay(0))
+        for result in (one, three)
+    ]
+    np.testing.assert_allclose(*(snapshot[1]["priorities"] for snapshot in snapshots), rtol=1e-3)
+
+
+def test_hogwild_learns_on_one_thread_each_and_without_pytorch(train, tmp_path):
+    env = {"id": toy("Witness"), "kwargs": {"folder": str(tmp_path)}}
+    settings = [
+        "a3c.sharing=memory",
+        "learner.gamma=0.5",
+        "learner.lr=0.01",
+        "stop.steps=30000",
+        "rollout.workers=2",
+    ]
+    result = train(env, *QUICK, *settings, "evaluation.episodes=0", algorithm="a3c")
+    assert raylearn.load_policy(result.path).value([1]) == pytest.approx(2, abs=0.3)
+    assert [path.read_text() for path in tmp_path.glob("witness-*")] == [f"{os.environ['HOME']} 1 False"] * 2
+
+
+class Killer(raylearn.Callback):
+    """After each checkpoint at which the run has recovered and learned more, kills the next victim."""
+
+    def __init__(self, *victims):
+        self.victims, self.kills, self.row, self.recovered_at = list(victims), 0, {}, None
+
+    def on_metrics(self, row):
+        self.row = row
+
+    def on_checkpoint(self, path):
+        if self.row.get("restarts", -1) < self.kills:
+            return False
+        self.recovered_at = self.recovered_at or self.row["samples"]
+        processes = actor_processes()
+        if self.row["samples"] <= (self.recovered_at or 0) or not self.victims:
+            return not self.victims and self.row["samples"] > self.recovered_at
+        if self.victims[0] in processes:
+            os.kill(processes[self.victims.pop(0)], signal.SIGKILL)
+            self.kills, self.recovered_at = self.row["restarts"] + 1, None
+        return False
+
+
+@pytest.mark.parametrize(
+    ("overrides", "victims"),
+    [
+        ([], ["worker-0", "replay", "learner", "evaluator"]),
+        (["learner.replicas=2", "learner.updates_per_call=8", "evaluation.episodes=0"], ["learner-1"]),
+        (["algorithm=a3c", "a3c.sharing=memory", "evaluation.episodes=0"], ["learner"]),
+    ],
+)
+def test_every_role_is_replaced_and_training_goes_on(train, overrides, victims):
+    killer = Killer(*victims)
+    often = ["checkpoint.every_seconds=0.3", "evaluation.every_steps=500", "stop.steps=1e9"]
+    result = train(toy("Bandit"), *QUICK, *often, *overrides, callbacks=[killer])
+    assert result.summary["restarts"] == rows(result.path)[-1]["restarts"] >= len(victims)
+    sizes = [row.get("replay_size", 0) for row in rows(result.path)]
+    assert sizes[-1] == max(sizes)
+    assert fresh_mean(result.path, checkpoint="latest") == 1
+
+
+def test_a_hung_worker_is_replaced(train, tmp_path, capsys):
+    class Pids(raylearn.Callback):
+        def on_metrics(self, row):
+            self.worker = getattr(self, "worker", None) or psutil.Process(actor_processes()["worker-0"])
+
+    env, pids = {"id": toy("Faulty"), "kwargs": {"fault": "hang", "marker": str(tmp_path / "hung")}}, Pids()
+    result = train(
+        env, *QUICK, "faults.timeout_seconds=4", "stop.steps=512", "evaluation.episodes=0", callbacks=[pids]
+    )
+    assert (result.summary["restarts"], result.summary["steps"]) == (1, 512)
+    assert "Replacing worker-0: no answer for 4 s" in capsys.readouterr().err
+    until(lambda: not is_alive(pids.worker))
+
+
+def test_much_more_data_than_the_object_store_holds_flows_without_spilling(train):
+    """700 MB of frames pass through a store of 100 MB."""
+
+    class Frames(raylearn.envs.make_env(toy("Bandit")).__class__):
+        observation_space = __import__("gymnasium").spaces.Box(0, 255, (12_000,), np.uint8)
+
+        def observe(self):
+            return np.zeros(12_000, np.uint8)
+
+    settings = ["replay.capacity=2000", "model.hidden=[]", "replay.samples_per_insert=1", "stop.steps=15000"]
+    train(Frames, *QUICK, *settings, "evaluation.episodes=0", "checkpoint.replay=false")
+    assert "Spilled" not in ray._private.internal_api.memory_summary(stats_only=True)
+
+
+def test_a_request_that_cannot_be_met_fails_with_the_numbers(train):
+    with pytest.raises(
+        raylearn.TrainingError, match=r"after 1 s .* one actor needs 999 CPU, and nodes have at most"
+    ):
+        train(toy("Bandit"), *QUICK, "resources.learner.cpu=999", "ray.wait_seconds=1")

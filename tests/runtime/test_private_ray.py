@@ -1,0 +1,135 @@
+"""The command as a user runs it, with the Ray that it starts for itself."""
+
+import ipaddress
+import json
+import os
+import re
+import signal
+import socket
+import urllib.error
+import urllib.request
+from contextlib import suppress
+
+import psutil
+import pytest
+
+import raylearn
+from tests.helpers import ROOT, background, has_learned, is_alive, latest, python, toy, until
+
+TRAIN = ["-m", "raylearn.train"]
+
+
+def addresses(processes):
+    found = set()
+    for process in processes:
+        with suppress(psutil.Error):
+            found |= {end.ip for each in process.net_connections() for end in (each.laddr, each.raddr) if end}
+    return {getattr(ip := ipaddress.ip_address(text), "ipv4_mapped", None) or ip for text in found}
+
+
+def test_ray_is_private_and_ctrl_c_leaves_a_resumable_run(tmp_path, tmp_path_factory):
+    home, ray_temp = tmp_path / "home", tmp_path_factory.getbasetemp().parent
+    home.mkdir()
+    (ray_temp / "ray").mkdir(exist_ok=True)
+    (ray_temp / "ray/ray_current_cluster").write_text("127.0.0.1:1")
+    variables = {"HOME": str(home), "RAY_TMPDIR": str(ray_temp), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
+    words = ["--env", toy("Witness"), f"env.kwargs.folder={tmp_path}", "output=run", "stop.steps=1e9"]
+    with background(
+        *TRAIN, *words, "rollout.vector=shared_memory", "evaluation.episodes=0", cwd=tmp_path, **variables
+    ) as driver:
+        until(lambda: has_learned(tmp_path / "run"), driver)
+        family = [driver, *driver.children(recursive=True)]
+        assert all(address.is_loopback for address in addresses(family))
+        url, token = re.search(
+            r"dashboard: (http://127.0.0.1:\d+) \(its token is in (.*)\)", (tmp_path / "log").read_text()
+        ).groups()
+        with pytest.raises(urllib.error.HTTPError, match="401"):
+            urllib.request.urlopen(f"{url}/api/jobs/")
+        with open(token) as file:
+            urllib.request.urlopen(
+                urllib.request.Request(
+                    f"{url}/api/jobs/", headers={"Authorization": f"Bearer {file.read().strip()}"}
+                )
+            )
+        # Ray asks for its cloud provider only where its home lacks this file.
+        (dashboard,) = [
+            process for process in family if any(word.endswith("dashboard.py") for word in process.cmdline())
+        ]
+        assert os.path.isfile(os.path.join(dashboard.environ()["HOME"], "ray_bootstrap_config.yaml"))
+        os.killpg(driver.pid, signal.SIGINT)
+        assert driver.wait() == 130
+        until(lambda: not any(map(is_alive, family)))
+    assert list(home.iterdir()) == []
+    assert {path.read_text().split()[0] for path in tmp_path.glob("witness-*")} == {str(home)}
+    assert "Traceback" not in (tmp_path / "log").read_text()
+    summary = json.loads((tmp_path / "run/summary.json").read_text())
+    assert (summary["stopped_by"], summary["steps"]) == ("signal", latest(tmp_path / "run")["steps"])
+    resumed = raylearn.run(
+        {"output": tmp_path / "run", "runtime": "local", "stop": {"steps": summary["steps"] + 2048}},
+        resume=True,
+    )
+    assert resumed.summary["updates"] > summary["updates"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_other_signals_leave_a_checkpoint_and_nothing_else(tmp_path, number):
+    shared_before = set(os.listdir("/dev/shm"))
+    words = [
+        ROOT / "configs/cartpole_a3c.yaml",
+        "a3c.sharing=memory",
+        "output=run",
+        "stop.score=null",
+        "stop.steps=1e9",
+    ]
+    words += ["ray.dashboard=false", *["checkpoint.every_seconds=0.01"] * (number == signal.SIGKILL)]
+    with background(*TRAIN, *words, cwd=tmp_path) as driver:
+        until(lambda: has_learned(tmp_path / "run"), driver)
+        if number == signal.SIGKILL:
+            until(lambda: list(tmp_path.glob("run/checkpoints/step-*")), driver)
+        family = driver.children(recursive=True)
+        driver.send_signal(number)
+        assert driver.wait() == (143 if number == signal.SIGTERM else -9)
+        until(lambda: not any(map(is_alive, family)))
+    assert latest(tmp_path / "run")["steps"] > 0
+    assert set(os.listdir("/dev/shm")) <= shared_before
+
+
+def test_a_script_trains_its_own_classes_twice(tmp_path):
+    (tmp_path / "script.py").write_text(
+        """if True:
+        import gymnasium, raylearn, torch
+        from tests.toy_envs import Bandit
+
+        class Mine(Bandit):
+            pass
+
+        class Greedy(raylearn.exploration.EpsilonGreedy):
+            pass
+
+        torch.ones(1000, 1000) @ torch.ones(1000, 1000)  # starts OpenMP's threads
+        gymnasium.register("Mine-v0", entry_point="__main__:Mine")
+        for env, vector in (("Mine-v0", "inline"), (Mine, "subprocess")):
+            config = {"env": env, "exploration": "__main__:Greedy", "stop.steps": 3000, "ray.dashboard": False}
+            result = raylearn.run({**config, "rollout": {"workers": 2, "vector": vector, "block_steps": 256}})
+            print(result.summary["best_score"], result.summary["restarts"])
+        """
+    )
+    done = python("script.py", cwd=tmp_path)
+    assert done.stdout.splitlines() == ["1.0 0"] * 2, done.stderr
+
+
+def test_too_many_cpus_and_a_dead_address_are_refused_quickly(tmp_path):
+    done = python(
+        *TRAIN, "--env", "CartPole-v1", "resources.worker.CPU=999", "ray.dashboard=false", cwd=tmp_path
+    )
+    assert done.returncode == 2
+    assert re.search(
+        r"resources.worker: with worker-0, the actors need 999 CPU, and Ray has \d+ CPU", done.stderr
+    )
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        done = python(
+            *TRAIN, "--env", "CartPole-v1", f"ray.address=127.0.0.1:{unused.getsockname()[1]}", cwd=tmp_path
+        )
+    assert (done.returncode, "cannot join the Ray cluster" in done.stderr) == (2, True)
+    assert list(tmp_path.glob("runs/*")) == []
