@@ -3,8 +3,12 @@ algorithm: dqn
 env:
   id: examples/sparse_chain.py:SparseChain
 stop:
-  steps: 100_000
-  score: 0.8
+  steps: 200_000
+  score: 10
+learner:
+  gamma: 0.95
+replay:
+  capacity: 20_000  # a novelty bonus is stored with its transition, so old ones should not linger
 exploration:
   type: ez_greedy
 evaluation:

@@ -7,11 +7,12 @@ import gymnasium
 
 
 class SparseChain(gymnasium.Env):
-    """Action 1 moves right and 0 left. Moving right costs a trifle, and reaching the right end pays 1."""
+    """Action 1 leads on in the first half and action 0 in the second, so no constant policy gets through.
+    The other action falls back two cells. Staying at the start pays a trifle, and the far end pays 10."""
 
     action_space = gymnasium.spaces.Discrete(2)
 
-    def __init__(self, length=40):
+    def __init__(self, length=30):
         self.length = length
         self.observation_space = gymnasium.spaces.Discrete(length)
 
@@ -21,7 +22,9 @@ class SparseChain(gymnasium.Env):
         return self.position, {}
 
     def step(self, action):
-        self.position = max(0, self.position + (1 if action else -1))
+        leads_on = action == (self.position < self.length // 2)
+        reward = 0.001 if self.position == 0 and not leads_on else 0.0
+        self.position = self.position + 1 if leads_on else max(0, self.position - 2)
         self.steps += 1
         at_goal = self.position == self.length - 1
-        return self.position, 1.0 if at_goal else -0.005 * action, at_goal, self.steps >= self.length + 10, {}
+        return self.position, 10.0 if at_goal else reward, at_goal, self.steps >= 2 * self.length, {}

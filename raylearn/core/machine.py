@@ -1,7 +1,9 @@
 """The cores and memory that this process may use."""
 
+import ctypes
 import math
 import os
+import platform
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -48,6 +50,15 @@ def limited_threads(threads: int) -> Iterator[None]:
     finally:
         if torch:
             torch.set_num_threads(torch_threads)
+
+
+def reuse_freed_memory() -> None:
+    """glibc gives large blocks back to the system at once, so every batch of images would be faulted in
+    page by page again. This makes it keep them, up to its own limit of 32 MB a block."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # mallopt's parameter numbers
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
 
 
 def nameless_file() -> BinaryIO:

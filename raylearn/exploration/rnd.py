@@ -24,9 +24,9 @@ class RandomNetworkDistillation(Wrapper):
     network. Workers send observations to the learner, which trains the one predictor that all use."""
 
     class Settings(Wrapper.Settings):
-        scale: Scheduled = constant(0.01)
+        scale: Scheduled = constant(0.1)
         """The bonus for a prediction error as large as the mean of all errors so far; at most 5 times this."""
-        lr: Scheduled = constant(1e-3)
+        lr: Scheduled = constant(1e-2)
         """The predictor's learning rate."""
         width: PositiveCount = 64
         """The width of both networks' layers."""

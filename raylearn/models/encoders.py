@@ -82,7 +82,7 @@ class LeafEncoder(nn.Module):
 
 
 class UserEncoder(nn.Module):
-    """Hands the user's module the observations nested as in their space."""
+    """Hands the user's module the observations nested as in their space: copies, which it may change."""
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
@@ -96,7 +96,7 @@ class UserEncoder(nn.Module):
             raise SettingError("model.encoder", "should build a torch.nn.Module")
 
     def forward(self, observations: Tensors) -> torch.Tensor:
-        return self.module(self._spec.unflatten(observations))
+        return self.module(self._spec.unflatten({name: leaf.clone() for name, leaf in observations.items()}))
 
 
 def _join(parts: list[torch.Tensor]) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """The model's definition: encoder, fully connected layers, optional LSTM, heads."""
 
+import warnings
 from itertools import pairwise
 
 import numpy as np
@@ -19,8 +20,11 @@ _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh}
 
 def to_tensor(array: np.ndarray, device: torch.device | str = "cpu") -> torch.Tensor:
     """Shares the array's memory where it can. Ray's arrays are read-only, and nothing writes to these."""
-    if not array.flags.writeable or any(stride < 0 for stride in array.strides):
+    if any(stride < 0 for stride in array.strides):
         array = array.copy()
+    if not array.flags.writeable:
+        with warnings.catch_warnings(action="ignore"):
+            return torch.from_numpy(array).to(device)
     return torch.from_numpy(array).to(device)
 
 

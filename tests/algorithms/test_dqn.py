@@ -98,7 +98,10 @@ def test_both_paths_match_the_textbook(seed):
     expected = textbook_updates(plan, Model(plan.task.model, seed), items, weights, lr=0.01)
     means = []
     model = Model(plan.task.model, seed)
-    for updater in (CompiledUpdater(plan, model.flat.numpy()), TorchUpdater(plan, model, 0)):
+    updaters = CompiledUpdater(plan, model.flat.numpy()), TorchUpdater(plan, model, 0)
+    if seed % 2:  # the operations that a GPU would run
+        updaters[1]._optimizer.step = updaters[1]._optimizer.step_with_tensors
+    for updater in updaters:
         errors = []
         for version, rows in ((0, slice(batch_size)), (1, slice(batch_size, None))):
             part, mean = updater.learn(raylearn.core.nest.take(items, rows), weights[rows], None, 50, version)

@@ -45,10 +45,7 @@ def test_nested_and_pixel_tasks_on_every_backend(request, train, algorithm, env,
     if backend == "ray":
         request.getfixturevalue("private_ray")
         overrides += ["runtime=ray", "learner.threads=1"]
-    assert (
-        fresh_mean(train(toy(env), *overrides, algorithm=algorithm, deterministic=True).path)
-        > 0.9
-    )
+    assert fresh_mean(train(toy(env), *overrides, algorithm=algorithm, deterministic=True).path) > 0.9
 
 
 def test_dqn_learns_with_asynchronous_envs(train):

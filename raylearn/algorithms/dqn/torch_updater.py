@@ -19,6 +19,9 @@ from raylearn.models.model import Model, to_tensor, to_tensors
 from raylearn.models.optimizer import FlatOptimizer
 
 
+_CACHED_BYTES = 1 << 20  # a larger batch of observations falls out of the CPU's cache on its way through
+
+
 def choose_device(name: str) -> torch.device:
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -74,13 +77,18 @@ class TorchUpdater:
 
         taken, targets, norms = [], [], []
         valued = slice(0, 0)
+        at_once = (
+            max(1, _CACHED_BYTES // (part_size * self._spec.observations.bytes_each))
+            if shares.is_cpu
+            else updates
+        )
         for update in range(updates):
             rows = slice(update * part_size, (update + 1) * part_size)
             outputs, _ = self._online(s_tm1.rows(rows).observations)
             with torch.inference_mode():
                 if rows.start == valued.stop:  # the target network serves all rows until it next moves
                     until_moved = dqn.target_every - (version + update) % dqn.target_every
-                    valued = slice(rows.start, rows.start + until_moved * part_size)
+                    valued = slice(rows.start, rows.start + min(until_moved, at_once) * part_size)
                     inputs = s_t.rows(valued)
                     q_t = q_values(self._spec.head, self._target(inputs.observations)[0], inputs.mask)
                     candidates = r_t[valued, None] + discount_t[valued, None] * q_t

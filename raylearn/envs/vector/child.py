@@ -1,6 +1,7 @@
 """The program that a `ProcessHost` runs."""
 
 import os
+import select
 import sys
 import threading
 import time
@@ -8,7 +9,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from raylearn.envs.vector.group import RemoteGroup
-from raylearn.envs.vector.hosts import CLOSE_SECONDS
+from raylearn.envs.vector.hosts import CLOSE_SECONDS, eager_poll
 
 
 def _die_with_parent(lifeline: int) -> None:
@@ -21,8 +22,10 @@ def main(requests: int, lifeline: int) -> None:
     os.set_inheritable(requests, False)  # an env's own children would hide this process's death
     threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
     connection, remote = Connection(requests), RemoteGroup()
+    poller = select.poll()
+    poller.register(requests, select.POLLIN)
     with suppress(EOFError, OSError):
-        while True:
+        while eager_poll(poller, None):
             connection.send_bytes(remote.serve(connection.recv_bytes()))
     if remote.group is not None:
         remote.group.close()

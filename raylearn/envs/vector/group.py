@@ -111,6 +111,9 @@ class EnvGroup:
                 infos.append((self._first_id + row, info))
         return self._reply(rows, infos)
 
+    def step_from_bytes(self, rows: Sequence[int], actions: bytes, dtype: str, shape: tuple[int, ...]) -> Any:
+        return self.step(rows, np.ndarray(shape, dtype, bytearray(actions)))
+
     def call(
         self, rows: Sequence[int], name: str, arguments: tuple[Any, ...] | None, kwargs: Any
     ) -> list[Any]:
@@ -189,8 +192,15 @@ class RemoteGroup:
 
 
 def write_request(method: str, arguments: tuple[Any, ...]) -> bytes:
-    # Only cloudpickle carries lambdas, and only plain pickle is fast enough for every step.
-    return (pickle if method == "step" else cloudpickle).dumps((method, arguments), pickle.HIGHEST_PROTOCOL)
+    # Only cloudpickle carries lambdas. A step is sent as plain values, which pickle many times faster.
+    if method != "step":
+        return cloudpickle.dumps((method, arguments))
+    rows, actions = arguments
+    if isinstance(actions, np.ndarray) and not actions.dtype.hasobject:
+        return pickle.dumps(
+            ("step_from_bytes", (list(rows), actions.tobytes(), actions.dtype.str, actions.shape))
+        )
+    return pickle.dumps((method, arguments))
 
 
 def read_reply(reply: bytes) -> Any:

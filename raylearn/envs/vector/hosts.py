@@ -5,6 +5,7 @@ import select
 import socket
 import subprocess
 import sys
+import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,18 @@ from raylearn.core.machine import thread_variables
 from raylearn.envs.vector.group import EnvGroup, read_reply, write_request
 
 CLOSE_SECONDS = 2.0
+_EAGER_SECONDS = 0.0003
+
+
+def eager_poll(poller: select.poll, timeout_seconds: float | None) -> list[tuple[int, int]]:
+    """Waking a sleeping core takes longer than a light env's step, so look for a moment before sleeping.
+    Any other process that wants the core gets it meanwhile."""
+    deadline = time.perf_counter() + (_EAGER_SECONDS if timeout_seconds != 0 else 0)
+    while time.perf_counter() < deadline:
+        if events := poller.poll(0):
+            return events
+        os.sched_yield()
+    return poller.poll(None if timeout_seconds is None else timeout_seconds * 1000)
 
 
 class HostLostError(EnvError):
@@ -115,7 +128,7 @@ class ProcessHost(Host):
         poller = select.poll()
         for host in hosts:
             poller.register(host._descriptor, select.POLLIN)
-        readable = dict(poller.poll(timeout_seconds * 1000))
+        readable = dict(eager_poll(poller, timeout_seconds))
         return [host for host in hosts if host._descriptor in readable]
 
     def _lost(self) -> HostLostError:

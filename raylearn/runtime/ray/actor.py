@@ -10,7 +10,7 @@ from typing import Any
 
 import ray
 
-from raylearn.core.machine import limited_threads, thread_variables
+from raylearn.core.machine import limited_threads, reuse_freed_memory, thread_variables
 from raylearn.runtime.host import Host
 from raylearn.runtime.ray.cluster import restore_user_environment
 from raylearn.runtime.ray.wire import read_request, write_reply
@@ -22,6 +22,7 @@ class ActorHost(Host):
         self._name, self._threads = name, threads
         self._limit = ExitStack()
         restore_user_environment()
+        reuse_freed_memory()
         os.environ.update(thread_variables(threads))
         sys.path += [path for path in paths if path not in sys.path and os.path.exists(path)]
 

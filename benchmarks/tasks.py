@@ -1,0 +1,66 @@
+"""Environments for the benchmarks. They need only Gymnasium, so the peers use them too."""
+
+import time
+
+import gymnasium
+import numpy as np
+
+
+def cartpole():
+    return gymnasium.make("CartPole-v1")
+
+
+class Frames(gymnasium.Env):
+    """Returns an Atari-sized frame at no cost."""
+
+    observation_space = gymnasium.spaces.Box(0, 255, (210, 160, 3), np.uint8)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self):
+        self.frame = np.zeros(self.observation_space.shape, np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return self.frame, {}
+
+    def step(self, action):
+        self.steps += 1
+        self.frame[0, 0, 0] = self.steps
+        return self.frame, 1.0, self.steps == 200, False, {}
+
+
+class Sleepy(gymnasium.Wrapper):
+    """CartPole with a pause in each step: `seconds`, times a log-normal factor if `sigma` is set."""
+
+    def __init__(self, seconds=0.005, sigma=0.0):
+        super().__init__(cartpole())
+        self.seconds, self.sigma = seconds, sigma
+
+    def step(self, action):
+        time.sleep(self.seconds * self.np_random.lognormal(0, self.sigma))
+        return super().step(action)
+
+
+def rate(action, items_each, seconds=3.0):
+    """Items a second over repeated calls, after a few to warm up."""
+    for _ in range(20):
+        action()
+    started, calls = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - started) < seconds:
+        action()
+        calls += 1
+    return calls * items_each / elapsed
+
+
+def replay_items(count):
+    random = np.random.default_rng(0)
+    observations = random.normal(size=(2, count, 4)).astype(np.float32)
+    rewards, flags = np.ones(count, np.float32), np.zeros(count, bool)
+    return {
+        "obs": observations[0],
+        "obs_next": observations[1],
+        "act": np.zeros(count, int),
+        "rew": rewards,
+        "terminated": flags,
+        "truncated": flags,
+    }
