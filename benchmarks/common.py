@@ -21,6 +21,4 @@ def one_ray():
 @contextmanager
 def trained(source, *overrides, callbacks=()):
     with tempfile.TemporaryDirectory() as folder:
-        yield raylearn.run(
-            raylearn.load_config(source, *overrides, f"output={folder}/run"), callbacks=callbacks
-        )
+        yield raylearn.run(raylearn.load_config(source, *overrides, f"output={folder}/run"), callbacks=callbacks)

@@ -1,4 +1,4 @@
-"""What the shipped configs learn, on Ray: `learning.py [CASE ...]`, from the checkout's root.
+"""What the shipped configs learn: `learning.py [CASE ...]`, from the checkout's root.
 
 Seeds 0 to 4; each run's best checkpoint is scored on 100 fresh episodes. Prints a Markdown table.
 """
@@ -6,6 +6,7 @@ Seeds 0 to 4; each run's best checkpoint is scored on 100 fresh episodes. Prints
 import argparse
 import shutil
 import statistics
+from contextlib import nullcontext
 from pathlib import Path
 
 from common import ROOT, one_ray, trained
@@ -30,11 +31,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--keep", type=Path, metavar="DIR", help="copy the run folders here")
+    parser.add_argument("--runtime", choices=("ray", "local"), default="ray")
     arguments = parser.parse_args()
     print("| config | median | seeds 0 to 4 | median steps |\n| --- | --- | --- | --- |")
-    with one_ray():
+    with one_ray() if arguments.runtime == "ray" else nullcontext():
         for name in arguments.names or CASES:
-            config, *overrides = CASES[name]
+            config, *overrides = *CASES[name], f"runtime={arguments.runtime}"
             scores, steps = [], []
             for seed in range(5):
                 with trained(ROOT / f"configs/{config}.yaml", *overrides, f"seed={seed}") as result:
@@ -44,6 +46,5 @@ if __name__ == "__main__":
                         shutil.copytree(result.path, arguments.keep / f"{name}-{seed}")
             label, each = " ".join(CASES[name]), ", ".join(f"{score:.4g}" for score in scores)
             print(
-                f"| `{label}` | {statistics.median(scores):.4g} | {each} | {statistics.median(steps):,} |",
-                flush=True,
+                f"| `{label}` | {statistics.median(scores):.4g} | {each} | {statistics.median(steps):,} |", flush=True
             )

@@ -21,9 +21,7 @@ def sb3(algorithm, pixels, envs, steps, **settings):
         vector = VecFrameStack(make_atari_env("PongNoFrameskip-v4", envs, seed=0), 4)
     else:
         vector = DummyVecEnv([cartpole] * envs)
-    model = getattr(stable_baselines3, algorithm)(
-        "CnnPolicy" if pixels else "MlpPolicy", vector, seed=0, **settings
-    )
+    model = getattr(stable_baselines3, algorithm)("CnnPolicy" if pixels else "MlpPolicy", vector, seed=0, **settings)
     model.learn(envs * 5)  # the first reset belongs to start-up
     started = time.perf_counter()
     model.learn(steps, reset_num_timesteps=False)
@@ -71,9 +69,7 @@ MEASUREMENTS = {
         sb3, "DQN", False, 16, 16_000, **DQN, batch_size=64, gradient_steps=4, n_steps=3, learning_starts=100
     ),
     "sb3-a2c-small": partial(sb3, "A2C", False, 8, 24_000),
-    "sb3-dqn-pixels": partial(
-        sb3, "DQN", True, 8, 1200, **DQN, batch_size=32, gradient_steps=2, learning_starts=32
-    ),
+    "sb3-dqn-pixels": partial(sb3, "DQN", True, 8, 1200, **DQN, batch_size=32, gradient_steps=2, learning_starts=32),
     "sb3-a2c-pixels": partial(sb3, "A2C", True, 16, 4000),
     "tianshou-replay": tianshou_replay,
     "gymnasium-light": partial(gymnasium_vector, cartpole, False),

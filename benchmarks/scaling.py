@@ -56,5 +56,6 @@ if __name__ == "__main__":
             print(
                 f"{algorithm}: {rates[1]:,.0f} steps/s with 1 worker, {rates[16]:,.0f} with 16: "
                 f"{rates[16] / rates[1] / 16:.0%} of 16×. The driver makes {calls_per_second:.0f} calls/s at "
-                f"{1000 * cpu_share / calls_per_second:.2f} ms of CPU each, and would fill a core at {16 / cpu_share:.0f} workers."
+                f"{1000 * cpu_share / calls_per_second:.2f} ms of CPU each, "
+                f"and would fill a core at {16 / cpu_share:.0f} workers."
             )

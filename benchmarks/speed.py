@@ -1,7 +1,7 @@
 """Throughput beside the peers: `speed.py --peers PYTHON [WORKLOAD ...]`. Prints a Markdown table.
 
 Each round measures the peer and then raylearn, one at a time. A peer's candidates (libraries, thread
-counts) are all tried in the first round, and the fastest is kept. Start-up is excluded on both sides.
+counts) are all tried in every round, and the fastest counts. Start-up is excluded on both sides.
 """
 
 import argparse
@@ -50,9 +50,7 @@ class InlineLadder(Exploration):
 
     def get_exploration_action(self, *, action_distribution, timestep, explore=True):
         draws = self.generator.random((2, 16))
-        return np.where(
-            draws[0] < self.epsilons, draws[1] < 0.5, action_distribution.logits.argmax(1)
-        ), draws[0]
+        return np.where(draws[0] < self.epsilons, draws[1] < 0.5, action_distribution.logits.argmax(1)), draws[0]
 
 
 def peer(python, name, threads):
@@ -70,9 +68,7 @@ def workloads(python):
         return {name: partial(peer, python, name, 1) for name in names}
 
     dqn = partial(training, "CartPole-v1", "rollout.workers=1", "rollout.envs_per_worker=16")
-    a3c = partial(
-        training, "CartPole-v1", "algorithm=a3c", "rollout.envs_per_worker=8", "a3c.rollout_steps=5"
-    )
+    a3c = partial(training, "CartPole-v1", "algorithm=a3c", "rollout.envs_per_worker=8", "a3c.rollout_steps=5")
     pong = partial(training, "PongNoFrameskip-v4")
     dqn_pong = [
         "rollout.workers=1",
@@ -90,6 +86,7 @@ def workloads(python):
         "rollout.processes=8",
         "stop.seconds=6",
     ]
+    brief = ["runtime=local", "stop.steps=3e4"]
     return {
         "dqn-small": (
             threaded("sb3-dqn-small"),
@@ -102,34 +99,24 @@ def workloads(python):
             threaded("sb3-a2c-small"),
             {
                 "memory": partial(a3c, "stop.steps=3e5", "a3c.sharing=memory"),
-                "learner": partial(a3c, "stop.steps=6e4"),
+                "learner": partial(a3c, "stop.steps=1.5e5"),
             },
         ),
         "dqn-pixels": (threaded("sb3-dqn-pixels"), {"": partial(pong, *dqn_pong, "stop.steps=2400")}),
-        "a3c-pixels": (
-            threaded("sb3-a2c-pixels"),
-            {"memory": partial(pong, *a3c_pong, "a3c.sharing=memory")},
-        ),
+        "a3c-pixels": (threaded("sb3-a2c-pixels"), {"memory": partial(pong, *a3c_pong, "a3c.sharing=memory")}),
         "replay": (single("tianshou-replay"), {"": replay}),
         "vector-light": (
             single("gymnasium-light", "gymnasium-shared-light", "tianshou-light"),
             {"": partial(vector, cartpole)},
         ),
-        "vector-frames": (
-            single("gymnasium-shared-frames", "tianshou-frames"),
-            {"": partial(vector, Frames)},
-        ),
+        "vector-frames": (single("gymnasium-shared-frames", "tianshou-frames"), {"": partial(vector, Frames)}),
         "uneven-envs": (
             {"synchronous": partial(training, uneven, *uneven_dqn)},
             {"asynchronous": partial(training, uneven, *uneven_dqn, "rollout.ready_envs=2")},
         ),
-        "indirection": (
-            {
-                "ladder in bare NumPy": partial(
-                    dqn, "stop.steps=2e5", "exploration.type=__main__:InlineLadder"
-                )
-            },
-            {"": partial(dqn, "stop.steps=2e5")},
+        "indirection": (  # on one core, where all of the strategy's cost counts
+            {"ladder in bare NumPy": partial(dqn, *brief, "exploration.type=__main__:InlineLadder")},
+            {"": partial(dqn, *brief)},
         ),
     }
 
@@ -137,22 +124,21 @@ def workloads(python):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=", ".join(workloads("")))
-    parser.add_argument(
-        "--peers", required=True, help="the Python of an environment with peers.txt installed"
-    )
+    parser.add_argument("--peers", required=True, help="the Python of an environment with peers.txt installed")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     table = workloads(arguments.peers)
     print("| workload | raylearn | baseline | | ratio (range) |\n| --- | --- | --- | --- | --- |")
     for name in arguments.names or table:
         candidates, variants = table[name]
-        tried = {label: measure() for label, measure in candidates.items()}
-        best = max(tried, key=tried.get)
-        theirs, ours = [], {label: [] for label in variants}
-        for number in range(arguments.rounds):
-            theirs.append(candidates[best]() if number else tried[best])
+        theirs, winners, ours = [], [], {label: [] for label in variants}
+        for _ in range(arguments.rounds):
+            tried = {label: measure() for label, measure in candidates.items()}
+            winners.append(max(tried, key=tried.get))
+            theirs.append(tried[winners[-1]])
             for label, measure in variants.items():
                 ours[label].append(measure())
+        best = statistics.mode(winners)
         for label, rates in ours.items():
             ratios = np.divide(rates, theirs)
             medians = f"{statistics.median(rates):,.0f} | {statistics.median(theirs):,.0f}"

@@ -48,9 +48,7 @@ class Chaos(raylearn.Callback):
         if len(self.kills) == 20 or row["steps"] < self.last_step + 2000:
             return
         alive = {
-            a["Name"].partition("/")[2]: a["Pid"]
-            for a in ray._private.state.actors().values()
-            if a["State"] == "ALIVE"
+            a["Name"].partition("/")[2]: a["Pid"] for a in ray._private.state.actors().values() if a["State"] == "ALIVE"
         }
         victim = chance.choice([*sorted(alive), "node"])
         if victim == "node":
@@ -72,9 +70,7 @@ def chaos():
         with trained(CARTPOLE, *settings, callbacks=[monkey]) as result:
             summary, score = result.summary, score_run(str(result.path), episodes=100).mean
     print(f"killed: {', '.join(monkey.kills)}; the last at step {monkey.last_step:,}")
-    print(
-        f"{summary['restarts']} restarts, {summary['steps']:,} steps, stopped by {summary['stopped_by']}; best scores {score}"
-    )
+    print(f"{summary['restarts']} restarts, {summary['steps']:,} steps; the best scores {score}")
 
 
 def sigkill():
@@ -105,12 +101,8 @@ def sigkill():
             steps, text = [row["steps"] for row in read_rows(run)], "".join(lines)
             resumed = f"Resuming from step {saved_steps:,}:" in text and "Warning" not in text
             before, saved_steps = saved_steps, Checkpoints(run).latest()["steps"]
-            good += bool(
-                number and was_running and resumed and saved_steps > before and steps == sorted(set(steps))
-            )
-    print(
-        f"{good} of 20 resumes began at the last checkpoint, warned of nothing, went on, and kept clean curves"
-    )
+            good += bool(number and was_running and resumed and saved_steps > before and steps == sorted(set(steps)))
+    print(f"{good} of 20 resumes began at the last checkpoint, warned of nothing, went on, and kept clean curves")
 
 
 class Memory(raylearn.Callback):
@@ -131,18 +123,14 @@ class Memory(raylearn.Callback):
 
 def soak():
     memory = Memory()
-    with trained(
-        CARTPOLE, "stop.score=null", "stop.steps=null", "stop.seconds=900", callbacks=[memory]
-    ) as result:
+    with trained(CARTPOLE, "stop.score=null", "stop.steps=null", "stop.seconds=900", callbacks=[memory]) as result:
         print(f"{result.summary['steps']:,} steps")
     (first_seconds, first), (_, last) = memory.readings[0], memory.readings[-1]
     print(
-        f"{first / 1e6:,.0f} MB once replay was full (at {first_seconds:.0f} s), {last / 1e6:,.0f} MB at the end: {last / first - 1:+.1%}"
+        f"{first / 1e6:,.0f} MB once replay was full (at {first_seconds:.0f} s), "
+        f"{last / 1e6:,.0f} MB at the end: {last / first - 1:+.1%}"
     )
-    print(
-        "MB by minute:",
-        *{int(seconds // 60): round(total / 1e6) for seconds, total in memory.readings}.values(),
-    )
+    print("MB by minute:", *{int(seconds // 60): round(total / 1e6) for seconds, total in memory.readings}.values())
 
 
 if __name__ == "__main__":

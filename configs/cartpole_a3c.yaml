@@ -7,7 +7,5 @@ stop:
   score: 500
 learner:
   lr: 1e-3
-a3c:
-  rollout_steps: 16
 evaluation:
   episodes: 30

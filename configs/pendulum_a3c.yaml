@@ -13,7 +13,6 @@ learner:
 a3c:
   rollout_steps: 5
   gae_lambda: 0.9
-  sharing: memory  # many short rollouts: a Ray call for each would cost more than the rollout
 evaluation:
   every_steps: 40_000
   episodes: 30

@@ -12,9 +12,7 @@ import onnxruntime
 
 session, env = onnxruntime.InferenceSession(sys.argv[1]), gymnasium.make(sys.argv[2])
 # A recurrent policy takes its state as an input: zeros at an episode's start.
-memory = {
-    i.name: np.zeros((1, *i.shape[1:]), np.float32) for i in session.get_inputs() if i.name == "lstm_state"
-}
+memory = {i.name: np.zeros((1, *i.shape[1:]), np.float32) for i in session.get_inputs() if i.name == "lstm_state"}
 observation, _ = env.reset(seed=0)
 score, is_over = 0.0, False
 while not is_over:

@@ -61,17 +61,13 @@ def _evaluate(arguments: argparse.Namespace) -> None:
         for number, game in enumerate(games, 1):
             cut = " (cut off at the step limit)" if game.capped else ""
             print(f"game {number}: score {game.score:g}, length {game.length}{cut}")
-        interval = (
-            ", 95% confidence interval {:.2f} to {:.2f}".format(*scores.interval) if scores.interval else ""
-        )
+        interval = ", 95% confidence interval {:.2f} to {:.2f}".format(*scores.interval) if scores.interval else ""
         print(
             f"mean {scores.mean:.2f} over {len(games)} games{interval} (checkpoint of step {scores.checkpoint_steps:,})"
         )
     notes = sys.stderr if arguments.json else sys.stdout
     if capped := sum(game.capped for game in games):
-        print(
-            f"{capped} games were capped at {scores.max_steps:,} steps; see --max-episode-steps", file=notes
-        )
+        print(f"{capped} games were capped at {scores.max_steps:,} steps; see --max-episode-steps", file=notes)
     for path, is_cut in scores.gifs.items():
         print(f"wrote {path}" + (f" (capped at {MAX_GIF_FRAMES:,} frames)" if is_cut else ""), file=notes)
 
@@ -80,13 +76,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = make_parser("evaluate", __doc__, _EXAMPLES)
     parser.add_argument("run", metavar="RUN", help="a run folder; it may still be training")
     parser.add_argument("overrides", nargs="*", metavar="env.key=value", help="changes to the env")
-    parser.add_argument(
-        "--checkpoint", default="best", metavar="NAME", help="best (default), latest, or a name"
-    )
+    parser.add_argument("--checkpoint", default="best", metavar="NAME", help="best (default), latest, or a name")
     parser.add_argument("--episodes", type=at_least(1), metavar="N", help="games to play (10; with --gif, 3)")
-    parser.add_argument(
-        "--seed", type=at_least(0), default=0, metavar="S", help="game i starts from seed S + i"
-    )
+    parser.add_argument("--seed", type=at_least(0), default=0, metavar="S", help="game i starts from seed S + i")
     parser.add_argument("--max-episode-steps", type=at_least(1), metavar="N", help="cut games off here")
     parser.add_argument("--sample", action="store_true", help="sample actions instead of taking the best")
     parser.add_argument("--gif", type=Path, metavar="DIR", help="write a GIF of each game here")

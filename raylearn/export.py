@@ -24,9 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = make_parser("export", __doc__, _EXAMPLES)
     parser.add_argument("run", metavar="RUN", help="a run folder")
     parser.add_argument("--onnx", type=Path, required=True, metavar="FILE", help="the file to write")
-    parser.add_argument(
-        "--checkpoint", default="best", metavar="NAME", help="best (default), latest, or a name"
-    )
+    parser.add_argument("--checkpoint", default="best", metavar="NAME", help="best (default), latest, or a name")
     arguments = parser.parse_args(argv)
     return exit_status(lambda: _export(arguments))
 

@@ -22,9 +22,7 @@ def _plot(arguments: argparse.Namespace) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     parser = make_parser("plot", __doc__, _EXAMPLES)
     parser.add_argument("runs", nargs="+", metavar="RUN", help="run folders")
-    parser.add_argument(
-        "--output", type=Path, default=Path("curves.png"), metavar="FILE", help="(curves.png)"
-    )
+    parser.add_argument("--output", type=Path, default=Path("curves.png"), metavar="FILE", help="(curves.png)")
     parser.add_argument("--against", choices=("steps", "time"), default="steps", help="the horizontal axis")
     parser.add_argument("--metric", help="any in metrics.jsonl (evaluation_score, or else train_score)")
     arguments = parser.parse_intermixed_args(argv)

@@ -36,9 +36,7 @@ def _train(arguments: argparse.Namespace) -> None:
     layers.add({key: value for key, value in flags.items() if value is not None}, "command line")
     layers.add_overrides(overrides)
     if arguments.resume is not None and layers.values["output"] != arguments.resume:
-        raise InputError(
-            "command line: output: a resumed run stays in its folder; copy the folder to branch off"
-        )
+        raise InputError("command line: output: a resumed run stays in its folder; copy the folder to branch off")
     run_layers(layers, (), "if_exists" if arguments.resume_if_exists else arguments.resume is not None)
 
 
@@ -50,13 +48,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     resuming = parser.add_mutually_exclusive_group()
     resuming.add_argument("--resume", metavar="RUN", help="continue this run folder")
     resuming.add_argument(
-        "--resume-if-exists",
-        action="store_true",
-        help="continue the run in `output` if there is one, else start it",
+        "--resume-if-exists", action="store_true", help="continue the run in `output` if there is one, else start it"
     )
-    parser.add_argument(
-        "--settings", action="store_true", help="print every setting with its meaning, and exit"
-    )
+    parser.add_argument("--settings", action="store_true", help="print every setting with its meaning, and exit")
     arguments = parser.parse_intermixed_args(argv)
     return exit_status(lambda: _train(arguments))
 

@@ -49,9 +49,7 @@ def child_environment(**variables):
 
 def python(*arguments, cwd, **variables):
     command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(
-        command, cwd=cwd, env=child_environment(**variables), capture_output=True, text=True
-    )
+    return subprocess.run(command, cwd=cwd, env=child_environment(**variables), capture_output=True, text=True)
 
 
 @contextmanager

@@ -41,13 +41,9 @@ def test_tracker_callback(output_of):
 
 def test_own_encoder_and_serving_it_with_onnx(train, output_of):
     encoder = f"model.encoder={EXAMPLES}/own_encoder.py:FourierFeatures"
-    result = train(
-        "CartPole-v1", encoder, "stop.score=100", "learner.lr=2e-3", algorithm="a3c", deterministic=True
-    )
+    result = train("CartPole-v1", encoder, "stop.score=100", "learner.lr=2e-3", algorithm="a3c", deterministic=True)
     assert main(["export", str(result.path), "--onnx", "policy.onnx"]) == 0
-    assert (
-        output_of("serve_onnx.py", "policy.onnx", "CartPole-v1") == f"score: {fresh_mean(result.path, 1):g}\n"
-    )
+    assert output_of("serve_onnx.py", "policy.onnx", "CartPole-v1") == f"score: {fresh_mean(result.path, 1):g}\n"
 
 
 def test_tune_sweep(tmp_path):

@@ -102,9 +102,7 @@ class NestedBandit(Bandit):
         deep=spaces.Tuple(
             [
                 spaces.MultiBinary(3),
-                spaces.Dict(
-                    answer=spaces.Discrete(2, start=-1), dice=spaces.MultiDiscrete([3, 2], start=[1, 0])
-                ),
+                spaces.Dict(answer=spaces.Discrete(2, start=-1), dice=spaces.MultiDiscrete([3, 2], start=[1, 0])),
             ]
         ),
     )

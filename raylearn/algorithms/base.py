@@ -11,8 +11,9 @@ from raylearn.core.observations import ObservationSpec
 from raylearn.core.schedules import Scheduled, constant
 from raylearn.core.settings import AnyCase, Fraction, Positive, PositiveCount
 from raylearn.dataflow.flow import Flow, Setting
+from raylearn.exploration.base import Exploration
 from raylearn.models.spec import Head
-from raylearn.replay.shard import ReplaySettings
+from raylearn.replay.shard import ReplaySettings, bytes_per_transition
 from raylearn.rollout.task import Task
 
 
@@ -41,12 +42,7 @@ class LearnerSettings(settings.Settings):
 
     def optimizer_rule(self, timestep: int) -> tuple[float, bool, float, float]:
         """The last four arguments of the compiled `optimize`."""
-        return (
-            self.lr(timestep),
-            self.optimizer == "adam",
-            self.optimizer_epsilon,
-            self.max_grad_norm or float("inf"),
-        )
+        return (self.lr(timestep), self.optimizer == "adam", self.optimizer_epsilon, self.max_grad_norm or float("inf"))
 
 
 @dataclass(frozen=True)
@@ -59,6 +55,10 @@ class Plan:
     own: Any
     """The algorithm's own settings."""
 
+    @property
+    def transition_bytes(self) -> int:
+        return bytes_per_transition(self.task.model.observations, self.task.stacks_frames)
+
 
 @dataclass(frozen=True)
 class Situation:
@@ -69,7 +69,8 @@ class Situation:
     is_compiled: bool
     cores: int
     workers: int | None
-    """As the user gave it."""
+    own: Any
+    """These two are as the user gave them."""
 
 
 class Algorithm(ABC):
@@ -79,6 +80,8 @@ class Algorithm(ABC):
     """The config section that holds `Settings`."""
     Settings: ClassVar[type[settings.Settings]] = settings.Settings
     default_exploration: ClassVar[str]
+    learns_in_workers: ClassVar[bool] = False
+    """Whether the workers compute the gradients, and so get the threads."""
     ignores: ClassVar[tuple[str, ...]] = ()
     """Sections and keys that mean nothing to this algorithm."""
 
@@ -92,6 +95,9 @@ class Algorithm(ABC):
     @abstractmethod
     def check(self, plan: Plan, runtime: str) -> None:
         """Raise SettingError for a combination that cannot work."""
+
+    def check_exploration(self, strategy: Exploration) -> None:  # noqa: B027
+        """Raise SettingError, with a key of the `exploration` section, to refuse a strategy."""
 
     @abstractmethod
     def make_flow(self, plan: Plan, setting: Setting) -> Flow: ...

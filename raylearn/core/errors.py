@@ -2,7 +2,8 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 
@@ -28,6 +29,17 @@ class TrainingError(RuntimeError):
 
 class EnvError(RuntimeError):
     """An environment raised, died, hung or returned something unusable."""
+
+
+@contextmanager
+def blaming(key: str) -> Iterator[None]:
+    """A ValueError raised within is this config key's fault; a SettingError's key is taken to lie under it."""
+    try:
+        yield
+    except SettingError as error:
+        raise SettingError(f"{key}.{error.key}", error.cause) from error
+    except ValueError as error:
+        raise SettingError(key, str(error)) from error
 
 
 def suggest(name: object, choices: Iterable[str]) -> str:

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator
 
-from raylearn.core.errors import InputError, SettingError, describe, suggest
+from raylearn.core.errors import InputError, SettingError, blaming, describe, suggest
 
 
 def import_module(name: str) -> ModuleType:
@@ -53,10 +53,8 @@ def load(reference: Any, key: str, built_in: Mapping[str, str] | None = None) ->
     if not colon:
         hint = suggest(reference, built_in or ())
         raise SettingError(key, f"unknown name {reference!r}{hint} (name your own as module:Name)")
-    try:
+    with blaming(key):
         module = import_module(module_name)
-    except InputError as error:
-        raise SettingError(key, str(error)) from error
     try:
         return reduce(getattr, attribute.split("."), module)
     except AttributeError:

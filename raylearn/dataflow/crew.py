@@ -71,9 +71,7 @@ class Crew:
     """Calls that feed learning are `ordered`: in a deterministic run their results are taken in the order
     they were made. Side calls (evaluation, saving) are taken whenever they finish."""
 
-    def __init__(
-        self, runtime: Runtime, faults: FaultSettings, wait_seconds: float, deterministic: bool
-    ) -> None:
+    def __init__(self, runtime: Runtime, faults: FaultSettings, wait_seconds: float, deterministic: bool) -> None:
         self.runtime, self.deterministic = runtime, deterministic
         self.members: list[Member] = []
         self.restarts = 0
@@ -157,9 +155,7 @@ class Crew:
 
     def _spawn(self, member: Member) -> None:
         name = f"{member.name}.{member.incarnation}" if member.incarnation else member.name
-        member.actor, placed, built = self.runtime.spawn(
-            name, member.build(member.incarnation), member.place()
-        )
+        member.actor, placed, built = self.runtime.spawn(name, member.build(member.incarnation), member.place())
         member.heard_at = now = time.monotonic()
 
         def on_built(_: None) -> None:
@@ -167,9 +163,7 @@ class Crew:
             with suppress(MemberLostError):  # it comes here again once replaced
                 member.on_built(member)
 
-        self._pending[placed] = _Pending(
-            member, lambda _: setattr(member, "placed", True), _nothing, False, now
-        )
+        self._pending[placed] = _Pending(member, lambda _: setattr(member, "placed", True), _nothing, False, now)
         self._pending[built] = _Pending(member, on_built, _nothing, False, now)
 
     def _finish(self, call: Call) -> None:
@@ -240,15 +234,11 @@ class Crew:
             self._warned_of_shortfall = True
 
     def _check_silence(self) -> None:
-        oldest: dict[Member, bool] = {}
-        for call, pending in self._pending.items():
+        seconds = self._faults.timeout_seconds
+        for call, pending in list(self._pending.items()):
             member = pending.member
-            silent_seconds = time.monotonic() - max(pending.made_at, member.heard_at)
-            if member.placed and member not in oldest:
-                # Start-up imports libraries and compiles, which a short timeout was not meant for.
-                limit = self._faults.timeout_seconds + (0 if member.ready else self._wait_seconds)
-                oldest[member] = silent_seconds > limit and self.runtime.wait([call], 0) is None
-        for member in [member for member, hung in oldest.items() if hung]:
-            if member.placed:
-                seconds = self._faults.timeout_seconds
+            # Start-up imports libraries and compiles, which a short timeout was not meant for.
+            limit = seconds + (0 if member.ready else self._wait_seconds)
+            is_overdue = member.placed and time.monotonic() - max(pending.made_at, member.heard_at) > limit
+            if is_overdue and call in self._pending and self.runtime.wait([call], 0) is None:
                 self._replace(member, CallError(f"no answer for {seconds:g} s (faults.timeout_seconds)"))

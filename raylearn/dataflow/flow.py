@@ -73,9 +73,7 @@ class Flow(ABC):
         for worker in self.workers:
             if worker.ready:
                 lost = partial(waiting.discard, worker.name)
-                self.crew.call(
-                    worker, "state_dict", then=partial(keep, worker.name), otherwise=lost, ordered=False
-                )
+                self.crew.call(worker, "state_dict", then=partial(keep, worker.name), otherwise=lost, ordered=False)
         deadline = time.monotonic() + _WORKER_STATE_SECONDS
         learner = self.crew.ask(self.learners[0], "state_dict")
         while waiting and time.monotonic() < deadline:
@@ -116,9 +114,7 @@ class Flow(ABC):
         for rank in range(replicas):
             name = "learner" if replicas == 1 else f"learner-{rank}"
             constructor, place = partial(build, rank), partial(self._placement, "learner")
-            member = Member(
-                "learner", name, partial(_always, constructor), place, on_built, on_lost, self.learners
-            )
+            member = Member("learner", name, partial(_always, constructor), place, on_built, on_lost, self.learners)
             self.learners.append(self.crew.hire(member))
 
     def _start_learners(self) -> None:
@@ -136,9 +132,7 @@ class Flow(ABC):
         for learner in self.learners:
             learner.ready = True
 
-    def _hire_workers(
-        self, build: Callable[[int, int], Any], count: int, beside_learner: bool = False
-    ) -> None:
+    def _hire_workers(self, build: Callable[[int, int], Any], count: int, beside_learner: bool = False) -> None:
         def constructor(index: int, incarnation: int) -> Callable[[], Any]:
             return partial(build, index, self._stream("worker", index, incarnation))
 
@@ -172,9 +166,7 @@ class Flow(ABC):
 
         timestep = self.steps + self._steps_in_flight
         self._steps_in_flight += steps
-        self.crew.call(
-            worker, "work", self.weights, steps, timestep, payloads=2, then=arrived, otherwise=release
-        )
+        self.crew.call(worker, "work", self.weights, steps, timestep, payloads=2, then=arrived, otherwise=release)
 
     def _learned(self, report: Report, weights: Any) -> None:
         self.weights, self.updates = weights, report.version

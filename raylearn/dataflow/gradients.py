@@ -9,7 +9,6 @@ from raylearn.core.interfaces import Report
 from raylearn.dataflow.crew import Member
 from raylearn.dataflow.flow import Flow, Setting
 
-
 _UNSENT_PER_WORKER = 2
 
 

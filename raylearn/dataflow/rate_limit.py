@@ -7,9 +7,7 @@ class RateLimiter:
     """Every insert after the warm-up earns `samples_per_insert` samples. It only answers questions; the
     dataflow chooses what to schedule. Inserting pauses while more than `slack_samples` are unspent."""
 
-    def __init__(
-        self, samples_per_insert: float | None, warmup: int, batch_size: int, slack_samples: float
-    ) -> None:
+    def __init__(self, samples_per_insert: float | None, warmup: int, batch_size: int, slack_samples: float) -> None:
         if slack_samples < batch_size:
             raise ValueError("with less slack than a batch, neither inserting nor sampling could go on")
         self._ratio, self._warmup, self._batch_size = samples_per_insert, warmup, batch_size
@@ -37,9 +35,7 @@ class RateLimiter:
         if self._warmup_left:
             return 0
         return (
-            at_most
-            if self._ratio is None
-            else min(at_most, int(self._unspent // self._batch_size) * self._batch_size)
+            at_most if self._ratio is None else min(at_most, int(self._unspent // self._batch_size) * self._batch_size)
         )
 
     def holds(self, stored: int) -> None:

@@ -65,9 +65,7 @@ class ReplayFlow(Flow):
         super().__init__(setting)
         self._sizes, self._ratio = sizes, replay.samples_per_insert
         self._block_samples = sizes.batch_size * sizes.updates_per_call
-        slack = max(
-            (self._ratio or 0) * sizes.block_steps * (sizes.workers + 1), _DEPTH * self._block_samples
-        )
+        slack = max((self._ratio or 0) * sizes.block_steps * (sizes.workers + 1), _DEPTH * self._block_samples)
         self._limiter = RateLimiter(self._ratio, replay.warmup, sizes.batch_size, slack)
         if saved := setting.last_saved():
             self._limiter.load_state_dict(saved["flow"]["limiter"])
@@ -96,9 +94,7 @@ class ReplayFlow(Flow):
             return
         while self._draws and not self._draws[0].shards_left:
             self._learn(self._draws.pop(0))
-        while len(self._draws) + self.learners[0].ordered_calls < _DEPTH and (
-            samples := self._samples_to_draw()
-        ):
+        while len(self._draws) + self.learners[0].ordered_calls < _DEPTH and (samples := self._samples_to_draw()):
             self._draw(samples)
         for shard, mailbox in self._mailboxes.items():
             if mailbox.blocks and not shard.ordered_calls and not self._will_draw_soon():
@@ -158,9 +154,7 @@ class ReplayFlow(Flow):
             self._notes.append(notes)
 
     def _samples_to_draw(self) -> int:
-        if self._stored < self._sizes.batch_size or (
-            self._ratio is None and self.steps >= self.setting.step_limit
-        ):
+        if self._stored < self._sizes.batch_size or (self._ratio is None and self.steps >= self.setting.step_limit):
             return 0
         samples = self._limiter.allowed_samples(self._block_samples)
         # A small remainder is not worth its calls while more is on the way.
@@ -190,9 +184,7 @@ class ReplayFlow(Flow):
             if draw is not None:
                 draw.shards_left -= 1
 
-        self.crew.call(
-            shard, "exchange", count, self.steps, *messages, payloads=1, then=answered, otherwise=lost
-        )
+        self.crew.call(shard, "exchange", count, self.steps, *messages, payloads=1, then=answered, otherwise=lost)
 
     def _learn(self, draw: _Draw) -> None:
         if len(draw.parts) < len(self.shards):

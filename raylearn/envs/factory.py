@@ -55,9 +55,7 @@ class EnvFactory:
     def __init__(self, settings: EnvSettings) -> None:
         source = find_env(settings.id)
         self.is_atari = is_atari(source, settings)
-        self.settings = (
-            settings.with_defaults(frame_stack=4, clip_rewards=True) if self.is_atari else settings
-        )
+        self.settings = settings.with_defaults(frame_stack=4, clip_rewards=True) if self.is_atari else settings
         self.name = plugins.name_of(settings.id)
         importable = isinstance(settings.id, str) and ":" in settings.id and "__main__:" not in settings.id
         self._source = settings.id if importable else source
@@ -76,9 +74,7 @@ class EnvFactory:
             env = plugins.load(reference, "env.wrappers", built_in)(env, **wrapper.kwargs)
         if settings.frame_stack > 1:
             if _has_mask(env.observation_space):
-                raise SettingError(
-                    "env.frame_stack", "would stack the action mask too; give the mask in info"
-                )
+                raise SettingError("env.frame_stack", "would stack the action mask too; give the mask in info")
             # Zeros are what ale-py's own vector env pads with; they are not in every space.
             padding = "zero" if self.is_atari else "reset"
             env = gymnasium.wrappers.FrameStackObservation(env, settings.frame_stack, padding_type=padding)

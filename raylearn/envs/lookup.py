@@ -11,7 +11,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from raylearn.core import plugins
-from raylearn.core.errors import InputError, SettingError, import_extra, suggest
+from raylearn.core.errors import SettingError, blaming, import_extra, suggest
 from raylearn.envs.legacy import make_registered
 
 _ATARI_ID = re.compile(r"ALE/|\w+(NoFrameskip|Deterministic)-v")
@@ -22,12 +22,10 @@ def find_env(reference: Any) -> Any:
     if not isinstance(reference, str):
         return reference
     module_name, colon, name = reference.rpartition(":")
-    try:
+    with blaming("env.id"):
         module = plugins.import_module(module_name) if colon else None
         if _ATARI_ID.match(name):
             import_extra("ale_py", "atari", name)
-    except InputError as error:
-        raise SettingError("env.id", str(error)) from error
     if module is not None and hasattr(module, name.partition(".")[0]):
         return plugins.load(reference, "env.id")
 
@@ -46,9 +44,7 @@ def find_env(reference: Any) -> Any:
 
 
 def _in_gymnasium(name: str) -> EnvSpec | None:
-    versions = [
-        spec for spec in gymnasium.registry.values() if name in (spec.id, spec.id.rpartition("-v")[0])
-    ]
+    versions = [spec for spec in gymnasium.registry.values() if name in (spec.id, spec.id.rpartition("-v")[0])]
     if not versions:
         return None
     spec = max(versions, key=lambda spec: spec.version or 0)

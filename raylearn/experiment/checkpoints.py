@@ -57,17 +57,13 @@ class Checkpoints:
             if (state := self.latest()) is None:
                 raise InputError(f"{self.folder} holds no checkpoint yet")
             if name == "best":
-                log.warning(
-                    "%s is missing, as when a run has not evaluated; using the latest", self.best_path
-                )
+                log.warning("%s is missing, as when a run has not evaluated; using the latest", self.best_path)
             return state
         for path in (self.folder / name, self.folder / f"{name}{_SUFFIX}", Path(name)):
             if path.is_file():
                 return tensor_file.load(path)
         present = ", ".join(path.stem for path in sorted(self.folder.glob(f"*{_SUFFIX}")))
-        raise InputError(
-            f"the checkpoint {name!r} is missing from {self.folder}, which holds: {present or 'none'}"
-        )
+        raise InputError(f"the checkpoint {name!r} is missing from {self.folder}, which holds: {present or 'none'}")
 
     def _snapshots(self) -> list[Path]:
         """Newest first. The manifest is written last, so those with one are whole."""
@@ -75,9 +71,7 @@ class Checkpoints:
 
     def save_replay(self, shards: Iterable[Iterator[State]]) -> None:
         """Each shard yields its header, then its pieces. The previous snapshot goes only once this is whole."""
-        number = 1 + max(
-            (int(path.name.partition("-")[2]) for path in self.folder.glob("replay-*")), default=0
-        )
+        number = 1 + max((int(path.name.partition("-")[2]) for path in self.folder.glob("replay-*")), default=0)
         folder = self.folder / f"replay-{number:06d}"
         folder.mkdir()
         try:

@@ -98,9 +98,7 @@ _SHORTHANDS = {"env": "id", "exploration": "type"}
 def given_values(settings: Settings) -> dict[str, Any]:
     """What was set on purpose, with classes and schedules as they are."""
     values = {name: getattr(settings, name) for name in sorted(settings.model_fields_set)}
-    return {
-        name: given_values(value) if isinstance(value, Settings) else value for name, value in values.items()
-    }
+    return {name: given_values(value) if isinstance(value, Settings) else value for name, value in values.items()}
 
 
 class Layers:
@@ -130,9 +128,7 @@ class Layers:
             layer = _merged(layer, {key: {} if is_empty_section else value})
         version = layer.get("format_version")
         if isinstance(version, int) and version > FORMAT_VERSION:
-            raise InputError(
-                f"{origin}: format_version {version} is newer than this raylearn reads; upgrade it"
-            )
+            raise InputError(f"{origin}: format_version {version} is newer than this raylearn reads; upgrade it")
         if layer or not self._origins:
             self._origins.append((origin, layer))
         self.values = _merged(self.values, layer)
@@ -156,9 +152,7 @@ class Layers:
         with self.blaming_origin():
             values = _without_empty_sections(Config, self.values)
             if "id" not in (values.get("env") or {}) and isinstance(values.get("env", {}), dict):
-                Config.parse(
-                    {**values, "env": {**values.get("env", {}), "id": "-"}}
-                )  # a misspelling comes first
+                Config.parse({**values, "env": {**values.get("env", {}), "id": "-"}})  # a misspelling comes first
                 raise SettingError("env.id", "is required; give a config file, or --env CartPole-v1")
             return Config.parse(values)
 
@@ -176,11 +170,7 @@ class Layers:
 
 
 def _depth(values: Any, path: list[str]) -> int:
-    return (
-        1 + _depth(values[path[0]], path[1:])
-        if path and isinstance(values, Mapping) and path[0] in values
-        else 0
-    )
+    return 1 + _depth(values[path[0]], path[1:]) if path and isinstance(values, Mapping) and path[0] in values else 0
 
 
 def _merged(old: Any, new: Any) -> Any:
@@ -201,9 +191,7 @@ def _without_empty_sections(kind: type[Settings], values: Any) -> Any:
         field = kind.model_fields.get(key)
         if value is None and field is not None and isinstance(field.default, Settings | dict | list):
             continue
-        cleaned[key] = (
-            _without_empty_sections(kind.sections()[key], value) if key in kind.sections() else value
-        )
+        cleaned[key] = _without_empty_sections(kind.sections()[key], value) if key in kind.sections() else value
     return cleaned
 
 

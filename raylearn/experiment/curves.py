@@ -29,9 +29,7 @@ def _curve(rows: list[Row], metric: str, against: str) -> np.ndarray:
 
 def band(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """A common grid, and each curve's values on it. A run that stopped early keeps its last value."""
-    grid = np.linspace(
-        min(curve[0, 0] for curve in curves), max(curve[0, -1] for curve in curves), _GRID_POINTS
-    )
+    grid = np.linspace(min(curve[0, 0] for curve in curves), max(curve[0, -1] for curve in curves), _GRID_POINTS)
     return grid, np.array([np.interp(grid, *curve) for curve in curves])
 
 
@@ -39,9 +37,7 @@ def _labels(groups: list[dict[str, Any]]) -> list[str]:
     """Env and algorithm, and the first settings in which groups of the same two differ."""
     labels = []
     for group in groups:
-        peers = [
-            other for other in groups if all(other[key] == group[key] for key in ("env.id", "algorithm"))
-        ]
+        peers = [other for other in groups if all(other[key] == group[key] for key in ("env.id", "algorithm"))]
         differing = [key for key in group if any(other.get(key) != group[key] for other in peers)]
         parts = [str(group["env.id"]).rpartition(":")[2], str(group["algorithm"])]
         labels.append(" ".join([*parts, *(f"{key}={group[key]}" for key in differing[:2])]))
@@ -63,8 +59,7 @@ def plot_runs(runs: Sequence[str], file: Path, metric: str | None = None, agains
             known = {name for row in rows for name in row}
             raise InputError(f"{folder.location} has no {metric!r} in its metrics{suggest(metric, known)}")
         settings = {
-            ".".join(map(str, path)): value
-            for path, value in nest.leaves(yaml_reader.read_file(folder.path / CONFIG))
+            ".".join(map(str, path)): value for path, value in nest.leaves(yaml_reader.read_file(folder.path / CONFIG))
         }
         del settings["seed"], settings["output"]
         groups[json.dumps(settings)].append(_curve(rows, metric, against))

@@ -29,9 +29,7 @@ def busy_shares(members: Sequence[Member], seconds: float, before: dict[Member, 
     """By role: the share of `seconds` that its actors spent in calls."""
     by_role = defaultdict(list)
     for member in members:
-        by_role[member.role].append(
-            (member.busy_seconds - (before or {}).get(member, 0.0)) / max(seconds, 1e-9)
-        )
+        by_role[member.role].append((member.busy_seconds - (before or {}).get(member, 0.0)) / max(seconds, 1e-9))
     return {role: min(1.0, statistics.fmean(shares)) for role, shares in by_role.items()}
 
 
@@ -50,14 +48,11 @@ class Tally:
             self._values[name].append(value)
 
     def take(self) -> Row:
-        row: Row = {name: sum(values) / len(values) for name, values in self._values.items()}
+        row: Row = {name: statistics.fmean(values) for name, values in self._values.items()}
         self._values.clear()
         if self._recent:
             row["train_score"], row["episode_length"] = map(statistics.fmean, zip(*self._recent))
-        return {
-            "episodes": self.episodes,
-            **{name: value for name, value in row.items() if math.isfinite(value)},
-        }
+        return {"episodes": self.episodes, **{name: value for name, value in row.items() if math.isfinite(value)}}
 
 
 def read_rows(run_folder: Path) -> list[Row]:
@@ -88,9 +83,7 @@ class MetricsLog:
 
         # Written directly: TensorBoard's own writer imports TensorFlow wherever that is installed.
         (run_folder / "tensorboard").mkdir(exist_ok=True)
-        self._events = RecordWriter(
-            (run_folder / "tensorboard" / f"events.out.tfevents.{time.time_ns()}").open("wb")
-        )
+        self._events = RecordWriter((run_folder / "tensorboard" / f"events.out.tfevents.{time.time_ns()}").open("wb"))
         self._add_event(file_version="brain.Event:2")
         self._add_event(step=first_step + 1, session_log=SessionLog(status=SessionLog.START))  # purges those
 
@@ -98,10 +91,7 @@ class MetricsLog:
         known = self._last if self._last.get("steps") == row["steps"] else {}
         if known:
             self._file.seek(self._last_starts_at)
-        self._last, self._last_starts_at = (
-            {"format_version": FORMAT_VERSION, **known, **row},
-            self._file.tell(),
-        )
+        self._last, self._last_starts_at = ({"format_version": FORMAT_VERSION, **known, **row}, self._file.tell())
         self._file.write(_line(self._last))
         self._file.truncate()
         self._file.flush()
@@ -110,9 +100,7 @@ class MetricsLog:
         self._add_event(step=row["steps"], summary=Summary(value=values))
 
     def write_clip(self, step: int, clip: Clip) -> None:
-        image = Summary.Image(
-            height=clip.height, width=clip.width, colorspace=3, encoded_image_string=clip.gif
-        )
+        image = Summary.Image(height=clip.height, width=clip.width, colorspace=3, encoded_image_string=clip.gif)
         self._add_event(step=step, summary=Summary(value=[Summary.Value(tag="evaluation_clip", image=image)]))
 
     def _add_event(self, **fields: Any) -> None:

@@ -48,9 +48,7 @@ class _GreedyPolicy(nn.Module):
         groups = [group | ~group.any(1, keepdim=True) for group in flat.split(actions.env_sizes, 1)]
         if actions.combinations is None:
             return torch.cat(groups, 1)
-        each = [
-            group[:, torch.tensor(column.tolist())] for group, column in zip(groups, actions.combinations.T)
-        ]
+        each = [group[:, torch.tensor(column.tolist())] for group, column in zip(groups, actions.combinations.T)]
         return torch.stack(each, 2).all(2)
 
     def _to_env(self, chosen: nest.Nest) -> list[torch.Tensor]:

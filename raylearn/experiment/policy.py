@@ -60,9 +60,7 @@ class Policy:
         outputs, self._state = self._network.forward(observations, self._state)
         actions = self._spec.actions
         distribution = from_outputs(actions.model_space, outputs, actions.mask(observations))
-        action = nest.take(
-            actions.to_env(distribution.sample(self._random) if sample else distribution.mode()), 0
-        )
+        action = nest.take(actions.to_env(distribution.sample(self._random) if sample else distribution.mode()), 0)
         return int(action) if isinstance(action, np.integer) else action
 
     def value(self, observation: Any, info: dict[str, Any] | None = None) -> float:
@@ -91,13 +89,8 @@ class Policy:
                 observation = nest.map_leaves(lambda *parts: np.stack(parts), *frames)
             if width := self._checkpoint["info_mask_width"]:
                 mask = (info or {}).get(MASK_KEY)
-                observation = {
-                    UNMASKED_KEY: observation,
-                    MASK_KEY: np.ones(width) if mask is None else flat_mask(mask),
-                }
-            observations = {
-                name: leaf[None] for name, leaf in self._spec.observations.conform(observation).items()
-            }
+                observation = {UNMASKED_KEY: observation, MASK_KEY: np.ones(width) if mask is None else flat_mask(mask)}
+            observations = {name: leaf[None] for name, leaf in self._spec.observations.conform(observation).items()}
         except (LookupError, ValueError) as error:
             raise InputError(f"this policy takes observations of {self._given.space}: {error}") from None
         if fault := self._spec.observations.find_fault(observations):

@@ -85,16 +85,12 @@ def closing_words(summary: dict[str, Any], location: str, has_replay: bool) -> s
     if summary["best_score"] is not None:
         lines.append(f"Best evaluation: {summary['best_score']:.1f}, at step {summary['best_steps']:,}.")
     busy = summary["busy"]
-    lines.append(
-        "Time spent working: " + ", ".join(f"{role} {share:.0%}" for role, share in busy.items()) + "."
-    )
+    lines.append("Time spent working: " + ", ".join(f"{role} {share:.0%}" for role, share in busy.items()) + ".")
     role = max((role for role in busy if role in _ADVICE), key=busy.get)
     if busy[role] < _SATURATED:
         larger = "rollout.block_steps and learner.updates_per_call" if has_replay else "a3c.rollout_steps"
         other = "" if has_replay else ", or set a3c.sharing=memory"
-        lines.append(
-            f"Bottleneck: no one role, but the cores or the calls between roles; raise {larger}{other}."
-        )
+        lines.append(f"Bottleneck: no one role, but the cores or the calls between roles; raise {larger}{other}.")
     else:
         advice = _ADVICE[role] if has_replay or role == "worker" else "raise a3c.rollout_steps"
         lines.append(f"Bottleneck: the {role}; {advice}.")

@@ -37,10 +37,7 @@ class Remote:
 
     def _local_files(self) -> dict[str, tuple[int, int]]:
         paths = (path for path in self._local.rglob("*") if path.is_file() and not path.name.startswith("."))
-        return {
-            str(path.relative_to(self._local)): (path.stat().st_mtime_ns, path.stat().st_size)
-            for path in paths
-        }
+        return {str(path.relative_to(self._local)): (path.stat().st_mtime_ns, path.stat().st_size) for path in paths}
 
     def has(self, name: str) -> bool:
         with self._reaching(InputError):

@@ -13,15 +13,7 @@ from raylearn.models.spec import ModelSpec
 log = logging.getLogger("raylearn")
 # These give the stored weights, optimizer statistics or transitions their meaning.
 _FIXED = {
-    "model": (
-        "hidden",
-        "activation",
-        "lstm",
-        "separate_value",
-        "conv",
-        "encoder_kwargs",
-        "normalize_observations",
-    ),
+    "model": ("hidden", "activation", "lstm", "separate_value", "conv", "encoder_kwargs", "normalize_observations"),
     "learner": ("optimizer",),
     "dqn": ("dueling",),
 }
@@ -71,8 +63,4 @@ def _require_same(key: str, before: Any, now: Any, hint: str = "") -> None:
 
 
 def _strategy_shape(exploration: dict[str, Any] | None) -> Any:
-    return exploration and (
-        exploration["type"],
-        exploration.get("width"),
-        _strategy_shape(exploration.get("inner")),
-    )
+    return exploration and (exploration["type"], exploration.get("width"), _strategy_shape(exploration.get("inner")))

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -16,6 +17,7 @@ from raylearn.core.machine import usable_cores
 from raylearn.dataflow.crew import Crew
 from raylearn.envs.atari import describe_atari
 from raylearn.experiment.callbacks import Callback
+from raylearn.experiment.checks import check_by_trying
 from raylearn.experiment.config import Config, Layers, Source
 from raylearn.experiment.planning import Planner, Resolved
 from raylearn.experiment.progress import closing_words, show_messages
@@ -63,11 +65,7 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume) ->
         with layers.blaming_origin():
             planner = Planner(config)
             resolved = planner.resolve(usable_cores(), 0)
-            joins = (
-                config.runtime == "ray"
-                and (config.ray.address or os.environ.get("RAY_ADDRESS", "local")) != "local"
-            )
-            planner.check_once(resolved, on_this_machine=not joins)
+            check_by_trying(resolved.config, resolved.plan, planner.algorithm, not _joins_cluster(config))
             saved = load_for_resume(folder.checkpoints, resolved) if folder is not None and resuming else None
             folder = folder or _claim_new(config, planner, stack)
             for key in planner.ignored_keys():
@@ -76,9 +74,7 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume) ->
             runtime = _start_runtime(config, folder.name)
             stack.enter_context(signals.deferred())  # after Ray, which installs handlers of its own
             stack.callback(runtime.close)
-            resolved = planner.resolve(
-                runtime.cores(), runtime.gpus() if config.learner.device == "auto" else 0
-            )
+            resolved = planner.resolve(runtime.cores(), runtime.gpus() if config.learner.device == "auto" else 0)
             crew = Crew(runtime, config.faults, config.ray.wait_seconds, config.deterministic)
             stack.callback(crew.close)
             training = Training(resolved, planner.algorithm, crew, folder, saved, callbacks, signals)
@@ -89,9 +85,7 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume) ->
         except OSError as error:
             if error.errno is None:
                 raise
-            raise TrainingError(
-                f"{error}. The checkpoints from before, in {folder.location}, are intact"
-            ) from error
+            raise TrainingError(f"{error}. The checkpoints from before, in {folder.location}, are intact") from error
         log.info(closing_words(summary, str(folder.location), bool(training.flow.shards)))
     signals.raise_if_received()
     return Result(folder.location, summary)
@@ -115,10 +109,14 @@ def _claim_new(config: Config, planner: Planner, stack: ExitStack) -> RunFolder:
         folder = RunFolder(config.output)
     stack.enter_context(folder.claimed())
     if folder.holds_run():
-        raise SettingError(
-            "output", f"{folder.location} already holds a run; choose another folder, or --resume it"
-        )
+        raise SettingError("output", f"{folder.location} already holds a run; choose another folder, or --resume it")
     return folder
+
+
+def _joins_cluster(config: Config) -> bool:
+    is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    address = config.ray.address or os.environ.get("RAY_ADDRESS") or "local"
+    return config.runtime == "ray" and (is_connected or address != "local")
 
 
 def _start_runtime(config: Config, run_name: str) -> Runtime:

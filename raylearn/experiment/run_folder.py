@@ -45,9 +45,7 @@ class RunFolder:
 
     @staticmethod
     def fresh(env_name: str, algorithm_name: str) -> "RunFolder":
-        stem = re.sub(
-            r"[^\w.]+", "-", f"{env_name.rpartition(':')[2]}-{algorithm_name.rpartition(':')[2]}"
-        ).lower()
+        stem = re.sub(r"[^\w.]+", "-", f"{env_name.rpartition(':')[2]}-{algorithm_name.rpartition(':')[2]}").lower()
         stem = f"runs/{stem}-{time.strftime('%Y%m%d-%H%M%S')}"
         number = 1
         while True:

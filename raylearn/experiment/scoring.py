@@ -42,9 +42,7 @@ class Scores:
         count = len(self.games)
         if count < 2:
             return None
-        half = (
-            float(stats.t.ppf(0.975, count - 1)) * statistics.stdev(g.score for g in self.games) / count**0.5
-        )
+        half = float(stats.t.ppf(0.975, count - 1)) * statistics.stdev(g.score for g in self.games) / count**0.5
         return self.mean - half, self.mean + half
 
 
@@ -62,9 +60,7 @@ def score_run(
     """Game i is played from `env.reset(seed=seed + i)`."""
     for override in overrides:
         if not override.startswith("env."):
-            raise InputError(
-                f"command line: {override!r}: only env.* can be changed here, as in env.kwargs.size=8"
-            )
+            raise InputError(f"command line: {override!r}: only env.* can be changed here, as in env.kwargs.size=8")
     folder = RunFolder.existing(run)
     state = folder.checkpoints.load(checkpoint)
     spec = ModelSpec.from_json(state["model"])

@@ -56,11 +56,7 @@ def save(path: Path, state: State) -> None:
         return value.item() if isinstance(value, np.generic) else value
 
     structure = json.dumps(encode(state, ""))
-    metadata = {
-        "format_version": str(FORMAT_VERSION),
-        "state": structure,
-        "crc32": _checksum(structure, arrays),
-    }
+    metadata = {"format_version": str(FORMAT_VERSION), "state": structure, "crc32": _checksum(structure, arrays)}
     write_atomically(path, safetensors.numpy.save(arrays, metadata))
 
 
@@ -74,15 +70,11 @@ def load(path: Path) -> State:
     try:
         metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
         if (version := int(metadata["format_version"])) > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {version}, newer than this raylearn reads; upgrade it"
-            )
+            raise InputError(f"{path} has format version {version}, newer than this raylearn reads; upgrade it")
         arrays = safetensors.numpy.load(content)
         if _checksum(metadata["state"], arrays) != metadata["crc32"]:
             raise ValueError
-        return json.loads(
-            metadata["state"], object_hook=lambda node: arrays[node[_ARRAY]] if _ARRAY in node else node
-        )
+        return json.loads(metadata["state"], object_hook=lambda node: arrays[node[_ARRAY]] if _ARRAY in node else node)
     except InputError:
         raise
     except (SafetensorError, ValueError, KeyError, TypeError):

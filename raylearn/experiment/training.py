@@ -40,11 +40,7 @@ class Training:
         callbacks: Sequence[Callback],
         signals: Signals,
     ) -> None:
-        self._config, self._task, self._stored_config = (
-            resolved.config,
-            resolved.plan.task,
-            resolved.stored_config,
-        )
+        self._config, self._task, self._stored_config = (resolved.config, resolved.plan.task, resolved.stored_config)
         self._crew, self._folder, self._saved = crew, folder, saved
         self._callbacks, self._signals = callbacks, signals
         totals = saved["totals"] if saved else {}
@@ -61,9 +57,7 @@ class Training:
             step_limit=self._config.stop.steps or math.inf,
             record=self._tally.record,
             last_saved=lambda: self._saved,
-            replay_snapshot=folder.checkpoints.load_replay
-            if self._config.checkpoint.replay
-            else lambda _: iter(()),
+            replay_snapshot=folder.checkpoints.load_replay if self._config.checkpoint.replay else lambda _: iter(()),
         )
         self.flow = algorithm.make_flow(resolved.plan, setting)
         self._evaluations = None
@@ -170,11 +164,7 @@ class Training:
         is_best = self._best["score"] is None or mean >= self._best["score"]
         if is_best and (weights := finished.fetch_weights()) is not None:
             self._best = {"score": mean, "steps": finished.steps}
-            state = {
-                **describe_policy(self._task),
-                **self._best,
-                "learner": {"weights": {**weights, "shared": {}}},
-            }
+            state = {**describe_policy(self._task), **self._best, "learner": {"weights": {**weights, "shared": {}}}}
             tensor_file.save(self._folder.checkpoints.best_path, state)
         if (capped := sum(game.capped for game in games)) and not self._warned_of_cap:
             log.warning("%d evaluation games were cut off at evaluation.max_episode_steps", capped)
@@ -187,13 +177,7 @@ class Training:
         )
         if clip:
             self._log.write_clip(self.flow.steps, clip)
-        result = {
-            "steps": finished.steps,
-            "mean": mean,
-            "scores": scores,
-            "lengths": lengths,
-            "is_best": is_best,
-        }
+        result = {"steps": finished.steps, "mean": mean, "scores": scores, "lengths": lengths, "is_best": is_best}
         self._notify("on_evaluation", result)
         if self._config.stop.score is not None and mean >= self._config.stop.score:
             self._stop("score")
@@ -211,10 +195,7 @@ class Training:
             self._previous = self._counters()
             row["steps_per_second"] = (flow.steps - steps) / elapsed
             row["updates_per_second"] = max(0, flow.updates - updates) / elapsed
-            row |= {
-                f"busy_{role}": share
-                for role, share in busy_shares(self._crew.members, elapsed, busy).items()
-            }
+            row |= {f"busy_{role}": share for role, share in busy_shares(self._crew.members, elapsed, busy).items()}
         row |= {**flow.metrics(), **self._tally.take(), **extra}
         self._log.write(row)
         self._crew.runtime.export_metrics(row)
@@ -229,9 +210,7 @@ class Training:
         try:
             state = self.flow.state_dict()
             if not np.isfinite(state["learner"]["weights"]["parameters"]).all():
-                raise TrainingError(
-                    "the weights turned NaN or infinite. The checkpoints from before are intact"
-                )
+                raise TrainingError("the weights turned NaN or infinite. The checkpoints from before are intact")
             totals = {"train_seconds": self._seconds_before + self._seconds, "restarts": self._crew.restarts}
             state |= {**describe_policy(self._task), "steps": self.flow.steps, "config": self._stored_config}
             state["totals"] = {**totals, "episodes": self._tally.episodes}

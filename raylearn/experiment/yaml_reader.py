@@ -110,9 +110,7 @@ def _check_size(text: str, origin: str) -> None:
         if len(open_nodes) + depth > _MAX_DEPTH:
             raise InputError(f"{origin}: is nested more than {_MAX_DEPTH} levels deep")
         if values > _MAX_VALUES:
-            raise InputError(
-                f"{origin}: holds more than {_MAX_VALUES:,} values, counting what aliases repeat"
-            )
+            raise InputError(f"{origin}: holds more than {_MAX_VALUES:,} values, counting what aliases repeat")
 
 
 def _check_duplicates(node: yaml.Node, origin: str, prefix: str) -> None:
@@ -124,8 +122,6 @@ def _check_duplicates(node: yaml.Node, origin: str, prefix: str) -> None:
         for key, child in node.value:
             name, line = str(key.value), key.start_mark.line + 1
             if name in lines and key.tag != _MERGE_TAG:
-                raise InputError(
-                    f"{origin}, line {line}: {prefix}{name}: duplicate key, first on line {lines[name]}"
-                )
+                raise InputError(f"{origin}, line {line}: {prefix}{name}: duplicate key, first on line {lines[name]}")
             lines[name] = line
             _check_duplicates(child, origin, f"{prefix}{name}.")

@@ -84,10 +84,7 @@ class Exploration:
         if any(start is not None for start in self._starts):
             starts = iter(self._starts)
             actions = nest.map_leaves(
-                lambda leaf: (
-                    leaf if (start := next(starts)) is None else leaf + self.ops.constant(start, leaf)
-                ),
-                actions,
+                lambda leaf: leaf if (start := next(starts)) is None else leaf + self.ops.constant(start, leaf), actions
             )
         return actions, log_probs
 
@@ -146,9 +143,7 @@ class Exploration:
         for name, values in state["variables"].items():
             if self.num_envs in (None, len(values)):
                 self.num_envs = len(values)
-                self.variable(name, None, values.shape[1:], values.dtype).write(
-                    None, self.ops.constant(values)
-                )
+                self.variable(name, None, values.shape[1:], values.dtype).write(None, self.ops.constant(values))
 
     # What a strategy builds on.
 

@@ -18,7 +18,7 @@ _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 def _operations(tensor: Tensor, framework: str | None) -> Framework:
-    return framework_of(type(tensor)) if framework is None else get_framework(framework)
+    return framework_of(tensor) if framework is None else get_framework(framework)
 
 
 class Distribution(ABC):
@@ -200,9 +200,7 @@ class MultiCategorical(TupleDistribution):
         return [actions[:, group] for group in range(len(self.parts))]
 
 
-def from_outputs(
-    space: Any, outputs: Tensor, mask: Tensor = None, framework: str | None = None
-) -> Distribution:
+def from_outputs(space: Any, outputs: Tensor, mask: Tensor = None, framework: str | None = None) -> Distribution:
     """The distribution that a model's outputs describe: logits, then means, then log standard
     deviations. `space` is an `ActionSpec.model_space`."""
     if isinstance(space, spaces.Discrete):
@@ -214,8 +212,5 @@ def from_outputs(
         return DiagonalGaussian(outputs[:, :size], outputs[:, size : 2 * size], framework=framework)
     choices, reals = space
     after_logits = outputs[:, int(categories(choices)[0].sum()) :]
-    parts = (
-        from_outputs(choices, outputs, mask, framework),
-        from_outputs(reals, after_logits, None, framework),
-    )
+    parts = (from_outputs(choices, outputs, mask, framework), from_outputs(reals, after_logits, None, framework))
     return TupleDistribution(parts)

@@ -45,9 +45,7 @@ class EzGreedy(EpsilonGreedy):
         steps_left = countdown.read(rows, log_probs)
         holding = (steps_left >= 1) & (distribution.log_prob(held) > ILLEGAL / 2)
 
-        log_duration = -ops.log(1 - self.random.uniform(log_probs)) / (
-            self.value(self.settings.mu, timestep) - 1
-        )
+        log_duration = -ops.log(1 - self.random.uniform(log_probs)) / (self.value(self.settings.mu, timestep) - 1)
         duration = ops.exp(ops.clip(log_duration, 0.0, 30.0))
         duration = ops.clip(duration, 0.0, self.value(self.settings.max_duration, timestep))
         countdown.write(rows, ops.where(holding, steps_left, ops.where(at_random, duration, 1.0)) - 1)

@@ -25,12 +25,8 @@ class PerWorkerEpsilonGreedy(EpsilonGreedy):
         rungs = self._rungs(self.env_count(distribution))
         if distribution.env_ids is not None:
             rungs = rungs[distribution.env_ids]
-        exponents = 1 + self.value(self.settings.alpha, timestep) * self.ops.constant(
-            rungs, distribution.zeros()
-        )
-        actions, log_probs, _ = self._flip(
-            distribution, self.value(self.settings.epsilon, timestep) ** exponents
-        )
+        exponents = 1 + self.value(self.settings.alpha, timestep) * self.ops.constant(rungs, distribution.zeros())
+        actions, log_probs, _ = self._flip(distribution, self.value(self.settings.epsilon, timestep) ** exponents)
         return actions, log_probs
 
     def _rungs(self, count: int) -> np.ndarray:

@@ -95,10 +95,7 @@ class RandomNetworkDistillation(Wrapper):
         self._load_own_shared_state(state)
 
     def state_dict(self) -> State:
-        own = {
-            "optimizer": self._networks.optimizer_state(),
-            "generator": self._generator.bit_generator.state,
-        }
+        own = {"optimizer": self._networks.optimizer_state(), "generator": self._generator.bit_generator.state}
         return {**super().state_dict(), **self._own_shared_state(), **own}
 
     def load_state_dict(self, state: State) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from raylearn.core import nest
-from raylearn.core.errors import SettingError
+from raylearn.core.errors import blaming
 from raylearn.core.interfaces import Rollout, State
 from raylearn.core.seeding import derive_seed
 from raylearn.exploration.base import Exploration, make_exploration
@@ -30,12 +30,10 @@ class Wrapper(Exploration):
     def setup(self) -> None:
         shared = ("framework", "num_envs", "first_env", "total_envs", "observation_space")
         arguments = {name: getattr(self, name) for name in shared}
-        try:
+        with blaming("inner"):
             self.inner = make_exploration(
                 self.settings.inner, self.action_space, seed=derive_seed(self.seed, "inner"), **arguments
             )
-        except SettingError as error:
-            raise SettingError(f"inner.{error.key}", error.cause) from None
 
     def get_exploration_action(
         self, *, action_distribution: Distribution, timestep: Any, explore: Any = True

@@ -9,7 +9,7 @@ from raylearn.models.spec import Head
 
 def q_values(head: Head, outputs: Tensor, mask: Tensor = None) -> Tensor:
     """Illegal actions get a hugely negative value, and stay out of the dueling mean."""
-    ops = framework_of(type(outputs))
+    ops = framework_of(outputs)
     q = outputs
     if head == "dueling_q":  # Q = V + A − mean A (Wang et al. 2016, eq. 9)
         advantages = outputs[:, :-1]

@@ -48,9 +48,7 @@ class Model(nn.Module):
             self.trunk = self._layers(widths)
             self.core = nn.LSTMCell(widths[-1], settings.lstm) if settings.lstm else None
             self.head = nn.Linear(settings.lstm or widths[-1], spec.head_width)
-            self.value = (
-                self._layers(widths).append(nn.Linear(widths[-1], 1)) if settings.separate_value else None
-            )
+            self.value = self._layers(widths).append(nn.Linear(widths[-1], 1)) if settings.separate_value else None
             if spec.head == "actor_critic" and seed is not None:
                 with limited_threads(1):  # a QR decomposition rounds differently on more
                     self._initialize_policy()
@@ -75,9 +73,7 @@ class Model(nn.Module):
 
     def _layers(self, widths: list[int]) -> nn.Sequential:
         activation = _ACTIVATIONS[self.spec.settings.activation]
-        return nn.Sequential(
-            *[layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), activation())]
-        )
+        return nn.Sequential(*[layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), activation())])
 
     @torch.no_grad()
     def _initialize_policy(self) -> None:
@@ -163,9 +159,7 @@ class TorchNetwork:
         self.model = Model(spec)
         self.load = self.model.load
 
-    def forward(
-        self, observations: Observations, state: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray | None]:
+    def forward(self, observations: Observations, state: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
         with torch.inference_mode():
             outputs, after = self.model(to_tensors(observations), None if state is None else to_tensor(state))
         return outputs.numpy(), None if after is None else after.numpy()

@@ -14,9 +14,7 @@ class Network(Protocol):
     @property
     def load(self) -> Callable[[Weights], None]: ...
 
-    def forward(
-        self, observations: Observations, state: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray | None]:
+    def forward(self, observations: Observations, state: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
         """Outputs, and the next recurrent state."""
 
 

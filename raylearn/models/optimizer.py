@@ -22,9 +22,7 @@ class FlatOptimizer:
         if not gradient.is_cpu:
             return self.step_with_tensors(gradient, step, *rule)
         # One pass over the same memory, where the operations below make seven.
-        return torch.tensor(
-            optimize(self._parameters.numpy(), self.statistics.numpy(), gradient.numpy(), step, *rule)
-        )
+        return torch.tensor(optimize(self._parameters.numpy(), self.statistics.numpy(), gradient.numpy(), step, *rule))
 
     def step_with_tensors(
         self, gradient: torch.Tensor, step: int, lr: float, adam: bool, epsilon: float, max_norm: float

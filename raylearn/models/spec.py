@@ -81,6 +81,4 @@ class ModelSpec:
     @staticmethod
     def from_json(source: State) -> "ModelSpec":
         spaces = (space_from_json(source[name]) for name in ("observation_space", "action_space"))
-        return ModelSpec(
-            ModelSettings.parse(source["settings"], "model"), next(spaces), next(spaces), source["head"]
-        )
+        return ModelSpec(ModelSettings.parse(source["settings"], "model"), next(spaces), next(spaces), source["head"])

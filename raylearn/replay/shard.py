@@ -69,9 +69,7 @@ def bytes_per_transition(observations: ObservationSpec, stacked: bool) -> int:
 class ReplayShard(PrioritizedReplay):
     """`key` is new for every shard ever started, so that errors meant for a lost one are ignored."""
 
-    def __init__(
-        self, settings: ReplaySettings, observations: ObservationSpec, stacked: bool, key: int
-    ) -> None:
+    def __init__(self, settings: ReplaySettings, observations: ObservationSpec, stacked: bool, key: int) -> None:
         capacity = -(-settings.capacity // settings.shards)
         self._bytes_each = bytes_per_transition(observations, stacked)
         require_memory(capacity, self._bytes_each)
@@ -87,9 +85,7 @@ class ReplayShard(PrioritizedReplay):
         warm_tree.set([0], [1.0])
         warm_tree.find([0.0])
 
-    def exchange(
-        self, count: int, step: int, *messages: Transitions | Errors
-    ) -> tuple[ShardStatus, Drawn | None]:
+    def exchange(self, count: int, step: int, *messages: Transitions | Errors) -> tuple[ShardStatus, Drawn | None]:
         """Take in transitions and errors, then draw `count` items: stratified, in random order."""
         for message in messages:
             if isinstance(message, Transitions):
@@ -127,9 +123,7 @@ class ReplayShard(PrioritizedReplay):
         return {
             **self._counters(),
             "frames_added": self._frames.added if self._frames else 0,
-            "pieces": -(
-                -min(rows, max(self._added, self._frames.added if self._frames else 0)) // self._rows
-            ),
+            "pieces": -(-min(rows, max(self._added, self._frames.added if self._frames else 0)) // self._rows),
         }
 
     def snapshot_piece(self, index: int) -> State:

@@ -48,9 +48,7 @@ class Evaluator:
         self._task, self._settings = task, settings
         self._network = make_network(task.model)
         # Envs with a process each may be heavy: hold no more of them than a worker does.
-        lanes = (
-            MAX_SIDE_BY_SIDE if task.rollout.vector in ("inline", "native") else task.rollout.envs_per_worker
-        )
+        lanes = MAX_SIDE_BY_SIDE if task.rollout.vector in ("inline", "native") else task.rollout.envs_per_worker
         self._envs = task.make_envs(min(settings.episodes, lanes), render=settings.video)
         self._playing: Iterator[None] = iter(())
 

@@ -69,7 +69,7 @@ def _play_batch(
             raise EnvError(f"the game with seed {games[lanes[fault[0]]].seed}, step {step - 1}: {fault[1]}")
         for lane in lanes if filming else ():
             if (writer := writers[lane]) is not None and writer.wants_frame():
-                writer.add(envs.call("render", ids=[lane])[0])
+                writer.add(envs.call("render", ids=[int(lane)])[0])
         outputs, state = network.forward(observations, state)
         mask = spec.actions.mask(observations)
         if sample:

@@ -17,7 +17,7 @@ def check_rendering(factory: EnvFactory) -> None:
     try:
         with factory(render=True) as env:
             env.reset(seed=0)
-            frame = env.render()
+            frame: Any = env.render()
     except Exception as error:
         if "pygame" in str(error):
             import_extra("pygame", "media", f"Rendering {factory.name}")

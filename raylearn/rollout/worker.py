@@ -124,9 +124,7 @@ class RolloutWorker:
         outputs, self._state_after = self.network.forward(observations, self.state)
         return outputs
 
-    def _decide(
-        self, ids: np.ndarray, observations: Observations, outputs: np.ndarray, timestep: int
-    ) -> _Decision:
+    def _decide(self, ids: np.ndarray, observations: Observations, outputs: np.ndarray, timestep: int) -> _Decision:
         behaviour = self._perturbed.forward(observations, None)[0] if self._perturbed else outputs
         ops, mask = self.exploration.ops, self._actions.mask(observations)
         distribution = from_outputs(
@@ -195,9 +193,7 @@ class RolloutWorker:
     def _checked(self, observations: Observations, ids: np.ndarray) -> Observations:
         if fault := self._spec.find_fault(observations):
             env = ids[fault[0]]
-            raise EnvError(
-                f"env {env} ({self.task.env.name}), step {self._lengths[env]} of its episode: {fault[1]}"
-            )
+            raise EnvError(f"env {env} ({self.task.env.name}), step {self._lengths[env]} of its episode: {fault[1]}")
         return observations
 
     def _finish(self, decisions: dict[str, Any], outcomes: dict[str, Any], timestep: int) -> Rollout:

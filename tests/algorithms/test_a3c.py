@@ -28,9 +28,7 @@ def test_the_compiled_gradient_is_pytorchs(seed):
         "activation": str(random.choice(["relu", "tanh"])),
         "separate_value": bool(random.integers(2)),
     }
-    plans = [
-        make_plan(ENVS[seed % 7], algorithm="a3c", model={**model, "compiled": c}) for c in (True, False)
-    ]
+    plans = [make_plan(ENVS[seed % 7], algorithm="a3c", model={**model, "compiled": c}) for c in (True, False)]
     weights = A3CLearner(plans[0], 0).weights()[1]
     weights["parameters"] += random.normal(0, 0.2, len(weights["parameters"]))
     worker = A3CWorker(plans[0], 0, seed)
@@ -83,7 +81,7 @@ def test_the_expected_gradient_does_not_depend_on_the_strategy(strategy):
         plan = make_plan(ENVS[0], *overrides, algorithm="a3c", exploration=exploration)
         weights = A3CLearner(plan, 0).weights()[1]
         weights["parameters"][:6] = [1, 0, -1, 0.5, 0, -0.5]
-        return A3CWorker(plan, 0, 0).work(weights, 1, 0)[1].values
+        return A3CWorker(plan, 0, 0).work(weights, 1, 0)[1][0].values
 
     on_policy = gradient("stochastic_sampling")
     assert np.abs(on_policy).max() > 0.15
@@ -93,7 +91,7 @@ def test_the_expected_gradient_does_not_depend_on_the_strategy(strategy):
 def test_stale_gradients_are_dropped():
     learner = A3CLearner(make_plan(toy("Bandit"), "a3c.max_staleness=1", algorithm="a3c"), 0)
     gradient = Gradient(np.ones_like(learner.weights()[1]["parameters"]), 0, 10)
-    report, _ = learner.learn(0, *[gradient] * 4)
+    report, _ = learner.learn(0, [gradient], [gradient] * 3)
     assert (report.version, report.samples) == (2, 20)
     assert (report.metrics["staleness"], report.metrics["dropped_gradients"]) == (1.25, 0.5)
 
@@ -117,9 +115,7 @@ def test_the_lstm_state_carries_over_rollouts_and_training_sees_what_acting_saw(
 def test_only_an_lstm_remembers_the_cue(tmp_path, override, low, high):
     overrides = [override, f"output={tmp_path}/run", "runtime=local", "deterministic=true"]
     env = "examples.remember_the_cue:RememberTheCue"
-    result = raylearn.run(
-        raylearn.load_config(ROOT / "configs/cue_a3c_lstm.yaml", *overrides, f"env.id={env}")
-    )
+    result = raylearn.run(raylearn.load_config(ROOT / "configs/cue_a3c_lstm.yaml", *overrides, f"env.id={env}"))
     policy, env, scores = raylearn.load_policy(result.path), raylearn.envs.make_env(env), []
     for seed in range(100):
         policy.reset()
@@ -133,12 +129,7 @@ def test_only_an_lstm_remembers_the_cue(tmp_path, override, low, high):
 @pytest.mark.parametrize("sharing", ["learner", "memory"])
 def test_the_normalizer_sees_every_workers_steps_and_metrics_are_logged(train, sharing):
     shared_before = set(os.listdir("/dev/shm"))
-    overrides = [
-        "model.normalize_observations=true",
-        "rollout.workers=3",
-        "stop.steps=4800",
-        f"a3c.sharing={sharing}",
-    ]
+    overrides = ["model.normalize_observations=true", "rollout.workers=3", "stop.steps=4800", f"a3c.sharing={sharing}"]
     result = train("CartPole-v1", *overrides, algorithm="a3c")
     assert latest(result.path)["learner"]["weights"]["normalizer"]["count"] == result.summary["steps"]
     assert result.summary["samples"] == result.summary["steps"] == 160 * result.summary["updates"]

@@ -35,12 +35,8 @@ def textbook_updates(plan, online, items, weights, lr):
     optimizer = kind(online.parameters(), lr, eps=learner.optimizer_epsilon)
 
     def q(model, observations, row):
-        outputs = model(to_tensors({name: array[row : row + 1] for name, array in observations.items()}))[0][
-            0
-        ]
-        legal = [
-            a for a in range(3) if "action_mask" not in observations or observations["action_mask"][row, a]
-        ]
+        outputs = model(to_tensors({name: array[row : row + 1] for name, array in observations.items()}))[0][0]
+        legal = [a for a in range(3) if "action_mask" not in observations or observations["action_mask"][row, a]]
         return {a: outputs[a] + (outputs[3] - outputs[legal].mean() if dqn.dueling else 0) for a in legal}
 
     errors = []
@@ -52,9 +48,7 @@ def textbook_updates(plan, online, items, weights, lr):
                 best = q(target, items["next_observations"], row)[max(chooser, key=chooser.get)]
             goal = items["returns"][row] + items["discounts"][row] * best
             value = q(online, items["observations"], row)[items["actions"][row]]
-            (
-                torch.nn.functional.huber_loss(value, goal, delta=dqn.huber_delta) * weights[row] / len(rows)
-            ).backward()
+            (torch.nn.functional.huber_loss(value, goal, delta=dqn.huber_delta) * weights[row] / len(rows)).backward()
             errors.append((goal - value).item())
         gradient = torch.cat([parameter.grad.flatten() for parameter in online.parameters()])
         torch.nn.utils.clip_grad_norm_(online.parameters(), learner.max_grad_norm or np.inf)
@@ -137,10 +131,7 @@ def test_first_priorities_are_the_learners_td_errors():
 def test_an_illegal_action_is_never_chosen_or_bootstrapped(train, where):
     env = {"id": toy("Masked"), "kwargs": {"where": where}}
     result = train(env, "dqn.n_step=1", "learner.gamma=1", "stop.steps=8000", "evaluation.episodes=2")
-    policy, env = (
-        raylearn.load_policy(result.path, "latest"),
-        raylearn.envs.make_env(env["id"], kwargs=env["kwargs"]),
-    )
+    policy, env = (raylearn.load_policy(result.path, "latest"), raylearn.envs.make_env(env["id"], kwargs=env["kwargs"]))
     first = env.reset()
     assert (result.summary["restarts"], result.summary["best_score"]) == (0, 3)
     assert (policy.act(*first), policy.value(*first)) == (2, pytest.approx(3, abs=0.1))
@@ -149,9 +140,7 @@ def test_an_illegal_action_is_never_chosen_or_bootstrapped(train, where):
 @pytest.mark.parametrize("compiled", [True, False])
 def test_a_nan_loss_stops_the_run_and_leaves_the_checkpoints(train, compiled):
     lr = "learner.lr={points: [[3000, 1e-3], [3001, 1e30]]}"
-    result = train(
-        "CartPole-v1", lr, "stop.steps=2000", f"model.compiled={compiled}", "evaluation.episodes=0"
-    )
+    result = train("CartPole-v1", lr, "stop.steps=2000", f"model.compiled={compiled}", "evaluation.episodes=0")
     before = latest(result.path)
     with pytest.raises(raylearn.TrainingError, match="NaN or infinite"):
         raylearn.run({"output": result.path, "stop": {"steps": 50_000}}, resume=True)

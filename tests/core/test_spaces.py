@@ -24,12 +24,8 @@ ODD_BOXES = [
 def test_any_model_output_becomes_a_valid_action(space):
     spec = ActionSpec(space, PLAIN, joint=False)
     spec.model_space.seed(0)
-    drawn = [
-        nest.map_leaves(lambda leaf: np.asarray(leaf)[None], spec.model_space.sample()) for _ in range(50)
-    ]
-    wild = nest.map_leaves(
-        lambda leaf: leaf * 100 if leaf.dtype.kind == "f" else leaf, nest.concatenate(drawn)
-    )
+    drawn = [nest.map_leaves(lambda leaf: np.asarray(leaf)[None], spec.model_space.sample()) for _ in range(50)]
+    wild = nest.map_leaves(lambda leaf: leaf * 100 if leaf.dtype.kind == "f" else leaf, nest.concatenate(drawn))
     actions = spec.to_env(wild)
     assert all(space.contains(nest.map_leaves(lambda leaf: leaf[row, ...], actions)) for row in range(50))  # noqa: B023
     assert space_from_json(json.loads(json.dumps(space_to_json(space)))) == space
@@ -61,6 +57,4 @@ def test_unsupported_spaces_are_refused_by_name():
     with pytest.raises(InputError, match="100,000 combinations"):
         ActionSpec(spaces.MultiDiscrete([10] * 5), PLAIN, joint=True)
     with pytest.raises(InputError, match="action_mask has 2 entries"):
-        ActionSpec(
-            spaces.Discrete(3), ObservationSpec(spaces.Dict(action_mask=spaces.MultiBinary(2))), joint=True
-        )
+        ActionSpec(spaces.Discrete(3), ObservationSpec(spaces.Dict(action_mask=spaces.MultiBinary(2))), joint=True)

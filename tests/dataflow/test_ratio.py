@@ -44,15 +44,8 @@ def test_the_ratio_holds_whichever_role_is_slow(train, monkeypatch, slow, shards
 
     monkeypatch.setattr(LocalRuntime, "call", recording_call)
     monkeypatch.setattr(LocalRuntime, "wait", unfair_wait)
-    sizes = [
-        "rollout.block_steps=64",
-        "learner.updates_per_call=4",
-        "rollout.workers=2",
-        f"replay.shards={shards}",
-    ]
-    result = train(
-        toy("Bandit"), *sizes, "stop.steps=20000", "replay.samples_per_insert=4", "evaluation.episodes=0"
-    )
+    sizes = ["rollout.block_steps=64", "learner.updates_per_call=4", "rollout.workers=2", f"replay.shards={shards}"]
+    result = train(toy("Bandit"), *sizes, "stop.steps=20000", "replay.samples_per_insert=4", "evaluation.episodes=0")
     assert result.summary["samples"] == 64 * result.summary["updates"] == pytest.approx(4 * 19_000, abs=64)
     assert most_in_flight[0] <= 6 + 3 * shards
     for row in rows(result.path):
@@ -90,11 +83,7 @@ def test_shards_sample_and_weigh_like_one_buffer():
     priorities, shards = np.array([1.0, 2, 3, 30]), []
     for key, part in enumerate((slice(3), slice(3, 4))):
         observations = {"observation": priorities[part, None].astype(np.float32)}
-        items = {
-            "observations": observations,
-            "next_observations": observations,
-            "actions": np.zeros(4, int)[part],
-        }
+        items = {"observations": observations, "next_observations": observations, "actions": np.zeros(4, int)[part]}
         items |= {"returns": priorities[part], "discounts": np.zeros(4)[part]}
         shards.append(ReplayShard(plan.replay, plan.task.model.observations, False, key))
         shards[-1].exchange(0, 0, Transitions(items, priorities[part], None))
@@ -111,9 +100,7 @@ def test_shards_sample_and_weigh_like_one_buffer():
     errors = learner.learn(0, *parts)[2]
     np.testing.assert_allclose(np.unique(seen["returns"], return_counts=True)[1], 100 * priorities, atol=1)
     expected = ((4 * seen["returns"] / priorities.sum()) ** -0.5).reshape(-1, 16)
-    np.testing.assert_allclose(
-        seen["weights"], (expected / expected.max(1, keepdims=True)).ravel(), rtol=1e-5
-    )
+    np.testing.assert_allclose(seen["weights"], (expected / expected.max(1, keepdims=True)).ravel(), rtol=1e-5)
     assert (errors[0][1] == priorities[errors[0][0]]).all()
     assert (errors[1][1] == 30).all()
 

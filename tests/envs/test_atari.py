@@ -21,9 +21,7 @@ def test_every_id_gets_the_same_preprocessing(name):
 
 def test_preprocessing_is_configurable():
     env = make_env(
-        "ALE/Pong-v5",
-        frame_stack=2,
-        atari={"size": 42, "grayscale": False, "noop_max": 0, "fire_on_reset": False},
+        "ALE/Pong-v5", frame_stack=2, atari={"size": 42, "grayscale": False, "noop_max": 0, "fire_on_reset": False}
     )
     observation, info = env.reset()
     assert (observation.shape, info["episode_frame_number"]) == ((2, 42, 42, 3), 0)
@@ -36,11 +34,17 @@ def test_learning_sees_lives_and_clipped_rewards_but_scores_are_whole_games(back
     plan = make_plan(
         "ALE/SpaceInvaders-v5", *small, f"rollout.vector={backend}", exploration="random", deterministic=True
     )
-    report, transitions, _ = DQNWorker(plan, 0, 0).work(DQNLearner(plan, 0).weights()[1], 1300, 0)
+    worker, steps = DQNWorker(plan, 0, 0), []
+    step = worker._envs.step
+    worker._envs.step = lambda actions: steps.append(step(actions)) or steps[-1]
+    report, transitions, _ = worker.work(DQNLearner(plan, 0).weights()[1], 1300, 0)
     (score, length), *_ = report.episodes
     rewards, discounts = (transitions.items[name][:length] for name in ("returns", "discounts"))
-    assert (rewards.max(), np.sum(discounts == 0)) == (1, 3)
-    assert score >= 5 * rewards.sum() > 0
+    lives = [3, *(infos["lives"][0] for *_, infos in steps[: length - 1]), 0]
+    assert len(set(lives)) > 2
+    assert ((discounts == 0) == (np.diff(lives) < 0)).all()
+    assert rewards.max() == 1
+    assert score == sum(raw[0] for _, raw, *_ in steps[:length]) >= 5 * rewards.sum()
     assert len(transitions.frames.frames) <= 1300 + 2 * (len(report.episodes) + 1)
 
 
@@ -54,9 +58,7 @@ def test_shipped_atari_configs_train_and_say_what_they_do(tmp_path, capsys, name
         "rollout.workers=1",
     ]
     brief += ["replay.capacity=200", "replay.warmup=128", "rollout.envs_per_worker=2"] * ("dqn" in name)
-    result = raylearn.run(
-        raylearn.load_config(ROOT / f"configs/{name}.yaml", *brief, f"output={tmp_path}/run")
-    )
+    result = raylearn.run(raylearn.load_config(ROOT / f"configs/{name}.yaml", *brief, f"output={tmp_path}/run"))
     assert result.summary["updates"] > 0
     assert "grey 84×84, a stack of 4" in capsys.readouterr().err
     policy = raylearn.load_policy(result.path)

@@ -31,13 +31,8 @@ def test_every_form_of_id(tmp_path, monkeypatch):
 
 
 def test_kwargs_wrappers_and_time_limits():
-    wrappers = [
-        "FlattenObservation",
-        {"type": "gymnasium.wrappers:ClipReward", "kwargs": {"max_reward": 0.25}},
-    ]
-    env = make_env(
-        toy("Counter"), kwargs={"length": 9}, wrappers=wrappers, max_episode_steps=4, frame_stack=2
-    )
+    wrappers = ["FlattenObservation", {"type": "gymnasium.wrappers:ClipReward", "kwargs": {"max_reward": 0.25}}]
+    env = make_env(toy("Counter"), kwargs={"length": 9}, wrappers=wrappers, max_episode_steps=4, frame_stack=2)
     assert (episode_length(env), env.observation_space.shape, env.step(0)[1]) == (4, (2, 3), 0.25)
     assert episode_length(make_env("MountainCar-v0", max_episode_steps=300)) == 300
 

@@ -27,22 +27,13 @@ def backend(request):
 
 
 @pytest.mark.parametrize(
-    "make",
-    [
-        Counter,
-        NestedBandit,
-        partial(Matching, "mixed"),
-        partial(gymnasium.make, "Taxi-v4", max_episode_steps=4),
-    ],
+    "make", [Counter, NestedBandit, partial(Matching, "mixed"), partial(gymnasium.make, "Taxi-v4", max_episode_steps=4)]
 )
 def test_trajectories_are_those_of_gymnasiums_own_loop(backend, make):
     reference = gymnasium.vector.SyncVectorEnv([make] * 3, autoreset_mode="SameStep")
     singles = [make() for _ in range(3)]
     with closing(VectorEnv([make] * 3, backend, processes=2)) as envs:
-        assert (envs.observation_space, envs.action_space) == (
-            reference.observation_space,
-            reference.action_space,
-        )
+        assert (envs.observation_space, envs.action_space) == (reference.observation_space, reference.action_space)
         np.testing.assert_equal(envs.reset(seed=5), reference.reset(seed=5))
         for index, single in enumerate(singles):
             single.reset(seed=5 + index)
@@ -70,12 +61,7 @@ def test_subsets_attributes_lambdas_and_closing(backend):
     *_, terminated, _, infos = envs.step([0, 0], ids=[1, 3])
     assert (terminated.tolist(), infos["final_obs"][1].tolist()) == ([False, True], [4, 0, 2])
     assert envs.reset(ids=[1])[0].tolist() == [[2, 1, 0]]
-    assert envs.reset(options={"reset_mask": np.arange(4) == 2})[0][:, 1:].tolist() == [
-        [0, 1],
-        [1, 0],
-        [1, 0],
-        [1, 0],
-    ]
+    assert envs.reset(options={"reset_mask": np.arange(4) == 2})[0][:, 1:].tolist() == [[0, 1], [1, 0], [1, 0], [1, 0]]
     envs.set_attr("tag", [30, 10], ids=[2, 0])
     with pytest.raises(EnvError, match="no_such_thing"):
         envs.get_attr("no_such_thing")
@@ -158,11 +144,7 @@ def test_what_envs_really_return_is_forgiven(backend):
     with closing(VectorEnv([Sloppy] * 2, backend, processes=1)) as envs:
         assert envs.reset()[0].tolist() == [[0.5], [0.5]]
         observations, rewards, _, _, infos = envs.step([0, 1])
-        assert (observations.dtype, rewards.tolist(), infos["mixed"].tolist()) == (
-            np.float32,
-            [3, 3],
-            [None, 1.5],
-        )
+        assert (observations.dtype, rewards.tolist(), infos["mixed"].tolist()) == (np.float32, [3, 3], [None, 1.5])
 
 
 def test_differing_spaces_are_refused():

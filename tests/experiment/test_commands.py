@@ -22,9 +22,7 @@ def scramble(run):
     path = run / "checkpoints/best.safetensors"
     state = tensor_file.load(path)
     parameters = state["learner"]["weights"]["parameters"]
-    state["learner"]["weights"]["parameters"] = np.float32(
-        np.random.default_rng(0).normal(0, 0.3, len(parameters))
-    )
+    state["learner"]["weights"]["parameters"] = np.float32(np.random.default_rng(0).normal(0, 0.3, len(parameters)))
     tensor_file.save(path, state)
     return str(run)
 
@@ -55,10 +53,7 @@ def test_the_report_has_each_game_and_an_interval(train, capsys):
     *games, last = capsys.readouterr().out.splitlines()
     scores = [float(line.split()[3].rstrip(",")) for line in games]
     half = 3.182 * np.std(scores, ddof=1) / 2
-    assert (
-        f"mean {np.mean(scores):.2f} over 4 games, 95% confidence interval {np.mean(scores) - half:.2f}"
-        in last
-    )
+    assert f"mean {np.mean(scores):.2f} over 4 games, 95% confidence interval {np.mean(scores) - half:.2f}" in last
 
 
 def test_evaluate_refuses_what_cannot_work(train, capsys, tmp_path):
@@ -79,8 +74,7 @@ def test_gifs_have_the_envs_colours_and_rate_and_a_cap(train, tmp_path, monkeypa
     assert "game-3.gif (capped at 30 frames)" in capsys.readouterr().out
     with Image.open(tmp_path / "gifs/game-2.gif") as gif:
         frames = [
-            (frame.info["duration"], frame.convert("RGB").getpixel((0, 0)))
-            for frame in ImageSequence.Iterator(gif)
+            (frame.info["duration"], frame.convert("RGB").getpixel((0, 0))) for frame in ImageSequence.Iterator(gif)
         ]
     assert sum(duration for duration, _ in frames) == 1000
     assert [colour for _, colour in frames] == [(step, 0, 200) for step in range(30)]
@@ -121,12 +115,8 @@ def test_onnxruntime_alone_acts_like_the_policy(train, tmp_path, algorithm, env,
         memory = {"lstm_state": np.zeros((batch, 2, 8), np.float32)} if "model.lstm=8" in overrides else {}
         for step in range(4):
             seen = [each.reset(seed=10 * step + row) for row, each in enumerate(envs)]
-            whole = [
-                {"observation": o, "action_mask": info["action_mask"]} if info else o for o, info in seen
-            ]
-            inputs = nest.map_leaves(
-                lambda *rows: np.stack(rows), *map(policies[0]._spec.observations.conform, whole)
-            )
+            whole = [{"observation": o, "action_mask": info["action_mask"]} if info else o for o, info in seen]
+            inputs = nest.map_leaves(lambda *rows: np.stack(rows), *map(policies[0]._spec.observations.conform, whole))
             outputs = session.run(None, {**inputs, **memory})
             memory = memory and {"lstm_state": outputs.pop()}
             for row, (policy, arguments) in enumerate(zip(policies, seen)):
@@ -138,8 +128,7 @@ def test_onnxruntime_alone_acts_like_the_policy(train, tmp_path, algorithm, env,
 
 def test_plot_draws_seeds_as_one_band(train, tmp_path, capsys):
     runs = [
-        str(train("CartPole-v1", "stop.steps=2048", change).path)
-        for change in ("seed=0", "seed=1", "dqn.n_step=1")
+        str(train("CartPole-v1", "stop.steps=2048", change).path) for change in ("seed=0", "seed=1", "dqn.n_step=1")
     ]
     for against in ("steps", "time"):
         assert main(["plot", *runs, "--output", str(tmp_path / "curves.svg"), "--against", against]) == 0

@@ -10,8 +10,7 @@ from tests.helpers import ROOT, make_config, python, toy
 
 ENV = "env: {id: CartPole-v1}\n"
 BOMB = "a: &a [1, 1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(
-    f"{name}: &{name} [{', '.join(['*' + previous] * 9)}]\n"
-    for previous, name in zip("abcdefghij", "bcdefghijk")
+    f"{name}: &{name} [{', '.join(['*' + previous] * 9)}]\n" for previous, name in zip("abcdefghij", "bcdefghijk")
 )
 
 
@@ -36,21 +35,10 @@ def test_configs_as_people_type_them(tmp_path, encoding):
     text = "algorithm: DQN\nenv: CartPole-v1\nseed: 010\nmodel:\nlearner:\n  lr: 1e-4\t\nstop: {steps: 1e6}\n"
     text += "replay.capacity: 100_000\nevaluation:\n\u00a0\u00a0episodes: '5'\nexploration: Soft-Q\ndqn: {double: no}\n"
     (tmp_path / "c.yaml").write_bytes(text.replace("\n", "\r\n").encode(encoding))
-    config = raylearn.load_config(
-        tmp_path / "c.yaml", "model.hidden=[8, 1e1]", "env.kwargs.x=2e-3", "env.wrappers="
-    )
-    assert (config.algorithm, config.seed, config.learner.lr(0), config.stop.steps) == (
-        "dqn",
-        10,
-        1e-4,
-        10**6,
-    )
+    config = raylearn.load_config(tmp_path / "c.yaml", "model.hidden=[8, 1e1]", "env.kwargs.x=2e-3", "env.wrappers=")
+    assert (config.algorithm, config.seed, config.learner.lr(0), config.stop.steps) == ("dqn", 10, 1e-4, 10**6)
     assert (config.replay.capacity, config.evaluation.episodes, config.dqn.double) == (100_000, 5, False)
-    assert (config.model.hidden, config.env.kwargs, config.exploration.type) == (
-        [8, 10],
-        {"x": 0.002},
-        "soft_q",
-    )
+    assert (config.model.hidden, config.env.kwargs, config.exploration.type) == ([8, 10], {"x": 0.002}, "soft_q")
 
 
 @pytest.mark.parametrize(
@@ -63,10 +51,7 @@ def test_configs_as_people_type_them(tmp_path, encoding):
         ("env: no_such_module:Thing", "env.id: cannot import 'no_such_module'"),
         ("env: tests.toy_envs:Bandid", "did you mean 'Bandit'?"),
         ("env: {id: CartPole-v1, kwargs: {colour: 1}}", "could not be made: TypeError"),
-        (
-            "env: {id: CartPole-v1, wrappers: [TimeLimt]}",
-            "env.wrappers: unknown name 'TimeLimt'; did you mean",
-        ),
+        ("env: {id: CartPole-v1, wrappers: [TimeLimt]}", "env.wrappers: unknown name 'TimeLimt'; did you mean"),
         ("", "env.id: is required"),
         (ENV + "stop:\n  steps: 1\n  steps: 2", "line 4: stop.steps: duplicate key, first on line 3"),
         (ENV + "stop: {steps: many}", "stop.steps: should be a valid integer"),
@@ -81,18 +66,9 @@ def test_configs_as_people_type_them(tmp_path, encoding):
         (ENV + "algorithm: ppo", "the choices are dqn, a3c"),
         (ENV + "model: {lstm: 8}", "model.lstm: DQN replays single transitions"),
         (ENV + "learner: {device: 'cuda:7'}", "learner.device: PyTorch finds no cuda:7"),
-        (
-            ENV + "algorithm: a3c\na3c: {sharing: memory}\ndeterministic: true",
-            "a3c.sharing: updates without locks",
-        ),
-        (
-            ENV + "exploration: {type: soft_q, temperatur: 1}",
-            "exploration.temperatur: unknown key; did you mean",
-        ),
-        (
-            ENV + "exploration: {type: rnd, inner: {type: rando}}",
-            "exploration.inner.type: unknown name 'rando'",
-        ),
+        (ENV + "algorithm: a3c\na3c: {sharing: memory}\ndeterministic: true", "a3c.sharing: updates without locks"),
+        (ENV + "exploration: {type: soft_q, temperatur: 1}", "exploration.temperatur: unknown key; did you mean"),
+        (ENV + "exploration: {type: rnd, inner: {type: rando}}", "exploration.inner.type: unknown name 'rando'"),
         (ENV + "exploration: {framework: jax}", "exploration.framework: unknown framework 'jax'"),
         (ENV + "stop: {score: 1}\nevaluation: {episodes: 0}", "stop.score: needs evaluation"),
         (ENV + "rollout: {ready_envs: 2}", "rollout.ready_envs: needs rollout.vector"),
@@ -114,9 +90,7 @@ def test_bad_input_gets_one_message_before_ray_starts(refused, text, message):
 
 
 def test_an_override_is_blamed_on_the_command_line(refused):
-    assert "command line: learner.lr: should be at least 0" in refused(
-        ENV + "learner: {lr: 1}", "learner.lr=-1"
-    )
+    assert "command line: learner.lr: should be at least 0" in refused(ENV + "learner: {lr: 1}", "learner.lr=-1")
     assert "mine.yaml: learner.gamma" in refused(ENV + "learner: {gamma: 2}", "learner.lr=1")
     assert "should be key.path=value" in refused(ENV, "seed")
 
@@ -151,8 +125,6 @@ def test_the_reference_in_the_docs_is_current():
 
 
 def test_importing_is_light(tmp_path):
-    script = (
-        "import sys, raylearn; raylearn.replay.SumTree, raylearn.envs, raylearn.exploration, raylearn.run\n"
-    )
+    script = "import sys, raylearn; raylearn.replay.SumTree, raylearn.envs, raylearn.exploration, raylearn.run\n"
     script += "print({'ray', 'torch', 'tensorflow'} & set(sys.modules))"
     assert python("-c", script, cwd=tmp_path).stdout == "set()\n"

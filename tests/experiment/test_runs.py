@@ -12,7 +12,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import raylearn
 from raylearn import InputError, TrainingError
 from raylearn.experiment import tensor_file
+from raylearn.experiment.checkpoints import Checkpoints
 from tests.helpers import latest, make_config, rows, toy
+from tests.toy_envs import Bandit
 
 BRIEF = ["stop.steps=4096", "evaluation.every_steps=2000", "evaluation.episodes=2"]
 
@@ -48,20 +50,13 @@ def test_saving_does_not_change_a_deterministic_run(train):
 @pytest.mark.parametrize("algorithm", ["dqn", "a3c"])
 def test_resuming_restores_everything(train, algorithm):
     noisy = {"type": "parameter_noise", "inner": {"type": "rnd", "inner": {"type": "epsilon_greedy"}}}
-    result = train(
-        "CartPole-v1", *BRIEF, "model.normalize_observations=true", algorithm=algorithm, exploration=noisy
-    )
-    before, snapshot = (
-        latest(result.path),
-        list(raylearn.experiment.checkpoints.Checkpoints(result.path).load_replay(0)),
-    )
+    result = train("CartPole-v1", *BRIEF, "model.normalize_observations=true", algorithm=algorithm, exploration=noisy)
+    before, snapshot = (latest(result.path), list(Checkpoints(result.path).load_replay(0)))
     resume(result)  # nothing is left to do, so what it saves is what it loaded
     after = latest(result.path)
     for part in ("learner", "workers", "flow"):
         np.testing.assert_equal(after[part], before[part])
-    np.testing.assert_equal(
-        list(raylearn.experiment.checkpoints.Checkpoints(result.path).load_replay(0)), snapshot
-    )
+    np.testing.assert_equal(list(Checkpoints(result.path).load_replay(0)), snapshot)
     assert bool(snapshot) == (algorithm == "dqn")
 
     summary = resume(result, "stop.steps=8192", "rollout.workers=3").summary
@@ -84,15 +79,10 @@ def test_a_truncated_newest_checkpoint_gives_way_and_curves_have_no_duplicates(t
     newest = result.path / "checkpoints/step-000000008192.safetensors"
     os.truncate(newest, newest.stat().st_size - 5)
     resume(result, "stop.steps=6144")
-    assert (
-        "truncated or damaged, or is no raylearn checkpoint; using step-000000004096"
-        in capsys.readouterr().err
-    )
+    assert "truncated or damaged, or is no raylearn checkpoint; using step-000000004096" in capsys.readouterr().err
     steps = [row["steps"] for row in rows(result.path)]
     assert steps == sorted(set(steps))
-    plotted = [
-        event.step for event in EventAccumulator(str(result.path / "tensorboard")).Reload().Scalars("updates")
-    ]
+    plotted = [event.step for event in EventAccumulator(str(result.path / "tensorboard")).Reload().Scalars("updates")]
     assert plotted == steps
     assert steps[-1] == latest(result.path)["steps"] == 6144
 
@@ -166,9 +156,7 @@ def test_callbacks_see_the_run_and_may_stop_it(train):
             return True
 
     watcher = Watcher()
-    result = train(
-        "CartPole-v1", "checkpoint.every_seconds=0.1", "checkpoint.keep=1", *BRIEF[1:], callbacks=[watcher]
-    )
+    result = train("CartPole-v1", "checkpoint.every_seconds=0.1", "checkpoint.keep=1", *BRIEF[1:], callbacks=[watcher])
     assert result.summary["stopped_by"] == "callback"
     assert watcher.seen["evaluation"]["mean"] == result.summary["best_score"]
     assert watcher.seen["metrics"]["steps"] == result.summary["steps"]
@@ -184,7 +172,7 @@ def test_an_env_that_keeps_failing_ends_the_run_but_rare_failures_do_not(train, 
         train({"id": toy("Faulty"), "kwargs": {"fault": "raise"}}, "evaluation.episodes=0")
     assert capsys.readouterr().err.count('raise RuntimeError("the simulator broke")') == 1
 
-    class Rare(raylearn.envs.make_env(toy("Bandit")).__class__):
+    class Rare(Bandit):
         def step(self, action):
             assert self.episode < 30
             return super().step(action)

@@ -103,9 +103,7 @@ def driver(request):
 def test_discrete_frequencies_and_log_probs(driver, config, formula, masked):
     legal = np.array([True, not masked, True, True])
     strategy = driver.make(config, spaces.Discrete(4, start=-1))
-    act = driver.actor(
-        strategy, lambda: Categorical(driver.rows(LOGITS), driver.rows(legal) if masked else None)
-    )
+    act = driver.actor(strategy, lambda: Categorical(driver.rows(LOGITS), driver.rows(legal) if masked else None))
     actions, log_probs = act()
     np.testing.assert_allclose(np.bincount(actions + 1, minlength=4) / ROWS, formula(legal), atol=0.015)
     np.testing.assert_allclose(np.exp(log_probs), formula(legal)[actions + 1], rtol=1e-4)
@@ -116,9 +114,7 @@ def test_discrete_frequencies_and_log_probs(driver, config, formula, masked):
 
 @pytest.mark.parametrize(("config", "law"), CONTINUOUS)
 def test_continuous_moments_and_log_probs(driver, config, law):
-    act = driver.actor(
-        driver.make(config, BOX), lambda: DiagonalGaussian(driver.rows(MEAN), driver.rows(LOG_STD))
-    )
+    act = driver.actor(driver.make(config, BOX), lambda: DiagonalGaussian(driver.rows(MEAN), driver.rows(LOG_STD)))
     actions, log_probs = act()
     np.testing.assert_allclose([actions.mean(0), actions.std(0)], [law.mean(), law.std()], atol=0.06)
     np.testing.assert_allclose(log_probs, law.logpdf(actions).sum(1), atol=1e-4)
@@ -132,8 +128,7 @@ def test_composite_actions_have_their_joint_probability(driver, name):
     space = spaces.Tuple([spaces.Discrete(4), spaces.MultiDiscrete([2, 2], start=[0, 2])])
     logits = driver.rows(LOGITS)
     act = driver.actor(
-        driver.make(name, space),
-        lambda: TupleDistribution([Categorical(logits), MultiCategorical(logits, [2, 2])]),
+        driver.make(name, space), lambda: TupleDistribution([Categorical(logits), MultiCategorical(logits, [2, 2])])
     )
     (first, second), log_probs = act()
     assert space.contains((first[0], second[0]))
@@ -154,9 +149,7 @@ def test_mixed_composite_actions(driver):
 
 
 def test_the_ladder_spans_all_workers(driver):
-    strategy = driver.make(
-        "per_worker_epsilon_greedy", spaces.Discrete(4), num_envs=4, first_env=4, total_envs=8
-    )
+    strategy = driver.make("per_worker_epsilon_greedy", spaces.Discrete(4), num_envs=4, first_env=4, total_envs=8)
 
     def distribution():
         subset = Categorical(driver.rows(LOGITS, 2))
@@ -191,9 +184,7 @@ def test_ornstein_uhlenbeck_remembers_its_noise(driver):
     strategy = driver.make({"type": "ornstein_uhlenbeck", "std": 0.5, "theta": 0.2}, BOX)
     act = driver.actor(strategy, lambda: DiagonalGaussian(driver.rows(MEAN), 0.0))
     (first, _), (second, log_probs) = act(), act()
-    np.testing.assert_allclose(
-        log_probs, stats.norm(MEAN + 0.8 * (first - MEAN), 0.5).logpdf(second).sum(1), atol=1e-4
-    )
+    np.testing.assert_allclose(log_probs, stats.norm(MEAN + 0.8 * (first - MEAN), 0.5).logpdf(second).sum(1), atol=1e-4)
     strategy.on_episode_start()
     assert act()[0].std(0) == pytest.approx(0.5, abs=0.02)
 

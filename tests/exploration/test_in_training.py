@@ -33,12 +33,7 @@ def test_every_pairing_learns_or_is_refused(train, algorithm, kind, strategy):
             if algorithm == "a3c"
             else ["stop.steps=4000", "rollout.block_steps=256"]
         )
-        common = [
-            "learner.lr=3e-3",
-            "model.hidden=[16]",
-            "evaluation.episodes=8",
-            "evaluation.every_steps=2000",
-        ]
+        common = ["learner.lr=3e-3", "model.hidden=[16]", "evaluation.episodes=8", "evaluation.every_steps=2000"]
         env = {"id": toy("Matching"), "kwargs": {"kind": kind}}
         return train(env, *own, *common, algorithm=algorithm, exploration=strategy, deterministic=True)
 
@@ -68,18 +63,13 @@ class Spy(EpsilonGreedy):
     ],
 )
 def test_the_framework_really_switches(train, override, package):
-    result = train(
-        toy("Bandit"), override, "stop.steps=64", "evaluation.episodes=0", exploration={"type": Spy}
-    )
+    result = train(toy("Bandit"), override, "stop.steps=64", "evaluation.episodes=0", exploration={"type": Spy})
     assert rows(result.path)[-1][f"saw_{package}"] == 1
 
 
 def test_rnd_shares_one_predictor_and_leaves_scores_alone():
     plan = make_plan(
-        "examples.sparse_chain:SparseChain",
-        "rollout.workers=2",
-        "exploration.inner=random",
-        exploration="rnd",
+        "examples.sparse_chain:SparseChain", "rollout.workers=2", "exploration.inner=random", exploration="rnd"
     )
     learner, (visitor, other) = DQNLearner(plan, 0), (DQNWorker(plan, index, index) for index in range(2))
     for _ in range(20):
@@ -107,24 +97,15 @@ def test_parameter_noise_reaches_its_target_and_spares_the_values():
     for _ in range(400):
         worker.load(weights)
         rollout = worker.play(64, 0)
-        changed.append(np.median(np.mean(rollout.actions != rollout.outputs[:, :2].argmax(1))) > 0.1)
+        changed.append(np.mean(rollout.actions != rollout.outputs[:, :2].argmax(1)) > 0.1)
     assert not any(changed[:10])
     assert 0.4 < np.mean(changed[200:]) < 0.6
-    np.testing.assert_allclose(
-        rollout.outputs, worker.network.forward(rollout.observations, None)[0], atol=1e-6
-    )
+    np.testing.assert_allclose(rollout.outputs, worker.network.forward(rollout.observations, None)[0], atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("strategy", "finds_goal"), [("epsilon_greedy", False), ("ez_greedy", True), ("rnd", True)]
-)
+@pytest.mark.parametrize(("strategy", "finds_goal"), [("epsilon_greedy", False), ("ez_greedy", True), ("rnd", True)])
 def test_the_sparse_chain(tmp_path, strategy, finds_goal):
-    overrides = [
-        f"exploration.type={strategy}",
-        f"output={tmp_path}/run",
-        "runtime=local",
-        "deterministic=true",
-    ]
+    overrides = [f"exploration.type={strategy}", f"output={tmp_path}/run", "runtime=local", "deterministic=true"]
     config = raylearn.load_config(
         ROOT / "configs/chain_dqn.yaml", *overrides, "env.id=examples.sparse_chain:SparseChain"
     )

@@ -26,9 +26,7 @@ def test_the_compiled_forward_pass_gives_pytorchs_outputs(seed):
         separate_value=bool(random.integers(2)),
         normalize_observations=True,
     )
-    spec = ModelSpec(
-        settings, NestedBandit.observation_space, [*Matching.SPACES.values()][seed % 5], "actor_critic"
-    )
+    spec = ModelSpec(settings, NestedBandit.observation_space, [*Matching.SPACES.values()][seed % 5], "actor_critic")
     compiled, reference = Perceptron(spec), TorchNetwork(spec)
     normalizer = moments.measure(random.normal(size=(3, spec.observations.number_width)) / 5)
     for network in (compiled, reference):
@@ -52,9 +50,7 @@ def test_the_compiled_forward_pass_gives_pytorchs_outputs(seed):
     ],
 )
 def test_images_get_a_cnn(shape, dtype, channels):
-    space = spaces.Dict(
-        image=spaces.Box(0, 255 if dtype == np.uint8 else 5, shape, dtype), speed=spaces.Discrete(3)
-    )
+    space = spaces.Dict(image=spaces.Box(0, 255 if dtype == np.uint8 else 5, shape, dtype), speed=spaces.Discrete(3))
     spec = ModelSpec(ModelSettings(), space, spaces.Discrete(2), "q")
     model = Model(spec)
     assert model.encoder.images[0].layers[0].in_channels == channels

@@ -8,9 +8,7 @@ def transitions(n, env_ids, rewards, discounts, ended, block):
     n_step, result = NStep(n), {}
     for start in range(0, len(rewards), block):
         rows = np.arange(start, min(start + block, len(rewards)))
-        for first, *rest in zip(
-            *n_step.push(env_ids[rows], rewards[rows], discounts[rows], ended[rows], rows, rows)
-        ):
+        for first, *rest in zip(*n_step.push(env_ids[rows], rewards[rows], discounts[rows], ended[rows], rows, rows)):
             assert first not in result
             result[first] = tuple(rest)
     return result

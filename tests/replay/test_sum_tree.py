@@ -46,15 +46,7 @@ def test_a_million_updates_leave_no_drift():
 
 @pytest.mark.parametrize(
     ("indices", "priorities"),
-    [
-        ([0, 1], [1, np.nan]),
-        ([0], [np.inf]),
-        ([0], [-1]),
-        ([4], [1]),
-        ([-1], [1]),
-        ([0.5], [1]),
-        ([0, 1], [1]),
-    ],
+    [([0, 1], [1, np.nan]), ([0], [np.inf]), ([0], [-1]), ([4], [1]), ([-1], [1]), ([0.5], [1]), ([0, 1], [1])],
 )
 def test_bad_input_changes_nothing(indices, priorities):
     tree = SumTree(4)

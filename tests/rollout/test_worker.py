@@ -44,9 +44,9 @@ def test_transitions_stay_within_their_env_and_episode(overrides):
 
 def test_workers_differ_and_a_seed_repeats():
     def actions(seed, index):
-        return collect(make_plan("CartPole-v1", "rollout.workers=2", seed=seed), 1, 80, index)[1][
-            "observations"
-        ]["observation"][:3]
+        return collect(make_plan("CartPole-v1", "rollout.workers=2", seed=seed), 1, 80, index)[1]["observations"][
+            "observation"
+        ][:3]
 
     assert np.array_equal(actions(1, 0), actions(1, 0))
     assert not np.array_equal(actions(1, 0), actions(1, 1))

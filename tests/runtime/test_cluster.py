@@ -1,6 +1,7 @@
 """Several Ray nodes on loopback, and jobs submitted to them."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -29,9 +30,7 @@ def cluster(tmp_path_factory):
     variables = {name: value for name, value in private_variables()[0].items() if name.startswith("RAY_")}
     variables |= {"HOME": str(home), "RAY_metrics_report_interval_ms": "500"}
     with environment(variables), private_imports():
-        nodes = Cluster(
-            initialize_head=True, head_node_args={**NODE, "include_dashboard": True, "dashboard_port": 0}
-        )
+        nodes = Cluster(initialize_head=True, head_node_args={**NODE, "include_dashboard": True, "dashboard_port": 0})
         try:
             nodes.url, nodes.home = "http://" + ray.init(nodes.address).dashboard_url, home
             yield nodes
@@ -40,12 +39,20 @@ def cluster(tmp_path_factory):
             nodes.shutdown()
 
 
-def alive(**filters):
+def alive():
     actors = list_actors(filters=[("state", "=", "ALIVE")], limit=1000)
     return {actor.name.partition("/")[2]: actor for actor in actors if "/" in actor.name}
 
 
-def test_a_run_starts_with_the_workers_there_grows_and_survives_a_lost_node(cluster, train):
+@pytest.fixture
+def extra_nodes(cluster):
+    """Nodes on one machine share a temp folder, where they would delete each other's copy of a job's files."""
+    yield
+    for node in list(cluster.worker_nodes):
+        cluster.remove_node(node, allow_graceful=False)
+
+
+def test_a_run_starts_with_the_workers_there_grows_and_survives_a_lost_node(cluster, extra_nodes, train):
     class Story(raylearn.Callback):
         """Each chapter runs once per row of metrics, until it returns True."""
 
@@ -60,7 +67,7 @@ def test_a_run_starts_with_the_workers_there_grows_and_survives_a_lost_node(clus
         def grow(self, row):
             if row["updates"] and list(self.folder.glob("run-0/checkpoints/replay-*/manifest*")):
                 assert sum(name.startswith("worker") for name in alive()) == 1
-                cluster.spare = cluster.add_node(**NODE, resources={"spare": 1})
+                cluster.add_node(**NODE)
                 return True
             return False
 
@@ -68,27 +75,16 @@ def test_a_run_starts_with_the_workers_there_grows_and_survives_a_lost_node(clus
             actors = alive()
             if len(actors) < 5:
                 return False
-            assert {actor.class_name for actor in actors.values()} == {
-                "Worker",
-                "Learner",
-                "Replay",
-                "Evaluator",
-            }
+            assert {actor.class_name for actor in actors.values()} == {"Worker", "Learner", "Replay", "Evaluator"}
             assert actors["worker-0"].node_id != actors["worker-1"].node_id
             assert actors["learner"].node_id == actors["replay"].node_id == self.learners_node.node_id
-            token = (
-                (cluster.home / ".ray/auth_token").read_text().strip()
-                if (cluster.home / ".ray").exists()
-                else Path(private_variables()[1]).read_text().strip()
-            )
+            token = Path(os.environ.get("RAY_AUTH_TOKEN_PATH", cluster.home / ".ray/auth_token")).read_text().strip()
             port = cluster.head_node.metrics_export_port
             request = urllib.request.Request(
                 f"http://127.0.0.1:{port}/metrics", headers={"Authorization": f"Bearer {token}"}
             )
             exported = set(
-                re.findall(
-                    r'ray_raylearn_(\w+){[^}]*run="run-0"', urllib.request.urlopen(request).read().decode()
-                )
+                re.findall(r'ray_raylearn_(\w+){[^}]*run="run-0"', urllib.request.urlopen(request).read().decode())
             )
             if exported != set(EXPORTED_METRICS):
                 return False
@@ -102,9 +98,7 @@ def test_a_run_starts_with_the_workers_there_grows_and_survives_a_lost_node(clus
 
     story = Story()
     story.folder = train.folder
-    story.learners_node = cluster.add_node(
-        num_cpus=0, resources={"learning": 1}, object_store_memory=100_000_000
-    )
+    story.learners_node = cluster.add_node(num_cpus=0, resources={"learning": 1}, object_store_memory=100_000_000)
     resources = {"worker": {"CPU": 1}, "learner": {"learning": 1}}
     overrides = ["runtime=ray", "rollout.workers=2", "checkpoint.every_seconds=1", "stop.steps=1e9"]
     result = train(toy("Bandit"), *overrides, resources=resources, callbacks=[story])
@@ -117,62 +111,31 @@ def test_jobs_share_a_cluster_outlive_their_folder_and_tell_how_they_ended(clust
     client = JobSubmissionClient(cluster.url)
 
     def submit(name, *words):
-        command = [
-            Path(sys.executable).with_name("ray"),
-            "job",
-            "submit",
-            "--address",
-            cluster.url,
-            "--no-wait",
-        ]
-        command += [
-            "--submission-id",
-            name,
-            "--working-dir",
-            ".",
-            "--",
-            sys.executable,
-            "-m",
-            "raylearn.train",
-        ]
-        subprocess.run(
-            [*command, f"output=runs/{name}", "rollout.workers=1", *words], cwd=tmp_path, check=True
-        )
+        command = [Path(sys.executable).with_name("ray"), "job", "submit", "--address", cluster.url, "--no-wait"]
+        command += ["--submission-id", name, "--working-dir", ".", "--", sys.executable, "-m", "raylearn.train"]
+        subprocess.run([*command, f"output=runs/{name}", "rollout.workers=1", *words], cwd=tmp_path, check=True)
         return cluster.home / "raylearn/runs" / name
 
     def ending(name):
         return until(lambda: (status := client.get_job_status(name)).is_terminal() and status)
 
     endless = submit(
-        "endless",
-        "--env",
-        "my_env:Bandit",
-        "stop.steps=1e9",
-        "evaluation.episodes=0",
-        "replay.samples_per_insert=1",
+        "endless", "--env", "my_env:Bandit", "stop.steps=1e9", "evaluation.episodes=0", "replay.samples_per_insert=1"
     )
+    until(lambda: has_learned(endless))
     good = submit("good", "--env", "my_env.py:Bandit", "stop.steps=4000")
     assert ending("good") == JobStatus.SUCCEEDED
     assert f"Run folder: {good}" in client.get_job_logs("good")
     assert json.loads((good / "summary.json").read_text())["best_score"] == 1
-    until(lambda: has_learned(endless))
     uploaded = {
-        path.name
-        for path in Path(cluster.head_node.get_runtime_env_dir_path()).rglob("working_dir_files/*/**/*.*")
+        path.name for path in Path(cluster.head_node.get_runtime_env_dir_path()).rglob("working_dir_files/*/**/*.*")
     }
     assert "my_env.py" in uploaded
     assert "config.yaml" not in uploaded
     client.stop_job("endless")
     assert ending("endless") == JobStatus.STOPPED
     assert latest(endless)["learner"]["weights"]["version"] > 0
-    submit(
-        "bad",
-        "--env",
-        "my_env:Faulty",
-        "env.kwargs.fault=raise",
-        "faults.max_restarts=0",
-        "evaluation.episodes=0",
-    )
+    submit("bad", "--env", "my_env:Faulty", "env.kwargs.fault=raise", "faults.max_restarts=0", "evaluation.episodes=0")
     assert ending("bad") == JobStatus.FAILED
     assert "the simulator broke" in client.get_job_logs("bad")
     until(lambda: not alive())

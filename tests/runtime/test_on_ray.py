@@ -7,9 +7,13 @@ import numpy as np
 import psutil
 import pytest
 import ray
+from gymnasium.spaces import Box
+from ray._private.internal_api import memory_summary
 
 import raylearn
+from raylearn.experiment.checkpoints import Checkpoints
 from tests.helpers import fresh_mean, is_alive, latest, rows, toy, until
+from tests.toy_envs import Bandit
 
 pytestmark = pytest.mark.usefixtures("private_ray")
 QUICK = ["runtime=ray", "rollout.block_steps=256"]
@@ -32,8 +36,7 @@ def test_deterministic_runs_agree_on_ray_and_locally(train, algorithm, overrides
     common = [*QUICK, *overrides, "stop.steps=6000", "rollout.workers=2", "model.normalize_observations=true"]
     common += ["evaluation.every_steps=2000", "evaluation.episodes=2", "deterministic=true"]
     results = [
-        train("CartPole-v1", *common, f"runtime={runtime}", algorithm=algorithm)
-        for runtime in ("ray", "ray", "local")
+        train("CartPole-v1", *common, f"runtime={runtime}", algorithm=algorithm) for runtime in ("ray", "ray", "local")
     ]
     assert results[0].summary["updates"] > 30
     for result in results[1:]:
@@ -44,34 +47,19 @@ def test_deterministic_runs_agree_on_ray_and_locally(train, algorithm, overrides
 
 
 def test_replicas_update_like_one_learner(train):
-    common = [
-        *QUICK,
-        "stop.steps=1536",
-        "learner.batch_size=7",
-        "replay.samples_per_insert=1",
-        "model.compiled=false",
-    ]
+    common = [*QUICK, "stop.steps=1536", "learner.batch_size=7", "replay.samples_per_insert=1", "model.compiled=false"]
     common += ["evaluation.episodes=0", "deterministic=true", "replay.alpha=0.01"]
     one, three = (train("CartPole-v1", *common, change) for change in ("runtime=local", "learner.replicas=3"))
     assert one.summary["updates"] == three.summary["updates"] > 50
     states = [latest(result.path)["learner"]["weights"]["parameters"] for result in (one, three)]
     np.testing.assert_allclose(*states, atol=1e-5)
-    snapshots = [
-        list(raylearn.experiment.checkpoints.Checkpoints(result.path).load_replay(0))
-        for result in (one, three)
-    ]
+    snapshots = [list(Checkpoints(result.path).load_replay(0)) for result in (one, three)]
     np.testing.assert_allclose(*(snapshot[1]["priorities"] for snapshot in snapshots), rtol=1e-3)
 
 
 def test_hogwild_learns_on_one_thread_each_and_without_pytorch(train, tmp_path):
     env = {"id": toy("Witness"), "kwargs": {"folder": str(tmp_path)}}
-    settings = [
-        "a3c.sharing=memory",
-        "learner.gamma=0.5",
-        "learner.lr=0.01",
-        "stop.steps=30000",
-        "rollout.workers=2",
-    ]
+    settings = ["a3c.sharing=memory", "learner.gamma=0.5", "learner.lr=0.01", "stop.steps=30000", "rollout.workers=2"]
     result = train(env, *QUICK, *settings, "evaluation.episodes=0", algorithm="a3c")
     assert raylearn.load_policy(result.path).value([1]) == pytest.approx(2, abs=0.3)
     assert [path.read_text() for path in tmp_path.glob("witness-*")] == [f"{os.environ['HOME']} 1 False"] * 2
@@ -123,9 +111,7 @@ def test_a_hung_worker_is_replaced(train, tmp_path, capsys):
             self.worker = getattr(self, "worker", None) or psutil.Process(actor_processes()["worker-0"])
 
     env, pids = {"id": toy("Faulty"), "kwargs": {"fault": "hang", "marker": str(tmp_path / "hung")}}, Pids()
-    result = train(
-        env, *QUICK, "faults.timeout_seconds=4", "stop.steps=512", "evaluation.episodes=0", callbacks=[pids]
-    )
+    result = train(env, *QUICK, "faults.timeout_seconds=4", "stop.steps=512", "evaluation.episodes=0", callbacks=[pids])
     assert (result.summary["restarts"], result.summary["steps"]) == (1, 512)
     assert "Replacing worker-0: no answer for 4 s" in capsys.readouterr().err
     until(lambda: not is_alive(pids.worker))
@@ -134,19 +120,17 @@ def test_a_hung_worker_is_replaced(train, tmp_path, capsys):
 def test_much_more_data_than_the_object_store_holds_flows_without_spilling(train):
     """700 MB of frames pass through a store of 100 MB."""
 
-    class Frames(raylearn.envs.make_env(toy("Bandit")).__class__):
-        observation_space = __import__("gymnasium").spaces.Box(0, 255, (12_000,), np.uint8)
+    class Frames(Bandit):
+        observation_space = Box(0, 255, (12_000,), np.uint8)
 
         def observe(self):
             return np.zeros(12_000, np.uint8)
 
     settings = ["replay.capacity=2000", "model.hidden=[]", "replay.samples_per_insert=1", "stop.steps=15000"]
     train(Frames, *QUICK, *settings, "evaluation.episodes=0", "checkpoint.replay=false")
-    assert "Spilled" not in ray._private.internal_api.memory_summary(stats_only=True)
+    assert "Spilled" not in memory_summary(stats_only=True)
 
 
 def test_a_request_that_cannot_be_met_fails_with_the_numbers(train):
-    with pytest.raises(
-        raylearn.TrainingError, match=r"after 1 s .* one actor needs 999 CPU, and nodes have at most"
-    ):
+    with pytest.raises(raylearn.TrainingError, match=r"after 1 s .* one actor needs 999 CPU, and nodes have at most"):
         train(toy("Bandit"), *QUICK, "resources.learner.cpu=999", "ray.wait_seconds=1")

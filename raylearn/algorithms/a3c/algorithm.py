@@ -21,13 +21,8 @@ class A3C(Algorithm):
     section = "a3c"
     Settings = A3CSettings
     default_exploration = "stochastic_sampling"
-    ignores = (
-        "replay",
-        "checkpoint.replay",
-        "resources.replay",
-        "learner.batch_size",
-        "learner.updates_per_call",
-    )
+    learns_in_workers = True
+    ignores = ("replay", "checkpoint.replay", "resources.replay", "learner.batch_size", "learner.updates_per_call")
 
     def head(self, own: A3CSettings) -> Head:
         return "actor_critic"
@@ -35,16 +30,17 @@ class A3C(Algorithm):
     def defaults(self, situation: Situation) -> dict[str, dict[str, Any]]:
         workers = situation.workers or min(16, situation.cores)
         learner = {"lr": 7e-4, "optimizer_epsilon": 1e-5, "max_grad_norm": 0.5}
-        a3c = {"max_staleness": max(64, 4 * workers)}
+        a3c = {"max_staleness": max(64, 16 * workers)}
+        in_memory = situation.own.sharing == "memory"
         if situation.observations.images:
             return {
-                "rollout": {"workers": workers},
+                "rollout": {"workers": workers, "block_steps": 1024 if in_memory else 1},
                 "model": {"hidden": [512]},
                 "learner": learner,
                 "a3c": {**a3c, "entropy_weight": 0.01},
             }
         return {
-            "rollout": {"workers": workers, "block_steps": 2048},
+            "rollout": {"workers": workers, "block_steps": 2048 if in_memory else 160},
             "model": {"activation": "tanh", "separate_value": not situation.is_recurrent},
             "learner": learner,
             "a3c": a3c,
@@ -66,19 +62,19 @@ class A3C(Algorithm):
             raise SettingError("rollout.ready_envs", "A3C's rollouts need a worker's envs to step together")
         if model.lstm and model.separate_value:
             raise SettingError("model.separate_value", "policy and value share the LSTM; leave this out")
-        exploration: Exploration = task.make_exploration(None)
-        if not exploration.covers_policy(math.inf):
-            while isinstance(exploration, Wrapper):
-                exploration = exploration.inner
+
+    def check_exploration(self, strategy: Exploration) -> None:
+        if not strategy.covers_policy(math.inf):
+            while isinstance(strategy, Wrapper):
+                strategy = strategy.inner
             raise SettingError(
-                "exploration.type",
-                f"{type(exploration).__name__} gives some of the policy's actions no chance, so no importance "
+                "type",
+                f"{type(strategy).__name__} gives some of the policy's actions no chance, so no importance "
                 "weight can make A3C's gradient valid; use it with dqn, or choose another strategy",
             )
 
     def make_flow(self, plan: Plan, setting: Setting) -> Flow:
         rollout, in_memory = plan.task.rollout, plan.own.sharing == "memory"
-        each = plan.own.rollout_steps
-        steps = plan.task.block_steps(each) if in_memory else each * rollout.envs_per_worker
+        steps = plan.task.block_steps(plan.own.rollout_steps)
         worker, learner = partial(A3CWorker, plan), partial(A3CLearner, plan)
         return GradientFlow(setting, worker, learner, rollout.workers, steps, in_memory)

@@ -26,12 +26,10 @@ class A3CLearner:
         return Report(version=weights["version"]), weights
 
     def learn(self, timestep: int, *messages: Any) -> tuple[Report, Weights]:
-        gradients = self._shared.take_notes(messages, timestep)
+        gradients = [gradient for sent in self._shared.take_notes(messages, timestep) for gradient in sent]
         outcomes = [self._model.apply(gradient, timestep) for gradient in gradients]
         report, weights = self.weights()
-        report.samples = sum(
-            g.steps for g, outcome in zip(gradients, outcomes) if not outcome["dropped_gradients"]
-        )
+        report.samples = sum(g.steps for g, outcome in zip(gradients, outcomes) if not outcome["dropped_gradients"])
         report.metrics = mean_metrics(outcomes)
         return report, weights
 
@@ -41,10 +39,7 @@ class A3CLearner:
 
     def load_state_dict(self, state: State) -> None:
         self._shared.load_state_dict(state)
-        self._model.parameters[:], self._model.statistics[:] = (
-            state["weights"]["parameters"],
-            state["statistics"],
-        )
+        self._model.parameters[:], self._model.statistics[:] = (state["weights"]["parameters"], state["statistics"])
         self._model.update_counts[:] = 0
         self._model.update_counts[0] = state["weights"]["version"]
 

@@ -32,32 +32,23 @@ Outcome = tuple[np.ndarray, float, float, float]
 def gradient_function(spec: ModelSpec, network: Network) -> Callable[[Lesson], Outcome]:
     """Differentiates at whatever weights `network` holds."""
     concrete: Any = network
-    return (
-        _compiled(spec, concrete) if spec.is_compiled else lambda lesson: _with_torch(concrete.model, lesson)
-    )
+    return _compiled(spec, concrete) if spec.is_compiled else lambda lesson: _with_torch(concrete.model, lesson)
 
 
 def _compiled(spec: ModelSpec, perceptron: "Perceptron") -> Callable[[Lesson], Outcome]:
     from raylearn.models.compiled.actor_critic import actor_critic_gradient
 
-    model = (
-        perceptron.layout,
-        perceptron.value_layout,
-        perceptron.tanh,
-        np.array(spec.actions.sizes, np.int64),
-    )
+    model = (perceptron.layout, perceptron.value_layout, perceptron.tanh, np.array(spec.actions.sizes, np.int64))
 
     def gradient(lesson: Lesson) -> Outcome:
         observations = lesson.rollout.observations
         inputs = (perceptron.features(observations), perceptron.legal(observations))
         arrays = (*inputs, *spec.actions.split(lesson.rollout.actions), lesson.advantages, lesson.targets)
-        return actor_critic_gradient(
-            perceptron.parameters, model, arrays, lesson.value_weight, lesson.entropy_weight
-        )
+        return actor_critic_gradient(perceptron.parameters, model, arrays, lesson.value_weight, lesson.entropy_weight)
 
     shapes = [(1, spec.observations.feature_width), (1, spec.actions.logits), (1, len(spec.actions.sizes))]
     kinds = [np.float32, np.bool_, np.int64, np.float32, np.float32, np.float32]
-    blank = tuple(map(np.zeros, [*shapes, (1, spec.actions.reals), (1,), (1,)], kinds))
+    blank: Any = tuple(map(np.zeros, [*shapes, (1, spec.actions.reals), (1,), (1,)], kinds))
     actor_critic_gradient(perceptron.parameters, model, blank, 0.0, 0.0)  # compile now
     return gradient
 

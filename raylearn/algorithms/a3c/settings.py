@@ -21,7 +21,7 @@ class A3CSettings(Settings):
     value_weight: NonNegative = 0.5
     """Of the squared value error in the loss."""
     max_staleness: Count = 64
-    """A gradient is dropped if more updates than this happened since its weights were read (at least four
+    """A gradient is dropped if more updates than this happened since its weights were read (at least 16
     per worker)."""
     max_importance_weight: Annotated[Number, Field(ge=1)] = 10.0
     """Caps the correction for exploration that is not the policy's own sampling."""

@@ -38,9 +38,7 @@ class SharedModel:
         if address is None:
             self._file.truncate(length)
         descriptor = self._file.fileno()
-        self.address = address or Address(
-            f"/proc/{os.getpid()}/fd/{descriptor}", os.fstat(descriptor).st_ino, size
-        )
+        self.address = address or Address(f"/proc/{os.getpid()}/fd/{descriptor}", os.fstat(descriptor).st_ino, size)
         memory = mmap.mmap(descriptor, length)
         # Each writer counts in its own slot: racing increments of one counter would get lost.
         self.update_counts = np.ndarray(slots, np.int64, memory)

@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from raylearn.algorithms.a3c.loss import Lesson, gradient_function
-from raylearn.algorithms.a3c.shared_model import Gradient, SharedModel, mean_metrics
+from raylearn.algorithms.a3c.shared_model import Address, Gradient, SharedModel, mean_metrics
 from raylearn.algorithms.base import Plan
 from raylearn.core.interfaces import Report, Rollout, State, Weights
 from raylearn.exploration.distributions import from_outputs
@@ -20,37 +20,34 @@ class A3CWorker(RolloutWorker):
         self._plan, self._a3c = plan, plan.own
         self._advantages_and_targets = advantages_and_targets
         nothing = np.zeros(0, np.float32)
-        advantages_and_targets(
-            nothing, nothing, nothing, nothing, nothing > 0, nothing, 1, 1.0
-        )  # compile now
+        advantages_and_targets(nothing, nothing, nothing, nothing, nothing > 0, nothing, 1, 1.0)  # compile now
         self._differentiate = gradient_function(plan.task.model, self.network)
         self._shared: SharedModel | None = None
 
-    def work(
-        self, weights: Weights, steps: int, timestep: int
-    ) -> tuple[Report, Gradient | None, State | None]:
-        """One gradient to send; or with shared memory, as many updates as fit in `steps`."""
-        if "memory" not in weights["shared"]:
-            gradient, metrics = self._compute(weights, timestep)
-            report, notes = self.take_report(timestep, **metrics)
-            return report, gradient, notes
-
-        address = weights["shared"]["memory"]
-        if self._shared is None or self._shared.address != address:
-            self._shared = SharedModel(self._plan, address.size, address, self.index + 1)
-        shared, deadline = self._shared, time.monotonic() + self.task.call_seconds
-        played, samples, outcomes = 0, 0, []
+    def work(self, weights: Weights, steps: int, timestep: int) -> tuple[Report, list[Gradient], State | None]:
+        """A gradient for each rollout that fits in `steps`: to send, or applied at once in shared memory."""
+        shared = self._attach(weights["shared"].get("memory"))
+        deadline = time.monotonic() + self.task.call_seconds
+        played, samples, outcomes, unsent = 0, 0, [], []
         while played < steps and (not played or time.monotonic() < deadline):
-            latest: Weights = {**weights, "version": shared.version, "parameters": shared.parameters}
-            gradient, metrics = self._compute(latest, timestep + played)
-            if gradient is not None:
+            if shared is not None:
+                weights = {**weights, "version": shared.version, "parameters": shared.parameters}
+            gradient, metrics = self._compute(weights, timestep + played)
+            if gradient is not None and shared is not None:
                 metrics |= shared.apply(gradient, timestep + played)
                 samples += 0 if metrics["dropped_gradients"] else gradient.steps
+            elif gradient is not None:
+                unsent.append(gradient)
             played += self._a3c.rollout_steps * self.envs_count
             outcomes.append(metrics)
         report, notes = self.take_report(timestep, **mean_metrics(outcomes))
         report.samples = samples
-        return report, None, notes
+        return report, unsent, notes
+
+    def _attach(self, address: Address | None) -> SharedModel | None:
+        if address is not None and (self._shared is None or self._shared.address != address):
+            self._shared = SharedModel(self._plan, address.size, address, self.index + 1)
+        return self._shared
 
     def _compute(self, weights: Weights, timestep: int) -> tuple[Gradient | None, dict[str, float]]:
         self.load(weights)

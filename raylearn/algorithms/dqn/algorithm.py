@@ -46,17 +46,13 @@ class DQN(Algorithm):
     def check(self, plan: Plan, runtime: str) -> None:
         task, replay, learner = plan.task, plan.replay, plan.learner
         if task.model.actions.reals:
-            cause = f"dqn needs discrete actions, but {task.env.name} has the continuous {task.model.action_space}"
+            cause = f"dqn needs discrete actions, but {task.env.name} has {task.model.action_space}"
             raise SettingError("algorithm", f"{cause}; use a3c")
         if task.model.settings.lstm:
-            raise SettingError(
-                "model.lstm", "DQN replays single transitions, so it cannot train an LSTM; use a3c"
-            )
+            raise SettingError("model.lstm", "DQN replays single transitions, so it cannot train an LSTM; use a3c")
         for key, value in (("replay.warmup", replay.warmup), ("learner.batch_size", learner.batch_size)):
             if value > replay.capacity:
-                cause = (
-                    f"{value:,} is above replay.capacity ({replay.capacity:,}), so learning could never start"
-                )
+                cause = f"{value:,} is above replay.capacity ({replay.capacity:,}), so learning could never start"
                 raise SettingError(key, cause)
         if replay.shards > replay.capacity:
             raise SettingError("replay.shards", f"is above replay.capacity ({replay.capacity:,})")
@@ -79,6 +75,4 @@ class DQN(Algorithm):
             pin_workers=task.stacks_frames,
         )
         shard = partial(ReplayShard, plan.replay, task.model.observations, task.stacks_frames)
-        return ReplayFlow(
-            setting, partial(DQNWorker, plan), partial(DQNLearner, plan), shard, plan.replay, sizes
-        )
+        return ReplayFlow(setting, partial(DQNWorker, plan), partial(DQNLearner, plan), shard, plan.replay, sizes)

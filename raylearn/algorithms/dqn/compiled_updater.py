@@ -20,14 +20,8 @@ class CompiledUpdater:
             "statistics": np.zeros((2, len(parameters)), np.float32),
         }
         self.gradient = np.zeros_like(parameters)
-        features, legal, nothing = (
-            np.zeros((0, 1), np.float32),
-            np.zeros((0, 1), np.bool_),
-            np.zeros(0, np.float32),
-        )
-        self._run(
-            (features, legal, np.zeros(0, np.int64), nothing, nothing, features, legal, nothing), 0, 0
-        )  # compile
+        features, legal, nothing = (np.zeros((0, 1), np.float32), np.zeros((0, 1), np.bool_), np.zeros(0, np.float32))
+        self._run((features, legal, np.zeros(0, np.int64), nothing, nothing, features, legal, nothing), 0, 0)  # compile
 
     def learn(
         self, items: nest.Nest, weights: np.ndarray, normalizer: Moments | None, timestep: int, version: int
@@ -47,9 +41,7 @@ class CompiledUpdater:
     def _inputs(self, observations: Observations) -> tuple[np.ndarray, np.ndarray]:
         return self._perceptron.features(observations), self._perceptron.legal(observations)
 
-    def _run(
-        self, block: tuple[np.ndarray, ...], timestep: int, version: int
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _run(self, block: tuple[np.ndarray, ...], timestep: int, version: int) -> tuple[np.ndarray, np.ndarray]:
         dqn, learner = self._plan.own, self._plan.learner
         return learn_block(
             *self._arrays.values(),

@@ -49,9 +49,7 @@ class DQNLearner:
         self._version = 0
 
     def weights(self) -> tuple[Report, Weights]:
-        return Report(version=self._version), self._shared.weights(
-            self._version, self._updater.read("parameters")
-        )
+        return Report(version=self._version), self._shared.weights(self._version, self._updater.read("parameters"))
 
     def learn(self, timestep: int, *messages: Any) -> tuple[Report, Weights, Errors]:
         parts: list[Drawn] = self._shared.take_notes(messages, timestep)

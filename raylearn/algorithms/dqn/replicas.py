@@ -22,13 +22,7 @@ class Replicas:
         listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         port: int = listener.getsockname()[1]
         self._store = distributed.TCPStore(
-            host,
-            port,
-            self.count,
-            True,
-            self._timeout,
-            wait_for_workers=False,
-            master_listen_fd=listener.detach(),
+            host, port, self.count, True, self._timeout, wait_for_workers=False, master_listen_fd=listener.detach()
         )
         return port
 

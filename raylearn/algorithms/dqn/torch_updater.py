@@ -18,7 +18,6 @@ from raylearn.models.heads import q_values
 from raylearn.models.model import Model, to_tensor, to_tensors
 from raylearn.models.optimizer import FlatOptimizer
 
-
 _CACHED_BYTES = 1 << 20  # a larger batch of observations falls out of the CPU's cache on its way through
 
 
@@ -68,9 +67,7 @@ class TorchUpdater:
         for model in (self._online, self._target):
             model.set_normalizer(normalizer)
         s_tm1, s_t = self._inputs(items["observations"]), self._inputs(items["next_observations"])
-        a_tm1, r_t, discount_t = (
-            to_tensor(items[key], self._device) for key in ("actions", "returns", "discounts")
-        )
+        a_tm1, r_t, discount_t = (to_tensor(items[key], self._device) for key in ("actions", "returns", "discounts"))
         shares = to_tensor(weights, self._device) / batch_size
 
         slopes = self._slopes_of_q(a_tm1, s_tm1.mask)
@@ -78,9 +75,7 @@ class TorchUpdater:
         taken, targets, norms = [], [], []
         valued = slice(0, 0)
         at_once = (
-            max(1, _CACHED_BYTES // (part_size * self._spec.observations.bytes_each))
-            if shares.is_cpu
-            else updates
+            max(1, _CACHED_BYTES // (part_size * self._spec.observations.bytes_each)) if shares.is_cpu else updates
         )
         for update in range(updates):
             rows = slice(update * part_size, (update + 1) * part_size)
@@ -111,15 +106,11 @@ class TorchUpdater:
         errors[to_tensor(own_rows, self._device)] = target - q
         total_loss = huber_loss(q, target, reduction="none", delta=dqn.huber_delta) @ shares
         sums = torch.stack([total_loss, q.sum() / batch_size, torch.stack(norms).sum() / self.replicas.count])
-        return self.replicas.sum(errors).numpy(force=True), self.replicas.sum(sums / updates).numpy(
-            force=True
-        )
+        return self.replicas.sum(errors).numpy(force=True), self.replicas.sum(sums / updates).numpy(force=True)
 
     def _inputs(self, observations: Observations) -> _Inputs:
         mask = self._spec.actions.mask(observations)
-        return _Inputs(
-            to_tensors(observations, self._device), None if mask is None else to_tensor(mask, self._device)
-        )
+        return _Inputs(to_tensors(observations, self._device), None if mask is None else to_tensor(mask, self._device))
 
     def _slopes_of_q(self, actions: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
         """Q of the action taken is linear in the model's outputs; these are the coefficients."""

@@ -53,9 +53,7 @@ class DQNWorker(RolloutWorker):
         waiting = self._n_step.waiting
         parcel = None
         if self._packer and waiting:
-            parcel = self._packer.parcel(
-                *(waiting[side]["observations"][name] for side in ("before", "after"))
-            )
+            parcel = self._packer.parcel(*(waiting[side]["observations"][name] for side in ("before", "after")))
         report, notes = self.take_report(timestep)
         report.samples = len(errors)
         return report, Transitions(items, errors, parcel), notes

@@ -37,9 +37,7 @@ def make_buffers(spec: ObservationSpec, envs: int, descriptor: int | None = None
 class EnvGroup:
     """Hosts envs `first_id` onwards. Only the `info_keys` of infos are kept (None: all)."""
 
-    def __init__(
-        self, factories: Sequence[Callable[[], Any]], first_id: int, info_keys: Sequence[str] | None
-    ) -> None:
+    def __init__(self, factories: Sequence[Callable[[], Any]], first_id: int, info_keys: Sequence[str] | None) -> None:
         self._first_id, self._info_keys = first_id, info_keys
         self._envs: list[Any] = []
         self._episode_steps = [0] * len(factories)
@@ -62,9 +60,7 @@ class EnvGroup:
         else:
             whole = shared if isinstance(shared, list) else make_buffers(self._spec, total, shared)
             self._buffers = [array[self._first_id :] for array in whole]
-        self._targets = [
-            (leaf.path, array, array.shape[1:]) for leaf, array in zip(self._spec.leaves, self._buffers)
-        ]
+        self._targets = [(leaf.path, array, array.shape[1:]) for leaf, array in zip(self._spec.leaves, self._buffers)]
 
     def reset(self, rows: Sequence[int], seeds: Sequence[int | None], options: Any) -> Any:
         infos: Infos = []
@@ -99,11 +95,7 @@ class EnvGroup:
                     final = self._spec.unflatten(self._conform(observation))
                     episode_steps[row] = 0
                     observation, first_info = envs[row].reset()
-                    info = {
-                        **self._filter(first_info),
-                        "final_obs": final,
-                        **({"final_info": info} if info else {}),
-                    }
+                    info = {**self._filter(first_info), "final_obs": final, **({"final_info": info} if info else {})}
                 self._write(row, observation)
             except Exception as error:
                 raise self._failure(row, f"at step {episode_steps[row]} of its episode", error) from error
@@ -114,9 +106,7 @@ class EnvGroup:
     def step_from_bytes(self, rows: Sequence[int], actions: bytes, dtype: str, shape: tuple[int, ...]) -> Any:
         return self.step(rows, np.ndarray(shape, dtype, bytearray(actions)))
 
-    def call(
-        self, rows: Sequence[int], name: str, arguments: tuple[Any, ...] | None, kwargs: Any
-    ) -> list[Any]:
+    def call(self, rows: Sequence[int], name: str, arguments: tuple[Any, ...] | None, kwargs: Any) -> list[Any]:
         """Each env's attribute, or with `arguments` what calling it returns."""
         results = []
         for row in rows:
@@ -155,11 +145,7 @@ class EnvGroup:
     def _filter(self, info: Any) -> dict[str, Any]:
         if not info:
             return {}
-        return (
-            dict(info)
-            if self._info_keys is None
-            else {key: info[key] for key in self._info_keys if key in info}
-        )
+        return dict(info) if self._info_keys is None else {key: info[key] for key in self._info_keys if key in info}
 
     def _reply(self, rows: Sequence[int], infos: Infos) -> tuple[Infos, list[np.ndarray] | None]:
         return infos, [array[list(rows)] for array in self._buffers] if self._sends_arrays else None
@@ -197,9 +183,7 @@ def write_request(method: str, arguments: tuple[Any, ...]) -> bytes:
         return cloudpickle.dumps((method, arguments))
     rows, actions = arguments
     if isinstance(actions, np.ndarray) and not actions.dtype.hasobject:
-        return pickle.dumps(
-            ("step_from_bytes", (list(rows), actions.tobytes(), actions.dtype.str, actions.shape))
-        )
+        return pickle.dumps(("step_from_bytes", (list(rows), actions.tobytes(), actions.dtype.str, actions.shape)))
     return pickle.dumps((method, arguments))
 
 

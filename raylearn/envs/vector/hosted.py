@@ -97,8 +97,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.metadata = {**metadata, "autoreset_mode": AutoresetMode.SAME_STEP}
         self._everything = [
-            (host, slice(host.ids[0], host.ids[-1] + 1), host.ids, range(len(host.ids)))
-            for host in self._hosts
+            (host, slice(host.ids[0], host.ids[-1] + 1), host.ids, range(len(host.ids))) for host in self._hosts
         ]
 
     def reset(self, *, seed: Any = None, options: Any = None, ids: Ids = None) -> tuple[Any, dict[str, Any]]:
@@ -186,9 +185,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             return self._everything
         parts: dict[Host, tuple[Host, list[int], list[int], list[int]]] = {}
         for position, env in enumerate(np.asarray(ids).tolist()):
-            host, positions, hosted, rows = parts.setdefault(
-                self._host_of[env], (self._host_of[env], [], [], [])
-            )
+            host, positions, hosted, rows = parts.setdefault(self._host_of[env], (self._host_of[env], [], [], []))
             positions.append(position)
             hosted.append(env)
             rows.append(env - host.ids[0])
@@ -250,16 +247,8 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             *leaves, rewards, terminations, truncations = [buffer[rows] for buffer in self._buffers]
             row_of = {env: row for row, env in enumerate(rows.tolist())}
             infos = [(row_of[env], info) for env, info in infos]
-        observations = self._spec.unflatten(
-            {leaf.name: array for leaf, array in zip(self._spec.leaves, leaves)}
-        )
-        return (
-            observations,
-            rewards,
-            terminations,
-            truncations,
-            batch_infos(infos, len(rewards)) if infos else {},
-        )
+        observations = self._spec.unflatten({leaf.name: array for leaf, array in zip(self._spec.leaves, leaves)})
+        return (observations, rewards, terminations, truncations, batch_infos(infos, len(rewards)) if infos else {})
 
     def _ask(self, ids: Ids, method: str, arguments: Callable[[Any], tuple[Any, ...]]) -> tuple[Any, ...]:
         envs = self._idle(ids)

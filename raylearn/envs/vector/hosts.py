@@ -98,11 +98,7 @@ class ProcessHost(Host):
         self._process = subprocess.Popen(
             [sys.executable, "-m", "raylearn.envs.vector.child", *map(str, passed)],
             pass_fds=passed if descriptor is None else [*passed, descriptor],
-            env={
-                **thread_variables(1),
-                **os.environ,
-                "PYTHONPATH": os.pathsep.join(p or "." for p in sys.path),
-            },
+            env={**thread_variables(1), **os.environ, "PYTHONPATH": os.pathsep.join(p or "." for p in sys.path)},
             stdin=subprocess.DEVNULL,
             start_new_session=True,
         )

@@ -58,14 +58,7 @@ class NativeVectorEnv(gymnasium.vector.VectorWrapper):
             finals = infos["final_obs"] if self._resets_itself else observations
             listed = isinstance(finals, np.ndarray) and finals.dtype == object
             entries = [
-                (
-                    row,
-                    {
-                        "final_obs": nest.map_leaves(
-                            np.array, finals[row] if listed else nest.take(finals, row)
-                        )
-                    },
-                )
+                (row, {"final_obs": nest.map_leaves(np.array, finals[row] if listed else nest.take(finals, row))})
                 for row in np.flatnonzero(ended).tolist()
             ]
             infos = {**infos, **batch_infos(entries, self.num_envs)}
@@ -75,7 +68,7 @@ class NativeVectorEnv(gymnasium.vector.VectorWrapper):
 
     def _reset_ended(self, ended: np.ndarray, observations: Any) -> Any:
         env: Any = self.env
-        if isinstance(env, CartPoleVectorEnv):  # it can only reset all, so the others get their state back
+        if isinstance(self.env, CartPoleVectorEnv):  # it can only reset all, so the others get their state back
             state, steps = env.state, env.steps
             env.reset()
             env.state, env.steps = np.where(ended, env.state, state), np.where(ended, 0, steps)

@@ -109,12 +109,9 @@ def get_framework(name: str) -> Framework:
         raise SettingError("framework", f"unknown framework {name!r}; the choices are {', '.join(choices)}")
     if name in _EXTRAS:
         import_extra(_EXTRAS[name], name, f"framework: {name}")
-    return plugins.load(
-        name, "framework", {choice: f"{__name__}.{choice}:Operations" for choice in choices}
-    )()
+    return plugins.load(name, "framework", {choice: f"{__name__}.{choice}:Operations" for choice in choices})()
 
 
-@cache
-def framework_of(tensor_type: type) -> Framework:
-    package = tensor_type.__module__.partition(".")[0]
+def framework_of(tensor: Tensor) -> Framework:
+    package = type(tensor).__module__.partition(".")[0]
     return get_framework(next((name for name in _EXTRAS if _EXTRAS[name] == package), package))

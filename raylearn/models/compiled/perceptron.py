@@ -63,7 +63,5 @@ class Perceptron:
         outputs[:, :policy_width] = main[:, :policy_width]
         outputs[:, policy_width:-1] = self.parameters[: actions.reals]
         separate = len(self.value_layout)
-        outputs[:, -1] = (
-            predict(self.parameters, self.value_layout, self.tanh, features) if separate else main
-        )[:, -1]
+        outputs[:, -1] = (predict(self.parameters, self.value_layout, self.tanh, features) if separate else main)[:, -1]
         return outputs, None

@@ -57,5 +57,6 @@ def start_actor(role: str, label: str, threads: int, resources: Mapping[str, flo
     options |= {"num_cpus": custom.pop("CPU", 0), "num_gpus": custom.pop("GPU", 0)}
     options |= {"memory": int(custom.pop("memory", 0)) or None, "resources": custom}
     # Task events cost CPU on every call, and would flood the dashboard's task table.
-    remote_class = ray.remote(enable_task_events=False, **options)(_role_class(role))
+    options["enable_task_events"] = False
+    remote_class = ray.remote(**options)(_role_class(role))
     return remote_class.remote(label, threads, [os.path.abspath(path) for path in sys.path])

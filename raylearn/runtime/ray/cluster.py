@@ -63,10 +63,7 @@ def _start_private(settings: RaySettings, stack: ExitStack) -> None:
     stack.callback(ray.shutdown)
     with environment(variables):
         context = ray.init(
-            "local",
-            include_dashboard=settings.dashboard,
-            object_store_memory=settings.object_store_bytes,
-            **_QUIET,
+            "local", include_dashboard=settings.dashboard, object_store_memory=settings.object_store_bytes, **_QUIET
         )
     if context.dashboard_url:
         where = "RAY_AUTH_TOKEN" if "RAY_AUTH_TOKEN" in os.environ else token
@@ -110,9 +107,7 @@ def _private_home() -> Path:
     home.mkdir(mode=0o700, exist_ok=True)
     status = home.lstat()
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o077:
-        raise TrainingError(
-            f"{home} would hold Ray's token, but is not private to you; remove it or set TMPDIR"
-        )
+        raise TrainingError(f"{home} would hold Ray's token, but is not private to you; remove it or set TMPDIR")
     with tempfile.NamedTemporaryFile("w", dir=home, delete=False) as bootstrap:
         bootstrap.write("{}")
     os.replace(bootstrap.name, home / "ray_bootstrap_config.yaml")

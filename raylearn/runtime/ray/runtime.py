@@ -108,9 +108,7 @@ class RayRuntime:
         except RayError as error:
             cause = error.cause if isinstance(error, RayTaskError) else error
             # A live actor raises its argument's loss, which may be the death of the actor that made it.
-            if isinstance(cause, ObjectLostError) or (
-                cause is not error and isinstance(cause, RayActorError)
-            ):
+            if isinstance(cause, ObjectLostError) or (cause is not error and isinstance(cause, RayActorError)):
                 raise PayloadLostError from error
             summary = "its process or node died" if isinstance(cause, RayActorError) else str(cause)
             raise CallError(summary.strip().splitlines()[0], str(error)) from error
@@ -165,8 +163,9 @@ def _amounts(resources: Mapping[str, float]) -> str:
 def _shortfall(placements: Iterable[Placement], free: Mapping[str, float]) -> str | None:
     needed: Counter[str] = Counter()
     for placement in placements:
-        needed.update(placement.resources)  # type: ignore[arg-type]
+        needed.update(placement.resources)
     short = {name: amount for name, amount in needed.items() if amount > free.get(name, 0) + 1e-6}
     if not short:
         return None
-    return f"the actors need {_amounts(short)}, and Ray has {_amounts({name: free.get(name, 0) for name in short})} free"
+    had = {name: free.get(name, 0) for name in short}
+    return f"the actors need {_amounts(short)}, and Ray has {_amounts(had)} free"

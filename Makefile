@@ -1,0 +1,44 @@
+# `make demo` sets up and trains; `make test` sets up and runs the tests.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+# A command prefix for everything that starts Ray, such as a network sandbox.
+SANDBOX ?=
+
+.PHONY: demo test lint docs benchmark
+
+demo: $(VENV)/.installed
+	$(SANDBOX) $(BIN)/python -m raylearn.train configs/cartpole_dqn.yaml
+
+test: $(VENV)/.installed-dev
+	$(SANDBOX) $(BIN)/python -m pytest -q
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Rewrites the reference at the end of docs/configuration.md from the schema.
+docs: $(VENV)/.installed
+	sed '/^## Every setting/q' docs/configuration.md > docs/configuration.new
+	{ echo; $(BIN)/python -m raylearn.train --settings; } >> docs/configuration.new
+	mv docs/configuration.new docs/configuration.md
+
+benchmark: $(VENV)/.installed-dev .venv-peers/.installed-peers
+	$(SANDBOX) $(BIN)/python benchmarks/speed.py --peers .venv-peers/bin/python
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	touch $@ $(VENV)/.installed
+
+.venv-peers/.installed-peers: benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -q -r $<
+	touch $@
