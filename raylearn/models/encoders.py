@@ -63,13 +63,13 @@ class LeafEncoder(nn.Module):
     def forward(self, observations: Tensors) -> torch.Tensor:
         spec, parts = self._spec, []
         if spec.numbers:
-            columns = [(observations[leaf.name].reshape(-1, leaf.size).float(), leaf) for leaf in spec.numbers]
+            columns = [(_as_rows(observations[leaf.name]).float(), leaf) for leaf in spec.numbers]
             numbers = _join([values if leaf.scale == 1 else values * leaf.scale for values, leaf in columns])
             if self._normalizes:
                 numbers = ((numbers - self.shift) * self.scale).clamp(-NORMALIZED_LIMIT, NORMALIZED_LIMIT)
             parts.append(numbers)
         if spec.categorical:
-            values = _join([observations[leaf.name].reshape(-1, leaf.size).long() for leaf in spec.categorical])
+            values = _join([_as_rows(observations[leaf.name]).long() for leaf in spec.categorical])
             offsets = [int(column) - spec.number_width for hot in spec.hot_columns.values() for column in hot]
             blank = values.new_zeros((values.shape[0], spec.feature_width - spec.number_width)).float()
             parts.append(blank.scatter(1, values + values.new_tensor(offsets), 1.0))
@@ -93,6 +93,10 @@ class UserEncoder(nn.Module):
 
     def forward(self, observations: Tensors) -> torch.Tensor:
         return self.module(self._spec.unflatten({name: leaf.clone() for name, leaf in observations.items()}))
+
+
+def _as_rows(batch: torch.Tensor) -> torch.Tensor:
+    return batch if batch.ndim == 2 else batch.reshape(batch.shape[0], -1)
 
 
 def _join(parts: list[torch.Tensor]) -> torch.Tensor:

@@ -91,12 +91,13 @@ class Model(nn.Module):
     ) -> tuple[torch.Tensor, torch.Tensor | None]:
         """Outputs, and the LSTM's next state [envs, 2, width]. With `ended` [time, envs] the rows are
         [time, env] flattened, and an env's state is zeroed after each step that ends its episode."""
-        features = self.encoder(observations)
-        hidden = self.trunk(features)
+        hidden = features = self.encoder.forward(observations)
+        for layer in self.trunk:  # `forward` directly: a module's call costs as much as a small layer
+            hidden = layer.forward(hidden)
         if self.core is not None:
             assert state is not None
             hidden, state = self._unroll(self.core, hidden, state, ended)
-        outputs = self.head(hidden)
+        outputs = self.head.forward(hidden)
         if self.log_std is None and self.value is None:
             return outputs, state
         policy_width = self.spec.actions.logits + self.spec.actions.reals
@@ -120,11 +121,10 @@ class Model(nn.Module):
             steps.append(hidden)
         return torch.cat(steps), state
 
-    def gradient(self, result: torch.Tensor, slopes: torch.Tensor | None = None) -> torch.Tensor:
-        """A loss's gradient, laid out like `flat`: `result` is the loss, or else `slopes` is the loss's
-        derivative by `result`. Frozen and unused parameters get zeros."""
+    def gradient(self, loss: torch.Tensor) -> torch.Tensor:
+        """The gradient of `loss`, laid out like `flat`. Frozen and unused parameters get zeros."""
         trained = [parameter for parameter in self._all_parameters if parameter.requires_grad]
-        found = iter(torch.autograd.grad(result, trained, slopes, materialize_grads=True))
+        found = iter(torch.autograd.grad(loss, trained, materialize_grads=True))
         parts = [next(found) if p.requires_grad else torch.zeros_like(p) for p in self._all_parameters]
         return torch.cat([part.reshape(-1) for part in parts])
 

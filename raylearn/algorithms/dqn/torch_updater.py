@@ -93,7 +93,8 @@ class TorchUpdater:
                 q_tm1 = torch.linalg.vecdot(outputs, slopes[rows])
                 # The Huber loss's derivative, by hand: autograd would spend more on it than on a small model.
                 d_q = (q_tm1 - target).clamp_(-dqn.huber_delta, dqn.huber_delta).mul_(shares[rows])
-            self.gradient = self.replicas.sum(self._online.gradient(outputs, d_q[:, None] * slopes[rows]))
+            same_gradient_as_loss = (outputs * (d_q[:, None] * slopes[rows])).sum()
+            self.gradient = self.replicas.sum(self._online.gradient(same_gradient_as_loss))
             step = version + update + 1
             norms.append(self._optimizer.step(self.gradient, step, *rule))
             if step % dqn.target_every == 0:
