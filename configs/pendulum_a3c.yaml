@@ -13,6 +13,7 @@ learner:
 a3c:
   rollout_steps: 5
   gae_lambda: 0.9
+  sharing: memory  # these short rollouts need fresh weights, and a Ray call for each would be slow
 evaluation:
   every_steps: 40_000
   episodes: 30
