@@ -100,7 +100,7 @@ def workloads(python):
             {
                 "memory": partial(a3c, "stop.steps=3e5", "a3c.sharing=memory"),
                 "learner": partial(a3c, "stop.steps=6e4"),
-"learner, four rollouts a call": partial(a3c, "stop.steps=1.5e5", "rollout.block_steps=160"),,
+                "learner, four rollouts a call": partial(a3c, "stop.steps=1.5e5", "rollout.block_steps=160"),
             },
         ),
         "dqn-pixels": (threaded("sb3-dqn-pixels"), {"": partial(pong, *dqn_pong, "stop.steps=2400")}),
