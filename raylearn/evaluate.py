@@ -67,7 +67,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
         )
     notes = sys.stderr if arguments.json else sys.stdout
     if capped := sum(game.capped for game in games):
-        print(f"{capped} games were capped at {scores.max_steps:,} steps; see --max-episode-steps", file=notes)
+        print(f"{capped} of the games were capped at {scores.max_steps:,} steps; see --max-episode-steps", file=notes)
     for path, is_cut in scores.gifs.items():
         print(f"wrote {path}" + (f" (capped at {MAX_GIF_FRAMES:,} frames)" if is_cut else ""), file=notes)
 

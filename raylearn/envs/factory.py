@@ -1,6 +1,7 @@
 """Making one environment as its settings describe it."""
 
 import inspect
+import os
 from typing import Any
 
 import gymnasium
@@ -68,6 +69,8 @@ class EnvFactory:
 
     def __call__(self, render: bool = False) -> Env:
         settings = self.settings
+        for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER") if render else ():
+            os.environ.setdefault(name, "dummy")  # frames need no display, but pygame would look for one
         env = self._make_bare(render)
         for reference, wrapper in zip(self._wrappers, settings.wrappers):
             built_in = {name: f"gymnasium.wrappers:{name}" for name in gymnasium.wrappers.__all__}

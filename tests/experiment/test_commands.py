@@ -43,7 +43,7 @@ def test_json_is_alone_on_standard_output_and_needs_no_ray(train, tmp_path):
     done = python("-m", "raylearn.evaluate", *words, cwd=tmp_path)
     report = json.loads(done.stdout)
     assert (report["mean"], report["scores"], report["lengths"]) == (7, [7, 7], [7, 7])
-    assert "2 games were capped at 7 steps" in done.stderr
+    assert "2 of the games were capped at 7 steps" in done.stderr
 
 
 def test_the_report_has_each_game_and_an_interval(train, capsys):
