@@ -58,5 +58,5 @@ def start_actor(role: str, label: str, threads: int, resources: Mapping[str, flo
     options |= {"memory": int(custom.pop("memory", 0)) or None, "resources": custom}
     # Task events cost CPU on every call, and would flood the dashboard's task table.
     options["enable_task_events"] = False
-    remote_class = ray.remote(**options)(_role_class(role))
+    remote_class: Any = ray.remote(**options)(_role_class(role))
     return remote_class.remote(label, threads, [os.path.abspath(path) for path in sys.path])

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 import ray
 from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from raylearn.core.errors import SettingError, TrainingError
 from raylearn.runtime.settings import RaySettings
