@@ -55,7 +55,8 @@ def _role_class(role: str) -> type:
 def start_actor(role: str, label: str, threads: int, resources: Mapping[str, float], **options: Any) -> Any:
     custom = dict(resources)
     options |= {"num_cpus": custom.pop("CPU", 0), "num_gpus": custom.pop("GPU", 0)}
-    options |= {"memory": int(custom.pop("memory", 0)) or None, "resources": custom}
+    # Ray places an actor that reserves nothing at random, whatever its strategy; one byte is something.
+    options |= {"memory": int(custom.pop("memory", 0)) or 1, "resources": custom}
     # Task events cost CPU on every call, and would flood the dashboard's task table.
     options["enable_task_events"] = False
     remote_class: Any = ray.remote(**options)(_role_class(role))
