@@ -32,7 +32,8 @@ def test_a_time_limit_is_not_the_end_of_the_world(train, algorithm, overrides):
         ]
         return raylearn.load_policy(train(env, *settings, algorithm=algorithm).path, "latest").value([1])
 
-    assert value(terminates=False) == pytest.approx(10, abs=0.3)
+    # An LSTM can count the steps, so it bootstraps from a sixth state that it is never trained on.
+    assert value(terminates=False) == pytest.approx(10, abs=3 if "model.lstm=8" in overrides else 0.3)
     assert value(terminates=True) < 4.5
 
 
@@ -41,10 +42,11 @@ def test_a_time_limit_is_not_the_end_of_the_world(train, algorithm, overrides):
 @pytest.mark.parametrize("algorithm", ["dqn", "a3c"])
 def test_nested_and_pixel_tasks_on_every_backend(request, train, algorithm, env, backend):
     overrides = [*BRIEF[algorithm], f"rollout.vector={backend}", "model.hidden=[32]", "evaluation.episodes=0"]
+    overrides += ["learner.threads=1", "resources.worker.CPU=1"]  # tiny images gain nothing from threads
     overrides += ["rollout.processes=1"] * (backend != "inline")
     if backend == "ray":
         request.getfixturevalue("private_ray")
-        overrides += ["runtime=ray", "learner.threads=1"]
+        overrides += ["runtime=ray"]
     assert fresh_mean(train(toy(env), *overrides, algorithm=algorithm, deterministic=True).path) > 0.9
 
 
