@@ -170,7 +170,7 @@ class RemoteGroup:
             try:
                 return pickle.dumps((result, None), pickle.HIGHEST_PROTOCOL)
             except Exception:
-                if method not in ("reset", "step"):
+                if method not in ("reset", "step", "step_from_bytes"):
                     raise
                 return pickle.dumps((([(env, _sendable(info)) for env, info in result[0]], result[1]), None))
         except Exception as error:
