@@ -1,12 +1,15 @@
 """What the benchmarks share."""
 
 import logging
+import os
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 import raylearn
-from raylearn.runtime.ray.cluster import connected
+from raylearn.runtime.ray.cluster import connected, private_variables
 from raylearn.runtime.settings import RaySettings
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -22,3 +25,19 @@ def one_ray():
 def trained(source, *overrides, callbacks=()):
     with tempfile.TemporaryDirectory() as folder:
         yield raylearn.run(raylearn.load_config(source, *overrides, f"output={folder}/run"), callbacks=callbacks)
+
+
+def quiet_ray_environment():
+    """For a process that starts a Ray of its own: on loopback alone, as raylearn's is."""
+    return {**os.environ, **private_variables()[0]}
+
+
+def proportional_bytes(root, fields=("Pss:",)):
+    """The memory of a process and all under it. A page that several share counts once."""
+    kilobytes = 0
+    with suppress(psutil.Error):
+        for process in [root, *root.children(recursive=True)]:
+            with suppress(OSError):
+                lines = Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()
+                kilobytes += sum(int(line.split()[1]) for line in lines if line.startswith(fields))
+    return 1024 * kilobytes

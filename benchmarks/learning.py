@@ -1,50 +1,90 @@
 """What the shipped configs learn: `learning.py [CASE ...]`, from the checkout's root.
 
-Seeds 0 to 4; each run's best checkpoint is scored on 100 fresh episodes. Prints a Markdown table.
+Trains seeds 0 to 4, and scores each run's best checkpoint on 100 fresh episodes. Each case's figures go to
+results/CASE.jsonl, a line per seed; from all those files come a Markdown table and docs/images/learning.png.
 """
 
 import argparse
-import shutil
+import json
 import statistics
 from contextlib import nullcontext
 from pathlib import Path
 
+import numpy as np
 from common import ROOT, one_ray, trained
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
+from raylearn.experiment.metrics import read_rows
 from raylearn.experiment.scoring import score_run
 
+RESULTS = ROOT / "benchmarks/results"
 CASES = {
     "cartpole-dqn": ["cartpole_dqn"],
+    "acrobot-dqn": ["acrobot_dqn"],
+    "mountaincar-dqn": ["mountaincar_dqn"],
+    "lunarlander-dqn": ["lunarlander_dqn"],
     "cartpole-a3c": ["cartpole_a3c"],
-    "cartpole-a3c-memory": ["cartpole_a3c", "a3c.sharing=memory"],
     "acrobot-a3c": ["acrobot_a3c"],
     "pendulum-a3c": ["pendulum_a3c"],
-    "mountaincar-dqn": ["mountaincar_dqn"],
+    "lunarlander-a3c": ["lunarlander_a3c"],
+    "cartpole-a3c-memory": ["cartpole_a3c", "a3c.sharing=memory"],
     "cue-lstm": ["cue_a3c_lstm"],
     "cue-feed-forward": ["cue_a3c_lstm", "model.lstm=null"],
     "chain-epsilon": ["chain_dqn", "exploration.type=epsilon_greedy"],
     "chain-ez": ["chain_dqn"],
     "chain-rnd": ["chain_dqn", "exploration.type=rnd"],
 }
+DRAWN = list(CASES)[:8]
+
+
+def figures_of(run):
+    """One run as a line of JSON. `curve` holds the step and mean score of each evaluation during training."""
+    summary, rows = json.loads((run / "summary.json").read_text()), read_rows(run)
+    figures = {
+        "score": round(score_run(str(run), episodes=100).mean, 2),
+        "steps": summary["steps"],
+        "train_seconds": round(summary["train_seconds"], 1),
+        "curve": [[r["evaluation_steps"], round(r["evaluation_score"], 1)] for r in rows if "evaluation_score" in r],
+    }
+    return json.dumps(figures, separators=(",", ":")) + "\n"
+
+
+def train(name):
+    config, *overrides = CASES[name]
+    lines = []
+    for seed in range(5):
+        with trained(ROOT / f"configs/{config}.yaml", *overrides, f"seed={seed}") as result:
+            lines.append(figures_of(Path(result.path)))
+    (RESULTS / f"{name}.jsonl").write_text("".join(lines))
+
+
+def publish():
+    print("| config | median | seeds 0 to 4 | steps | seconds |\n" + "| --- " * 5 + "|")
+    figure = Figure(figsize=(11, 4.6), dpi=90, layout="constrained")
+    panels = dict(zip(DRAWN, figure.subplots(2, 4).flat))
+    for name in (name for name in CASES if (RESULTS / f"{name}.jsonl").exists()):
+        runs = [json.loads(line) for line in (RESULTS / f"{name}.jsonl").read_text().splitlines()]
+        score, steps, seconds = (statistics.median(r[key] for r in runs) for key in ("score", "steps", "train_seconds"))
+        each = ", ".join(f"{run['score']:.4g}" for run in runs)
+        print(f"| `{' '.join(CASES[name])}` | {score:.4g} | {each} | {steps:,} | {seconds:.0f} |")
+        if name in panels:
+            for run in runs:
+                panels[name].plot(*np.transpose(run["curve"]), linewidth=1)
+            panels[name].set_title(CASES[name][0], fontsize=10)
+            panels[name].xaxis.set_major_formatter(EngFormatter(sep=""))
+            panels[name].grid(alpha=0.3)
+    figure.supxlabel("env steps", fontsize=10)
+    figure.supylabel("evaluation score, a line per seed", fontsize=10)
+    figure.savefig(ROOT / "docs/images/learning.png")
+
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="CASE", help=", ".join(CASES))
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="copy the run folders here")
-    parser.add_argument("--runtime", choices=("ray", "local"), default="ray")
+    parser.add_argument("--publish-only", action="store_true", help="train nothing, and use the stored figures")
     arguments = parser.parse_args()
-    print("| config | median | seeds 0 to 4 | median steps |\n| --- | --- | --- | --- |")
-    with one_ray() if arguments.runtime == "ray" else nullcontext():
-        for name in arguments.names or CASES:
-            config, *overrides = *CASES[name], f"runtime={arguments.runtime}"
-            scores, steps = [], []
-            for seed in range(5):
-                with trained(ROOT / f"configs/{config}.yaml", *overrides, f"seed={seed}") as result:
-                    scores.append(score_run(str(result.path), episodes=100).mean)
-                    steps.append(result.summary["steps"])
-                    if arguments.keep:
-                        shutil.copytree(result.path, arguments.keep / f"{name}-{seed}")
-            label, each = " ".join(CASES[name]), ", ".join(f"{score:.4g}" for score in scores)
-            print(
-                f"| `{label}` | {statistics.median(scores):.4g} | {each} | {statistics.median(steps):,} |", flush=True
-            )
+    with nullcontext() if arguments.publish_only else one_ray():
+        for case in [] if arguments.publish_only else arguments.names or CASES:
+            train(case)
+    publish()

@@ -1,31 +1,131 @@
-"""One measurement of a peer: `peers.py NAME THREADS` prints a rate. Runs in the peers' environment."""
+"""One measurement of a peer: `peers.py NAME THREADS` prints its figures. Runs in the peers' environment."""
 
+import math
 import sys
 import time
 from functools import partial
 
 import gymnasium
 import numpy as np
+import psutil
 import torch
-from tasks import Frames, cartpole, rate, replay_items
+from tasks import Frames, cartpole, nested_cartpole, rate, replay_items, serve
 
 
-def sb3(algorithm, pixels, envs, steps, **settings):
+def sb3_model(algorithm, make, envs, seed=0, **settings):
+    """Without `make`, on Pong."""
     import stable_baselines3
     from stable_baselines3.common.env_util import make_atari_env
     from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
-    if pixels:
+    if make is None:
         import ale_py  # noqa: F401
 
         vector = VecFrameStack(make_atari_env("PongNoFrameskip-v4", envs, seed=0), 4)
     else:
-        vector = DummyVecEnv([cartpole] * envs)
-    model = getattr(stable_baselines3, algorithm)("CnnPolicy" if pixels else "MlpPolicy", vector, seed=0, **settings)
-    model.learn(envs * 5)  # the first reset belongs to start-up
-    started = time.perf_counter()
+        vector = DummyVecEnv([make] * envs)
+    policy = {None: "CnnPolicy", cartpole: "MlpPolicy", nested_cartpole: "MultiInputPolicy"}[make]
+    return getattr(stable_baselines3, algorithm)(policy, vector, seed=seed, **settings)
+
+
+def sb3(algorithm, make, envs, steps, **settings):
+    model = sb3_model(algorithm, make, envs, **settings)
+    model.learn(envs * 10)  # the first reset and update belong to start-up
+    started, updates_before = time.perf_counter(), model._n_updates
     model.learn(steps, reset_num_timesteps=False)
-    return steps / (time.perf_counter() - started)
+    figures = {"rate": steps / (time.perf_counter() - started)}
+    if algorithm == "DQN":
+        figures["samples_per_insert"] = (model._n_updates - updates_before) * model.batch_size / steps
+    return figures
+
+
+def sb3_solve(algorithm, envs, most_steps, seed, **settings):
+    """Until 10 greedy episodes average 475. They are played every 1,000 steps, with the clock stopped."""
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    model, judge = sb3_model(algorithm, cartpole, envs, seed, **settings), make_vec_env(cartpole, 10, 1000 + 10 * seed)
+    pauses, means = [], [0]
+
+    def goes_on(*_):
+        if model.num_timesteps % 1000 == 0:
+            paused = time.perf_counter()
+            means.append(evaluate_policy(model, judge, 10)[0])
+            pauses.append(time.perf_counter() - paused)
+        return means[-1] < 475
+
+    started = time.perf_counter()
+    model.learn(most_steps, goes_on)
+    figures = {
+        "seconds": time.perf_counter() - started - sum(pauses),
+        "whole_seconds": time.time() - psutil.Process().create_time() - sum(pauses),
+        "steps": model.num_timesteps,
+    }
+    return figures if means[-1] >= 475 else dict.fromkeys(figures, math.inf)
+
+
+def tianshou_dqn(width):
+    from tianshou.algorithm import DQN
+    from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
+    from tianshou.algorithm.optim import AdamOptimizerFactory
+    from tianshou.data import Collector, VectorReplayBuffer
+    from tianshou.env import DummyVectorEnv
+    from tianshou.utils.net.common import Net
+    from tianshou.utils.torch_utils import policy_within_training_step
+
+    model = Net(state_shape=(4,), action_shape=2, hidden_sizes=[width, width])
+    policy = DiscreteQLearningPolicy(model=model, action_space=cartpole().action_space, eps_training=0.1)
+    learner = DQN(policy=policy, optim=AdamOptimizerFactory(lr=1e-3), n_step_return_horizon=3, target_update_freq=100)
+    replay = VectorReplayBuffer(20_000, 16)
+    collector = Collector(learner, DummyVectorEnv([cartpole] * 16), replay, exploration_noise=True)
+    collector.reset()
+
+    def cycle():
+        collector.collect(n_step=64)
+        for _ in range(16):
+            learner.update(buffer=replay, sample_size=64)
+
+    with policy_within_training_step(policy):
+        return {"rate": rate(cycle, 64), "samples_per_insert": 16}
+
+
+def rllib(name):
+    import ray
+    from ray.rllib.algorithms.dqn import DQNConfig
+    from ray.rllib.algorithms.impala import IMPALAConfig
+
+    ray.init("local", include_dashboard=False)
+    if name == "dqn":
+        config = DQNConfig().env_runners(num_env_runners=0, num_envs_per_env_runner=16, rollout_fragment_length=4)
+        config.training(train_batch_size_per_learner=64, n_step=3, training_intensity=16)
+        config.training(num_steps_sampled_before_learning_starts=100)
+    else:  # RLlib has no A3C any more; this is its nearest, at its own batch size
+        config = IMPALAConfig().env_runners(num_env_runners=1, num_envs_per_env_runner=32).learners(num_learners=0)
+    config.environment("CartPole-v1").reporting(min_time_s_per_iteration=2, min_sample_timesteps_per_iteration=0)
+    algorithm = config.rl_module(model_config={"fcnet_hiddens": [64, 64]}).build_algo()
+
+    def totals():
+        while "num_env_steps_sampled_lifetime" not in (result := algorithm.train()).get("env_runners", {}):
+            pass  # IMPALA's first reports are empty
+        steps = result["env_runners"]["num_env_steps_sampled_lifetime"]
+        samples = result["learners"]["__all_modules__"]["num_env_steps_trained_lifetime"] if name == "dqn" else 0
+        return np.array([time.perf_counter(), steps, samples])
+
+    first, _, last = totals(), totals(), totals()
+    seconds, steps, samples = (last - first).tolist()
+    algorithm.stop()
+    ray.shutdown()
+    return {"rate": steps / seconds, "samples_per_insert": samples / steps}
+
+
+def cpprb_replay():
+    import cpprb
+
+    items = replay_items(2**20)
+    fields = {name: {"shape": array.shape[1:] or 1, "dtype": array.dtype} for name, array in items.items()}
+    replay, errors = cpprb.PrioritizedReplayBuffer(2**20, fields, alpha=0.6), np.random.default_rng(0).random(512)
+    replay.add(**items)
+    return rate(lambda: replay.update_priorities(replay.sample(512, beta=0.4)["indexes"], errors), 512)
 
 
 def tianshou_replay():
@@ -63,14 +163,27 @@ def tianshou_vector(make):
     return measured
 
 
-DQN = {"train_freq": 1, "buffer_size": 20_000}
+EVERY_STEP = {"train_freq": 1, "buffer_size": 20_000}
+SMALL = {**EVERY_STEP, "batch_size": 64, "gradient_steps": 4, "n_steps": 3, "learning_starts": 100}
+WIDE = {"policy_kwargs": {"net_arch": [256, 256]}}
+# RL Zoo's, with twice its 50,000 steps allowed and the same fall of ε.
+ZOO_DQN = {"learning_rate": 2.3e-3, "batch_size": 64, "buffer_size": 100_000, "learning_starts": 1000, **WIDE}
+ZOO_DQN |= {"target_update_interval": 10, "train_freq": 256, "gradient_steps": 128}
+ZOO_DQN |= {"exploration_fraction": 0.08, "exploration_final_eps": 0.04}
 MEASUREMENTS = {
-    "sb3-dqn-small": partial(
-        sb3, "DQN", False, 16, 16_000, **DQN, batch_size=64, gradient_steps=4, n_steps=3, learning_starts=100
-    ),
-    "sb3-a2c-small": partial(sb3, "A2C", False, 8, 24_000),
-    "sb3-dqn-pixels": partial(sb3, "DQN", True, 8, 1200, **DQN, batch_size=32, gradient_steps=2, learning_starts=32),
-    "sb3-a2c-pixels": partial(sb3, "A2C", True, 16, 4000),
+    "sb3-dqn-small": partial(sb3, "DQN", cartpole, 16, 9600, **SMALL),
+    "sb3-dqn-wide": partial(sb3, "DQN", cartpole, 16, 4800, **SMALL, **WIDE),
+    "sb3-dqn-nested": partial(sb3, "DQN", nested_cartpole, 16, 6400, **{**SMALL, "n_steps": 1}),  # its limit for a Dict
+    "sb3-a2c-small": partial(sb3, "A2C", cartpole, 8, 24_000),
+    "sb3-dqn-pixels": partial(sb3, "DQN", None, 8, 800, **EVERY_STEP, gradient_steps=2, learning_starts=32),
+    "sb3-a2c-pixels": partial(sb3, "A2C", None, 16, 3200),
+    **{f"sb3-dqn-solve-{seed}": partial(sb3_solve, "DQN", 1, 100_000, seed, **ZOO_DQN) for seed in range(100)},
+    **{f"sb3-a2c-solve-{seed}": partial(sb3_solve, "A2C", 8, 500_000, seed) for seed in range(100)},
+    "tianshou-dqn-small": partial(tianshou_dqn, 64),
+    "tianshou-dqn-wide": partial(tianshou_dqn, 256),
+    "rllib-dqn-small": partial(rllib, "dqn"),
+    "rllib-impala-small": partial(rllib, "impala"),
+    "cpprb-replay": cpprb_replay,
     "tianshou-replay": tianshou_replay,
     "gymnasium-light": partial(gymnasium_vector, cartpole, False),
     "gymnasium-shared-light": partial(gymnasium_vector, cartpole, True),
@@ -81,4 +194,4 @@ MEASUREMENTS = {
 
 if __name__ == "__main__":
     torch.set_num_threads(int(sys.argv[2]))
-    print(MEASUREMENTS[sys.argv[1]]())
+    serve(MEASUREMENTS)

@@ -1,151 +1,104 @@
-"""Throughput beside the peers: `speed.py --peers PYTHON [WORKLOAD ...]`. Prints a Markdown table.
+"""Throughput beside the peers: `speed.py --peers PYTHON [WORKLOAD ...]`. Prints Markdown tables.
 
-Each round measures the peer and then raylearn, one at a time. A peer's candidates (libraries, thread
-counts) are all tried in every round, and the fastest counts. Start-up is excluded on both sides.
+Each round measures the baselines and then raylearn, one at a time, each in a new process. The fastest
+baseline of the round counts. One that is under 60% of the fastest in the first round sits out the others.
 """
 
 import argparse
+import json
 import statistics
 import subprocess
 import sys
-from contextlib import closing
-from functools import partial
+import tempfile
+from collections import defaultdict
+from contextlib import suppress
 
 import numpy as np
-from common import ROOT, trained
-from tasks import Frames, Sleepy, cartpole, rate, replay_items
+import psutil
+from common import ROOT, proportional_bytes, quiet_ray_environment
 
 from raylearn.core.machine import usable_cores
-from raylearn.envs import VectorEnv
-from raylearn.exploration import Exploration
-from raylearn.replay import PrioritizedReplay
+
+MEMORY_EVERY_SECONDS = 2
 
 
-def training(env, *overrides):
-    with trained({"env": env, "evaluation": {"episodes": 0}}, *overrides) as result:
-        summary = result.summary
-    if "samples_per_insert" in summary:
-        print(f"achieved samples per insert: {summary['samples_per_insert']:.3f}", file=sys.stderr)
-    return summary["steps"] / summary["train_seconds"]
+def threaded(*names):
+    return [("peers", name, threads) for name in names for threads in sorted({1, usable_cores()})]
 
 
-def replay():
-    buffer, errors = PrioritizedReplay(2**20), np.random.default_rng(0).random(512)
-    buffer.add(replay_items(2**20))
-    return rate(lambda: buffer.update_priorities(buffer.sample(512).ids, errors), 512)
+def single(*names, side="peers"):
+    return [(side, name, 1) for name in names]
 
 
-def vector(make):
-    with closing(VectorEnv([make] * 8, "shared_memory")) as envs:
-        envs.reset(seed=0)
-        return rate(partial(envs.step, np.arange(8) % 2), 8)
+# The baselines, then raylearn's measurements.
+WORKLOADS = {
+    "dqn-small": (
+        threaded("sb3-dqn-small", "tianshou-dqn-small", "rllib-dqn-small"),
+        ["dqn-small", "dqn-small-bare-ladder", "dqn-small-pytorch"],
+    ),
+    "dqn-wide": (threaded("sb3-dqn-wide", "tianshou-dqn-wide"), ["dqn-wide"]),
+    "dqn-nested": (threaded("sb3-dqn-nested"), ["dqn-nested"]),
+    "a3c-small": (threaded("sb3-a2c-small", "rllib-impala-small"), ["a3c-small-memory", "a3c-small-learner"]),
+    "dqn-pixels": (threaded("sb3-dqn-pixels"), ["dqn-pixels"]),
+    "a3c-pixels": (threaded("sb3-a2c-pixels"), ["a3c-pixels"]),
+    "replay": (single("tianshou-replay", "cpprb-replay"), ["replay", "replay-tenfold"]),
+    "vector-light": (single("gymnasium-light", "gymnasium-shared-light", "tianshou-light"), ["vector-light"]),
+    "vector-frames": (single("gymnasium-shared-frames", "tianshou-frames"), ["vector-frames"]),
+    "uneven-envs": (single("uneven-synchronous", side="ours"), ["uneven-asynchronous"]),
+}
 
 
-class InlineLadder(Exploration):
-    """The ε ladder in bare NumPy, with no framework switch and no log-probabilities."""
-
-    def setup(self):
-        self.generator = np.random.default_rng(self.seed)
-        self.epsilons = 0.4 ** (1 + 7 * np.arange(16) / 15)
-
-    def get_exploration_action(self, *, action_distribution, timestep, explore=True):
-        draws = self.generator.random((2, 16))
-        return np.where(draws[0] < self.epsilons, draws[1] < 0.5, action_distribution.logits.argmax(1)), draws[0]
-
-
-def peer(python, name, threads):
-    command = [python, ROOT / "benchmarks/peers.py", name, str(threads)]
-    return float(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.split()[-1])
-
-
-def workloads(python):
-    """By name: the candidates for the baseline, and raylearn's variants."""
-
-    def threaded(name):
-        return {f"{name}, threads: {n}": partial(peer, python, name, n) for n in sorted({1, usable_cores()})}
-
-    def single(*names):
-        return {name: partial(peer, python, name, 1) for name in names}
-
-    dqn = partial(training, "CartPole-v1", "rollout.workers=1", "rollout.envs_per_worker=16")
-    a3c = partial(training, "CartPole-v1", "algorithm=a3c", "rollout.envs_per_worker=8", "a3c.rollout_steps=5")
-    pong = partial(training, "PongNoFrameskip-v4")
-    dqn_pong = [
-        "rollout.workers=1",
-        "rollout.envs_per_worker=8",
-        "dqn.double=false",
-        "replay.capacity=20000",
-        "replay.warmup=32",
-    ]
-    a3c_pong = ["algorithm=a3c", "rollout.envs_per_worker=16", "a3c.rollout_steps=5", "stop.steps=12000"]
-    uneven = {"id": Sleepy, "kwargs": {"seconds": 0.002, "sigma": 1.2}}
-    uneven_dqn = [
-        "rollout.workers=1",
-        "rollout.envs_per_worker=8",
-        "rollout.vector=shared_memory",
-        "rollout.processes=8",
-        "stop.seconds=6",
-    ]
-    brief = ["runtime=local", "stop.steps=3e4"]
-    return {
-        "dqn-small": (
-            threaded("sb3-dqn-small"),
-            {
-                "compiled": partial(dqn, "stop.steps=2e5"),
-                "PyTorch path": partial(dqn, "stop.steps=4e4", "model.compiled=false"),
-            },
-        ),
-        "a3c-small": (
-            threaded("sb3-a2c-small"),
-            {
-                "memory": partial(a3c, "stop.steps=3e5", "a3c.sharing=memory"),
-                "learner": partial(a3c, "stop.steps=6e4"),
-                "learner, four rollouts a call": partial(a3c, "stop.steps=1.5e5", "rollout.block_steps=160"),
-            },
-        ),
-        "dqn-pixels": (threaded("sb3-dqn-pixels"), {"": partial(pong, *dqn_pong, "stop.steps=2400")}),
-        "a3c-pixels": (threaded("sb3-a2c-pixels"), {"memory": partial(pong, *a3c_pong, "a3c.sharing=memory")}),
-        "replay": (single("tianshou-replay"), {"": replay}),
-        "vector-light": (
-            single("gymnasium-light", "gymnasium-shared-light", "tianshou-light"),
-            {"": partial(vector, cartpole)},
-        ),
-        "vector-frames": (single("gymnasium-shared-frames", "tianshou-frames"), {"": partial(vector, Frames)}),
-        "uneven-envs": (
-            {"synchronous": partial(training, uneven, *uneven_dqn)},
-            {"asynchronous": partial(training, uneven, *uneven_dqn, "rollout.ready_envs=2")},
-        ),
-        "indirection": (  # on one core, where all of the strategy's cost counts
-            {"ladder in bare NumPy": partial(dqn, *brief, "exploration.type=__main__:InlineLadder")},
-            {"": partial(dqn, *brief)},
-        ),
-    }
+def measure(peers_python, side, name, number):
+    """The figures that the measurement prints, and the peak memory of its processes."""
+    command = [peers_python if side == "peers" else sys.executable, ROOT / f"benchmarks/{side}.py", name, str(number)]
+    peak_bytes, environment = 0, quiet_ray_environment() if side == "peers" else None
+    with tempfile.TemporaryFile("w+") as output:
+        process = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT, env=environment)
+        while process.poll() is None:
+            with suppress(psutil.TimeoutExpired):
+                process.wait(MEMORY_EVERY_SECONDS)
+            peak_bytes = max(peak_bytes, proportional_bytes(process))
+        output.seek(0)
+        text = output.read()
+    lines = [line for line in text.splitlines() if line.startswith('{"')]
+    if not lines:
+        sys.exit(f"{name} failed:\n{text}")
+    print(name, number, lines[-1], file=sys.stderr, flush=True)
+    return {**json.loads(lines[-1]), "peak_bytes": peak_bytes}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=", ".join(workloads("")))
-    parser.add_argument("--peers", required=True, help="the Python of an environment with peers.txt installed")
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-    table = workloads(arguments.peers)
-    print("| workload | raylearn | baseline | | ratio (range) |\n| --- | --- | --- | --- | --- |")
-    for name in arguments.names or table:
-        candidates, variants = table[name]
-        theirs, winners, ours = [], [], {label: [] for label in variants}
-        for _ in range(arguments.rounds):
-            tried = {label: measure() for label, measure in candidates.items()}
-            winners.append(max(tried, key=tried.get))
-            theirs.append(tried[winners[-1]])
-            for label, measure in variants.items():
-                ours[label].append(measure())
-        best = statistics.mode(winners)
-        for label, rates in ours.items():
-            ratios = np.divide(rates, theirs)
-            medians = f"{statistics.median(rates):,.0f} | {statistics.median(theirs):,.0f}"
-            spread = f"{np.median(ratios):.2f}× ({ratios.min():.2f} to {ratios.max():.2f})"
-            print(f"| {', '.join(filter(None, [name, label]))} | {medians} | {best} | {spread} |", flush=True)
+def row(label, results, ratio=""):
+    median_rate = statistics.median(result["rate"] for result in results)
+    ratios = [result["samples_per_insert"] for result in results if result.get("samples_per_insert")]
+    achieved = f"{statistics.median(ratios):.1f}" if ratios else ""
+    megabytes = max(result["peak_bytes"] for result in results) / 1e6
+    return f"| {label} | {median_rate:,.0f} | {ratio} | {megabytes:,.0f} | {achieved} | {len(results)} |"
+
+
+def compare(peers_python, baselines, names, rounds):
+    theirs, ours, fastest = defaultdict(list), defaultdict(list), []
+    for _ in range(rounds):
+        for baseline in baselines:
+            theirs[baseline].append(measure(peers_python, *baseline))
+        fastest.append(max(theirs[baseline][-1]["rate"] for baseline in baselines))
+        baselines = [baseline for baseline in baselines if theirs[baseline][0]["rate"] >= 0.6 * fastest[0]]
+        for name in names:
+            ours[name].append(measure(peers_python, "ours", name, 0))
+    for name, results in ours.items():
+        ratios = np.divide([result["rate"] for result in results], fastest)
+        print(row(f"**{name}**", results, f"**{np.median(ratios):.2f}×** ({ratios.min():.2f} to {ratios.max():.2f})"))
+    # Each baseline at its best thread count.
+    ranked = sorted(theirs, key=lambda baseline: -statistics.median(result["rate"] for result in theirs[baseline]))
+    for name in dict.fromkeys(baseline[1] for baseline in ranked):
+        print(row(name, theirs[next(baseline for baseline in ranked if baseline[1] == name)]), flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    parser.add_argument("--peers", required=True, help="the Python of an environment with peers.txt installed")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    print("| | per second | ratio (range) | peak MB | samples per insert | rounds |\n" + "| --- " * 6 + "|")
+    for workload in arguments.names or WORKLOADS:
+        compare(arguments.peers, *WORKLOADS[workload], arguments.rounds)

@@ -6,12 +6,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 import ray
-from common import ROOT, trained
+from common import ROOT, proportional_bytes, trained
 from ray.cluster_utils import Cluster
 
 import raylearn
@@ -106,19 +106,16 @@ def sigkill():
 
 
 class Memory(raylearn.Callback):
-    """The proportional set size of the driver and all under it, Ray's own processes included."""
+    """The heaps and shared memory of the driver and all under it, Ray's own processes included. Mapped
+    files are left out: their share changes with whatever else on the machine uses the same libraries."""
 
     def __init__(self):
         self.readings = []
 
     def on_metrics(self, row):
-        if row.get("replay_size", 0) >= 100_000:
-            total = 0
-            for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
-                with suppress(psutil.Error):
-                    total += process.memory_full_info().pss
-            if not self.readings or row["train_seconds"] < 899:
-                self.readings.append((row["train_seconds"], total))
+        if row.get("replay_size", 0) >= 100_000 and row["train_seconds"] < 899:
+            total = proportional_bytes(psutil.Process(), ("Pss_Anon:", "Pss_Shmem:"))
+            self.readings.append((row["train_seconds"], total))
 
 
 def soak():

@@ -1,5 +1,7 @@
-"""Environments for the benchmarks. They need only Gymnasium, so the peers use them too."""
+"""What both sides of a comparison share. It needs only Gymnasium, so the peers use it too."""
 
+import json
+import sys
 import time
 
 import gymnasium
@@ -8,6 +10,14 @@ import numpy as np
 
 def cartpole():
     return gymnasium.make("CartPole-v1")
+
+
+def nested_cartpole():
+    """The same four numbers, in a Dict of two."""
+    env = cartpole()
+    half = gymnasium.spaces.Box(-np.inf, np.inf, (2,), np.float32)
+    space = gymnasium.spaces.Dict(cart=half, pole=half)
+    return gymnasium.wrappers.TransformObservation(env, lambda state: {"cart": state[:2], "pole": state[2:]}, space)
 
 
 class Frames(gymnasium.Env):
@@ -64,3 +74,9 @@ def replay_items(count):
         "terminated": flags,
         "truncated": flags,
     }
+
+
+def serve(measurements):
+    """Run the one that the command line names, and print its figures as a line of JSON."""
+    figures = measurements[sys.argv[1]]()
+    print("\n" + json.dumps(figures if isinstance(figures, dict) else {"rate": figures}), flush=True)

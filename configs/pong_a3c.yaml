@@ -1,17 +1,26 @@
-# Needs the atari extra. The Nature CNN, then an LSTM.
+# Sized for two cores: frames of 42×42 and not 84×84, a stack of 2, a small CNN, then an LSTM.
+# Needs the atari extra. Run it from the checkout's root. breakout_a3c.yaml has the usual sizes.
 algorithm: a3c
 env:
   id: ALE/Pong-v5
+  frame_stack: 2
+  atari:
+    size: 42
 stop:
-  steps: 20_000_000
+  steps: 8_000_000
+  score: 19
 model:
-  hidden: [256]
-  lstm: 256
+  encoder: examples/motion_encoder.py:MotionEncoder
+  hidden: [128]
+  lstm: 128
 learner:
-  lr: {type: linear, start: 5e-4, end: 0, steps: 20_000_000}
+  lr: {type: piecewise, points: [[1_500_000, 1e-3], [5_000_000, 1e-4]]}
 rollout:
-  envs_per_worker: 4
+  vector: native
 a3c:
-  rollout_steps: 20
-checkpoint:
-  every_seconds: 300
+  rollout_steps: 16
+  gae_lambda: 0.9
+  sharing: memory
+evaluation:
+  every_steps: 200_000
+  episodes: 6

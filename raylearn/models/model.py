@@ -9,10 +9,10 @@ from torch import nn
 
 from raylearn.core.errors import SettingError, describe
 from raylearn.core.interfaces import Weights
-from raylearn.core.machine import limited_threads
 from raylearn.core.moments import Moments, shift_and_scale
 from raylearn.core.observations import Observations
 from raylearn.models.encoders import LeafEncoder, Tensors, UserEncoder
+from raylearn.models.initial import initialize
 from raylearn.models.spec import ModelSpec
 
 _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh}
@@ -49,12 +49,8 @@ class Model(nn.Module):
             self.core = nn.LSTMCell(widths[-1], settings.lstm) if settings.lstm else None
             self.head = nn.Linear(settings.lstm or widths[-1], spec.head_width)
             self.value = self._layers(widths).append(nn.Linear(widths[-1], 1)) if settings.separate_value else None
-            if spec.head == "actor_critic" and seed is not None:
-                with limited_threads(1):  # a QR decomposition rounds differently on more
-                    self._initialize_policy()
-            elif seed is not None:  # Q starts near 0, so that early choices follow the rewards and not chance
-                for parameter in self.head.parameters():
-                    parameter.data *= 0.01
+        if seed is not None:
+            self._initialize(seed)
         self.to(device).eval()
         self.flat = torch.cat([parameter.detach().reshape(-1) for parameter in self.parameters()])
         offset = 0
@@ -75,16 +71,15 @@ class Model(nn.Module):
         activation = _ACTIVATIONS[self.spec.settings.activation]
         return nn.Sequential(*[layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), activation())])
 
-    @torch.no_grad()
-    def _initialize_policy(self) -> None:
-        """Orthogonal weights, and a policy that starts nearly uniform."""
-        for name, module in self.named_modules():
-            if isinstance(module, nn.Linear | nn.Conv2d) and not name.startswith("encoder.module"):
-                is_output = module is self.head or (self.value is not None and module is self.value[-1])
-                nn.init.orthogonal_(module.weight, 1 if is_output else 2**0.5)
-                assert module.bias is not None
-                module.bias.zero_()
-        self.head.weight[: self.spec.actions.logits + self.spec.actions.reals] *= 0.01
+    def _initialize(self, seed: int) -> None:
+        """The LSTM and a user's encoder keep their own start."""
+        layers = {
+            module: (module.weight.detach().numpy(), module.get_parameter("bias").detach().numpy())
+            for name, module in self.named_modules()
+            if isinstance(module, nn.Linear | nn.Conv2d) and not name.startswith("encoder.module")
+        }
+        heads = layers.pop(self.head), None if self.value is None else layers.popitem()[1]
+        initialize(self.spec, seed, layers.values(), *heads)
 
     def forward(
         self, observations: Tensors, state: torch.Tensor | None = None, ended: torch.Tensor | None = None

@@ -29,5 +29,19 @@ def make_network(spec: ModelSpec) -> Network:
     return TorchNetwork(spec)
 
 
+def initial_weights(spec: ModelSpec, seed: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Parameters and buffers, the same on both paths."""
+    if spec.is_compiled:
+        from raylearn.models.compiled.perceptron import Perceptron
+
+        perceptron = Perceptron(spec)
+        perceptron.initialize(seed)
+        return perceptron.parameters, {}
+    from raylearn.models.model import Model
+
+    model = Model(spec, seed)
+    return model.flat.numpy(), model.buffer_arrays()
+
+
 def initial_state(spec: ModelSpec, envs: int) -> np.ndarray | None:
     return np.zeros((envs, 2, spec.settings.lstm), np.float32) if spec.settings.lstm else None

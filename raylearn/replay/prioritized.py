@@ -13,8 +13,6 @@ from raylearn.core.schedules import Schedule
 from raylearn.replay.storage import Storage, batch_length, require_memory
 from raylearn.replay.sum_tree import SumTree
 
-_EMPTY = -1
-
 
 class Sample(NamedTuple):
     ids: np.ndarray
@@ -43,7 +41,7 @@ class PrioritizedReplay:
         require_memory(self.capacity, 0)
         self._alpha, self._epsilon = alpha, epsilon
         self._tree = SumTree(self.capacity)
-        self._ids = np.full(self.capacity, _EMPTY, np.int64)
+        self._filled = np.zeros(self.capacity, np.bool_)
         self._storage: Storage | None = None
         self._generator = np.random.default_rng(seed)
         self._added = self._size = 0
@@ -86,8 +84,8 @@ class PrioritizedReplay:
             return
         if items.dtype.kind not in "iu" or items.min() < 0 or items.max() >= self._added:
             raise ValueError("ids should be ones that add or sample returned")
-        slots = items % self.capacity
-        present = self._ids.take(slots) == items
+        slots = items.astype(np.int64, copy=False) % self.capacity
+        present = (items >= self._added - self.capacity) & self._filled.take(slots)
         if not present.all():
             slots, values = slots[present], values[present]
         self._set_priorities(slots, values)
@@ -111,7 +109,7 @@ class PrioritizedReplay:
         return values
 
     def _set_priorities(self, slots: np.ndarray, values: np.ndarray) -> None:
-        self._tree.set(slots, values)
+        self._tree._set_unchecked(slots, values)
         self._highest_priority = float(values.max(initial=self._highest_priority))
 
     def _put(self, ids: np.ndarray, batch: nest.Nest, values: np.ndarray) -> None:
@@ -119,25 +117,27 @@ class PrioritizedReplay:
             self._storage = Storage(self.capacity, batch)
         slots = ids % self.capacity
         self._storage.write(slots, batch)
-        self._size += int(np.count_nonzero(self._ids[slots] == _EMPTY))
-        self._ids[slots] = ids
+        self._size += int(np.count_nonzero(~self._filled[slots]))
+        self._filled[slots] = True
         self._set_priorities(slots, values)
 
     def _remove(self, doomed: np.ndarray) -> None:
         """Empty the slots at which the bool array `doomed` is set."""
-        slots = np.flatnonzero(doomed & (self._ids != _EMPTY))
-        self._ids[slots] = _EMPTY
+        slots = np.flatnonzero(doomed & self._filled)
+        self._filled[slots] = False
         self._size -= len(slots)
         self._tree.set(slots, 0.0)
 
     def _draw(self, n: int) -> np.ndarray:
         if self._tree.total == 0:
             raise ValueError("cannot sample: every priority is zero; use an epsilon above 0")
-        return self._tree.find((np.arange(n) + self._generator.random(n)) * (self._tree.total / n))
+        return self._tree._find_unchecked((np.arange(n) + self._generator.random(n)) * (self._tree.total / n))
 
     def _read(self, slots: np.ndarray) -> tuple[np.ndarray, nest.Nest, np.ndarray]:
         assert self._storage is not None
-        return self._ids.take(slots), self._storage.read(slots), self._tree.get(slots)
+        laps, next_slot = divmod(self._added, self.capacity)
+        ids = slots + np.where(slots < next_slot, laps * self.capacity, (laps - 1) * self.capacity)
+        return ids, self._storage.read(slots), self._tree.get(slots)
 
     def _counters(self) -> State:
         generator = self._generator.bit_generator.state
@@ -148,7 +148,7 @@ class PrioritizedReplay:
         self._generator.bit_generator.state = state["generator"]
 
     def _export(self, part: slice) -> State:
-        slots = np.flatnonzero(self._ids[part] != _EMPTY) + (part.start or 0)
+        slots = np.flatnonzero(self._filled[part]) + (part.start or 0)
         return dict(zip(("ids", "items", "priorities"), self._read(slots))) if len(slots) else {}
 
     def _import(self, part: State) -> None:

@@ -6,7 +6,7 @@ from raylearn.core import nest
 from raylearn.core.errors import InputError
 from raylearn.core.machine import usable_memory_bytes
 
-BOOKKEEPING_BYTES = 18  # per item: its id, and its share of the sum tree
+BOOKKEEPING_BYTES = 11  # per item: a flag, and its share of the sum tree
 
 
 def require_memory(capacity: int, bytes_each: int) -> None:
@@ -40,6 +40,8 @@ class Storage:
         require_memory(capacity, record.itemsize)
         self._records = np.zeros(capacity, record)
         self._bytes = self._records.view(np.uint8).reshape(capacity, -1)
+        # NumPy copies a field much faster as one opaque value than as a short array.
+        self._opaque = np.dtype([(name, f"V{record[name].itemsize}") for name in self._fields.values()])
 
     def write(self, slots: np.ndarray, batch: nest.Nest) -> None:
         arrays = {path: np.asarray(leaf) for path, leaf in nest.leaves(batch)}
@@ -57,8 +59,12 @@ class Storage:
         self._bytes[slots] = records.view(np.uint8).reshape(len(slots), -1)
 
     def read(self, slots: np.ndarray) -> nest.Nest:
-        records = self._bytes.take(slots, axis=0).view(self._records.dtype)[:, 0]
-        return nest.map_leaves(lambda name: np.ascontiguousarray(records[name[0]]), self._structure)
+        records = self._bytes.take(slots, axis=0).view(self._opaque)[:, 0]
+
+        def field(name: str) -> np.ndarray:
+            return np.ndarray(len(slots), self._records.dtype[name], records[name].copy())
+
+        return nest.map_leaves(lambda name: field(name.item()), self._structure)
 
     def column(self, path: nest.Path) -> np.ndarray:
         """A view of one field, for every slot."""

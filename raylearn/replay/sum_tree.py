@@ -32,18 +32,22 @@ def _set(nodes: np.ndarray, level_starts: np.ndarray, indices: np.ndarray, prior
 
 @njit(cache=True)
 def _find(nodes: np.ndarray, level_starts: np.ndarray, masses: np.ndarray) -> np.ndarray:
-    # The whole batch descends a level at a time and without branches, so its cache misses overlap.
+    # The whole batch descends a level at a time, and without branches.
     positions = np.zeros(len(masses), np.int64)
     remaining = np.maximum(masses, _SMALLEST_MASS)
+    eldest, sums_before = np.empty(len(masses)), np.zeros(_FAN_OUT + 1)
     for level in range(1, len(level_starts)):
+        for item in range(len(masses)):  # only a load each, so that many cache misses overlap
+            eldest[item] = nodes[np.uint64(level_starts[level] + positions[item] * _FAN_OUT)]
         for item in range(len(masses)):
             first = np.uint64(level_starts[level] + positions[item] * _FAN_OUT)
-            mass, running, before, passed = remaining[item], 0.0, 0.0, 0
-            for child in range(_FAN_OUT):
+            mass, running = remaining[item], eldest[item]
+            passed = int(running < mass)
+            for child in range(1, _FAN_OUT):
+                sums_before[child] = running
                 running += nodes[first + np.uint64(child)]
-                before = max(before, running * (running < mass))
                 passed += running < mass
-            remaining[item] = mass - before
+            remaining[item] = mass - sums_before[np.uint64(passed)]
             if passed == _FAN_OUT:  # beyond this subtree's total: take its last leaf with any priority
                 passed -= 1
                 while nodes[first + np.uint64(passed)] == 0:
@@ -89,7 +93,10 @@ class SumTree:
         # The upper bound keeps the total finite; NaN fails both comparisons.
         if not (values.min() >= 0 and values.max() <= np.finfo(np.float64).max / self.capacity):
             raise ValueError("priorities should be finite and not negative")
-        _set(self._nodes, self._level_starts, slots.astype(np.int64), values)
+        self._set_unchecked(slots.astype(np.int64), values)
+
+    def _set_unchecked(self, slots: np.ndarray, values: np.ndarray) -> None:
+        _set(self._nodes, self._level_starts, slots, values)
 
     def find(self, masses: ArrayLike) -> np.ndarray:
         """For each mass, the first index with any priority at which the running sum reaches it, or
@@ -99,4 +106,7 @@ class SumTree:
             raise ValueError("nothing can be found in a tree whose priorities are all zero")
         if np.isnan(wanted).any():
             raise ValueError("masses should not be NaN")
-        return _find(self._nodes, self._level_starts, wanted.ravel()).reshape(wanted.shape)
+        return self._find_unchecked(wanted.ravel()).reshape(wanted.shape)
+
+    def _find_unchecked(self, masses: np.ndarray) -> np.ndarray:
+        return _find(self._nodes, self._level_starts, masses)

@@ -30,8 +30,8 @@ class RolloutSettings(Settings):
     """With `ready_envs`: after this long, act on however many are ready."""
     block_steps: PositiveCount = 1024
     """Env steps in one call to a worker, rounded up to whole rollouts (fewer with images or many workers;
-    for A3C one rollout, or 2,048 with shared memory). Unless the run is deterministic, a call also ends after half
-    a second."""
+    for A3C 160, or 2,048 with shared memory). Unless the run is deterministic, a call also ends after half a
+    second."""
 
 
 @dataclass(frozen=True)

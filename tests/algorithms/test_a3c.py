@@ -88,6 +88,17 @@ def test_the_expected_gradient_does_not_depend_on_the_strategy(strategy):
     np.testing.assert_allclose(gradient(strategy), on_policy, atol=0.03)
 
 
+def test_rollouts_that_share_a_call_teach_a_lone_workers_learner_what_single_ones_do():
+    def parameters(rollouts_a_call):
+        plan = make_plan("CartPole-v1", "a3c.rollout_steps=5", algorithm="a3c", deterministic=True)
+        learner, worker = A3CLearner(plan, 0), A3CWorker(plan, 0, 0)
+        while learner.weights()[0].version < 4:
+            learner.learn(0, worker.work(learner.weights()[1], 40 * rollouts_a_call, 0)[1])
+        return learner.weights()[1]["parameters"]
+
+    assert np.array_equal(parameters(4), parameters(1))
+
+
 def test_stale_gradients_are_dropped():
     learner = A3CLearner(make_plan(toy("Bandit"), "a3c.max_staleness=1", algorithm="a3c"), 0)
     gradient = Gradient(np.ones_like(learner.weights()[1]["parameters"]), 0, 10)

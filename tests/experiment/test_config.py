@@ -126,5 +126,7 @@ def test_the_reference_in_the_docs_is_current():
 
 def test_importing_is_light(tmp_path):
     script = "import sys, raylearn; raylearn.replay.SumTree, raylearn.envs, raylearn.exploration, raylearn.run\n"
+    script += "for algorithm in ('dqn', 'a3c'):  # nor does the compiled path load them\n"
+    script += "    raylearn.run({'algorithm': algorithm, 'env': 'CartPole-v1', 'runtime': 'local', 'stop.steps': 9})\n"
     script += "print({'ray', 'torch', 'tensorflow'} & set(sys.modules))"
     assert python("-c", script, cwd=tmp_path).stdout == "set()\n"

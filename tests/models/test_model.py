@@ -7,6 +7,7 @@ from raylearn.core import moments, nest
 from raylearn.models.compiled.perceptron import Perceptron
 from raylearn.models.heads import q_values
 from raylearn.models.model import Model, TorchNetwork, to_tensors
+from raylearn.models.network import initial_weights
 from raylearn.models.spec import ModelSettings, ModelSpec
 from tests.toy_envs import Matching, NestedBandit
 
@@ -72,6 +73,23 @@ def test_only_the_ended_envs_state_resets():
     assert torch.allclose(with_end[4], fresh[0])
     assert not torch.allclose(with_end[4], without[4])
     assert torch.equal(with_end[5], without[5])
+
+
+@pytest.mark.parametrize(("head", "separate"), [("q", 0), ("dueling_q", 0), ("actor_critic", 0), ("actor_critic", 1)])
+def test_both_paths_start_from_the_same_weights(head, separate):
+    actions = Matching.SPACES["mixed" if head == "actor_critic" else "discrete"]
+    settings = ModelSettings(hidden=[5, 30], separate_value=bool(separate))
+    spec = ModelSpec(settings, spaces.Box(-1, 1, (9,)), actions, head)
+    model = Model(spec, 3)
+    assert np.array_equal(initial_weights(spec, 3)[0], model.flat)
+    assert not np.array_equal(initial_weights(spec, 4)[0], model.flat)
+    assert 0 < model.head.weight[:2].abs().max() < 0.01
+    narrowing, widening = model.trunk[0].weight.detach(), model.trunk[2].weight.detach()
+    if head == "actor_critic":
+        for product in (narrowing @ narrowing.T, widening.T @ widening):
+            np.testing.assert_allclose(product, 2 * np.eye(5), atol=1e-6)
+    else:
+        assert 0.25 < narrowing.abs().max() <= 9**-0.5
 
 
 def test_building_a_model_leaves_the_global_generator_alone():

@@ -40,7 +40,7 @@ class A3C(Algorithm):
                 "a3c": {**a3c, "entropy_weight": 0.01},
             }
         return {
-            "rollout": {"workers": workers, "block_steps": 2048 if in_memory else 1},
+            "rollout": {"workers": workers, "block_steps": 2048 if in_memory else 160},
             "model": {"activation": "tanh", "separate_value": not situation.is_recurrent},
             "learner": learner,
             "a3c": a3c,

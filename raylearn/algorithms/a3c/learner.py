@@ -7,16 +7,15 @@ from raylearn.algorithms.base import Plan
 from raylearn.algorithms.shared import SharedState
 from raylearn.core.interfaces import Report, State, Weights
 from raylearn.core.seeding import derive_seed
+from raylearn.models.network import initial_weights
 
 
 class A3CLearner:
     def __init__(self, plan: Plan, rank: int) -> None:
-        from raylearn.models.model import Model  # the driver and compiled workers never load PyTorch
-
-        initial = Model(plan.task.model, derive_seed(plan.task.seed, "model"))
-        self._model = SharedModel(plan, len(initial.flat))
-        self._model.parameters[:] = initial.flat.numpy()
-        self._shared = SharedState(plan.task, initial.buffer_arrays())
+        parameters, buffers = initial_weights(plan.task.model, derive_seed(plan.task.seed, "model"))
+        self._model = SharedModel(plan, len(parameters))
+        self._model.parameters[:] = parameters
+        self._shared = SharedState(plan.task, buffers)
         self._in_memory = plan.own.sharing == "memory"
 
     def weights(self) -> tuple[Report, Weights]:

@@ -23,6 +23,7 @@ class A3CWorker(RolloutWorker):
         advantages_and_targets(nothing, nothing, nothing, nothing, nothing > 0, nothing, 1, 1.0)  # compile now
         self._differentiate = gradient_function(plan.task.model, self.network)
         self._shared: SharedModel | None = None
+        self._forecast: SharedModel | None = None
 
     def work(self, weights: Weights, steps: int, timestep: int) -> tuple[Report, list[Gradient], State | None]:
         """A gradient for each rollout that fits in `steps`: to send, or applied at once in shared memory."""
@@ -39,10 +40,20 @@ class A3CWorker(RolloutWorker):
             elif gradient is not None:
                 unsent.append(gradient)
             played += self._a3c.rollout_steps * self.envs_count
+            if gradient is not None and shared is None and played < steps:
+                weights = self._as_if_applied(weights, gradient, timestep + played)
             outcomes.append(metrics)
         report, notes = self.take_report(timestep, **mean_metrics(outcomes))
         report.samples = samples
         return report, unsent, notes
+
+    def _as_if_applied(self, weights: Weights, gradient: Gradient, timestep: int) -> Weights:
+        """A call's next rollout starts from what the learner is about to make of this gradient. Several
+        gradients from one point would all push the same way, and overshoot."""
+        forecast = self._forecast = self._forecast or SharedModel(self._plan, len(gradient.values))
+        forecast.parameters[:] = weights["parameters"]
+        forecast.apply(gradient._replace(version=forecast.version), timestep)
+        return {**weights, "parameters": forecast.parameters}
 
     def _attach(self, address: Address | None) -> SharedModel | None:
         if address is not None and (self._shared is None or self._shared.address != address):
@@ -83,8 +94,8 @@ class A3CWorker(RolloutWorker):
 
     def close(self) -> None:
         super().close()
-        if self._shared is not None:
-            self._shared.close()
+        for model in filter(None, (self._shared, self._forecast)):
+            model.close()
 
 
 def _variance(values: np.ndarray) -> float:

@@ -10,6 +10,7 @@ from raylearn.core import nest
 from raylearn.core.interfaces import Report, State, Weights
 from raylearn.core.moments import Moments
 from raylearn.core.seeding import derive_seed
+from raylearn.models.network import initial_weights
 from raylearn.replay.shard import Drawn, Errors
 
 
@@ -29,22 +30,25 @@ class Updater(Protocol):
 
 class DQNLearner:
     def __init__(self, plan: Plan, rank: int) -> None:
-        # Imported here, so that the driver and compiled workers never load PyTorch.
-        from raylearn.algorithms.dqn.compiled_updater import CompiledUpdater
-        from raylearn.algorithms.dqn.torch_updater import TorchUpdater, choose_device
-        from raylearn.models.model import Model
-
-        task = plan.task
-        self._batch_size, self._lr = plan.learner.batch_size, plan.learner.lr
-        device = choose_device(plan.learner.device)
-        model = Model(task.model, derive_seed(task.seed, "model"), device)
-        self._shared = SharedState(task, model.buffer_arrays())
+        task, learner = plan.task, plan.learner
+        self._batch_size, self._lr = learner.batch_size, learner.lr
+        seed = derive_seed(task.seed, "model")
         self._updater: Updater
-        if task.model.is_compiled and device.type == "cpu" and plan.learner.replicas == 1:
-            self._updater = CompiledUpdater(plan, model.flat.numpy())
+        # Imported here, so that the driver and compiled runs never load PyTorch.
+        if task.model.is_compiled and learner.device == "cpu" and learner.replicas == 1:
+            from raylearn.algorithms.dqn.compiled_updater import CompiledUpdater
+
+            parameters, buffers = initial_weights(task.model, seed)
+            self._updater = CompiledUpdater(plan, parameters)
         else:
+            from raylearn.algorithms.dqn.torch_updater import TorchUpdater, choose_device
+            from raylearn.models.model import Model
+
+            model = Model(task.model, seed, choose_device(learner.device))
+            buffers = model.buffer_arrays()
             self._updater = torch_updater = TorchUpdater(plan, model, rank)
             self.open_group, self.join_group = torch_updater.replicas.open, torch_updater.replicas.join
+        self._shared = SharedState(task, buffers)
         self._generator = np.random.default_rng(derive_seed(task.seed, "learner"))
         self._version = 0
 

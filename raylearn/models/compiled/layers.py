@@ -50,7 +50,7 @@ def _through_activation(slopes: np.ndarray, values: np.ndarray, tanh: bool) -> N
 
 
 @kernel
-def _layer(vector: np.ndarray, layout: np.ndarray, layer: int) -> tuple[np.ndarray, np.ndarray]:
+def layer_of(vector: np.ndarray, layout: np.ndarray, layer: int) -> tuple[np.ndarray, np.ndarray]:
     offset, inputs, outputs = layout[layer, 0], layout[layer, 1], layout[layer, 2]
     middle = offset + inputs * outputs
     return vector[offset:middle].reshape(outputs, inputs), vector[middle : middle + outputs]
@@ -61,7 +61,7 @@ def forward(parameters: np.ndarray, layout: np.ndarray, tanh: bool, inputs: np.n
     """The inputs and every layer's outputs. The last layer has no activation."""
     activations = [inputs]
     for layer in range(len(layout)):
-        weight, bias = _layer(parameters, layout, layer)
+        weight, bias = layer_of(parameters, layout, layer)
         outputs = np.dot(activations[-1], weight.T)
         is_hidden = layer < len(layout) - 1
         _add_bias(outputs, bias, f32(0) if is_hidden and not tanh else f32(-np.inf))
@@ -87,9 +87,9 @@ def backward(
 ) -> None:
     """Overwrite these layers' part of `gradient`, given the loss's derivative by their outputs."""
     for layer in range(len(layout) - 1, -1, -1):
-        d_weight, d_bias = _layer(gradient, layout, layer)
+        d_weight, d_bias = layer_of(gradient, layout, layer)
         np.dot(d_outputs.T, activations[layer], d_weight)
         _sum_rows(d_outputs, d_bias)
         if layer:
-            d_outputs = np.dot(d_outputs, _layer(parameters, layout, layer)[0])
+            d_outputs = np.dot(d_outputs, layer_of(parameters, layout, layer)[0])
             _through_activation(d_outputs.reshape(-1), activations[layer].reshape(-1), tanh)

@@ -7,7 +7,8 @@ import numpy as np
 from raylearn.core.interfaces import Weights
 from raylearn.core.moments import NORMALIZED_LIMIT, Moments, shift_and_scale
 from raylearn.core.observations import Observations
-from raylearn.models.compiled.layers import predict
+from raylearn.models.compiled.layers import layer_of, predict
+from raylearn.models.initial import initialize
 from raylearn.models.spec import ModelSpec
 
 
@@ -31,6 +32,13 @@ class Perceptron:
             rows.append((self.size, inputs, outputs))
             self.size += (inputs + 1) * outputs
         return np.array(rows, np.int64).reshape(-1, 3)
+
+    def initialize(self, seed: int) -> None:
+        main, value = (
+            [layer_of(self.parameters, layout, index) for index in range(len(layout))]
+            for layout in (self.layout, self.value_layout)
+        )
+        initialize(self._spec, seed, main[:-1] + value[:-1], main[-1], value[-1] if value else None)
 
     def set_normalizer(self, normalizer: Moments | None) -> None:
         self._standardizer = None if normalizer is None else shift_and_scale(normalizer)

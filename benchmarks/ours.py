@@ -1,0 +1,76 @@
+"""One measurement of raylearn: `ours.py NAME` prints its figures."""
+
+from contextlib import closing
+from functools import partial
+
+import numpy as np
+from common import trained
+from tasks import Frames, Sleepy, cartpole, nested_cartpole, rate, replay_items, serve
+
+from raylearn.envs import VectorEnv
+from raylearn.exploration import Exploration
+from raylearn.replay import PrioritizedReplay
+
+
+def training(env, overrides):
+    with trained({"env": env, "evaluation": {"episodes": 0}}, *overrides.split()) as result:
+        summary = result.summary
+    return {
+        "rate": summary["steps"] / summary["train_seconds"],
+        "samples_per_insert": summary.get("samples_per_insert"),
+    }
+
+
+def replay(capacity):
+    buffer, errors = PrioritizedReplay(capacity), np.random.default_rng(0).random(512)
+    items = replay_items(2**20)
+    while len(buffer) < capacity:
+        buffer.add(items)
+    return rate(lambda: buffer.update_priorities(buffer.sample(512).ids, errors), 512)
+
+
+def vector(make):
+    with closing(VectorEnv([make] * 8, "shared_memory")) as envs:
+        envs.reset(seed=0)
+        return rate(partial(envs.step, np.arange(8) % 2), 8)
+
+
+class InlineLadder(Exploration):
+    """The ε ladder in bare NumPy, with no framework switch and no log-probabilities."""
+
+    def setup(self):
+        self.generator = np.random.default_rng(self.seed)
+        self.epsilons = 0.4 ** (1 + 7 * np.arange(16) / 15)
+
+    def get_exploration_action(self, *, action_distribution, timestep, explore=True):
+        draws = self.generator.random((2, 16))
+        return np.where(draws[0] < self.epsilons, draws[1] < 0.5, action_distribution.logits.argmax(1)), draws[0]
+
+
+DQN = "rollout.workers=1 rollout.envs_per_worker=16"
+A3C = "algorithm=a3c rollout.envs_per_worker=8 a3c.rollout_steps=5"
+DQN_PONG = "rollout.workers=1 rollout.envs_per_worker=8 dqn.double=false replay.capacity=20000 replay.warmup=32"
+A3C_PONG = "algorithm=a3c rollout.envs_per_worker=16 a3c.rollout_steps=5 a3c.sharing=memory"
+UNEVEN = "rollout.workers=1 rollout.envs_per_worker=8 rollout.vector=shared_memory rollout.processes=8 stop.seconds=4"
+UNEVEN_ENV = {"id": Sleepy, "kwargs": {"seconds": 0.002, "sigma": 1.2}}
+small, pong = partial(partial, training, "CartPole-v1"), partial(partial, training, "PongNoFrameskip-v4")
+MEASUREMENTS = {
+    "dqn-small": small(f"{DQN} stop.steps=1.5e5"),
+    "dqn-small-pytorch": small(f"{DQN} stop.steps=4e4 model.compiled=false"),
+    "dqn-small-bare-ladder": small(f"{DQN} stop.steps=1.5e5 exploration.type=__main__:InlineLadder"),
+    "dqn-wide": small(f"{DQN} stop.steps=4e4 model.hidden=[256,256]"),
+    "dqn-nested": partial(training, nested_cartpole, f"{DQN} stop.steps=1.2e5"),
+    "a3c-small-memory": small(f"{A3C} stop.steps=2.5e5 a3c.sharing=memory"),
+    "a3c-small-learner": small(f"{A3C} stop.steps=1e5"),
+    "dqn-pixels": pong(f"{DQN_PONG} stop.steps=2000"),
+    "a3c-pixels": pong(f"{A3C_PONG} stop.steps=8000"),
+    "replay": partial(replay, 2**20),
+    "replay-tenfold": partial(replay, 10 * 2**20),
+    "vector-light": partial(vector, cartpole),
+    "vector-frames": partial(vector, Frames),
+    "uneven-synchronous": partial(training, UNEVEN_ENV, UNEVEN),
+    "uneven-asynchronous": partial(training, UNEVEN_ENV, f"{UNEVEN} rollout.ready_envs=2"),
+}
+
+if __name__ == "__main__":
+    serve(MEASUREMENTS)

@@ -1,0 +1,36 @@
+"""The weights that a model starts from. In NumPy, so that a compiled run never has to load PyTorch."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from raylearn.core.machine import limited_threads
+from raylearn.models.spec import ModelSpec
+
+Layer = tuple[np.ndarray, np.ndarray]
+"""A weight [outputs, ...] and its bias."""
+
+
+def initialize(spec: ModelSpec, seed: int, hidden: Iterable[Layer], head: Layer, value_head: Layer | None) -> None:
+    """Fill the layers in place. Q starts near 0 and a policy nearly uniform, so that early choices follow
+    the rewards and not chance."""
+    generator = np.random.default_rng(seed)
+    gains = [*((layer, 2**0.5) for layer in hidden), (head, 1.0), *([(value_head, 1.0)] if value_head else [])]
+    for (weight, bias), gain in gains:
+        outputs, inputs = len(weight), weight[0].size
+        if spec.head == "actor_critic":
+            weight[...], bias[...] = gain * _orthogonal(generator, outputs, inputs).reshape(weight.shape), 0
+        else:  # as PyTorch's own layers start
+            for array in (weight, bias):
+                array[...] = generator.uniform(-1, 1, array.shape) / inputs**0.5
+    shrunk = spec.actions.logits + spec.actions.reals if spec.head == "actor_critic" else None
+    for array in head:
+        array[:shrunk] *= 0.01
+
+
+def _orthogonal(generator: np.random.Generator, rows: int, columns: int) -> np.ndarray:
+    """Saxe et al. 2014. The signs make it uniform over the orthogonal matrices."""
+    with limited_threads(1):  # a QR decomposition rounds differently on more
+        q, r = np.linalg.qr(generator.normal(size=(max(rows, columns), min(rows, columns))))
+    q *= np.sign(r.diagonal())
+    return q if rows > columns else q.T
