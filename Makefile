@@ -4,6 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 # A command prefix for everything that starts Ray, such as a network sandbox.
 SANDBOX ?=
+PIP_FLAGS ?=
 
 .PHONY: demo test lint docs benchmark
 
@@ -11,7 +12,8 @@ demo: $(VENV)/.installed
 	$(SANDBOX) $(BIN)/python -m raylearn.train configs/cartpole_dqn.yaml
 
 test: $(VENV)/.installed-dev
-	$(SANDBOX) $(BIN)/python -m pytest -q
+	$(SANDBOX) $(BIN)/python -m pytest -q -m "not alone" -n 2 --dist loadfile
+	$(SANDBOX) $(BIN)/python -m pytest -q -m alone
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -36,7 +38,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install -q $(PIP_FLAGS) -c constraints.txt -e '.[dev]'
 	touch $@ $(VENV)/.installed
 
 .venv-peers/.installed-peers: benchmarks/peers.txt

@@ -6,6 +6,15 @@ import raylearn
 from tests.helpers import make_config
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Ray lowers its workers' priority, so a test beside them would starve them."""
+    for item in items:
+        values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if item.path.parent.name == "runtime" or "private_ray" in item.fixturenames or "ray" in map(str, values):
+            item.add_marker("alone")
+
+
 @pytest.fixture(autouse=True)
 def _no_outside_cluster(monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)

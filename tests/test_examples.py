@@ -26,6 +26,7 @@ def output_of(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.alone
 def test_own_environment(tmp_path):
     done = python(EXAMPLES / "own_environment.py", cwd=tmp_path)
     assert done.stdout == "when cold: 1 when hot: -1\n", done.stderr
@@ -46,6 +47,7 @@ def test_own_encoder_and_serving_it_with_onnx(train, output_of):
     assert output_of("serve_onnx.py", "policy.onnx", "CartPole-v1") == f"score: {fresh_mean(result.path, 1):g}\n"
 
 
+@pytest.mark.alone
 def test_tune_sweep(tmp_path):
     done = python(EXAMPLES / "tune_sweep.py", cwd=tmp_path, RAY_ADDRESS="local", **private_variables()[0])
     assert "best: {'lr': 0.001}" in done.stdout, done.stderr

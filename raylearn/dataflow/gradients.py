@@ -9,13 +9,11 @@ from raylearn.core.interfaces import Report
 from raylearn.dataflow.crew import Member
 from raylearn.dataflow.flow import Flow, Setting
 
-_UNSENT_PER_WORKER = 2
-
 
 class GradientFlow(Flow):
-    """A worker goes on at once with the newest weights, and waits for no other. The learner takes all
-    that arrived while it was busy in one call. When workers update `shared_memory` themselves, it only
-    takes their notes."""
+    """No worker waits for another. One goes on with the newest weights while at most `lead` of its results
+    are still on their way into them. The learner takes all that arrived while it was busy in one call. When
+    workers update `shared_memory` themselves, it only takes their notes."""
 
     def __init__(
         self,
@@ -25,11 +23,14 @@ class GradientFlow(Flow):
         workers: int,
         steps_per_call: int,
         shared_memory: bool,
+        lead: int,
     ) -> None:
         super().__init__(setting)
         self._steps_per_call = steps_per_call
         self._inbox: list[Any] = []
-        self._unsent: Counter[Member] = Counter()
+        self._senders: list[Member] = []
+        self._unlearned: Counter[Member] = Counter()
+        self._lead = lead
         self._hire_learners(learner)
         self._hire_workers(worker, workers, beside_learner=shared_memory)
 
@@ -37,16 +38,25 @@ class GradientFlow(Flow):
         learner = self.learners[0]
         if not learner.ready:
             return
-        if self._unsent and not learner.ordered_calls:
+        if self._senders and not learner.ordered_calls:
             messages, self._inbox = self._inbox, []
-            self._unsent.clear()
-            self.crew.call(learner, "learn", self.steps, *messages, payloads=1, then=self._learned)
+            senders, self._senders = self._senders, []
+
+            def release() -> None:
+                self._unlearned.subtract(senders)
+
+            def learned(report: Report, weights: Any) -> None:
+                release()
+                self._learned(report, weights)
+
+            self.crew.call(learner, "learn", self.steps, *messages, payloads=1, then=learned, otherwise=release)
         for worker in self.workers:
-            is_free = worker.ready and not worker.ordered_calls and self._unsent[worker] < _UNSENT_PER_WORKER
+            is_free = worker.ready and not worker.ordered_calls and self._unlearned[worker] <= self._lead
             if is_free and self._steps_left > 0:
                 self._work(worker, self._steps_per_call, partial(self._arrived, worker))
 
     def _arrived(self, worker: Member, report: Report, gradient: Any, notes: Any) -> None:
         self.samples += report.samples
-        self._unsent[worker] += 1
+        self._unlearned[worker] += 1
+        self._senders.append(worker)
         self._inbox += [gradient, notes]

@@ -12,6 +12,7 @@ from raylearn.core.errors import SettingError, blaming
 from raylearn.core.interfaces import Placement
 from raylearn.core.machine import usable_cores
 from raylearn.core.observations import ObservationSpec
+from raylearn.core.settings import Settings
 from raylearn.envs.factory import EnvFactory
 from raylearn.experiment.checks import check_combinations, check_exploration
 from raylearn.experiment.config import DEFAULT_STEPS, Config, given_values
@@ -48,10 +49,18 @@ class Planner:
             self._observations = ObservationSpec(self._observation_space)
         self._ignored = [*(set(_ALGORITHMS) | {"algorithm_settings"}) - {kind.section}, *kind.ignores]
 
-    def ignored_keys(self) -> list[str]:
-        """Those that the user set, and that mean nothing to this algorithm."""
-        given = given_values(self._given)
-        return sorted(key for key in self._ignored if reduce(_child, key.split("."), given) not in (None, {}))
+    def idle_settings(self) -> dict[str, str]:
+        """The keys that the user set and that mean nothing to this run, each with where."""
+        config, given = self._given, given_values(self._given)
+        ignored = sorted(key for key in self._ignored if reduce(_child, key.split("."), given) not in (None, {}))
+        idle = dict.fromkeys(ignored, f"on {plugins.name_of(config.algorithm)}")
+        if config.runtime == "local" and _is_changed(config.ray):
+            idle["ray"] = "with runtime: local"
+        if config.runtime == "local" and _is_changed(config.resources):
+            idle["resources"] = "with runtime: local, except that a worker's CPU sets its threads"
+        if config.env.atari.preprocess and not self.env.is_atari and _is_changed(config.env.atari):
+            idle["env.atari"] = f"on {self.env.name}"
+        return idle
 
     def resolve(self, cores: int, gpus: int) -> Resolved:
         config, own = self._with_defaults(cores)
@@ -132,6 +141,10 @@ class Planner:
             with blaming("inner"):
                 completed["inner"] = self._complete(exploration.get("inner"))
         return completed
+
+
+def _is_changed(settings: Settings) -> bool:
+    return bool(settings.model_dump(exclude_defaults=True))
 
 
 def _child(values: Any, key: str) -> Any:

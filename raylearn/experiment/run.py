@@ -68,8 +68,8 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume) ->
             check_by_trying(resolved.config, resolved.plan, planner.algorithm, not _joins_cluster(config))
             saved = load_for_resume(folder.checkpoints, resolved) if folder is not None and resuming else None
             folder = folder or _claim_new(config, planner, stack)
-            for key in planner.ignored_keys():
-                log.warning("%s has no effect on %s", key, plugins.name_of(config.algorithm))
+            for key, where in planner.idle_settings().items():
+                log.warning("%s has no effect %s", key, where)
 
             runtime = _start_runtime(config, folder.name)
             stack.enter_context(signals.deferred())  # after Ray, which installs handlers of its own

@@ -16,8 +16,8 @@ BRIEF = {
     ("algorithm", "overrides"),
     [
         ("dqn", ["dqn.target_every=20"]),
-        ("a3c", ["a3c.rollout_steps=3"]),
-        ("a3c", ["a3c.rollout_steps=3", "model.lstm=8"]),
+        ("a3c", ["a3c.rollout_steps=3", "rollout.block_steps=1"]),
+        ("a3c", ["a3c.rollout_steps=3", "rollout.block_steps=1", "model.lstm=8"]),
     ],
 )
 def test_a_time_limit_is_not_the_end_of_the_world(train, algorithm, overrides):
@@ -28,6 +28,7 @@ def test_a_time_limit_is_not_the_end_of_the_world(train, algorithm, overrides):
             "learner.lr={start: 0.02, end: 0, steps: 12000}",
             "stop.steps=12000",
             "model.hidden=[16]",
+            "evaluation.episodes=0",
             *overrides,
         ]
         return raylearn.load_policy(train(env, *settings, algorithm=algorithm).path, "latest").value([1])

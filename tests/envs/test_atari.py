@@ -72,4 +72,4 @@ def test_every_shipped_config_fits_any_machine(path, cores, monkeypatch):
     monkeypatch.chdir(ROOT)
     planner = Planner(raylearn.load_config(path))
     assert planner.resolve(cores, 0).config.rollout.workers in {2: (1, 2), 64: (16, 32)}[cores]
-    assert planner.ignored_keys() == []
+    assert planner.idle_settings() == {}

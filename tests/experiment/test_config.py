@@ -107,12 +107,15 @@ def test_the_stored_config_is_complete_and_valid_input(train, algorithm):
     config = raylearn.load_config(result.path / "config.yaml")
     on_two, on_many = (Planner(config).resolve(cores, 0).stored_config for cores in (2, 64))
     assert on_two == on_many == raylearn.experiment.yaml_reader.read_file(result.path / "config.yaml")
-    assert Planner(config).ignored_keys() == []
+    assert Planner(config).idle_settings() == {}
 
 
-def test_settings_of_the_other_algorithm_get_a_warning(train, capsys):
-    train(toy("Bandit"), "replay.alpha=1", "stop.steps=16", algorithm="a3c")
-    assert "replay has no effect on a3c" in capsys.readouterr().err
+def test_settings_without_effect_get_a_warning(train, capsys):
+    idle = ["replay.alpha=1", "ray.dashboard=false", "resources.learner.GPU=1", "env.atari.size=42"]
+    train(toy("Bandit"), *idle, "stop.steps=16", algorithm="a3c")
+    said = capsys.readouterr().err
+    assert "replay has no effect on a3c" in said
+    assert all(f"Warning: {key} has no effect" in said for key in ("ray", "resources", "env.atari"))
 
 
 def test_a_gpu_is_asked_for_where_there_is_one():
@@ -127,6 +130,6 @@ def test_the_reference_in_the_docs_is_current():
 def test_importing_is_light(tmp_path):
     script = "import sys, raylearn; raylearn.replay.SumTree, raylearn.envs, raylearn.exploration, raylearn.run\n"
     script += "for algorithm in ('dqn', 'a3c'):  # nor does the compiled path load them\n"
-    script += "    raylearn.run({'algorithm': algorithm, 'env': 'CartPole-v1', 'runtime': 'local', 'stop.steps': 9})\n"
+    script += "    raylearn.run(raylearn.load_config({'algorithm': algorithm, 'env': 'CartPole-v1'}, *sys.argv[1:]))\n"
     script += "print({'ray', 'torch', 'tensorflow'} & set(sys.modules))"
-    assert python("-c", script, cwd=tmp_path).stdout == "set()\n"
+    assert python("-c", script, "runtime=local", "learner.device=cpu", "stop.steps=9", cwd=tmp_path).stdout == "set()\n"

@@ -29,7 +29,7 @@ def refusal(algorithm, kind, strategy):
 def test_every_pairing_learns_or_is_refused(train, algorithm, kind, strategy):
     def run():
         own = (
-            ["a3c.rollout_steps=2", "stop.steps=8000"]
+            ["a3c.rollout_steps=2", "rollout.block_steps=1", "stop.steps=8000"]
             if algorithm == "a3c"
             else ["stop.steps=4000", "rollout.block_steps=256"]
         )
@@ -88,18 +88,18 @@ def test_parameter_noise_reaches_its_target_and_spares_the_values():
     plan = make_plan(
         "CartPole-v1",
         inner,
-        "exploration.initial_std=1e-4",
+        "exploration.initial_std=1e-7",
         "exploration.adaptation=0.1",
         exploration="parameter_noise",
     )
     weights, worker = DQNLearner(plan, 0).weights()[1], DQNWorker(plan, 0, 0)
     changed = []
-    for _ in range(400):
+    for _ in range(600):
         worker.load(weights)
         rollout = worker.play(64, 0)
         changed.append(np.mean(rollout.actions != rollout.outputs[:, :2].argmax(1)) > 0.1)
     assert not any(changed[:10])
-    assert 0.4 < np.mean(changed[200:]) < 0.6
+    assert 0.4 < np.mean(changed[300:]) < 0.6
     np.testing.assert_allclose(rollout.outputs, worker.network.forward(rollout.observations, None)[0], atol=1e-6)
 
 

@@ -77,4 +77,6 @@ class A3C(Algorithm):
         rollout, in_memory = plan.task.rollout, plan.own.sharing == "memory"
         steps = plan.task.block_steps(plan.own.rollout_steps)
         worker, learner = partial(A3CWorker, plan), partial(A3CLearner, plan)
-        return GradientFlow(setting, worker, learner, rollout.workers, steps, in_memory)
+        # Weights that lack several of a worker's own gradients would have it make the same corrections twice.
+        sends_several = not in_memory and steps > plan.own.rollout_steps * rollout.envs_per_worker
+        return GradientFlow(setting, worker, learner, rollout.workers, steps, in_memory, 0 if sends_several else 2)

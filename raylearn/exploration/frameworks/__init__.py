@@ -64,10 +64,6 @@ class Framework(ABC):
         """As float32."""
 
     @abstractmethod
-    def to_int(self, x: Tensor) -> Tensor:
-        """As int64, rounding towards zero."""
-
-    @abstractmethod
     def sum(self, x: Tensor) -> Tensor: ...
 
     @abstractmethod

@@ -41,9 +41,6 @@ class Operations(Framework):
     def to_float(self, x: Tensor) -> Tensor:
         return x.astype(np.float32, copy=False)
 
-    def to_int(self, x: Tensor) -> Tensor:
-        return x.astype(np.int64, copy=False)
-
     def sum(self, x: Tensor) -> Tensor:
         return np.add.reduce(x, -1)
 

@@ -59,9 +59,6 @@ class Operations(Framework):
     def to_float(self, x: Tensor) -> Tensor:
         return tf.cast(x, tf.float32)
 
-    def to_int(self, x: Tensor) -> Tensor:
-        return tf.cast(x, tf.int64)
-
     def sum(self, x: Tensor) -> Tensor:
         return tf.reduce_sum(x, -1)
 

@@ -45,9 +45,6 @@ class Operations(Framework):
     def to_float(self, x: Tensor) -> Tensor:
         return x.float()
 
-    def to_int(self, x: Tensor) -> Tensor:
-        return x.long()
-
     def sum(self, x: Tensor) -> Tensor:
         return x.sum(-1)
 
