@@ -91,11 +91,11 @@ class Call:
 class CallError(Exception):
     """A call raised, or its actor is gone."""
 
-    def __init__(self, summary: str, details: str = "", fatal: bool = False) -> None:
-        super().__init__(summary, details, fatal)
+    def __init__(self, summary: str, details: str = "", fatal: bool = False, died: bool = False) -> None:
+        super().__init__(summary, details, fatal, died)
         self.summary = summary
         self.details = details or summary
-        self.fatal = fatal
+        self.fatal, self.died = fatal, died
 
 
 class PayloadLostError(Exception):

@@ -13,6 +13,8 @@ from raylearn.core.settings import Count, Positive, Settings
 
 log = logging.getLogger("raylearn")
 _CALLS_TO_FORGIVE = 20
+# An actor that vanishes was more likely preempted than at fault, unless its very first call ended it.
+_STRIKES_FOR_VANISHING = 0.25
 _POLL_SECONDS = 0.1
 _CLOSE_SECONDS = 1.0
 
@@ -21,7 +23,8 @@ class FaultSettings(Settings):
     timeout_seconds: Positive = 300.0
     """An actor or env process that is silent this long has hung, and is replaced."""
     max_restarts: Count = 3
-    """Failures in a row that one actor may have. Every 20 calls that succeed forgive one."""
+    """Failures in a row that one actor may have. Every 20 calls that succeed forgive one, and a killed
+    process or lost node counts as a quarter."""
 
 
 class KeepsFailingError(TrainingError):
@@ -47,6 +50,7 @@ class Member:
     actor: Any = None
     placed: bool = False
     ready: bool = False
+    has_worked: bool = False
     incarnation: int = 0
     strikes: float = 0.0
     busy_seconds: float = 0.0
@@ -182,6 +186,7 @@ class Crew:
             member.ordered_calls -= pending.ordered
             member.heard_at = time.monotonic()
             if member.ready:
+                member.has_worked = True
                 member.busy_seconds += seconds
                 member.strikes = max(0.0, member.strikes - 1 / _CALLS_TO_FORGIVE)
             pending.then(result, *call.payloads)
@@ -197,11 +202,12 @@ class Crew:
         if not self._shown_traceback and error.details != error.summary:
             log.warning("%s raised:\n%s", failed.name, error.details.rstrip())
             self._shown_traceback = True
-        failed.strikes += 1
+        on_first_call = failed.ready and not failed.has_worked
+        failed.strikes += _STRIKES_FOR_VANISHING if error.died and not on_first_call else 1
         group = failed.partners or [failed]
         for member in group:
             self.runtime.kill(member.actor)
-            member.ready = member.placed = False
+            member.ready = member.placed = member.has_worked = False
             self._drop([call for call, pending in self._pending.items() if pending.member is member])
             member.on_lost(member)
         if failed.strikes > self._faults.max_restarts:

@@ -93,6 +93,7 @@ class Killer(raylearn.Callback):
         ([], ["worker-0", "replay", "learner", "evaluator"]),
         (["learner.replicas=2", "learner.updates_per_call=8", "evaluation.episodes=0"], ["learner-1"]),
         (["algorithm=a3c", "a3c.sharing=memory", "evaluation.episodes=0"], ["learner"]),
+        (["algorithm=a3c", "a3c.rollout_steps=5", "evaluation.episodes=0"], ["learner"]),
     ],
 )
 def test_every_role_is_replaced_and_training_goes_on(train, overrides, victims):

@@ -110,8 +110,9 @@ class RayRuntime:
             # A live actor raises its argument's loss, which may be the death of the actor that made it.
             if isinstance(cause, ObjectLostError) or (cause is not error and isinstance(cause, RayActorError)):
                 raise PayloadLostError from error
-            summary = "its process or node died" if isinstance(cause, RayActorError) else str(cause)
-            raise CallError(summary.strip().splitlines()[0], str(error)) from error
+            died = isinstance(cause, RayActorError)
+            summary = "its process or node died" if died else str(cause)
+            raise CallError(summary.strip().splitlines()[0], str(error), died=died) from error
         timed, call.payloads, call.actor.large_payloads[call.method] = wire.read_reply(reply, call.payloads)
         return unwrap(timed)
 
