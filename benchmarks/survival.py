@@ -73,6 +73,10 @@ def chaos():
     print(f"{summary['restarts']} restarts, {summary['steps']:,} steps; the best scores {score}")
 
 
+def newest_step(run):
+    return max((int(path.stem.partition("-")[2]) for path in run.glob("checkpoints/step-*.safetensors")), default=0)
+
+
 def sigkill():
     """The driver saves twenty times a second, so many kills land inside a save."""
     good = 0
@@ -95,13 +99,18 @@ def sigkill():
                 lines.append(line)
                 if "steps/s" in line:
                     break
+            while driver.poll() is None and newest_step(run) <= saved_steps:
+                time.sleep(0.05)
             time.sleep(chance.random())
             driver.send_signal(signal.SIGKILL)
             was_running = driver.wait() == -signal.SIGKILL
             steps, text = [row["steps"] for row in read_rows(run)], "".join(lines)
             resumed = f"Resuming from step {saved_steps:,}:" in text and "Warning" not in text
             before, saved_steps = saved_steps, Checkpoints(run).latest()["steps"]
-            good += bool(number and was_running and resumed and saved_steps > before and steps == sorted(set(steps)))
+            checks = [was_running, resumed, saved_steps > before, steps == sorted(set(steps))]
+            good += bool(number and all(checks))
+            if number and not all(checks):
+                print(f"resume {number}: running, resumed, went on, clean curves: {checks}\n{text}")
     print(f"{good} of 20 resumes began at the last checkpoint, warned of nothing, went on, and kept clean curves")
 
 
