@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections import defaultdict
 from contextlib import suppress
 
@@ -18,8 +19,6 @@ import psutil
 from common import ROOT, proportional_bytes, quiet_ray_environment
 
 from raylearn.core.machine import usable_cores
-
-MEMORY_EVERY_SECONDS = 2
 
 
 def threaded(*names):
@@ -54,9 +53,10 @@ def measure(peers_python, side, name, number):
     peak_bytes, environment = 0, quiet_ray_environment() if side == "peers" else None
     with tempfile.TemporaryFile("w+") as output:
         process = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT, env=environment)
+        started = time.monotonic()
         while process.poll() is None:
-            with suppress(psutil.TimeoutExpired):
-                process.wait(MEMORY_EVERY_SECONDS)
+            with suppress(psutil.TimeoutExpired):  # a reading takes CPU from the measurement, so they grow rarer
+                process.wait(max(2, (time.monotonic() - started) / 4))
             peak_bytes = max(peak_bytes, proportional_bytes(process))
         output.seek(0)
         text = output.read()

@@ -31,7 +31,7 @@ class LearnerSettings(settings.Settings):
     batch_size: PositiveCount = 64
     """Transitions in one update (32 with images). DQN only."""
     updates_per_call: PositiveCount = 256
-    """Updates in one call to the learner (64 on the PyTorch path, 8 with images). More is faster; fewer
+    """Updates in one call to the learner (8 with images, 64 with an encoder of your own). More is faster; fewer
     keeps priorities and weights fresher. DQN only."""
     device: Annotated[str, AnyCase, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
     """`auto` takes a GPU where there is one; or `cpu`, `cuda`, `cuda:N`, `mps`. DQN only."""
@@ -66,7 +66,7 @@ class Situation:
 
     observations: ObservationSpec
     is_recurrent: bool
-    is_compiled: bool
+    is_perceptron: bool
     cores: int
     workers: int | None
     own: Any

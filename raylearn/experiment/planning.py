@@ -104,11 +104,11 @@ class Planner:
 
     def _with_defaults(self, cores: int) -> tuple[Config, Any]:
         given, model = self._given, self._given.model
-        is_compiled = ModelSpec(model, self._observation_space, self._action_space, "q").is_compiled
+        is_perceptron = ModelSpec(model, self._observation_space, self._action_space, "q").is_perceptron
         workers = given.rollout.workers if "workers" in given.rollout.model_fields_set else None
         section = self.algorithm.section
         situation = Situation(
-            self._observations, bool(model.lstm), is_compiled, cores, workers, getattr(given, section)
+            self._observations, bool(model.lstm), is_perceptron, cores, workers, getattr(given, section)
         )
         defaults = self.algorithm.defaults(situation)
         cap = max(27_000 if self.env.is_atari else 10_000, self._time_limit or 0)

@@ -37,7 +37,7 @@ class DQN(Algorithm):
                 "dqn": {"target_every": 1000},
             }
         minibatch_bytes = 64 * 2 * 4 * situation.observations.feature_width
-        updates = min(256 if situation.is_compiled else 64, max(1, _BLOCK_BYTES // minibatch_bytes))
+        updates = min(256 if situation.is_perceptron else 64, max(1, _BLOCK_BYTES // minibatch_bytes))
         return {
             "rollout": {**rollout, "block_steps": min(1024, max(128, 2048 // workers))},
             "learner": {"updates_per_call": updates},

@@ -1,5 +1,6 @@
 """DQN's updates on the PyTorch path. A block goes to the device once, and stays there."""
 
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,11 @@ class _Inputs(NamedTuple):
         observations = {name: tensor[rows] for name, tensor in self.observations.items()}
         return _Inputs(observations, None if self.mask is None else self.mask[rows])
 
+    def split(self, size: int) -> list["_Inputs"]:
+        leaves = zip(*(tensor.split(size) for tensor in self.observations.values()))
+        masks = repeat(None) if self.mask is None else self.mask.split(size)
+        return [_Inputs(dict(zip(self.observations, part)), mask) for part, mask in zip(leaves, masks)]
+
 
 class TorchUpdater:
     def __init__(self, plan: Plan, model: Model, rank: int) -> None:
@@ -77,23 +83,24 @@ class TorchUpdater:
         at_once = (
             max(1, _CACHED_BYTES // (part_size * self._spec.observations.bytes_each)) if shares.is_cpu else updates
         )
-        for update in range(updates):
-            rows = slice(update * part_size, (update + 1) * part_size)
-            outputs, _ = self._online(s_tm1.rows(rows).observations)
+        minibatches = zip(*(part.split(part_size) for part in (s_tm1, s_t, slopes, slopes * shares[:, None])))
+        for update, (before, after, own_slopes, weighted_slopes) in enumerate(minibatches):
+            outputs, _ = self._online.forward(before.observations)
             with torch.inference_mode():
-                if rows.start == valued.stop:  # the target network serves all rows until it next moves
+                if (start := update * part_size) == valued.stop:  # the target serves all rows until it next moves
                     until_moved = dqn.target_every - (version + update) % dqn.target_every
-                    valued = slice(rows.start, rows.start + min(until_moved, at_once) * part_size)
+                    valued = slice(start, start + min(until_moved, at_once) * part_size)
                     inputs = s_t.rows(valued)
                     q_t = q_values(self._spec.head, self._target(inputs.observations)[0], inputs.mask)
                     candidates = r_t[valued, None] + discount_t[valued, None] * q_t
-                own = slice(rows.start - valued.start, rows.stop - valued.start)
-                best = self._best_actions(s_t.rows(rows)) if dqn.double else q_t[own].argmax(1, keepdim=True)
-                target = candidates[own].gather(1, best).squeeze(1)
-                q_tm1 = torch.linalg.vecdot(outputs, slopes[rows])
+                    target_values = zip(q_t.split(part_size), candidates.split(part_size))
+                own_q_t, own_candidates = next(target_values)
+                best = self._best_actions(after) if dqn.double else own_q_t.argmax(1, keepdim=True)
+                target = own_candidates.gather(1, best)
+                q_tm1 = (outputs * own_slopes).sum(1, keepdim=True)
                 # The Huber loss's derivative, by hand: autograd would spend more on it than on a small model.
-                d_q = (q_tm1 - target).clamp_(-dqn.huber_delta, dqn.huber_delta).mul_(shares[rows])
-            same_gradient_as_loss = (outputs * (d_q[:, None] * slopes[rows])).sum()
+                d_q = (q_tm1 - target).clamp_(-dqn.huber_delta, dqn.huber_delta)
+            same_gradient_as_loss = (outputs * (d_q * weighted_slopes)).sum()
             self.gradient = self.replicas.sum(self._online.gradient(same_gradient_as_loss))
             step = version + update + 1
             norms.append(self._optimizer.step(self.gradient, step, *rule))
@@ -102,7 +109,7 @@ class TorchUpdater:
             taken.append(q_tm1)
             targets.append(target)
 
-        q, target = torch.cat(taken), torch.cat(targets)
+        q, target = torch.cat(taken)[:, 0], torch.cat(targets)[:, 0]
         errors = q.new_zeros(updates * batch_size)
         errors[to_tensor(own_rows, self._device)] = target - q
         total_loss = huber_loss(q, target, reduction="none", delta=dqn.huber_delta) @ shares
@@ -123,7 +130,7 @@ class TorchUpdater:
 
     def _best_actions(self, inputs: _Inputs) -> torch.Tensor:
         """Advantages rank the actions as Q does."""
-        ranks = self._online(inputs.observations)[0][:, : self._spec.actions.logits]
+        ranks = self._online.forward(inputs.observations)[0][:, : self._spec.actions.logits]
         return (ranks if inputs.mask is None else ranks.where(inputs.mask, ILLEGAL)).argmax(1, keepdim=True)
 
     def read(self, name: str) -> np.ndarray:

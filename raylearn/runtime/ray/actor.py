@@ -1,5 +1,6 @@
 """The Ray actor that holds a component."""
 
+import gc
 import os
 import pickle
 import sys
@@ -38,6 +39,7 @@ class ActorHost(Host):
         # Unpickled only here, so that a failure to import the user's code is reported like any other.
         super().build(pickle.loads(constructor))
         self._limit.enter_context(limited_threads(self._threads))
+        gc.freeze()  # or every full collection would walk all that the libraries' imports made
 
     def node_id(self) -> str:
         return ray.get_runtime_context().get_node_id()
