@@ -12,7 +12,7 @@ demo: $(VENV)/.installed
 	$(SANDBOX) $(BIN)/python -m raylearn.train configs/cartpole_dqn.yaml
 
 test: $(VENV)/.installed-dev
-	$(SANDBOX) $(BIN)/python -m pytest -q -m "not alone" -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(SANDBOX) $(BIN)/python -m pytest -q -m "not alone" -n 2 --dist worksteal
 	$(SANDBOX) $(BIN)/python -m pytest -q -m alone
 
 lint: $(VENV)/.installed-dev

@@ -38,10 +38,14 @@ def test_a_time_limit_is_not_the_end_of_the_world(train, algorithm, overrides):
     assert value(terminates=True) < 4.5
 
 
-@pytest.mark.parametrize("backend", ["inline", "subprocess", "shared_memory", "ray"])
-@pytest.mark.parametrize("env", ["NestedBandit", "PixelBandit"])
+# The backends' trajectories are tested to be identical, so the slow pixel task takes only two of them.
+@pytest.mark.parametrize(
+    ("env", "backend"),
+    [("NestedBandit", backend) for backend in ("inline", "subprocess", "shared_memory", "ray")]
+    + [("PixelBandit", backend) for backend in ("inline", "shared_memory")],
+)
 @pytest.mark.parametrize("algorithm", ["dqn", "a3c"])
-def test_nested_and_pixel_tasks_on_every_backend(request, train, algorithm, env, backend):
+def test_nested_and_pixel_tasks_are_learned(request, train, algorithm, env, backend):
     overrides = [*BRIEF[algorithm], f"rollout.vector={backend}", "model.hidden=[32]", "evaluation.episodes=0"]
     overrides += ["learner.threads=1", "resources.worker.CPU=1"]  # tiny images gain nothing from threads
     overrides += ["rollout.processes=1"] * (backend != "inline")
