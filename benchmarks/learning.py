@@ -62,8 +62,10 @@ def train(name):
 def publish():
     print("| config | median | seeds 0 to 4 | steps | seconds |\n" + "| --- " * 5 + "|")
     figure = Figure(figsize=(11, 4.6), dpi=90, layout="constrained")
-    panels = dict(zip(DRAWN, figure.subplots(2, 4).flat))
-    for name in (name for name in CASES if (RESULTS / f"{name}.jsonl").exists()):
+    names = [name for name in CASES if (RESULTS / f"{name}.jsonl").exists()]
+    drawn = [name for name in names if name in DRAWN]
+    panels = {name: figure.add_subplot(2, -(-len(drawn) // 2), place) for place, name in enumerate(drawn, 1)}
+    for name in names:
         runs = [json.loads(line) for line in (RESULTS / f"{name}.jsonl").read_text().splitlines()]
         score, steps, seconds = (statistics.median(r[key] for r in runs) for key in ("score", "steps", "train_seconds"))
         each = ", ".join(f"{run['score']:.4g}" for run in runs)

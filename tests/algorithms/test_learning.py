@@ -1,5 +1,7 @@
 """Both algorithms reach values and policies that are known."""
 
+from itertools import product
+
 import pytest
 
 import raylearn
@@ -38,13 +40,15 @@ def test_a_time_limit_is_not_the_end_of_the_world(train, algorithm, overrides):
     assert value(terminates=True) < 4.5
 
 
-# The backends' trajectories are tested to be identical, so the slow pixel task takes only two of them.
+# The backends' trajectories are tested to be identical, so the slow combinations are left out.
 @pytest.mark.parametrize(
-    ("env", "backend"),
-    [("NestedBandit", backend) for backend in ("inline", "subprocess", "shared_memory", "ray")]
-    + [("PixelBandit", backend) for backend in ("inline", "shared_memory")],
+    ("algorithm", "env", "backend"),
+    [
+        *product(BRIEF, ["NestedBandit", "PixelBandit"], ["inline", "shared_memory"]),
+        ("dqn", "NestedBandit", "subprocess"),
+        ("a3c", "NestedBandit", "ray"),
+    ],
 )
-@pytest.mark.parametrize("algorithm", ["dqn", "a3c"])
 def test_nested_and_pixel_tasks_are_learned(request, train, algorithm, env, backend):
     overrides = [*BRIEF[algorithm], f"rollout.vector={backend}", "model.hidden=[32]", "evaluation.episodes=0"]
     overrides += ["learner.threads=1", "resources.worker.CPU=1"]  # tiny images gain nothing from threads

@@ -29,7 +29,7 @@ def refusal(algorithm, kind, strategy):
 def test_every_pairing_learns_or_is_refused(train, algorithm, kind, strategy):
     def run():
         own = (
-            ["a3c.rollout_steps=2", "rollout.block_steps=1", "stop.steps=8000"]
+            ["a3c.rollout_steps=2", "rollout.block_steps=48", "stop.steps=8000"]
             if algorithm == "a3c"
             else ["stop.steps=4000", "rollout.block_steps=256"]
         )

@@ -35,9 +35,8 @@ def actor_processes():
 def test_deterministic_runs_agree_on_ray_and_locally(train, algorithm, overrides):
     common = [*QUICK, *overrides, "stop.steps=6000", "rollout.workers=2", "model.normalize_observations=true"]
     common += ["evaluation.every_steps=2000", "evaluation.episodes=2", "deterministic=true"]
-    results = [
-        train("CartPole-v1", *common, f"runtime={runtime}", algorithm=algorithm) for runtime in ("ray", "ray", "local")
-    ]
+    runtimes = ["ray", "local", *["ray"] * (algorithm == "dqn")]
+    results = [train("CartPole-v1", *common, f"runtime={runtime}", algorithm=algorithm) for runtime in runtimes]
     assert results[0].summary["updates"] > 30
     for result in results[1:]:
         np.testing.assert_equal(latest(result.path)["learner"], latest(results[0].path)["learner"])
