@@ -119,10 +119,9 @@ class Model(nn.Module):
     def gradient(self, loss: torch.Tensor) -> torch.Tensor:
         """The gradient of `loss`, laid out like `flat`. Frozen and unused parameters get zeros."""
         trained = [parameter for parameter in self._all_parameters if parameter.requires_grad]
-        found = iter(torch.autograd.grad(loss, trained, allow_unused=True))
-        parts = [next(found) if parameter.requires_grad else None for parameter in self._all_parameters]
-        filled = [torch.zeros_like(p) if part is None else part for p, part in zip(self._all_parameters, parts)]
-        return torch.cat([part if part.ndim == 1 else part.reshape(-1) for part in filled])
+        found = iter(torch.autograd.grad(loss, trained, materialize_grads=True))
+        parts = [next(found) if p.requires_grad else torch.zeros_like(p) for p in self._all_parameters]
+        return torch.cat([part.reshape(-1) for part in parts])
 
     def buffer_arrays(self) -> dict[str, np.ndarray]:
         """The buffers of a user's encoder; the model itself has none to store."""
