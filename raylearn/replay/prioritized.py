@@ -5,6 +5,7 @@ import operator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import njit
 from numpy.typing import ArrayLike
 
 from raylearn.core import nest
@@ -19,6 +20,31 @@ class Sample(NamedTuple):
     batch: nest.Nest
     weights: np.ndarray
     """Importance weights (N·P)^−β, divided by the largest in this sample."""
+
+
+# For a minibatch, each of these loops costs less than the calls of the NumPy operations that it stands for.
+@njit(cache=True)
+def _to_priorities(errors: np.ndarray, alpha: float, epsilon: float) -> None:
+    for item in range(len(errors)):
+        magnitude = abs(errors[item])
+        errors[item] = (magnitude + epsilon) ** alpha
+        if not (math.isfinite(magnitude) and errors[item] < 1e290):
+            raise ValueError("priorities should be finite, got NaN or infinity")
+
+
+@njit(cache=True)
+def _keep_present(ids: np.ndarray, values: np.ndarray, added: int, filled: np.ndarray) -> int:
+    """Moves the items that are still stored to the front, with slots for their ids, and counts them."""
+    capacity, kept = len(filled), 0
+    lap_start = added - added % capacity
+    for item in range(len(ids)):
+        if not 0 <= ids[item] < added:
+            raise ValueError("ids should be ones that add or sample returned")
+        slot = ids[item] - lap_start + (capacity if ids[item] < lap_start else 0)
+        if ids[item] >= added - capacity and filled[slot]:
+            ids[kept], values[kept] = slot, values[item]
+            kept += 1
+    return kept
 
 
 class PrioritizedReplay:
@@ -39,7 +65,7 @@ class PrioritizedReplay:
             raise ValueError(f"beta should be between 0 and 1, got {beta}")
         self.capacity = operator.index(capacity)
         require_memory(self.capacity, 0)
-        self._alpha, self._epsilon = alpha, epsilon
+        self._alpha, self._epsilon = float(alpha), float(epsilon)
         self._tree = SumTree(self.capacity)
         self._filled = np.zeros(self.capacity, np.bool_)
         self._storage: Storage | None = None
@@ -82,13 +108,11 @@ class PrioritizedReplay:
         values = self._from_errors(errors, len(items))
         if not len(items):
             return
-        if items.dtype.kind not in "iu" or items.min() < 0 or items.max() >= self._added:
+        if items.dtype.kind not in "iu":
             raise ValueError("ids should be ones that add or sample returned")
-        slots = items.astype(np.int64, copy=False) % self.capacity
-        present = (items >= self._added - self.capacity) & self._filled.take(slots)
-        if not present.all():
-            slots, values = slots[present], values[present]
-        self._set_priorities(slots, values)
+        slots = items.astype(np.int64)
+        count = _keep_present(slots, values, self._added, self._filled)
+        self._set_priorities(slots[:count], values[:count])
 
     def state_dict(self) -> State:
         return {**self._counters(), **self._export(slice(None))}
@@ -99,13 +123,10 @@ class PrioritizedReplay:
         self._import(state)
 
     def _from_errors(self, errors: ArrayLike, count: int) -> np.ndarray:
-        magnitudes = np.abs(np.asarray(errors, np.float64)).ravel()
-        if len(magnitudes) != count:
-            raise ValueError(f"got {count} items but {len(magnitudes)} priorities")
-        with np.errstate(over="ignore"):
-            values = (magnitudes + self._epsilon) ** self._alpha
-        if count and not (math.isfinite(magnitudes.max()) and values.max() < 1e290):
-            raise ValueError("priorities should be finite, got NaN or infinity")
+        values = np.array(errors, np.float64).ravel()
+        if len(values) != count:
+            raise ValueError(f"got {count} items but {len(values)} priorities")
+        _to_priorities(values, self._alpha, self._epsilon)
         return values
 
     def _set_priorities(self, slots: np.ndarray, values: np.ndarray) -> None:

@@ -12,7 +12,6 @@ from raylearn.core.settings import Count, NonNegative, Positive, PositiveCount, 
 from raylearn.replay.frames import FrameParcel, FrameRing
 from raylearn.replay.prioritized import PrioritizedReplay
 from raylearn.replay.storage import require_memory
-from raylearn.replay.sum_tree import SumTree
 
 PIECE_BYTES = 32 << 20
 _OBSERVATION_FIELDS = ("observations", "next_observations")
@@ -81,9 +80,9 @@ class ReplayShard(PrioritizedReplay):
             # Each episode brings a frame or two more than it has steps.
             spare = capacity // 50 + 1024
             self._frames = FrameRing(capacity + spare, self._leaf.space.shape[1:], self._leaf.space.dtype)
-        warm_tree = SumTree(1)  # compile now, not during the first call
-        warm_tree.set([0], [1.0])
-        warm_tree.find([0.0])
+        rehearsal = PrioritizedReplay(1)  # compile now, not during the first call
+        rehearsal.add(np.zeros(1))
+        rehearsal.update_priorities(rehearsal.sample(1).ids, [0.0])
 
     def exchange(self, count: int, step: int, *messages: Transitions | Errors) -> tuple[ShardStatus, Drawn | None]:
         """Take in transitions and errors, then draw `count` items: stratified, in random order."""

@@ -34,8 +34,7 @@ class Storage:
         if any(array.dtype.hasobject for array in arrays.values()):
             raise ValueError("replay stores arrays of numbers, not Python objects")
         self._fields = {path: f"f{number}" for number, path in enumerate(arrays)}
-        names = iter(self._fields.values())
-        self._structure = nest.map_leaves(lambda _: np.array([next(names)]), example)
+        self._structure = nest.map_leaves(lambda _: np.empty(0), example)
         record = np.dtype([(self._fields[path], a.dtype, a.shape[1:]) for path, a in arrays.items()])
         require_memory(capacity, record.itemsize)
         self._records = np.zeros(capacity, record)
@@ -61,10 +60,9 @@ class Storage:
     def read(self, slots: np.ndarray) -> nest.Nest:
         records = self._bytes.take(slots, axis=0).view(self._opaque)[:, 0]
 
-        def field(name: str) -> np.ndarray:
-            return np.ndarray(len(slots), self._records.dtype[name], records[name].copy())
-
-        return nest.map_leaves(lambda name: field(name.item()), self._structure)
+        kinds, count = self._records.dtype, len(slots)
+        fields = (np.ndarray(count, kinds[name], records[name].copy()) for name in self._fields.values())
+        return nest.map_leaves(lambda _: next(fields), self._structure)
 
     def column(self, path: nest.Path) -> np.ndarray:
         """A view of one field, for every slot."""
