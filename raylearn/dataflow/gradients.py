@@ -27,8 +27,7 @@ class GradientFlow(Flow):
     ) -> None:
         super().__init__(setting)
         self._steps_per_call = steps_per_call
-        self._inbox: list[Any] = []
-        self._senders: list[Member] = []
+        self._inbox: list[tuple[Member, Any, Any]] = []
         self._unlearned: Counter[Member] = Counter()
         self._lead = lead
         self._hire_learners(learner)
@@ -38,12 +37,12 @@ class GradientFlow(Flow):
         learner = self.learners[0]
         if not learner.ready:
             return
-        if self._senders and not learner.ordered_calls:
-            messages, self._inbox = self._inbox, []
-            senders, self._senders = self._senders, []
+        if self._inbox and not learner.ordered_calls:
+            arrived, self._inbox = self._inbox, []
+            messages = [message for _, *sent in arrived for message in sent]
 
             def release() -> None:
-                self._unlearned.subtract(senders)
+                self._unlearned.subtract(sender for sender, _, _ in arrived)
 
             def learned(report: Report, weights: Any) -> None:
                 release()
@@ -58,5 +57,4 @@ class GradientFlow(Flow):
     def _arrived(self, worker: Member, report: Report, gradient: Any, notes: Any) -> None:
         self.samples += report.samples
         self._unlearned[worker] += 1
-        self._senders.append(worker)
-        self._inbox += [gradient, notes]
+        self._inbox.append((worker, gradient, notes))
