@@ -65,7 +65,8 @@ class ReplayFlow(Flow):
         super().__init__(setting)
         self._sizes, self._ratio = sizes, replay.samples_per_insert
         self._block_samples = sizes.batch_size * sizes.updates_per_call
-        slack = max((self._ratio or 0) * sizes.block_steps * (sizes.workers + 1), _DEPTH * self._block_samples)
+        # Each worker may play a block while its last one is still to be learned from.
+        slack = max((self._ratio or 0) * sizes.block_steps * _DEPTH * sizes.workers, _DEPTH * self._block_samples)
         self._limiter = RateLimiter(self._ratio, replay.warmup, sizes.batch_size, slack)
         if saved := setting.last_saved():
             self._limiter.load_state_dict(saved["flow"]["limiter"])
@@ -127,7 +128,8 @@ class ReplayFlow(Flow):
     def _will_draw_soon(self) -> bool:
         """With a single shard, messages can wait for its next draw. Several must report their masses."""
         is_learning = self._draws or self.learners[0].ordered_calls
-        return len(self.shards) == 1 and bool(is_learning) and not self._mailboxes_full()
+        is_gathering = self._steps_in_flight and self._stored >= self._sizes.batch_size
+        return len(self.shards) == 1 and bool(is_learning or is_gathering) and not self._mailboxes_full()
 
     def _mailboxes_full(self) -> bool:
         return any(mailbox.blocks > self._sizes.workers for mailbox in self._mailboxes.values())
@@ -157,8 +159,9 @@ class ReplayFlow(Flow):
         if self._stored < self._sizes.batch_size or (self._ratio is None and self.steps >= self.setting.step_limit):
             return 0
         samples = self._limiter.allowed_samples(self._block_samples)
-        # A small remainder is not worth its calls while more is on the way.
-        worthwhile = min(self._block_samples, (self._ratio or 0) * self._last_arrival) / 2
+        # While more is on the way, a draw is worth its calls once about half of the workers have delivered.
+        round_samples = (self._ratio or 0) * self._last_arrival * self._sizes.workers
+        worthwhile = min(self._block_samples, round_samples) / 2
         return samples if samples >= worthwhile or not self._steps_in_flight else 0
 
     def _draw(self, samples: int) -> None:
