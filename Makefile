@@ -4,7 +4,6 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 # A command prefix for everything that starts Ray, such as a network sandbox.
 SANDBOX ?=
-PIP_FLAGS ?=
 
 .PHONY: demo test lint docs benchmark
 
@@ -38,7 +37,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q $(PIP_FLAGS) -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
 	touch $@ $(VENV)/.installed
 
 .venv-peers/.installed-peers: benchmarks/peers.txt
