@@ -14,12 +14,13 @@ model:
   hidden: [128]
   lstm: 128
 learner:
-  lr: {type: piecewise, points: [[1_500_000, 1e-3], [5_000_000, 1e-4]]}
+  lr: {type: piecewise, points: [[1_500_000, 1e-3], [4_000_000, 1e-4]]}
 rollout:
   vector: native
 a3c:
   rollout_steps: 16
   gae_lambda: 0.9
+  entropy_weight: {type: piecewise, points: [[1_600_000, 0.01], [2_600_000, 0.002]]}
   sharing: memory
 evaluation:
   every_steps: 200_000
