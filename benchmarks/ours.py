@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 from common import trained
-from tasks import Frames, Sleepy, cartpole, nested_cartpole, rate, replay_items, serve
+from tasks import Frames, Uneven, cartpole, nested_cartpole, rate, replay_items, serve
 
 from raylearn.envs import VectorEnv
 from raylearn.exploration import Exploration
@@ -52,7 +52,6 @@ A3C = "algorithm=a3c rollout.envs_per_worker=8 a3c.rollout_steps=5"
 DQN_PONG = "rollout.workers=1 rollout.envs_per_worker=8 dqn.double=false replay.capacity=20000 replay.warmup=32"
 A3C_PONG = "algorithm=a3c rollout.envs_per_worker=16 a3c.rollout_steps=5 a3c.sharing=memory"
 UNEVEN = "rollout.workers=1 rollout.envs_per_worker=8 rollout.vector=shared_memory rollout.processes=8 stop.seconds=4"
-UNEVEN_ENV = {"id": Sleepy, "kwargs": {"seconds": 0.002, "sigma": 1.2}}
 small, pong = partial(partial, training, "CartPole-v1"), partial(partial, training, "PongNoFrameskip-v4")
 MEASUREMENTS = {
     "dqn-small": small(f"{DQN} stop.steps=1.5e5"),
@@ -68,8 +67,8 @@ MEASUREMENTS = {
     "replay-tenfold": partial(replay, 10 * 2**20),
     "vector-light": partial(vector, cartpole),
     "vector-frames": partial(vector, Frames),
-    "uneven-synchronous": partial(training, UNEVEN_ENV, UNEVEN),
-    "uneven-asynchronous": partial(training, UNEVEN_ENV, f"{UNEVEN} rollout.ready_envs=2"),
+    "uneven-synchronous": partial(training, Uneven, UNEVEN),
+    "uneven-asynchronous": partial(training, Uneven, f"{UNEVEN} rollout.ready_envs=2"),
 }
 
 if __name__ == "__main__":

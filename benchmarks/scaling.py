@@ -1,14 +1,20 @@
-"""Sixteen workers against one, with an env that sleeps 5 ms a step; and the driver's cost a call."""
+"""Sixteen workers against one, with an env that sleeps 5 ms a step; and the driver's cost a call.
 
+Bare processes that only step that env take their turn too. They show what the machine allows.
+"""
+
+import multiprocessing
 import time
 
+import numpy as np
 from common import one_ray, trained
-from tasks import Sleepy
+from tasks import Waiting, rate
 
 import raylearn
 from raylearn.runtime.ray.runtime import RayRuntime
 
-SETTLE_SECONDS, MEASURED_SECONDS = 2, 15
+ROUNDS, SETTLE_SECONDS, MEASURED_SECONDS = 3, 2, 10
+ENVS = 8
 calls = 0
 
 
@@ -38,24 +44,49 @@ class Window(raylearn.Callback):
         return is_over
 
 
+def training(algorithm, workers):
+    window = Window()
+    settings = f"rollout.workers={workers} rollout.envs_per_worker={ENVS} evaluation.episodes=0 stop.steps=1e9"
+    with trained({"algorithm": algorithm, "env": Waiting}, *settings.split(), callbacks=[window]):
+        return window.rates
+
+
+def step_alone(start, rates):
+    env = Waiting()
+    env.reset()
+    start.wait()
+    rates.put(rate(lambda: env.step(0), 1))
+
+
+def bare(count):
+    start, rates = multiprocessing.Barrier(count), multiprocessing.Queue()
+    processes = [multiprocessing.Process(target=step_alone, args=(start, rates)) for _ in range(count)]
+    for process in processes:
+        process.start()
+    total = sum(rates.get() for _ in processes)
+    for process in processes:
+        process.join()
+    return total
+
+
+def row(name, one, sixteen):
+    shares = np.divide(sixteen, one) / 16
+    share = f"{np.median(shares):.0%} ({shares.min():.0%} to {shares.max():.0%})"
+    return f"| {name} | {np.median(one):,.0f} | {np.median(sixteen):,.0f} | {share} |"
+
+
 if __name__ == "__main__":
     RayRuntime.call = counting(RayRuntime.call)
-    with one_ray():
-        for algorithm in ("dqn", "a3c"):
-            rates = {}
-            for workers in (1, 16):
-                window = Window()
-                settings = [
-                    f"rollout.workers={workers}",
-                    "rollout.envs_per_worker=4",
-                    "evaluation.episodes=0",
-                    "stop.steps=1e9",
-                ]
-                with trained({"algorithm": algorithm, "env": Sleepy}, *settings, callbacks=[window]):
-                    rates[workers], calls_per_second, cpu_share = window.rates
-            print(
-                f"{algorithm}: {rates[1]:,.0f} steps/s with 1 worker, {rates[16]:,.0f} with 16: "
-                f"{rates[16] / rates[1] / 16:.0%} of 16×. The driver makes {calls_per_second:.0f} calls/s at "
-                f"{1000 * cpu_share / calls_per_second:.2f} ms of CPU each, "
-                f"and would fill a core at {16 / cpu_share:.0f} workers."
-            )
+    results = {name: [] for name in ("bare", "dqn", "a3c")}
+    for _ in range(ROUNDS):
+        results["bare"].append([bare(1), bare(16)])
+        with one_ray():
+            for algorithm in ("dqn", "a3c"):
+                results[algorithm].append([training(algorithm, 1)[0], *training(algorithm, 16)])
+    print("| | steps/s, 1 worker | 16 workers | share of 16× (range) | driver's CPU a call | its limit, in workers |")
+    print("| --- " * 6 + "|")
+    print(row("bare processes", *np.transpose(results.pop("bare"))), "| |")
+    for algorithm, rounds in results.items():
+        one, sixteen, calls_per_second, cpu_share = np.transpose(rounds)
+        milliseconds, limit = np.median(1000 * cpu_share / calls_per_second), np.median(16 / cpu_share)
+        print(row(algorithm.upper(), one, sixteen), f"{milliseconds:.1f} ms | {limit:.0f} |")

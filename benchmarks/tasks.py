@@ -39,16 +39,32 @@ class Frames(gymnasium.Env):
         return self.frame, 1.0, self.steps == 200, False, {}
 
 
-class Sleepy(gymnasium.Wrapper):
-    """CartPole with a pause in each step: `seconds`, times a log-normal factor if `sigma` is set."""
+class Uneven(gymnasium.Wrapper):
+    """CartPole with a log-normal pause in each step, of median 2 ms."""
 
-    def __init__(self, seconds=0.005, sigma=0.0):
+    def __init__(self):
         super().__init__(cartpole())
-        self.seconds, self.sigma = seconds, sigma
 
     def step(self, action):
-        time.sleep(self.seconds * self.np_random.lognormal(0, self.sigma))
+        time.sleep(0.002 * self.np_random.lognormal(0, 1.2))
         return super().step(action)
+
+
+class Waiting(gymnasium.Env):
+    """Sleeps 5 ms a step, and does nothing else."""
+
+    observation_space = gymnasium.spaces.Box(-1, 1, (4,), np.float32)
+    action_space = gymnasium.spaces.Discrete(2)
+    observation = np.zeros(4, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return self.observation, {}
+
+    def step(self, action):
+        time.sleep(0.005)
+        self.steps += 1
+        return self.observation, 1.0, self.steps == 200, False, {}
 
 
 def rate(action, items_each, seconds=3.0):
