@@ -1,10 +1,11 @@
 """Advantages and value targets for actor-critic."""
 
 import numpy as np
-from numba import njit
+
+from raylearn.core.jit import jit
 
 
-@njit(cache=True)
+@jit
 def advantages_and_targets(
     v_tm1: np.ndarray,
     r_t: np.ndarray,

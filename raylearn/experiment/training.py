@@ -18,7 +18,7 @@ from raylearn.dataflow.flow import Setting
 from raylearn.experiment import tensor_file
 from raylearn.experiment.callbacks import Callback
 from raylearn.experiment.evaluations import Evaluations, Finished
-from raylearn.experiment.metrics import MetricsLog, Row, Tally, busy_shares
+from raylearn.experiment.metrics import Row, Tally, busy_shares
 from raylearn.experiment.planning import Resolved
 from raylearn.experiment.policy import describe_policy
 from raylearn.experiment.progress import Display
@@ -70,6 +70,8 @@ class Training:
 
     def run(self, started_at: float) -> dict[str, Any]:
         """Train until something stops it, and return the summary."""
+        from raylearn.experiment.metrics_log import MetricsLog  # TensorBoard loads while the actors start
+
         while not self._crew.can_start():
             self._signals.raise_if_received()
             self._crew.take_next()

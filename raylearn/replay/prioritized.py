@@ -5,11 +5,11 @@ import operator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 
 from raylearn.core import nest
 from raylearn.core.interfaces import State
+from raylearn.core.jit import jit
 from raylearn.core.schedules import Schedule
 from raylearn.replay.storage import Storage, batch_length, require_memory
 from raylearn.replay.sum_tree import SumTree
@@ -23,7 +23,7 @@ class Sample(NamedTuple):
 
 
 # For a minibatch, each of these loops costs less than the calls of the NumPy operations that it stands for.
-@njit(cache=True)
+@jit
 def _to_priorities(errors: np.ndarray, alpha: float, epsilon: float) -> None:
     for item in range(len(errors)):
         magnitude = abs(errors[item])
@@ -32,7 +32,7 @@ def _to_priorities(errors: np.ndarray, alpha: float, epsilon: float) -> None:
             raise ValueError("priorities should be finite, got NaN or infinity")
 
 
-@njit(cache=True)
+@jit
 def _keep_present(ids: np.ndarray, values: np.ndarray, added: int, filled: np.ndarray) -> int:
     """Moves the items that are still stored to the front, with slots for their ids, and counts them."""
     capacity, kept = len(filled), 0

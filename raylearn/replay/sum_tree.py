@@ -3,15 +3,16 @@
 import operator
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
+
+from raylearn.core.jit import jit
 
 # Eight float64 children fill one cache line, and a million leaves are seven levels deep.
 _FAN_OUT = 8
 _SMALLEST_MASS = float(np.finfo(np.float64).tiny)
 
 
-@njit(cache=True)
+@jit
 def _set(nodes: np.ndarray, level_starts: np.ndarray, indices: np.ndarray, priorities: np.ndarray) -> None:
     for item in range(len(indices)):
         nodes[level_starts[-1] + indices[item]] = priorities[item]
@@ -30,7 +31,7 @@ def _set(nodes: np.ndarray, level_starts: np.ndarray, indices: np.ndarray, prior
                 previous = parent
 
 
-@njit(cache=True)
+@jit
 def _find(nodes: np.ndarray, level_starts: np.ndarray, masses: np.ndarray) -> np.ndarray:
     # The whole batch descends a level at a time, and without branches.
     positions = np.zeros(len(masses), np.int64)

@@ -127,6 +127,12 @@ def test_the_reference_in_the_docs_is_current():
     assert settings_reference() in (ROOT / "docs/configuration.md").read_text(), "run: make docs"
 
 
+def test_the_driver_loads_no_slow_library_before_it_checks_the_input(tmp_path):
+    script = "import sys, raylearn; raylearn.run, raylearn.load_config({'env': 'CartPole-v1'})\n"
+    script += "print({'numba', 'tensorboard'} & set(sys.modules))"
+    assert python("-c", script, cwd=tmp_path).stdout == "set()\n"
+
+
 def test_importing_is_light(tmp_path):
     script = "import sys, raylearn; raylearn.replay.SumTree, raylearn.envs, raylearn.exploration, raylearn.run\n"
     script += "for algorithm in ('dqn', 'a3c'):  # nor does the compiled path load them\n"

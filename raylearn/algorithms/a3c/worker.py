@@ -8,17 +8,15 @@ from raylearn.algorithms.a3c.loss import Lesson, gradient_function
 from raylearn.algorithms.a3c.shared_model import Address, Gradient, SharedModel, mean_metrics
 from raylearn.algorithms.base import Plan
 from raylearn.core.interfaces import Report, Rollout, State, Weights
+from raylearn.core.returns import advantages_and_targets
 from raylearn.exploration.distributions import from_outputs
 from raylearn.rollout.worker import RolloutWorker
 
 
 class A3CWorker(RolloutWorker):
     def __init__(self, plan: Plan, index: int, stream: int) -> None:
-        from raylearn.core.returns import advantages_and_targets  # the driver need not load numba
-
         super().__init__(plan.task, index, stream)
         self._plan, self._a3c = plan, plan.own
-        self._advantages_and_targets = advantages_and_targets
         nothing = np.zeros(0, np.float32)
         advantages_and_targets(nothing, nothing, nothing, nothing, nothing > 0, nothing, 1, 1.0)  # compile now
         self._differentiate = gradient_function(plan.task.model, self.network)
@@ -67,7 +65,7 @@ class A3CWorker(RolloutWorker):
         if not self.exploration.covers_policy(timestep):  # a warm-up that no importance weight could correct
             return None, {}
         values = np.ascontiguousarray(rollout.outputs[:, -1])
-        advantages, targets = self._advantages_and_targets(
+        advantages, targets = advantages_and_targets(
             values,
             rollout.rewards.astype(np.float32, copy=False),
             np.float32(self._plan.learner.gamma) * ~rollout.terminated,

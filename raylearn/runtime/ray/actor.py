@@ -4,8 +4,8 @@ import gc
 import os
 import pickle
 import sys
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
@@ -37,15 +37,27 @@ class ActorHost(Host):
 
     def build(self, constructor: Any) -> None:
         # Unpickled only here, so that a failure to import the user's code is reported like any other.
-        super().build(pickle.loads(constructor))
+        with _importing():
+            super().build(pickle.loads(constructor))
         self._limit.enter_context(limited_threads(self._threads))
-        gc.freeze()  # or every full collection would walk all that the libraries' imports made
 
     def node_id(self) -> str:
         return ray.get_runtime_context().get_node_id()
 
     def host_address(self) -> str:
         return ray.util.get_node_ip_address()
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """What imports make stays, so the garbage collector need not walk it again and again, now or later."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.set_threshold(*thresholds)
 
 
 @cache
