@@ -41,8 +41,10 @@ class ImageEncoder(nn.Module):
         return images.permute(0, 3, 1, 2) if self._shape[2] < self._shape[0] else images
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        # Convolutions run fastest with channels last in memory. PyTorch rearranges floats faster than bytes.
-        pixels = self._channels_first(images).float().permute(0, 2, 3, 1).contiguous()
+        # Convolutions run fastest with channels last in memory. Stacking planes is faster than a permuted copy.
+        planes = self._channels_first(images)
+        pixels = planes.permute(0, 2, 3, 1)
+        pixels = (pixels if pixels.is_contiguous() else torch.stack(planes.unbind(1), 3)).float()
         scaled = pixels.mul_(self._scale) if self._scale != 1 else pixels  # only bytes have a scale, so this is a copy
         return self.layers(scaled.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1)
 
