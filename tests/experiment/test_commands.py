@@ -95,7 +95,7 @@ def matching(kind):
     [
         ("dqn", "CartPole-v1", ["model.normalize_observations=true"]),
         ("dqn", toy("NestedBandit"), ["dqn.dueling=false"]),
-        ("dqn", toy("PixelBandit"), ["model.hidden=[8]"]),
+        ("dqn", toy("PixelBandit"), ["model.hidden=[8]", "env.frame_stack=2"]),
         ("dqn", "Taxi-v4", []),
         ("dqn", matching("multi_discrete"), []),
         ("a3c", "Pendulum-v1", ["model.normalize_observations=true"]),

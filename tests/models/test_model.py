@@ -58,6 +58,15 @@ def test_images_get_a_cnn(shape, dtype, channels):
     assert model(to_tensors(draw(spec, 3)))[0].shape == (3, 2)
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)])
+def test_either_image_layout_gives_the_plain_convolutions_features(order):
+    planes = torch.randint(0, 256, (2, 3, 14, 16), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    images = planes.permute(order).contiguous()
+    space = spaces.Box(0, 255, tuple(images.shape[1:]), np.uint8)
+    encoder = Model(ModelSpec(ModelSettings(), space, spaces.Discrete(2), "q"), seed=0).encoder.images[0]
+    torch.testing.assert_close(encoder(images), encoder.layers(planes / 255).permute(0, 2, 3, 1).flatten(1))
+
+
 def test_the_dueling_mean_leaves_illegal_actions_out():
     q = q_values("dueling_q", np.float32([[1, 3, 100, 10]]), np.array([[True, True, False]]))
     assert q[0, :2].tolist() == [9, 11]
