@@ -83,7 +83,7 @@ def solve(peers_python, seeds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", required=True, help="the Python of an environment with peers.txt installed")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seeds", type=int, default=10)
     arguments = parser.parse_args()
     start_up(arguments.rounds)
