@@ -7,14 +7,14 @@ env:
   atari:
     size: 42
 stop:
-  steps: 8_000_000
+  steps: 7_200_000
   score: 19
 model:
   encoder: examples/motion_encoder.py:MotionEncoder
   hidden: [128]
   lstm: 128
 learner:
-  lr: {type: piecewise, points: [[1_500_000, 1e-3], [4_000_000, 1e-4]]}
+  lr: {type: piecewise, points: [[1_500_000, 1e-3], [3_000_000, 4e-4], [6_500_000, 2e-5]]}
 rollout:
   vector: native
 a3c:
@@ -23,5 +23,5 @@ a3c:
   entropy_weight: {type: piecewise, points: [[1_600_000, 0.01], [2_600_000, 0.002]]}
   sharing: memory
 evaluation:
-  every_steps: 200_000
-  episodes: 6
+  every_steps: 400_000
+  episodes: 12
