@@ -64,6 +64,12 @@ def test_hogwild_learns_on_one_thread_each_and_without_pytorch(train, tmp_path):
     assert [path.read_text() for path in tmp_path.glob("witness-*")] == [f"{os.environ['HOME']} 1 False"] * 2
 
 
+def test_a_worker_learns_from_envs_in_ray_actors(train):
+    settings = ["rollout.vector=ray", "rollout.workers=1", "rollout.processes=1", "stop.steps=6000", "runtime=ray"]
+    settings += ["a3c.rollout_steps=4", "learner.lr=3e-3", "model.hidden=[32]", "evaluation.episodes=0"]
+    assert fresh_mean(train(toy("NestedBandit"), *settings, algorithm="a3c", deterministic=True).path) > 0.9
+
+
 class Killer(raylearn.Callback):
     """After each checkpoint at which the run has recovered and learned more, kills the next victim."""
 
