@@ -85,10 +85,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--publish-only", action="store_true", help="train nothing, and use the stored figures")
-    parser.add_argument("--pong", type=Path, metavar="RUN", help="only score this run of pong_a3c.yaml, and store that")
+    parser.add_argument(
+        "--pong", type=Path, metavar="RUN", help="only score this run of pong_a3c.yaml, and add its line"
+    )
     arguments = parser.parse_args()
     if arguments.pong:
-        (RESULTS / "pong-a3c.jsonl").write_text(figures_of(arguments.pong))
+        with (RESULTS / "pong-a3c.jsonl").open("a") as results:
+            results.write(figures_of(arguments.pong))
         parser.exit()
     with nullcontext() if arguments.publish_only else one_ray():
         for case in [] if arguments.publish_only else arguments.names or CASES:
