@@ -44,9 +44,7 @@ def test_a_time_limit_is_not_the_end_of_the_world(train, algorithm, overrides):
 @pytest.mark.parametrize(
     ("algorithm", "env", "backend"),
     [
-        *product(BRIEF, ["NestedBandit", "PixelBandit"], ["inline"]),
-        ("dqn", "PixelBandit", "shared_memory"),
-        ("a3c", "NestedBandit", "shared_memory"),
+        *product(BRIEF, ["NestedBandit", "PixelBandit"], ["inline", "shared_memory"]),
         ("dqn", "NestedBandit", "subprocess"),
     ],
 )

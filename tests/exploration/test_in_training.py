@@ -33,8 +33,7 @@ def test_every_pairing_learns_or_is_refused(train, algorithm, kind, strategy):
             if algorithm == "a3c"
             else ["stop.steps=4000", "rollout.block_steps=256"]
         )
-        common = ["learner.lr=3e-3", "model.hidden=[16]", "evaluation.episodes=8", "evaluation.every_steps=1000"]
-        common += ["stop.score=-0.25"]
+        common = ["learner.lr=3e-3", "model.hidden=[16]", "evaluation.episodes=8", "evaluation.every_steps=2000"]
         env = {"id": toy("Matching"), "kwargs": {"kind": kind}}
         return train(env, *own, *common, algorithm=algorithm, exploration=strategy, deterministic=True)
 
