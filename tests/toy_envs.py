@@ -113,6 +113,21 @@ class NestedBandit(Bandit):
         return {"noise": random.uniform(-1, 1, (2, 2)), "deep": (random.integers(2, size=3), inner)}
 
 
+class NestedMasked(NestedBandit):
+    """Of two further actions, one at a time is illegal."""
+
+    observation_space = spaces.Dict(state=NestedBandit.observation_space, action_mask=spaces.MultiBinary(4))
+    action_space = spaces.Discrete(4)
+
+    def observe(self):
+        self.illegal = 2 + int(self.np_random.integers(2))
+        return {"state": super().observe(), "action_mask": np.int8(np.arange(4) != self.illegal)}
+
+    def outcome(self, action):
+        assert action != self.illegal, "illegal action"
+        return super().outcome(action)
+
+
 class PixelBandit(Bandit):
     observation_space = spaces.Box(0, 255, (6, 6, 3), np.uint8)
 

@@ -1,0 +1,73 @@
+"""Stores tiny runs, with what their policies do: `python -m tests.stored_runs.record FOLDER NAME ...`.
+
+Run it from the root of a checkout of the release whose format is to be kept. A stored run is never made again.
+"""
+
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import raylearn
+from raylearn.core import nest
+
+STEPS, RESUMED_STEPS = 480, 960
+SMALL = {"runtime": "local", "deterministic": True, "model.hidden": [8], "evaluation.episodes": 2}
+REPLAYED = {"algorithm": "dqn", "replay.capacity": 200, "replay.warmup": 100, "rollout.block_steps": 160}
+ON_POLICY = {"algorithm": "a3c", "rollout.workers": 1}
+CASES = {
+    "nested-masks": {**REPLAYED, "env": "tests.toy_envs:NestedMasked"},
+    "stacked-frames": {
+        **REPLAYED,
+        "env": {"id": "tests.toy_envs:CounterPixels", "frame_stack": 3, "reward_scale": 1e-6},
+        "model.conv": [[2, 3, 2]],
+    },
+    "lstm-continuous": {**ON_POLICY, "env": "Pendulum-v1", "model.lstm": 4, "model.normalize_observations": True},
+    "mixed-actions": {**ON_POLICY, "env": {"id": "tests.toy_envs:Matching", "kwargs": {"kind": "mixed"}}},
+    "own-encoder": {**ON_POLICY, "env": "CartPole-v1", "model.encoder": "examples.own_encoder:FourierFeatures"},
+    "rnd": {**REPLAYED, "env": "CartPole-v1", "exploration": {"type": "rnd", "width": 4}, "dqn.dueling": False},
+}
+
+
+def behaviour(run, checkpoint):
+    """For a dozen steps of the policy's own play: its value, then the numbers in its action."""
+    policy = raylearn.load_policy(run, checkpoint)
+    steps, is_over = [], True
+    with policy.make_env() as env:
+        for step in range(12):
+            if is_over:
+                observation, info = env.reset(seed=step)
+                policy.reset()
+            value = policy.value(observation, info)
+            action = policy.act(observation, info)
+            steps.append([value, *(float(x) for _, leaf in nest.leaves(action) for x in np.ravel(leaf))])
+            observation, _, terminated, truncated, info = env.step(action)
+            is_over = terminated or truncated
+    return steps
+
+
+def resumed(run, scratch):
+    """A copy of the run, trained on."""
+    copy = shutil.copytree(run, Path(scratch) / "resumed")
+    return raylearn.run({"output": copy, "stop": {"steps": RESUMED_STEPS}}, resume=True)
+
+
+def record(folder, name):
+    run = Path(raylearn.run({**SMALL, **CASES[name], "stop.steps": STEPS, "output": folder / name}).path)
+    for hidden in run.glob(".*"):
+        hidden.unlink()
+    config = run / "config.yaml"
+    config.write_text(config.read_text().replace(str(run), name))
+    expected = {checkpoint: behaviour(run, checkpoint) for checkpoint in ("best", "latest")}
+    with tempfile.TemporaryDirectory() as scratch:
+        result = resumed(run, scratch)
+        expected |= {"resumed": behaviour(result.path, "latest"), "resumed_updates": result.summary["updates"]}
+    (folder / f"{name}.json").write_text(json.dumps(expected) + "\n")
+
+
+if __name__ == "__main__":
+    for case in sys.argv[2:]:
+        record(Path(sys.argv[1]), case)
