@@ -11,43 +11,46 @@ import psutil
 from common import one_ray
 
 import raylearn
-from raylearn.algorithms.dqn.learner import DQNLearner
-from raylearn.algorithms.dqn.worker import DQNWorker
-from raylearn.core.interfaces import Placement
-from raylearn.experiment.planning import Planner
+from raylearn.config.planning import Planner
+from raylearn.core.calls import Payload, Placement
+from raylearn.core.interfaces import Clock
 from raylearn.replay.shard import ReplayShard
+from raylearn.rollout.transitions import transition_layout
 from raylearn.runtime.ray.runtime import RayRuntime
 from raylearn.runtime.settings import RaySettings
 
 
 class Measured(ReplayShard):
-    def resident_bytes(self):
+    def resident_bytes(self) -> int:
         return psutil.Process(os.getpid()).memory_info().rss
 
+    def insert(self, block) -> int:
+        return self.exchange([Payload(block)], [], 0, 0).status.size
 
-def ask(runtime, actor, *call, payloads=0):
-    return runtime.get(runtime.call(actor, *call, payloads=payloads))[0]
+
+def ask(runtime, actor, *call):
+    return runtime.get(runtime.call(actor, *call)).result
 
 
 if __name__ == "__main__":
     config = raylearn.load_config({"env": "ALE/Pong-v5", "deterministic": True, "replay.capacity": 1_000_000})
     plan = Planner(config).resolve(2, 0).plan
-    worker, weights = DQNWorker(plan, 0, 0), DQNLearner(plan, 0).weights()[1]
-    blocks = [worker.work(weights, 128, 0)[1] for _ in range(16)]
+    worker, weights = plan.make_worker(0, 0), plan.make_learner(0).weights().weights
+    blocks = [worker.work(weights, 128, Clock(0)).block.content for _ in range(16)]
     with one_ray():
         runtime = RayRuntime(RaySettings(), "memory")
         for capacity in (100_000, 1_000_000):
             settings = plan.replay.model_copy(update={"capacity": capacity})
-            build = partial(Measured, settings, plan.task.model.observations, True, 0)
+            build = partial(Measured, settings, transition_layout(plan.task), 0)
             actor, _, _ = runtime.spawn(f"replay-{capacity}", build, Placement())
-            empty = ask(runtime, actor, "resident_bytes")
+            empty = ask(runtime, actor, Measured.resident_bytes)
             for stream in range(round(1.1 * capacity / 2048)):
                 for block in blocks:
                     renamed = block._replace(frames=block.frames._replace(stream=stream))
-                    status = ask(runtime, actor, "exchange", 0, 0, renamed, payloads=1)
-            full = ask(runtime, actor, "resident_bytes")
+                    size = ask(runtime, actor, Measured.insert, renamed)
+            full = ask(runtime, actor, Measured.resident_bytes)
             print(
-                f"{status.size:,} transitions: {full / 1e6:,.0f} MB resident, {empty / 1e6:,.0f} MB when empty; "
-                f"{full / status.size:,.0f} bytes each in all, {(full - empty) / status.size:,.0f} of growth"
+                f"{size:,} transitions: {full / 1e6:,.0f} MB resident, {empty / 1e6:,.0f} MB when empty; "
+                f"{full / size:,.0f} bytes each in all, {(full - empty) / size:,.0f} of growth"
             )
             runtime.kill(actor)

@@ -15,8 +15,8 @@ from common import ROOT, one_ray, trained
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from raylearn.experiment.metrics import read_rows
-from raylearn.experiment.scoring import score_run
+from raylearn.policy.scoring import score_run
+from raylearn.store.rows import read_rows
 
 RESULTS = ROOT / "benchmarks/results"
 CASES = {

@@ -49,6 +49,8 @@ class InlineLadder(Exploration):
 
 DQN = "rollout.workers=1 rollout.envs_per_worker=16"
 A3C = "algorithm=a3c rollout.envs_per_worker=8 a3c.rollout_steps=5"
+PPO = "algorithm=ppo rollout.workers=2 rollout.envs_per_worker=8 ppo.rollout_steps=128"
+PPO += " ppo.epochs=10 learner.batch_size=64"
 DQN_PONG = "rollout.workers=1 rollout.envs_per_worker=8 dqn.double=false replay.capacity=20000 replay.warmup=32"
 A3C_PONG = "algorithm=a3c rollout.envs_per_worker=16 a3c.rollout_steps=5 a3c.sharing=memory"
 UNEVEN = "rollout.workers=1 rollout.envs_per_worker=8 rollout.vector=shared_memory rollout.processes=8 stop.seconds=4"
@@ -61,6 +63,10 @@ MEASUREMENTS = {
     "dqn-nested": partial(training, nested_cartpole, f"{DQN} stop.steps=1.2e5"),
     "a3c-small-memory": small(f"{A3C} stop.steps=2.5e5 a3c.sharing=memory"),
     "a3c-small-learner": small(f"{A3C} stop.steps=1e5"),
+    "ppo-small": small(f"{PPO} stop.steps=204800"),
+    "ppo-small-synchronous": small(f"{PPO} stop.steps=204800 ppo.max_lag=0"),
+    "ppo-hopper": partial(training, "Hopper-v5", f"{PPO} stop.steps=102400"),
+    "ppo-hopper-synchronous": partial(training, "Hopper-v5", f"{PPO} stop.steps=102400 ppo.max_lag=0"),
     "dqn-pixels": pong(f"{DQN_PONG} stop.steps=2000"),
     "a3c-pixels": pong(f"{A3C_PONG} stop.steps=8000"),
     "replay": partial(replay, 2**20),

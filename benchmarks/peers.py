@@ -1,5 +1,6 @@
 """One measurement of a peer: `peers.py NAME THREADS` prints its figures. Runs in the peers' environment."""
 
+import importlib
 import math
 import sys
 import time
@@ -9,7 +10,7 @@ import gymnasium
 import numpy as np
 import psutil
 import torch
-from tasks import Frames, cartpole, nested_cartpole, rate, replay_items, serve
+from tasks import Frames, cartpole, hopper, nested_cartpole, rate, replay_items, serve
 
 
 def sb3_model(algorithm, make, envs, seed=0, **settings):
@@ -37,6 +38,21 @@ def sb3(algorithm, make, envs, steps, **settings):
     if algorithm == "DQN":
         figures["samples_per_insert"] = (model._n_updates - updates_before) * model.batch_size / steps
     return figures
+
+
+def perceptron_peer(library, algorithm, make, steps, in_subprocesses=False, **settings):
+    """Stable-Baselines3 or SBX on 16 envs. The first 4,096 steps belong to start-up: JAX compiles during them."""
+    from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
+
+    vector = (SubprocVecEnv if in_subprocesses else DummyVecEnv)([make] * 16)
+    kind = getattr(importlib.import_module(library), algorithm)
+    model = kind("MlpPolicy", vector, seed=0, policy_kwargs={"net_arch": [64, 64]}, **settings)
+    model.learn(4096)
+    started = time.perf_counter()
+    model.learn(steps, reset_num_timesteps=False)
+    measured = steps / (time.perf_counter() - started)
+    vector.close()
+    return measured
 
 
 def sb3_solve(algorithm, envs, most_steps, seed, **settings):
@@ -170,7 +186,14 @@ WIDE = {"policy_kwargs": {"net_arch": [256, 256]}}
 ZOO_DQN = {"learning_rate": 2.3e-3, "batch_size": 64, "buffer_size": 100_000, "learning_starts": 1000, **WIDE}
 ZOO_DQN |= {"target_update_interval": 10, "train_freq": 256, "gradient_steps": 128}
 ZOO_DQN |= {"exploration_fraction": 0.08, "exploration_final_eps": 0.04}
+PPO = {"n_steps": 128, "n_epochs": 10, "batch_size": 64}
 MEASUREMENTS = {
+    "sbx-dqn-small": partial(perceptron_peer, "sbx", "DQN", cartpole, 32_000, **SMALL),
+    "sbx-ppo-small": partial(perceptron_peer, "sbx", "PPO", cartpole, 40_960, **PPO),
+    "sb3-ppo-small": partial(perceptron_peer, "stable_baselines3", "PPO", cartpole, 16_384, **PPO),
+    "sbx-ppo-hopper": partial(perceptron_peer, "sbx", "PPO", hopper, 24_576, **PPO),
+    "sbx-ppo-hopper-subprocesses": partial(perceptron_peer, "sbx", "PPO", hopper, 24_576, True, **PPO),
+    "sb3-ppo-hopper": partial(perceptron_peer, "stable_baselines3", "PPO", hopper, 12_288, **PPO),
     "sb3-dqn-small": partial(sb3, "DQN", cartpole, 16, 9600, **SMALL),
     "sb3-dqn-wide": partial(sb3, "DQN", cartpole, 16, 4800, **SMALL, **WIDE),
     "sb3-dqn-nested": partial(sb3, "DQN", nested_cartpole, 16, 6400, **{**SMALL, "n_steps": 1}),  # its limit for a Dict

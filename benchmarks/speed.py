@@ -29,15 +29,20 @@ def single(*names, side="peers"):
     return [(side, name, 1) for name in names]
 
 
-# The baselines, then raylearn's measurements.
+# The baselines, then raylearn's measurements. The thread count is PyTorch's; SBX's JAX takes every core.
 WORKLOADS = {
     "dqn-small": (
-        threaded("sb3-dqn-small", "tianshou-dqn-small", "rllib-dqn-small"),
+        single("sbx-dqn-small") + threaded("sb3-dqn-small", "tianshou-dqn-small", "rllib-dqn-small"),
         ["dqn-small", "dqn-small-bare-ladder", "dqn-small-pytorch"],
     ),
     "dqn-wide": (threaded("sb3-dqn-wide", "tianshou-dqn-wide"), ["dqn-wide"]),
     "dqn-nested": (threaded("sb3-dqn-nested"), ["dqn-nested"]),
     "a3c-small": (threaded("sb3-a2c-small", "rllib-impala-small"), ["a3c-small-memory", "a3c-small-learner"]),
+    "ppo-small": (single("sbx-ppo-small") + threaded("sb3-ppo-small"), ["ppo-small", "ppo-small-synchronous"]),
+    "ppo-hopper": (
+        single("sbx-ppo-hopper", "sbx-ppo-hopper-subprocesses") + threaded("sb3-ppo-hopper"),
+        ["ppo-hopper", "ppo-hopper-synchronous"],
+    ),
     "dqn-pixels": (threaded("sb3-dqn-pixels"), ["dqn-pixels"]),
     "a3c-pixels": (threaded("sb3-a2c-pixels"), ["a3c-pixels"]),
     "replay": (single("tianshou-replay", "cpprb-replay"), ["replay", "replay-tenfold"]),

@@ -15,10 +15,10 @@ from common import ROOT, proportional_bytes, trained
 from ray.cluster_utils import Cluster
 
 import raylearn
-from raylearn.experiment.checkpoints import Checkpoints
-from raylearn.experiment.metrics import read_rows
-from raylearn.experiment.scoring import score_run
+from raylearn.policy.scoring import score_run
 from raylearn.runtime.ray.cluster import environment, private_imports, private_variables
+from raylearn.store.checkpoints import Checkpoints
+from raylearn.store.rows import read_rows
 
 CARTPOLE = ROOT / "configs/cartpole_dqn.yaml"
 NODE = {"num_cpus": 2, "object_store_memory": 200_000_000}

@@ -12,6 +12,10 @@ def cartpole():
     return gymnasium.make("CartPole-v1")
 
 
+def hopper():
+    return gymnasium.make("Hopper-v5")
+
+
 def nested_cartpole():
     """The same four numbers, in a Dict of two."""
     env = cartpole()

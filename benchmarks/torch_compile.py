@@ -9,6 +9,7 @@ from gymnasium import spaces
 from tasks import rate
 
 from raylearn.core.machine import reuse_freed_memory
+from raylearn.models.heads import QHead
 from raylearn.models.model import Model, to_tensors
 from raylearn.models.spec import ModelSettings, ModelSpec
 
@@ -26,7 +27,7 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     reuse_freed_memory()
     for name, (space, hidden, rows) in MODELS.items():
-        spec = ModelSpec(ModelSettings(hidden=hidden), space, spaces.Discrete(6), "dueling_q")
+        spec = ModelSpec(ModelSettings(hidden=hidden), space, spaces.Discrete(6), QHead(dueling=True))
         model, batch = Model(spec, 0), to_tensors({"observation": np.stack([space.sample() for _ in range(rows)])})
         eager, compiled = (partial(step, model, forward, batch) for forward in (model, torch.compile(model)))
         started = time.perf_counter()

@@ -1,15 +1,16 @@
-"""Ape-X DQN and A3C on Ray actors. Importing this loads neither Ray nor PyTorch."""
+"""Reinforcement learning on Ray actors. Importing this loads neither Ray nor PyTorch."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from raylearn import envs, exploration, replay
+    from raylearn import algorithms, envs, exploration, replay
+    from raylearn.config.layers import load_config
+    from raylearn.config.schema import Config
     from raylearn.core.errors import InputError, TrainingError
-    from raylearn.experiment.callbacks import Callback
-    from raylearn.experiment.config import Config, load_config
-    from raylearn.experiment.policy import Policy, load_policy
-    from raylearn.experiment.run import Result, run
+    from raylearn.policy.policy import Policy, load_policy
+    from raylearn.training.callbacks import Callback
+    from raylearn.training.run import Result, run
 
 __all__ = [
     "Callback",
@@ -18,6 +19,7 @@ __all__ = [
     "Policy",
     "Result",
     "TrainingError",
+    "algorithms",
     "envs",
     "exploration",
     "load_config",
@@ -27,15 +29,15 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Callback": "experiment.callbacks",
-    "Config": "experiment.config",
+    "Callback": "training.callbacks",
+    "Config": "config.schema",
     "InputError": "core.errors",
-    "Policy": "experiment.policy",
-    "Result": "experiment.run",
+    "Policy": "policy.policy",
+    "Result": "training.run",
     "TrainingError": "core.errors",
-    "load_config": "experiment.config",
-    "load_policy": "experiment.policy",
-    "run": "experiment.run",
+    "load_config": "config.layers",
+    "load_policy": "policy.policy",
+    "run": "training.run",
 }
 
 

@@ -31,8 +31,8 @@ def _printing_to_stderr() -> Iterator[None]:
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    from raylearn.experiment.progress import show_messages
-    from raylearn.experiment.scoring import MAX_GIF_FRAMES, score_run
+    from raylearn.core.messages import show_messages
+    from raylearn.policy.scoring import MAX_GIF_FRAMES, score_run
 
     show_messages()
     with _printing_to_stderr():

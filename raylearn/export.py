@@ -12,8 +12,8 @@ _EXAMPLES = """
 
 
 def _export(arguments: argparse.Namespace) -> None:
-    from raylearn.experiment.onnx_export import export_onnx
-    from raylearn.experiment.progress import show_messages
+    from raylearn.core.messages import show_messages
+    from raylearn.policy.onnx_export import export_onnx
 
     show_messages()
     inputs, outputs = export_onnx(arguments.run, arguments.onnx, arguments.checkpoint)

@@ -13,7 +13,7 @@ _EXAMPLES = """
 
 
 def _plot(arguments: argparse.Namespace) -> None:
-    from raylearn.experiment.curves import plot_runs
+    from raylearn.store.curves import plot_runs
 
     plot_runs(arguments.runs, arguments.output, arguments.metric, arguments.against)
     print(f"wrote {arguments.output}")

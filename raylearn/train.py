@@ -9,8 +9,8 @@ from raylearn._command import exit_status, make_parser
 from raylearn.core.errors import InputError
 
 _EXAMPLES = """
-  python -m raylearn.train configs/cartpole_dqn.yaml
-  python -m raylearn.train --algo a3c --env Acrobot-v1 stop.steps=1e6
+  python -m raylearn.train my_config.yaml
+  python -m raylearn.train --env Acrobot-v1 stop.steps=1e6
   python -m raylearn.train --env my_env.py:MyEnv model.hidden=[128,128] learner.lr=1e-4
   python -m raylearn.train --resume runs/mine stop.steps=2e6
   python -m raylearn.train --settings"""
@@ -18,12 +18,12 @@ _EXAMPLES = """
 
 def _train(arguments: argparse.Namespace) -> None:
     if arguments.settings:
-        from raylearn.experiment.reference import settings_reference
+        from raylearn.config.reference import settings_reference
 
         print(settings_reference())
         return
-    from raylearn.experiment.config import Layers
-    from raylearn.experiment.run import run_layers
+    from raylearn.config.layers import Layers
+    from raylearn.training.run import run_layers
 
     overrides = [word for word in arguments.words if re.match(r"[\w.\-]*=", word)]
     files = [word for word in arguments.words if word not in overrides]
@@ -40,10 +40,12 @@ def _train(arguments: argparse.Namespace) -> None:
     run_layers(layers, (), "if_exists" if arguments.resume_if_exists else arguments.resume is not None)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    from raylearn.algorithms.built_in import BUILT_IN
+
     parser = make_parser("train", __doc__, _EXAMPLES)
     parser.add_argument("words", nargs="*", metavar="CONFIG.yaml | key.path=value")
-    parser.add_argument("--algo", metavar="dqn|a3c", help="the same as algorithm=...")
+    parser.add_argument("--algo", metavar="|".join([*BUILT_IN, "file.py:Class"]), help="the same as algorithm=...")
     parser.add_argument("--env", metavar="ID", help="the same as env.id=...")
     resuming = parser.add_mutually_exclusive_group()
     resuming.add_argument("--resume", metavar="RUN", help="continue this run folder")
@@ -51,8 +53,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         "--resume-if-exists", action="store_true", help="continue the run in `output` if there is one, else start it"
     )
     parser.add_argument("--settings", action="store_true", help="print every setting with its meaning, and exit")
-    arguments = parser.parse_intermixed_args(argv)
-    return exit_status(lambda: _train(arguments))
+    return parser.parse_intermixed_args(argv)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return exit_status(lambda: _train(_parse(argv)))
 
 
 if __name__ == "__main__":

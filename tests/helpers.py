@@ -11,8 +11,10 @@ from pathlib import Path
 import psutil
 
 import raylearn
-from raylearn.experiment.checkpoints import Checkpoints
-from raylearn.experiment.planning import Planner
+from raylearn.config.planning import Planner
+from raylearn.core.calls import Payload
+from raylearn.core.interfaces import Clock
+from raylearn.store.checkpoints import Checkpoints
 
 ROOT = Path(__file__).parent.parent
 
@@ -29,6 +31,22 @@ def make_plan(env, *overrides, **values):
     return Planner(make_config(env, *overrides, **values)).resolve(2, 0).plan
 
 
+def weights_of(learner):
+    return learner.weights().weights.content
+
+
+def work(worker, weights, steps):
+    return worker.work(Payload(weights), steps, Clock(0))
+
+
+def teach(learner, *worked):
+    return learner.learn([each.block for each in worked], [each.notes for each in worked], Clock(0))
+
+
+def matching(kind):
+    return {"id": toy("Matching"), "kwargs": {"kind": kind}}
+
+
 def latest(run):
     return Checkpoints(Path(run)).latest()
 
@@ -38,7 +56,7 @@ def rows(run):
 
 
 def fresh_mean(run, episodes=50, **options):
-    from raylearn.experiment.scoring import score_run
+    from raylearn.policy.scoring import score_run
 
     return score_run(str(run), episodes=episodes, **options).mean
 

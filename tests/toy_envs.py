@@ -189,6 +189,43 @@ class Masked(Toy):
         return float(action), self.t == 2, False
 
 
+class MaskedCue(Bandit):
+    """The answer shows only at first, and is asked for two steps later. One of two further actions is illegal."""
+
+    observation_space = spaces.Dict(x=spaces.Box(-1, 1, (2,)), action_mask=spaces.MultiBinary(4))
+    action_space = spaces.Discrete(4)
+
+    def observe(self):
+        self.illegal = 2 + int(self.np_random.integers(2))
+        x = np.float32([(2 * self.answer - 1) * (self.t == 0), self.t == 2])
+        return {"x": x, "action_mask": np.int8(np.arange(4) != self.illegal)}
+
+    def outcome(self, action):
+        assert action != self.illegal, "illegal action"
+        return float(self.t == 3 and action == self.answer), self.t == 3, False
+
+
+class Lottery(Toy):
+    """One step, which pays 5,000 one time in five."""
+
+    def outcome(self, action):
+        return 5000.0 * (self.np_random.random() < 0.2), True, False
+
+
+class InUnits(Toy):
+    """Five steps of naming a sign, with observations and rewards multiplied by `unit`."""
+
+    def __init__(self, unit):
+        self.unit = unit
+
+    def observe(self):
+        self.x = self.np_random.normal()
+        return np.float32([self.unit * self.x])
+
+    def outcome(self, action):
+        return self.unit * float(action == (self.x > 0)), self.t == 5, False
+
+
 class Faulty(Counter):
     """Misbehaves at step `at`. With a `marker` file, only the first env to get there does."""
 

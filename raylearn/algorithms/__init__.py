@@ -1,1 +1,44 @@
-"""The algorithms: each has its settings, its worker, its learner and its choice of dataflow."""
+"""The built-in algorithms, and what one of your own is made of. See docs/own-algorithm.md."""
+
+from raylearn.algorithms.a3c.algorithm import A3C
+from raylearn.algorithms.base import Algorithm, Facts
+from raylearn.algorithms.dqn.algorithm import DQN
+from raylearn.algorithms.impala.algorithm import IMPALA
+from raylearn.algorithms.ppo.algorithm import PPO
+from raylearn.algorithms.queued import Queued
+from raylearn.algorithms.replayed import Replayed
+from raylearn.core.schedules import Scheduled
+from raylearn.core.settings import Settings
+from raylearn.learning.batches import Steps, Trajectories, Transitions
+from raylearn.learning.engine import TargetNetwork
+from raylearn.learning.equations import Estimates, vtrace
+from raylearn.learning.loss import Losses, Network, TrajectoryLoss, TransitionLoss
+from raylearn.learning.updater import Limit
+from raylearn.models.heads import ActorCriticHead, Prediction, QHead
+
+__all__ = [
+    "A3C",
+    "DQN",
+    "IMPALA",
+    "PPO",
+    "ActorCriticHead",
+    "Algorithm",
+    "Estimates",
+    "Facts",
+    "Limit",
+    "Losses",
+    "Network",
+    "Prediction",
+    "QHead",
+    "Queued",
+    "Replayed",
+    "Scheduled",
+    "Settings",
+    "Steps",
+    "TargetNetwork",
+    "Trajectories",
+    "TrajectoryLoss",
+    "TransitionLoss",
+    "Transitions",
+    "vtrace",
+]

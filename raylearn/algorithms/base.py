@@ -1,103 +1,49 @@
-"""What an algorithm supplies, and the settings that all share."""
+"""What an algorithm says about itself."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any, ClassVar, Generic
 
-from pydantic import Field
+from raylearn.algorithms.parts import Defaults, Parts
+from raylearn.core import settings as core_settings
+from raylearn.learning.loss import OwnSettings
 
-from raylearn.core import settings
-from raylearn.core.observations import ObservationSpec
-from raylearn.core.schedules import Scheduled, constant
-from raylearn.core.settings import AnyCase, Fraction, Positive, PositiveCount
-from raylearn.dataflow.flow import Flow, Setting
-from raylearn.exploration.base import Exploration
-from raylearn.models.spec import Head
-from raylearn.replay.shard import ReplaySettings, bytes_per_transition
-from raylearn.rollout.task import Task
-
-
-class LearnerSettings(settings.Settings):
-    lr: Scheduled = constant(1e-3)
-    """The learning rate (1e-4 for DQN with images; 7e-4 for A3C). May be a schedule."""
-    gamma: Fraction = 0.99
-    """The discount."""
-    optimizer: Annotated[Literal["adam", "rmsprop"], AnyCase] = "adam"
-    """Adam with β = (0.9, 0.999), or RMSProp with decay 0.99."""
-    optimizer_epsilon: Positive = 1e-8
-    """Added to the optimizer's denominator (1e-5 for A3C)."""
-    max_grad_norm: Positive | None = 10.0
-    """Gradients are scaled down to this norm (0.5 for A3C). Null turns clipping off."""
-    batch_size: PositiveCount = 64
-    """Transitions in one update (32 with images). DQN only."""
-    updates_per_call: PositiveCount = 256
-    """Updates in one call to the learner (8 with images, 64 with an encoder of your own). More is faster; fewer
-    keeps priorities and weights fresher. DQN only."""
-    device: Annotated[str, AnyCase, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
-    """`auto` takes a GPU where there is one; or `cpu`, `cuda`, `cuda:N`, `mps`. DQN only."""
-    replicas: PositiveCount = 1
-    """Learner actors that split each minibatch. DQN on Ray only."""
-    threads: PositiveCount | None = None
-    """A learner's CPU threads. Null: 1, or with images its share of this machine's cores, up to 8."""
-
-    def optimizer_rule(self, timestep: int) -> tuple[float, bool, float, float]:
-        """The last four arguments of the compiled `optimize`."""
-        return (self.lr(timestep), self.optimizer == "adam", self.optimizer_epsilon, self.max_grad_norm or float("inf"))
+OWN_SECTION = "algorithm_settings"
 
 
 @dataclass(frozen=True)
-class Plan:
-    """Everything that a run's components are built from."""
-
-    task: Task
-    learner: LearnerSettings
-    replay: ReplaySettings
-    own: Any
-    """The algorithm's own settings."""
-
-    @property
-    def transition_bytes(self) -> int:
-        return bytes_per_transition(self.task.model.observations, self.task.stacks_frames)
-
-
-@dataclass(frozen=True)
-class Situation:
+class Facts:
     """What an algorithm's defaults may depend on."""
 
-    observations: ObservationSpec
+    has_images: bool
+    can_standardize: bool
+    """There are numeric inputs that `model.normalize_observations` would apply to."""
+    feature_width: int
+    """Inputs that are no images, with a one-hot code for each category."""
+    has_continuous_actions: bool
     is_recurrent: bool
     is_perceptron: bool
+    """The model is one that the compiled path covers."""
     cores: int
+    """Of the whole cluster."""
     workers: int | None
-    own: Any
-    """These two are as the user gave them."""
+    """`rollout.workers`, if the user set it."""
 
 
-class Algorithm(ABC):
-    """A factory of parts. Name a subclass of your own as `algorithm: module:Class`."""
+class Algorithm(ABC, Generic[OwnSettings]):
+    """Names a loss, and how experience reaches it. Use a subclass as `algorithm: file.py:Class`."""
 
-    section: ClassVar[str] = "algorithm_settings"
-    """The config section that holds `Settings`."""
-    Settings: ClassVar[type[settings.Settings]] = settings.Settings
-    default_exploration: ClassVar[str]
-    learns_in_workers: ClassVar[bool] = False
-    """Whether the workers compute the gradients, and so get the threads."""
-    ignores: ClassVar[tuple[str, ...]] = ()
-    """Sections and keys that mean nothing to this algorithm."""
+    Settings: ClassVar[type[core_settings.Settings]] = core_settings.Settings
+    """Its own settings, which users give under `algorithm_settings`."""
+    default_exploration: ClassVar[str | dict[str, Any]] = "stochastic_sampling"
+    """A strategy's name, or an `exploration` section."""
+    section: ClassVar[str] = OWN_SECTION
+    """The config section of its settings. A built-in has its own, which its subclasses keep for what they inherit."""
 
     @abstractmethod
-    def head(self, own: Any) -> Head: ...
+    def parts(self, settings: OwnSettings) -> Parts:
+        """A `Replayed` or a `Queued`. It is called in each process, and should only put them together."""
 
-    @abstractmethod
-    def defaults(self, situation: Situation) -> dict[str, dict[str, Any]]:
-        """By section: values for the keys that the user left out."""
-
-    @abstractmethod
-    def check(self, plan: Plan, runtime: str) -> None:
-        """Raise SettingError for a combination that cannot work."""
-
-    def check_exploration(self, strategy: Exploration) -> None:  # noqa: B027
-        """Raise SettingError, with a key of the `exploration` section, to refuse a strategy."""
-
-    @abstractmethod
-    def make_flow(self, plan: Plan, setting: Setting) -> Flow: ...
+    def defaults(self, settings: OwnSettings, facts: Facts) -> Defaults:
+        """By section: values for the keys that the user left out. Its own go under `self.section`."""
+        return {}

@@ -15,6 +15,10 @@ MAX_JOINT_ACTIONS = 4096
 _UNBOUNDED_FROM = 1e30  # environments often write the largest float where they mean infinity
 
 
+class TooManyActionsError(InputError):
+    pass
+
+
 class ActionSpec:
     """Presents any action space as the model sees it: choices counted from 0, and one vector of reals
     in which a bounded range is [-1, 1]. With `joint`, every combination of choices is a single action."""
@@ -42,9 +46,9 @@ class ActionSpec:
         if joint and len(self.sizes) > 1:
             self.sizes = [math.prod(self.env_sizes)]
             if self.sizes[0] > MAX_JOINT_ACTIONS:
-                raise InputError(
+                raise TooManyActionsError(
                     f"{space} has {self.sizes[0]:,} combinations, and a Q-network needs an output for each; "
-                    f"the limit is {MAX_JOINT_ACTIONS:,}. Use algorithm: a3c"
+                    f"the limit is {MAX_JOINT_ACTIONS:,}"
                 )
             self.combinations = np.indices(self.env_sizes).reshape(len(self.env_sizes), -1).T
         self.logits = sum(self.sizes)

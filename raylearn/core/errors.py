@@ -2,9 +2,14 @@
 
 import difflib
 import importlib
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import ModuleType
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 
 class InputError(ValueError):
@@ -42,6 +47,21 @@ def blaming(key: str) -> Iterator[None]:
         raise SettingError(key, str(error)) from error
 
 
+@contextmanager
+def blaming_code(key: str, what: str) -> Iterator[None]:
+    """Whatever is raised within is the fault of the code that this key names. The message gives that code's line."""
+    try:
+        yield
+    except SettingError:
+        raise
+    except Exception as error:
+        package = Path(__file__).parents[1]
+        frames = traceback.extract_tb(error.__traceback__)
+        own = next((frame for frame in frames if not Path(frame.filename).is_relative_to(package)), None)
+        where = f" ({own.filename}, line {own.lineno})" if own else ""
+        raise SettingError(key, f"{what}{where}: {describe(error)}") from error
+
+
 def suggest(name: object, choices: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest choice, or else all of a short list."""
     by_lowercase = {choice.lower(): choice for choice in choices}
@@ -56,6 +76,14 @@ def suggest(name: object, choices: Iterable[str]) -> str:
 def describe(error: BaseException) -> str:
     ours = isinstance(error, InputError | TrainingError | EnvError)
     return str(error) if ours else f"{type(error).__name__}: {error}"
+
+
+def require_finite(what: str, values: ArrayLike, version: int) -> None:
+    if not np.isfinite(values).all():
+        raise TrainingError(
+            f"{what} turned NaN or infinite near update {version:,}. The checkpoints from before are intact. "
+            "Try a lower learner.lr, or scale the rewards and observations"
+        )
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

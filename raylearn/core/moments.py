@@ -4,8 +4,6 @@ from typing import TypedDict
 
 import numpy as np
 
-NORMALIZED_LIMIT = 10.0
-
 
 class Moments(TypedDict):
     count: int
@@ -28,8 +26,3 @@ def merge(first: Moments, second: Moments) -> Moments:
     gap = second["mean"] - first["mean"]
     variance = (1 - share) * first["variance"] + share * second["variance"] + share * (1 - share) * gap**2
     return {"count": count, "mean": first["mean"] + share * gap, "variance": variance}
-
-
-def shift_and_scale(moments: Moments) -> tuple[np.ndarray, np.ndarray]:
-    """(x - shift) * scale is standardized."""
-    return moments["mean"].astype(np.float32), ((moments["variance"] + 1e-8) ** -0.5).astype(np.float32)

@@ -17,6 +17,11 @@ def _is_sequence(node: Nest) -> bool:
 
 
 def map_leaves(function: Callable[..., Any], first: Nest, *others: Nest) -> Nest:
+    """None stands for a part that is absent, and stays None."""
+    if isinstance(first, np.ndarray):
+        return function(first, *others)
+    if first is None:
+        return None
     if isinstance(first, dict):
         return {key: map_leaves(function, first[key], *[other[key] for other in others]) for key in first}
     if _is_sequence(first):
@@ -39,12 +44,17 @@ def at(node: Nest, path: Path) -> Any:
     return node
 
 
+def replaced(node: Nest, path: Path, leaf: Any) -> Nest:
+    """A copy of nested dicts, with another leaf at `path`."""
+    return {**node, path[0]: replaced(node[path[0]], path[1:], leaf)} if path else leaf
+
+
 def take(node: Nest, rows: Any) -> Nest:
     return map_leaves(lambda leaf: leaf[rows], node)
 
 
-def concatenate(nodes: Sequence[Nest]) -> Nest:
-    return nodes[0] if len(nodes) == 1 else map_leaves(lambda *parts: np.concatenate(parts), *nodes)
+def concatenate(nodes: Sequence[Nest], axis: int = 0) -> Nest:
+    return nodes[0] if len(nodes) == 1 else map_leaves(lambda *parts: np.concatenate(parts, axis), *nodes)
 
 
 def path_name(path: Path, root: str) -> str:

@@ -30,8 +30,11 @@ Count = Annotated[Integer, Field(ge=0)]
 PositiveCount = Annotated[Integer, Field(ge=1)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Positive = Annotated[Number, Field(gt=0)]
+AtLeastOne = Annotated[Number, Field(ge=1)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 AnyCase = BeforeValidator(_as_name)
+FIXED = "fixed"
+"""Annotates a setting that gives the stored weights or statistics their meaning, so that a resume cannot change it."""
 
 
 class Settings(BaseModel):
@@ -78,6 +81,10 @@ class Settings(BaseModel):
         }
 
     @classmethod
+    def fixed_keys(cls) -> list[str]:
+        return [name for name, field in cls.model_fields.items() if FIXED in field.metadata]
+
+    @classmethod
     def _suggest_key(cls, path: list[str]) -> str:
         owner: type[Settings] = cls
         for part in path[:-1]:
@@ -89,5 +96,9 @@ class Settings(BaseModel):
 
     def with_defaults(self, **defaults: Any) -> Self:
         """A copy in which the fields that the user left out take these values."""
-        given = {name: getattr(self, name) for name in self.model_fields_set}
-        return self.parse({**defaults, **given})
+        return self.parse({**defaults, **self.given()})
+
+    def given(self) -> dict[str, Any]:
+        """What was set on purpose, with classes and schedules as they are."""
+        values = {name: getattr(self, name) for name in sorted(self.model_fields_set)}
+        return {name: value.given() if isinstance(value, Settings) else value for name, value in values.items()}

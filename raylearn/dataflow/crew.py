@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar, TypeVarTuple
 
+from raylearn.core.calls import AnyActor, Call, CallError, PayloadLostError, Placement, Runtime
 from raylearn.core.errors import TrainingError
-from raylearn.core.interfaces import Call, CallError, PayloadLostError, Placement, Runtime
 from raylearn.core.settings import Count, Positive, Settings
 
 log = logging.getLogger("raylearn")
@@ -17,6 +17,10 @@ _CALLS_TO_FORGIVE = 20
 _STRIKES_FOR_VANISHING = 0.25
 _POLL_SECONDS = 0.1
 _CLOSE_SECONDS = 1.0
+
+Component = TypeVar("Component")
+Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
 
 
 class FaultSettings(Settings):
@@ -35,19 +39,23 @@ class MemberLostError(Exception):
     """The actor failed before it answered. The crew is already replacing it."""
 
 
+def make_ready(member: "Member[Any]") -> None:
+    member.ready = True
+
+
 @dataclass(eq=False)
-class Member:
+class Member(Generic[Component]):
     role: str
     name: str
-    build: Callable[[int], Callable[[], Any]]
+    build: Callable[[int], Callable[[], Component]]
     """From the number of times this member has been replaced to its component's constructor."""
     place: Callable[[], Placement]
-    on_built: Callable[["Member"], None]
+    on_built: Callable[["Member[Component]"], None] = make_ready
     """Restores the component's state, and sets `ready`."""
-    on_lost: Callable[["Member"], None] = lambda member: None
-    partners: Sequence["Member"] = ()
+    on_lost: Callable[["Member[Component]"], None] = lambda member: None
+    partners: Sequence["Member[Component]"] = ()
     """Members that cannot work without each other, so are replaced together."""
-    actor: Any = None
+    actor: object = None
     placed: bool = False
     ready: bool = False
     has_worked: bool = False
@@ -60,8 +68,8 @@ class Member:
 
 @dataclass
 class _Pending:
-    member: Member
-    then: Callable[..., None]
+    member: Member[Any]
+    then: Callable[[Any], None]
     otherwise: Callable[[], None]
     ordered: bool
     made_at: float
@@ -77,58 +85,63 @@ class Crew:
 
     def __init__(self, runtime: Runtime, faults: FaultSettings, wait_seconds: float, deterministic: bool) -> None:
         self.runtime, self.deterministic = runtime, deterministic
-        self.members: list[Member] = []
+        self.members: list[Member[Any]] = []
         self.restarts = 0
         self._faults, self._wait_seconds = faults, wait_seconds
         self._pending: dict[Call, _Pending] = {}
         self._checked_at = time.monotonic()
         self._shown_traceback = self._warned_of_shortfall = False
 
-    def hire(self, member: Member) -> Member:
+    def hire(self, member: Member[Component]) -> Member[Component]:
         self.members.append(member)
         self._spawn(member)
         return member
 
     def call(
         self,
-        member: Member,
-        method: str,
-        *arguments: Any,
-        payloads: int = 0,
-        then: Callable[..., None] = _nothing,
+        member: Member[Component],
+        method: Callable[[Component, *Arguments], Result],
+        *arguments: *Arguments,
+        then: Callable[[Result], None] = _nothing,
         otherwise: Callable[[], None] = _nothing,
         ordered: bool = True,
     ) -> None:
-        """`then` gets the result and the payloads' references; if there will be none, `otherwise` runs."""
-        call = self.runtime.call(member.actor, method, *arguments, payloads=payloads)
+        """`then` gets the result; if there will be none, `otherwise` runs."""
+        call = self.runtime.call(member.actor, method, *arguments)
         self._pending[call] = _Pending(member, then, otherwise, ordered, time.monotonic())
         member.ordered_calls += ordered
 
-    def ask(self, member: Member, method: str, *arguments: Any, payloads: int = 0) -> Any:
-        """Wait for one side call: its result, with the payloads if it has any."""
-        answers: list[Any] = []
-        self.call(
-            member,
-            method,
-            *arguments,
-            payloads=payloads,
-            then=lambda *answer: answers.append(answer),
-            otherwise=lambda: answers.append(None),
-            ordered=False,
-        )
-        while not answers:
-            self.take_next(ordered=False)
-        if answers[0] is None:
-            raise MemberLostError(member.name)
-        return answers[0] if payloads else answers[0][0]
+    def ask(
+        self, member: Member[Component], method: Callable[[Component, *Arguments], Result], *arguments: *Arguments
+    ) -> Result:
+        """Make a side call, and wait for its result."""
+        results: list[Result] = []
+        is_lost = False
 
-    def take_next(self, ordered: bool = True) -> None:
-        """Handle one finished call, if one finishes soon. Without `ordered`, only side calls."""
-        candidates = []
-        for call, pending in self._pending.items():
-            if ordered or not pending.ordered:
-                candidates.append(call)
-                ordered &= not (pending.ordered and self.deterministic)
+        def lost() -> None:
+            nonlocal is_lost
+            is_lost = True
+
+        self.call(member, method, *arguments, then=results.append, otherwise=lost, ordered=False)
+        while not results:
+            self.take_side_call()
+            if is_lost:
+                raise MemberLostError(member.name)
+        return results[0]
+
+    def take_next(self) -> None:
+        """Handle one finished call, if one finishes soon."""
+        if not self.deterministic:
+            self._take_one_of(list(self._pending))
+            return
+        oldest_ordered = next((call for call, pending in self._pending.items() if pending.ordered), None)
+        self._take_one_of([call for call, each in self._pending.items() if call is oldest_ordered or not each.ordered])
+
+    def take_side_call(self) -> None:
+        """The same, while learning stands still."""
+        self._take_one_of([call for call, pending in self._pending.items() if not pending.ordered])
+
+    def _take_one_of(self, candidates: list[Call]) -> None:
         finished = self.runtime.wait(candidates, _POLL_SECONDS)
         if finished is not None:
             self._finish(finished)
@@ -146,7 +159,7 @@ class Crew:
 
     def close(self) -> None:
         """Give the components a moment to close their envs, then stop them."""
-        closing = [self.runtime.call(member.actor, "close") for member in self.members if member.ready]
+        closing = [self.runtime.call(member.actor, AnyActor.close) for member in self.members if member.ready]
         deadline = time.monotonic() + _CLOSE_SECONDS
         for call in closing:
             if self.runtime.wait([call], max(0.0, deadline - time.monotonic())):
@@ -157,28 +170,32 @@ class Crew:
                 self.runtime.kill(member.actor)
         self._pending.clear()
 
-    def _spawn(self, member: Member) -> None:
+    def _spawn(self, member: Member[Any]) -> None:
         name = f"{member.name}.{member.incarnation}" if member.incarnation else member.name
-        member.actor, placed, built = self.runtime.spawn(name, member.build(member.incarnation), member.place())
+        spawned = self.runtime.spawn(name, member.build(member.incarnation), member.place())
+        member.actor = spawned.actor
         member.heard_at = now = time.monotonic()
+
+        def on_placed(_: None) -> None:
+            member.placed = True
 
         def on_built(_: None) -> None:
             member.placed = True
             with suppress(MemberLostError):  # it comes here again once replaced
                 member.on_built(member)
 
-        self._pending[placed] = _Pending(member, lambda _: setattr(member, "placed", True), _nothing, False, now)
-        self._pending[built] = _Pending(member, on_built, _nothing, False, now)
+        self._pending[spawned.placed] = _Pending(member, on_placed, _nothing, False, now)
+        self._pending[spawned.built] = _Pending(member, on_built, _nothing, False, now)
 
     def _finish(self, call: Call) -> None:
         pending = self._pending[call]
         member = pending.member
         try:
-            result, seconds = self.runtime.get(call)
+            answer = self.runtime.get(call)
         except PayloadLostError:
             self._drop([call])
             for learner in (member for member in self.members if member.role == "learner" and member.ready):
-                self.call(learner, "ping", ordered=False)  # if the weights are what was lost, so is it
+                self.call(learner, AnyActor.ping, ordered=False)  # if the weights are what was lost, so is it
         except CallError as error:
             self._replace(member, error)
         else:
@@ -187,16 +204,16 @@ class Crew:
             member.heard_at = time.monotonic()
             if member.ready:
                 member.has_worked = True
-                member.busy_seconds += seconds
+                member.busy_seconds += answer.seconds
                 member.strikes = max(0.0, member.strikes - 1 / _CALLS_TO_FORGIVE)
-            pending.then(result, *call.payloads)
+            pending.then(answer.result)
 
     def _drop(self, calls: list[Call]) -> None:
         for pending in [self._pending.pop(call) for call in calls]:
             pending.member.ordered_calls -= pending.ordered
             pending.otherwise()
 
-    def _replace(self, failed: Member, error: CallError) -> None:
+    def _replace(self, failed: Member[Any], error: CallError) -> None:
         if error.fatal:
             raise TrainingError(error.summary)
         if not self._shown_traceback and error.details != error.summary:
@@ -218,7 +235,7 @@ class Crew:
             self.restarts += 1
             self._spawn(member)
 
-    def _is_stalled(self, missing: Sequence[Member]) -> bool:
+    def _is_stalled(self, missing: Sequence[Member[Any]]) -> bool:
         no_worker = all(member in missing for member in self.members if member.role == "worker")
         return no_worker or any(self.deterministic or member.role != "worker" for member in missing)
 

@@ -1,27 +1,40 @@
 """What every dataflow has: workers, a learner, the weights between them, and counters."""
 
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from raylearn.core.interfaces import Placement, Report, State
+from raylearn.core.calls import AnyActor, Payload, Placement
+from raylearn.core.interfaces import Clock, Report, State, Weights
 from raylearn.core.seeding import derive_seed
 from raylearn.dataflow.crew import Crew, Member
+from raylearn.learning.learner import Learned, Learner
+from raylearn.replay.shard import ReplayShard
+from raylearn.rollout.worker import Worked, Worker
 
+log = logging.getLogger("raylearn")
 _WORKER_STATE_SECONDS = 0.7
+
+Played = TypeVar("Played")
+"""What a worker sends."""
+Taught = TypeVar("Taught")
+"""What the learner takes."""
 
 
 @dataclass(frozen=True)
-class Setting:
+class FlowContext:
     """The run that a dataflow works in."""
 
     crew: Crew
     placements: dict[str, Placement]
     seed: int
     step_limit: float
+    time_share: Callable[[], float]
+    """How much of a budget of time is spent."""
     record: Callable[[Report], None]
     last_saved: Callable[[], State | None]
     """The newest checkpoint, which a learner starts from."""
@@ -29,23 +42,22 @@ class Setting:
     """A shard's snapshot: its header, then its pieces. Empty without one."""
 
 
-class Flow(ABC):
-    """Workers have `work(weights, steps, timestep)`, which returns a Report, a payload and notes. The
-    learner has `weights()` and `learn(timestep, *messages)`. All have `state_dict` and `load_state_dict`."""
-
-    def __init__(self, setting: Setting) -> None:
-        self.setting, self.crew = setting, setting.crew
-        saved = setting.last_saved()
+class Flow(ABC, Generic[Played, Taught]):
+    def __init__(self, context: FlowContext) -> None:
+        self.context, self.crew = context, context.crew
+        saved = context.last_saved()
         self.steps: int = saved["flow"]["steps"] if saved else 0
         self.samples: int = saved["flow"]["samples"] if saved else 0
         self.updates = 0
-        self.weights: Any = None
-        """A reference to the newest weights; None while the learner is being replaced."""
-        self.workers: list[Member] = []
-        self.learners: list[Member] = []
-        self.shards: list[Member] = []
+        self.weights: Payload[Weights] | None = None
+        """The newest; None while the learner is being replaced."""
+        self.workers: list[Member[Worker[Played]]] = []
+        self.learners: list[Member[Learner[Taught]]] = []
+        self.shards: list[Member[ReplayShard]] = []
         self._first_step = self.steps
         self._steps_in_flight = 0
+        self._samples_reported = 0
+        """By the present learner."""
         self._worker_states: dict[str, State] = dict(saved["workers"]) if saved else {}
 
     @abstractmethod
@@ -55,9 +67,8 @@ class Flow(ABC):
     @property
     def finished(self) -> bool:
         """After `schedule`: the step limit is reached and all that follows from it is learned."""
-        essential = (*self.learners, *self.shards)
-        idle = not any(member.ordered_calls for member in self.crew.members)
-        return self.steps >= self.setting.step_limit and idle and all(member.ready for member in essential)
+        is_idle = not any(member.ordered_calls for member in self.crew.members)
+        return self.steps >= self.context.step_limit and is_idle and self._is_whole
 
     def metrics(self) -> dict[str, float]:
         return {}
@@ -72,74 +83,90 @@ class Flow(ABC):
 
         for worker in self.workers:
             if worker.ready:
-                lost = partial(waiting.discard, worker.name)
-                self.crew.call(worker, "state_dict", then=partial(keep, worker.name), otherwise=lost, ordered=False)
+                arrived, lost = partial(keep, worker.name), partial(waiting.discard, worker.name)
+                self.crew.call(worker, Worker.state_dict, then=arrived, otherwise=lost, ordered=False)
         deadline = time.monotonic() + _WORKER_STATE_SECONDS
-        learner = self.crew.ask(self.learners[0], "state_dict")
+        learner = self.crew.ask(self.learners[0], Learner.state_dict)
+        # That state includes the calls which were queued at the learner, and whose results are not taken yet.
+        unreported = self.crew.ask(self.learners[0], Learner.samples_learned) - self._samples_reported
         while waiting and time.monotonic() < deadline:
-            self.crew.take_next(ordered=False)
-        return {"learner": learner, "workers": dict(self._worker_states), "flow": self._counters()}
+            self.crew.take_side_call()
+        counters = {"steps": self.steps, "samples": self.samples + unreported, **self._own_state()}
+        return {"learner": learner, "workers": dict(self._worker_states), "flow": counters}
 
     def settle(self, final: State) -> None:
         """Make counters and weights those of the final checkpoint, which includes calls still in flight."""
-        report, self.weights = self.crew.ask(self.learners[0], "weights", payloads=1)
-        self.updates, self.samples = report.version, final["flow"]["samples"]
+        newest = self.crew.ask(self.learners[0], Learner.weights)
+        self.weights, self.updates, self.samples = newest.weights, newest.report.version, final["flow"]["samples"]
 
-    def deliver(self) -> None:  # noqa: B027
+    def deliver(self) -> None:
         """Hand the replay shards what is waiting for them, so that a snapshot has it."""
 
-    def _counters(self) -> State:
-        return {"steps": self.steps, "samples": self.samples}
+    def _own_state(self) -> State:
+        return {}
+
+    def _clock(self, step: int) -> Clock:
+        return Clock(step, max(step / self.context.step_limit, self.context.time_share()))
 
     def _stream(self, *names: str | int) -> int:
         """A number that no other actor of this run has had, before or after a resume."""
-        return derive_seed(self.setting.seed, self._first_step, *names)
+        return derive_seed(self.context.seed, self._first_step, *names)
 
     def _placement(self, role: str, near_learner: bool = False, **changes: Any) -> Placement:
         near = self.learners[0].actor if near_learner else None
-        return replace(self.setting.placements[role], near=near, **changes)
+        return replace(self.context.placements[role], near=near, **changes)
 
-    def _hire_learners(self, build: Callable[[int], Any], replicas: int = 1) -> None:
-        built: set[Member] = set()
+    def _hire_learners(self, build: Callable[[int], Learner[Taught]], replicas: int = 1) -> None:
+        built: set[str] = set()
 
-        def on_built(member: Member) -> None:
-            built.add(member)
+        def constructor(rank: int, incarnation: int) -> Callable[[], Learner[Taught]]:
+            return partial(build, rank)
+
+        def on_built(member: Member[Learner[Taught]]) -> None:
+            built.add(member.name)
             if len(built) == replicas:
                 self._start_learners()
 
-        def on_lost(member: Member) -> None:
-            built.discard(member)
+        def on_lost(member: Member[Learner[Taught]]) -> None:
+            built.discard(member.name)
             self.weights = None
 
+        place = partial(self._placement, "learner")
         for rank in range(replicas):
             name = "learner" if replicas == 1 else f"learner-{rank}"
-            constructor, place = partial(build, rank), partial(self._placement, "learner")
-            member = Member("learner", name, partial(_always, constructor), place, on_built, on_lost, self.learners)
+            member = Member("learner", name, partial(constructor, rank), place, on_built, on_lost, self.learners)
             self.learners.append(self.crew.hire(member))
 
     def _start_learners(self) -> None:
         crew, (first, *others) = self.crew, self.learners
         if others:
-            hosts = [crew.ask(learner, "host_address") for learner in self.learners]
-            port = crew.ask(first, "open_group", hosts[0])
-            for learner, host in zip(others, hosts[1:]):
-                crew.call(learner, "join_group", host, hosts[0], port, ordered=False)
-            crew.ask(first, "join_group", hosts[0], hosts[0], port)
-        if saved := self.setting.last_saved():
+            actors: list[Member[Any]] = self.learners
+            first_host, *other_hosts = (crew.ask(actor, AnyActor.host_address) for actor in actors)
+            port = crew.ask(first, Learner.open_group, first_host)
+            for learner, host in zip(others, other_hosts):
+                crew.call(learner, Learner.join_group, host, first_host, port, ordered=False)
+            crew.ask(first, Learner.join_group, first_host, first_host, port)
+        if saved := self.context.last_saved():
             for learner in self.learners:
-                crew.ask(learner, "load_state_dict", saved["learner"])
-        self._learned(*crew.ask(first, "weights", payloads=1))
+                crew.ask(learner, Learner.load_state_dict, saved["learner"])
+        restored = crew.ask(first, Learner.weights)
+        if restored.report.version < self.updates:
+            log.warning("The learner goes back from update %d to %d", self.updates, restored.report.version)
+        self._samples_reported = 0
+        self._learned(restored)
         for learner in self.learners:
             learner.ready = True
 
-    def _hire_workers(self, build: Callable[[int, int], Any], count: int, beside_learner: bool = False) -> None:
-        def constructor(index: int, incarnation: int) -> Callable[[], Any]:
+    def _hire_workers(
+        self, build: Callable[[int, int], Worker[Played]], count: int, beside_learner: bool = False
+    ) -> None:
+        def constructor(index: int, incarnation: int) -> Callable[[], Worker[Played]]:
             return partial(build, index, self._stream("worker", index, incarnation))
 
-        def on_built(worker: Member) -> None:
+        def on_built(worker: Member[Worker[Played]]) -> None:
             # A replacement keeps its fresh randomness: the same actions might bring the same failure.
             if worker.name in self._worker_states and not worker.incarnation:
-                self.crew.ask(worker, "load_state_dict", self._worker_states[worker.name])
+                self.crew.ask(worker, Worker.load_state_dict, self._worker_states[worker.name])
             worker.ready = True
 
         place = partial(self._placement, "worker", beside_learner, same_node=beside_learner, spread=True)
@@ -148,31 +175,41 @@ class Flow(ABC):
             self.workers.append(self.crew.hire(member))
 
     @property
+    def _is_whole(self) -> bool:
+        """No learner or shard is being replaced."""
+        return all(learner.ready for learner in self.learners) and all(shard.ready for shard in self.shards)
+
+    @property
     def _steps_left(self) -> float:
-        return self.setting.step_limit - self.steps - self._steps_in_flight
+        return self.context.step_limit - self.steps - self._steps_in_flight
 
-    def _work(self, worker: Member, steps: int, then: Callable[[Report, Any, Any], None]) -> None:
-        steps = int(min(steps, self._steps_left))
-
-        def release() -> None:
+    def _work(
+        self,
+        worker: Member[Worker[Played]],
+        steps: int,
+        then: Callable[[Worked[Played]], None],
+        otherwise: Callable[[], None] = lambda: None,
+    ) -> None:
+        def arrived(worked: Worked[Played]) -> None:
             self._steps_in_flight -= steps
+            self.steps += worked.report.steps
+            then(worked)
+            self.context.record(worked.report)
 
-        def arrived(report: Report, payload: Any, notes: Any) -> None:
-            release()
-            self.steps += report.steps
-            report.metrics["policy_lag"] = max(0, self.updates - report.version)
-            self.setting.record(report)
-            then(report, payload, notes if report.has_notes else None)
+        def lost() -> None:
+            self._steps_in_flight -= steps
+            otherwise()
 
-        timestep = self.steps + self._steps_in_flight
+        assert self.weights is not None
+        clock = self._clock(self.steps + self._steps_in_flight)
         self._steps_in_flight += steps
-        self.crew.call(worker, "work", self.weights, steps, timestep, payloads=2, then=arrived, otherwise=release)
+        self.crew.call(worker, Worker.work, self.weights, steps, clock, then=arrived, otherwise=lost)
 
-    def _learned(self, report: Report, weights: Any) -> None:
-        self.weights, self.updates = weights, report.version
-        self.samples += report.samples
-        self.setting.record(report)
+    def _note_lag(self, report: Report) -> None:
+        report.metrics["policy_lag"] = max(0, self.updates - report.version)
 
-
-def _always(constructor: Callable[[], Any], incarnation: int) -> Callable[[], Any]:
-    return constructor
+    def _learned(self, learned: Learned) -> None:
+        self.weights, self.updates = learned.weights, learned.report.version
+        self.samples += learned.report.samples
+        self._samples_reported += learned.report.samples
+        self.context.record(learned.report)

@@ -2,59 +2,70 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
-from raylearn.core.interfaces import Report
 from raylearn.dataflow.crew import Member
-from raylearn.dataflow.flow import Flow, Setting
+from raylearn.dataflow.flow import Flow, FlowContext, Played
+from raylearn.learning.learner import Learned, Learner
+from raylearn.rollout.worker import Worked, Worker
 
 
-class GradientFlow(Flow):
-    """No worker waits for another. One goes on with the newest weights while at most `lead` of its results
-    are still on their way into them. The learner takes all that arrived while it was busy in one call. When
-    workers update `shared_memory` themselves, it only takes their notes."""
+@dataclass(frozen=True)
+class GradientSizes:
+    workers: int
+    block_steps: int
+    lead: int
+    """A worker goes on while at most this many of its results are still on their way into the weights."""
+    shares_memory: bool
+    """The workers update the learner's memory themselves, and it only takes their notes."""
+
+
+class GradientFlow(Flow[Played, Played]):
+    """No worker waits for another. The learner takes all that arrived while it was busy in one call."""
 
     def __init__(
         self,
-        setting: Setting,
-        worker: Callable[[int, int], Any],
-        learner: Callable[[int], Any],
-        workers: int,
-        steps_per_call: int,
-        shared_memory: bool,
-        lead: int,
+        context: FlowContext,
+        worker: Callable[[int, int], Worker[Played]],
+        learner: Callable[[int], Learner[Played]],
+        sizes: GradientSizes,
     ) -> None:
-        super().__init__(setting)
-        self._steps_per_call = steps_per_call
-        self._inbox: list[tuple[Member, Any, Any]] = []
-        self._unlearned: Counter[Member] = Counter()
-        self._lead = lead
+        super().__init__(context)
+        self._sizes = sizes
+        self._inbox: list[Worked[Played]] = []
+        self._senders: list[str] = []
+        self._unlearned: Counter[str] = Counter()
         self._hire_learners(learner)
-        self._hire_workers(worker, workers, beside_learner=shared_memory)
+        self._hire_workers(worker, sizes.workers, beside_learner=sizes.shares_memory)
 
     def schedule(self) -> None:
-        learner = self.learners[0]
-        if not learner.ready:
+        if not self.learners[0].ready:
             return
-        if self._inbox and not learner.ordered_calls:
-            arrived, self._inbox = self._inbox, []
-            messages = [message for _, *sent in arrived for message in sent]
-
-            def release() -> None:
-                self._unlearned.subtract(sender for sender, _, _ in arrived)
-
-            def learned(report: Report, weights: Any) -> None:
-                release()
-                self._learned(report, weights)
-
-            self.crew.call(learner, "learn", self.steps, *messages, payloads=1, then=learned, otherwise=release)
+        if self._inbox and not self.learners[0].ordered_calls:
+            self._learn()
         for worker in self.workers:
-            is_free = worker.ready and not worker.ordered_calls and self._unlearned[worker] <= self._lead
+            is_free = worker.ready and not worker.ordered_calls and self._unlearned[worker.name] <= self._sizes.lead
             if is_free and self._steps_left > 0:
-                self._work(worker, self._steps_per_call, partial(self._arrived, worker))
+                steps = int(min(self._sizes.block_steps, self._steps_left))
+                self._work(worker, steps, partial(self._arrived, worker))
 
-    def _arrived(self, worker: Member, report: Report, gradient: Any, notes: Any) -> None:
-        self.samples += report.samples
-        self._unlearned[worker] += 1
-        self._inbox.append((worker, gradient, notes))
+    def _arrived(self, worker: Member[Worker[Played]], worked: Worked[Played]) -> None:
+        self._note_lag(worked.report)
+        self.samples += worked.report.samples
+        self._unlearned[worker.name] += 1
+        self._inbox.append(worked)
+        self._senders.append(worker.name)
+
+    def _learn(self) -> None:
+        blocks = [worked.block for worked in self._inbox]
+        notes = [worked.notes for worked in self._inbox if worked.report.has_notes]
+        release = partial(self._unlearned.subtract, self._senders)
+        self._inbox, self._senders = [], []
+
+        def learned(result: Learned) -> None:
+            release()
+            self._learned(result)
+
+        clock = self._clock(self.steps)
+        self.crew.call(self.learners[0], Learner.learn, blocks, notes, clock, then=learned, otherwise=release)

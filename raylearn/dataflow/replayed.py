@@ -3,22 +3,24 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from raylearn.core.interfaces import Report, State
+from raylearn.core.calls import Payload
+from raylearn.core.interfaces import Notes, State
 from raylearn.dataflow.crew import Member
-from raylearn.dataflow.flow import Flow, Setting
+from raylearn.dataflow.flow import Flow, FlowContext
 from raylearn.dataflow.rate_limit import RateLimiter
-from raylearn.replay.shard import ReplaySettings, ShardStatus
+from raylearn.learning.learner import Learned, Learner
+from raylearn.replay.shard import Drawn, Errors, Exchanged, Inserts, ReplaySettings, ReplayShard, ShardStatus
+from raylearn.rollout.worker import Worked, Worker
 
 # One call runs while the next waits in the actor's queue, so that no actor idles for a round trip.
 _DEPTH = 2
 
 
 @dataclass(frozen=True)
-class Sizes:
+class ReplaySizes:
     workers: int
     replicas: int
     block_steps: int
@@ -31,16 +33,18 @@ class Sizes:
 @dataclass(eq=False)
 class _Mailbox:
     status: ShardStatus = field(default_factory=lambda: ShardStatus(0, 0.0))
-    messages: list[Any] = field(default_factory=list)
+    inserts: list[Payload[Inserts]] = field(default_factory=list)
+    errors: list[Payload[list[Errors]]] = field(default_factory=list)
     blocks: int = 0
-    """Blocks of transitions among the messages."""
+    """Blocks of items since the last draw or report, including those that a snapshot has taken early."""
 
 
 @dataclass(eq=False)
 class _Draw:
     samples: int
     shards_left: int
-    parts: list[Any] = field(default_factory=list)
+    parts: dict[int, Payload[Drawn | None]] = field(default_factory=dict)
+    """By the shard's index."""
 
 
 def split_samples(samples: int, masses: np.ndarray, offset: float) -> np.ndarray:
@@ -50,34 +54,33 @@ def split_samples(samples: int, masses: np.ndarray, offset: float) -> np.ndarray
     return np.diff(np.minimum(edges, samples), prepend=0)
 
 
-class ReplayFlow(Flow):
+class ReplayFlow(Flow[Inserts, Drawn | None]):
     """Transitions and errors ride along with a shard's next draw, so a cycle costs three calls."""
 
     def __init__(
         self,
-        setting: Setting,
-        worker: Callable[[int, int], Any],
-        learner: Callable[[int], Any],
-        shard: Callable[[int], Any],
+        context: FlowContext,
+        worker: Callable[[int, int], Worker[Inserts]],
+        learner: Callable[[int], Learner[Drawn | None]],
+        shard: Callable[[int], ReplayShard],
         replay: ReplaySettings,
-        sizes: Sizes,
+        sizes: ReplaySizes,
     ) -> None:
-        super().__init__(setting)
+        super().__init__(context)
         self._sizes, self._ratio = sizes, replay.samples_per_insert
         self._block_samples = sizes.batch_size * sizes.updates_per_call
         # Each worker may play a block while its last one is still to be learned from.
         slack = max((self._ratio or 0) * sizes.block_steps * _DEPTH * sizes.workers, _DEPTH * self._block_samples)
         self._limiter = RateLimiter(self._ratio, replay.warmup, sizes.batch_size, slack)
-        if saved := setting.last_saved():
+        if saved := context.last_saved():
             self._limiter.load_state_dict(saved["flow"]["limiter"])
         self._generator = np.random.default_rng(self._stream("shards"))
-        self._mailboxes: dict[Member, _Mailbox] = {}
+        self._mailboxes: dict[Member[ReplayShard], _Mailbox] = {}
         self._draws: list[_Draw] = []
-        self._samples_at_learner = 0
-        self._notes: list[Any] = []
+        self._notes: list[Payload[Notes]] = []
         self._blocks_arrived = self._last_arrival = 0
 
-        def constructor(index: int, incarnation: int) -> Callable[[], Any]:
+        def constructor(index: int, incarnation: int) -> Callable[[], ReplayShard]:
             return partial(shard, self._stream("replay", index, incarnation))
 
         self._hire_learners(learner, sizes.replicas)
@@ -91,7 +94,7 @@ class ReplayFlow(Flow):
         self._turns = list(self.workers)
 
     def schedule(self) -> None:
-        if not all(member.ready for member in (*self.learners, *self.shards)):
+        if not self._is_whole:
             return
         while self._draws and not self._draws[0].shards_left:
             self._learn(self._draws.pop(0))
@@ -103,7 +106,8 @@ class ReplayFlow(Flow):
         while (worker := self._next_worker()) is not None:
             self._turns.remove(worker)
             self._turns.append(worker)
-            self._work(worker, self._sizes.block_steps, partial(self._arrived, worker))
+            steps = int(min(self._sizes.block_steps, self._steps_left))
+            self._work(worker, steps, partial(self._arrived, worker))
 
     def metrics(self) -> dict[str, float]:
         ratio = self.samples / max(1, self._limiter.inserts_after_warmup)
@@ -112,14 +116,14 @@ class ReplayFlow(Flow):
     def deliver(self) -> None:
         # The shard would take these in just before its next draw anyway, so this changes nothing that follows.
         for shard, mailbox in self._mailboxes.items():
-            messages, mailbox.messages = mailbox.messages, []
-            self.crew.call(shard, "exchange", 0, self.steps, *messages, payloads=1, ordered=False)
+            self.crew.call(shard, ReplayShard.exchange, mailbox.inserts, mailbox.errors, 0, self.steps, ordered=False)
+            mailbox.inserts, mailbox.errors = [], []
 
-    def _counters(self) -> State:
+    def _own_state(self) -> State:
         # The learner's state will include the calls it has queued, but not the draws before them.
         limiter = self._limiter.state_dict()
         limiter["unspent"] += sum(draw.samples for draw in self._draws)
-        return {**super()._counters(), "samples": self.samples + self._samples_at_learner, "limiter": limiter}
+        return {"limiter": limiter}
 
     @property
     def _stored(self) -> int:
@@ -134,7 +138,7 @@ class ReplayFlow(Flow):
     def _mailboxes_full(self) -> bool:
         return any(mailbox.blocks > self._sizes.workers for mailbox in self._mailboxes.values())
 
-    def _next_worker(self) -> Member | None:
+    def _next_worker(self) -> Member[Worker[Inserts]] | None:
         ready = [worker for worker in self._turns if worker.ready]
         calls = sum(worker.ordered_calls for worker in ready)
         if not ready or calls > len(ready) or self._steps_left <= 0 or self._mailboxes_full():
@@ -144,19 +148,20 @@ class ReplayFlow(Flow):
             return None
         return min(ready, key=lambda worker: worker.ordered_calls)
 
-    def _arrived(self, worker: Member, report: Report, transitions: Any, notes: Any) -> None:
+    def _arrived(self, worker: Member[Worker[Inserts]], worked: Worked[Inserts]) -> None:
+        self._note_lag(worked.report)
         turn = self.workers.index(worker) if self._sizes.pin_workers else self._blocks_arrived
         mailbox = self._mailboxes[self.shards[turn % len(self.shards)]]
-        mailbox.messages.append(transitions)
+        mailbox.inserts.append(worked.block)
         mailbox.blocks += 1
         self._blocks_arrived += 1
-        self._last_arrival = report.samples
-        self._limiter.inserted(report.samples)
-        if notes is not None:
-            self._notes.append(notes)
+        self._last_arrival = worked.report.samples
+        self._limiter.inserted(worked.report.samples)
+        if worked.report.has_notes:
+            self._notes.append(worked.notes)
 
     def _samples_to_draw(self) -> int:
-        if self._stored < self._sizes.batch_size or (self._ratio is None and self.steps >= self.setting.step_limit):
+        if self._stored < self._sizes.batch_size or (self._ratio is None and self.steps >= self.context.step_limit):
             return 0
         samples = self._limiter.allowed_samples(self._block_samples)
         # While more is on the way, a draw is worth its calls once about half of the workers have delivered.
@@ -173,52 +178,51 @@ class ReplayFlow(Flow):
         for shard, count in zip(self.shards, counts):
             self._exchange(shard, count, draw)
 
-    def _exchange(self, shard: Member, count: int, draw: _Draw | None) -> None:
+    def _exchange(self, shard: Member[ReplayShard], count: int, draw: _Draw | None) -> None:
         mailbox = self._mailboxes[shard]
-        messages, mailbox.messages, mailbox.blocks = mailbox.messages, [], 0
+        inserts, errors = mailbox.inserts, mailbox.errors
+        mailbox.inserts, mailbox.errors, mailbox.blocks = [], [], 0
 
-        def answered(status: ShardStatus, drawn: Any) -> None:
-            mailbox.status = status
+        def answered(exchanged: Exchanged) -> None:
+            mailbox.status = exchanged.status
             if draw is not None:
                 draw.shards_left -= 1
-                draw.parts.append((self.shards.index(shard), drawn))
+                draw.parts[self.shards.index(shard)] = exchanged.drawn
 
         def lost() -> None:
             if draw is not None:
                 draw.shards_left -= 1
 
-        self.crew.call(shard, "exchange", count, self.steps, *messages, payloads=1, then=answered, otherwise=lost)
+        self.crew.call(shard, ReplayShard.exchange, inserts, errors, count, self.steps, then=answered, otherwise=lost)
 
     def _learn(self, draw: _Draw) -> None:
         if len(draw.parts) < len(self.shards):
             self._limiter.sampled(-draw.samples)
             return
-        messages = [*(part for _, part in sorted(draw.parts, key=lambda entry: entry[0])), *self._notes]
-        self._notes = []
-        self._samples_at_learner += draw.samples
+        parts = [draw.parts[index] for index in sorted(draw.parts)]
+        notes, self._notes = self._notes, []
 
         def lost() -> None:
-            self._samples_at_learner -= draw.samples
             self._limiter.sampled(-draw.samples)
 
-        def learned(report: Report, weights: Any, errors: Any) -> None:
-            self._samples_at_learner -= draw.samples
-            self._learned(report, weights)
+        def learned(result: Learned) -> None:
+            self._learned(result)
             for mailbox in self._mailboxes.values():
-                mailbox.messages.append(errors)
+                mailbox.errors.append(result.errors)
 
+        clock = self._clock(self.steps)
         first, *others = self.learners
-        self.crew.call(first, "learn", self.steps, *messages, payloads=2, then=learned, otherwise=lost)
+        self.crew.call(first, Learner.learn, parts, notes, clock, then=learned, otherwise=lost)
         for other in others:
-            self.crew.call(other, "learn", self.steps, *messages, payloads=2)
+            self.crew.call(other, Learner.learn, parts, notes, clock)
 
-    def _restore(self, shard: Member) -> None:
-        for number, part in enumerate(self.setting.replay_snapshot(self.shards.index(shard))):
-            self.crew.ask(shard, "restore_piece" if number else "restore_header", part)
-        self._mailboxes[shard].status, _ = self.crew.ask(shard, "exchange", 0, self.steps, payloads=1)
+    def _restore(self, shard: Member[ReplayShard]) -> None:
+        for number, part in enumerate(self.context.replay_snapshot(self.shards.index(shard))):
+            self.crew.ask(shard, ReplayShard.restore_piece if number else ReplayShard.restore_header, part)
+        self._mailboxes[shard].status = self.crew.ask(shard, ReplayShard.status)
         shard.ready = True
         if all(other.ready for other in self.shards):
             self._limiter.holds(self._stored)
 
-    def _forget(self, shard: Member) -> None:
+    def _forget(self, shard: Member[ReplayShard]) -> None:
         self._mailboxes[shard] = _Mailbox()

@@ -98,7 +98,7 @@ class Exploration:
         raise NotImplementedError(f"{type(self).__name__} should override explore")
 
     def covers_policy(self, timestep: float) -> bool:
-        """Whether every action that the policy might sample can be chosen. A3C needs that."""
+        """Whether every action that the policy might sample can be chosen. Policy gradients need that."""
         return True
 
     def on_episode_start(self, env_ids: Any = None) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from raylearn.core import moments
+from raylearn.core import moments, scales
 from raylearn.core.errors import InputError
 from raylearn.core.interfaces import Rollout, State
 from raylearn.core.observations import Observations, ObservationSpec
@@ -17,6 +17,7 @@ _ROWS_PER_UPDATE = 64
 _ROWS_PER_ROLLOUT = 512
 _IMAGE_SIDE = 24
 _STANDARD_LIMIT = 5.0
+_VARIANCE_FLOOR = 1e-8  # a feature's first change is news
 
 
 class RandomNetworkDistillation(Wrapper):
@@ -80,7 +81,8 @@ class RandomNetworkDistillation(Wrapper):
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
     def _standardize(self, features: np.ndarray) -> np.ndarray:
-        shift, scale = moments.shift_and_scale(self._inputs)
+        standardizer = scales.standardizer(self._inputs, _VARIANCE_FLOOR)
+        shift, scale = standardizer["shift"], standardizer["scale"]
         standard = np.clip((features[:, : len(shift)] - shift) * scale, -_STANDARD_LIMIT, _STANDARD_LIMIT)
         return np.concatenate([standard, features[:, len(shift) :]], axis=1)
 

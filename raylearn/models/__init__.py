@@ -1,1 +1,1 @@
-"""The one model of both algorithms: its PyTorch definition, and a compiled twin for perceptrons."""
+"""The model: its PyTorch definition, and a compiled twin for perceptrons."""

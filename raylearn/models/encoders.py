@@ -5,8 +5,8 @@ from torch import nn
 
 from raylearn.core import plugins
 from raylearn.core.errors import SettingError, describe
-from raylearn.core.moments import NORMALIZED_LIMIT
 from raylearn.core.observations import Leaf
+from raylearn.core.scales import STANDARDIZED_LIMIT
 from raylearn.models.spec import ModelSpec
 
 Tensors = dict[str, torch.Tensor]
@@ -68,7 +68,7 @@ class LeafEncoder(nn.Module):
             columns = [(_as_rows(observations[leaf.name]).float(), leaf) for leaf in spec.numbers]
             numbers = _join([values if leaf.scale == 1 else values * leaf.scale for values, leaf in columns])
             if self._normalizes:
-                numbers = ((numbers - self.shift) * self.scale).clamp(-NORMALIZED_LIMIT, NORMALIZED_LIMIT)
+                numbers = ((numbers - self.shift) * self.scale).clamp(-STANDARDIZED_LIMIT, STANDARDIZED_LIMIT)
             parts.append(numbers)
         if spec.categorical:
             values = _join([_as_rows(observations[leaf.name]).long() for leaf in spec.categorical])

@@ -18,12 +18,12 @@ def initialize(spec: ModelSpec, seed: int, hidden: Iterable[Layer], head: Layer,
     gains = [*((layer, 2**0.5) for layer in hidden), (head, 1.0), *([(value_head, 1.0)] if value_head else [])]
     for (weight, bias), gain in gains:
         outputs, inputs = len(weight), weight[0].size
-        if spec.head == "actor_critic":
+        if spec.head.has_policy:
             weight[...], bias[...] = gain * _orthogonal(generator, outputs, inputs).reshape(weight.shape), 0
         else:  # as PyTorch's own layers start
             for array in (weight, bias):
                 array[...] = generator.uniform(-1, 1, array.shape) / inputs**0.5
-    shrunk = spec.actions.logits + spec.actions.reals if spec.head == "actor_critic" else None
+    shrunk = spec.actions.logits + spec.actions.reals if spec.head.has_policy else None
     for array in head:
         array[:shrunk] *= 0.01
 

@@ -1,5 +1,6 @@
 """The model's definition: encoder, fully connected layers, optional LSTM, heads."""
 
+import math
 import warnings
 from itertools import pairwise
 
@@ -9,8 +10,8 @@ from torch import nn
 
 from raylearn.core.errors import SettingError, describe
 from raylearn.core.interfaces import Weights
-from raylearn.core.moments import Moments, shift_and_scale
 from raylearn.core.observations import Observations
+from raylearn.core.scales import Standardizer
 from raylearn.models.encoders import LeafEncoder, Tensors, UserEncoder
 from raylearn.models.initial import initialize
 from raylearn.models.spec import ModelSpec
@@ -42,22 +43,26 @@ class Model(nn.Module):
         settings = spec.settings
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed or 0)
-            self.log_std = nn.Parameter(torch.zeros(spec.actions.reals)) if spec.actions.reals else None
+            log_std = torch.full([spec.actions.reals], math.log(settings.initial_std))
+            self.log_std = nn.Parameter(log_std) if spec.actions.reals else None
             self.encoder = UserEncoder(spec) if settings.encoder else LeafEncoder(spec)
             widths = [self._encoded_width(), *settings.hidden]
             self.trunk = self._layers(widths)
-            self.core = nn.LSTMCell(widths[-1], settings.lstm) if settings.lstm else None
+            self.core = nn.LSTM(widths[-1], settings.lstm) if settings.lstm else None
             self.head = nn.Linear(settings.lstm or widths[-1], spec.head_width)
             self.value = self._layers(widths).append(nn.Linear(widths[-1], 1)) if settings.separate_value else None
         if seed is not None:
             self._initialize(seed)
         self.to(device).eval()
+        if self.core is not None:
+            self.core.train()  # it has no dropout, and cuDNN differentiates it in this mode only
         self.flat = torch.cat([parameter.detach().reshape(-1) for parameter in self.parameters()])
         offset = 0
         for parameter in self.parameters():
             parameter.data = self.flat[offset : offset + parameter.numel()].view(parameter.shape)
             offset += parameter.numel()
         self._all_parameters = list(self.parameters())
+        self.value_slices = spec.value_slices(len(self.flat), self.head.in_features)
 
     def _encoded_width(self) -> int:
         try:
@@ -68,8 +73,13 @@ class Model(nn.Module):
         return width
 
     def _layers(self, widths: list[int]) -> nn.Sequential:
-        activation = _ACTIVATIONS[self.spec.settings.activation]
-        return nn.Sequential(*[layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), activation())])
+        layers = nn.Sequential()
+        for inputs, outputs in pairwise(widths):
+            layers.append(nn.Linear(inputs, outputs))
+            if self.spec.settings.layer_norm:
+                layers.append(nn.LayerNorm(outputs))
+            layers.append(_ACTIVATIONS[self.spec.settings.activation]())
+        return layers
 
     def _initialize(self, seed: int) -> None:
         """The LSTM and a user's encoder keep their own start."""
@@ -91,7 +101,10 @@ class Model(nn.Module):
             hidden = layer.forward(hidden)
         if self.core is not None:
             assert state is not None
-            hidden, state = self._unroll(self.core, hidden, state, ended)
+            if ended is None:
+                hidden, state = _step(self.core, hidden, state)
+            else:
+                hidden, state = _unroll(self.core, hidden, state, ended)
         outputs = self.head.forward(hidden)
         if self.log_std is None and self.value is None:
             return outputs, state
@@ -101,20 +114,6 @@ class Model(nn.Module):
             parts.append(self.log_std.expand(outputs.shape[0], -1))
         parts.append(outputs[:, policy_width:] if self.value is None else self.value(features))
         return torch.cat(parts, 1), state
-
-    @staticmethod
-    def _unroll(
-        core: nn.LSTMCell, inputs: torch.Tensor, state: torch.Tensor, ended: torch.Tensor | None
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        if ended is None:
-            hidden, cell = core(inputs, (state[:, 0], state[:, 1]))
-            return hidden, torch.stack([hidden, cell], 1)
-        steps = []
-        for step_inputs, step_ended in zip(inputs.unflatten(0, ended.shape), ended):
-            hidden, state = Model._unroll(core, step_inputs, state, None)
-            state = state * ~step_ended[:, None, None]
-            steps.append(hidden)
-        return torch.cat(steps), state
 
     def gradient(self, loss: torch.Tensor) -> torch.Tensor:
         """The gradient of `loss`, laid out like `flat`. Frozen and unused parameters get zeros."""
@@ -131,28 +130,58 @@ class Model(nn.Module):
             if name.startswith("encoder.module")
         }
 
-    def set_normalizer(self, normalizer: Moments | None) -> None:
-        if normalizer is not None and isinstance(self.encoder, LeafEncoder):
-            shift, scale = shift_and_scale(normalizer)
-            self.encoder.shift.copy_(torch.from_numpy(shift))
-            self.encoder.scale.copy_(torch.from_numpy(scale))
+    def load_buffers(self, buffers: dict[str, np.ndarray]) -> None:
+        for name, values in buffers.items():
+            self.get_buffer(name).copy_(to_tensor(values))
+
+    def rescale_values(self, factor: float) -> None:
+        for part in self.value_slices:
+            self.flat[part] *= factor
+
+    def set_standardizer(self, standardizer: Standardizer | None) -> None:
+        if standardizer is not None and isinstance(self.encoder, LeafEncoder):
+            self.encoder.shift.copy_(to_tensor(standardizer["shift"]))
+            self.encoder.scale.copy_(to_tensor(standardizer["scale"]))
 
     def load(self, weights: Weights) -> None:
-        if self.flat.device.type == "cpu":
-            self.flat.numpy()[:] = weights["parameters"]
-        else:
-            self.flat.copy_(to_tensor(weights["parameters"]))
-        for name, values in weights["buffers"].items():
-            self.get_buffer(name).copy_(to_tensor(values))
-        self.set_normalizer(weights["normalizer"])
+        """From then on, values come out in the rewards' units."""
+        self.flat.copy_(to_tensor(weights["parameters"]))
+        self.load_buffers(weights["buffers"])
+        self.set_standardizer(weights["standardizer"])
+        if weights["return_scale"] is not None:
+            self.rescale_values(weights["return_scale"])
+
+
+def _step(core: nn.LSTM, inputs: torch.Tensor, state: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """For one step the bare cell takes a third of the module's time."""
+    hidden, cell = torch.lstm_cell(inputs, (state[:, 0], state[:, 1]), *core.parameters())
+    return hidden, torch.stack([hidden, cell], 1)
+
+
+def _unroll(
+    core: nn.LSTM, inputs: torch.Tensor, state: torch.Tensor, ended: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The LSTM runs over each stretch of time in which no episode ends."""
+    by_time = inputs.unflatten(0, ended.shape)
+    after_ends = (ended[:-1].any(1).nonzero()[:, 0] + 1).tolist()
+    hidden, cell = state[None, :, 0].contiguous(), state[None, :, 1].contiguous()
+    stretches = []
+    for start, end in pairwise([0, *after_ends, len(ended)]):
+        outputs, (hidden, cell) = core(by_time[start:end], (hidden, cell))
+        stretches.append(outputs)
+        goes_on = ~ended[end - 1, :, None]
+        hidden, cell = hidden * goes_on, cell * goes_on
+    return torch.cat(stretches).flatten(0, 1), torch.stack([hidden[0], cell[0]], 1)
 
 
 class TorchNetwork:
-    """The `Network` that runs the PyTorch model."""
+    """The `ActingNetwork` that runs the PyTorch model."""
 
     def __init__(self, spec: ModelSpec) -> None:
         self.model = Model(spec)
-        self.load = self.model.load
+
+    def load(self, weights: Weights) -> None:
+        self.model.load(weights)
 
     def forward(self, observations: Observations, state: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
         with torch.inference_mode():

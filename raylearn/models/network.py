@@ -1,6 +1,5 @@
 """A model as acting sees it: arrays in, arrays out, on whichever path fits."""
 
-from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -10,15 +9,15 @@ from raylearn.core.observations import Observations
 from raylearn.models.spec import ModelSpec
 
 
-class Network(Protocol):
-    @property
-    def load(self) -> Callable[[Weights], None]: ...
+class ActingNetwork(Protocol):
+    def load(self, weights: Weights) -> None:
+        """From then on, values come out in the rewards' units."""
 
     def forward(self, observations: Observations, state: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
         """Outputs, and the next recurrent state."""
 
 
-def make_network(spec: ModelSpec) -> Network:
+def make_network(spec: ModelSpec) -> ActingNetwork:
     # Imported here, so that each path starts without the other's libraries.
     if spec.is_compiled:
         from raylearn.models.compiled.perceptron import Perceptron
@@ -27,20 +26,6 @@ def make_network(spec: ModelSpec) -> Network:
     from raylearn.models.model import TorchNetwork
 
     return TorchNetwork(spec)
-
-
-def initial_weights(spec: ModelSpec, seed: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Parameters and buffers, the same on both paths."""
-    if spec.is_compiled:
-        from raylearn.models.compiled.perceptron import Perceptron
-
-        perceptron = Perceptron(spec)
-        perceptron.initialize(seed)
-        return perceptron.parameters, {}
-    from raylearn.models.model import Model
-
-    model = Model(spec, seed)
-    return model.flat.numpy(), model.buffer_arrays()
 
 
 def initial_state(spec: ModelSpec, envs: int) -> np.ndarray | None:

@@ -10,39 +10,46 @@ from raylearn.core.actions import ActionSpec
 from raylearn.core.interfaces import State
 from raylearn.core.observations import ObservationSpec
 from raylearn.core.plugins import Reference
-from raylearn.core.settings import AnyCase, PositiveCount, Settings
+from raylearn.core.settings import FIXED, AnyCase, Positive, PositiveCount, Settings
 from raylearn.core.spaces import space_from_json, space_to_json
+from raylearn.exploration.frameworks import Tensor
+from raylearn.models.heads import HEADS, Head, Prediction
 
-Head = Literal["q", "dueling_q", "actor_critic"]
+# The settings that the compiled path knows. A model with any other set runs in PyTorch.
+_COMPILED_SETTINGS = {"hidden", "activation", "separate_value", "initial_std", "normalize_observations", "compiled"}
 
 
 class ModelSettings(Settings):
-    hidden: list[PositiveCount] = Field(default=[64, 64])
-    """Widths of the fully connected layers ([512] with images)."""
-    activation: Annotated[Literal["relu", "tanh"], AnyCase] = "relu"
-    """Of the fully connected layers (tanh for A3C without images)."""
-    lstm: PositiveCount | None = None
-    """Width of a recurrent core after those layers. A3C only."""
-    separate_value: bool = False
-    """Give A3C's value its own fully connected layers (on without images or an LSTM)."""
-    conv: list[tuple[PositiveCount, PositiveCount, PositiveCount]] | None = None
-    """[channels, kernel, stride] of each convolution for images. Null: the Nature DQN's, or two 3×3
+    hidden: Annotated[list[PositiveCount], FIXED] = Field(default=[64, 64])
+    """Widths of the fully connected layers."""
+    activation: Annotated[Literal["relu", "tanh"], AnyCase, FIXED] = "relu"
+    """Of the fully connected layers."""
+    layer_norm: Annotated[bool, FIXED] = False
+    """Normalize each of those layers before its activation."""
+    lstm: Annotated[PositiveCount | None, FIXED] = None
+    """Width of a recurrent core after those layers. Not with replay."""
+    separate_value: Annotated[bool, FIXED] = False
+    """Give a policy's value its own fully connected layers."""
+    initial_std: Positive = 1.0
+    """The standard deviation that a policy's continuous actions start with. A bounded range is [-1, 1]."""
+    conv: Annotated[list[tuple[PositiveCount, PositiveCount, PositiveCount]] | None, FIXED] = None
+    """[channels, kernel, stride] of each convolution for images. Null: those of Mnih et al. 2015, or two 3×3
     layers if a side is under 36 pixels."""
     encoder: Reference | None = None
     """`module:Class` of your own encoder, in place of the ones chosen per leaf."""
-    encoder_kwargs: dict[str, Any] = Field(default={})
+    encoder_kwargs: Annotated[dict[str, Any], FIXED] = Field(default={})
     """Passed to that class after the observation space."""
-    normalize_observations: bool = False
+    normalize_observations: Annotated[bool, FIXED] = False
     """Standardize the numeric leaves that are no images, with statistics merged across workers."""
     compiled: bool = True
     """Run plain perceptrons on a CPU with compiled kernels. False forces PyTorch."""
 
+    def is_perceptron(self, observations: ObservationSpec) -> bool:
+        return not observations.images and self.model_dump(exclude_defaults=True).keys() <= _COMPILED_SETTINGS
+
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """A model's outputs are, in order: logits (or Q-values, or advantages), Gaussian means, their log
-    standard deviations, and a value unless the head is plain `q`."""
-
     settings: ModelSettings
     observation_space: Any
     action_space: Any
@@ -54,31 +61,40 @@ class ModelSpec:
 
     @cached_property
     def actions(self) -> ActionSpec:
-        return ActionSpec(self.action_space, self.observations, joint=self.head != "actor_critic")
+        return ActionSpec(self.action_space, self.observations, joint=not self.head.has_policy)
+
+    @cached_property
+    def is_compiled(self) -> bool:
+        return self.settings.compiled and self.settings.is_perceptron(self.observations)
 
     @property
     def head_width(self) -> int:
-        """Outputs of the main head: log standard deviations and a separate value lie elsewhere."""
-        shares_value = self.head != "q" and not self.settings.separate_value
-        return self.actions.logits + self.actions.reals + shares_value
+        """Outputs of the main layers: log standard deviations and a separate value lie elsewhere."""
+        return self.head.width(self.actions) - self.settings.separate_value
 
-    @property
-    def is_perceptron(self) -> bool:
-        return not (self.observations.images or self.settings.lstm or self.settings.encoder)
+    def read(self, outputs: Tensor, mask: Tensor = None) -> Prediction:
+        return self.head.read(self.actions, outputs, mask)
 
-    @property
-    def is_compiled(self) -> bool:
-        return self.settings.compiled and self.is_perceptron
+    def value_slices(self, size: int, last_inputs: int) -> list[slice]:
+        """Where the weights and biases that give values lie, in a flat vector whose last layer has these inputs."""
+        outputs = 1 if self.settings.separate_value else self.head_width
+        values = self.head.value_outputs(self.actions)
+        first_bias = size - outputs
+        return [slice(first_bias - values * last_inputs, first_bias), slice(size - values, size)]
 
     def to_json(self) -> State:
         return {
             "settings": self.settings.model_dump(),
             "observation_space": space_to_json(self.observation_space),
             "action_space": space_to_json(self.action_space),
-            "head": self.head,
+            "head": self.head.name,
         }
 
     @staticmethod
     def from_json(source: State) -> "ModelSpec":
-        spaces = (space_from_json(source[name]) for name in ("observation_space", "action_space"))
-        return ModelSpec(ModelSettings.parse(source["settings"], "model"), next(spaces), next(spaces), source["head"])
+        return ModelSpec(
+            ModelSettings.parse(source["settings"], "model"),
+            space_from_json(source["observation_space"]),
+            space_from_json(source["action_space"]),
+            HEADS[source["head"]],
+        )

@@ -1,10 +1,21 @@
 """Turning steps into n-step transitions."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from raylearn.core import nest
+
+
+class Windows(NamedTuple):
+    before: nest.Nest
+    """Of each window's first step."""
+    returns: np.ndarray
+    """The discounted sum of its rewards."""
+    discounts: np.ndarray
+    """The product of its discounts."""
+    after: nest.Nest
+    """Of its last step."""
 
 
 class NStep:
@@ -23,12 +34,9 @@ class NStep:
         ended: np.ndarray,
         before: nest.Nest,
         after: nest.Nest,
-    ) -> tuple[nest.Nest, np.ndarray, np.ndarray, nest.Nest]:
-        """Take steps, each env's in order, with any data from `before` and `after` each.
-
-        Returns, for the completed windows: `before` of the first step, the discounted sum of rewards,
-        the product of the discounts, and `after` of the last step.
-        """
+    ) -> Windows:
+        """Take steps, each env's in order, with any data from `before` and `after` each. Returns the
+        windows that they complete."""
         steps = {
             "env_ids": env_ids,
             "rewards": rewards,
@@ -56,7 +64,7 @@ class NStep:
 
         complete = ended[last] | (last - first == self._n - 1)
         self.waiting = nest.take(steps, order[~complete])
-        return (
+        return Windows(
             nest.take(steps["before"], order[complete]),
             returns[complete].astype(np.float32),
             products[complete].astype(np.float32),

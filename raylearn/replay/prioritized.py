@@ -24,10 +24,10 @@ class Sample(NamedTuple):
 
 # For a minibatch, each of these loops costs less than the calls of the NumPy operations that it stands for.
 @jit
-def _to_priorities(errors: np.ndarray, alpha: float, epsilon: float) -> None:
+def _to_priorities(errors: np.ndarray, alpha: float, epsilon: float, unit: float) -> None:
     for item in range(len(errors)):
         magnitude = abs(errors[item])
-        errors[item] = (magnitude + epsilon) ** alpha
+        errors[item] = ((magnitude + epsilon) * unit) ** alpha
         if not (math.isfinite(magnitude) and errors[item] < 1e290):
             raise ValueError("priorities should be finite, got NaN or infinity")
 
@@ -81,9 +81,11 @@ class PrioritizedReplay:
         errors, as in `update_priorities`; without them the items get the highest priority seen."""
         count = batch_length(batch)
         if priorities is None:
-            values = np.full(count, self._highest_priority or 1.0)
-        else:
-            values = self._from_errors(priorities, count)
+            return self._add(batch, np.full(count, self._highest_priority or 1.0))
+        return self._add(batch, self._from_errors(priorities, count))
+
+    def _add(self, batch: nest.Nest, values: np.ndarray) -> np.ndarray:
+        count = len(values)
         ids = np.arange(self._added, self._added + count)
         if count > self.capacity:
             kept = slice(-self.capacity, None)
@@ -110,7 +112,10 @@ class PrioritizedReplay:
             return
         if items.dtype.kind not in "iu":
             raise ValueError("ids should be ones that add or sample returned")
-        slots = items.astype(np.int64)
+        self._update(items, values)
+
+    def _update(self, ids: np.ndarray, values: np.ndarray) -> None:
+        slots = ids.astype(np.int64)
         count = _keep_present(slots, values, self._added, self._filled)
         self._set_priorities(slots[:count], values[:count])
 
@@ -122,11 +127,11 @@ class PrioritizedReplay:
         self._restore_counters(state)
         self._import(state)
 
-    def _from_errors(self, errors: ArrayLike, count: int) -> np.ndarray:
+    def _from_errors(self, errors: ArrayLike, count: int, unit: float = 1.0) -> np.ndarray:
         values = np.array(errors, np.float64).ravel()
         if len(values) != count:
             raise ValueError(f"got {count} items but {len(values)} priorities")
-        _to_priorities(values, self._alpha, self._epsilon)
+        _to_priorities(values, self._alpha, self._epsilon, unit)
         return values
 
     def _set_priorities(self, slots: np.ndarray, values: np.ndarray) -> None:

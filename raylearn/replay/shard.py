@@ -1,12 +1,13 @@
 """The replay as a component of a run."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from raylearn.core import nest
+from raylearn.core.calls import Payload
 from raylearn.core.interfaces import State
-from raylearn.core.observations import ObservationSpec
 from raylearn.core.schedules import ScheduledFraction, constant
 from raylearn.core.settings import Count, NonNegative, Positive, PositiveCount, Settings
 from raylearn.replay.frames import FrameParcel, FrameRing
@@ -14,7 +15,6 @@ from raylearn.replay.prioritized import PrioritizedReplay
 from raylearn.replay.storage import require_memory
 
 PIECE_BYTES = 32 << 20
-_OBSERVATION_FIELDS = ("observations", "next_observations")
 
 
 class ReplaySettings(Settings):
@@ -29,16 +29,41 @@ class ReplaySettings(Settings):
     warmup: Count = 1000
     """Transitions stored before learning starts. The default is at most `capacity`."""
     samples_per_insert: Positive | None = 16.0
-    """Transitions learned from for each one stored after the warm-up (8 with images). Null lets workers
+    """Transitions learned from for each one stored after the warm-up. Null lets workers
     and learner each run at their own pace."""
     shards: PositiveCount = 1
     """Replay actors. Together they sample like one buffer."""
 
 
-class Transitions(NamedTuple):
+class StackedFrames(NamedTuple):
+    paths: Sequence[nest.Path]
+    """The leaves of an item that hold frame numbers in place of stacks. The first begins with the oldest frame."""
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+class ItemLayout(NamedTuple):
+    """All that a shard knows about what it stores."""
+
+    bytes_each: int
+    stacked: StackedFrames | None = None
+
+
+class Inserts(NamedTuple):
     items: nest.Nest
     errors: np.ndarray
-    frames: FrameParcel | None
+    unit: float = 1.0
+    """The reward that an error of 1 stands for, so that priorities from different times can be compared."""
+    frames: FrameParcel | None = None
+
+
+class Errors(NamedTuple):
+    """New errors for items that one shard gave out."""
+
+    shard_key: int
+    ids: np.ndarray
+    errors: np.ndarray
+    unit: float = 1.0
 
 
 class Drawn(NamedTuple):
@@ -49,72 +74,68 @@ class Drawn(NamedTuple):
     """priority^−β. It differs from (N·P)^−β by a factor that all shards share and normalizing removes."""
 
 
-Errors = dict[int, tuple[np.ndarray, np.ndarray]]
-"""Ids and their new TD errors, by shard key."""
-
-
 class ShardStatus(NamedTuple):
     size: int
     total_priority: float
 
 
-def bytes_per_transition(observations: ObservationSpec, stacked: bool) -> int:
-    if not stacked:
-        return 2 * observations.bytes_each + 16
-    depth = observations.leaves[0].space.shape[0]
-    return observations.bytes_each // depth + 16 * depth + 16
+class Exchanged(NamedTuple):
+    status: ShardStatus
+    drawn: Payload[Drawn | None]
 
 
 class ReplayShard(PrioritizedReplay):
     """`key` is new for every shard ever started, so that errors meant for a lost one are ignored."""
 
-    def __init__(self, settings: ReplaySettings, observations: ObservationSpec, stacked: bool, key: int) -> None:
+    def __init__(self, settings: ReplaySettings, layout: ItemLayout, key: int) -> None:
         capacity = -(-settings.capacity // settings.shards)
-        self._bytes_each = bytes_per_transition(observations, stacked)
-        require_memory(capacity, self._bytes_each)
+        require_memory(capacity, layout.bytes_each)
         super().__init__(capacity, settings.alpha, settings.beta, settings.epsilon, seed=key)
         self._key = key
-        self._leaf = observations.leaves[0]
+        self._bytes_each = layout.bytes_each
         self._frames: FrameRing | None = None
-        if stacked:
+        self._frame_paths: Sequence[nest.Path] = ()
+        if layout.stacked is not None:
             # Each episode brings a frame or two more than it has steps.
             spare = capacity // 50 + 1024
-            self._frames = FrameRing(capacity + spare, self._leaf.space.shape[1:], self._leaf.space.dtype)
+            self._frames = FrameRing(capacity + spare, layout.stacked.shape, layout.stacked.dtype)
+            self._frame_paths = layout.stacked.paths
         rehearsal = PrioritizedReplay(1)  # compile now, not during the first call
         rehearsal.add(np.zeros(1))
         rehearsal.update_priorities(rehearsal.sample(1).ids, [0.0])
 
-    def exchange(self, count: int, step: int, *messages: Transitions | Errors) -> tuple[ShardStatus, Drawn | None]:
-        """Take in transitions and errors, then draw `count` items: stratified, in random order."""
-        for message in messages:
-            if isinstance(message, Transitions):
-                self._insert(message)
-            elif self._key in message:
-                self.update_priorities(*message[self._key])
-        status = ShardStatus(len(self), self._tree.total)
+    def exchange(
+        self, inserts: list[Payload[Inserts]], errors: list[Payload[list[Errors]]], count: int, step: int
+    ) -> Exchanged:
+        """Take in new items and errors, then draw `count` items: stratified, in random order."""
+        for message in inserts:
+            self._insert(message.content)
+        for new in (new for message in errors for new in message.content if new.shard_key == self._key):
+            self._update(new.ids, self._from_errors(new.errors, len(new.ids), new.unit))
         if not count or not len(self):
-            return status, None
+            return Exchanged(self.status(), Payload(None))
         ids, items, priorities = self._read(self._generator.permutation(self._draw(count)))
         if self._frames is not None:
-            for field in _OBSERVATION_FIELDS:
-                items[field][self._leaf.name] = self._frames.read(items[field][self._leaf.name])
-        return status, Drawn(self._key, ids, items, priorities ** -self._beta(step))
+            for path in self._frame_paths:
+                items = nest.replaced(items, path, self._frames.read(nest.at(items, path)))
+        return Exchanged(self.status(), Payload(Drawn(self._key, ids, items, priorities ** -self._beta(step))))
 
-    def _insert(self, transitions: Transitions) -> None:
-        items, errors, parcel = transitions
-        if self._frames is None or parcel is None:
-            self.add(items, errors)
-            return
-        name = self._leaf.name
-        ids = self._frames.add(parcel, *(items[field][name] for field in _OBSERVATION_FIELDS))
-        self.add({**items, **{field: {name: part} for field, part in zip(_OBSERVATION_FIELDS, ids)}}, errors)
+    def status(self) -> ShardStatus:
+        return ShardStatus(len(self), self._tree.total)
+
+    def _insert(self, inserts: Inserts) -> None:
+        items = inserts.items
+        if self._frames is not None and inserts.frames is not None:
+            ids = self._frames.add(inserts.frames, *(nest.at(items, path) for path in self._frame_paths))
+            for path, own_ids in zip(self._frame_paths, ids):
+                items = nest.replaced(items, path, own_ids)
+        self._add(items, self._from_errors(inserts.errors, len(inserts.errors), inserts.unit))
         self._drop_frameless()
 
     def _drop_frameless(self) -> None:
         if self._frames is not None and self._storage is not None:
-            # A transition's oldest frame is the first of its observation.
-            first_frames = self._storage.column(("observations", self._leaf.name))[:, 0]
-            self._remove(first_frames < self._frames.oldest_id)
+            oldest_frames = self._storage.column(self._frame_paths[0])[:, 0]
+            self._remove(oldest_frames < self._frames.oldest_id)
 
     def snapshot_header(self) -> State:
         """A snapshot is this header and its `pieces`, each small, so that saving never doubles memory."""

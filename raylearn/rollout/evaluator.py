@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from raylearn.core.calls import Payload
 from raylearn.core.interfaces import Weights
 from raylearn.core.seeding import derive_seed
 from raylearn.core.settings import Count, PositiveCount, Settings
@@ -51,11 +52,17 @@ class Evaluator:
         lanes = MAX_SIDE_BY_SIDE if task.rollout.vector in ("inline", "native") else task.rollout.envs_per_worker
         self._envs = task.make_envs(min(settings.episodes, lanes), render=settings.video)
         self._playing: Iterator[None] = iter(())
-
-    def begin(self, weights: Weights, step: int) -> Evaluated | None:
-        self._network.load(weights)
+        self._games: list[Game] = []
         self._file = io.BytesIO()
-        self._writer = GifWriter(self._file, self._envs.metadata, _CLIP_FRAMES, _CLIP_SIDE)
+        self._writer = self._new_writer()
+
+    def _new_writer(self) -> GifWriter:
+        return GifWriter(self._file, self._envs.metadata, _CLIP_FRAMES, _CLIP_SIDE)
+
+    def begin(self, weights: Payload[Weights], step: int) -> Evaluated | None:
+        self._network.load(weights.content)
+        self._file = io.BytesIO()
+        self._writer = self._new_writer()
         first_seed = derive_seed(self._task.seed, "evaluation", step)
         self._games = [Game(first_seed + number) for number in range(self._settings.episodes)]
         self._playing = play_games(

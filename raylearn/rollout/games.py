@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.errors import EnvError
 from raylearn.envs.vector.hosted import VectorEnv
-from raylearn.exploration.distributions import from_outputs
+from raylearn.exploration.distributions import Distribution
 from raylearn.exploration.frameworks import get_framework
-from raylearn.models.network import Network, initial_state
+from raylearn.models.network import ActingNetwork, initial_state
 from raylearn.models.spec import ModelSpec
 from raylearn.rollout.gif import GifWriter
 
@@ -30,7 +29,7 @@ class Game:
 def play_games(
     envs: VectorEnv,
     spec: ModelSpec,
-    network: Network,
+    network: ActingNetwork,
     games: list[Game],
     max_steps: int,
     sample: bool = False,
@@ -51,7 +50,7 @@ def play_games(
 def _play_batch(
     envs: VectorEnv,
     spec: ModelSpec,
-    network: Network,
+    network: ActingNetwork,
     games: list[Game],
     max_steps: int,
     sample: bool,
@@ -96,5 +95,5 @@ def _play_batch(
         raise EnvError("the env gave a reward that is NaN or infinite")
 
 
-def _policy(spec: ModelSpec, outputs: np.ndarray, mask: np.ndarray | None, rows: slice) -> Any:
-    return from_outputs(spec.actions.model_space, outputs[rows], None if mask is None else mask[rows])
+def _policy(spec: ModelSpec, outputs: np.ndarray, mask: np.ndarray | None, rows: slice) -> Distribution:
+    return spec.read(outputs[rows], None if mask is None else mask[rows]).policy

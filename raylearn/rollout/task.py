@@ -16,22 +16,21 @@ from raylearn.models.spec import ModelSpec
 
 class RolloutSettings(Settings):
     workers: PositiveCount = 1
-    """Rollout workers. DQN: the cores less three, from 1 to 32. A3C: one per core, at most 16."""
+    """Rollout workers."""
     envs_per_worker: PositiveCount = 8
-    """Envs that a worker acts in at once. DQN: 16 over all workers, and at least 2 each."""
+    """Envs that a worker acts in at once."""
     vector: Annotated[Literal["inline", "subprocess", "shared_memory", "ray", "native"], AnyCase] = "inline"
     """Where a worker's envs run."""
     processes: PositiveCount | None = None
     """Processes or actors that share a worker's envs. Null: the worker's share of the cores, or one per
     env for `ray` and with `ready_envs`."""
     ready_envs: PositiveCount | None = None
-    """Step asynchronously: act as soon as this many envs are ready. DQN only."""
+    """Step asynchronously: act as soon as this many envs are ready."""
     ready_timeout_seconds: Positive | None = None
     """With `ready_envs`: after this long, act on however many are ready."""
     block_steps: PositiveCount = 1024
-    """Env steps in one call to a worker, rounded up to whole rollouts (fewer with images or many workers;
-    for A3C 160, or 2,048 with shared memory). Unless the run is deterministic, a call also ends after half a
-    second."""
+    """Env steps in one call to a worker, rounded up to whole rollouts. Unless the run is deterministic, a
+    call also ends after half a second. Without replay, a round is one such block for each worker."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,8 @@ class Task:
     rollout: RolloutSettings
     exploration: Mapping[str, Any]
     framework: str
+    gamma: float
+    normalizes_returns: bool
     seed: int
     deterministic: bool
     cores: int
@@ -52,10 +53,10 @@ class Task:
         """Whether the observation is one stack of frames, which replay then stores frame by frame."""
         return self.env.settings.frame_stack > 1 and self.model.observations.leaves[0].path == ()
 
-    def block_steps(self, steps_per_env: int = 1) -> int:
+    def block_steps(self, steps_per_env: int = 1, at_least: int = 1) -> int:
         """`rollout.block_steps`, rounded up to whole rollouts of all a worker's envs."""
         unit = steps_per_env * self.rollout.envs_per_worker
-        return -(-self.rollout.block_steps // unit) * unit
+        return -(-max(self.rollout.block_steps, at_least) // unit) * unit
 
     @property
     def call_seconds(self) -> float:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from raylearn.core.interfaces import Call, Placement
+from raylearn.core.calls import Answer, Call, Content, Payload, Placement, Spawned, map_payloads, payload_count
 from raylearn.core.machine import limited_threads, usable_cores
-from raylearn.runtime.host import Host, unwrap
+from raylearn.runtime.holder import Holder, unwrap
 
 
 class _Stored:
@@ -22,40 +22,47 @@ class _Stored:
         return pickle.loads(self._pickled, buffers=self._buffers)
 
 
+def _delivered(argument: object) -> Any:
+    """As an actor would get it: a copy, with its payloads opened."""
+    if isinstance(argument, Payload | list):
+        return map_payloads(_Stored.load, argument)
+    return _Stored(argument).load()
+
+
 class LocalRuntime:
     """A call runs at once, as it is made, with the threads that its actor would have on Ray."""
 
     def __init__(self) -> None:
-        self._threads: dict[Host, int] = {}
+        self._threads: dict[Holder, int] = {}
         self._limit = ExitStack()
         self._limited_to = 0
 
-    def spawn(self, name: str, build: Callable[[], Any], placement: Placement) -> tuple[Any, Call, Call]:
-        host = Host()
-        self._threads[host] = placement.threads
-        placed, built = (Call(host.invoke(*call)[0], ()) for call in (("ping", 0), ("build", 0, build)))
+    def spawn(self, name: str, build: Callable[[], object], placement: Placement) -> Spawned:
+        holder = Holder()
+        self._threads[holder] = placement.threads
+        placed = holder.invoke("ping", 0).answer
+        built = holder.invoke("build", 0, build).answer
         self._limited_to = 0  # building may have loaded libraries
-        return host, placed, built
+        return Spawned(holder, Call(placed, ()), Call(built, ()))
 
-    def call(self, actor: Any, method: str, *arguments: Any, payloads: int = 0) -> Call:
+    def call(self, actor: Holder, method: Callable[..., object], *arguments: object) -> Call:
         if self._limited_to != self._threads[actor]:
             self._limit.close()
             self._limited_to = self._threads[actor]
             self._limit.enter_context(limited_threads(self._limited_to))
-        copies = [(value if isinstance(value, _Stored) else _Stored(value)).load() for value in arguments]
-        timed, returned = actor.invoke(method, payloads, *copies)
-        return Call(_Stored(timed).load(), [_Stored(payload) for payload in returned])
+        answer, contents = actor.invoke(method.__name__, payload_count(method), *map(_delivered, arguments))
+        return Call(_Stored(answer).load(), [_Stored(content) for content in contents])
 
     def wait(self, calls: Sequence[Call], timeout_seconds: float) -> Call | None:
         return calls[0] if calls else None
 
-    def get(self, call: Call) -> tuple[Any, float]:
-        return unwrap(call.result)
+    def get(self, call: Call) -> Answer:
+        return unwrap(call.reply, call.references)
 
-    def fetch(self, payload: Any) -> Any:
-        return payload.load()
+    def fetch(self, payload: Payload[Content]) -> Content:
+        return _delivered(payload).content
 
-    def kill(self, actor: Any) -> None:
+    def kill(self, actor: Holder) -> None:
         actor.invoke("close", 0)
         self._threads.pop(actor, None)
 

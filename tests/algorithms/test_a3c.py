@@ -5,42 +5,11 @@ import pytest
 import torch
 
 import raylearn
-from raylearn.algorithms.a3c.learner import A3CLearner
-from raylearn.algorithms.a3c.loss import Lesson, gradient_function
 from raylearn.algorithms.a3c.shared_model import Gradient
-from raylearn.algorithms.a3c.worker import A3CWorker
+from raylearn.core.calls import Payload
+from raylearn.core.interfaces import Clock
 from raylearn.models.model import Model, to_tensors
-from raylearn.models.network import make_network
-from tests.helpers import ROOT, fresh_mean, latest, make_plan, rows, toy
-
-ENVS = [
-    {"id": toy("Matching"), "kwargs": {"kind": kind}}
-    for kind in ("discrete", "multi_discrete", "multi_binary", "box", "mixed")
-]
-ENVS += [toy("Masked"), toy("NestedBandit")]
-
-
-@pytest.mark.parametrize("seed", range(21))
-def test_the_compiled_gradient_is_pytorchs(seed):
-    random = np.random.default_rng(seed)
-    model = {
-        "hidden": random.integers(1, 40, seed % 3).tolist(),
-        "activation": str(random.choice(["relu", "tanh"])),
-        "separate_value": bool(random.integers(2)),
-    }
-    plans = [make_plan(ENVS[seed % 7], algorithm="a3c", model={**model, "compiled": c}) for c in (True, False)]
-    weights = A3CLearner(plans[0], 0).weights()[1]
-    weights["parameters"] += random.normal(0, 0.2, len(weights["parameters"]))
-    worker = A3CWorker(plans[0], 0, seed)
-    worker.load(weights)
-    lesson = Lesson(worker.play(24, 0), None, *random.normal(size=(2, 24)).astype(np.float32), 0.7, 0.2)
-    outcomes = []
-    for plan in plans:
-        network = make_network(plan.task.model)
-        network.load(weights)
-        outcomes.append(gradient_function(plan.task.model, network)(lesson))
-    for compiled, reference in zip(*outcomes):
-        np.testing.assert_allclose(compiled, reference, rtol=1e-4, atol=2e-5)
+from tests.helpers import ROOT, fresh_mean, latest, make_plan, matching, rows, teach, toy, weights_of, work
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
@@ -48,14 +17,14 @@ def test_the_compiled_gradient_is_pytorchs(seed):
 def test_three_updates_match_a_hand_written_reference(override, optimizer):
     settings = ["a3c.gae_lambda=1", "a3c.rollout_steps=7", "rollout.envs_per_worker=1", "learner.gamma=0.9"]
     plan = make_plan(toy("Limited"), override, f"learner.optimizer={optimizer}", *settings, algorithm="a3c")
-    learner, worker, reference = A3CLearner(plan, 0), A3CWorker(plan, 0, 0), Model(plan.task.model)
-    reference.load(learner.weights()[1])
+    learner, worker, reference = plan.make_learner(0), plan.make_worker(0, 0), Model(plan.task.model)
+    reference.load(weights_of(learner))
     kind = torch.optim.Adam if optimizer == "adam" else torch.optim.RMSprop
     torch_optimizer = kind(reference.parameters(), 7e-4, eps=1e-5)
     played, play = [], worker.play
-    worker.play = lambda *arguments: played.append(play(*arguments)) or played[-1]
+    worker.play = lambda *arguments, **options: played.append(play(*arguments, **options)) or played[-1]
     for _ in range(3):
-        learner.learn(0, worker.work(learner.weights()[1], 7, 0)[1])
+        teach(learner, work(worker, weights_of(learner), 7))
         outputs = reference(to_tensors(played[-1].observations))[0]
         policy, values = torch.distributions.Categorical(logits=outputs[:, :2]), outputs[:, 2]
         returns = [bootstrap := values[0].item()]  # every observation is the same
@@ -67,8 +36,8 @@ def test_three_updates_match_a_hand_written_reference(override, optimizer):
         (-advantages.detach() * log_probs + 0.5 * advantages**2 - 0.001 * policy.entropy()).mean().backward()
         torch.nn.utils.clip_grad_norm_(reference.parameters(), 0.5)
         torch_optimizer.step()
-    report, weights = learner.weights()
-    assert report.version == 3
+    weights = weights_of(learner)
+    assert weights["version"] == 3
     np.testing.assert_allclose(weights["parameters"], reference.flat, atol=2e-5)
 
 
@@ -78,10 +47,10 @@ def test_three_updates_match_a_hand_written_reference(override, optimizer):
 def test_the_expected_gradient_does_not_depend_on_the_strategy(strategy):
     def gradient(exploration):
         overrides = ["model.hidden=[]", "a3c.rollout_steps=2000", "a3c.value_weight=0"]
-        plan = make_plan(ENVS[0], *overrides, algorithm="a3c", exploration=exploration)
-        weights = A3CLearner(plan, 0).weights()[1]
+        plan = make_plan(matching("discrete"), *overrides, algorithm="a3c", exploration=exploration)
+        weights = weights_of(plan.make_learner(0))
         weights["parameters"][:6] = [1, 0, -1, 0.5, 0, -0.5]
-        return A3CWorker(plan, 0, 0).work(weights, 1, 0)[1][0].values
+        return work(plan.make_worker(0, 0), weights, 1).block.content[0].values
 
     on_policy = gradient("stochastic_sampling")
     assert np.abs(on_policy).max() > 0.15
@@ -91,31 +60,31 @@ def test_the_expected_gradient_does_not_depend_on_the_strategy(strategy):
 def test_rollouts_that_share_a_call_teach_a_lone_workers_learner_what_single_ones_do():
     def parameters(rollouts_a_call):
         plan = make_plan("CartPole-v1", "a3c.rollout_steps=5", algorithm="a3c", deterministic=True)
-        learner, worker = A3CLearner(plan, 0), A3CWorker(plan, 0, 0)
-        while learner.weights()[0].version < 4:
-            learner.learn(0, worker.work(learner.weights()[1], 40 * rollouts_a_call, 0)[1])
-        return learner.weights()[1]["parameters"]
+        learner, worker = plan.make_learner(0), plan.make_worker(0, 0)
+        while learner.weights().report.version < 4:
+            teach(learner, work(worker, weights_of(learner), 40 * rollouts_a_call))
+        return weights_of(learner)["parameters"]
 
     assert np.array_equal(parameters(4), parameters(1))
 
 
 def test_stale_gradients_are_dropped():
-    learner = A3CLearner(make_plan(toy("Bandit"), "a3c.max_staleness=1", algorithm="a3c"), 0)
-    gradient = Gradient(np.ones_like(learner.weights()[1]["parameters"]), 0, 10)
-    report, _ = learner.learn(0, [gradient], [gradient] * 3)
+    learner = make_plan(toy("Bandit"), "a3c.max_staleness=1", algorithm="a3c").make_learner(0)
+    gradient = Gradient(np.ones_like(weights_of(learner)["parameters"]), 0, 10)
+    report = learner.learn([Payload([gradient]), Payload([gradient] * 3)], [], Clock(0)).report
     assert (report.version, report.samples) == (2, 20)
     assert (report.metrics["staleness"], report.metrics["dropped_gradients"]) == (1.25, 0.5)
 
 
 def test_the_lstm_state_carries_over_rollouts_and_training_sees_what_acting_saw():
     plan = make_plan(toy("Counter"), "model.lstm=8", "model.normalize_observations=true", algorithm="a3c")
-    worker = A3CWorker(plan, 0, 0)
-    worker.load(A3CLearner(plan, 0).weights()[1])
+    worker = plan.make_worker(0, 0)
+    worker.load(weights_of(plan.make_learner(0)))
     last_ended = worker.play(8 * 3, 0).ended[-8:]
-    state = worker.state
+    rollout = worker.play(8 * 6, 0)
+    state = rollout.states[:8]
     assert last_ended.any() and not last_ended.all()
     assert (state.any((1, 2)) == ~last_ended).all()
-    rollout = worker.play(8 * 6, 0)
     replayed = worker.network.model(
         to_tensors(rollout.observations), torch.tensor(state), torch.tensor(rollout.ended).view(6, 8)
     )
@@ -142,12 +111,12 @@ def test_the_normalizer_sees_every_workers_steps_and_metrics_are_logged(train, s
     shared_before = set(os.listdir("/dev/shm"))
     overrides = ["model.normalize_observations=true", "rollout.workers=3", "stop.steps=4800", f"a3c.sharing={sharing}"]
     result = train("CartPole-v1", *overrides, algorithm="a3c")
-    assert latest(result.path)["learner"]["weights"]["normalizer"]["count"] == result.summary["steps"]
+    assert latest(result.path)["learner"]["observations"]["count"] == result.summary["steps"]
     assert result.summary["samples"] == result.summary["steps"] == 160 * result.summary["updates"]
     assert {"entropy", "explained_variance", "staleness", "loss"} <= set().union(*rows(result.path))
     assert set(os.listdir("/dev/shm")) <= shared_before
 
 
 def test_a_random_warm_up_of_continuous_actions_teaches_nothing(train):
-    result = train(ENVS[3], "exploration.random_steps=1600", "stop.steps=3200", algorithm="a3c")
+    result = train(matching("box"), "exploration.random_steps=1600", "stop.steps=3200", algorithm="a3c")
     assert result.summary["updates"] == 10

@@ -1,17 +1,17 @@
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 import raylearn
-from raylearn.algorithms.dqn.compiled_updater import CompiledUpdater
-from raylearn.algorithms.dqn.learner import DQNLearner
-from raylearn.algorithms.dqn.torch_updater import TorchUpdater
-from raylearn.algorithms.dqn.worker import DQNWorker
+from raylearn.core import nest
+from raylearn.core.calls import Payload
+from raylearn.core.interfaces import Clock
 from raylearn.models.model import Model, to_tensors
 from raylearn.replay.shard import Drawn
-from tests.helpers import latest, make_plan, toy
+from tests.helpers import latest, make_plan, toy, weights_of, work
 
 
 def random_items(random, count, masked):
@@ -28,9 +28,14 @@ def random_items(random, count, masked):
     return items
 
 
+def learn(learner, items, weights, step=0):
+    drawn = Drawn(0, np.arange(len(weights)), items, weights)
+    return learner.learn([Payload(drawn)], [], Clock(step))
+
+
 def textbook_updates(plan, online, items, weights, lr):
     """One sample at a time, with autograd and torch.optim."""
-    dqn, learner, target = plan.own, plan.learner, copy.deepcopy(online)
+    dqn, learner, target = plan.make_parts().loss.settings, plan.learner, copy.deepcopy(online)
     kind = torch.optim.Adam if learner.optimizer == "adam" else torch.optim.RMSprop
     optimizer = kind(online.parameters(), lr, eps=learner.optimizer_epsilon)
 
@@ -89,42 +94,55 @@ def test_both_paths_match_the_textbook(seed):
         },
     )
     items, weights = random_items(random, 5 * batch_size, masked), random.random(5 * batch_size, np.float32)
-    expected = textbook_updates(plan, Model(plan.task.model, seed), items, weights, lr=0.01)
-    means = []
-    model = Model(plan.task.model, seed)
-    updaters = CompiledUpdater(plan, model.flat.numpy()), TorchUpdater(plan, model, 0)
+    normalized = (weights.reshape(5, -1) / weights.reshape(5, -1).max(1, keepdims=True)).ravel()
+    start = Model(plan.task.model)
+    start.load(weights_of(plan.make_learner(0)))
+    expected = textbook_updates(plan, start, items, normalized, lr=0.01)
+    uncompiled = replace(plan.task.model, settings=plan.task.model.settings.model_copy(update={"compiled": False}))
+    learners = plan.make_learner(0), replace(plan, task=replace(plan.task, model=uncompiled)).make_learner(0)
+    assert [type(learner.updater.engine).__name__ for learner in learners] == ["CompiledEngine", "TorchEngine"]
     if seed % 2:  # the operations that a GPU would run
-        updaters[1]._optimizer.step = updaters[1]._optimizer.step_with_tensors
-    for updater in updaters:
+        optimizer = learners[1].updater.engine._optimizer
+        optimizer.step = optimizer.step_with_torch
+    metrics = []
+    for learner in learners:
         errors = []
-        for version, rows in ((0, slice(batch_size)), (1, slice(batch_size, None))):
-            part, mean = updater.learn(raylearn.core.nest.take(items, rows), weights[rows], None, 50, version)
-            errors += part.tolist()
-        means.append(mean)
-        for got, wanted in zip(
-            (errors, updater.gradient, updater.read("parameters"), updater.read("target")), expected
-        ):
+        for rows in (slice(batch_size), slice(batch_size, None)):
+            learned = learn(learner, nest.take(items, rows), weights[rows], step=50)
+            errors += learned.errors.content[0].errors.tolist()
+        metrics.append(learned.report.metrics)
+        vectors = [learner.updater.engine.read(name) for name in ("gradient", "parameters", "target")]
+        for got, wanted in zip([errors, *vectors], expected):
             np.testing.assert_allclose(got, wanted, atol=1e-4)
-    np.testing.assert_allclose(*means, atol=1e-4)
+    assert metrics[0] == pytest.approx(metrics[1], abs=1e-4)
 
 
 def test_a_block_stays_on_the_learners_device(monkeypatch):
     """The meta device holds no data, so any trip through NumPy before the end would raise."""
-    plan = make_plan({"id": toy("Masked"), "kwargs": {"where": "observation"}}, "learner.batch_size=4")
-    updater = TorchUpdater(plan, Model(plan.task.model, 0, "meta"), 0)
+    env = {"id": toy("Masked"), "kwargs": {"where": "observation"}}
+    plan = make_plan(env, "learner.batch_size=4", "learner.optimizer=rmsprop")
+    learner = replace(plan, learner=plan.learner.model_copy(update={"device": "meta"})).make_learner(0)
     leaving = []
-    monkeypatch.setattr(torch.Tensor, "numpy", lambda tensor, force: leaving.append(tuple(tensor.shape)))
-    updater.learn(random_items(np.random.default_rng(0), 12, True), np.ones(12, np.float32), None, 0, 0)
-    assert leaving == [(12,), (3,)]
+
+    def leave(tensor, force):
+        leaving.append(tuple(tensor.shape))
+        return np.zeros(tensor.shape, np.float32)
+
+    monkeypatch.setattr(torch.Tensor, "numpy", leave)
+    learn(learner, random_items(np.random.default_rng(0), 12, True), np.ones(12, np.float32))
+    assert leaving == [(3,), (12,), (learner.updater.engine.size,)]  # metrics, errors and weights
 
 
-def test_first_priorities_are_the_learners_td_errors():
-    plan = make_plan(toy("Counter"), "env.reward_scale=1e-6", "learner.batch_size=1", "learner.lr=0")
-    learner = DQNLearner(plan, 0)
-    _, transitions, _ = DQNWorker(plan, 0, 0).work(learner.weights()[1], 200, 0)
-    ids = np.arange(len(transitions.errors))
-    _, _, errors = learner.learn(0, Drawn(0, ids, transitions.items, np.ones(len(ids))))
-    np.testing.assert_allclose(errors[0][1], transitions.errors, rtol=1e-3, atol=0.02)
+@pytest.mark.parametrize("normalize_returns", [False, True])
+def test_first_priorities_are_the_learners_td_errors(normalize_returns):
+    settings = ["env.reward_scale=1e-6", "learner.batch_size=1", "learner.lr=0"]
+    plan = make_plan(toy("Counter"), *settings, f"learner.normalize_returns={normalize_returns}")
+    learner, worker = plan.make_learner(0), plan.make_worker(0, 0)
+    learner.learn([Payload(None)], [work(worker, weights_of(learner), 200).notes], Clock(0))
+    inserts = work(plan.make_worker(0, 1), weights_of(learner), 200).block.content
+    (errors,) = learn(learner, inserts.items, np.ones(len(inserts.errors))).errors.content
+    np.testing.assert_allclose(errors.errors, inserts.errors, rtol=1e-3, atol=0.02)
+    assert errors.unit == inserts.unit
 
 
 @pytest.mark.parametrize("where", ["info", "observation"])

@@ -1,17 +1,19 @@
-"""Both algorithms reach values and policies that are known."""
+"""Every algorithm reaches values and policies that are known."""
 
 from itertools import product
 
 import pytest
 
 import raylearn
-from raylearn.algorithms.dqn.algorithm import DQN
 from tests.helpers import ROOT, fresh_mean, toy
 
 BRIEF = {
     "dqn": ["stop.steps=2500", "rollout.block_steps=128", "learner.lr=2e-3", "replay.warmup=200"],
     "a3c": ["stop.steps=6000", "a3c.rollout_steps=4", "learner.lr=3e-3", "rollout.workers=1"],
+    "ppo": ["stop.steps=3000", "ppo.rollout_steps=16", "ppo.epochs=4", "learner.lr=3e-3", "rollout.workers=1"],
+    "impala": ["stop.steps=6000", "impala.rollout_steps=4", "learner.lr=3e-3", "rollout.workers=1"],
 }
+BRIEF["impala"] += ["rollout.block_steps=128", "learner.batch_size=64"]
 
 
 @pytest.mark.parametrize(
@@ -20,6 +22,11 @@ BRIEF = {
         ("dqn", ["dqn.target_every=20"]),
         ("a3c", ["a3c.rollout_steps=3", "rollout.block_steps=1"]),
         ("a3c", ["a3c.rollout_steps=3", "rollout.block_steps=1", "model.lstm=8"]),
+        ("a3c", ["a3c.rollout_steps=3", "rollout.block_steps=1", "learner.normalize_returns=true"]),
+        ("dqn", ["dqn.target_every=20", "learner.normalize_returns=true"]),
+        ("ppo", ["ppo.rollout_steps=7"]),
+        ("ppo", ["ppo.rollout_steps=7", "ppo.epochs=2", "rollout.block_steps=1", "model.lstm=8"]),
+        ("impala", ["impala.rollout_steps=3", "rollout.block_steps=1", "learner.batch_size=48"]),
     ],
 )
 def test_a_time_limit_is_not_the_end_of_the_world(train, algorithm, overrides):
@@ -44,7 +51,8 @@ def test_a_time_limit_is_not_the_end_of_the_world(train, algorithm, overrides):
 @pytest.mark.parametrize(
     ("algorithm", "env", "backend"),
     [
-        *product(BRIEF, ["NestedBandit", "PixelBandit"], ["inline", "shared_memory"]),
+        *product(BRIEF, ["NestedBandit", "PixelBandit"], ["inline"]),
+        *product(["dqn", "a3c"], ["NestedBandit", "PixelBandit"], ["shared_memory"]),
         ("dqn", "NestedBandit", "subprocess"),
     ],
 )
@@ -55,10 +63,12 @@ def test_nested_and_pixel_tasks_are_learned(train, algorithm, env, backend):
     assert fresh_mean(train(toy(env), *overrides, algorithm=algorithm, deterministic=True).path) > 0.9
 
 
-def test_dqn_learns_with_asynchronous_envs(train):
+@pytest.mark.parametrize("algorithm", BRIEF)
+def test_asynchronous_envs_are_learned_from(train, algorithm):
     env = {"id": toy("Slow"), "kwargs": {"seconds": 1e-4}}
     asynchronous = ["rollout.vector=shared_memory", "rollout.envs_per_worker=4", "rollout.ready_envs=2"]
-    assert fresh_mean(train(env, *BRIEF["dqn"], *asynchronous, "evaluation.episodes=0").path, 16) == 1
+    result = train(env, *BRIEF[algorithm], *asynchronous, "evaluation.episodes=0", algorithm=algorithm)
+    assert fresh_mean(result.path, 16) == 1
 
 
 @pytest.mark.parametrize(("name", "backend"), [("dqn", "native"), ("a3c", "inline")])
@@ -68,15 +78,25 @@ def test_the_shipped_configs_solve_cartpole(tmp_path, name, backend):
     assert fresh_mean(result.path, 20) >= 475
 
 
-class PlainQ(DQN):
-    def head(self, own):
-        return "q"
-
-    def defaults(self, situation):
-        return {**super().defaults(situation), "dqn": {"dueling": False}}
+@pytest.mark.parametrize("algorithm", ["ppo", "impala"])
+def test_the_defaults_solve_cartpole(train, algorithm):
+    result = train("CartPole-v1", "stop.score=500", "rollout.workers=2", algorithm=algorithm, deterministic=True)
+    assert fresh_mean(result.path, 20) >= 475
 
 
-def test_an_algorithm_from_outside(train):
-    result = train(toy("Bandit"), *BRIEF["dqn"], algorithm=PlainQ)
-    assert raylearn.load_policy(result.path)._spec.head == "q"
-    assert fresh_mean(result.path) == 1
+@pytest.mark.parametrize("algorithm", ["ppo", "impala"])
+@pytest.mark.parametrize(("lstm", "low", "high"), [(16, 0.95, 1), (None, 0.35, 0.65)])
+def test_a_mask_and_memory_work_together(train, algorithm, lstm, low, high):
+    settings = [*BRIEF[algorithm], "stop.steps=10000", "learner.lr=0.01", "model.hidden=[16]", "evaluation.episodes=0"]
+    result = train(toy("MaskedCue"), *settings, algorithm=algorithm, model={"lstm": lstm}, deterministic=True)
+    assert result.summary["restarts"] == 0  # an illegal action raises
+    assert low <= fresh_mean(result.path, 100) <= high
+
+
+@pytest.mark.parametrize("algorithm", BRIEF)
+def test_a_random_reward_is_valued_at_its_mean_in_the_envs_units(train, algorithm):
+    settings = [*BRIEF[algorithm], "stop.steps=20000", "learner.lr_decay=true", "learner.normalize_returns=true"]
+    settings += ["evaluation.episodes=0", "model.hidden=[]", "learner.max_grad_norm=null"]
+    settings += ["replay.alpha=0", "dqn.huber_delta=100"] * (algorithm == "dqn")
+    result = train(toy("Lottery"), *settings, "learner.lr=0.01", algorithm=algorithm, deterministic=True)
+    assert raylearn.load_policy(result.path, "latest").value([1]) == pytest.approx(1000, rel=0.1)

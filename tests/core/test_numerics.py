@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from raylearn.core import moments
-from raylearn.core.returns import advantages_and_targets
+from raylearn.core import moments, scales
 from raylearn.core.schedules import Schedule
 
 
@@ -50,34 +49,23 @@ def test_merged_moments_are_those_of_all_rows():
     np.testing.assert_allclose(merged["variance"], rows.var(0))
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_vtrace_is_the_papers_sum(seed):
-    random = np.random.default_rng(seed)
-    steps, envs, gae_lambda = 7, 3, random.choice([0, 0.9, 1])
-    v, r, v_next = random.normal(size=(3, steps, envs)).astype(np.float32)
-    ended = random.random((steps, envs)) < 0.3
-    discount = np.float32(0.9) * ~(ended & (random.random((steps, envs)) < 0.5))
-    rho = np.float32(random.uniform(0, 2, (steps, envs)) if seed % 2 else np.ones((steps, envs)))
-    delta = r + discount * v_next - v
-
-    def correction(start, env):
-        total, weight = 0.0, 1.0
-        for t in range(start, steps):
-            total += weight * rho[t, env] * delta[t, env]
-            if ended[t, env]:
-                break
-            weight *= discount[t, env] * gae_lambda * min(1, rho[t, env])
-        return total
-
-    corrections = np.array([[correction(t, env) for env in range(envs)] for t in range(steps + 1)])
-    arrays = [array.ravel() for array in (v, r, discount, v_next, ended, rho)]
-    advantages, targets = advantages_and_targets(*arrays, envs, gae_lambda)
-    expected = rho * (delta + ~ended * discount * gae_lambda * corrections[1:])
-    np.testing.assert_allclose(targets, (v + corrections[:-1]).ravel(), atol=1e-5)
-    np.testing.assert_allclose(advantages, expected.ravel(), atol=1e-5)
+def test_a_feature_that_has_not_varied_reads_as_zero():
+    rows = np.float32([[0, 293.15, 1e-6], [0, 293.15, 3e-6]] * 50)
+    standardizer = scales.standardizer(moments.measure(rows))
+    read = (np.float32([7, 300, 3e-6]) - standardizer["shift"]) * standardizer["scale"]
+    assert read.tolist() == pytest.approx([0, 0, 1])
 
 
-def test_lambda_one_gives_n_step_returns():
-    ones, values = np.ones(3, np.float32), np.float32([5, 6, 7, 8])
-    _, targets = advantages_and_targets(values[:3], ones, ones / 2, values[1:], ones < 0, ones, 1, 1.0)
-    assert targets.tolist() == [1 + 0.5 + 0.25 + 1, 1 + 0.5 + 2, 1 + 4]
+def test_the_scale_of_returns_is_their_root_mean_square_within_each_env_and_episode():
+    meter = scales.ReturnMeter(2, gamma=0.5)
+    first = meter.measure(np.array([0, 1, 0]), np.float32([2, 4, 2]), np.array([False, False, True]))
+    second = meter.measure(np.array([1, 0]), np.float32([0, 1]), np.array([False, False]))
+    expected = np.sqrt(np.mean(np.square([2, 4, 3, 2, 1])))
+    assert scales.return_scale(scales.merge_returns(first, second)) == pytest.approx(expected)
+
+
+def test_a_late_first_reward_is_not_huge_on_the_scale():
+    meter, rewards = scales.ReturnMeter(1, gamma=0.99), np.zeros(10**6, np.float32)
+    assert scales.return_scale(meter.measure(np.zeros(10**6, np.int64), rewards, rewards > 0)) is None
+    rewards[-1] = 500
+    assert scales.return_scale(meter.measure(np.zeros(10**6, np.int64), rewards, rewards > 0)) == 50

@@ -2,7 +2,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from raylearn.core.interfaces import CallError, Placement
+from raylearn.core.calls import AnyActor, CallError, Placement
 from raylearn.dataflow.crew import Crew, FaultSettings, KeepsFailingError, Member
 from raylearn.runtime.local import LocalRuntime
 
@@ -13,13 +13,13 @@ from raylearn.runtime.local import LocalRuntime
 def test_how_many_failures_an_actor_is_allowed(died, good_calls, restarts):
     runtime = LocalRuntime()
     crew = Crew(runtime, FaultSettings(), 1, True)
-    member = crew.hire(Member("worker", "worker", lambda _: dict, Placement, lambda one: setattr(one, "ready", True)))
+    member = crew.hire(Member("worker", "worker", lambda _: dict, Placement))
     with pytest.raises(KeepsFailingError) if restarts < 50 else nullcontext():
         for _ in range(50):
             while not member.ready:
                 crew.take_next()
             for _ in range(good_calls):
-                crew.ask(member, "ping")
+                crew.ask(member, AnyActor.ping)
             crew._replace(member, CallError("gone", died=died))
     runtime.close()
     assert crew.restarts == restarts

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 
-from raylearn.algorithms.dqn.learner import DQNLearner
+from raylearn.core.calls import Payload
+from raylearn.core.interfaces import Clock
 from raylearn.dataflow.rate_limit import RateLimiter
 from raylearn.dataflow.replayed import split_samples
-from raylearn.replay.shard import ReplayShard, Transitions
+from raylearn.learning.updater import Updated
+from raylearn.replay.shard import Inserts, ItemLayout, ReplayShard
 from raylearn.runtime.local import LocalRuntime
 from tests.helpers import make_plan, rows, toy
 
@@ -26,7 +28,7 @@ def test_the_limiter_always_allows_something_and_stays_within_its_slack(ratio, s
         RateLimiter(ratio, 100, 32, 31)
 
 
-@pytest.mark.parametrize("slow", ["DQNLearner", "DQNWorker", "ReplayShard"])
+@pytest.mark.parametrize("slow", ["ReplayLearner", "AddingWorker", "ReplayShard"])
 @pytest.mark.parametrize("shards", [1, 3])
 def test_the_ratio_holds_whichever_role_is_slow(train, monkeypatch, slow, shards):
     """The slow role's results are taken only when nothing else has finished."""
@@ -47,6 +49,7 @@ def test_the_ratio_holds_whichever_role_is_slow(train, monkeypatch, slow, shards
     sizes = ["rollout.block_steps=64", "learner.updates_per_call=4", "rollout.workers=2", f"replay.shards={shards}"]
     result = train(toy("Bandit"), *sizes, "stop.steps=20000", "replay.samples_per_insert=4", "evaluation.episodes=0")
     assert result.summary["samples"] == 64 * result.summary["updates"] == pytest.approx(4 * 19_000, abs=64)
+    assert slow in roles.values()
     assert most_in_flight[0] <= 6 + 3 * shards
     for row in rows(result.path):
         assert abs(row["samples"] - 4 * max(0, row["steps"] - 1000)) <= 2048
@@ -85,24 +88,24 @@ def test_shards_sample_and_weigh_like_one_buffer():
         observations = {"observation": priorities[part, None].astype(np.float32)}
         items = {"observations": observations, "next_observations": observations, "actions": np.zeros(4, int)[part]}
         items |= {"returns": priorities[part], "discounts": np.zeros(4)[part]}
-        shards.append(ReplayShard(plan.replay, plan.task.model.observations, False, key))
-        shards[-1].exchange(0, 0, Transitions(items, priorities[part], None))
-    counts = split_samples(3600, np.array([shard.exchange(0, 0)[0].total_priority for shard in shards]), 0.5)
-    parts = [shard.exchange(count, 0)[1] for shard, count in zip(shards, counts)]
+        shards.append(ReplayShard(plan.replay, ItemLayout(24), key))
+        shards[-1].exchange([Payload(Inserts(items, priorities[part]))], [], 0, 0)
+    counts = split_samples(3600, np.array([shard.status().total_priority for shard in shards]), 0.5)
+    parts = [shard.exchange([], [], count, 0).drawn for shard, count in zip(shards, counts)]
 
-    learner, seen = DQNLearner(plan, 0), {}
+    learner, seen = plan.make_learner(0), {}
 
-    def spy(items, weights, *_):
-        seen.update(returns=items["returns"], weights=weights)
-        return items["returns"], np.zeros(3)
+    def spy(batch, minibatches, clock):
+        seen.update(returns=batch.returns[minibatches.ravel()], weights=batch.weights[minibatches.ravel()])
+        return Updated(0, {}, batch.returns)
 
-    learner._updater.learn = spy
-    errors = learner.learn(0, *parts)[2]
+    learner.updater.update = spy
+    first, second = learner.learn(parts, [], Clock(0)).errors.content
     np.testing.assert_allclose(np.unique(seen["returns"], return_counts=True)[1], 100 * priorities, atol=1)
     expected = ((4 * seen["returns"] / priorities.sum()) ** -0.5).reshape(-1, 16)
     np.testing.assert_allclose(seen["weights"], (expected / expected.max(1, keepdims=True)).ravel(), rtol=1e-5)
-    assert (errors[0][1] == priorities[errors[0][0]]).all()
-    assert (errors[1][1] == 30).all()
+    assert (first.errors == priorities[first.ids]).all()
+    assert (second.errors == 30).all()
 
 
 def test_an_empty_shard_is_never_drawn_from():

@@ -2,11 +2,9 @@ import numpy as np
 import pytest
 
 import raylearn
-from raylearn.algorithms.dqn.learner import DQNLearner
-from raylearn.algorithms.dqn.worker import DQNWorker
+from raylearn.config.planning import Planner
 from raylearn.envs import make_env
-from raylearn.experiment.planning import Planner
-from tests.helpers import ROOT, make_plan
+from tests.helpers import ROOT, make_plan, weights_of, work
 
 
 @pytest.mark.parametrize("name", ["ALE/Pong-v5", "PongNoFrameskip-v4", "Pong-v4"])
@@ -34,10 +32,11 @@ def test_learning_sees_lives_and_clipped_rewards_but_scores_are_whole_games(back
     plan = make_plan(
         "ALE/SpaceInvaders-v5", *small, f"rollout.vector={backend}", exploration="random", deterministic=True
     )
-    worker, steps = DQNWorker(plan, 0, 0), []
+    worker, steps = plan.make_worker(0, 0), []
     step = worker._envs.step
     worker._envs.step = lambda actions: steps.append(step(actions)) or steps[-1]
-    report, transitions, _ = worker.work(DQNLearner(plan, 0).weights()[1], 1300, 0)
+    report, block, _ = work(worker, weights_of(plan.make_learner(0)), 1300)
+    transitions = block.content
     (score, length), *_ = report.episodes
     rewards, discounts = (transitions.items[name][:length] for name in ("returns", "discounts"))
     lives = [3, *(infos["lives"][0] for *_, infos in steps[: length - 1]), 0]
@@ -72,4 +71,4 @@ def test_every_shipped_config_fits_any_machine(path, cores, monkeypatch):
     monkeypatch.chdir(ROOT)
     planner = Planner(raylearn.load_config(path))
     assert planner.resolve(cores, 0).config.rollout.workers in {2: (1, 2), 64: (16, 32)}[cores]
-    assert planner.idle_settings() == {}
+    assert planner.resolve(cores, 0).idle_keys == {}

@@ -2,14 +2,19 @@ import numpy as np
 import pytest
 
 import raylearn
-from raylearn.algorithms.dqn.learner import DQNLearner
-from raylearn.algorithms.dqn.worker import DQNWorker
+from raylearn.core.interfaces import Clock
 from raylearn.exploration import EpsilonGreedy
 from raylearn.exploration.base import BUILT_IN
-from tests.helpers import ROOT, fresh_mean, make_plan, rows, toy
+from tests.helpers import ROOT, fresh_mean, make_plan, rows, toy, weights_of, work
 
 DISCRETE_ONLY = {"epsilon_greedy", "per_worker_epsilon_greedy", "ez_greedy", "soft_q"}
 CONTINUOUS_ONLY = {"gaussian_noise", "ornstein_uhlenbeck"}
+BRIEF = {
+    "dqn": ["stop.steps=4000", "rollout.block_steps=256"],
+    "a3c": ["a3c.rollout_steps=2", "rollout.block_steps=48", "stop.steps=8000"],
+    "ppo": ["ppo.rollout_steps=8", "learner.batch_size=64", "stop.steps=6000", "rollout.workers=2"],
+    "impala": ["impala.rollout_steps=2", "rollout.block_steps=64", "learner.batch_size=16", "stop.steps=8000"],
+}
 
 
 def refusal(algorithm, kind, strategy):
@@ -18,24 +23,19 @@ def refusal(algorithm, kind, strategy):
         return "needs discrete actions"
     if strategy in CONTINUOUS_ONLY and kind != "box":
         return "needs continuous actions"
-    if algorithm == "a3c" and (strategy == "ez_greedy" or (strategy == "random" and not is_discrete)):
+    if algorithm != "dqn" and (strategy == "ez_greedy" or (strategy == "random" and not is_discrete)):
         return "no chance"
     return None
 
 
 @pytest.mark.parametrize("strategy", BUILT_IN)
 @pytest.mark.parametrize("kind", ["discrete", "multi_discrete", "multi_binary", "box", "mixed"])
-@pytest.mark.parametrize("algorithm", ["dqn", "a3c"])
+@pytest.mark.parametrize("algorithm", BRIEF)
 def test_every_pairing_learns_or_is_refused(train, algorithm, kind, strategy):
     def run():
-        own = (
-            ["a3c.rollout_steps=2", "rollout.block_steps=48", "stop.steps=8000"]
-            if algorithm == "a3c"
-            else ["stop.steps=4000", "rollout.block_steps=256"]
-        )
         common = ["learner.lr=3e-3", "model.hidden=[16]", "evaluation.episodes=8", "evaluation.every_steps=2000"]
         env = {"id": toy("Matching"), "kwargs": {"kind": kind}}
-        return train(env, *own, *common, algorithm=algorithm, exploration=strategy, deterministic=True)
+        return train(env, *BRIEF[algorithm], *common, algorithm=algorithm, exploration=strategy, deterministic=True)
 
     if reason := refusal(algorithm, kind, strategy):
         with pytest.raises(raylearn.InputError, match=reason):
@@ -71,12 +71,12 @@ def test_rnd_shares_one_predictor_and_leaves_scores_alone():
     plan = make_plan(
         "examples.sparse_chain:SparseChain", "rollout.workers=2", "exploration.inner=random", exploration="rnd"
     )
-    learner, (visitor, other) = DQNLearner(plan, 0), (DQNWorker(plan, index, index) for index in range(2))
+    learner, (visitor, other) = plan.make_learner(0), (plan.make_worker(index, index) for index in range(2))
     for _ in range(20):
-        report, _, notes = visitor.work(learner.weights()[1], 1024, 0)
-        learner.learn(0, notes)
+        report, _, notes = work(visitor, weights_of(learner), 1024)
+        learner.learn([], [notes], Clock(0))
         assert all(score <= 0.061 for score, _ in report.episodes)
-    other.load(learner.weights()[1])
+    other.load(weights_of(learner))
     rollout = other.play(16, 0)
     rollout.rewards[:], rollout.next_observations["observation"][:] = 0, np.repeat([0, 28], 8)
     bonus = other.exploration.process_rollout(rollout, 0).rewards
@@ -92,7 +92,7 @@ def test_parameter_noise_reaches_its_target_and_spares_the_values():
         "exploration.adaptation=0.1",
         exploration="parameter_noise",
     )
-    weights, worker = DQNLearner(plan, 0).weights()[1], DQNWorker(plan, 0, 0)
+    weights, worker = weights_of(plan.make_learner(0)), plan.make_worker(0, 0)
     changed = []
     for _ in range(600):
         worker.load(weights)

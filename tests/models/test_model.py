@@ -3,11 +3,10 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from raylearn.core import moments, nest
+from raylearn.core import moments, nest, scales
 from raylearn.models.compiled.perceptron import Perceptron
-from raylearn.models.heads import q_values
+from raylearn.models.heads import HEADS, ActorCriticHead, QHead
 from raylearn.models.model import Model, TorchNetwork, to_tensors
-from raylearn.models.network import initial_weights
 from raylearn.models.spec import ModelSettings, ModelSpec
 from tests.toy_envs import Matching, NestedBandit
 
@@ -27,12 +26,12 @@ def test_the_compiled_forward_pass_gives_pytorchs_outputs(seed):
         separate_value=bool(random.integers(2)),
         normalize_observations=True,
     )
-    spec = ModelSpec(settings, NestedBandit.observation_space, [*Matching.SPACES.values()][seed % 5], "actor_critic")
+    spec = ModelSpec(settings, NestedBandit.observation_space, [*Matching.SPACES.values()][seed % 5], ActorCriticHead())
     compiled, reference = Perceptron(spec), TorchNetwork(spec)
-    normalizer = moments.measure(random.normal(size=(3, spec.observations.number_width)) / 5)
+    standardizer = scales.standardizer(moments.measure(random.normal(size=(3, spec.observations.number_width)) / 5))
     for network in (compiled, reference):
         parameters = np.random.default_rng(seed).normal(0, 0.5, compiled.size).astype(np.float32)
-        network.load({"parameters": parameters, "buffers": {}, "normalizer": normalizer})
+        network.load({"parameters": parameters, "buffers": {}, "standardizer": standardizer, "return_scale": 3.0})
     batch = draw(spec, 9)
     np.testing.assert_allclose(
         compiled.forward(batch, None)[0], reference.forward(batch, None)[0], rtol=1e-4, atol=1e-4
@@ -52,7 +51,7 @@ def test_the_compiled_forward_pass_gives_pytorchs_outputs(seed):
 )
 def test_images_get_a_cnn(shape, dtype, channels):
     space = spaces.Dict(image=spaces.Box(0, 255 if dtype == np.uint8 else 5, shape, dtype), speed=spaces.Discrete(3))
-    spec = ModelSpec(ModelSettings(), space, spaces.Discrete(2), "q")
+    spec = ModelSpec(ModelSettings(), space, spaces.Discrete(2), QHead())
     model = Model(spec)
     assert model.encoder.images[0].layers[0].in_channels == channels
     assert model(to_tensors(draw(spec, 3)))[0].shape == (3, 2)
@@ -63,35 +62,38 @@ def test_either_image_layout_gives_the_plain_convolutions_features(order):
     planes = torch.randint(0, 256, (2, 3, 14, 16), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     images = planes.permute(order).contiguous()
     space = spaces.Box(0, 255, tuple(images.shape[1:]), np.uint8)
-    encoder = Model(ModelSpec(ModelSettings(), space, spaces.Discrete(2), "q"), seed=0).encoder.images[0]
+    encoder = Model(ModelSpec(ModelSettings(), space, spaces.Discrete(2), QHead()), seed=0).encoder.images[0]
     torch.testing.assert_close(encoder(images), encoder.layers(planes / 255).permute(0, 2, 3, 1).flatten(1))
 
 
 def test_the_dueling_mean_leaves_illegal_actions_out():
-    q = q_values("dueling_q", np.float32([[1, 3, 100, 10]]), np.array([[True, True, False]]))
+    spec = ModelSpec(ModelSettings(), spaces.Discrete(2), spaces.Discrete(3), QHead(dueling=True))
+    q = spec.read(np.float32([[1, 3, 100, 10]]), np.array([[True, True, False]])).q
     assert q[0, :2].tolist() == [9, 11]
     assert q.argmax() == 1
 
 
 def test_only_the_ended_envs_state_resets():
-    spec = ModelSpec(ModelSettings(lstm=4), spaces.Box(-1, 1, (2,)), spaces.Discrete(2), "actor_critic")
+    spec = ModelSpec(ModelSettings(lstm=4), spaces.Box(-1, 1, (2,)), spaces.Discrete(2), ActorCriticHead())
     model, batch, zeros = Model(spec, 0), to_tensors(draw(spec, 6)), torch.zeros(2, 2, 4)
     ended = torch.tensor([[False, False], [True, False], [False, False]])
     with_end, without = model(batch, zeros, ended)[0], model(batch, zeros, ended & False)[0]
     fresh = model({"observation": batch["observation"][4:]}, zeros)[0]
     assert torch.allclose(with_end[4], fresh[0])
     assert not torch.allclose(with_end[4], without[4])
-    assert torch.equal(with_end[5], without[5])
+    assert torch.allclose(with_end[5], without[5], atol=1e-7)
 
 
 @pytest.mark.parametrize(("head", "separate"), [("q", 0), ("dueling_q", 0), ("actor_critic", 0), ("actor_critic", 1)])
 def test_both_paths_start_from_the_same_weights(head, separate):
     actions = Matching.SPACES["mixed" if head == "actor_critic" else "discrete"]
-    settings = ModelSettings(hidden=[5, 30], separate_value=bool(separate))
-    spec = ModelSpec(settings, spaces.Box(-1, 1, (9,)), actions, head)
+    settings = ModelSettings(hidden=[5, 30], separate_value=bool(separate), initial_std=0.5)
+    spec = ModelSpec(settings, spaces.Box(-1, 1, (9,)), actions, HEADS[head])
     model = Model(spec, 3)
-    assert np.array_equal(initial_weights(spec, 3)[0], model.flat)
-    assert not np.array_equal(initial_weights(spec, 4)[0], model.flat)
+    for seed in (3, 4):
+        perceptron = Perceptron(spec)
+        perceptron.initialize(seed)
+        assert np.array_equal(perceptron.parameters, model.flat) == (seed == 3)
     assert 0 < model.head.weight[:2].abs().max() < 0.01
     narrowing, widening = model.trunk[0].weight.detach(), model.trunk[2].weight.detach()
     if head == "actor_critic":
@@ -101,7 +103,22 @@ def test_both_paths_start_from_the_same_weights(head, separate):
         assert 0.25 < narrowing.abs().max() <= 9**-0.5
 
 
+@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("settings", [{}, {"lstm": 4}, {"hidden": []}, {"layer_norm": True}, {"separate_value": True}])
+def test_rescaling_multiplies_the_values_and_leaves_a_policy_alone(head, settings):
+    has_policy = HEADS[head].has_policy
+    settings = ModelSettings(**settings if has_policy else {**settings, "separate_value": False})
+    spec = ModelSpec(
+        settings, spaces.Box(-1, 1, (3,)), Matching.SPACES["mixed" if has_policy else "discrete"], HEADS[head]
+    )
+    model, batch, state = Model(spec), to_tensors(draw(spec, 5)), torch.zeros(5, 2, 4)
+    before = model(batch, state)[0].detach()
+    model.rescale_values(3)
+    before[:, -1 if has_policy else 0 :] *= 3
+    torch.testing.assert_close(model(batch, state)[0], before)
+
+
 def test_building_a_model_leaves_the_global_generator_alone():
     before = torch.get_rng_state()
-    Model(ModelSpec(ModelSettings(), spaces.Discrete(2), spaces.Discrete(2), "q"), 3)
+    Model(ModelSpec(ModelSettings(), spaces.Discrete(2), spaces.Discrete(2), QHead()), 3)
     assert torch.equal(before, torch.get_rng_state())

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from raylearn.algorithms.dqn.learner import DQNLearner
-from raylearn.algorithms.dqn.worker import DQNWorker
+from raylearn.core.calls import Payload
 from raylearn.replay import shard as shard_module
-from raylearn.replay.shard import ReplayShard
-from tests.helpers import make_plan, toy
+from raylearn.replay.shard import Errors, ReplayShard
+from raylearn.rollout.transitions import transition_layout
+from tests.helpers import make_plan, toy, weights_of, work
 
 
 @pytest.fixture(scope="module")
@@ -15,12 +15,12 @@ def plan():
 
 
 def new_shard(plan, key=0):
-    return ReplayShard(plan.replay, plan.task.model.observations, True, key)
+    return ReplayShard(plan.replay, transition_layout(plan.task), key)
 
 
 def blocks(plan, count):
-    weights, workers = DQNLearner(plan, 0).weights()[1], [DQNWorker(plan, index, index) for index in range(2)]
-    return [workers[number % 2].work(weights, 3 + 30 * (number % 3), 0)[1] for number in range(count)]
+    weights, workers = weights_of(plan.make_learner(0)), [plan.make_worker(index, index) for index in range(2)]
+    return [work(workers[number % 2], weights, 3 + 30 * (number % 3)).block for number in range(count)]
 
 
 def assert_stacks_are_whole(items):
@@ -38,34 +38,35 @@ def assert_stacks_are_whole(items):
 
 def test_each_frame_is_sent_once_and_stacks_survive_wrapping(plan):
     sent, shard = blocks(plan, 200), new_shard(plan)
-    frames = np.concatenate([block.frames.frames for block in sent])
+    frames = np.concatenate([block.content.frames.frames for block in sent])
     assert len(np.unique(frames, axis=0)) == len(frames) > 2 * shard._frames.capacity
-    status, drawn = shard.exchange(5000, 0, *sent)
+    status, drawn = shard.exchange(sent, [], 5000, 0)
     assert status.size == 1500
-    assert drawn.items["observations"]["observation"].dtype == np.uint8
-    assert_stacks_are_whole(drawn.items)
+    assert drawn.content.items["observations"]["observation"].dtype == np.uint8
+    assert_stacks_are_whole(drawn.content.items)
 
 
 def test_transitions_go_when_their_frames_are_overwritten_or_never_came(plan):
     sent, shard = blocks(plan, 100), new_shard(plan)
     shard._frames = type(shard._frames)(700, (8, 8), np.uint8)
-    status, drawn = shard.exchange(5000, 0, *[block for number, block in enumerate(sent) if number % 7])
+    status, drawn = shard.exchange([block for number, block in enumerate(sent) if number % 7], [], 5000, 0)
     assert 300 < status.size < 700
-    assert_stacks_are_whole(drawn.items)
+    assert_stacks_are_whole(drawn.content.items)
 
 
 def test_a_snapshot_in_pieces_restores_items_and_priorities(plan, monkeypatch):
     monkeypatch.setattr(shard_module, "PIECE_BYTES", 20_000)
     shard, copy = new_shard(plan), new_shard(plan)
-    shard.exchange(0, 0, *blocks(plan, 100))
+    shard.exchange(blocks(plan, 100), [], 0, 0)
     state = shard.state_dict()
     assert len(state["pieces"]) > 5
     copy.load_state_dict(state)
-    np.testing.assert_equal(copy.exchange(500, 0), shard.exchange(500, 0))
+    np.testing.assert_equal(*(each.exchange([], [], 500, 0).drawn.content for each in (copy, shard)))
 
 
 def test_errors_for_another_shard_are_ignored(plan):
     shard = new_shard(plan, key=5)
-    before, drawn = shard.exchange(4, 0, *blocks(plan, 2))
-    errors = (drawn.ids, np.full(4, 1e9))
-    assert shard.exchange(0, 0, {6: errors})[0] == before != shard.exchange(0, 0, {5: errors})[0]
+    before, drawn = shard.exchange(blocks(plan, 2), [], 4, 0)
+    for key in (6, 5):
+        errors = Payload([Errors(key, drawn.content.ids, np.full(4, 1e9))])
+        assert (shard.exchange([], [errors], 0, 0).status == before) == (key == 6)

@@ -3,22 +3,20 @@
 import numpy as np
 import pytest
 
-from raylearn.algorithms.dqn.learner import DQNLearner
-from raylearn.algorithms.dqn.worker import DQNWorker
 from raylearn.core import nest
 from raylearn.envs import EnvError
-from tests.helpers import make_plan, toy
+from tests.helpers import make_plan, toy, weights_of, work
 
 ASYNC = ["rollout.vector=shared_memory", "rollout.ready_envs=2", "rollout.ready_timeout_seconds=1e-4"]
 
 
 def collect(plan, blocks, steps, index=0):
-    weights, worker = DQNLearner(plan, 0).weights()[1], DQNWorker(plan, index, 0)
+    weights, worker = weights_of(plan.make_learner(0)), plan.make_worker(index, 0)
     try:
-        results = [worker.work(weights, steps, 0) for _ in range(blocks)]
+        results = [work(worker, weights, steps) for _ in range(blocks)]
     finally:
         worker.close()
-    return [report for report, _, _ in results], nest.concatenate([sent.items for _, sent, _ in results])
+    return [report for report, _, _ in results], nest.concatenate([sent.content.items for _, sent, _ in results])
 
 
 @pytest.mark.parametrize("overrides", [[], ASYNC], ids=["synchronous", "asynchronous"])

@@ -11,8 +11,8 @@ from gymnasium.spaces import Box
 from ray._private.internal_api import memory_summary
 
 import raylearn
-from raylearn.experiment.checkpoints import Checkpoints
-from tests.helpers import fresh_mean, is_alive, latest, rows, toy, until
+from raylearn.store.checkpoints import Checkpoints
+from tests.helpers import ROOT, fresh_mean, is_alive, latest, rows, toy, until
 from tests.toy_envs import Bandit
 
 pytestmark = pytest.mark.usefixtures("private_ray")
@@ -30,6 +30,9 @@ def actor_processes():
     [
         ("dqn", ["replay.shards=2", "exploration.type=examples.own_strategy:SampleSometimes"]),
         ("a3c", ["model.compiled=false"]),
+        ("ppo", ["ppo.rollout_steps=32"]),
+        ("impala", ["model.lstm=8"]),
+        (f"{ROOT}/examples/own_loss.py:PenalizedPPO", ["ppo.epochs=1", "algorithm_settings.kl_weight=2"]),
     ],
 )
 def test_deterministic_runs_agree_on_ray_and_locally(train, algorithm, overrides):
@@ -54,6 +57,15 @@ def test_replicas_update_like_one_learner(train):
     np.testing.assert_allclose(*states, atol=1e-5)
     snapshots = [list(Checkpoints(result.path).load_replay(0)) for result in (one, three)]
     np.testing.assert_allclose(*(snapshot[1]["priorities"] for snapshot in snapshots), rtol=1e-3)
+
+
+def test_replicas_split_whole_trajectories_and_stop_together(train):
+    common = [*QUICK, "stop.steps=1024", "model.lstm=8", "ppo.rollout_steps=8", "learner.batch_size=24", "ppo.epochs=2"]
+    common += ["evaluation.episodes=0", "deterministic=true", "rollout.workers=1", "ppo.max_kl=1e-4", "algorithm=ppo"]
+    one, two = (train("CartPole-v1", *common, change) for change in ("runtime=local", "learner.replicas=2"))
+    assert 4 < one.summary["updates"] == two.summary["updates"] < 4 * 2 * 11
+    states = [latest(result.path)["learner"]["weights"]["parameters"] for result in (one, two)]
+    np.testing.assert_allclose(*states, atol=1e-5)
 
 
 def test_hogwild_learns_on_one_thread_each_and_without_pytorch(train, tmp_path):
@@ -99,6 +111,7 @@ class Killer(raylearn.Callback):
         (["learner.replicas=2", "learner.updates_per_call=8", "evaluation.episodes=0"], ["learner-1"]),
         (["algorithm=a3c", "a3c.sharing=memory", "evaluation.episodes=0"], ["learner"]),
         (["algorithm=a3c", "a3c.rollout_steps=5", "evaluation.episodes=0"], ["learner"]),
+        (["algorithm=ppo", "ppo.rollout_steps=16", "evaluation.episodes=0"], ["worker-0", "learner"]),
     ],
 )
 def test_every_role_is_replaced_and_training_goes_on(train, overrides, victims):

@@ -107,10 +107,15 @@ def test_a_script_trains_its_own_classes_twice(tmp_path):
         class Greedy(raylearn.exploration.EpsilonGreedy):
             pass
 
+        class OwnDQN(raylearn.algorithms.DQN):
+            class Settings(raylearn.algorithms.DQN.Settings):
+                note: str = ""
+
         torch.ones(1000, 1000) @ torch.ones(1000, 1000)  # starts OpenMP's threads
         gymnasium.register("Mine-v0", entry_point="__main__:Mine")
         for env, vector in (("Mine-v0", "inline"), (Mine, "subprocess")):
             config = {"env": env, "exploration": "__main__:Greedy", "stop.steps": 3000, "ray.dashboard": False}
+            config["algorithm"] = OwnDQN if env is Mine else "dqn"
             result = raylearn.run({**config, "rollout": {"workers": 2, "vector": vector, "block_steps": 256}})
             print(result.summary["best_score"], result.summary["restarts"])
         """

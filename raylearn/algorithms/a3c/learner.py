@@ -1,46 +1,31 @@
 """A3C's learner: owns the shared model, and applies the gradients that are sent to it."""
 
-from typing import Any
-
-from raylearn.algorithms.a3c.shared_model import SharedModel, mean_metrics
-from raylearn.algorithms.base import Plan
-from raylearn.algorithms.shared import SharedState
-from raylearn.core.interfaces import Report, State, Weights
-from raylearn.core.seeding import derive_seed
-from raylearn.models.network import initial_weights
+from raylearn.algorithms.a3c.settings import A3CSettings
+from raylearn.algorithms.a3c.shared_model import Gradient, Layout, SharedModel
+from raylearn.algorithms.parts import Plan
+from raylearn.core.interfaces import Clock, State
+from raylearn.learning.engine import Objective, make_engine
+from raylearn.learning.learner import Gains, Learner, mean_metrics
 
 
-class A3CLearner:
-    def __init__(self, plan: Plan, rank: int) -> None:
-        parameters, buffers = initial_weights(plan.task.model, derive_seed(plan.task.seed, "model"))
-        self._model = SharedModel(plan, len(parameters))
-        self._model.parameters[:] = parameters
-        self._shared = SharedState(plan.task, buffers)
-        self._in_memory = plan.own.sharing == "memory"
+class A3CLearner(Learner[list[Gradient]]):
+    def __init__(self, plan: Plan, settings: A3CSettings, objective: Objective) -> None:
+        initial = make_engine(plan.task, plan.learner, objective)
+        self._model = SharedModel(plan, settings.max_staleness, Layout(initial.size, initial.value_slices))
+        self._model.parameters()[:] = initial.read("parameters")
+        self._in_memory = settings.sharing == "memory"
+        super().__init__(plan.task, self._model, initial.buffers())
 
-    def weights(self) -> tuple[Report, Weights]:
-        weights = self._shared.weights(self._model.version, self._model.parameters)
-        if self._in_memory:
-            weights["shared"]["memory"] = self._model.address
-        return Report(version=weights["version"]), weights
+    def learn_from(self, blocks: list[list[Gradient]], clock: Clock) -> Gains:
+        self._model.return_scale = self.return_scale
+        samples, each = 0, []
+        for gradient in (gradient for block in blocks for gradient in block):
+            each.append(self._model.apply(gradient, clock))
+            samples += 0 if each[-1]["dropped_gradients"] else gradient.steps
+        return Gains(samples, mean_metrics(each))
 
-    def learn(self, timestep: int, *messages: Any) -> tuple[Report, Weights]:
-        gradients = [gradient for sent in self._shared.take_notes(messages, timestep) for gradient in sent]
-        outcomes = [self._model.apply(gradient, timestep) for gradient in gradients]
-        report, weights = self.weights()
-        report.samples = sum(g.steps for g, outcome in zip(gradients, outcomes) if not outcome["dropped_gradients"])
-        report.metrics = mean_metrics(outcomes)
-        return report, weights
-
-    def state_dict(self) -> State:
-        state = self._shared.state_dict(self._model.version, self._model.parameters)
-        return {**state, "statistics": self._model.statistics.copy()}
-
-    def load_state_dict(self, state: State) -> None:
-        self._shared.load_state_dict(state)
-        self._model.parameters[:], self._model.statistics[:] = (state["weights"]["parameters"], state["statistics"])
-        self._model.update_counts[:] = 0
-        self._model.update_counts[0] = state["weights"]["version"]
+    def shared_state(self) -> State:
+        return {**super().shared_state(), "memory": self._model.address if self._in_memory else None}
 
     def close(self) -> None:
         self._model.close()

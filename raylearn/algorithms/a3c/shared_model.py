@@ -6,9 +6,11 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from raylearn.algorithms.base import Plan
-from raylearn.algorithms.shared import require_finite
+from raylearn.algorithms.parts import Plan
+from raylearn.core.errors import require_finite
+from raylearn.core.interfaces import Clock, State
 from raylearn.core.machine import nameless_file
+from raylearn.core.scales import Standardizer
 
 
 class Gradient(NamedTuple):
@@ -18,51 +20,91 @@ class Gradient(NamedTuple):
     steps: int
 
 
+class Layout(NamedTuple):
+    """Of the flat parameter vector."""
+
+    size: int
+    value_slices: list[slice]
+
+
 class Address(NamedTuple):
     path: str
     inode: int
-    size: int
 
 
 class SharedModel:
     """Lives in a file without a name, so nothing is left behind however the run ends. Workers on the
     owner's node open it through the owner's descriptor, and write to it without locks (Hogwild)."""
 
-    def __init__(self, plan: Plan, size: int, address: Address | None = None, slot: int = 0) -> None:
-        from raylearn.models.compiled.optimizers import optimize  # the driver need not load numba
+    def __init__(
+        self, plan: Plan, max_staleness: int, layout: Layout, address: Address | None = None, slot: int = 0
+    ) -> None:
+        from raylearn.learning.compiled.optimizers import optimize  # the driver need not load numba
 
-        self._optimize, self._plan, self._slot = optimize, plan, slot
+        self._optimize, self._settings, self._max_staleness = optimize, plan.learner, max_staleness
+        self._value_slices, self._slot = layout.value_slices, slot
         slots = plan.task.rollout.workers + 1
-        length = 8 * slots + 3 * 4 * size
+        header_bytes = 8 * (slots + 1)
+        total_bytes = header_bytes + 3 * 4 * layout.size
         self._file = nameless_file() if address is None else _open(address)
         if address is None:
-            self._file.truncate(length)
+            self._file.truncate(total_bytes)
         descriptor = self._file.fileno()
-        self.address = address or Address(f"/proc/{os.getpid()}/fd/{descriptor}", os.fstat(descriptor).st_ino, size)
-        memory = mmap.mmap(descriptor, length)
+        self.address = address or Address(f"/proc/{os.getpid()}/fd/{descriptor}", os.fstat(descriptor).st_ino)
+        memory = mmap.mmap(descriptor, total_bytes)
         # Each writer counts in its own slot: racing increments of one counter would get lost.
-        self.update_counts = np.ndarray(slots, np.int64, memory)
-        vectors = np.ndarray((3, size), np.float32, memory, 8 * slots)
-        self.parameters, self.statistics = vectors[0], vectors[1:]
+        self._update_counts = np.ndarray(slots, np.int64, memory)
+        self._return_scale = np.ndarray(1, np.float64, memory, 8 * slots)
+        vectors = np.ndarray((3, layout.size), np.float32, memory, header_bytes)
+        self._parameters, self._statistics = vectors[0], vectors[1:]
         nothing = np.zeros((2, 0), np.float32)
-        optimize(nothing[0], nothing, nothing[0], 1, *plan.learner.optimizer_rule(0))  # compile now
+        optimize(nothing[0], nothing, nothing[0], 1, *plan.learner.rule(Clock(0)))  # compile now
 
     @property
     def version(self) -> int:
-        return sum(self.update_counts.tolist())
+        return sum(self._update_counts.tolist())
 
-    def apply(self, gradient: Gradient, timestep: int) -> dict[str, float]:
+    @property
+    def return_scale(self) -> float | None:
+        """It lies beside the parameters, since the two change together."""
+        return self._return_scale.item() or None
+
+    @return_scale.setter
+    def return_scale(self, scale: float | None) -> None:
+        self._return_scale[0] = scale or 0.0
+
+    def parameters(self) -> np.ndarray:
+        return self._parameters
+
+    def apply(self, gradient: Gradient, clock: Clock) -> dict[str, float]:
         """Update, unless the gradient is stale. Returns metrics."""
         version = self.version
         staleness = version - gradient.version  # negative after a learner went back to a checkpoint
-        if not 0 <= staleness <= self._plan.own.max_staleness:
+        if not 0 <= staleness <= self._max_staleness:
             return {"staleness": abs(staleness), "dropped_gradients": 1.0}
-        rule = self._plan.learner.optimizer_rule(timestep)
+        rule = self._settings.rule(clock)
         values = np.require(gradient.values, np.float32, "W")
-        norm = self._optimize(self.parameters, self.statistics, values, version + 1, *rule)
+        norm = self._optimize(self._parameters, self._statistics, values, version + 1, *rule)
         require_finite("the loss", norm, version)
-        self.update_counts[self._slot] += 1
-        return {"staleness": staleness, "dropped_gradients": 0.0, "grad_norm": norm, "lr": rule[0]}
+        self._update_counts[self._slot] += 1
+        return {"staleness": staleness, "dropped_gradients": 0.0, "grad_norm": norm, "lr": rule.lr}
+
+    def set_standardizer(self, standardizer: Standardizer | None) -> None:
+        """This model reads no observations."""
+
+    def rescale_values(self, factor: float) -> None:
+        for part in self._value_slices:
+            self._parameters[part] *= factor
+
+    def state_dict(self) -> State:
+        return {"statistics": self._statistics.copy()}
+
+    def load_state_dict(self, state: State) -> None:
+        self._parameters[:] = state["weights"]["parameters"]
+        self._statistics[:] = state["statistics"]
+        self._update_counts[:] = 0
+        self._update_counts[0] = state["weights"]["version"]
+        self.return_scale = state["weights"]["return_scale"]
 
     def close(self) -> None:
         self._file.close()
@@ -72,11 +114,3 @@ def _open(address: Address) -> BinaryIO:
     if not os.path.exists(address.path) or os.stat(address.path).st_ino != address.inode:
         raise OSError("the learner's shared memory is gone, or is on another node")
     return open(address.path, "r+b")
-
-
-def mean_metrics(each: list[dict[str, float]]) -> dict[str, float]:
-    values: dict[str, list[float]] = {}
-    for metrics in each:
-        for name, value in metrics.items():
-            values.setdefault(name, []).append(value)
-    return {name: sum(listed) / len(listed) for name, listed in values.items()}

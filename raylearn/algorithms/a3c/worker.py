@@ -1,101 +1,119 @@
 """From rollouts to gradients."""
 
 import time
+from typing import NamedTuple
 
 import numpy as np
 
-from raylearn.algorithms.a3c.loss import Lesson, gradient_function
-from raylearn.algorithms.a3c.shared_model import Address, Gradient, SharedModel, mean_metrics
-from raylearn.algorithms.base import Plan
-from raylearn.core.interfaces import Report, Rollout, State, Weights
-from raylearn.core.returns import advantages_and_targets
-from raylearn.exploration.distributions import from_outputs
-from raylearn.rollout.worker import RolloutWorker
+from raylearn.algorithms.a3c.settings import A3CSettings
+from raylearn.algorithms.a3c.shared_model import Address, Gradient, Layout, SharedModel
+from raylearn.algorithms.parts import Plan
+from raylearn.core.calls import Payload
+from raylearn.core.errors import require_finite
+from raylearn.core.interfaces import Clock, Rollout, Weights
+from raylearn.learning.engine import Objective, make_engine
+from raylearn.learning.learner import mean_metrics
+from raylearn.learning.loss import TrajectoryLoss
+from raylearn.learning.trajectories import first_stage_metrics, inputs_of, steps_of, trajectories_of, trial_steps
+from raylearn.rollout.sequences import sequence_rows, to_sequences
+from raylearn.rollout.worker import Worked, Worker
 
 
-class A3CWorker(RolloutWorker):
-    def __init__(self, plan: Plan, index: int, stream: int) -> None:
+class _Differentiated(NamedTuple):
+    gradient: Gradient
+    metrics: dict[str, float]
+
+
+class A3CWorker(Worker[list[Gradient]]):
+    def __init__(self, plan: Plan, settings: A3CSettings, objective: Objective, index: int, stream: int) -> None:
         super().__init__(plan.task, index, stream)
-        self._plan, self._a3c = plan, plan.own
-        nothing = np.zeros(0, np.float32)
-        advantages_and_targets(nothing, nothing, nothing, nothing, nothing > 0, nothing, 1, 1.0)  # compile now
-        self._differentiate = gradient_function(plan.task.model, self.network)
+        assert isinstance(objective.loss, TrajectoryLoss)
+        self._plan, self._settings, self._loss = plan, settings, objective.loss
+        self._engine = make_engine(plan.task, plan.learner, objective)
+        self._layout = Layout(self._engine.size, self._engine.value_slices)
         self._shared: SharedModel | None = None
         self._forecast: SharedModel | None = None
+        trial = trial_steps(plan.task, self._loss)  # compile now
+        self._engine.hold(trial, 0)
+        self._engine.differentiate(np.arange(trial.observations.sequences))
+        self._engine.outcome()
 
-    def work(self, weights: Weights, steps: int, timestep: int) -> tuple[Report, list[Gradient], State | None]:
+    def work(self, weights: Payload[Weights], steps: int, clock: Clock) -> Worked[list[Gradient]]:
         """A gradient for each rollout that fits in `steps`: to send, or applied at once in shared memory."""
-        shared = self._attach(weights["shared"].get("memory"))
+        current = weights.content
+        shared = self._attach(current["shared"]["memory"])
+        self._engine.load_buffers(current["buffers"])
+        self._engine.set_standardizer(current["standardizer"])
         deadline = time.monotonic() + self.task.call_seconds
-        played, samples, outcomes, unsent = 0, 0, [], []
+        played = applied_steps = 0
+        unsent: list[Gradient] = []
+        each: list[dict[str, float]] = []
         while played < steps and (not played or time.monotonic() < deadline):
+            now = clock._replace(step=clock.step + played)
             if shared is not None:
-                weights = {**weights, "version": shared.version, "parameters": shared.parameters}
-            gradient, metrics = self._compute(weights, timestep + played)
-            if gradient is not None and shared is not None:
-                metrics |= shared.apply(gradient, timestep + played)
-                samples += 0 if metrics["dropped_gradients"] else gradient.steps
-            elif gradient is not None:
+                current = _newest(current, shared)
+            elif unsent:
+                current = self._as_if_applied(current, unsent[-1], now)
+            rollout = self._play_rollout(current, now)
+            played += len(rollout)
+            if not self.exploration.covers_policy(now.step):  # a warm-up that no importance weight could correct
+                continue
+            gradient, metrics = self._differentiate(rollout, current, now)
+            if shared is None:
                 unsent.append(gradient)
-            played += self._a3c.rollout_steps * self.envs_count
-            if gradient is not None and shared is None and played < steps:
-                weights = self._as_if_applied(weights, gradient, timestep + played)
-            outcomes.append(metrics)
-        report, notes = self.take_report(timestep, **mean_metrics(outcomes))
-        report.samples = samples
-        return report, unsent, notes
-
-    def _as_if_applied(self, weights: Weights, gradient: Gradient, timestep: int) -> Weights:
-        """A call's next rollout starts from what the learner is about to make of this gradient. Several
-        gradients from one point would all push the same way, and overshoot."""
-        forecast = self._forecast = self._forecast or SharedModel(self._plan, len(gradient.values))
-        forecast.parameters[:] = weights["parameters"]
-        forecast.apply(gradient._replace(version=forecast.version), timestep)
-        return {**weights, "parameters": forecast.parameters}
-
-    def _attach(self, address: Address | None) -> SharedModel | None:
-        if address is not None and (self._shared is None or self._shared.address != address):
-            self._shared = SharedModel(self._plan, address.size, address, self.index + 1)
-        return self._shared
-
-    def _compute(self, weights: Weights, timestep: int) -> tuple[Gradient | None, dict[str, float]]:
-        self.load(weights)
-        first_state = self.state
-        rollout = self.play(self._a3c.rollout_steps * self.envs_count, timestep)
-        if not self.exploration.covers_policy(timestep):  # a warm-up that no importance weight could correct
-            return None, {}
-        values = np.ascontiguousarray(rollout.outputs[:, -1])
-        advantages, targets = advantages_and_targets(
-            values,
-            rollout.rewards.astype(np.float32, copy=False),
-            np.float32(self._plan.learner.gamma) * ~rollout.terminated,
-            np.ascontiguousarray(rollout.next_outputs[:, -1]),
-            rollout.ended,
-            self._importance_weights(rollout),
-            self.envs_count,
-            self._a3c.gae_lambda,
-        )
-        weighting = self._a3c.value_weight, self._a3c.entropy_weight(timestep)
-        gradient, *losses = self._differentiate(Lesson(rollout, first_state, advantages, targets, *weighting))
-        metrics = dict(zip(("policy_loss", "value_loss", "entropy"), losses))
-        metrics["loss"] = losses[0] + weighting[0] * losses[1] - weighting[1] * losses[2]
-        if (variance := _variance(targets)) > 0:
-            metrics["explained_variance"] = 1 - _variance(targets - values) / variance
-        return Gradient(gradient, weights["version"], len(rollout)), metrics
-
-    def _importance_weights(self, rollout: Rollout) -> np.ndarray:
-        """π(a) / μ(a), which is 1 when the strategy samples from the policy itself."""
-        actions = self.task.model.actions
-        policy = from_outputs(actions.model_space, rollout.outputs, actions.mask(rollout.observations))
-        log_ratios = policy.log_prob(rollout.actions) - rollout.log_probs
-        return np.exp(np.minimum(log_ratios, np.log(self._a3c.max_importance_weight)), dtype=np.float32)
+            else:
+                metrics |= shared.apply(gradient, now)
+                applied_steps += 0 if metrics["dropped_gradients"] else gradient.steps
+            each.append(metrics)
+        report, notes = self.take_report(clock.step)
+        report.samples = applied_steps
+        report.metrics |= mean_metrics(each)
+        return Worked(report, Payload(unsent), Payload(notes))
 
     def close(self) -> None:
         super().close()
         for model in filter(None, (self._shared, self._forecast)):
             model.close()
 
+    def _attach(self, address: Address | None) -> SharedModel | None:
+        if address is not None and (self._shared is None or self._shared.address != address):
+            self._shared = SharedModel(self._plan, self._settings.max_staleness, self._layout, address, self.index + 1)
+        return self._shared
 
-def _variance(values: np.ndarray) -> float:
-    centred = values - values.sum() / len(values)  # ndarray.var costs several times this on a short array
-    return float(centred @ centred) / len(values)
+    def _as_if_applied(self, weights: Weights, gradient: Gradient, clock: Clock) -> Weights:
+        """A call's next rollout starts from what the learner is about to make of this gradient. Several
+        gradients from one point would all push the same way, and overshoot."""
+        forecast = self._forecast = self._forecast or SharedModel(self._plan, 0, self._layout)
+        forecast.parameters()[:] = weights["parameters"]
+        forecast.apply(gradient._replace(version=forecast.version), clock)
+        return {**weights, "parameters": forecast.parameters()}
+
+    def _play_rollout(self, weights: Weights, clock: Clock) -> Rollout:
+        self.load(weights)
+        self._engine.write("parameters", weights["parameters"])
+        quotas = np.full(self.envs_count, self._settings.rollout_steps)
+        return self.play(self.envs_count * self._settings.rollout_steps, clock.step, quotas=quotas)
+
+    def _differentiate(self, rollout: Rollout, weights: Weights, clock: Clock) -> _Differentiated:
+        """The weights that played are those that learn, so the values from acting serve."""
+        model, unit = self.task.model, self.reward_unit(weights)
+        rows = sequence_rows(rollout, self.envs_count, self._settings.rollout_steps)
+        sequences = to_sequences(model, rollout, rows)
+        acting_unit = np.float32(weights["return_scale"] or 1.0)
+        values = model.read(rollout.outputs).value[rows] / acting_unit
+        next_values = model.read(rollout.next_outputs).value[rows] / acting_unit
+        trajectories = trajectories_of(self.task, sequences, unit, values, next_values, sequences.acting_log_probs)
+        targets = self._loss.targets(trajectories)
+
+        batch = steps_of(inputs_of(self.task, sequences), trajectories, targets)
+        self._engine.hold(batch, clock.step)
+        self._engine.differentiate(np.arange(batch.observations.sequences))
+        metrics = self._engine.outcome().metrics | first_stage_metrics(self._loss, trajectories, targets)
+        require_finite("the loss", metrics["loss"], weights["version"])
+        gradient = Gradient(self._engine.read("gradient").copy(), weights["version"], len(rollout))
+        return _Differentiated(gradient, self._loss.in_env_units(metrics, unit))
+
+
+def _newest(weights: Weights, shared: SharedModel) -> Weights:
+    parameters = shared.parameters().copy()  # the others go on writing
+    return {**weights, "version": shared.version, "parameters": parameters, "return_scale": shared.return_scale}

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from raylearn.core.settings import Positive, PositiveCount, Settings
+from raylearn.core.settings import FIXED, Positive, PositiveCount, Settings
 
 
 class DQNSettings(Settings):
@@ -12,12 +12,11 @@ class DQNSettings(Settings):
     """Rewards summed before bootstrapping."""
     double: bool = True
     """The online network picks the next action, and the target network values it."""
-    dueling: bool = True
+    dueling: Annotated[bool, FIXED] = True
     """Learn Q as a state value plus advantages."""
     huber_delta: Positive = 1.0
     """The loss is quadratic up to this error, and linear beyond."""
     target_every: PositiveCount = 100
-    """Updates between steps of the target network (1,000 with images; 1 if you set
-    `target_tau`)."""
+    """Updates between steps of the target network (1 if you set `target_tau`)."""
     target_tau: Annotated[Positive, Field(le=1)] = 1.0
     """How far the target moves towards the online network each time: 1 copies, less is Polyak averaging."""

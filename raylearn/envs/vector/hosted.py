@@ -11,22 +11,25 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from raylearn.core import nest, plugins
+from raylearn.core import nest
 from raylearn.core.errors import EnvError, InputError, suggest
 from raylearn.core.machine import nameless_file, usable_cores
 from raylearn.core.observations import ObservationSpec
 from raylearn.envs.vector.group import Infos, make_buffers
-from raylearn.envs.vector.hosts import CLOSE_SECONDS, Host, HostLostError
+from raylearn.envs.vector.hosts import CLOSE_SECONDS, Host, HostLostError, InlineHost, ProcessHost
 from raylearn.envs.vector.infos import batch_infos
 
-_HOSTS = {
-    "inline": "raylearn.envs.vector.hosts:InlineHost",
-    "subprocess": "raylearn.envs.vector.hosts:ProcessHost",
-    "shared_memory": "raylearn.envs.vector.hosts:ProcessHost",
-    "ray": "raylearn.runtime.ray.env_host:RayHost",
-}
+_BACKENDS = ("inline", "subprocess", "shared_memory", "ray")
 Ids = Sequence[int] | np.ndarray | None
 Step = tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]
+
+
+def _host_class(backend: str) -> type[Host]:
+    if backend == "ray":
+        from raylearn.envs.vector.ray_host import RayHost  # Ray is slow to import
+
+        return RayHost
+    return InlineHost if backend == "inline" else ProcessHost
 
 
 class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
@@ -47,14 +50,14 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         info_keys: Sequence[str] | None = None,
     ) -> None:
         self._hosts: list[Host] = []
-        if backend not in _HOSTS:
-            raise InputError(f"unknown vector backend {backend!r}{suggest(backend, _HOSTS)}")
+        if backend not in _BACKENDS:
+            raise InputError(f"unknown vector backend {backend!r}{suggest(backend, _BACKENDS)}")
         if not factories or (processes is not None and processes < 1):
             raise InputError("a vector env needs at least one env and one process")
         if resources_per_env and backend != "ray":
             raise InputError("resources_per_env needs the ray backend")
         self.num_envs, self._timeout_seconds = len(factories), timeout_seconds
-        self._kind: type[Host] = plugins.load(_HOSTS[backend], "backend")
+        self._kind = _host_class(backend)
         default_count = self.num_envs if backend == "ray" else usable_cores()
         count = 1 if backend == "inline" else min(self.num_envs, processes or default_count)
         self._outstanding: dict[Host, deque[tuple[Sequence[int], float]]] = {}

@@ -2,5 +2,5 @@
 
 PyTorch's overhead per operation is many times a small layer's arithmetic; these kernels have none, and
 tests hold them to PyTorch's numbers. numba's cache notices edits only to a function's own file, so
-after editing `layers.py` or `optimizers.py`, delete this folder's `__pycache__`.
+after editing a kernel that others call, delete the package's `__pycache__` folders.
 """

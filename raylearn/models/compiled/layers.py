@@ -50,6 +50,25 @@ def _through_activation(slopes: np.ndarray, values: np.ndarray, tanh: bool) -> N
 
 
 @kernel
+def standardize(features: np.ndarray, shift: np.ndarray, scale: np.ndarray, limit: float) -> None:
+    """In place, on the first columns."""
+    for row in range(len(features)):
+        for column in range(len(shift)):
+            value = (features[row, column] - shift[column]) * scale[column]
+            features[row, column] = min(max(value, f32(-limit)), f32(limit))
+
+
+@kernel
+def take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`array[rows]`, which numba itself does slowly."""
+    taken = np.empty((len(rows), array.shape[1]), array.dtype)
+    for row in range(len(rows)):
+        for column in range(array.shape[1]):
+            taken[row, column] = array[rows[row], column]
+    return taken
+
+
+@kernel
 def layer_of(vector: np.ndarray, layout: np.ndarray, layer: int) -> tuple[np.ndarray, np.ndarray]:
     offset, inputs, outputs = layout[layer, 0], layout[layer, 1], layout[layer, 2]
     middle = offset + inputs * outputs
@@ -74,6 +93,25 @@ def forward(parameters: np.ndarray, layout: np.ndarray, tanh: bool, inputs: np.n
 @kernel
 def predict(parameters: np.ndarray, layout: np.ndarray, tanh: bool, inputs: np.ndarray) -> np.ndarray:
     return forward(parameters, layout, tanh, inputs)[-1]
+
+
+@kernel
+def predict_joined(
+    parameters: np.ndarray, layout: np.ndarray, value_layout: np.ndarray, tanh: bool, reals: int, inputs: np.ndarray
+) -> np.ndarray:
+    """The policy's outputs, the log standard deviations that the vector begins with, and the value."""
+    main = predict(parameters, layout, tanh, inputs)
+    is_separate = len(value_layout) > 0
+    values = predict(parameters, value_layout, tanh, inputs) if is_separate else main
+    policy_width = main.shape[1] if is_separate else main.shape[1] - 1
+    outputs = np.empty((len(main), policy_width + reals + 1), np.float32)
+    for row in range(len(main)):
+        for column in range(policy_width):
+            outputs[row, column] = main[row, column]
+        for real in range(reals):
+            outputs[row, policy_width + real] = parameters[real]
+        outputs[row, -1] = values[row, -1]
+    return outputs
 
 
 @kernel

@@ -12,12 +12,12 @@ from typing import Any
 import ray
 
 from raylearn.core.machine import limited_threads, reuse_freed_memory, thread_variables
-from raylearn.runtime.host import Host
+from raylearn.runtime.holder import Holder
 from raylearn.runtime.ray.cluster import restore_user_environment
 from raylearn.runtime.ray.wire import read_request, write_reply
 
 
-class ActorHost(Host):
+class ActorHolder(Holder):
     def __init__(self, name: str, threads: int, paths: list[str]) -> None:
         super().__init__()
         self._name, self._threads = name, threads
@@ -33,7 +33,7 @@ class ActorHost(Host):
 
     def serve(self, request: bytes, *resolved: Any) -> Any:
         method, by_reference, arguments = read_request(request, resolved)
-        return write_reply(*self.invoke(method, len(by_reference), *arguments), by_reference)
+        return write_reply(self.invoke(method, len(by_reference), *arguments), by_reference)
 
     def build(self, constructor: Any) -> None:
         # Unpickled only here, so that a failure to import the user's code is reported like any other.
@@ -63,7 +63,7 @@ def _importing() -> Iterator[None]:
 @cache
 def _role_class(role: str) -> type:
     """The dashboard lists actors by their class's name."""
-    return type(role.capitalize(), (ActorHost,), {})
+    return type(role.capitalize(), (ActorHolder,), {})
 
 
 def start_actor(role: str, label: str, threads: int, resources: Mapping[str, float], **options: Any) -> Any:

@@ -15,9 +15,19 @@ from ray.exceptions import ObjectLostError, RayActorError, RayError, RayTaskErro
 from ray.util.metrics import Gauge
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from raylearn.core.calls import (
+    Answer,
+    Call,
+    CallError,
+    Content,
+    Payload,
+    PayloadLostError,
+    Placement,
+    Spawned,
+    payload_count,
+)
 from raylearn.core.errors import SettingError
-from raylearn.core.interfaces import Call, CallError, PayloadLostError, Placement
-from raylearn.runtime.host import unwrap
+from raylearn.runtime.holder import Holder, unwrap
 from raylearn.runtime.ray import wire
 from raylearn.runtime.ray.actor import start_actor
 from raylearn.runtime.ray.cluster import connected
@@ -62,7 +72,7 @@ class RayRuntime:
         self._connection = ExitStack()
         self._is_private = self._connection.enter_context(connected(settings))
 
-    def spawn(self, name: str, build: Callable[[], Any], placement: Placement) -> tuple[Any, Call, Call]:
+    def spawn(self, name: str, build: Callable[[], object], placement: Placement) -> Spawned:
         role = name.partition("-")[0].partition(".")[0]
         if self._is_private:  # it will never grow, so there is nothing to wait for
             wanted = [placement, *(actor.placement for actor in self._actors)]
@@ -73,10 +83,10 @@ class RayRuntime:
         handle = start_actor(role, name, placement.threads, placement.resources, **options)
         actor = _Actor(handle, placement, handle.node_id.remote())
         self._actors.add(actor)
-        return actor, self.call(actor, "ping"), self.call(actor, "build", constructor)
+        return Spawned(actor, self.call(actor, Holder.ping), self.call(actor, Holder.build, constructor))
 
     def _strategy(self, placement: Placement) -> Any:
-        if placement.near is None:
+        if not isinstance(placement.near, _Actor):
             return "SPREAD" if placement.spread else "DEFAULT"
         if sum(node["Alive"] for node in ray.nodes()) > 1:
             with suppress(RayError):  # the neighbour has no node yet, or has lost it
@@ -85,26 +95,27 @@ class RayRuntime:
                 return NodeAffinitySchedulingStrategy(node_id, soft=soft, _spill_on_unavailable=soft)
         return "DEFAULT"
 
-    def call(self, actor: Any, method: str, *arguments: Any, payloads: int = 0) -> Call:
-        by_reference = actor.large_payloads.setdefault(method, [True] * payloads)
+    def call(self, actor: _Actor, method: Callable[..., object], *arguments: object) -> Call:
+        name = method.__name__
+        by_reference = actor.large_payloads.setdefault(name, [True] * payload_count(method))
         count = 1 + sum(by_reference)
         if count not in actor.servers:
             actor.servers[count] = actor.handle.serve.options(num_returns=count)
-        returned = actor.servers[count].remote(*wire.write_request(method, by_reference, arguments))
+        returned = actor.servers[count].remote(*wire.write_request(wire.Request(name, by_reference, list(arguments))))
         reply, *references = returned if count > 1 else [returned]
-        return _RayCall(reply, references, actor, method)
+        return _RayCall(reply, references, actor, name)
 
     def wait(self, calls: Sequence[Call], timeout_seconds: float) -> Call | None:
         if not calls:
             time.sleep(timeout_seconds)
             return None
-        ready, _ = ray.wait([call.result for call in calls], timeout=timeout_seconds, fetch_local=False)
-        return next(call for call in calls if call.result == ready[0]) if ready else None
+        ready, _ = ray.wait([call.reply for call in calls], timeout=timeout_seconds, fetch_local=False)
+        return next(call for call in calls if call.reply == ready[0]) if ready else None
 
-    def get(self, call: Call) -> tuple[Any, float]:
+    def get(self, call: Call) -> Answer:
         assert isinstance(call, _RayCall)
         try:
-            reply = ray.get(call.result)
+            pickled = ray.get(call.reply)
         except RayError as error:
             cause = error.cause if isinstance(error, RayTaskError) else error
             # A live actor raises its argument's loss, which may be the death of the actor that made it.
@@ -113,18 +124,20 @@ class RayRuntime:
             died = isinstance(cause, RayActorError)
             summary = "its process or node died" if died else str(cause)
             raise CallError(summary.strip().splitlines()[0], str(error), died=died) from error
-        timed, call.payloads, call.actor.large_payloads[call.method] = wire.read_reply(reply, call.payloads)
-        return unwrap(timed)
+        reply = wire.read_reply(pickled, call.references)
+        call.actor.large_payloads[call.method] = reply.are_large
+        return unwrap(reply.answer, reply.references)
 
-    def fetch(self, payload: Any) -> Any:
-        if isinstance(payload, wire.Packed):
-            return pickle.loads(payload.pickled)
+    def fetch(self, payload: Payload[Content]) -> Content:
+        reference: Any = payload.content
+        if isinstance(reference, wire.Packed):
+            return pickle.loads(reference.pickled)
         try:
-            return ray.get(payload)
+            return ray.get(reference)
         except RayError as error:
             raise PayloadLostError from error
 
-    def kill(self, actor: Any) -> None:
+    def kill(self, actor: _Actor) -> None:
         self._actors.discard(actor)
         ray.kill(actor.handle)
 

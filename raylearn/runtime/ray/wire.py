@@ -7,10 +7,13 @@ objects of their own. Which those are is predicted from the same method's previo
 
 import pickle
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import ray
+
+from raylearn.core.calls import Answer, map_payloads
+from raylearn.runtime.holder import Invoked
 
 _LARGE_BYTES = 80_000
 
@@ -25,34 +28,67 @@ class Packed:
         return pickle.loads, (self.pickled,)
 
 
-def write_request(method: str, by_reference: Sequence[bool], arguments: Sequence[Any]) -> list[Any]:
-    """The request, then the references among its arguments, which Ray resolves."""
-    positions = [index for index, value in enumerate(arguments) if isinstance(value, ray.ObjectRef)]
-    values = [None if index in positions else value for index, value in enumerate(arguments)]
-    return [cloudpickle.dumps((method, by_reference, values, positions)), *(arguments[i] for i in positions)]
+class Request(NamedTuple):
+    method: str
+    by_reference: Sequence[bool]
+    """For each payload of the result, whether it is to be an object of its own."""
+    arguments: list[Any]
 
 
-def read_request(request: bytes, resolved: Sequence[Any]) -> tuple[str, Sequence[bool], list[Any]]:
-    method, by_reference, arguments, positions = pickle.loads(request)
-    for position, value in zip(positions, resolved):
-        arguments[position] = value
-    return method, by_reference, arguments
+class Reply(NamedTuple):
+    answer: Answer
+    references: list[Any]
+    """For each payload, an object reference or a Packed."""
+    are_large: list[bool]
 
 
-def write_reply(timed: Any, payloads: Sequence[Any], by_reference: Sequence[bool]) -> Any:
-    """The reply; or a tuple of it and the payloads that go by reference."""
-    inline = [None if apart else cloudpickle.dumps(value) for value, apart in zip(payloads, by_reference)]
-    sizes = [_size(value) if pickled is None else len(pickled) for value, pickled in zip(payloads, inline)]
-    reply = cloudpickle.dumps((timed, inline, [size > _LARGE_BYTES for size in sizes]))
-    apart = [value for value, flag in zip(payloads, by_reference) if flag]
+class _Resolved(NamedTuple):
+    """Stands for a reference. Ray resolves those only where they are arguments themselves."""
+
+    position: int
+
+
+def write_request(request: Request) -> list[Any]:
+    """The request as bytes, then the references in its payloads."""
+    references = []
+
+    def set_aside(content: object) -> object:
+        if not isinstance(content, ray.ObjectRef):
+            return content
+        references.append(content)
+        return _Resolved(len(references) - 1)
+
+    arguments = map_payloads(set_aside, request.arguments)
+    return [cloudpickle.dumps((request.method, request.by_reference, arguments)), *references]
+
+
+def read_request(pickled: bytes, resolved: Sequence[Any]) -> Request:
+    def put_back(content: object) -> object:
+        return resolved[content.position] if isinstance(content, _Resolved) else content
+
+    method, by_reference, arguments = pickle.loads(pickled)
+    return Request(method, by_reference, map_payloads(put_back, arguments))
+
+
+def write_reply(invoked: Invoked, by_reference: Sequence[bool]) -> Any:
+    """The reply as bytes; or a tuple of it and the payloads that go by reference."""
+    inline: list[bytes | None] = []
+    apart, are_large = [], []
+    for content, is_apart in zip(invoked.contents, by_reference):
+        pickled = None if is_apart else cloudpickle.dumps(content)
+        inline.append(pickled)
+        are_large.append((_size(content) if pickled is None else len(pickled)) > _LARGE_BYTES)
+        if is_apart:
+            apart.append(content)
+    reply = cloudpickle.dumps((invoked.answer, inline, are_large))
     return (reply, *apart) if apart else reply
 
 
-def read_reply(reply: bytes, references: Sequence[Any]) -> tuple[Any, list[Any], list[bool]]:
-    """The timed result, the payloads, and which of them were large."""
-    timed, inline, large = pickle.loads(reply)
-    remaining = iter(references)
-    return timed, [next(remaining) if pickled is None else Packed(pickled) for pickled in inline], large
+def read_reply(pickled: bytes, objects: Sequence[Any]) -> Reply:
+    answer, inline, are_large = pickle.loads(pickled)
+    remaining = iter(objects)
+    references = [next(remaining) if content is None else Packed(content) for content in inline]
+    return Reply(answer, references, are_large)
 
 
 def _size(value: Any) -> int:

@@ -1,0 +1,64 @@
+"""Learning in the workers."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from raylearn.algorithms.a3c.learner import A3CLearner
+from raylearn.algorithms.a3c.settings import A3CSettings
+from raylearn.algorithms.a3c.shared_model import Gradient
+from raylearn.algorithms.a3c.worker import A3CWorker
+from raylearn.algorithms.parts import REPLAY_KEYS, Parts, Plan
+from raylearn.core.errors import SettingError
+from raylearn.dataflow.flow import FlowContext
+from raylearn.dataflow.gradients import GradientFlow, GradientSizes
+from raylearn.learning.batches import Steps
+from raylearn.learning.loss import TrajectoryLoss
+from raylearn.learning.trajectories import trial_steps
+from raylearn.rollout.task import Task
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharedGradients(Parts):
+    """Each worker differentiates the loss on its own rollouts, and the gradients go into one shared model."""
+
+    loss: TrajectoryLoss[Any, Any]
+    settings: A3CSettings
+
+    loss_class = TrajectoryLoss
+    learns_in_workers = True
+    ignores = (*REPLAY_KEYS, "learner.batch_size")
+    advice: ClassVar[dict[str, str]] = {
+        "learner": "raise a3c.rollout_steps",
+        "calls": "raise a3c.rollout_steps, or set a3c.sharing=memory",
+    }
+
+    def make_worker(self, plan: Plan, index: int, stream: int) -> A3CWorker:
+        return A3CWorker(plan, self.settings, self.objective, index, stream)
+
+    def make_learner(self, plan: Plan, rank: int) -> A3CLearner:
+        return A3CLearner(plan, self.settings, self.objective)
+
+    def make_flow(self, plan: Plan, context: FlowContext) -> GradientFlow[list[Gradient]]:
+        rollout, in_memory = plan.task.rollout, self.settings.sharing == "memory"
+        steps = plan.task.block_steps(self.settings.rollout_steps)
+        # Weights that lack several of a worker's own gradients would have it make the same corrections twice.
+        sends_several = not in_memory and steps > self.settings.rollout_steps * rollout.envs_per_worker
+        sizes = GradientSizes(rollout.workers, steps, lead=0 if sends_several else 2, shares_memory=in_memory)
+        return GradientFlow(context, plan.make_worker, plan.make_learner, sizes)
+
+    def trial_batch(self, task: Task) -> Steps[Any]:
+        return trial_steps(task, self.loss)
+
+    def check(self, plan: Plan) -> None:
+        if self.settings.sharing == "memory":
+            if plan.task.deterministic:
+                cause = "updates without locks race each other, so they cannot be deterministic; use learner"
+                raise SettingError("a3c.sharing", cause)
+            if sys.platform != "linux":
+                raise SettingError("a3c.sharing", "memory needs Linux; use learner")
+        if plan.learner.replicas > 1:
+            raise SettingError("learner.replicas", "A3C's workers compute the gradients; add workers instead")
+        if plan.learner.device != "cpu":
+            raise SettingError("learner.device", "A3C's workers compute the gradients, on their CPUs")
+        super().check(plan)

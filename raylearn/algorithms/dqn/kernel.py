@@ -1,0 +1,115 @@
+"""The derivative of `DQNLoss`, for the compiled path."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from raylearn.learning.batches import Transitions
+from raylearn.learning.compiled.engine import Kernel
+from raylearn.models.compiled.layers import backward, f32, forward, kernel, predict, take_rows
+from raylearn.models.heads import QHead
+
+
+class _Batch(NamedTuple):
+    """The model's shape, arrays with a row for each transition, and the loss's settings."""
+
+    layout: np.ndarray
+    tanh: bool
+    dueling: bool
+    x_tm1: np.ndarray
+    legal_tm1: np.ndarray
+    a_tm1: np.ndarray
+    r_t: np.ndarray
+    discount_t: np.ndarray
+    x_t: np.ndarray
+    legal_t: np.ndarray
+    weights: np.ndarray
+    double: bool
+    huber_delta: float
+
+
+@kernel
+def _q_value(outputs: np.ndarray, legal: np.ndarray, row: int, action: int, dueling: bool) -> float:
+    if not dueling:
+        return outputs[row, action]
+    total, count = f32(0), f32(0)
+    for other in range(legal.shape[1]):
+        total += outputs[row, other] * legal[row, other]
+        count += legal[row, other]
+    return outputs[row, action] + outputs[row, legal.shape[1]] - total / count
+
+
+@kernel
+def _best_action(outputs: np.ndarray, legal: np.ndarray, row: int) -> int:
+    best, highest = 0, f32(-np.inf)
+    for action in range(legal.shape[1]):
+        if legal[row, action] and outputs[row, action] > highest:
+            best, highest = action, outputs[row, action]
+    return best
+
+
+@kernel
+def _differentiate(
+    parameters: np.ndarray,
+    target: np.ndarray,
+    batch: _Batch,
+    rows: np.ndarray,
+    gradient: np.ndarray,
+    errors: np.ndarray,
+) -> tuple[float, float]:
+    layout, tanh, dueling = batch.layout, batch.tanh, batch.dueling
+    x_t, legal, next_legal = (
+        take_rows(batch.x_t, rows),
+        take_rows(batch.legal_tm1, rows),
+        take_rows(batch.legal_t, rows),
+    )
+    evaluator = predict(target, layout, tanh, x_t)
+    selector = predict(parameters, layout, tanh, x_t) if batch.double else evaluator
+    activations = forward(parameters, layout, tanh, take_rows(batch.x_tm1, rows))
+    d_outputs = np.zeros(evaluator.shape, np.float32)
+    loss = mean_q = 0.0
+    for row, item in enumerate(rows):
+        action, share = batch.a_tm1[item], batch.weights[item] / len(rows)
+        q_t = _q_value(evaluator, next_legal, row, _best_action(selector, next_legal, row), dueling)
+        q_tm1 = _q_value(activations[-1], legal, row, action, dueling)
+        error = errors[item] = batch.r_t[item] + batch.discount_t[item] * q_t - q_tm1
+        quadratic = min(abs(error), batch.huber_delta)
+        loss += share * quadratic * (abs(error) - 0.5 * quadratic)
+        mean_q += q_tm1 / len(rows)
+        d_q = d_outputs[row, action] = -share * math.copysign(quadratic, error)
+        if dueling:
+            d_outputs[row, legal.shape[1]] = d_q
+            count = 0
+            for other in range(legal.shape[1]):
+                count += legal[row, other]
+            for other in range(legal.shape[1]):
+                d_outputs[row, other] -= d_q / count * legal[row, other]
+    backward(parameters, layout, tanh, activations, d_outputs, gradient)
+    return loss, mean_q
+
+
+class DQNKernel(Kernel):
+    METRICS = ("loss", "q")
+
+    def hold(self, batch: Transitions, step: int) -> None:
+        perceptron, before, after = self.perceptron, batch.observations, batch.next_observations
+        self.batch = _Batch(
+            layout=perceptron.layout,
+            tanh=perceptron.tanh,
+            dueling=perceptron.spec.head == QHead(dueling=True),
+            x_tm1=perceptron.features(before.leaves),
+            legal_tm1=perceptron.legal(before.mask, before.rows),
+            # Copies, since numba would compile again for read-only arrays.
+            a_tm1=batch.actions.astype(np.int64),
+            r_t=batch.returns.astype(np.float32),
+            discount_t=batch.discounts.astype(np.float32),
+            x_t=perceptron.features(after.leaves),
+            legal_t=perceptron.legal(after.mask, after.rows),
+            weights=batch.weights.astype(np.float32),
+            double=self.settings.double,
+            huber_delta=self.settings.huber_delta,
+        )
+
+    def differentiate(self, rows: np.ndarray) -> tuple[float, ...]:
+        return _differentiate(self.perceptron.parameters, self.target, self.batch, rows, self.gradient, self.errors)

@@ -1,0 +1,1 @@
+"""The importance weighted actor-learner architecture (Espeholt et al. 2018)."""

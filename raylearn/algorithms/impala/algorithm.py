@@ -1,0 +1,50 @@
+"""IMPALA's parts and defaults."""
+
+from raylearn.algorithms.base import Algorithm, Facts
+from raylearn.algorithms.impala.loss import IMPALALoss
+from raylearn.algorithms.impala.settings import IMPALASettings
+from raylearn.algorithms.parts import Defaults
+from raylearn.algorithms.queued import Queued
+from raylearn.learning.policy_gradient import POLICY_GRADIENT_KERNEL
+from raylearn.models.heads import ActorCriticHead
+
+_ENVS = 32
+
+
+class IMPALA(Algorithm[IMPALASettings]):
+    """IMPALA. A subclass may replace `Loss`, and extend `Settings`."""
+
+    section = "impala"
+    Settings = IMPALASettings
+    Loss = IMPALALoss
+
+    def parts(self, settings: IMPALASettings) -> Queued:
+        return Queued(
+            head=ActorCriticHead(),
+            loss=self.Loss(settings),
+            rollout_steps=settings.rollout_steps,
+            max_lag=settings.max_lag,
+            fresh_targets=True,
+            kernel=POLICY_GRADIENT_KERNEL,
+        )
+
+    def defaults(self, settings: IMPALASettings, facts: Facts) -> Defaults:
+        workers = facts.workers or min(8, facts.cores)
+        defaults: Defaults = {
+            "rollout": {"workers": workers, "envs_per_worker": max(4, _ENVS // workers)},
+            "model": {"normalize_observations": facts.can_standardize, "initial_std": 0.6},
+            "learner": {"lr_decay": True, "normalize_returns": True, "optimizer_epsilon": 1e-5, "max_grad_norm": 0.5},
+        }
+        if facts.has_continuous_actions:
+            # Late gradients with weights capped at 1 drive a Gaussian's mean out of the bounds, where it stays.
+            defaults["impala"] = {"max_lag": 0, "max_rho": 10.0}
+        else:
+            defaults["impala"] = {"entropy_weight": 0.01}
+        if facts.has_images:
+            defaults["model"] |= {"hidden": [512]}
+            defaults["learner"] |= {"lr": 6e-4, "batch_size": 640}
+        else:
+            defaults["model"] |= {"activation": "tanh", "separate_value": not facts.is_recurrent}
+            defaults["evaluation"] = {"every_steps": 25_000}
+            defaults["learner"] |= {"batch_size": 160, "gamma": 0.99 if facts.has_continuous_actions else 0.997}
+        return defaults

@@ -1,0 +1,127 @@
+"""What a run's components are built from."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from raylearn.core.actions import TooManyActionsError
+from raylearn.core.errors import InputError, SettingError
+from raylearn.dataflow.flow import Flow, FlowContext
+from raylearn.exploration.base import Exploration
+from raylearn.exploration.wrapper import Wrapper
+from raylearn.learning.batches import Batch
+from raylearn.learning.engine import KernelOffer, Objective, TargetNetwork
+from raylearn.learning.learner import Learner
+from raylearn.learning.loss import Loss
+from raylearn.learning.settings import LearnerSettings
+from raylearn.models.heads import Head
+from raylearn.models.spec import ModelSpec
+from raylearn.replay.shard import ReplaySettings
+from raylearn.rollout.task import Task
+from raylearn.rollout.worker import Worker
+
+Defaults = dict[str, dict[str, Any]]
+REPLAY_KEYS = ("replay", "checkpoint.replay", "resources.replay", "learner.updates_per_call")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run's settings, as they travel to its actors."""
+
+    algorithm_name: str
+    make_parts: Callable[[], "Parts"]
+    """Each process makes its own, since a class from a user's file can only be named, not sent."""
+    task: Task
+    learner: LearnerSettings
+    replay: ReplaySettings
+
+    def make_worker(self, index: int, stream: int) -> Worker[Any]:
+        return self.make_parts().make_worker(self, index, stream)
+
+    def make_learner(self, rank: int) -> Learner[Any]:
+        return self.make_parts().make_learner(self, rank)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parts(ABC):
+    """A head and a loss. A subclass is one way in which experience reaches the loss."""
+
+    head: Head
+    loss: Loss[Any]
+    target: TargetNetwork | None = None
+    kernel: KernelOffer | None = None
+
+    loss_class: ClassVar[type[Loss[Any]]]
+    learns_in_workers: ClassVar[bool] = False
+    """Whether the workers compute the gradients, and so get the threads."""
+    ignores: ClassVar[tuple[str, ...]] = ()
+    """Sections and keys that mean nothing here."""
+    defaults: ClassVar[Defaults] = {}
+    """Beneath the algorithm's."""
+    advice: ClassVar[Mapping[str, str]]
+    """What to change if this role, or else the `calls` between roles, are the bottleneck."""
+
+    def __post_init__(self) -> None:
+        kind = type(self).__name__
+        if not isinstance(self.head, Head):
+            raise SettingError("algorithm", f"{kind}'s head should be a QHead() or an ActorCriticHead()")
+        if not isinstance(self.loss, self.loss_class):
+            raise SettingError("algorithm", f"{kind}'s loss should be an instance of a {self.loss_class.__name__}")
+        is_valid = isinstance(self.target, TargetNetwork) and self.target.every >= 1 and 0 < self.target.tau <= 1
+        if self.target is not None and not is_valid:
+            raise SettingError("algorithm", f"{kind}'s target should be a TargetNetwork(every ≥ 1, 0 < tau ≤ 1)")
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(self.loss, self.target, self.kernel)
+
+    @property
+    def ignored_keys(self) -> tuple[str, ...]:
+        return self.ignores if self.head.has_policy else (*self.ignores, "model.separate_value", "model.initial_std")
+
+    @abstractmethod
+    def make_worker(self, plan: Plan, index: int, stream: int) -> Worker[Any]: ...
+
+    @abstractmethod
+    def make_learner(self, plan: Plan, rank: int) -> Learner[Any]: ...
+
+    @abstractmethod
+    def make_flow(self, plan: Plan, context: FlowContext) -> Flow[Any, Any]: ...
+
+    @abstractmethod
+    def trial_batch(self, task: Task) -> Batch:
+        """A few blank rows for the loss."""
+
+    def check_actions(self, model: ModelSpec) -> None:
+        """Raise InputError unless the head can serve the action space."""
+        try:
+            model.actions  # noqa: B018
+        except TooManyActionsError as error:
+            raise InputError(f"{error}. Use ppo, which needs an output only for each choice") from None
+
+    def check(self, plan: Plan) -> None:
+        """Raise SettingError for a combination that cannot work."""
+        task, model = plan.task, plan.task.model
+        if model.actions.reals and not self.head.has_policy:
+            cause = f"{plan.algorithm_name} needs discrete actions, but {task.env.name} has {model.action_space}"
+            raise SettingError("algorithm", f"{cause}; use ppo")
+        if model.settings.lstm and model.settings.separate_value:
+            raise SettingError("model.separate_value", "policy and value share the LSTM; leave this out")
+        if plan.learner.replicas > plan.learner.batch_size:
+            raise SettingError("learner.replicas", f"is above learner.batch_size ({plan.learner.batch_size})")
+
+    def check_metrics(self, names: list[str]) -> None:  # noqa: B027
+        """Raise SettingError if the loss should give another."""
+
+    def check_exploration(self, strategy: Exploration) -> None:
+        """Raise SettingError, with a key of the `exploration` section, to refuse a strategy."""
+        if self.head.has_policy and not strategy.covers_policy(math.inf):
+            while isinstance(strategy, Wrapper):
+                strategy = strategy.inner
+            raise SettingError(
+                "type",
+                f"{type(strategy).__name__} gives some of the policy's actions no chance, so no importance "
+                "weight can make a policy gradient valid; use it with dqn, or choose another strategy",
+            )

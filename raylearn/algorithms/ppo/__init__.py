@@ -1,0 +1,1 @@
+"""Proximal policy optimization (Schulman et al. 2017)."""

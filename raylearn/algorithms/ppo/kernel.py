@@ -1,0 +1,43 @@
+"""The derivative of `PPOLoss`, for the compiled path."""
+
+import numpy as np
+
+from raylearn.algorithms.ppo.loss import MAX_LOG_RATIO
+from raylearn.learning.batches import Steps
+from raylearn.learning.compiled.actor_critic import PolicyBatch, PolicyGradientKernel, backpropagate, evaluate
+from raylearn.learning.equations import Estimates
+from raylearn.models.compiled.layers import kernel
+
+
+@kernel
+def _differentiate(
+    parameters: np.ndarray, batch: PolicyBatch, rows: np.ndarray, clip: float, gradient: np.ndarray
+) -> tuple[float, ...]:
+    evaluated = evaluate(parameters, batch, rows)
+    d_log_probs = np.empty(len(rows), np.float32)
+    policy_loss = kl = clip_share = 0.0
+    for row, item in enumerate(rows):
+        advantage = batch.advantages[item]
+        log_ratio = min(evaluated.log_probs[row] - batch.acting_log_probs[item], MAX_LOG_RATIO)
+        ratio = np.exp(log_ratio)
+        clipped_ratio = min(max(ratio, 1 - clip), 1 + clip)
+        is_flat = clipped_ratio * advantage < ratio * advantage or log_ratio == MAX_LOG_RATIO
+        d_log_probs[row] = 0.0 if is_flat else -ratio * advantage
+        policy_loss -= min(ratio * advantage, clipped_ratio * advantage) / len(rows)
+        kl += (ratio - 1 - log_ratio) / len(rows)
+        clip_share += (ratio != clipped_ratio) / len(rows)
+    value_loss = backpropagate(parameters, batch, rows, evaluated, d_log_probs, gradient)
+    loss = policy_loss + batch.value_weight * value_loss - batch.entropy_weight * evaluated.entropy
+    return loss, policy_loss, value_loss, evaluated.entropy, kl, clip_share
+
+
+class PPOKernel(PolicyGradientKernel):
+    METRICS = ("loss", "policy_loss", "value_loss", "entropy", "kl", "clip_share")
+    _clip: float
+
+    def hold(self, batch: Steps[Estimates], step: int) -> None:
+        super().hold(batch, step)
+        self._clip = self.settings.clip(step)
+
+    def differentiate(self, rows: np.ndarray) -> tuple[float, ...]:
+        return _differentiate(self.perceptron.parameters, self.batch, rows, self._clip, self.gradient)

@@ -1,0 +1,21 @@
+"""The `ppo` section."""
+
+from raylearn.core.schedules import ScheduledPositive, constant
+from raylearn.core.settings import AtLeastOne, Count, Positive, PositiveCount
+from raylearn.learning.policy_gradient import ActorCriticSettings
+
+
+class PPOSettings(ActorCriticSettings):
+    rollout_steps: PositiveCount = 128
+    """Consecutive steps of each env in a trajectory. An LSTM's gradient reaches back this far."""
+    epochs: PositiveCount = 10
+    """Passes over each round of trajectories."""
+    clip: ScheduledPositive = constant(0.2)
+    """An action's probability gains nothing by moving further than this share from the acting policy's. May be a
+    schedule."""
+    max_lag: Count = 1
+    """Rounds that workers may play ahead of the learner. 0 is synchronous PPO, and the default with `max_kl`."""
+    max_kl: Positive | None = None
+    """A round's updates end at the first minibatch whose KL divergence from the acting policy is above this."""
+    max_importance_weight: AtLeastOne = 10.0
+    """Caps the correction for exploration that is not the policy's own sampling."""

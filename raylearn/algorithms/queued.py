@@ -1,0 +1,76 @@
+"""Learning from fresh trajectories."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from raylearn.algorithms.parts import REPLAY_KEYS, Defaults, Parts, Plan
+from raylearn.core.errors import SettingError, suggest
+from raylearn.dataflow.flow import FlowContext
+from raylearn.dataflow.queued import QueuedFlow, QueueSizes
+from raylearn.learning.batches import Steps
+from raylearn.learning.from_queue import Passes, QueueLearner
+from raylearn.learning.loss import TrajectoryLoss
+from raylearn.learning.trajectories import trial_steps
+from raylearn.learning.updater import Limit
+from raylearn.rollout.sequences import SequenceAdder, SequenceBlock
+from raylearn.rollout.task import Task
+from raylearn.rollout.worker import AddingWorker
+
+
+@dataclass(frozen=True, kw_only=True)
+class Queued(Parts):
+    """Workers play rounds of trajectories, and a `TrajectoryLoss` learns from each round, which is then dropped."""
+
+    loss: TrajectoryLoss[Any, Any]
+    rollout_steps: int
+    """Consecutive steps of one env in a trajectory."""
+    epochs: int = 1
+    """Passes over a round."""
+    max_lag: int = 0
+    """Rounds that workers may play ahead of the learner. With 0 the two take turns."""
+    fresh_targets: bool = False
+    """Make each minibatch of whole trajectories, with targets from the newest weights. Otherwise a round's
+    targets are computed once, and its steps are shuffled."""
+    limit: Limit | None = None
+    """Ends a round's updates early."""
+
+    loss_class = TrajectoryLoss
+    ignores = REPLAY_KEYS
+    defaults: ClassVar[Defaults] = {"rollout": {"block_steps": 1}}
+    advice: ClassVar[dict[str, str]] = {
+        "learner": "raise learner.batch_size; for a large model, use a GPU",
+        "calls": "raise rollout.envs_per_worker or rollout.block_steps, or the algorithm's max_lag",
+    }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, lowest in (("rollout_steps", 1), ("epochs", 1), ("max_lag", 0)):
+            if getattr(self, name) < lowest:
+                raise SettingError("algorithm", f"Queued's {name} should be at least {lowest}")
+
+    def check_metrics(self, names: list[str]) -> None:
+        if self.limit is not None and self.limit.metric not in names:
+            cause = f"its Limit names {self.limit.metric!r}, which the loss does not give"
+            raise SettingError("algorithm", cause + suggest(self.limit.metric, names))
+
+    def make_worker(self, plan: Plan, index: int, stream: int) -> AddingWorker[SequenceBlock | None]:
+        return AddingWorker(plan.task, index, stream, SequenceAdder(plan.task, self.rollout_steps))
+
+    def make_learner(self, plan: Plan, rank: int) -> QueueLearner:
+        passes = Passes(self.epochs, self.fresh_targets, self.limit)
+        return QueueLearner(plan.task, plan.learner, self.objective, passes, rank)
+
+    def make_flow(self, plan: Plan, context: FlowContext) -> QueuedFlow[SequenceBlock | None]:
+        rollout = plan.task.rollout
+        share_of_minibatch = -(-plan.learner.batch_size // rollout.workers)
+        sizes = QueueSizes(
+            workers=rollout.workers,
+            replicas=plan.learner.replicas,
+            envs_per_worker=rollout.envs_per_worker,
+            block_steps=plan.task.block_steps(self.rollout_steps, at_least=share_of_minibatch),
+            max_lag=self.max_lag,
+        )
+        return QueuedFlow(context, plan.make_worker, plan.make_learner, sizes)
+
+    def trial_batch(self, task: Task) -> Steps[Any]:
+        return trial_steps(task, self.loss)

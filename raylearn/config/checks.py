@@ -1,0 +1,101 @@
+"""Refusing combinations of settings that cannot work, before anything expensive starts."""
+
+import numpy as np
+
+from raylearn.algorithms.built_in import BUILT_IN
+from raylearn.algorithms.parts import Parts, Plan
+from raylearn.config.schema import Config
+from raylearn.core.errors import SettingError, blaming, blaming_code
+from raylearn.envs.vector.native import NativeVectorEnv
+from raylearn.exploration.base import Exploration
+from raylearn.learning.updater import Updater
+from raylearn.replay.storage import require_memory
+from raylearn.rollout.gif import check_rendering
+from raylearn.rollout.transitions import transition_layout
+
+
+def check_combinations(config: Config, plan: Plan) -> None:
+    rollout, model, observations = config.rollout, config.model, plan.task.model.observations
+    evaluates, is_hosted = config.evaluation.episodes, rollout.vector not in ("inline", "native")
+    needs_evaluation = "needs evaluation, but evaluation.episodes is 0"
+    needs_host = "needs rollout.vector: subprocess, shared_memory or ray"
+    # A key, whether it is in use, whether it can work, and why not.
+    rules = [
+        ("stop.score", config.stop.score is not None, evaluates, needs_evaluation),
+        ("evaluation.video", config.evaluation.video, evaluates, needs_evaluation),
+        (
+            "model.normalize_observations",
+            model.normalize_observations,
+            observations.numbers and not model.encoder,
+            "applies to numeric leaves that are no images, under the built-in encoder; there are none",
+        ),
+        (
+            "model.conv",
+            model.conv is not None,
+            observations.images and not model.encoder,
+            "applies to images under the built-in encoder; there are none",
+        ),
+        ("model.encoder_kwargs", model.encoder_kwargs, model.encoder, "needs model.encoder"),
+        ("rollout.processes", rollout.processes, is_hosted, needs_host),
+        ("rollout.ready_envs", rollout.ready_envs, is_hosted, needs_host),
+        (
+            "rollout.ready_envs",
+            rollout.ready_envs,
+            (rollout.ready_envs or 0) <= rollout.envs_per_worker,
+            f"is above envs_per_worker ({rollout.envs_per_worker})",
+        ),
+        ("deterministic", config.deterministic, not rollout.ready_envs, "rollout.ready_envs reads the clock"),
+        ("rollout.ready_timeout_seconds", rollout.ready_timeout_seconds, rollout.ready_envs, "needs ready_envs"),
+        ("resources.env", config.resources.env, rollout.vector == "ray", "needs rollout.vector: ray"),
+        ("rollout.vector", rollout.vector == "ray", config.runtime == "ray", "ray needs runtime: ray"),
+        (
+            "learner.replicas",
+            config.learner.replicas > 1,
+            config.runtime == "ray",
+            "replicas work at the same time, which needs runtime: ray",
+        ),
+    ]
+    for key, is_used, can_work, cause in rules:
+        if is_used and not can_work:
+            raise SettingError(key, cause)
+
+
+def check_exploration(config: Config, plan: Plan, parts: Parts) -> Exploration:
+    """Returns an instance of the strategy."""
+    with blaming("exploration"):
+        # A framework that the user named is loaded now, to find a missing extra.
+        strategy = plan.task.make_exploration(0 if config.exploration.framework else None)
+        if config.model.lstm and strategy.perturb(np.zeros(1, np.float32)) is not None:
+            raise SettingError("type", "perturbed weights would need an LSTM state of their own")
+        parts.check_exploration(strategy)
+    return strategy
+
+
+def check_by_trying(config: Config, plan: Plan, parts: Parts, on_this_machine: bool) -> None:
+    """The checks that are slow, or that hold only if the actors will run on this machine."""
+    if config.model.encoder or config.model.conv:
+        from raylearn.models.model import Model
+
+        Model(plan.task.model)
+    if config.algorithm not in BUILT_IN:
+        _try_loss(plan, parts)
+    if config.evaluation.video:
+        with blaming("evaluation.video"):
+            check_rendering(plan.task.env)
+    if config.rollout.vector == "native":
+        with blaming("rollout.vector"):
+            NativeVectorEnv(plan.task.env, 1).close()
+    if on_this_machine and "replay" not in parts.ignores:
+        with blaming("replay.capacity"):
+            require_memory(config.replay.capacity, transition_layout(plan.task).bytes_each)
+    if on_this_machine and config.learner.device not in ("auto", "cpu"):
+        from raylearn.learning.torch_engine import choose_device
+
+        choose_device(config.learner.device)
+
+
+def _try_loss(plan: Plan, parts: Parts) -> None:
+    settings = plan.learner.model_copy(update={"device": "cpu", "replicas": 1})
+    with blaming_code("algorithm", "its loss fails on a trial batch"):
+        metrics = Updater(plan.task, settings, parts.objective, rank=0).rehearse(parts.trial_batch(plan.task))
+    parts.check_metrics(metrics)

@@ -1,0 +1,110 @@
+"""Filling in the settings that the user left out."""
+
+import inspect
+from functools import partial
+from typing import Any, NamedTuple
+
+from raylearn.algorithms.base import OWN_SECTION, Algorithm, Facts
+from raylearn.algorithms.built_in import BUILT_IN, algorithm_class
+from raylearn.algorithms.parts import Defaults, Parts
+from raylearn.config.schema import DEFAULT_STEPS, Config
+from raylearn.core import plugins
+from raylearn.core.errors import SettingError, blaming_code, suggest
+from raylearn.core.settings import Settings
+
+# The env is made before the defaults are known, and a strategy has `default_exploration`.
+_OPEN_SECTIONS = [name for name in Config.sections() if name not in ("env", "exploration", *BUILT_IN)]
+
+
+class Completed(NamedTuple):
+    config: Config
+    own: Settings
+    """The algorithm's settings."""
+    make_parts: partial[Parts]
+
+
+def complete(given: Config, algorithm: Algorithm[Any], facts: Facts, for_env: Defaults) -> Completed:
+    """What the user wrote comes first, then the algorithm's defaults, `for_env`, and the defaults of its parts."""
+    written = _written_for(algorithm, given)
+    with blaming_code("algorithm", "its defaults() fails"):
+        defaults = dict(algorithm.defaults(_parse_own(algorithm, written), facts))
+    own_defaults = defaults.pop(algorithm.section, {})
+    own_values = {name: value for name, value in own_defaults.items() if not _is_redeclared(algorithm, name)} | written
+    own = _parse_own(algorithm, own_values)
+    make_parts = partial(_make_parts, plugins.portable(given.algorithm, "algorithm"), own_values)
+    with blaming_code("algorithm", "its parts() fails"):
+        parts = make_parts()
+
+    from_user_settings: Defaults = {
+        "replay": {"warmup": min(1000, given.replay.capacity)},
+        "learner": {"lr_decay": False} if "lr" in given.learner.model_fields_set else {},
+    }
+    by_section: Defaults = {}
+    for source in (parts.defaults, for_env, defaults, from_user_settings):
+        for name, values in source.items():
+            by_section[name] = {**by_section.get(name, {}), **values}
+    sections = {name: _with_defaults(given, name, values) for name, values in by_section.items()}
+    config = given.model_copy(update=sections)
+    if (config.stop.steps, config.stop.seconds, config.stop.score) == (None, None, None):
+        config = config.model_copy(update={"stop": config.stop.model_copy(update={"steps": DEFAULT_STEPS})})
+    if not parts.head.has_policy:
+        config = config.model_copy(update={"model": config.model.model_copy(update={"separate_value": False})})
+    return Completed(config, own, make_parts)
+
+
+def own_sections(algorithm: Algorithm[Any], own: Settings) -> Defaults:
+    """The algorithm's settings as a config holds them."""
+    sections: Defaults = {algorithm.section: {}}
+    for name, value in own.model_dump().items():
+        sections.setdefault(section_of(algorithm, name), {})[name] = value
+    return sections
+
+
+def section_of(algorithm: Algorithm[Any], setting: str) -> str:
+    """What a subclass adds to a built-in's settings stands apart from those."""
+    built_in = BUILT_IN.get(algorithm.section)
+    return algorithm.section if built_in and setting in built_in.Settings.model_fields else OWN_SECTION
+
+
+def _with_defaults(given: Config, section: str, defaults: dict[str, Any]) -> Settings:
+    if section not in _OPEN_SECTIONS:
+        raise SettingError("algorithm", f"its defaults() cannot set {section!r}{suggest(section, _OPEN_SECTIONS)}")
+    try:
+        return getattr(given, section).with_defaults(**defaults)
+    except SettingError as error:
+        raise SettingError("algorithm", f"its defaults() are wrong: {section}.{error}") from None
+
+
+def _is_redeclared(algorithm: Algorithm[Any], setting: str) -> bool:
+    """Whether a subclass gives a built-in's setting a default of its own, which the built-in's must not override."""
+    built_in = BUILT_IN.get(algorithm.section)
+    if built_in is None or setting not in built_in.Settings.model_fields:
+        return False
+    added = (kind for kind in algorithm.Settings.__mro__ if kind not in built_in.Settings.__mro__)
+    return any(setting in inspect.get_annotations(kind) for kind in added)
+
+
+def _written_for(algorithm: Algorithm[Any], given: Config) -> dict[str, Any]:
+    if type(algorithm) in BUILT_IN.values():
+        return getattr(given, algorithm.section).given()
+    for name in given.algorithm_settings:
+        if (section := section_of(algorithm, name)) != OWN_SECTION:
+            raise SettingError(f"{OWN_SECTION}.{name}", f"is inherited; set it as {section}.{name}")
+    inherited = getattr(given, algorithm.section).given() if algorithm.section in BUILT_IN else {}
+    return {**inherited, **given.algorithm_settings}
+
+
+def _parse_own(algorithm: Algorithm[Any], values: dict[str, Any]) -> Settings:
+    try:
+        return algorithm.Settings.parse(values)
+    except SettingError as error:
+        section = section_of(algorithm, error.key.partition(".")[0])
+        raise SettingError(f"{section}.{error.key}".rstrip("."), error.cause) from None
+
+
+def _make_parts(reference: object, own_values: dict[str, Any]) -> Parts:
+    algorithm = algorithm_class(reference)()
+    parts = algorithm.parts(algorithm.Settings.parse(own_values))
+    if not isinstance(parts, Parts):
+        raise SettingError("algorithm", f"its parts() should return a Replayed or a Queued, not {type(parts).__name__}")
+    return parts

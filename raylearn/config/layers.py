@@ -1,0 +1,114 @@
+"""Assembling a config from files, mappings and overrides."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from raylearn.config import yaml_reader
+from raylearn.config.schema import FORMAT_VERSION, Config
+from raylearn.core.errors import InputError, SettingError
+from raylearn.core.settings import Settings
+
+Source = Config | Mapping[str, Any] | str | os.PathLike[str]
+_SHORTHANDS = {"env": "id", "exploration": "type"}
+
+
+class Layers:
+    """Config values from several origins, later ones winning. It remembers which origin set which key."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, Any] = {}
+        self._origins: list[tuple[str, dict[str, Any]]] = []
+
+    def add(self, source: Source, origin: str = "config") -> "Layers":
+        values: Any = source
+        if isinstance(source, Config):
+            values = source.given()
+        elif not isinstance(source, Mapping):
+            origin, values = str(source), yaml_reader.read_file(Path(source))
+            values = {} if values is None else values
+        if not isinstance(values, Mapping):
+            raise InputError(f"{origin}: should hold keys and values, such as 'env: {{id: CartPole-v1}}'")
+        layer: dict[str, Any] = {}
+        for key, value in values.items():
+            for part in reversed(str(key).split(".")[1:]):
+                value = {part: value}
+            key = str(key).partition(".")[0]
+            if key in _SHORTHANDS and (isinstance(value, str) or callable(value)):
+                value = {_SHORTHANDS[key]: value}
+            is_empty_section = value is None and (key in Config.sections() or key == "algorithm_settings")
+            layer = _merged(layer, {key: {} if is_empty_section else value})
+        version = layer.get("format_version")
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise InputError(f"{origin}: format_version {version} is newer than this raylearn reads; upgrade it")
+        if layer or not self._origins:
+            self._origins.append((origin, layer))
+        self.values = _merged(self.values, layer)
+        return self
+
+    def add_overrides(self, overrides: Sequence[str]) -> "Layers":
+        for override in overrides:
+            key, equals, text = override.partition("=")
+            if not equals or not key.strip():
+                raise InputError(f"command line: {override!r} should be key.path=value")
+            value = yaml_reader.parse(text, f"command line: {key}") if key != "output" else text
+            self.add({key.strip(): value}, "command line")
+        return self
+
+    def add_layers(self, other: "Layers") -> "Layers":
+        for origin, layer in other._origins:
+            self.add(layer, origin)
+        return self
+
+    def config(self) -> Config:
+        with self.blaming_origin():
+            values = _without_empty_sections(Config, self.values)
+            if "id" not in (values.get("env") or {}) and isinstance(values.get("env", {}), dict):
+                Config.parse({**values, "env": {**values.get("env", {}), "id": "-"}})  # a misspelling comes first
+                raise SettingError("env.id", "is required; give a config file, or --env CartPole-v1")
+            return Config.parse(values)
+
+    @contextmanager
+    def blaming_origin(self) -> Iterator[None]:
+        """Put before a SettingError's message where its key was written."""
+        try:
+            yield
+        except SettingError as error:
+            path = error.key.split(".")
+            closest = max(reversed(self._origins), key=lambda entry: _depth(entry[1], path), default=None)
+            if closest and not _depth(closest[1], path):  # nobody set it: the file is where it belongs
+                closest = self._origins[0]
+            raise InputError(f"{closest[0]}: {error}" if closest else str(error)) from error
+
+
+def _depth(values: Any, path: list[str]) -> int:
+    return 1 + _depth(values[path[0]], path[1:]) if path and isinstance(values, Mapping) and path[0] in values else 0
+
+
+def _merged(old: Any, new: Any) -> Any:
+    if not isinstance(old, Mapping) or not isinstance(new, Mapping):
+        return new
+    # Another type of strategy or schedule has other keys.
+    if "type" in new and "type" in old and new["type"] != old["type"]:
+        old = {key: old[key] for key in old.keys() & {"framework"}}
+    return {**old, **{key: _merged(old.get(key), value) for key, value in new.items()}}
+
+
+def _without_empty_sections(kind: type[Settings], values: Any) -> Any:
+    """`kwargs:` with nothing under it reads as null, and means nothing was set."""
+    if not isinstance(values, Mapping):
+        return values
+    cleaned = {}
+    for key, value in values.items():
+        field = kind.model_fields.get(key)
+        if value is None and field is not None and isinstance(field.default, Settings | dict | list):
+            continue
+        cleaned[key] = _without_empty_sections(kind.sections()[key], value) if key in kind.sections() else value
+    return cleaned
+
+
+def load_config(source: Source, *overrides: str) -> Config:
+    """From a YAML file's path, a mapping or a Config, and overrides such as `"learner.lr=1e-4"`."""
+    return Layers().add(source).add_overrides(overrides).config()

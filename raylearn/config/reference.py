@@ -1,0 +1,87 @@
+"""Every setting with its default and meaning, generated from the schema."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from raylearn.algorithms.base import Algorithm, Facts
+from raylearn.algorithms.built_in import BUILT_IN as ALGORITHMS
+from raylearn.config.schema import Config
+from raylearn.core.schedules import Schedule
+from raylearn.core.settings import Settings
+from raylearn.exploration.base import BUILT_IN as STRATEGIES
+from raylearn.exploration.base import strategy_class
+
+_EXAMPLE_CORES = 4
+_PLAIN = Facts(
+    has_images=False,
+    can_standardize=True,
+    feature_width=8,
+    has_continuous_actions=False,
+    is_recurrent=False,
+    is_perceptron=True,
+    cores=_EXAMPLE_CORES,
+    workers=None,
+)
+_EXAMPLE_FACTS = {
+    "a few numbers": _PLAIN,
+    "continuous actions": replace(_PLAIN, has_continuous_actions=True),
+    "an LSTM": replace(_PLAIN, is_recurrent=True, is_perceptron=False),
+    "images": replace(_PLAIN, has_images=True, can_standardize=False, is_perceptron=False),
+}
+_WITHOUT_POLICY = ("a few numbers", "images")
+
+
+def _shown(default: object) -> str:
+    value = default.to_config() if isinstance(default, Schedule) else default
+    return "`" + json.dumps(value).replace('"', "") + "`"
+
+
+def _rows(kind: type[Settings], prefix: str) -> Iterator[str]:
+    for name, field in kind.model_fields.items():
+        if field.description:
+            shown = "required" if field.is_required() else _shown(field.default)
+            yield f"| `{prefix}{name}` | {shown} | {' '.join(field.description.split())} |"
+        elif prefix and name in kind.sections():
+            yield from _rows(kind.sections()[name], f"{prefix}{name}.")
+
+
+def _table(title: str, rows: Iterator[str], introduction: str = "") -> str:
+    listed = list(rows)
+    table = "\n".join(["| key | default | meaning |", "| --- | --- | --- |", *listed]) if listed else ""
+    return "\n\n".join(filter(None, [f"### {title}", introduction, table]))
+
+
+def _defaults_table(name: str, kind: type[Algorithm[Any]]) -> str:
+    """The algorithm's own defaults, wherever they differ from those above."""
+    parts = kind().parts(kind.Settings())
+    cases = {
+        title: facts for title, facts in _EXAMPLE_FACTS.items() if parts.head.has_policy or title in _WITHOUT_POLICY
+    }
+    columns = [kind().defaults(kind.Settings(), facts) for facts in cases.values()]
+    lines = [f"| key | {' | '.join(cases)} |", "| --- " * (1 + len(columns)) + "|"]
+    for section, settings in Config.sections().items():
+        chosen = [{**parts.defaults.get(section, {}), **defaults.get(section, {})} for defaults in columns]
+        for key, field in settings.model_fields.items():
+            if any(key in values for values in chosen):
+                cells = [_shown(values.get(key, field.default)) for values in chosen]
+                lines.append(f"| `{section}.{key}` | {' | '.join(cells)} |")
+    return f"With `algorithm: {name}` these defaults hold instead, here on {_EXAMPLE_CORES} cores:\n\n" + "\n".join(
+        lines
+    )
+
+
+def settings_reference() -> str:
+    """In Markdown."""
+    tables = [_table("top level", _rows(Config, ""))]
+    tables += [
+        _table(name, _rows(kind, f"{name}.")) for name, kind in Config.sections().items() if name not in ALGORITHMS
+    ]
+    for name, algorithm in ALGORITHMS.items():
+        tables += [_table(name, _rows(algorithm.Settings, f"{name}.")), _defaults_table(name, algorithm)]
+    for name in STRATEGIES:
+        kind = strategy_class(name)
+        about = " ".join((kind.__doc__ or "").split())
+        tables.append(_table(f"exploration.type: {name}", _rows(kind.Settings, "exploration."), about))
+    return "\n\n".join(tables)

@@ -1,0 +1,84 @@
+"""The schema of the whole config."""
+
+import os
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from raylearn.algorithms.built_in import BUILT_IN, DEFAULT_ALGORITHM, BuiltInSections
+from raylearn.core.plugins import Reference
+from raylearn.core.settings import AnyCase, Count, Integer, Number, Positive, PositiveCount, Settings
+from raylearn.dataflow.crew import FaultSettings
+from raylearn.envs.settings import EnvSettings
+from raylearn.learning.settings import LearnerSettings
+from raylearn.models.spec import ModelSettings
+from raylearn.replay.shard import ReplaySettings
+from raylearn.rollout.evaluator import EvaluationSettings
+from raylearn.rollout.task import RolloutSettings
+from raylearn.runtime.settings import RaySettings, ResourceSettings
+
+FORMAT_VERSION = 1
+DEFAULT_STEPS = 500_000
+
+
+class StopSettings(Settings):
+    steps: PositiveCount | None = None
+    """Env steps over the whole run, resumes included (500,000 if nothing in this section is set)."""
+    seconds: Positive | None = None
+    """Training time since this start or resume, start-up excluded."""
+    score: Number | None = None
+    """An evaluation's mean score."""
+
+
+class CheckpointSettings(Settings):
+    every_seconds: Positive = 60.0
+    """Training time between checkpoints. One is also written when the run stops."""
+    keep: PositiveCount = 3
+    """How many of the newest to keep, besides the best."""
+    replay: bool = True
+    """Save the replay's contents too (off if it may exceed 1 GB)."""
+
+
+class ExplorationSettings(Settings):
+    model_config = ConfigDict(extra="allow")
+
+    type: Annotated[Reference, AnyCase] | None = None
+    """A strategy's name or `module:Class`; its own settings stand beside this. Null: the algorithm's own."""
+    framework: Annotated[str, AnyCase] | None = None
+    """`numpy`, `torch` or `tf`. Null: `numpy` on the compiled path, else `torch`."""
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, os.PathLike | int) and not isinstance(value, bool) else value
+
+
+class Config(BuiltInSections):
+    """A validated config. Make one with `raylearn.load_config`."""
+
+    format_version: Annotated[Integer, Field(ge=1)] = FORMAT_VERSION
+    """Of the config's format."""
+    algorithm: Annotated[Reference, AnyCase] = Field(
+        default=DEFAULT_ALGORITHM, description=", ".join(f"`{name}`" for name in BUILT_IN) + " or `module:Class`."
+    )
+    seed: Count = 0
+    """All randomness derives from it."""
+    output: Annotated[str, BeforeValidator(_as_text), Field(min_length=1)] | None = None
+    """The run folder: a path, or a URI such as `s3://bucket/run`. Null: a new folder under `runs/`."""
+    runtime: Annotated[Literal["ray", "local"], AnyCase] = "ray"
+    """`local` runs everything in this process, for debuggers."""
+    deterministic: bool = False
+    """Take results in a fixed order, so that the run is a function of its config."""
+    env: EnvSettings
+    stop: StopSettings = StopSettings()
+    rollout: RolloutSettings = RolloutSettings()
+    model: ModelSettings = ModelSettings()
+    learner: LearnerSettings = LearnerSettings()
+    replay: ReplaySettings = ReplaySettings()
+    algorithm_settings: dict[str, Any] = Field(default={})
+    """The settings of an algorithm of your own."""
+    exploration: ExplorationSettings = ExplorationSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+    faults: FaultSettings = FaultSettings()
+    resources: ResourceSettings = ResourceSettings()
+    ray: RaySettings = RaySettings()

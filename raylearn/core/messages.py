@@ -1,0 +1,23 @@
+"""Printing raylearn's log."""
+
+import logging
+import sys
+
+log = logging.getLogger("raylearn")
+
+
+class _CurrentStderr(logging.Handler):
+    """Looks the stream up each time, since the progress bar and notebooks replace it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+def show_messages() -> None:
+    """Print raylearn's log, unless the program has configured that logger itself."""
+    if not log.handlers:
+        log.addHandler(_CurrentStderr())
+        log.propagate = False
+    if log.level == logging.NOTSET:
+        log.setLevel(logging.INFO)

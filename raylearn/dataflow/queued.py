@@ -1,0 +1,110 @@
+"""Workers play rounds of trajectories; the learner takes the rounds in order."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Generic
+
+from raylearn.core.calls import Payload
+from raylearn.core.interfaces import Notes
+from raylearn.dataflow.crew import Member
+from raylearn.dataflow.flow import Flow, FlowContext, Played
+from raylearn.learning.learner import Learner
+from raylearn.rollout.worker import Worked, Worker
+
+
+@dataclass(frozen=True)
+class QueueSizes:
+    workers: int
+    replicas: int
+    envs_per_worker: int
+    block_steps: int
+    """A round is one such block for each worker."""
+    max_lag: int
+    """Rounds that may be played ahead of the one that is being learned, or is next."""
+
+
+@dataclass(eq=False)
+class _Slot(Generic[Played]):
+    """A round's place for one block. Any free worker may fill it."""
+
+    steps: int
+    steps_left: int
+    worker: Member[Worker[Played]] | None = None
+    incarnation: int = 0
+    block: Payload[Played] | None = None
+    notes: list[Payload[Notes]] = field(default_factory=list)
+
+    def reopen(self) -> None:
+        self.worker, self.steps_left = None, self.steps
+
+
+@dataclass(eq=False)
+class _Round(Generic[Played]):
+    first_step: int
+    slots: list[_Slot[Played]]
+
+
+class QueuedFlow(Flow[Played, Played]):
+    """A block is given its round before it is played, so the lag is bounded and no block is dropped for it."""
+
+    def __init__(
+        self,
+        context: FlowContext,
+        worker: Callable[[int, int], Worker[Played]],
+        learner: Callable[[int], Learner[Played]],
+        sizes: QueueSizes,
+    ) -> None:
+        super().__init__(context)
+        self._sizes = sizes
+        self._rounds: deque[_Round[Played]] = deque()
+        """Those that are not yet with the learner."""
+        self._hire_learners(learner, sizes.replicas)
+        self._hire_workers(worker, sizes.workers)
+
+    def schedule(self) -> None:
+        if not self._is_whole:
+            return
+        while self._rounds and all(slot.block for slot in self._rounds[0].slots):
+            self._learn(self._rounds.popleft())
+        while len(self._rounds) + self.learners[0].ordered_calls <= self._sizes.max_lag and self._open_round():
+            pass
+        slots = [slot for each in self._rounds for slot in each.slots if slot.block is None]
+        for slot in slots:
+            if slot.worker is not None and slot.worker.incarnation != slot.incarnation:
+                slot.reopen()  # the steps that it had gathered are gone
+        for worker in self.workers:
+            if worker.ready and not worker.ordered_calls:
+                own = [slot for slot in slots if slot.worker is worker]
+                for slot in (own or [slot for slot in slots if slot.worker is None])[:1]:
+                    slot.worker, slot.incarnation = worker, worker.incarnation
+                    self._work(worker, slot.steps_left, partial(self._arrived, slot), otherwise=slot.reopen)
+
+    def _open_round(self) -> bool:
+        """Unless the run's steps are all given out. The last round is as short as they allow."""
+        sizes = self._sizes
+        first_step = self.steps + sum(slot.steps_left for each in self._rounds for slot in each.slots)
+        round_steps = min(self.context.step_limit - first_step, sizes.workers * sizes.block_steps)
+        if round_steps <= 0:
+            return False
+        steps_per_env = -(-int(round_steps) // (sizes.workers * sizes.envs_per_worker))
+        steps = steps_per_env * sizes.envs_per_worker
+        self._rounds.append(_Round(first_step, [_Slot(steps, steps) for _ in range(sizes.workers)]))
+        return True
+
+    def _arrived(self, slot: _Slot[Played], worked: Worked[Played]) -> None:
+        slot.steps_left -= worked.report.steps
+        if worked.report.has_notes:
+            slot.notes.append(worked.notes)
+        if slot.steps_left <= 0:
+            slot.block = worked.block
+
+    def _learn(self, played: _Round[Played]) -> None:
+        blocks = [slot.block for slot in played.slots if slot.block is not None]
+        notes = [note for slot in played.slots for note in slot.notes]
+        clock = self._clock(played.first_step)
+        first, *others = self.learners
+        self.crew.call(first, Learner.learn, blocks, notes, clock, then=self._learned)
+        for other in others:
+            self.crew.call(other, Learner.learn, blocks, notes, clock)

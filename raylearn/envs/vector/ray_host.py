@@ -1,0 +1,68 @@
+"""The `ray` vector backend: envs in actors of their own."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any, ClassVar, Self
+
+import cloudpickle
+import ray
+from ray.exceptions import RayError
+
+from raylearn.core.errors import InputError
+from raylearn.envs.vector.group import RemoteGroup, read_reply, write_request
+from raylearn.envs.vector.hosts import Host, HostLostError
+from raylearn.runtime.holder import unwrap
+from raylearn.runtime.ray.actor import start_actor
+from raylearn.runtime.ray.cluster import connected
+from raylearn.runtime.settings import RaySettings
+
+
+class RayHost(Host):
+    """Outside any Ray, the first host starts a private one and the last to close stops it."""
+
+    _connection: ClassVar[ExitStack] = ExitStack()
+    _open_hosts: ClassVar[int] = 0
+
+    def __init__(self, ids: range, descriptor: int | None, resources: Mapping[str, float]) -> None:
+        super().__init__(ids, descriptor, resources)
+        if not RayHost._open_hosts:
+            RayHost._connection.enter_context(connected(RaySettings(dashboard=False)))
+        for name, amount in resources.items():
+            if amount > (total := ray.cluster_resources().get(name, 0)):
+                if not RayHost._open_hosts:
+                    RayHost._connection.close()
+                raise InputError(f"{self.name} would reserve {amount:g} {name}, and Ray has {total:g}")
+        RayHost._open_hosts += 1
+        self._actor = start_actor("env", self.name, max(1, int(resources.get("CPU", 1))), resources)
+        self._actor.invoke.remote("build", 0, cloudpickle.dumps(RemoteGroup))
+        self._replies: deque[Any] = deque()
+
+    def send(self, method: str, *arguments: Any) -> None:
+        self._replies.append(self._actor.invoke.remote("serve", 0, write_request(method, arguments)))
+
+    def receive(self) -> Any:
+        try:
+            reply = unwrap(ray.get(self._replies.popleft()).answer).result
+        except RayError as error:
+            raise HostLostError(f"the actor of {self.name} died") from error
+        return read_reply(reply)
+
+    @classmethod
+    def ready(cls, hosts: Sequence[Self], timeout_seconds: float) -> list[Self]:
+        finished, _ = ray.wait([host._replies[0] for host in hosts], timeout=timeout_seconds)
+        return [host for host in hosts if host._replies[0] in finished]
+
+    def begin_closing(self) -> None:
+        self._replies.clear()
+        if ray.is_initialized():
+            self.send("close")
+
+    def close(self, timeout_seconds: float) -> None:
+        if self._replies:
+            with suppress(RayError):
+                ray.get(self._replies.pop(), timeout=timeout_seconds)
+            ray.kill(self._actor)
+        RayHost._open_hosts -= 1
+        if not RayHost._open_hosts:
+            RayHost._connection.close()

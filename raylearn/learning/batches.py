@@ -1,0 +1,120 @@
+"""What a loss learns from. The fields are NumPy arrays until they reach the loss, which gets tensors."""
+
+from typing import Any, Generic, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from raylearn.core import nest
+from raylearn.core.observations import Observations
+from raylearn.exploration.frameworks import Tensor
+from raylearn.models.spec import ModelSpec
+
+Targets = TypeVar("Targets")
+
+
+class Inputs(NamedTuple):
+    """Observations, with all else that a network needs to read them. A recurrent model's rows are
+    [time, sequence], flattened. For any other, each row counts as a sequence."""
+
+    leaves: dict[str, Tensor]
+    """By the name of each leaf of the observation space."""
+    mask: Tensor | None
+    first_states: Tensor | None = None
+    ended: Tensor | None = None
+    """[time, sequence], with a recurrent model."""
+
+    @staticmethod
+    def of(model: ModelSpec, observations: Observations) -> "Inputs":
+        return Inputs(observations, model.actions.mask(observations))
+
+    @property
+    def rows(self) -> int:
+        return len(next(iter(self.leaves.values())))
+
+    @property
+    def sequence_steps(self) -> int:
+        return 1 if self.ended is None else len(self.ended)
+
+    @property
+    def sequences(self) -> int:
+        return self.rows // self.sequence_steps
+
+    def rows_of(self, sequences: np.ndarray) -> np.ndarray:
+        if self.ended is None:
+            return sequences
+        return (np.arange(0, self.rows, self.sequences)[:, None] + sequences).ravel()
+
+    def take(self, sequences: Tensor, rows: Tensor) -> "Inputs":
+        return Inputs(
+            leaves={name: leaf[rows] for name, leaf in self.leaves.items()},
+            mask=None if self.mask is None else self.mask[rows],
+            first_states=None if self.first_states is None else self.first_states[sequences],
+            ended=None if self.ended is None else self.ended[:, sequences],
+        )
+
+
+class Transitions(NamedTuple):
+    """A minibatch from replay. Each row spans up to n steps of one episode."""
+
+    observations: Inputs
+    actions: Tensor
+    returns: Tensor
+    """The discounted sum of the steps' rewards."""
+    discounts: Tensor
+    """γ to the power of their number, or 0 if the episode terminated."""
+    next_observations: Inputs
+    weights: Tensor
+    """The importance weights that undo the priorities."""
+
+    def take(self, sequences: Tensor, rows: Tensor) -> Self:
+        return self._replace(
+            observations=self.observations.take(sequences, rows),
+            actions=self.actions[rows],
+            returns=self.returns[rows],
+            discounts=self.discounts[rows],
+            next_observations=self.next_observations.take(sequences, rows),
+            weights=self.weights[rows],
+        )
+
+
+class Trajectories(NamedTuple):
+    """NumPy arrays of [time, sequence]. A sequence is consecutive steps of one env, and may span episodes."""
+
+    actions: nest.Nest
+    rewards: np.ndarray
+    discounts: np.ndarray
+    """γ, or 0 where the episode terminated. A time limit keeps γ."""
+    ended: np.ndarray
+    """The episode ended with this step, for either reason."""
+    values: np.ndarray
+    """`Prediction.value` of each step's observation, under the learner's weights."""
+    next_values: np.ndarray
+    """The same of the observation that the step led to, which at a time limit is the episode's last."""
+    log_probs: np.ndarray
+    """Of the actions, under the learner's weights."""
+    acting_log_probs: np.ndarray
+    """Under the weights that the worker had."""
+    behaviour_log_probs: np.ndarray
+    """Under the exploration strategy; the same as those, if it samples the policy."""
+
+
+class Steps(NamedTuple, Generic[Targets]):
+    """A minibatch of steps from trajectories, one row each."""
+
+    observations: Inputs
+    actions: nest.Nest
+    acting_log_probs: Tensor
+    """Of the actions, under the weights that the worker had."""
+    targets: Targets
+    """These rows of what the loss's `targets` returned."""
+
+    def take(self, sequences: Tensor, rows: Tensor) -> "Steps[Targets]":
+        return Steps(
+            observations=self.observations.take(sequences, rows),
+            actions=nest.take(self.actions, rows),
+            acting_log_probs=self.acting_log_probs[rows],
+            targets=nest.take(self.targets, rows),
+        )
+
+
+Batch = Transitions | Steps[Any]

@@ -1,0 +1,1 @@
+"""The compiled path: what the kernels of losses share."""

@@ -1,0 +1,147 @@
+"""The arithmetic of learning, behind one interface for the compiled path and PyTorch."""
+
+import inspect
+import pkgutil
+import zlib
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from raylearn.core.scales import Standardizer
+from raylearn.core.seeding import derive_seed
+from raylearn.learning import equations
+from raylearn.learning.batches import Batch, Inputs
+from raylearn.learning.loss import Loss
+from raylearn.learning.settings import LearnerSettings, OptimizerRule
+from raylearn.rollout.task import Task
+
+if TYPE_CHECKING:
+    from raylearn.learning.compiled.engine import Kernel
+    from raylearn.learning.replicas import Replicas
+
+
+class TargetNetwork(NamedTuple):
+    """A copy of the model that follows it slowly."""
+
+    every: int
+    """Updates between its moves."""
+    tau: float = 1.0
+    """How far it moves towards the online network: 1 copies."""
+
+
+def loss_checksum(kind: type[Loss[Any]]) -> int | None:
+    """Of the source that a kernel is the derivative of. A class that was typed at a prompt has none."""
+    try:
+        return zlib.crc32((inspect.getsource(kind.__call__.__code__) + inspect.getsource(equations.huber)).encode())
+    except (OSError, AttributeError):
+        return None
+
+
+@dataclass(frozen=True)
+class KernelOffer:
+    """A kernel, and the one text of a loss that it is the derivative of. Any other loss, edit or new option runs in
+    PyTorch, and is never ignored."""
+
+    name: str
+    """`module:Class`, so that numba loads only where it is used."""
+    checksum: int
+
+    def covers(self, loss: Loss[Any]) -> bool:
+        return loss_checksum(type(loss)) == self.checksum
+
+    def load(self) -> type["Kernel"]:
+        return pkgutil.resolve_name(self.name)
+
+
+@dataclass(frozen=True)
+class Objective:
+    """What is minimized, and the ways to differentiate it."""
+
+    loss: Loss[Any]
+    target: TargetNetwork | None = None
+    kernel: KernelOffer | None = None
+
+    def is_compiled(self, task: Task, settings: LearnerSettings) -> bool:
+        is_covered = self.kernel is not None and self.kernel.covers(self.loss)
+        return is_covered and task.model.is_compiled and settings.device == "cpu" and settings.replicas == 1
+
+
+class Outcome(NamedTuple):
+    """Of the minibatches of one batch."""
+
+    metrics: dict[str, float]
+    """Means."""
+    errors: np.ndarray
+    """For each row of the batch; zeros from a loss that gives none."""
+
+
+class Engine(ABC):
+    """Holds a model's vectors and a batch, and works on one minibatch of it at a time."""
+
+    size: int
+    value_slices: list[slice]
+
+    @abstractmethod
+    def read(self, vector: str) -> np.ndarray:
+        """`parameters`, `target`, `gradient` or the optimizer's `statistics`. It may be a view."""
+
+    @abstractmethod
+    def write(self, vector: str, values: np.ndarray) -> None: ...
+
+    @abstractmethod
+    def buffers(self) -> dict[str, np.ndarray]: ...
+
+    @abstractmethod
+    def load_buffers(self, buffers: dict[str, np.ndarray]) -> None: ...
+
+    @abstractmethod
+    def set_standardizer(self, standardizer: Standardizer | None) -> None: ...
+
+    @abstractmethod
+    def rescale_values(self, factor: float) -> None:
+        """Multiply every value that the online and the target network give."""
+
+    @abstractmethod
+    def outputs(self, inputs: Inputs) -> np.ndarray: ...
+
+    @abstractmethod
+    def hold(self, batch: Batch, step: int) -> None:
+        """Begin a batch."""
+
+    @abstractmethod
+    def differentiate(self, sequences: np.ndarray) -> None:
+        """Compute the gradient of the loss on these sequences of the batch."""
+
+    @abstractmethod
+    def latest(self, metric: str) -> float:
+        """Of the minibatch that was just differentiated."""
+
+    @abstractmethod
+    def optimize(self, number: int, rule: OptimizerRule) -> None:
+        """Apply that gradient as update `number`, counted from 1."""
+
+    @abstractmethod
+    def move_target(self, tau: float) -> None: ...
+
+    @abstractmethod
+    def outcome(self) -> Outcome:
+        """End the batch."""
+
+    @property
+    def replicas(self) -> "Replicas":
+        raise TypeError("this path has no replicas")
+
+
+def make_engine(task: Task, settings: LearnerSettings, objective: Objective, rank: int = 0) -> Engine:
+    """With the run's initial weights, which are the same on both paths."""
+    seed = derive_seed(task.seed, "model")
+    # Imported here, so that each path starts without the other's libraries.
+    if objective.kernel is not None and objective.is_compiled(task, settings):
+        from raylearn.learning.compiled.engine import CompiledEngine
+
+        return CompiledEngine(task.model, seed, objective.kernel.load(), objective.loss)
+    from raylearn.learning.torch_engine import TorchEngine
+
+    return TorchEngine(task, settings, objective, seed, rank)

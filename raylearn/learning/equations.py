@@ -1,0 +1,66 @@
+"""The equations that losses share, as pure functions."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from raylearn.core.jit import jit
+from raylearn.exploration.frameworks import Tensor
+from raylearn.learning.batches import Trajectories
+
+
+class Estimates(NamedTuple):
+    advantages: Tensor
+    returns: Tensor
+    """What the values should be."""
+
+
+@jit
+def discounted_sums(x_t: np.ndarray, factor_t: np.ndarray) -> np.ndarray:
+    """s_t = x_t + factor_t·s_{t+1} over [time, sequence], with one more row of zeros for the time after."""
+    sums = np.zeros((len(x_t) + 1, x_t.shape[1]), np.float32)
+    for t in range(len(x_t) - 1, -1, -1):
+        for sequence in range(x_t.shape[1]):
+            sums[t, sequence] = x_t[t, sequence] + factor_t[t, sequence] * sums[t + 1, sequence]
+    return sums
+
+
+def vtrace(
+    trajectories: Trajectories, lambda_: float = 1.0, rho: np.ndarray | float = 1.0, c: np.ndarray | float = 1.0
+) -> Estimates:
+    """V-trace with the truncated importance weights ρ and c (Espeholt et al. 2018, eq. 1 and remark 2).
+    The advantages are r + γ·v_{s+1} − V(x_s), not yet weighted. No trace crosses an episode's end.
+
+    With ρ = c = 1 the advantages are GAE(λ) (Schulman et al. 2016), and the returns are λ-returns.
+    """
+    delta_t = trajectories.rewards + trajectories.discounts * trajectories.next_values - trajectories.values
+    trace_t = lambda_ * trajectories.discounts * ~trajectories.ended
+    corrections = discounted_sums(rho * delta_t, c * trace_t)  # v_s − V(x_s)
+    return Estimates(advantages=delta_t + trace_t * corrections[1:], returns=trajectories.values + corrections[:-1])
+
+
+def importance_weights(log_probs: np.ndarray, behaviour_log_probs: np.ndarray, at_most: float) -> np.ndarray:
+    """min(π(a) / μ(a), at_most)."""
+    return np.exp(np.minimum(log_probs - behaviour_log_probs, np.log(at_most), dtype=np.float32))
+
+
+def standardized(x: np.ndarray) -> np.ndarray:
+    return (x - x.mean()) / (x.std() + 1e-8)
+
+
+def explained_variance(values: np.ndarray, returns: np.ndarray) -> dict[str, float]:
+    """1 − Var(returns − values) / Var(returns), as a metric. There is none where the returns do not vary."""
+    variance = _variance(returns)
+    return {"explained_variance": 1 - _variance(returns - values) / variance} if variance > 0 else {}
+
+
+def _variance(x: np.ndarray) -> float:
+    centred = x.ravel() - x.sum() / x.size  # ndarray.var costs several times this on a short array
+    return float(centred @ centred) / x.size
+
+
+def huber(prediction: Tensor, goal: Tensor, delta: float) -> Tensor:
+    """Half the squared error up to `delta`, and linear beyond."""
+    from torch.nn.functional import huber_loss  # the compiled path never loads PyTorch
+
+    return huber_loss(prediction, goal, reduction="none", delta=delta)

@@ -1,0 +1,210 @@
+"""The learner, as a component of a run."""
+
+from abc import ABC, abstractmethod
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from raylearn.core import moments, scales
+from raylearn.core.calls import Payload
+from raylearn.core.errors import require_finite
+from raylearn.core.interfaces import Clock, Notes, Report, State, Weights
+from raylearn.core.seeding import derive_seed
+from raylearn.learning.batches import Batch
+from raylearn.learning.engine import Objective
+from raylearn.learning.settings import LearnerSettings
+from raylearn.learning.updater import Updater
+from raylearn.replay.shard import Errors
+from raylearn.rollout.task import Task
+
+Block = TypeVar("Block")
+
+
+class Learned(NamedTuple):
+    report: Report
+    weights: Payload[Weights]
+    errors: Payload[list[Errors]]
+
+
+class Gains(NamedTuple):
+    """What came of some blocks, besides new weights."""
+
+    samples: int = 0
+    metrics: dict[str, float] = {}  # noqa: RUF012
+    errors: list[Errors] = []  # noqa: RUF012
+
+
+class Trained(Protocol):
+    """The vectors that updates go into."""
+
+    @property
+    def version(self) -> int: ...
+
+    def parameters(self) -> np.ndarray: ...
+
+    def set_standardizer(self, standardizer: scales.Standardizer | None) -> None: ...
+
+    def rescale_values(self, factor: float) -> None: ...
+
+    def state_dict(self) -> State: ...
+
+    def load_state_dict(self, state: State) -> None: ...
+
+
+class Learner(ABC, Generic[Block]):
+    """Owns the weights, and the statistics and exploration state that all workers share. A subclass says how
+    its kind of block is learned from."""
+
+    def __init__(self, task: Task, trained: Trained, buffers: dict[str, np.ndarray]) -> None:
+        self.task = task
+        self.exploration = task.make_exploration(None)
+        self._trained, self._buffers = trained, buffers
+        self._observations: moments.Moments | None = None
+        if task.model.settings.normalize_observations:
+            self._observations = moments.no_moments(task.model.observations.number_width)
+        self._variance_floor: float | None = None
+        self._standardizer: scales.Standardizer | None = None
+        self._returns = scales.no_returns()
+        self._samples = 0
+        self._restandardize()
+
+    @abstractmethod
+    def learn_from(self, blocks: list[Block], clock: Clock) -> Gains: ...
+
+    def holds_inputs_still(self) -> bool:
+        """Whether to learn from blocks before the observations' statistics move."""
+        return False
+
+    @property
+    def return_scale(self) -> float | None:
+        return scales.return_scale(self._returns)
+
+    @property
+    def reward_unit(self) -> float:
+        return self.return_scale or 1.0
+
+    def learn(self, blocks: list[Payload[Block]], notes: list[Payload[Notes]], clock: Clock) -> Learned:
+        scale_before = self.return_scale
+        for note in notes:
+            self._take(note.content, clock.step)
+        if scale_before is not None and scale_before != self.return_scale:
+            # The values keep their meaning as the scale moves (van Hasselt et al. 2016, without the shift).
+            self._trained.rescale_values(scale_before / self.reward_unit)
+        holds_still = self.holds_inputs_still()
+        if notes and not holds_still:
+            self._restandardize()
+        gains = self.learn_from([block.content for block in blocks], clock)
+        self._samples += gains.samples
+        if notes and holds_still:
+            self._restandardize()
+        weights = self._current_weights()
+        metrics = dict(gains.metrics)
+        if weights["return_scale"] is not None:
+            metrics["return_scale"] = weights["return_scale"]
+        report = Report(samples=gains.samples, version=weights["version"], metrics=metrics)
+        return Learned(report, Payload(weights), Payload(gains.errors))
+
+    def weights(self) -> Learned:
+        weights = self._current_weights()
+        return Learned(Report(version=weights["version"]), Payload(weights), Payload([]))
+
+    def samples_learned(self) -> int:
+        """Since this learner was built."""
+        return self._samples
+
+    def shared_state(self) -> State:
+        return {"exploration": self.exploration.shared_state()}
+
+    def state_dict(self) -> State:
+        weights = self._current_weights()
+        return {
+            "weights": {**weights, "parameters": weights["parameters"].copy(), "shared": {}},
+            "exploration": self.exploration.state_dict(),
+            "observations": self._observations,
+            "variance_floor": self._variance_floor,
+            "returns": self._returns,
+            **self._trained.state_dict(),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self._trained.load_state_dict(state)
+        self._buffers = state["weights"]["buffers"]
+        self._observations, self._variance_floor = state["observations"], state["variance_floor"]
+        self._returns = state["returns"]
+        self._restandardize()
+        if state["exploration"] is not None:
+            self.exploration.load_state_dict(state["exploration"])
+
+    def open_group(self, host: str) -> int:
+        """On the first replica: listen for the others. Returns the port."""
+        raise TypeError("this learner has no replicas")
+
+    def join_group(self, own_host: str, first_host: str, port: int) -> None:
+        raise TypeError("this learner has no replicas")
+
+    def _take(self, notes: Notes, step: int) -> None:
+        if self._observations is not None and notes.observations is not None:
+            self._observations = moments.merge(self._observations, notes.observations)
+        if notes.returns is not None:
+            self._returns = scales.merge_returns(self._returns, notes.returns)
+        if notes.exploration is not None:
+            self.exploration.merge(notes.exploration, step)
+
+    def _restandardize(self) -> None:
+        if self._observations is not None:
+            self._standardizer = scales.standardizer(self._observations, self._variance_floor)
+            self._trained.set_standardizer(self._standardizer)
+
+    def _current_weights(self) -> Weights:
+        return {
+            "version": self._trained.version,
+            "parameters": self._trained.parameters(),
+            "buffers": self._buffers,
+            "standardizer": self._standardizer,
+            "return_scale": self.return_scale,
+            "shared": self.shared_state(),
+        }
+
+
+class UpdatingLearner(Learner[Block]):
+    """Computes the gradients itself."""
+
+    def __init__(self, task: Task, settings: LearnerSettings, objective: Objective, rank: int) -> None:
+        self.settings, self.objective = settings, objective
+        self.updater = Updater(task, settings, objective, rank)
+        self.generator = np.random.default_rng(derive_seed(task.seed, "learner"))
+        super().__init__(task, self.updater, self.updater.engine.buffers())
+        batch = self.trial_batch()
+        if objective.is_compiled(task, settings):
+            self.updater.rehearse(batch)
+
+    @abstractmethod
+    def trial_batch(self) -> Batch:
+        """A few rows of blank observations. Making it compiles the loss's first stage."""
+
+    def learn(self, blocks: list[Payload[Block]], notes: list[Payload[Notes]], clock: Clock) -> Learned:
+        learned = super().learn(blocks, notes, clock)
+        require_finite("the weights", learned.weights.content["parameters"], learned.report.version)
+        learned.report.metrics = self.objective.loss.in_env_units(learned.report.metrics, self.reward_unit)
+        return learned
+
+    def open_group(self, host: str) -> int:
+        return self.updater.engine.replicas.open(host)
+
+    def join_group(self, own_host: str, first_host: str, port: int) -> None:
+        self.updater.engine.replicas.join(own_host, first_host, port)
+
+    def state_dict(self) -> State:
+        return {**super().state_dict(), "generator": self.generator.bit_generator.state}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self.generator.bit_generator.state = state["generator"]
+
+
+def mean_metrics(each: list[dict[str, float]]) -> dict[str, float]:
+    values: dict[str, list[float]] = {}
+    for metrics in each:
+        for name, value in metrics.items():
+            values.setdefault(name, []).append(value)
+    return {name: sum(listed) / len(listed) for name, listed in values.items()}

@@ -1,0 +1,58 @@
+"""The `learner` section."""
+
+import math
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import Field
+
+from raylearn.core.interfaces import Clock
+from raylearn.core.schedules import Scheduled, constant
+from raylearn.core.settings import FIXED, AnyCase, Fraction, Positive, PositiveCount, Settings
+
+ADAM_BETAS = (0.9, 0.999)
+RMSPROP_DECAY = 0.99
+
+
+class OptimizerRule(NamedTuple):
+    lr: float
+    is_adam: bool
+    epsilon: float
+    max_norm: float
+
+
+class LearnerSettings(Settings):
+    lr: Scheduled = constant(1e-3)
+    """The learning rate. May be a schedule."""
+    lr_decay: bool = False
+    """Multiply it by the share of `stop.steps` or `stop.seconds` that is left, so that a run which is resumed
+    with a larger budget learns again. Off if a run begins with an `lr` of your own."""
+    gamma: Fraction = 0.99
+    """The discount."""
+    normalize_returns: Annotated[bool, FIXED] = False
+    """Learn values on a running scale of the returns. Scores and reported values keep the env's units."""
+    optimizer: Annotated[Literal["adam", "rmsprop"], AnyCase, FIXED] = "adam"
+    """Adam with β = (0.9, 0.999), or RMSProp with decay 0.99."""
+    optimizer_epsilon: Positive = 1e-8
+    """Added to the optimizer's denominator."""
+    max_grad_norm: Positive | None = 10.0
+    """Gradients are scaled down to this norm. Null turns clipping off."""
+    batch_size: PositiveCount = 64
+    """Steps in one update: the minibatch. A round is split evenly into minibatches of at most this, but never
+    within a trajectory that must stay whole."""
+    updates_per_call: PositiveCount = 256
+    """With replay: updates in one call to the learner. More is faster; fewer keeps priorities and weights fresher."""
+    device: Annotated[str, AnyCase, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
+    """`auto` takes a GPU where there is one; or `cpu`, `cuda`, `cuda:N`, `mps`."""
+    replicas: PositiveCount = 1
+    """Learner actors that split each minibatch. On Ray only."""
+    threads: PositiveCount | None = None
+    """A learner's CPU threads. Null: 1, or with images its share of this machine's cores, up to 8."""
+
+    def rule(self, clock: Clock) -> OptimizerRule:
+        share_left = max(0.0, 1 - clock.progress) if self.lr_decay else 1.0
+        return OptimizerRule(
+            lr=self.lr(clock.step) * share_left,
+            is_adam=self.optimizer == "adam",
+            epsilon=self.optimizer_epsilon,
+            max_norm=self.max_grad_norm or math.inf,
+        )

@@ -1,0 +1,175 @@
+"""Any loss on any device, differentiated by autograd. A batch goes to the device once, and stays there."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import torch
+
+from raylearn.core import nest
+from raylearn.core.errors import SettingError, TrainingError
+from raylearn.core.scales import Standardizer
+from raylearn.learning.batches import Batch, Inputs, Transitions
+from raylearn.learning.engine import Engine, Objective, Outcome
+from raylearn.learning.loss import Losses, require_own_names
+from raylearn.learning.optimizer import FlatOptimizer
+from raylearn.learning.replicas import Replicas
+from raylearn.learning.settings import LearnerSettings, OptimizerRule
+from raylearn.models.heads import Prediction
+from raylearn.models.model import Model, to_tensor
+from raylearn.rollout.task import Task
+
+_CHUNK_BYTES = 4 << 20  # of observations in one forward pass without a gradient
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device(name)
+    available = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
+    if device.type in available and (device.index or 0) >= available[device.type]:
+        raise SettingError("learner.device", f"PyTorch finds no {name} device; use auto or cpu")
+    return device
+
+
+class _Online:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def __call__(self, observations: Inputs) -> Prediction:
+        return self._predict(observations)
+
+    def frozen(self, observations: Inputs) -> Prediction:
+        with torch.no_grad():
+            return self._predict(observations)
+
+    def _predict(self, inputs: Inputs) -> Prediction:
+        outputs, _ = self._model.forward(inputs.leaves, inputs.first_states, inputs.ended)
+        return self._model.spec.read(outputs, inputs.mask)
+
+
+class _Target(_Online):
+    def __call__(self, observations: Inputs) -> Prediction:
+        return self.frozen(observations)
+
+
+class TorchEngine(Engine):
+    def __init__(self, task: Task, settings: LearnerSettings, objective: Objective, seed: int, rank: int) -> None:
+        self._device = choose_device(settings.device)
+        self._loss = objective.loss
+        self._model = self._target_model = Model(task.model, seed, self._device)
+        if objective.target is not None:
+            self._target_model = Model(task.model, None, self._device)
+            self._target_model.load_state_dict(self._model.state_dict())
+        self._models = {self._model, self._target_model}
+        self._online, self._target = _Online(self._model), _Target(self._target_model)
+        self._optimizer = FlatOptimizer(self._model.flat)
+        self._replicas = Replicas(rank, settings.replicas, self._device, task.timeout_seconds)
+        self._vectors = {
+            "parameters": self._model.flat,
+            "target": self._target_model.flat,
+            "gradient": torch.zeros_like(self._model.flat),
+            "statistics": self._optimizer.statistics,
+        }
+        self.size, self.value_slices = len(self._model.flat), self._model.value_slices
+        self._batch: Batch | None = None
+        self._step = 0
+        self._errors = torch.zeros(0)
+        self._metrics: dict[str, list[torch.Tensor]] = defaultdict(list)
+        self._shares: list[float] = []
+        self._norms: list[torch.Tensor] = []
+
+    @property
+    def replicas(self) -> Replicas:
+        return self._replicas
+
+    def read(self, vector: str) -> np.ndarray:
+        return self._vectors[vector].numpy(force=True)
+
+    def write(self, vector: str, values: np.ndarray) -> None:
+        self._vectors[vector].copy_(to_tensor(values))
+
+    def buffers(self) -> dict[str, np.ndarray]:
+        return self._model.buffer_arrays()
+
+    def load_buffers(self, buffers: dict[str, np.ndarray]) -> None:
+        for model in self._models:
+            model.load_buffers(buffers)
+
+    def set_standardizer(self, standardizer: Standardizer | None) -> None:
+        for model in self._models:
+            model.set_standardizer(standardizer)
+
+    def rescale_values(self, factor: float) -> None:
+        for model in self._models:
+            model.rescale_values(factor)
+
+    @torch.no_grad()
+    def outputs(self, inputs: Inputs) -> np.ndarray:
+        sequence_bytes = inputs.sequence_steps * self._model.spec.observations.bytes_each
+        per_chunk = max(1, _CHUNK_BYTES // sequence_bytes)
+        by_time = []
+        for first in range(0, inputs.sequences, per_chunk):
+            sequences = np.arange(first, min(first + per_chunk, inputs.sequences))
+            chunk = self._to_device(inputs.take(sequences, inputs.rows_of(sequences)))
+            outputs, _ = self._model.forward(chunk.leaves, chunk.first_states, chunk.ended)
+            by_time.append(outputs.unflatten(0, (inputs.sequence_steps, -1)))
+        return torch.cat(by_time, 1).flatten(0, 1).numpy(force=True)
+
+    def hold(self, batch: Batch, step: int) -> None:
+        self._batch, self._step = self._to_device(batch), step
+        self._errors = torch.zeros(batch.observations.rows, device=self._device)
+
+    def differentiate(self, sequences: np.ndarray) -> None:
+        assert self._batch is not None
+        own, share = self._replicas.own_part(sequences)
+        rows = self._to_device(self._batch.observations.rows_of(own))
+        minibatch = self._batch.take(self._to_device(own), rows)
+        losses = self._loss(self._online, self._target, minibatch, self._step)
+        _check(losses, minibatch)
+        self._vectors["gradient"] = self._replicas.weighted_sum(self._model.gradient(losses.loss), share)
+        if losses.errors is not None:
+            self._errors[rows] = losses.errors.detach()
+        self._shares.append(share)
+        for name, values in {"loss": losses.loss, **losses.metrics}.items():
+            metric = torch.as_tensor(values, dtype=torch.float32, device=self._device).detach()
+            self._metrics[name].append(metric.mean() if metric.ndim else metric)
+
+    def latest(self, metric: str) -> float:
+        if metric not in self._metrics:
+            raise TrainingError(f"the loss gives no metric {metric!r}, only {', '.join(self._metrics)}")
+        return self._replicas.weighted_sum(self._metrics[metric][-1], self._shares[-1]).item()
+
+    def optimize(self, number: int, rule: OptimizerRule) -> None:
+        self._norms.append(self._optimizer.step(self._vectors["gradient"], number, rule))
+
+    def move_target(self, tau: float) -> None:
+        self._target_model.flat.lerp_(self._model.flat, tau)
+
+    def outcome(self) -> Outcome:
+        if any(len(values) != len(self._shares) for values in self._metrics.values()):
+            raise TrainingError("a loss should give the same metrics for every minibatch")
+        shares = torch.tensor(self._shares, device=self._device)
+        means = {}
+        for name, values in self._metrics.items():
+            means[name] = self._replicas.weighted_sum((torch.stack(values) * shares).mean(), 1.0)
+        if self._norms:
+            means["grad_norm"] = torch.stack(self._norms).mean()
+        self._batch, self._metrics, self._shares, self._norms = None, defaultdict(list), [], []
+        numbers = torch.stack(list(means.values())).numpy(force=True)
+        errors = self._replicas.weighted_sum(self._errors, 1.0).numpy(force=True)
+        return Outcome(dict(zip(means, numbers.tolist())), errors)
+
+    def _to_device(self, arrays: nest.Nest) -> Any:
+        return nest.map_leaves(lambda array: to_tensor(array, self._device), arrays)
+
+
+def _check(losses: object, minibatch: Batch) -> None:
+    if not isinstance(losses, Losses):
+        raise TrainingError(f"a loss should return Losses, not {type(losses).__name__}")
+    if not isinstance(losses.loss, torch.Tensor) or losses.loss.ndim or not losses.loss.requires_grad:
+        raise TrainingError("Losses.loss should be a scalar tensor that depends on the online network")
+    require_own_names(losses.metrics)
+    has_row_errors = losses.errors is not None and losses.errors.shape == (minibatch.observations.rows,)
+    if isinstance(minibatch, Transitions) and not has_row_errors:
+        raise TrainingError("Losses.errors should hold one error for each row, for replay's priorities")

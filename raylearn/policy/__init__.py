@@ -1,0 +1,1 @@
+"""A finished policy: loading, scoring and exporting it."""

@@ -1,0 +1,115 @@
+"""A policy as one ONNX file: raw observations in, the env's actions out."""
+
+import logging
+import math
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import nn
+
+from raylearn.core import nest
+from raylearn.core.errors import InputError, TrainingError, import_extra
+from raylearn.core.spaces import leaf_spaces
+from raylearn.models.model import Model, to_tensors
+from raylearn.models.network import initial_state
+from raylearn.models.spec import ModelSpec
+from raylearn.store.run_folder import RunFolder
+from raylearn.store.tensor_file import write_atomically
+
+
+class _GreedyPolicy(nn.Module):
+    """`ActionSpec.mask` and `.to_env` again, in operations that can be traced."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model, self._spec, self._actions = model, model.spec, model.spec.actions
+
+    def forward(self, inputs: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        spec = self._spec
+        observations = {leaf.name: tensor for leaf, tensor in zip(spec.observations.leaves, inputs)}
+        outputs, state = self.model(observations, inputs[-1] if spec.settings.lstm else None)
+        prediction = spec.read(outputs, self._mask(observations))
+        return (*self._to_env(prediction.policy.mode()), prediction.value, *([] if state is None else [state]))
+
+    def _mask(self, observations: dict[str, torch.Tensor]) -> torch.Tensor | None:
+        actions = self._actions
+        if not actions.mask_names:
+            return None
+        flat = torch.cat(
+            [observations[leaf.name].reshape(-1, leaf.size) != 0 for leaf in self._spec.observations.masks], 1
+        )
+        groups = [group | ~group.any(1, keepdim=True) for group in flat.split(actions.env_sizes, 1)]
+        if actions.combinations is None:
+            return torch.cat(groups, 1)
+        each = [group[:, torch.tensor(column.tolist())] for group, column in zip(groups, actions.combinations.T)]
+        return torch.stack(each, 2).all(2)
+
+    def _to_env(self, chosen: nest.Nest) -> list[torch.Tensor]:
+        actions = self._actions
+        parts = chosen if isinstance(chosen, tuple) else (chosen,)
+        choices = reals = parts[0]
+        if actions.sizes:
+            choices = parts[0].reshape(-1, len(actions.sizes))
+            if actions.combinations is not None:
+                choices = torch.tensor(actions.combinations.tolist())[choices[:, 0]]
+            choices = choices + torch.tensor(actions.starts.tolist())
+        if actions.reals:
+            center, radius, low, high = (
+                torch.tensor(array.tolist(), dtype=torch.float64)
+                for array in (actions.center, actions.radius, actions.low, actions.high)
+            )
+            reals = torch.minimum(torch.maximum(center + radius * parts[-1].double(), low), high)
+        values = []
+        for part in actions.parts:
+            size, dtype = math.prod(part.shape), getattr(torch, np.dtype(part.dtype).name)
+            if isinstance(part, spaces.Box):
+                value, reals = (
+                    reals[:, :size] if dtype.is_floating_point else reals[:, :size].round(),
+                    reals[:, size:],
+                )
+            else:
+                value, choices = choices[:, :size], choices[:, size:]
+            values.append(value.reshape(-1, *part.shape).to(dtype))
+        return values
+
+
+def export_onnx(run: str, file: Path, checkpoint: str = "best") -> tuple[list[str], list[str]]:
+    """Returns the names of the inputs and the outputs."""
+    for module in ("onnx", "onnxscript"):
+        import_extra(module, "onnx", "Exporting to ONNX")
+    state = RunFolder.existing(run).checkpoints.load(checkpoint)
+    if not file.parent.is_dir() or file.is_dir():
+        raise InputError(f"cannot write {file}: it should be a file in a folder that exists")
+    spec = ModelSpec.from_json(state["model"])
+    model = Model(spec)
+    model.load(state["learner"]["weights"])
+    for parameter in model.parameters():  # the exporter would take views of one vector for tied weights
+        parameter.data = parameter.data.clone()
+
+    examples = to_tensors(spec.observations.blank(2))
+    if (memory := initial_state(spec, 2)) is not None:
+        examples["lstm_state"] = torch.from_numpy(memory)
+    outputs = ["/".join(map(str, ("action", *path))) for path, _ in leaf_spaces(spec.action_space, "action")]
+    outputs += ["value", *(["next_lstm_state"] if memory is not None else [])]
+    inputs = [f"observation/{name}" if name in outputs else name for name in examples]
+    batch = torch.export.Dim("batch")
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                _GreedyPolicy(model).eval(),
+                (list(examples.values()),),
+                input_names=inputs,
+                output_names=outputs,
+                dynamic_shapes=([{0: batch}] * len(examples),),
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise TrainingError(f"PyTorch could not export this model: {error.__cause__ or error}") from error
+    assert program is not None
+    write_atomically(file, program.model_proto.SerializeToString())
+    return inputs, outputs

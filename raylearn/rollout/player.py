@@ -1,0 +1,270 @@
+"""Acting in a batch of environments, the same way for every algorithm."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from raylearn.core import moments, nest, scales
+from raylearn.core.errors import EnvError, TrainingError
+from raylearn.core.interfaces import Episode, Notes, Report, Rollout, State, Weights
+from raylearn.core.observations import Observations
+from raylearn.core.seeding import derive_seed
+from raylearn.envs.vector.hosted import Step, VectorEnv
+from raylearn.exploration.distributions import from_outputs
+from raylearn.models.network import ActingNetwork, initial_state, make_network
+from raylearn.rollout.task import Task
+
+
+class _Sight(NamedTuple):
+    """Envs that wait for an action, and what the model makes of them."""
+
+    env_ids: np.ndarray
+    observations: Observations
+    outputs: np.ndarray
+
+
+class _Decision(NamedTuple):
+    env_ids: np.ndarray
+    observations: Observations
+    outputs: np.ndarray
+    behaviour_outputs: np.ndarray
+    actions: nest.Nest
+    log_probs: np.ndarray
+    states: np.ndarray | None
+
+
+class _Outcome(NamedTuple):
+    env_ids: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    ended: np.ndarray
+    next_observations: Observations
+    next_outputs: np.ndarray
+    next_states: np.ndarray | None
+
+
+class Player:
+    """Plays rollouts. `stream` tells its randomness from that of those it replaces or resumes."""
+
+    def __init__(self, task: Task, index: int, stream: int) -> None:
+        self.task, self.index = task, index
+        self.envs_count = count = task.rollout.envs_per_worker
+        self.network: ActingNetwork = make_network(task.model)
+        self.exploration = task.make_exploration(index, stream)
+        # By env: the recurrent state from before its current observation, and from after it.
+        self._states = initial_state(task.model, count)
+        self._next_states = initial_state(task.model, count)
+        self._perturbed: ActingNetwork | None = None
+        self._spec, self._actions = task.model.observations, task.model.actions
+        self._envs = task.make_training_envs()
+        first, infos = self._envs.reset(seed=derive_seed(task.seed, "envs", index, stream))
+        self._all_ids = np.arange(count)
+        self._scores, self._lengths = np.zeros(count), np.zeros(count, np.int64)
+        self._observations = self._checked(self._spec.flatten(first), self._all_ids)
+        self._counts_lives = task.env.is_atari and task.env.settings.atari.terminal_on_life_loss
+        self._lives = np.array(infos["lives"]) if self._counts_lives else np.zeros(count)
+        self._decisions: list[_Decision] = []
+        self._outcomes: list[_Outcome] = []
+        self._report = Report()
+        self._observations_seen: moments.Moments | None = None
+        self._returns_seen = scales.no_returns()
+        self._return_meter = scales.ReturnMeter(count, task.gamma) if task.normalizes_returns else None
+        self.exploration.on_episode_start(self._all_ids)
+
+    def load(self, weights: Weights) -> None:
+        self.network.load(weights)
+        self.exploration.load_shared_state(weights["shared"]["exploration"])
+        self._report.version = weights["version"]
+        parameters = self.exploration.perturb(weights["parameters"])
+        if parameters is None:
+            self._perturbed = None
+        else:
+            self._perturbed = self._perturbed or make_network(self.task.model)
+            self._perturbed.load({**weights, "parameters": parameters})
+
+    def play(self, steps: int, timestep: int, seconds: float = np.inf, quotas: np.ndarray | None = None) -> Rollout:
+        """At least `steps` steps over all envs, unless `seconds` pass first. Envs that step asynchronously
+        get unequal shares, but none more than its entry of `quotas`."""
+        deadline = time.monotonic() + seconds
+
+        def wants_more(sent: int) -> bool:
+            return sent < steps and (not sent or time.monotonic() < deadline)
+
+        if self.task.rollout.ready_envs:
+            steps_left = np.full(self.envs_count, steps) if quotas is None else quotas.copy()
+            self._play_asynchronously(wants_more, timestep, self.task.rollout.ready_envs, steps_left)
+        else:
+            self._play_together(wants_more, timestep)
+        return self._finish(timestep)
+
+    def reward_unit(self, weights: Weights) -> float:
+        """The learner's scale of returns; until it has one, the scale of those that it is about to hear of."""
+        return weights["return_scale"] or scales.return_scale(self._returns_seen) or 1.0
+
+    def take_report(self, timestep: int) -> tuple[Report, Notes]:
+        """All since the last report."""
+        report, self._report = self._report, Report()
+        report.metrics = dict(self.exploration.metrics(timestep))
+        returns = self._returns_seen if self._return_meter else None
+        notes = Notes(self._observations_seen, returns, self.exploration.contribution())
+        self._observations_seen, self._returns_seen = None, scales.no_returns()
+        report.has_notes = any(note is not None for note in notes)
+        return report, notes
+
+    def state_dict(self) -> State:
+        return {"exploration": self.exploration.state_dict()}
+
+    def load_state_dict(self, state: State) -> None:
+        self.exploration.load_state_dict(state["exploration"])
+        self.exploration.on_episode_start(self._all_ids)  # envs are not saved, so their episodes are new
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _play_together(self, wants_more: Callable[[int], bool], timestep: int) -> None:
+        sight = self._look(self._all_ids, self._observations)
+        sent = 0
+        while wants_more(sent):
+            actions = self._decide(sight, timestep + sent)
+            sight = self._observe(self._all_ids, self._envs.step(actions))
+            sent += self.envs_count
+        self._observations = sight.observations
+
+    def _play_asynchronously(
+        self, wants_more: Callable[[int], bool], timestep: int, ready_envs: int, steps_left: np.ndarray
+    ) -> None:
+        envs = self._envs
+        assert isinstance(envs, VectorEnv)
+        sight = self._look(self._all_ids, self._observations)
+        latest = {name: array.copy() for name, array in self._observations.items()}
+        sent = received = 0
+        while True:
+            may_step = steps_left[sight.env_ids] > 0
+            if may_step.any() and wants_more(sent):
+                sight = sight if may_step.all() else nest.take(sight, may_step)
+                envs.send(self._decide(sight, timestep + sent), sight.env_ids)
+                steps_left[sight.env_ids] -= 1
+                sent += len(sight.env_ids)
+            if received == sent:
+                break
+            arrived = envs.receive(ready_envs, self.task.rollout.ready_timeout_seconds)
+            if not len(arrived[0]):
+                arrived = envs.receive(1)
+            sight = self._observe(arrived[0], arrived[1:])
+            received += len(sight.env_ids)
+            for name, array in sight.observations.items():
+                latest[name][sight.env_ids] = array
+        self._observations = latest
+
+    def _look(self, ids: np.ndarray, observations: Observations) -> _Sight:
+        outputs, next_states = self.network.forward(observations, nest.take(self._states, ids))
+        if self._next_states is not None:
+            self._next_states[ids] = next_states
+        return _Sight(ids, observations, outputs)
+
+    def _decide(self, sight: _Sight, timestep: int) -> nest.Nest:
+        """Record a decision. Returns the actions as the envs take them."""
+        ids, observations, outputs = sight
+        behaviour = self._perturbed.forward(observations, None)[0] if self._perturbed else outputs
+        ops, mask = self.exploration.ops, self._actions.mask(observations)
+        distribution = from_outputs(
+            self._actions.model_space,
+            ops.constant(behaviour),
+            None if mask is None else ops.constant(mask),
+            self.exploration.framework,
+        )
+        if len(ids) < self.envs_count:
+            distribution.env_ids = ids
+        actions, log_probs = self.exploration.get_exploration_action(
+            action_distribution=distribution, timestep=timestep
+        )
+        actions = nest.map_leaves(ops.to_numpy, actions)
+        if self._actions.reals and not np.isfinite(behaviour).all():
+            raise TrainingError("the model's outputs turned NaN or infinite; try a lower learner.lr")
+        states = None if self._states is None else self._states[ids]
+        self._decisions.append(
+            _Decision(ids, observations, outputs, behaviour, actions, ops.to_numpy(log_probs), states)
+        )
+        return self._actions.to_env(actions)
+
+    def _observe(self, ids: np.ndarray, step: Step) -> _Sight:
+        """Record a step's outcome. Returns what to act on next."""
+        batch, rewards, terminated, truncated, infos = step
+        rows = slice(None) if len(ids) == self.envs_count else ids
+        self._scores[rows] += rewards
+        self._lengths[rows] += 1
+        observations = next_observations = self._checked(self._spec.flatten(batch), ids)
+        ended = terminated | truncated
+        if self._counts_lives:
+            terminated = terminated | ((infos["lives"] < self._lives[rows]) & ~ended)
+            self._lives[rows] = infos["lives"]
+        next_states = None
+        if self._states is not None and self._next_states is not None:
+            self._states[ids] = next_states = self._next_states[ids]
+        final_outputs = None
+        if np.count_nonzero(ended):
+            done = ended.nonzero()[0]
+            next_observations = self._checked(self._with_final(observations, done, infos), ids)
+            if np.count_nonzero(truncated):
+                final_outputs, _ = self.network.forward(*nest.take((next_observations, next_states), done))
+            self._end_episodes(ids[done])
+        sight = self._look(ids, observations)
+        next_outputs = sight.outputs
+        if final_outputs is not None:
+            next_outputs = next_outputs.copy()
+            next_outputs[ended] = final_outputs
+        self._outcomes.append(_Outcome(ids, rewards, terminated, ended, next_observations, next_outputs, next_states))
+        return sight
+
+    def _with_final(self, observations: Observations, done: np.ndarray, infos: dict[str, Any]) -> Observations:
+        """With the last observation of each episode that ended, in place of the next one's first."""
+        final = {name: array.copy() for name, array in observations.items()}
+        for row in done:
+            for name, value in self._spec.flatten(infos["final_obs"][row]).items():
+                final[name][row] = value
+        return final
+
+    def _end_episodes(self, ids: np.ndarray) -> None:
+        self._report.episodes += map(Episode, self._scores[ids].tolist(), self._lengths[ids].tolist())
+        self._scores[ids], self._lengths[ids] = 0, 0
+        if self._states is not None:
+            self._states[ids] = 0
+        self.exploration.on_episode_start(ids)
+
+    def _checked(self, observations: Observations, ids: np.ndarray) -> Observations:
+        if fault := self._spec.find_fault(observations):
+            env = ids[fault[0]]
+            raise EnvError(f"env {env} ({self.task.env.name}), step {self._lengths[env]} of its episode: {fault[1]}")
+        return observations
+
+    def _finish(self, timestep: int) -> Rollout:
+        decisions, outcomes = nest.concatenate(self._decisions), nest.concatenate(self._outcomes)
+        self._decisions, self._outcomes = [], []
+        if self.task.rollout.ready_envs:
+            # Sorting by env lines up each env's k-th decision with its k-th outcome, whenever that came.
+            decisions = nest.take(decisions, np.argsort(decisions.env_ids, kind="stable"))
+            outcomes = nest.take(outcomes, np.argsort(outcomes.env_ids, kind="stable"))
+        rollout, settings = Rollout(**decisions._asdict() | outcomes._asdict()), self.task.env.settings
+        if not np.isfinite(rollout.rewards).all():
+            row = np.flatnonzero(~np.isfinite(rollout.rewards))[0]
+            raise EnvError(
+                f"env {rollout.env_ids[row]} ({self.task.env.name}) gave the reward {rollout.rewards[row]} "
+                f"near step {timestep + row} of the run"
+            )
+        rewards = rollout.rewards.clip(-1, 1) if settings.clip_rewards else rollout.rewards
+        rollout.rewards = (rewards * settings.reward_scale).astype(np.float32)
+        self._report.steps += len(rollout)
+        rollout = self.exploration.process_rollout(rollout, timestep)
+        self._measure(rollout)
+        return rollout
+
+    def _measure(self, rollout: Rollout) -> None:
+        if self.task.model.settings.normalize_observations:
+            seen = moments.measure(self._spec.features(rollout.observations)[:, : self._spec.number_width])
+            before = self._observations_seen
+            self._observations_seen = seen if before is None else moments.merge(before, seen)
+        if self._return_meter is not None:
+            sizes = self._return_meter.measure(rollout.env_ids, rollout.rewards, rollout.ended | rollout.terminated)
+            self._returns_seen = scales.merge_returns(self._returns_seen, sizes)

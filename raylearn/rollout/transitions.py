@@ -1,0 +1,71 @@
+"""From rollouts to prioritized n-step transitions."""
+
+import numpy as np
+
+from raylearn.core.errors import require_finite
+from raylearn.core.interfaces import Rollout
+from raylearn.replay.frames import FramePacker, FrameParcel
+from raylearn.replay.n_step import NStep
+from raylearn.replay.shard import Inserts, ItemLayout, StackedFrames
+from raylearn.rollout.task import Task
+from raylearn.rollout.worker import Added, Adder
+
+_SCALAR_BYTES = 16  # the action, the return and the discount
+_FRAME_NUMBER_BYTES = 8
+
+
+def transition_layout(task: Task) -> ItemLayout:
+    observations = task.model.observations
+    if not task.stacks_frames:
+        return ItemLayout(2 * observations.bytes_each + _SCALAR_BYTES)
+    (leaf,) = observations.leaves
+    depth, *frame_shape = leaf.space.shape
+    paths = [("observations", leaf.name), ("next_observations", leaf.name)]
+    bytes_each = observations.bytes_each // depth + len(paths) * depth * _FRAME_NUMBER_BYTES + _SCALAR_BYTES
+    return ItemLayout(bytes_each, StackedFrames(paths, tuple(frame_shape), leaf.space.dtype))
+
+
+class TransitionAdder(Adder[Inserts]):
+    """The first priorities are TD errors from the Q-values that acting has computed anyway."""
+
+    def __init__(self, task: Task, n_step: int, stream: int) -> None:
+        self._model, self._gamma = task.model, task.gamma
+        self._n_step = NStep(n_step)
+        self._packer = FramePacker(stream) if task.stacks_frames else None
+
+    def add(self, rollout: Rollout, version: int, reward_unit: float) -> Added[Inserts]:
+        model = self._model
+        q_tm1 = model.read(rollout.outputs, model.actions.mask(rollout.observations)).q_of(rollout.actions)
+        v_t = model.read(rollout.next_outputs, model.actions.mask(rollout.next_observations)).value
+
+        observations, next_observations = rollout.observations, rollout.next_observations
+        if self._packer:
+            ((name, stacks),) = observations.items()
+            numbers, next_numbers = self._packer.number(rollout.env_ids, stacks, next_observations[name], rollout.ended)
+            observations, next_observations = {name: numbers}, {name: next_numbers}
+        windows = self._n_step.push(
+            rollout.env_ids,
+            rollout.rewards,
+            self._gamma * ~rollout.terminated,
+            rollout.ended,
+            before={"observations": observations, "actions": rollout.actions, "q": q_tm1},
+            after={"observations": next_observations, "v": v_t},
+        )
+        errors = windows.returns + windows.discounts * windows.after["v"] - windows.before["q"]
+        require_finite("the Q-values", errors, version)
+        items = {
+            "observations": windows.before["observations"],
+            "actions": windows.before["actions"],
+            "returns": windows.returns,
+            "discounts": windows.discounts,
+            "next_observations": windows.after["observations"],
+        }
+        return Added(Inserts(items, errors / np.float32(reward_unit), reward_unit, self._new_frames()), len(errors))
+
+    def _new_frames(self) -> FrameParcel | None:
+        waiting = self._n_step.waiting
+        if self._packer is None or waiting is None:
+            return None
+        return self._packer.parcel(
+            *waiting["before"]["observations"].values(), *waiting["after"]["observations"].values()
+        )

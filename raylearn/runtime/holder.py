@@ -1,0 +1,61 @@
+"""Holding one component, the same way in both runtimes."""
+
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from raylearn.core.calls import Answer, CallError, payload_contents, with_payload_contents
+from raylearn.core.errors import InputError, TrainingError, describe
+
+_OWN_METHODS = ("build", "ping", "host_address", "close")
+
+
+class Invoked(NamedTuple):
+    answer: Answer
+    """Its result is a CallError if the call raised. Its payloads are empty."""
+    contents: list[Any]
+    """What those payloads held."""
+
+
+class Holder:
+    def __init__(self) -> None:
+        self._component: object = None
+
+    def invoke(self, method: str, payloads: int, *arguments: Any) -> Invoked:
+        started = time.perf_counter()
+        contents: list[Any] = [None] * payloads
+        try:
+            owner = self if method in _OWN_METHODS else self._component
+            result = getattr(owner, method)(*arguments)
+            if payloads:
+                contents = payload_contents(result)
+                result = with_payload_contents(result, [None] * payloads)
+        except Exception as error:
+            is_fatal = isinstance(error, InputError | TrainingError)
+            result = CallError(describe(error), traceback.format_exc(), is_fatal)
+        return Invoked(Answer(result, time.perf_counter() - started), contents)
+
+    def build(self, constructor: Any) -> None:
+        self._component = constructor()
+
+    def ping(self) -> None:
+        pass
+
+    def host_address(self) -> str:
+        return "127.0.0.1"
+
+    def close(self) -> None:
+        component, self._component = self._component, None
+        close: Callable[[], None] | None = getattr(component, "close", None)
+        if close is not None:
+            close()
+
+
+def unwrap(answer: Answer, references: Sequence[Any] = ()) -> Answer:
+    """Raise what the call raised, or put the references into the result's payloads."""
+    if isinstance(answer.result, CallError):
+        raise answer.result
+    if references:
+        return Answer(with_payload_contents(answer.result, references), answer.seconds)
+    return answer

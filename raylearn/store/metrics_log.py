@@ -1,0 +1,64 @@
+"""Writing rows to metrics.jsonl and TensorBoard."""
+
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from raylearn.rollout.evaluator import Clip
+from raylearn.store.rows import FORMAT_VERSION, Row, read_rows
+from raylearn.store.tensor_file import write_atomically
+
+_NOT_PLOTTED = ("format_version", "steps", "evaluation_steps")
+
+
+class MetricsLog:
+    """One row per step count. Rows beyond `first_step`, from a run that then died, are dropped."""
+
+    def __init__(self, run_folder: Path, first_step: int) -> None:
+        rows = [row for row in read_rows(run_folder) if row["steps"] <= first_step]
+        path, lines = run_folder / "metrics.jsonl", [_line(row) for row in rows]
+        write_atomically(path, b"".join(lines))
+        self._file = path.open("r+b")
+        self._last: Row = rows[-1] if rows else {}
+        self._last_starts_at = sum(map(len, lines[:-1]))
+        self._file.seek(0, os.SEEK_END)
+
+        # Written directly: TensorBoard's own writer imports TensorFlow wherever that is installed.
+        (run_folder / "tensorboard").mkdir(exist_ok=True)
+        self._events = RecordWriter((run_folder / "tensorboard" / f"events.out.tfevents.{time.time_ns()}").open("wb"))
+        self._add_event(file_version="brain.Event:2")
+        self._add_event(step=first_step + 1, session_log=SessionLog(status=SessionLog.START))  # purges those
+
+    def write(self, row: Row) -> None:
+        known = self._last if self._last.get("steps") == row["steps"] else {}
+        if known:
+            self._file.seek(self._last_starts_at)
+        self._last, self._last_starts_at = ({"format_version": FORMAT_VERSION, **known, **row}, self._file.tell())
+        self._file.write(_line(self._last))
+        self._file.truncate()
+        self._file.flush()
+        names = [name for name in row if name not in known and name not in _NOT_PLOTTED]
+        values = [Summary.Value(tag=name, simple_value=row[name]) for name in names]
+        self._add_event(step=row["steps"], summary=Summary(value=values))
+
+    def write_clip(self, step: int, clip: Clip) -> None:
+        image = Summary.Image(height=clip.height, width=clip.width, colorspace=3, encoded_image_string=clip.gif)
+        self._add_event(step=step, summary=Summary(value=[Summary.Value(tag="evaluation_clip", image=image)]))
+
+    def _add_event(self, **fields: Any) -> None:
+        self._events.write(Event(wall_time=time.time(), **fields).SerializeToString())
+        self._events.flush()
+
+    def close(self) -> None:
+        self._file.close()
+        self._events.close()
+
+
+def _line(row: Row) -> bytes:
+    return json.dumps(row).encode() + b"\n"

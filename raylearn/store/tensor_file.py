@@ -1,0 +1,83 @@
+"""Storing nested state as one safetensors file: atomic, checksummed, versioned, and without pickle."""
+
+import json
+import os
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from raylearn.core.errors import InputError
+from raylearn.core.interfaces import State
+from raylearn.store.old_formats import upgraded
+
+FORMAT_VERSION = 2
+_ARRAY = "$array"
+
+
+class DamagedFileError(InputError):
+    pass
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Whatever happens meanwhile, `path` is the old file or the whole new one."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _checksum(structure: str, arrays: dict[str, np.ndarray]) -> str:
+    checksum = zlib.crc32(structure.encode())
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, checksum)
+    return str(checksum)
+
+
+def save(path: Path, state: State) -> None:
+    arrays: dict[str, np.ndarray] = {}
+
+    def encode(value: Any, name: str) -> Any:
+        if isinstance(value, np.ndarray):
+            name += "'" * len(arrays) * (name in arrays)  # keys that contain a slash may collide
+            arrays[name] = np.require(value, requirements="C")
+            return {_ARRAY: name}
+        if isinstance(value, dict):
+            return {key: encode(child, f"{name}/{key}") for key, child in value.items()}
+        if isinstance(value, list | tuple):
+            return [encode(child, f"{name}/{index}") for index, child in enumerate(value)]
+        return value.item() if isinstance(value, np.generic) else value
+
+    structure = json.dumps(encode(state, ""))
+    metadata = {"format_version": str(FORMAT_VERSION), "state": structure, "crc32": _checksum(structure, arrays)}
+    write_atomically(path, safetensors.numpy.save(arrays, metadata))
+
+
+def load(path: Path) -> State:
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        raise DamagedFileError(f"{path} is missing") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from None
+    try:
+        metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
+        if (version := int(metadata["format_version"])) > FORMAT_VERSION:
+            raise InputError(f"{path} has format version {version}, newer than this raylearn reads; upgrade it")
+        arrays = safetensors.numpy.load(content)
+        if _checksum(metadata["state"], arrays) != metadata["crc32"]:
+            raise ValueError
+        state = json.loads(metadata["state"], object_hook=lambda node: arrays[node[_ARRAY]] if _ARRAY in node else node)
+        return upgraded(state, version)
+    except InputError:
+        raise
+    except (SafetensorError, ValueError, KeyError, TypeError):
+        raise DamagedFileError(f"{path} is truncated or damaged, or is no raylearn checkpoint") from None

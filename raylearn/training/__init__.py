@@ -1,0 +1,1 @@
+"""Assembling a run, and driving it to its end."""

@@ -1,0 +1,73 @@
+"""When the evaluator plays, and which weights were best."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from raylearn.core.calls import Payload, PayloadLostError, Placement
+from raylearn.core.interfaces import Weights
+from raylearn.dataflow.crew import Member
+from raylearn.dataflow.flow import Flow
+from raylearn.rollout.evaluator import Evaluated, EvaluationSettings, Evaluator
+from raylearn.rollout.task import Task
+
+
+class Finished(NamedTuple):
+    steps: int
+    """When the weights were taken."""
+    evaluated: Evaluated
+    fetch_weights: Callable[[], Weights | None]
+
+
+class Evaluations:
+    """A deterministic run takes each result just when the next evaluation is due, so that stopping on a
+    score does not depend on the clock. Any other takes it as soon as it is there."""
+
+    def __init__(self, flow: Flow[Any, Any], task: Task, settings: EvaluationSettings, placement: Placement) -> None:
+        self._flow, self._crew, self._settings = flow, flow.crew, settings
+        self._finished: deque[Finished] = deque()
+        self._is_playing = False
+        self._began_at = (flow.steps, -1)
+        member = Member("evaluator", "evaluator", lambda _: partial(Evaluator, task, settings), lambda: placement)
+        self._member = self._crew.hire(member)
+
+    def is_due(self) -> bool:
+        every = self._settings.every_steps
+        return self._flow.steps // every > self._began_at[0] // every
+
+    @property
+    def is_playing(self) -> bool:
+        return self._is_playing
+
+    @property
+    def has_seen_latest(self) -> bool:
+        return self._began_at == (self._flow.steps, self._flow.updates)
+
+    def take_finished(self) -> Finished | None:
+        return self._finished.popleft() if self._finished else None
+
+    def begin(self) -> None:
+        """Unless the evaluator or the learner is being replaced."""
+        steps, weights = self._flow.steps, self._flow.weights
+        if not self._member.ready or weights is None:
+            return
+        before, self._began_at, self._is_playing = self._began_at, (steps, self._flow.updates), True
+
+        def lost() -> None:
+            self._began_at, self._is_playing = before, False
+
+        def answered(evaluated: Evaluated | None) -> None:
+            if evaluated is None:
+                self._crew.call(self._member, Evaluator.advance, then=answered, otherwise=lost, ordered=False)
+            else:
+                self._is_playing = False
+                self._finished.append(Finished(steps, evaluated, partial(self._fetch, weights)))
+
+        self._crew.call(self._member, Evaluator.begin, weights, steps, then=answered, otherwise=lost, ordered=False)
+
+    def _fetch(self, weights: Payload[Weights]) -> Weights | None:
+        try:
+            return self._crew.runtime.fetch(weights)
+        except PayloadLostError:
+            return None

@@ -1,0 +1,151 @@
+"""Assembling a run from a config, and running it."""
+
+import logging
+import os
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from raylearn.config.checks import check_by_trying
+from raylearn.config.layers import Layers, Source
+from raylearn.config.planning import Planner, ResolvedConfig
+from raylearn.config.schema import Config
+from raylearn.core import plugins
+from raylearn.core.calls import Runtime
+from raylearn.core.errors import InputError, SettingError, TrainingError
+from raylearn.core.interfaces import State
+from raylearn.core.machine import usable_cores
+from raylearn.core.messages import show_messages
+from raylearn.dataflow.crew import Crew
+from raylearn.envs.atari import describe_atari
+from raylearn.store.run_folder import CONFIG, RunFolder
+from raylearn.training.callbacks import Callback
+from raylearn.training.driver import Training
+from raylearn.training.progress import closing_words
+from raylearn.training.resuming import load_for_resume
+from raylearn.training.signals import Signals
+
+log = logging.getLogger("raylearn")
+Resume = bool | Literal["if_exists"]
+
+
+@dataclass(frozen=True)
+class Result:
+    path: Path | str
+    """The run folder; a string only if it is a URI."""
+    summary: dict[str, Any]
+    """What summary.json holds."""
+
+
+def run(config: Source, *, callbacks: Sequence[Callback] = (), resume: Resume = False) -> Result:
+    """Train, from a mapping, a YAML file's path or a Config.
+
+    With `resume`, continue the run in `output`; whatever else `config` sets overrides the stored config.
+    Raises InputError before anything expensive starts, TrainingError if the run fails, and after a signal,
+    once the run is saved, KeyboardInterrupt.
+    """
+    return run_layers(Layers().add(config), callbacks, resume)
+
+
+def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume) -> Result:
+    started_at = time.monotonic()
+    show_messages()
+    if resume not in (True, False, "if_exists"):
+        raise InputError(f"resume should be True, False or 'if_exists', got {resume!r}")
+    if not all(isinstance(callback, Callback) for callback in callbacks):
+        raise InputError("callbacks should be instances of raylearn.Callback")
+    signals = Signals()
+    with ExitStack() as stack:
+        folder = _claim_for_resume(layers, resume, stack) if resume else None
+        resuming = folder is not None and folder.holds_run()
+        if folder is not None and resuming:
+            layers = Layers().add(folder.path / CONFIG).add_layers(layers)
+        config = layers.config()
+        with layers.blaming_origin():
+            planner = Planner(config)
+            resolved = planner.resolve(usable_cores(), 0)
+            check_by_trying(resolved.config, resolved.plan, resolved.parts, not _joins_cluster(config))
+            saved = load_for_resume(folder.checkpoints, resolved) if folder is not None and resuming else None
+            folder = folder or _claim_new(config, resolved.plan.task.env.name, stack)
+            for key, where in resolved.idle_keys.items():
+                log.warning("%s has no effect %s", key, where)
+
+            runtime = _start_runtime(config, folder.name)
+            stack.enter_context(signals.deferred())  # after Ray, which installs handlers of its own
+            stack.callback(runtime.close)
+            resolved = planner.resolve(runtime.cores(), runtime.gpus() if config.learner.device == "auto" else 0)
+            crew = Crew(runtime, config.faults, config.ray.wait_seconds, config.deterministic)
+            stack.callback(crew.close)
+            training = Training(resolved, crew, folder, saved, callbacks, signals)
+        try:
+            folder.write_config({**resolved.stored_config, "output": str(folder.location)})
+            _announce(resolved, folder, saved)
+            summary = training.run(started_at)
+        except OSError as error:
+            if error.errno is None:
+                raise
+            raise TrainingError(f"{error}. The checkpoints from before, in {folder.location}, are intact") from error
+        log.info(closing_words(summary, str(folder.location), resolved.parts.advice))
+    signals.raise_if_received()
+    return Result(folder.location, summary)
+
+
+def _claim_for_resume(layers: Layers, resume: Resume, stack: ExitStack) -> RunFolder:
+    if not layers.values.get("output"):
+        raise InputError("resuming needs the run's folder: set output")
+    folder = RunFolder(str(layers.values["output"]))
+    if resume is True:
+        folder.require_run()
+    stack.enter_context(folder.claimed())
+    folder.download(with_replay=True)
+    return folder
+
+
+def _claim_new(config: Config, env_name: str, stack: ExitStack) -> RunFolder:
+    if config.output is None:
+        folder = RunFolder.fresh(env_name, plugins.name_of(config.algorithm))
+    else:
+        folder = RunFolder(config.output)
+    stack.enter_context(folder.claimed())
+    if folder.holds_run():
+        raise SettingError("output", f"{folder.location} already holds a run; choose another folder, or --resume it")
+    return folder
+
+
+def _joins_cluster(config: Config) -> bool:
+    is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    address = config.ray.address or os.environ.get("RAY_ADDRESS") or "local"
+    return config.runtime == "ray" and (is_connected or address != "local")
+
+
+def _start_runtime(config: Config, run_name: str) -> Runtime:
+    if config.runtime == "local":
+        from raylearn.runtime.local import LocalRuntime
+
+        return LocalRuntime()
+    from raylearn.runtime.ray.runtime import RayRuntime
+
+    return RayRuntime(config.ray, run_name)
+
+
+def _announce(resolved: ResolvedConfig, folder: RunFolder, saved: State | None) -> None:
+    task, learner = resolved.plan.task, resolved.plan.learner
+    path = "compiled" if resolved.parts.objective.is_compiled(task, learner) else "PyTorch"
+    if task.model.is_compiled and learner.device != "cpu":
+        path = "GPU (for a small perceptron, learner.device=cpu is usually faster)"
+    log.info(
+        "%s %s on %s: workers %d, envs per worker %d, path %s",
+        f"Resuming from step {saved['steps']:,}:" if saved else "Training",
+        plugins.name_of(resolved.config.algorithm),
+        task.env.name,
+        task.rollout.workers,
+        task.rollout.envs_per_worker,
+        path,
+    )
+    if task.env.is_atari:
+        log.info(describe_atari(task.env.settings))
+    log.info("Run folder: %s", folder.location)

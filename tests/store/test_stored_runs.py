@@ -1,0 +1,58 @@
+"""Run folders that earlier versions wrote. Never write these again: a new format adds a folder of its own."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import raylearn
+from tests.helpers import ROOT, latest, rows
+from tests.stored_runs import record
+
+FOLDER = ROOT / "tests/stored_runs"
+OBSERVATION = [0.1, -0.2, 0.05, 0.3]
+# The action and the value that each gave for that observation when it was written.
+STORED = {"v1/dqn": (1, 1.3490016), "v1/a3c": (0, 0.0970621)}
+RECORDED = sorted(str(path.relative_to(FOLDER).with_suffix("")) for path in FOLDER.glob("*/*.json"))
+
+
+def recorded(name):
+    return json.loads((FOLDER / f"{name}.json").read_text())
+
+
+@pytest.mark.parametrize("checkpoint", ["best", "latest"])
+@pytest.mark.parametrize("name", STORED)
+def test_the_policy_is_the_same(name, checkpoint):
+    policy = raylearn.load_policy(FOLDER / name, checkpoint)
+    assert (policy.act(OBSERVATION), policy.value(OBSERVATION)) == pytest.approx(STORED[name], rel=1e-4)
+
+
+# DQN's 160 new steps earn 40 updates, less up to 8 for n-step windows that are still open.
+@pytest.mark.parametrize(("name", "updates"), [("v1/dqn", range(89 + 32, 89 + 41)), ("v1/a3c", [3 + 1])])
+def test_it_resumes_whole(tmp_path, capsys, name, updates):
+    run = shutil.copytree(FOLDER / name, tmp_path / "run")
+    rows_before = rows(run)
+    summary = raylearn.run({"output": run, "stop": {"steps": 640}}, resume=True).summary
+    assert "Warning" not in capsys.readouterr().err
+    assert summary["steps"] == latest(run)["learner"]["observations"]["count"] == 640
+    assert summary["updates"] in updates
+    assert summary.get("replay_size", 200) == 200
+    assert rows(run)[: len(rows_before)] == rows_before
+
+
+@pytest.mark.parametrize("checkpoint", ["best", "latest"])
+@pytest.mark.parametrize("name", RECORDED)
+def test_the_policy_plays_as_it_did(name, checkpoint):
+    np.testing.assert_allclose(record.behaviour(FOLDER / name, checkpoint), recorded(name)[checkpoint], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_resuming_learns_what_its_release_learned(tmp_path, capsys, name):
+    result, expected = record.resumed(FOLDER / name, tmp_path), recorded(name)
+    assert "Warning" not in capsys.readouterr().err
+    assert result.summary["updates"] == expected["resumed_updates"]
+    learned = np.array(record.behaviour(result.path, "latest"))[:, 0]
+    before, after = (np.array(expected[key])[:, 0] for key in ("latest", "resumed"))
+    # Another CPU rounds differently, and so draws other samples from replay.
+    assert np.abs(learned - after).mean() < 0.25 * np.abs(before - after).mean()
