@@ -11,6 +11,9 @@ spec:
   backoffLimit: 3
   shutdownAfterJobFinishes: true
   rayClusterSpec:
+    # Ray needs a token. With these, KubeRay 1.6 or newer makes one and gives it to every pod.
+    rayVersion: "2.61.0"
+    authOptions: {mode: token}
     headGroupSpec:
       rayStartParams: {}
       template:

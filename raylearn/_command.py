@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 from raylearn.core.errors import EnvError, InputError, TrainingError
 
@@ -36,7 +37,8 @@ def exit_status(action: Callable[[], None]) -> int:
         action()
         sys.stdout.flush()
     except (InputError, TrainingError, EnvError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        with suppress(OSError):
+            print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt as interruption:
         return 128 + getattr(interruption, "number", signal.SIGINT)

@@ -23,6 +23,15 @@ def toy(name):
     return f"tests.toy_envs:{name}"
 
 
+def untidy(name, /, **kwargs):
+    return {"id": f"tests.untidy_envs:{name}", "kwargs": kwargs}
+
+
+def resume(result, *overrides, **options):
+    config = raylearn.load_config(result.path / "config.yaml", *overrides)
+    return raylearn.run(config, resume=True, **options)
+
+
 def make_config(env, *overrides, **values):
     return raylearn.load_config({"env": env, "runtime": "local", **values}, *overrides)
 
@@ -104,6 +113,22 @@ def is_alive(process):
     with suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+def actor_processes():
+    """Process ids by actor name, without the run's prefix."""
+    import ray
+
+    alive = [actor for actor in ray._private.state.actors().values() if actor["State"] == "ALIVE"]
+    return {actor["Name"].partition("/")[2]: actor["Pid"] for actor in alive}
+
+
+def require_resumable(run):
+    saved = latest(run)
+    steps = saved["steps"] + 2048
+    summary = raylearn.run({"output": run, "runtime": "local", "stop.steps": steps}, resume=True).summary
+    assert summary["steps"] >= steps
+    assert summary["updates"] > saved["learner"]["weights"]["version"] > 0
 
 
 def has_learned(run):

@@ -227,15 +227,15 @@ class InUnits(Toy):
 
 
 class Faulty(Counter):
-    """Misbehaves at step `at`. With a `marker` file, only the first env to get there does."""
+    """Misbehaves at step `at`, from episode `after` on. With a `marker` file, only the first env to get there does."""
 
-    def __init__(self, fault, at=3, marker=None):
+    def __init__(self, fault, at=3, marker=None, after=0):
         super().__init__(tag=1, length=10)
-        self.fault, self.at, self.marker = fault, at, marker
+        self.fault, self.at, self.marker, self.after = fault, at, marker, after
 
     def step(self, action):
         result = list(super().step(action))
-        if self.t != self.at:
+        if self.t != self.at or self.episode < self.after:
             return result
         if self.marker:
             try:

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from raylearn.core.actions import TooManyActionsError
@@ -41,7 +41,7 @@ class Plan:
         return self.make_parts().make_worker(self, index, stream)
 
     def make_learner(self, rank: int) -> Learner[Any]:
-        return self.make_parts().make_learner(self, rank)
+        return self.make_parts().make_learner(replace(self, learner=self.learner.on_real_device()), rank)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +93,10 @@ class Parts(ABC):
     @abstractmethod
     def trial_batch(self, task: Task) -> Batch:
         """A few blank rows for the loss."""
+
+    @abstractmethod
+    def steps_at_once(self, plan: Plan) -> int:
+        """The most that one call has to hold."""
 
     def check_actions(self, model: ModelSpec) -> None:
         """Raise InputError unless the head can serve the action space."""

@@ -72,5 +72,8 @@ class Queued(Parts):
         )
         return QueuedFlow(context, plan.make_worker, plan.make_learner, sizes)
 
+    def steps_at_once(self, plan: Plan) -> int:
+        return max(plan.task.rollout.workers * plan.task.block_steps(self.rollout_steps), plan.learner.batch_size)
+
     def trial_batch(self, task: Task) -> Steps[Any]:
         return trial_steps(task, self.loss)

@@ -1,5 +1,6 @@
 """Learning from prioritized replay."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
@@ -56,6 +57,11 @@ class Replayed(Parts):
         )
         make_shard = partial(ReplayShard, plan.replay, transition_layout(task))
         return ReplayFlow(context, plan.make_worker, plan.make_learner, make_shard, plan.replay, sizes)
+
+    def steps_at_once(self, plan: Plan) -> int:
+        played, learner = plan.task.block_steps(), plan.learner
+        earned = (plan.replay.samples_per_insert or math.inf) * played * plan.task.rollout.workers
+        return int(max(played, learner.batch_size, min(earned, learner.batch_size * learner.updates_per_call)))
 
     def trial_batch(self, task: Task) -> Transitions:
         return trial_transitions(task)

@@ -4,19 +4,23 @@ import numpy as np
 
 from raylearn.algorithms.built_in import BUILT_IN
 from raylearn.algorithms.parts import Parts, Plan
+from raylearn.config.limits import check_memory
 from raylearn.config.schema import Config
 from raylearn.core.errors import SettingError, blaming, blaming_code
+from raylearn.envs.constructing import Seat
+from raylearn.envs.probe import QUICK_SECONDS, Probed
 from raylearn.envs.vector.native import NativeVectorEnv
 from raylearn.exploration.base import Exploration
 from raylearn.learning.updater import Updater
 from raylearn.replay.storage import require_memory
 from raylearn.rollout.gif import check_rendering
 from raylearn.rollout.transitions import transition_layout
+from raylearn.rollout.trial import try_env
 
 
 def check_combinations(config: Config, plan: Plan) -> None:
     rollout, model, observations = config.rollout, config.model, plan.task.model.observations
-    evaluates, is_hosted = config.evaluation.episodes, rollout.vector not in ("inline", "native")
+    evaluates, is_hosted = config.evaluation.episodes, rollout.is_hosted
     needs_evaluation = "needs evaluation, but evaluation.episodes is 0"
     needs_host = "needs rollout.vector: subprocess, shared_memory or ray"
     # A key, whether it is in use, whether it can work, and why not.
@@ -71,8 +75,10 @@ def check_exploration(config: Config, plan: Plan, parts: Parts) -> Exploration:
     return strategy
 
 
-def check_by_trying(config: Config, plan: Plan, parts: Parts, on_this_machine: bool) -> None:
+def check_by_trying(config: Config, plan: Plan, parts: Parts, probed: Probed, on_this_machine: bool) -> None:
     """The checks that are slow, or that hold only if the actors will run on this machine."""
+    if on_this_machine:
+        check_memory(config, plan, parts)
     if config.model.encoder or config.model.conv:
         from raylearn.models.model import Model
 
@@ -81,7 +87,7 @@ def check_by_trying(config: Config, plan: Plan, parts: Parts, on_this_machine: b
         _try_loss(plan, parts)
     if config.evaluation.video:
         with blaming("evaluation.video"):
-            check_rendering(plan.task.env)
+            check_rendering(plan.task.env, Seat())
     if config.rollout.vector == "native":
         with blaming("rollout.vector"):
             NativeVectorEnv(plan.task.env, 1).close()
@@ -92,6 +98,17 @@ def check_by_trying(config: Config, plan: Plan, parts: Parts, on_this_machine: b
         from raylearn.learning.torch_engine import choose_device
 
         choose_device(config.learner.device)
+    _try_env(config, plan, probed)
+
+
+def _try_env(config: Config, plan: Plan, probed: Probed) -> None:
+    """With a second copy, where the run will have one and that is quick."""
+    rollout = config.rollout
+    is_one_of_several = rollout.workers > 1 or config.evaluation.episodes > 0
+    all_in_this_process = config.runtime == "local" and not rollout.is_hosted
+    shares_process = rollout.envs_per_worker > plan.task.env_processes or (all_in_this_process and is_one_of_several)
+    has_company = shares_process or (rollout.is_hosted and rollout.envs_per_worker > 1)
+    try_env(plan.task, 2 if has_company and probed.seconds < QUICK_SECONDS else 1, shares_process)
 
 
 def _try_loss(plan: Plan, parts: Parts) -> None:

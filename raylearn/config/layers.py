@@ -8,11 +8,16 @@ from typing import Any
 
 from raylearn.config import yaml_reader
 from raylearn.config.schema import FORMAT_VERSION, Config
+from raylearn.core.arguments import decode, find_unsaved
 from raylearn.core.errors import InputError, SettingError
 from raylearn.core.settings import Settings
 
 Source = Config | Mapping[str, Any] | str | os.PathLike[str]
 _SHORTHANDS = {"env": "id", "exploration": "type"}
+_FOREIGN_KEYS = {
+    "RLlib": {"env_config", "num_workers", "num_env_runners", "num_rollout_workers", "train_batch_size", "run"},
+    "RL Zoo": {"n_timesteps", "policy_kwargs", "n_envs"},
+}
 
 
 class Layers:
@@ -28,15 +33,16 @@ class Layers:
             values = source.given()
         elif not isinstance(source, Mapping):
             origin, values = str(source), yaml_reader.read_file(Path(source))
-            values = {} if values is None else values
+            values = {} if values is None else decoded(values)
         if not isinstance(values, Mapping):
             raise InputError(f"{origin}: should hold keys and values, such as 'env: {{id: CartPole-v1}}'")
+        _refuse_foreign(values, origin)
         layer: dict[str, Any] = {}
         for key, value in values.items():
             for part in reversed(str(key).split(".")[1:]):
                 value = {part: value}
             key = str(key).partition(".")[0]
-            if key in _SHORTHANDS and (isinstance(value, str) or callable(value)):
+            if key in _SHORTHANDS and (isinstance(value, str) or callable(value) or hasattr(value, "step")):
                 value = {_SHORTHANDS[key]: value}
             is_empty_section = value is None and (key in Config.sections() or key == "algorithm_settings")
             layer = _merged(layer, {key: {} if is_empty_section else value})
@@ -54,7 +60,7 @@ class Layers:
             if not equals or not key.strip():
                 raise InputError(f"command line: {override!r} should be key.path=value")
             value = yaml_reader.parse(text, f"command line: {key}") if key != "output" else text
-            self.add({key.strip(): value}, "command line")
+            self.add({key.strip(): decode(value)}, "command line")
         return self
 
     def add_layers(self, other: "Layers") -> "Layers":
@@ -64,6 +70,8 @@ class Layers:
 
     def config(self) -> Config:
         with self.blaming_origin():
+            for key, unsaved in find_unsaved(self.values).items():
+                raise SettingError(key, f"was a {unsaved.kind}, which cannot be had from the file; set it again")
             values = _without_empty_sections(Config, self.values)
             if "id" not in (values.get("env") or {}) and isinstance(values.get("env", {}), dict):
                 Config.parse({**values, "env": {**values.get("env", {}), "id": "-"}})  # a misspelling comes first
@@ -81,6 +89,24 @@ class Layers:
             if closest and not _depth(closest[1], path):  # nobody set it: the file is where it belongs
                 closest = self._origins[0]
             raise InputError(f"{closest[0]}: {error}" if closest else str(error)) from error
+
+
+def decoded(values: Any) -> Any:
+    """A file's values, with the arguments that it holds in their own types."""
+    return {key: decode(value) for key, value in values.items()} if isinstance(values, dict) else values
+
+
+def _refuse_foreign(values: Mapping[str, Any], origin: str) -> None:
+    """Both libraries put an experiment's keys under its name."""
+    sections = [
+        values,
+        *(each for key, each in values.items() if key not in Config.model_fields and "." not in str(key)),
+    ]
+    keys = {key for section in sections if isinstance(section, Mapping) for key in section}
+    for library, telltale in _FOREIGN_KEYS.items():
+        if found := sorted(keys & telltale):
+            cause = f"{found[0]} is a key of {library}; docs/rllib.md gives its settings in raylearn's words"
+            raise InputError(f"{origin}: {cause}")
 
 
 def _depth(values: Any, path: list[str]) -> int:

@@ -1,10 +1,10 @@
 """From a config to a plan: probing the env, and filling in the defaults."""
 
 from dataclasses import dataclass
-from functools import reduce
+from enum import Enum
+from functools import partial, reduce
 from typing import Any
 
-import numpy as np
 from gymnasium import spaces
 
 from raylearn.algorithms.base import OWN_SECTION, Facts
@@ -12,15 +12,23 @@ from raylearn.algorithms.built_in import BUILT_IN, algorithm_class
 from raylearn.algorithms.parts import Defaults, Parts, Plan
 from raylearn.config.checks import check_combinations, check_exploration
 from raylearn.config.defaults import complete, own_sections, section_of
-from raylearn.config.schema import Config
+from raylearn.config.devices import check_device, planned_device, reserved_gpus
+from raylearn.config.limits import check_sizes
+from raylearn.config.notices import env_notices, unsaved_warnings
+from raylearn.config.schema import FORMAT_VERSION, Config
+from raylearn.config.stored import leave_out_oversized
 from raylearn.core import plugins
+from raylearn.core.arguments import encode
 from raylearn.core.calls import Placement
-from raylearn.core.errors import blaming
+from raylearn.core.errors import SettingError, blaming
 from raylearn.core.machine import usable_cores
 from raylearn.core.observations import ObservationSpec
-from raylearn.core.settings import Settings
+from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST, Settings
 from raylearn.core.spaces import leaf_spaces
+from raylearn.envs.constructing import Seat
 from raylearn.envs.factory import EnvFactory
+from raylearn.envs.probe import probe
+from raylearn.envs.wrappers import NORMALIZERS
 from raylearn.exploration.base import Exploration, strategy_class
 from raylearn.exploration.wrapper import Wrapper
 from raylearn.models.spec import ModelSpec
@@ -38,10 +46,10 @@ class ResolvedConfig:
     placements: dict[str, Placement]
     stored_config: dict[str, Any]
     """For config.yaml: every setting that the run uses, as plain values."""
-    fixed_keys: list[str]
-    """Those that a resume cannot change."""
-    idle_keys: dict[str, str]
-    """Those that the user set and that mean nothing to this run, each with where."""
+    marked_keys: dict[str, list[str]]
+    """By what a change means to a resume: FIXED, REFILLS_REPLAY or RESETS_BEST."""
+    notices: list[str]
+    warnings: list[str]
 
 
 class Planner:
@@ -50,19 +58,19 @@ class Planner:
     def __init__(self, config: Config) -> None:
         self._given = config
         self._algorithm = algorithm_class(config.algorithm)()
-        self._env = EnvFactory(config.env)
-        self._observation_space, self._action_space, self._time_limit = self._env.probe()
+        atari = config.env.atari.with_defaults(fire_first=config.rollout.vector == "native")
+        self._env = EnvFactory(config.env.model_copy(update={"atari": atari}))
+        self.probed = probe(self._env, Seat(), config.faults.timeout_seconds)
         with blaming("env.id"):
-            self._observations = ObservationSpec(self._observation_space)
-            self._action_parts = [part for _, part in leaf_spaces(self._action_space, "action")]
+            self._observations = ObservationSpec(self.probed.observation_space)
+            self._action_parts = [part for _, part in leaf_spaces(self.probed.action_space, "action")]
 
-    def resolve(self, cores: int, gpus: int) -> ResolvedConfig:
+    def resolve(self, cores: int, gpus: int, can_grow: bool = False) -> ResolvedConfig:
         given = self._given.model_copy(update={"env": self._env.settings})
-        config, own, make_parts = complete(given, self._algorithm, self._facts(cores), self._env_defaults())
+        config, own, make_parts = complete(given, self._algorithm, self._facts(cores), self._env_defaults(cores))
         parts = make_parts()
-        task = self._task(config, parts, cores)
-        can_use_gpu = gpus >= config.learner.replicas and not parts.learns_in_workers
-        device = "cpu" if config.learner.device == "auto" and not can_use_gpu else config.learner.device
+        task = self._task(config, parts, cores, can_grow)
+        device = planned_device(config, task.model, parts.learns_in_workers, gpus)
         learner = config.learner.model_copy(update={"device": device})
         plan = Plan(plugins.name_of(config.algorithm), make_parts, task, learner, config.replay)
         is_small = config.replay.capacity * transition_layout(task).bytes_each <= _SNAPSHOT_BYTES
@@ -70,22 +78,31 @@ class Planner:
 
         parts.check(plan)
         check_combinations(config, plan)
+        check_device(config, device)
         strategy = check_exploration(config, plan, parts)
 
         stored = config.model_dump(exclude={*BUILT_IN, OWN_SECTION}) | own_sections(self._algorithm, own)
+        stored["format_version"] = FORMAT_VERSION
+        if isinstance(config.env.id, partial):
+            stored["env"]["id"] = encode(config.env.id)
         stored["exploration"] = {**_describe(task.exploration, strategy), "framework": config.exploration.framework}
         ignored = [*({*BUILT_IN, OWN_SECTION} - stored.keys()), *parts.ignored_keys]
         for key in parts.ignored_keys:
             section, _, name = key.rpartition(".")
             del (stored[section] if section else stored)[name]
+        stored = _plain(stored)
+        leave_out_oversized(stored)
+        idle = [f"{key} has no effect {where}" for key, where in self._idle_keys(ignored, parts).items()]
+        notices = env_notices(config, self.probed)
         return ResolvedConfig(
             config=config,
             plan=plan,
             parts=parts,
             placements=_placements(config, plan, parts.learns_in_workers),
-            stored_config=_plain(stored),
-            fixed_keys=self._fixed_keys(),
-            idle_keys=self._idle_keys(ignored),
+            stored_config=stored,
+            marked_keys={mark: self._marked_keys(mark) for mark in (FIXED, REFILLS_REPLAY, RESETS_BEST)},
+            notices=notices.changes,
+            warnings=[*idle, *notices.warnings, *unsaved_warnings(config, stored)],
         )
 
     def _facts(self, cores: int) -> Facts:
@@ -101,18 +118,28 @@ class Planner:
             workers=rollout.workers if "workers" in rollout.model_fields_set else None,
         )
 
-    def _env_defaults(self) -> Defaults:
-        evaluation = {"max_episode_steps": max(27_000 if self._env.is_atari else 10_000, self._time_limit or 0)}
+    def _env_defaults(self, cores: int) -> Defaults:
+        evaluation = {"max_episode_steps": max(27_000 if self._env.is_atari else 10_000, self.probed.time_limit or 0)}
         if self._env.is_atari:
             evaluation["every_steps"] = 250_000
-        return {"evaluation": evaluation}
+        defaults: Defaults = {"evaluation": evaluation}
+        for wrapper in self.probed.normalizers if self._env.settings.replace_normalizers else ():
+            section, name = NORMALIZERS[wrapper].split(".")
+            if section != "model" or self._facts(cores).can_standardize:
+                defaults[section] = {name: True}
+            elif self._given.model.encoder or any(leaf.scale == 1 for leaf in self._observations.images):
+                cause = f"{wrapper.__name__} keeps statistics that are not saved, and the model cannot take its place "
+                cause += "for images or an encoder of your own. Scale the observations by constants"
+                raise SettingError("env", f"{cause}, or keep it with env.replace_normalizers=false")
+        return defaults
 
-    def _task(self, config: Config, parts: Parts, cores: int) -> Task:
+    def _task(self, config: Config, parts: Parts, cores: int, can_grow: bool) -> Task:
         encoder = plugins.portable(config.model.encoder, "model.encoder")
         settings = config.model.model_copy(update={"encoder": encoder})
-        model = ModelSpec(settings, self._observation_space, self._action_space, parts.head)
+        model = ModelSpec(settings, self.probed.observation_space, self.probed.action_space, parts.head)
         with blaming("env.id"):
             parts.check_actions(model)
+        check_sizes(config, model)
         with blaming("exploration"):
             exploration = self._complete({"type": config.exploration.type, **(config.exploration.model_extra or {})})
         return Task(
@@ -128,6 +155,7 @@ class Planner:
             cores=min(cores, usable_cores()),
             resources_per_env=config.resources.env,
             timeout_seconds=config.faults.timeout_seconds,
+            wait_seconds=config.ray.wait_seconds if can_grow else 0.0,
         )
 
     def _complete(self, exploration: Any) -> Any:
@@ -144,12 +172,13 @@ class Planner:
                 completed["inner"] = self._complete(exploration.get("inner"))
         return completed
 
-    def _fixed_keys(self) -> list[str]:
+    def _marked_keys(self, mark: str) -> list[str]:
         shared = {section: kind for section, kind in Config.sections().items() if section not in BUILT_IN}
-        keys = [f"{section}.{name}" for section, kind in shared.items() for name in kind.fixed_keys()]
-        return keys + [f"{section_of(self._algorithm, name)}.{name}" for name in self._algorithm.Settings.fixed_keys()]
+        keys = [f"{section}.{name}" for section, kind in shared.items() for name in kind.marked(mark)]
+        return keys + [f"{section_of(self._algorithm, name)}.{name}" for name in self._algorithm.Settings.marked(mark)]
 
-    def _idle_keys(self, ignored: list[str]) -> dict[str, str]:
+    def _idle_keys(self, ignored: list[str], parts: Parts) -> dict[str, str]:
+        """Those that the user set and that mean nothing to this run, each with where."""
         config, given = self._given, self._given.given()
         written = sorted(key for key in ignored if reduce(_child, key.split("."), given) not in (None, {}))
         idle = dict.fromkeys(written, f"on {plugins.name_of(config.algorithm)}")
@@ -157,7 +186,10 @@ class Planner:
             idle["ray"] = "with runtime: local"
         if config.runtime == "local" and _is_changed(config.resources):
             idle["resources"] = "with runtime: local, except that a worker's CPU sets its threads"
-        if config.env.atari.preprocess and not self._env.is_atari and _is_changed(config.env.atari):
+        if reserved_gpus(config) and (parts.learns_in_workers or config.learner.device == "cpu"):
+            idle["resources.learner.GPU"] = "on learning, which this run does on CPUs"
+        atari = config.env.atari.model_copy(update={"fire_first": False})
+        if atari.preprocess and not self._env.is_atari and _is_changed(atari):
             idle["env.atari"] = f"on {self._env.name}"
         return idle
 
@@ -178,14 +210,12 @@ def _describe(exploration: Any, strategy: Exploration) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """Keywords passed from Python may be anything; what YAML cannot hold is written as its repr."""
+    """A strategy or algorithm of the user's may have settings of any type."""
     if isinstance(value, dict):
         return {_plain(key): _plain(child) for key, child in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(child) for child in value]
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    return value if value is None or type(value) in (str, int, float, bool) else repr(value)
+    return value.value if isinstance(value, Enum) else encode(value)
 
 
 def _placements(config: Config, plan: Plan, learns_in_workers: bool) -> dict[str, Placement]:

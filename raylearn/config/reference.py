@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from pydantic.fields import FieldInfo
+
 from raylearn.algorithms.base import Algorithm, Facts
 from raylearn.algorithms.built_in import BUILT_IN as ALGORITHMS
 from raylearn.config.schema import Config
 from raylearn.core.schedules import Schedule
-from raylearn.core.settings import Settings
+from raylearn.core.settings import FIXED, LARGEST_COUNT, REFILLS_REPLAY, RESETS_BEST, Settings
 from raylearn.exploration.base import BUILT_IN as STRATEGIES
 from raylearn.exploration.base import strategy_class
 
@@ -38,11 +40,17 @@ def _shown(default: object) -> str:
     return "`" + json.dumps(value).replace('"', "") + "`"
 
 
+def _remarks(field: FieldInfo) -> list[str]:
+    limits = [rule.le for rule in field.metadata if 1 < getattr(rule, "le", 0) < LARGEST_COUNT]
+    marks = [mark for mark in (FIXED, REFILLS_REPLAY, RESETS_BEST) if mark in field.metadata]
+    return [f"At most {limit:,}." for limit in limits] + [f"*On resume: {', '.join(marks)}.*"] * bool(marks)
+
+
 def _rows(kind: type[Settings], prefix: str) -> Iterator[str]:
     for name, field in kind.model_fields.items():
         if field.description:
             shown = "required" if field.is_required() else _shown(field.default)
-            yield f"| `{prefix}{name}` | {shown} | {' '.join(field.description.split())} |"
+            yield f"| `{prefix}{name}` | {shown} | {' '.join([*field.description.split(), *_remarks(field)])} |"
         elif prefix and name in kind.sections():
             yield from _rows(kind.sections()[name], f"{prefix}{name}.")
 

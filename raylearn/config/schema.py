@@ -17,7 +17,7 @@ from raylearn.rollout.evaluator import EvaluationSettings
 from raylearn.rollout.task import RolloutSettings
 from raylearn.runtime.settings import RaySettings, ResourceSettings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DEFAULT_STEPS = 500_000
 
 

@@ -82,7 +82,7 @@ class ActionSpec:
     def to_env(self, actions: nest.Nest) -> nest.Nest:
         """A batch of actions of `model_space` as valid actions of the environment."""
         if isinstance(self.space, spaces.Discrete):
-            return actions + self.space.start
+            return (actions + self.space.start).astype(self.space.dtype, copy=False)
         choices, reals = self.split(actions)
         if self.combinations is not None:
             choices = self.combinations[choices[:, 0]]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cache
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, get_origin, get_type_hints
 
@@ -77,14 +78,25 @@ class Answer(NamedTuple):
     seconds: float
 
 
+class Cause(Enum):
+    RAISED = auto()
+    WILL_REPEAT = auto()
+    """It raised, and a replacement would do the same."""
+    FATAL = auto()
+    """The run cannot go on."""
+    DIED = auto()
+    INTERRUPTED = auto()
+    """As the driver asked. The actor is well."""
+
+
 class CallError(Exception):
     """A call raised, or its actor is gone."""
 
-    def __init__(self, summary: str, details: str = "", fatal: bool = False, died: bool = False) -> None:
-        super().__init__(summary, details, fatal, died)
+    def __init__(self, summary: str, details: str = "", cause: Cause = Cause.RAISED) -> None:
+        super().__init__(summary, details, cause)
         self.summary = summary
         self.details = details or summary
-        self.fatal, self.died = fatal, died
+        self.cause = cause
 
 
 class PayloadLostError(Exception):
@@ -115,9 +127,22 @@ class Runtime(Protocol):
     def get(self, call: Call) -> Answer:
         """Of a finished call. Raises CallError or PayloadLostError."""
 
-    def fetch(self, payload: Payload[Content]) -> Content: ...
+    def fetch(self, payload: Payload[Content], timeout_seconds: float) -> Content:
+        """Raises PayloadLostError."""
+
+    def beats(self, actor: Any) -> int:
+        """Grows while a long call makes progress."""
+
+    def interrupt(self, actor: Any) -> None:
+        """From now on its long calls end at their next beat."""
+
+    def distrust(self, actor: Any) -> None:
+        """It has fallen silent, and the fault may be its node's: for a while, place new actors elsewhere."""
 
     def kill(self, actor: Any) -> None: ...
+
+    def can_grow(self) -> bool:
+        """Whether resources that are lacking may yet come."""
 
     def cores(self) -> int: ...
 

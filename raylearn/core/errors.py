@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import signal
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -32,8 +33,20 @@ class TrainingError(RuntimeError):
     """The run cannot go on, and restarting an actor would not help. The commands exit with status 1."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """A signal ended the run. If training had begun, the run was saved first."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(signal.Signals(number).name)
+        self.number = number
+
+
 class EnvError(RuntimeError):
     """An environment raised, died, hung or returned something unusable."""
+
+
+class ContractError(EnvError):
+    """An environment does not keep to Gymnasium's interface, so trying again would not help."""
 
 
 @contextmanager
@@ -52,9 +65,9 @@ def blaming_code(key: str, what: str) -> Iterator[None]:
     """Whatever is raised within is the fault of the code that this key names. The message gives that code's line."""
     try:
         yield
-    except SettingError:
+    except (SettingError, KeyboardInterrupt):
         raise
-    except Exception as error:
+    except BaseException as error:
         package = Path(__file__).parents[1]
         frames = traceback.extract_tb(error.__traceback__)
         own = next((frame for frame in frames if not Path(frame.filename).is_relative_to(package)), None)
@@ -74,6 +87,8 @@ def suggest(name: object, choices: Iterable[str]) -> str:
 
 
 def describe(error: BaseException) -> str:
+    if isinstance(error, SystemExit):
+        return f"it raised SystemExit({error.code!r}), as sys.exit() and argparse do"
     ours = isinstance(error, InputError | TrainingError | EnvError)
     return str(error) if ours else f"{type(error).__name__}: {error}"
 

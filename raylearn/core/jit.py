@@ -7,15 +7,23 @@ from typing import Any, TypeVar, cast
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+def compile_loop(function: Function, **options: Any) -> Function:
+    """Cached on disk, where numba finds a folder that it may write to."""
+    from numba import njit
+
+    try:
+        return njit(cache=True, **options)(function)
+    except RuntimeError:
+        return njit(**options)(function)
+
+
 def jit(function: Function) -> Function:
     """numba is imported at the first call, so that a process which makes none starts sooner.
     Other compiled code cannot call the result."""
 
     @cache
     def compiled() -> Any:
-        from numba import njit
-
-        return njit(cache=True)(function)
+        return compile_loop(function)
 
     @wraps(function)
     def call(*arguments: Any) -> Any:

@@ -14,22 +14,45 @@ from typing import BinaryIO
 import psutil
 from threadpoolctl import threadpool_limits
 
+_CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
 
-def _cgroup_numbers(name: str) -> list[int]:
+
+def _own_groups(controller: str) -> list[Path]:
+    """The folders of this process's control group and those above it, in version 2 and in version 1."""
+    groups = [_CGROUPS, _CGROUPS / controller]
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            root = _CGROUPS / controller if controllers else _CGROUPS
+            own = Path(path.lstrip("/"))
+            groups += [root / group for group in (own, *own.parents)]
+    return groups
+
+
+def _limits(group: Path, *names: str) -> list[int]:
+    """Empty where there is no such limit: no file, the word "max", or −1."""
     try:
-        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]
-    except (OSError, ValueError):  # no cgroup, or the word "max"
+        numbers = [int(word) for name in names for word in (group / name).read_text().split()]
+    except (OSError, ValueError):
         return []
+    return numbers if min(numbers, default=0) > 0 else []
 
 
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = _cgroup_numbers("cpu.max")
-    return min(cores, math.ceil(quota[0] / quota[1])) if quota else cores
+    for group in _own_groups("cpu"):
+        if limits := _limits(group, "cpu.max") or _limits(group, "cpu.cfs_quota_us", "cpu.cfs_period_us"):
+            quota, period = limits
+            cores = min(cores, math.ceil(quota / period))
+    return cores
 
 
 def usable_memory_bytes() -> int:
-    return min([psutil.virtual_memory().total, *_cgroup_numbers("memory.max")])
+    limits = [psutil.virtual_memory().total]
+    for group in _own_groups("memory"):
+        limits += _limits(group, "memory.max") + _limits(group, "memory.limit_in_bytes")
+    return min(limits)
 
 
 def thread_variables(threads: int) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from contextlib import suppress
 
 log = logging.getLogger("raylearn")
 
@@ -11,7 +12,8 @@ class _CurrentStderr(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+        with suppress(OSError):  # a closed terminal must not keep the run from saving
+            print(prefix + record.getMessage(), file=sys.stderr, flush=True)
 
 
 def show_messages() -> None:

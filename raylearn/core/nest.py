@@ -50,11 +50,20 @@ def replaced(node: Nest, path: Path, leaf: Any) -> Nest:
 
 
 def take(node: Nest, rows: Any) -> Nest:
-    return map_leaves(lambda leaf: leaf[rows], node)
+    if isinstance(node, np.ndarray):
+        return node[rows]
+    return None if node is None else map_leaves(lambda leaf: leaf[rows], node)
 
 
 def concatenate(nodes: Sequence[Nest], axis: int = 0) -> Nest:
-    return nodes[0] if len(nodes) == 1 else map_leaves(lambda *parts: np.concatenate(parts, axis), *nodes)
+    first = nodes[0]
+    if len(nodes) == 1 or first is None:
+        return first
+    if isinstance(first, np.ndarray):
+        return np.concatenate(nodes, axis)
+    if isinstance(first, tuple) and hasattr(first, "_make"):
+        return first._make([concatenate(group, axis) for group in zip(*nodes)])
+    return map_leaves(lambda *parts: np.concatenate(parts, axis), *nodes)
 
 
 def path_name(path: Path, root: str) -> str:

@@ -36,7 +36,13 @@ class Leaf:
 
     def conform(self, value: Any) -> np.ndarray:
         """A copy of one observation's leaf. Lists, scalars, other dtypes and axes of length 1 are fine."""
-        array = np.array(value, dtype=self.space.dtype)
+        given = np.asarray(value)
+        if given.dtype.kind not in "biuf":
+            given = np.array([float(entry) for entry in given.flat]).reshape(given.shape)
+        with np.errstate(invalid="ignore", over="ignore"):
+            array = given.astype(self.space.dtype)
+        if array.dtype.kind != "f" and given.dtype != array.dtype and (changed := array != given).any():
+            raise ValueError(f"holds {given[changed].flat[0]:g}, which its space's dtype {array.dtype} cannot hold")
         if [n for n in array.shape if n != 1] != [n for n in self.space.shape if n != 1]:
             raise ValueError(f"has shape {array.shape}, but its space has shape {self.space.shape}")
         return array.reshape(self.space.shape)
@@ -86,6 +92,8 @@ class ObservationSpec:
         return {leaf.name: nest.at(batch, leaf.path) for leaf in self.leaves}
 
     def unflatten(self, observations: dict[str, Any]) -> nest.Nest:
+        if not self.leaves[0].path:
+            return observations[self.leaves[0].name]
         return mirror(self.space, (observations[leaf.name] for leaf in self.leaves))
 
     def blank(self, count: int) -> Observations:
@@ -119,13 +127,15 @@ class ObservationSpec:
                 good, cause = np.isfinite(values), "holds NaN or infinity"
             else:
                 continue
-            if not good.all():
+            if np.count_nonzero(good) < good.size:
                 return int(np.argwhere(~good)[0, 0]), f"observation leaf {leaf.name!r} {cause}"
         return None
 
     def features(self, observations: Observations) -> np.ndarray:
         """float32 [batch, feature_width], writable and contiguous."""
         count = len(observations[self.leaves[0].name])
+        if len(self.numbers) == 1 and not self.hot_columns and self.numbers[0].scale == 1:
+            return observations[self.numbers[0].name].reshape(count, self.feature_width).astype(np.float32, "C")
         features = np.zeros((count, self.feature_width), np.float32)
         column = 0
         for leaf in self.numbers:

@@ -24,7 +24,7 @@ def import_module(name: str) -> ModuleType:
         if os.getcwd() not in sys.path:
             sys.path.append(os.getcwd())
         return importlib.import_module(name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"cannot import {name!r}: {describe(error)}") from error
 
 
@@ -76,6 +76,15 @@ def name_of(reference: Any) -> str:
         return reference
     named = reference if hasattr(reference, "__qualname__") else type(reference)
     return f"{named.__module__}:{named.__qualname__}"
+
+
+def can_be_named(reference: Any) -> bool:
+    """Whether `name_of` leads back to it. Not so for a lambda, a partial, or a class made inside a function."""
+    if isinstance(reference, str):
+        return True
+    module_name, _, path = name_of(reference).partition(":")
+    found = reduce(lambda owner, name: getattr(owner, name, None), path.split("."), sys.modules.get(module_name))
+    return found is not None and bool(found == reference)
 
 
 def in_job_copy() -> bool:

@@ -26,8 +26,9 @@ def _as_name(value: Any) -> Any:
 
 Integer = Annotated[int, BeforeValidator(_as_number)]
 Number = Annotated[float, BeforeValidator(_as_number)]
-Count = Annotated[Integer, Field(ge=0)]
-PositiveCount = Annotated[Integer, Field(ge=1)]
+LARGEST_COUNT = 2**63 - 1
+Count = Annotated[Integer, Field(ge=0, le=LARGEST_COUNT)]
+PositiveCount = Annotated[Integer, Field(ge=1, le=LARGEST_COUNT)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Positive = Annotated[Number, Field(gt=0)]
 AtLeastOne = Annotated[Number, Field(ge=1)]
@@ -35,6 +36,15 @@ Fraction = Annotated[Number, Field(ge=0, le=1)]
 AnyCase = BeforeValidator(_as_name)
 FIXED = "fixed"
 """Annotates a setting that gives the stored weights or statistics their meaning, so that a resume cannot change it."""
+REFILLS_REPLAY = "refills replay"
+"""Annotates a setting that is built into stored transitions. A resume that changes it drops them."""
+RESETS_BEST = "resets best"
+"""Annotates a setting that scores depend on. A resume that changes it sets the best checkpoint aside."""
+
+
+def at_most(limit: float) -> Any:
+    """Annotates a count or size with a limit, well above what a run could want."""
+    return Field(le=limit)
 
 
 class Settings(BaseModel):
@@ -62,6 +72,8 @@ class Settings(BaseModel):
             path, cause = [*path, raised.key], raised.cause
         elif fault["type"] == "extra_forbidden":
             cause = "unknown key" + cls._suggest_key(path)
+        elif fault["type"] == "less_than_equal" and fault["ctx"]["le"] > 1:
+            cause = f"should be at most {int(fault['ctx']['le']):,}, got {fault['input']!r:.80}"
         elif fault["type"] == "missing":
             cause = "is required"
         elif fault["type"] == "model_type":
@@ -81,8 +93,9 @@ class Settings(BaseModel):
         }
 
     @classmethod
-    def fixed_keys(cls) -> list[str]:
-        return [name for name, field in cls.model_fields.items() if FIXED in field.metadata]
+    def marked(cls, mark: str) -> list[str]:
+        """The fields that are annotated with FIXED, REFILLS_REPLAY or RESETS_BEST."""
+        return [name for name, field in cls.model_fields.items() if mark in field.metadata]
 
     @classmethod
     def _suggest_key(cls, path: list[str]) -> str:

@@ -58,13 +58,31 @@ def space_to_json(space: Any) -> dict[str, Any]:
         )
         return {"type": "Box", "low": low, "high": high, "shape": [*space.shape], "dtype": space.dtype.name}
     if "Discrete" in kinds:
-        return {"type": "Discrete", "n": int(space.n), "start": int(getattr(space, "start", 0))}
+        return {"type": "Discrete", "n": int(space.n), "start": int(getattr(space, "start", 0)), **_odd_dtype(space)}
     if "MultiDiscrete" in kinds:
         start = getattr(space, "start", 0 * space.nvec)
-        return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": start.tolist()}
+        return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": start.tolist(), **_odd_dtype(space)}
     if "MultiBinary" in kinds:
         return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
     raise InputError(f"the space {type(space).__name__} is not supported")
+
+
+def _odd_dtype(space: Any) -> dict[str, str]:
+    return {} if space.dtype == np.int64 else {"dtype": np.dtype(space.dtype).name}
+
+
+def space_layout(space: Any, role: str) -> Any:
+    """What a model depends on: neither an observation's bounds, nor the dtype of choices."""
+    if isinstance(space, spaces.Dict):
+        return [(key, space_layout(child, role)) for key, child in space.items()]
+    if isinstance(space, spaces.Tuple):
+        return [space_layout(child, role) for child in space]
+    if isinstance(space, spaces.Box) and role == "observation":
+        return space.shape, space.dtype
+    if not isinstance(space, _LEAF_SPACES):
+        return type(space)
+    described = space_to_json(space)
+    return described if isinstance(space, spaces.Box) else {**described, "dtype": None}
 
 
 def space_from_json(source: dict[str, Any]) -> Any:

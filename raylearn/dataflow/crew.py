@@ -4,12 +4,13 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar, TypeVarTuple
+from dataclasses import dataclass
+from typing import Any, TypeVar, TypeVarTuple
 
-from raylearn.core.calls import AnyActor, Call, CallError, PayloadLostError, Placement, Runtime
+from raylearn.core.calls import AnyActor, Call, CallError, Cause, PayloadLostError, Runtime
 from raylearn.core.errors import TrainingError
 from raylearn.core.settings import Count, Positive, Settings
+from raylearn.dataflow.member import Component, Member
 
 log = logging.getLogger("raylearn")
 _CALLS_TO_FORGIVE = 20
@@ -17,15 +18,16 @@ _CALLS_TO_FORGIVE = 20
 _STRIKES_FOR_VANISHING = 0.25
 _POLL_SECONDS = 0.1
 _CLOSE_SECONDS = 1.0
+_LOOK_SECONDS = 0.5
 
-Component = TypeVar("Component")
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
 
 
 class FaultSettings(Settings):
     timeout_seconds: Positive = 300.0
-    """An actor or env process that is silent this long has hung, and is replaced."""
+    """An actor or env process that makes no progress for this long has hung, and is replaced. Each update counts as
+    progress, and each step or reset of an env."""
     max_restarts: Count = 3
     """Failures in a row that one actor may have. Every 20 calls that succeed forgive one, and a killed
     process or lost node counts as a quarter."""
@@ -37,33 +39,6 @@ class KeepsFailingError(TrainingError):
 
 class MemberLostError(Exception):
     """The actor failed before it answered. The crew is already replacing it."""
-
-
-def make_ready(member: "Member[Any]") -> None:
-    member.ready = True
-
-
-@dataclass(eq=False)
-class Member(Generic[Component]):
-    role: str
-    name: str
-    build: Callable[[int], Callable[[], Component]]
-    """From the number of times this member has been replaced to its component's constructor."""
-    place: Callable[[], Placement]
-    on_built: Callable[["Member[Component]"], None] = make_ready
-    """Restores the component's state, and sets `ready`."""
-    on_lost: Callable[["Member[Component]"], None] = lambda member: None
-    partners: Sequence["Member[Component]"] = ()
-    """Members that cannot work without each other, so are replaced together."""
-    actor: object = None
-    placed: bool = False
-    ready: bool = False
-    has_worked: bool = False
-    incarnation: int = 0
-    strikes: float = 0.0
-    busy_seconds: float = 0.0
-    ordered_calls: int = 0
-    heard_at: float = field(default_factory=time.monotonic)
 
 
 @dataclass
@@ -87,8 +62,11 @@ class Crew:
         self.runtime, self.deterministic = runtime, deterministic
         self.members: list[Member[Any]] = []
         self.restarts = 0
+        self.replaces = True
+        """False once the run only waits to be saved."""
         self._faults, self._wait_seconds = faults, wait_seconds
         self._pending: dict[Call, _Pending] = {}
+        self._dismissed: list[Member[Any]] = []
         self._checked_at = time.monotonic()
         self._shown_traceback = self._warned_of_shortfall = False
 
@@ -145,7 +123,8 @@ class Crew:
         finished = self.runtime.wait(candidates, _POLL_SECONDS)
         if finished is not None:
             self._finish(finished)
-        if time.monotonic() - self._checked_at > min(1.0, self._faults.timeout_seconds / 4):
+        is_due = time.monotonic() - self._checked_at > min(_LOOK_SECONDS, self._faults.timeout_seconds / 4)
+        if is_due and self.replaces:
             self._checked_at = time.monotonic()
             self._check_placement()
             self._check_silence()
@@ -157,15 +136,31 @@ class Crew:
             return False
         return not waiting or self.runtime.shortfall([member.place() for member in waiting]) is not None
 
+    def dismiss(self, member: Member[Any]) -> None:
+        """For good."""
+        self._lose(member)
+        self.members.remove(member)
+
+    def keep_only(self, role: str) -> None:
+        """From now on the others are neither watched nor replaced."""
+        self._pending = {call: pending for call, pending in self._pending.items() if pending.member.role == role}
+        self._dismissed += [member for member in self.members if member.role != role]
+        self.members = [member for member in self.members if member.role == role]
+        self.replaces = True
+        for member in self.members:
+            if member.is_lost:
+                self._respawn(member)
+
     def close(self) -> None:
         """Give the components a moment to close their envs, then stop them."""
-        closing = [self.runtime.call(member.actor, AnyActor.close) for member in self.members if member.ready]
+        everyone = self.members + self._dismissed
+        closing = [self.runtime.call(member.actor, AnyActor.close) for member in everyone if member.ready]
         deadline = time.monotonic() + _CLOSE_SECONDS
         for call in closing:
             if self.runtime.wait([call], max(0.0, deadline - time.monotonic())):
                 with suppress(CallError):
                     self.runtime.get(call)
-        for member in self.members:
+        for member in everyone:
             if member.actor is not None:
                 self.runtime.kill(member.actor)
         self._pending.clear()
@@ -173,7 +168,7 @@ class Crew:
     def _spawn(self, member: Member[Any]) -> None:
         name = f"{member.name}.{member.incarnation}" if member.incarnation else member.name
         spawned = self.runtime.spawn(name, member.build(member.incarnation), member.place())
-        member.actor = spawned.actor
+        member.actor, member.is_lost = spawned.actor, False
         member.heard_at = now = time.monotonic()
 
         def on_placed(_: None) -> None:
@@ -193,15 +188,22 @@ class Crew:
         try:
             answer = self.runtime.get(call)
         except PayloadLostError:
+            if pending.ordered and len(member.partners) > 1:  # the others would wait for it in their next sum
+                self._replace(member, CallError("its data vanished with a node", cause=Cause.DIED))
+                return
             self._drop([call])
             for learner in (member for member in self.members if member.role == "learner" and member.ready):
                 self.call(learner, AnyActor.ping, ordered=False)  # if the weights are what was lost, so is it
         except CallError as error:
-            self._replace(member, error)
+            if error.cause is Cause.INTERRUPTED:
+                self._drop([call])
+            else:
+                self._replace(member, error)
         else:
             del self._pending[call]
             member.ordered_calls -= pending.ordered
-            member.heard_at = time.monotonic()
+            member.heard_at = member.answered_at = time.monotonic()
+            member.quiet_seconds = member.running_seconds = 0.0
             if member.ready:
                 member.has_worked = True
                 member.busy_seconds += answer.seconds
@@ -213,27 +215,42 @@ class Crew:
             pending.member.ordered_calls -= pending.ordered
             pending.otherwise()
 
+    def _lose(self, member: Member[Any]) -> None:
+        if self.replaces:
+            self.runtime.kill(member.actor)
+        member.ready = member.placed = member.has_worked = False
+        member.is_lost = True
+        member.beats, member.quiet_seconds, member.running_seconds = 0, 0.0, 0.0
+        self._drop([call for call, pending in self._pending.items() if pending.member is member])
+        member.on_lost(member)
+
     def _replace(self, failed: Member[Any], error: CallError) -> None:
-        if error.fatal:
+        if not self.replaces:
+            self._lose(failed)
+            return
+        if error.cause is Cause.FATAL:
             raise TrainingError(error.summary)
+        if error.cause is Cause.WILL_REPEAT and not failed.has_worked:
+            self._lose(failed)
+            raise KeepsFailingError(error.summary)
         if not self._shown_traceback and error.details != error.summary:
             log.warning("%s raised:\n%s", failed.name, error.details.rstrip())
             self._shown_traceback = True
         on_first_call = failed.ready and not failed.has_worked
-        failed.strikes += _STRIKES_FOR_VANISHING if error.died and not on_first_call else 1
+        failed.strikes += _STRIKES_FOR_VANISHING if error.cause is Cause.DIED and not on_first_call else 1
         group = failed.partners or [failed]
         for member in group:
-            self.runtime.kill(member.actor)
-            member.ready = member.placed = member.has_worked = False
-            self._drop([call for call, pending in self._pending.items() if pending.member is member])
-            member.on_lost(member)
+            self._lose(member)
         if failed.strikes > self._faults.max_restarts:
             raise KeepsFailingError(f"{failed.name} keeps failing (see faults.max_restarts): {error.summary}")
         log.warning("Replacing %s: %s", failed.name, error.summary)
         for member in group:
-            member.incarnation += 1
-            self.restarts += 1
-            self._spawn(member)
+            self._respawn(member)
+
+    def _respawn(self, member: Member[Any]) -> None:
+        member.incarnation += 1
+        self.restarts += 1
+        self._spawn(member)
 
     def _is_stalled(self, missing: Sequence[Member[Any]]) -> bool:
         no_worker = all(member in missing for member in self.members if member.role == "worker")
@@ -257,11 +274,22 @@ class Crew:
             self._warned_of_shortfall = True
 
     def _check_silence(self) -> None:
-        seconds = self._faults.timeout_seconds
-        for call, pending in list(self._pending.items()):
+        now, seconds = time.monotonic(), self._faults.timeout_seconds
+        owed_since: dict[Member[Any], float] = {}
+        for call, pending in self._pending.items():
             member = pending.member
+            is_long = now - max(pending.made_at, member.answered_at) > min(_LOOK_SECONDS, seconds)
+            if is_long and member.placed and member not in owed_since and self.runtime.wait([call], 0) is None:
+                owed_since[member] = max(pending.made_at, member.answered_at)
+        for member in self.members:
+            since = owed_since.get(member, now)
+            if member in owed_since and (beats := self.runtime.beats(member.actor)) != member.beats:
+                member.beats, member.heard_at = beats, now
+            member.running_seconds = now - since if member.ready else 0.0
+            member.quiet_seconds = now - max(since, member.heard_at)
+        for member in owed_since:
             # Start-up imports libraries and compiles, which a short timeout was not meant for.
-            limit = seconds + (0 if member.ready else self._wait_seconds)
-            is_overdue = member.placed and time.monotonic() - max(pending.made_at, member.heard_at) > limit
-            if is_overdue and call in self._pending and self.runtime.wait([call], 0) is None:
+            if member.quiet_seconds > seconds + (0 if member.ready else self._wait_seconds):
+                for suspect in member.partners or [member]:  # one that is cut off silences the others
+                    self.runtime.distrust(suspect.actor)
                 self._replace(member, CallError(f"no answer for {seconds:g} s (faults.timeout_seconds)"))

@@ -4,20 +4,27 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from raylearn.core.calls import AnyActor, Payload, Placement
+import numpy as np
+
+from raylearn.core.calls import AnyActor, Payload, PayloadLostError, Placement
 from raylearn.core.interfaces import Clock, Report, State, Weights
 from raylearn.core.seeding import derive_seed
-from raylearn.dataflow.crew import Crew, Member
-from raylearn.learning.learner import Learned, Learner
+from raylearn.dataflow.crew import Crew
+from raylearn.dataflow.member import Member
+from raylearn.learning.learner import Captured, Learned, Learner, with_weights
 from raylearn.replay.shard import ReplayShard
 from raylearn.rollout.worker import Worked, Worker
 
 log = logging.getLogger("raylearn")
 _WORKER_STATE_SECONDS = 0.7
+_FETCH_SECONDS = 2.0
+_STRAGGLER_SECONDS = 5.0
+_CLOSING_SHARE = 0.05
 
 Played = TypeVar("Played")
 """What a worker sends."""
@@ -36,21 +43,42 @@ class FlowContext:
     time_share: Callable[[], float]
     """How much of a budget of time is spent."""
     record: Callable[[Report], None]
-    last_saved: Callable[[], State | None]
-    """The newest checkpoint, which a learner starts from."""
+    saved: State | None
+    """The checkpoint that the run resumes from."""
     replay_snapshot: Callable[[int], Iterator[State]]
     """A shard's snapshot: its header, then its pieces. Empty without one."""
+
+
+@dataclass
+class Capture:
+    """A checkpoint in the making, while training goes on."""
+
+    state: State
+    workers_left: set[str]
+    workers_deadline: float
+    """The learner's state is waited for, but a slow worker's last one will do."""
+    is_lost: bool = False
+
+    @property
+    def is_complete(self) -> bool:
+        return "learner" in self.state and (not self.workers_left or time.monotonic() > self.workers_deadline)
 
 
 class Flow(ABC, Generic[Played, Taught]):
     def __init__(self, context: FlowContext) -> None:
         self.context, self.crew = context, context.crew
-        saved = context.last_saved()
+        saved = context.saved
         self.steps: int = saved["flow"]["steps"] if saved else 0
         self.samples: int = saved["flow"]["samples"] if saved else 0
         self.updates = 0
         self.weights: Payload[Weights] | None = None
         """The newest; None while the learner is being replaced."""
+        self.learner_path = ""
+        self.closing_steps = _CLOSING_SHARE * context.step_limit
+        """With this many steps to go, the run is about to end."""
+        self._learner_state: State | None = saved["learner"] if saved else None
+        """The newest that was captured."""
+        self._last_weights: Payload[Weights] | None = None
         self.workers: list[Member[Worker[Played]]] = []
         self.learners: list[Member[Learner[Taught]]] = []
         self.shards: list[Member[ReplayShard]] = []
@@ -73,31 +101,71 @@ class Flow(ABC, Generic[Played, Taught]):
     def metrics(self) -> dict[str, float]:
         return {}
 
-    def state_dict(self) -> State:
-        """A checkpoint. The learner's state is waited for; a slow worker's last one will do."""
-        waiting = {worker.name for worker in self.workers if worker.ready}
+    def relieve_stragglers(self) -> None:
+        """Near the end, a worker that makes no progress leaves its steps to one that is idle."""
+        left = self.context.step_limit - self.steps
+        if self.crew.deterministic or left == float("inf") or left > max(self.closing_steps, self._steps_in_flight):
+            return
+        if any(worker.ready and not worker.ordered_calls for worker in self.workers):
+            for worker in self.workers:
+                if worker.ordered_calls and worker.quiet_seconds > _STRAGGLER_SECONDS:
+                    log.warning("%s makes no progress, so the other workers finish the run", worker.name)
+                    self.crew.dismiss(worker)
 
-        def keep(name: str, state: State) -> None:
-            self._worker_states[name] = state
-            waiting.discard(name)
-
-        for worker in self.workers:
-            if worker.ready:
-                arrived, lost = partial(keep, worker.name), partial(waiting.discard, worker.name)
-                self.crew.call(worker, Worker.state_dict, then=arrived, otherwise=lost, ordered=False)
+    def begin_capture(self) -> Capture:
+        """The learner's state will include the calls that are queued there now, and the counters fit that."""
+        ready = [worker for worker in self.workers if worker.ready]
         deadline = time.monotonic() + _WORKER_STATE_SECONDS
-        learner = self.crew.ask(self.learners[0], Learner.state_dict)
-        # That state includes the calls which were queued at the learner, and whose results are not taken yet.
-        unreported = self.crew.ask(self.learners[0], Learner.samples_learned) - self._samples_reported
-        while waiting and time.monotonic() < deadline:
-            self.crew.take_side_call()
-        counters = {"steps": self.steps, "samples": self.samples + unreported, **self._own_state()}
-        return {"learner": learner, "workers": dict(self._worker_states), "flow": counters}
+        capture = Capture(self._counters(), {worker.name for worker in ready}, deadline)
+        reported = self._samples_reported
+
+        def worker_answered(name: str, state: State) -> None:
+            self._worker_states[name] = state
+            capture.state = {**capture.state, "workers": dict(self._worker_states)}
+            capture.workers_left.discard(name)
+
+        def learner_answered(captured: Captured) -> None:
+            capture.state["flow"]["samples"] += captured.samples - reported
+            capture.state["learner"] = captured.state
+            if np.isfinite(captured.state["weights"]["parameters"]).all():
+                self._learner_state = captured.state
+
+        def learner_lost() -> None:
+            capture.is_lost = True
+
+        if not self.learners[0].ready:
+            learner_lost()
+            return capture
+        for worker in ready:
+            answered, lost = partial(worker_answered, worker.name), partial(capture.workers_left.discard, worker.name)
+            self.crew.call(worker, Worker.state_dict, then=answered, otherwise=lost, ordered=False)
+        self.crew.call(self.learners[0], Learner.capture, then=learner_answered, otherwise=learner_lost, ordered=False)
+        return capture
+
+    def state_without_learner(self) -> State:
+        """A checkpoint from what the driver has."""
+        return {**self._counters(), "learner": self._newest_learner_state()}
 
     def settle(self, final: State) -> None:
-        """Make counters and weights those of the final checkpoint, which includes calls still in flight."""
-        newest = self.crew.ask(self.learners[0], Learner.weights)
-        self.weights, self.updates, self.samples = newest.weights, newest.report.version, final["flow"]["samples"]
+        """Make the counters those of the final checkpoint, which includes calls still in flight."""
+        self.updates, self.samples = final["learner"]["weights"]["version"], final["flow"]["samples"]
+
+    def refresh_weights(self) -> None:
+        self.weights = self.crew.ask(self.learners[0], Learner.weights).weights
+
+    def _counters(self) -> State:
+        counters = {"steps": self.steps, "samples": self.samples, **self._own_state()}
+        return {"workers": dict(self._worker_states), "flow": counters}
+
+    def _newest_learner_state(self) -> State:
+        state = self._learner_state
+        assert state is not None
+        if self._last_weights is not None and self.updates > state["weights"]["version"]:
+            with suppress(PayloadLostError):
+                weights = self.crew.runtime.fetch(self._last_weights, _FETCH_SECONDS)
+                if np.isfinite(weights["parameters"]).all():
+                    return with_weights(state, weights)
+        return state
 
     def deliver(self) -> None:
         """Hand the replay shards what is waiting for them, so that a snapshot has it."""
@@ -146,9 +214,13 @@ class Flow(ABC, Generic[Played, Taught]):
             for learner, host in zip(others, other_hosts):
                 crew.call(learner, Learner.join_group, host, first_host, port, ordered=False)
             crew.ask(first, Learner.join_group, first_host, first_host, port)
-        if saved := self.context.last_saved():
+        if self._learner_state is None:
+            self._learner_state = crew.ask(first, Learner.state_dict)
+        else:
+            state = self._newest_learner_state()
             for learner in self.learners:
-                crew.ask(learner, Learner.load_state_dict, saved["learner"])
+                crew.ask(learner, Learner.load_state_dict, state)
+        self.learner_path = crew.ask(first, Learner.path)
         restored = crew.ask(first, Learner.weights)
         if restored.report.version < self.updates:
             log.warning("The learner goes back from update %d to %d", self.updates, restored.report.version)
@@ -209,7 +281,8 @@ class Flow(ABC, Generic[Played, Taught]):
         report.metrics["policy_lag"] = max(0, self.updates - report.version)
 
     def _learned(self, learned: Learned) -> None:
-        self.weights, self.updates = learned.weights, learned.report.version
+        self.weights = self._last_weights = learned.weights
+        self.updates = learned.report.version
         self.samples += learned.report.samples
         self._samples_reported += learned.report.samples
         self.context.record(learned.report)

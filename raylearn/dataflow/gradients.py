@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from raylearn.dataflow.crew import Member
 from raylearn.dataflow.flow import Flow, FlowContext, Played
+from raylearn.dataflow.member import Member
 from raylearn.learning.learner import Learned, Learner
 from raylearn.rollout.worker import Worked, Worker
 

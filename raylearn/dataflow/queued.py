@@ -8,8 +8,8 @@ from typing import Generic
 
 from raylearn.core.calls import Payload
 from raylearn.core.interfaces import Notes
-from raylearn.dataflow.crew import Member
 from raylearn.dataflow.flow import Flow, FlowContext, Played
+from raylearn.dataflow.member import Member
 from raylearn.learning.learner import Learner
 from raylearn.rollout.worker import Worked, Worker
 
@@ -58,6 +58,7 @@ class QueuedFlow(Flow[Played, Played]):
     ) -> None:
         super().__init__(context)
         self._sizes = sizes
+        self.closing_steps = max(self.closing_steps, (sizes.max_lag + 2) * sizes.workers * sizes.block_steps)
         self._rounds: deque[_Round[Played]] = deque()
         """Those that are not yet with the learner."""
         self._hire_learners(learner, sizes.replicas)

@@ -8,8 +8,8 @@ import numpy as np
 
 from raylearn.core.calls import Payload
 from raylearn.core.interfaces import Notes, State
-from raylearn.dataflow.crew import Member
 from raylearn.dataflow.flow import Flow, FlowContext
+from raylearn.dataflow.member import Member
 from raylearn.dataflow.rate_limit import RateLimiter
 from raylearn.learning.learner import Learned, Learner
 from raylearn.replay.shard import Drawn, Errors, Exchanged, Inserts, ReplaySettings, ReplayShard, ShardStatus
@@ -72,7 +72,7 @@ class ReplayFlow(Flow[Inserts, Drawn | None]):
         # Each worker may play a block while its last one is still to be learned from.
         slack = max((self._ratio or 0) * sizes.block_steps * _DEPTH * sizes.workers, _DEPTH * self._block_samples)
         self._limiter = RateLimiter(self._ratio, replay.warmup, sizes.batch_size, slack)
-        if saved := context.last_saved():
+        if saved := context.saved:
             self._limiter.load_state_dict(saved["flow"]["limiter"])
         self._generator = np.random.default_rng(self._stream("shards"))
         self._mailboxes: dict[Member[ReplayShard], _Mailbox] = {}
@@ -116,8 +116,9 @@ class ReplayFlow(Flow[Inserts, Drawn | None]):
     def deliver(self) -> None:
         # The shard would take these in just before its next draw anyway, so this changes nothing that follows.
         for shard, mailbox in self._mailboxes.items():
-            self.crew.call(shard, ReplayShard.exchange, mailbox.inserts, mailbox.errors, 0, self.steps, ordered=False)
-            mailbox.inserts, mailbox.errors = [], []
+            if shard.ready:
+                inserts, errors, mailbox.inserts, mailbox.errors = mailbox.inserts, mailbox.errors, [], []
+                self.crew.call(shard, ReplayShard.exchange, inserts, errors, 0, self.steps, ordered=False)
 
     def _own_state(self) -> State:
         # The learner's state will include the calls it has queued, but not the draws before them.

@@ -1,11 +1,12 @@
 """The usual preprocessing of Atari games (Mnih et al. 2015)."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from raylearn.core.errors import import_extra
+from raylearn.core.errors import InputError, SettingError, import_extra
 from raylearn.envs.settings import EnvSettings
 
 _FIRE = 1
@@ -19,24 +20,28 @@ def is_atari(source: Any, settings: EnvSettings) -> bool:
 
 class FireOnReset(gymnasium.Wrapper[Any, Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        self.env.reset(seed=seed, options=options)
+        _, first_info = self.env.reset(seed=seed, options=options)
         observation, _, _, _, info = self.env.step(_FIRE)
-        return observation, info
+        return observation, {**first_info, **info}
 
 
 def make_atari(spec: EnvSpec, settings: EnvSettings, kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:
     import_extra("cv2", "atari", "Atari preprocessing").setNumThreads(0)
     quiet_emulator()
     atari = settings.atari
+    if {**spec.kwargs, **kwargs}.get("continuous"):
+        cause = "Atari's preprocessing presses discrete actions at a game's start; set env.atari.preprocess=false"
+        raise SettingError("env.kwargs.continuous", cause)
     kwargs = {**kwargs, "frameskip": 1, "obs_type": "grayscale" if atari.grayscale else "rgb"}
-    game = gymnasium.make(spec, disable_env_checker=True, **kwargs)
+    game: Any = gymnasium.make(spec, disable_env_checker=True, **kwargs)
+    fires = atari.fire_on_reset and game.unwrapped.get_action_meanings()[_FIRE] == "FIRE"
+    if fires and atari.fire_first:
+        game = FireOnReset(game)
     env: Any = gymnasium.wrappers.AtariPreprocessing(
         game, atari.noop_max, atari.frame_skip, atari.size, grayscale_obs=atari.grayscale
     )
     env.metadata = {**env.metadata, "render_fps": 60 / atari.frame_skip}
-    if atari.fire_on_reset and env.unwrapped.get_action_meanings()[_FIRE] == "FIRE":
-        env = FireOnReset(env)
-    return env
+    return FireOnReset(env) if fires and not atari.fire_first else env
 
 
 def quiet_emulator() -> None:
@@ -44,11 +49,15 @@ def quiet_emulator() -> None:
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
-def native_kwargs(spec: EnvSpec, settings: EnvSettings) -> dict[str, Any]:
+def native_kwargs(spec: EnvSpec, settings: EnvSettings, known: Iterable[str]) -> dict[str, Any]:
     """The same preprocessing, in the words of ale-py's vector env."""
     atari = settings.atari
     kwargs = {**spec.kwargs, **settings.kwargs}
     kwargs.pop("obs_type", None)
+    for name in settings.kwargs.keys() - {"obs_type", *known}:
+        raise InputError(f"ale-py's vector env does not take env.kwargs.{name}; choose another backend")
+    if atari.fire_on_reset and not atari.fire_first:
+        raise InputError("ale-py's vector env presses FIRE before the no-ops; set env.atari.fire_first=true")
     if settings.max_episode_steps:
         kwargs["max_num_frames_per_episode"] = settings.max_episode_steps * atari.frame_skip
     return {

@@ -1,52 +1,32 @@
 """Making one environment as its settings describe it."""
 
-import inspect
 import os
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import gymnasium
-import numpy as np
-from gymnasium import spaces
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from raylearn.core import nest, plugins
-from raylearn.core.errors import EnvError, InputError, SettingError, describe
-from raylearn.core.observations import MASK_KEY
+from raylearn.core import plugins
+from raylearn.core.arguments import own_copy
+from raylearn.core.errors import SettingError
+from raylearn.core.seeding import seed_global_generators
+from raylearn.envs import wrappers
 from raylearn.envs.atari import is_atari, make_atari
-from raylearn.envs.legacy import LegacyEnv, accepts
+from raylearn.envs.constructing import Env, Seat, adapt, arguments_for, keeps_interface
+from raylearn.envs.legacy import accepts
 from raylearn.envs.lookup import find_env
 from raylearn.envs.settings import EnvSettings
 
-Env = gymnasium.Env[Any, Any]
-UNMASKED_KEY = "observation"
+_FIRST_SEAT = Seat()
 
 
-def flat_mask(mask: Any) -> np.ndarray:
-    """Gymnasium gives a MultiDiscrete space's mask as a tuple of arrays."""
-    parts = [np.ravel(part) for _, part in nest.leaves(mask)]
-    return (np.concatenate(parts) != 0).astype(np.int8)
-
-
-class MaskFromInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Moves `info["action_mask"]` into the observation, where everything downstream looks for it."""
-
-    def __init__(self, env: Env, width: int) -> None:
-        super().__init__(env)
-        self._all_legal = np.ones(width, np.int8)
-        parts = [(UNMASKED_KEY, env.observation_space), (MASK_KEY, spaces.MultiBinary(width))]
-        self.observation_space = spaces.Dict(parts)
-
-    def _with_mask(self, observation: Any, info: Any) -> dict[str, Any]:
-        mask = (info or {}).get(MASK_KEY)
-        return {UNMASKED_KEY: observation, MASK_KEY: self._all_legal if mask is None else flat_mask(mask)}
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(seed=seed, options=options)
-        return self._with_mask(observation, info), info
-
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        return self._with_mask(observation, info), reward, terminated, truncated, info
+class Made(NamedTuple):
+    env: Env
+    normalizers: list[type]
+    """The classes of the normalizing wrappers that it came with."""
 
 
 class EnvFactory:
@@ -67,71 +47,77 @@ class EnvFactory:
     def source(self) -> Any:
         return find_env(self._source)
 
-    def __call__(self, render: bool = False) -> Env:
+    def __call__(self, render: bool = False, seat: Seat = _FIRST_SEAT) -> Env:
+        return self.make(render, seat).env
+
+    def make(self, render: bool, seat: Seat) -> Made:
         settings = self.settings
         for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER") if render else ():
             os.environ.setdefault(name, "dummy")  # frames need no display, but pygame would look for one
-        env = self._make_bare(render)
+        env = self._make_bare(render, seat)
         for reference, wrapper in zip(self._wrappers, settings.wrappers):
             built_in = {name: f"gymnasium.wrappers:{name}" for name in gymnasium.wrappers.__all__}
-            env = plugins.load(reference, "env.wrappers", built_in)(env, **wrapper.kwargs)
+            env = plugins.load(reference, "env.wrappers", built_in)(env, **own_copy(wrapper.kwargs))
+        normalizers = [type(layer) for layer in wrappers.normalizers_in(env)]
+        if settings.replace_normalizers:
+            env = wrappers.without_normalizers(env)
+        if any(wrappers.text_leaves(env.observation_space)):
+            env = wrappers.WithoutText(env)
+        if settings.read_action_masks and wrappers.MaskFromMethod.applies_to(env):
+            env = wrappers.MaskFromMethod(env)
         if settings.frame_stack > 1:
-            if _has_mask(env.observation_space):
+            if wrappers.has_mask(env.observation_space):
                 raise SettingError("env.frame_stack", "would stack the action mask too; give the mask in info")
             # Zeros are what ale-py's own vector env pads with; they are not in every space.
             padding = "zero" if self.is_atari else "reset"
             env = gymnasium.wrappers.FrameStackObservation(env, settings.frame_stack, padding_type=padding)
-        return MaskFromInfo(env, self.info_mask_width) if self.info_mask_width else env
+        return Made(wrappers.MaskFromInfo(env, self.info_mask_width) if self.info_mask_width else env, normalizers)
 
-    def _make_bare(self, render: bool) -> Env:
+    def _make_bare(self, render: bool, seat: Seat) -> Env:
         source, limit = self.source, self.settings.max_episode_steps
+        if seat.seed is not None:  # after the env's imports, which may bring PyTorch
+            seed_global_generators(seat.seed)
         kwargs = {**self.settings.kwargs, **({"render_mode": "rgb_array"} if render else {})}
         if isinstance(source, EnvSpec) and not self.is_atari:
-            return gymnasium.make(source, max_episode_steps=limit, disable_env_checker=True, **kwargs)
+            return _make_registered(source, limit, kwargs, seat)
         if self.is_atari:
             env = make_atari(source, self.settings, kwargs)
         else:
             if render and not accepts(source, "render_mode"):
                 del kwargs["render_mode"]
-            env = adapt(source(**kwargs))
+            constructor = own_copy(source) if isinstance(source, partial) else source
+            env = adapt(constructor(**arguments_for(constructor, kwargs, seat)))
             if render:
                 env.unwrapped.render_mode = "rgb_array"
         return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
 
-    def probe(self) -> tuple[Any, Any, int | None]:
-        """Make and reset one env, to learn its spaces, its time limit and whether `info` has a mask."""
-        try:
-            env = self()
-        except InputError:
-            raise
-        except Exception as error:
-            raise SettingError("env", f"{self.name} could not be made: {describe(error)}") from error
-        try:
-            _, info = env.reset(seed=0)
-            if MASK_KEY in (info or {}) and not _has_mask(env.observation_space):
-                self.info_mask_width = len(flat_mask(info[MASK_KEY]))
-                env = MaskFromInfo(env, self.info_mask_width)
-            limit = self.settings.max_episode_steps or getattr(env.spec, "max_episode_steps", None)
-            return env.observation_space, env.action_space, limit
-        except Exception as error:
-            raise EnvError(f"{self.name} failed in its first reset: {describe(error)}") from error
-        finally:
-            env.close()
+
+@dataclass(frozen=True)
+class EnvCopy:
+    """Makes one of a run's envs."""
+
+    factory: EnvFactory
+    seat: Seat
+    render: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.factory.name
+
+    def __call__(self) -> Env:
+        return self.factory(self.render, self.seat)
 
 
-def _has_mask(space: Any) -> bool:
-    return isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
+def _make_registered(spec: EnvSpec, limit: int | None, kwargs: dict[str, Any], seat: Seat) -> Env:
+    constructor: Any = spec.entry_point if callable(spec.entry_point) else load_env_creator(str(spec.entry_point))
+    kwargs = arguments_for(constructor, {**spec.kwargs, **kwargs}, seat)
+    entry_point = spec.entry_point if keeps_interface(constructor) else partial(_adapted, constructor)
+    spec = replace(spec, entry_point=entry_point, kwargs={})
+    return gymnasium.make(spec, max_episode_steps=limit, disable_env_checker=True, **kwargs)
 
 
-def adapt(env: Any) -> Env:
-    for needed in ("observation_space", "action_space", "reset", "step"):
-        if not hasattr(env, needed):
-            raise SettingError("env.id", f"gave a {type(env).__name__}, which has no {needed}")
-    if isinstance(env, gymnasium.Env):
-        keywords = inspect.signature(env.reset).parameters
-        if {"seed", "options"} <= keywords.keys() or accepts(env.reset, "options"):
-            return env
-    return LegacyEnv(env)
+def _adapted(constructor: Callable[..., Any], /, **kwargs: Any) -> Env:
+    return adapt(constructor(**kwargs))
 
 
 def make_env(env: Any, **settings: Any) -> Env:

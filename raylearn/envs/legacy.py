@@ -15,19 +15,23 @@ def accepts(function: Any, keyword: str) -> bool:
     return keyword in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
+def _as_gymnasium(space: Any) -> Any:
+    return space if isinstance(space, gymnasium.Space) else space_from_json(space_to_json(space))
+
+
 class LegacyEnv(gymnasium.Env[Any, Any]):
     """Adapts gym 0.26, and the API before it: `seed()`, a bare `reset`, and a `step` of four values."""
 
     def __init__(self, env: Any) -> None:
         vars(np).setdefault("bool8", np.bool_)  # gym's own checker uses this name, which NumPy 2 dropped
         self.env = env
-        self.observation_space = space_from_json(space_to_json(env.observation_space))
-        self.action_space = space_from_json(space_to_json(env.action_space))
         metadata = getattr(env, "metadata", {})
         self.metadata = {"render_fps": metadata.get("video.frames_per_second"), **metadata}
         # Wrappers pass any keyword on, so only the innermost env shows the API.
         self._inner = getattr(env, "unwrapped", env)
         self._seeds_in_reset = "seed" in inspect.signature(self._inner.reset).parameters
+        self.observation_space = _as_gymnasium(env.observation_space)
+        self.action_space = _as_gymnasium(env.action_space)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "env":

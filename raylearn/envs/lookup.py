@@ -26,6 +26,8 @@ def find_env(reference: Any) -> Any:
         module = plugins.import_module(module_name) if colon else None
         if _ATARI_ID.match(name):
             import_extra("ale_py", "atari", name)
+        if name.startswith(("MiniGrid-", "BabyAI-")) and name not in gymnasium.registry:
+            plugins.import_module("minigrid")  # registers them
     if module is not None and hasattr(module, name.partition(".")[0]):
         return plugins.load(reference, "env.id")
 
@@ -61,4 +63,5 @@ def _in_old_gym(name: str) -> Any:
     if spec is None:
         return None
     entry_point = plugins.portable(spec.entry_point, "env.id")
-    return partial(make_registered, entry_point, spec.max_episode_steps, **getattr(spec, "kwargs", {}))
+    kwargs = getattr(spec, "kwargs", None) or getattr(spec, "_kwargs", {})  # its name in early releases
+    return partial(make_registered, entry_point, spec.max_episode_steps, **kwargs)

@@ -1,16 +1,18 @@
 """The `env` section."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from raylearn.core.arguments import Arguments
+from raylearn.core.errors import SettingError
 from raylearn.core.plugins import Reference
-from raylearn.core.settings import Count, Positive, PositiveCount, Settings
+from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST, Count, Positive, PositiveCount, Settings, at_most
 
 
 class WrapperSettings(Settings):
     type: Reference
-    kwargs: dict[str, Any] = Field(default={})
+    kwargs: Arguments = Field(default={})
 
     @model_validator(mode="before")
     @classmethod
@@ -21,33 +23,49 @@ class WrapperSettings(Settings):
 class AtariSettings(Settings):
     preprocess: bool = True
     """Apply the settings of this section to Atari games. False gives the game as it is."""
-    noop_max: Count = 30
+    noop_max: Annotated[Count, at_most(10_000)] = 30
     """A game starts with up to this many no-ops."""
-    frame_skip: PositiveCount = 4
+    frame_skip: Annotated[PositiveCount, at_most(1000)] = 4
     """Frames an action lasts; the last two are max-pooled."""
-    size: PositiveCount = 84
+    size: Annotated[PositiveCount, at_most(1024)] = 84
     """The side of the square that frames are scaled to."""
     grayscale: bool = True
     """Drop the colours."""
     fire_on_reset: bool = True
     """Press FIRE at a game's start, in games that have it."""
+    fire_first: bool = False
+    """Press it for one frame before the no-ops, as ale-py's vector env does, and not for one step after them (on
+    with `rollout.vector: native`)."""
     terminal_on_life_loss: bool = True
     """For learning, a lost life ends the return. Scores are for whole games all the same."""
 
 
 class EnvSettings(Settings):
-    id: Reference
+    id: Annotated[Reference, REFILLS_REPLAY, RESETS_BEST]
     """A Gymnasium id, `module:Id-v0`, `module:ClassOrFactory` or `file.py:ClassOrFactory`."""
-    kwargs: dict[str, Any] = Field(default={})
-    """Passed to the env's constructor."""
-    wrappers: list[WrapperSettings] = Field(default=[])
+    kwargs: Annotated[Arguments, REFILLS_REPLAY, RESETS_BEST] = Field(default={})
+    """Passed to the env's constructor. Each env gets its own copy."""
+    wrappers: Annotated[list[WrapperSettings], REFILLS_REPLAY, RESETS_BEST] = Field(default=[])
     """Applied in order. Each is a name in `gymnasium.wrappers`, `module:Class`, or `{type, kwargs}`."""
-    max_episode_steps: PositiveCount | None = None
+    read_action_masks: Annotated[bool, FIXED] = True
+    """Take the legal actions from the env's `action_masks()`, if it has that method."""
+    replace_normalizers: Annotated[bool, FIXED] = True
+    """Take Gymnasium's `NormalizeObservation` and `NormalizeReward` out of the env, and turn on
+    `model.normalize_observations` and `learner.normalize_returns` in their place."""
+    max_episode_steps: Annotated[PositiveCount | None, RESETS_BEST] = None
     """A time limit, in place of the registered one."""
-    frame_stack: PositiveCount = 1
+    frame_stack: Annotated[PositiveCount, at_most(1024), FIXED] = 1
     """Observe this many of the latest observations (4 for Atari)."""
-    clip_rewards: bool = False
+    clip_rewards: Annotated[bool, REFILLS_REPLAY] = False
     """Learn from rewards clipped to [-1, 1] (on for Atari). Scores stay raw."""
-    reward_scale: Positive = 1.0
+    reward_scale: Annotated[Positive, REFILLS_REPLAY] = 1.0
     """Learn from rewards multiplied by this. Scores stay raw."""
-    atari: AtariSettings = AtariSettings()
+    atari: Annotated[AtariSettings, REFILLS_REPLAY, RESETS_BEST] = AtariSettings()
+
+    @field_validator("id", mode="before")
+    @classmethod
+    def _refuse_instance(cls, source: Any) -> Any:
+        if hasattr(source, "step") and not isinstance(source, type):
+            cause = "a run needs many envs, so give its id, its class, or a function that makes a new one each time"
+            raise SettingError("", f"is an instance of {type(source).__name__}; {cause}")
+        return source

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from raylearn.core.errors import InputError
 from raylearn.core.interfaces import Rollout, State
 from raylearn.core.observations import Observations, ObservationSpec
 from raylearn.core.schedules import Scheduled, constant
-from raylearn.core.settings import PositiveCount
+from raylearn.core.settings import PositiveCount, at_most
 from raylearn.exploration.wrapper import Wrapper
 
 _ROWS_PER_UPDATE = 64
@@ -29,7 +30,7 @@ class RandomNetworkDistillation(Wrapper):
         """The bonus for a prediction error as large as the mean of all errors so far; at most 5 times this."""
         lr: Scheduled = constant(1e-2)
         """The predictor's learning rate."""
-        width: PositiveCount = 64
+        width: Annotated[PositiveCount, at_most(8192)] = 64
         """The width of both networks' layers."""
 
     def setup(self) -> None:

@@ -67,6 +67,11 @@ class Objective:
         is_covered = self.kernel is not None and self.kernel.covers(self.loss)
         return is_covered and task.model.is_compiled and settings.device == "cpu" and settings.replicas == 1
 
+    def path(self, task: Task, settings: LearnerSettings) -> str:
+        if self.is_compiled(task, settings):
+            return "compiled"
+        return "PyTorch" if settings.device == "cpu" else f"PyTorch on {settings.device}"
+
 
 class Outcome(NamedTuple):
     """Of the minibatches of one batch."""

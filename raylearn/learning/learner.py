@@ -26,6 +26,18 @@ class Learned(NamedTuple):
     errors: Payload[list[Errors]]
 
 
+class Captured(NamedTuple):
+    state: State
+    samples: int
+    """Learned from since this learner was built."""
+
+
+def with_weights(state: State, weights: Weights) -> State:
+    """A learner's state, brought up to weights that it sent out later. The optimizer's statistics stay behind."""
+    target = {"target": weights["parameters"]} if "target" in state else {}
+    return {**state, **target, **weights["shared"]["statistics"], "weights": {**weights, "shared": {}}}
+
+
 class Gains(NamedTuple):
     """What came of some blocks, besides new weights."""
 
@@ -55,8 +67,8 @@ class Learner(ABC, Generic[Block]):
     """Owns the weights, and the statistics and exploration state that all workers share. A subclass says how
     its kind of block is learned from."""
 
-    def __init__(self, task: Task, trained: Trained, buffers: dict[str, np.ndarray]) -> None:
-        self.task = task
+    def __init__(self, task: Task, trained: Trained, buffers: dict[str, np.ndarray], path: str) -> None:
+        self.task, self._path = task, path
         self.exploration = task.make_exploration(None)
         self._trained, self._buffers = trained, buffers
         self._observations: moments.Moments | None = None
@@ -108,12 +120,16 @@ class Learner(ABC, Generic[Block]):
         weights = self._current_weights()
         return Learned(Report(version=weights["version"]), Payload(weights), Payload([]))
 
-    def samples_learned(self) -> int:
-        """Since this learner was built."""
-        return self._samples
+    def path(self) -> str:
+        """Where the gradients are really computed."""
+        return self._path
+
+    def capture(self) -> Captured:
+        return Captured(self.state_dict(), self._samples)
 
     def shared_state(self) -> State:
-        return {"exploration": self.exploration.shared_state()}
+        statistics = {"observations": self._observations, "returns": self._returns}  # for `with_weights`
+        return {"exploration": self.exploration.shared_state(), "statistics": statistics}
 
     def state_dict(self) -> State:
         weights = self._current_weights()
@@ -173,7 +189,7 @@ class UpdatingLearner(Learner[Block]):
         self.settings, self.objective = settings, objective
         self.updater = Updater(task, settings, objective, rank)
         self.generator = np.random.default_rng(derive_seed(task.seed, "learner"))
-        super().__init__(task, self.updater, self.updater.engine.buffers())
+        super().__init__(task, self.updater, self.updater.engine.buffers(), objective.path(task, settings))
         batch = self.trial_batch()
         if objective.is_compiled(task, settings):
             self.updater.rehearse(batch)

@@ -19,7 +19,7 @@ class FlatOptimizer:
         """Make update `number`, counted from 1. Returns the gradient's norm from before clipping."""
         if not gradient.is_cpu:
             return self.step_with_torch(gradient, number, rule)
-        return torch.tensor(
+        return torch.scalar_tensor(
             optimize(self._parameters.numpy(), self.statistics.numpy(), gradient.numpy(), number, *rule)
         )
 

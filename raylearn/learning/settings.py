@@ -7,7 +7,7 @@ from pydantic import Field
 
 from raylearn.core.interfaces import Clock
 from raylearn.core.schedules import Scheduled, constant
-from raylearn.core.settings import FIXED, AnyCase, Fraction, Positive, PositiveCount, Settings
+from raylearn.core.settings import FIXED, REFILLS_REPLAY, AnyCase, Fraction, Positive, PositiveCount, Settings, at_most
 
 ADAM_BETAS = (0.9, 0.999)
 RMSPROP_DECAY = 0.99
@@ -26,7 +26,7 @@ class LearnerSettings(Settings):
     lr_decay: bool = False
     """Multiply it by the share of `stop.steps` or `stop.seconds` that is left, so that a run which is resumed
     with a larger budget learns again. Off if a run begins with an `lr` of your own."""
-    gamma: Fraction = 0.99
+    gamma: Annotated[Fraction, REFILLS_REPLAY] = 0.99
     """The discount."""
     normalize_returns: Annotated[bool, FIXED] = False
     """Learn values on a running scale of the returns. Scores and reported values keep the env's units."""
@@ -36,17 +36,26 @@ class LearnerSettings(Settings):
     """Added to the optimizer's denominator."""
     max_grad_norm: Positive | None = 10.0
     """Gradients are scaled down to this norm. Null turns clipping off."""
-    batch_size: PositiveCount = 64
+    batch_size: Annotated[PositiveCount, at_most(10_000_000)] = 64
     """Steps in one update: the minibatch. A round is split evenly into minibatches of at most this, but never
     within a trajectory that must stay whole."""
-    updates_per_call: PositiveCount = 256
+    updates_per_call: Annotated[PositiveCount, at_most(100_000)] = 256
     """With replay: updates in one call to the learner. More is faster; fewer keeps priorities and weights fresher."""
     device: Annotated[str, AnyCase, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
-    """`auto` takes a GPU where there is one; or `cpu`, `cuda`, `cuda:N`, `mps`."""
-    replicas: PositiveCount = 1
+    """`auto` takes a GPU for images, an encoder of your own or over a million weights, unless the run is
+    deterministic, and one that `resources.learner` reserves. Or `cpu`, `cuda`, `cuda:N`, `mps`."""
+    replicas: Annotated[PositiveCount, at_most(256)] = 1
     """Learner actors that split each minibatch. On Ray only."""
-    threads: PositiveCount | None = None
+    threads: Annotated[PositiveCount | None, at_most(1024)] = None
     """A learner's CPU threads. Null: 1, or with images its share of this machine's cores, up to 8."""
+
+    def on_real_device(self) -> "LearnerSettings":
+        """In the learner's process. Ray may have counted a GPU that PyTorch cannot use."""
+        if self.device != "auto":
+            return self
+        import torch
+
+        return self.model_copy(update={"device": "cuda" if torch.cuda.is_available() else "cpu"})
 
     def rule(self, clock: Clock) -> OptimizerRule:
         share_left = max(0.0, 1 - clock.progress) if self.lr_decay else 1.0

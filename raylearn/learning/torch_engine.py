@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from raylearn.core import nest
+from raylearn.core import nest, pulse
 from raylearn.core.errors import SettingError, TrainingError
 from raylearn.core.scales import Standardizer
 from raylearn.learning.batches import Batch, Inputs, Transitions
@@ -23,8 +23,6 @@ _CHUNK_BYTES = 4 << 20  # of observations in one forward pass without a gradient
 
 
 def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     device = torch.device(name)
     available = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
     if device.type in available and (device.index or 0) >= available[device.type]:
@@ -114,6 +112,7 @@ class TorchEngine(Engine):
             chunk = self._to_device(inputs.take(sequences, inputs.rows_of(sequences)))
             outputs, _ = self._model.forward(chunk.leaves, chunk.first_states, chunk.ended)
             by_time.append(outputs.unflatten(0, (inputs.sequence_steps, -1)))
+            pulse.beat()
         return torch.cat(by_time, 1).flatten(0, 1).numpy(force=True)
 
     def hold(self, batch: Batch, step: int) -> None:
@@ -133,12 +132,12 @@ class TorchEngine(Engine):
         self._shares.append(share)
         for name, values in {"loss": losses.loss, **losses.metrics}.items():
             metric = torch.as_tensor(values, dtype=torch.float32, device=self._device).detach()
-            self._metrics[name].append(metric.mean() if metric.ndim else metric)
+            self._metrics[name].append(metric)
 
     def latest(self, metric: str) -> float:
         if metric not in self._metrics:
             raise TrainingError(f"the loss gives no metric {metric!r}, only {', '.join(self._metrics)}")
-        return self._replicas.weighted_sum(self._metrics[metric][-1], self._shares[-1]).item()
+        return self._replicas.weighted_sum(self._metrics[metric][-1].mean(), self._shares[-1]).item()
 
     def optimize(self, number: int, rule: OptimizerRule) -> None:
         self._norms.append(self._optimizer.step(self._vectors["gradient"], number, rule))
@@ -152,7 +151,7 @@ class TorchEngine(Engine):
         shares = torch.tensor(self._shares, device=self._device)
         means = {}
         for name, values in self._metrics.items():
-            means[name] = self._replicas.weighted_sum((torch.stack(values) * shares).mean(), 1.0)
+            means[name] = self._replicas.weighted_sum((_means(values) * shares).mean(), 1.0)
         if self._norms:
             means["grad_norm"] = torch.stack(self._norms).mean()
         self._batch, self._metrics, self._shares, self._norms = None, defaultdict(list), [], []
@@ -162,6 +161,12 @@ class TorchEngine(Engine):
 
     def _to_device(self, arrays: nest.Nest) -> Any:
         return nest.map_leaves(lambda array: to_tensor(array, self._device), arrays)
+
+
+def _means(metrics: list[torch.Tensor]) -> torch.Tensor:
+    if len({metric.shape for metric in metrics}) == 1:
+        return torch.stack(metrics).reshape(len(metrics), -1).mean(1)
+    return torch.stack([metric.mean() for metric in metrics])
 
 
 def _check(losses: object, minibatch: Batch) -> None:

@@ -15,7 +15,11 @@ from raylearn.rollout.task import Task
 
 def as_rows(by_time: nest.Nest) -> nest.Nest:
     """[time, sequence, ...] as [time × sequence, ...]."""
-    return nest.map_leaves(lambda leaf: leaf.reshape(leaf.shape[0] * leaf.shape[1], *leaf.shape[2:]), by_time)
+    return nest.map_leaves(_leaf_as_rows, by_time)
+
+
+def _leaf_as_rows(leaf: np.ndarray) -> np.ndarray:
+    return leaf.ravel() if leaf.ndim == 2 else leaf.reshape(leaf.shape[0] * leaf.shape[1], *leaf.shape[2:])
 
 
 def inputs_of(task: Task, sequences: Sequences) -> Inputs:
@@ -52,7 +56,7 @@ def steps_of(inputs: Inputs, trajectories: Trajectories, targets: Any) -> Steps[
     def as_checked_rows(leaf: object) -> np.ndarray:
         if not isinstance(leaf, np.ndarray) or leaf.shape[:2] != shape:
             raise TrainingError(f"a loss's targets should be NumPy arrays of [time, sequence], here {shape}")
-        return as_rows(leaf.astype(np.float32) if leaf.dtype == np.float64 else leaf)
+        return _leaf_as_rows(leaf.astype(np.float32) if leaf.dtype == np.float64 else leaf)
 
     return Steps(
         observations=inputs,

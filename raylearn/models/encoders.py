@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from raylearn.core import plugins
+from raylearn.core.arguments import own_copy
 from raylearn.core.errors import SettingError, describe
 from raylearn.core.observations import Leaf
 from raylearn.core.scales import STANDARDIZED_LIMIT
@@ -87,8 +88,8 @@ class UserEncoder(nn.Module):
         self._spec = spec.observations
         kind = plugins.load(spec.settings.encoder, "model.encoder")
         try:
-            self.module = kind(spec.observation_space, **spec.settings.encoder_kwargs)
-        except Exception as error:
+            self.module = kind(spec.observation_space, **own_copy(spec.settings.encoder_kwargs))
+        except (Exception, SystemExit) as error:
             raise SettingError("model.encoder", f"could not be built: {describe(error)}") from error
         if not isinstance(self.module, nn.Module):
             raise SettingError("model.encoder", "should build a torch.nn.Module")

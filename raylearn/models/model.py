@@ -12,6 +12,7 @@ from raylearn.core.errors import SettingError, describe
 from raylearn.core.interfaces import Weights
 from raylearn.core.observations import Observations
 from raylearn.core.scales import Standardizer
+from raylearn.core.seeding import seeded_globally
 from raylearn.models.encoders import LeafEncoder, Tensors, UserEncoder
 from raylearn.models.initial import initialize
 from raylearn.models.spec import ModelSpec
@@ -21,6 +22,8 @@ _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh}
 
 def to_tensor(array: np.ndarray, device: torch.device | str = "cpu") -> torch.Tensor:
     """Shares the array's memory where it can. Ray's arrays are read-only, and nothing writes to these."""
+    if array.dtype == np.float64 and str(device).startswith("mps"):  # which has no such type
+        array = array.astype(np.float32)
     if any(stride < 0 for stride in array.strides):
         array = array.copy()
     if not array.flags.writeable:
@@ -41,8 +44,7 @@ class Model(nn.Module):
         super().__init__()
         self.spec = spec
         settings = spec.settings
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed or 0)
+        with seeded_globally(seed or 0):
             log_std = torch.full([spec.actions.reals], math.log(settings.initial_std))
             self.log_std = nn.Parameter(log_std) if spec.actions.reals else None
             self.encoder = UserEncoder(spec) if settings.encoder else LeafEncoder(spec)
@@ -53,9 +55,12 @@ class Model(nn.Module):
             self.value = self._layers(widths).append(nn.Linear(widths[-1], 1)) if settings.separate_value else None
         if seed is not None:
             self._initialize(seed)
+        if seed and settings.encoder:
+            self.encoder = _with_common_attributes(self.encoder, spec)
         self.to(device).eval()
-        if self.core is not None:
-            self.core.train()  # it has no dropout, and cuDNN differentiates it in this mode only
+        for module in self.modules():
+            if isinstance(module, nn.RNNBase):  # cuDNN differentiates these in training mode only
+                module.train().dropout = 0.0
         self.flat = torch.cat([parameter.detach().reshape(-1) for parameter in self.parameters()])
         offset = 0
         for parameter in self.parameters():
@@ -150,6 +155,16 @@ class Model(nn.Module):
         self.set_standardizer(weights["standardizer"])
         if weights["return_scale"] is not None:
             self.rescale_values(weights["return_scale"])
+
+
+def _with_common_attributes(encoder: nn.Module, spec: ModelSpec) -> UserEncoder:
+    """Only parameters and buffers travel. Whatever else an encoder draws at random must be what every other copy,
+    built without a seed, has drawn."""
+    with seeded_globally(0):
+        common = UserEncoder(spec)
+        common.eval()(to_tensors(spec.observations.blank(2)))  # lazy layers take their shapes
+    common.load_state_dict(encoder.state_dict())
+    return common
 
 
 def _step(core: nn.LSTM, inputs: torch.Tensor, state: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -2,42 +2,46 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from raylearn.core.actions import ActionSpec
+from raylearn.core.arguments import Arguments, decode
 from raylearn.core.interfaces import State
 from raylearn.core.observations import ObservationSpec
 from raylearn.core.plugins import Reference
-from raylearn.core.settings import FIXED, AnyCase, Positive, PositiveCount, Settings
+from raylearn.core.settings import FIXED, AnyCase, Positive, PositiveCount, Settings, at_most
 from raylearn.core.spaces import space_from_json, space_to_json
 from raylearn.exploration.frameworks import Tensor
 from raylearn.models.heads import HEADS, Head, Prediction
 
 # The settings that the compiled path knows. A model with any other set runs in PyTorch.
 _COMPILED_SETTINGS = {"hidden", "activation", "separate_value", "initial_std", "normalize_observations", "compiled"}
+_Width = Annotated[PositiveCount, at_most(65_536)]
+_PIXELS_PER_FEATURE = 9  # after the usual convolutions
 
 
 class ModelSettings(Settings):
-    hidden: Annotated[list[PositiveCount], FIXED] = Field(default=[64, 64])
-    """Widths of the fully connected layers."""
+    hidden: Annotated[list[_Width], Field(max_length=256), FIXED] = Field(default=[64, 64])
+    """Widths of the fully connected layers: up to 256 of them, each up to 65,536 wide."""
     activation: Annotated[Literal["relu", "tanh"], AnyCase, FIXED] = "relu"
     """Of the fully connected layers."""
     layer_norm: Annotated[bool, FIXED] = False
     """Normalize each of those layers before its activation."""
-    lstm: Annotated[PositiveCount | None, FIXED] = None
+    lstm: Annotated[PositiveCount | None, at_most(16_384), FIXED] = None
     """Width of a recurrent core after those layers. Not with replay."""
     separate_value: Annotated[bool, FIXED] = False
     """Give a policy's value its own fully connected layers."""
     initial_std: Positive = 1.0
     """The standard deviation that a policy's continuous actions start with. A bounded range is [-1, 1]."""
-    conv: Annotated[list[tuple[PositiveCount, PositiveCount, PositiveCount]] | None, FIXED] = None
+    conv: Annotated[list[tuple[_Width, _Width, _Width]] | None, Field(max_length=256), FIXED] = None
     """[channels, kernel, stride] of each convolution for images. Null: those of Mnih et al. 2015, or two 3×3
     layers if a side is under 36 pixels."""
     encoder: Reference | None = None
     """`module:Class` of your own encoder, in place of the ones chosen per leaf."""
-    encoder_kwargs: Annotated[dict[str, Any], FIXED] = Field(default={})
+    encoder_kwargs: Annotated[Arguments, FIXED] = Field(default={})
     """Passed to that class after the observation space."""
     normalize_observations: Annotated[bool, FIXED] = False
     """Standardize the numeric leaves that are no images, with statistics merged across workers."""
@@ -72,6 +76,20 @@ class ModelSpec:
         """Outputs of the main layers: log standard deviations and a separate value lie elsewhere."""
         return self.head.width(self.actions) - self.settings.separate_value
 
+    @property
+    def rough_size(self) -> int:
+        """About how many parameters it has, without building it. An encoder of the user's is not counted."""
+        settings, images = self.settings, self.observations.images
+        inputs = self.observations.feature_width + sum(leaf.size for leaf in images) // _PIXELS_PER_FEATURE
+        widths = [0 if settings.encoder else inputs, *settings.hidden]
+        size = sum(before * after for before, after in pairwise(widths)) * (1 + settings.separate_value)
+        if settings.lstm:
+            size += 4 * settings.lstm * (widths[-1] + settings.lstm)
+        channels = 1
+        for width, kernel, _ in settings.conv or ():
+            size, channels = size + len(images) * channels * width * kernel**2, width
+        return size + (settings.lstm or widths[-1]) * self.head_width
+
     def read(self, outputs: Tensor, mask: Tensor = None) -> Prediction:
         return self.head.read(self.actions, outputs, mask)
 
@@ -93,7 +111,7 @@ class ModelSpec:
     @staticmethod
     def from_json(source: State) -> "ModelSpec":
         return ModelSpec(
-            ModelSettings.parse(source["settings"], "model"),
+            ModelSettings.parse(decode(source["settings"]), "model"),
             space_from_json(source["observation_space"]),
             space_from_json(source["action_space"]),
             HEADS[source["head"]],

@@ -1,5 +1,6 @@
 """A trained policy, outside any run."""
 
+import logging
 import os
 from collections import deque
 from typing import Any
@@ -7,18 +8,20 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from raylearn.config.layers import Layers
 from raylearn.core import nest
 from raylearn.core.errors import InputError
 from raylearn.core.interfaces import State
 from raylearn.core.messages import show_messages
 from raylearn.core.observations import MASK_KEY, Observations, ObservationSpec
-from raylearn.envs.factory import UNMASKED_KEY, EnvFactory, flat_mask
+from raylearn.envs.factory import EnvFactory
+from raylearn.envs.wrappers import UNMASKED_KEY, flat_mask
 from raylearn.exploration.frameworks import get_framework
 from raylearn.models.network import initial_state, make_network
 from raylearn.models.spec import ModelSpec
 from raylearn.rollout.task import Task
-from raylearn.store.run_folder import CONFIG, RunFolder
+from raylearn.store.run_folder import RunFolder
+
+log = logging.getLogger("raylearn")
 
 
 def describe_policy(task: Task) -> State:
@@ -45,6 +48,7 @@ class Policy:
         self._frames: deque[nest.Nest] = deque(maxlen=checkpoint["frame_stack"])
         self._state = initial_state(self._spec, 1)
         self._random = get_framework("numpy").generator(0)
+        self._misses_mask_quietly = not checkpoint["info_mask_width"]
 
     def reset(self, seed: int | None = None) -> None:
         """Call at each episode's start. The seed is for `act(..., sample=True)`."""
@@ -55,6 +59,12 @@ class Policy:
 
     def act(self, observation: Any, info: dict[str, Any] | None = None, *, sample: bool = False) -> Any:
         """The best action for the env's observation, or a sampled one. Pass `info` if it has the mask."""
+        if not self._misses_mask_quietly and (info or {}).get(MASK_KEY) is None:
+            self._misses_mask_quietly = True
+            cure = "call act(observation, info) with the mask in info['action_mask'], as policy.make_env() gives it"
+            log.warning(
+                "This policy was trained with an action mask, and without one it plays illegal actions; %s", cure
+            )
         observations, self._frames = self._read(observation, info)
         outputs, self._state = self._network.forward(observations, self._state)
         actions = self._spec.actions
@@ -71,9 +81,11 @@ class Policy:
 
     def make_env(self, render: bool = False) -> gymnasium.Env[Any, Any]:
         """The run's env with its wrappers and preprocessing. This imports the code that its config names."""
-        layers = Layers().add(self._folder.path / CONFIG)
+        layers = self._folder.layers()
         with layers.blaming_origin():
-            return EnvFactory(layers.config().env)(render)
+            config = layers.config()
+            (seat,) = config.rollout.seats(config.rollout.workers + 1, 1, None)
+            return EnvFactory(config.env)(render, seat)
 
     def _read(self, observation: Any, info: dict[str, Any] | None) -> tuple[Observations, deque[nest.Nest]]:
         frames, depth = self._frames.copy(), self._checkpoint["frame_stack"]

@@ -4,22 +4,22 @@ import statistics
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from scipy import stats
 
-from raylearn.config.layers import Layers
 from raylearn.core.errors import InputError
 from raylearn.core.machine import limited_threads
-from raylearn.envs.factory import EnvFactory
+from raylearn.core.seeding import OwnGenerators
+from raylearn.envs.factory import EnvCopy, EnvFactory
+from raylearn.envs.probe import probe
 from raylearn.envs.vector.hosted import VectorEnv
 from raylearn.models.network import make_network
 from raylearn.models.spec import ModelSpec
 from raylearn.policy.fit import require_same_spaces
-from raylearn.rollout.games import MAX_SIDE_BY_SIDE, Game, play_games
+from raylearn.rollout.games import MOST_GAMES, Game, play_games
 from raylearn.rollout.gif import GifWriter, check_rendering
-from raylearn.store.run_folder import CONFIG, RunFolder
+from raylearn.store.run_folder import RunFolder
 
 MAX_GIF_FRAMES = 3000
 
@@ -61,29 +61,33 @@ def score_run(
     for override in overrides:
         if not override.startswith("env."):
             raise InputError(f"command line: {override!r}: only env.* can be changed here, as in env.kwargs.size=8")
+    if episodes > MOST_GAMES:
+        raise InputError(f"--episodes: should be at most {MOST_GAMES:,}, got {episodes:,}")
     folder = RunFolder.existing(run)
     state = folder.checkpoints.load(checkpoint)
     spec = ModelSpec.from_json(state["model"])
-    layers = Layers().add(folder.path / CONFIG).add_overrides(overrides)
+    layers = folder.layers().add_overrides(overrides)
     config = layers.config()
+    rollout = config.rollout
+    seats = rollout.seats(rollout.workers + 1, min(episodes, rollout.lanes), seed)
     with layers.blaming_origin():
         factory = EnvFactory(config.env)
-        observation_space, action_space, time_limit = factory.probe()
-        offered = replace(spec, observation_space=observation_space, action_space=action_space)
-        require_same_spaces(state, offered.to_json())
+        probed = probe(factory, seats[0], config.faults.timeout_seconds)
+        offered = replace(spec, observation_space=probed.observation_space, action_space=probed.action_space)
+        require_same_spaces(spec, offered)
     if gif_folder is not None:
-        check_rendering(factory)
+        check_rendering(factory, seats[0]._replace(seed=None))
     network = make_network(spec)
     network.load(state["learner"]["weights"])
-    max_steps = max_steps or max(config.evaluation.max_episode_steps, (time_limit or 0) if overrides else 0)
+    max_steps = max_steps or max(config.evaluation.max_episode_steps, (probed.time_limit or 0) if overrides else 0)
     writers: dict[Path, GifWriter] = {}
 
     with ExitStack() as stack:
+        stack.enter_context(OwnGenerators().in_use())
         # An env that trained in processes of its own may need them.
-        backend = "inline" if config.rollout.vector in ("inline", "native") else "subprocess"
-        lanes = min(episodes, MAX_SIDE_BY_SIDE if backend == "inline" else config.rollout.envs_per_worker)
-        factories = [partial(factory, gif_folder is not None)] * lanes
-        envs = stack.enter_context(closing(VectorEnv(factories, backend, processes=lanes, info_keys=())))
+        backend = "subprocess" if rollout.is_hosted else "inline"
+        copies = [EnvCopy(factory, seat, gif_folder is not None) for seat in seats]
+        envs = stack.enter_context(closing(VectorEnv(copies, backend, processes=len(seats), info_keys=())))
         stack.enter_context(limited_threads(1))
 
         def film(number: int) -> GifWriter | None:

@@ -102,9 +102,11 @@ class FrameRing:
     def read(self, ids: np.ndarray) -> np.ndarray:
         return self._frames.take(ids % self.capacity, axis=0)
 
-    def export(self, part: slice) -> State:
-        ids = np.arange(self.oldest_id, self.added)[part]
-        return {"frame_ids": ids, "frames": self.read(ids)}
+    def export(self, wanted: range) -> State:
+        """Those that are still here. `frames_lost_until` marks the end of those that are not."""
+        ids = np.arange(max(wanted.start, self.oldest_id), wanted.stop)
+        lost_until = min(wanted.stop, self.oldest_id) if len(ids) < len(wanted) else 0
+        return {"frame_ids": ids, "frames": self.read(ids), "frames_lost_until": lost_until}
 
     def restore(self, part: State) -> None:
         first = np.searchsorted(part["frame_ids"], self.oldest_id)

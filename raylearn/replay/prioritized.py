@@ -120,7 +120,7 @@ class PrioritizedReplay:
         self._set_priorities(slots[:count], values[:count])
 
     def state_dict(self) -> State:
-        return {**self._counters(), **self._export(slice(None))}
+        return {**self._counters(), **self._export(np.flatnonzero(self._filled))}
 
     def load_state_dict(self, state: State) -> None:
         """Load into an empty replay."""
@@ -147,9 +147,12 @@ class PrioritizedReplay:
         self._filled[slots] = True
         self._set_priorities(slots, values)
 
-    def _remove(self, doomed: np.ndarray) -> None:
-        """Empty the slots at which the bool array `doomed` is set."""
-        slots = np.flatnonzero(doomed & self._filled)
+    def _present(self, ids: np.ndarray) -> np.ndarray:
+        """Those of these items that are still stored."""
+        return ids[(ids >= self._added - self.capacity) & self._filled[ids % self.capacity]]
+
+    def _remove(self, slots: np.ndarray) -> None:
+        """Empty these slots, which are filled."""
         self._filled[slots] = False
         self._size -= len(slots)
         self._tree.set(slots, 0.0)
@@ -173,8 +176,7 @@ class PrioritizedReplay:
         self._added, self._highest_priority = state["added"], state["highest_priority"]
         self._generator.bit_generator.state = state["generator"]
 
-    def _export(self, part: slice) -> State:
-        slots = np.flatnonzero(self._filled[part]) + (part.start or 0)
+    def _export(self, slots: np.ndarray) -> State:
         return dict(zip(("ids", "items", "priorities"), self._read(slots))) if len(slots) else {}
 
     def _import(self, part: State) -> None:

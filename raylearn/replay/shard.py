@@ -1,7 +1,8 @@
 """The replay as a component of a run."""
 
+import heapq
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -9,16 +10,16 @@ from raylearn.core import nest
 from raylearn.core.calls import Payload
 from raylearn.core.interfaces import State
 from raylearn.core.schedules import ScheduledFraction, constant
-from raylearn.core.settings import Count, NonNegative, Positive, PositiveCount, Settings
-from raylearn.replay.frames import FrameParcel, FrameRing
+from raylearn.core.settings import Count, NonNegative, Positive, PositiveCount, Settings, at_most
+from raylearn.replay.frames import UNKNOWN, FrameParcel, FrameRing
 from raylearn.replay.prioritized import PrioritizedReplay
 from raylearn.replay.storage import require_memory
 
-PIECE_BYTES = 32 << 20
+PIECE_BYTES = 8 << 20
 
 
 class ReplaySettings(Settings):
-    capacity: PositiveCount = 100_000
+    capacity: Annotated[PositiveCount, at_most(10**11)] = 100_000
     """Transitions kept, over all shards."""
     alpha: NonNegative = 0.6
     """Priority is (|TD error| + epsilon)^alpha; 0 is uniform replay."""
@@ -28,10 +29,10 @@ class ReplaySettings(Settings):
     """Keeps a transition without error from never being drawn again."""
     warmup: Count = 1000
     """Transitions stored before learning starts. The default is at most `capacity`."""
-    samples_per_insert: Positive | None = 16.0
+    samples_per_insert: Annotated[Positive | None, at_most(100_000)] = 16.0
     """Transitions learned from for each one stored after the warm-up. Null lets workers
     and learner each run at their own pace."""
-    shards: PositiveCount = 1
+    shards: Annotated[PositiveCount, at_most(1024)] = 1
     """Replay actors. Together they sample like one buffer."""
 
 
@@ -84,6 +85,14 @@ class Exchanged(NamedTuple):
     drawn: Payload[Drawn | None]
 
 
+class _Run(NamedTuple):
+    """Items with consecutive ids, which need not be looked at until this frame is gone."""
+
+    oldest_frame: int
+    first_id: int
+    end_id: int
+
+
 class ReplayShard(PrioritizedReplay):
     """`key` is new for every shard ever started, so that errors meant for a lost one are ignored."""
 
@@ -95,6 +104,9 @@ class ReplayShard(PrioritizedReplay):
         self._bytes_each = layout.bytes_each
         self._frames: FrameRing | None = None
         self._frame_paths: Sequence[nest.Path] = ()
+        self._expiring: list[_Run] = []
+        """A heap."""
+        self._frames_lost_until = 0
         if layout.stacked is not None:
             # Each episode brings a frame or two more than it has steps.
             spare = capacity // 50 + 1024
@@ -129,26 +141,38 @@ class ReplayShard(PrioritizedReplay):
             ids = self._frames.add(inserts.frames, *(nest.at(items, path) for path in self._frame_paths))
             for path, own_ids in zip(self._frame_paths, ids):
                 items = nest.replaced(items, path, own_ids)
-        self._add(items, self._from_errors(inserts.errors, len(inserts.errors), inserts.unit))
-        self._drop_frameless()
+        self._follow_frames(self._add(items, self._from_errors(inserts.errors, len(inserts.errors), inserts.unit)))
 
-    def _drop_frameless(self) -> None:
-        if self._frames is not None and self._storage is not None:
-            oldest_frames = self._storage.column(self._frame_paths[0])[:, 0]
-            self._remove(oldest_frames < self._frames.oldest_id)
+    def _follow_frames(self, new_ids: np.ndarray) -> None:
+        """Drop the items whose frames are gone."""
+        if self._frames is None or self._storage is None:
+            return
+        if len(new_ids):
+            heapq.heappush(self._expiring, _Run(UNKNOWN, int(new_ids.min()), int(new_ids.max()) + 1))
+        first_kept = max(self._frames.oldest_id, self._frames_lost_until)
+        while self._expiring and self._expiring[0].oldest_frame < first_kept:
+            run = heapq.heappop(self._expiring)
+            slots = self._present(np.arange(run.first_id, run.end_id)) % self.capacity
+            oldest_frames = self._storage.column(self._frame_paths[0])[slots, 0]
+            is_kept = oldest_frames >= first_kept
+            self._remove(slots[~is_kept])
+            if is_kept.any():
+                heapq.heappush(self._expiring, run._replace(oldest_frame=int(oldest_frames[is_kept].min())))
 
     def snapshot_header(self) -> State:
         """A snapshot is this header and its `pieces`, each small, so that saving never doubles memory."""
-        rows = max(self.capacity, self._frames.capacity if self._frames else 0)
-        return {
-            **self._counters(),
-            "frames_added": self._frames.added if self._frames else 0,
-            "pieces": -(-min(rows, max(self._added, self._frames.added if self._frames else 0)) // self._rows),
-        }
+        frames_added = self._frames.added if self._frames else 0
+        rows = max(min(self._added, self.capacity), frames_added - self._frames.oldest_id if self._frames else 0)
+        return {**self._counters(), "frames_added": frames_added, "pieces": -(-rows // self._rows)}
 
-    def snapshot_piece(self, index: int) -> State:
+    def snapshot_piece(self, header: State, index: int) -> State:
+        """Of what was here at the header's time, oldest first, less what has been overwritten since."""
         part = slice(index * self._rows, (index + 1) * self._rows)
-        return {**self._export(part), **(self._frames.export(part) if self._frames else {})}
+        ids = _newest(header["added"], self.capacity)[part]
+        piece = self._export(self._present(np.arange(ids.start, ids.stop)) % self.capacity)
+        if self._frames is not None:
+            piece |= self._frames.export(_newest(header["frames_added"], self._frames.capacity)[part])
+        return piece
 
     def restore_header(self, header: State) -> None:
         self._restore_counters(header)
@@ -157,16 +181,17 @@ class ReplayShard(PrioritizedReplay):
 
     def restore_piece(self, piece: State) -> None:
         if "discard" in piece:  # the rest is damaged, and may hold frames that earlier pieces refer to
-            self._remove(np.ones(self.capacity, np.bool_))
+            self._remove(np.flatnonzero(self._filled))
             return
         self._import(piece)
         if self._frames is not None:
             self._frames.restore(piece)
-            self._drop_frameless()
+            self._frames_lost_until = max(self._frames_lost_until, piece.get("frames_lost_until", 0))
+            self._follow_frames(piece.get("ids", np.zeros(0, np.int64)))
 
     def state_dict(self) -> State:
         header = self.snapshot_header()
-        return {"header": header, "pieces": [self.snapshot_piece(index) for index in range(header["pieces"])]}
+        return {"header": header, "pieces": [self.snapshot_piece(header, index) for index in range(header["pieces"])]}
 
     def load_state_dict(self, state: State) -> None:
         self.restore_header(state["header"])
@@ -176,3 +201,7 @@ class ReplayShard(PrioritizedReplay):
     @property
     def _rows(self) -> int:
         return max(1, PIECE_BYTES // self._bytes_each)
+
+
+def _newest(added: int, capacity: int) -> range:
+    return range(max(0, added - capacity), added)

@@ -3,14 +3,14 @@
 import io
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from raylearn.core.calls import Payload
 from raylearn.core.interfaces import Weights
 from raylearn.core.seeding import derive_seed
-from raylearn.core.settings import Count, PositiveCount, Settings
+from raylearn.core.settings import RESETS_BEST, Count, PositiveCount, Settings, at_most
 from raylearn.models.network import make_network
-from raylearn.rollout.games import MAX_SIDE_BY_SIDE, Game, play_games
+from raylearn.rollout.games import MOST_GAMES, Game, play_games
 from raylearn.rollout.gif import GifWriter
 from raylearn.rollout.task import Task
 
@@ -22,9 +22,9 @@ _CLIP_SIDE = 320
 class EvaluationSettings(Settings):
     every_steps: PositiveCount = 10_000
     """Env steps between evaluations (250,000 for Atari). One that is due waits for the one before."""
-    episodes: Count = 10
+    episodes: Annotated[Count, at_most(MOST_GAMES), RESETS_BEST] = 10
     """Greedy games in each. 0 turns evaluation off."""
-    max_episode_steps: PositiveCount = 10_000
+    max_episode_steps: Annotated[PositiveCount, RESETS_BEST] = 10_000
     """A game is cut off here (27,000 for Atari, or at the env's own limit if that is higher)."""
     video: bool = False
     """Put a clip of each evaluation's first game in TensorBoard."""
@@ -48,9 +48,9 @@ class Evaluator:
     def __init__(self, task: Task, settings: EvaluationSettings) -> None:
         self._task, self._settings = task, settings
         self._network = make_network(task.model)
-        # Envs with a process each may be heavy: hold no more of them than a worker does.
-        lanes = MAX_SIDE_BY_SIDE if task.rollout.vector in ("inline", "native") else task.rollout.envs_per_worker
-        self._envs = task.make_envs(min(settings.episodes, lanes), render=settings.video)
+        rollout, seed = task.rollout, derive_seed(task.seed, "global", "evaluator")
+        seats = rollout.seats(rollout.workers, min(settings.episodes, rollout.lanes), seed)
+        self._envs = task.make_envs(seats, render=settings.video)
         self._playing: Iterator[None] = iter(())
         self._games: list[Game] = []
         self._file = io.BytesIO()

@@ -7,6 +7,7 @@ import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.errors import EnvError
+from raylearn.core.seeding import seed_global_generators
 from raylearn.envs.vector.hosted import VectorEnv
 from raylearn.exploration.distributions import Distribution
 from raylearn.exploration.frameworks import get_framework
@@ -14,7 +15,7 @@ from raylearn.models.network import ActingNetwork, initial_state
 from raylearn.models.spec import ModelSpec
 from raylearn.rollout.gif import GifWriter
 
-MAX_SIDE_BY_SIDE = 16
+MOST_GAMES = 100_000
 
 
 @dataclass
@@ -59,6 +60,7 @@ def _play_batch(
     lanes = np.arange(len(games))
     # Offset from the env's seed, whose stream these would otherwise repeat.
     generators = [get_framework("numpy").generator(game.seed + 2**32) for game in games if sample]
+    seed_global_generators(games[0].seed)
     batch, _ = envs.reset(seed=[game.seed for game in games], ids=lanes)
     observations, state = spec.observations.flatten(batch), initial_state(spec, len(games))
     scores = np.zeros(len(games))

@@ -5,20 +5,21 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from raylearn.core.errors import InputError, describe, import_extra
+from raylearn.envs.constructing import Seat
 from raylearn.envs.factory import EnvFactory
 
 _DEFAULT_FPS = 30
 _SHORTEST_DELAY_CS = 2  # viewers slow anything shorter down to a tenth of a second
 
 
-def check_rendering(factory: EnvFactory) -> None:
+def check_rendering(factory: EnvFactory, seat: Seat) -> None:
     """Raise InputError unless this env gives frames."""
     import_extra("PIL", "media", "Writing GIFs")
     try:
-        with factory(render=True) as env:
+        with factory(True, seat) as env:
             env.reset(seed=0)
             frame: Any = env.render()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if "pygame" in str(error):
             import_extra("pygame", "media", f"Rendering {factory.name}")
         raise InputError(f"{factory.name} cannot render to 'rgb_array': {describe(error)}") from error

@@ -58,7 +58,7 @@ class Player:
         self._next_states = initial_state(task.model, count)
         self._perturbed: ActingNetwork | None = None
         self._spec, self._actions = task.model.observations, task.model.actions
-        self._envs = task.make_training_envs()
+        self._envs = task.make_training_envs(index, stream)
         first, infos = self._envs.reset(seed=derive_seed(task.seed, "envs", index, stream))
         self._all_ids = np.arange(count)
         self._scores, self._lengths = np.zeros(count), np.zeros(count, np.int64)

@@ -2,35 +2,56 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Annotated, Any, Literal
 
-from raylearn.core.seeding import derive_seed
-from raylearn.core.settings import AnyCase, Positive, PositiveCount, Settings
-from raylearn.envs.factory import EnvFactory
+from raylearn.core.errors import ContractError
+from raylearn.core.seeding import derive_seed, seed_global_generators
+from raylearn.core.settings import AnyCase, Positive, PositiveCount, Settings, at_most
+from raylearn.core.spaces import space_layout
+from raylearn.envs.constructing import Seat
+from raylearn.envs.factory import EnvCopy, EnvFactory
 from raylearn.envs.vector.hosted import VectorEnv
 from raylearn.envs.vector.native import NativeVectorEnv
 from raylearn.exploration.base import Exploration, make_exploration
 from raylearn.models.spec import ModelSpec
 
+_MOST_ENVS = 65_536
+MAX_SIDE_BY_SIDE = 16
+
 
 class RolloutSettings(Settings):
-    workers: PositiveCount = 1
+    workers: Annotated[PositiveCount, at_most(10_000)] = 1
     """Rollout workers."""
-    envs_per_worker: PositiveCount = 8
+    envs_per_worker: Annotated[PositiveCount, at_most(_MOST_ENVS)] = 8
     """Envs that a worker acts in at once."""
     vector: Annotated[Literal["inline", "subprocess", "shared_memory", "ray", "native"], AnyCase] = "inline"
     """Where a worker's envs run."""
-    processes: PositiveCount | None = None
+    processes: Annotated[PositiveCount | None, at_most(_MOST_ENVS)] = None
     """Processes or actors that share a worker's envs. Null: the worker's share of the cores, or one per
     env for `ray` and with `ready_envs`."""
-    ready_envs: PositiveCount | None = None
+    ready_envs: Annotated[PositiveCount | None, at_most(_MOST_ENVS)] = None
     """Step asynchronously: act as soon as this many envs are ready."""
     ready_timeout_seconds: Positive | None = None
     """With `ready_envs`: after this long, act on however many are ready."""
-    block_steps: PositiveCount = 1024
+    block_steps: Annotated[PositiveCount, at_most(10_000_000)] = 1024
     """Env steps in one call to a worker, rounded up to whole rollouts. Unless the run is deterministic, a
     call also ends after half a second. Without replay, a round is one such block for each worker."""
+
+    @property
+    def is_hosted(self) -> bool:
+        """Whether the envs run outside the worker's process."""
+        return self.vector not in ("inline", "native")
+
+    @property
+    def lanes(self) -> int:
+        """Games that an evaluation plays side by side. Envs that are alone in a process may have to be."""
+        return self.envs_per_worker if self.is_hosted or self.envs_per_worker == 1 else MAX_SIDE_BY_SIDE
+
+    def seats(self, holder: int, count: int, seed: int | None) -> list[Seat]:
+        """`holder` counts the workers from 0, then the evaluator, then the evaluate command."""
+        first = min(holder, self.workers) * self.envs_per_worker + max(0, holder - self.workers) * self.lanes
+        seeds = [None if seed is None else derive_seed(seed, row) for row in range(count)]
+        return [Seat(first + row, holder + 1, row, self.workers, seeds[row]) for row in range(count)]
 
 
 @dataclass(frozen=True)
@@ -47,6 +68,8 @@ class Task:
     cores: int
     resources_per_env: Mapping[str, float]
     timeout_seconds: float
+    wait_seconds: float
+    """For resources that the cluster lacks."""
 
     @property
     def stacks_frames(self) -> bool:
@@ -77,19 +100,39 @@ class Task:
             observation_space=self.model.observation_space,
         )
 
-    def make_training_envs(self) -> VectorEnv | NativeVectorEnv:
-        if self.rollout.vector == "native":
-            return NativeVectorEnv(self.env, self.rollout.envs_per_worker)
-        return self.make_envs(self.rollout.envs_per_worker, ("lives",) if self.env.is_atari else ())
-
-    def make_envs(self, count: int, info_keys: tuple[str, ...] = (), render: bool = False) -> VectorEnv:
+    @property
+    def env_processes(self) -> int:
+        """Those that a worker's envs are spread over."""
         rollout = self.rollout
+        if not rollout.is_hosted:
+            return 1
         one_each = rollout.vector == "ray" or rollout.ready_envs
-        return VectorEnv(
-            [partial(self.env, render)] * count,
-            "inline" if rollout.vector == "native" else rollout.vector,
-            processes=rollout.processes or (count if one_each else max(1, self.cores // rollout.workers)),
+        default = rollout.envs_per_worker if one_each else max(1, self.cores // rollout.workers)
+        return min(rollout.envs_per_worker, rollout.processes or default)
+
+    def make_training_envs(self, worker: int, stream: int) -> VectorEnv | NativeVectorEnv:
+        count, seed = self.rollout.envs_per_worker, derive_seed(self.seed, "global", worker, stream)
+        if self.rollout.vector == "native":
+            seed_global_generators(seed)
+            return NativeVectorEnv(self.env, count)
+        return self.make_envs(self.rollout.seats(worker, count, seed), ("lives",) if self.env.is_atari else ())
+
+    def make_envs(self, seats: list[Seat], info_keys: tuple[str, ...] = (), render: bool = False) -> VectorEnv:
+        envs = VectorEnv(
+            [EnvCopy(self.env, seat, render) for seat in seats],
+            self.rollout.vector if self.rollout.is_hosted else "inline",
+            processes=self.env_processes,
             timeout_seconds=self.timeout_seconds,
             resources_per_env=self.resources_per_env,
             info_keys=info_keys,
+            wait_seconds=self.wait_seconds,
         )
+        self.require_own_spaces(envs)
+        return envs
+
+    def require_own_spaces(self, envs: VectorEnv) -> None:
+        for role in ("observation", "action"):
+            expected, found = getattr(self.model, f"{role}_space"), getattr(envs, f"single_{role}_space")
+            if space_layout(found, role) != space_layout(expected, role):
+                envs.close()
+                raise ContractError(f"one copy of {self.env.name} has the {role} space {found}, another {expected}")

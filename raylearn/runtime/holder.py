@@ -5,8 +5,9 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from raylearn.core.calls import Answer, CallError, payload_contents, with_payload_contents
-from raylearn.core.errors import InputError, TrainingError, describe
+from raylearn.core import pulse
+from raylearn.core.calls import Answer, CallError, Cause, payload_contents, with_payload_contents
+from raylearn.core.errors import ContractError, InputError, TrainingError, describe
 
 _OWN_METHODS = ("build", "ping", "host_address", "close")
 
@@ -27,13 +28,13 @@ class Holder:
         contents: list[Any] = [None] * payloads
         try:
             owner = self if method in _OWN_METHODS else self._component
-            result = getattr(owner, method)(*arguments)
+            with pulse.in_call():
+                result = getattr(owner, method)(*arguments)
             if payloads:
                 contents = payload_contents(result)
                 result = with_payload_contents(result, [None] * payloads)
-        except Exception as error:
-            is_fatal = isinstance(error, InputError | TrainingError)
-            result = CallError(describe(error), traceback.format_exc(), is_fatal)
+        except (Exception, SystemExit, pulse.CallInterrupted) as error:
+            result = CallError(describe(error), traceback.format_exc(), _cause(error))
         return Invoked(Answer(result, time.perf_counter() - started), contents)
 
     def build(self, constructor: Any) -> None:
@@ -50,6 +51,14 @@ class Holder:
         close: Callable[[], None] | None = getattr(component, "close", None)
         if close is not None:
             close()
+
+
+def _cause(error: BaseException) -> Cause:
+    if isinstance(error, pulse.CallInterrupted):
+        return Cause.INTERRUPTED
+    if isinstance(error, InputError | TrainingError):
+        return Cause.FATAL
+    return Cause.WILL_REPEAT if isinstance(error, ContractError) else Cause.RAISED
 
 
 def unwrap(answer: Answer, references: Sequence[Any] = ()) -> Answer:

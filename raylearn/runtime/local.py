@@ -7,7 +7,8 @@ from typing import Any
 
 from raylearn.core.calls import Answer, Call, Content, Payload, Placement, Spawned, map_payloads, payload_count
 from raylearn.core.machine import limited_threads, usable_cores
-from raylearn.runtime.holder import Holder, unwrap
+from raylearn.core.seeding import OwnGenerators
+from raylearn.runtime.holder import Holder, Invoked, unwrap
 
 
 class _Stored:
@@ -29,26 +30,37 @@ def _delivered(argument: object) -> Any:
     return _Stored(argument).load()
 
 
+class _LocalHolder(Holder):
+    """With the threads and the global generators that it would have as an actor."""
+
+    def __init__(self, threads: int) -> None:
+        super().__init__()
+        self.threads = threads
+        self._generators = OwnGenerators()
+
+    def invoke(self, method: str, payloads: int, *arguments: Any) -> Invoked:
+        with self._generators.in_use():
+            return super().invoke(method, payloads, *arguments)
+
+
 class LocalRuntime:
-    """A call runs at once, as it is made, with the threads that its actor would have on Ray."""
+    """A call runs at once, as it is made."""
 
     def __init__(self) -> None:
-        self._threads: dict[Holder, int] = {}
         self._limit = ExitStack()
         self._limited_to = 0
 
     def spawn(self, name: str, build: Callable[[], object], placement: Placement) -> Spawned:
-        holder = Holder()
-        self._threads[holder] = placement.threads
+        holder = _LocalHolder(placement.threads)
         placed = holder.invoke("ping", 0).answer
         built = holder.invoke("build", 0, build).answer
         self._limited_to = 0  # building may have loaded libraries
         return Spawned(holder, Call(placed, ()), Call(built, ()))
 
-    def call(self, actor: Holder, method: Callable[..., object], *arguments: object) -> Call:
-        if self._limited_to != self._threads[actor]:
+    def call(self, actor: _LocalHolder, method: Callable[..., object], *arguments: object) -> Call:
+        if self._limited_to != actor.threads:
             self._limit.close()
-            self._limited_to = self._threads[actor]
+            self._limited_to = actor.threads
             self._limit.enter_context(limited_threads(self._limited_to))
         answer, contents = actor.invoke(method.__name__, payload_count(method), *map(_delivered, arguments))
         return Call(_Stored(answer).load(), [_Stored(content) for content in contents])
@@ -59,12 +71,23 @@ class LocalRuntime:
     def get(self, call: Call) -> Answer:
         return unwrap(call.reply, call.references)
 
-    def fetch(self, payload: Payload[Content]) -> Content:
+    def fetch(self, payload: Payload[Content], timeout_seconds: float) -> Content:
         return _delivered(payload).content
+
+    def beats(self, actor: Holder) -> int:
+        return 0
+
+    def interrupt(self, actor: Holder) -> None:
+        """No call is running while the driver is."""
+
+    def distrust(self, actor: Holder) -> None:
+        """There is nowhere else."""
 
     def kill(self, actor: Holder) -> None:
         actor.invoke("close", 0)
-        self._threads.pop(actor, None)
+
+    def can_grow(self) -> bool:
+        return False
 
     def cores(self) -> int:
         return usable_cores()

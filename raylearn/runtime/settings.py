@@ -7,12 +7,14 @@ from pydantic import AfterValidator, Field
 from raylearn.core.settings import Integer, NonNegative, Positive, Settings
 
 _RAY_NAMES = {"cpu": "CPU", "cpus": "CPU", "num_cpus": "CPU", "gpu": "GPU", "gpus": "GPU", "num_gpus": "GPU"}
+_DEVICES = ("GPU", "TPU", "NPU", "HPU", "neuron_cores")
 
 
 def _with_ray_names(amounts: dict[str, float]) -> dict[str, float]:
-    if any(amount > 1 and amount % 1 for amount in amounts.values()):
-        raise ValueError("Ray takes fractions only below 1")
-    return {_RAY_NAMES.get(name.lower(), name): amount for name, amount in amounts.items()}
+    renamed = {_RAY_NAMES.get(name.lower(), name): amount for name, amount in amounts.items()}
+    if any(amount > 1 and amount % 1 for name, amount in renamed.items() if name in _DEVICES):
+        raise ValueError("Ray takes fractions of a device only below 1")
+    return renamed
 
 
 Amounts = Annotated[dict[str, NonNegative], AfterValidator(_with_ray_names)]
@@ -24,7 +26,7 @@ class RaySettings(Settings):
     on this machine."""
     dashboard: bool = True
     """Give a new Ray its dashboard."""
-    object_store_bytes: Annotated[Integer, Field(ge=80_000_000)] | None = None
+    object_store_bytes: Annotated[Integer, Field(ge=80_000_000, le=10**14)] | None = None
     """The size of a new Ray's object store. Null leaves it to Ray."""
     wait_seconds: Positive = 120.0
     """How long actors may wait for resources, as when a cluster scales up."""

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +12,21 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from raylearn.rollout.evaluator import Clip
-from raylearn.store.rows import FORMAT_VERSION, Row, read_rows
+from raylearn.store.rows import FORMAT_VERSION, METRICS, Row, parse_row, read_lines
 from raylearn.store.tensor_file import write_atomically
 
 _NOT_PLOTTED = ("format_version", "steps", "evaluation_steps")
 
 
 class MetricsLog:
-    """One row per step count. Rows beyond `first_step`, from a run that then died, are dropped."""
+    """One row per step count. Rows beyond `first_step`, from a run that then died, are dropped. Lines that
+    someone else wrote stay."""
 
     def __init__(self, run_folder: Path, first_step: int) -> None:
-        rows = [row for row in read_rows(run_folder) if row["steps"] <= first_step]
-        path, lines = run_folder / "metrics.jsonl", [_line(row) for row in rows]
+        path, lines = run_folder / METRICS, list(_kept_lines(run_folder, first_step))
         write_atomically(path, b"".join(lines))
         self._file = path.open("r+b")
-        self._last: Row = rows[-1] if rows else {}
+        self._last: Row = (parse_row(lines[-1], run_folder) if lines else None) or {}
         self._last_starts_at = sum(map(len, lines[:-1]))
         self._file.seek(0, os.SEEK_END)
 
@@ -58,6 +59,14 @@ class MetricsLog:
     def close(self) -> None:
         self._file.close()
         self._events.close()
+
+
+def _kept_lines(run_folder: Path, first_step: int) -> Iterator[bytes]:
+    for line in read_lines(run_folder):
+        row = parse_row(line, run_folder)
+        is_cut_short = row is None and line.startswith(b'{"format_version"')
+        if not is_cut_short and (row is None or row["steps"] <= first_step):
+            yield line.rstrip(b"\r\n") + b"\n"
 
 
 def _line(row: Row) -> bytes:

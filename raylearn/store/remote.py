@@ -1,6 +1,7 @@
 """Keeping a run folder at a URI, through a local copy."""
 
 import logging
+import re
 import threading
 import time
 import uuid
@@ -15,6 +16,9 @@ from raylearn.core.errors import InputError, TrainingError, describe, import_ext
 log = logging.getLogger("raylearn")
 _LEASE = ".lease"
 _RENEW_SECONDS = 3.0
+# These have no folders. Asked to make one, they would create its bucket.
+_OBJECT_STORES = ("s3", "s3a", "gs", "gcs", "abfs", "az")
+_OWN_FOLDERS = re.compile(r"tensorboard|checkpoints(/replay-\d+)?")
 
 
 class Remote:
@@ -24,7 +28,7 @@ class Remote:
         self._uri, self._local = uri, local
         self._uploaded: dict[str, tuple[int, int]] = {}
         with self._reaching(InputError):
-            self._system, self._root = fsspec.url_to_fs(uri, use_listings_cache=False)
+            self._system, self._root = fsspec.url_to_fs(uri)
 
     @contextmanager
     def _reaching(self, kind: type[Exception]) -> Iterator[None]:
@@ -36,38 +40,58 @@ class Remote:
             raise kind(f"cannot use {self._uri}: {describe(error)}") from error
 
     def _local_files(self) -> dict[str, tuple[int, int]]:
-        paths = (path for path in self._local.rglob("*") if path.is_file() and not path.name.startswith("."))
-        return {str(path.relative_to(self._local)): (path.stat().st_mtime_ns, path.stat().st_size) for path in paths}
+        files = {}
+        for path in self._local.rglob("*"):
+            if path.is_file() and not path.name.startswith("."):
+                files[str(path.relative_to(self._local))] = (path.stat().st_mtime_ns, path.stat().st_size)
+        return files
 
-    def has(self, name: str) -> bool:
+    def _make_folder(self, path: str) -> None:
+        if self._uri.partition("://")[0] not in _OBJECT_STORES:
+            self._system.makedirs(path, exist_ok=True)
+
+    def files(self) -> list[str]:
+        """Without the empty objects by which some tools mark a folder."""
         with self._reaching(InputError):
-            return bool(self._system.exists(f"{self._root}/{name}"))
+            self._system.invalidate_cache()
+            names = [path.removeprefix(self._root).lstrip("/") for path in self._system.find(self._root)]
+        folders = {str(parent) for name in names for parent in Path(name).parents}
+        markers = {name for name in names if name in folders or name.endswith("/") or _OWN_FOLDERS.fullmatch(name)}
+        return [name for name in names if name not in ("", _LEASE, *markers) and ".." not in name.split("/")]
 
     def download(self, with_replay: bool) -> None:
         with self._reaching(InputError):
-            for path in self._system.find(self._root):
-                name = path.removeprefix(self._root).lstrip("/")
-                if ".." in name.split("/") or (name.startswith("checkpoints/replay-") and not with_replay):
-                    continue
-                (self._local / name).parent.mkdir(parents=True, exist_ok=True)
-                with suppress(FileNotFoundError):  # a run that is still training has removed it
-                    self._system.get_file(path, str(self._local / name))
+            for name in self.files():
+                if with_replay or not name.startswith("checkpoints/replay-"):
+                    (self._local / name).parent.mkdir(parents=True, exist_ok=True)
+                    with suppress(FileNotFoundError):  # a run that is still training has removed it
+                        self._system.get_file(f"{self._root}/{name}", str(self._local / name))
         self._uploaded = self._local_files()
 
     def upload(self) -> None:
-        """New files first, a snapshot's manifest after its pieces, and only then are old ones removed."""
-        files = self._local_files()
+        """New files first, a snapshot's manifest after its pieces, and only then are old ones removed. After a
+        failure, the next upload goes on from there."""
         with self._reaching(TrainingError):
+            files = self._local_files()
             for name in sorted(files, key=lambda name: ("replay-" in name, "manifest" in name)):
                 if files[name] != self._uploaded.get(name):
-                    self._system.makedirs(f"{self._root}/{name}".rpartition("/")[0], exist_ok=True)
-                    self._system.put_file(str(self._local / name), f"{self._root}/{name}")
-            for name in self._uploaded.keys() - files.keys():
-                self._system.rm_file(f"{self._root}/{name}")
-        self._uploaded = files
+                    self._make_folder(f"{self._root}/{name}".rpartition("/")[0])
+                    self._put(name)
+                    self._uploaded[name] = files[name]
+            for name in sorted(self._uploaded.keys() - files.keys(), key=lambda name: "manifest" not in name):
+                with suppress(FileNotFoundError):
+                    self._system.rm_file(f"{self._root}/{name}")
+                del self._uploaded[name]
+
+    def _put(self, name: str) -> None:
+        if name.endswith(".safetensors"):
+            self._system.put_file(str(self._local / name), f"{self._root}/{name}")
+        else:  # it may be growing
+            self._system.pipe_file(f"{self._root}/{name}", (self._local / name).read_bytes())
 
     def _read_lease(self) -> bytes | None:
-        with suppress(FileNotFoundError):
+        self._system.invalidate_cache()
+        with suppress(FileNotFoundError, PermissionError):  # which is how S3 says it, given rights to a prefix only
             return bytes(self._system.cat_file(f"{self._root}/{_LEASE}"))
         return None
 
@@ -85,8 +109,11 @@ class Remote:
                     time.sleep(_RENEW_SECONDS / 2)
                     if self._read_lease() not in (lease, None):
                         raise InputError(f"another process is writing the run {self._uri}")
-            self._system.makedirs(self._root, exist_ok=True)
-            self._write_lease()
+            self._make_folder(self._root)
+            try:
+                self._write_lease()
+            except FileNotFoundError as error:
+                raise InputError(f"cannot use {self._uri}: {error}; raylearn creates no bucket") from error
         released = threading.Event()
 
         def renew() -> None:

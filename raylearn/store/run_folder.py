@@ -1,13 +1,14 @@
 """Where a run's files live, and who may write them."""
 
 import json
+import logging
 import os
 import re
 import shutil
 import tempfile
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,17 @@ from typing import Any
 import filelock
 
 from raylearn.config import yaml_reader
+from raylearn.config.layers import Layers, decoded
+from raylearn.config.stored import upgraded
 from raylearn.core import plugins
-from raylearn.core.errors import InputError
+from raylearn.core.errors import InputError, TrainingError
 from raylearn.store.checkpoints import Checkpoints
 from raylearn.store.remote import Remote
 from raylearn.store.tensor_file import write_atomically
 
+log = logging.getLogger("raylearn")
 CONFIG = "config.yaml"
+_RETRY_SECONDS = 3.0
 _LOCK = ".lock"
 
 
@@ -31,10 +36,11 @@ class RunFolder:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         text = os.fspath(location).removeprefix("file://")
         self._remote: Remote | None = None
+        self._is_behind = False
         self.location: Path | str
         if "://" in text:
             self.location, self.path = text.rstrip("/"), Path(tempfile.mkdtemp(prefix="raylearn-run-"))
-            weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+            self._removal = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
             self._remote = Remote(self.location, self.path)
         else:
             # A job's working directory is deleted when it ends.
@@ -68,10 +74,22 @@ class RunFolder:
 
     def holds_run(self) -> bool:
         names = (CONFIG, "summary.json", "metrics.jsonl", "checkpoints")
-        return any(self._remote.has(name) if self._remote else (self.path / name).exists() for name in names)
+        if self._remote:
+            return any(file.partition("/")[0] in names for file in self._remote.files())
+        return any((self.path / name).exists() for name in names)
+
+    def layers(self) -> Layers:
+        """The run's config, as it behaved when it was written."""
+        values = yaml_reader.read_file(self.path / CONFIG)
+        if not values and (saved := self.checkpoints.latest()):
+            log.warning("%s/%s is empty; using the copy in the latest checkpoint", self.location, CONFIG)
+            values = saved["config"]
+        if not values:
+            raise InputError(f"{self.location}/{CONFIG} is empty, and no checkpoint has a copy")
+        return Layers().add(decoded(upgraded(values)), f"{self.location}/{CONFIG}")
 
     def require_run(self) -> None:
-        if not (self._remote.has(CONFIG) if self._remote else (self.path / CONFIG).is_file()):
+        if not (CONFIG in self._remote.files() if self._remote else (self.path / CONFIG).is_file()):
             raise InputError(f"{self.location} is not a run folder: it has no {CONFIG}")
 
     @contextmanager
@@ -92,8 +110,8 @@ class RunFolder:
             yield
 
     def _remove_if_unused(self) -> None:
-        if {path.name for path in self.path.iterdir()} <= {_LOCK}:
-            with suppress(OSError):
+        with suppress(OSError):
+            if {path.name for path in self.path.iterdir()} <= {_LOCK}:
                 (self.path / _LOCK).unlink(missing_ok=True)
                 self.path.rmdir()
 
@@ -103,9 +121,7 @@ class RunFolder:
             (self.path / ".gitignore").write_text("*\n")
         write_atomically(self.path / CONFIG, yaml_reader.dump(values).encode())
         self.checkpoints.folder.mkdir(exist_ok=True)
-        for leftover in self.path.rglob(".*.partial"):
-            leftover.unlink()
-        self.upload()
+        self.checkpoints.remove_leftovers()
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_atomically(self.path / "summary.json", (json.dumps(summary, indent=2) + "\n").encode())
@@ -115,5 +131,26 @@ class RunFolder:
             self._remote.download(with_replay)
 
     def upload(self) -> None:
-        if self._remote:
+        """An outage only gets a warning, since the next upload makes up for it."""
+        if self._remote is None:
+            return
+        try:
             self._remote.upload()
+            self._is_behind = False
+        except TrainingError as error:
+            if not self._is_behind:
+                log.warning("%s. The files are kept in %s, and will be sent again", error, self.path)
+            self._is_behind = True
+
+    def upload_last(self, patience_seconds: float, should_give_up: Callable[[], bool]) -> None:
+        if self._remote is None:
+            return
+        self._removal.detach()
+        deadline = time.monotonic() + patience_seconds
+        self.upload()
+        while self._is_behind:
+            if time.monotonic() >= deadline or should_give_up():
+                raise TrainingError(f"{self.location} could not be brought up to date. The run is kept in {self.path}")
+            time.sleep(_RETRY_SECONDS)
+            self.upload()
+        self._removal = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import zlib
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,18 @@ from raylearn.core.interfaces import State
 from raylearn.store.old_formats import upgraded
 
 FORMAT_VERSION = 2
+SUFFIX = ".safetensors"
 _ARRAY = "$array"
 
 
 class DamagedFileError(InputError):
     pass
+
+
+def numbered(folder: Path, name: re.Pattern[str]) -> dict[int, Path]:
+    """The entries with just such a name, by the number in it, highest first."""
+    found = {int(match[1]): path for path in folder.glob("*") if (match := name.fullmatch(path.name))}
+    return dict(sorted(found.items(), reverse=True))
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -42,21 +50,21 @@ def _checksum(structure: str, arrays: dict[str, np.ndarray]) -> str:
     return str(checksum)
 
 
+def _set_arrays_aside(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
+    if isinstance(value, np.ndarray):
+        name += "'" * len(arrays) * (name in arrays)  # keys that contain a slash may collide
+        arrays[name] = np.require(value, requirements="C")
+        return {_ARRAY: name}
+    if isinstance(value, dict):
+        return {key: _set_arrays_aside(child, f"{name}/{key}", arrays) for key, child in value.items()}
+    if isinstance(value, list | tuple):
+        return [_set_arrays_aside(child, f"{name}/{index}", arrays) for index, child in enumerate(value)]
+    return value.item() if isinstance(value, np.generic) else value
+
+
 def save(path: Path, state: State) -> None:
     arrays: dict[str, np.ndarray] = {}
-
-    def encode(value: Any, name: str) -> Any:
-        if isinstance(value, np.ndarray):
-            name += "'" * len(arrays) * (name in arrays)  # keys that contain a slash may collide
-            arrays[name] = np.require(value, requirements="C")
-            return {_ARRAY: name}
-        if isinstance(value, dict):
-            return {key: encode(child, f"{name}/{key}") for key, child in value.items()}
-        if isinstance(value, list | tuple):
-            return [encode(child, f"{name}/{index}") for index, child in enumerate(value)]
-        return value.item() if isinstance(value, np.generic) else value
-
-    structure = json.dumps(encode(state, ""))
+    structure = json.dumps(_set_arrays_aside(state, "", arrays))
     metadata = {"format_version": str(FORMAT_VERSION), "state": structure, "crc32": _checksum(structure, arrays)}
     write_atomically(path, safetensors.numpy.save(arrays, metadata))
 

@@ -1,28 +1,32 @@
 """The driver's loop: keep the dataflow going, and evaluate, log, save and stop when it is time."""
 
+import importlib
 import logging
 import math
 import statistics
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
 from raylearn.config.planning import ResolvedConfig
+from raylearn.core import pulse
 from raylearn.core.errors import TrainingError
 from raylearn.core.interfaces import State
-from raylearn.dataflow.crew import Crew, KeepsFailingError, Member, MemberLostError
+from raylearn.dataflow.crew import Crew, KeepsFailingError, MemberLostError
 from raylearn.dataflow.flow import FlowContext
+from raylearn.dataflow.member import Member
 from raylearn.policy.policy import describe_policy
-from raylearn.replay.shard import ReplayShard
 from raylearn.store import tensor_file
 from raylearn.store.rows import Row
 from raylearn.store.run_folder import RunFolder
 from raylearn.training.callbacks import Callback
 from raylearn.training.evaluations import Evaluations, Finished
 from raylearn.training.progress import Display
+from raylearn.training.resuming import Inheritance
+from raylearn.training.saving import Saver
 from raylearn.training.signals import Signals
 from raylearn.training.tally import Tally, busy_shares
 
@@ -31,6 +35,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("raylearn")
 SUMMARY_FORMAT_VERSION = 1
+_OVERTIME_SECONDS = 1.0
+_UPLOAD_PATIENCE_SECONDS = 120.0
 
 
 class _Counters(NamedTuple):
@@ -46,20 +52,18 @@ class Training:
         resolved: ResolvedConfig,
         crew: Crew,
         folder: RunFolder,
-        saved: State | None,
+        inheritance: Inheritance,
         callbacks: Sequence[Callback],
         signals: Signals,
     ) -> None:
         self._config, self._task, self._stored_config = (resolved.config, resolved.plan.task, resolved.stored_config)
-        self._crew, self._folder, self._saved = crew, folder, saved
+        self._crew, self._folder, saved = crew, folder, inheritance.saved
         self._callbacks, self._signals = callbacks, signals
         totals = saved["totals"] if saved else {}
         self._seconds_before, crew.restarts = totals.get("train_seconds", 0.0), totals.get("restarts", 0)
         self._tally = Tally(totals.get("episodes", 0))
-        self._best: State = {"score": None, "steps": None}
-        with suppress(tensor_file.DamagedFileError):
-            best = tensor_file.load(folder.checkpoints.best_path)
-            self._best = {name: best[name] for name in self._best}
+        self._best = inheritance.best
+        self._has_own_snapshots = not inheritance.replay_is_stale
         context = FlowContext(
             crew=crew,
             placements=resolved.placements,
@@ -67,8 +71,8 @@ class Training:
             step_limit=self._config.stop.steps or math.inf,
             time_share=self._time_share,
             record=self._tally.record,
-            last_saved=lambda: self._saved,
-            replay_snapshot=folder.checkpoints.load_replay if self._config.checkpoint.replay else lambda _: iter(()),
+            saved=saved,
+            replay_snapshot=self._replay_snapshot,
         )
         self.flow = resolved.parts.make_flow(resolved.plan, context)
         self._evaluations = None
@@ -85,36 +89,41 @@ class Training:
         self._display = Display(self._config.stop, self.flow.steps)
         self._log: MetricsLog | None = None
 
+    def await_actors(self) -> None:
+        """Nothing is written until they have all started."""
+        importlib.import_module("raylearn.store.metrics_log")  # TensorBoard loads meanwhile
+        while not self._crew.can_start():
+            self._crew.take_next()
+
     def run(self, started_at: float) -> dict[str, Any]:
         """Train until something stops it, and return the summary."""
-        from raylearn.store.metrics_log import MetricsLog  # TensorBoard loads while the actors start
+        from raylearn.store.metrics_log import MetricsLog
 
-        while not self._crew.can_start():
-            self._signals.raise_if_received()
-            self._crew.take_next()
+        self._has_own_snapshots = True
+        self._log = MetricsLog(self._folder.path, self.flow.steps)
         self._began_at = time.monotonic()
         self._startup_seconds = self._began_at - started_at
         for member in self._crew.members:
             member.busy_seconds = 0.0
         self._previous = self._counters()
-        self._log = MetricsLog(self._folder.path, self.flow.steps)
-        self._display.open()
-        try:
-            self._train()
-            self._stopped_at = time.monotonic()
-            self._busy = busy_shares(self._crew.members, self._seconds)
-            self._save(final=True)
-            if self._evaluations and self._stopped_by in ("steps", "seconds"):
-                self._evaluate_final_weights(self._evaluations)
-            self._write_row()
-            return self._write_summary()
-        except Exception as error:
-            self._salvage(error)
-            raise
-        finally:
-            self._display.close()
-            with suppress(OSError):
-                self._log.close()
+        with ExitStack() as stack:
+            stack.callback(self._upload_last)
+            stack.callback(self._log.close)
+            stack.callback(self._display.close)
+            self._display.open()
+            saver = Saver(self.flow, self._folder, self._config.checkpoint, self._describe, self._on_saved)
+            stack.enter_context(closing(saver))
+            try:
+                self._train(saver)
+                self._finish(saver)
+                return self._write_summary()
+            except (Exception, SystemExit) as error:
+                self._salvage(saver, error)
+                raise
+
+    def _replay_snapshot(self, shard: int) -> Iterator[State]:
+        is_usable = self._config.checkpoint.replay and self._has_own_snapshots
+        return self._folder.checkpoints.snapshots.load(shard) if is_usable else iter(())
 
     @property
     def _seconds(self) -> float:
@@ -125,28 +134,40 @@ class Training:
         budget = self._config.stop.seconds
         return 0.0 if budget is None or self._config.deterministic else self._seconds / budget
 
-    def _train(self) -> None:
-        stop, flow = self._config.stop, self.flow
-        next_row, next_save = 0.25, self._config.checkpoint.every_seconds
-        while self._stopped_by is None:
-            flow.schedule()
-            if flow.finished:
-                self._stop("steps")
-                return
-            self._crew.take_next()
-            if self._evaluations:
-                self._evaluate_if_due(self._evaluations)
-            seconds = self._seconds
-            if self._signals.received is not None:
-                self._stop("signal")
-            elif stop.seconds is not None and seconds >= stop.seconds:
-                self._stop("seconds")
-            elif seconds >= next_save:
-                self._save()
-                next_save = self._seconds + self._config.checkpoint.every_seconds
-            if seconds >= next_row:
-                self._write_row()
-                next_row = seconds + min(max(0.25, seconds / 100), 5.0)  # short runs get curves too
+    def _train(self, saver: Saver) -> None:
+        stop, flow, next_row = self._config.stop, self.flow, 0.25
+        with _interrupting_after(stop.seconds):
+            while self._stopped_by is None:
+                flow.schedule()
+                if flow.finished:
+                    self._stop("steps")
+                    return
+                self._crew.take_next()
+                if self._evaluations:
+                    self._evaluate_if_due(self._evaluations)
+                seconds = self._seconds
+                if self._signals.received is not None:
+                    self._stop("signal")
+                elif stop.seconds is not None and seconds >= stop.seconds:
+                    self._stop("seconds")
+                else:
+                    saver.advance(seconds)
+                if seconds >= next_row:
+                    flow.relieve_stragglers()
+                    self._write_row()
+                    next_row = seconds + min(max(0.25, seconds / 100), 5.0)  # short runs get curves too
+
+    def _finish(self, saver: Saver) -> None:
+        self._stopped_at = time.monotonic()
+        self._busy = busy_shares(self._crew.members, self._seconds)
+        self._crew.replaces = False
+        has_learner = saver.save_last()
+        if self._evaluations and self._stopped_by in ("steps", "seconds"):
+            if has_learner:
+                with suppress(MemberLostError):
+                    self.flow.refresh_weights()
+            self._evaluate_final_weights(self._evaluations)
+        self._write_row()
 
     def _stop(self, reason: str) -> None:
         self._stopped_by = self._stopped_by or reason
@@ -169,17 +190,25 @@ class Training:
 
     def _await(self, evaluations: Evaluations) -> None:
         while evaluations.is_playing and self._signals.received is None:
-            self._crew.take_side_call()
+            self._take_while_evaluating()
+
+    def _take_while_evaluating(self) -> None:
+        self._crew.take_side_call()
+        self._display.wait("an evaluation" if self._stopped_by is None else "the last evaluation")
 
     def _evaluate_final_weights(self, evaluations: Evaluations) -> None:
-        while self._signals.received is None:
+        """Of the actors, only the evaluator still matters."""
+        self._crew.keep_only("evaluator")
+        has_begun = False
+        while self._signals.received is None and self.flow.weights is not None:
             self._await(evaluations)
             if finished := evaluations.take_finished():
                 self._record(finished)
-            if evaluations.has_seen_latest:
+            if evaluations.has_seen_latest or (has_begun and evaluations.has_lost_weights):
                 return
             evaluations.begin()
-            self._crew.take_side_call()
+            has_begun = evaluations.is_playing
+            self._take_while_evaluating()
 
     def _record(self, finished: Finished) -> None:
         games, clip = finished.evaluated
@@ -188,7 +217,8 @@ class Training:
         is_best = self._best["score"] is None or mean >= self._best["score"]
         if is_best and (weights := finished.fetch_weights()) is not None:
             self._best = {"score": mean, "steps": finished.steps}
-            state = {**describe_policy(self._task), **self._best, "learner": {"weights": {**weights, "shared": {}}}}
+            state = {**describe_policy(self._task), **self._best, "config": self._stored_config}
+            state["learner"] = {"weights": {**weights, "shared": {}}}
             tensor_file.save(self._folder.checkpoints.best_path, state)
         if (capped := sum(game.capped for game in games)) and not self._warned_of_cap:
             log.warning("%d evaluation games were cut off at evaluation.max_episode_steps", capped)
@@ -207,7 +237,7 @@ class Training:
             self._stop("score")
 
     def _counters(self) -> _Counters:
-        busy = {member: member.busy_seconds for member in self._crew.members}
+        busy = {member: member.worked_seconds for member in self._crew.members}
         return _Counters(self._seconds, self.flow.steps, self.flow.updates, busy)
 
     def _write_row(self, **extra: Any) -> None:
@@ -224,40 +254,24 @@ class Training:
         assert self._log is not None
         self._log.write(row)
         self._crew.runtime.export_metrics(row)
-        self._display.show(row, self._seconds)
+        self._display.show(row, self._seconds, self._crew.members)
         self._notify(lambda callback: callback.on_metrics(dict(row)))
 
-    def _save(self, final: bool = False) -> None:
-        """The learner comes first: after SIGTERM there may be no time for the replay."""
-        checkpoints, settings = self._folder.checkpoints, self._config.checkpoint
-        if not self.flow.learners[0].ready:
-            return
-        try:
-            state = self.flow.state_dict()
-            if not np.isfinite(state["learner"]["weights"]["parameters"]).all():
-                raise TrainingError("the weights turned NaN or infinite. The checkpoints from before are intact")
-            totals = {"train_seconds": self._seconds_before + self._seconds, "restarts": self._crew.restarts}
-            state |= {**describe_policy(self._task), "steps": self.flow.steps, "config": self._stored_config}
-            state["totals"] = {**totals, "episodes": self._tally.episodes}
-            path = checkpoints.save(state, settings.keep)
-            self._saved = state
-            if final:
-                self.flow.settle(state)
-            self._folder.upload()
-            if settings.replay and self.flow.shards and all(shard.ready for shard in self.flow.shards):
-                self.flow.deliver()
-                checkpoints.save_replay(map(self._snapshot, self.flow.shards))
-                self._folder.upload()
-        except MemberLostError as error:
-            log.warning("A checkpoint was left unfinished, because %s failed", error)
-        else:
-            self._notify(lambda callback: callback.on_checkpoint(path))
+    def _describe(self) -> State:
+        totals = {"train_seconds": self._seconds_before + self._seconds, "restarts": self._crew.restarts}
+        totals["episodes"] = self._tally.episodes
+        return {
+            **describe_policy(self._task),
+            "steps": self.flow.steps,
+            "config": self._stored_config,
+            "totals": totals,
+        }
 
-    def _snapshot(self, shard: Member[ReplayShard]) -> Iterator[State]:
-        header = self._crew.ask(shard, ReplayShard.snapshot_header)
-        yield header
-        for index in range(header["pieces"]):
-            yield self._crew.ask(shard, ReplayShard.snapshot_piece, index)
+    def _on_saved(self, path: Path) -> None:
+        self._notify(lambda callback: callback.on_checkpoint(path))
+
+    def _upload_last(self) -> None:
+        self._folder.upload_last(_UPLOAD_PATIENCE_SECONDS, lambda: self._signals.received is not None)
 
     def _write_summary(self, **extra: Any) -> dict[str, Any]:
         summary = {
@@ -277,15 +291,30 @@ class Training:
             **extra,
         }
         self._folder.write_summary(summary)
-        self._folder.upload()
         return summary
 
-    def _salvage(self, error: Exception) -> None:
+    def _salvage(self, saver: Saver, error: BaseException) -> None:
         """Keep what can be kept of a run that failed. After a NaN, the last checkpoint is the better one."""
-        self._stopped_by, self._callbacks = "error", ()
+        has_saved = self._stopped_at is not None
+        self._stopped_by, self._callbacks, self._crew.replaces = "error", (), False
         self._busy = busy_shares(self._crew.members, self._seconds)
-        if isinstance(error, KeepsFailingError) or not isinstance(error, TrainingError | OSError):
+        if not has_saved and (isinstance(error, KeepsFailingError) or not isinstance(error, TrainingError | OSError)):
             with suppress(Exception):
-                self._save()
+                saver.save_last()
         with suppress(Exception):
             self._write_summary(error=str(error))
+
+
+@contextmanager
+def _interrupting_after(seconds: float | None) -> Iterator[None]:
+    """With runtime: local, a long call would keep the loop from seeing that the time is up."""
+    timer = threading.Timer(
+        min((seconds or math.inf) + _OVERTIME_SECONDS, threading.TIMEOUT_MAX), pulse.set_interrupted, [True]
+    )
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+        pulse.set_interrupted(False)

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 from raylearn.core.calls import Payload, PayloadLostError, Placement
 from raylearn.core.interfaces import Weights
-from raylearn.dataflow.crew import Member
 from raylearn.dataflow.flow import Flow
+from raylearn.dataflow.member import Member
 from raylearn.rollout.evaluator import Evaluated, EvaluationSettings, Evaluator
 from raylearn.rollout.task import Task
+
+_FETCH_SECONDS = 20.0
 
 
 class Finished(NamedTuple):
@@ -28,6 +30,8 @@ class Evaluations:
         self._flow, self._crew, self._settings = flow, flow.crew, settings
         self._finished: deque[Finished] = deque()
         self._is_playing = False
+        self.has_lost_weights = False
+        """The last one to begin could not get them."""
         self._began_at = (flow.steps, -1)
         member = Member("evaluator", "evaluator", lambda _: partial(Evaluator, task, settings), lambda: placement)
         self._member = self._crew.hire(member)
@@ -53,9 +57,11 @@ class Evaluations:
         if not self._member.ready or weights is None:
             return
         before, self._began_at, self._is_playing = self._began_at, (steps, self._flow.updates), True
+        self.has_lost_weights = False
 
         def lost() -> None:
             self._began_at, self._is_playing = before, False
+            self.has_lost_weights = self._member.ready
 
         def answered(evaluated: Evaluated | None) -> None:
             if evaluated is None:
@@ -68,6 +74,6 @@ class Evaluations:
 
     def _fetch(self, weights: Payload[Weights]) -> Weights | None:
         try:
-            return self._crew.runtime.fetch(weights)
+            return self._crew.runtime.fetch(weights, _FETCH_SECONDS)
         except PayloadLostError:
             return None

@@ -3,27 +3,41 @@
 import logging
 import shlex
 import sys
-from collections.abc import Mapping
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from raylearn.config.schema import StopSettings
+from raylearn.dataflow.member import Member
 from raylearn.store.rows import Row
 
 log = logging.getLogger("raylearn")
 _LINE_SECONDS = 5.0
+_RECENT_SECONDS = 10.0
+_LONG_WAIT_SECONDS = 3.0
 _SATURATED = 0.6
 _WORKER_ADVICE = "raise rollout.workers if cores are free, or make the env faster"
+_LOCAL_WORKER_ADVICE = "make the env faster, or run several rollout.workers with runtime=ray"
+
+
+class _Reading(NamedTuple):
+    seconds: float
+    steps: int
 
 
 class Display:
     """A live bar on a terminal, and elsewhere a plain line every few seconds."""
 
     def __init__(self, stop: StopSettings, first_step: int) -> None:
-        self._stop, self._first_step = stop, first_step
+        self._stop = stop
+        self._recent = deque([_Reading(0.0, first_step)])
+        self._waiting_since: float | None = None
         self._shown: Row = {}
         self._next_line_seconds = 0.0
         self._bar: Progress | None = None
@@ -35,17 +49,20 @@ class Display:
             self._bar.add_task("", total=1 if self._stop.steps or self._stop.seconds else None)
             self._bar.start()
 
-    def show(self, row: Row, seconds: float) -> None:
+    def show(self, row: Row, seconds: float, members: Sequence[Member[Any]]) -> None:
         self._shown |= row
+        self._waiting_since = None
         steps, stop = row["steps"], self._stop
-        rate = (steps - self._first_step) / max(seconds, 1e-9)
+        rate = self._recent_rate(_Reading(seconds, steps))
         parts = [f"{steps:,} steps", f"{rate:,.0f} steps/s"]
         for label, name in (("score", "train_score"), ("eval", "evaluation_score")):
             if name in self._shown:
                 parts.append(f"{label} {self._shown[name]:.1f}")
         left = [stop.seconds - seconds] if stop.seconds else []
         left += [(stop.steps - steps) / rate] if stop.steps and rate else []
-        if left:
+        if waits := _waits(members):
+            parts.append(f"waiting for {waits}")
+        elif left:
             parts.append(f"{timedelta(seconds=round(max(0, min(left))))} left")
         if self._bar:
             share = max(steps / (stop.steps or float("inf")), seconds / (stop.seconds or float("inf")))
@@ -54,12 +71,51 @@ class Display:
             self._next_line_seconds = seconds + _LINE_SECONDS
             log.info("  ".join(parts))
 
+    def wait(self, what: str) -> None:
+        """Training stands still for this."""
+        now = time.monotonic()
+        self._waiting_since = self._waiting_since or now
+        if now - self._waiting_since > _LONG_WAIT_SECONDS:
+            log.info("Waiting for %s; evaluation.episodes and evaluation.max_episode_steps set its length", what)
+            self._waiting_since = float("inf")
+
     def close(self) -> None:
         if self._bar:
-            self._bar.stop()
+            with suppress(OSError):  # the terminal may be gone
+                self._bar.stop()
+
+    def _recent_rate(self, now: _Reading) -> float:
+        self._recent.append(now)
+        while len(self._recent) > 2 and now.seconds - self._recent[1].seconds > _RECENT_SECONDS:
+            self._recent.popleft()
+        return (now.steps - self._recent[0].steps) / max(now.seconds - self._recent[0].seconds, 1e-9)
 
 
-def closing_words(summary: dict[str, Any], location: str, advice: Mapping[str, str]) -> str:
+def _waits(members: Sequence[Member[Any]]) -> str:
+    waits = []
+    for member in members:
+        if member.quiet_seconds > _LONG_WAIT_SECONDS and member.ready:
+            waits.append(f"{member.name} (no progress for {member.quiet_seconds:.0f} s)")
+        elif not member.ready and member.incarnation:
+            waits.append(f"{member.name} (being replaced)")
+    return ", ".join(waits[:3]) + ", …" * (len(waits) > 3)
+
+
+def _advice(summary: dict[str, Any], advice: Mapping[str, str], is_local: bool) -> list[str]:
+    """None where the shares would mislead: in a very short run, or one that was held up by a fault."""
+    busy = summary["busy"]
+    advice = {"worker": _LOCAL_WORKER_ADVICE if is_local else _WORKER_ADVICE, **advice}
+    role = max((role for role in busy if role in advice), key=busy.get)
+    if summary["train_seconds"] < 1 or summary["restarts"]:
+        return []
+    if is_local:  # the roles take turns, so the one with most of the time is the limit
+        return [f"Bottleneck: the {role}; {advice[role]}."] * (busy[role] > 0.5)
+    if busy[role] < _SATURATED:
+        return [f"Bottleneck: no one role, but the cores or the calls between roles; {advice['calls']}."]
+    return [f"Bottleneck: the {role}; {advice[role]}."]
+
+
+def closing_words(summary: dict[str, Any], location: str, advice: Mapping[str, str], is_local: bool) -> str:
     lines = [
         f"Stopped by {summary['stopped_by']} after {summary['steps']:,} steps and {summary['updates']:,} updates, "
         f"in {summary['train_seconds']:.1f} s of training and {summary['startup_seconds']:.1f} s of start-up."
@@ -68,12 +124,7 @@ def closing_words(summary: dict[str, Any], location: str, advice: Mapping[str, s
         lines.append(f"Best evaluation: {summary['best_score']:.1f}, at step {summary['best_steps']:,}.")
     busy = summary["busy"]
     lines.append("Time spent working: " + ", ".join(f"{role} {share:.0%}" for role, share in busy.items()) + ".")
-    advice = {"worker": _WORKER_ADVICE, **advice}
-    role = max((role for role in busy if role in advice), key=busy.get)
-    if busy[role] < _SATURATED:
-        lines.append(f"Bottleneck: no one role, but the cores or the calls between roles; {advice['calls']}.")
-    else:
-        lines.append(f"Bottleneck: the {role}; {advice[role]}.")
+    lines += _advice(summary, advice, is_local)
     run = shlex.quote(location)
     more = f" stop.steps={2 * summary['steps']}" if summary["stopped_by"] == "steps" else ""
     more = " stop.score=null" if summary["stopped_by"] == "score" else more

@@ -1,42 +1,130 @@
-"""Which changes a run can be resumed with."""
+"""What a resume may change, and what of the run folder a change makes stale."""
 
 import logging
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from raylearn.config.planning import ResolvedConfig
 from raylearn.config.schema import Config
-from raylearn.core.errors import SettingError
+from raylearn.config.stored import upgraded
+from raylearn.core.arguments import decode, encode
+from raylearn.core.errors import InputError, SettingError
 from raylearn.core.interfaces import State
+from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST
+from raylearn.exploration.base import Exploration, strategy_class
+from raylearn.exploration.parameter_noise import ParameterNoise
+from raylearn.exploration.wrapper import Wrapper
+from raylearn.models.spec import ModelSpec
 from raylearn.policy.fit import require_same_spaces
-from raylearn.policy.policy import describe_policy
+from raylearn.store import tensor_file
 from raylearn.store.checkpoints import Checkpoints
+from raylearn.store.rows import read_rows
 
 log = logging.getLogger("raylearn")
+_LEAVE_REWARDS = (Exploration.process_rollout, Wrapper.process_rollout, ParameterNoise.process_rollout)
 
 
-def load_for_resume(checkpoints: Checkpoints, resolved: ResolvedConfig) -> State | None:
-    """The newest checkpoint, if the config still fits it. None if the run died before its first."""
-    saved = checkpoints.latest()
+@dataclass
+class Inheritance:
+    """What a run starts with. Finding it out writes nothing."""
+
+    saved: State | None = None
+    best: State = field(default_factory=lambda: {"score": None, "steps": None})
+    replay_is_stale: str = ""
+    """Why, if it is."""
+    best_is_stale: str = ""
+
+    def clear_stale(self, checkpoints: Checkpoints) -> None:
+        if self.replay_is_stale and checkpoints.snapshots.newest():
+            log.warning("Replay refills, because %s", self.replay_is_stale)
+            checkpoints.snapshots.remove_all()
+        if self.best_is_stale:
+            path = checkpoints.set_best_aside(self.saved["steps"] if self.saved else 0)
+            log.warning(
+                "The best checkpoint starts afresh, because %s. The old one is %s", self.best_is_stale, path.stem
+            )
+
+
+def inherit(checkpoints: Checkpoints, resolved: ResolvedConfig) -> Inheritance:
+    """Raises InputError unless the run can go on with this config."""
+    read_rows(checkpoints.folder.parent)  # refuses a newer format
+    inheritance = Inheritance(checkpoints.latest())
+    saved, now = inheritance.saved, resolved.stored_config
     if saved is None:
         log.warning("The run has no checkpoint yet, so it starts from the beginning")
-        return None
-    before, now = saved["config"], resolved.stored_config
+    else:
+        _require_fit(saved, resolved)
+        inheritance.replay_is_stale = _changes(saved["config"], resolved, REFILLS_REPLAY)
+        before = saved["config"]["exploration"]
+        if _strategy_shape(before) != _strategy_shape(now["exploration"]):
+            log.warning("The exploration strategy has changed, so the new one starts afresh")
+            saved["workers"], saved["learner"]["exploration"] = {}, None
+        if _reward_changers(before) != _reward_changers(now["exploration"]):
+            inheritance.replay_is_stale = "the exploration's bonus has changed"
+        shards = checkpoints.snapshots.shards()
+        if resolved.config.checkpoint.replay and shards and not inheritance.replay_is_stale:
+            hint = "; with checkpoint.replay=false it can, and replay refills"
+            _require_same("replay.shards", shards, resolved.config.replay.shards, hint)
+    if checkpoints.best_path.exists():
+        _inherit_best(inheritance, checkpoints, resolved)
+    return inheritance
+
+
+def _require_fit(saved: State, resolved: ResolvedConfig) -> None:
+    before, now, model = upgraded(saved["config"]), resolved.stored_config, resolved.plan.task.model
     _require_same("algorithm", before["algorithm"], now["algorithm"])
     _require_same("model.encoder", bool(before["model"]["encoder"]), bool(now["model"]["encoder"]))
-    for key in resolved.fixed_keys:
+    for key in resolved.marked_keys[FIXED]:
         section, name = key.split(".")
         if name in now.get(section, {}):
             _require_same(key, _stored_value(before, section, name), now[section][name])
-    model = describe_policy(resolved.plan.task)["model"]
-    _require_same("algorithm", saved["model"]["head"], model["head"], "; that is its model's head")
-    require_same_spaces(saved, model)
-    if resolved.config.checkpoint.replay and (shards := checkpoints.replay_shards()):
-        hint = "; with checkpoint.replay=false it can, and replay refills"
-        _require_same("replay.shards", shards, resolved.config.replay.shards, hint)
-    if _strategy_shape(before["exploration"]) != _strategy_shape(now["exploration"]):
-        log.warning("The exploration strategy has changed, so the new one starts afresh")
-        saved["workers"], saved["learner"]["exploration"] = {}, None
-    return saved
+    _require_same("algorithm", saved["model"]["head"], model.head.name, "; that is its model's head")
+    require_same_spaces(ModelSpec.from_json(saved["model"]), model)
+    if model.settings.encoder:
+        _require_same_encoder(saved, model)
+
+
+def _require_same_encoder(saved: State, spec: ModelSpec) -> None:
+    """It may have moved to another file, or been edited."""
+    from raylearn.models.model import Model
+
+    model, weights = Model(spec), saved["learner"]["weights"]
+    buffers = [
+        {name: array.shape for name, array in each.items()} for each in (weights["buffers"], model.buffer_arrays())
+    ]
+    if len(model.flat) != len(weights["parameters"]) or buffers[0] != buffers[1]:
+        raise SettingError(
+            "model.encoder", "has other parameters or buffers than the one that the run was trained with"
+        )
+    names = [settings["encoder"] for settings in (saved["model"]["settings"], spec.settings.model_dump())]
+    if names[0].rpartition(":")[2] != names[1].rpartition(":")[2]:
+        log.warning("model.encoder changes from %s to %s, which takes over its weights", *names)
+
+
+def _inherit_best(inheritance: Inheritance, checkpoints: Checkpoints, resolved: ResolvedConfig) -> None:
+    try:
+        best = tensor_file.load(checkpoints.best_path)
+    except tensor_file.DamagedFileError:
+        best = {}
+    if "score" not in best:
+        inheritance.best_is_stale = "that file is damaged, or has no score"
+    elif inheritance.saved is None:
+        inheritance.best_is_stale = "the run does"
+    else:
+        inheritance.best_is_stale = _changes(best.get("config") or inheritance.saved["config"], resolved, RESETS_BEST)
+    if not inheritance.best_is_stale:
+        inheritance.best = {"score": best["score"], "steps": best["steps"]}
+
+
+def _changes(stored: State, resolved: ResolvedConfig, mark: str) -> str:
+    """In words; empty if none of the settings with this mark has changed."""
+    before, now, changed = upgraded(stored), resolved.stored_config, []
+    for key in resolved.marked_keys[mark]:
+        section, name = key.split(".")
+        if name in now.get(section, {}) and not _is_same(_stored_value(before, section, name), now[section][name]):
+            changed.append(key)
+    return f"{' and '.join(changed)} changed" if changed else ""
 
 
 def _stored_value(config: State, section: str, name: str) -> Any:
@@ -46,10 +134,28 @@ def _stored_value(config: State, section: str, name: str) -> Any:
     return Config.sections()[section].model_fields[name].default
 
 
+def _is_same(before: Any, now: Any) -> bool:
+    """A class of the training script may come back under the name of its file."""
+    if isinstance(before, str) and isinstance(now, str) and "__main__:" in before + now:
+        return before.rpartition(":")[2] == now.rpartition(":")[2]
+    return repr(before) == repr(now) or encode(decode(before)) == now  # the first also holds for NaN
+
+
 def _require_same(key: str, before: Any, now: Any, hint: str = "") -> None:
-    if before != now:
+    if not _is_same(before, now):
         raise SettingError(key, f"cannot change from {before} to {now} when resuming{hint}")
 
 
 def _strategy_shape(exploration: dict[str, Any] | None) -> Any:
     return exploration and (exploration["type"], exploration.get("width"), _strategy_shape(exploration.get("inner")))
+
+
+def _reward_changers(exploration: dict[str, Any] | None) -> list[dict[str, Any]]:
+    """The settings of the strategies whose bonuses replay stores."""
+    if not exploration:
+        return []
+    own = []
+    with suppress(InputError):  # an earlier strategy of the user's may be gone
+        if strategy_class(exploration["type"]).process_rollout not in _LEAVE_REWARDS:
+            own = [{key: value for key, value in exploration.items() if key not in ("inner", "framework")}]
+    return own + _reward_changers(exploration.get("inner"))

@@ -4,13 +4,14 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from raylearn.config.checks import check_by_trying
+from raylearn.config.devices import wants_free_gpu
 from raylearn.config.layers import Layers, Source
 from raylearn.config.planning import Planner, ResolvedConfig
 from raylearn.config.schema import Config
@@ -22,11 +23,11 @@ from raylearn.core.machine import usable_cores
 from raylearn.core.messages import show_messages
 from raylearn.dataflow.crew import Crew
 from raylearn.envs.atari import describe_atari
-from raylearn.store.run_folder import CONFIG, RunFolder
+from raylearn.store.run_folder import RunFolder
 from raylearn.training.callbacks import Callback
 from raylearn.training.driver import Training
 from raylearn.training.progress import closing_words
-from raylearn.training.resuming import load_for_resume
+from raylearn.training.resuming import Inheritance, inherit
 from raylearn.training.signals import Signals
 
 log = logging.getLogger("raylearn")
@@ -60,36 +61,38 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume) ->
         raise InputError("callbacks should be instances of raylearn.Callback")
     signals = Signals()
     with ExitStack() as stack:
+        stack.enter_context(signals.handled())
         folder = _claim_for_resume(layers, resume, stack) if resume else None
         resuming = folder is not None and folder.holds_run()
         if folder is not None and resuming:
-            layers = Layers().add(folder.path / CONFIG).add_layers(layers)
+            layers = folder.layers().add_layers(layers)
         config = layers.config()
         with layers.blaming_origin():
             planner = Planner(config)
             resolved = planner.resolve(usable_cores(), 0)
-            check_by_trying(resolved.config, resolved.plan, resolved.parts, not _joins_cluster(config))
-            saved = load_for_resume(folder.checkpoints, resolved) if folder is not None and resuming else None
+            inheritance = inherit(folder.checkpoints, resolved) if folder is not None and resuming else Inheritance()
+            check_by_trying(resolved.config, resolved.plan, resolved.parts, planner.probed, not _joins_cluster(config))
             folder = folder or _claim_new(config, resolved.plan.task.env.name, stack)
-            for key, where in resolved.idle_keys.items():
-                log.warning("%s has no effect %s", key, where)
+            for warning in resolved.warnings:
+                log.warning("%s", warning)
 
             runtime = _start_runtime(config, folder.name)
-            stack.enter_context(signals.deferred())  # after Ray, which installs handlers of its own
+            stack.enter_context(signals.handled())  # again, since Ray installs a handler of its own
             stack.callback(runtime.close)
-            resolved = planner.resolve(runtime.cores(), runtime.gpus() if config.learner.device == "auto" else 0)
+            wants_gpu = wants_free_gpu(config, resolved.plan.task.model, resolved.parts.learns_in_workers)
+            resolved = planner.resolve(runtime.cores(), runtime.gpus() if wants_gpu else 0, runtime.can_grow())
             crew = Crew(runtime, config.faults, config.ray.wait_seconds, config.deterministic)
             stack.callback(crew.close)
-            training = Training(resolved, crew, folder, saved, callbacks, signals)
-        try:
+            training = Training(resolved, crew, folder, inheritance, callbacks, signals)
+        log.info("Run folder: %s", folder.location)
+        training.await_actors()
+        signals.is_deferring = True
+        with _explaining_file_errors(folder):
+            inheritance.clear_stale(folder.checkpoints)
             folder.write_config({**resolved.stored_config, "output": str(folder.location)})
-            _announce(resolved, folder, saved)
+            _announce(resolved, inheritance.saved, training.flow.learner_path)
             summary = training.run(started_at)
-        except OSError as error:
-            if error.errno is None:
-                raise
-            raise TrainingError(f"{error}. The checkpoints from before, in {folder.location}, are intact") from error
-        log.info(closing_words(summary, str(folder.location), resolved.parts.advice))
+        log.info(closing_words(summary, str(folder.location), resolved.parts.advice, config.runtime == "local"))
     signals.raise_if_received()
     return Result(folder.location, summary)
 
@@ -132,11 +135,20 @@ def _start_runtime(config: Config, run_name: str) -> Runtime:
     return RayRuntime(config.ray, run_name)
 
 
-def _announce(resolved: ResolvedConfig, folder: RunFolder, saved: State | None) -> None:
-    task, learner = resolved.plan.task, resolved.plan.learner
-    path = "compiled" if resolved.parts.objective.is_compiled(task, learner) else "PyTorch"
-    if task.model.is_compiled and learner.device != "cpu":
-        path = "GPU (for a small perceptron, learner.device=cpu is usually faster)"
+@contextmanager
+def _explaining_file_errors(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:
+            raise
+        if not folder.checkpoints.folder.is_dir():
+            raise TrainingError(f"{folder.checkpoints.folder} was removed while the run was training") from error
+        raise TrainingError(f"{error}. The checkpoints from before, in {folder.location}, are intact") from error
+
+
+def _announce(resolved: ResolvedConfig, saved: State | None, path: str) -> None:
+    task = resolved.plan.task
     log.info(
         "%s %s on %s: workers %d, envs per worker %d, path %s",
         f"Resuming from step {saved['steps']:,}:" if saved else "Training",
@@ -148,4 +160,7 @@ def _announce(resolved: ResolvedConfig, folder: RunFolder, saved: State | None) 
     )
     if task.env.is_atari:
         log.info(describe_atari(task.env.settings))
-    log.info("Run folder: %s", folder.location)
+    for notice in resolved.notices:
+        log.info("%s", notice)
+    if resolved.plan.learner.device == "auto" and "cuda" not in path:
+        log.warning("The learner was given a GPU that its PyTorch cannot use, so it trains on the CPU")

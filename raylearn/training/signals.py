@@ -1,4 +1,4 @@
-"""Turning Ctrl-C and SIGTERM into a request to save and stop."""
+"""Turning Ctrl-C, SIGTERM and SIGHUP into a request to save and stop."""
 
 import signal
 import threading
@@ -7,39 +7,41 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+from raylearn.core import pulse
+from raylearn.core.errors import Interrupted
+
 _SAME_PRESS_SECONDS = 1.0
-
-
-class Interrupted(KeyboardInterrupt):
-    """A signal ended the run. If training had begun, the run was saved first."""
-
-    def __init__(self, number: int) -> None:
-        super().__init__(signal.Signals(number).name)
-        self.number = number
 
 
 class Signals:
     def __init__(self) -> None:
         self.received: int | None = None
+        self.is_deferring = False
+        """While there is something to save, the first signal only sets `received`. A later one interrupts at once."""
         self._received_at = 0.0
 
     @contextmanager
-    def deferred(self) -> Iterator[None]:
-        """Within this, the first signal only sets `received`; a later one interrupts at once."""
+    def handled(self) -> Iterator[None]:
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+            numbers.append(signal.SIGHUP)
         is_main = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-        previous = {number: signal.signal(number, self._handle) for number in numbers}
+        previous = {number: signal.signal(number, self._handle) for number in numbers if is_main}
         try:
             yield
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler or signal.SIG_DFL)
+            pulse.set_interrupted(False)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if self.received is None:
             self.received, self._received_at = number, time.monotonic()
-        elif time.monotonic() - self._received_at > _SAME_PRESS_SECONDS:  # launchers forward a group's signal
-            raise Interrupted(number)
+            if not self.is_deferring:
+                raise Interrupted(number)
+            pulse.set_interrupted(True)  # with runtime: local, the call runs in this process
+        elif number != signal.SIGHUP and time.monotonic() - self._received_at > _SAME_PRESS_SECONDS:
+            raise Interrupted(number)  # not sooner, since launchers forward a group's signal
 
     def raise_if_received(self) -> None:
         if self.received is not None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from raylearn.core.interfaces import Report
-from raylearn.dataflow.crew import Member
+from raylearn.dataflow.member import Member
 from raylearn.store.rows import Row
 
 
@@ -15,8 +15,8 @@ def busy_shares(members: Sequence[Member[Any]], seconds: float, before: dict[Mem
     """By role: the share of `seconds` that its actors spent in calls."""
     by_role = defaultdict(list)
     for member in members:
-        by_role[member.role].append((member.busy_seconds - (before or {}).get(member, 0.0)) / max(seconds, 1e-9))
-    return {role: min(1.0, statistics.fmean(shares)) for role, shares in by_role.items()}
+        by_role[member.role].append((member.worked_seconds - (before or {}).get(member, 0.0)) / max(seconds, 1e-9))
+    return {role: min(1.0, max(0.0, statistics.fmean(shares))) for role, shares in by_role.items()}
 
 
 class Tally:

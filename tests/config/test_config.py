@@ -61,21 +61,21 @@ def test_configs_as_people_type_them(tmp_path, encoding):
         (ENV + "learner: {lr: .nan}", "learner.lr: should be a finite number"),
         (ENV + "learner: 3", "learner: should be a section"),
         (ENV + "replay: {capacity: 500, warmup: 600}", "replay.warmup: 600 is above replay.capacity (500)"),
-        (ENV + "replay: {capacity: 1e13}", "replay.capacity: a replay capacity of 10,000,000,000,000"),
+        (ENV + "replay: {capacity: 1e11}", "replay.capacity: a replay capacity of 100,000,000,000"),
         ("env: Pendulum-v1", "algorithm: dqn needs discrete actions"),
         (ENV + "algorithm: muzero", "the choices are dqn, a3c, ppo, impala"),
         (ENV + "algorithm: ppo\nppo: {clip: 0}", "ppo.clip: should be above 0"),
         (ENV + "algorithm: ppo\nruntime: local\nlearner: {replicas: 2}", "learner.replicas: replicas work at"),
         (ENV + "algorithm: impala\nmodel: {lstm: 8, separate_value: true}", "model.separate_value: policy and"),
         (ENV + "model: {lstm: 8}", "model.lstm: dqn replays single transitions"),
-        (ENV + "learner: {device: 'cuda:7'}", "learner.device: PyTorch finds no cuda:7"),
+        (ENV + "learner: {device: 'cuda:7'}\nruntime: local", "learner.device: PyTorch finds no cuda:7"),
         (ENV + "algorithm: a3c\na3c: {sharing: memory}\ndeterministic: true", "a3c.sharing: updates without locks"),
         (ENV + "exploration: {type: soft_q, temperatur: 1}", "exploration.temperatur: unknown key; did you mean"),
         (ENV + "exploration: {type: rnd, inner: {type: rando}}", "exploration.inner.type: unknown name 'rando'"),
         (ENV + "exploration: {framework: jax}", "exploration.framework: unknown framework 'jax'"),
         (ENV + "stop: {score: 1}\nevaluation: {episodes: 0}", "stop.score: needs evaluation"),
         (ENV + "rollout: {ready_envs: 2}", "rollout.ready_envs: needs rollout.vector"),
-        (ENV + "format_version: 2", "format_version 2 is newer"),
+        (ENV + "format_version: 3", "format_version 3 is newer"),
         (ENV + "stop:\n\tsteps: 1", "line 3: is not valid YAML: tabs"),
         (ENV + "x: !!python/object/apply:os.getcwd []", "is not valid YAML"),
         ("- a\n- b", "should hold keys and values"),
@@ -110,7 +110,7 @@ def test_the_stored_config_is_complete_and_valid_input(train, algorithm):
     config = raylearn.load_config(result.path / "config.yaml")
     on_two, on_many = (Planner(config).resolve(cores, 0).stored_config for cores in (2, 64))
     assert on_two == on_many == raylearn.config.yaml_reader.read_file(result.path / "config.yaml")
-    assert Planner(config).resolve(2, 0).idle_keys == {}
+    assert Planner(config).resolve(2, 0).warnings == []
 
 
 def test_settings_without_effect_get_a_warning(train, capsys):
@@ -119,11 +119,6 @@ def test_settings_without_effect_get_a_warning(train, capsys):
     said = capsys.readouterr().err
     assert "replay has no effect on a3c" in said
     assert all(f"Warning: {key} has no effect" in said for key in ("ray", "resources", "env.atari"))
-
-
-def test_a_gpu_is_asked_for_where_there_is_one():
-    planner = Planner(make_config("CartPole-v1"))
-    assert [planner.resolve(8, gpus).placements["learner"].resources for gpus in (0, 1)] == [{}, {"GPU": 1}]
 
 
 def test_the_reference_in_the_docs_is_current():

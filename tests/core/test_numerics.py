@@ -69,3 +69,15 @@ def test_a_late_first_reward_is_not_huge_on_the_scale():
     assert scales.return_scale(meter.measure(np.zeros(10**6, np.int64), rewards, rewards > 0)) is None
     rewards[-1] = 500
     assert scales.return_scale(meter.measure(np.zeros(10**6, np.int64), rewards, rewards > 0)) == 50
+
+
+def test_a_loop_compiles_where_nothing_can_be_cached(monkeypatch):
+    from numba.core.caching import CacheImpl
+
+    from raylearn.core.jit import compile_loop
+
+    def double(x):
+        return 2 * x
+
+    monkeypatch.setattr(CacheImpl, "_locator_classes", [])  # as when none of its folders can be written to
+    assert compile_loop(double)(2) == 4

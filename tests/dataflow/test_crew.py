@@ -2,8 +2,9 @@ from contextlib import nullcontext
 
 import pytest
 
-from raylearn.core.calls import AnyActor, CallError, Placement
-from raylearn.dataflow.crew import Crew, FaultSettings, KeepsFailingError, Member
+from raylearn.core.calls import AnyActor, CallError, Cause, Placement
+from raylearn.dataflow.crew import Crew, FaultSettings, KeepsFailingError
+from raylearn.dataflow.member import Member
 from raylearn.runtime.local import LocalRuntime
 
 
@@ -20,6 +21,6 @@ def test_how_many_failures_an_actor_is_allowed(died, good_calls, restarts):
                 crew.take_next()
             for _ in range(good_calls):
                 crew.ask(member, AnyActor.ping)
-            crew._replace(member, CallError("gone", died=died))
+            crew._replace(member, CallError("gone", cause=Cause.DIED if died else Cause.RAISED))
     runtime.close()
     assert crew.restarts == restarts

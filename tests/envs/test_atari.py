@@ -71,4 +71,13 @@ def test_every_shipped_config_fits_any_machine(path, cores, monkeypatch):
     monkeypatch.chdir(ROOT)
     planner = Planner(raylearn.load_config(path))
     assert planner.resolve(cores, 0).config.rollout.workers in {2: (1, 2), 64: (16, 32)}[cores]
-    assert planner.resolve(cores, 0).idle_keys == {}
+    assert planner.resolve(cores, 0).warnings == []
+
+
+def test_a_native_run_evaluates_the_game_that_it_trains_on():
+    task = make_plan(
+        "ALE/Breakout-v5", "rollout.vector=native", "env.atari.noop_max=0", "rollout.envs_per_worker=1"
+    ).task
+    training, evaluation = task.make_training_envs(0, 0), task.env()
+    starts = [training.reset(seed=0)[1]["episode_frame_number"][0], evaluation.reset(seed=0)[1]["episode_frame_number"]]
+    assert starts == [1, 1]

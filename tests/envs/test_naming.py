@@ -1,4 +1,5 @@
 import sys
+from types import SimpleNamespace
 
 import gymnasium
 import pytest
@@ -57,3 +58,11 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "ale_py", None)
     with pytest.raises(InputError, match=r'pip install "\.\[atari\]"'):
         make_plan("ALE/Pong-v5")
+
+
+def test_an_early_gym_keeps_a_registrations_arguments_under_another_name(monkeypatch):
+    import gym
+
+    spec = SimpleNamespace(entry_point=toy("Counter"), max_episode_steps=None, _kwargs={"length": 33})
+    monkeypatch.setattr(gym.envs, "registry", SimpleNamespace(env_specs={"Long-v0": spec}))
+    assert episode_length(make_env("gym:Long-v0")) == 33

@@ -32,7 +32,7 @@ def scramble(run):
 def test_playing_side_by_side_changes_nothing(train, monkeypatch, sample):
     run = scramble(train("CartPole-v1", *UNTRAINED, "model.lstm=8", algorithm="a3c").path)
     together = scoring.score_run(run, episodes=20, seed=3, max_steps=500, sample=sample).games
-    monkeypatch.setattr(scoring, "MAX_SIDE_BY_SIDE", 1)
+    monkeypatch.setattr("raylearn.rollout.task.MAX_SIDE_BY_SIDE", 1)
     assert scoring.score_run(run, episodes=20, seed=3, max_steps=500, sample=sample).games == together
     assert len({game.length for game in together}) > 2
 

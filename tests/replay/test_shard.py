@@ -1,3 +1,5 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 
@@ -70,3 +72,29 @@ def test_errors_for_another_shard_are_ignored(plan):
     for key in (6, 5):
         errors = Payload([Errors(key, drawn.content.ids, np.full(4, 1e9))])
         assert (shard.exchange([], [errors], 0, 0).status == before) == (key == 6)
+
+
+@pytest.mark.parametrize("blocks_between", [1, 8, 30])
+def test_a_snapshot_that_inserts_overtake_holds_only_whole_items(plan, monkeypatch, blocks_between):
+    monkeypatch.setattr(shard_module, "PIECE_BYTES", 20_000)
+    shard, copy, sent = new_shard(plan), new_shard(plan), iter(blocks(plan, 600))
+    shard.exchange(list(islice(sent, 100)), [], 0, 0)
+    header = shard.snapshot_header()
+    copy.restore_header(header)
+    for index in range(header["pieces"]):
+        copy.restore_piece(shard.snapshot_piece(header, index))
+        shard.exchange(list(islice(sent, blocks_between)), [], 0, 0)
+    status, drawn = copy.exchange([], [], 5000, 0)
+    assert status.size == 1500 or blocks_between > 1
+    if status.size:
+        assert drawn.content.ids.max() < header["added"]
+        assert_stacks_are_whole(drawn.content.items)
+
+
+def test_an_insert_looks_at_few_of_the_stored_items(plan, monkeypatch):
+    sent, shard, looked_at = blocks(plan, 200), new_shard(plan), []
+    shard._frames = type(shard._frames)(1000, (8, 8), np.uint8)
+    present = shard._present
+    monkeypatch.setattr(shard, "_present", lambda ids: looked_at.append(len(ids)) or present(ids))
+    shard.exchange(sent, [], 0, 0)
+    assert shard._added < sum(looked_at) < 6 * shard._added

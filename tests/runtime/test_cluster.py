@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 import urllib.request
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from ray.util.state import list_actors
 import raylearn
 from raylearn.runtime.ray.cluster import environment, private_imports, private_variables
 from raylearn.runtime.ray.runtime import EXPORTED_METRICS
-from tests.helpers import ROOT, fresh_mean, has_learned, latest, toy, until
+from tests.helpers import ROOT, fresh_mean, has_learned, require_resumable, toy, until
 
 NODE = {"num_cpus": 1, "object_store_memory": 100_000_000}
 
@@ -134,11 +135,27 @@ def test_jobs_share_a_cluster_outlive_their_folder_and_tell_how_they_ended(clust
     assert "config.yaml" not in uploaded
     client.stop_job("endless")
     assert ending("endless") == JobStatus.STOPPED
-    assert latest(endless)["learner"]["weights"]["version"] > 0
+    shutil.copytree(endless, tmp_path / "stopped")
+    config = tmp_path / "stopped/config.yaml"
+    config.write_text(config.read_text().replace("my_env:", "tests.toy_envs:"))
+    require_resumable(tmp_path / "stopped")
     submit("bad", "--env", "my_env:Faulty", "env.kwargs.fault=raise", "faults.max_restarts=0", "evaluation.episodes=0")
     assert ending("bad") == JobStatus.FAILED
     assert "the simulator broke" in client.get_job_logs("bad")
     until(lambda: not alive())
+
+
+def test_envs_wait_for_the_node_that_has_their_resources(cluster, extra_nodes, train):
+    def add_node_once_it_is_wanted():
+        until(lambda: any(actor.class_name == "Env" for actor in list_actors(limit=1000)))
+        cluster.add_node(num_cpus=0, resources={"simulator": 1}, object_store_memory=100_000_000)
+
+    autoscaler = threading.Thread(target=add_node_once_it_is_wanted, daemon=True)
+    autoscaler.start()
+    settings = ["runtime=ray", "rollout.vector=ray", "rollout.workers=1", "rollout.envs_per_worker=1", "stop.steps=32"]
+    summary = train(toy("Bandit"), *settings, "evaluation.episodes=0", "resources.env.simulator=1").summary
+    autoscaler.join()
+    assert (summary["steps"], summary["restarts"]) == (32, 0)
 
 
 def test_the_grafana_dashboard_queries_the_exported_names():

@@ -12,17 +12,11 @@ from ray._private.internal_api import memory_summary
 
 import raylearn
 from raylearn.store.checkpoints import Checkpoints
-from tests.helpers import ROOT, fresh_mean, is_alive, latest, rows, toy, until
+from tests.helpers import ROOT, actor_processes, fresh_mean, is_alive, latest, rows, toy, until
 from tests.toy_envs import Bandit
 
 pytestmark = pytest.mark.usefixtures("private_ray")
 QUICK = ["runtime=ray", "rollout.block_steps=256"]
-
-
-def actor_processes():
-    """By name, without the run's prefix."""
-    alive = [actor for actor in ray._private.state.actors().values() if actor["State"] == "ALIVE"]
-    return {actor["Name"].partition("/")[2]: actor["Pid"] for actor in alive}
 
 
 @pytest.mark.parametrize(
@@ -55,7 +49,7 @@ def test_replicas_update_like_one_learner(train):
     assert one.summary["updates"] == three.summary["updates"] > 50
     states = [latest(result.path)["learner"]["weights"]["parameters"] for result in (one, three)]
     np.testing.assert_allclose(*states, atol=1e-5)
-    snapshots = [list(Checkpoints(result.path).load_replay(0)) for result in (one, three)]
+    snapshots = [list(Checkpoints(result.path).snapshots.load(0)) for result in (one, three)]
     np.testing.assert_allclose(*(snapshot[1]["priorities"] for snapshot in snapshots), rtol=1e-3)
 
 
@@ -129,7 +123,7 @@ def test_a_hung_worker_is_replaced(train, tmp_path, capsys):
         def on_metrics(self, row):
             self.worker = getattr(self, "worker", None) or psutil.Process(actor_processes()["worker-0"])
 
-    env, pids = {"id": toy("Faulty"), "kwargs": {"fault": "hang", "marker": str(tmp_path / "hung")}}, Pids()
+    env, pids = {"id": toy("Faulty"), "kwargs": {"fault": "hang", "marker": str(tmp_path / "hung"), "after": 2}}, Pids()
     result = train(env, *QUICK, "faults.timeout_seconds=4", "stop.steps=512", "evaluation.episodes=0", callbacks=[pids])
     assert (result.summary["restarts"], result.summary["steps"]) == (1, 512)
     assert "Replacing worker-0: no answer for 4 s" in capsys.readouterr().err

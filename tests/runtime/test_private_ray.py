@@ -6,15 +6,29 @@ import os
 import re
 import signal
 import socket
+import subprocess
+import sys
 import urllib.error
 import urllib.request
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
 
 import raylearn
-from tests.helpers import ROOT, background, has_learned, is_alive, latest, python, toy, until
+from tests.helpers import (
+    ROOT,
+    background,
+    child_environment,
+    has_learned,
+    is_alive,
+    latest,
+    python,
+    require_resumable,
+    toy,
+    until,
+)
 
 TRAIN = ["-m", "raylearn.train"]
 
@@ -68,8 +82,8 @@ def test_ray_is_private_and_ctrl_c_leaves_a_resumable_run(tmp_path, tmp_path_fac
     assert resumed.summary["updates"] > summary["updates"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_other_signals_leave_a_checkpoint_and_nothing_else(tmp_path, number):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_other_signals_leave_a_resumable_run_and_nothing_else(tmp_path, number):
     shared_before = set(os.listdir("/dev/shm"))
     words = [
         ROOT / "configs/cartpole_a3c.yaml",
@@ -86,16 +100,54 @@ def test_other_signals_leave_a_checkpoint_and_nothing_else(tmp_path, number):
         family = driver.children(recursive=True)
         # After SIGKILL, Ray's own agents take a minute to notice.
         agents = {process for process in family if number == signal.SIGKILL and "Agent" in process.cmdline()[0]}
-        driver.send_signal(number)
-        assert driver.wait() == (143 if number == signal.SIGTERM else -9)
+        if number == signal.SIGHUP:  # a closed terminal sends it to all
+            os.killpg(driver.pid, number)
+        else:
+            driver.send_signal(number)
+        assert driver.wait() == (-9 if number == signal.SIGKILL else 128 + number)
         until(lambda: not any(map(is_alive, set(family) - agents)))
         for agent in filter(is_alive, agents):
             agent.kill()
-    assert latest(tmp_path / "run")["steps"] > 0
+    assert "did not answer" not in (tmp_path / "log").read_text()
     assert set(os.listdir("/dev/shm")) <= shared_before
+    require_resumable(tmp_path / "run")
 
 
-def test_a_script_trains_its_own_classes_twice(tmp_path):
+def test_sigterm_while_ray_starts(tmp_path):
+    with background(*TRAIN, "--env", "CartPole-v1", "output=run", cwd=tmp_path) as driver:
+        until(lambda: any(child.name() == "gcs_server" for child in driver.children()), driver)
+        family = driver.children(recursive=True)
+        driver.terminate()
+        assert driver.wait() == 143
+        until(lambda: not any(map(is_alive, family)))
+    assert "Traceback" not in (tmp_path / "log").read_text()
+    assert not (tmp_path / "run").exists()
+
+
+def test_under_uv_run_and_taskset_it_uses_this_environment_and_one_core(tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[project]\nname = "mine"\nversion = "1"\n')
+    command = ["taskset", "-c", str(min(os.sched_getaffinity(0))), Path(sys.executable).with_name("uv"), "run"]
+    command += ["--offline", "--no-project", "--python", sys.executable, "python", *TRAIN, "--env", "CartPole-v1"]
+    command += [
+        "algorithm=a3c",
+        "stop.steps=160",
+        "evaluation.episodes=0",
+        "ray.dashboard=false",
+        "ray.wait_seconds=60",
+    ]
+    done = subprocess.run(command, cwd=tmp_path, env=child_environment(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "workers 1," in done.stderr
+
+
+def test_a_temp_folder_that_is_too_deep_gets_the_cure(tmp_path):
+    (deep := tmp_path / ("x" * 100)).mkdir()
+    done = python(*TRAIN, "--env", "CartPole-v1", cwd=tmp_path, TMPDIR=str(deep))
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "set RAY_TMPDIR to a short path" in done.stderr
+
+
+def test_a_script_trains_its_own_classes_after_a_big_tensor_operation(tmp_path):
     (tmp_path / "script.py").write_text(
         """if True:
         import gymnasium, raylearn, torch
@@ -118,10 +170,13 @@ def test_a_script_trains_its_own_classes_twice(tmp_path):
             config["algorithm"] = OwnDQN if env is Mine else "dqn"
             result = raylearn.run({**config, "rollout": {"workers": 2, "vector": vector, "block_steps": 256}})
             print(result.summary["best_score"], result.summary["restarts"])
+        config = {"env": Mine, "algorithm": "a3c", "model.compiled": False, "stop.steps": 6000, "learner.lr": 0.01}
+        summary = raylearn.run({**config, "rollout.vector": "shared_memory", "ray.dashboard": False}).summary
+        print(summary["best_score"], summary["restarts"])
         """
     )
     done = python("script.py", cwd=tmp_path)
-    assert done.stdout.splitlines() == ["1.0 0"] * 2, done.stderr
+    assert done.stdout.splitlines() == ["1.0 0"] * 3, done.stderr
 
 
 def test_too_many_cpus_and_a_dead_address_are_refused_quickly(tmp_path):

@@ -1,11 +1,19 @@
 """Run folders on an S3 server that the test starts."""
 
+import gc
+import shutil
+from urllib.parse import parse_qs
+
 import fsspec
 import pytest
+from fsspec.implementations.local import LocalFileSystem
+from moto.backends import get_backend
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication
 from moto.server import ThreadedMotoServer
 
 import raylearn
-from raylearn.store import remote
+from raylearn.store import remote, run_folder
+from raylearn.training import driver
 from tests.helpers import fresh_mean, make_config, toy
 
 
@@ -13,6 +21,7 @@ from tests.helpers import fresh_mean, make_config, toy
 def bucket(monkeypatch):
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
+    get_backend("s3").reset()
     monkeypatch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
         monkeypatch.setenv(name, "test")
@@ -47,3 +56,81 @@ def test_train_resume_and_evaluate_on_s3(bucket, monkeypatch):
     assert fresh_mean("s3://runs/mine") == 1
     with pytest.raises(raylearn.InputError, match="cannot use nowhere://x"):
         raylearn.load_policy("nowhere://x")
+
+
+@pytest.fixture
+def answering(monkeypatch):
+    """Makes the server answer with the status that a function of the request gives, unless that is None."""
+    serve, rules = DomainDispatcherApplication.__call__, []
+
+    def call(application, environment, respond):
+        status = next(filter(None, (rule(environment) for rule in rules)), None)
+        if status is None:
+            return serve(application, environment, respond)
+        environment["wsgi.input"].read(int(environment.get("CONTENT_LENGTH") or 0))
+        respond(status, [("Content-Type", "application/xml")])
+        return [f"<Error><Code>{status.split()[1]}</Code></Error>".encode()] * (environment["REQUEST_METHOD"] != "HEAD")
+
+    monkeypatch.setattr(DomainDispatcherApplication, "__call__", call)
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
+    monkeypatch.setattr(run_folder, "_RETRY_SECONDS", 0.01)
+    return rules.append
+
+
+def test_an_outage_is_sat_out(answering, bucket, capsys):
+    refusals = iter(["503 ServiceUnavailable"] * 6)
+    answering(lambda request: next(refusals, None) if "step-" in request["PATH_INFO"] else None)
+    raylearn.run(make_config(toy("Bandit"), "stop.steps=3000", output="s3://runs/mine"))
+    assert capsys.readouterr().err.count("will be sent again") == 1
+    assert fresh_mean("s3://runs/mine", checkpoint="latest") == 1
+
+
+def test_after_a_lasting_outage_the_local_copy_is_kept(answering, bucket, monkeypatch):
+    monkeypatch.setattr(driver, "_UPLOAD_PATIENCE_SECONDS", 0)
+    answering(lambda request: "503 ServiceUnavailable" if "step-" in request["PATH_INFO"] else None)
+    with pytest.raises(raylearn.TrainingError, match="The run is kept in") as raised:
+        raylearn.run(make_config(toy("Bandit"), "stop.steps=3000", output="s3://runs/mine"))
+    copy = str(raised.value).split()[-1]
+    del raised
+    gc.collect()
+    assert fresh_mean(copy, checkpoint="latest") == 1
+    shutil.rmtree(copy)
+
+
+def test_a_mistyped_bucket_is_not_created(bucket):
+    with pytest.raises(raylearn.InputError, match="cannot use s3://rnus/mine"):
+        raylearn.run(make_config(toy("Bandit"), "stop.steps=16", output="s3://rnus/mine"))
+    assert bucket.ls("") == ["runs"]
+
+
+def test_rights_to_one_prefix_are_enough_and_folder_markers_do_no_harm(answering, bucket):
+    def outside_the_prefix(request):
+        prefix = parse_qs(request["QUERY_STRING"]).get("prefix", [""])[0]
+        is_inside = request["PATH_INFO"].startswith("/runs/team/") or prefix.startswith("team/")
+        is_missing_lease = request["PATH_INFO"].endswith(".lease") and request["REQUEST_METHOD"] in ("GET", "HEAD")
+        return None if is_inside and not is_missing_lease else "403 AccessDenied"
+
+    answering(outside_the_prefix)
+    raylearn.run(make_config(toy("Bandit"), "stop.steps=64", output="s3://runs/team/mine"))
+    for marker in ("", "checkpoints/", "checkpoints", "tensorboard/", "empty/"):
+        bucket.call_s3("put_object", Bucket="runs", Key=f"team/mine/{marker}", Body=b"")
+    assert raylearn.run({"output": "s3://runs/team/mine", "stop.steps": 128}, resume=True).summary["replay_size"] == 128
+
+
+def test_a_file_system_that_takes_no_other_keywords_works(tmp_path):
+    class Strict(LocalFileSystem):
+        """Like sftp, which hands any keyword on to its client."""
+
+        protocol = "strict"
+
+        def __init__(self):
+            super().__init__()
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            return super()._strip_protocol(path.removeprefix("strict://"))
+
+    fsspec.register_implementation("strict", Strict, clobber=True)
+    raylearn.run(make_config(toy("Bandit"), "stop.steps=3000", output=f"strict://{tmp_path}/run"))
+    assert fresh_mean(f"strict://{tmp_path}/run") == 1

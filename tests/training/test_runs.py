@@ -1,9 +1,12 @@
 """Run folders, checkpoints, resuming and callbacks."""
 
 import errno
+import gc
 import json
 import os
 import shutil
+import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -13,15 +16,10 @@ import raylearn
 from raylearn import InputError, TrainingError
 from raylearn.store import tensor_file
 from raylearn.store.checkpoints import Checkpoints
-from tests.helpers import latest, make_config, rows, toy
+from tests.helpers import latest, make_config, resume, rows, toy
 from tests.toy_envs import Bandit
 
 BRIEF = ["stop.steps=4096", "evaluation.every_steps=2000", "evaluation.episodes=2"]
-
-
-def resume(result, *overrides, **options):
-    config = raylearn.load_config(result.path / "config.yaml", *overrides)
-    return raylearn.run(config, resume=True, **options)
 
 
 def test_a_run_folder_holds_what_it_promises(train):
@@ -51,12 +49,12 @@ def test_saving_does_not_change_a_deterministic_run(train):
 def test_resuming_restores_everything(train, algorithm):
     noisy = {"type": "parameter_noise", "inner": {"type": "rnd", "inner": {"type": "epsilon_greedy"}}}
     result = train("CartPole-v1", *BRIEF, "model.normalize_observations=true", algorithm=algorithm, exploration=noisy)
-    before, snapshot = (latest(result.path), list(Checkpoints(result.path).load_replay(0)))
+    before, snapshot = (latest(result.path), list(Checkpoints(result.path).snapshots.load(0)))
     resume(result)  # nothing is left to do, so what it saves is what it loaded
     after = latest(result.path)
     for part in ("learner", "workers", "flow"):
         np.testing.assert_equal(after[part], before[part])
-    np.testing.assert_equal(list(Checkpoints(result.path).load_replay(0)), snapshot)
+    np.testing.assert_equal(list(Checkpoints(result.path).snapshots.load(0)), snapshot)
     assert bool(snapshot) == (algorithm == "dqn")
 
     summary = resume(result, "stop.steps=8192", "rollout.workers=3").summary
@@ -218,3 +216,53 @@ def test_a_policy_stacks_raw_observations_itself(train):
             stack, *_ = env.step(stacker.act(stack[-1]))
     with pytest.raises(InputError, match="has shape"):
         policy.act([1, 2])
+
+
+def test_training_goes_on_while_a_snapshot_is_written(train, monkeypatch):
+    """The disk takes each piece only once the run has made further steps."""
+    moved_on, steps, save = threading.Event(), [], tensor_file.save
+
+    class Watcher(raylearn.Callback):
+        def on_metrics(self, row):
+            steps.append(row["steps"])
+            if len(steps) > 1 and steps[-1] > steps[-2]:
+                moved_on.set()
+            self.is_done = bool(list(train.folder.glob("*/checkpoints/replay-*/manifest*")))
+            return self.is_done
+
+    def slow_save(path, state):
+        moved_on.clear()
+        assert watcher.is_done or moved_on.wait(60)
+        save(path, state)
+
+    watcher = Watcher()
+    watcher.is_done = False
+    monkeypatch.setattr(tensor_file, "save", slow_save)
+    train(toy("Bandit"), "stop.steps=1e9", "checkpoint.every_seconds=0.5", "evaluation.episodes=0", callbacks=[watcher])
+    assert watcher.is_done
+
+
+def test_saving_keeps_no_array_alive(tmp_path):
+    array = np.zeros(3)
+    reference = weakref.ref(array)
+    gc.disable()
+    try:
+        tensor_file.save(tmp_path / "file", {"array": array})
+        del array
+        assert reference() is None
+    finally:
+        gc.enable()
+
+
+def test_a_local_run_stops_within_a_call_and_says_only_true_things(train, capsys):
+    """Its one rollout would take a day."""
+    env = {"id": toy("Slow"), "kwargs": {"seconds": 0.1}}
+    settings = ["a3c.rollout_steps=1e5", "stop.seconds=0.5", "evaluation.episodes=0"]
+    assert train(env, *settings, algorithm="a3c").summary["stopped_by"] == "seconds"
+    assert "calls between roles" not in capsys.readouterr().err
+
+
+def test_a_slow_last_evaluation_is_announced(train, capsys, monkeypatch):
+    monkeypatch.setattr("raylearn.training.progress._LONG_WAIT_SECONDS", -1)
+    train(toy("Bandit"), "stop.steps=16")
+    assert capsys.readouterr().err.count("Waiting for the last evaluation") == 1

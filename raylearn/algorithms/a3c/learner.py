@@ -3,6 +3,7 @@
 from raylearn.algorithms.a3c.settings import A3CSettings
 from raylearn.algorithms.a3c.shared_model import Gradient, Layout, SharedModel
 from raylearn.algorithms.parts import Plan
+from raylearn.core import pulse
 from raylearn.core.interfaces import Clock, State
 from raylearn.learning.engine import Objective, make_engine
 from raylearn.learning.learner import Gains, Learner, mean_metrics
@@ -14,12 +15,13 @@ class A3CLearner(Learner[list[Gradient]]):
         self._model = SharedModel(plan, settings.max_staleness, Layout(initial.size, initial.value_slices))
         self._model.parameters()[:] = initial.read("parameters")
         self._in_memory = settings.sharing == "memory"
-        super().__init__(plan.task, self._model, initial.buffers())
+        super().__init__(plan.task, self._model, initial.buffers(), objective.path(plan.task, plan.learner))
 
     def learn_from(self, blocks: list[list[Gradient]], clock: Clock) -> Gains:
         self._model.return_scale = self.return_scale
         samples, each = 0, []
         for gradient in (gradient for block in blocks for gradient in block):
+            pulse.beat()
             each.append(self._model.apply(gradient, clock))
             samples += 0 if each[-1]["dropped_gradients"] else gradient.steps
         return Gains(samples, mean_metrics(each))

@@ -47,6 +47,9 @@ class SharedGradients(Parts):
         sizes = GradientSizes(rollout.workers, steps, lead=0 if sends_several else 2, shares_memory=in_memory)
         return GradientFlow(context, plan.make_worker, plan.make_learner, sizes)
 
+    def steps_at_once(self, plan: Plan) -> int:
+        return plan.task.rollout.envs_per_worker * self.settings.rollout_steps
+
     def trial_batch(self, task: Task) -> Steps[Any]:
         return trial_steps(task, self.loss)
 

@@ -2,12 +2,12 @@
 
 from typing import Annotated, Literal
 
-from raylearn.core.settings import AnyCase, AtLeastOne, Count, PositiveCount
+from raylearn.core.settings import AnyCase, AtLeastOne, Count, PositiveCount, at_most
 from raylearn.learning.policy_gradient import ActorCriticSettings
 
 
 class A3CSettings(ActorCriticSettings):
-    rollout_steps: PositiveCount = 20
+    rollout_steps: Annotated[PositiveCount, at_most(100_000)] = 20
     """Steps of each env behind one gradient."""
     sharing: Annotated[Literal["learner", "memory"], AnyCase] = "learner"
     """`learner`: the learner applies the gradients. `memory`: workers on the learner's node update shared

@@ -8,7 +8,7 @@ from raylearn.algorithms.replayed import Replayed
 from raylearn.learning.engine import KernelOffer, TargetNetwork
 from raylearn.models.heads import QHead
 
-_KERNEL = KernelOffer("raylearn.algorithms.dqn.kernel:DQNKernel", checksum=1555668531)
+_KERNEL = KernelOffer("raylearn.algorithms.dqn.kernel:DQNKernel", checksum=2216787412)
 _BLOCK_BYTES = 32 << 20
 
 

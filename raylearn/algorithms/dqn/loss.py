@@ -14,7 +14,7 @@ class DQNLoss(TransitionLoss[DQNSettings]):
         q_tm1 = online(batch.observations).q_of(batch.actions)
         evaluator = target(batch.next_observations)
         selector = online.frozen(batch.next_observations) if self.settings.double else evaluator
-        q_t = evaluator.q_of(selector.q.argmax(1))
+        q_t = evaluator.q_of(selector.policy.mode())
         goal = batch.returns + batch.discounts * q_t
         loss = (batch.weights * huber(q_tm1, goal, self.settings.huber_delta)).mean()
         return Losses(loss, {"q": q_tm1}, errors=goal - q_tm1)

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from raylearn.core.settings import FIXED, Positive, PositiveCount, Settings
+from raylearn.core.settings import FIXED, REFILLS_REPLAY, Positive, PositiveCount, Settings, at_most
 
 
 class DQNSettings(Settings):
-    n_step: PositiveCount = 3
+    n_step: Annotated[PositiveCount, at_most(1000), REFILLS_REPLAY] = 3
     """Rewards summed before bootstrapping."""
     double: bool = True
     """The online network picks the next action, and the target network values it."""

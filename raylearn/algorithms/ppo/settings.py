@@ -1,19 +1,21 @@
 """The `ppo` section."""
 
+from typing import Annotated
+
 from raylearn.core.schedules import ScheduledPositive, constant
-from raylearn.core.settings import AtLeastOne, Count, Positive, PositiveCount
+from raylearn.core.settings import AtLeastOne, Count, Positive, PositiveCount, at_most
 from raylearn.learning.policy_gradient import ActorCriticSettings
 
 
 class PPOSettings(ActorCriticSettings):
-    rollout_steps: PositiveCount = 128
+    rollout_steps: Annotated[PositiveCount, at_most(100_000)] = 128
     """Consecutive steps of each env in a trajectory. An LSTM's gradient reaches back this far."""
-    epochs: PositiveCount = 10
+    epochs: Annotated[PositiveCount, at_most(1000)] = 10
     """Passes over each round of trajectories."""
     clip: ScheduledPositive = constant(0.2)
     """An action's probability gains nothing by moving further than this share from the acting policy's. May be a
     schedule."""
-    max_lag: Count = 1
+    max_lag: Annotated[Count, at_most(1000)] = 1
     """Rounds that workers may play ahead of the learner. 0 is synchronous PPO, and the default with `max_kl`."""
     max_kl: Positive | None = None
     """A round's updates end at the first minibatch whose KL divergence from the acting policy is above this."""

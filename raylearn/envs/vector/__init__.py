@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from raylearn.core.errors import InputError
-from raylearn.envs.factory import EnvFactory
+from raylearn.envs.constructing import Seat
+from raylearn.envs.factory import EnvCopy, EnvFactory
 from raylearn.envs.settings import EnvSettings
 from raylearn.envs.vector.hosted import VectorEnv
 from raylearn.envs.vector.native import NativeVectorEnv
@@ -17,9 +18,11 @@ def make_vector_env(
     sources = env if isinstance(env, Sequence) and not isinstance(env, str) else [env] * (num_envs or 1)
     if num_envs not in (None, len(sources)):
         raise InputError(f"num_envs is {num_envs}, but there are {len(sources)} environments")
-    factories = [EnvFactory(EnvSettings.parse({"id": source}, "env")) for source in sources]
+    settings = {"atari": {"fire_first": backend == "native"}}
+    factories = [EnvFactory(EnvSettings.parse({"id": source, **settings}, "env")) for source in sources]
     if backend != "native":
-        return VectorEnv(factories, backend, **options)
+        copies = [EnvCopy(factory, Seat(index, vector_index=index)) for index, factory in enumerate(factories)]
+        return VectorEnv(copies, backend, **options)
     if options or any(source != sources[0] for source in sources):
         raise InputError("the native backend takes one registered environment, and no options")
     return NativeVectorEnv(factories[0], len(sources))

@@ -6,10 +6,12 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 
-from raylearn.envs.vector.group import RemoteGroup
+from raylearn.core import pulse
 from raylearn.envs.vector.hosts import CLOSE_SECONDS, eager_poll
+from raylearn.envs.vector.remote import RemoteGroup
 
 
 def _die_with_parent(lifeline: int) -> None:
@@ -18,15 +20,21 @@ def _die_with_parent(lifeline: int) -> None:
     os._exit(1)
 
 
-def main(requests: int, lifeline: int) -> None:
+def _publish(beats_file: int, beats: int) -> None:
+    os.pwrite(beats_file, beats.to_bytes(8), 0)
+
+
+def main(requests: int, lifeline: int, beats_file: int) -> None:
     os.set_inheritable(requests, False)  # an env's own children would hide this process's death
     threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
+    pulse.watch(partial(_publish, beats_file))
     connection, remote = Connection(requests), RemoteGroup()
     poller = select.poll()
     poller.register(requests, select.POLLIN)
     with suppress(EOFError, OSError):
         while eager_poll(poller, None):
-            connection.send_bytes(remote.serve(connection.recv_bytes()))
+            with pulse.in_call():
+                connection.send_bytes(remote.serve(connection.recv_bytes()))
     if remote.group is not None:
         remote.group.close()
 

@@ -2,22 +2,26 @@
 
 import math
 import mmap
-import pickle
-import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
-from raylearn.core import nest
-from raylearn.core.errors import EnvError, describe
+from raylearn.core import nest, pulse
+from raylearn.core.errors import ContractError, EnvError, describe
 from raylearn.core.observations import ObservationSpec
-from raylearn.envs.factory import adapt
+from raylearn.envs.constructing import adapt
+from raylearn.envs.factory import EnvCopy
+from raylearn.envs.legacy import LegacyEnv
+from raylearn.envs.probe import wrong_return
 
 Infos = list[tuple[int, dict[str, Any]]]
 """Env id and info, for the envs whose info is not empty."""
+_BESIDE_ANOTHER = (
+    ". If it cannot share a process, set rollout.vector=subprocess, and rollout.processes to rollout.envs_per_worker. "
+    "If each copy needs a port or file of its own, let the constructor take env_index"
+)
 
 
 def make_buffers(spec: ObservationSpec, envs: int, descriptor: int | None = None) -> list[np.ndarray]:
@@ -41,12 +45,30 @@ class EnvGroup:
         self._first_id, self._info_keys = first_id, info_keys
         self._envs: list[Any] = []
         self._episode_steps = [0] * len(factories)
-        for row, factory in enumerate(factories):
-            try:
-                self._envs.append(adapt(factory()))
-            except Exception as error:
-                self.close()
-                raise EnvError(f"env {first_id + row} could not be made: {describe(error)}") from error
+        try:
+            for factory in factories:
+                self._envs.append(self._make(factory))
+                pulse.beat()
+        except BaseException:
+            self.close()
+            raise
+
+    def _make(self, factory: Callable[[], Any]) -> Any:
+        name = f"env {self._first_id + len(self._envs)}"
+        name += f" ({factory.name})" if isinstance(factory, EnvCopy) else ""
+        try:
+            env = adapt(factory())
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            raise EnvError(
+                f"{name} could not be made: {describe(error)}" + _BESIDE_ANOTHER * bool(self._envs)
+            ) from error
+        if any(_innermost(env) is _innermost(other) for other in self._envs):
+            raise ContractError(
+                f"{name} is the same object as another; give a class, or a function that makes a new env"
+            )
+        return env
 
     def spaces(self) -> list[tuple[Any, Any, dict[str, Any]]]:
         return [(env.observation_space, env.action_space, dict(env.metadata)) for env in self._envs]
@@ -60,7 +82,10 @@ class EnvGroup:
         else:
             whole = shared if isinstance(shared, list) else make_buffers(self._spec, total, shared)
             self._buffers = [array[self._first_id :] for array in whole]
-        self._targets = [(leaf.path, array, array.shape[1:]) for leaf, array in zip(self._spec.leaves, self._buffers)]
+        self._targets = [
+            (leaf.path, array, array.shape[1:], None if array.dtype.kind == "f" else array.dtype)
+            for leaf, array in zip(self._spec.leaves, self._buffers)
+        ]
 
     def reset(self, rows: Sequence[int], seeds: Sequence[int | None], options: Any) -> Any:
         infos: Infos = []
@@ -69,8 +94,11 @@ class EnvGroup:
                 self._episode_steps[row] = 0
                 observation, info = self._envs[row].reset(seed=seed, options=options)
                 self._write(row, observation)
-            except Exception as error:
-                raise self._failure(row, "in reset", error) from error
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:
+                raise self._failure(row, "in reset", wrong_return(error, "reset") or error) from error
+            pulse.beat()
             if info := self._filter(info):
                 infos.append((self._first_id + row, info))
         return self._reply(rows, infos)
@@ -85,11 +113,9 @@ class EnvGroup:
             try:
                 episode_steps[row] += 1
                 observation, reward, terminated, truncated, info = envs[row].step(action)
-                try:
-                    rewards[row], terminations[row], truncations[row] = reward, terminated, truncated
-                except (ValueError, TypeError):  # arrays of one element, in any shape
-                    outcome = (np.asarray(value).item() for value in (reward, terminated, truncated))
-                    rewards[row], terminations[row], truncations[row] = outcome
+                if type(reward) is not float or type(terminated) is not bool or type(truncated) is not bool:
+                    reward, terminated, truncated = _plain_outcome(reward, terminated, truncated)
+                rewards[row], terminations[row], truncations[row] = reward, terminated, truncated
                 info = self._filter(info) if keeps_info else None
                 if terminated or truncated:
                     final = self._spec.unflatten(self._conform(observation))
@@ -97,8 +123,12 @@ class EnvGroup:
                     observation, first_info = envs[row].reset()
                     info = {**self._filter(first_info), "final_obs": final, **({"final_info": info} if info else {})}
                 self._write(row, observation)
-            except Exception as error:
-                raise self._failure(row, f"at step {episode_steps[row]} of its episode", error) from error
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:
+                when = f"at step {episode_steps[row]} of its episode"
+                raise self._failure(row, when, wrong_return(error, "step") or error) from error
+            pulse.beat()
             if info:
                 infos.append((self._first_id + row, info))
         return self._reply(rows, infos)
@@ -113,7 +143,7 @@ class EnvGroup:
             try:
                 attribute = self._envs[row].get_wrapper_attr(name)
                 results.append(attribute if arguments is None else attribute(*arguments, **kwargs))
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 raise self._failure(row, f"in {name}", error) from error
         return results
 
@@ -122,25 +152,25 @@ class EnvGroup:
 
     def close(self) -> None:
         while self._envs:
-            with suppress(Exception):  # the others still deserve closing
+            with suppress(Exception, SystemExit):  # the others still deserve closing
                 self._envs.pop().close()
 
     def _write(self, row: int, observation: Any) -> None:
         try:
-            for path, array, shape in self._targets:
+            for path, array, shape, exact_dtype in self._targets:
                 value = nest.at(observation, path) if path else observation
-                if value.shape != shape:
+                if value.shape != shape or (exact_dtype is not None and value.dtype != exact_dtype):
                     raise ValueError
                 array[row] = value
         except (AttributeError, LookupError, TypeError, ValueError):  # the slow way forgives, or explains
-            for (_, array, _), value in zip(self._targets, self._conform(observation).values()):
+            for array, value in zip(self._buffers, self._conform(observation).values()):
                 array[row] = value
 
     def _conform(self, observation: Any) -> dict[str, np.ndarray]:
         try:
             return self._spec.conform(observation)
         except ValueError as error:
-            raise EnvError(str(error)) from None
+            raise ContractError(str(error)) from None
 
     def _filter(self, info: Any) -> dict[str, Any]:
         if not info:
@@ -150,58 +180,30 @@ class EnvGroup:
     def _reply(self, rows: Sequence[int], infos: Infos) -> tuple[Infos, list[np.ndarray] | None]:
         return infos, [array[list(rows)] for array in self._buffers] if self._sends_arrays else None
 
-    def _failure(self, row: int, when: str, error: Exception) -> EnvError:
-        name = type(self._envs[row].unwrapped).__name__
-        return EnvError(f"env {self._first_id + row} ({name}) failed {when}: {describe(error)}")
+    def _failure(self, row: int, when: str, error: BaseException) -> EnvError:
+        name = type(_innermost(self._envs[row])).__name__
+        kind = ContractError if isinstance(error, ContractError) else EnvError
+        return kind(f"env {self._first_id + row} ({name}) failed {when}: {describe(error)}")
 
 
-class RemoteGroup:
-    """An EnvGroup in another process: requests and replies are bytes, and errors become replies."""
-
-    def __init__(self) -> None:
-        self.group: EnvGroup | None = None
-
-    def serve(self, request: bytes) -> bytes:
-        try:
-            method, arguments = pickle.loads(request)
-            if method == "open":
-                self.group, method, arguments = EnvGroup(*arguments), "spaces", ()
-            result = getattr(self.group, method)(*arguments)
-            try:
-                return pickle.dumps((result, None), pickle.HIGHEST_PROTOCOL)
-            except Exception:
-                if method not in ("reset", "step", "step_from_bytes"):
-                    raise
-                return pickle.dumps((([(env, _sendable(info)) for env, info in result[0]], result[1]), None))
-        except Exception as error:
-            return pickle.dumps((None, (describe(error), traceback.format_exc())))
+def _innermost(env: Any) -> Any:
+    inner = env.unwrapped
+    return getattr(inner.env, "unwrapped", inner.env) if isinstance(inner, LegacyEnv) else inner
 
 
-def write_request(method: str, arguments: tuple[Any, ...]) -> bytes:
-    # Only cloudpickle carries lambdas. A step is sent as plain values, which pickle many times faster.
-    if method != "step":
-        return cloudpickle.dumps((method, arguments))
-    rows, actions = arguments
-    if isinstance(actions, np.ndarray) and not actions.dtype.hasobject:
-        return pickle.dumps(("step_from_bytes", (list(rows), actions.tobytes(), actions.dtype.str, actions.shape)))
-    return pickle.dumps((method, arguments))
-
-
-def read_reply(reply: bytes) -> Any:
-    result, failure = pickle.loads(reply)
-    if failure is not None:
-        error = EnvError(failure[0])
-        error.add_note(f"In the env's process:\n{failure[1]}")
-        raise error
-    return result
-
-
-def _sendable(value: Any) -> Any:
-    """An info in which whatever cannot be pickled is its repr."""
-    if isinstance(value, dict):
-        return {key: _sendable(child) for key, child in value.items()}
+def _plain_outcome(reward: Any, terminated: Any, truncated: Any) -> tuple[float, bool, bool]:
+    """From numbers of any type, or arrays of one element in any shape. None will do for a flag that is not set."""
     try:
-        pickle.dumps(value)
-    except Exception:
-        return repr(value)
-    return value
+        plain_reward = float(reward if isinstance(reward, int | float | np.generic) else np.asarray(reward).item())
+    except (TypeError, ValueError):
+        raise ContractError(f"step should return one number as the reward, not {reward!r:.80}") from None
+    return plain_reward, _plain_flag(terminated, "terminated"), _plain_flag(truncated, "truncated")
+
+
+def _plain_flag(flag: Any, name: str) -> bool:
+    if flag is None or isinstance(flag, bool | np.bool_):
+        return bool(flag)
+    array = np.asarray(flag)
+    if array.size != 1 or array.dtype.kind not in "biuf":
+        raise ContractError(f"step should return True or False as {name}, not {flag!r:.80}")
+    return bool(array.item())

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from raylearn.core import nest
+from raylearn.core import nest, pulse
 from raylearn.core.errors import EnvError, InputError, suggest
 from raylearn.core.machine import nameless_file, usable_cores
 from raylearn.core.observations import ObservationSpec
@@ -20,8 +21,16 @@ from raylearn.envs.vector.hosts import CLOSE_SECONDS, Host, HostLostError, Inlin
 from raylearn.envs.vector.infos import batch_infos
 
 _BACKENDS = ("inline", "subprocess", "shared_memory", "ray")
+_LOOK_SECONDS = 0.5
 Ids = Sequence[int] | np.ndarray | None
 Step = tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]
+
+
+@dataclass
+class _Sign:
+    beats: int = 0
+    changed_at: float = 0.0
+    looked_at: float = 0.0
 
 
 def _host_class(backend: str) -> type[Host]:
@@ -36,7 +45,8 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
     """Steps the envs that `factories` make, spread over `processes` (by default one per core; for `ray`
     one actor per env). Methods that take `ids` work on those envs, and return rows in that order.
 
-    An env that raises, dies or is silent for `timeout_seconds` gives an EnvError, and closes them all.
+    An env that raises, dies or takes over `timeout_seconds` gives an EnvError, and closes them all. Ray's actors
+    may wait `wait_seconds` for a node that has their resources.
     """
 
     def __init__(
@@ -48,6 +58,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         timeout_seconds: float = 300.0,
         resources_per_env: Mapping[str, float] | None = None,
         info_keys: Sequence[str] | None = None,
+        wait_seconds: float = 0.0,
     ) -> None:
         self._hosts: list[Host] = []
         if backend not in _BACKENDS:
@@ -62,6 +73,8 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         count = 1 if backend == "inline" else min(self.num_envs, processes or default_count)
         self._outstanding: dict[Host, deque[tuple[Sequence[int], float]]] = {}
         self._stepping: set[int] = set()
+        self._wait_seconds = wait_seconds
+        self._signs_of_life: dict[Host, _Sign] = {}
         try:
             self._open(factories, backend, count, resources_per_env or {}, info_keys)
         except BaseException:
@@ -81,6 +94,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             for start, end in pairwise(self.num_envs * part // count for part in range(count + 1)):
                 resources = {name: amount * (end - start) for name, amount in resources_per_env.items()}
                 self._hosts.append(self._kind(range(start, end), descriptor, resources))
+            self._await_places()
             self._host_of = [host for host in self._hosts for _ in host.ids]
             keys = None if info_keys is None else tuple(info_keys)
             for host in self._hosts:
@@ -98,10 +112,19 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             self._gather(())
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self._has_nested_actions = isinstance(self.single_action_space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple)
         self.metadata = {**metadata, "autoreset_mode": AutoresetMode.SAME_STEP}
         self._everything = [
             (host, slice(host.ids[0], host.ids[-1] + 1), host.ids, range(len(host.ids))) for host in self._hosts
         ]
+
+    def _await_places(self) -> None:
+        deadline = time.monotonic() + self._wait_seconds
+        while shortfall := next(filter(None, (host.shortfall() for host in self._hosts)), None):
+            if time.monotonic() >= deadline:
+                raise InputError(shortfall)
+            time.sleep(_LOOK_SECONDS)
+            pulse.beat()
 
     def reset(self, *, seed: Any = None, options: Any = None, ids: Ids = None) -> tuple[Any, dict[str, Any]]:
         """An integer `seed` gives env i the seed `seed + i`; a list gives one for each env in `ids`.
@@ -126,16 +149,32 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         `infos["final_obs"]`."""
         if self._stepping:
             raise RuntimeError("some envs are still stepping; receive them first")
+        if ids is None and self._hosts and isinstance(host := self._hosts[0], InlineHost):
+            return self._results(None, self._step_here(host, self._checked(actions, self.num_envs)))
         self.send(actions, ids)
         return self._results(ids, self._take(self.num_envs, None)[1])
+
+    def _step_here(self, host: InlineHost, actions: Any) -> Infos:
+        """Nothing has to be queued or waited for."""
+        try:
+            return host.step(actions)
+        except EnvError:
+            self.close()
+            raise
+
+    def _checked(self, actions: Any, count: int) -> Any:
+        if self._has_nested_actions:
+            lengths = {len(leaf) for _, leaf in nest.leaves(actions)}
+        else:
+            lengths = {len(actions := np.asarray(actions))}
+        if lengths - {count}:
+            raise ValueError(f"expected actions for {count} envs")
+        return actions
 
     def send(self, actions: Any, ids: Ids = None) -> None:
         """Start a step of these envs, for `receive` to collect."""
         envs = self._idle(ids)
-        if not isinstance(self.single_action_space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple):
-            actions = np.asarray(actions)
-        if any(len(leaf) != len(envs) for _, leaf in nest.leaves(actions)):
-            raise ValueError(f"expected actions for {len(envs)} envs")
+        actions = self._checked(actions, len(envs))
         self._stepping.update(envs)
         for host, positions, hosted, rows in self._split(ids):
             self._send(host, hosted, "step", rows, nest.take(actions, positions))
@@ -205,13 +244,23 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         self._outstanding.setdefault(host, deque()).append((envs, time.monotonic()))
 
     def _ready(self, timeout_seconds: float) -> list[Host]:
-        ready = self._kind.ready(list(self._outstanding), min(timeout_seconds, self._timeout_seconds, 1.0))
+        ready = self._kind.ready(list(self._outstanding), min(timeout_seconds, self._timeout_seconds, _LOOK_SECONDS))
+        pulse.beat()  # waiting is no hang, since it has a limit of its own
         now = time.monotonic()
         for host, requests in self._outstanding.items():
-            if now - requests[0][1] > self._timeout_seconds and host not in ready:
+            is_late = now - requests[0][1] > min(self._timeout_seconds, _LOOK_SECONDS) and host not in ready
+            if is_late and now - max(requests[0][1], self._last_progress(host, now)) > self._timeout_seconds:
                 self.close()
                 raise HostLostError(f"{host.name} did not answer within {self._timeout_seconds:g} s")
         return ready
+
+    def _last_progress(self, host: Host, now: float) -> float:
+        sign = self._signs_of_life.setdefault(host, _Sign())
+        if now - sign.looked_at > _LOOK_SECONDS / 2:
+            beats = host.beats()
+            sign.changed_at = sign.changed_at if beats == sign.beats else now
+            sign.beats, sign.looked_at = beats, now
+        return sign.changed_at
 
     def _pop(self, host: Host) -> Sequence[int]:
         envs, _ = self._outstanding[host].popleft()

@@ -14,8 +14,9 @@ from multiprocessing.connection import Connection
 from typing import Any, Self
 
 from raylearn.core.errors import EnvError
-from raylearn.core.machine import thread_variables
-from raylearn.envs.vector.group import EnvGroup, read_reply, write_request
+from raylearn.core.machine import nameless_file, thread_variables
+from raylearn.envs.vector.group import EnvGroup, Infos
+from raylearn.envs.vector.remote import read_reply, write_request
 
 CLOSE_SECONDS = 2.0
 _EAGER_SECONDS = 0.0003
@@ -55,6 +56,14 @@ class Host(ABC):
     def ready(cls, hosts: Sequence[Self], timeout_seconds: float) -> list[Self]:
         """Those with a reply, as soon as there is one."""
 
+    def beats(self) -> int:
+        """Grows while a long request makes progress."""
+        return 0
+
+    def shortfall(self) -> str | None:
+        """Why it has no place to run yet, if it waits for one."""
+        return None
+
     def begin_closing(self) -> None:  # noqa: B027
         """Lets many hosts close side by side."""
 
@@ -77,6 +86,12 @@ class InlineHost(Host):
             self._group, method, arguments = EnvGroup(*arguments), "spaces", ()
         return getattr(self._group, method)(*arguments)
 
+    def step(self, actions: Any) -> Infos:
+        """All its envs, at once."""
+        assert self._group is not None
+        infos, _ = self._group.step(self.ids, actions)
+        return infos
+
     @classmethod
     def ready(cls, hosts: Sequence[Self], timeout_seconds: float) -> list[Self]:
         return list(hosts)
@@ -94,7 +109,8 @@ class ProcessHost(Host):
         super().__init__(ids, descriptor, resources)
         ours, theirs = socket.socketpair()
         their_lifeline, self._lifeline = os.pipe()
-        passed = [theirs.fileno(), their_lifeline]
+        self._beats_file = nameless_file()
+        passed = [theirs.fileno(), their_lifeline, self._beats_file.fileno()]
         self._process = subprocess.Popen(
             [sys.executable, "-m", "raylearn.envs.vector.child", *map(str, passed)],
             pass_fds=passed if descriptor is None else [*passed, descriptor],
@@ -127,6 +143,9 @@ class ProcessHost(Host):
         readable = dict(eager_poll(poller, timeout_seconds))
         return [host for host in hosts if host._descriptor in readable]
 
+    def beats(self) -> int:
+        return int.from_bytes(os.pread(self._beats_file.fileno(), 8, 0))
+
     def _lost(self) -> HostLostError:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(CLOSE_SECONDS)
@@ -143,3 +162,4 @@ class ProcessHost(Host):
         self._process.kill()
         self._process.wait()
         os.close(self._lifeline)
+        self._beats_file.close()

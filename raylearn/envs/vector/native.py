@@ -9,7 +9,8 @@ from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 
-from raylearn.core import nest, plugins
+from raylearn.core import nest, plugins, pulse
+from raylearn.core.arguments import own_copy
 from raylearn.core.errors import InputError
 from raylearn.envs.atari import native_kwargs, quiet_emulator
 from raylearn.envs.factory import EnvFactory
@@ -26,14 +27,18 @@ def _make(factory: EnvFactory, num_envs: int) -> Any:
         if settings.frame_stack == 1:
             raise InputError("ale-py's vector env always stacks frames; use another backend without a stack")
         quiet_emulator()
-        creator, kwargs = plugins.load("ale_py:AtariVectorEnv", "env.id"), native_kwargs(spec, settings)
+        creator = plugins.load("ale_py:AtariVectorEnv", "env.id")
+        kwargs = native_kwargs(spec, settings, inspect.signature(creator).parameters)
     else:
         creator, kwargs = plugins.load(spec.vector_entry_point, "env.id"), {**spec.kwargs, **settings.kwargs}
         if limit := settings.max_episode_steps or spec.max_episode_steps:
             kwargs["max_episode_steps"] = limit
     if "autoreset_mode" in inspect.signature(creator).parameters:
         kwargs["autoreset_mode"] = AutoresetMode.SAME_STEP
-    return creator(num_envs=num_envs, **kwargs)
+    try:
+        return creator(num_envs=num_envs, **own_copy(kwargs))
+    except TypeError as error:
+        raise InputError(f"the vector env of {factory.name} could not be made: {error}") from error
 
 
 class NativeVectorEnv(gymnasium.vector.VectorWrapper):
@@ -52,6 +57,7 @@ class NativeVectorEnv(gymnasium.vector.VectorWrapper):
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         *results, infos = self.env.step(actions)
+        pulse.beat()
         observations, rewards, terminations, truncations = nest.map_leaves(np.array, tuple(results))
         ended = terminations | truncations
         if ended.any():

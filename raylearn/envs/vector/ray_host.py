@@ -9,12 +9,12 @@ import cloudpickle
 import ray
 from ray.exceptions import RayError
 
-from raylearn.core.errors import InputError
-from raylearn.envs.vector.group import RemoteGroup, read_reply, write_request
 from raylearn.envs.vector.hosts import Host, HostLostError
+from raylearn.envs.vector.remote import RemoteGroup, read_reply, write_request
 from raylearn.runtime.holder import unwrap
 from raylearn.runtime.ray.actor import start_actor
 from raylearn.runtime.ray.cluster import connected
+from raylearn.runtime.ray.side_line import SideLine
 from raylearn.runtime.settings import RaySettings
 
 
@@ -28,13 +28,9 @@ class RayHost(Host):
         super().__init__(ids, descriptor, resources)
         if not RayHost._open_hosts:
             RayHost._connection.enter_context(connected(RaySettings(dashboard=False)))
-        for name, amount in resources.items():
-            if amount > (total := ray.cluster_resources().get(name, 0)):
-                if not RayHost._open_hosts:
-                    RayHost._connection.close()
-                raise InputError(f"{self.name} would reserve {amount:g} {name}, and Ray has {total:g}")
         RayHost._open_hosts += 1
-        self._actor = start_actor("env", self.name, max(1, int(resources.get("CPU", 1))), resources)
+        self._resources, self._line = resources, SideLine.new()
+        self._actor = start_actor("env", self.name, self._line, max(1, int(resources.get("CPU", 1))), resources)
         self._actor.invoke.remote("build", 0, cloudpickle.dumps(RemoteGroup))
         self._replies: deque[Any] = deque()
 
@@ -53,6 +49,15 @@ class RayHost(Host):
         finished, _ = ray.wait([host._replies[0] for host in hosts], timeout=timeout_seconds)
         return [host for host in hosts if host._replies[0] in finished]
 
+    def beats(self) -> int:
+        return self._line.beats()
+
+    def shortfall(self) -> str | None:
+        for name, amount in self._resources.items():
+            if amount > (total := ray.cluster_resources().get(name, 0)):
+                return f"{self.name} would reserve {amount:g} {name}, and Ray has {total:g}"
+        return None
+
     def begin_closing(self) -> None:
         self._replies.clear()
         if ray.is_initialized():
@@ -63,6 +68,7 @@ class RayHost(Host):
             with suppress(RayError):
                 ray.get(self._replies.pop(), timeout=timeout_seconds)
             ray.kill(self._actor)
+            self._line.close()
         RayHost._open_hosts -= 1
         if not RayHost._open_hosts:
             RayHost._connection.close()

@@ -58,7 +58,7 @@ class Operations(Framework):
         return torch.stack(list(parts), -1)
 
     def pick(self, x: Tensor, columns: Tensor) -> Tensor:
-        return x.gather(1, columns[:, None])[:, 0]
+        return x.gather(1, columns.unsqueeze(1)).squeeze(1)
 
     def generator(self, seed: int) -> _Generator:
         return _Generator(seed)

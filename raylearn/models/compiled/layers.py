@@ -1,12 +1,19 @@
 """Forward and backward passes. A `layout` has a row per layer: offset, inputs, outputs. From the
 offset the vector holds the weight [outputs, inputs] and then the bias, as PyTorch orders them."""
 
-import numpy as np
-from numba import njit
+from collections.abc import Callable
+from typing import Any
 
-# Reordering sums lets loops vectorize. NaN and infinity keep their meaning.
-kernel = njit(cache=True, fastmath={"contract", "reassoc", "arcp", "nsz"}, error_model="numpy")
+import numpy as np
+
+from raylearn.core.jit import compile_loop
+
 f32 = np.float32
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Reordering sums lets loops vectorize. NaN and infinity keep their meaning."""
+    return compile_loop(function, fastmath={"contract", "reassoc", "arcp", "nsz"}, error_model="numpy")
 
 
 @kernel

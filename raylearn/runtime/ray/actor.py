@@ -11,17 +11,20 @@ from typing import Any
 
 import ray
 
+from raylearn.core import pulse
 from raylearn.core.machine import limited_threads, reuse_freed_memory, thread_variables
 from raylearn.runtime.holder import Holder
 from raylearn.runtime.ray.cluster import restore_user_environment
+from raylearn.runtime.ray.side_line import SideLine
 from raylearn.runtime.ray.wire import read_request, write_reply
 
 
 class ActorHolder(Holder):
-    def __init__(self, name: str, threads: int, paths: list[str]) -> None:
+    def __init__(self, name: str, line: SideLine, threads: int, paths: list[str]) -> None:
         super().__init__()
         self._name, self._threads = name, threads
         self._limit = ExitStack()
+        pulse.watch(line.report)
         restore_user_environment()
         reuse_freed_memory()
         os.environ.update(thread_variables(threads))
@@ -66,7 +69,9 @@ def _role_class(role: str) -> type:
     return type(role.capitalize(), (ActorHolder,), {})
 
 
-def start_actor(role: str, label: str, threads: int, resources: Mapping[str, float], **options: Any) -> Any:
+def start_actor(
+    role: str, label: str, line: SideLine, threads: int, resources: Mapping[str, float], **options: Any
+) -> Any:
     custom = dict(resources)
     options |= {"num_cpus": custom.pop("CPU", 0), "num_gpus": custom.pop("GPU", 0)}
     # Ray places an actor that reserves nothing at random, whatever its strategy; one byte is something.
@@ -74,4 +79,4 @@ def start_actor(role: str, label: str, threads: int, resources: Mapping[str, flo
     # Task events cost CPU on every call, and would flood the dashboard's task table.
     options["enable_task_events"] = False
     remote_class: Any = ray.remote(**options)(_role_class(role))
-    return remote_class.remote(label, threads, [os.path.abspath(path) for path in sys.path])
+    return remote_class.remote(label, line, threads, [os.path.abspath(path) for path in sys.path])

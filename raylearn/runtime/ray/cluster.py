@@ -18,7 +18,8 @@ import ray
 from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-from raylearn.core.errors import SettingError, TrainingError
+from raylearn.core.errors import InputError, Interrupted, SettingError, TrainingError
+from raylearn.core.machine import usable_cores
 from raylearn.runtime.settings import RaySettings
 
 log = logging.getLogger("raylearn")
@@ -39,10 +40,13 @@ def connected(settings: RaySettings) -> Iterator[bool]:
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():  # ray.init replaces this handler
             stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
-        if address == "local":
-            _start_private(settings, stack)
-        else:
-            _join(address, stack)
+        try:
+            if address == "local":
+                _start_private(settings, stack)
+            else:
+                _join(address, stack)
+        except SystemExit:  # from Ray's own handler
+            raise Interrupted(signal.SIGTERM) from None
         yield address == "local"
 
 
@@ -53,7 +57,12 @@ def _join(address: str, stack: ExitStack) -> None:
             socket.create_connection((parts.hostname, parts.port or 6379), _CONNECT_SECONDS).close()
         stack.callback(ray.shutdown)
         ray.init(address, **_QUIET)
-    except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
+    except ray.exceptions.AuthenticationError as error:
+        cure = "put the head's token, which `ray get-auth-token` prints there, in RAY_AUTH_TOKEN"
+        raise SettingError(
+            "ray.address", f"cannot join the Ray cluster at {address} without its token; {cure}"
+        ) from error
+    except (OSError, ValueError) as error:
         raise SettingError("ray.address", f"cannot join the Ray cluster at {address}: {error}") from error
 
 
@@ -61,13 +70,35 @@ def _start_private(settings: RaySettings, stack: ExitStack) -> None:
     variables, token = private_variables()
     stack.enter_context(private_imports())
     stack.callback(ray.shutdown)
-    with environment(variables):
-        context = ray.init(
-            "local", include_dashboard=settings.dashboard, object_store_memory=settings.object_store_bytes, **_QUIET
-        )
+    sizes: dict[str, Any] = {"num_cpus": usable_cores(), "object_store_memory": settings.object_store_bytes}
+    with environment(variables), _shielded_from_hangup(), _explaining_failure():
+        context = ray.init("local", include_dashboard=settings.dashboard, **sizes, **_QUIET)
     if context.dashboard_url:
         where = "RAY_AUTH_TOKEN" if "RAY_AUTH_TOKEN" in os.environ else token
         log.info("Ray dashboard: http://%s (its token is in %s)", context.dashboard_url, where)
+
+
+@contextmanager
+def _shielded_from_hangup() -> Iterator[None]:
+    """Ray's processes inherit this, so that they outlive a closed terminal for as long as saving takes."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
+def _explaining_failure() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        if "AF_UNIX path" in cause:
+            cure = "set RAY_TMPDIR to a short path, such as /tmp"
+            raise InputError(f"the temp folder's path is too long for Ray's sockets; {cure}") from error
+        cure = "If the machine is busy, try again, or with ray.dashboard=false; runtime=local needs no Ray"
+        raise TrainingError(f"Ray could not start: {cause.rstrip('.')}. {cure}") from error
 
 
 def private_variables() -> tuple[dict[str, str], Path]:
@@ -92,13 +123,16 @@ def private_variables() -> tuple[dict[str, str], Path]:
 
 @contextmanager
 def private_imports() -> Iterator[None]:
-    """Ray read its loopback switch on import, and it caches the first token that it sees."""
+    """Ray read its switches on import, and it caches the first token that it sees. Under `uv run` it would
+    build the environment anew for workers that have it already."""
+    follows_uv, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV, False
     listens_outside, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
     AuthenticationTokenLoader.instance().reset_cache()
     try:
         yield
     finally:
         ray_constants.ENABLE_RAY_CLUSTER = listens_outside
+        ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = follows_uv
         AuthenticationTokenLoader.instance().reset_cache()
 
 

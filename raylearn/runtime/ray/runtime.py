@@ -11,6 +11,7 @@ from typing import Any
 
 import cloudpickle
 import ray
+from ray._private.state import available_resources_per_node
 from ray.exceptions import ObjectLostError, RayActorError, RayError, RayTaskError
 from ray.util.metrics import Gauge
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -19,6 +20,7 @@ from raylearn.core.calls import (
     Answer,
     Call,
     CallError,
+    Cause,
     Content,
     Payload,
     PayloadLostError,
@@ -31,6 +33,7 @@ from raylearn.runtime.holder import Holder, unwrap
 from raylearn.runtime.ray import wire
 from raylearn.runtime.ray.actor import start_actor
 from raylearn.runtime.ray.cluster import connected
+from raylearn.runtime.ray.side_line import SideLine
 from raylearn.runtime.settings import RaySettings
 
 EXPORTED_METRICS = {
@@ -44,11 +47,13 @@ EXPORTED_METRICS = {
     "restarts": "Actors replaced so far",
 }
 _LOCATE_SECONDS = 20
+_DISTRUST_SECONDS = 120  # by then Ray has noticed a node's death itself
 
 
 @dataclass(eq=False)
 class _Actor:
     handle: Any
+    line: SideLine
     placement: Placement
     node_id: Any
     """A reference that resolves once the actor is placed."""
@@ -69,6 +74,7 @@ class RayRuntime:
         self._prefix = f"{run_name}-{uuid.uuid4().hex[:4]}"  # runs may share a name and a namespace
         self._actors: set[_Actor] = set()
         self._gauges: dict[str, Gauge] = {}
+        self._distrusted_until: dict[str, float] = {}
         self._connection = ExitStack()
         self._is_private = self._connection.enter_context(connected(settings))
 
@@ -79,21 +85,28 @@ class RayRuntime:
             if shortfall := _shortfall(wanted, ray.cluster_resources()):
                 raise SettingError(f"resources.{role}", f"with {name}, {shortfall}")
         constructor = cloudpickle.dumps(build)
-        options = {"name": f"{self._prefix}/{name}", "scheduling_strategy": self._strategy(placement)}
-        handle = start_actor(role, name, placement.threads, placement.resources, **options)
-        actor = _Actor(handle, placement, handle.node_id.remote())
+        options = {"name": f"{self._prefix}/{name}", **self._scheduling(placement)}
+        line = SideLine.new()
+        handle = start_actor(role, name, line, placement.threads, placement.resources, **options)
+        actor = _Actor(handle, line, placement, handle.node_id.remote())
         self._actors.add(actor)
         return Spawned(actor, self.call(actor, Holder.ping), self.call(actor, Holder.build, constructor))
 
-    def _strategy(self, placement: Placement) -> Any:
-        if not isinstance(placement.near, _Actor):
-            return "SPREAD" if placement.spread else "DEFAULT"
-        if sum(node["Alive"] for node in ray.nodes()) > 1:
+    def _scheduling(self, placement: Placement) -> dict[str, Any]:
+        shunned = [node for node, until in self._distrusted_until.items() if time.monotonic() < until]
+        nodes = [node for node in ray.nodes() if node["Alive"]] if shunned or placement.near else []
+        if isinstance(placement.near, _Actor) and len(nodes) > 1:
             with suppress(RayError):  # the neighbour has no node yet, or has lost it
-                node_id = ray.get(placement.near.node_id, timeout=_LOCATE_SECONDS)
-                soft = not placement.same_node
-                return NodeAffinitySchedulingStrategy(node_id, soft=soft, _spill_on_unavailable=soft)
-        return "DEFAULT"
+                node_id, soft = ray.get(placement.near.node_id, timeout=_LOCATE_SECONDS), not placement.same_node
+                if placement.same_node or node_id not in shunned:
+                    affinity = NodeAffinitySchedulingStrategy(node_id, soft=soft, _spill_on_unavailable=soft)
+                    return {"scheduling_strategy": affinity}
+        options: dict[str, Any] = {"scheduling_strategy": "SPREAD" if placement.spread else "DEFAULT"}
+        free = available_resources_per_node() if shunned else {}
+        others = [node["NodeID"] for node in nodes if node["NodeID"] not in shunned]
+        if shunned and any(_shortfall([placement], free.get(node, {})) is None for node in others):
+            options["label_selector"] = {"ray.io/node-id": f"!in({','.join(shunned)})"}
+        return options
 
     def call(self, actor: _Actor, method: Callable[..., object], *arguments: object) -> Call:
         name = method.__name__
@@ -109,7 +122,7 @@ class RayRuntime:
         if not calls:
             time.sleep(timeout_seconds)
             return None
-        ready, _ = ray.wait([call.reply for call in calls], timeout=timeout_seconds, fetch_local=False)
+        ready, _ = ray.wait([call.reply for call in calls], timeout=timeout_seconds)
         return next(call for call in calls if call.reply == ready[0]) if ready else None
 
     def get(self, call: Call) -> Answer:
@@ -123,23 +136,40 @@ class RayRuntime:
                 raise PayloadLostError from error
             died = isinstance(cause, RayActorError)
             summary = "its process or node died" if died else str(cause)
-            raise CallError(summary.strip().splitlines()[0], str(error), died=died) from error
+            raise CallError(
+                summary.strip().splitlines()[0], str(error), Cause.DIED if died else Cause.RAISED
+            ) from error
         reply = wire.read_reply(pickled, call.references)
         call.actor.large_payloads[call.method] = reply.are_large
         return unwrap(reply.answer, reply.references)
 
-    def fetch(self, payload: Payload[Content]) -> Content:
+    def fetch(self, payload: Payload[Content], timeout_seconds: float) -> Content:
         reference: Any = payload.content
         if isinstance(reference, wire.Packed):
             return pickle.loads(reference.pickled)
         try:
-            return ray.get(reference)
+            return ray.get(reference, timeout=timeout_seconds)
         except RayError as error:
             raise PayloadLostError from error
 
+    def beats(self, actor: _Actor) -> int:
+        return actor.line.beats()
+
+    def interrupt(self, actor: _Actor) -> None:
+        actor.line.interrupt()
+
+    def distrust(self, actor: _Actor) -> None:
+        with suppress(RayError):
+            self._distrusted_until[ray.get(actor.node_id, timeout=0)] = time.monotonic() + _DISTRUST_SECONDS
+
     def kill(self, actor: _Actor) -> None:
-        self._actors.discard(actor)
-        ray.kill(actor.handle)
+        if actor in self._actors:
+            self._actors.remove(actor)
+            ray.kill(actor.handle)
+            actor.line.close()
+
+    def can_grow(self) -> bool:
+        return not self._is_private
 
     def cores(self) -> int:
         return max(1, int(ray.cluster_resources().get("CPU", 1)))

@@ -1,0 +1,52 @@
+"""Refusing sizes that are each within their own limit, and too much together."""
+
+from raylearn.algorithms.parts import Parts, Plan
+from raylearn.config.schema import Config
+from raylearn.core.errors import SettingError
+from raylearn.core.machine import usable_memory_bytes
+from raylearn.models.spec import ModelSpec
+
+_MOST_FEATURES = 10_000_000
+_MOST_OUTPUTS = 1_000_000
+_MOST_WEIGHTS = 1_000_000_000
+_MOST_ENVS = 1_000_000
+# The least that each takes, so that nothing is refused that could run.
+_ACTOR_BYTES = 100e6
+_ENV_PROCESS_BYTES = 20e6
+_BYTES_PER_WEIGHT = 40  # the learner's vectors, and a checkpoint of them
+
+
+def check_sizes(config: Config, model: ModelSpec) -> None:
+    _require("env.id", model.observations.feature_width, _MOST_FEATURES, "inputs, with categories one-hot")
+    _require("env.id", model.head_width, _MOST_OUTPUTS, "outputs for its actions")
+    _require("model.hidden", model.rough_size, _MOST_WEIGHTS, "weights")
+    _require("rollout.envs_per_worker", config.rollout.workers * config.rollout.envs_per_worker, _MOST_ENVS, "envs")
+
+
+def check_memory(config: Config, plan: Plan, parts: Parts) -> None:
+    """For a run on this machine."""
+    task, rollout = plan.task, config.rollout
+    actors = rollout.workers + config.learner.replicas + config.replay.shards
+    if config.runtime == "ray":
+        _require_memory("rollout.workers", actors * _ACTOR_BYTES, f"{actors:,} actors")
+    if rollout.is_hosted:
+        processes = rollout.workers * task.env_processes
+        bytes_each = _ACTOR_BYTES if rollout.vector == "ray" else _ENV_PROCESS_BYTES
+        _require_memory("rollout.processes", processes * bytes_each, f"{processes:,} processes for envs")
+    weights = task.model.rough_size
+    _require_memory("model.hidden", weights * (_BYTES_PER_WEIGHT + 4 * rollout.workers), f"{weights:,} weights")
+    observations, steps = task.model.observations, parts.steps_at_once(plan)
+    step_bytes = 2 * observations.bytes_each + 4 * observations.feature_width * task.model.is_compiled + 100
+    what = f"the {steps:,} steps that one call holds, by learner.batch_size and the rollout's sizes,"
+    _require_memory("rollout", steps * step_bytes, what)
+
+
+def _require(key: str, count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise SettingError(key, f"makes for {count:,} {what}, and the limit is {limit:,}")
+
+
+def _require_memory(key: str, needed_bytes: float, what: str) -> None:
+    if needed_bytes > (usable_bytes := usable_memory_bytes()):
+        cause = f"{what} need {needed_bytes / 1e9:,.1f} GB of memory, and this machine has {usable_bytes / 1e9:,.1f} GB"
+        raise SettingError(key, cause)

@@ -1,0 +1,64 @@
+"""Signs of life from within a long call, and the places at which it can be cut short.
+
+A process serves one call at a time, so it has one pulse.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+_WATCH_SECONDS = 0.2
+
+
+class CallInterrupted(KeyboardInterrupt):
+    """The run is stopping. Like Ctrl-C, this passes through code that catches errors."""
+
+
+@dataclass
+class _Pulse:
+    beats: int = 0
+    call_began_at: float | None = None
+    is_interrupted: bool = False
+
+
+_pulse = _Pulse()
+
+
+def _is_in_long_call() -> bool:
+    began_at = _pulse.call_began_at
+    return began_at is not None and time.monotonic() - began_at > _WATCH_SECONDS
+
+
+def beat() -> None:
+    """After each unit of work, such as an env's step or an update, at a point where the state is whole."""
+    _pulse.beats += 1
+    if _pulse.is_interrupted and _is_in_long_call():
+        raise CallInterrupted
+
+
+def set_interrupted(is_interrupted: bool) -> None:
+    """While this is set, a long call in this process ends at its next beat."""
+    _pulse.is_interrupted = is_interrupted
+
+
+@contextmanager
+def in_call() -> Iterator[None]:
+    _pulse.call_began_at = time.monotonic()
+    try:
+        yield
+    finally:
+        _pulse.call_began_at = None
+
+
+def watch(report: Callable[[int], None]) -> None:
+    """From now on a thread reports the number of beats while a call takes long. Short calls cost nothing."""
+
+    def keep_reporting() -> None:
+        while True:
+            time.sleep(_WATCH_SECONDS)
+            if _is_in_long_call():
+                report(_pulse.beats)
+
+    threading.Thread(target=keep_reporting, daemon=True).start()

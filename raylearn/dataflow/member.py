@@ -1,0 +1,49 @@
+"""One actor of a run, as the driver knows it."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from raylearn.core.calls import Placement
+
+Component = TypeVar("Component")
+
+
+def make_ready(member: "Member[Any]") -> None:
+    member.ready = True
+
+
+@dataclass(eq=False)
+class Member(Generic[Component]):
+    role: str
+    name: str
+    build: Callable[[int], Callable[[], Component]]
+    """From the number of times this member has been replaced to its component's constructor."""
+    place: Callable[[], Placement]
+    on_built: Callable[["Member[Component]"], None] = make_ready
+    """Restores the component's state, and sets `ready`."""
+    on_lost: Callable[["Member[Component]"], None] = lambda member: None
+    partners: Sequence["Member[Component]"] = ()
+    """Members that cannot work without each other, so are replaced together."""
+    actor: object = None
+    placed: bool = False
+    ready: bool = False
+    is_lost: bool = False
+    has_worked: bool = False
+    incarnation: int = 0
+    strikes: float = 0.0
+    busy_seconds: float = 0.0
+    ordered_calls: int = 0
+    heard_at: float = field(default_factory=time.monotonic)
+    """Its last answer, or sign of progress."""
+    answered_at: float = 0.0
+    beats: int = 0
+    quiet_seconds: float = 0.0
+    """How long it has owed an answer without any progress."""
+    running_seconds: float = 0.0
+    """How long its present call has taken so far."""
+
+    @property
+    def worked_seconds(self) -> float:
+        return self.busy_seconds + self.running_seconds

@@ -1,0 +1,83 @@
+"""Calling the user's constructor for one copy of an env."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import gymnasium
+
+from raylearn.core.arguments import own_copy
+from raylearn.core.errors import SettingError
+from raylearn.envs.legacy import LegacyEnv, accepts
+
+Env = gymnasium.Env[Any, Any]
+_ONE_DICT_ENDINGS = ("config", "cfg", "context", "ctx")
+
+
+class Seat(NamedTuple):
+    """Which copy of a run's env this is."""
+
+    env_index: int = 0
+    """No other live copy of the run has it."""
+    worker_index: int = 0
+    """As RLlib counts: workers from 1."""
+    vector_index: int = 0
+    workers: int = 0
+    seed: int | None = None
+    """For the global generators of the process."""
+
+
+class EnvContext(dict[str, Any]):
+    """The one argument of an env that was written for RLlib."""
+
+    def __init__(self, values: dict[str, Any], seat: Seat) -> None:
+        super().__init__(values)
+        self.worker_index, self.vector_index, self.num_workers = seat.worker_index, seat.vector_index, seat.workers
+
+
+def arguments_for(constructor: Callable[..., Any], kwargs: dict[str, Any], seat: Seat) -> dict[str, Any]:
+    kwargs = own_copy(kwargs)
+    try:
+        parameters = dict(inspect.signature(constructor).parameters)
+    except ValueError:  # a class written in C
+        return kwargs
+    apart: dict[str, Any] = {
+        name: kwargs.pop(name) for name in ("env_index", "render_mode") if name in kwargs and name in parameters
+    }
+    if "env_index" in parameters:
+        apart.setdefault("env_index", seat.env_index)
+    others = [each for name, each in parameters.items() if name not in ("env_index", "render_mode")]
+    if len(others) == 1 and others[0].name.endswith(_ONE_DICT_ENDINGS):
+        kwargs = _as_one_dict(others[0], kwargs, seat)
+    return {**kwargs, **apart}
+
+
+def _as_one_dict(parameter: inspect.Parameter, kwargs: dict[str, Any], seat: Seat) -> dict[str, Any]:
+    if parameter.kind is parameter.VAR_KEYWORD or not (kwargs or parameter.default is parameter.empty):
+        return kwargs
+    if parameter.name not in kwargs:
+        return {parameter.name: EnvContext(kwargs, seat)}
+    given = kwargs[parameter.name]
+    return {**kwargs, parameter.name: EnvContext(given, seat)} if type(given) is dict else kwargs
+
+
+def keeps_interface(kind: Any) -> bool:
+    """Whether instances of this class can be used as they are."""
+    if not isinstance(kind, type) or not issubclass(kind, gymnasium.Env):
+        return False
+    return accepts(kind.reset, "seed") and accepts(kind.reset, "options")
+
+
+def adapt(env: Any) -> Env:
+    """Whatever a constructor gave, as a Gymnasium env."""
+    kind = type(env)
+    ancestors = {ancestor.__name__ for ancestor in kind.__mro__}
+    if "MultiAgentEnv" in ancestors or callable(getattr(env, "observation_space", None)):
+        cause = "raylearn trains one agent, so wrap it in an env that plays the others itself"
+        raise SettingError("env.id", f"gave a {kind.__name__}, which is a multi-agent env; {cause}")
+    if ancestors & {"VectorEnv", "VecEnv"}:
+        raise SettingError("env.id", f"gave a {kind.__name__}, a vector env; give one env, and raylearn makes copies")
+    for needed in ("observation_space", "action_space", "reset", "step"):
+        if not hasattr(env, needed):
+            raise SettingError("env.id", f"gave a {kind.__name__}, which has no {needed}")
+    return env if keeps_interface(kind) else LegacyEnv(env)

@@ -1,0 +1,123 @@
+"""Making one env in this process, to learn what it is like."""
+
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium
+
+from raylearn.core import nest
+from raylearn.core.errors import ContractError, EnvError, InputError, SettingError, describe
+from raylearn.core.observations import MASK_KEY
+from raylearn.core.seeding import seeded_globally
+from raylearn.core.spaces import space_layout
+from raylearn.envs import wrappers
+from raylearn.envs.constructing import Env, Seat
+from raylearn.envs.factory import EnvFactory
+
+QUICK_SECONDS = 1.0
+"""An env that is made and reset in less time is tried more thoroughly."""
+_PLUMBING = (Path(gymnasium.__file__).parent, Path(__file__).parent)
+_RETURNS = {"reset": "(observation, info)", "step": "(observation, reward, terminated, truncated, info)"}
+
+
+class Probed(NamedTuple):
+    observation_space: Any
+    action_space: Any
+    time_limit: int | None
+    normalizers: list[type]
+    text_leaves: list[nest.Path]
+    """Those that are left out."""
+    seconds: float
+
+
+def probe(factory: EnvFactory, seat: Seat, timeout_seconds: float) -> Probed:
+    """Also tells the factory whether `info` has a mask."""
+    began_at = time.monotonic()
+    with seeded_globally(0), time_limited(timeout_seconds):
+        with _failing_as(lambda cause: SettingError("env", f"{factory.name} could not be made: {cause}")):
+            env, normalizers = factory.make(False, seat)
+        try:
+            with _failing_as(lambda cause: EnvError(f"{factory.name} failed in its first reset: {cause}")):
+                mask = _reset(env, factory.name, seed=0).get(MASK_KEY)
+                seconds = time.monotonic() - began_at
+                if seconds < QUICK_SECONDS:
+                    _reset(env, factory.name, seed=1)
+                if mask is not None and not wrappers.has_mask(env.observation_space):
+                    factory.info_mask_width = len(wrappers.flat_mask(mask))
+                    env = wrappers.MaskFromInfo(env, factory.info_mask_width)
+            time_limit = factory.settings.max_episode_steps or getattr(env.spec, "max_episode_steps", None)
+            filters = [layer for layer in wrappers.layers_of(env) if isinstance(layer, wrappers.WithoutText)]
+            left_out = [path for layer in filters for path in layer.left_out]
+            return Probed(env.observation_space, env.action_space, time_limit, normalizers, left_out, seconds)
+        finally:
+            with suppress(Exception, SystemExit):  # as in training
+                env.close()
+
+
+def _layouts(env: Env) -> list[Any]:
+    layers = wrappers.layers_of(env)
+    observations = [space_layout(getattr(layer, "observation_space", None), "observation") for layer in layers]
+    return [*observations, *(space_layout(getattr(layer, "action_space", None), "action") for layer in layers)]
+
+
+def _reset(env: Env, name: str, seed: int) -> dict[str, Any]:
+    before = _layouts(env)
+    try:
+        result: Any = env.reset(seed=seed)
+    except (TypeError, ValueError) as error:
+        if explained := wrong_return(error, "reset"):
+            raise SettingError("env", f"{name}: {explained}") from error
+        raise
+    if not isinstance(result, tuple | list) or len(result) != 2 or not isinstance(result[1], dict | None):
+        raise SettingError("env", f"{name}: reset should return {_RETURNS['reset']}, not {result!r:.80}")
+    if _layouts(env) != before:
+        cause = "set them once, in the constructor, and pad observations to the largest size"
+        raise SettingError("env", f"{name} changes its spaces in reset; {cause}")
+    return result[1] or {}
+
+
+def wrong_return(error: BaseException, method: str) -> ContractError | None:
+    """If the error came from unpacking what the env's `reset` or `step` returned."""
+    raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+    if "unpack" in str(error) and any(raised_in.is_relative_to(folder) for folder in _PLUMBING):
+        return ContractError(f"{method} should return {_RETURNS[method]}; {error}")
+    return None
+
+
+@contextmanager
+def _failing_as(failure: Callable[[str], Exception]) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, KeyboardInterrupt):
+        raise
+    except BaseException as error:
+        raise failure(describe(error)) from error
+
+
+@contextmanager
+def time_limited(seconds: float) -> Iterator[None]:
+    """Raises TimeoutError within, also out of a blocking call. Only the main thread can be reached so."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def give_up(*_: object) -> None:
+        raise TimeoutError(f"no answer for {seconds:g} s (faults.timeout_seconds)")
+
+    previous = signal.signal(signal.SIGALRM, give_up)
+    timer = threading.Timer(
+        min(seconds, threading.TIMEOUT_MAX), signal.pthread_kill, (threading.get_ident(), signal.SIGALRM)
+    )
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+        signal.signal(signal.SIGALRM, previous or signal.SIG_DFL)

@@ -1,0 +1,150 @@
+"""Wrappers that bring an env into the form that training reads."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward
+
+from raylearn.core import nest
+from raylearn.core.errors import SettingError
+from raylearn.core.observations import MASK_KEY
+from raylearn.envs.constructing import Env
+
+UNMASKED_KEY = "observation"
+_MASK_METHOD = "action_masks"
+NORMALIZERS = {NormalizeObservation: "model.normalize_observations", NormalizeReward: "learner.normalize_returns"}
+"""Wrappers that keep statistics in each copy of an env, and the settings that do their job for a whole run."""
+
+
+def flat_mask(mask: Any) -> np.ndarray:
+    """Gymnasium gives a MultiDiscrete space's mask as a tuple of arrays."""
+    groups = mask if isinstance(mask, list) and mask and np.ndim(mask[0]) else [leaf for _, leaf in nest.leaves(mask)]
+    return (np.concatenate([np.ravel(group) for group in groups]) != 0).astype(np.int8)
+
+
+def has_mask(space: Any) -> bool:
+    return isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
+
+
+class MaskFromMethod(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Puts what `action_masks()` gives into `info`, unless that has a mask."""
+
+    @staticmethod
+    def applies_to(env: Env) -> bool:
+        return not has_mask(env.observation_space) and env.has_wrapper_attr(_MASK_METHOD)
+
+    def _with_mask(self, info: Any) -> dict[str, Any]:
+        if MASK_KEY in (info or {}):
+            return info
+        mask = self.env.get_wrapper_attr(_MASK_METHOD)
+        return {**(info or {}), MASK_KEY: mask() if callable(mask) else mask}
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return observation, self._with_mask(info)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if terminated:  # no action follows, and many envs have no mask to give here
+            return observation, reward, terminated, truncated, info
+        try:
+            return observation, reward, terminated, truncated, self._with_mask(info)
+        except LookupError:
+            if not truncated:  # as when it has run past the end of its data
+                raise
+            return observation, reward, terminated, truncated, info
+
+
+class MaskFromInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Moves `info["action_mask"]` into the observation, where everything downstream looks for it."""
+
+    def __init__(self, env: Env, width: int) -> None:
+        super().__init__(env)
+        self._all_legal = np.ones(width, np.int8)
+        parts = [(UNMASKED_KEY, env.observation_space), (MASK_KEY, spaces.MultiBinary(width))]
+        self.observation_space = spaces.Dict(parts)
+
+    def _with_mask(self, observation: Any, info: Any) -> dict[str, Any]:
+        mask = (info or {}).get(MASK_KEY)
+        return {UNMASKED_KEY: observation, MASK_KEY: self._all_legal if mask is None else flat_mask(mask)}
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return self._with_mask(observation, info), info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return self._with_mask(observation, info), reward, terminated, truncated, info
+
+
+def text_leaves(space: Any, path: nest.Path = ()) -> Iterator[nest.Path]:
+    """Those inside a Dict or Tuple. MiniGrid has a space of its own for its mission, known by its dtype."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, child in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from text_leaves(child, (*path, key))
+    elif path and space.dtype is not None and space.dtype.kind in "US":
+        yield path
+
+
+class WithoutText(gymnasium.ObservationWrapper[Any, Any, Any]):
+    """In a Tuple an empty Dict keeps a leaf's place, so that a policy also reads the env's own observations."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self.left_out = list(text_leaves(env.observation_space))
+        self.observation_space = self._space_without(env.observation_space, ())
+
+    def _space_without(self, space: Any, path: nest.Path) -> Any:
+        if isinstance(space, spaces.Dict):
+            kept = [key for key in space if (*path, key) not in self.left_out]
+            return spaces.Dict([(key, self._space_without(space[key], (*path, key))) for key in kept])
+        if isinstance(space, spaces.Tuple):
+            return spaces.Tuple(self._space_without(child, (*path, index)) for index, child in enumerate(space))
+        return spaces.Dict() if path in self.left_out else space
+
+    def observation(self, observation: Any) -> Any:
+        return _part_in(self.observation_space, observation)
+
+
+def _part_in(space: Any, value: Any) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _part_in(child, value[key]) for key, child in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(_part_in, space, value))
+    return value
+
+
+def layers_of(env: Env) -> list[Env]:
+    """From the outermost wrapper to the env itself."""
+    return [env, *layers_of(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+
+
+def normalizers_in(env: Env) -> list[Any]:
+    """But for those whose statistics the user has fixed, which are the same in every copy."""
+    return [layer for layer in layers_of(env) if type(layer) in NORMALIZERS and layer.update_running_mean]  # type: ignore[attr-defined]
+
+
+def without_normalizers(env: Env) -> Env:
+    for normalizer in normalizers_in(env):
+        layers = layers_of(env)
+        outside = layers[: layers.index(normalizer)]
+        for layer in outside:
+            if _reads_output_of(layer, normalizer):
+                cause = f"{type(layer).__name__} works on what {type(normalizer).__name__} gives, whose statistics "
+                cause += "differ in every copy of the env and are not saved. Remove both, and set "
+                cause += f"{NORMALIZERS[type(normalizer)]}=true; or keep them with env.replace_normalizers=false"
+                raise SettingError("env", cause)
+        if outside:
+            outside[-1].env = normalizer.env  # type: ignore[attr-defined]
+        else:
+            env = normalizer.env
+    return env
+
+
+def _reads_output_of(layer: Env, normalizer: Env) -> bool:
+    if isinstance(normalizer, NormalizeReward):
+        return isinstance(layer, gymnasium.RewardWrapper)
+    return isinstance(layer, gymnasium.ObservationWrapper) or layer.observation_space != normalizer.observation_space

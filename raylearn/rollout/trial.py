@@ -1,0 +1,80 @@
+"""Trying an env for a moment as training will use it, before anything expensive starts."""
+
+import logging
+import time
+from contextlib import closing, nullcontext
+
+import numpy as np
+
+from raylearn.core.errors import ContractError, EnvError, SettingError, TrainingError
+from raylearn.core.observations import MASK_KEY
+from raylearn.core.seeding import seeded_globally
+from raylearn.envs.factory import EnvCopy
+from raylearn.envs.probe import time_limited
+from raylearn.envs.vector.hosted import VectorEnv
+from raylearn.exploration.distributions import from_outputs
+from raylearn.rollout.task import Task
+
+log = logging.getLogger("raylearn")
+_STEPS = 20
+_SECONDS = 0.25
+
+
+def try_env(task: Task, copies: int, shares_process: bool) -> None:
+    """A failure after the first step may be a rare one, which training survives, so it only gets a warning."""
+    with seeded_globally(task.seed):
+        try:
+            try:
+                _play(task, copies, shares_process, seed=0)
+            except TrainingError:
+                _play(task, copies, shares_process, seed=1)
+        except ContractError as error:
+            raise SettingError("env", str(error)) from error
+
+
+def _play(task: Task, copies: int, shares_process: bool, seed: int) -> None:
+    # Envs in other processes have a limit of their own.
+    limit = nullcontext() if task.rollout.is_hosted else time_limited(2 * copies * task.timeout_seconds)
+    with limit, closing(_make(task, copies, shares_process)) as envs:
+        steps, generator = 0, np.random.default_rng(seed)
+        try:
+            batch, _ = envs.reset(seed=seed * copies)
+            deadline = time.monotonic() + _SECONDS
+            while steps < _STEPS and (not steps or time.monotonic() < deadline):
+                batch, _, _, _, infos = envs.step(_legal_actions(task, batch, generator))
+                steps += 1
+                if MASK_KEY in infos and not task.model.observations.masks:
+                    log.warning(
+                        "%s has an action_mask in step's info but not in reset's, so none is used", task.env.name
+                    )
+                    return
+        except ContractError:
+            raise
+        except EnvError as error:
+            if not steps:
+                raise TrainingError(str(error)) from error
+            log.warning("In a trial before training, %s", error)
+
+
+def _make(task: Task, copies: int, shares_process: bool) -> VectorEnv:
+    factories = [EnvCopy(task.env, seat) for seat in task.rollout.seats(0, copies, task.seed)]
+    backend = "subprocess" if task.rollout.is_hosted else "inline"
+    processes = 1 if shares_process else copies
+    try:
+        envs = VectorEnv(
+            factories, backend, processes=processes, timeout_seconds=task.timeout_seconds, info_keys=[MASK_KEY]
+        )
+    except EnvError as error:
+        raise SettingError("env", str(error)) from error
+    task.require_own_spaces(envs)
+    return envs
+
+
+def _legal_actions(task: Task, batch: object, generator: np.random.Generator) -> object:
+    spec, actions = task.model.observations, task.model.actions
+    observations = spec.flatten(batch)
+    if fault := spec.find_fault(observations):
+        raise EnvError(f"env {fault[0]} ({task.env.name}): {fault[1]}")
+    rows = len(observations[spec.leaves[0].name])
+    outputs = generator.uniform(-1, 1, (rows, actions.logits + 2 * actions.reals)).astype(np.float32)
+    return actions.to_env(from_outputs(actions.model_space, outputs, actions.mask(observations), "numpy").mode())

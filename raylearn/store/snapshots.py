@@ -1,0 +1,78 @@
+"""Replay snapshots: a folder of pieces for each, whole once its manifest is there."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from raylearn.core.interfaces import State
+from raylearn.store import tensor_file
+from raylearn.store.tensor_file import SUFFIX, DamagedFileError, numbered
+
+log = logging.getLogger("raylearn")
+_FOLDER_NAME = re.compile(r"replay-(\d{6}|[1-9]\d{6,})")
+_FILE_NAME = re.compile(r"\.?(\d+-\d+|manifest)\.safetensors(\.partial)?")
+_MANIFEST = f"manifest{SUFFIX}"
+
+
+class Snapshots:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def begin(self) -> Path:
+        folder = self._folder / f"replay-{1 + max(numbered(self._folder, _FOLDER_NAME), default=0):06d}"
+        folder.mkdir()
+        return folder
+
+    def write_piece(self, folder: Path, shard: int, index: int, piece: State) -> None:
+        tensor_file.save(folder / f"{shard}-{index}{SUFFIX}", piece)
+
+    def finish(self, folder: Path, headers: list[State]) -> None:
+        """The previous snapshot goes only once this is whole."""
+        tensor_file.save(folder / _MANIFEST, {"shards": headers})
+        self.remove_all(but=folder)
+
+    def remove_all(self, but: Path | None = None) -> None:
+        for folder in numbered(self._folder, _FOLDER_NAME).values():
+            if folder != but:
+                self.remove(folder)
+
+    def remove(self, folder: Path) -> None:
+        with suppress(OSError):  # as when it holds a file of the user's
+            (folder / _MANIFEST).unlink(missing_ok=True)
+            for path in folder.iterdir():
+                if _FILE_NAME.fullmatch(path.name):
+                    path.unlink()
+            folder.rmdir()
+
+    def newest(self) -> Path | None:
+        folders = numbered(self._folder, _FOLDER_NAME).values()
+        return next((folder for folder in folders if (folder / _MANIFEST).exists()), None)
+
+    def shards(self) -> int | None:
+        """How many the snapshot is of, if there is one that can be read."""
+        with suppress(DamagedFileError):
+            return len(_headers(folder)) if (folder := self.newest()) else None
+        return None
+
+    def load(self, shard: int) -> Iterator[State]:
+        """The shard's header, then its pieces."""
+        if (folder := self.newest()) is None:
+            return
+        header = None
+        try:
+            yield (header := _headers(folder)[shard])
+            for index in range(header["pieces"]):
+                yield tensor_file.load(folder / f"{shard}-{index}{SUFFIX}")
+        except DamagedFileError as error:
+            log.warning("%s; this replay shard refills instead", error)
+            if header is not None:
+                yield {"discard": True}
+
+
+def _headers(folder: Path) -> list[State]:
+    manifest = tensor_file.load(folder / _MANIFEST)
+    if "shards" not in manifest:
+        raise DamagedFileError(f"{folder / _MANIFEST} is no manifest")
+    return manifest["shards"]

@@ -1,0 +1,149 @@
+"""Actors that are slow, frozen or lost, on real Ray."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+from ray._private.internal_api import memory_summary
+
+import raylearn
+from raylearn.algorithms import DQN
+from tests.helpers import actor_processes, fresh_mean, latest, rows, toy, untidy
+
+pytestmark = pytest.mark.usefixtures("private_ray")
+QUICK = ["runtime=ray", "rollout.block_steps=256", "evaluation.episodes=0", "rollout.workers=1"]
+
+
+class SlowDQN(DQN):
+    class Settings(DQN.Settings):
+        seconds: float = 0.0
+
+    class Loss(DQN.Loss):
+        def __call__(self, online, target, batch, step):
+            time.sleep(self.settings.seconds * (step > 0))
+            return super().__call__(online, target, batch, step)
+
+
+class Freezer(raylearn.Callback):
+    """Freezes an actor at the first row that `when` accepts, and calls `then` with the rows since."""
+
+    def __init__(self, name, when, then=lambda rows: False):
+        self.name, self.when, self.then, self.process, self.rows = name, when, then, None, []
+
+    def on_metrics(self, row):
+        if self.process is None and self.when(row):
+            self.process = psutil.Process(actor_processes()[self.name])
+            self.process.suspend()
+        if self.process is not None:
+            self.rows.append(row)
+            return self.then(self.rows)
+        return False
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        with suppress(psutil.Error, AttributeError):
+            self.process.kill()
+
+
+@pytest.mark.parametrize("algorithm", ["dqn", "a3c", "ppo"])
+def test_a_learner_that_is_lost_before_any_checkpoint_comes_back_trained(train, capsys, algorithm):
+    """By then the learning rate is 0, so it cannot learn the task again."""
+
+    class Killer(raylearn.Callback):
+        killed = None
+
+        def on_metrics(self, row):
+            if self.killed is None and row["steps"] > 30_000:
+                self.killed = row
+                os.kill(actor_processes()["learner"], signal.SIGKILL)
+            return row["restarts"] and row["steps"] > self.killed["steps"] + 20_000
+
+    lr = {"lr": {"type": "linear", "start": 3e-3, "end": 0, "steps": 20_000}}
+    result = train(toy("NestedBandit"), *QUICK, "stop.steps=1e9", algorithm=algorithm, learner=lr, callbacks=[Killer()])
+    assert "goes back" not in capsys.readouterr().err
+    assert fresh_mean(result.path, checkpoint="latest") == 1
+
+
+@pytest.mark.parametrize("backend", [[], ["rollout.vector=subprocess", "rollout.processes=1"]], ids=len)
+def test_an_actor_that_makes_progress_is_alive(train, backend):
+    """Both the reset and the one rollout take longer than the timeout."""
+    env = untidy("Sluggish", step_seconds=0.25, reset_seconds=0.3, spared=os.getpid())
+    settings = ["rollout.envs_per_worker=16", "a3c.rollout_steps=1", "faults.timeout_seconds=3", "ray.wait_seconds=60"]
+    summary = train(env, *QUICK, *settings, *backend, "stop.steps=16", algorithm="a3c").summary
+    assert (summary["restarts"], summary["updates"]) == (0, 1)
+
+
+def test_stopping_does_not_wait_for_a_slow_learner(train, capsys):
+    """Its first call would take an hour."""
+    settings = ["algorithm_settings.seconds=0.2", "replay.warmup=0", "replay.samples_per_insert=5000"]
+    settings += ["learner.updates_per_call=18000", "stop.seconds=5", "faults.timeout_seconds=3"]
+    result = train(toy("Bandit"), *QUICK, *settings, algorithm=SlowDQN)
+    assert result.summary["restarts"] == 0
+    assert result.summary["updates"] == latest(result.path)["learner"]["weights"]["version"] > 0
+    assert "Bottleneck: the learner" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("slow", ["learner", "env"])
+def test_the_ratio_holds_when_a_role_is_really_slow(train, slow):
+    env = {"id": toy("Slow"), "kwargs": {"seconds": 0.001 * (slow == "env")}}
+    settings = [f"algorithm_settings.seconds={0.01 * (slow == 'learner')}", "replay.samples_per_insert=4"]
+    settings += ["learner.updates_per_call=4", "rollout.block_steps=64", "replay.warmup=200", "stop.steps=3400"]
+    result = train(env, *QUICK, *settings, algorithm=SlowDQN)
+    assert result.summary["samples"] == 4 * 3200
+    assert all(abs(row["samples"] - 4 * max(0, row["steps"] - 200)) <= 1536 for row in rows(result.path))
+
+
+def test_behind_a_stalled_replay_nothing_piles_up(train):
+    held = []
+
+    def watch(since):
+        if len(since) in (16, 28):
+            held.append(memory_summary(stats_only=False).count("LOCAL_REFERENCE"))
+        if len(since) == 28:
+            freezer.process.resume()
+        return since[-1]["steps"] > since[0]["steps"] + 20_000
+
+    settings = ["replay.samples_per_insert=null", "stop.steps=1e9"]
+    with Freezer("replay", lambda row: row["updates"], watch) as freezer:
+        result = train(toy("Bandit"), *QUICK, *settings, callbacks=[freezer])
+    assert freezer.rows[27]["steps"] - freezer.rows[0]["steps"] <= 8 * 256
+    assert 0 < held[1] <= held[0] + 4  # a checkpoint's calls come and go
+    assert result.summary["restarts"] == 0
+
+
+@pytest.mark.parametrize("algorithm", ["dqn", "ppo"])
+def test_the_others_finish_the_steps_of_a_frozen_worker(train, capsys, algorithm):
+    """An env step takes 5 ms, so that the rows come before the end."""
+    env = {"id": toy("Slow"), "kwargs": {"seconds": 0.005}}
+    settings = ["rollout.workers=2", "stop.steps=1280", *["ppo.rollout_steps=32"] * (algorithm == "ppo")]
+    with Freezer("worker-1", lambda row: True) as freezer:
+        summary = train(env, *QUICK, *settings, algorithm=algorithm, callbacks=[freezer]).summary
+    assert (summary["stopped_by"], summary["restarts"]) == ("steps", 0)
+    assert "worker-1 makes no progress, so the other workers finish" in capsys.readouterr().err
+
+
+def test_with_a_frozen_learner_the_run_says_so_and_a_signal_keeps_its_newest_weights(train, capsys, monkeypatch):
+    monkeypatch.setattr("raylearn.training.saving._PATIENCE_SECONDS", 2)
+    monkeypatch.setattr("raylearn.training.progress._LINE_SECONDS", 0)
+    monkeypatch.setattr("raylearn.training.progress._RECENT_SECONDS", 1)
+    said = []
+
+    def signal_once_told(since):
+        said.append(capsys.readouterr().err)
+        if len(said) > 1 and " 0 steps/s" in said[-1] and "waiting for learner (no progress for" in said[-1]:
+            os.kill(os.getpid(), signal.SIGTERM)
+            freezer.then = lambda rows: False
+
+    with (
+        Freezer("learner", lambda row: row["steps"] > 8000, signal_once_told) as freezer,
+        pytest.raises(KeyboardInterrupt),
+    ):
+        train(toy("Bandit"), *QUICK, "stop.steps=1e9", callbacks=[freezer])
+    assert "The learner did not answer" in capsys.readouterr().err
+    assert latest(train.folder / "run-0")["learner"]["weights"]["version"] == freezer.rows[-1]["updates"]
+    assert fresh_mean(train.folder / "run-0", checkpoint="latest") == 1
