@@ -42,7 +42,7 @@ def stored(name):
 def train(name, seed):
     case = CASES[name]
     with trained({"algorithm": case.algorithm, "env": case.env, "stop.steps": case.steps, "seed": seed}) as result:
-        run = {"case": name, "seed": seed, "train_seconds": round(result.summary["train_seconds"], 1)}
+        run = {"case": name, "seed": seed}
         for checkpoint in ("best", "latest"):
             run[checkpoint] = round(score_run(str(result.path), checkpoint=checkpoint, episodes=100).mean, 1)
     with RESULTS.open("a") as results:
@@ -50,15 +50,13 @@ def train(name, seed):
 
 
 def publish():
-    print("| | steps | best checkpoint | each seed | last checkpoint | seconds |\n" + "| --- " * 6 + "|")
+    print("| | steps | best checkpoint | each seed | last checkpoint |\n" + "| --- " * 5 + "|")
     for name, case in CASES.items():
         if runs := stored(name):
-            best, last, seconds = (
-                statistics.median(r[key] for r in runs) for key in ("best", "latest", "train_seconds")
-            )
+            best, last = (statistics.median(run[key] for run in runs) for key in ("best", "latest"))
             each = "; ".join(f"{run['best']:,.0f}" for run in runs)
             title = f"`{case.algorithm}` on {case.env}"
-            print(f"| {title} | {case.steps:,} | {best:,.0f} | {each} | {last:,.0f} | {seconds:.0f} |")
+            print(f"| {title} | {case.steps:,} | {best:,.0f} | {each} | {last:,.0f} |")
 
 
 if __name__ == "__main__":

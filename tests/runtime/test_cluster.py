@@ -6,8 +6,8 @@ import re
 import shutil
 import subprocess
 import sys
-import threading
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -146,15 +146,12 @@ def test_jobs_share_a_cluster_outlive_their_folder_and_tell_how_they_ended(clust
 
 
 def test_envs_wait_for_the_node_that_has_their_resources(cluster, extra_nodes, train):
-    def add_node_once_it_is_wanted():
-        until(lambda: any(actor.class_name == "Env" for actor in list_actors(limit=1000)))
-        cluster.add_node(num_cpus=0, resources={"simulator": 1}, object_store_memory=100_000_000)
-
-    autoscaler = threading.Thread(target=add_node_once_it_is_wanted, daemon=True)
-    autoscaler.start()
     settings = ["runtime=ray", "rollout.vector=ray", "rollout.workers=1", "rollout.envs_per_worker=1", "stop.steps=32"]
-    summary = train(toy("Bandit"), *settings, "evaluation.episodes=0", "resources.env.simulator=1").summary
-    autoscaler.join()
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(train, toy("Bandit"), *settings, "evaluation.episodes=0", "resources.env.simulator=1")
+        until(lambda: running.done() or any(actor.class_name == "Env" for actor in list_actors(limit=1000)))
+        cluster.add_node(num_cpus=0, resources={"simulator": 1}, object_store_memory=100_000_000)
+        summary = running.result().summary
     assert (summary["steps"], summary["restarts"]) == (32, 0)
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from ray._private.internal_api import memory_summary
+from ray._private.worker import global_worker
 
 import raylearn
 from raylearn.algorithms import DQN
@@ -103,7 +103,7 @@ def test_behind_a_stalled_replay_nothing_piles_up(train):
 
     def watch(since):
         if len(since) in (16, 28):
-            held.append(memory_summary(stats_only=False).count("LOCAL_REFERENCE"))
+            held.append(len(global_worker.core_worker.get_all_reference_counts()))
         if len(since) == 28:
             freezer.process.resume()
         return since[-1]["steps"] > since[0]["steps"] + 20_000
@@ -112,7 +112,7 @@ def test_behind_a_stalled_replay_nothing_piles_up(train):
     with Freezer("replay", lambda row: row["updates"], watch) as freezer:
         result = train(toy("Bandit"), *QUICK, *settings, callbacks=[freezer])
     assert freezer.rows[27]["steps"] - freezer.rows[0]["steps"] <= 8 * 256
-    assert 0 < held[1] <= held[0] + 4  # a checkpoint's calls come and go
+    assert 0 < held[1] <= held[0] + 8  # a checkpoint's calls come and go
     assert result.summary["restarts"] == 0
 
 

@@ -67,6 +67,7 @@ def test_hogwild_learns_on_one_thread_each_and_without_pytorch(train, tmp_path):
     settings = ["a3c.sharing=memory", "learner.gamma=0.5", "learner.lr=0.01", "stop.steps=30000", "rollout.workers=2"]
     result = train(env, *QUICK, *settings, "evaluation.episodes=0", algorithm="a3c")
     assert raylearn.load_policy(result.path).value([1]) == pytest.approx(2, abs=0.3)
+    (tmp_path / f"witness-{os.getpid()}").unlink()  # of the trial
     assert [path.read_text() for path in tmp_path.glob("witness-*")] == [f"{os.environ['HOME']} 1 False"] * 2
 
 
@@ -141,7 +142,7 @@ def test_much_more_data_than_the_object_store_holds_flows_without_spilling(train
 
     settings = ["replay.capacity=2000", "model.hidden=[]", "replay.samples_per_insert=1", "stop.steps=15000"]
     train(Frames, *QUICK, *settings, "evaluation.episodes=0", "checkpoint.replay=false")
-    assert "Spilled" not in memory_summary(stats_only=True)
+    assert "Spilled" not in memory_summary(ray.get_runtime_context().gcs_address, stats_only=True)
 
 
 def test_a_request_that_cannot_be_met_fails_with_the_numbers(train):

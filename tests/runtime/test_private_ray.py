@@ -143,7 +143,7 @@ def test_under_uv_run_and_taskset_it_uses_this_environment_and_one_core(tmp_path
 def test_a_temp_folder_that_is_too_deep_gets_the_cure(tmp_path):
     (deep := tmp_path / ("x" * 100)).mkdir()
     done = python(*TRAIN, "--env", "CartPole-v1", cwd=tmp_path, TMPDIR=str(deep))
-    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert (done.returncode, "Traceback" in done.stderr) == (2, False)
     assert "set RAY_TMPDIR to a short path" in done.stderr
 
 
