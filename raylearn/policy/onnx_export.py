@@ -39,7 +39,7 @@ class _GreedyPolicy(nn.Module):
         if not actions.mask_names:
             return None
         flat = torch.cat(
-            [observations[leaf.name].reshape(-1, leaf.size) != 0 for leaf in self._spec.observations.masks], 1
+            [observations[leaf.name].reshape(-1, leaf.size).bool() for leaf in self._spec.observations.masks], 1
         )
         groups = [group | ~group.any(1, keepdim=True) for group in flat.split(actions.env_sizes, 1)]
         if actions.combinations is None:

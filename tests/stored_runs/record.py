@@ -29,6 +29,15 @@ CASES = {
     "mixed-actions": {**ON_POLICY, "env": {"id": "tests.toy_envs:Matching", "kwargs": {"kind": "mixed"}}},
     "own-encoder": {**ON_POLICY, "env": "CartPole-v1", "model.encoder": "examples.own_encoder:FourierFeatures"},
     "rnd": {**REPLAYED, "env": "CartPole-v1", "exploration": {"type": "rnd", "width": 4}, "dqn.dueling": False},
+    "ppo": {
+        **ON_POLICY,
+        "algorithm": "ppo",
+        "env": "Pendulum-v1",
+        "ppo.rollout_steps": 10,
+        "rollout.envs_per_worker": 8,
+    },
+    "impala-mask-method": {**ON_POLICY, "algorithm": "impala", "env": "tests.untidy_envs:MaskMethod"},
+    "dqn-arguments": {**REPLAYED, "env": {"id": "tests.untidy_envs:Keeping", "kwargs": {"value": (1, np.ones(99))}}},
 }
 
 

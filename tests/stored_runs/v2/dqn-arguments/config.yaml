@@ -1,0 +1,108 @@
+format_version: 2
+algorithm: dqn
+seed: 0
+output: dqn-arguments
+runtime: local
+deterministic: true
+env:
+  id: tests.untidy_envs:Keeping
+  kwargs:
+    value:
+      $tuple:
+      - 1
+      - $npy: k05VTVBZAQB2AHsnZGVzY3InOiAnPGY4JywgJ2ZvcnRyYW5fb3JkZXInOiBGYWxzZSwgJ3NoYXBlJzogKDk5LCksIH0gICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgIAoAAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8=
+  wrappers: []
+  read_action_masks: true
+  replace_normalizers: true
+  max_episode_steps: null
+  frame_stack: 1
+  clip_rewards: false
+  reward_scale: 1.0
+  atari:
+    preprocess: true
+    noop_max: 30
+    frame_skip: 4
+    size: 84
+    grayscale: true
+    fire_on_reset: true
+    fire_first: false
+    terminal_on_life_loss: true
+stop:
+  steps: 480
+  seconds: null
+  score: null
+rollout:
+  workers: 1
+  envs_per_worker: 16
+  vector: inline
+  processes: null
+  ready_envs: null
+  ready_timeout_seconds: null
+  block_steps: 160
+model:
+  hidden:
+  - 8
+  activation: relu
+  layer_norm: false
+  lstm: null
+  conv: null
+  encoder: null
+  encoder_kwargs: {}
+  normalize_observations: false
+  compiled: true
+learner:
+  lr: 0.001
+  lr_decay: false
+  gamma: 0.99
+  normalize_returns: false
+  optimizer: adam
+  optimizer_epsilon: 1.0e-08
+  max_grad_norm: 10.0
+  batch_size: 64
+  updates_per_call: 256
+  device: auto
+  replicas: 1
+  threads: null
+replay:
+  capacity: 200
+  alpha: 0.6
+  beta: 0.4
+  epsilon: 0.001
+  warmup: 100
+  samples_per_insert: 16.0
+  shards: 1
+exploration:
+  type: per_worker_epsilon_greedy
+  epsilon: 0.4
+  alpha: 7.0
+  framework: null
+evaluation:
+  every_steps: 10000
+  episodes: 2
+  max_episode_steps: 10000
+  video: false
+checkpoint:
+  every_seconds: 60.0
+  keep: 3
+  replay: true
+faults:
+  timeout_seconds: 300.0
+  max_restarts: 3
+resources:
+  worker: {}
+  learner: {}
+  replay: {}
+  evaluator: {}
+  env: {}
+ray:
+  address: null
+  dashboard: true
+  object_store_bytes: null
+  wait_seconds: 120.0
+dqn:
+  n_step: 3
+  double: true
+  dueling: true
+  huber_delta: 1.0
+  target_every: 100
+  target_tau: 1.0
