@@ -108,7 +108,7 @@ def _try_env(config: Config, plan: Plan, probed: Probed) -> None:
     all_in_this_process = config.runtime == "local" and not rollout.is_hosted
     shares_process = rollout.envs_per_worker > plan.task.env_processes or (all_in_this_process and is_one_of_several)
     has_company = shares_process or (rollout.is_hosted and rollout.envs_per_worker > 1)
-    try_env(plan.task, 2 if has_company and probed.seconds < QUICK_SECONDS else 1, shares_process)
+    try_env(plan.task, 2 if has_company and probed.seconds < QUICK_SECONDS else 1, shares_process, config.start_seconds)
 
 
 def _try_loss(plan: Plan, parts: Parts) -> None:

@@ -33,10 +33,15 @@ class Layers:
             values = source.given()
         elif not isinstance(source, Mapping):
             origin, values = str(source), yaml_reader.read_file(Path(source))
-            values = {} if values is None else decoded(values)
+            values = {} if values is None else _decoded(values)
+        elif "format_version" in source:  # a stored one
+            values = _decoded(source)
         if not isinstance(values, Mapping):
             raise InputError(f"{origin}: should hold keys and values, such as 'env: {{id: CartPole-v1}}'")
         _refuse_foreign(values, origin)
+        return self._add_values(values, origin)
+
+    def _add_values(self, values: Mapping[str, Any], origin: str) -> "Layers":
         layer: dict[str, Any] = {}
         for key, value in values.items():
             for part in reversed(str(key).split(".")[1:]):
@@ -65,7 +70,7 @@ class Layers:
 
     def add_layers(self, other: "Layers") -> "Layers":
         for origin, layer in other._origins:
-            self.add(layer, origin)
+            self._add_values(layer, origin)
         return self
 
     def config(self) -> Config:
@@ -91,7 +96,7 @@ class Layers:
             raise InputError(f"{closest[0]}: {error}" if closest else str(error)) from error
 
 
-def decoded(values: Any) -> Any:
+def _decoded(values: Any) -> Any:
     """A file's values, with the arguments that it holds in their own types."""
     return {key: decode(value) for key, value in values.items()} if isinstance(values, dict) else values
 

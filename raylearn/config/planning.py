@@ -1,8 +1,7 @@
 """From a config to a plan: probing the env, and filling in the defaults."""
 
 from dataclasses import dataclass
-from enum import Enum
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 from gymnasium import spaces
@@ -15,10 +14,9 @@ from raylearn.config.defaults import complete, own_sections, section_of
 from raylearn.config.devices import check_device, planned_device, reserved_gpus
 from raylearn.config.limits import check_sizes
 from raylearn.config.notices import env_notices, unsaved_warnings
-from raylearn.config.schema import FORMAT_VERSION, Config
-from raylearn.config.stored import leave_out_oversized
+from raylearn.config.schema import Config
+from raylearn.config.stored import storable
 from raylearn.core import plugins
-from raylearn.core.arguments import encode
 from raylearn.core.calls import Placement
 from raylearn.core.errors import SettingError, blaming
 from raylearn.core.machine import usable_cores
@@ -60,7 +58,7 @@ class Planner:
         self._algorithm = algorithm_class(config.algorithm)()
         atari = config.env.atari.with_defaults(fire_first=config.rollout.vector == "native")
         self._env = EnvFactory(config.env.model_copy(update={"atari": atari}))
-        self.probed = probe(self._env, Seat(), config.faults.timeout_seconds)
+        self.probed = probe(self._env, Seat(), config.start_seconds)
         with blaming("env.id"):
             self._observations = ObservationSpec(self.probed.observation_space)
             self._action_parts = [part for _, part in leaf_spaces(self.probed.action_space, "action")]
@@ -82,18 +80,13 @@ class Planner:
         strategy = check_exploration(config, plan, parts)
 
         stored = config.model_dump(exclude={*BUILT_IN, OWN_SECTION}) | own_sections(self._algorithm, own)
-        stored["format_version"] = FORMAT_VERSION
-        if isinstance(config.env.id, partial):
-            stored["env"]["id"] = encode(config.env.id)
         stored["exploration"] = {**_describe(task.exploration, strategy), "framework": config.exploration.framework}
         ignored = [*({*BUILT_IN, OWN_SECTION} - stored.keys()), *parts.ignored_keys]
         for key in parts.ignored_keys:
             section, _, name = key.rpartition(".")
             del (stored[section] if section else stored)[name]
-        stored = _plain(stored)
-        leave_out_oversized(stored)
+        stored = storable(stored, config)
         idle = [f"{key} has no effect {where}" for key, where in self._idle_keys(ignored, parts).items()]
-        notices = env_notices(config, self.probed)
         return ResolvedConfig(
             config=config,
             plan=plan,
@@ -101,8 +94,8 @@ class Planner:
             placements=_placements(config, plan, parts.learns_in_workers),
             stored_config=stored,
             marked_keys={mark: self._marked_keys(mark) for mark in (FIXED, REFILLS_REPLAY, RESETS_BEST)},
-            notices=notices.changes,
-            warnings=[*idle, *notices.warnings, *unsaved_warnings(config, stored)],
+            notices=env_notices(config, self.probed),
+            warnings=[*idle, *self.probed.warnings, *unsaved_warnings(config, stored)],
         )
 
     def _facts(self, cores: int) -> Facts:
@@ -123,7 +116,7 @@ class Planner:
         if self._env.is_atari:
             evaluation["every_steps"] = 250_000
         defaults: Defaults = {"evaluation": evaluation}
-        for wrapper in self.probed.normalizers if self._env.settings.replace_normalizers else ():
+        for wrapper in self.probed.replaced:
             section, name = NORMALIZERS[wrapper].split(".")
             if section != "model" or self._facts(cores).can_standardize:
                 defaults[section] = {name: True}
@@ -207,15 +200,6 @@ def _describe(exploration: Any, strategy: Exploration) -> dict[str, Any]:
     if isinstance(strategy, Wrapper):
         described["inner"] = _describe(exploration["inner"], strategy.inner)
     return described
-
-
-def _plain(value: Any) -> Any:
-    """A strategy or algorithm of the user's may have settings of any type."""
-    if isinstance(value, dict):
-        return {_plain(key): _plain(child) for key, child in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(child) for child in value]
-    return value.value if isinstance(value, Enum) else encode(value)
 
 
 def _placements(config: Config, plan: Plan, learns_in_workers: bool) -> dict[str, Placement]:

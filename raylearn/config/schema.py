@@ -82,3 +82,8 @@ class Config(BuiltInSections):
     faults: FaultSettings = FaultSettings()
     resources: ResourceSettings = ResourceSettings()
     ray: RaySettings = RaySettings()
+
+    @property
+    def start_seconds(self) -> float:
+        """How long an env may take to be made and reset, here as in an actor."""
+        return self.faults.timeout_seconds + self.ray.wait_seconds

@@ -1,15 +1,58 @@
 """A config as a run folder keeps it."""
 
 import json
-from collections.abc import Iterator
+from enum import Enum
+from functools import partial
 from typing import Any
 
-from raylearn.core import nest
-from raylearn.core.arguments import Unsaved, encode
+import numpy as np
 
-# With the rest of a config, these stay within what the YAML reader takes.
-_MOST_VALUES = 15_000
-_MOST_CHARACTERS = 600_000
+from raylearn.config import yaml_reader
+from raylearn.config.schema import FORMAT_VERSION, Config
+from raylearn.core.arguments import Unsaved, decode, encode
+from raylearn.core.errors import InputError
+
+_SURELY_READABLE_CHARACTERS = 20_000
+
+
+def storable(dumped: dict[str, Any], config: Config) -> dict[str, Any]:
+    """The dumped config as plain values, with the user's arguments in a form that brings them back."""
+    stored = {**_plain(dumped), "format_version": FORMAT_VERSION}
+    env = stored["env"]
+    env["id"] = encode(config.env.id) if isinstance(config.env.id, partial) else env["id"]
+    env["kwargs"] = encode(config.env.kwargs)
+    for wrapper, settings in zip(env["wrappers"], config.env.wrappers):
+        wrapper["kwargs"] = encode(settings.kwargs)
+    stored["model"]["encoder_kwargs"] = encode(config.model.encoder_kwargs)
+
+    holders = [env["kwargs"], *(wrapper["kwargs"] for wrapper in env["wrappers"])]
+    arguments = [(holder, name) for holder in holders for name in holder]
+    for holder, name in sorted(arguments, key=lambda argument: -len(json.dumps(argument[0][argument[1]]))):
+        if _can_be_read_back(stored):
+            break
+        holder[name] = encode(Unsaved("large value", Unsaved.of(json.dumps(holder[name])).fingerprint))
+    return stored
+
+
+def _plain(value: Any) -> Any:
+    """A strategy or algorithm of the user's may have settings of any type."""
+    if isinstance(value, dict):
+        return {key if isinstance(key, str | int) else str(key): _plain(child) for key, child in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(child) for child in value]
+    return value.value if isinstance(value, Enum) else encode(value)
+
+
+def _can_be_read_back(stored: dict[str, Any]) -> bool:
+    characters = len(json.dumps(stored))
+    if not _SURELY_READABLE_CHARACTERS < characters < yaml_reader.MAX_BYTES:
+        return characters < yaml_reader.MAX_BYTES
+    text = yaml_reader.dump(stored)
+    try:
+        yaml_reader.check_size(text, "")
+    except InputError:
+        return False
+    return len(text.encode()) < yaml_reader.MAX_BYTES - 4096  # `output` is still to come
 
 
 def upgraded(stored: Any) -> Any:
@@ -22,20 +65,17 @@ def upgraded(stored: Any) -> Any:
     return {**stored, "env": env}
 
 
-def leave_out_oversized(stored: dict[str, Any]) -> None:
-    """Of the env's and the wrappers' arguments, the largest give way until the file can be read back."""
-    holders = [stored["env"]["kwargs"], *(wrapper["kwargs"] for wrapper in stored["env"]["wrappers"])]
-    arguments = [(holder, name, json.dumps(value)) for holder in holders for name, value in holder.items()]
-    values = characters = 0
-    for holder, name, text in sorted(arguments, key=lambda argument: len(argument[2])):
-        values += sum(1 for _ in _nodes(holder[name]))
-        characters += len(text)
-        if values > _MOST_VALUES or characters > _MOST_CHARACTERS:
-            holder[name] = encode(Unsaved("large value", Unsaved.of(text).fingerprint))
-
-
-def _nodes(value: nest.Nest) -> Iterator[None]:
-    yield
-    children = [*value.keys(), *value.values()] if isinstance(value, dict) else value
-    for child in children if isinstance(children, list) else ():
-        yield from _nodes(child)
+def may_be_same_in_version_1(before: Any, now: Any) -> bool:
+    """That format had lists for tuples and arrays, and for other types nothing that can be compared."""
+    if isinstance(now, dict) and any(str(key).startswith("$") for key in now):
+        now = decode(now)
+    if isinstance(now, np.ndarray | np.generic):
+        now = now.tolist()
+    if isinstance(now, dict):
+        has_same_keys = isinstance(before, dict) and {*map(str, before)} == {*map(str, now)}
+        return has_same_keys and all(
+            may_be_same_in_version_1(before.get(key, before.get(str(key))), now[key]) for key in now
+        )
+    if isinstance(now, list | tuple):
+        return isinstance(before, list) and len(before) == len(now) and all(map(may_be_same_in_version_1, before, now))
+    return before == now if now is None or isinstance(now, str | int | float) else True

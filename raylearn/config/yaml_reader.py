@@ -70,7 +70,7 @@ def read_file(path: Path) -> Any:
 
 def parse(text: str, origin: str) -> Any:
     try:
-        _check_size(text, origin)
+        check_size(text, origin)
         loader = _Loader(text)
         root = loader.get_single_node()
         if root is None:
@@ -87,7 +87,7 @@ def parse(text: str, origin: str) -> Any:
         raise InputError(f"{origin}: is not valid YAML: {str(error).splitlines()[0]}") from None
 
 
-def _check_size(text: str, origin: str) -> None:
+def check_size(text: str, origin: str) -> None:
     """Measure the document with its aliases expanded, from the parser's events and without building it."""
     anchors: dict[str, tuple[int, int]] = {}  # values and depth within each finished anchor
     open_nodes: list[list[Any]] = []  # anchor, values before it, depth within it

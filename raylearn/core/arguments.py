@@ -10,15 +10,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import PlainSerializer
 
 from raylearn.core import plugins
 from raylearn.core.errors import InputError
 
 _COLLECTIONS = {"$tuple": tuple, "$set": set, "$frozenset": frozenset}
+_UNCOPYABLE = (TypeError, ValueError, RuntimeError)
 _LISTED_ENTRIES = 64  # a larger array is stored as the bytes of a .npy file
 
 
@@ -121,20 +121,24 @@ def find_unsaved(values: Any, key: str = "") -> dict[str, Unsaved]:
     if isinstance(values, dict | list | tuple):
         for name, child in values.items() if isinstance(values, dict) else enumerate(values):
             found |= find_unsaved(child, f"{key}.{name}" if key else str(name))
+    for member in values if isinstance(values, dict | set | frozenset) else ():
+        for unsaved in find_unsaved(member).values():
+            found[key] = unsaved
     return found
 
 
-Arguments = Annotated[dict[str, Any], PlainSerializer(encode)]
-"""A setting that holds keyword arguments."""
+def can_be_copied(value: Any) -> bool:
+    with suppress(*_UNCOPYABLE):
+        copy.deepcopy(value)
+        return True
+    return False
 
 
 def own_copy(value: Any) -> Any:
     """A deep copy, but for what cannot be copied, such as a lock, and arrays that cannot be written to."""
+    arrays = [child for child in (value.values() if type(value) is dict else [value]) if isinstance(child, np.ndarray)]
+    with suppress(*_UNCOPYABLE):
+        return copy.deepcopy(value, {id(array): array for array in arrays if not array.flags.writeable})
     if type(value) is dict:
         return {key: own_copy(child) for key, child in value.items()}
-    if isinstance(value, np.ndarray) and not value.flags.writeable:
-        return value
-    try:
-        return copy.deepcopy(value)
-    except (TypeError, ValueError, RuntimeError):
-        return value
+    return type(value)(map(own_copy, value)) if type(value) in (list, tuple) else value

@@ -202,8 +202,8 @@ class Crew:
         else:
             del self._pending[call]
             member.ordered_calls -= pending.ordered
-            member.heard_at = member.answered_at = time.monotonic()
-            member.quiet_seconds = member.running_seconds = 0.0
+            member.answered_at, member.running_seconds = time.monotonic(), 0.0
+            member.heard(member.answered_at)
             if member.ready:
                 member.has_worked = True
                 member.busy_seconds += answer.seconds
@@ -284,7 +284,8 @@ class Crew:
         for member in self.members:
             since = owed_since.get(member, now)
             if member in owed_since and (beats := self.runtime.beats(member.actor)) != member.beats:
-                member.beats, member.heard_at = beats, now
+                member.beats = beats
+                member.heard(now)
             member.running_seconds = now - since if member.ready else 0.0
             member.quiet_seconds = now - max(since, member.heard_at)
         for member in owed_since:

@@ -107,8 +107,9 @@ class Flow(ABC, Generic[Played, Taught]):
         if self.crew.deterministic or left == float("inf") or left > max(self.closing_steps, self._steps_in_flight):
             return
         if any(worker.ready and not worker.ordered_calls for worker in self.workers):
+            usual_seconds = max(worker.longest_quiet_seconds for worker in self.workers)  # as for a slow reset
             for worker in self.workers:
-                if worker.ordered_calls and worker.quiet_seconds > _STRAGGLER_SECONDS:
+                if worker.ordered_calls and worker.quiet_seconds > usual_seconds + _STRAGGLER_SECONDS:
                     log.warning("%s makes no progress, so the other workers finish the run", worker.name)
                     self.crew.dismiss(worker)
 

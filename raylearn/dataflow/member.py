@@ -41,8 +41,14 @@ class Member(Generic[Component]):
     beats: int = 0
     quiet_seconds: float = 0.0
     """How long it has owed an answer without any progress."""
+    longest_quiet_seconds: float = 0.0
+    """Of the times after which it did go on."""
     running_seconds: float = 0.0
     """How long its present call has taken so far."""
+
+    def heard(self, now: float) -> None:
+        self.longest_quiet_seconds = max(self.longest_quiet_seconds, self.quiet_seconds)
+        self.heard_at, self.quiet_seconds = now, 0.0
 
     @property
     def worked_seconds(self) -> float:

@@ -44,7 +44,7 @@ def arguments_for(constructor: Callable[..., Any], kwargs: dict[str, Any], seat:
     apart: dict[str, Any] = {
         name: kwargs.pop(name) for name in ("env_index", "render_mode") if name in kwargs and name in parameters
     }
-    if "env_index" in parameters:
+    if "env_index" in parameters and "env_index" not in getattr(constructor, "keywords", ()):  # as a partial has
         apart.setdefault("env_index", seat.env_index)
     others = [each for name, each in parameters.items() if name not in ("env_index", "render_mode")]
     if len(others) == 1 and others[0].name.endswith(_ONE_DICT_ENDINGS):
@@ -58,7 +58,11 @@ def _as_one_dict(parameter: inspect.Parameter, kwargs: dict[str, Any], seat: Sea
     if parameter.name not in kwargs:
         return {parameter.name: EnvContext(kwargs, seat)}
     given = kwargs[parameter.name]
-    return {**kwargs, parameter.name: EnvContext(given, seat)} if type(given) is dict else kwargs
+    return (
+        {**kwargs, parameter.name: EnvContext(given, seat)}
+        if parameter.name == "env_config" and type(given) is dict
+        else kwargs
+    )
 
 
 def keeps_interface(kind: Any) -> bool:

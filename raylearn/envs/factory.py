@@ -21,12 +21,18 @@ from raylearn.envs.lookup import find_env
 from raylearn.envs.settings import EnvSettings
 
 _FIRST_SEAT = Seat()
+_KEYWORDS_OF_MAKE = ("id", "max_episode_steps", "disable_env_checker")
+_KEEPS_STATISTICS = (
+    "keeps statistics of its own in each copy of the env, and they are not saved, so scores and load_policy will be "
+    "off. Remove it and what works on its output, and set model.normalize_observations or learner.normalize_returns"
+)
 
 
 class Made(NamedTuple):
     env: Env
-    normalizers: list[type]
-    """The classes of the normalizing wrappers that it came with."""
+    replaced: list[type]
+    """The classes of the normalizing wrappers that were taken out."""
+    warnings: list[str]
 
 
 class EnvFactory:
@@ -58,20 +64,30 @@ class EnvFactory:
         for reference, wrapper in zip(self._wrappers, settings.wrappers):
             built_in = {name: f"gymnasium.wrappers:{name}" for name in gymnasium.wrappers.__all__}
             env = plugins.load(reference, "env.wrappers", built_in)(env, **own_copy(wrapper.kwargs))
-        normalizers = [type(layer) for layer in wrappers.normalizers_in(env)]
-        if settings.replace_normalizers:
-            env = wrappers.without_normalizers(env)
+        replaced, warnings = [], []
+        for normalizer in wrappers.normalizers_in(env):
+            if settings.replace_normalizers and wrappers.can_take_out(env, normalizer):
+                env = wrappers.taken_out(env, normalizer)
+                replaced.append(type(normalizer))
+            else:
+                warnings.append(f"{type(normalizer).__name__} {_KEEPS_STATISTICS}")
         if any(wrappers.text_leaves(env.observation_space)):
             env = wrappers.WithoutText(env)
         if settings.read_action_masks and wrappers.MaskFromMethod.applies_to(env):
-            env = wrappers.MaskFromMethod(env)
+            if wrappers.MaskFromMethod.fits(env):
+                env = wrappers.MaskFromMethod(env)
+            else:
+                warnings.append(
+                    "action_masks() is not used, because a wrapper changes the actions; give that one its own"
+                )
         if settings.frame_stack > 1:
             if wrappers.has_mask(env.observation_space):
                 raise SettingError("env.frame_stack", "would stack the action mask too; give the mask in info")
             # Zeros are what ale-py's own vector env pads with; they are not in every space.
             padding = "zero" if self.is_atari else "reset"
             env = gymnasium.wrappers.FrameStackObservation(env, settings.frame_stack, padding_type=padding)
-        return Made(wrappers.MaskFromInfo(env, self.info_mask_width) if self.info_mask_width else env, normalizers)
+        env = wrappers.MaskFromInfo(env, self.info_mask_width) if self.info_mask_width else env
+        return Made(env, replaced, warnings)
 
     def _make_bare(self, render: bool, seat: Seat) -> Env:
         source, limit = self.source, self.settings.max_episode_steps
@@ -112,7 +128,8 @@ def _make_registered(spec: EnvSpec, limit: int | None, kwargs: dict[str, Any], s
     constructor: Any = spec.entry_point if callable(spec.entry_point) else load_env_creator(str(spec.entry_point))
     kwargs = arguments_for(constructor, {**spec.kwargs, **kwargs}, seat)
     entry_point = spec.entry_point if keeps_interface(constructor) else partial(_adapted, constructor)
-    spec = replace(spec, entry_point=entry_point, kwargs={})
+    clashing = {name: kwargs.pop(name) for name in _KEYWORDS_OF_MAKE if name in kwargs}
+    spec = replace(spec, entry_point=entry_point, kwargs=clashing)
     return gymnasium.make(spec, max_episode_steps=limit, disable_env_checker=True, **kwargs)
 
 

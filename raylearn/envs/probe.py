@@ -30,7 +30,8 @@ class Probed(NamedTuple):
     observation_space: Any
     action_space: Any
     time_limit: int | None
-    normalizers: list[type]
+    replaced: list[type]
+    warnings: list[str]
     text_leaves: list[nest.Path]
     """Those that are left out."""
     seconds: float
@@ -41,7 +42,7 @@ def probe(factory: EnvFactory, seat: Seat, timeout_seconds: float) -> Probed:
     began_at = time.monotonic()
     with seeded_globally(0), time_limited(timeout_seconds):
         with _failing_as(lambda cause: SettingError("env", f"{factory.name} could not be made: {cause}")):
-            env, normalizers = factory.make(False, seat)
+            env, replaced, warnings = factory.make(False, seat)
         try:
             with _failing_as(lambda cause: EnvError(f"{factory.name} failed in its first reset: {cause}")):
                 mask = _reset(env, factory.name, seed=0).get(MASK_KEY)
@@ -54,7 +55,7 @@ def probe(factory: EnvFactory, seat: Seat, timeout_seconds: float) -> Probed:
             time_limit = factory.settings.max_episode_steps or getattr(env.spec, "max_episode_steps", None)
             filters = [layer for layer in wrappers.layers_of(env) if isinstance(layer, wrappers.WithoutText)]
             left_out = [path for layer in filters for path in layer.left_out]
-            return Probed(env.observation_space, env.action_space, time_limit, normalizers, left_out, seconds)
+            return Probed(env.observation_space, env.action_space, time_limit, replaced, warnings, left_out, seconds)
         finally:
             with suppress(Exception, SystemExit):  # as in training
                 env.close()
@@ -108,7 +109,7 @@ def time_limited(seconds: float) -> Iterator[None]:
         return
 
     def give_up(*_: object) -> None:
-        raise TimeoutError(f"no answer for {seconds:g} s (faults.timeout_seconds)")
+        raise TimeoutError(f"no answer for {seconds:g} s (faults.timeout_seconds and ray.wait_seconds)")
 
     previous = signal.signal(signal.SIGALRM, give_up)
     timer = threading.Timer(

@@ -4,7 +4,6 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator, model_validator
 
-from raylearn.core.arguments import Arguments
 from raylearn.core.errors import SettingError
 from raylearn.core.plugins import Reference
 from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST, Count, Positive, PositiveCount, Settings, at_most
@@ -12,7 +11,7 @@ from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST, Count, Po
 
 class WrapperSettings(Settings):
     type: Reference
-    kwargs: Arguments = Field(default={})
+    kwargs: dict[str, Any] = Field(default={})
 
     @model_validator(mode="before")
     @classmethod
@@ -43,7 +42,7 @@ class AtariSettings(Settings):
 class EnvSettings(Settings):
     id: Annotated[Reference, REFILLS_REPLAY, RESETS_BEST]
     """A Gymnasium id, `module:Id-v0`, `module:ClassOrFactory` or `file.py:ClassOrFactory`."""
-    kwargs: Annotated[Arguments, REFILLS_REPLAY, RESETS_BEST] = Field(default={})
+    kwargs: Annotated[dict[str, Any], REFILLS_REPLAY, RESETS_BEST] = Field(default={})
     """Passed to the env's constructor. Each env gets its own copy."""
     wrappers: Annotated[list[WrapperSettings], REFILLS_REPLAY, RESETS_BEST] = Field(default=[])
     """Applied in order. Each is a name in `gymnasium.wrappers`, `module:Class`, or `{type, kwargs}`."""
@@ -51,7 +50,8 @@ class EnvSettings(Settings):
     """Take the legal actions from the env's `action_masks()`, if it has that method."""
     replace_normalizers: Annotated[bool, FIXED] = True
     """Take Gymnasium's `NormalizeObservation` and `NormalizeReward` out of the env, and turn on
-    `model.normalize_observations` and `learner.normalize_returns` in their place."""
+    `model.normalize_observations` and `learner.normalize_returns` in their place, unless a wrapper around them may
+    work on their output."""
     max_episode_steps: Annotated[PositiveCount | None, RESETS_BEST] = None
     """A time limit, in place of the registered one."""
     frame_stack: Annotated[PositiveCount, at_most(1024), FIXED] = 1

@@ -6,15 +6,23 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.wrappers import NormalizeObservation, NormalizeReward
+from gymnasium.wrappers import (
+    NormalizeObservation,
+    NormalizeReward,
+    OrderEnforcing,
+    PassiveEnvChecker,
+    RecordEpisodeStatistics,
+    TimeLimit,
+)
 
 from raylearn.core import nest
-from raylearn.core.errors import SettingError
 from raylearn.core.observations import MASK_KEY
 from raylearn.envs.constructing import Env
+from raylearn.envs.legacy import LegacyEnv
 
 UNMASKED_KEY = "observation"
 _MASK_METHOD = "action_masks"
+_PASSING = (gymnasium.ActionWrapper, TimeLimit, OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics)
 NORMALIZERS = {NormalizeObservation: "model.normalize_observations", NormalizeReward: "learner.normalize_returns"}
 """Wrappers that keep statistics in each copy of an env, and the settings that do their job for a whole run."""
 
@@ -35,6 +43,12 @@ class MaskFromMethod(gymnasium.Wrapper[Any, Any, Any, Any]):
     @staticmethod
     def applies_to(env: Env) -> bool:
         return not has_mask(env.observation_space) and env.has_wrapper_attr(_MASK_METHOD)
+
+    @staticmethod
+    def fits(env: Env) -> bool:
+        """Not if a wrapper around the method's owner has changed the actions."""
+        owner = next((layer for layer in layers_of(env) if _MASK_METHOD in dir(layer)), env)
+        return not isinstance(owner, gymnasium.Env) or owner.action_space == env.action_space
 
     def _with_mask(self, info: Any) -> dict[str, Any]:
         if MASK_KEY in (info or {}):
@@ -117,34 +131,40 @@ def _part_in(space: Any, value: Any) -> Any:
     return value
 
 
-def layers_of(env: Env) -> list[Env]:
-    """From the outermost wrapper to the env itself."""
-    return [env, *layers_of(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+def layers_of(env: Any) -> list[Any]:
+    """From the outermost wrapper to the env itself, through those of the old `gym` too."""
+    is_wrapper = isinstance(env, LegacyEnv) or "Wrapper" in _ancestry(env)
+    return [env, *layers_of(env.env)] if is_wrapper else [env]
 
 
 def normalizers_in(env: Env) -> list[Any]:
     """But for those whose statistics the user has fixed, which are the same in every copy."""
-    return [layer for layer in layers_of(env) if type(layer) in NORMALIZERS and layer.update_running_mean]  # type: ignore[attr-defined]
+    names = {kind.__name__ for kind in NORMALIZERS}
+    return [
+        layer for layer in layers_of(env) if names & _ancestry(layer) and getattr(layer, "update_running_mean", True)
+    ]
 
 
-def without_normalizers(env: Env) -> Env:
-    for normalizer in normalizers_in(env):
-        layers = layers_of(env)
-        outside = layers[: layers.index(normalizer)]
-        for layer in outside:
-            if _reads_output_of(layer, normalizer):
-                cause = f"{type(layer).__name__} works on what {type(normalizer).__name__} gives, whose statistics "
-                cause += "differ in every copy of the env and are not saved. Remove both, and set "
-                cause += f"{NORMALIZERS[type(normalizer)]}=true; or keep them with env.replace_normalizers=false"
-                raise SettingError("env", cause)
-        if outside:
-            outside[-1].env = normalizer.env  # type: ignore[attr-defined]
-        else:
-            env = normalizer.env
-    return env
+def can_take_out(env: Env, normalizer: Any) -> bool:
+    """Whether it is Gymnasium's own, and nothing around it may work on what it gives."""
+    layers = layers_of(env)
+    outside = layers[: layers.index(normalizer)]
+    return type(normalizer) in NORMALIZERS and all(_passes_on(layer, normalizer) for layer in outside)
 
 
-def _reads_output_of(layer: Env, normalizer: Env) -> bool:
-    if isinstance(normalizer, NormalizeReward):
-        return isinstance(layer, gymnasium.RewardWrapper)
-    return isinstance(layer, gymnasium.ObservationWrapper) or layer.observation_space != normalizer.observation_space
+def taken_out(env: Env, wrapper: Any) -> Env:
+    for layer in layers_of(env)[:-1]:
+        if layer.env is wrapper:
+            layer.env = wrapper.env
+    inner: Env = wrapper.env
+    return inner if env is wrapper else env
+
+
+def _passes_on(layer: Any, normalizer: Any) -> bool:
+    changes_rewards = isinstance(normalizer, NormalizeReward)
+    other_part = (gymnasium.ObservationWrapper,) if changes_rewards else (gymnasium.RewardWrapper, NormalizeReward)
+    return isinstance(layer, (*_PASSING, *other_part))
+
+
+def _ancestry(layer: object) -> set[str]:
+    return {kind.__name__ for kind in type(layer).__mro__}

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from raylearn.core.actions import ActionSpec
-from raylearn.core.arguments import Arguments, decode
+from raylearn.core.arguments import decode, encode
 from raylearn.core.interfaces import State
 from raylearn.core.observations import ObservationSpec
 from raylearn.core.plugins import Reference
@@ -41,7 +41,7 @@ class ModelSettings(Settings):
     layers if a side is under 36 pixels."""
     encoder: Reference | None = None
     """`module:Class` of your own encoder, in place of the ones chosen per leaf."""
-    encoder_kwargs: Annotated[Arguments, FIXED] = Field(default={})
+    encoder_kwargs: Annotated[dict[str, Any], FIXED] = Field(default={})
     """Passed to that class after the observation space."""
     normalize_observations: Annotated[bool, FIXED] = False
     """Standardize the numeric leaves that are no images, with statistics merged across workers."""
@@ -102,7 +102,7 @@ class ModelSpec:
 
     def to_json(self) -> State:
         return {
-            "settings": self.settings.model_dump(),
+            "settings": self.settings.model_dump() | {"encoder_kwargs": encode(self.settings.encoder_kwargs)},
             "observation_space": space_to_json(self.observation_space),
             "action_space": space_to_json(self.action_space),
             "head": self.head.name,

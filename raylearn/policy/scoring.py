@@ -72,7 +72,7 @@ def score_run(
     seats = rollout.seats(rollout.workers + 1, min(episodes, rollout.lanes), seed)
     with layers.blaming_origin():
         factory = EnvFactory(config.env)
-        probed = probe(factory, seats[0], config.faults.timeout_seconds)
+        probed = probe(factory, seats[0], config.start_seconds)
         offered = replace(spec, observation_space=probed.observation_space, action_space=probed.action_space)
         require_same_spaces(spec, offered)
     if gif_folder is not None:

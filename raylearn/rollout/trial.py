@@ -20,22 +20,24 @@ _STEPS = 20
 _SECONDS = 0.25
 
 
-def try_env(task: Task, copies: int, shares_process: bool) -> None:
+def try_env(task: Task, copies: int, shares_process: bool, start_seconds: float) -> None:
     """A failure after the first step may be a rare one, which training survives, so it only gets a warning."""
-    with seeded_globally(task.seed):
+    # Envs in other processes have a limit of their own.
+    limit = nullcontext() if task.rollout.is_hosted else time_limited(copies * start_seconds)
+    with seeded_globally(task.seed), limit:
         try:
             try:
                 _play(task, copies, shares_process, seed=0)
-            except TrainingError:
+            except TrainingError as error:
+                if isinstance(error.__cause__ and error.__cause__.__cause__, TimeoutError):
+                    raise
                 _play(task, copies, shares_process, seed=1)
         except ContractError as error:
             raise SettingError("env", str(error)) from error
 
 
 def _play(task: Task, copies: int, shares_process: bool, seed: int) -> None:
-    # Envs in other processes have a limit of their own.
-    limit = nullcontext() if task.rollout.is_hosted else time_limited(2 * copies * task.timeout_seconds)
-    with limit, closing(_make(task, copies, shares_process)) as envs:
+    with closing(_make(task, copies, shares_process)) as envs:
         steps, generator = 0, np.random.default_rng(seed)
         try:
             batch, _ = envs.reset(seed=seed * copies)

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import stat
 import threading
 import time
 import uuid
@@ -40,10 +41,14 @@ class Remote:
             raise kind(f"cannot use {self._uri}: {describe(error)}") from error
 
     def _local_files(self) -> dict[str, tuple[int, int]]:
+        """Without a snapshot that is not whole yet. Another thread may be writing and deleting meanwhile."""
+        snapshots = [manifest.parent for manifest in self._local.glob("checkpoints/replay-*/manifest.safetensors")]
         files = {}
-        for path in self._local.rglob("*"):
-            if path.is_file() and not path.name.startswith("."):
-                files[str(path.relative_to(self._local))] = (path.stat().st_mtime_ns, path.stat().st_size)
+        for folder in [self._local, self._local / "tensorboard", self._local / "checkpoints", *snapshots]:
+            for path in folder.glob("[!.]*"):
+                with suppress(FileNotFoundError):
+                    if stat.S_ISREG((status := path.stat()).st_mode):
+                        files[str(path.relative_to(self._local))] = (status.st_mtime_ns, status.st_size)
         return files
 
     def _make_folder(self, path: str) -> None:
@@ -69,25 +74,32 @@ class Remote:
         self._uploaded = self._local_files()
 
     def upload(self) -> None:
-        """New files first, a snapshot's manifest after its pieces, and only then are old ones removed. After a
-        failure, the next upload goes on from there."""
+        """Checkpoints first, also those that come meanwhile; a snapshot's manifest after its pieces; and only then
+        are old files removed. After a failure, the next upload goes on from there."""
         with self._reaching(TrainingError):
-            files = self._local_files()
-            for name in sorted(files, key=lambda name: ("replay-" in name, "manifest" in name)):
-                if files[name] != self._uploaded.get(name):
-                    self._make_folder(f"{self._root}/{name}".rpartition("/")[0])
+            logs_sent: set[str] = set()
+            while True:
+                files = self._local_files()
+                due = [name for name in files if files[name] != self._uploaded.get(name) and name not in logs_sent]
+                if not due:
+                    break
+                name = min(due, key=lambda name: ("replay-" in name, "manifest" in name, "step-" not in name))
+                self._make_folder(f"{self._root}/{name}".rpartition("/")[0])
+                try:
                     self._put(name)
-                    self._uploaded[name] = files[name]
+                except FileNotFoundError:
+                    if (self._local / name).exists():
+                        raise
+                self._uploaded[name] = files[name]
+                logs_sent |= set() if name.endswith(".safetensors") else {name}
             for name in sorted(self._uploaded.keys() - files.keys(), key=lambda name: "manifest" not in name):
                 with suppress(FileNotFoundError):
                     self._system.rm_file(f"{self._root}/{name}")
                 del self._uploaded[name]
 
     def _put(self, name: str) -> None:
-        if name.endswith(".safetensors"):
-            self._system.put_file(str(self._local / name), f"{self._root}/{name}")
-        else:  # it may be growing
-            self._system.pipe_file(f"{self._root}/{name}", (self._local / name).read_bytes())
+        """Read in one go, since the file may grow or be replaced."""
+        self._system.pipe_file(f"{self._root}/{name}", (self._local / name).read_bytes())
 
     def _read_lease(self) -> bytes | None:
         self._system.invalidate_cache()

@@ -7,7 +7,7 @@ from typing import Any
 
 from raylearn.config.planning import ResolvedConfig
 from raylearn.config.schema import Config
-from raylearn.config.stored import upgraded
+from raylearn.config.stored import may_be_same_in_version_1, upgraded
 from raylearn.core.arguments import decode, encode
 from raylearn.core.errors import InputError, SettingError
 from raylearn.core.interfaces import State
@@ -77,7 +77,7 @@ def _require_fit(saved: State, resolved: ResolvedConfig) -> None:
     _require_same("model.encoder", bool(before["model"]["encoder"]), bool(now["model"]["encoder"]))
     for key in resolved.marked_keys[FIXED]:
         section, name = key.split(".")
-        if name in now.get(section, {}):
+        if _has_changed(before, now, section, name):
             _require_same(key, _stored_value(before, section, name), now[section][name])
     _require_same("algorithm", saved["model"]["head"], model.head.name, "; that is its model's head")
     require_same_spaces(ModelSpec.from_json(saved["model"]), model)
@@ -122,9 +122,16 @@ def _changes(stored: State, resolved: ResolvedConfig, mark: str) -> str:
     before, now, changed = upgraded(stored), resolved.stored_config, []
     for key in resolved.marked_keys[mark]:
         section, name = key.split(".")
-        if name in now.get(section, {}) and not _is_same(_stored_value(before, section, name), now[section][name]):
+        if _has_changed(before, now, section, name):
             changed.append(key)
     return f"{' and '.join(changed)} changed" if changed else ""
+
+
+def _has_changed(before: State, now: State, section: str, name: str) -> bool:
+    if name not in now.get(section, {}):
+        return False
+    old, new = _stored_value(before, section, name), now[section][name]
+    return not _is_same(old, new) and not (before["format_version"] == 1 and may_be_same_in_version_1(old, new))
 
 
 def _stored_value(config: State, section: str, name: str) -> Any:

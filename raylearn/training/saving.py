@@ -49,7 +49,8 @@ class Saver:
         self._snapshotting: Waiting[Any] | None = None
         self._next_save_seconds = settings.every_seconds
         self._next_capture_seconds = _FIRST_CAPTURE_SECONDS
-        self._writer.submit(folder.upload)
+        self._uploader = futures.ThreadPoolExecutor(1)
+        self._uploading = self._uploader.submit(folder.upload)
 
     def advance(self, seconds: float) -> None:
         """Do what can be done without waiting."""
@@ -77,6 +78,10 @@ class Saver:
     def close(self) -> None:
         self._abandon()
         self._writer.shutdown()
+        self._uploader.shutdown(cancel_futures=True)
+
+    def _upload(self) -> None:
+        self._uploading = self._uploader.submit(self._folder.upload)
 
     def _abandon(self) -> None:
         for job in filter(None, (self._checkpointing, self._snapshotting)):
@@ -101,8 +106,9 @@ class Saver:
             log.warning("A checkpoint was left out, because the learner failed")
             return
         path = yield from self._write_checkpoint({**capture.state, **description})
-        self._writer.submit(self._folder.upload)
-        self._snapshotting = self._snapshotting or self._snapshot(math.inf)
+        if self._snapshotting is None and self._uploading.done():  # or none might ever arrive whole
+            self._snapshotting = self._snapshot(math.inf)
+        self._upload()
         self._on_saved(path)
 
     def _last_checkpoint(self) -> Waiting[bool]:
@@ -119,7 +125,7 @@ class Saver:
             cause = "The learner did not answer, so %s keeps its weights of update %d with an older optimizer state"
             log.warning(cause, path.name, state["learner"]["weights"]["version"])
         self._flow.settle(state)
-        self._writer.submit(self._folder.upload)
+        self._upload()
         self._on_saved(path)
         return has_answered
 
@@ -155,7 +161,7 @@ class Saver:
             finishing = self._writer.submit(snapshots.finish, folder, headers)
             is_whole = True
             yield from _result_of(finishing)
-            self._writer.submit(self._folder.upload)
+            self._upload()
         except MemberLostError as error:
             log.warning("A replay snapshot was left out, because %s did not answer; the one before stays", error)
         finally:

@@ -8,10 +8,12 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+import yaml
 from gymnasium import spaces
 
 import raylearn
 from raylearn import InputError, TrainingError
+from raylearn.core.arguments import own_copy
 from raylearn.training import run as run_module
 from tests import untidy_envs
 from tests.helpers import fresh_mean, latest, make_config, python, resume, rows, toy, untidy
@@ -54,7 +56,6 @@ def test_each_env_gets_its_own_arguments(train):
         (untidy("Parsing"), "Parsing could not be made: it raised SystemExit(2)"),
         (untidy("OnePerProcess"), "set rollout.vector=subprocess, and rollout.processes"),
         (untidy("Exclusive", name="taken", env_index=0), "let the constructor take env_index"),
-        (untidy("normalized", clips=True), "Remove both, and set model.normalize_observations=true"),
         (untidy("Breaking", how="four"), "step should return (observation, reward, terminated, truncated, info)"),
         (untidy("Breaking-v0", how="four"), "step should return (observation, reward, terminated, truncated, info)"),
         (untidy("Breaking", how="nothing"), "step should return (observation,"),
@@ -82,7 +83,7 @@ def test_an_env_that_hangs_in_its_constructor_is_given_up(refusal):
     def hanging():
         threading.Event().wait()
 
-    assert "no answer for 0.2 s" in refusal(hanging, "faults.timeout_seconds=0.2")
+    assert "no answer for 0.2 s" in refusal(hanging, "faults.timeout_seconds=0.1", "ray.wait_seconds=0.1")
 
 
 def test_a_fault_that_will_repeat_is_not_retried(train, capsys):
@@ -167,9 +168,55 @@ def test_normalizing_wrappers_give_way_to_statistics_that_are_saved(train, capsy
     assert policy.make_env().reset()[0] >= 99
 
 
-def test_kept_normalizing_wrappers_get_a_warning(train, capsys):
-    train(untidy("normalized", clips=True), *BRIEF, "env.replace_normalizers=false")
-    assert "Warning: NormalizeObservation keeps statistics of its own" in capsys.readouterr().err
+class OwnNormalizer(gymnasium.wrappers.NormalizeReward):
+    pass
+
+
+class FewerActions(gymnasium.ActionWrapper):
+    action_space = spaces.Discrete(2)
+
+    def action(self, action):
+        return action
+
+
+@pytest.mark.parametrize(
+    ("env", "warning"),
+    [
+        ({**untidy("normalized"), "replace_normalizers": False}, "NormalizeObservation keeps statistics of its own"),
+        (untidy("normalized", clips=True), "NormalizeObservation keeps statistics of its own"),
+        ({**untidy("normalized"), "wrappers": [gymnasium.Wrapper]}, "NormalizeReward keeps statistics of its own"),
+        ({**untidy("Offset"), "wrappers": [OwnNormalizer]}, "OwnNormalizer keeps statistics of its own"),
+        ({**untidy("MaskMethod"), "wrappers": [FewerActions]}, "action_masks() is not used"),
+        (untidy("Keeping", value=[threading.Lock()]), "env.kwargs.value.0 is a lock"),
+        (untidy("Keeping", value=threading.Lock()), "env.kwargs.value cannot be copied"),
+        (untidy("Keeping", value={range(1): 1}), "env.kwargs.value is a range"),
+        (untidy("Keeping", value={range(1)}), "env.kwargs.value is a range"),
+        (lambda: Bandit(), "env.id is a function without an importable name"),
+    ],
+)
+def test_what_cannot_be_made_the_same_everywhere_gets_a_warning(train, capsys, env, warning):
+    train(env, *BRIEF)
+    assert f"Warning: {warning}" in capsys.readouterr().err
+
+
+def test_arguments_reach_the_constructor_as_they_were_given(train):
+    class Limited(Bandit):
+        def __init__(self, max_episode_steps, first, second, env_index):
+            assert (max_episode_steps, env_index, first is second) == (5, 7, True)
+
+    shared = [0]
+    gymnasium.register("Limited-v0", partial(Limited, env_index=7), kwargs={"max_episode_steps": 5})
+    assert not train({"id": "Limited-v0", "kwargs": {"first": shared, "second": shared}}, *BRIEF).summary["restarts"]
+    del gymnasium.registry["Limited-v0"]
+    lock, state = own_copy([threading.Lock(), shared])
+    assert (lock.locked(), state is shared) == (False, False)
+
+    run = train(untidy("Keeping", value=(1, 2)), *BRIEF).path
+    for source in (
+        yaml.safe_load((run / "config.yaml").read_text()),
+        raylearn.load_config(run / "config.yaml").model_dump(),
+    ):
+        assert raylearn.load_config({"format_version": 2, "env": source["env"]}).env.kwargs == {"value": (1, 2)}
 
 
 @pytest.mark.parametrize(
@@ -184,6 +231,7 @@ def test_kept_normalizing_wrappers_get_a_warning(train, capsys):
         {"$tuple": 1},
         Path("data/x.csv"),
         Bandit,
+        list(range(19_000)),
     ],
     ids=lambda value: type(value).__name__,
 )

@@ -2,6 +2,7 @@
 
 import gc
 import shutil
+import threading
 from urllib.parse import parse_qs
 
 import fsspec
@@ -12,6 +13,7 @@ from moto.moto_server.werkzeug_app import DomainDispatcherApplication
 from moto.server import ThreadedMotoServer
 
 import raylearn
+from raylearn.policy.scoring import score_run
 from raylearn.store import remote, run_folder
 from raylearn.training import driver
 from tests.helpers import fresh_mean, make_config, toy
@@ -134,3 +136,30 @@ def test_a_file_system_that_takes_no_other_keywords_works(tmp_path):
     fsspec.register_implementation("strict", Strict, clobber=True)
     raylearn.run(make_config(toy("Bandit"), "stop.steps=3000", output=f"strict://{tmp_path}/run"))
     assert fresh_mean(f"strict://{tmp_path}/run") == 1
+
+
+def test_the_last_checkpoint_does_not_wait_for_a_snapshots_upload(monkeypatch):
+    is_uploading, has_saved, put = threading.Event(), threading.Event(), remote.Remote._put
+
+    def slow_put(self, name):
+        if "replay-" in name:
+            is_uploading.set()
+            assert has_saved.wait(60)
+        put(self, name)
+
+    class Stopper(raylearn.Callback):
+        steps = None
+
+        def on_metrics(self, row):
+            self.steps = row["steps"] if is_uploading.is_set() else None
+            return is_uploading.is_set()
+
+        def on_checkpoint(self, path):
+            if self.steps:
+                has_saved.set()
+
+    monkeypatch.setattr(remote.Remote, "_put", slow_put)
+    config = make_config(toy("Bandit"), "stop.steps=1e9", "checkpoint.every_seconds=0.2", output="memory://slow/run")
+    summary = raylearn.run(config, callbacks=[Stopper()]).summary
+    assert has_saved.is_set()
+    assert score_run("memory://slow/run", checkpoint="latest").checkpoint_steps == summary["steps"]

@@ -184,3 +184,13 @@ def test_scores_are_raw_in_training_and_in_evaluation(train, algorithm):
     result = train(env, "stop.steps=512", algorithm=algorithm)
     summary = json.loads((result.path / "summary.json").read_text())
     assert summary["best_score"] == rows(result.path)[-1]["train_score"] == fresh_mean(result.path) == 150
+
+
+@pytest.mark.parametrize(("value", "is_same"), [((1, 2), True), (np.array([1, 2]), True), ((1, 3), False)])
+def test_a_list_in_a_run_of_the_first_release_may_have_been_a_tuple_or_an_array(train, value, is_same):
+    run = train(untidy("Keeping", value=[1, 2]), "stop.steps=256", "evaluation.episodes=0").path
+    state = latest(run)
+    state["config"]["format_version"] = 1
+    tensor_file.save(run / "checkpoints/step-000000000256.safetensors", state)
+    summary = raylearn.run({"output": run, "stop.steps": 512, "env.kwargs.value": value}, resume=True).summary
+    assert summary["replay_size"] == (512 if is_same else 256)
