@@ -48,7 +48,9 @@ class Node:
         )
         isolated = ["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
         self.holder = psutil.Popen(
-            [*isolated, "sh", "-c", f"{setup} && echo && sleep infinity"], stdout=subprocess.PIPE
+            [*isolated, "sh", "-c", f"{setup} && echo && sleep infinity"],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
         )
         self.holder.stdout.readline()
         (self.init,) = self.holder.children()
