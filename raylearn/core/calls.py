@@ -136,8 +136,8 @@ class Runtime(Protocol):
     def interrupt(self, actor: Any) -> None:
         """From now on its long calls end at their next beat."""
 
-    def distrust(self, actor: Any) -> None:
-        """It has fallen silent, and the fault may be its node's: for a while, place new actors elsewhere."""
+    def find_cut_off(self) -> Sequence[object]:
+        """The actors on nodes that cannot be reached. For a while, new ones are placed elsewhere."""
 
     def kill(self, actor: Any) -> None: ...
 

@@ -238,12 +238,17 @@ class Crew:
             self._shown_traceback = True
         on_first_call = failed.ready and not failed.has_worked
         failed.strikes += _STRIKES_FOR_VANISHING if error.cause is Cause.DIED and not on_first_call else 1
-        group = failed.partners or [failed]
+        # The true fault may be a node that is cut off, whose other actors would each take a timeout to show it.
+        stranded = self.runtime.find_cut_off()
+        hit = [member for member in self.members if member is failed or member.actor in stranded]
+        group = [member for member in self.members if any(member in (each.partners or [each]) for each in hit)]
         for member in group:
             self._lose(member)
         if failed.strikes > self._faults.max_restarts:
             raise KeepsFailingError(f"{failed.name} keeps failing (see faults.max_restarts): {error.summary}")
         log.warning("Replacing %s: %s", failed.name, error.summary)
+        if names := ", ".join(member.name for member in hit if member.actor in stranded):
+            log.warning("The node of %s cannot be reached, so they start elsewhere", names)
         for member in group:
             self._respawn(member)
 
@@ -291,6 +296,4 @@ class Crew:
         for member in owed_since:
             # Start-up imports libraries and compiles, which a short timeout was not meant for.
             if member.quiet_seconds > seconds + (0 if member.ready else self._wait_seconds):
-                for suspect in member.partners or [member]:  # one that is cut off silences the others
-                    self.runtime.distrust(suspect.actor)
                 self._replace(member, CallError(f"no answer for {seconds:g} s (faults.timeout_seconds)"))

@@ -80,8 +80,8 @@ class LocalRuntime:
     def interrupt(self, actor: Holder) -> None:
         """No call is running while the driver is."""
 
-    def distrust(self, actor: Holder) -> None:
-        """There is nowhere else."""
+    def find_cut_off(self) -> Sequence[object]:
+        return []
 
     def kill(self, actor: Holder) -> None:
         actor.invoke("close", 0)

@@ -63,7 +63,7 @@ class Display:
         if waits := _waits(members):
             parts.append(f"waiting for {waits}")
         elif left:
-            parts.append(f"{timedelta(seconds=round(max(0, min(left))))} left")
+            parts.append(f"{timedelta(seconds=round(max(0, min(*left, 1e12))))} left")
         if self._bar:
             share = max(steps / (stop.steps or float("inf")), seconds / (stop.seconds or float("inf")))
             self._bar.update(self._bar.task_ids[0], completed=min(1, share), description="  ".join(parts))

@@ -9,6 +9,7 @@ import stat
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from raylearn.runtime.settings import RaySettings
 log = logging.getLogger("raylearn")
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR}
 _CONNECT_SECONDS = 5
+_KNOCK_SECONDS = 1.5
 # Set in a private Ray's processes, for actors to put the user's values back.
 _USER_PREFIX = "RAYLEARN_USER_"
 _BORROWED = ("HOME", "PYTHONUSERBASE")
@@ -64,6 +66,22 @@ def _join(address: str, stack: ExitStack) -> None:
         ) from error
     except (OSError, ValueError) as error:
         raise SettingError("ray.address", f"cannot join the Ray cluster at {address}: {error}") from error
+
+
+def unreachable_nodes() -> list[str]:
+    """Ray itself takes a minute or more to give up a node that is cut off."""
+
+    def answers(node: Mapping[str, Any]) -> bool:
+        try:
+            socket.create_connection((node["NodeManagerAddress"], node["NodeManagerPort"]), _KNOCK_SECONDS).close()
+        except OSError:
+            return False
+        return True
+
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    with ThreadPoolExecutor(64) as pool:
+        silent = [node["NodeID"] for node, has_answered in zip(nodes, pool.map(answers, nodes)) if not has_answered]
+    return silent if len(silent) < len(nodes) else []  # if none answers, this process is outside their network
 
 
 def _start_private(settings: RaySettings, stack: ExitStack) -> None:

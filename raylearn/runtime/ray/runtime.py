@@ -32,7 +32,7 @@ from raylearn.core.errors import SettingError
 from raylearn.runtime.holder import Holder, unwrap
 from raylearn.runtime.ray import wire
 from raylearn.runtime.ray.actor import start_actor
-from raylearn.runtime.ray.cluster import connected
+from raylearn.runtime.ray.cluster import connected, unreachable_nodes
 from raylearn.runtime.ray.side_line import SideLine
 from raylearn.runtime.settings import RaySettings
 
@@ -158,9 +158,13 @@ class RayRuntime:
     def interrupt(self, actor: _Actor) -> None:
         actor.line.interrupt()
 
-    def distrust(self, actor: _Actor) -> None:
-        with suppress(RayError):
-            self._distrusted_until[ray.get(actor.node_id, timeout=0)] = time.monotonic() + _DISTRUST_SECONDS
+    def find_cut_off(self) -> Sequence[object]:
+        unreachable, stranded = unreachable_nodes(), []
+        self._distrusted_until |= dict.fromkeys(unreachable, time.monotonic() + _DISTRUST_SECONDS)
+        for actor in self._actors if unreachable else ():
+            with suppress(RayError):  # it has no node yet
+                stranded += [actor] * (ray.get(actor.node_id, timeout=0) in unreachable)
+        return stranded
 
     def kill(self, actor: _Actor) -> None:
         if actor in self._actors:
