@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
@@ -28,9 +29,9 @@ SETTINGS = [*CARTPOLE, "checkpoint.every_seconds=2", "faults.timeout_seconds=4"]
 
 
 def seconds_lost(rows, updates_kept):
-    later = [row["train_seconds"] for row in rows if row["updates"] >= updates_kept]
-    reached_at = next((row["train_seconds"] for row in rows if row["updates"] == rows[-1]["updates"]), 0)
-    return reached_at - later[0] if later else 0.0
+    """Time in which the run stood still, waiting for an actor, holds no training to lose."""
+    lost = [(before, row) for before, row in pairwise(rows) if row["updates"] > max(before["updates"], updates_kept)]
+    return sum(row["train_seconds"] - before["train_seconds"] for before, row in lost)
 
 
 def harm_actor(run, kind, role, chance):

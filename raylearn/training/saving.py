@@ -54,7 +54,7 @@ class Saver:
 
     def advance(self, seconds: float) -> None:
         """Do what can be done without waiting."""
-        if self._checkpointing is None and self._flow.learners[0].ready:
+        if self._checkpointing is None:
             if seconds >= self._next_save_seconds:
                 self._checkpointing = self._checkpoint()
                 self._next_save_seconds, self._next_capture_seconds = seconds + self._settings.every_seconds, math.inf
@@ -102,10 +102,11 @@ class Saver:
 
     def _checkpoint(self) -> Waiting[None]:
         description, capture = self._describe(), self._flow.begin_capture()
-        if not (yield from self._await(capture, math.inf)):
-            log.warning("A checkpoint was left out, because the learner failed")
-            return
-        path = yield from self._write_checkpoint({**capture.state, **description})
+        if (yield from self._await(capture, math.inf)):
+            state = {**capture.state, **description}
+        else:
+            state = {**self._flow.state_without_learner(), **self._describe()}
+        path = yield from self._write_checkpoint(state)
         if self._snapshotting is None and self._uploading.done():  # or none might ever arrive whole
             self._snapshotting = self._snapshot(math.inf)
         self._upload()
