@@ -25,7 +25,7 @@ from raylearn.store.rows import read_rows
 RESULTS = ROOT / "benchmarks/results/faults.jsonl"
 FAULTS_EACH = 25
 KINDS = ("kill", "freeze", "SIGTERM", "SIGHUP", "SIGKILL")
-SETTINGS = [*CARTPOLE, "checkpoint.every_seconds=2", "faults.timeout_seconds=4"]
+SETTINGS = [*CARTPOLE, "checkpoint.every_seconds=2", "faults.timeout_seconds=4", "ray.wait_seconds=20"]
 
 
 def seconds_lost(rows, updates_kept):

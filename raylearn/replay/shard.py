@@ -15,7 +15,7 @@ from raylearn.replay.frames import UNKNOWN, FrameParcel, FrameRing
 from raylearn.replay.prioritized import PrioritizedReplay
 from raylearn.replay.storage import require_memory
 
-PIECE_BYTES = 8 << 20
+PIECE_BYTES = 4 << 20
 
 
 class ReplaySettings(Settings):
