@@ -63,6 +63,7 @@ class Training:
         self._seconds_before, crew.restarts = totals.get("train_seconds", 0.0), totals.get("restarts", 0)
         self._tally = Tally(totals.get("episodes", 0))
         self._best = inheritance.best
+        self._saved_steps: int = saved["steps"] if saved else 0
         self._has_own_snapshots = not inheritance.replay_is_stale
         context = FlowContext(
             crew=crew,
@@ -160,6 +161,9 @@ class Training:
     def _finish(self, saver: Saver) -> None:
         self._stopped_at = time.monotonic()
         self._busy = busy_shares(self._crew.members, self._seconds)
+        if self._stopped_by == "signal":  # a kill may follow before a large model is written
+            kept = f"resumes from step {self._saved_steps:,}" if self._saved_steps else "has no checkpoint"
+            log.info("Saving. If that is cut short, the run %s", kept)
         self._crew.replaces = False
         has_learner = saver.save_last()
         if self._evaluations and self._stopped_by in ("steps", "seconds"):
@@ -267,7 +271,8 @@ class Training:
             "totals": totals,
         }
 
-    def _on_saved(self, path: Path) -> None:
+    def _on_saved(self, path: Path, steps: int) -> None:
+        self._saved_steps = steps
         self._notify(lambda callback: callback.on_checkpoint(path))
 
     def _upload_last(self) -> None:

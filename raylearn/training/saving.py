@@ -39,7 +39,7 @@ class Saver:
         folder: RunFolder,
         settings: CheckpointSettings,
         describe: Callable[[], State],
-        on_saved: Callable[[Path], None],
+        on_saved: Callable[[Path, int], None],
     ) -> None:
         """`describe` gives the driver's part of a checkpoint."""
         self._flow, self._crew, self._folder, self._settings = flow, flow.crew, folder, settings
@@ -110,7 +110,7 @@ class Saver:
         if self._snapshotting is None and self._uploading.done():  # or none might ever arrive whole
             self._snapshotting = self._snapshot(math.inf)
         self._upload()
-        self._on_saved(path)
+        self._on_saved(path, state["steps"])
 
     def _last_checkpoint(self) -> Waiting[bool]:
         description, capture = self._describe(), self._flow.begin_capture()
@@ -127,7 +127,7 @@ class Saver:
             log.warning(cause, path.name, state["learner"]["weights"]["version"])
         self._flow.settle(state)
         self._upload()
-        self._on_saved(path)
+        self._on_saved(path, description["steps"])
         return has_answered
 
     def _await(self, capture: Capture, seconds: float) -> Waiting[bool]:

@@ -91,7 +91,7 @@ def test_a_trajectory_is_one_envs_consecutive_steps_and_knows_where_it_was_cut(o
 
 
 @pytest.mark.parametrize(("algorithm", "batch_size"), [("ppo", 128), ("impala", 160), ("dqn", 64), ("a3c", 160)])
-def test_a_run_that_is_stopped_counts_what_its_learner_had_in_hand(train, monkeypatch, algorithm, batch_size):
+def test_a_run_that_is_stopped_counts_what_its_learner_had_in_hand(train, monkeypatch, capsys, algorithm, batch_size):
     call, signals = LocalRuntime.call, [signal.SIGTERM]
 
     def interrupted_at_learning(runtime, actor, method, *arguments):
@@ -103,5 +103,6 @@ def test_a_run_that_is_stopped_counts_what_its_learner_had_in_hand(train, monkey
     monkeypatch.setattr("raylearn.core.pulse._WATCH_SECONDS", 1e9)  # no call counts as long
     with pytest.raises(KeyboardInterrupt):
         train("CartPole-v1", "rollout.workers=2", "evaluation.episodes=0", algorithm=algorithm)
+    assert "If that is cut short, the run has no checkpoint" in capsys.readouterr().err
     saved = latest(train.folder / "run-0")
     assert saved["flow"]["samples"] == batch_size * saved["learner"]["weights"]["version"] > 0
