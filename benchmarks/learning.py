@@ -1,81 +1,158 @@
-"""What the shipped configs learn: `learning.py [CASE ...]`, from the checkout's root.
+"""What the defaults and the shipped configs learn: `learning.py [CASE ...]`, from the checkout's root.
 
-Trains seeds 0 to 4, and scores each run's best checkpoint on 100 fresh episodes. Each case's figures go to
-results/CASE.jsonl, a line per seed; from all those files come a Markdown table and docs/images/learning.png.
+A run's best and last checkpoints are each scored on 100 fresh episodes. Its line goes to results/learning.jsonl as it
+ends, and a run that is there already is skipped. From all lines come Markdown tables and docs/images/learning.png.
+Runs use `runtime: local`, one on each core. The MiniGrid cases need `pip install minigrid`.
 """
 
 import argparse
 import json
 import statistics
-from contextlib import nullcontext
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-from common import ROOT, one_ray, trained
+from common import ROOT, trained
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from raylearn.core.machine import usable_cores
+from raylearn.core.messages import number
 from raylearn.policy.scoring import score_run
 from raylearn.store.rows import read_rows
 
-RESULTS = ROOT / "benchmarks/results"
-CASES = {
-    "cartpole-dqn": ["cartpole_dqn"],
-    "acrobot-dqn": ["acrobot_dqn"],
-    "mountaincar-dqn": ["mountaincar_dqn"],
-    "lunarlander-dqn": ["lunarlander_dqn"],
-    "cartpole-a3c": ["cartpole_a3c"],
-    "acrobot-a3c": ["acrobot_a3c"],
-    "pendulum-a3c": ["pendulum_a3c"],
-    "lunarlander-a3c": ["lunarlander_a3c"],
-    "cartpole-a3c-memory": ["cartpole_a3c", "a3c.sharing=memory"],
-    "cue-lstm": ["cue_a3c_lstm"],
-    "cue-feed-forward": ["cue_a3c_lstm", "model.lstm=null"],
-    "chain-epsilon": ["chain_dqn", "exploration.type=epsilon_greedy"],
-    "chain-ez": ["chain_dqn"],
-    "chain-rnd": ["chain_dqn", "exploration.type=rnd"],
+RESULTS = ROOT / "benchmarks/results/learning.jsonl"
+INVENTORY = f"{ROOT}/benchmarks/inventory.py:Inventory"
+REWARD_FACTORS = {"small": 1e-4, "large": 1e4}
+
+
+@dataclass(frozen=True)
+class Case:
+    source: Path | dict
+    overrides: tuple[str, ...] = ()
+    seeds: int = 5
+    reward_factor: float = 1.0
+    first_game: int = 0
+    held_out: tuple[str, ...] = ()
+
+
+def default(algorithm, env, steps, **options):
+    return Case({"algorithm": algorithm, "env": env, "stop.steps": steps}, **options)
+
+
+def shipped(name, *overrides):
+    return Case(ROOT / f"configs/{name}.yaml", overrides)
+
+
+def in_other_units(case, factor):
+    wrapper = {"type": f"{ROOT}/benchmarks/units.py:OtherUnits", "kwargs": {"factor": factor}}
+    return replace(case, source={**case.source, "env.wrappers": [wrapper]}, reward_factor=factor)
+
+
+DEFAULTS = {
+    **{
+        f"inventory-{name}": default(name, INVENTORY, 300_000, first_game=9000, held_out=("env.kwargs.history=1",))
+        for name in ("dqn", "ppo", "a3c")
+    },
+    "doorkey-dqn": default("dqn", "MiniGrid-DoorKey-5x5-v0", 60_000),
+    "doorkey-ppo": default("ppo", "MiniGrid-DoorKey-5x5-v0", 100_000),
+    "hopper-ppo": default("ppo", "Hopper-v5", 1_000_000, seeds=3),
+    "halfcheetah-ppo": default("ppo", "HalfCheetah-v5", 1_000_000, seeds=3),
+    "lunarlander-ppo": default("ppo", "LunarLander-v3", 500_000, seeds=3),
+    "lunarlander-impala": default("impala", "LunarLander-v3", 2_000_000, seeds=3),
 }
-DRAWN = list(CASES)[:8]
+PLAIN_UNITS = {
+    f"{env.partition('-')[0].lower()}-{algorithm}": default(algorithm, env, thousands * 1000)
+    for env, budgets in {
+        "CartPole-v1": {"dqn": 80, "ppo": 50, "a3c": 150, "impala": 150},
+        "Acrobot-v1": {"dqn": 80, "ppo": 100, "a3c": 200, "impala": 200},
+        "Pendulum-v1": {"ppo": 100, "a3c": 250, "impala": 200},
+    }.items()
+    for algorithm, thousands in budgets.items()
+}
+OTHER_UNITS = {
+    f"{name}-{size}": in_other_units(case, factor)
+    for name, case in PLAIN_UNITS.items()
+    for size, factor in REWARD_FACTORS.items()
+}
+DRAWN = ["cartpole_dqn", "acrobot_dqn", "mountaincar_dqn", "lunarlander_dqn"]
+DRAWN += ["cartpole_a3c", "acrobot_a3c", "pendulum_a3c", "lunarlander_a3c"]
+SHIPPED = {
+    **{name: shipped(name) for name in (*DRAWN, "taxi_dqn", "cue_a3c_lstm", "chain_dqn")},
+    "cartpole_a3c-memory": shipped("cartpole_a3c", "a3c.sharing=memory"),
+    "cue_a3c_lstm-without": shipped("cue_a3c_lstm", "model.lstm=null"),
+    "chain_dqn-epsilon": shipped("chain_dqn", "exploration.type=epsilon_greedy"),
+    "chain_dqn-rnd": shipped("chain_dqn", "exploration.type=rnd"),
+}
+CASES = DEFAULTS | PLAIN_UNITS | OTHER_UNITS | SHIPPED
 
 
-def figures_of(run):
-    """One run as a line of JSON. `curve` holds the step and mean score of each evaluation during training."""
-    summary, rows = json.loads((run / "summary.json").read_text()), read_rows(run)
-    figures = {
-        "score": round(score_run(str(run), episodes=100).mean, 2),
-        "steps": summary["steps"],
-        "train_seconds": round(summary["train_seconds"], 1),
-        "curve": [[r["evaluation_steps"], round(r["evaluation_score"], 1)] for r in rows if "evaluation_score" in r],
-    }
-    return json.dumps(figures, separators=(",", ":")) + "\n"
+def stored(name):
+    lines = RESULTS.read_text().splitlines() if RESULTS.exists() else []
+    return sorted((run for run in map(json.loads, lines) if run["case"] == name), key=lambda run: run["seed"])
 
 
-def train(name):
-    config, *overrides = CASES[name]
-    lines = []
-    for seed in range(5):
-        with trained(ROOT / f"configs/{config}.yaml", *overrides, f"seed={seed}") as result:
-            lines.append(figures_of(Path(result.path)))
-    (RESULTS / f"{name}.jsonl").write_text("".join(lines))
+def figures_of(run, case):
+    """`curve` holds the step and mean score of each evaluation during training. Scores are in plain units."""
+
+    def plain(score):
+        return float(f"{score / case.reward_factor:.5g}")
+
+    figures = {"steps": json.loads((run / "summary.json").read_text())["steps"]}
+    for checkpoint in ("best", "latest"):
+        scores = score_run(str(run), checkpoint=checkpoint, episodes=100, seed=case.first_game, overrides=case.held_out)
+        figures[checkpoint] = plain(scores.mean)
+    evaluations = [row for row in read_rows(run) if "evaluation_score" in row]
+    return {**figures, "curve": [[row["evaluation_steps"], plain(row["evaluation_score"])] for row in evaluations]}
 
 
-def publish():
-    print("| config | median | seeds 0 to 4 | steps | seconds |\n" + "| --- " * 5 + "|")
+def append(path, line):
+    with path.open("a") as results:
+        results.write(json.dumps(line, separators=(",", ":")) + "\n")
+
+
+def train(name, seed):
+    case = CASES[name]
+    with trained(case.source, *case.overrides, f"seed={seed}", "runtime=local") as result:
+        append(RESULTS, {"case": name, "seed": seed, **figures_of(result.path, case)})
+
+
+def median(name, key):
+    return statistics.median(run[key] for run in stored(name))
+
+
+def print_scores(names):
+    print("\n| case | steps | best checkpoint | each seed | last checkpoint | its worst seed |\n" + "| --- " * 6 + "|")
+    for name in filter(stored, names):
+        each = "; ".join(number(run["best"]) for run in stored(name))
+        best, last = (number(median(name, key)) for key in ("best", "latest"))
+        worst = number(min(run["latest"] for run in stored(name)))
+        print(f"| {name} | {round(median(name, 'steps'), -3):,.0f} | {best} | {each} | {last} | {worst} |")
+
+
+def print_units():
+    def cell(name):
+        bests = [run["best"] for run in stored(name)]
+        if not bests:
+            return "not run"
+        return f"{median(name, 'best'):.0f} ({min(bests):.0f} to {max(bests):.0f}), {median(name, 'latest'):.0f}"
+
+    print("\n| case | steps | plain | small | large |\n" + "| --- " * 5 + "|")
+    for name, case in PLAIN_UNITS.items():
+        cells = [cell(name), *(cell(f"{name}-{size}") for size in REWARD_FACTORS)]
+        print(f"| {name} | {case.source['stop.steps']:,} | {' | '.join(cells)} |")
+
+
+def draw():
     figure = Figure(figsize=(11, 4.6), dpi=90, layout="constrained")
-    names = [name for name in CASES if (RESULTS / f"{name}.jsonl").exists()]
-    drawn = [name for name in names if name in DRAWN]
-    panels = {name: figure.add_subplot(2, -(-len(drawn) // 2), place) for place, name in enumerate(drawn, 1)}
-    for name in names:
-        runs = [json.loads(line) for line in (RESULTS / f"{name}.jsonl").read_text().splitlines()]
-        score, steps, seconds = (statistics.median(r[key] for r in runs) for key in ("score", "steps", "train_seconds"))
-        each = ", ".join(f"{run['score']:.4g}" for run in runs)
-        print(f"| `{' '.join(CASES[name])}` | {score:.4g} | {each} | {steps:,} | {seconds:.0f} |")
-        if name in panels:
-            for run in runs:
-                panels[name].plot(*np.transpose(run["curve"]), linewidth=1)
-            panels[name].set_title(CASES[name][0], fontsize=10)
-            panels[name].xaxis.set_major_formatter(EngFormatter(sep=""))
-            panels[name].grid(alpha=0.3)
+    for name, panel in zip(DRAWN, figure.subplots(2, len(DRAWN) // 2).flat):
+        for run in stored(name):
+            panel.plot(*np.transpose(run["curve"]), linewidth=1)
+        panel.set_title(name, fontsize=10)
+        panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+        panel.grid(alpha=0.3)
     figure.supxlabel("env steps", fontsize=10)
     figure.supylabel("evaluation score, a line per seed", fontsize=10)
     figure.savefig(ROOT / "docs/images/learning.png")
@@ -85,15 +162,19 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--publish-only", action="store_true", help="train nothing, and use the stored figures")
-    parser.add_argument(
-        "--pong", type=Path, metavar="RUN", help="only score this run of pong_a3c.yaml, and add its line"
-    )
+    parser.add_argument("--pong", type=Path, metavar="RUN", help="only score this run of pong_a3c.yaml")
     arguments = parser.parse_args()
     if arguments.pong:
-        with (RESULTS / "pong-a3c.jsonl").open("a") as results:
-            results.write(figures_of(arguments.pong))
+        append(RESULTS.with_name("pong-a3c.jsonl"), figures_of(arguments.pong, shipped("pong_a3c")))
         parser.exit()
-    with nullcontext() if arguments.publish_only else one_ray():
-        for case in [] if arguments.publish_only else arguments.names or CASES:
-            train(case)
-    publish()
+    with ProcessPoolExecutor(usable_cores(), get_context("spawn")) as pool:
+        runs = []
+        for name in [] if arguments.publish_only else arguments.names or CASES:
+            missing = set(range(CASES[name].seeds)) - {run["seed"] for run in stored(name)}
+            runs += [pool.submit(train, name, seed) for seed in sorted(missing)]
+        for run in runs:
+            run.result()
+    print_scores(DEFAULTS)
+    print_units()
+    print_scores(SHIPPED)
+    draw()

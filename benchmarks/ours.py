@@ -47,13 +47,16 @@ class InlineLadder(Exploration):
         return np.where(draws[0] < self.epsilons, draws[1] < 0.5, action_distribution.logits.argmax(1)), draws[0]
 
 
-DQN = "rollout.workers=1 rollout.envs_per_worker=16"
-A3C = "algorithm=a3c rollout.envs_per_worker=8 a3c.rollout_steps=5"
+DQN = "rollout.workers=1 rollout.envs_per_worker=16 rollout.block_steps=1024 replay.samples_per_insert=16"
+DQN += " replay.warmup=1000 dqn.target_every=100"
+A3C = "algorithm=a3c rollout.envs_per_worker=8 a3c.rollout_steps=5 model.activation=tanh"
 PPO = "algorithm=ppo rollout.workers=2 rollout.envs_per_worker=8 ppo.rollout_steps=128"
 PPO += " ppo.epochs=10 learner.batch_size=64"
 DQN_PONG = "rollout.workers=1 rollout.envs_per_worker=8 dqn.double=false replay.capacity=20000 replay.warmup=32"
+DQN_PONG += " rollout.block_steps=128 dqn.target_every=1000"
 A3C_PONG = "algorithm=a3c rollout.envs_per_worker=16 a3c.rollout_steps=5 a3c.sharing=memory"
 UNEVEN = "rollout.workers=1 rollout.envs_per_worker=8 rollout.vector=shared_memory rollout.processes=8 stop.seconds=4"
+UNEVEN += " rollout.block_steps=1024 replay.samples_per_insert=16 replay.warmup=1000"
 small, pong = partial(partial, training, "CartPole-v1"), partial(partial, training, "PongNoFrameskip-v4")
 MEASUREMENTS = {
     "dqn-small": small(f"{DQN} stop.steps=1.5e5"),

@@ -7,11 +7,7 @@ stop:
 model:
   hidden: [256]
   lstm: 256
-learner:
-  lr: {type: linear, start: 5e-4, end: 0, steps: 20_000_000}
 rollout:
   envs_per_worker: 4
-a3c:
-  rollout_steps: 20
 checkpoint:
   every_seconds: 300

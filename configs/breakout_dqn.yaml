@@ -5,12 +5,10 @@ env:
 stop:
   steps: 10_000_000
 learner:
-  lr: 1e-4
   optimizer_epsilon: 1.5e-4
 replay:
   capacity: 1_000_000
   warmup: 20_000
-  beta: {type: linear, start: 0.4, end: 1, steps: 10_000_000}
 dqn:
   target_every: 2_000
 checkpoint:

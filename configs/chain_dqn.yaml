@@ -1,7 +1,6 @@
 # Compare exploration.type=epsilon_greedy, ez_greedy and rnd. Run it from the checkout's root.
 algorithm: dqn
-env:
-  id: examples/sparse_chain.py:SparseChain
+env: examples/sparse_chain.py:SparseChain
 stop:
   steps: 200_000
   score: 10
@@ -9,8 +8,4 @@ learner:
   gamma: 0.95
 replay:
   capacity: 20_000  # a novelty bonus is stored with its transition, so old ones should not linger
-exploration:
-  type: ez_greedy
-evaluation:
-  every_steps: 5_000
-  episodes: 1  # nothing in this env is random
+exploration: ez_greedy

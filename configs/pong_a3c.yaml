@@ -15,6 +15,7 @@ model:
   lstm: 128
 learner:
   lr: {type: piecewise, points: [[1_500_000, 1e-3], [3_000_000, 4e-4], [6_500_000, 2e-5]]}
+  max_grad_norm: 0.5
 rollout:
   vector: native
 a3c:

@@ -31,7 +31,7 @@ def _printing_to_stderr() -> Iterator[None]:
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    from raylearn.core.messages import show_messages
+    from raylearn.core.messages import number, show_messages
     from raylearn.policy.scoring import MAX_GIF_FRAMES, score_run
 
     show_messages()
@@ -58,13 +58,12 @@ def _evaluate(arguments: argparse.Namespace) -> None:
         }
         print(json.dumps(report))
     else:
-        for number, game in enumerate(games, 1):
+        for count, game in enumerate(games, 1):
             cut = " (cut off at the step limit)" if game.capped else ""
-            print(f"game {number}: score {game.score:g}, length {game.length}{cut}")
-        interval = ", 95% confidence interval {:.2f} to {:.2f}".format(*scores.interval) if scores.interval else ""
-        print(
-            f"mean {scores.mean:.2f} over {len(games)} games{interval} (checkpoint of step {scores.checkpoint_steps:,})"
-        )
+            print(f"game {count}: score {game.score:g}, length {game.length}{cut}")
+        interval = ", 95% confidence interval {} to {}".format(*map(number, scores.interval)) if scores.interval else ""
+        checkpoint = f"checkpoint of step {scores.checkpoint_steps:,}"
+        print(f"mean {number(scores.mean)} over {len(games)} games{interval} ({checkpoint})")
     notes = sys.stderr if arguments.json else sys.stdout
     if capped := sum(game.capped for game in games):
         print(f"{capped} of the games were capped at {scores.max_steps:,} steps; see --max-episode-steps", file=notes)

@@ -27,6 +27,10 @@ def untidy(name, /, **kwargs):
     return {"id": f"tests.untidy_envs:{name}", "kwargs": kwargs}
 
 
+def applied(name, /, **kwargs):
+    return {"id": f"tests.applied_envs:{name}", "kwargs": kwargs}
+
+
 def resume(result, *overrides, **options):
     config = raylearn.load_config(result.path / "config.yaml", *overrides)
     return raylearn.run(config, resume=True, **options)

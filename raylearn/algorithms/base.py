@@ -15,7 +15,13 @@ OWN_SECTION = "algorithm_settings"
 class Facts:
     """What an algorithm's defaults may depend on."""
 
+    steps: int
+    """Within which the run should have learned: its budget, or what a slow env gives in its first ten minutes."""
+    is_slow: bool
+    """A step of the env costs more than learning from it many times."""
     has_images: bool
+    pixels: int
+    """Entries of all images."""
     can_standardize: bool
     """There are numeric inputs that `model.normalize_observations` would apply to."""
     feature_width: int
@@ -45,5 +51,6 @@ class Algorithm(ABC, Generic[OwnSettings]):
         """A `Replayed` or a `Queued`. It is called in each process, and should only put them together."""
 
     def defaults(self, settings: OwnSettings, facts: Facts) -> Defaults:
-        """By section: values for the keys that the user left out. Its own go under `self.section`."""
+        """By section: values for the keys that the user left out. Its own go under `self.section`, and those of
+        its default strategy, for a user who sets none of them, under `exploration`."""
         return {}

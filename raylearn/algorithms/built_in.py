@@ -17,6 +17,8 @@ from raylearn.core.settings import Settings
 
 BUILT_IN: dict[str, type[Algorithm[Any]]] = {"dqn": DQN, "a3c": A3C, "ppo": PPO, "impala": IMPALA}
 DEFAULT_ALGORITHM = "dqn"
+GENERAL_ALGORITHM = "ppo"
+"""The default wherever the other does not apply."""
 
 
 class BuiltInSections(Settings):

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from raylearn.core.actions import TooManyActionsError
 from raylearn.core.errors import InputError, SettingError
@@ -24,6 +24,13 @@ from raylearn.rollout.worker import Worker
 
 Defaults = dict[str, dict[str, Any]]
 REPLAY_KEYS = ("replay", "checkpoint.replay", "resources.replay", "learner.updates_per_call")
+
+
+class FirstUpdate(NamedTuple):
+    steps: int
+    """That must be played before it."""
+    cure: str
+    """How to have it sooner."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +104,9 @@ class Parts(ABC):
     @abstractmethod
     def steps_at_once(self, plan: Plan) -> int:
         """The most that one call has to hold."""
+
+    @abstractmethod
+    def first_update(self, plan: Plan) -> FirstUpdate: ...
 
     def check_actions(self, model: ModelSpec) -> None:
         """Raise InputError unless the head can serve the action space."""

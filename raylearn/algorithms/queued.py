@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from raylearn.algorithms.parts import REPLAY_KEYS, Defaults, Parts, Plan
+from raylearn.algorithms.parts import REPLAY_KEYS, Defaults, FirstUpdate, Parts, Plan
 from raylearn.core.errors import SettingError, suggest
 from raylearn.dataflow.flow import FlowContext
 from raylearn.dataflow.queued import QueuedFlow, QueueSizes
@@ -62,15 +62,22 @@ class Queued(Parts):
 
     def make_flow(self, plan: Plan, context: FlowContext) -> QueuedFlow[SequenceBlock | None]:
         rollout = plan.task.rollout
-        share_of_minibatch = -(-plan.learner.batch_size // rollout.workers)
         sizes = QueueSizes(
             workers=rollout.workers,
             replicas=plan.learner.replicas,
             envs_per_worker=rollout.envs_per_worker,
-            block_steps=plan.task.block_steps(self.rollout_steps, at_least=share_of_minibatch),
+            block_steps=self._block_steps(plan),
             max_lag=self.max_lag,
         )
         return QueuedFlow(context, plan.make_worker, plan.make_learner, sizes)
+
+    def _block_steps(self, plan: Plan) -> int:
+        share_of_minibatch = -(-plan.learner.batch_size // plan.task.rollout.workers)
+        return plan.task.block_steps(self.rollout_steps, at_least=share_of_minibatch)
+
+    def first_update(self, plan: Plan) -> FirstUpdate:
+        cure = "lower rollout.envs_per_worker, the algorithm's rollout_steps or a warm-up of the exploration"
+        return FirstUpdate(plan.task.rollout.workers * self._block_steps(plan), cure)
 
     def steps_at_once(self, plan: Plan) -> int:
         return max(plan.task.rollout.workers * plan.task.block_steps(self.rollout_steps), plan.learner.batch_size)

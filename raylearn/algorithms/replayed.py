@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
-from raylearn.algorithms.parts import Parts, Plan
+from raylearn.algorithms.parts import FirstUpdate, Parts, Plan
 from raylearn.core.errors import SettingError
 from raylearn.dataflow.flow import FlowContext
 from raylearn.dataflow.replayed import ReplayFlow, ReplaySizes
@@ -62,6 +62,11 @@ class Replayed(Parts):
         played, learner = plan.task.block_steps(), plan.learner
         earned = (plan.replay.samples_per_insert or math.inf) * played * plan.task.rollout.workers
         return int(max(played, learner.batch_size, min(earned, learner.batch_size * learner.updates_per_call)))
+
+    def first_update(self, plan: Plan) -> FirstUpdate:
+        batch_size, ratio = plan.learner.batch_size, plan.replay.samples_per_insert
+        steps = max(batch_size, plan.replay.warmup + math.ceil(batch_size / (ratio or math.inf)))
+        return FirstUpdate(steps, "lower replay.warmup")
 
     def trial_batch(self, task: Task) -> Transitions:
         return trial_transitions(task)

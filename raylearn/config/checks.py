@@ -75,7 +75,7 @@ def check_exploration(config: Config, plan: Plan, parts: Parts) -> Exploration:
     return strategy
 
 
-def check_by_trying(config: Config, plan: Plan, parts: Parts, probed: Probed, on_this_machine: bool) -> None:
+def check_by_trying(config: Config, plan: Plan, parts: Parts, on_this_machine: bool) -> None:
     """The checks that are slow, or that hold only if the actors will run on this machine."""
     if on_this_machine:
         check_memory(config, plan, parts)
@@ -98,17 +98,17 @@ def check_by_trying(config: Config, plan: Plan, parts: Parts, probed: Probed, on
         from raylearn.learning.torch_engine import choose_device
 
         choose_device(config.learner.device)
-    _try_env(config, plan, probed)
 
 
-def _try_env(config: Config, plan: Plan, probed: Probed) -> None:
-    """With a second copy, where the run will have one and that is quick."""
+def check_env(config: Config, plan: Plan, probed: Probed) -> float:
+    """With a second copy, where the run will have one and that is quick. Returns the seconds that a step takes."""
     rollout = config.rollout
     is_one_of_several = rollout.workers > 1 or config.evaluation.episodes > 0
     all_in_this_process = config.runtime == "local" and not rollout.is_hosted
     shares_process = rollout.envs_per_worker > plan.task.env_processes or (all_in_this_process and is_one_of_several)
     has_company = shares_process or (rollout.is_hosted and rollout.envs_per_worker > 1)
-    try_env(plan.task, 2 if has_company and probed.seconds < QUICK_SECONDS else 1, shares_process, config.start_seconds)
+    copies = 2 if has_company and probed.seconds < QUICK_SECONDS else 1
+    return try_env(plan.task, copies, shares_process, config.start_seconds)
 
 
 def _try_loss(plan: Plan, parts: Parts) -> None:

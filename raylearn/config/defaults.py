@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 from raylearn.algorithms.base import OWN_SECTION, Algorithm, Facts
 from raylearn.algorithms.built_in import BUILT_IN, algorithm_class
 from raylearn.algorithms.parts import Defaults, Parts
+from raylearn.algorithms.sizing import layered
 from raylearn.config.schema import DEFAULT_STEPS, Config
 from raylearn.core import plugins
 from raylearn.core.errors import SettingError, blaming_code, suggest
-from raylearn.core.settings import Settings
+from raylearn.core.settings import IN_REWARD_UNITS, Settings
+from raylearn.replay.shard import ReplaySettings
 
-# The env is made before the defaults are known, and a strategy has `default_exploration`.
+# The env is made before the defaults are known, and a strategy has settings of its own.
 _OPEN_SECTIONS = [name for name in Config.sections() if name not in ("env", "exploration", *BUILT_IN)]
 
 
@@ -21,10 +23,14 @@ class Completed(NamedTuple):
     own: Settings
     """The algorithm's settings."""
     make_parts: partial[Parts]
+    exploration: dict[str, Any]
+    """Settings for the algorithm's default strategy."""
+    keys_in_reward_units: list[str]
+    """Those that are set."""
 
 
 def complete(given: Config, algorithm: Algorithm[Any], facts: Facts, for_env: Defaults) -> Completed:
-    """What the user wrote comes first, then the algorithm's defaults, `for_env`, and the defaults of its parts."""
+    """What the user wrote comes first, then `for_env`, the algorithm's defaults, and the defaults of its parts."""
     written = _written_for(algorithm, given)
     with blaming_code("algorithm", "its defaults() fails"):
         defaults = dict(algorithm.defaults(_parse_own(algorithm, written), facts))
@@ -35,21 +41,38 @@ def complete(given: Config, algorithm: Algorithm[Any], facts: Facts, for_env: De
     with blaming_code("algorithm", "its parts() fails"):
         parts = make_parts()
 
-    from_user_settings: Defaults = {
-        "replay": {"warmup": min(1000, given.replay.capacity)},
-        "learner": {"lr_decay": False} if "lr" in given.learner.model_fields_set else {},
-    }
-    by_section: Defaults = {}
-    for source in (parts.defaults, for_env, defaults, from_user_settings):
-        for name, values in source.items():
-            by_section[name] = {**by_section.get(name, {}), **values}
+    exploration = defaults.pop("exploration", {})
+    in_reward_units = _set_in_reward_units(algorithm, given, parts)
+    beneath: Defaults = {"learner": {}, "replay": {"warmup": ReplaySettings().warmup}}
+    by_section = layered(beneath, parts.defaults, defaults, for_env)
+    by_section["replay"]["warmup"] = min(by_section["replay"]["warmup"], given.replay.capacity)
+    if "lr" in given.learner.model_fields_set:
+        by_section["learner"]["lr_decay"] = False
+    if in_reward_units and "learner" not in for_env:
+        by_section["learner"]["normalize_returns"] = False
     sections = {name: _with_defaults(given, name, values) for name, values in by_section.items()}
     config = given.model_copy(update=sections)
     if (config.stop.steps, config.stop.seconds, config.stop.score) == (None, None, None):
         config = config.model_copy(update={"stop": config.stop.model_copy(update={"steps": DEFAULT_STEPS})})
     if not parts.head.has_policy:
         config = config.model_copy(update={"model": config.model.model_copy(update={"separate_value": False})})
-    return Completed(config, own, make_parts)
+    return Completed(config, own, make_parts, exploration, [] if config.learner.normalize_returns else in_reward_units)
+
+
+def marked_keys(algorithm: Algorithm[Any], mark: str) -> list[str]:
+    shared = {section: kind for section, kind in Config.sections().items() if section not in BUILT_IN}
+    keys = [f"{section}.{name}" for section, kind in shared.items() for name in kind.marked(mark)]
+    return keys + [f"{section_of(algorithm, name)}.{name}" for name in algorithm.Settings.marked(mark)]
+
+
+def _set_in_reward_units(algorithm: Algorithm[Any], given: Config, parts: Parts) -> list[str]:
+    """Zero and null are the same in any units."""
+    written, keys = given.model_dump(exclude_unset=True), []
+    for key in marked_keys(algorithm, IN_REWARD_UNITS):
+        section, name = key.split(".")
+        if written.get(section, {}).get(name) and section not in parts.ignored_keys:
+            keys.append(key)
+    return keys
 
 
 def own_sections(algorithm: Algorithm[Any], own: Settings) -> Defaults:

@@ -8,6 +8,7 @@ from typing import Any
 
 from raylearn.config import yaml_reader
 from raylearn.config.schema import FORMAT_VERSION, Config
+from raylearn.config.stored import upgraded
 from raylearn.core.arguments import decode, find_unsaved
 from raylearn.core.errors import InputError, SettingError
 from raylearn.core.settings import Settings
@@ -54,6 +55,7 @@ class Layers:
         version = layer.get("format_version")
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise InputError(f"{origin}: format_version {version} is newer than this raylearn reads; upgrade it")
+        layer = upgraded(layer)
         if layer or not self._origins:
             self._origins.append((origin, layer))
         self.values = _merged(self.values, layer)

@@ -1,4 +1,4 @@
-"""Telling the user, at training time, where the env is not used or stored just as it came."""
+"""Telling the user, at training time, what was chosen for them, and where the env is not used or stored as it came."""
 
 from functools import partial
 from typing import Any
@@ -7,12 +7,30 @@ from raylearn.config.schema import Config
 from raylearn.core import nest, plugins
 from raylearn.core.arguments import can_be_copied, decode, find_unsaved
 from raylearn.core.errors import SettingError
+from raylearn.core.observations import ObservationSpec
 from raylearn.envs.probe import Probed
 from raylearn.envs.wrappers import NORMALIZERS
 
 
-def env_notices(config: Config, probed: Probed) -> list[str]:
+def default_notices(config: Config, written: Config, obstacle: str, keys_in_reward_units: list[str]) -> list[str]:
     notices = []
+    if obstacle:
+        notices.append(
+            f"No algorithm was named, and {written.algorithm} cannot take {obstacle}: this is {config.algorithm}"
+        )
+    if keys_in_reward_units and "normalize_returns" not in written.learner.model_fields_set:
+        keys = " and ".join(keys_in_reward_units)
+        notices.append(f"Returns keep the rewards' units, as {keys} is set; learner.normalize_returns=true scales them")
+    return notices
+
+
+def env_notices(config: Config, written: Config, probed: Probed) -> list[str]:
+    notices = []
+    if "images" not in written.model.model_fields_set and config.model.images is not None and not config.model.encoder:
+        for leaf in ObservationSpec(probed.observation_space).images:
+            if leaf.name not in config.model.images:
+                cure = "list it in model.images for convolutions"
+                notices.append(f"{leaf.name!r} {leaf.space.shape} is read as numbers, not as a picture; {cure}")
     if probed.text_leaves:
         names = ", ".join(nest.path_name(path, "observation") for path in probed.text_leaves)
         notices.append(f"The policy cannot read text, so it does not see: {names}")

@@ -4,16 +4,15 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from gymnasium import spaces
-
 from raylearn.algorithms.base import OWN_SECTION, Facts
-from raylearn.algorithms.built_in import BUILT_IN, algorithm_class
+from raylearn.algorithms.built_in import BUILT_IN, GENERAL_ALGORITHM, algorithm_class
 from raylearn.algorithms.parts import Defaults, Parts, Plan
 from raylearn.config.checks import check_combinations, check_exploration
-from raylearn.config.defaults import complete, own_sections, section_of
+from raylearn.config.defaults import complete, marked_keys, own_sections
 from raylearn.config.devices import check_device, planned_device, reserved_gpus
+from raylearn.config.facts import facts_of, obstacle_to_default, with_images
 from raylearn.config.limits import check_sizes
-from raylearn.config.notices import env_notices, unsaved_warnings
+from raylearn.config.notices import default_notices, env_notices, unsaved_warnings
 from raylearn.config.schema import Config
 from raylearn.config.stored import storable
 from raylearn.core import plugins
@@ -22,7 +21,6 @@ from raylearn.core.errors import SettingError, blaming
 from raylearn.core.machine import usable_cores
 from raylearn.core.observations import ObservationSpec
 from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST, Settings
-from raylearn.core.spaces import leaf_spaces
 from raylearn.envs.constructing import Seat
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.probe import probe
@@ -41,6 +39,7 @@ class ResolvedConfig:
     config: Config
     plan: Plan
     parts: Parts
+    own_section: str
     placements: dict[str, Placement]
     stored_config: dict[str, Any]
     """For config.yaml: every setting that the run uses, as plain values."""
@@ -51,23 +50,28 @@ class ResolvedConfig:
 
 
 class Planner:
-    """The env is probed once. `resolve` runs before Ray starts, and again once its cores are known."""
+    """The env is probed once. `resolve` runs before Ray starts, and again with its cores and the env's speed."""
 
     def __init__(self, config: Config) -> None:
-        self._given = config
-        self._algorithm = algorithm_class(config.algorithm)()
+        algorithm_class(config.algorithm)  # a misspelt one is refused before the env is made
         atari = config.env.atari.with_defaults(fire_first=config.rollout.vector == "native")
         self._env = EnvFactory(config.env.model_copy(update={"atari": atari}))
         self.probed = probe(self._env, Seat(), config.start_seconds)
         with blaming("env.id"):
-            self._observations = ObservationSpec(self.probed.observation_space)
-            self._action_parts = [part for _, part in leaf_spaces(self.probed.action_space, "action")]
+            ObservationSpec(self.probed.observation_space)
+            self._obstacle = obstacle_to_default(config, self.probed)
+        self._written = config
+        self._given = with_images(config, self.probed).model_copy(update={"env": self._env.settings})
+        if self._obstacle:
+            self._given = self._given.model_copy(update={"algorithm": GENERAL_ALGORITHM})
+        self._algorithm = algorithm_class(self._given.algorithm)()
 
-    def resolve(self, cores: int, gpus: int, can_grow: bool = False) -> ResolvedConfig:
-        given = self._given.model_copy(update={"env": self._env.settings})
-        config, own, make_parts = complete(given, self._algorithm, self._facts(cores), self._env_defaults(cores))
+    def resolve(self, cores: int, gpus: int, can_grow: bool = False, step_seconds: float = 0.0) -> ResolvedConfig:
+        facts = facts_of(self._given, self.probed, cores, step_seconds)
+        completed = complete(self._given, self._algorithm, facts, self._env_defaults(facts))
+        config, own, make_parts = completed.config, completed.own, completed.make_parts
         parts = make_parts()
-        task = self._task(config, parts, cores, can_grow)
+        task = self._task(config, parts, completed.exploration, cores, can_grow)
         device = planned_device(config, task.model, parts.learns_in_workers, gpus)
         learner = config.learner.model_copy(update={"device": device})
         plan = Plan(plugins.name_of(config.algorithm), make_parts, task, learner, config.replay)
@@ -91,42 +95,34 @@ class Planner:
             config=config,
             plan=plan,
             parts=parts,
+            own_section=self._algorithm.section,
             placements=_placements(config, plan, parts.learns_in_workers),
             stored_config=stored,
-            marked_keys={mark: self._marked_keys(mark) for mark in (FIXED, REFILLS_REPLAY, RESETS_BEST)},
-            notices=env_notices(config, self.probed),
+            marked_keys={mark: marked_keys(self._algorithm, mark) for mark in (FIXED, REFILLS_REPLAY, RESETS_BEST)},
+            notices=[
+                *default_notices(config, self._written, self._obstacle, completed.keys_in_reward_units),
+                *env_notices(config, self._written, self.probed),
+            ],
             warnings=[*idle, *self.probed.warnings, *unsaved_warnings(config, stored)],
         )
 
-    def _facts(self, cores: int) -> Facts:
-        rollout, model, observations = self._given.rollout, self._given.model, self._observations
-        return Facts(
-            has_images=bool(observations.images),
-            can_standardize=bool(observations.numbers) and not model.encoder,
-            feature_width=observations.feature_width,
-            has_continuous_actions=any(isinstance(part, spaces.Box) for part in self._action_parts),
-            is_recurrent=bool(model.lstm),
-            is_perceptron=model.is_perceptron(observations),
-            cores=cores,
-            workers=rollout.workers if "workers" in rollout.model_fields_set else None,
-        )
-
-    def _env_defaults(self, cores: int) -> Defaults:
+    def _env_defaults(self, facts: Facts) -> Defaults:
         evaluation = {"max_episode_steps": max(27_000 if self._env.is_atari else 10_000, self.probed.time_limit or 0)}
         if self._env.is_atari:
             evaluation["every_steps"] = 250_000
         defaults: Defaults = {"evaluation": evaluation}
+        images = ObservationSpec(self.probed.observation_space, self._given.model.images).images
         for wrapper in self.probed.replaced:
             section, name = NORMALIZERS[wrapper].split(".")
-            if section != "model" or self._facts(cores).can_standardize:
+            if section != "model" or facts.can_standardize:
                 defaults[section] = {name: True}
-            elif self._given.model.encoder or any(leaf.scale == 1 for leaf in self._observations.images):
+            elif self._given.model.encoder or any(leaf.scale == 1 for leaf in images):
                 cause = f"{wrapper.__name__} keeps statistics that are not saved, and the model cannot take its place "
                 cause += "for images or an encoder of your own. Scale the observations by constants"
                 raise SettingError("env", f"{cause}, or keep it with env.replace_normalizers=false")
         return defaults
 
-    def _task(self, config: Config, parts: Parts, cores: int, can_grow: bool) -> Task:
+    def _task(self, config: Config, parts: Parts, strategy: dict[str, Any], cores: int, can_grow: bool) -> Task:
         encoder = plugins.portable(config.model.encoder, "model.encoder")
         settings = config.model.model_copy(update={"encoder": encoder})
         model = ModelSpec(settings, self.probed.observation_space, self.probed.action_space, parts.head)
@@ -134,7 +130,9 @@ class Planner:
             parts.check_actions(model)
         check_sizes(config, model)
         with blaming("exploration"):
-            exploration = self._complete({"type": config.exploration.type, **(config.exploration.model_extra or {})})
+            written = {"type": config.exploration.type, **(config.exploration.model_extra or {})}
+            default = self._algorithm.default_exploration
+            exploration = _complete_exploration(strategy | written if written == {"type": None} else written, default)
         return Task(
             env=self._env,
             model=model,
@@ -151,28 +149,9 @@ class Planner:
             wait_seconds=config.ray.wait_seconds if can_grow else 0.0,
         )
 
-    def _complete(self, exploration: Any) -> Any:
-        """Fill in the algorithm's own strategy, inside wrappers too, and make the classes portable."""
-        if not isinstance(exploration, dict):
-            return self._complete({"type": exploration})
-        if not exploration.get("type"):
-            default = self._algorithm.default_exploration
-            default = default if isinstance(default, dict) else {"type": default}
-            exploration = {**default, **exploration, "type": default["type"]}
-        completed = {**exploration, "type": plugins.portable(exploration["type"], "type")}
-        if issubclass(strategy_class(exploration["type"]), Wrapper):
-            with blaming("inner"):
-                completed["inner"] = self._complete(exploration.get("inner"))
-        return completed
-
-    def _marked_keys(self, mark: str) -> list[str]:
-        shared = {section: kind for section, kind in Config.sections().items() if section not in BUILT_IN}
-        keys = [f"{section}.{name}" for section, kind in shared.items() for name in kind.marked(mark)]
-        return keys + [f"{section_of(self._algorithm, name)}.{name}" for name in self._algorithm.Settings.marked(mark)]
-
     def _idle_keys(self, ignored: list[str], parts: Parts) -> dict[str, str]:
         """Those that the user set and that mean nothing to this run, each with where."""
-        config, given = self._given, self._given.given()
+        config, given = self._given, self._written.given()
         written = sorted(key for key in ignored if reduce(_child, key.split("."), given) not in (None, {}))
         idle = dict.fromkeys(written, f"on {plugins.name_of(config.algorithm)}")
         if config.runtime == "local" and _is_changed(config.ray):
@@ -193,6 +172,20 @@ def _is_changed(settings: Settings) -> bool:
 
 def _child(values: Any, key: str) -> Any:
     return values.get(key) if isinstance(values, dict) else None
+
+
+def _complete_exploration(exploration: Any, default: str | dict[str, Any]) -> Any:
+    """Fill in the algorithm's own strategy, inside wrappers too, and make the classes portable."""
+    if not isinstance(exploration, dict):
+        return _complete_exploration({"type": exploration}, default)
+    if not exploration.get("type"):
+        own = default if isinstance(default, dict) else {"type": default}
+        exploration = {**own, **exploration, "type": own["type"]}
+    completed = {**exploration, "type": plugins.portable(exploration["type"], "type")}
+    if issubclass(strategy_class(exploration["type"]), Wrapper):
+        with blaming("inner"):
+            completed["inner"] = _complete_exploration(exploration.get("inner"), default)
+    return completed
 
 
 def _describe(exploration: Any, strategy: Exploration) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 
 from raylearn.algorithms.base import Algorithm, Facts
 from raylearn.algorithms.built_in import BUILT_IN as ALGORITHMS
-from raylearn.config.schema import Config
+from raylearn.config.schema import DEFAULT_STEPS, Config
 from raylearn.core.schedules import Schedule
 from raylearn.core.settings import FIXED, LARGEST_COUNT, REFILLS_REPLAY, RESETS_BEST, Settings
 from raylearn.exploration.base import BUILT_IN as STRATEGIES
@@ -17,7 +17,10 @@ from raylearn.exploration.base import strategy_class
 
 _EXAMPLE_CORES = 4
 _PLAIN = Facts(
+    steps=DEFAULT_STEPS,
+    is_slow=False,
     has_images=False,
+    pixels=0,
     can_standardize=True,
     feature_width=8,
     has_continuous_actions=False,
@@ -30,7 +33,7 @@ _EXAMPLE_FACTS = {
     "a few numbers": _PLAIN,
     "continuous actions": replace(_PLAIN, has_continuous_actions=True),
     "an LSTM": replace(_PLAIN, is_recurrent=True, is_perceptron=False),
-    "images": replace(_PLAIN, has_images=True, can_standardize=False, is_perceptron=False),
+    "images": replace(_PLAIN, has_images=True, pixels=4 * 84 * 84, can_standardize=False, is_perceptron=False),
 }
 _WITHOUT_POLICY = ("a few numbers", "images")
 

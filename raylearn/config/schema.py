@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from raylearn.algorithms.built_in import BUILT_IN, DEFAULT_ALGORITHM, BuiltInSections
+from raylearn.algorithms.built_in import BUILT_IN, DEFAULT_ALGORITHM, GENERAL_ALGORITHM, BuiltInSections
 from raylearn.core.plugins import Reference
 from raylearn.core.settings import AnyCase, Count, Integer, Number, Positive, PositiveCount, Settings
 from raylearn.dataflow.crew import FaultSettings
@@ -58,7 +58,9 @@ class Config(BuiltInSections):
     format_version: Annotated[Integer, Field(ge=1)] = FORMAT_VERSION
     """Of the config's format."""
     algorithm: Annotated[Reference, AnyCase] = Field(
-        default=DEFAULT_ALGORITHM, description=", ".join(f"`{name}`" for name in BUILT_IN) + " or `module:Class`."
+        default=DEFAULT_ALGORITHM,
+        description=", ".join(f"`{name}`" for name in BUILT_IN)
+        + f" or `module:Class`. The default is `{GENERAL_ALGORITHM}` wherever `{DEFAULT_ALGORITHM}` does not apply.",
     )
     seed: Count = 0
     """All randomness derives from it."""

@@ -13,6 +13,12 @@ from raylearn.core.arguments import Unsaved, decode, encode
 from raylearn.core.errors import InputError
 
 _SURELY_READABLE_CHARACTERS = 20_000
+_NOT_IN_VERSION_1: dict[str, dict[str, Any]] = {
+    "env": {"read_action_masks": False, "replace_normalizers": False},
+    "model": {"images": None, "initial_std": 1.0},
+    "learner": {"lr_decay": False, "normalize_returns": False},
+    "evaluation": {"confirm_steps": 0},
+}
 
 
 def storable(dumped: dict[str, Any], config: Config) -> dict[str, Any]:
@@ -57,12 +63,14 @@ def _can_be_read_back(stored: dict[str, Any]) -> bool:
 
 def upgraded(stored: Any) -> Any:
     """With the settings that did not exist when it was written, at the values that behave as that release did."""
-    if not isinstance(stored, dict) or stored.get("format_version") != 1 or not isinstance(stored.get("env"), dict):
+    if not isinstance(stored, dict) or stored.get("format_version") != 1:
         return stored
-    env = {"read_action_masks": False, "replace_normalizers": False, **stored["env"]}
+    if not all(isinstance(stored.get(section) or {}, dict) for section in (*_NOT_IN_VERSION_1, "rollout")):
+        return stored
+    added = {section: {**values, **(stored.get(section) or {})} for section, values in _NOT_IN_VERSION_1.items()}
     is_native = (stored.get("rollout") or {}).get("vector") == "native"
-    env["atari"] = {"fire_first": is_native, **(env.get("atari") or {})}
-    return {**stored, "env": env}
+    added["env"]["atari"] = {"fire_first": is_native, **(added["env"].get("atari") or {})}
+    return stored | added
 
 
 def may_be_same_in_version_1(before: Any, now: Any) -> bool:

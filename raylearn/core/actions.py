@@ -29,6 +29,7 @@ class ActionSpec:
         boxes = [part for part in self.parts if isinstance(part, spaces.Box)]
         choices = [categories(part) for part in self.parts if not isinstance(part, spaces.Box)]
         self.env_sizes = [int(size) for sizes, _ in choices for size in sizes]
+        self._firsts = np.cumsum(self.env_sizes) - self.env_sizes
         self.starts = np.array([start for _, starts in choices for start in starts], np.int64)
         self.low = np.array([bound for box in boxes for bound in box.low.flat], np.float64)
         self.high = np.array([bound for box in boxes for bound in box.high.flat], np.float64)
@@ -106,8 +107,10 @@ class ActionSpec:
             return None
         parts = [observations[name] for name in self.mask_names]
         legal = np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1) != 0
-        firsts = np.cumsum(self.env_sizes) - self.env_sizes
-        legal |= np.repeat(~np.logical_or.reduceat(legal, firsts, axis=1), self.env_sizes, axis=1)
-        if self.combinations is not None:
-            legal = np.ascontiguousarray(legal[:, self.combinations + firsts].all(axis=2))
-        return legal
+        legal |= np.repeat(~np.logical_or.reduceat(legal, self._firsts, axis=1), self.env_sizes, axis=1)
+        if self.combinations is None:
+            return legal
+        combined = np.ones((len(legal), 1), np.bool_)
+        for first, size in zip(self._firsts, self.env_sizes):
+            combined = (combined[:, :, None] & legal[:, None, first : first + size]).reshape(len(legal), -1)
+        return combined

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.moments import Moments
 from raylearn.core.observations import Observations
-from raylearn.core.scales import ReturnSizes, Standardizer
+from raylearn.core.returns import ReturnSizes, ValueScale
+from raylearn.core.scales import InputSizes, Standardizer
 
 State = dict[str, Any]
 """A component's `state_dict`: dicts and lists of arrays and JSON values."""
@@ -22,8 +22,8 @@ class Weights(TypedDict):
     parameters: np.ndarray
     buffers: dict[str, np.ndarray]
     standardizer: Standardizer | None
-    return_scale: float | None
-    """The reward that one unit of the model's values stands for. None: they are in the rewards' own units."""
+    value_scale: ValueScale | None
+    """None: the model's values are in the rewards' own units."""
     shared: State
     """What the learner shares with workers and a finished policy does not need."""
 
@@ -61,6 +61,8 @@ class Rollout:
     """The recurrent state with which the model read `observations`."""
     next_states: np.ndarray | None = None
     """The one with which it would read `next_observations`."""
+    mask: np.ndarray | None = None
+    """The actions that were legal."""
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -69,7 +71,7 @@ class Rollout:
 class Notes(NamedTuple):
     """What a worker has seen, for the statistics that all workers share."""
 
-    observations: Moments | None
+    observations: InputSizes | None
     returns: ReturnSizes | None
     exploration: State | None
 
@@ -93,3 +95,9 @@ class Report:
     metrics: dict[str, float] = field(default_factory=dict)
     has_notes: bool = False
     """A worker's notes hold something."""
+    largest_reward: float = 0.0
+    """In size, of those that are learned from."""
+    longest_episode: int = 0
+    """In steps, finished or not."""
+    has_time_limit: bool = False
+    """An episode was cut off."""

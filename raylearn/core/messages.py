@@ -23,3 +23,8 @@ def show_messages() -> None:
         log.propagate = False
     if log.level == logging.NOTSET:
         log.setLevel(logging.INFO)
+
+
+def number(value: float) -> str:
+    """To four significant digits, whatever the env's units."""
+    return f"{value:,.0f}" if 1e4 <= abs(value) + 0.5 < 1e15 else f"{value:.4g}"

@@ -1,6 +1,7 @@
 """How observations are laid out between the environment and the model."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -15,6 +16,8 @@ Observations = dict[str, np.ndarray]
 """A batch of observations: one array per leaf of the space, by the leaf's name, in the leaf's dtype."""
 
 MASK_KEY = "action_mask"
+_SMALLEST_PICTURE_SIDE = 20
+_BRIGHTEST_PIXELS = (1, 255, 65_535)
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Leaf:
     name: str
     kind: Literal["numbers", "categories", "image"]
     scale: float
-    """Brings bytes to [0, 1]."""
+    """Brings bytes and pixels to [0, 1]."""
 
     @property
     def width(self) -> int:
@@ -48,28 +51,48 @@ class Leaf:
         return array.reshape(self.space.shape)
 
 
-def _describe_leaf(path: nest.Path, space: Any) -> Leaf:
-    name = nest.path_name(path, "observation")
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return Leaf(path, space, name, "categories", 1.0)
-    is_bytes = space.dtype == np.uint8 and isinstance(space, spaces.Box) and space.high.max() == 255
+def looks_like_picture(leaf: Leaf) -> bool:
+    """It has an image's axes, is too large to be a game's board, and its entries have the range of pixels."""
+    space = leaf.space
+    if not _has_image_axes(space) or not isinstance(space, spaces.Box):
+        return False
+    sides = space.shape[1:3] if len(space.shape) == 4 else sorted(space.shape)[-2:]
+    has_pixel_range = (space.low >= -1).all() and (space.high == space.high.flat[0]).all()
+    return min(sides) >= _SMALLEST_PICTURE_SIDE and bool(has_pixel_range) and space.high.flat[0] in _BRIGHTEST_PIXELS
+
+
+def _is_bytes(space: Any) -> bool:
+    return space.dtype == np.uint8 and isinstance(space, spaces.Box) and space.high.max() == 255
+
+
+def _has_image_axes(space: Any) -> bool:
     sides = sorted(space.shape)
-    is_image = (
-        (len(sides) == 2 and is_bytes and sides[0] >= 8)
+    return (
+        (len(sides) == 2 and _is_bytes(space) and sides[0] >= 8)
         or (len(sides) == 3 and sides[1] >= 3)
         or (len(sides) == 4 and min(space.shape[1:3]) >= 3 and space.shape[3] <= 4)
     )
-    return Leaf(path, space, name, "image" if is_image else "numbers", 1 / 255 if is_bytes else 1.0)
+
+
+def _describe_leaf(path: nest.Path, space: Any, images: Collection[str] | None) -> Leaf:
+    name = nest.path_name(path, "observation")
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return Leaf(path, space, name, "categories", 1.0)
+    is_image = _has_image_axes(space) if images is None else name in images
+    brightest = 255 if _is_bytes(space) else 1
+    if images and is_image and isinstance(space, spaces.Box) and space.high.max() in _BRIGHTEST_PIXELS:
+        brightest = int(space.high.max())
+    return Leaf(path, space, name, "image" if is_image else "numbers", 1 / brightest)
 
 
 class ObservationSpec:
     """The leaves of an observation space. Those that are no images join into one vector of features:
     the numbers first, then a one-hot code for each category. An action mask is no input to the model,
-    unless there is nothing else."""
+    unless there is nothing else. `images` names leaves; without it, all that have an image's axes are images."""
 
-    def __init__(self, space: Any) -> None:
+    def __init__(self, space: Any, images: Collection[str] | None = None) -> None:
         self.space = space
-        self.leaves = [_describe_leaf(path, leaf) for path, leaf in leaf_spaces(space, "observation")]
+        self.leaves = [_describe_leaf(path, leaf, images) for path, leaf in leaf_spaces(space, "observation")]
         if not sum(leaf.size for leaf in self.leaves):
             raise InputError("the observation space is empty")
         if len({leaf.name for leaf in self.leaves}) < len(self.leaves):
@@ -80,6 +103,8 @@ class ObservationSpec:
             [leaf for leaf in inputs if leaf.kind == kind] for kind in ("numbers", "categories", "image")
         )
         self.number_width = self.feature_width = sum(leaf.width for leaf in self.numbers)
+        self.feature_dtype = np.result_type(np.float32, *(leaf.space.dtype for leaf in self.numbers))
+        """Holds every number exactly, so that a small signal on a large offset lasts until it is standardized."""
         self.hot_columns: dict[str, np.ndarray] = {}
         """For each entry of a categorical leaf: add its value to this, to find its column."""
         for leaf in self.categorical:
@@ -132,11 +157,12 @@ class ObservationSpec:
         return None
 
     def features(self, observations: Observations) -> np.ndarray:
-        """float32 [batch, feature_width], writable and contiguous."""
+        """[batch, feature_width] of `feature_dtype`, writable and contiguous."""
         count = len(observations[self.leaves[0].name])
         if len(self.numbers) == 1 and not self.hot_columns and self.numbers[0].scale == 1:
-            return observations[self.numbers[0].name].reshape(count, self.feature_width).astype(np.float32, "C")
-        features = np.zeros((count, self.feature_width), np.float32)
+            values = observations[self.numbers[0].name]
+            return values.reshape(count, self.feature_width).astype(self.feature_dtype, "C")
+        features = np.zeros((count, self.feature_width), self.feature_dtype)
         column = 0
         for leaf in self.numbers:
             values = observations[leaf.name].reshape(count, -1)

@@ -1,15 +1,13 @@
-"""Taking the env's units out of observations and returns."""
+"""Taking the env's units out of observations."""
 
 from typing import TypedDict
 
 import numpy as np
 
-from raylearn.core.jit import jit
-from raylearn.core.moments import Moments
+from raylearn.core import moments
 
 STANDARDIZED_LIMIT = 10.0
-_LARGEST_SCALED_REWARD = 10.0
-_FLOAT32_RESOLUTION = 1e-7
+_RESOLUTION = 1e-12  # of a mean and variance that were summed in float64
 _SMALLEST_DEVIATION = 1e-30
 
 
@@ -20,69 +18,46 @@ class Standardizer(TypedDict):
     scale: np.ndarray
 
 
-def standardizer(seen: Moments, variance_floor: float | None = None) -> Standardizer:
-    """A feature that has not varied yet reads as 0, so that its first change cannot swamp the others.
-    With a `variance_floor`, that is added to every variance instead, which depends on the features' units."""
-    if variance_floor is not None:
-        scale = (seen["variance"] + variance_floor) ** -0.5
-    else:
-        deviation = np.sqrt(seen["variance"])
-        rounding = np.maximum(_FLOAT32_RESOLUTION * np.abs(seen["mean"]), _SMALLEST_DEVIATION)
-        has_varied = (deviation > rounding) & (seen["count"] > 0)
-        scale = has_varied / np.maximum(deviation, rounding)
-    return {"shift": seen["mean"].astype(np.float32), "scale": scale.astype(np.float32)}
+class InputSizes(moments.Moments):
+    """Of each numeric feature."""
+
+    lowest: np.ndarray
+    highest: np.ndarray
 
 
-class ReturnSizes(TypedDict):
-    """Over some steps: how large the discounted sum of the episode's rewards so far was."""
-
-    count: int
-    sum_of_squares: float
-    largest_reward: float
+def no_inputs(width: int) -> InputSizes:
+    return {**moments.no_moments(width), "lowest": np.full(width, np.inf), "highest": np.full(width, -np.inf)}
 
 
-def no_returns() -> ReturnSizes:
-    return {"count": 0, "sum_of_squares": 0.0, "largest_reward": 0.0}
+def measure_inputs(rows: np.ndarray) -> InputSizes:
+    return {**moments.measure(rows), "lowest": rows.min(0), "highest": rows.max(0)}
 
 
-def merge_returns(first: ReturnSizes, second: ReturnSizes) -> ReturnSizes:
+def merge_inputs(first: InputSizes, second: InputSizes) -> InputSizes:
     return {
-        "count": first["count"] + second["count"],
-        "sum_of_squares": first["sum_of_squares"] + second["sum_of_squares"],
-        "largest_reward": max(first["largest_reward"], second["largest_reward"]),
+        **moments.merge(first, second),
+        "lowest": np.minimum(first["lowest"], second["lowest"]),
+        "highest": np.maximum(first["highest"], second["highest"]),
     }
 
 
-def return_scale(sizes: ReturnSizes) -> float | None:
-    """Their root mean square, or None before any reward. A rare reward would be huge on that scale, and
-    clipping it would bias the values; so the scale grows instead."""
-    if not sizes["largest_reward"]:
-        return None
-    root_mean_square = (sizes["sum_of_squares"] / sizes["count"]) ** 0.5
-    return max(root_mean_square, sizes["largest_reward"] / _LARGEST_SCALED_REWARD)
+def standardizer(seen: InputSizes, dtype: np.dtype) -> Standardizer:
+    """A feature that has not varied yet reads as 0, so that its first change cannot swamp the others.
+
+    A flag that is rarely set has a tiny deviation, and would read as huge. The variance over its bound
+    (mean − lowest)·(highest − mean) (Bhatia and Davis 2000) is 1 for a feature with two values and near 0 for a bell
+    curve; the deviation counts as at least that share of half the range. So a flag moves by 2, however rare it is.
+    """
+    mean, variance = seen["mean"], seen["variance"]
+    below, above = np.maximum(mean - seen["lowest"], 0), np.maximum(seen["highest"] - mean, 0)
+    two_valuedness = variance / np.maximum(np.maximum(below * above, variance), _SMALLEST_DEVIATION**2)
+    deviation = np.maximum(np.sqrt(variance), two_valuedness * (below + above) / 2)
+    rounding = np.maximum(_RESOLUTION * np.abs(mean), _SMALLEST_DEVIATION)
+    has_varied = (deviation > rounding) & (seen["count"] > 0)
+    return {"shift": mean.astype(dtype), "scale": (has_varied / np.maximum(deviation, rounding)).astype(np.float32)}
 
 
-class ReturnMeter:
-    """Follows the discounted sum of rewards in each of a worker's envs."""
-
-    def __init__(self, envs: int, gamma: float) -> None:
-        self._sums = np.zeros(envs)
-        self._gamma = gamma
-        self.measure(np.zeros(0, np.int64), np.zeros(0, np.float32), np.zeros(0, np.bool_))  # compile now
-
-    def measure(self, env_ids: np.ndarray, rewards: np.ndarray, is_last: np.ndarray) -> ReturnSizes:
-        squares, largest = _follow_sums(self._sums, env_ids, rewards, is_last, self._gamma)
-        return {"count": len(rewards), "sum_of_squares": squares, "largest_reward": largest}
-
-
-@jit
-def _follow_sums(
-    sums: np.ndarray, env_ids: np.ndarray, rewards: np.ndarray, is_last: np.ndarray, gamma: float
-) -> tuple[float, float]:
-    squares = largest = 0.0
-    for row in range(len(rewards)):
-        total = gamma * sums[env_ids[row]] + rewards[row]
-        sums[env_ids[row]] = 0.0 if is_last[row] else total
-        squares += total * total
-        largest = max(largest, abs(rewards[row]))
-    return squares, largest
+def floored_standardizer(seen: moments.Moments, variance_floor: float) -> Standardizer:
+    """The usual rule, which depends on the features' units."""
+    scale = (seen["variance"] + variance_floor) ** -0.5
+    return {"shift": seen["mean"].astype(np.float32), "scale": scale.astype(np.float32)}

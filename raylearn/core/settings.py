@@ -40,6 +40,9 @@ REFILLS_REPLAY = "refills replay"
 """Annotates a setting that is built into stored transitions. A resume that changes it drops them."""
 RESETS_BEST = "resets best"
 """Annotates a setting that scores depend on. A resume that changes it sets the best checkpoint aside."""
+IN_REWARD_UNITS = "in the rewards' units"
+"""Annotates a setting that is measured against rewards. Where the user writes it, returns are not normalized by
+default, so that it means what it says."""
 
 
 def at_most(limit: float) -> Any:
@@ -94,7 +97,7 @@ class Settings(BaseModel):
 
     @classmethod
     def marked(cls, mark: str) -> list[str]:
-        """The fields that are annotated with FIXED, REFILLS_REPLAY or RESETS_BEST."""
+        """The fields that are annotated with a mark, such as FIXED."""
         return [name for name, field in cls.model_fields.items() if mark in field.metadata]
 
     @classmethod

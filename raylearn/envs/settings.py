@@ -6,7 +6,17 @@ from pydantic import Field, field_validator, model_validator
 
 from raylearn.core.errors import SettingError
 from raylearn.core.plugins import Reference
-from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST, Count, Positive, PositiveCount, Settings, at_most
+from raylearn.core.settings import (
+    FIXED,
+    IN_REWARD_UNITS,
+    REFILLS_REPLAY,
+    RESETS_BEST,
+    Count,
+    Positive,
+    PositiveCount,
+    Settings,
+    at_most,
+)
 
 
 class WrapperSettings(Settings):
@@ -56,9 +66,9 @@ class EnvSettings(Settings):
     """A time limit, in place of the registered one."""
     frame_stack: Annotated[PositiveCount, at_most(1024), FIXED] = 1
     """Observe this many of the latest observations (4 for Atari)."""
-    clip_rewards: Annotated[bool, REFILLS_REPLAY] = False
+    clip_rewards: Annotated[bool, REFILLS_REPLAY, IN_REWARD_UNITS] = False
     """Learn from rewards clipped to [-1, 1] (on for Atari). Scores stay raw."""
-    reward_scale: Annotated[Positive, REFILLS_REPLAY] = 1.0
+    reward_scale: Annotated[Positive, REFILLS_REPLAY, IN_REWARD_UNITS] = 1.0
     """Learn from rewards multiplied by this. Scores stay raw."""
     atari: Annotated[AtariSettings, REFILLS_REPLAY, RESETS_BEST] = AtariSettings()
 

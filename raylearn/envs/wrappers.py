@@ -29,6 +29,8 @@ NORMALIZERS = {NormalizeObservation: "model.normalize_observations", NormalizeRe
 
 def flat_mask(mask: Any) -> np.ndarray:
     """Gymnasium gives a MultiDiscrete space's mask as a tuple of arrays."""
+    if isinstance(mask, np.ndarray):
+        return (mask.ravel() != 0).view(np.int8)
     groups = mask if isinstance(mask, list) and mask and np.ndim(mask[0]) else [leaf for _, leaf in nest.leaves(mask)]
     return (np.concatenate([np.ravel(group) for group in groups]) != 0).astype(np.int8)
 

@@ -44,7 +44,7 @@ class ParameterNoise(Wrapper):
 
     def process_rollout(self, rollout: Rollout, timestep: int) -> Rollout:
         plain, noisy = (
-            [leaf for _, leaf in nest.leaves(from_outputs(self.action_space, outputs).mode())]
+            [leaf for _, leaf in nest.leaves(from_outputs(self.action_space, outputs, rollout.mask).mode())]
             for outputs in (rollout.outputs, rollout.behaviour_outputs)
         )
         distance = max(

@@ -82,7 +82,7 @@ class RandomNetworkDistillation(Wrapper):
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
     def _standardize(self, features: np.ndarray) -> np.ndarray:
-        standardizer = scales.standardizer(self._inputs, _VARIANCE_FLOOR)
+        standardizer = scales.floored_standardizer(self._inputs, _VARIANCE_FLOOR)
         shift, scale = standardizer["shift"], standardizer["scale"]
         standard = np.clip((features[:, : len(shift)] - shift) * scale, -_STANDARD_LIMIT, _STANDARD_LIMIT)
         return np.concatenate([standard, features[:, len(shift) :]], axis=1)

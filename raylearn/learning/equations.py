@@ -1,5 +1,6 @@
 """The equations that losses share, as pure functions."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -44,8 +45,15 @@ def importance_weights(log_probs: np.ndarray, behaviour_log_probs: np.ndarray, a
     return np.exp(np.minimum(log_probs - behaviour_log_probs, np.log(at_most), dtype=np.float32))
 
 
-def standardized(x: np.ndarray) -> np.ndarray:
-    return (x - x.mean()) / (x.std() + 1e-8)
+def capped_weights(log_probs: np.ndarray, behaviour_log_probs: np.ndarray, at_most: float) -> dict[str, float]:
+    """The share of the importance weights that are above the cap, as a metric."""
+    return {
+        "capped_weights": np.count_nonzero(log_probs - behaviour_log_probs > math.log(at_most) + 1e-3) / log_probs.size
+    }
+
+
+def standardized(x: np.ndarray, smallest_deviation: float) -> np.ndarray:
+    return (x - x.mean()) / max(x.std(), smallest_deviation)
 
 
 def explained_variance(values: np.ndarray, returns: np.ndarray) -> dict[str, float]:
@@ -59,8 +67,8 @@ def _variance(x: np.ndarray) -> float:
     return float(centred @ centred) / x.size
 
 
-def huber(prediction: Tensor, goal: Tensor, delta: float) -> Tensor:
-    """Half the squared error up to `delta`, and linear beyond."""
+def huber(prediction: Tensor, goal: Tensor, delta: float | None) -> Tensor:
+    """Half the squared error up to `delta`, if there is one, and linear beyond."""
     from torch.nn.functional import huber_loss  # the compiled path never loads PyTorch
 
-    return huber_loss(prediction, goal, reduction="none", delta=delta)
+    return huber_loss(prediction, goal, reduction="none", delta=delta or math.inf)

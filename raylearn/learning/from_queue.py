@@ -7,6 +7,7 @@ import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.interfaces import Clock
+from raylearn.core.returns import PLAIN
 from raylearn.learning.batches import Inputs, Steps
 from raylearn.learning.engine import Objective
 from raylearn.learning.learner import Gains, UpdatingLearner, mean_metrics
@@ -81,12 +82,13 @@ class QueueLearner(UpdatingLearner[SequenceBlock | None]):
         values = prediction.value.reshape(shape)
         next_values = np.where(sequences.is_cut, played.cut_values, np.roll(values, -1, axis=0))
         log_probs = prediction.policy.log_prob(as_rows(sequences.actions)).reshape(shape)
-        trajectories = trajectories_of(self.task, sequences, self.reward_unit, values, next_values, log_probs)
+        scale = self.value_scale or PLAIN
+        trajectories = trajectories_of(self.task, sequences, scale, values, next_values, log_probs)
         targets = self._loss.targets(trajectories)
 
         minibatches = self._minibatches(inputs.sequences, batch_size // inputs.sequence_steps, epochs)
         updated = self.updater.update(steps_of(inputs, trajectories, targets), minibatches, clock, self._passes.limit)
-        return Gains(updated.samples, {**updated.metrics, **first_stage_metrics(self._loss, trajectories, targets)})
+        return Gains(updated.samples, updated.metrics | first_stage_metrics(self._loss, trajectories, targets, scale))
 
     def _minibatches(self, count: int, size: int, epochs: int) -> Iterator[np.ndarray]:
         """Shuffled anew for each epoch, and of equal sizes, so that no small remainder gets a whole update."""

@@ -27,7 +27,8 @@ class ReplayLearner(UpdatingLearner[Drawn | None]):
         updated = self.updater.update(_transitions(self.task, items, weights, self.reward_unit), minibatches, clock)
 
         by_part = np.split(updated.errors, np.cumsum(sizes)[:-1])
-        errors = [Errors(part.shard_key, part.ids, own, self.reward_unit) for part, own in zip(parts, by_part)]
+        unit = self.reward_unit if self.value_scale else None
+        errors = [Errors(part.shard_key, part.ids, own, unit) for part, own in zip(parts, by_part)]
         return Gains(updated.samples, updated.metrics, errors)
 
     def trial_batch(self) -> Transitions:

@@ -5,7 +5,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from raylearn.core import moments, scales
+from raylearn.core import returns, scales
 from raylearn.core.calls import Payload
 from raylearn.core.errors import require_finite
 from raylearn.core.interfaces import Clock, Notes, Report, State, Weights
@@ -71,12 +71,12 @@ class Learner(ABC, Generic[Block]):
         self.task, self._path = task, path
         self.exploration = task.make_exploration(None)
         self._trained, self._buffers = trained, buffers
-        self._observations: moments.Moments | None = None
+        self._observations: scales.InputSizes | None = None
         if task.model.settings.normalize_observations:
-            self._observations = moments.no_moments(task.model.observations.number_width)
+            self._observations = scales.no_inputs(task.model.observations.number_width)
         self._variance_floor: float | None = None
         self._standardizer: scales.Standardizer | None = None
-        self._returns = scales.no_returns()
+        self._returns = returns.no_returns()
         self._samples = 0
         self._restandardize()
 
@@ -88,20 +88,22 @@ class Learner(ABC, Generic[Block]):
         return False
 
     @property
-    def return_scale(self) -> float | None:
-        return scales.return_scale(self._returns)
+    def value_scale(self) -> returns.ValueScale | None:
+        """Q-values are not centred: under costs, their start at 0 is the optimism that makes them explore."""
+        return returns.value_scale(self._returns, is_centred=self.task.model.head.has_policy)
 
     @property
     def reward_unit(self) -> float:
-        return self.return_scale or 1.0
+        return (self.value_scale or returns.PLAIN)["unit"]
 
     def learn(self, blocks: list[Payload[Block]], notes: list[Payload[Notes]], clock: Clock) -> Learned:
-        scale_before = self.return_scale
+        scale_before = self.value_scale
         for note in notes:
             self._take(note.content, clock.step)
-        if scale_before is not None and scale_before != self.return_scale:
-            # The values keep their meaning as the scale moves (van Hasselt et al. 2016, without the shift).
-            self._trained.rescale_values(scale_before / self.reward_unit)
+        if scale_before is not None and notes:
+            # The differences between values stay as the unit moves (van Hasselt et al. 2016). Their level follows the
+            # shift, which is the better estimate of it.
+            self._trained.rescale_values(scale_before["unit"] / self.reward_unit)
         holds_still = self.holds_inputs_still()
         if notes and not holds_still:
             self._restandardize()
@@ -111,8 +113,8 @@ class Learner(ABC, Generic[Block]):
             self._restandardize()
         weights = self._current_weights()
         metrics = dict(gains.metrics)
-        if weights["return_scale"] is not None:
-            metrics["return_scale"] = weights["return_scale"]
+        if scale := weights["value_scale"]:
+            metrics["return_scale"] = scale["unit"]
         report = Report(samples=gains.samples, version=weights["version"], metrics=metrics)
         return Learned(report, Payload(weights), Payload(gains.errors))
 
@@ -160,16 +162,20 @@ class Learner(ABC, Generic[Block]):
 
     def _take(self, notes: Notes, step: int) -> None:
         if self._observations is not None and notes.observations is not None:
-            self._observations = moments.merge(self._observations, notes.observations)
+            self._observations = scales.merge_inputs(self._observations, notes.observations)
         if notes.returns is not None:
-            self._returns = scales.merge_returns(self._returns, notes.returns)
+            self._returns = returns.merge_returns(self._returns, notes.returns)
         if notes.exploration is not None:
             self.exploration.merge(notes.exploration, step)
 
     def _restandardize(self) -> None:
-        if self._observations is not None:
-            self._standardizer = scales.standardizer(self._observations, self._variance_floor)
-            self._trained.set_standardizer(self._standardizer)
+        if self._observations is None:
+            return
+        if self._variance_floor is None:
+            self._standardizer = scales.standardizer(self._observations, self.task.model.observations.feature_dtype)
+        else:
+            self._standardizer = scales.floored_standardizer(self._observations, self._variance_floor)
+        self._trained.set_standardizer(self._standardizer)
 
     def _current_weights(self) -> Weights:
         return {
@@ -177,7 +183,7 @@ class Learner(ABC, Generic[Block]):
             "parameters": self._trained.parameters(),
             "buffers": self._buffers,
             "standardizer": self._standardizer,
-            "return_scale": self.return_scale,
+            "value_scale": self.value_scale,
             "shared": self.shared_state(),
         }
 

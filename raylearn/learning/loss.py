@@ -13,7 +13,7 @@ from raylearn.models.heads import Prediction
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
 _RUN_METRICS = {"format_version", "steps", "episodes", "updates", "samples", "restarts", "train_seconds", "train_score"}
 _RUN_METRICS |= {"episode_length", "steps_per_second", "updates_per_second", "replay_size", "samples_per_insert"}
-_RUN_METRICS |= {"loss", "grad_norm", "lr", "policy_lag", "return_scale"}
+_RUN_METRICS |= {"loss", "grad_norm", "lr", "policy_lag", "return_scale", "state_value"}
 
 
 def require_own_names(metrics: Iterable[str]) -> None:

@@ -25,11 +25,12 @@ class LearnerSettings(Settings):
     """The learning rate. May be a schedule."""
     lr_decay: bool = False
     """Multiply it by the share of `stop.steps` or `stop.seconds` that is left, so that a run which is resumed
-    with a larger budget learns again. Off if a run begins with an `lr` of your own."""
+    with a larger budget learns again. Off if you set `lr`."""
     gamma: Annotated[Fraction, REFILLS_REPLAY] = 0.99
     """The discount."""
     normalize_returns: Annotated[bool, FIXED] = False
-    """Learn values on a running scale of the returns. Scores and reported values keep the env's units."""
+    """Learn values on a running scale of the returns. Scores and reported values keep the env's units. Off
+    if you set a key that is in the rewards' units; turn it on to read that key on the scale."""
     optimizer: Annotated[Literal["adam", "rmsprop"], AnyCase, FIXED] = "adam"
     """Adam with β = (0.9, 0.999), or RMSProp with decay 0.99."""
     optimizer_epsilon: Positive = 1e-8

@@ -6,6 +6,7 @@ import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.errors import TrainingError
+from raylearn.core.returns import PLAIN, ValueScale, scaled_rewards
 from raylearn.learning.batches import Inputs, Steps, Trajectories
 from raylearn.learning.loss import TrajectoryLoss, require_own_names
 from raylearn.models.network import initial_state
@@ -32,15 +33,16 @@ def inputs_of(task: Task, sequences: Sequences) -> Inputs:
 def trajectories_of(
     task: Task,
     sequences: Sequences,
-    reward_unit: float,
+    scale: ValueScale,
     values: np.ndarray,
     next_values: np.ndarray,
     log_probs: np.ndarray,
 ) -> Trajectories:
+    discounts = np.float32(task.gamma) * ~sequences.terminated
     return Trajectories(
         actions=sequences.actions,
-        rewards=sequences.rewards / np.float32(reward_unit),
-        discounts=np.float32(task.gamma) * ~sequences.terminated,
+        rewards=scaled_rewards(sequences.rewards, discounts, scale),
+        discounts=discounts,
         ended=sequences.ended,
         values=values,
         next_values=next_values,
@@ -66,10 +68,14 @@ def steps_of(inputs: Inputs, trajectories: Trajectories, targets: Any) -> Steps[
     )
 
 
-def first_stage_metrics(loss: TrajectoryLoss[Any, Any], trajectories: Trajectories, targets: Any) -> dict[str, float]:
-    metrics = loss.describe(trajectories, targets)
-    require_own_names(metrics)
-    return {name: value if type(value) is float else float(np.mean(value)) for name, value in metrics.items()}
+def first_stage_metrics(
+    loss: TrajectoryLoss[Any, Any], trajectories: Trajectories, targets: Any, scale: ValueScale
+) -> dict[str, float]:
+    described = loss.describe(trajectories, targets)
+    require_own_names(described)
+    metrics = {name: value if type(value) is float else float(np.mean(value)) for name, value in described.items()}
+    mean_value = float(trajectories.values.sum()) / trajectories.values.size
+    return {**metrics, "state_value": scale["shift"] + scale["unit"] * mean_value}
 
 
 def trial_steps(task: Task, loss: TrajectoryLoss[Any, Any]) -> Steps[Any]:
@@ -89,8 +95,8 @@ def trial_steps(task: Task, loss: TrajectoryLoss[Any, Any]) -> Steps[Any]:
         behaviour_log_probs=zeros,
         first_states=None if states is None else states[None],
     )
-    trajectories = trajectories_of(task, sequences, 1.0, zeros, zeros, zeros)
+    trajectories = trajectories_of(task, sequences, PLAIN, zeros, zeros, zeros)
     targets = loss.targets(trajectories)
     batch = steps_of(inputs_of(task, sequences), trajectories, targets)
-    first_stage_metrics(loss, trajectories, targets)
+    first_stage_metrics(loss, trajectories, targets, PLAIN)
     return batch

@@ -1,5 +1,6 @@
 """From raw observation leaves to one vector of features."""
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -46,8 +47,9 @@ class ImageEncoder(nn.Module):
         planes = self._channels_first(images)
         pixels = planes.permute(0, 2, 3, 1)
         pixels = (pixels if pixels.is_contiguous() else torch.stack(planes.unbind(1), 3)).float()
-        scaled = pixels.mul_(self._scale) if self._scale != 1 else pixels  # only bytes have a scale, so this is a copy
-        return self.layers(scaled.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1)
+        if self._scale != 1:
+            pixels = pixels * self._scale if images.is_floating_point() else pixels.mul_(self._scale)  # a copy by now
+        return self.layers(pixels.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1)
 
 
 class LeafEncoder(nn.Module):
@@ -60,17 +62,18 @@ class LeafEncoder(nn.Module):
         super().__init__()
         self._spec, self._normalizes = spec.observations, spec.settings.normalize_observations
         self.images = nn.ModuleList(ImageEncoder(leaf, spec.settings.conv) for leaf in self._spec.images)
-        self.register_buffer("shift", torch.zeros(self._spec.number_width), persistent=False)
+        shift = np.zeros(self._spec.number_width, self._spec.feature_dtype)
+        self.register_buffer("shift", torch.from_numpy(shift), persistent=False)
         self.register_buffer("scale", torch.ones(self._spec.number_width), persistent=False)
 
     def forward(self, observations: Tensors) -> torch.Tensor:
         spec, parts = self._spec, []
         if spec.numbers:
-            columns = [(_as_rows(observations[leaf.name]).float(), leaf) for leaf in spec.numbers]
+            columns = [(_as_rows(observations[leaf.name]).to(self.shift.dtype), leaf) for leaf in spec.numbers]
             numbers = _join([values if leaf.scale == 1 else values * leaf.scale for values, leaf in columns])
             if self._normalizes:
                 numbers = ((numbers - self.shift) * self.scale).clamp(-STANDARDIZED_LIMIT, STANDARDIZED_LIMIT)
-            parts.append(numbers)
+            parts.append(numbers.float())
         if spec.categorical:
             values = _join([_as_rows(observations[leaf.name]).long() for leaf in spec.categorical])
             offsets = [int(column) - spec.number_width for hot in spec.hot_columns.values() for column in hot]

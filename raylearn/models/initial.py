@@ -12,7 +12,7 @@ Layer = tuple[np.ndarray, np.ndarray]
 
 
 def initialize(spec: ModelSpec, seed: int, hidden: Iterable[Layer], head: Layer, value_head: Layer | None) -> None:
-    """Fill the layers in place. Q starts near 0 and a policy nearly uniform, so that early choices follow
+    """Fill the layers in place. Values start near 0 and a policy nearly uniform, so that early choices follow
     the rewards and not chance."""
     generator = np.random.default_rng(seed)
     gains = [*((layer, 2**0.5) for layer in hidden), (head, 1.0), *([(value_head, 1.0)] if value_head else [])]
@@ -23,9 +23,8 @@ def initialize(spec: ModelSpec, seed: int, hidden: Iterable[Layer], head: Layer,
         else:  # as PyTorch's own layers start
             for array in (weight, bias):
                 array[...] = generator.uniform(-1, 1, array.shape) / inputs**0.5
-    shrunk = spec.actions.logits + spec.actions.reals if spec.head.has_policy else None
-    for array in head:
-        array[:shrunk] *= 0.01
+    for array in (*head, *(value_head or ())):
+        array *= 0.01
 
 
 def _orthogonal(generator: np.random.Generator, rows: int, columns: int) -> np.ndarray:

@@ -57,6 +57,8 @@ class Model(nn.Module):
             self._initialize(seed)
         if seed and settings.encoder:
             self.encoder = _with_common_attributes(self.encoder, spec)
+        if str(device).startswith("mps"):  # which has no float64
+            self.float()
         self.to(device).eval()
         for module in self.modules():
             if isinstance(module, nn.RNNBase):  # cuDNN differentiates these in training mode only
@@ -153,8 +155,9 @@ class Model(nn.Module):
         self.flat.copy_(to_tensor(weights["parameters"]))
         self.load_buffers(weights["buffers"])
         self.set_standardizer(weights["standardizer"])
-        if weights["return_scale"] is not None:
-            self.rescale_values(weights["return_scale"])
+        if scale := weights["value_scale"]:
+            self.rescale_values(scale["unit"])
+            self.flat[self.value_slices[-1]] += scale["shift"]
 
 
 def _with_common_attributes(encoder: nn.Module, spec: ModelSpec) -> UserEncoder:

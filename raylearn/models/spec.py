@@ -19,6 +19,7 @@ from raylearn.models.heads import HEADS, Head, Prediction
 
 # The settings that the compiled path knows. A model with any other set runs in PyTorch.
 _COMPILED_SETTINGS = {"hidden", "activation", "separate_value", "initial_std", "normalize_observations", "compiled"}
+_COMPILED_SETTINGS |= {"images"}
 _Width = Annotated[PositiveCount, at_most(65_536)]
 _PIXELS_PER_FEATURE = 9  # after the usual convolutions
 
@@ -36,6 +37,9 @@ class ModelSettings(Settings):
     """Give a policy's value its own fully connected layers."""
     initial_std: Positive = 1.0
     """The standard deviation that a policy's continuous actions start with. A bounded range is [-1, 1]."""
+    images: Annotated[list[str] | None, FIXED] = None
+    """The observation's leaves that convolutions read, such as `[observation]` or `[camera/left]`; the others are
+    flattened. By default those that look like pictures. Null, the default beside `conv`: all with an image's axes."""
     conv: Annotated[list[tuple[_Width, _Width, _Width]] | None, Field(max_length=256), FIXED] = None
     """[channels, kernel, stride] of each convolution for images. Null: those of Mnih et al. 2015, or two 3×3
     layers if a side is under 36 pixels."""
@@ -61,7 +65,7 @@ class ModelSpec:
 
     @cached_property
     def observations(self) -> ObservationSpec:
-        return ObservationSpec(self.observation_space)
+        return ObservationSpec(self.observation_space, self.settings.images)
 
     @cached_property
     def actions(self) -> ActionSpec:

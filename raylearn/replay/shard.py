@@ -10,7 +10,7 @@ from raylearn.core import nest
 from raylearn.core.calls import Payload
 from raylearn.core.interfaces import State
 from raylearn.core.schedules import ScheduledFraction, constant
-from raylearn.core.settings import Count, NonNegative, Positive, PositiveCount, Settings, at_most
+from raylearn.core.settings import IN_REWARD_UNITS, Count, NonNegative, Positive, PositiveCount, Settings, at_most
 from raylearn.replay.frames import UNKNOWN, FrameParcel, FrameRing
 from raylearn.replay.prioritized import PrioritizedReplay
 from raylearn.replay.storage import require_memory
@@ -23,9 +23,9 @@ class ReplaySettings(Settings):
     """Transitions kept, over all shards."""
     alpha: NonNegative = 0.6
     """Priority is (|TD error| + epsilon)^alpha; 0 is uniform replay."""
-    beta: ScheduledFraction = constant(0.4)
-    """Exponent of the importance weights. May be a schedule."""
-    epsilon: Positive = 1e-3
+    beta: ScheduledFraction = constant(1)
+    """Exponent of the importance weights. Below 1, values lean towards surprising outcomes. May be a schedule."""
+    epsilon: Annotated[Positive, IN_REWARD_UNITS] = 1e-3
     """Keeps a transition without error from never being drawn again."""
     warmup: Count = 1000
     """Transitions stored before learning starts. The default is at most `capacity`."""
@@ -53,8 +53,9 @@ class ItemLayout(NamedTuple):
 class Inserts(NamedTuple):
     items: nest.Nest
     errors: np.ndarray
-    unit: float = 1.0
-    """The reward that an error of 1 stands for, so that priorities from different times can be compared."""
+    unit: float | None = None
+    """The reward that an error of 1 stands for, so that priorities from different times can be compared. None while
+    there is no scale."""
     frames: FrameParcel | None = None
 
 
@@ -64,7 +65,7 @@ class Errors(NamedTuple):
     shard_key: int
     ids: np.ndarray
     errors: np.ndarray
-    unit: float = 1.0
+    unit: float | None = None
 
 
 class Drawn(NamedTuple):
@@ -101,6 +102,7 @@ class ReplayShard(PrioritizedReplay):
         require_memory(capacity, layout.bytes_each)
         super().__init__(capacity, settings.alpha, settings.beta, settings.epsilon, seed=key)
         self._key = key
+        self._unit: float | None = None
         self._bytes_each = layout.bytes_each
         self._frames: FrameRing | None = None
         self._frame_paths: Sequence[nest.Path] = ()
@@ -123,7 +125,7 @@ class ReplayShard(PrioritizedReplay):
         for message in inserts:
             self._insert(message.content)
         for new in (new for message in errors for new in message.content if new.shard_key == self._key):
-            self._update(new.ids, self._from_errors(new.errors, len(new.ids), new.unit))
+            self._update(new.ids, self._priorities(new.errors, new.unit))
         if not count or not len(self):
             return Exchanged(self.status(), Payload(None))
         ids, items, priorities = self._read(self._generator.permutation(self._draw(count)))
@@ -135,13 +137,20 @@ class ReplayShard(PrioritizedReplay):
     def status(self) -> ShardStatus:
         return ShardStatus(len(self), self._tree.total)
 
+    def _priorities(self, errors: np.ndarray, unit: float | None) -> np.ndarray:
+        if unit is not None and self._unit is None:  # what came before the first reward gets its scale now
+            slots = np.flatnonzero(self._filled)
+            self._tree.set(slots, self._tree.get(slots) * unit**self._alpha)
+        self._unit = unit or self._unit
+        return self._from_errors(errors, len(errors), self._unit or 1.0)
+
     def _insert(self, inserts: Inserts) -> None:
         items = inserts.items
         if self._frames is not None and inserts.frames is not None:
             ids = self._frames.add(inserts.frames, *(nest.at(items, path) for path in self._frame_paths))
             for path, own_ids in zip(self._frame_paths, ids):
                 items = nest.replaced(items, path, own_ids)
-        self._follow_frames(self._add(items, self._from_errors(inserts.errors, len(inserts.errors), inserts.unit)))
+        self._follow_frames(self._add(items, self._priorities(inserts.errors, inserts.unit)))
 
     def _follow_frames(self, new_ids: np.ndarray) -> None:
         """Drop the items whose frames are gone."""
@@ -163,7 +172,7 @@ class ReplayShard(PrioritizedReplay):
         """A snapshot is this header and its `pieces`, each small, so that saving never doubles memory."""
         frames_added = self._frames.added if self._frames else 0
         rows = max(min(self._added, self.capacity), frames_added - self._frames.oldest_id if self._frames else 0)
-        return {**self._counters(), "frames_added": frames_added, "pieces": -(-rows // self._rows)}
+        return {**self._counters(), "unit": self._unit, "frames_added": frames_added, "pieces": -(-rows // self._rows)}
 
     def snapshot_piece(self, header: State, index: int) -> State:
         """Of what was here at the header's time, oldest first, less what has been overwritten since."""
@@ -176,6 +185,7 @@ class ReplayShard(PrioritizedReplay):
 
     def restore_header(self, header: State) -> None:
         self._restore_counters(header)
+        self._unit = header.get("unit")
         if self._frames is not None:
             self._frames.added = header["frames_added"]
 

@@ -1,8 +1,11 @@
 """Scoring the learner's weights beside the training."""
 
 import io
+import math
+import statistics
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated, NamedTuple
 
 from raylearn.core.calls import Payload
@@ -17,6 +20,8 @@ from raylearn.rollout.task import Task
 _SLICE_SECONDS = 0.5
 _CLIP_FRAMES = 500
 _CLIP_SIDE = 320
+_MOST_FURTHER_GAMES = 1000
+_CHEAP_GAMES = 100
 
 
 class EvaluationSettings(Settings):
@@ -24,6 +29,9 @@ class EvaluationSettings(Settings):
     """Env steps between evaluations (250,000 for Atari). One that is due waits for the one before."""
     episodes: Annotated[Count, at_most(MOST_GAMES), RESETS_BEST] = 10
     """Greedy games in each. 0 turns evaluation off."""
+    confirm_steps: Count = 10_000
+    """Weights that would be the best, or reach `stop.score`, play further games for about this many steps, up to
+    1,000 games, and the mean of all counts. Long games that all scored the same are believed. 0 believes any."""
     max_episode_steps: Annotated[PositiveCount, RESETS_BEST] = 10_000
     """A game is cut off here (27,000 for Atari, or at the env's own limit if that is higher)."""
     video: bool = False
@@ -38,6 +46,7 @@ class Clip(NamedTuple):
 
 class Evaluated(NamedTuple):
     games: list[Game]
+    further_games: list[Game]
     clip: Clip | None
 
 
@@ -53,27 +62,38 @@ class Evaluator:
         self._envs = task.make_envs(seats, render=settings.video)
         self._playing: Iterator[None] = iter(())
         self._games: list[Game] = []
+        self._further_games: list[Game] = []
         self._file = io.BytesIO()
         self._writer = self._new_writer()
 
     def _new_writer(self) -> GifWriter:
         return GifWriter(self._file, self._envs.metadata, _CLIP_FRAMES, _CLIP_SIDE)
 
-    def begin(self, weights: Payload[Weights], step: int) -> Evaluated | None:
+    def begin(self, weights: Payload[Weights], step: int, score_to_beat: float) -> Evaluated | None:
         self._network.load(weights.content)
         self._file = io.BytesIO()
         self._writer = self._new_writer()
         first_seed = derive_seed(self._task.seed, "evaluation", step)
         self._games = [Game(first_seed + number) for number in range(self._settings.episodes)]
-        self._playing = play_games(
-            self._envs,
-            self._task.model,
-            self._network,
-            self._games,
-            self._settings.max_episode_steps,
-            film=lambda number: self._writer if self._settings.video and number == 0 else None,
-        )
+        self._further_games = []
+        self._playing = self._play(score_to_beat)
         return self.advance()
+
+    def _play(self, score_to_beat: float) -> Iterator[None]:
+        play = partial(
+            play_games, self._envs, self._task.model, self._network, max_steps=self._settings.max_episode_steps
+        )
+        yield from play(self._games, film=lambda number: self._writer if self._settings.video and number == 0 else None)
+        if statistics.fmean(game.score for game in self._games) >= score_to_beat:
+            next_seed = self._games[-1].seed + 1
+            self._further_games = [Game(next_seed + number) for number in range(self._further_count())]
+            yield from play(self._further_games)
+
+    def _further_count(self) -> int:
+        """A few equal scores may hide a rare disaster, so short games go on in any case."""
+        count = math.ceil(self._settings.confirm_steps / statistics.fmean(game.length for game in self._games))
+        have_varied = len({game.score for game in self._games}) > 1
+        return min(count, _MOST_FURTHER_GAMES) if have_varied or count >= _CHEAP_GAMES else 0
 
     def advance(self) -> Evaluated | None:
         """Play on. None until all games are over."""
@@ -82,7 +102,7 @@ class Evaluator:
             if time.monotonic() > deadline:
                 return None
         clip = Clip(self._file.getvalue(), *self._writer.size) if self._writer.frames else None
-        return Evaluated(self._games, clip)
+        return Evaluated(self._games, self._further_games, clip)
 
     def close(self) -> None:
         self._envs.close()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from raylearn.core import moments, nest, scales
+from raylearn.core import nest, returns, scales
 from raylearn.core.errors import EnvError, TrainingError
 from raylearn.core.interfaces import Episode, Notes, Report, Rollout, State, Weights
 from raylearn.core.observations import Observations
@@ -15,6 +15,18 @@ from raylearn.envs.vector.hosted import Step, VectorEnv
 from raylearn.exploration.distributions import from_outputs
 from raylearn.models.network import ActingNetwork, initial_state, make_network
 from raylearn.rollout.task import Task
+
+
+class Units(NamedTuple):
+    """What brings a rollout to the scale that is learned."""
+
+    rewards: returns.ValueScale | None
+    """The learner's scale; until it has one, the scale of the returns that it is about to hear of."""
+    outputs: returns.ValueScale
+    """The one that the model acted with."""
+
+    def scaled_values(self, values: np.ndarray) -> np.ndarray:
+        return (values - self.outputs["shift"]) / self.outputs["unit"]
 
 
 class _Sight(NamedTuple):
@@ -33,6 +45,7 @@ class _Decision(NamedTuple):
     actions: nest.Nest
     log_probs: np.ndarray
     states: np.ndarray | None
+    mask: np.ndarray | None
 
 
 class _Outcome(NamedTuple):
@@ -68,9 +81,9 @@ class Player:
         self._decisions: list[_Decision] = []
         self._outcomes: list[_Outcome] = []
         self._report = Report()
-        self._observations_seen: moments.Moments | None = None
-        self._returns_seen = scales.no_returns()
-        self._return_meter = scales.ReturnMeter(count, task.gamma) if task.normalizes_returns else None
+        self._observations_seen: scales.InputSizes | None = None
+        self._returns_seen = returns.no_returns()
+        self._return_meter = returns.ReturnMeter(count, task.gamma) if task.normalizes_returns else None
         self.exploration.on_episode_start(self._all_ids)
 
     def load(self, weights: Weights) -> None:
@@ -99,17 +112,18 @@ class Player:
             self._play_together(wants_more, timestep)
         return self._finish(timestep)
 
-    def reward_unit(self, weights: Weights) -> float:
-        """The learner's scale of returns; until it has one, the scale of those that it is about to hear of."""
-        return weights["return_scale"] or scales.return_scale(self._returns_seen) or 1.0
+    def units(self, weights: Weights) -> Units:
+        scale, is_centred = weights["value_scale"], self.task.model.head.has_policy
+        return Units(scale or returns.value_scale(self._returns_seen, is_centred), scale or returns.PLAIN)
 
     def take_report(self, timestep: int) -> tuple[Report, Notes]:
         """All since the last report."""
         report, self._report = self._report, Report()
         report.metrics = dict(self.exploration.metrics(timestep))
-        returns = self._returns_seen if self._return_meter else None
-        notes = Notes(self._observations_seen, returns, self.exploration.contribution())
-        self._observations_seen, self._returns_seen = None, scales.no_returns()
+        report.longest_episode = max([int(self._lengths.max()), *(episode.length for episode in report.episodes)])
+        sizes = self._returns_seen if self._return_meter else None
+        notes = Notes(self._observations_seen, sizes, self.exploration.contribution())
+        self._observations_seen, self._returns_seen = None, returns.no_returns()
         report.has_notes = any(note is not None for note in notes)
         return report, notes
 
@@ -185,7 +199,7 @@ class Player:
             raise TrainingError("the model's outputs turned NaN or infinite; try a lower learner.lr")
         states = None if self._states is None else self._states[ids]
         self._decisions.append(
-            _Decision(ids, observations, outputs, behaviour, actions, ops.to_numpy(log_probs), states)
+            _Decision(ids, observations, outputs, behaviour, actions, ops.to_numpy(log_probs), states, mask)
         )
         return self._actions.to_env(actions)
 
@@ -208,6 +222,7 @@ class Player:
             done = ended.nonzero()[0]
             next_observations = self._checked(self._with_final(observations, done, infos), ids)
             if np.count_nonzero(truncated):
+                self._report.has_time_limit = True
                 final_outputs, _ = self.network.forward(*nest.take((next_observations, next_states), done))
             self._end_episodes(ids[done])
         sight = self._look(ids, observations)
@@ -261,10 +276,11 @@ class Player:
         return rollout
 
     def _measure(self, rollout: Rollout) -> None:
+        self._report.largest_reward = max(self._report.largest_reward, float(np.abs(rollout.rewards).max()))
         if self.task.model.settings.normalize_observations:
-            seen = moments.measure(self._spec.features(rollout.observations)[:, : self._spec.number_width])
+            seen = scales.measure_inputs(self._spec.features(rollout.observations)[:, : self._spec.number_width])
             before = self._observations_seen
-            self._observations_seen = seen if before is None else moments.merge(before, seen)
+            self._observations_seen = seen if before is None else scales.merge_inputs(before, seen)
         if self._return_meter is not None:
-            sizes = self._return_meter.measure(rollout.env_ids, rollout.rewards, rollout.ended | rollout.terminated)
-            self._returns_seen = scales.merge_returns(self._returns_seen, sizes)
+            sizes = self._return_meter.measure(rollout.env_ids, rollout.rewards, rollout.terminated, rollout.ended)
+            self._returns_seen = returns.merge_returns(self._returns_seen, sizes)

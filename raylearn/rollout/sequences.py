@@ -8,6 +8,7 @@ from raylearn.core import nest
 from raylearn.core.interfaces import Rollout
 from raylearn.core.observations import Observations
 from raylearn.models.spec import ModelSpec
+from raylearn.rollout.player import Units
 from raylearn.rollout.task import Task
 from raylearn.rollout.worker import Added, Adder
 
@@ -51,7 +52,7 @@ def sequence_rows(rollout: Rollout, envs: int, sequence_steps: int) -> np.ndarra
 
 
 def to_sequences(model: ModelSpec, rollout: Rollout, rows: np.ndarray) -> Sequences:
-    policy = model.read(rollout.outputs, model.actions.mask(rollout.observations)).policy
+    policy = model.read(rollout.outputs, rollout.mask).policy
     return Sequences(
         observations=nest.take(rollout.observations, rows),
         actions=nest.take(rollout.actions, rows),
@@ -81,7 +82,7 @@ class SequenceAdder(Adder[SequenceBlock | None]):
             self._rollouts = []
         return self._steps_left.copy()
 
-    def add(self, rollout: Rollout, version: int, reward_unit: float) -> Added[SequenceBlock | None]:
+    def add(self, rollout: Rollout, version: int, units: Units) -> Added[SequenceBlock | None]:
         if not self._rollouts:
             self._oldest_version = version
         self._rollouts.append(rollout)

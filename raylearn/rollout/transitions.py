@@ -1,12 +1,11 @@
 """From rollouts to prioritized n-step transitions."""
 
-import numpy as np
-
 from raylearn.core.errors import require_finite
 from raylearn.core.interfaces import Rollout
 from raylearn.replay.frames import FramePacker, FrameParcel
 from raylearn.replay.n_step import NStep
 from raylearn.replay.shard import Inserts, ItemLayout, StackedFrames
+from raylearn.rollout.player import Units
 from raylearn.rollout.task import Task
 from raylearn.rollout.worker import Added, Adder
 
@@ -33,9 +32,9 @@ class TransitionAdder(Adder[Inserts]):
         self._n_step = NStep(n_step)
         self._packer = FramePacker(stream) if task.stacks_frames else None
 
-    def add(self, rollout: Rollout, version: int, reward_unit: float) -> Added[Inserts]:
+    def add(self, rollout: Rollout, version: int, units: Units) -> Added[Inserts]:
         model = self._model
-        q_tm1 = model.read(rollout.outputs, model.actions.mask(rollout.observations)).q_of(rollout.actions)
+        q_tm1 = model.read(rollout.outputs, rollout.mask).q_of(rollout.actions)
         v_t = model.read(rollout.next_outputs, model.actions.mask(rollout.next_observations)).value
 
         observations, next_observations = rollout.observations, rollout.next_observations
@@ -48,10 +47,11 @@ class TransitionAdder(Adder[Inserts]):
             rollout.rewards,
             self._gamma * ~rollout.terminated,
             rollout.ended,
-            before={"observations": observations, "actions": rollout.actions, "q": q_tm1},
-            after={"observations": next_observations, "v": v_t},
+            before={"observations": observations, "actions": rollout.actions, "q": units.scaled_values(q_tm1)},
+            after={"observations": next_observations, "v": units.scaled_values(v_t)},
         )
-        errors = windows.returns + windows.discounts * windows.after["v"] - windows.before["q"]
+        unit = units.rewards["unit"] if units.rewards else None
+        errors = windows.returns / (unit or 1.0) + windows.discounts * windows.after["v"] - windows.before["q"]
         require_finite("the Q-values", errors, version)
         items = {
             "observations": windows.before["observations"],
@@ -60,7 +60,7 @@ class TransitionAdder(Adder[Inserts]):
             "discounts": windows.discounts,
             "next_observations": windows.after["observations"],
         }
-        return Added(Inserts(items, errors / np.float32(reward_unit), reward_unit, self._new_frames()), len(errors))
+        return Added(Inserts(items, errors, unit, self._new_frames()), len(errors))
 
     def _new_frames(self) -> FrameParcel | None:
         waiting = self._n_step.waiting

@@ -20,42 +20,46 @@ _STEPS = 20
 _SECONDS = 0.25
 
 
-def try_env(task: Task, copies: int, shares_process: bool, start_seconds: float) -> None:
-    """A failure after the first step may be a rare one, which training survives, so it only gets a warning."""
+def try_env(task: Task, copies: int, shares_process: bool, start_seconds: float) -> float:
+    """Returns the seconds that an env's step takes. A failure after the first step may be a rare one,
+    which training survives, so it only gets a warning."""
     # Envs in other processes have a limit of their own.
     limit = nullcontext() if task.rollout.is_hosted else time_limited(copies * start_seconds)
     with seeded_globally(task.seed), limit:
         try:
             try:
-                _play(task, copies, shares_process, seed=0)
+                return _play(task, copies, shares_process, seed=0)
             except TrainingError as error:
                 if isinstance(error.__cause__ and error.__cause__.__cause__, TimeoutError):
                     raise
-                _play(task, copies, shares_process, seed=1)
+                return _play(task, copies, shares_process, seed=1)
         except ContractError as error:
             raise SettingError("env", str(error)) from error
 
 
-def _play(task: Task, copies: int, shares_process: bool, seed: int) -> None:
+def _play(task: Task, copies: int, shares_process: bool, seed: int) -> float:
     with closing(_make(task, copies, shares_process)) as envs:
-        steps, generator = 0, np.random.default_rng(seed)
+        generator = np.random.default_rng(seed)
+        step_seconds: list[float] = []
         try:
             batch, _ = envs.reset(seed=seed * copies)
-            deadline = time.monotonic() + _SECONDS
-            while steps < _STEPS and (not steps or time.monotonic() < deadline):
-                batch, _, _, _, infos = envs.step(_legal_actions(task, batch, generator))
-                steps += 1
+            while len(step_seconds) < _STEPS and (len(step_seconds) < 2 or sum(step_seconds) < _SECONDS):
+                actions, began_at = _legal_actions(task, batch, generator), time.monotonic()
+                batch, _, _, _, infos = envs.step(actions)
+                step_seconds.append(time.monotonic() - began_at)
                 if MASK_KEY in infos and not task.model.observations.masks:
                     log.warning(
                         "%s has an action_mask in step's info but not in reset's, so none is used", task.env.name
                     )
-                    return
+                    break
         except ContractError:
             raise
         except EnvError as error:
-            if not steps:
+            if not step_seconds:
                 raise TrainingError(str(error)) from error
             log.warning("In a trial before training, %s", error)
+    # The first step may load or compile something, and any other may have waited for a core.
+    return min(step_seconds) / (copies if shares_process else 1)
 
 
 def _make(task: Task, copies: int, shares_process: bool) -> VectorEnv:

@@ -7,7 +7,7 @@ import numpy as np
 
 from raylearn.core.calls import Payload
 from raylearn.core.interfaces import Clock, Notes, Report, Rollout, Weights
-from raylearn.rollout.player import Player
+from raylearn.rollout.player import Player, Units
 from raylearn.rollout.task import Task
 
 Block = TypeVar("Block")
@@ -38,7 +38,7 @@ class Adder(ABC, Generic[Block]):
         return None
 
     @abstractmethod
-    def add(self, rollout: Rollout, version: int, reward_unit: float) -> Added[Block]:
+    def add(self, rollout: Rollout, version: int, units: Units) -> Added[Block]:
         """`version` is that of the weights that played."""
 
 
@@ -50,7 +50,7 @@ class AddingWorker(Worker[Block]):
     def work(self, weights: Payload[Weights], steps: int, clock: Clock) -> Worked[Block]:
         self.load(weights.content)
         rollout = self.play(steps, clock.step, self.task.call_seconds, self._adder.expect(steps))
-        added = self._adder.add(rollout, weights.content["version"], self.reward_unit(weights.content))
+        added = self._adder.add(rollout, weights.content["version"], self.units(weights.content))
         report, notes = self.take_report(clock.step)
         report.samples = added.samples
         return Worked(report, Payload(added.block), Payload(notes))

@@ -1,6 +1,6 @@
 """Bringing what earlier releases stored up to today's format."""
 
-from raylearn.core import scales
+from raylearn.core import returns, scales
 from raylearn.core.interfaces import State
 
 _VERSION_1_VARIANCE_FLOOR = 1e-8
@@ -17,12 +17,12 @@ def _learner_from_version_1(learner: State) -> State:
     scale of returns."""
     weights = dict(learner["weights"])
     moments = weights.pop("normalizer")
-    weights["standardizer"] = None if moments is None else scales.standardizer(moments, _VERSION_1_VARIANCE_FLOOR)
-    weights["return_scale"] = None
+    weights["standardizer"] = moments and scales.floored_standardizer(moments, _VERSION_1_VARIANCE_FLOOR)
+    weights["value_scale"] = None
     return {
         **learner,
         "weights": weights,
-        "observations": moments,
+        "observations": moments and {**scales.no_inputs(len(moments["mean"])), **moments},
         "variance_floor": _VERSION_1_VARIANCE_FLOOR,
-        "returns": scales.no_returns(),
+        "returns": returns.no_returns(),
     }

@@ -17,7 +17,6 @@ import filelock
 
 from raylearn.config import yaml_reader
 from raylearn.config.layers import Layers
-from raylearn.config.stored import upgraded
 from raylearn.core import plugins
 from raylearn.core.errors import InputError, TrainingError
 from raylearn.store.checkpoints import Checkpoints
@@ -86,7 +85,7 @@ class RunFolder:
             values = saved["config"]
         if not values:
             raise InputError(f"{self.location}/{CONFIG} is empty, and no checkpoint has a copy")
-        return Layers().add(upgraded(values), f"{self.location}/{CONFIG}")
+        return Layers().add(values, f"{self.location}/{CONFIG}")
 
     def require_run(self) -> None:
         if not (CONFIG in self._remote.files() if self._remote else (self.path / CONFIG).is_file()):

@@ -11,7 +11,7 @@ class Callback:
         """A row of metrics.jsonl."""
 
     def on_evaluation(self, evaluation: dict[str, Any]) -> bool | None:
-        """`steps`, `mean`, `scores`, `lengths` and `is_best`."""
+        """`steps`, `mean`, `scores`, `lengths`, `is_best`, and `confirmed_mean`: with any further games."""
 
     def on_checkpoint(self, path: Path) -> bool | None:
         """A checkpoint that can resume the run has been written."""

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from raylearn.config.planning import ResolvedConfig
 from raylearn.core import pulse
 from raylearn.core.errors import TrainingError
-from raylearn.core.interfaces import State
+from raylearn.core.interfaces import Report, State
 from raylearn.dataflow.crew import Crew, KeepsFailingError, MemberLostError
 from raylearn.dataflow.flow import FlowContext
 from raylearn.dataflow.member import Member
@@ -24,6 +24,7 @@ from raylearn.store.rows import Row
 from raylearn.store.run_folder import RunFolder
 from raylearn.training.callbacks import Callback
 from raylearn.training.evaluations import Evaluations, Finished
+from raylearn.training.health import Health
 from raylearn.training.progress import Display
 from raylearn.training.resuming import Inheritance
 from raylearn.training.saving import Saver
@@ -62,6 +63,7 @@ class Training:
         totals = saved["totals"] if saved else {}
         self._seconds_before, crew.restarts = totals.get("train_seconds", 0.0), totals.get("restarts", 0)
         self._tally = Tally(totals.get("episodes", 0))
+        self._health = Health(resolved, totals)
         self._best = inheritance.best
         self._saved_steps: int = saved["steps"] if saved else 0
         self._has_own_snapshots = not inheritance.replay_is_stale
@@ -71,7 +73,7 @@ class Training:
             seed=self._config.seed,
             step_limit=self._config.stop.steps or math.inf,
             time_share=self._time_share,
-            record=self._tally.record,
+            record=self._take_report,
             saved=saved,
             replay_snapshot=self._replay_snapshot,
         )
@@ -121,6 +123,10 @@ class Training:
             except (Exception, SystemExit) as error:
                 self._salvage(saver, error)
                 raise
+
+    def _take_report(self, report: Report) -> None:
+        self._tally.record(report)
+        self._health.record(report)
 
     def _replay_snapshot(self, shard: int) -> Iterator[State]:
         is_usable = self._config.checkpoint.replay and self._has_own_snapshots
@@ -190,7 +196,7 @@ class Training:
         if finished := evaluations.take_finished():
             self._record(finished)
         if due and not evaluations.is_playing and self._stopped_by is None:
-            evaluations.begin()
+            evaluations.begin(self._score_to_beat)
 
     def _await(self, evaluations: Evaluations) -> None:
         while evaluations.is_playing and self._signals.received is None:
@@ -210,17 +216,24 @@ class Training:
                 self._record(finished)
             if evaluations.has_seen_latest or (has_begun and evaluations.has_lost_weights):
                 return
-            evaluations.begin()
+            evaluations.begin(self._score_to_beat)
             has_begun = evaluations.is_playing
             self._take_while_evaluating()
 
+    @property
+    def _score_to_beat(self) -> float:
+        """An evaluation that reaches it would make a new best, or stop the run."""
+        best, goal = self._best["score"], self._config.stop.score
+        return min(-math.inf if best is None else best, math.inf if goal is None else goal)
+
     def _record(self, finished: Finished) -> None:
-        games, clip = finished.evaluated
+        games, further_games, clip = finished.evaluated
         scores, lengths = [game.score for game in games], [game.length for game in games]
         mean = statistics.fmean(scores)
-        is_best = self._best["score"] is None or mean >= self._best["score"]
+        confirmed = statistics.fmean(game.score for game in games + further_games)
+        is_best = self._best["score"] is None or confirmed >= self._best["score"]
         if is_best and (weights := finished.fetch_weights()) is not None:
-            self._best = {"score": mean, "steps": finished.steps}
+            self._best = {"score": confirmed, "steps": finished.steps}
             state = {**describe_policy(self._task), **self._best, "config": self._stored_config}
             state["learner"] = {"weights": {**weights, "shared": {}}}
             tensor_file.save(self._folder.checkpoints.best_path, state)
@@ -232,12 +245,13 @@ class Training:
             evaluation_length=statistics.fmean(lengths),
             evaluation_capped=capped,
             evaluation_steps=finished.steps,
+            **({"evaluation_confirmed_score": confirmed} if further_games else {}),
         )
         if clip and self._log:
             self._log.write_clip(self.flow.steps, clip)
         result = {"steps": finished.steps, "mean": mean, "scores": scores, "lengths": lengths, "is_best": is_best}
-        self._notify(lambda callback: callback.on_evaluation(result))
-        if self._config.stop.score is not None and mean >= self._config.stop.score:
+        self._notify(lambda callback: callback.on_evaluation({**result, "confirmed_mean": confirmed}))
+        if self._config.stop.score is not None and confirmed >= self._config.stop.score:
             self._stop("score")
 
     def _counters(self) -> _Counters:
@@ -257,6 +271,7 @@ class Training:
         row |= {**flow.metrics(), **self._tally.take(), **extra}
         assert self._log is not None
         self._log.write(row)
+        self._health.check(row, is_last=self._stopped_at is not None)
         self._crew.runtime.export_metrics(row)
         self._display.show(row, self._seconds, self._crew.members)
         self._notify(lambda callback: callback.on_metrics(dict(row)))
@@ -268,7 +283,7 @@ class Training:
             **describe_policy(self._task),
             "steps": self.flow.steps,
             "config": self._stored_config,
-            "totals": totals,
+            "totals": totals | self._health.state_dict(),
         }
 
     def _on_saved(self, path: Path, steps: int) -> None:

@@ -51,7 +51,7 @@ class Evaluations:
     def take_finished(self) -> Finished | None:
         return self._finished.popleft() if self._finished else None
 
-    def begin(self) -> None:
+    def begin(self, score_to_beat: float) -> None:
         """Unless the evaluator or the learner is being replaced."""
         steps, weights = self._flow.steps, self._flow.weights
         if not self._member.ready or weights is None:
@@ -70,7 +70,9 @@ class Evaluations:
                 self._is_playing = False
                 self._finished.append(Finished(steps, evaluated, partial(self._fetch, weights)))
 
-        self._crew.call(self._member, Evaluator.begin, weights, steps, then=answered, otherwise=lost, ordered=False)
+        self._crew.call(
+            self._member, Evaluator.begin, weights, steps, score_to_beat, then=answered, otherwise=lost, ordered=False
+        )
 
     def _fetch(self, weights: Payload[Weights]) -> Weights | None:
         try:

@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from raylearn.config.schema import StopSettings
+from raylearn.core.messages import number
 from raylearn.dataflow.member import Member
 from raylearn.store.rows import Row
 
@@ -57,7 +58,7 @@ class Display:
         parts = [f"{steps:,} steps", f"{rate:,.0f} steps/s"]
         for label, name in (("score", "train_score"), ("eval", "evaluation_score")):
             if name in self._shown:
-                parts.append(f"{label} {self._shown[name]:.1f}")
+                parts.append(f"{label} {number(self._shown[name])}")
         left = [stop.seconds - seconds] if stop.seconds else []
         left += [(stop.steps - steps) / rate] if stop.steps and rate else []
         if waits := _waits(members):
@@ -120,8 +121,8 @@ def closing_words(summary: dict[str, Any], location: str, advice: Mapping[str, s
         f"Stopped by {summary['stopped_by']} after {summary['steps']:,} steps and {summary['updates']:,} updates, "
         f"in {summary['train_seconds']:.1f} s of training and {summary['startup_seconds']:.1f} s of start-up."
     ]
-    if summary["best_score"] is not None:
-        lines.append(f"Best evaluation: {summary['best_score']:.1f}, at step {summary['best_steps']:,}.")
+    if summary["best_score"] is not None and summary["updates"]:
+        lines.append(f"Best evaluation: {number(summary['best_score'])}, at step {summary['best_steps']:,}.")
     busy = summary["busy"]
     lines.append("Time spent working: " + ", ".join(f"{role} {share:.0%}" for role, share in busy.items()) + ".")
     lines += _advice(summary, advice, is_local)

@@ -14,6 +14,7 @@ from raylearn.core.interfaces import State
 from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST
 from raylearn.exploration.base import Exploration, strategy_class
 from raylearn.exploration.parameter_noise import ParameterNoise
+from raylearn.exploration.per_worker_epsilon_greedy import PerWorkerEpsilonGreedy
 from raylearn.exploration.wrapper import Wrapper
 from raylearn.models.spec import ModelSpec
 from raylearn.policy.fit import require_same_spaces
@@ -22,7 +23,7 @@ from raylearn.store.checkpoints import Checkpoints
 from raylearn.store.rows import read_rows
 
 log = logging.getLogger("raylearn")
-_LEAVE_REWARDS = (Exploration.process_rollout, Wrapper.process_rollout, ParameterNoise.process_rollout)
+_LEAVE_REWARDS = [kind.process_rollout for kind in (Exploration, Wrapper, ParameterNoise, PerWorkerEpsilonGreedy)]
 
 
 @dataclass

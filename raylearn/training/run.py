@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from raylearn.config.checks import check_by_trying
+from raylearn.config.checks import check_by_trying, check_env
 from raylearn.config.devices import wants_free_gpu
 from raylearn.config.layers import Layers, Source
 from raylearn.config.planning import Planner, ResolvedConfig
@@ -65,14 +65,15 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume) ->
         folder = _claim_for_resume(layers, resume, stack) if resume else None
         resuming = folder is not None and folder.holds_run()
         if folder is not None and resuming:
-            layers = folder.layers().add_layers(layers)
+            layers = _over_stored(folder.layers(), layers)
         config = layers.config()
         with layers.blaming_origin():
             planner = Planner(config)
             resolved = planner.resolve(usable_cores(), 0)
             inheritance = inherit(folder.checkpoints, resolved) if folder is not None and resuming else Inheritance()
-            check_by_trying(resolved.config, resolved.plan, resolved.parts, planner.probed, not _joins_cluster(config))
-            folder = folder or _claim_new(config, resolved.plan.task.env.name, stack)
+            check_by_trying(resolved.config, resolved.plan, resolved.parts, not _joins_cluster(config))
+            step_seconds = check_env(resolved.config, resolved.plan, planner.probed)
+            folder = folder or _claim_new(resolved.config, resolved.plan.task.env.name, stack)
             for warning in resolved.warnings:
                 log.warning("%s", warning)
 
@@ -80,7 +81,8 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume) ->
             stack.enter_context(signals.handled())  # again, since Ray installs a handler of its own
             stack.callback(runtime.close)
             wants_gpu = wants_free_gpu(config, resolved.plan.task.model, resolved.parts.learns_in_workers)
-            resolved = planner.resolve(runtime.cores(), runtime.gpus() if wants_gpu else 0, runtime.can_grow())
+            gpus = runtime.gpus() if wants_gpu else 0
+            resolved = planner.resolve(runtime.cores(), gpus, runtime.can_grow(), step_seconds)
             crew = Crew(runtime, config.faults, config.ray.wait_seconds, config.deterministic)
             stack.callback(crew.close)
             training = Training(resolved, crew, folder, inheritance, callbacks, signals)
@@ -95,6 +97,13 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume) ->
         log.info(closing_words(summary, str(folder.location), resolved.parts.advice, config.runtime == "local"))
     signals.raise_if_received()
     return Result(folder.location, summary)
+
+
+def _over_stored(stored: Layers, given: Layers) -> Layers:
+    learner = given.values.get("learner")
+    if isinstance(learner, dict) and "lr" in learner:  # as at a start, it is taken as written
+        stored.add({"learner.lr_decay": False}, "command line")
+    return stored.add_layers(given)
 
 
 def _claim_for_resume(layers: Layers, resume: Resume, stack: ExitStack) -> RunFolder:

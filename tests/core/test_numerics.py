@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from raylearn.core import moments, scales
+from raylearn.core import moments, returns, scales
 from raylearn.core.schedules import Schedule
 
 
@@ -49,26 +49,56 @@ def test_merged_moments_are_those_of_all_rows():
     np.testing.assert_allclose(merged["variance"], rows.var(0))
 
 
+def read(rows, row):
+    seen = scales.no_inputs(rows.shape[1])
+    for part in np.array_split(rows, 3):
+        seen = scales.merge_inputs(seen, scales.measure_inputs(part))
+    standardizer = scales.standardizer(seen, rows.dtype)
+    return ((np.array(row, rows.dtype) - standardizer["shift"]) * standardizer["scale"]).tolist()
+
+
 def test_a_feature_that_has_not_varied_reads_as_zero():
     rows = np.float32([[0, 293.15, 1e-6], [0, 293.15, 3e-6]] * 50)
-    standardizer = scales.standardizer(moments.measure(rows))
-    read = (np.float32([7, 300, 3e-6]) - standardizer["shift"]) * standardizer["scale"]
-    assert read.tolist() == pytest.approx([0, 0, 1])
+    assert read(rows, [7, 300, 3e-6]) == pytest.approx([0, 0, 1])
 
 
-def test_the_scale_of_returns_is_their_root_mean_square_within_each_env_and_episode():
-    meter = scales.ReturnMeter(2, gamma=0.5)
-    first = meter.measure(np.array([0, 1, 0]), np.float32([2, 4, 2]), np.array([False, False, True]))
-    second = meter.measure(np.array([1, 0]), np.float32([0, 1]), np.array([False, False]))
-    expected = np.sqrt(np.mean(np.square([2, 4, 3, 2, 1])))
-    assert scales.return_scale(scales.merge_returns(first, second)) == pytest.approx(expected)
+def test_a_rare_flag_reads_as_two_and_a_bell_curve_by_its_deviation():
+    rows = np.zeros((100_000, 2))
+    rows[7, 0], rows[:, 1] = 5e6, np.random.default_rng(0).normal(1e9, 3, len(rows))
+    assert read(rows, [5e6, 1e9 + 9]) == pytest.approx([2, 3], rel=0.01)
+
+
+@pytest.mark.parametrize("is_centred", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_scale_of_returns_matches_a_plain_loop(seed, is_centred):
+    random, steps, gamma = np.random.default_rng(seed), 300, 0.9
+    env_ids, rewards = random.integers(3, size=steps), random.normal(5, 2, steps).astype(np.float32)
+    terminated = random.random(steps) < 0.05
+    ended = terminated | (random.random(steps) < 0.05)
+    meter, sizes = returns.ReturnMeter(3, gamma), returns.no_returns()
+    for rows in np.array_split(np.arange(steps), 4):
+        sizes = returns.merge_returns(sizes, meter.measure(env_ids[rows], rewards[rows], terminated[rows], ended[rows]))
+    scale = returns.value_scale(sizes, is_centred)
+
+    scaled = returns.scaled_rewards(rewards, gamma * ~terminated, scale)
+    sums, squares = np.zeros(3), []
+    for env, reward, is_last in zip(env_ids, scaled, ended):
+        sums[env] = gamma * sums[env] + reward
+        squares.append(sums[env] ** 2)
+        sums[env] *= not is_last
+    assert np.mean(squares) == pytest.approx(1, rel=1e-4)
+    assert (abs(scaled.mean()) < 1e-6) == is_centred
 
 
 def test_a_late_first_reward_is_not_huge_on_the_scale():
-    meter, rewards = scales.ReturnMeter(1, gamma=0.99), np.zeros(10**6, np.float32)
-    assert scales.return_scale(meter.measure(np.zeros(10**6, np.int64), rewards, rewards > 0)) is None
+    meter, rewards = returns.ReturnMeter(1, gamma=0.99), np.zeros(10**6, np.float32)
+
+    def scale():
+        return returns.value_scale(meter.measure(np.zeros(10**6, np.int64), rewards, rewards > 0, rewards > 0), False)
+
+    assert scale() is None
     rewards[-1] = 500
-    assert scales.return_scale(meter.measure(np.zeros(10**6, np.int64), rewards, rewards > 0)) == 50
+    assert scale() == {"unit": 50, "shift": 0}
 
 
 def test_a_loop_compiles_where_nothing_can_be_cached(monkeypatch):

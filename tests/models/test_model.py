@@ -3,7 +3,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from raylearn.core import moments, nest, scales
+from raylearn.core import nest, scales
 from raylearn.models.compiled.perceptron import Perceptron
 from raylearn.models.heads import HEADS, ActorCriticHead, QHead
 from raylearn.models.model import Model, TorchNetwork, to_tensors
@@ -28,10 +28,20 @@ def test_the_compiled_forward_pass_gives_pytorchs_outputs(seed):
     )
     spec = ModelSpec(settings, NestedBandit.observation_space, [*Matching.SPACES.values()][seed % 5], ActorCriticHead())
     compiled, reference = Perceptron(spec), TorchNetwork(spec)
-    standardizer = scales.standardizer(moments.measure(random.normal(size=(3, spec.observations.number_width)) / 5))
+    standardizer = scales.standardizer(
+        scales.measure_inputs(random.normal(size=(3, spec.observations.number_width)) / 5),
+        spec.observations.feature_dtype,
+    )
     for network in (compiled, reference):
         parameters = np.random.default_rng(seed).normal(0, 0.5, compiled.size).astype(np.float32)
-        network.load({"parameters": parameters, "buffers": {}, "standardizer": standardizer, "return_scale": 3.0})
+        network.load(
+            {
+                "parameters": parameters,
+                "buffers": {},
+                "standardizer": standardizer,
+                "value_scale": {"unit": 3.0, "shift": 2.0},
+            }
+        )
     batch = draw(spec, 9)
     np.testing.assert_allclose(
         compiled.forward(batch, None)[0], reference.forward(batch, None)[0], rtol=1e-4, atol=1e-4

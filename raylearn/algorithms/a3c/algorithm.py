@@ -5,8 +5,11 @@ from raylearn.algorithms.a3c.parts import SharedGradients
 from raylearn.algorithms.a3c.settings import A3CSettings
 from raylearn.algorithms.base import Algorithm, Facts
 from raylearn.algorithms.parts import Defaults
+from raylearn.algorithms.sizing import common_defaults, layered, within
 from raylearn.learning.policy_gradient import POLICY_GRADIENT_KERNEL
 from raylearn.models.heads import ActorCriticHead
+
+_UPDATES = 500  # at least, with a slow env
 
 
 class A3C(Algorithm[A3CSettings]):
@@ -23,19 +26,31 @@ class A3C(Algorithm[A3CSettings]):
 
     def defaults(self, settings: A3CSettings, facts: Facts) -> Defaults:
         workers = facts.workers or min(16, facts.cores)
-        learner = {"lr": 7e-4, "optimizer_epsilon": 1e-5, "max_grad_norm": 0.5}
-        a3c = {"max_staleness": max(64, 16 * workers)}
         in_memory = settings.sharing == "memory"
-        if facts.has_images:
-            return {
-                "rollout": {"workers": workers, "block_steps": 1024 if in_memory else 1},
-                "model": {"hidden": [512]},
-                "learner": learner,
-                "a3c": {**a3c, "entropy_weight": 0.01},
-            }
-        return {
-            "rollout": {"workers": workers, "block_steps": 2048 if in_memory else 160},
-            "model": {"activation": "tanh", "separate_value": not facts.is_recurrent},
-            "learner": learner,
-            "a3c": a3c,
+        defaults: Defaults = {
+            "rollout": {"workers": workers},
+            "model": {"initial_std": 0.6},
+            "learner": {"optimizer_epsilon": 1e-5},
+            "a3c": {"max_staleness": max(64, 16 * workers)},
         }
+        if facts.has_images:
+            defaults["rollout"] |= {"block_steps": 1024 if in_memory else 1}
+            defaults["learner"] |= {"lr": 7e-4}
+            defaults["a3c"] |= {"entropy_weight": 0.01}
+        else:
+            defaults["rollout"] |= {"block_steps": 2048 if in_memory else 160}
+            defaults["model"] |= {"separate_value": not facts.is_recurrent}
+            # Momentum would add to the delay that late gradients already have.
+            defaults["learner"] |= {"optimizer": "rmsprop", "lr": _warming_up(1e-3, facts)}
+            if not facts.has_continuous_actions:  # discrete tasks tend to pay late, for reaching a goal
+                defaults["learner"] |= {"lr": _warming_up(2e-3, facts), "gamma": 0.999}
+                defaults["a3c"] |= {"rollout_steps": 32, "gae_lambda": 0.98, "entropy_weight": 3e-4}
+        if facts.is_slow:
+            defaults["rollout"] |= {"envs_per_worker": 2, "block_steps": 1}
+            defaults["a3c"] |= {"rollout_steps": within(4, facts.steps / _UPDATES / 2, 20)}
+        return layered(common_defaults(facts), defaults)
+
+
+def _warming_up(lr: float, facts: Facts) -> dict[str, float]:
+    """RMSProp's first steps are ten times too long, since its running squares start at 0."""
+    return {"start": lr / 10, "end": lr, "steps": within(1, facts.steps / 10, 25_000)}

@@ -18,7 +18,7 @@ class A3CLearner(Learner[list[Gradient]]):
         super().__init__(plan.task, self._model, initial.buffers(), objective.path(plan.task, plan.learner))
 
     def learn_from(self, blocks: list[list[Gradient]], clock: Clock) -> Gains:
-        self._model.return_scale = self.return_scale
+        self._model.value_scale = self.value_scale
         samples, each = 0, []
         for gradient in (gradient for block in blocks for gradient in block):
             pulse.beat()

@@ -4,7 +4,7 @@ import numpy as np
 
 from raylearn.algorithms.a3c.settings import A3CSettings
 from raylearn.learning.batches import Trajectories
-from raylearn.learning.equations import Estimates, importance_weights, vtrace
+from raylearn.learning.equations import Estimates, capped_weights, importance_weights, vtrace
 from raylearn.learning.policy_gradient import PolicyGradientLoss
 
 
@@ -15,3 +15,8 @@ class A3CLoss(PolicyGradientLoss[A3CSettings]):
         rho = importance_weights(trajectories.log_probs, trajectories.behaviour_log_probs, cap)
         advantages, returns = vtrace(trajectories, self.settings.gae_lambda, rho, c=np.minimum(rho, 1))
         return Estimates(rho * advantages, returns)
+
+    def describe(self, trajectories: Trajectories, targets: Estimates) -> dict[str, float]:
+        cap = self.settings.max_importance_weight
+        capped = capped_weights(trajectories.log_probs, trajectories.behaviour_log_probs, cap)
+        return super().describe(trajectories, targets) | capped

@@ -8,7 +8,7 @@ from raylearn.algorithms.a3c.learner import A3CLearner
 from raylearn.algorithms.a3c.settings import A3CSettings
 from raylearn.algorithms.a3c.shared_model import Gradient
 from raylearn.algorithms.a3c.worker import A3CWorker
-from raylearn.algorithms.parts import REPLAY_KEYS, Parts, Plan
+from raylearn.algorithms.parts import REPLAY_KEYS, FirstUpdate, Parts, Plan
 from raylearn.core.errors import SettingError
 from raylearn.dataflow.flow import FlowContext
 from raylearn.dataflow.gradients import GradientFlow, GradientSizes
@@ -49,6 +49,10 @@ class SharedGradients(Parts):
 
     def steps_at_once(self, plan: Plan) -> int:
         return plan.task.rollout.envs_per_worker * self.settings.rollout_steps
+
+    def first_update(self, plan: Plan) -> FirstUpdate:
+        cure = "lower rollout.envs_per_worker, a3c.rollout_steps or a warm-up of the exploration"
+        return FirstUpdate(self.steps_at_once(plan), cure)
 
     def trial_batch(self, task: Task) -> Steps[Any]:
         return trial_steps(task, self.loss)

@@ -2,11 +2,14 @@
 
 from typing import Annotated, Literal
 
-from raylearn.core.settings import AnyCase, AtLeastOne, Count, PositiveCount, at_most
+from raylearn.core.schedules import Scheduled, constant
+from raylearn.core.settings import IN_REWARD_UNITS, AnyCase, AtLeastOne, Count, PositiveCount, at_most
 from raylearn.learning.policy_gradient import ActorCriticSettings
 
 
 class A3CSettings(ActorCriticSettings):
+    entropy_weight: Annotated[Scheduled, IN_REWARD_UNITS] = constant(0.001)
+    """Of the entropy bonus in the loss. May be a schedule."""
     rollout_steps: Annotated[PositiveCount, at_most(100_000)] = 20
     """Steps of each env behind one gradient."""
     sharing: Annotated[Literal["learner", "memory"], AnyCase] = "learner"

@@ -10,6 +10,7 @@ from raylearn.algorithms.parts import Plan
 from raylearn.core.errors import require_finite
 from raylearn.core.interfaces import Clock, State
 from raylearn.core.machine import nameless_file
+from raylearn.core.returns import ValueScale
 from raylearn.core.scales import Standardizer
 
 
@@ -44,7 +45,7 @@ class SharedModel:
         self._optimize, self._settings, self._max_staleness = optimize, plan.learner, max_staleness
         self._value_slices, self._slot = layout.value_slices, slot
         slots = plan.task.rollout.workers + 1
-        header_bytes = 8 * (slots + 1)
+        header_bytes = 8 * (slots + 2)
         total_bytes = header_bytes + 3 * 4 * layout.size
         self._file = nameless_file() if address is None else _open(address)
         if address is None:
@@ -54,7 +55,7 @@ class SharedModel:
         memory = mmap.mmap(descriptor, total_bytes)
         # Each writer counts in its own slot: racing increments of one counter would get lost.
         self._update_counts = np.ndarray(slots, np.int64, memory)
-        self._return_scale = np.ndarray(1, np.float64, memory, 8 * slots)
+        self._unit_and_shift = np.ndarray(2, np.float64, memory, 8 * slots)
         vectors = np.ndarray((3, layout.size), np.float32, memory, header_bytes)
         self._parameters, self._statistics = vectors[0], vectors[1:]
         nothing = np.zeros((2, 0), np.float32)
@@ -65,13 +66,14 @@ class SharedModel:
         return sum(self._update_counts.tolist())
 
     @property
-    def return_scale(self) -> float | None:
+    def value_scale(self) -> ValueScale | None:
         """It lies beside the parameters, since the two change together."""
-        return self._return_scale.item() or None
+        unit, shift = self._unit_and_shift.tolist()
+        return {"unit": unit, "shift": shift} if unit else None
 
-    @return_scale.setter
-    def return_scale(self, scale: float | None) -> None:
-        self._return_scale[0] = scale or 0.0
+    @value_scale.setter
+    def value_scale(self, scale: ValueScale | None) -> None:
+        self._unit_and_shift[:] = (scale["unit"], scale["shift"]) if scale else 0
 
     def parameters(self) -> np.ndarray:
         return self._parameters
@@ -104,7 +106,7 @@ class SharedModel:
         self._statistics[:] = state["statistics"]
         self._update_counts[:] = 0
         self._update_counts[0] = state["weights"]["version"]
-        self.return_scale = state["weights"]["return_scale"]
+        self.value_scale = state["weights"]["value_scale"]
 
     def close(self) -> None:
         self._file.close()

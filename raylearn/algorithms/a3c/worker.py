@@ -11,6 +11,7 @@ from raylearn.algorithms.parts import Plan
 from raylearn.core.calls import Payload
 from raylearn.core.errors import require_finite
 from raylearn.core.interfaces import Clock, Rollout, Weights
+from raylearn.core.returns import PLAIN
 from raylearn.learning.engine import Objective, make_engine
 from raylearn.learning.learner import mean_metrics
 from raylearn.learning.loss import TrajectoryLoss
@@ -96,24 +97,24 @@ class A3CWorker(Worker[list[Gradient]]):
 
     def _differentiate(self, rollout: Rollout, weights: Weights, clock: Clock) -> _Differentiated:
         """The weights that played are those that learn, so the values from acting serve."""
-        model, unit = self.task.model, self.reward_unit(weights)
+        model, units = self.task.model, self.units(weights)
+        scale = units.rewards or PLAIN
         rows = sequence_rows(rollout, self.envs_count, self._settings.rollout_steps)
         sequences = to_sequences(model, rollout, rows)
-        acting_unit = np.float32(weights["return_scale"] or 1.0)
-        values = model.read(rollout.outputs).value[rows] / acting_unit
-        next_values = model.read(rollout.next_outputs).value[rows] / acting_unit
-        trajectories = trajectories_of(self.task, sequences, unit, values, next_values, sequences.acting_log_probs)
+        values = units.scaled_values(model.read(rollout.outputs).value[rows])
+        next_values = units.scaled_values(model.read(rollout.next_outputs).value[rows])
+        trajectories = trajectories_of(self.task, sequences, scale, values, next_values, sequences.acting_log_probs)
         targets = self._loss.targets(trajectories)
 
         batch = steps_of(inputs_of(self.task, sequences), trajectories, targets)
         self._engine.hold(batch, clock.step)
         self._engine.differentiate(np.arange(batch.observations.sequences))
-        metrics = self._engine.outcome().metrics | first_stage_metrics(self._loss, trajectories, targets)
+        metrics = self._engine.outcome().metrics | first_stage_metrics(self._loss, trajectories, targets, scale)
         require_finite("the loss", metrics["loss"], weights["version"])
         gradient = Gradient(self._engine.read("gradient").copy(), weights["version"], len(rollout))
-        return _Differentiated(gradient, self._loss.in_env_units(metrics, unit))
+        return _Differentiated(gradient, self._loss.in_env_units(metrics, scale["unit"]))
 
 
 def _newest(weights: Weights, shared: SharedModel) -> Weights:
     parameters = shared.parameters().copy()  # the others go on writing
-    return {**weights, "version": shared.version, "parameters": parameters, "return_scale": shared.return_scale}
+    return {**weights, "version": shared.version, "parameters": parameters, "value_scale": shared.value_scale}

@@ -108,7 +108,7 @@ class DQNKernel(Kernel):
             legal_t=perceptron.legal(after.mask, after.rows),
             weights=batch.weights.astype(np.float32),
             double=self.settings.double,
-            huber_delta=self.settings.huber_delta,
+            huber_delta=self.settings.huber_delta or math.inf,
         )
 
     def differentiate(self, rows: np.ndarray) -> tuple[float, ...]:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from raylearn.core.settings import FIXED, REFILLS_REPLAY, Positive, PositiveCount, Settings, at_most
+from raylearn.core.settings import FIXED, IN_REWARD_UNITS, REFILLS_REPLAY, Positive, PositiveCount, Settings, at_most
 
 
 class DQNSettings(Settings):
@@ -14,8 +14,9 @@ class DQNSettings(Settings):
     """The online network picks the next action, and the target network values it."""
     dueling: Annotated[bool, FIXED] = True
     """Learn Q as a state value plus advantages."""
-    huber_delta: Positive = 1.0
-    """The loss is quadratic up to this error, and linear beyond."""
+    huber_delta: Annotated[Positive | None, IN_REWARD_UNITS] = None
+    """The loss is quadratic up to this error, and linear beyond, which makes light of rare large returns. Null: no
+    limit, so that values are means."""
     target_every: PositiveCount = 100
     """Updates between steps of the target network (1 if you set `target_tau`)."""
     target_tau: Annotated[Positive, Field(le=1)] = 1.0

@@ -5,10 +5,12 @@ from raylearn.algorithms.impala.loss import IMPALALoss
 from raylearn.algorithms.impala.settings import IMPALASettings
 from raylearn.algorithms.parts import Defaults
 from raylearn.algorithms.queued import Queued
+from raylearn.algorithms.sizing import common_defaults, envs_per_worker, layered, within
 from raylearn.learning.policy_gradient import POLICY_GRADIENT_KERNEL
 from raylearn.models.heads import ActorCriticHead
 
 _ENVS = 32
+_UPDATES = 500  # at least, with a slow env
 
 
 class IMPALA(Algorithm[IMPALASettings]):
@@ -31,9 +33,9 @@ class IMPALA(Algorithm[IMPALASettings]):
     def defaults(self, settings: IMPALASettings, facts: Facts) -> Defaults:
         workers = facts.workers or min(8, facts.cores)
         defaults: Defaults = {
-            "rollout": {"workers": workers, "envs_per_worker": max(4, _ENVS // workers)},
-            "model": {"normalize_observations": facts.can_standardize, "initial_std": 0.6},
-            "learner": {"lr_decay": True, "normalize_returns": True, "optimizer_epsilon": 1e-5, "max_grad_norm": 0.5},
+            "rollout": {"workers": workers, "envs_per_worker": envs_per_worker(facts, workers, _ENVS, at_least=4)},
+            "model": {"initial_std": 0.6},
+            "learner": {"optimizer_epsilon": 1e-5},
         }
         if facts.has_continuous_actions:
             # Late gradients with weights capped at 1 drive a Gaussian's mean out of the bounds, where it stays.
@@ -41,10 +43,12 @@ class IMPALA(Algorithm[IMPALASettings]):
         else:
             defaults["impala"] = {"entropy_weight": 0.01}
         if facts.has_images:
-            defaults["model"] |= {"hidden": [512]}
             defaults["learner"] |= {"lr": 6e-4, "batch_size": 640}
         else:
-            defaults["model"] |= {"activation": "tanh", "separate_value": not facts.is_recurrent}
-            defaults["evaluation"] = {"every_steps": 25_000}
+            defaults["model"] |= {"separate_value": not facts.is_recurrent}
             defaults["learner"] |= {"batch_size": 160, "gamma": 0.99 if facts.has_continuous_actions else 0.997}
-        return defaults
+        if facts.is_slow:
+            batch_size = within(8, facts.steps / _UPDATES, defaults["learner"]["batch_size"])
+            defaults["learner"] |= {"batch_size": batch_size}
+            defaults["impala"] |= {"rollout_steps": within(4, batch_size / 2, 20)}
+        return layered(common_defaults(facts), defaults)

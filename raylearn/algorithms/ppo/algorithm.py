@@ -5,13 +5,16 @@ from raylearn.algorithms.parts import Defaults
 from raylearn.algorithms.ppo.loss import PPOLoss
 from raylearn.algorithms.ppo.settings import PPOSettings
 from raylearn.algorithms.queued import Queued
+from raylearn.algorithms.sizing import common_defaults, envs_per_worker, has_large_pictures, layered, within
 from raylearn.learning.engine import KernelOffer
 from raylearn.learning.updater import Limit
 from raylearn.models.heads import ActorCriticHead
 
-_KERNEL = KernelOffer("raylearn.algorithms.ppo.kernel:PPOKernel", checksum=1119481068)
+_KERNEL = KernelOffer("raylearn.algorithms.ppo.kernel:PPOKernel", checksum=3359663568)
 _ENVS = 16
 _ROUND_STEPS = 2048
+_SHORTEST_ROUND_STEPS = 128
+_ROUNDS = 25  # at least, since each may move the policy only a little
 
 
 class PPO(Algorithm[PPOSettings]):
@@ -34,24 +37,28 @@ class PPO(Algorithm[PPOSettings]):
 
     def defaults(self, settings: PPOSettings, facts: Facts) -> Defaults:
         workers = facts.workers or min(8, facts.cores)
+        envs = envs_per_worker(facts, workers, _ENVS, at_least=2)
+        round_steps = within(_SHORTEST_ROUND_STEPS, facts.steps / _ROUNDS, _ROUND_STEPS)
         defaults: Defaults = {
-            "rollout": {"workers": workers, "envs_per_worker": max(2, _ENVS // workers)},
-            "model": {"normalize_observations": facts.can_standardize, "initial_std": 0.6},
-            "learner": {"lr_decay": True, "normalize_returns": True, "optimizer_epsilon": 1e-5, "max_grad_norm": 0.5},
-            "ppo": {"entropy_weight": 0.0 if facts.has_continuous_actions else 0.01},
+            "rollout": {"workers": workers, "envs_per_worker": envs},
+            "model": {"initial_std": 0.6},
+            "learner": {"optimizer_epsilon": 1e-5, "batch_size": within(32, round_steps / 4, 128)},
+            "ppo": {
+                "entropy_weight": 0.0 if facts.has_continuous_actions else 0.01,
+                "rollout_steps": within(8, round_steps / min(_ENVS, workers * envs), 128),
+            },
         }
         if facts.has_images:
-            defaults["model"] |= {"hidden": [512]}
-            defaults["learner"] |= {"lr": 2.5e-4, "batch_size": 256}
-            defaults["ppo"] |= {"epochs": 4, "clip": 0.1}
+            defaults["learner"] |= {"lr": 2.5e-4 if has_large_pictures(facts) else 5e-4}
+            defaults["learner"] |= {"batch_size": within(32, round_steps / 4, 256)}
+            defaults["ppo"] |= {"epochs": 4, "clip": 0.1 if has_large_pictures(facts) else 0.2}
         else:
             defaults["model"] |= {"activation": "tanh", "separate_value": not facts.is_recurrent}
-            defaults["evaluation"] = {"every_steps": 25_000}
-            defaults["learner"] |= {"batch_size": 128}
         if facts.is_recurrent:  # minibatches are whole trajectories, so those are shorter, in a round of the same size
-            defaults["rollout"] |= {"block_steps": max(1, _ROUND_STEPS // workers)}
-            defaults["learner"] |= {"batch_size": 256}
+            defaults["rollout"] |= {"block_steps": max(1, round_steps // workers)}
+            defaults["learner"] |= {"batch_size": within(32, round_steps / 4, 256)}
             defaults["ppo"] |= {"rollout_steps": 32}
-        if settings.max_kl is not None:  # a round that was played ahead may be over the limit before its first update
+        # A round that was played ahead may be over `max_kl` before its first update. A slow env gains nothing by it.
+        if settings.max_kl is not None or facts.is_slow:
             defaults["ppo"] |= {"max_lag": 0}
-        return defaults
+        return layered(common_defaults(facts), defaults)

@@ -4,10 +4,18 @@ import numpy as np
 
 from raylearn.algorithms.ppo.settings import PPOSettings
 from raylearn.learning.batches import Steps, Trajectories
-from raylearn.learning.equations import Estimates, explained_variance, importance_weights, standardized, vtrace
+from raylearn.learning.equations import (
+    Estimates,
+    capped_weights,
+    explained_variance,
+    importance_weights,
+    standardized,
+    vtrace,
+)
 from raylearn.learning.loss import Losses, Network, TrajectoryLoss
 
 MAX_LOG_RATIO = 20.0  # keeps the ratio and its gradient finite
+_SMALLEST_DEVIATION = 0.01  # below it, advantages are the values' noise, and not worth magnifying
 
 
 class PPOLoss(TrajectoryLoss[PPOSettings, Estimates]):
@@ -16,7 +24,7 @@ class PPOLoss(TrajectoryLoss[PPOSettings, Estimates]):
         cap = self.settings.max_importance_weight
         rho = importance_weights(trajectories.acting_log_probs, trajectories.behaviour_log_probs, cap)
         advantages, returns = vtrace(trajectories, self.settings.gae_lambda, rho, c=np.minimum(rho, 1))
-        return Estimates(rho * standardized(advantages), returns)
+        return Estimates(rho * standardized(advantages, _SMALLEST_DEVIATION), returns)
 
     def __call__(self, online: Network, target: Network, batch: Steps[Estimates], step: int) -> Losses:
         """The clipped objective, the value error and the entropy (Schulman et al. 2017, eq. 7 and 9)."""
@@ -39,4 +47,6 @@ class PPOLoss(TrajectoryLoss[PPOSettings, Estimates]):
         return Losses(loss, metrics)
 
     def describe(self, trajectories: Trajectories, targets: Estimates) -> dict[str, float]:
-        return explained_variance(trajectories.values, targets.returns)
+        cap = self.settings.max_importance_weight
+        capped = capped_weights(trajectories.acting_log_probs, trajectories.behaviour_log_probs, cap)
+        return explained_variance(trajectories.values, targets.returns) | capped

@@ -28,8 +28,8 @@ class Perceptron:
         self._standardizer: Standardizer | None = None
         self.forward(spec.observations.blank(1), None)  # compile now
         if spec.settings.normalize_observations:
-            nothing = np.zeros(0, np.float32)
-            standardize(np.zeros((0, 0), np.float32), nothing, nothing, STANDARDIZED_LIMIT)
+            nothing = np.zeros((1, 0), spec.observations.feature_dtype)
+            standardize(nothing, nothing[0], np.zeros(0, np.float32), STANDARDIZED_LIMIT)
 
     def _lay_out(self, widths: list[int]) -> np.ndarray:
         rows = []
@@ -52,15 +52,16 @@ class Perceptron:
     def load(self, weights: Weights) -> None:
         self.parameters[:] = weights["parameters"]
         self.set_standardizer(weights["standardizer"])
-        if weights["return_scale"] is not None:
+        if scale := weights["value_scale"]:
             for part in self.value_slices:
-                self.parameters[part] *= weights["return_scale"]
+                self.parameters[part] *= scale["unit"]
+            self.parameters[self.value_slices[-1]] += scale["shift"]
 
     def features(self, observations: Observations) -> np.ndarray:
         features = self.spec.observations.features(observations)
         if self._standardizer is not None:
             standardize(features, self._standardizer["shift"], self._standardizer["scale"], STANDARDIZED_LIMIT)
-        return features
+        return features.astype(np.float32, copy=False)
 
     def legal(self, mask: np.ndarray | None, count: int) -> np.ndarray:
         """The kernels always take a mask."""

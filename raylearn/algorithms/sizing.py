@@ -1,0 +1,48 @@
+"""What the built-ins' defaults share: sizes that follow the input and the budget."""
+
+from raylearn.algorithms.base import Facts
+from raylearn.algorithms.parts import Defaults
+
+_LARGE_PICTURE_PIXELS = 10_000
+_FEW_FEATURES = 64
+_STEPS_PER_SLOW_ENV = 2000
+
+
+def within(lowest: int, value: float, highest: int) -> int:
+    return max(lowest, min(int(value), highest))
+
+
+def has_large_pictures(facts: Facts) -> bool:
+    return facts.pixels >= _LARGE_PICTURE_PIXELS
+
+
+def envs_per_worker(facts: Facts, workers: int, total: int, at_least: int) -> int:
+    """More envs share the cost of acting. Slow ones are kept few, so that each gets through whole episodes."""
+    if facts.is_slow:
+        total, at_least = min(total, facts.steps // _STEPS_PER_SLOW_ENV), 2 if workers == 1 else 1
+    return max(at_least, total // workers)
+
+
+def common_defaults(facts: Facts) -> Defaults:
+    """No units, a learning rate that settles, and a network and evaluations of a fitting size."""
+    if facts.has_images:
+        hidden = [512] if has_large_pictures(facts) else [128]
+    else:
+        hidden = [64, 64] if facts.feature_width <= _FEW_FEATURES else [128, 64]
+    return {
+        "model": {"normalize_observations": facts.can_standardize, "hidden": hidden},
+        "learner": {"normalize_returns": True, "lr_decay": True},
+        "evaluation": {
+            "every_steps": within(10_000, facts.steps / 20, 50_000),
+            "confirm_steps": min(10_000, facts.steps // 10 if facts.is_slow else facts.steps),
+        },
+    }
+
+
+def layered(*each: Defaults) -> Defaults:
+    """Later ones win."""
+    merged: Defaults = {}
+    for defaults in each:
+        for section, values in defaults.items():
+            merged[section] = {**merged.get(section, {}), **values}
+    return merged

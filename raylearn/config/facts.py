@@ -1,0 +1,74 @@
+"""What the defaults may know about a run: its inputs, its actions and its budget."""
+
+import math
+from dataclasses import replace
+
+from gymnasium import spaces
+
+from raylearn.algorithms.base import Facts
+from raylearn.config.schema import DEFAULT_STEPS, Config
+from raylearn.core.actions import ActionSpec, TooManyActionsError
+from raylearn.core.errors import SettingError, suggest
+from raylearn.core.observations import ObservationSpec, looks_like_picture
+from raylearn.core.spaces import leaf_spaces
+from raylearn.envs.probe import Probed
+
+_SLOW_STEP_SECONDS = 0.005
+_USUAL_STEPS_PER_SECOND = 10_000
+_FIRST_MINUTES_SECONDS = 600
+_USUAL_MOST_WORKERS = 8
+
+
+def with_images(config: Config, probed: Probed) -> Config:
+    """With `model.images` checked, or else chosen."""
+    model, by_shape = config.model, ObservationSpec(probed.observation_space)
+    if model.conv is None:
+        model = model.with_defaults(images=[leaf.name for leaf in by_shape.images if looks_like_picture(leaf)])
+    shapes = {leaf.name: leaf.space.shape for leaf in (*by_shape.numbers, *by_shape.images)}
+    for name in model.images or ():
+        if name not in shapes:
+            raise SettingError("model.images", f"the observation has no numeric leaf {name!r}{suggest(name, shapes)}")
+        if not 2 <= len(shapes[name]) <= 4:
+            raise SettingError("model.images", f"{name!r} has the shape {shapes[name]}; an image has 2 to 4 axes")
+    return config.model_copy(update={"model": model})
+
+
+def obstacle_to_default(config: Config, probed: Probed) -> str:
+    """If no algorithm was named: what keeps the default one from this run, in words."""
+    if "algorithm" in config.model_fields_set:
+        return ""
+    if _has_continuous_actions(probed):
+        return "continuous actions"
+    try:
+        ActionSpec(probed.action_space, ObservationSpec(probed.observation_space), joint=True)
+    except TooManyActionsError:
+        return "so many combinations of actions"
+    return "an LSTM" if config.model.lstm else ""
+
+
+def facts_of(config: Config, probed: Probed, cores: int, step_seconds: float) -> Facts:
+    rollout, model, stop = config.rollout, config.model, config.stop
+    observations = ObservationSpec(probed.observation_space, model.images)
+    timed_steps = stop.seconds and stop.seconds * _USUAL_STEPS_PER_SECOND
+    facts = Facts(
+        steps=math.ceil(min(filter(None, (stop.steps, timed_steps)), default=DEFAULT_STEPS)),
+        is_slow=step_seconds > _SLOW_STEP_SECONDS and not config.deterministic,  # which must not follow the clock
+        has_images=bool(observations.images),
+        pixels=sum(leaf.size for leaf in observations.images),
+        can_standardize=bool(observations.numbers) and not model.encoder,
+        feature_width=observations.feature_width,
+        has_continuous_actions=_has_continuous_actions(probed),
+        is_recurrent=bool(model.lstm),
+        is_perceptron=model.is_perceptron(observations),
+        cores=cores,
+        workers=rollout.workers if "workers" in rollout.model_fields_set else None,
+    )
+    if not facts.is_slow:
+        return facts
+    at_once = 1 if config.runtime == "local" else facts.workers or min(cores, _USUAL_MOST_WORKERS)
+    seconds = min(stop.seconds or math.inf, _FIRST_MINUTES_SECONDS)
+    return replace(facts, steps=min(facts.steps, math.ceil(at_once * seconds / step_seconds)))
+
+
+def _has_continuous_actions(probed: Probed) -> bool:
+    return any(isinstance(part, spaces.Box) for _, part in leaf_spaces(probed.action_space, "action"))

@@ -1,0 +1,137 @@
+"""Taking the env's units out of returns."""
+
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+
+from raylearn.core.jit import jit
+
+_LARGEST_SCALED_REWARD = 10.0
+_LARGEST_SCALED_SHIFT = 100.0
+
+
+class ValueScale(TypedDict):
+    """A value of the model stands for shift + unit × value in the rewards' units."""
+
+    unit: float
+    shift: float
+
+
+PLAIN: ValueScale = {"unit": 1.0, "shift": 0.0}
+
+
+def scaled_rewards(rewards: np.ndarray, discounts: np.ndarray, scale: ValueScale) -> np.ndarray:
+    """With V = shift + unit·v, the error r + d·V′ − V is unit × (this + d·v′ − v), so nothing is biased."""
+    return ((rewards - scale["shift"] * (1 - discounts.astype(np.float64))) / scale["unit"]).astype(np.float32)
+
+
+class ReturnSizes(TypedDict):
+    """Sums over some steps. G is the discounted sum of an episode's rewards so far. H is the same of 1 − d, where d is
+    a step's discount, so that G − shift·H is that of the shifted rewards."""
+
+    count: int
+    terminations: int
+    rewards: float
+    undiscounted: float
+    """Of 1 − d."""
+    g_squares: float
+    g_times_h: float
+    h_squares: float
+    lowest_reward: float
+    highest_reward: float
+
+
+def no_returns() -> ReturnSizes:
+    return _sizes(0, _Sums(0, 0.0, 0.0, 0.0, 0.0, 0.0, np.inf, -np.inf))
+
+
+def merge_returns(first: ReturnSizes, second: ReturnSizes) -> ReturnSizes:
+    return {
+        "count": first["count"] + second["count"],
+        "terminations": first["terminations"] + second["terminations"],
+        "rewards": first["rewards"] + second["rewards"],
+        "undiscounted": first["undiscounted"] + second["undiscounted"],
+        "g_squares": first["g_squares"] + second["g_squares"],
+        "g_times_h": first["g_times_h"] + second["g_times_h"],
+        "h_squares": first["h_squares"] + second["h_squares"],
+        "lowest_reward": min(first["lowest_reward"], second["lowest_reward"]),
+        "highest_reward": max(first["highest_reward"], second["highest_reward"]),
+    }
+
+
+def value_scale(sizes: ReturnSizes, is_centred: bool) -> ValueScale | None:
+    """None before any reward. The unit is the root mean square of the discounted sums. A rare reward would be huge on
+    that scale, and clipping it would bias the values; so the unit grows instead.
+
+    A centred scale is shifted by the one value that fits all steps best (reward centring, Naik et al. 2024). A running
+    cost that no action changes then takes up none of the model's range."""
+    lowest, highest = sizes["lowest_reward"], sizes["highest_reward"]
+    if not sizes["count"] or lowest == highest == 0:
+        return None
+    shift = sizes["rewards"] / sizes["undiscounted"] if is_centred and sizes["undiscounted"] else 0.0
+    squares = sizes["g_squares"] - 2 * shift * sizes["g_times_h"] + shift**2 * sizes["h_squares"]
+    shifted_at_end = abs(shift) if sizes["terminations"] else 0.0
+    largest_reward = highest - lowest + shifted_at_end if shift else max(-lowest, highest)
+    unit = max(
+        (max(squares, 0.0) / sizes["count"]) ** 0.5,
+        largest_reward / _LARGEST_SCALED_REWARD,
+        abs(shift) / _LARGEST_SCALED_SHIFT,
+    )
+    return {"unit": unit, "shift": shift}
+
+
+class _Sums(NamedTuple):
+    terminations: int
+    rewards: float
+    undiscounted: float
+    g_squares: float
+    g_times_h: float
+    h_squares: float
+    lowest_reward: float
+    highest_reward: float
+
+
+def _sizes(count: int, sums: _Sums) -> ReturnSizes:
+    return {"count": count, **sums._asdict()}  # type: ignore[typeddict-item]
+
+
+class ReturnMeter:
+    """Follows G and H in each of a worker's envs."""
+
+    def __init__(self, envs: int, gamma: float) -> None:
+        self._g, self._h = np.zeros(envs), np.zeros(envs)
+        self._gamma = gamma
+        flags = np.zeros(0, np.bool_)
+        self.measure(np.zeros(0, np.int64), np.zeros(0, np.float32), flags, flags)  # compile now
+
+    def measure(
+        self, env_ids: np.ndarray, rewards: np.ndarray, terminated: np.ndarray, ended: np.ndarray
+    ) -> ReturnSizes:
+        return _sizes(len(rewards), _follow(self._g, self._h, env_ids, rewards, terminated, ended, self._gamma))
+
+
+@jit
+def _follow(
+    g_by_env: np.ndarray,
+    h_by_env: np.ndarray,
+    env_ids: np.ndarray,
+    rewards: np.ndarray,
+    terminated: np.ndarray,
+    ended: np.ndarray,
+    gamma: float,
+) -> _Sums:
+    terminations, lowest, highest = 0, np.inf, -np.inf
+    total = undiscounted = g_squares = g_times_h = h_squares = 0.0
+    for row, env in enumerate(env_ids):
+        reward, lost = np.float64(rewards[row]), 1.0 if terminated[row] else 1.0 - gamma
+        g, h = gamma * g_by_env[env] + reward, gamma * h_by_env[env] + lost
+        goes_on = not (terminated[row] or ended[row])
+        g_by_env[env], h_by_env[env] = g * goes_on, h * goes_on
+        terminations += terminated[row]
+        total += reward
+        undiscounted += lost
+        g_squares += g * g
+        g_times_h += g * h
+        h_squares += h * h
+        lowest, highest = min(lowest, reward), max(highest, reward)
+    return _Sums(terminations, total, undiscounted, g_squares, g_times_h, h_squares, lowest, highest)

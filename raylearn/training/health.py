@@ -1,0 +1,181 @@
+"""Noticing that a run does not learn, and saying why."""
+
+import logging
+import math
+import statistics
+from collections import deque
+from dataclasses import asdict, dataclass, field
+
+from raylearn.config.planning import ResolvedConfig
+from raylearn.core.interfaces import Report, State
+from raylearn.core.messages import number
+from raylearn.store.rows import Row
+
+log = logging.getLogger("raylearn")
+_UPDATE_PATIENCE_SECONDS = 120.0
+_REWARD_PATIENCE_SECONDS = 600.0
+_REWARD_PATIENCE_STEPS = 100_000
+_FEWEST_EPISODES = 30
+_RECENT_EPISODES = 100
+_EARLY_ENTROPY_NATS = 0.2  # per action: the policy is still much as it began
+_COLLAPSED_SHARE = 0.02  # of a discrete policy's first entropy
+_COLLAPSED_NATS = 4.0  # lost by each continuous action, whose deviation is then 2% of what it was
+_VALUE_MARGIN = 3.0
+_SETTLING_UPDATES = 1000
+_CAPPED_SHARE = 1e-3
+
+
+@dataclass
+class _Evidence:
+    """Over the whole run, resumes included."""
+
+    largest_reward: float = 0.0
+    longest_episode: int = 0
+    has_time_limit: bool = False
+    first_score: float | None = None
+    have_scores_varied: bool = False
+    episodes: int = 0
+    first_entropy: float | None = None
+    early_count: int = 0
+    early_sum: float = 0.0
+    early_squares: float = 0.0
+    """These three are of the scores of the untrained policy, less the first score."""
+    said: list[str] = field(default_factory=list)
+
+
+class Health:
+    """Each finding is said once."""
+
+    def __init__(self, resolved: ResolvedConfig, totals: State) -> None:
+        self._config, self._task = resolved.config, resolved.plan.task
+        self._section = resolved.own_section
+        self._first_update = resolved.parts.first_update(resolved.plan)
+        self._seen = _Evidence(**totals.get("health", {}))
+        self._knows_beginning = not totals or "health" in totals
+        self._entropy: float | None = None
+        self._is_early = not totals
+        self._recent_scores: deque[float] = deque(maxlen=_RECENT_EPISODES)
+        self._episodes_collapsed = 0
+
+    def state_dict(self) -> State:
+        return {"health": asdict(self._seen)} if self._knows_beginning else {}
+
+    def record(self, report: Report) -> None:
+        seen = self._seen
+        seen.largest_reward = max(seen.largest_reward, report.largest_reward)
+        seen.longest_episode = max(seen.longest_episode, report.longest_episode)
+        seen.has_time_limit |= report.has_time_limit
+        if "entropy" in report.metrics:
+            self._record_entropy(report.metrics["entropy"])
+        if report.episodes:
+            self._record_scores([episode.score for episode in report.episodes])
+
+    def check(self, row: Row, is_last: bool) -> None:
+        findings = {"updates": self._no_update(row, is_last), "weights": self._capped_weights(row)}
+        if row["updates"] and self._knows_beginning:
+            findings["rewards"] = self._no_signal(row, is_last)
+            findings["entropy"] = self._collapsed_entropy()
+            findings["values"] = self._wild_values(row)
+        for name, finding in findings.items():
+            if finding and name not in self._seen.said:
+                self._seen.said.append(name)
+                log.warning("%s", finding)
+
+    def _record_entropy(self, entropy: float) -> None:
+        if self._seen.first_entropy is None:
+            self._seen.first_entropy = entropy
+        actions = self._task.model.actions
+        self._entropy = entropy
+        self._is_early &= self._seen.first_entropy - entropy < _EARLY_ENTROPY_NATS * (
+            len(actions.sizes) + actions.reals
+        )
+
+    def _record_scores(self, scores: list[float]) -> None:
+        seen = self._seen
+        first = seen.first_score = scores[0] if seen.first_score is None else seen.first_score
+        seen.have_scores_varied |= not min(scores) == first == max(scores)
+        seen.episodes += len(scores)
+        if self._is_early and seen.first_entropy is not None:
+            seen.early_count += len(scores)
+            seen.early_sum += sum(score - first for score in scores)
+            seen.early_squares += sum((score - first) ** 2 for score in scores)
+        self._recent_scores.extend(scores)
+        self._episodes_collapsed = self._episodes_collapsed + len(scores) if self._has_collapsed else 0
+
+    def _no_update(self, row: Row, is_last: bool) -> str:
+        if row["updates"] or not (is_last or row["train_seconds"] > _UPDATE_PATIENCE_SECONDS):
+            return ""
+        return (
+            f"Nothing has been learned: there was no update in {row['steps']:,} steps. The first needs "
+            f"{self._first_update.steps:,}; {self._first_update.cure}, or raise stop.steps or stop.seconds"
+        )
+
+    def _no_signal(self, row: Row, is_last: bool) -> str:
+        seen = self._seen
+        is_overdue = row["steps"] >= _REWARD_PATIENCE_STEPS or row["train_seconds"] > _REWARD_PATIENCE_SECONDS
+        if not (is_last or is_overdue):
+            return ""
+        strategies = "rnd" if self._task.model.head.has_policy else "ez_greedy or rnd"
+        cure = f"Check the env's rewards; if they are hard to reach, try exploration.type={strategies}"
+        if not seen.largest_reward:
+            return f"There is nothing to learn from: no reward was seen in {row['steps']:,} steps. {cure}"
+        if seen.first_score is not None and seen.episodes >= _FEWEST_EPISODES and not seen.have_scores_varied:
+            score = number(seen.first_score)
+            return f"There is nothing to learn from: all {seen.episodes:,} episodes scored {score}. {cure}"
+        return ""
+
+    @property
+    def _has_collapsed(self) -> bool:
+        first, reals = self._seen.first_entropy, self._task.model.actions.reals
+        if first is None or self._entropy is None:
+            return False
+        return self._entropy < (first - _COLLAPSED_NATS * reals if reals else _COLLAPSED_SHARE * first)
+
+    def _collapsed_entropy(self) -> str:
+        """A policy may well become certain. It is a fault only if it plays no better than at the start."""
+        seen = self._seen
+        if self._episodes_collapsed < _RECENT_EPISODES or seen.early_count < 2 or seen.first_score is None:
+            return ""
+        early_mean = seen.early_sum / seen.early_count
+        early_variance = max(0.0, seen.early_squares / seen.early_count - early_mean**2)
+        recent_mean, recent_variance = statistics.fmean(self._recent_scores), statistics.variance(self._recent_scores)
+        gain = recent_mean - seen.first_score - early_mean
+        doubt = 3 * math.sqrt(early_variance / seen.early_count + recent_variance / _RECENT_EPISODES)
+        has_shed_risk = recent_variance < early_variance / 4 and gain > -doubt
+        if gain >= doubt or has_shed_risk:
+            return ""
+        return (
+            f"The policy's entropy has collapsed, and at {number(recent_mean)} it scores no better than at the start. "
+            f"Start again with a lower learner.lr, or a higher {self._section}.entropy_weight"
+        )
+
+    def _wild_values(self, row: Row) -> str:
+        seen, gamma, value = self._seen, self._task.gamma, row.get("q", row.get("state_value", 0.0))
+        horizon_steps = 1 / (1 - gamma) if gamma < 1 else seen.longest_episode
+        if not seen.has_time_limit:
+            horizon_steps = min(horizon_steps, seen.longest_episode)
+        largest_return = seen.largest_reward * horizon_steps
+        if row["updates"] < _SETTLING_UPDATES or not largest_return or abs(value) < _VALUE_MARGIN * largest_return:
+            return ""
+        return (
+            f"The values are near {number(value)}, though no return seen can have been beyond "
+            f"±{number(largest_return)}. {self._cure_for_values()}"
+        )
+
+    def _cure_for_values(self) -> str:
+        config = self._config
+        if config.learner.gamma == 1 and self._seen.has_time_limit:
+            return "A time limit does not end a return, so set learner.gamma below 1"
+        if not self._task.model.head.has_policy and config.dqn.huber_delta is not None:
+            return "The Huber loss ignores rare large errors; set dqn.huber_delta=null"
+        if not config.learner.normalize_returns:
+            return "Start again with learner.normalize_returns=true"
+        return "Lower learner.lr or learner.gamma"
+
+    def _capped_weights(self, row: Row) -> str:
+        if row.get("capped_weights", 0.0) < _CAPPED_SHARE:
+            return ""
+        return (
+            "The exploration strategy plays so unlike the policy that importance weights reach their cap, which biases "
+            f"the gradient. Raise {self._section}.max_importance_weight, or use exploration.type=stochastic_sampling"
+        )
