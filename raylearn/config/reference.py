@@ -78,9 +78,11 @@ def _defaults_table(name: str, kind: type[Algorithm[Any]]) -> str:
             if any(key in values for values in chosen):
                 cells = [_shown(values.get(key, field.default)) for values in chosen]
                 lines.append(f"| `{section}.{key}` | {' | '.join(cells)} |")
-    return f"With `algorithm: {name}` these defaults hold instead, here on {_EXAMPLE_CORES} cores:\n\n" + "\n".join(
-        lines
-    )
+    for key in columns[0].get("exploration", {}):
+        cells = [_shown(defaults["exploration"][key]) for defaults in columns]
+        lines.append(f"| `exploration.{key}`, if no key of that section is set | {' | '.join(cells)} |")
+    example = f"{DEFAULT_STEPS:,} steps of a quick env on {_EXAMPLE_CORES} cores"
+    return f"With `algorithm: {name}` these defaults hold instead, here for {example}:\n\n" + "\n".join(lines)
 
 
 def settings_reference() -> str:

@@ -43,8 +43,9 @@ class A3C(Algorithm[A3CSettings]):
             # Momentum would add to the delay that late gradients already have.
             defaults["learner"] |= {"optimizer": "rmsprop", "lr": _warming_up(1e-3, facts)}
             if not facts.has_continuous_actions:  # discrete tasks tend to pay late, for reaching a goal
-                defaults["learner"] |= {"lr": _warming_up(2e-3, facts), "gamma": 0.999}
+                defaults["learner"] |= {"lr": _warming_up(2e-3, facts), "gamma": 0.997}
                 defaults["a3c"] |= {"rollout_steps": 32, "gae_lambda": 0.98, "entropy_weight": 3e-4}
+                defaults["rollout"] |= {"envs_per_worker": 4, "block_steps": 2048 if in_memory else 128}
         if facts.is_slow:
             defaults["rollout"] |= {"envs_per_worker": 2, "block_steps": 1}
             defaults["a3c"] |= {"rollout_steps": within(4, facts.steps / _UPDATES / 2, 20)}
