@@ -15,7 +15,7 @@ from raylearn.core.errors import InputError
 _SURELY_READABLE_CHARACTERS = 20_000
 _NOT_IN_VERSION_1: dict[str, dict[str, Any]] = {
     "env": {"read_action_masks": False, "replace_normalizers": False},
-    "model": {"images": None, "initial_std": 1.0},
+    "model": {"images": None},
     "learner": {"lr_decay": False, "normalize_returns": False},
     "evaluation": {"confirm_steps": 0},
 }
@@ -68,6 +68,8 @@ def upgraded(stored: Any) -> Any:
     if not all(isinstance(stored.get(section) or {}, dict) for section in (*_NOT_IN_VERSION_1, "rollout")):
         return stored
     added = {section: {**values, **(stored.get(section) or {})} for section, values in _NOT_IN_VERSION_1.items()}
+    if "a3c" in stored:
+        added["model"].setdefault("initial_std", 1.0)
     is_native = (stored.get("rollout") or {}).get("vector") == "native"
     added["env"]["atari"] = {"fire_first": is_native, **(added["env"].get("atari") or {})}
     return stored | added

@@ -9,6 +9,7 @@ from raylearn.models.spec import ModelSpec
 
 Layer = tuple[np.ndarray, np.ndarray]
 """A weight [outputs, ...] and its bias."""
+_RELU_BIAS = 0.1  # with none, an observation that reads as 0 would leave every unit without a gradient
 
 
 def initialize(spec: ModelSpec, seed: int, hidden: Iterable[Layer], head: Layer, value_head: Layer | None) -> None:
@@ -19,7 +20,8 @@ def initialize(spec: ModelSpec, seed: int, hidden: Iterable[Layer], head: Layer,
     for (weight, bias), gain in gains:
         outputs, inputs = len(weight), weight[0].size
         if spec.head.has_policy:
-            weight[...], bias[...] = gain * _orthogonal(generator, outputs, inputs).reshape(weight.shape), 0
+            weight[...] = gain * _orthogonal(generator, outputs, inputs).reshape(weight.shape)
+            bias[...] = _RELU_BIAS if spec.settings.activation == "relu" and weight.ndim == 2 else 0
         else:  # as PyTorch's own layers start
             for array in (weight, bias):
                 array[...] = generator.uniform(-1, 1, array.shape) / inputs**0.5

@@ -29,7 +29,7 @@ class EvaluationSettings(Settings):
     """Env steps between evaluations (250,000 for Atari). One that is due waits for the one before."""
     episodes: Annotated[Count, at_most(MOST_GAMES), RESETS_BEST] = 10
     """Greedy games in each. 0 turns evaluation off."""
-    confirm_steps: Count = 10_000
+    confirm_steps: Annotated[Count, at_most(10**9)] = 10_000
     """Weights that would be the best, or reach `stop.score`, play further games for about this many steps, up to
     1,000 games, and the mean of all counts. Long games that all scored the same are believed. 0 believes any."""
     max_episode_steps: Annotated[PositiveCount, RESETS_BEST] = 10_000

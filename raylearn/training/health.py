@@ -2,9 +2,9 @@
 
 import logging
 import math
-import statistics
-from collections import deque
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from typing import NamedTuple
 
 from raylearn.config.planning import ResolvedConfig
 from raylearn.core.interfaces import Report, State
@@ -16,13 +16,33 @@ _UPDATE_PATIENCE_SECONDS = 120.0
 _REWARD_PATIENCE_SECONDS = 600.0
 _REWARD_PATIENCE_STEPS = 100_000
 _FEWEST_EPISODES = 30
-_RECENT_EPISODES = 100
+_FEWEST_COLLAPSED_EPISODES = 100
 _EARLY_ENTROPY_NATS = 0.2  # per action: the policy is still much as it began
 _COLLAPSED_SHARE = 0.02  # of a discrete policy's first entropy
 _COLLAPSED_NATS = 4.0  # lost by each continuous action, whose deviation is then 2% of what it was
 _VALUE_MARGIN = 3.0
 _SETTLING_UPDATES = 1000
 _CAPPED_SHARE = 1e-3
+
+
+class _Scores(NamedTuple):
+    """Sums over some episodes, of each score less the run's first."""
+
+    episodes: float = 0
+    total: float = 0.0
+    squares: float = 0.0
+
+    def with_more(self, scores: list[float]) -> "_Scores":
+        squares = sum(score**2 for score in scores)
+        return _Scores(self.episodes + len(scores), self.total + sum(scores), self.squares + squares)
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.episodes
+
+    @property
+    def variance(self) -> float:
+        return max(0.0, self.squares / self.episodes - self.mean**2)
 
 
 @dataclass
@@ -36,10 +56,8 @@ class _Evidence:
     have_scores_varied: bool = False
     episodes: int = 0
     first_entropy: float | None = None
-    early_count: int = 0
-    early_sum: float = 0.0
-    early_squares: float = 0.0
-    """These three are of the scores of the untrained policy, less the first score."""
+    early: Sequence[float] = ()
+    """The `_Scores` of the untrained policy."""
     said: list[str] = field(default_factory=list)
 
 
@@ -54,8 +72,7 @@ class Health:
         self._knows_beginning = not totals or "health" in totals
         self._entropy: float | None = None
         self._is_early = not totals
-        self._recent_scores: deque[float] = deque(maxlen=_RECENT_EPISODES)
-        self._episodes_collapsed = 0
+        self._since_collapse = _Scores()
 
     def state_dict(self) -> State:
         return {"health": asdict(self._seen)} if self._knows_beginning else {}
@@ -95,12 +112,10 @@ class Health:
         first = seen.first_score = scores[0] if seen.first_score is None else seen.first_score
         seen.have_scores_varied |= not min(scores) == first == max(scores)
         seen.episodes += len(scores)
+        above_first = [score - first for score in scores]
         if self._is_early and seen.first_entropy is not None:
-            seen.early_count += len(scores)
-            seen.early_sum += sum(score - first for score in scores)
-            seen.early_squares += sum((score - first) ** 2 for score in scores)
-        self._recent_scores.extend(scores)
-        self._episodes_collapsed = self._episodes_collapsed + len(scores) if self._has_collapsed else 0
+            seen.early = list(_Scores(*seen.early).with_more(above_first))
+        self._since_collapse = self._since_collapse.with_more(above_first) if self._has_collapsed else _Scores()
 
     def _no_update(self, row: Row, is_last: bool) -> str:
         if row["updates"] or not (is_last or row["train_seconds"] > _UPDATE_PATIENCE_SECONDS):
@@ -134,16 +149,17 @@ class Health:
     def _collapsed_entropy(self) -> str:
         """A policy may well become certain. It is a fault only if it plays no better than at the start."""
         seen = self._seen
-        if self._episodes_collapsed < _RECENT_EPISODES or seen.early_count < 2 or seen.first_score is None:
+        early, since = _Scores(*seen.early), self._since_collapse
+        is_known = since.episodes >= max(_FEWEST_COLLAPSED_EPISODES, early.episodes) and early.episodes > 1
+        if not is_known or seen.first_score is None:
             return ""
-        early_mean = seen.early_sum / seen.early_count
-        early_variance = max(0.0, seen.early_squares / seen.early_count - early_mean**2)
-        recent_mean, recent_variance = statistics.fmean(self._recent_scores), statistics.variance(self._recent_scores)
-        gain = recent_mean - seen.first_score - early_mean
-        doubt = 3 * math.sqrt(early_variance / seen.early_count + recent_variance / _RECENT_EPISODES)
-        has_shed_risk = recent_variance < early_variance / 4 and gain > -doubt
-        if gain >= doubt or has_shed_risk:
+        gain = since.mean - early.mean
+        doubt = 3 * math.sqrt(early.variance / early.episodes + since.variance / since.episodes)
+        # Where rare outcomes decide, a gain takes very long to show. That the spread has changed shows at once.
+        has_chosen_its_risk = not early.variance / 4 <= since.variance <= 1.5 * early.variance and gain > -doubt
+        if gain >= doubt or has_chosen_its_risk:
             return ""
+        recent_mean = seen.first_score + since.mean
         return (
             f"The policy's entropy has collapsed, and at {number(recent_mean)} it scores no better than at the start. "
             f"Start again with a lower learner.lr, or a higher {self._section}.entropy_weight"

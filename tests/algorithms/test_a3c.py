@@ -11,11 +11,14 @@ from raylearn.core.interfaces import Clock
 from raylearn.models.model import Model, to_tensors
 from tests.helpers import ROOT, fresh_mean, latest, make_plan, matching, rows, teach, toy, weights_of, work
 
+PLAIN_UNITS = ["learner.normalize_returns=false", "model.normalize_observations=false"]
+
 
 @pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
 @pytest.mark.parametrize("override", ["a3c.sharing=learner", "a3c.sharing=memory", "model.compiled=false"])
 def test_three_updates_match_a_hand_written_reference(override, optimizer):
     settings = ["a3c.gae_lambda=1", "a3c.rollout_steps=7", "rollout.envs_per_worker=1", "learner.gamma=0.9"]
+    settings += ["learner.lr=7e-4", "learner.max_grad_norm=0.5", "a3c.entropy_weight=0.001", *PLAIN_UNITS]
     plan = make_plan(toy("Limited"), override, f"learner.optimizer={optimizer}", *settings, algorithm="a3c")
     learner, worker, reference = plan.make_learner(0), plan.make_worker(0, 0), Model(plan.task.model)
     reference.load(weights_of(learner))
@@ -59,10 +62,12 @@ def test_the_expected_gradient_does_not_depend_on_the_strategy(strategy):
 
 def test_rollouts_that_share_a_call_teach_a_lone_workers_learner_what_single_ones_do():
     def parameters(rollouts_a_call):
-        plan = make_plan("CartPole-v1", "a3c.rollout_steps=5", algorithm="a3c", deterministic=True)
+        plan = make_plan(
+            "CartPole-v1", "a3c.rollout_steps=5", "learner.lr=1e-3", *PLAIN_UNITS, algorithm="a3c", deterministic=True
+        )
         learner, worker = plan.make_learner(0), plan.make_worker(0, 0)
         while learner.weights().report.version < 4:
-            teach(learner, work(worker, weights_of(learner), 40 * rollouts_a_call))
+            teach(learner, work(worker, weights_of(learner), 20 * rollouts_a_call))
         return weights_of(learner)["parameters"]
 
     assert np.array_equal(parameters(4), parameters(1))
@@ -77,7 +82,7 @@ def test_stale_gradients_are_dropped():
 
 
 def test_the_lstm_state_carries_over_rollouts_and_training_sees_what_acting_saw():
-    plan = make_plan(toy("Counter"), "model.lstm=8", "model.normalize_observations=true", algorithm="a3c")
+    plan = make_plan(toy("Counter"), "model.lstm=8", "rollout.envs_per_worker=8", algorithm="a3c")
     worker = plan.make_worker(0, 0)
     worker.load(weights_of(plan.make_learner(0)))
     last_ended = worker.play(8 * 3, 0).ended[-8:]
@@ -112,7 +117,7 @@ def test_the_normalizer_sees_every_workers_steps_and_metrics_are_logged(train, s
     overrides = ["model.normalize_observations=true", "rollout.workers=3", "stop.steps=4800", f"a3c.sharing={sharing}"]
     result = train("CartPole-v1", *overrides, algorithm="a3c")
     assert latest(result.path)["learner"]["observations"]["count"] == result.summary["steps"]
-    assert result.summary["samples"] == result.summary["steps"] == 160 * result.summary["updates"]
+    assert result.summary["samples"] == result.summary["steps"] == 128 * result.summary["updates"]
     assert {"entropy", "explained_variance", "staleness", "loss"} <= set().union(*rows(result.path))
     assert set(os.listdir("/dev/shm")) <= shared_before
 

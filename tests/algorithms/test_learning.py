@@ -59,6 +59,7 @@ def test_a_time_limit_is_not_the_end_of_the_world(train, algorithm, overrides):
 def test_nested_and_pixel_tasks_are_learned(train, algorithm, env, backend):
     overrides = [*BRIEF[algorithm], f"rollout.vector={backend}", "model.hidden=[32]", "evaluation.episodes=0"]
     overrides += ["learner.threads=1", "resources.worker.CPU=1"]  # tiny images gain nothing from threads
+    overrides += ["model.images=[observation]"] * (env == "PixelBandit")
     overrides += ["rollout.processes=1"] * (backend != "inline")
     assert fresh_mean(train(toy(env), *overrides, algorithm=algorithm, deterministic=True).path) > 0.9
 

@@ -9,7 +9,7 @@ from tests.helpers import make_plan, rows, teach, toy, weights_of, work
 
 @pytest.mark.parametrize("compiled", [True, False])
 def test_a_round_matches_a_hand_written_reference(compiled):
-    plain = {"normalize_returns": False, "batch_size": 64, "lr": 0.01, "gamma": 0.9}
+    plain = {"normalize_returns": False, "batch_size": 64, "lr": 0.01, "gamma": 0.9, "max_grad_norm": 0.5}
     plan = make_plan(
         "CartPole-v1",
         algorithm="ppo",
@@ -76,6 +76,7 @@ def test_the_learner_sees_the_policy_that_acted(overrides):
 
 def test_the_kl_stop_ends_a_rounds_updates_and_the_metrics_are_logged(train):
     settings = ["stop.steps=8192", "rollout.workers=2", "evaluation.episodes=0"]
+    settings += ["ppo.rollout_steps=128", "learner.batch_size=128"]
     free, stopped = (train("CartPole-v1", *settings, f"ppo.max_kl={kl}", algorithm="ppo") for kl in ("null", 1e-3))
     assert free.summary["updates"] == 4 * 10 * 16
     assert 4 <= stopped.summary["updates"] < free.summary["updates"] / 3
@@ -87,7 +88,7 @@ def test_the_learning_rate_falls_over_the_run_unless_it_was_set(train):
     def last_rate(result):
         return [row["lr"] for row in rows(result.path) if "lr" in row][-1]
 
-    settings = ["stop.steps=2048", "rollout.workers=2", "evaluation.episodes=0"]
+    settings = ["stop.steps=2048", "ppo.rollout_steps=128", "rollout.workers=2", "evaluation.episodes=0"]
     for overrides, expected in (([], 0.5e-3), (["learner.lr=1e-3"], 1e-3)):
         first = train(toy("Bandit"), *settings, *overrides, algorithm="ppo")
         assert last_rate(first) == 1e-3

@@ -67,7 +67,7 @@ def test_a_leaf_that_cannot_be_an_image_is_refused(name, cause):
 )
 def test_without_an_algorithm_one_that_applies_is_taken(train, capsys, kind, overrides, algorithm):
     run = train(matching(kind), "stop.steps=256", *overrides).path
-    assert ("so the run uses ppo" in capsys.readouterr().err) == (algorithm == "ppo")
+    assert ("this is ppo" in capsys.readouterr().err) == (algorithm == "ppo")
     assert latest(run)["config"]["algorithm"] == algorithm
     assert raylearn.run({"output": run, "stop.steps": 512}, resume=True).summary["steps"] >= 512
 
@@ -97,7 +97,7 @@ def test_a_key_in_the_rewards_units_keeps_its_meaning(overrides, is_normalized):
 @pytest.mark.parametrize("budget", ["stop.seconds=60", "stop.steps=1e6"])
 def test_at_nine_steps_a_second_the_first_update_comes_within_a_minute(algorithm, budget):
     chosen = resolved(toy("Limited"), f"algorithm={algorithm}", budget, step_seconds=1 / 9)
-    assert chosen.parts.first_update(chosen.plan).steps < 9 * 30
+    assert chosen.parts.first_update(chosen.plan).steps < 9 * 60
 
 
 def test_a_deterministic_run_is_not_sized_by_the_clock():

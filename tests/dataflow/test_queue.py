@@ -90,7 +90,7 @@ def test_a_trajectory_is_one_envs_consecutive_steps_and_knows_where_it_was_cut(o
     assert (block.cut_observations["observation"] == seen[sequences.is_cut] + NEXT_STEP).all()
 
 
-@pytest.mark.parametrize(("algorithm", "batch_size"), [("ppo", 128), ("impala", 160), ("dqn", 64), ("a3c", 160)])
+@pytest.mark.parametrize(("algorithm", "batch_size"), [("ppo", 128), ("impala", 160), ("dqn", 64), ("a3c", 128)])
 def test_a_run_that_is_stopped_counts_what_its_learner_had_in_hand(train, monkeypatch, capsys, algorithm, batch_size):
     call, signals = LocalRuntime.call, [signal.SIGTERM]
 

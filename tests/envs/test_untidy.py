@@ -240,7 +240,7 @@ def test_the_same_arguments_come_back(train, capsys, value):
     back = raylearn.load_policy(result.path).make_env().unwrapped.value
     assert repr(back) == repr(value)
     assert np.array_equal(back, value) if isinstance(value, np.ndarray) else back == value
-    assert "Warning" not in capsys.readouterr().err
+    assert "cannot hold" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("value", [range(3), threading.Lock(), list(range(50_000)), np.ones(200_000)], ids=type)

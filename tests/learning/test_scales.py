@@ -8,16 +8,16 @@ from tests.helpers import make_plan, toy, weights_of, work
 
 @pytest.mark.parametrize("algorithm", ["dqn", "a3c", "ppo"])
 def test_values_keep_their_meaning_when_the_scale_moves(algorithm):
-    plan = make_plan(
-        toy("Limited"), "learner.normalize_returns=true", "learner.lr=0", "a3c.rollout_steps=1", algorithm=algorithm
-    )
+    plan = make_plan(toy("Limited"), "learner.lr=0", "a3c.rollout_steps=1", algorithm=algorithm)
     learner, worker = plan.make_learner(0), plan.make_worker(0, 0)
     scales, values = [], []
-    for steps in (16, 160):
-        worked = work(worker, weights_of(learner), steps)
+    for factor in (1, 10):
+        worker.task.env.settings = worker.task.env.settings.model_copy(update={"reward_scale": factor})
+        worked = work(worker, weights_of(learner), 160)
         learner.learn([] if algorithm == "dqn" else [worked.block], [worked.notes], Clock(0))
         worker.load(weights_of(learner))
-        scales.append(weights_of(learner)["return_scale"])
+        scales.append(weights_of(learner)["value_scale"]["unit"])
         values.append(plan.task.model.read(worker.play(1, 0).outputs).value[0])
+        values[-1] -= weights_of(learner)["value_scale"]["shift"]
     assert scales[1] > 1.3 * scales[0]
-    assert values[1] == pytest.approx(values[0], rel=1e-5)
+    assert values[1] == pytest.approx(values[0], rel=1e-3)

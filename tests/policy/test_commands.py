@@ -1,6 +1,7 @@
 """evaluate, export and plot."""
 
 import json
+import re
 
 import numpy as np
 import onnxruntime
@@ -54,7 +55,8 @@ def test_the_report_has_each_game_and_an_interval(train, capsys):
     *games, last = capsys.readouterr().out.splitlines()
     scores = [float(line.split()[3].rstrip(",")) for line in games]
     half = 3.182 * np.std(scores, ddof=1) / 2
-    assert f"mean {np.mean(scores):.2f} over 4 games, 95% confidence interval {np.mean(scores) - half:.2f}" in last
+    mean, low = re.match(r"mean (\S+) over 4 games, 95% confidence interval (\S+) to", last).groups()
+    assert (float(mean), float(low)) == pytest.approx((np.mean(scores), np.mean(scores) - half), abs=1e-3)
 
 
 def test_evaluate_refuses_what_cannot_work(train, capsys, tmp_path):
@@ -92,14 +94,14 @@ def test_training_puts_a_clip_in_tensorboard(train):
     [
         ("dqn", "CartPole-v1", ["model.normalize_observations=true"]),
         ("dqn", toy("NestedBandit"), ["dqn.dueling=false"]),
-        ("dqn", toy("PixelBandit"), ["model.hidden=[8]", "env.frame_stack=2"]),
+        ("dqn", toy("PixelBandit"), ["model.images=[observation]", "model.hidden=[8]", "env.frame_stack=2"]),
         ("dqn", "Taxi-v4", []),
         ("dqn", matching("multi_discrete"), []),
         ("ppo", "Pendulum-v1", []),
         ("impala", toy("MaskedCue"), ["model.lstm=8"]),
         (f"{ROOT}/examples/pqn.py:PQN", "CartPole-v1", []),
         ("a3c", toy("NestedBandit"), ["model.lstm=8"]),
-        ("a3c", toy("PixelBandit"), ["model.hidden=[8]", "model.lstm=8"]),
+        ("a3c", toy("PixelBandit"), ["model.images=[observation]", "model.hidden=[8]", "model.lstm=8"]),
         ("a3c", matching("mixed"), []),
         ("a3c", "CartPole-v1", [f"model.encoder={ROOT}/examples/own_encoder.py:FourierFeatures"]),
     ],

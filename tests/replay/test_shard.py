@@ -13,7 +13,7 @@ from tests.helpers import make_plan, toy, weights_of, work
 @pytest.fixture(scope="module")
 def plan():
     overrides = ["env.frame_stack=4", "replay.capacity=1500", "rollout.envs_per_worker=3", "model.hidden=[4]"]
-    return make_plan(toy("CounterPixels"), *overrides, "rollout.workers=2")
+    return make_plan(toy("CounterPixels"), *overrides, "rollout.workers=2", "learner.gamma=0.99")
 
 
 def new_shard(plan, key=0):

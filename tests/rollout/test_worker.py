@@ -52,7 +52,7 @@ def test_workers_differ_and_a_seed_repeats():
 
 
 def test_each_env_has_its_rung_of_the_ladder():
-    plan = make_plan("CartPole-v1", "rollout.workers=2", "rollout.envs_per_worker=4")
+    plan = make_plan("CartPole-v1", "rollout.workers=2", "rollout.envs_per_worker=4", "exploration.epsilon=0.4")
     reported = [collect(plan, 1, 4, index)[0][0].metrics["epsilon"] for index in (0, 1)]
     assert reported == pytest.approx((0.4 ** np.arange(1, 9)).reshape(2, 4).mean(1))
 

@@ -67,11 +67,10 @@ def test_a_cap_that_is_high_enough_is_not_mentioned(warnings_of):
     assert said.startswith("Best")
 
 
-def test_a_resume_remembers_what_was_seen_and_said(train, capsys):
-    run = train(applied("Sign", prize=0), "stop.steps=1000", "evaluation.episodes=0").path
-    assert "no reward" in capsys.readouterr().err
-    raylearn.run({"output": run, "stop.steps": 2000}, resume=True)
-    assert "no reward" not in capsys.readouterr().err
+def test_a_resume_remembers_the_rewards_that_were_seen(train, capsys):
+    run = train(applied("Sign"), "stop.steps=1000", "evaluation.episodes=0").path
+    raylearn.run({"output": run, "stop.steps": 2000, "env.kwargs.prize": 0}, resume=True)
+    assert "nothing to learn from" not in capsys.readouterr().err
 
 
 def test_small_scores_keep_their_digits(train, capsys):

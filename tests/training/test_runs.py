@@ -64,11 +64,11 @@ def test_resuming_restores_everything(train, algorithm):
     assert max(row["epsilon"] for row in later if "epsilon" in row) <= 1 - 0.95 * 4096 / 50_000
     if algorithm == "dqn":
         assert later[-1]["replay_size"] > 8000
-        assert summary["samples_per_insert"] == pytest.approx(16, rel=0.01)
+        assert summary["samples_per_insert"] == pytest.approx(after["config"]["replay"]["samples_per_insert"], rel=0.01)
 
 
 def test_without_a_snapshot_replay_warms_up_again(train):
-    result = train(toy("Bandit"), *BRIEF, "checkpoint.replay=false")
+    result = train(toy("Bandit"), *BRIEF, "checkpoint.replay=false", "replay.warmup=1000")
     assert resume(result, "stop.steps=5000").summary["updates"] == result.summary["updates"]
 
 
@@ -96,7 +96,7 @@ def test_a_damaged_snapshot_means_refilling(train, capsys):
     ("override", "message"),
     [
         ("model.hidden=[5]", r"model.hidden: cannot change from \[64, 64\] to \[5\]"),
-        ("learner.normalize_returns=true", "learner.normalize_returns: cannot change"),
+        ("learner.normalize_returns=false", "learner.normalize_returns: cannot change"),
         ("dqn.dueling=false", "dqn.dueling: cannot change"),
         ("algorithm=a3c", "algorithm: cannot change"),
         ("env.id=Acrobot-v1", "observation space is Box"),
@@ -158,7 +158,7 @@ def test_callbacks_see_the_run_and_may_stop_it(train):
     watcher = Watcher()
     result = train("CartPole-v1", "checkpoint.every_seconds=0.1", "checkpoint.keep=1", *BRIEF[1:], callbacks=[watcher])
     assert result.summary["stopped_by"] == "callback"
-    assert watcher.seen["evaluation"]["mean"] == result.summary["best_score"]
+    assert watcher.seen["evaluation"]["confirmed_mean"] == result.summary["best_score"]
     assert watcher.seen["metrics"]["steps"] == result.summary["steps"]
     assert list(result.path.glob("checkpoints/step-*")) == [watcher.seen["checkpoint"]]
 

@@ -10,6 +10,7 @@ from raylearn.learning.policy_gradient import POLICY_GRADIENT_KERNEL
 from raylearn.models.heads import ActorCriticHead
 
 _UPDATES = 500  # at least, with a slow env
+_CALLS = 50
 
 
 class A3C(Algorithm[A3CSettings]):
@@ -26,7 +27,6 @@ class A3C(Algorithm[A3CSettings]):
 
     def defaults(self, settings: A3CSettings, facts: Facts) -> Defaults:
         workers = facts.workers or min(16, facts.cores)
-        in_memory = settings.sharing == "memory"
         defaults: Defaults = {
             "rollout": {"workers": workers},
             "model": {"initial_std": 0.6},
@@ -34,18 +34,21 @@ class A3C(Algorithm[A3CSettings]):
             "a3c": {"max_staleness": max(64, 16 * workers)},
         }
         if facts.has_images:
-            defaults["rollout"] |= {"block_steps": 1024 if in_memory else 1}
+            defaults["rollout"] |= {"block_steps": 1}
             defaults["learner"] |= {"lr": 7e-4}
             defaults["a3c"] |= {"entropy_weight": 0.01}
         else:
-            defaults["rollout"] |= {"block_steps": 2048 if in_memory else 160}
+            defaults["rollout"] |= {"block_steps": 160}
             defaults["model"] |= {"separate_value": not facts.is_recurrent}
             # Momentum would add to the delay that late gradients already have.
             defaults["learner"] |= {"optimizer": "rmsprop", "lr": _warming_up(1e-3, facts)}
             if not facts.has_continuous_actions:  # discrete tasks tend to pay late, for reaching a goal
                 defaults["learner"] |= {"lr": _warming_up(2e-3, facts), "gamma": 0.997}
                 defaults["a3c"] |= {"rollout_steps": 32, "gae_lambda": 0.98, "entropy_weight": 3e-4}
-                defaults["rollout"] |= {"envs_per_worker": 4, "block_steps": 2048 if in_memory else 128}
+                defaults["rollout"] |= {"envs_per_worker": 4, "block_steps": 128}
+        if settings.sharing == "memory":  # a call then only brings the statistics, which a short run needs soon
+            longest = 1024 if facts.has_images else 2048
+            defaults["rollout"] |= {"block_steps": within(1, facts.steps / _CALLS / workers, longest)}
         if facts.is_slow:
             defaults["rollout"] |= {"envs_per_worker": 2, "block_steps": 1}
             defaults["a3c"] |= {"rollout_steps": within(4, facts.steps / _UPDATES / 2, 20)}

@@ -45,16 +45,17 @@ model:
   activation: relu
   layer_norm: false
   lstm: null
+  images: []
   conv: null
   encoder: null
   encoder_kwargs: {}
-  normalize_observations: false
+  normalize_observations: true
   compiled: true
 learner:
   lr: 0.001
-  lr_decay: false
-  gamma: 0.99
-  normalize_returns: false
+  lr_decay: true
+  gamma: 0.995
+  normalize_returns: true
   optimizer: adam
   optimizer_epsilon: 1.0e-08
   max_grad_norm: 10.0
@@ -66,19 +67,25 @@ learner:
 replay:
   capacity: 200
   alpha: 0.6
-  beta: 0.4
+  beta: 1.0
   epsilon: 0.001
   warmup: 100
-  samples_per_insert: 16.0
+  samples_per_insert: 32.0
   shards: 1
 exploration:
   type: per_worker_epsilon_greedy
-  epsilon: 0.4
+  epsilon:
+    type: linear
+    start: 1.0
+    end: 0.4
+    steps: 96.0
   alpha: 7.0
+  from_first_reward: true
   framework: null
 evaluation:
   every_steps: 10000
   episodes: 2
+  confirm_steps: 480
   max_episode_steps: 10000
   video: false
 checkpoint:
@@ -103,6 +110,6 @@ dqn:
   n_step: 3
   double: true
   dueling: true
-  huber_delta: 1.0
-  target_every: 100
+  huber_delta: null
+  target_every: 10
   target_tau: 1.0

@@ -38,11 +38,12 @@ rollout:
 model:
   hidden:
   - 8
-  activation: tanh
+  activation: relu
   layer_norm: false
   lstm: null
   separate_value: true
   initial_std: 0.6
+  images: []
   conv: null
   encoder: null
   encoder_kwargs: {}
@@ -55,7 +56,7 @@ learner:
   normalize_returns: true
   optimizer: adam
   optimizer_epsilon: 1.0e-05
-  max_grad_norm: 0.5
+  max_grad_norm: 10.0
   batch_size: 160
   device: auto
   replicas: 1
@@ -67,8 +68,9 @@ exploration:
   random_steps: 0
   framework: null
 evaluation:
-  every_steps: 25000
+  every_steps: 10000
   episodes: 2
+  confirm_steps: 480
   max_episode_steps: 10000
   video: false
 checkpoint:

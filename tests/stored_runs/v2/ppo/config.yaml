@@ -43,6 +43,7 @@ model:
   lstm: null
   separate_value: true
   initial_std: 0.6
+  images: []
   conv: null
   encoder: null
   encoder_kwargs: {}
@@ -55,8 +56,8 @@ learner:
   normalize_returns: true
   optimizer: adam
   optimizer_epsilon: 1.0e-05
-  max_grad_norm: 0.5
-  batch_size: 128
+  max_grad_norm: 10.0
+  batch_size: 32
   device: auto
   replicas: 1
   threads: null
@@ -67,8 +68,9 @@ exploration:
   random_steps: 0
   framework: null
 evaluation:
-  every_steps: 25000
+  every_steps: 10000
   episodes: 2
+  confirm_steps: 480
   max_episode_steps: 10000
   video: false
 checkpoint:
