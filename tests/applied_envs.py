@@ -20,6 +20,31 @@ class Gamble(Toy):
         return risky if action else self.sure, True, False
 
 
+class Stake(Gamble):
+    """The share that is put on the gamble is a real number."""
+
+    action_space = spaces.Box(0, 1, (1,))
+
+    def __init__(self, unit):
+        super().__init__(unit, 3 * unit, -100 * unit)
+
+    def outcome(self, action):
+        return float((1 - action[0]) * self.sure + action[0] * super().outcome(1)[0]), True, False
+
+
+class TwoPeaks(Toy):
+    """Two steps, of which the second pays about 0, or three times in ten about 10."""
+
+    observation_space = spaces.Discrete(3)
+
+    def observe(self):
+        return self.t
+
+    def outcome(self, action):
+        prize = 10 * (self.np_random.random() < 0.3) + self.np_random.uniform(-1, 1)
+        return prize * (self.t == 2), self.t == 2, False
+
+
 class AlwaysRisky(gymnasium.ActionWrapper):
     def action(self, action):
         return 1

@@ -46,8 +46,10 @@ class Toy(gymnasium.Env):
 class Limited(Toy):
     """Pays 1 a step, and ends after five."""
 
-    def __init__(self, terminates=False):
+    def __init__(self, terminates=False, continuous=False):
         self.terminates = terminates
+        if continuous:
+            self.action_space = spaces.Box(-1, 1, (1,))
 
     def outcome(self, action):
         return 1.0, self.t == 5 and self.terminates, self.t == 5 and not self.terminates
@@ -137,6 +139,15 @@ class PixelBandit(Bandit):
         return image
 
 
+class PixelDial(PixelBandit):
+    """The same picture, for a dial that should be turned to 2 or to 8."""
+
+    action_space = spaces.Box(0, 10, (1,))
+
+    def outcome(self, action):
+        return 1 - abs(float(action[0]) - (2, 8)[self.answer]) / 6, True, False
+
+
 class Matching(Bandit):
     """Any action space: the reward is the closeness to one of two fixed actions."""
 
@@ -146,6 +157,8 @@ class Matching(Bandit):
         "multi_binary": spaces.MultiBinary(3),
         "box": spaces.Box(np.float32([10, -1]), np.float32([14, 0])),
         "mixed": spaces.Dict(move=spaces.Discrete(2), force=spaces.Box(0, 2, (1,))),
+        "boxes": spaces.Dict(turn=spaces.Box(-1e3, 0, (1,)), push=spaces.Tuple([spaces.Box(0, 1e-3, (1, 2))])),
+        "unbounded": spaces.Box(0, np.inf, (1,)),
     }
     GOALS = {  # noqa: RUF012
         "discrete": (-1, 1),
@@ -153,6 +166,8 @@ class Matching(Bandit):
         "multi_binary": ([1, 0, 1], [0, 1, 1]),
         "box": ([11, -0.2], [13, -0.8]),
         "mixed": ({"move": 0, "force": [0.5]}, {"move": 1, "force": [1.5]}),
+        "boxes": ({"turn": [-900], "push": ([[0, 0]],)}, {"turn": [-100], "push": ([[0, 0]],)}),
+        "unbounded": ([1], [2]),
     }
 
     def __init__(self, kind):
@@ -203,6 +218,26 @@ class MaskedCue(Bandit):
     def outcome(self, action):
         assert action != self.illegal, "illegal action"
         return float(self.t == 3 and action == self.answer), self.t == 3, False
+
+
+class Episodic(Toy):
+    """Random observations, masks and rewards, in episodes of 1 to 15 steps that end in either way."""
+
+    observation_space = spaces.Dict(x=spaces.Box(-1, 1, (2,), np.float64), n=spaces.Discrete(3))
+    action_space = spaces.Discrete(3)
+
+    def begin(self):
+        self.length = self.np_random.integers(1, 16)
+
+    def observe(self):
+        return {"x": self.np_random.uniform(-1, 1, 2), "n": self.np_random.integers(3)}
+
+    def action_masks(self):
+        return np.arange(3) != (self.t + self.length) % 4
+
+    def outcome(self, action):
+        is_over = self.t == self.length
+        return self.np_random.random(), is_over and self.t % 2 == 0, is_over and self.t % 2 == 1
 
 
 class Lottery(Toy):

@@ -7,6 +7,7 @@ from raylearn.algorithms.impala.algorithm import IMPALA
 from raylearn.algorithms.ppo.algorithm import PPO
 from raylearn.algorithms.queued import Queued
 from raylearn.algorithms.replayed import Replayed
+from raylearn.algorithms.sac.algorithm import SAC
 from raylearn.core.schedules import Scheduled
 from raylearn.core.settings import Settings
 from raylearn.learning.batches import Steps, Trajectories, Transitions
@@ -14,13 +15,14 @@ from raylearn.learning.engine import TargetNetwork
 from raylearn.learning.equations import Estimates, vtrace
 from raylearn.learning.loss import Losses, Network, TrajectoryLoss, TransitionLoss
 from raylearn.learning.updater import Limit
-from raylearn.models.heads import ActorCriticHead, Prediction, QHead
+from raylearn.models.heads import ActorCriticHead, Prediction, QHead, TwinCriticHead
 
 __all__ = [
     "A3C",
     "DQN",
     "IMPALA",
     "PPO",
+    "SAC",
     "ActorCriticHead",
     "Algorithm",
     "Estimates",
@@ -40,5 +42,6 @@ __all__ = [
     "TrajectoryLoss",
     "TransitionLoss",
     "Transitions",
+    "TwinCriticHead",
     "vtrace",
 ]

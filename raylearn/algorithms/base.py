@@ -34,6 +34,8 @@ class Facts:
     """Of the whole cluster."""
     workers: int | None
     """`rollout.workers`, if the user set it."""
+    shards: int = 1
+    """`replay.shards`."""
 
 
 class Algorithm(ABC, Generic[OwnSettings]):
@@ -53,4 +55,8 @@ class Algorithm(ABC, Generic[OwnSettings]):
     def defaults(self, settings: OwnSettings, facts: Facts) -> Defaults:
         """By section: values for the keys that the user left out. Its own go under `self.section`, and those of
         its default strategy, for a user who sets none of them, under `exploration`."""
+        return {}
+
+    def idle_settings(self, settings: OwnSettings, facts: Facts) -> dict[str, str]:
+        """Those of its settings that mean nothing to this run, each with where, such as "without model.lstm"."""
         return {}

@@ -11,11 +11,13 @@ from raylearn.algorithms.impala.algorithm import IMPALA
 from raylearn.algorithms.impala.settings import IMPALASettings
 from raylearn.algorithms.ppo.algorithm import PPO
 from raylearn.algorithms.ppo.settings import PPOSettings
+from raylearn.algorithms.sac.algorithm import SAC
+from raylearn.algorithms.sac.settings import SACSettings
 from raylearn.core import plugins
 from raylearn.core.errors import SettingError
 from raylearn.core.settings import Settings
 
-BUILT_IN: dict[str, type[Algorithm[Any]]] = {"dqn": DQN, "a3c": A3C, "ppo": PPO, "impala": IMPALA}
+BUILT_IN: dict[str, type[Algorithm[Any]]] = {"dqn": DQN, "a3c": A3C, "ppo": PPO, "impala": IMPALA, "sac": SAC}
 DEFAULT_ALGORITHM = "dqn"
 GENERAL_ALGORITHM = "ppo"
 """The default wherever the other does not apply."""
@@ -28,6 +30,7 @@ class BuiltInSections(Settings):
     a3c: A3CSettings = A3CSettings()
     ppo: PPOSettings = PPOSettings()
     impala: IMPALASettings = IMPALASettings()
+    sac: SACSettings = SACSettings()
 
 
 def algorithm_class(reference: object) -> type[Algorithm[Any]]:

@@ -16,7 +16,7 @@ from raylearn.learning.engine import KernelOffer, Objective, TargetNetwork
 from raylearn.learning.learner import Learner
 from raylearn.learning.loss import Loss
 from raylearn.learning.settings import LearnerSettings
-from raylearn.models.heads import Head
+from raylearn.models.heads import Head, QHead
 from raylearn.models.spec import ModelSpec
 from raylearn.replay.shard import ReplaySettings
 from raylearn.rollout.task import Task
@@ -73,7 +73,9 @@ class Parts(ABC):
     def __post_init__(self) -> None:
         kind = type(self).__name__
         if not isinstance(self.head, Head):
-            raise SettingError("algorithm", f"{kind}'s head should be a QHead() or an ActorCriticHead()")
+            raise SettingError(
+                "algorithm", f"{kind}'s head should be a QHead(), an ActorCriticHead() or a TwinCriticHead()"
+            )
         if not isinstance(self.loss, self.loss_class):
             raise SettingError("algorithm", f"{kind}'s loss should be an instance of a {self.loss_class.__name__}")
         is_valid = isinstance(self.target, TargetNetwork) and self.target.every >= 1 and 0 < self.target.tau <= 1
@@ -86,7 +88,8 @@ class Parts(ABC):
 
     @property
     def ignored_keys(self) -> tuple[str, ...]:
-        return self.ignores if self.head.has_policy else (*self.ignores, "model.separate_value", "model.initial_std")
+        of_policy_gradients = () if self.head.is_on_policy else ("model.separate_value", "model.initial_std")
+        return (*self.ignores, *of_policy_gradients)
 
     @abstractmethod
     def make_worker(self, plan: Plan, index: int, stream: int) -> Worker[Any]: ...
@@ -108,6 +111,10 @@ class Parts(ABC):
     @abstractmethod
     def first_update(self, plan: Plan) -> FirstUpdate: ...
 
+    def replay_bytes_each(self, plan: Plan) -> int:
+        """For each step of `replay.capacity`, if there is a replay."""
+        return 0
+
     def check_actions(self, model: ModelSpec) -> None:
         """Raise InputError unless the head can serve the action space."""
         try:
@@ -120,7 +127,13 @@ class Parts(ABC):
         task, model = plan.task, plan.task.model
         if model.actions.reals and not self.head.has_policy:
             cause = f"{plan.algorithm_name} needs discrete actions, but {task.env.name} has {model.action_space}"
+            raise SettingError("algorithm", f"{cause}; use ppo or sac")
+        if model.has_critics and (model.actions.sizes or not model.actions.is_bounded):
+            need = "continuous actions with finite bounds"
+            cause = f"{plan.algorithm_name} needs {need}, but {task.env.name} has {model.action_space}"
             raise SettingError("algorithm", f"{cause}; use ppo")
+        if isinstance(self.head, QHead) and self.head.rescaled and task.normalizes_returns:
+            raise SettingError("learner.normalize_returns", "rescaled values take its place; use one of the two")
         if model.settings.lstm and model.settings.separate_value:
             raise SettingError("model.separate_value", "policy and value share the LSTM; leave this out")
         if plan.learner.replicas > plan.learner.batch_size:
@@ -131,11 +144,11 @@ class Parts(ABC):
 
     def check_exploration(self, strategy: Exploration) -> None:
         """Raise SettingError, with a key of the `exploration` section, to refuse a strategy."""
-        if self.head.has_policy and not strategy.covers_policy(math.inf):
+        if self.head.is_on_policy and not strategy.covers_policy(math.inf):
             while isinstance(strategy, Wrapper):
                 strategy = strategy.inner
             raise SettingError(
                 "type",
                 f"{type(strategy).__name__} gives some of the policy's actions no chance, so no importance "
-                "weight can make a policy gradient valid; use it with dqn, or choose another strategy",
+                "weight can make a policy gradient valid; use it with dqn or sac, or choose another strategy",
             )

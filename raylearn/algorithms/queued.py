@@ -12,6 +12,7 @@ from raylearn.learning.from_queue import Passes, QueueLearner
 from raylearn.learning.loss import TrajectoryLoss
 from raylearn.learning.trajectories import trial_steps
 from raylearn.learning.updater import Limit
+from raylearn.models.heads import TwinCriticHead
 from raylearn.rollout.sequences import SequenceAdder, SequenceBlock
 from raylearn.rollout.task import Task
 from raylearn.rollout.worker import AddingWorker
@@ -44,6 +45,8 @@ class Queued(Parts):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if isinstance(self.head, TwinCriticHead):
+            raise SettingError("algorithm", "a TwinCriticHead learns from replay, so it needs Replayed")
         for name, lowest in (("rollout_steps", 1), ("epochs", 1), ("max_lag", 0)):
             if getattr(self, name) < lowest:
                 raise SettingError("algorithm", f"Queued's {name} should be at least {lowest}")

@@ -1,7 +1,7 @@
 """Learning from prioritized replay."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import ClassVar
 
@@ -9,12 +9,13 @@ from raylearn.algorithms.parts import FirstUpdate, Parts, Plan
 from raylearn.core.errors import SettingError
 from raylearn.dataflow.flow import FlowContext
 from raylearn.dataflow.replayed import ReplayFlow, ReplaySizes
-from raylearn.learning.batches import Transitions
-from raylearn.learning.from_replay import ReplayLearner, trial_transitions
+from raylearn.learning.batches import Batch
+from raylearn.learning.from_replay import Items, ReplayLearner, SingleTransitions
 from raylearn.learning.loss import TransitionLoss
+from raylearn.learning.replayed_sequences import OverlappingSequences
 from raylearn.replay.shard import Inserts, ReplayShard
+from raylearn.rollout.overlapping import Sequencing
 from raylearn.rollout.task import Task
-from raylearn.rollout.transitions import TransitionAdder, transition_layout
 from raylearn.rollout.worker import AddingWorker
 
 
@@ -24,6 +25,8 @@ class Replayed(Parts):
 
     n_step: int = 1
     """Steps that a transition spans."""
+    sequencing: Sequencing = field(default_factory=Sequencing)
+    """With `model.lstm`, replay holds sequences. The loss gets transitions all the same."""
 
     loss_class = TransitionLoss
     advice: ClassVar[dict[str, str]] = {
@@ -34,28 +37,34 @@ class Replayed(Parts):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.head.has_policy:
-            raise SettingError("algorithm", "Replayed takes its first priorities from Q-values, so it needs a QHead")
+        if self.head.is_on_policy:
+            raise SettingError("algorithm", "Replayed learns Q-values, so it needs a QHead or a TwinCriticHead")
         if self.n_step < 1:
             raise SettingError("algorithm", "Replayed's n_step should be at least 1")
 
+    def items(self, task: Task) -> Items:
+        if task.model.settings.lstm:
+            return OverlappingSequences(task, self.n_step, self.sequencing)
+        return SingleTransitions(task, self.n_step)
+
     def make_worker(self, plan: Plan, index: int, stream: int) -> AddingWorker[Inserts]:
-        return AddingWorker(plan.task, index, stream, TransitionAdder(plan.task, self.n_step, stream))
+        return AddingWorker(plan.task, index, stream, self.items(plan.task).make_adder(stream))
 
     def make_learner(self, plan: Plan, rank: int) -> ReplayLearner:
-        return ReplayLearner(plan.task, plan.learner, self.objective, rank)
+        return ReplayLearner(plan.task, plan.learner, self.objective, self.items(plan.task), rank)
 
     def make_flow(self, plan: Plan, context: FlowContext) -> ReplayFlow:
-        task, learner = plan.task, plan.learner
+        task, learner, items = plan.task, plan.learner, self.items(plan.task)
         sizes = ReplaySizes(
             workers=task.rollout.workers,
             replicas=learner.replicas,
             block_steps=task.block_steps(),
-            batch_size=learner.batch_size,
+            batch_size=items.minibatch_items(learner.batch_size) * items.layout.item_steps,
+            item_steps=items.layout.item_steps,
             updates_per_call=learner.updates_per_call,
-            pin_workers=task.stacks_frames,
+            pin_workers=items.layout.stacked is not None,
         )
-        make_shard = partial(ReplayShard, plan.replay, transition_layout(task))
+        make_shard = partial(ReplayShard, plan.replay, items.layout)
         return ReplayFlow(context, plan.make_worker, plan.make_learner, make_shard, plan.replay, sizes)
 
     def steps_at_once(self, plan: Plan) -> int:
@@ -66,23 +75,35 @@ class Replayed(Parts):
     def first_update(self, plan: Plan) -> FirstUpdate:
         batch_size, ratio = plan.learner.batch_size, plan.replay.samples_per_insert
         steps = max(batch_size, plan.replay.warmup + math.ceil(batch_size / (ratio or math.inf)))
-        return FirstUpdate(steps, "lower replay.warmup")
+        rollout, item_steps = plan.task.rollout, self.items(plan.task).layout.item_steps
+        return FirstUpdate(max(steps, rollout.workers * rollout.envs_per_worker * item_steps), "lower replay.warmup")
 
-    def trial_batch(self, task: Task) -> Transitions:
-        return trial_transitions(task)
+    def replay_bytes_each(self, plan: Plan) -> int:
+        return self.items(plan.task).layout.bytes_each
+
+    def trial_batch(self, task: Task) -> Batch:
+        return self.items(task).trial_batch()
 
     def check(self, plan: Plan) -> None:
         super().check(plan)
         task, replay = plan.task, plan.replay
-        if task.model.settings.lstm:
-            cause = f"{plan.algorithm_name} replays single transitions, so it cannot train an LSTM; use ppo"
-            raise SettingError("model.lstm", cause)
+        if task.model.settings.lstm and task.model.has_critics:
+            raise SettingError("model.lstm", f"{plan.algorithm_name}'s critics have no memory; use ppo")
+        layout = self.items(task).layout
+        # The sequences that all envs are still playing must find their first observations there.
+        open_steps = task.rollout.workers * (
+            task.rollout.envs_per_worker * self.sequencing.observations + task.block_steps()
+        )
+        if task.model.settings.lstm and replay.capacity < open_steps:
+            raise SettingError("replay.capacity", f"should be at least {open_steps:,}, for a sequence from each env")
         for key, value in (("replay.warmup", replay.warmup), ("learner.batch_size", plan.learner.batch_size)):
             if value > replay.capacity:
                 cause = f"{value:,} is above replay.capacity ({replay.capacity:,}), so learning could never start"
                 raise SettingError(key, cause)
         if replay.shards > replay.capacity:
             raise SettingError("replay.shards", f"is above replay.capacity ({replay.capacity:,})")
-        if task.stacks_frames and replay.shards > task.rollout.workers:
-            cause = "a worker's stacked frames all go to one shard, so there must be at least as many workers"
+        if layout.stacked is not None and replay.shards > task.rollout.workers:
+            cause = (
+                "a worker's stacked frames or sequences all go to one shard, so there must be at least as many workers"
+            )
             raise SettingError("replay.shards", cause)

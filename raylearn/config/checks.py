@@ -1,7 +1,5 @@
 """Refusing combinations of settings that cannot work, before anything expensive starts."""
 
-import numpy as np
-
 from raylearn.algorithms.built_in import BUILT_IN
 from raylearn.algorithms.parts import Parts, Plan
 from raylearn.config.limits import check_memory
@@ -14,7 +12,6 @@ from raylearn.exploration.base import Exploration
 from raylearn.learning.updater import Updater
 from raylearn.replay.storage import require_memory
 from raylearn.rollout.gif import check_rendering
-from raylearn.rollout.transitions import transition_layout
 from raylearn.rollout.trial import try_env
 
 
@@ -38,6 +35,12 @@ def check_combinations(config: Config, plan: Plan) -> None:
             model.conv is not None,
             observations.images and not model.encoder,
             "applies to images under the built-in encoder; there are none",
+        ),
+        (
+            "model.residual",
+            model.residual is not None,
+            observations.images and not model.encoder and model.conv is None,
+            "applies to images under the built-in encoder, in place of model.conv",
         ),
         ("model.encoder_kwargs", model.encoder_kwargs, model.encoder, "needs model.encoder"),
         ("rollout.processes", rollout.processes, is_hosted, needs_host),
@@ -69,8 +72,6 @@ def check_exploration(config: Config, plan: Plan, parts: Parts) -> Exploration:
     with blaming("exploration"):
         # A framework that the user named is loaded now, to find a missing extra.
         strategy = plan.task.make_exploration(0 if config.exploration.framework else None)
-        if config.model.lstm and strategy.perturb(np.zeros(1, np.float32)) is not None:
-            raise SettingError("type", "perturbed weights would need an LSTM state of their own")
         parts.check_exploration(strategy)
     return strategy
 
@@ -93,7 +94,7 @@ def check_by_trying(config: Config, plan: Plan, parts: Parts, on_this_machine: b
             NativeVectorEnv(plan.task.env, 1).close()
     if on_this_machine and "replay" not in parts.ignores:
         with blaming("replay.capacity"):
-            require_memory(config.replay.capacity, transition_layout(plan.task).bytes_each)
+            require_memory(config.replay.capacity, parts.replay_bytes_each(plan))
     if on_this_machine and config.learner.device not in ("auto", "cpu"):
         from raylearn.learning.torch_engine import choose_device
 

@@ -27,6 +27,8 @@ class Completed(NamedTuple):
     """Settings for the algorithm's default strategy."""
     keys_in_reward_units: list[str]
     """Those that are set."""
+    idle_keys: dict[str, str]
+    """Those of the algorithm that were changed and mean nothing to this run, each with where."""
 
 
 def complete(given: Config, algorithm: Algorithm[Any], facts: Facts, for_env: Defaults) -> Completed:
@@ -54,9 +56,13 @@ def complete(given: Config, algorithm: Algorithm[Any], facts: Facts, for_env: De
     config = given.model_copy(update=sections)
     if (config.stop.steps, config.stop.seconds, config.stop.score) == (None, None, None):
         config = config.model_copy(update={"stop": config.stop.model_copy(update={"steps": DEFAULT_STEPS})})
-    if not parts.head.has_policy:
+    if not parts.head.is_on_policy:
         config = config.model_copy(update={"model": config.model.model_copy(update={"separate_value": False})})
-    return Completed(config, own, make_parts, exploration, [] if config.learner.normalize_returns else in_reward_units)
+    changed = own.model_dump(exclude_defaults=True).keys() & written.keys()
+    idle = algorithm.idle_settings(own, facts)
+    idle_keys = {f"{section_of(algorithm, name)}.{name}": where for name, where in idle.items() if name in changed}
+    unscaled = [] if config.learner.normalize_returns else in_reward_units
+    return Completed(config, own, make_parts, exploration, unscaled, idle_keys)
 
 
 def marked_keys(algorithm: Algorithm[Any], mark: str) -> list[str]:

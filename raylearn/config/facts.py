@@ -22,7 +22,7 @@ _USUAL_MOST_WORKERS = 8
 def with_images(config: Config, probed: Probed) -> Config:
     """With `model.images` checked, or else chosen."""
     model, by_shape = config.model, ObservationSpec(probed.observation_space)
-    if model.conv is None:
+    if model.conv is None and model.residual is None:
         model = model.with_defaults(images=[leaf.name for leaf in by_shape.images if looks_like_picture(leaf)])
     shapes = {leaf.name: leaf.space.shape for leaf in (*by_shape.numbers, *by_shape.images)}
     for name in model.images or ():
@@ -43,7 +43,7 @@ def obstacle_to_default(config: Config, probed: Probed) -> str:
         ActionSpec(probed.action_space, ObservationSpec(probed.observation_space), joint=True)
     except TooManyActionsError:
         return "so many combinations of actions"
-    return "an LSTM" if config.model.lstm else ""
+    return ""
 
 
 def facts_of(config: Config, probed: Probed, cores: int, step_seconds: float) -> Facts:
@@ -62,6 +62,7 @@ def facts_of(config: Config, probed: Probed, cores: int, step_seconds: float) ->
         is_perceptron=model.is_perceptron(observations),
         cores=cores,
         workers=rollout.workers if "workers" in rollout.model_fields_set else None,
+        shards=config.replay.shards,
     )
     if not facts.is_slow:
         return facts

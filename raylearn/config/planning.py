@@ -29,7 +29,6 @@ from raylearn.exploration.base import Exploration, strategy_class
 from raylearn.exploration.wrapper import Wrapper
 from raylearn.models.spec import ModelSpec
 from raylearn.rollout.task import Task
-from raylearn.rollout.transitions import transition_layout
 
 _SNAPSHOT_BYTES = 1e9
 
@@ -75,7 +74,7 @@ class Planner:
         device = planned_device(config, task.model, parts.learns_in_workers, gpus)
         learner = config.learner.model_copy(update={"device": device})
         plan = Plan(plugins.name_of(config.algorithm), make_parts, task, learner, config.replay)
-        is_small = config.replay.capacity * transition_layout(task).bytes_each <= _SNAPSHOT_BYTES
+        is_small = config.replay.capacity * parts.replay_bytes_each(plan) <= _SNAPSHOT_BYTES
         config = config.model_copy(update={"checkpoint": config.checkpoint.with_defaults(replay=is_small)})
 
         parts.check(plan)
@@ -90,7 +89,8 @@ class Planner:
             section, _, name = key.rpartition(".")
             del (stored[section] if section else stored)[name]
         stored = storable(stored, config)
-        idle = [f"{key} has no effect {where}" for key, where in self._idle_keys(ignored, parts).items()]
+        idle_keys = self._idle_keys(ignored, parts) | completed.idle_keys
+        idle = [f"{key} has no effect {where}" for key, where in idle_keys.items()]
         return ResolvedConfig(
             config=config,
             plan=plan,

@@ -35,7 +35,7 @@ _EXAMPLE_FACTS = {
     "an LSTM": replace(_PLAIN, is_recurrent=True, is_perceptron=False),
     "images": replace(_PLAIN, has_images=True, pixels=4 * 84 * 84, can_standardize=False, is_perceptron=False),
 }
-_WITHOUT_POLICY = ("a few numbers", "images")
+_LEFT_OUT = {"dqn": ["continuous actions"], "sac": ["continuous actions", "an LSTM"]}
 
 
 def _shown(default: object) -> str:
@@ -67,9 +67,7 @@ def _table(title: str, rows: Iterator[str], introduction: str = "") -> str:
 def _defaults_table(name: str, kind: type[Algorithm[Any]]) -> str:
     """The algorithm's own defaults, wherever they differ from those above."""
     parts = kind().parts(kind.Settings())
-    cases = {
-        title: facts for title, facts in _EXAMPLE_FACTS.items() if parts.head.has_policy or title in _WITHOUT_POLICY
-    }
+    cases = {title: facts for title, facts in _EXAMPLE_FACTS.items() if title not in _LEFT_OUT.get(name, ())}
     columns = [kind().defaults(kind.Settings(), facts) for facts in cases.values()]
     lines = [f"| key | {' | '.join(cases)} |", "| --- " * (1 + len(columns)) + "|"]
     for section, settings in Config.sections().items():

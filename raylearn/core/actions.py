@@ -19,11 +19,15 @@ class TooManyActionsError(InputError):
     pass
 
 
+class SquashedBox(spaces.Box):
+    """Reals in [-1, 1] whose policy is the tanh of a Gaussian."""
+
+
 class ActionSpec:
     """Presents any action space as the model sees it: choices counted from 0, and one vector of reals
     in which a bounded range is [-1, 1]. With `joint`, every combination of choices is a single action."""
 
-    def __init__(self, space: Any, observations: ObservationSpec, *, joint: bool) -> None:
+    def __init__(self, space: Any, observations: ObservationSpec, *, joint: bool, squashed: bool = False) -> None:
         self.space = space
         self.parts = [part for _, part in leaf_spaces(space, "action")]
         boxes = [part for part in self.parts if isinstance(part, spaces.Box)]
@@ -41,6 +45,7 @@ class ActionSpec:
         low, high = np.where(has_low, self.low, 0), np.where(has_high, self.high, 0)
         self.center = np.where(has_low & has_high, (low + high) / 2, low + high)
         self.radius = np.where(has_low & has_high, (high - low) / 2, 1)
+        self.is_bounded = bool((has_low & has_high).all())
 
         self.sizes = self.env_sizes
         self.combinations: np.ndarray | None = None
@@ -61,7 +66,7 @@ class ActionSpec:
         if self.reals:
             seen_low = np.where(has_low, np.where(has_high, -1, 0), -np.inf).astype(np.float32)
             seen_high = np.where(has_high, np.where(has_low, 1, 0), np.inf).astype(np.float32)
-            seen.append(spaces.Box(seen_low, seen_high))
+            seen.append((SquashedBox if squashed else spaces.Box)(seen_low, seen_high))
         self.model_space = seen[0] if len(seen) == 1 else spaces.Tuple(seen)
 
         self.mask_names = [leaf.name for leaf in observations.masks]

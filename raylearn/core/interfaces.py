@@ -28,6 +28,14 @@ class Weights(TypedDict):
     """What the learner shares with workers and a finished policy does not need."""
 
 
+class DenseLayer(NamedTuple):
+    """From `offset` a flat parameter vector holds its weight [outputs, inputs], and then its bias."""
+
+    offset: int
+    inputs: int
+    outputs: int
+
+
 class Clock(NamedTuple):
     """Where the run stands."""
 

@@ -25,6 +25,8 @@ class ReplaySizes:
     replicas: int
     block_steps: int
     batch_size: int
+    item_steps: int
+    """All sizes are in steps, and shards draw items of this many."""
     updates_per_call: int
     pin_workers: bool
     """Each worker sends to one shard only, because its blocks refer to frames sent before."""
@@ -172,7 +174,7 @@ class ReplayFlow(Flow[Inserts, Drawn | None]):
 
     def _draw(self, samples: int) -> None:
         masses = np.array([mailbox.status.total_priority for mailbox in self._mailboxes.values()])
-        counts = split_samples(samples, masses, self._generator.random()).tolist()
+        counts = split_samples(samples // self._sizes.item_steps, masses, self._generator.random()).tolist()
         draw = _Draw(samples, len(self.shards))
         self._draws.append(draw)
         self._limiter.sampled(samples)

@@ -86,6 +86,8 @@ class EnvFactory:
             # Zeros are what ale-py's own vector env pads with; they are not in every space.
             padding = "zero" if self.is_atari else "reset"
             env = gymnasium.wrappers.FrameStackObservation(env, settings.frame_stack, padding_type=padding)
+        if settings.observes_previous:
+            env = wrappers.WithPrevious(env, settings.previous_action, settings.previous_reward)
         env = wrappers.MaskFromInfo(env, self.info_mask_width) if self.info_mask_width else env
         return Made(env, replaced, warnings)
 

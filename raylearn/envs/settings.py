@@ -66,6 +66,10 @@ class EnvSettings(Settings):
     """A time limit, in place of the registered one."""
     frame_stack: Annotated[PositiveCount, at_most(1024), FIXED] = 1
     """Observe this many of the latest observations (4 for Atari)."""
+    previous_action: Annotated[bool, FIXED] = False
+    """Observe the latest action too, for a model with memory."""
+    previous_reward: Annotated[bool, FIXED] = False
+    """Observe the latest raw reward too. `policy.act` then needs `reward=`."""
     clip_rewards: Annotated[bool, REFILLS_REPLAY, IN_REWARD_UNITS] = False
     """Learn from rewards clipped to [-1, 1] (on for Atari). Scores stay raw."""
     reward_scale: Annotated[Positive, REFILLS_REPLAY, IN_REWARD_UNITS] = 1.0
@@ -79,3 +83,7 @@ class EnvSettings(Settings):
             cause = "a run needs many envs, so give its id, its class, or a function that makes a new one each time"
             raise SettingError("", f"is an instance of {type(source).__name__}; {cause}")
         return source
+
+    @property
+    def observes_previous(self) -> bool:
+        return self.previous_action or self.previous_reward

@@ -1,7 +1,7 @@
 """Wrappers that bring an env into the form that training reads."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -21,6 +21,9 @@ from raylearn.envs.constructing import Env
 from raylearn.envs.legacy import LegacyEnv
 
 UNMASKED_KEY = "observation"
+PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY = "previous_action", "previous_reward"
+ADDED_KEYS = {MASK_KEY, PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY}
+"""What may stand beside the env's own observation."""
 _MASK_METHOD = "action_masks"
 _PASSING = (gymnasium.ActionWrapper, TimeLimit, OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics)
 NORMALIZERS = {NormalizeObservation: "model.normalize_observations", NormalizeReward: "learner.normalize_returns"}
@@ -94,6 +97,43 @@ class MaskFromInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         return self._with_mask(observation, info), reward, terminated, truncated, info
+
+
+def with_previous(space: spaces.Dict, observation: Any, action: np.ndarray | None, reward: float) -> dict[str, Any]:
+    """An observation of `WithPrevious`'s space. The action is flattened, or None at an episode's start."""
+    joined = {UNMASKED_KEY: observation}
+    if MASK_KEY in space.spaces:
+        joined[MASK_KEY] = observation[MASK_KEY]
+    if PREVIOUS_ACTION_KEY in space.spaces:
+        shape = space[PREVIOUS_ACTION_KEY].shape or ()
+        joined[PREVIOUS_ACTION_KEY] = np.zeros(shape, np.float32) if action is None else action.astype(np.float32)
+    if PREVIOUS_REWARD_KEY in space.spaces:
+        joined[PREVIOUS_REWARD_KEY] = np.array(reward, np.float32).reshape(1)
+    return joined
+
+
+class WithPrevious(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Adds the latest action, with choices one-hot, or the latest reward to the observation. Both start as zeros."""
+
+    def __init__(self, env: Any, action: bool, reward: bool) -> None:
+        super().__init__(env)
+        parts = [(UNMASKED_KEY, env.observation_space)]
+        if has_mask(env.observation_space):
+            parts.append((MASK_KEY, env.observation_space[MASK_KEY]))
+        if action:
+            parts.append((PREVIOUS_ACTION_KEY, spaces.Box(-np.inf, np.inf, (spaces.flatdim(env.action_space),))))
+        if reward:
+            parts.append((PREVIOUS_REWARD_KEY, spaces.Box(-np.inf, np.inf, (1,))))
+        self._space = self.observation_space = spaces.Dict(parts)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return with_previous(self._space, observation, None, 0.0), info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        flat = np.asarray(spaces.flatten(self.action_space, action))
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return with_previous(self._space, observation, flat, cast(float, reward)), reward, terminated, truncated, info
 
 
 def text_leaves(space: Any, path: nest.Path = ()) -> Iterator[nest.Path]:

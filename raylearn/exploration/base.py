@@ -8,11 +8,12 @@ from gymnasium import spaces
 
 from raylearn.core import nest, plugins, settings
 from raylearn.core.errors import InputError, SettingError
-from raylearn.core.interfaces import Rollout, State
+from raylearn.core.interfaces import DenseLayer, Rollout, State
 from raylearn.core.schedules import Schedule
 from raylearn.core.spaces import categories, leaf_spaces
 from raylearn.exploration.distributions import Distribution
 from raylearn.exploration.frameworks import Tensor, Variable, get_framework
+from raylearn.exploration.layer_noise import LayerNoise
 
 BUILT_IN = {
     name: f"raylearn.exploration.{name}:{kind}"
@@ -26,6 +27,7 @@ BUILT_IN = {
         "gaussian_noise": "GaussianNoise",
         "ornstein_uhlenbeck": "OrnsteinUhlenbeck",
         "parameter_noise": "ParameterNoise",
+        "noisy_nets": "NoisyNets",
         "rnd": "RandomNetworkDistillation",
     }.items()
 }
@@ -108,6 +110,10 @@ class Exploration:
 
     def perturb(self, parameters: np.ndarray) -> np.ndarray | None:
         """The flat parameter vector to act with in the next rollout, or None for the model's own."""
+        return None
+
+    def layer_noise(self, layers: list[DenseLayer]) -> LayerNoise | None:
+        """Told once, in workers and learner, where the model's last layers lie. The learner trains what it returns."""
         return None
 
     def process_rollout(self, rollout: Rollout, timestep: int) -> Rollout:

@@ -3,17 +3,20 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
 from raylearn.core import nest
+from raylearn.core.actions import SquashedBox
 from raylearn.core.spaces import categories
 from raylearn.exploration.frameworks import Framework, Generator, Tensor, framework_of, get_framework
 
 ILLEGAL = -1e30
 """The logit of a masked action: finite, so that probability × log-probability stays 0, not NaN."""
+LOWEST_LOG_STD, HIGHEST_LOG_STD = -7.0, 1.0
+"""Of a model's squashed Gaussian."""
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -143,6 +146,64 @@ class DiagonalGaussian(Distribution):
         return actions, self.zeros() - float(np.log(width[width > 0]).sum())
 
 
+class Draw(NamedTuple):
+    actions: Tensor
+    log_probs: Tensor
+
+
+class SquashedGaussian(Distribution):
+    """The tanh of a diagonal Gaussian (Haarnoja et al. 2018, appendix C)."""
+
+    def __init__(self, mean: Tensor, log_std: Tensor, *, framework: str | None = None) -> None:
+        self.ops, self._framework = _operations(mean, framework), framework
+        self._gaussian = DiagonalGaussian(mean, log_std, framework=framework)
+
+    def zeros(self) -> Tensor:
+        return self._gaussian.zeros()
+
+    def mode(self) -> Tensor:
+        return self._tanh(self._gaussian.mean)
+
+    def sample(self, random: Generator) -> Tensor:
+        return self._tanh(self._gaussian.sample(random))
+
+    def draw(self, noise: Tensor) -> Draw:
+        """A sample from standard normal noise, through which gradients flow."""
+        gaussian = self._gaussian
+        u = gaussian.mean + self.ops.exp(gaussian.log_std) * noise
+        log_density = self.ops.sum(-0.5 * noise * noise - gaussian.log_std - _HALF_LOG_TWO_PI)
+        return Draw(self._tanh(u), log_density - self._log_slope(u))
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        inside = self.ops.clip(actions, -1 + 1e-6, 1 - 1e-6)
+        u = 0.5 * self.ops.log((1 + inside) / (1 - inside))
+        return self._gaussian.log_prob(u) - self._log_slope(u)
+
+    def entropy(self) -> Tensor:
+        """It has no closed form; this is Gauss-Hermite quadrature."""
+        nodes, weights = np.polynomial.hermite_e.hermegauss(21)
+        mean, std = self._gaussian.mean, self.ops.exp(self._gaussian.log_std)
+        pairs = zip(nodes.tolist(), (weights / weights.sum()).tolist())
+        return self._gaussian.entropy() + sum(weight * self._log_slope(mean + node * std) for node, weight in pairs)
+
+    def reshaped(self, temperature: Any, std: Any = None) -> Distribution:
+        """A given `std` is of the action itself, and so applies after the tanh."""
+        if std is not None:
+            return DiagonalGaussian(self.mode(), 0.0, framework=self._framework).reshaped(temperature, std)
+        wider = self._gaussian.reshaped(temperature)
+        return SquashedGaussian(wider.mean, wider.log_std, framework=self._framework)
+
+    def uniform(self, space: Any, random: Generator) -> tuple[Tensor, Tensor]:
+        return self._gaussian.uniform(space, random)
+
+    def _tanh(self, u: Tensor) -> Tensor:
+        return 1 - 2 / (self.ops.exp(2 * self.ops.clip(u, -20.0, 20.0)) + 1)
+
+    def _log_slope(self, u: Tensor) -> Tensor:
+        """Σ log(1 − tanh² u), in a form that stays finite."""
+        return 2 * self.ops.sum(math.log(2) - abs(u) - self.ops.log(1 + self.ops.exp(-2 * abs(u))))
+
+
 class TupleDistribution(Distribution):
     """Independent parts. An action is a tuple of theirs."""
 
@@ -200,6 +261,12 @@ class MultiCategorical(TupleDistribution):
         return [actions[:, group] for group in range(len(self.parts))]
 
 
+def _bounded(log_std: Tensor, ops: Framework) -> Tensor:
+    """A sigmoid through 0. Beyond a hard clip there would be no gradient, and the temperature would grow for ever."""
+    odds = -HIGHEST_LOG_STD / LOWEST_LOG_STD * ops.exp(ops.clip(-log_std, -60.0, 60.0))
+    return LOWEST_LOG_STD + (HIGHEST_LOG_STD - LOWEST_LOG_STD) / (1 + odds)
+
+
 def from_outputs(space: Any, outputs: Tensor, mask: Tensor = None, framework: str | None = None) -> Distribution:
     """The distribution that a model's outputs describe: logits, then means, then log standard
     deviations. `space` is an `ActionSpec.model_space`."""
@@ -209,7 +276,10 @@ def from_outputs(space: Any, outputs: Tensor, mask: Tensor = None, framework: st
         return MultiCategorical(outputs, space.nvec.tolist(), mask, framework=framework)
     if isinstance(space, spaces.Box):
         size = space.shape[0]
-        return DiagonalGaussian(outputs[:, :size], outputs[:, size : 2 * size], framework=framework)
+        mean, log_std = outputs[:, :size], outputs[:, size : 2 * size]
+        if isinstance(space, SquashedBox):
+            return SquashedGaussian(mean, _bounded(log_std, _operations(outputs, framework)), framework=framework)
+        return DiagonalGaussian(mean, log_std, framework=framework)
     choices, reals = space
     after_logits = outputs[:, int(categories(choices)[0].sum()) :]
     parts = (from_outputs(choices, outputs, mask, framework), from_outputs(reals, after_logits, None, framework))

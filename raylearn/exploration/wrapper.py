@@ -7,11 +7,12 @@ from pydantic import Field, field_validator
 
 from raylearn.core import nest
 from raylearn.core.errors import blaming
-from raylearn.core.interfaces import Rollout, State
+from raylearn.core.interfaces import DenseLayer, Rollout, State
 from raylearn.core.seeding import derive_seed
 from raylearn.exploration.base import Exploration, make_exploration
 from raylearn.exploration.distributions import Distribution
 from raylearn.exploration.frameworks import Tensor
+from raylearn.exploration.layer_noise import LayerNoise
 
 
 class Wrapper(Exploration):
@@ -50,6 +51,9 @@ class Wrapper(Exploration):
 
     def perturb(self, parameters: np.ndarray) -> np.ndarray | None:
         return self.inner.perturb(parameters)
+
+    def layer_noise(self, layers: list[DenseLayer]) -> LayerNoise | None:
+        return self.inner.layer_noise(layers)
 
     def process_rollout(self, rollout: Rollout, timestep: int) -> Rollout:
         return self.inner.process_rollout(rollout, timestep)

@@ -12,6 +12,13 @@ from raylearn.models.spec import ModelSpec
 Targets = TypeVar("Targets")
 
 
+class BurnIn(NamedTuple):
+    """Steps before a sequence, which only refresh its stored recurrent state. Arrays of [time, sequence, ...]."""
+
+    leaves: dict[str, Tensor]
+    ended: Tensor
+
+
 class Inputs(NamedTuple):
     """Observations, with all else that a network needs to read them. A recurrent model's rows are
     [time, sequence], flattened. For any other, each row counts as a sequence."""
@@ -22,6 +29,9 @@ class Inputs(NamedTuple):
     first_states: Tensor | None = None
     ended: Tensor | None = None
     """[time, sequence], with a recurrent model."""
+    burn_in: BurnIn | None = None
+    picks: Tensor | None = None
+    """The model reads all rows in order, and row i of its prediction is for row picks[i]. So is row i of the mask."""
 
     @staticmethod
     def of(model: ModelSpec, observations: Observations) -> "Inputs":
@@ -50,6 +60,7 @@ class Inputs(NamedTuple):
             mask=None if self.mask is None else self.mask[rows],
             first_states=None if self.first_states is None else self.first_states[sequences],
             ended=None if self.ended is None else self.ended[:, sequences],
+            burn_in=nest.take(self.burn_in, np.s_[:, sequences]),
         )
 
 
@@ -64,7 +75,9 @@ class Transitions(NamedTuple):
     """γ to the power of their number, or 0 if the episode terminated."""
     next_observations: Inputs
     weights: Tensor
-    """The importance weights that undo the priorities."""
+    """The importance weights that undo the priorities. A row that only pads a sequence has 0."""
+    noise: Tensor | None = None
+    """With critics: standard normal, [rows, 2, reals], for sampling an action at each of the two observations."""
 
     def take(self, sequences: Tensor, rows: Tensor) -> Self:
         return self._replace(
@@ -73,6 +86,38 @@ class Transitions(NamedTuple):
             returns=self.returns[rows],
             discounts=self.discounts[rows],
             next_observations=self.next_observations.take(sequences, rows),
+            weights=self.weights[rows],
+            noise=nest.take(self.noise, rows),
+        )
+
+
+class TransitionSequences(NamedTuple):
+    """Transitions that a recurrent model has to read in order. The rows are [time, sequence], flattened."""
+
+    observations: Inputs
+    times: Tensor
+    """Where in its sequence each row's observation is: its own time, unless it is padding."""
+    actions: Tensor
+    returns: Tensor
+    discounts: Tensor
+    next_times: Tensor
+    weights: Tensor
+
+    def take(self, sequences: Tensor, rows: Tensor) -> Transitions:
+        """As plain transitions, so that one loss serves with and without memory."""
+        inputs, count = self.observations.take(sequences, rows), len(sequences)
+        columns = rows.new_tensor(range(count)).repeat(inputs.sequence_steps)
+
+        def at(times: Tensor) -> Inputs:
+            picks = times[rows] * count + columns
+            return inputs._replace(picks=picks, mask=nest.take(inputs.mask, picks))
+
+        return Transitions(
+            observations=at(self.times),
+            actions=self.actions[rows],
+            returns=self.returns[rows],
+            discounts=self.discounts[rows],
+            next_observations=at(self.next_times),
             weights=self.weights[rows],
         )
 
@@ -117,4 +162,4 @@ class Steps(NamedTuple, Generic[Targets]):
         )
 
 
-Batch = Transitions | Steps[Any]
+Batch = Transitions | TransitionSequences | Steps[Any]

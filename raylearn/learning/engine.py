@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from raylearn.core.interfaces import DenseLayer
 from raylearn.core.scales import Standardizer
 from raylearn.core.seeding import derive_seed
 from raylearn.learning import equations
@@ -32,9 +33,12 @@ class TargetNetwork(NamedTuple):
 
 
 def loss_checksum(kind: type[Loss[Any]]) -> int | None:
-    """Of the source that a kernel is the derivative of. A class that was typed at a prompt has none."""
+    """Of the source that a kernel is the derivative of, with the equations that it names. A class that was typed at a
+    prompt has none."""
     try:
-        return zlib.crc32((inspect.getsource(kind.__call__.__code__) + inspect.getsource(equations.huber)).encode())
+        code = kind.__call__.__code__
+        named = [getattr(equations, name) for name in code.co_names if inspect.isfunction(vars(equations).get(name))]
+        return zlib.crc32("".join(map(inspect.getsource, [code, *named])).encode())
     except (OSError, AttributeError):
         return None
 
@@ -87,6 +91,7 @@ class Engine(ABC):
 
     size: int
     value_slices: list[slice]
+    last_layers: list[DenseLayer]
 
     @abstractmethod
     def read(self, vector: str) -> np.ndarray:

@@ -72,3 +72,17 @@ def huber(prediction: Tensor, goal: Tensor, delta: float | None) -> Tensor:
     from torch.nn.functional import huber_loss  # the compiled path never loads PyTorch
 
     return huber_loss(prediction, goal, reduction="none", delta=delta or math.inf)
+
+
+def pinball(quantiles: Tensor, samples: Tensor) -> Tensor:
+    """[batch]: the quantile regression loss of [batch, N] quantiles against [batch, M] samples, averaged over both
+    (Dabney et al. 2018, eq. 8). It has no Huber part, which would pull quantiles towards expectiles."""
+    count = quantiles.shape[1]
+    levels = (quantiles.new_tensor(range(count)) + 0.5) / count
+    errors = samples[:, None, :] - quantiles[:, :, None]
+    return (errors * (levels[:, None] - (errors < 0).float())).mean((1, 2))
+
+
+def soft_value(q: Tensor, temperature: float) -> Tensor:
+    """τ·log Σ exp(Q/τ), which is Σ π·(Q − τ·log π) for π = softmax(Q/τ)."""
+    return temperature * (q / temperature).logsumexp(1)

@@ -54,7 +54,7 @@ class QueueLearner(UpdatingLearner[SequenceBlock | None]):
         return self.updater.version > 0
 
     def learn_from(self, blocks: list[SequenceBlock | None], clock: Clock) -> Gains:
-        if not self.exploration.covers_policy(clock.step) and self.task.model.head.has_policy:
+        if not self.exploration.covers_policy(clock.step) and self.task.model.head.is_on_policy:
             return Gains()  # a warm-up that no importance weight could correct
         whole = [block for block in blocks if block is not None]
         lag = max(0, self.updater.version - min(block.version for block in whole))

@@ -90,7 +90,7 @@ class Learner(ABC, Generic[Block]):
     @property
     def value_scale(self) -> returns.ValueScale | None:
         """Q-values are not centred: under costs, their start at 0 is the optimism that makes them explore."""
-        return returns.value_scale(self._returns, is_centred=self.task.model.head.has_policy)
+        return returns.value_scale(self._returns, is_centred=self.task.model.head.is_on_policy)
 
     @property
     def reward_unit(self) -> float:
@@ -196,6 +196,7 @@ class UpdatingLearner(Learner[Block]):
         self.updater = Updater(task, settings, objective, rank)
         self.generator = np.random.default_rng(derive_seed(task.seed, "learner"))
         super().__init__(task, self.updater, self.updater.engine.buffers(), objective.path(task, settings))
+        self.updater.noise = self.exploration.layer_noise(self.updater.engine.last_layers)
         batch = self.trial_batch()
         if objective.is_compiled(task, settings):
             self.updater.rehearse(batch)

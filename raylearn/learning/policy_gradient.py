@@ -11,7 +11,7 @@ from raylearn.learning.equations import Estimates, explained_variance
 from raylearn.learning.loss import Losses, Network, TrajectoryLoss
 
 POLICY_GRADIENT_KERNEL = KernelOffer(
-    "raylearn.learning.compiled.actor_critic:PolicyGradientKernel", checksum=1900891316
+    "raylearn.learning.compiled.actor_critic:PolicyGradientKernel", checksum=3242806757
 )
 
 

@@ -12,10 +12,10 @@ from raylearn.core.scales import Standardizer
 from raylearn.learning.batches import Batch, Inputs, Transitions
 from raylearn.learning.engine import Engine, Objective, Outcome
 from raylearn.learning.loss import Losses, require_own_names
+from raylearn.learning.networks import FrozenNetwork, TrainedNetwork
 from raylearn.learning.optimizer import FlatOptimizer
 from raylearn.learning.replicas import Replicas
 from raylearn.learning.settings import LearnerSettings, OptimizerRule
-from raylearn.models.heads import Prediction
 from raylearn.models.model import Model, to_tensor
 from raylearn.rollout.task import Task
 
@@ -30,27 +30,6 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
-class _Online:
-    def __init__(self, model: Model) -> None:
-        self._model = model
-
-    def __call__(self, observations: Inputs) -> Prediction:
-        return self._predict(observations)
-
-    def frozen(self, observations: Inputs) -> Prediction:
-        with torch.no_grad():
-            return self._predict(observations)
-
-    def _predict(self, inputs: Inputs) -> Prediction:
-        outputs, _ = self._model.forward(inputs.leaves, inputs.first_states, inputs.ended)
-        return self._model.spec.read(outputs, inputs.mask)
-
-
-class _Target(_Online):
-    def __call__(self, observations: Inputs) -> Prediction:
-        return self.frozen(observations)
-
-
 class TorchEngine(Engine):
     def __init__(self, task: Task, settings: LearnerSettings, objective: Objective, seed: int, rank: int) -> None:
         self._device = choose_device(settings.device)
@@ -60,7 +39,7 @@ class TorchEngine(Engine):
             self._target_model = Model(task.model, None, self._device)
             self._target_model.load_state_dict(self._model.state_dict())
         self._models = {self._model, self._target_model}
-        self._online, self._target = _Online(self._model), _Target(self._target_model)
+        self._online, self._target = TrainedNetwork(self._model), FrozenNetwork(self._target_model)
         self._optimizer = FlatOptimizer(self._model.flat)
         self._replicas = Replicas(rank, settings.replicas, self._device, task.timeout_seconds)
         self._vectors = {
@@ -70,6 +49,7 @@ class TorchEngine(Engine):
             "statistics": self._optimizer.statistics,
         }
         self.size, self.value_slices = len(self._model.flat), self._model.value_slices
+        self.last_layers = self._model.last_layers
         self._batch: Batch | None = None
         self._step = 0
         self._errors = torch.zeros(0)

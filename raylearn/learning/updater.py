@@ -9,9 +9,10 @@ from raylearn.core import pulse
 from raylearn.core.errors import require_finite
 from raylearn.core.interfaces import Clock, State
 from raylearn.core.scales import Standardizer
+from raylearn.exploration.layer_noise import LayerNoise
 from raylearn.learning.batches import Batch
 from raylearn.learning.engine import Objective, make_engine
-from raylearn.learning.settings import LearnerSettings
+from raylearn.learning.settings import LearnerSettings, OptimizerRule
 from raylearn.rollout.task import Task
 
 
@@ -34,6 +35,7 @@ class Updater:
     def __init__(self, task: Task, settings: LearnerSettings, objective: Objective, rank: int) -> None:
         self.engine = make_engine(task, settings, objective, rank)
         self.version = 0
+        self.noise: LayerNoise | None = None
         self._settings, self._target = settings, objective.target
         self._stored_vectors = ["statistics"] if objective.target is None else ["target", "statistics"]
 
@@ -46,17 +48,33 @@ class Updater:
         engine.hold(batch, clock.step)
         for minibatch in minibatches:
             pulse.beat()
-            engine.differentiate(minibatch)
+            self._differentiate(minibatch)
             if limit is not None and engine.latest(limit.metric) > limit.at_most:
                 break
             self.version += 1
             engine.optimize(self.version, rule)
+            if self.noise is not None:
+                self._optimize_noise(self.noise, rule)
             if target is not None and self.version % target.every == 0:
                 engine.move_target(target.tau)
             sequences += len(minibatch)
         metrics, errors = engine.outcome()
         require_finite("the loss", [metrics["loss"], metrics.get("grad_norm", 0)], first_version)
         return Updated(sequences * batch.observations.sequence_steps, {**metrics, "lr": rule.lr}, errors)
+
+    def _differentiate(self, minibatch: np.ndarray) -> None:
+        if self.noise is None:
+            self.engine.differentiate(minibatch)
+            return
+        means = self.engine.read("parameters").copy()
+        self.engine.write("parameters", self.noise.added_to(means))
+        self.engine.differentiate(minibatch)
+        self.engine.write("parameters", means)
+
+    def _optimize_noise(self, noise: LayerNoise, rule: OptimizerRule) -> None:
+        from raylearn.learning.compiled.optimizers import optimize  # loads numba
+
+        optimize(noise.deviations, noise.statistics, noise.gradient(self.engine.read("gradient")), self.version, *rule)
 
     def rehearse(self, batch: Batch) -> list[str]:
         """Go through an update that changes nothing, so that kernels compile and mistakes show before training

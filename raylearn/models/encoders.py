@@ -1,5 +1,7 @@
 """From raw observation leaves to one vector of features."""
 
+from itertools import pairwise
+
 import numpy as np
 import torch
 from torch import nn
@@ -9,31 +11,60 @@ from raylearn.core.arguments import own_copy
 from raylearn.core.errors import SettingError, describe
 from raylearn.core.observations import Leaf
 from raylearn.core.scales import STANDARDIZED_LIMIT
-from raylearn.models.spec import ModelSpec
+from raylearn.models.spec import ModelSettings, ModelSpec
 
 Tensors = dict[str, torch.Tensor]
 _NATURE_CONV = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
 
 
+class _ResidualBlock(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        first, second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+        self.layers = nn.Sequential(nn.ReLU(), first, nn.ReLU(inplace=True), second)
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return inputs + self.layers(inputs)
+
+
+def _residual_layers(channels: int, widths: list[int]) -> nn.Sequential:
+    """Espeholt et al. 2018, figure 3. Each stage halves the sides, rounding up."""
+    layers = nn.Sequential()
+    for before, width in pairwise([channels, *widths]):
+        layers.extend([nn.Conv2d(before, width, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)])
+        layers.extend([_ResidualBlock(width), _ResidualBlock(width)])
+    return layers.append(nn.ReLU())
+
+
+def _plain_layers(
+    leaf: Leaf, channels: int, sides: list[int], shapes: list[tuple[int, int, int]] | None
+) -> nn.Sequential:
+    is_small = min(sides) < 36
+    if shapes is None:
+        stride = 2 if min(sides) >= 12 else 1
+        shapes = [(16, 3, stride), (32, 3, stride)] if is_small else _NATURE_CONV
+    layers = nn.Sequential()
+    for width, kernel, stride in shapes:
+        padding = kernel // 2 if is_small else 0  # a small grid's edges matter
+        sides = [(side + 2 * padding - kernel) // stride + 1 for side in sides]
+        if min(sides) < 1:
+            raise SettingError("model.conv", f"shrinks {leaf.name!r} of shape {leaf.space.shape} to nothing")
+        layers.extend([nn.Conv2d(channels, width, kernel, stride, padding), nn.ReLU(inplace=True)])
+        channels = width
+    return layers
+
+
 class ImageEncoder(nn.Module):
     """Takes [H, W], [C, H, W], [H, W, C] or [stack, H, W, C]; the shorter end axis is the channels."""
 
-    def __init__(self, leaf: Leaf, layers: list[tuple[int, int, int]] | None) -> None:
+    def __init__(self, leaf: Leaf, settings: ModelSettings) -> None:
         super().__init__()
         self._shape, self._scale = leaf.space.shape, leaf.scale
         _, channels, *sides = self._channels_first(torch.zeros(1, *self._shape)).shape
-        is_small = min(sides) < 36
-        if layers is None:
-            stride = 2 if min(sides) >= 12 else 1
-            layers = [(16, 3, stride), (32, 3, stride)] if is_small else _NATURE_CONV
-        self.layers = nn.Sequential()
-        for width, kernel, stride in layers:
-            padding = kernel // 2 if is_small else 0  # a small grid's edges matter
-            sides = [(side + 2 * padding - kernel) // stride + 1 for side in sides]
-            if min(sides) < 1:
-                raise SettingError("model.conv", f"shrinks {leaf.name!r} of shape {self._shape} to nothing")
-            self.layers.extend([nn.Conv2d(channels, width, kernel, stride, padding), nn.ReLU(inplace=True)])
-            channels = width
+        if settings.residual:
+            self.layers = _residual_layers(channels, settings.residual)
+        else:
+            self.layers = _plain_layers(leaf, channels, sides, settings.conv)
 
     def _channels_first(self, images: torch.Tensor) -> torch.Tensor:
         if len(self._shape) == 2:
@@ -61,7 +92,7 @@ class LeafEncoder(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self._spec, self._normalizes = spec.observations, spec.settings.normalize_observations
-        self.images = nn.ModuleList(ImageEncoder(leaf, spec.settings.conv) for leaf in self._spec.images)
+        self.images = nn.ModuleList(ImageEncoder(leaf, spec.settings) for leaf in self._spec.images)
         shift = np.zeros(self._spec.number_width, self._spec.feature_dtype)
         self.register_buffer("shift", torch.from_numpy(shift), persistent=False)
         self.register_buffer("scale", torch.ones(self._spec.number_width), persistent=False)

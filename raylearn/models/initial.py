@@ -12,21 +12,22 @@ Layer = tuple[np.ndarray, np.ndarray]
 _RELU_BIAS = 0.1  # with none, an observation that reads as 0 would leave every unit without a gradient
 
 
-def initialize(spec: ModelSpec, seed: int, hidden: Iterable[Layer], head: Layer, value_head: Layer | None) -> None:
+def initialize(spec: ModelSpec, seed: int, hidden: Iterable[Layer], heads: list[Layer]) -> None:
     """Fill the layers in place. Values start near 0 and a policy nearly uniform, so that early choices follow
     the rewards and not chance."""
     generator = np.random.default_rng(seed)
-    gains = [*((layer, 2**0.5) for layer in hidden), (head, 1.0), *([(value_head, 1.0)] if value_head else [])]
+    gains = [*((layer, 2**0.5) for layer in hidden), *((layer, 1.0) for layer in heads)]
     for (weight, bias), gain in gains:
         outputs, inputs = len(weight), weight[0].size
-        if spec.head.has_policy:
+        if spec.head.is_on_policy:
             weight[...] = gain * _orthogonal(generator, outputs, inputs).reshape(weight.shape)
             bias[...] = _RELU_BIAS if spec.settings.activation == "relu" and weight.ndim == 2 else 0
         else:  # as PyTorch's own layers start
             for array in (weight, bias):
                 array[...] = generator.uniform(-1, 1, array.shape) / inputs**0.5
-    for array in (*head, *(value_head or ())):
-        array *= 0.01
+    for weight, bias in heads:
+        weight *= 0.01
+        bias *= 0.01
 
 
 def _orthogonal(generator: np.random.Generator, rows: int, columns: int) -> np.ndarray:

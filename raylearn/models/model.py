@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from contextlib import nullcontext
 from itertools import pairwise
 
 import numpy as np
@@ -9,12 +10,14 @@ import torch
 from torch import nn
 
 from raylearn.core.errors import SettingError, describe
-from raylearn.core.interfaces import Weights
+from raylearn.core.interfaces import DenseLayer, Weights
 from raylearn.core.observations import Observations
 from raylearn.core.scales import Standardizer
 from raylearn.core.seeding import seeded_globally
 from raylearn.models.encoders import LeafEncoder, Tensors, UserEncoder
+from raylearn.models.heads import Prediction, WithCritics
 from raylearn.models.initial import initialize
+from raylearn.models.recurrence import step, unroll
 from raylearn.models.spec import ModelSpec
 
 _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh}
@@ -46,13 +49,18 @@ class Model(nn.Module):
         settings = spec.settings
         with seeded_globally(seed or 0):
             log_std = torch.full([spec.actions.reals], math.log(settings.initial_std))
-            self.log_std = nn.Parameter(log_std) if spec.actions.reals else None
+            self.log_std = nn.Parameter(log_std) if spec.actions.reals and not spec.has_critics else None
+            self.temperature_weight = nn.Parameter(torch.zeros(1)) if spec.has_critics else None
             self.encoder = UserEncoder(spec) if settings.encoder else LeafEncoder(spec)
             widths = [self._encoded_width(), *settings.hidden]
             self.trunk = self._layers(widths)
             self.core = nn.LSTM(widths[-1], settings.lstm) if settings.lstm else None
-            self.head = nn.Linear(settings.lstm or widths[-1], spec.head_width)
-            self.value = self._layers(widths).append(nn.Linear(widths[-1], 1)) if settings.separate_value else None
+            last, stream = settings.lstm or widths[-1], spec.stream_width
+            self.streams = nn.ModuleList(self._layers([last, stream]) for _ in range(2)) if stream else None
+            self.head = nn.Linear(stream or last, spec.head_width)
+            self.value = self._value_layers(widths) if settings.separate_value else None
+            with_action = [widths[0] + spec.actions.reals, *settings.hidden]
+            self.critics = nn.ModuleList(self._value_layers(with_action) for _ in range(2 * spec.has_critics))
         if seed is not None:
             self._initialize(seed)
         if seed and settings.encoder:
@@ -64,12 +72,18 @@ class Model(nn.Module):
             if isinstance(module, nn.RNNBase):  # cuDNN differentiates these in training mode only
                 module.train().dropout = 0.0
         self.flat = torch.cat([parameter.detach().reshape(-1) for parameter in self.parameters()])
-        offset = 0
+        offset, offsets = 0, {}
         for parameter in self.parameters():
+            offsets[id(parameter)] = offset
             parameter.data = self.flat[offset : offset + parameter.numel()].view(parameter.shape)
             offset += parameter.numel()
         self._all_parameters = list(self.parameters())
-        self.value_slices = spec.value_slices(len(self.flat), self.head.in_features)
+
+        def located(layers: list[nn.Linear]) -> list[DenseLayer]:
+            return [DenseLayer(offsets[id(layer.weight)], layer.in_features, layer.out_features) for layer in layers]
+
+        self.value_slices = spec.value_slices(located(self._value_heads() or [self.head]))
+        self.last_layers = located(_dense([None if self.core else self.trunk, self.streams, self.head]))
 
     def _encoded_width(self) -> int:
         try:
@@ -88,6 +102,13 @@ class Model(nn.Module):
             layers.append(_ACTIVATIONS[self.spec.settings.activation]())
         return layers
 
+    def _value_layers(self, widths: list[int]) -> nn.Sequential:
+        return self._layers(widths).append(nn.Linear(widths[-1], 1))
+
+    def _value_heads(self) -> list[nn.Linear]:
+        """The last layers of the networks that give nothing but a value."""
+        return [_dense([network])[-1] for network in (self.value, *self.critics) if network is not None]
+
     def _initialize(self, seed: int) -> None:
         """The LSTM and a user's encoder keep their own start."""
         layers = {
@@ -95,24 +116,23 @@ class Model(nn.Module):
             for name, module in self.named_modules()
             if isinstance(module, nn.Linear | nn.Conv2d) and not name.startswith("encoder.module")
         }
-        heads = layers.pop(self.head), None if self.value is None else layers.popitem()[1]
-        initialize(self.spec, seed, layers.values(), *heads)
+        heads = [layers.pop(head) for head in (self.head, *self._value_heads())]
+        initialize(self.spec, seed, layers.values(), heads)
 
     def forward(
         self, observations: Tensors, state: torch.Tensor | None = None, ended: torch.Tensor | None = None
     ) -> tuple[torch.Tensor, torch.Tensor | None]:
         """Outputs, and the LSTM's next state [envs, 2, width]. With `ended` [time, envs] the rows are
         [time, env] flattened, and an env's state is zeroed after each step that ends its episode."""
-        hidden = features = self.encoder.forward(observations)
-        for layer in self.trunk:  # `forward` directly: a module's call costs as much as a small layer
-            hidden = layer.forward(hidden)
+        if self.critics:
+            outputs, prediction = self._with_critics(observations)
+            return torch.cat([outputs, prediction.value[:, None]], 1), state
+        features = self.encoder.forward(observations)
+        hidden = _through(self.trunk, features)
         if self.core is not None:
             assert state is not None
-            if ended is None:
-                hidden, state = _step(self.core, hidden, state)
-            else:
-                hidden, state = _unroll(self.core, hidden, state, ended)
-        outputs = self.head.forward(hidden)
+            hidden, state = step(self.core, hidden, state) if ended is None else unroll(self.core, hidden, state, ended)
+        outputs = self.head.forward(hidden) if self.streams is None else self._from_streams(hidden, *self.streams)
         if self.log_std is None and self.value is None:
             return outputs, state
         policy_width = self.spec.actions.logits + self.spec.actions.reals
@@ -121,6 +141,29 @@ class Model(nn.Module):
             parts.append(self.log_std.expand(outputs.shape[0], -1))
         parts.append(outputs[:, policy_width:] if self.value is None else self.value(features))
         return torch.cat(parts, 1), state
+
+    def predict_with_critics(self, observations: Tensors) -> Prediction:
+        return self._with_critics(observations)[1]
+
+    def _with_critics(self, observations: Tensors) -> tuple[torch.Tensor, Prediction]:
+        """Only the critics train the encoder (Yarats et al. 2021)."""
+        features, has_gradient = self.encoder.forward(observations), torch.is_grad_enabled()
+
+        def judge(actions: torch.Tensor, trains_critics: bool) -> torch.Tensor:
+            with nullcontext() if has_gradient else torch.no_grad():
+                inputs = torch.cat([features if trains_critics else features.detach(), actions], 1)
+                run = _through if trains_critics else _through_fixed
+                return torch.cat([run(critic, inputs) for critic in self.critics], 1)
+
+        outputs = self.head.forward(_through(self.trunk, features.detach()))
+        return outputs, WithCritics(self.spec.actions, outputs, judge, self.temperature_weight)
+
+    def _from_streams(self, hidden: torch.Tensor, advantage_stream: nn.Module, value_stream: nn.Module) -> torch.Tensor:
+        """The head's row for the state value reads one stream, and its other rows the other."""
+        row = self.spec.actions.logits
+        outputs = self.head.forward(_through(advantage_stream, hidden))
+        value = _through(value_stream, hidden) @ self.head.weight[row] + self.head.bias[row]
+        return torch.cat([outputs[:, :row], value[:, None], outputs[:, row + 1 :]], 1)
 
     def gradient(self, loss: torch.Tensor) -> torch.Tensor:
         """The gradient of `loss`, laid out like `flat`. Frozen and unused parameters get zeros."""
@@ -170,26 +213,24 @@ def _with_common_attributes(encoder: nn.Module, spec: ModelSpec) -> UserEncoder:
     return common
 
 
-def _step(core: nn.LSTM, inputs: torch.Tensor, state: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """For one step the bare cell takes a third of the module's time."""
-    hidden, cell = torch.lstm_cell(inputs, (state[:, 0], state[:, 1]), *core.parameters())
-    return hidden, torch.stack([hidden, cell], 1)
+def _through(layers: nn.Module, hidden: torch.Tensor) -> torch.Tensor:
+    for layer in layers.children():  # `forward` directly: a module's call costs as much as a small layer
+        hidden = layer.forward(hidden)
+    return hidden
 
 
-def _unroll(
-    core: nn.LSTM, inputs: torch.Tensor, state: torch.Tensor, ended: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """The LSTM runs over each stretch of time in which no episode ends."""
-    by_time = inputs.unflatten(0, ended.shape)
-    after_ends = (ended[:-1].any(1).nonzero()[:, 0] + 1).tolist()
-    hidden, cell = state[None, :, 0].contiguous(), state[None, :, 1].contiguous()
-    stretches = []
-    for start, end in pairwise([0, *after_ends, len(ended)]):
-        outputs, (hidden, cell) = core(by_time[start:end], (hidden, cell))
-        stretches.append(outputs)
-        goes_on = ~ended[end - 1, :, None]
-        hidden, cell = hidden * goes_on, cell * goes_on
-    return torch.cat(stretches).flatten(0, 1), torch.stack([hidden[0], cell[0]], 1)
+def _through_fixed(layers: nn.Module, hidden: torch.Tensor) -> torch.Tensor:
+    """With a gradient for the inputs, and none for the weights."""
+    if not hidden.requires_grad:
+        with torch.no_grad():
+            return _through(layers, hidden)
+    weights = {name: parameter.detach() for name, parameter in layers.named_parameters()}
+    return torch.func.functional_call(layers, weights, hidden)
+
+
+def _dense(networks: list[nn.Module | None]) -> list[nn.Linear]:
+    modules = [module for network in networks if network is not None for module in network.modules()]
+    return [module for module in modules if isinstance(module, nn.Linear)]
 
 
 class TorchNetwork:
@@ -197,6 +238,7 @@ class TorchNetwork:
 
     def __init__(self, spec: ModelSpec) -> None:
         self.model = Model(spec)
+        self.last_layers = self.model.last_layers
 
     def load(self, weights: Weights) -> None:
         self.model.load(weights)

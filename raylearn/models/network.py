@@ -4,12 +4,15 @@ from typing import Protocol
 
 import numpy as np
 
-from raylearn.core.interfaces import Weights
+from raylearn.core.interfaces import DenseLayer, Weights
 from raylearn.core.observations import Observations
 from raylearn.models.spec import ModelSpec
 
 
 class ActingNetwork(Protocol):
+    last_layers: list[DenseLayer]
+    """Those that lead from the features, or from the LSTM, to the actions."""
+
     def load(self, weights: Weights) -> None:
         """From then on, values come out in the rewards' units."""
 

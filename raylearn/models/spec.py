@@ -9,13 +9,13 @@ from pydantic import Field
 
 from raylearn.core.actions import ActionSpec
 from raylearn.core.arguments import decode, encode
-from raylearn.core.interfaces import State
+from raylearn.core.interfaces import DenseLayer, State
 from raylearn.core.observations import ObservationSpec
 from raylearn.core.plugins import Reference
 from raylearn.core.settings import FIXED, AnyCase, Positive, PositiveCount, Settings, at_most
 from raylearn.core.spaces import space_from_json, space_to_json
 from raylearn.exploration.frameworks import Tensor
-from raylearn.models.heads import HEADS, Head, Prediction
+from raylearn.models.heads import Head, Prediction, QHead, TwinCriticHead, head_from_json
 
 # The settings that the compiled path knows. A model with any other set runs in PyTorch.
 _COMPILED_SETTINGS = {"hidden", "activation", "separate_value", "initial_std", "normalize_observations", "compiled"}
@@ -32,17 +32,20 @@ class ModelSettings(Settings):
     layer_norm: Annotated[bool, FIXED] = False
     """Normalize each of those layers before its activation."""
     lstm: Annotated[PositiveCount | None, at_most(16_384), FIXED] = None
-    """Width of a recurrent core after those layers. Not with replay."""
+    """Width of a recurrent core after those layers. With `dqn` that is R2D2. Not with `sac`."""
     separate_value: Annotated[bool, FIXED] = False
     """Give a policy's value its own fully connected layers."""
     initial_std: Positive = 1.0
     """The standard deviation that a policy's continuous actions start with. A bounded range is [-1, 1]."""
     images: Annotated[list[str] | None, FIXED] = None
     """The observation's leaves that convolutions read, such as `[observation]` or `[camera/left]`; the others are
-    flattened. By default those that look like pictures. Null, the default beside `conv`: all with an image's axes."""
+    flattened. By default those that look like pictures. Null, the default beside `conv` or `residual`:
+    all with an image's axes."""
     conv: Annotated[list[tuple[_Width, _Width, _Width]] | None, Field(max_length=256), FIXED] = None
     """[channels, kernel, stride] of each convolution for images. Null: those of Mnih et al. 2015, or two 3×3
     layers if a side is under 36 pixels."""
+    residual: Annotated[list[_Width] | None, Field(min_length=1, max_length=16), FIXED] = None
+    """In place of `conv`: the channels of each stage of IMPALA's residual encoder, whose own are `[16, 32, 32]`."""
     encoder: Reference | None = None
     """`module:Class` of your own encoder, in place of the ones chosen per leaf."""
     encoder_kwargs: Annotated[dict[str, Any], FIXED] = Field(default={})
@@ -69,11 +72,21 @@ class ModelSpec:
 
     @cached_property
     def actions(self) -> ActionSpec:
-        return ActionSpec(self.action_space, self.observations, joint=not self.head.has_policy)
+        return ActionSpec(
+            self.action_space, self.observations, joint=not self.head.has_policy, squashed=self.has_critics
+        )
 
     @cached_property
     def is_compiled(self) -> bool:
-        return self.settings.compiled and self.settings.is_perceptron(self.observations)
+        return self.settings.compiled and self.settings.is_perceptron(self.observations) and self.head.can_be_compiled
+
+    @property
+    def has_critics(self) -> bool:
+        return isinstance(self.head, TwinCriticHead)
+
+    @property
+    def stream_width(self) -> int | None:
+        return self.head.stream_width if isinstance(self.head, QHead) else None
 
     @property
     def head_width(self) -> int:
@@ -86,30 +99,36 @@ class ModelSpec:
         settings, images = self.settings, self.observations.images
         inputs = self.observations.feature_width + sum(leaf.size for leaf in images) // _PIXELS_PER_FEATURE
         widths = [0 if settings.encoder else inputs, *settings.hidden]
-        size = sum(before * after for before, after in pairwise(widths)) * (1 + settings.separate_value)
+        size = sum(before * after for before, after in pairwise(widths)) * (
+            1 + settings.separate_value + 2 * self.has_critics
+        )
         if settings.lstm:
             size += 4 * settings.lstm * (widths[-1] + settings.lstm)
         channels = 1
         for width, kernel, _ in settings.conv or ():
             size, channels = size + len(images) * channels * width * kernel**2, width
-        return size + (settings.lstm or widths[-1]) * self.head_width
+        size += len(images) * sum(5 * 3 * 3 * width**2 for width in settings.residual or ())
+        last = settings.lstm or widths[-1]
+        return size + 2 * last * (self.stream_width or 0) + (self.stream_width or last) * self.head_width
 
     def read(self, outputs: Tensor, mask: Tensor = None) -> Prediction:
         return self.head.read(self.actions, outputs, mask)
 
-    def value_slices(self, size: int, last_inputs: int) -> list[slice]:
-        """Where the weights and biases that give values lie, in a flat vector whose last layer has these inputs."""
-        outputs = 1 if self.settings.separate_value else self.head_width
-        values = self.head.value_outputs(self.actions)
-        first_bias = size - outputs
-        return [slice(first_bias - values * last_inputs, first_bias), slice(size - values, size)]
+    def value_slices(self, layers: list[DenseLayer]) -> list[slice]:
+        """Where the weights and biases that give values lie in the flat vector, given the layers that end in them."""
+        count, slices = self.head.value_outputs(self.actions), []
+        for offset, inputs, outputs in layers:
+            first_bias = offset + inputs * outputs
+            end = first_bias + outputs
+            slices += [slice(first_bias - count * inputs, first_bias), slice(end - count, end)]
+        return slices
 
     def to_json(self) -> State:
         return {
             "settings": self.settings.model_dump() | {"encoder_kwargs": encode(self.settings.encoder_kwargs)},
             "observation_space": space_to_json(self.observation_space),
             "action_space": space_to_json(self.action_space),
-            "head": self.head.name,
+            **self.head.to_json(),
         }
 
     @staticmethod
@@ -118,5 +137,5 @@ class ModelSpec:
             ModelSettings.parse(decode(source["settings"]), "model"),
             space_from_json(source["observation_space"]),
             space_from_json(source["action_space"]),
-            HEADS[source["head"]],
+            head_from_json(source),
         )

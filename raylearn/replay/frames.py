@@ -48,7 +48,9 @@ class FramePacker:
 
     def parcel(self, *unsent_numbers: np.ndarray) -> FrameParcel:
         """The frames numbered since the last parcel."""
-        needed = np.unique(np.concatenate([*map(np.ravel, unsent_numbers), *self._current.values()]))
+        needed = np.unique(
+            np.concatenate([np.zeros(0, np.int64), *map(np.ravel, unsent_numbers), *self._current.values()])
+        )
         parcel = FrameParcel(self._stream, self._sent, np.stack(self._new), needed)
         self._sent += len(self._new)
         self._new = []

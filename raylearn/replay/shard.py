@@ -20,7 +20,7 @@ PIECE_BYTES = 4 << 20
 
 class ReplaySettings(Settings):
     capacity: Annotated[PositiveCount, at_most(10**11)] = 100_000
-    """Transitions kept, over all shards."""
+    """Steps kept, over all shards."""
     alpha: NonNegative = 0.6
     """Priority is (|TD error| + epsilon)^alpha; 0 is uniform replay."""
     beta: ScheduledFraction = constant(1)
@@ -47,7 +47,12 @@ class ItemLayout(NamedTuple):
     """All that a shard knows about what it stores."""
 
     bytes_each: int
+    """For each step of the capacity."""
     stacked: StackedFrames | None = None
+    item_steps: int = 1
+    """That an item may span."""
+    capacity_steps: int = 1
+    """Of the capacity, for each item that there is room for."""
 
 
 class Inserts(NamedTuple):
@@ -78,6 +83,7 @@ class Drawn(NamedTuple):
 
 class ShardStatus(NamedTuple):
     size: int
+    """In steps."""
     total_priority: float
 
 
@@ -100,10 +106,11 @@ class ReplayShard(PrioritizedReplay):
     def __init__(self, settings: ReplaySettings, layout: ItemLayout, key: int) -> None:
         capacity = -(-settings.capacity // settings.shards)
         require_memory(capacity, layout.bytes_each)
-        super().__init__(capacity, settings.alpha, settings.beta, settings.epsilon, seed=key)
+        items = -(-capacity // layout.capacity_steps)
+        super().__init__(items, settings.alpha, settings.beta, settings.epsilon, seed=key)
         self._key = key
         self._unit: float | None = None
-        self._bytes_each = layout.bytes_each
+        self._bytes_each, self._item_steps = layout.bytes_each * layout.capacity_steps, layout.item_steps
         self._frames: FrameRing | None = None
         self._frame_paths: Sequence[nest.Path] = ()
         self._expiring: list[_Run] = []
@@ -135,7 +142,10 @@ class ReplayShard(PrioritizedReplay):
         return Exchanged(self.status(), Payload(Drawn(self._key, ids, items, priorities ** -self._beta(step))))
 
     def status(self) -> ShardStatus:
-        return ShardStatus(len(self), self._tree.total)
+        steps = len(self) * self._item_steps
+        if self._frames is not None:  # sequences overlap, and may be short
+            steps = min(steps, self._frames.added - self._frames.oldest_id)
+        return ShardStatus(steps, self._tree.total)
 
     def _priorities(self, errors: np.ndarray, unit: float | None) -> np.ndarray:
         if unit is not None and self._unit is None:  # what came before the first reward gets its scale now

@@ -66,6 +66,7 @@ class Player:
         self.envs_count = count = task.rollout.envs_per_worker
         self.network: ActingNetwork = make_network(task.model)
         self.exploration = task.make_exploration(index, stream)
+        self.exploration.layer_noise(self.network.last_layers)
         # By env: the recurrent state from before its current observation, and from after it.
         self._states = initial_state(task.model, count)
         self._next_states = initial_state(task.model, count)
@@ -113,7 +114,7 @@ class Player:
         return self._finish(timestep)
 
     def units(self, weights: Weights) -> Units:
-        scale, is_centred = weights["value_scale"], self.task.model.head.has_policy
+        scale, is_centred = weights["value_scale"], self.task.model.head.is_on_policy
         return Units(scale or returns.value_scale(self._returns_seen, is_centred), scale or returns.PLAIN)
 
     def take_report(self, timestep: int) -> tuple[Report, Notes]:
@@ -181,11 +182,12 @@ class Player:
     def _decide(self, sight: _Sight, timestep: int) -> nest.Nest:
         """Record a decision. Returns the actions as the envs take them."""
         ids, observations, outputs = sight
-        behaviour = self._perturbed.forward(observations, None)[0] if self._perturbed else outputs
+        states = None if self._states is None else self._states[ids]
+        behaviour = self._perturbed.forward(observations, states)[0] if self._perturbed else outputs
         ops, mask = self.exploration.ops, self._actions.mask(observations)
         distribution = from_outputs(
             self._actions.model_space,
-            ops.constant(behaviour),
+            ops.constant(self.task.model.head.for_strategies(self._actions, behaviour, mask)),
             None if mask is None else ops.constant(mask),
             self.exploration.framework,
         )
@@ -197,7 +199,6 @@ class Player:
         actions = nest.map_leaves(ops.to_numpy, actions)
         if self._actions.reals and not np.isfinite(behaviour).all():
             raise TrainingError("the model's outputs turned NaN or infinite; try a lower learner.lr")
-        states = None if self._states is None else self._states[ids]
         self._decisions.append(
             _Decision(ids, observations, outputs, behaviour, actions, ops.to_numpy(log_probs), states, mask)
         )

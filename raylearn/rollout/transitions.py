@@ -10,22 +10,23 @@ from raylearn.rollout.task import Task
 from raylearn.rollout.worker import Added, Adder
 
 _SCALAR_BYTES = 16  # the action, the return and the discount
-_FRAME_NUMBER_BYTES = 8
+FRAME_NUMBER_BYTES = 8
 
 
 def transition_layout(task: Task) -> ItemLayout:
-    observations = task.model.observations
+    observations, scalar_bytes = task.model.observations, _SCALAR_BYTES + 4 * task.model.actions.reals
     if not task.stacks_frames:
-        return ItemLayout(2 * observations.bytes_each + _SCALAR_BYTES)
+        return ItemLayout(2 * observations.bytes_each + scalar_bytes)
     (leaf,) = observations.leaves
     depth, *frame_shape = leaf.space.shape
     paths = [("observations", leaf.name), ("next_observations", leaf.name)]
-    bytes_each = observations.bytes_each // depth + len(paths) * depth * _FRAME_NUMBER_BYTES + _SCALAR_BYTES
+    bytes_each = observations.bytes_each // depth + len(paths) * depth * FRAME_NUMBER_BYTES + scalar_bytes
     return ItemLayout(bytes_each, StackedFrames(paths, tuple(frame_shape), leaf.space.dtype))
 
 
 class TransitionAdder(Adder[Inserts]):
-    """The first priorities are TD errors from the Q-values that acting has computed anyway."""
+    """The first priorities are TD errors from the Q-values that acting has computed anyway. With critics those are
+    for the policy's mode, not for the action that was played."""
 
     def __init__(self, task: Task, n_step: int, stream: int) -> None:
         self._model, self._gamma = task.model, task.gamma
@@ -34,7 +35,11 @@ class TransitionAdder(Adder[Inserts]):
 
     def add(self, rollout: Rollout, version: int, units: Units) -> Added[Inserts]:
         model = self._model
-        q_tm1 = model.read(rollout.outputs, rollout.mask).q_of(rollout.actions)
+        acted, actions = model.read(rollout.outputs, rollout.mask), rollout.actions
+        if model.has_critics:
+            q_tm1, actions = acted.value, actions.clip(-1, 1)  # as the env got them
+        else:
+            q_tm1 = acted.q_of(actions)
         v_t = model.read(rollout.next_outputs, model.actions.mask(rollout.next_observations)).value
 
         observations, next_observations = rollout.observations, rollout.next_observations
@@ -47,7 +52,7 @@ class TransitionAdder(Adder[Inserts]):
             rollout.rewards,
             self._gamma * ~rollout.terminated,
             rollout.ended,
-            before={"observations": observations, "actions": rollout.actions, "q": units.scaled_values(q_tm1)},
+            before={"observations": observations, "actions": actions, "q": units.scaled_values(q_tm1)},
             after={"observations": next_observations, "v": units.scaled_values(v_t)},
         )
         unit = units.rewards["unit"] if units.rewards else None

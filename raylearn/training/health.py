@@ -82,7 +82,7 @@ class Health:
         seen.largest_reward = max(seen.largest_reward, report.largest_reward)
         seen.longest_episode = max(seen.longest_episode, report.longest_episode)
         seen.has_time_limit |= report.has_time_limit
-        if "entropy" in report.metrics:
+        if "entropy" in report.metrics and not self._task.model.has_critics:  # whose temperature holds it
             self._record_entropy(report.metrics["entropy"])
         if report.episodes:
             self._record_scores([episode.score for episode in report.episodes])

@@ -80,8 +80,9 @@ def _require_fit(saved: State, resolved: ResolvedConfig) -> None:
         section, name = key.split(".")
         if _has_changed(before, now, section, name):
             _require_same(key, _stored_value(before, section, name), now[section][name])
-    _require_same("algorithm", saved["model"]["head"], model.head.name, "; that is its model's head")
-    require_same_spaces(ModelSpec.from_json(saved["model"]), model)
+    trained = ModelSpec.from_json(saved["model"])
+    _require_same("algorithm", repr(trained.head), repr(model.head), "; that is its model's head")
+    require_same_spaces(trained, model)
     if model.settings.encoder:
         _require_same_encoder(saved, model)
 

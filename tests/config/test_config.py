@@ -67,7 +67,7 @@ def test_configs_as_people_type_them(tmp_path, encoding):
         (ENV + "algorithm: ppo\nppo: {clip: 0}", "ppo.clip: should be above 0"),
         (ENV + "algorithm: ppo\nruntime: local\nlearner: {replicas: 2}", "learner.replicas: replicas work at"),
         (ENV + "algorithm: impala\nmodel: {lstm: 8, separate_value: true}", "model.separate_value: policy and"),
-        (ENV + "model: {lstm: 8}\nalgorithm: dqn", "model.lstm: dqn replays single transitions"),
+        ("env: Pendulum-v1\nmodel: {lstm: 8}\nalgorithm: sac", "model.lstm: sac's critics have no memory"),
         (ENV + "learner: {device: 'cuda:7'}\nruntime: local", "learner.device: PyTorch finds no cuda:7"),
         (ENV + "algorithm: a3c\na3c: {sharing: memory}\ndeterministic: true", "a3c.sharing: updates without locks"),
         (ENV + "exploration: {type: soft_q, temperatur: 1}", "exploration.temperatur: unknown key; did you mean"),

@@ -14,16 +14,20 @@ BRIEF = {
     "a3c": ["a3c.rollout_steps=2", "rollout.block_steps=48", "stop.steps=8000"],
     "ppo": ["ppo.rollout_steps=8", "learner.batch_size=64", "stop.steps=6000", "rollout.workers=2"],
     "impala": ["impala.rollout_steps=2", "rollout.block_steps=64", "learner.batch_size=16", "stop.steps=8000"],
+    "sac": ["stop.steps=1500"],
 }
 
 
 def refusal(algorithm, kind, strategy):
     is_discrete = kind not in ("box", "mixed")
+    if algorithm == "sac" and kind != "box":
+        return "needs continuous actions with finite bounds"
     if not is_discrete and (algorithm == "dqn" or strategy in DISCRETE_ONLY):
         return "needs discrete actions"
     if strategy in CONTINUOUS_ONLY and kind != "box":
         return "needs continuous actions"
-    if algorithm != "dqn" and (strategy == "ez_greedy" or (strategy == "random" and not is_discrete)):
+    leaves_actions_out = strategy in ("ez_greedy", "noisy_nets") or (strategy == "random" and not is_discrete)
+    if algorithm not in ("dqn", "sac") and leaves_actions_out:
         return "no chance"
     return None
 

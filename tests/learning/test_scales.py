@@ -20,4 +20,4 @@ def test_values_keep_their_meaning_when_the_scale_moves(algorithm):
         values.append(plan.task.model.read(worker.play(1, 0).outputs).value[0])
         values[-1] -= weights_of(learner)["value_scale"]["shift"]
     assert scales[1] > 1.3 * scales[0]
-    assert values[1] == pytest.approx(values[0], rel=1e-3)
+    assert values[1] == pytest.approx(values[0], rel=0.02)

@@ -94,9 +94,12 @@ def test_only_the_ended_envs_state_resets():
     assert torch.allclose(with_end[5], without[5], atol=1e-7)
 
 
-@pytest.mark.parametrize(("head", "separate"), [("q", 0), ("dueling_q", 0), ("actor_critic", 0), ("actor_critic", 1)])
+ACTIONS = {"actor_critic": Matching.SPACES["mixed"], "twin_critic": Matching.SPACES["box"]}
+
+
+@pytest.mark.parametrize(("head", "separate"), [*((name, 0) for name in HEADS), ("actor_critic", 1)])
 def test_both_paths_start_from_the_same_weights(head, separate):
-    actions = Matching.SPACES["mixed" if head == "actor_critic" else "discrete"]
+    actions = ACTIONS.get(head, spaces.Discrete(3))
     settings = ModelSettings(hidden=[5, 30], separate_value=bool(separate), initial_std=0.5)
     spec = ModelSpec(settings, spaces.Box(-1, 1, (9,)), actions, HEADS[head])
     model = Model(spec, 3)
@@ -113,14 +116,14 @@ def test_both_paths_start_from_the_same_weights(head, separate):
         assert 0.25 < narrowing.abs().max() <= 9**-0.5
 
 
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("head", [*HEADS.values(), QHead(True, quantiles=3, stream_width=5)], ids=repr)
 @pytest.mark.parametrize("settings", [{}, {"lstm": 4}, {"hidden": []}, {"layer_norm": True}, {"separate_value": True}])
 def test_rescaling_multiplies_the_values_and_leaves_a_policy_alone(head, settings):
-    has_policy = HEADS[head].has_policy
-    settings = ModelSettings(**settings if has_policy else {**settings, "separate_value": False})
-    spec = ModelSpec(
-        settings, spaces.Box(-1, 1, (3,)), Matching.SPACES["mixed" if has_policy else "discrete"], HEADS[head]
-    )
+    has_policy = head.has_policy
+    settings = ModelSettings(**settings if head.is_on_policy else {**settings, "separate_value": False})
+    if head.name == "twin_critic":
+        settings = settings.model_copy(update={"lstm": None})
+    spec = ModelSpec(settings, spaces.Box(-1, 1, (3,)), ACTIONS.get(head.name, spaces.Discrete(3)), head)
     model, batch, state = Model(spec), to_tensors(draw(spec, 5)), torch.zeros(5, 2, 4)
     before = model(batch, state)[0].detach()
     model.rescale_values(3)

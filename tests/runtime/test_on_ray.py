@@ -26,13 +26,15 @@ QUICK = ["runtime=ray", "rollout.block_steps=256"]
         ("a3c", ["model.compiled=false"]),
         ("ppo", ["ppo.rollout_steps=32"]),
         ("impala", ["model.lstm=8"]),
+        ("dqn", ["model.lstm=8", "replay.shards=2", "exploration=noisy_nets", "replay.samples_per_insert=2"]),
+        ("sac", ["env.id=Pendulum-v1", "replay.samples_per_insert=2"]),
         (f"{ROOT}/examples/own_loss.py:PenalizedPPO", ["ppo.epochs=1", "algorithm_settings.kl_weight=2"]),
     ],
 )
 def test_deterministic_runs_agree_on_ray_and_locally(train, algorithm, overrides):
     common = [*QUICK, *overrides, "stop.steps=6000", "rollout.workers=2", "model.normalize_observations=true"]
     common += ["evaluation.every_steps=2000", "evaluation.episodes=2", "deterministic=true"]
-    runtimes = ["ray", "local", *["ray"] * (algorithm == "dqn")]
+    runtimes = ["ray", "local", *["ray"] * (overrides[0] == "replay.shards=2")]
     results = [train("CartPole-v1", *common, f"runtime={runtime}", algorithm=algorithm) for runtime in runtimes]
     assert results[0].summary["updates"] > 30
     for result in results[1:]:

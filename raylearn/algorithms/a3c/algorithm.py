@@ -44,7 +44,7 @@ class A3C(Algorithm[A3CSettings]):
             defaults["learner"] |= {"optimizer": "rmsprop", "lr": _warming_up(1e-3, facts)}
             if not facts.has_continuous_actions:  # discrete tasks tend to pay late, for reaching a goal
                 defaults["learner"] |= {"lr": _warming_up(2e-3, facts), "gamma": 0.997}
-                defaults["a3c"] |= {"rollout_steps": 32, "gae_lambda": 0.98, "entropy_weight": 3e-4}
+                defaults["a3c"] |= {"rollout_steps": 32, "gae_lambda": 0.98, "entropy_weight": 1e-4}
                 defaults["rollout"] |= {"envs_per_worker": 4, "block_steps": 128}
         if settings.sharing == "memory":  # a call then only brings the statistics, which a short run needs soon
             longest = 1024 if facts.has_images else 2048
@@ -52,6 +52,8 @@ class A3C(Algorithm[A3CSettings]):
         if facts.is_slow:
             defaults["rollout"] |= {"envs_per_worker": 2, "block_steps": 1}
             defaults["a3c"] |= {"rollout_steps": within(4, facts.steps / _UPDATES / 2, 20)}
+            if not facts.has_images:  # in so few updates, ReLU's outputs, which are all positive, pull to one action
+                defaults["model"] |= {"activation": "tanh"}
         return layered(common_defaults(facts), defaults)
 
 

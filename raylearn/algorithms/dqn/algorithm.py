@@ -8,10 +8,13 @@ from raylearn.algorithms.replayed import Replayed
 from raylearn.algorithms.sizing import common_defaults, envs_per_worker, has_large_pictures, layered, within
 from raylearn.learning.engine import KernelOffer, TargetNetwork
 from raylearn.models.heads import QHead
+from raylearn.rollout.overlapping import Sequencing
 
-_KERNEL = KernelOffer("raylearn.algorithms.dqn.kernel:DQNKernel", checksum=3782160637)
+_KERNEL = KernelOffer("raylearn.algorithms.dqn.kernel:DQNKernel", checksum=192224433)
 _ENVS = 16
 _BATCH_SIZE = 64
+_SEQUENCES = 16
+_FEWEST_STEPS_PER_SEQUENCE = 5000  # of the budget, so that a short run still makes many updates
 _BLOCK_BYTES = 32 << 20
 _BLOCKS = 50  # at least, so that a short run acts on what it has learned
 _FEWEST_SAMPLES = 1_000_000
@@ -20,7 +23,7 @@ _SHORTEST_TARGET_PERIOD = 10
 
 
 class DQN(Algorithm[DQNSettings]):
-    """Ape-X DQN. A subclass may replace `Loss`, and extend `Settings`."""
+    """Ape-X DQN, and with an LSTM R2D2. A subclass may replace `Loss`, and extend `Settings`."""
 
     section = "dqn"
     Settings = DQNSettings
@@ -29,20 +32,25 @@ class DQN(Algorithm[DQNSettings]):
 
     def parts(self, settings: DQNSettings) -> Replayed:
         return Replayed(
-            head=QHead(settings.dueling),
+            head=QHead(settings.dueling, settings.quantiles, settings.stream_width, settings.rescale_values),
             loss=self.Loss(settings),
             n_step=settings.n_step,
+            sequencing=Sequencing(settings.sequence_steps, settings.burn_in_steps),
             target=TargetNetwork(settings.target_every, settings.target_tau),
             kernel=_KERNEL,
         )
 
     def defaults(self, settings: DQNSettings, facts: Facts) -> Defaults:
         own = _for_pictures(facts) if facts.has_images else _for_numbers(facts)
+        if facts.is_recurrent:
+            own = layered(own, _for_sequences(settings, facts))
         learner, samples_per_insert = own["learner"], own["replay"]["samples_per_insert"]
         updates = facts.steps * samples_per_insert / learner["batch_size"]
         # Each copy carries values back by n steps, so even a short run needs some hundreds of them.
         target_every = within(_SHORTEST_TARGET_PERIOD, updates / _TARGET_COPIES, own["dqn"]["target_every"])
         workers = facts.workers or min(32, max(1, facts.cores if facts.is_slow else facts.cores - 3))
+        if facts.is_recurrent and not facts.workers:  # each sends to one shard
+            workers = max(workers, facts.shards)
         sized: Defaults = {
             "rollout": {
                 "workers": workers,
@@ -57,6 +65,21 @@ class DQN(Algorithm[DQNSettings]):
             epsilon = {"start": 1.0, "end": 0.4, "steps": within(1, facts.steps / 5, 50_000)}
             sized["exploration"] = {"epsilon": epsilon, "from_first_reward": True}
         return layered(common_defaults(facts), own, sized)
+
+    def idle_settings(self, settings: DQNSettings, facts: Facts) -> dict[str, str]:
+        idle = {} if facts.is_recurrent else dict.fromkeys(["sequence_steps", "burn_in_steps"], "without model.lstm")
+        if not settings.munchausen:
+            idle |= dict.fromkeys(["munchausen_temperature", "munchausen_share"], "without dqn.munchausen")
+        return idle
+
+
+def _for_sequences(settings: DQNSettings, facts: Facts) -> Defaults:
+    sequences = within(2, facts.steps / _FEWEST_STEPS_PER_SEQUENCE, _SEQUENCES)
+    defaults: Defaults = {"learner": {"batch_size": sequences * settings.sequence_steps, "updates_per_call": 8}}
+    if not facts.has_images:
+        defaults["learner"] |= {"lr": 2e-3}
+        defaults["dqn"] = {"target_every": 20}
+    return defaults
 
 
 def _for_pictures(facts: Facts) -> Defaults:

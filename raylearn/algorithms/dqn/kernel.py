@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from raylearn.algorithms.dqn.loss import LOWEST_LOG_POLICY
 from raylearn.learning.batches import Transitions
 from raylearn.learning.compiled.engine import Kernel
 from raylearn.models.compiled.layers import backward, f32, forward, kernel, predict, take_rows
@@ -27,6 +28,11 @@ class _Batch(NamedTuple):
     weights: np.ndarray
     double: bool
     huber_delta: float
+    quantiles: int
+    munchausen: bool
+    tau: float
+    alpha: float
+    lowest_log_policy: float
 
 
 @kernel
@@ -50,6 +56,37 @@ def _best_action(outputs: np.ndarray, legal: np.ndarray, row: int) -> int:
 
 
 @kernel
+def _soft_margin(outputs: np.ndarray, legal: np.ndarray, row: int, best: int, tau: float) -> float:
+    """The soft value, less the best Q-value."""
+    total = 0.0
+    for action in range(legal.shape[1]):
+        if legal[row, action]:
+            total += math.exp((outputs[row, action] - outputs[row, best]) / tau)
+    return tau * math.log(total)
+
+
+@kernel
+def _munchausen_bonus(outputs: np.ndarray, legal: np.ndarray, row: int, action: int, batch: _Batch) -> float:
+    best = _best_action(outputs, legal, row)
+    gap = outputs[row, action] - outputs[row, best] - _soft_margin(outputs, legal, row, best, batch.tau)
+    return batch.alpha * max(gap, batch.tau * batch.lowest_log_policy)
+
+
+@kernel
+def _pinball(quantiles: np.ndarray, samples: np.ndarray, share: float, d_quantiles: np.ndarray) -> float:
+    count, loss = len(quantiles), f32(0)
+    for i in range(count):
+        level, slope = f32((i + 0.5) / count), f32(0)
+        for j in range(count):
+            error = samples[j] - quantiles[i]
+            weight = level - f32(error < 0)
+            loss += weight * error
+            slope += weight
+        d_quantiles[i] = -share * slope / count**2
+    return share * loss / count**2
+
+
+@kernel
 def _differentiate(
     parameters: np.ndarray,
     target: np.ndarray,
@@ -66,14 +103,21 @@ def _differentiate(
     )
     evaluator = predict(target, layout, tanh, x_t)
     selector = predict(parameters, layout, tanh, x_t) if batch.double else evaluator
-    activations = forward(parameters, layout, tanh, take_rows(batch.x_tm1, rows))
+    x_tm1 = take_rows(batch.x_tm1, rows)
+    previous = predict(target, layout, tanh, x_tm1) if batch.munchausen else evaluator
+    activations = forward(parameters, layout, tanh, x_tm1)
+    samples = np.empty(batch.quantiles, np.float32)
     d_outputs = np.zeros(evaluator.shape, np.float32)
     loss = mean_q = 0.0
     for row, item in enumerate(rows):
         action, share = batch.a_tm1[item], batch.weights[item] / len(rows)
-        q_t = _q_value(evaluator, next_legal, row, _best_action(selector, next_legal, row), dueling)
+        a_t, r_t, discount_t = _best_action(selector, next_legal, row), batch.r_t[item], batch.discount_t[item]
+        goal = r_t + discount_t * _q_value(evaluator, next_legal, row, a_t, dueling)
+        if batch.munchausen:
+            goal += discount_t * _soft_margin(evaluator, next_legal, row, a_t, batch.tau)
+            goal += _munchausen_bonus(previous, legal, row, action, batch)
         q_tm1 = _q_value(activations[-1], legal, row, action, dueling)
-        error = errors[item] = batch.r_t[item] + batch.discount_t[item] * q_t - q_tm1
+        error = errors[item] = goal - q_tm1
         quadratic = min(abs(error), batch.huber_delta)
         loss += share * quadratic * (abs(error) - 0.5 * quadratic)
         mean_q += q_tm1 / len(rows)
@@ -85,6 +129,12 @@ def _differentiate(
                 count += legal[row, other]
             for other in range(legal.shape[1]):
                 d_outputs[row, other] -= d_q / count * legal[row, other]
+        if batch.quantiles:
+            first = legal.shape[1] + dueling
+            for j in range(batch.quantiles):
+                samples[j] = r_t + discount_t * evaluator[row, first + a_t * batch.quantiles + j]
+            own = slice(first + action * batch.quantiles, first + (action + 1) * batch.quantiles)
+            loss += _pinball(activations[-1][row][own], samples, share, d_outputs[row][own])
     backward(parameters, layout, tanh, activations, d_outputs, gradient)
     return loss, mean_q
 
@@ -94,10 +144,12 @@ class DQNKernel(Kernel):
 
     def hold(self, batch: Transitions, step: int) -> None:
         perceptron, before, after = self.perceptron, batch.observations, batch.next_observations
+        head, settings = perceptron.spec.head, self.settings
+        assert isinstance(head, QHead)
         self.batch = _Batch(
             layout=perceptron.layout,
             tanh=perceptron.tanh,
-            dueling=perceptron.spec.head == QHead(dueling=True),
+            dueling=head.dueling,
             x_tm1=perceptron.features(before.leaves),
             legal_tm1=perceptron.legal(before.mask, before.rows),
             # Copies, since numba would compile again for read-only arrays.
@@ -107,8 +159,13 @@ class DQNKernel(Kernel):
             x_t=perceptron.features(after.leaves),
             legal_t=perceptron.legal(after.mask, after.rows),
             weights=batch.weights.astype(np.float32),
-            double=self.settings.double,
-            huber_delta=self.settings.huber_delta or math.inf,
+            double=settings.double and not settings.munchausen,
+            huber_delta=settings.huber_delta or math.inf,
+            quantiles=head.quantiles or 0,
+            munchausen=settings.munchausen,
+            tau=settings.munchausen_temperature,
+            alpha=settings.munchausen_share,
+            lowest_log_policy=LOWEST_LOG_POLICY,
         )
 
     def differentiate(self, rows: np.ndarray) -> tuple[float, ...]:

@@ -2,8 +2,12 @@
 
 from raylearn.algorithms.dqn.settings import DQNSettings
 from raylearn.learning.batches import Transitions
-from raylearn.learning.equations import huber
+from raylearn.learning.equations import huber, pinball, soft_value
 from raylearn.learning.loss import Losses, Network, TransitionLoss
+from raylearn.models.rescaling import squeezed
+
+LOWEST_LOG_POLICY = -1 / 0.03
+"""Munchausen's l₀ over its τ, so that the clip follows the temperature."""
 
 
 class DQNLoss(TransitionLoss[DQNSettings]):
@@ -11,10 +15,22 @@ class DQNLoss(TransitionLoss[DQNSettings]):
 
     def __call__(self, online: Network, target: Network, batch: Transitions, step: int) -> Losses:
         """The n-step double Q-learning error, weighted to undo the priorities (Horgan et al. 2018, section 3.1)."""
-        q_tm1 = online(batch.observations).q_of(batch.actions)
-        evaluator = target(batch.next_observations)
-        selector = online.frozen(batch.next_observations) if self.settings.double else evaluator
-        q_t = evaluator.q_of(selector.policy.mode())
-        goal = batch.returns + batch.discounts * q_t
-        loss = (batch.weights * huber(q_tm1, goal, self.settings.huber_delta)).mean()
-        return Losses(loss, {"q": q_tm1}, errors=goal - q_tm1)
+        settings = self.settings
+        prediction, evaluator = online(batch.observations), target(batch.next_observations)
+        is_double = settings.double and not settings.munchausen
+        a_t = (online.frozen(batch.next_observations) if is_double else evaluator).policy.mode()
+        if settings.munchausen:  # Vieillard et al. 2020, eq. 2
+            tau, previous = settings.munchausen_temperature, target(batch.observations)
+            log_policy = (previous.q_of(batch.actions) - soft_value(previous.q, tau)) / tau
+            bonus = settings.munchausen_share * tau * log_policy.clamp(min=LOWEST_LOG_POLICY)
+            goal = batch.returns + bonus + batch.discounts * soft_value(evaluator.q, tau)
+        else:
+            goal = batch.returns + batch.discounts * evaluator.q_of(a_t)
+
+        h = squeezed if settings.rescale_values else lambda values: values  # Kapturowski et al. 2019, section 2.3
+        q_tm1 = prediction.q_of(batch.actions)
+        losses = huber(h(q_tm1), h(goal), settings.huber_delta)
+        if settings.quantiles:  # Dabney et al. 2018, algorithm 1
+            samples = batch.returns[:, None] + batch.discounts[:, None] * evaluator.quantiles_of(a_t)
+            losses = losses + pinball(h(prediction.quantiles_of(batch.actions)), h(samples))
+        return Losses((batch.weights * losses).mean(), {"q": q_tm1}, errors=goal - q_tm1)

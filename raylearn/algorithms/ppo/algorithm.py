@@ -10,7 +10,7 @@ from raylearn.learning.engine import KernelOffer
 from raylearn.learning.updater import Limit
 from raylearn.models.heads import ActorCriticHead
 
-_KERNEL = KernelOffer("raylearn.algorithms.ppo.kernel:PPOKernel", checksum=3359663568)
+_KERNEL = KernelOffer("raylearn.algorithms.ppo.kernel:PPOKernel", checksum=969574462)
 _ENVS = 16
 _ROUND_STEPS = 2048
 _SHORTEST_ROUND_STEPS = 128

@@ -23,6 +23,8 @@ def _make(factory: EnvFactory, num_envs: int) -> Any:
         raise InputError(f"{factory.name} registers no vector_entry_point, which the native backend needs")
     if settings.wrappers or factory.info_mask_width or (settings.frame_stack > 1 and not factory.is_atari):
         raise InputError("the native backend cannot apply wrappers, frame stacks or masks from info")
+    if settings.observes_previous:
+        raise InputError("the native backend cannot add the previous action or reward to observations")
     if factory.is_atari:
         if settings.frame_stack == 1:
             raise InputError("ale-py's vector env always stacks frames; use another backend without a stack")

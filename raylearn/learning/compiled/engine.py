@@ -50,6 +50,7 @@ class CompiledEngine(Engine):
             "statistics": self._statistics,
         }
         self.size, self.value_slices = self._perceptron.size, self._perceptron.value_slices
+        self.last_layers = self._perceptron.last_layers
         self._kernel = kernel(self._perceptron, self._target, self._gradient, loss.settings)
         self._metrics: list[tuple[float, ...]] = []
         self._norms: list[float] = []

@@ -122,6 +122,40 @@ def predict_joined(
 
 
 @kernel
+def side_by_side(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    joined = np.empty((len(left), left.shape[1] + right.shape[1]), np.float32)
+    for row in range(len(left)):
+        for column in range(left.shape[1]):
+            joined[row, column] = left[row, column]
+        for column in range(right.shape[1]):
+            joined[row, left.shape[1] + column] = right[row, column]
+    return joined
+
+
+@kernel
+def predict_with_critics(
+    parameters: np.ndarray, layout: np.ndarray, critics: tuple[np.ndarray, np.ndarray], tanh: bool, inputs: np.ndarray
+) -> np.ndarray:
+    """The policy's outputs, and the lower of the critics' values for its mode."""
+    outputs = predict(parameters, layout, tanh, inputs)
+    judged = side_by_side(inputs, np.tanh(outputs[:, : outputs.shape[1] // 2]))
+    first, second = predict(parameters, critics[0], tanh, judged), predict(parameters, critics[1], tanh, judged)
+    return side_by_side(outputs, np.minimum(first, second))
+
+
+@kernel
+def backward_to_inputs(
+    parameters: np.ndarray, layout: np.ndarray, tanh: bool, activations: list[np.ndarray], d_outputs: np.ndarray
+) -> np.ndarray:
+    """The derivative by the first layer's inputs, and none by the weights."""
+    for layer in range(len(layout) - 1, -1, -1):
+        d_outputs = np.dot(d_outputs, layer_of(parameters, layout, layer)[0])
+        if layer:
+            _through_activation(d_outputs.reshape(-1), activations[layer].reshape(-1), tanh)
+    return d_outputs
+
+
+@kernel
 def backward(
     parameters: np.ndarray,
     layout: np.ndarray,

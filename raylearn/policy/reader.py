@@ -1,0 +1,78 @@
+"""From what an env gives to what the model was trained on."""
+
+from collections import deque
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from raylearn.core import nest
+from raylearn.core.errors import InputError
+from raylearn.core.interfaces import State
+from raylearn.core.observations import MASK_KEY, Observations, ObservationSpec
+from raylearn.envs.wrappers import PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY, UNMASKED_KEY, flat_mask, with_previous
+from raylearn.models.spec import ModelSpec
+
+
+class Read(NamedTuple):
+    observations: Observations
+    frames: deque[nest.Nest]
+
+
+class ObservationReader:
+    """Does for one env what training's last wrappers did, unless the observation shows that they have."""
+
+    def __init__(self, spec: ModelSpec, checkpoint: State) -> None:
+        self._spec, self._mask_width = spec, checkpoint["info_mask_width"]
+        self._depth, self._pads_with_zeros = checkpoint["frame_stack"], checkpoint["zero_padding"]
+        space = spec.observation_space[UNMASKED_KEY] if self._mask_width else spec.observation_space
+        self._with_previous = space if checkpoint.get("observes_previous") else None
+        self._given = ObservationSpec(space if self._with_previous is None else space[UNMASKED_KEY])
+        self._frames: deque[nest.Nest] = deque(maxlen=self._depth)
+        self._action: np.ndarray | None = None
+
+    def reset(self) -> None:
+        self._frames.clear()
+        self._action = None
+
+    def read(self, observation: Any, info: dict[str, Any] | None, reward: float | None) -> Read:
+        """It changes no state."""
+        frames = self._frames.copy()
+        try:
+            if self._with_previous is None:
+                observation = self._stacked(observation, frames)
+            elif not (isinstance(observation, dict) and {PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY} & {*observation}):
+                observation = self._joined(self._with_previous, self._stacked(observation, frames), reward)
+            if self._mask_width:
+                mask = (info or {}).get(MASK_KEY)
+                legal = np.ones(self._mask_width) if mask is None else flat_mask(mask)
+                observation = {UNMASKED_KEY: observation, MASK_KEY: legal}
+            observations = {name: leaf[None] for name, leaf in self._spec.observations.conform(observation).items()}
+        except InputError:
+            raise
+        except (LookupError, ValueError) as error:
+            raise InputError(f"this policy takes observations of {self._given.space}: {error}") from None
+        if fault := self._spec.observations.find_fault(observations):
+            raise InputError(fault[1])
+        return Read(observations, frames)
+
+    def advance(self, read: Read, action: Any) -> None:
+        self._frames = read.frames
+        if self._with_previous is not None:
+            self._action = np.asarray(spaces.flatten(self._spec.action_space, action))
+
+    def _stacked(self, observation: Any, frames: deque[nest.Nest]) -> Any:
+        leaves = self._given.leaves
+        if self._depth == 1 or np.size(nest.at(observation, leaves[0].path)) * self._depth != leaves[0].size:
+            return observation
+        frame = self._given.unflatten({leaf.name: np.array(nest.at(observation, leaf.path)) for leaf in leaves})
+        padding = nest.map_leaves(np.zeros_like, frame) if self._pads_with_zeros else frame
+        frames.extend([frame] if frames else [*[padding] * (self._depth - 1), frame])
+        return nest.map_leaves(lambda *parts: np.stack(parts), *frames)
+
+    def _joined(self, space: spaces.Dict, observation: Any, reward: float | None) -> dict[str, Any]:
+        if self._action is None:
+            return with_previous(space, observation, None, 0.0)
+        if reward is None and PREVIOUS_REWARD_KEY in space.spaces:
+            raise InputError("this policy was trained with env.previous_reward; pass the last step's as reward=")
+        return with_previous(space, observation, self._action, reward or 0.0)

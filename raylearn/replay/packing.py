@@ -1,0 +1,36 @@
+"""Observations as the frames that overlapping sequences share."""
+
+import numpy as np
+
+from raylearn.core.observations import Leaf, Observations
+
+
+class ObservationPacking:
+    """A frame is the bytes of the `shared` leaves at one step. Those leaves are stacks of `depth` frames, or with a
+    depth of 1 have no such axis."""
+
+    def __init__(self, shared: list[Leaf], depth: int) -> None:
+        self.depth = depth
+        self._shared = shared
+        self._widths = [leaf.size * leaf.space.dtype.itemsize // depth for leaf in shared]
+        self.frame_bytes = sum(self._widths)
+
+    def stacks(self, observations: Observations) -> np.ndarray:
+        """uint8 [rows, depth, frame_bytes]."""
+        parts = []
+        for leaf in self._shared:
+            values = np.ascontiguousarray(observations[leaf.name], leaf.space.dtype)
+            parts.append(values.reshape(len(values), self.depth, -1).view(np.uint8))
+        return np.concatenate(parts, 2) if len(parts) > 1 else parts[0]
+
+    def rest(self, observations: Observations) -> Observations:
+        names = {leaf.name for leaf in self._shared}
+        return {name: values for name, values in observations.items() if name not in names}
+
+    def leaves(self, stacks: np.ndarray) -> Observations:
+        """From [..., depth, frame_bytes]."""
+        parts = np.split(stacks, np.cumsum(self._widths)[:-1], -1)
+        return {
+            leaf.name: np.ascontiguousarray(part).view(leaf.space.dtype).reshape(*stacks.shape[:-2], *leaf.space.shape)
+            for leaf, part in zip(self._shared, parts)
+        }
