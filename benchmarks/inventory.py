@@ -91,18 +91,21 @@ class Inventory(gymnasium.Env):
         return {"action_mask": np.array([pallets <= limit for limit in self.limits for pallets in range(CHOICES)])}
 
 
-def order_up_to(env):
+def order_up_to(observation, info):
     """A rule: keep enough for the lead time and two and a half days more."""
-    orders = []
-    for shelf, limit in zip(env.shelves, env.limits):
-        missing = shelf.recent_demand * (shelf.product.lead_days + 2.5) - shelf.stock - sum(shelf.coming)
-        orders.append(min(max(0, round(missing / shelf.product.pallet)), CHOICES - 1, limit))
+    stocks, coming, recent = observation[:3], observation[3:15].reshape(3, 4), observation[15:18]
+    limits, orders = info["action_mask"].reshape(3, CHOICES).sum(1) - 1, []
+    for index, product in enumerate(PRODUCTS):
+        missing = recent[index] * (product.lead_days + 2.5) - stocks[index] - coming[index].sum()
+        orders.append(min(max(0, round(missing / product.pallet)), limits[index]))
     return orders
 
 
 def score_rule(first_seed, episodes):
     env, total = Inventory(history=1), 0.0
     for seed in range(first_seed, first_seed + episodes):
-        env.reset(seed=seed)
-        total += sum(env.step(order_up_to(env))[1] for _ in range(DAYS))
+        observation, info = env.reset(seed=seed)
+        for _ in range(DAYS):
+            observation, reward, _, _, info = env.step(order_up_to(observation, info))
+            total += reward
     return total / episodes

@@ -2,7 +2,7 @@
 
 A run's best and last checkpoints are each scored on 100 fresh episodes. Its line goes to results/learning.jsonl as it
 ends, and a run that is there already is skipped. From all lines come Markdown tables and docs/images/learning.png.
-Runs use `runtime: local`, one on each core. The MiniGrid cases need `pip install minigrid`.
+Runs use `runtime: local`, one on each core. Some cases need `pip install minigrid minatar popgym`.
 """
 
 import argparse
@@ -25,6 +25,8 @@ from raylearn.store.rows import read_rows
 
 RESULTS = ROOT / "benchmarks/results/learning.jsonl"
 INVENTORY = f"{ROOT}/benchmarks/inventory.py:Inventory"
+HELD_OUT = {"first_game": 9000, "held_out": ("env.kwargs.history=1",)}
+GAMES = ("breakout", "freeway")
 REWARD_FACTORS = {"small": 1e-4, "large": 1e4}
 
 
@@ -53,10 +55,10 @@ def in_other_units(case, factor):
 
 DEFAULTS = {
     **{
-        f"inventory-{name}": default(name, INVENTORY, 300_000, first_game=9000, held_out=("env.kwargs.history=1",))
-        for name in ("dqn", "ppo", "a3c")
+        f"inventory-{name}": default(name, INVENTORY, steps, **HELD_OUT)
+        for name, steps in {"dqn": 700_000, "ppo": 300_000, "a3c": 300_000}.items()
     },
-    "doorkey-dqn": default("dqn", "MiniGrid-DoorKey-5x5-v0", 60_000),
+    "doorkey-dqn": default("dqn", "MiniGrid-DoorKey-5x5-v0", 200_000),
     "doorkey-ppo": default("ppo", "MiniGrid-DoorKey-5x5-v0", 100_000),
     "hopper-ppo": default("ppo", "Hopper-v5", 1_000_000, seeds=3),
     "halfcheetah-ppo": default("ppo", "HalfCheetah-v5", 1_000_000, seeds=3),
@@ -86,7 +88,43 @@ SHIPPED = {
     "chain_dqn-epsilon": shipped("chain_dqn", "exploration.type=epsilon_greedy"),
     "chain_dqn-rnd": shipped("chain_dqn", "exploration.type=rnd"),
 }
-CASES = DEFAULTS | PLAIN_UNITS | OTHER_UNITS | SHIPPED
+FAMILY = {
+    "pendulum-sac-short": default("sac", "Pendulum-v1", 30_000, seeds=3),
+    "halfcheetah-sac": default("sac", "HalfCheetah-v5", 500_000, seeds=3),
+    **{
+        f"{name}-{algorithm}{suffix}": default(
+            algorithm,
+            f"popgym:popgym-{env}Easy-v0",
+            2_000_000 if suffix == "-lstm" else 300_000,
+            seeds=3,
+            overrides=overrides,
+        )
+        for name, env in (("repeat", "RepeatPrevious"), ("position", "PositionOnlyCartPole"))
+        for algorithm in ("dqn", "ppo")
+        for suffix, overrides in (("-lstm", ("model.lstm=64", "stop.score=0.95")), ("-without", ()))
+    },
+    **{f"{game}-dqn": default("dqn", f"{ROOT}/benchmarks/grids.py:{game}", 2_000_000, seeds=3) for game in GAMES},
+}
+TEACHERS = {"": (), "-taught": (f"demonstrations={ROOT}/benchmarks/inventory.py:order_up_to",)}
+TAUGHT = {
+    f"inventory-{algorithm}{suffix}-{thousands}k": default(
+        algorithm, INVENTORY, thousands * 1000, overrides=teacher, **HELD_OUT
+    )
+    for algorithm, suffix, budgets in (
+        ("ppo", "", (20, 40)),
+        ("ppo", "-taught", (10, 20)),
+        ("dqn", "", (300,)),
+        ("dqn", "-taught", (20, 150)),
+    )
+    for thousands in budgets
+    for teacher in [TEACHERS[suffix]]
+}
+CURRICULUM = ("env.schedules.head_start={start: 14, end: 0, steps: 30000}",)
+TAUGHT |= {
+    f"lock-dqn{suffix}": default("dqn", f"{ROOT}/benchmarks/lock.py:Lock", 40_000, overrides=overrides)
+    for suffix, overrides in (("", ()), ("-curriculum", CURRICULUM))
+}
+CASES = DEFAULTS | PLAIN_UNITS | OTHER_UNITS | SHIPPED | FAMILY | TAUGHT
 
 
 def stored(name):
@@ -176,5 +214,6 @@ if __name__ == "__main__":
             run.result()
     print_scores(DEFAULTS)
     print_units()
-    print_scores(SHIPPED)
+    for cases in (SHIPPED, FAMILY, TAUGHT):
+        print_scores(cases)
     draw()

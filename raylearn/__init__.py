@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from raylearn.core.errors import InputError, TrainingError
     from raylearn.policy.policy import Policy, load_policy
     from raylearn.training.callbacks import Callback
+    from raylearn.training.control import RunControl
     from raylearn.training.run import Result, run
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "InputError",
     "Policy",
     "Result",
+    "RunControl",
     "TrainingError",
     "algorithms",
     "envs",
@@ -34,6 +36,7 @@ _HOMES = {
     "InputError": "core.errors",
     "Policy": "policy.policy",
     "Result": "training.run",
+    "RunControl": "training.control",
     "TrainingError": "core.errors",
     "load_config": "config.layers",
     "load_policy": "policy.policy",

@@ -2,12 +2,17 @@
 
 import argparse
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from raylearn.core.errors import EnvError, InputError, TrainingError
+
+if TYPE_CHECKING:
+    from raylearn.config.layers import Layers
 
 
 def make_parser(name: str, description: str | None, examples: str) -> argparse.ArgumentParser:
@@ -17,6 +22,29 @@ def make_parser(name: str, description: str | None, examples: str) -> argparse.A
         epilog=f"examples:{examples}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
+
+
+def add_config_arguments(parser: argparse.ArgumentParser, words: str) -> None:
+    from raylearn.algorithms.built_in import BUILT_IN
+
+    parser.add_argument("words", nargs="*", metavar=words)
+    parser.add_argument("--algo", metavar="|".join([*BUILT_IN, "file.py:Class"]), help="the same as algorithm=...")
+    parser.add_argument("--env", metavar="ID", help="the same as env.id=...")
+
+
+def config_files_and_overrides(arguments: argparse.Namespace) -> tuple["Layers", list[str]]:
+    """The file and the flags as layers, and the words that are still to go over them."""
+    from raylearn.config.layers import Layers
+
+    overrides = [word for word in arguments.words if re.match(r"[\w.\-]*=", word)]
+    files = [word for word in arguments.words if word not in overrides]
+    if len(files) > 1:
+        raise InputError(f"command line: {files[1]!r} should be key.path=value; there can be one config file")
+    layers = Layers()
+    for file in files:
+        layers.add(file)
+    flags = {"algorithm": arguments.algo, "env.id": arguments.env}
+    return layers.add({key: value for key, value in flags.items() if value is not None}, "command line"), overrides
 
 
 def at_least(lowest: int) -> Callable[[str], int]:

@@ -13,6 +13,7 @@ from raylearn._command import at_least, exit_status, make_parser
 _EXAMPLES = """
   python -m raylearn.evaluate runs/mine --episodes 100
   python -m raylearn.evaluate runs/mine --gif gifs
+  python -m raylearn.evaluate runs/mine --against random --against my_rule.py:act
   python -m raylearn.evaluate runs/mine --checkpoint latest --json env.kwargs.gravity=-5"""
 
 
@@ -31,7 +32,8 @@ def _printing_to_stderr() -> Iterator[None]:
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    from raylearn.core.messages import number, show_messages
+    from raylearn.core.messages import show_messages
+    from raylearn.policy.report import as_json, in_words
     from raylearn.policy.scoring import MAX_GIF_FRAMES, score_run
 
     show_messages()
@@ -45,25 +47,11 @@ def _evaluate(arguments: argparse.Namespace) -> None:
             sample=arguments.sample,
             overrides=arguments.overrides,
             gif_folder=arguments.gif,
+            rivals=arguments.against,
+            on_training_env=arguments.training_env,
         )
     games = scores.games
-    if arguments.json:
-        report = {
-            "mean": scores.mean,
-            "scores": [game.score for game in games],
-            "lengths": [game.length for game in games],
-            "capped": [game.capped for game in games],
-            "confidence_interval": scores.interval,
-            "checkpoint_steps": scores.checkpoint_steps,
-        }
-        print(json.dumps(report))
-    else:
-        for count, game in enumerate(games, 1):
-            cut = " (cut off at the step limit)" if game.capped else ""
-            print(f"game {count}: score {game.score:g}, length {game.length}{cut}")
-        interval = ", 95% confidence interval {} to {}".format(*map(number, scores.interval)) if scores.interval else ""
-        checkpoint = f"checkpoint of step {scores.checkpoint_steps:,}"
-        print(f"mean {number(scores.mean)} over {len(games)} games{interval} ({checkpoint})")
+    print(json.dumps(as_json(scores)) if arguments.json else "\n".join(in_words(scores)))
     notes = sys.stderr if arguments.json else sys.stdout
     if capped := sum(game.capped for game in games):
         print(f"{capped} of the games were capped at {scores.max_steps:,} steps; see --max-episode-steps", file=notes)
@@ -80,6 +68,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--seed", type=at_least(0), default=0, metavar="S", help="game i starts from seed S + i")
     parser.add_argument("--max-episode-steps", type=at_least(1), metavar="N", help="cut games off here")
     parser.add_argument("--sample", action="store_true", help="sample actions instead of taking the best")
+    parser.add_argument(
+        "--against",
+        action="append",
+        default=[],
+        metavar="random|file.py:function",
+        help="also play the same games at random, or by a function of observation and info; may be repeated",
+    )
+    parser.add_argument("--training-env", action="store_true", help="leave out the run's evaluation.env")
     parser.add_argument("--gif", type=Path, metavar="DIR", help="write a GIF of each game here")
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
     arguments = parser.parse_intermixed_args(argv)

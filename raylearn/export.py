@@ -16,8 +16,10 @@ def _export(arguments: argparse.Namespace) -> None:
     from raylearn.policy.onnx_export import export_onnx
 
     show_messages()
-    inputs, outputs = export_onnx(arguments.run, arguments.onnx, arguments.checkpoint)
+    inputs, outputs = export_onnx(arguments.run, arguments.onnx, arguments.checkpoint, arguments.bool_mask)
     print(f"wrote {arguments.onnx}\ninputs: {', '.join(inputs)}\noutputs: {', '.join(outputs)}")
+    for name, kind in (inputs | outputs).items():
+        print(f"  {name}: {kind}")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,6 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("run", metavar="RUN", help="a run folder")
     parser.add_argument("--onnx", type=Path, required=True, metavar="FILE", help="the file to write")
     parser.add_argument("--checkpoint", default="best", metavar="NAME", help="best (default), latest, or a name")
+    parser.add_argument("--bool-mask", action="store_true", help="take the action mask as booleans")
     arguments = parser.parse_args(argv)
     return exit_status(lambda: _export(arguments))
 

@@ -1,11 +1,10 @@
 """Train an agent, from a config file, flags and key.path=value overrides."""
 
 import argparse
-import re
 import sys
 from collections.abc import Sequence
 
-from raylearn._command import exit_status, make_parser
+from raylearn._command import add_config_arguments, config_files_and_overrides, exit_status, make_parser
 from raylearn.core.errors import InputError
 
 _EXAMPLES = """
@@ -22,18 +21,11 @@ def _train(arguments: argparse.Namespace) -> None:
 
         print(settings_reference())
         return
-    from raylearn.config.layers import Layers
     from raylearn.training.run import run_layers
 
-    overrides = [word for word in arguments.words if re.match(r"[\w.\-]*=", word)]
-    files = [word for word in arguments.words if word not in overrides]
-    if len(files) > 1:
-        raise InputError(f"command line: {files[1]!r} should be key.path=value; there can be one config file")
-    layers = Layers()
-    for file in files:
-        layers.add(file)
-    flags = {"algorithm": arguments.algo, "env.id": arguments.env, "output": arguments.resume}
-    layers.add({key: value for key, value in flags.items() if value is not None}, "command line")
+    layers, overrides = config_files_and_overrides(arguments)
+    if arguments.resume is not None:
+        layers.add({"output": arguments.resume}, "command line")
     layers.add_overrides(overrides)
     if arguments.resume is not None and layers.values["output"] != arguments.resume:
         raise InputError("command line: output: a resumed run stays in its folder; copy the folder to branch off")
@@ -41,12 +33,8 @@ def _train(arguments: argparse.Namespace) -> None:
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    from raylearn.algorithms.built_in import BUILT_IN
-
     parser = make_parser("train", __doc__, _EXAMPLES)
-    parser.add_argument("words", nargs="*", metavar="CONFIG.yaml | key.path=value")
-    parser.add_argument("--algo", metavar="|".join([*BUILT_IN, "file.py:Class"]), help="the same as algorithm=...")
-    parser.add_argument("--env", metavar="ID", help="the same as env.id=...")
+    add_config_arguments(parser, "CONFIG.yaml | key.path=value")
     resuming = parser.add_mutually_exclusive_group()
     resuming.add_argument("--resume", metavar="RUN", help="continue this run folder")
     resuming.add_argument(

@@ -1,5 +1,6 @@
 """Tiny environments with risks, odd units and odd shapes."""
 
+import threading
 import time
 
 import gymnasium
@@ -92,3 +93,73 @@ class Showing(Toy):
 
     def observe(self):
         return self.observation_space.sample()
+
+
+class Reporting(Sign):
+    """Its last info has numbers of every kind, under awkward names too."""
+
+    def __init__(self, tag=1.0, names=0):
+        super().__init__()
+        self.tag, self.names = tag, names
+
+    def info(self):
+        numbers = {
+            "tag": np.float32([self.tag]),
+            "t": self.t,
+            "is_success": np.bool_(self.episode % 2),
+            "cost": {"a": 2},
+        }
+        others = {"text": "x", "array": np.ones(3), "nan": np.nan, "huge": 10**400, "lock": threading.Lock()}
+        return {**numbers, **others, "\x1b[2J$x^$[red]": 3, **{f"n{self.episode}-{n}": n for n in range(self.names)}}
+
+
+class Staged(Toy):
+    """Pays its level. It reports what each episode began with."""
+
+    def __init__(self, level=0.0):
+        self.level, self.size, self.notes, self.name = level, 1, [], "staged"
+
+    def begin(self):
+        self.first_level = self.level
+
+    def note(self, entry, times=1):
+        self.notes += [entry] * times
+        return threading.Lock()
+
+    def outcome(self, action):
+        return self.level, self.t == 2, False
+
+    def info(self):
+        return {"first_level": self.first_level, "size": len(range(self.size)), "notes": sum(self.notes)}
+
+
+def sign_rule(observation, info):
+    return int(observation[-1] > 0)
+
+
+def wrong_sign_rule(observation, info):
+    return 1 - sign_rule(observation, info)
+
+
+def dial_rule(observation, info):
+    return [13, -0.8] if observation[0] > 0 else [11, -0.2]
+
+
+class CueRule:
+    """For MaskedCue."""
+
+    def __call__(self, observation, info):
+        if observation["x"][0]:
+            self.answer = int(observation["x"][0] > 0)
+        return self.answer
+
+
+cue_rule = CueRule()
+
+
+def last_action(observation, info):
+    return 2
+
+
+def failing_rule(observation, info):
+    return info["missing"]

@@ -2,13 +2,18 @@
 
 import re
 import runpy
+import shlex
+import shutil
 import sys
 
+import numpy as np
+import onnxruntime
 import pytest
 
 from raylearn.__main__ import main
-from raylearn.runtime.ray.cluster import private_variables
-from tests.helpers import ROOT, fresh_mean, python
+from raylearn.runtime.ray.cluster import connected
+from raylearn.runtime.settings import RaySettings
+from tests.helpers import ROOT, fresh_mean, python, rows
 
 EXAMPLES = ROOT / "examples"
 
@@ -48,9 +53,26 @@ def test_own_encoder_and_serving_it_with_onnx(train, output_of):
 
 
 @pytest.mark.alone
-def test_tune_sweep(tmp_path):
-    done = python(EXAMPLES / "tune_sweep.py", cwd=tmp_path, RAY_ADDRESS="local", **private_variables()[0])
-    assert "best: {'lr': 0.001}" in done.stdout, done.stderr
+@pytest.mark.timeout(600)
+def test_the_tutorials_commands(tmp_path, monkeypatch, capsys):
+    """In one Ray, to save its starts."""
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
+    shutil.copytree(EXAMPLES, tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    with connected(RaySettings(address="local", dashboard=False)):
+        for block in blocks:
+            _, _, module, *words = shlex.split(block.replace("\\\n", ""))
+            assert main([*module.split(".")[1:], *words]) == 0
+    printed = capsys.readouterr()
+    assert float(re.search(r"policy less rule: \S+ 95% confidence interval (\S+)", printed.out)[1].replace(",", "")) > 0
+    assert "Warning" not in printed.err
+    assert re.search(r"^\| 2 +\| (dqn|ppo) .* 2 finished", printed.out, re.MULTILINE)
+    assert rows("runs/busy")[-1]["schedule/demand_scale"] == pytest.approx(1.33)
+
+    shelves = {"stock": np.float32([[0], [600]]), "coming": np.zeros((2, 2), np.float32), "weekday": np.array([2, 2])}
+    inputs = {f"observation/{name}": leaf for name, leaf in shelves.items()} | {"action_mask": np.ones((2, 8), bool)}
+    for_empty, for_full = onnxruntime.InferenceSession("runs/busy.onnx").run(["action"], inputs)[0]
+    assert for_empty > for_full
 
 
 def test_the_own_strategy_is_short():

@@ -36,6 +36,8 @@ class Facts:
     """`rollout.workers`, if the user set it."""
     shards: int = 1
     """`replay.shards`."""
+    starts_trained: bool = False
+    """From another run's weights, or from demonstrations."""
 
 
 class Algorithm(ABC, Generic[OwnSettings]):

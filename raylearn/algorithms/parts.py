@@ -23,7 +23,8 @@ from raylearn.rollout.task import Task
 from raylearn.rollout.worker import Worker
 
 Defaults = dict[str, dict[str, Any]]
-REPLAY_KEYS = ("replay", "checkpoint.replay", "resources.replay", "learner.updates_per_call")
+REPLAY_KEYS: tuple[str, ...] = ("replay", "checkpoint.replay", "resources.replay", "learner.updates_per_call")
+REPLAY_KEYS += ("demonstrations.share",)
 
 
 class FirstUpdate(NamedTuple):
@@ -89,7 +90,8 @@ class Parts(ABC):
     @property
     def ignored_keys(self) -> tuple[str, ...]:
         of_policy_gradients = () if self.head.is_on_policy else ("model.separate_value", "model.initial_std")
-        return (*self.ignores, *of_policy_gradients)
+        of_q_values = ("demonstrations.margin", "demonstrations.fade_steps") if self.head.has_policy else ()
+        return (*self.ignores, *of_policy_gradients, *of_q_values)
 
     @abstractmethod
     def make_worker(self, plan: Plan, index: int, stream: int) -> Worker[Any]: ...

@@ -10,8 +10,9 @@ from raylearn.core.errors import SettingError
 from raylearn.dataflow.flow import FlowContext
 from raylearn.dataflow.replayed import ReplayFlow, ReplaySizes
 from raylearn.learning.batches import Batch
-from raylearn.learning.from_replay import Items, ReplayLearner, SingleTransitions
+from raylearn.learning.from_replay import ReplayLearner
 from raylearn.learning.loss import TransitionLoss
+from raylearn.learning.replayed_items import Items, SingleTransitions
 from raylearn.learning.replayed_sequences import OverlappingSequences
 from raylearn.replay.shard import Inserts, ReplayShard
 from raylearn.rollout.overlapping import Sequencing

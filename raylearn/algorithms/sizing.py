@@ -6,6 +6,7 @@ from raylearn.algorithms.parts import Defaults
 _LARGE_PICTURE_PIXELS = 10_000
 _FEW_FEATURES = 64
 _STEPS_PER_SLOW_ENV = 2000
+_SHORTEST_FADE_STEPS = 50_000  # before that, Q-values are too rough to do without a teacher
 
 
 def within(lowest: int, value: float, highest: int) -> int:
@@ -32,6 +33,7 @@ def common_defaults(facts: Facts) -> Defaults:
     return {
         "model": {"normalize_observations": facts.can_standardize, "hidden": hidden},
         "learner": {"normalize_returns": True, "lr_decay": True},
+        "demonstrations": {"fade_steps": within(_SHORTEST_FADE_STEPS, facts.steps, 10**12)},
         "evaluation": {
             "every_steps": within(10_000, facts.steps / 20, 50_000),
             "confirm_steps": min(10_000, facts.steps // 10 if facts.is_slow else facts.steps),

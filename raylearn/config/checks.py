@@ -42,6 +42,7 @@ def check_combinations(config: Config, plan: Plan) -> None:
             observations.images and not model.encoder and model.conv is None,
             "applies to images under the built-in encoder, in place of model.conv",
         ),
+        ("env.schedules", config.env.schedules, rollout.vector != "native", "cannot reach into a native vector env"),
         ("model.encoder_kwargs", model.encoder_kwargs, model.encoder, "needs model.encoder"),
         ("rollout.processes", rollout.processes, is_hosted, needs_host),
         ("rollout.ready_envs", rollout.ready_envs, is_hosted, needs_host),

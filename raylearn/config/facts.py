@@ -62,6 +62,7 @@ def facts_of(config: Config, probed: Probed, cores: int, step_seconds: float) ->
         is_perceptron=model.is_perceptron(observations),
         cores=cores,
         workers=rollout.workers if "workers" in rollout.model_fields_set else None,
+        starts_trained=bool(config.init_from or config.demonstrations.source),
         shards=config.replay.shards,
     )
     if not facts.is_slow:

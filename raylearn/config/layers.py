@@ -14,11 +14,12 @@ from raylearn.core.errors import InputError, SettingError
 from raylearn.core.settings import Settings
 
 Source = Config | Mapping[str, Any] | str | os.PathLike[str]
-_SHORTHANDS = {"env": "id", "exploration": "type"}
+_SHORTHANDS = {"env": "id", "exploration": "type", "demonstrations": "source"}
 _FOREIGN_KEYS = {
     "RLlib": {"env_config", "num_workers", "num_env_runners", "num_rollout_workers", "train_batch_size", "run"},
     "RL Zoo": {"n_timesteps", "policy_kwargs", "n_envs"},
 }
+_PAGES = {"RLlib": "docs/rllib.md", "RL Zoo": "docs/stable-baselines3.md"}
 
 
 class Layers:
@@ -112,7 +113,7 @@ def _refuse_foreign(values: Mapping[str, Any], origin: str) -> None:
     keys = {key for section in sections if isinstance(section, Mapping) for key in section}
     for library, telltale in _FOREIGN_KEYS.items():
         if found := sorted(keys & telltale):
-            cause = f"{found[0]} is a key of {library}; docs/rllib.md gives its settings in raylearn's words"
+            cause = f"{found[0]} is a key of {library}; {_PAGES[library]} gives its settings in raylearn's words"
             raise InputError(f"{origin}: {cause}")
 
 

@@ -8,6 +8,7 @@ from raylearn.core import nest, plugins
 from raylearn.core.arguments import can_be_copied, decode, find_unsaved
 from raylearn.core.errors import SettingError
 from raylearn.core.observations import ObservationSpec
+from raylearn.envs.factory import EnvFactory
 from raylearn.envs.probe import Probed
 from raylearn.envs.wrappers import NORMALIZERS
 
@@ -41,6 +42,11 @@ def env_notices(config: Config, written: Config, probed: Probed) -> list[str]:
     return notices
 
 
+def schedule_notices(env: EnvFactory) -> list[str]:
+    cause = "is an integer in the env, so its schedule is rounded; make it a float there to get fractions"
+    return [f"{name} {cause}" for name in sorted(env.whole_number_schedules)]
+
+
 def unsaved_warnings(config: Config, stored: dict[str, Any]) -> list[str]:
     kinds = {key: unsaved.kind for key, unsaved in find_unsaved(decode(stored)).items()}
     for key, kind in kinds.items():
@@ -50,9 +56,11 @@ def unsaved_warnings(config: Config, stored: dict[str, Any]) -> list[str]:
         if path[-1] == "$import" and str(name).startswith("__main__:"):
             kinds[".".join(map(str, ("env", *path[:-1])))] = "name in the training script"
     named = {"env.id": config.env.id, "model.encoder": config.model.encoder or ""}
+    named |= {"demonstrations.source": config.demonstrations.source or ""}
+    named |= {"evaluation.env.id": config.evaluation.env.get("id", "")}
     named |= {f"env.wrappers.{index}": wrapper.type for index, wrapper in enumerate(config.env.wrappers)}
     for key, code in named.items():
-        if not plugins.can_be_named(code) and not (key == "env.id" and isinstance(code, partial)):
+        if not plugins.can_be_named(code) and not (key.endswith("env.id") and isinstance(code, partial)):
             kinds[key] = f"{type(code).__name__} without an importable name"
     cure = "Evaluating or resuming the run will have to set it again"
     warnings = [f"{key} is a {kind}, which config.yaml cannot hold. {cure}" for key, kind in kinds.items()]

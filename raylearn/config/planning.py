@@ -1,6 +1,6 @@
 """From a config to a plan: probing the env, and filling in the defaults."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -11,8 +11,9 @@ from raylearn.config.checks import check_combinations, check_exploration
 from raylearn.config.defaults import complete, marked_keys, own_sections
 from raylearn.config.devices import check_device, planned_device, reserved_gpus
 from raylearn.config.facts import facts_of, obstacle_to_default, with_images
+from raylearn.config.held_out import blaming_evaluation, evaluation_env
 from raylearn.config.limits import check_sizes
-from raylearn.config.notices import default_notices, env_notices, unsaved_warnings
+from raylearn.config.notices import default_notices, env_notices, schedule_notices, unsaved_warnings
 from raylearn.config.schema import Config
 from raylearn.config.stored import storable
 from raylearn.core import plugins
@@ -21,6 +22,7 @@ from raylearn.core.errors import SettingError, blaming
 from raylearn.core.machine import usable_cores
 from raylearn.core.observations import ObservationSpec
 from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST, Settings
+from raylearn.core.spaces import space_layout
 from raylearn.envs.constructing import Seat
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.probe import probe
@@ -38,6 +40,9 @@ class ResolvedConfig:
     config: Config
     plan: Plan
     parts: Parts
+    evaluation_task: Task
+    env_attributes: frozenset[str]
+    """The names that a callback may set or call."""
     own_section: str
     placements: dict[str, Placement]
     stored_config: dict[str, Any]
@@ -59,11 +64,24 @@ class Planner:
         with blaming("env.id"):
             ObservationSpec(self.probed.observation_space)
             self._obstacle = obstacle_to_default(config, self.probed)
+        self._evaluation_env, self._evaluation_probed = self._env, self.probed
+        if config.evaluation.env:
+            self._probe_evaluation_env(config)
         self._written = config
         self._given = with_images(config, self.probed).model_copy(update={"env": self._env.settings})
         if self._obstacle:
             self._given = self._given.model_copy(update={"algorithm": GENERAL_ALGORITHM})
         self._algorithm = algorithm_class(self._given.algorithm)()
+
+    def _probe_evaluation_env(self, config: Config) -> None:
+        settings = evaluation_env(self._env.settings, config.evaluation.env)
+        with blaming_evaluation():
+            self._evaluation_env = EnvFactory(settings)
+            self._evaluation_probed = probe(self._evaluation_env, Seat(), config.start_seconds)
+        for role in ("observation", "action"):
+            own, other = (getattr(probed, f"{role}_space") for probed in (self._evaluation_probed, self.probed))
+            if space_layout(own, role) != space_layout(other, role):
+                raise SettingError("evaluation.env", f"has the {role} space {own}, but the training env has {other}")
 
     def resolve(self, cores: int, gpus: int, can_grow: bool = False, step_seconds: float = 0.0) -> ResolvedConfig:
         facts = facts_of(self._given, self.probed, cores, step_seconds)
@@ -95,6 +113,8 @@ class Planner:
             config=config,
             plan=plan,
             parts=parts,
+            evaluation_task=replace(task, env=self._evaluation_env),
+            env_attributes=self.probed.attributes,
             own_section=self._algorithm.section,
             placements=_placements(config, plan, parts.learns_in_workers),
             stored_config=stored,
@@ -102,12 +122,14 @@ class Planner:
             notices=[
                 *default_notices(config, self._written, self._obstacle, completed.keys_in_reward_units),
                 *env_notices(config, self._written, self.probed),
+                *schedule_notices(self._env),
             ],
             warnings=[*idle, *self.probed.warnings, *unsaved_warnings(config, stored)],
         )
 
     def _env_defaults(self, facts: Facts) -> Defaults:
-        evaluation = {"max_episode_steps": max(27_000 if self._env.is_atari else 10_000, self.probed.time_limit or 0)}
+        time_limit = self._evaluation_probed.time_limit or 0
+        evaluation = {"max_episode_steps": max(27_000 if self._env.is_atari else 10_000, time_limit)}
         if self._env.is_atari:
             evaluation["every_steps"] = 250_000
         defaults: Defaults = {"evaluation": evaluation}
@@ -160,6 +182,10 @@ class Planner:
             idle["resources"] = "with runtime: local, except that a worker's CPU sets its threads"
         if reserved_gpus(config) and (parts.learns_in_workers or config.learner.device == "cpu"):
             idle["resources.learner.GPU"] = "on learning, which this run does on CPUs"
+        if "source" not in config.demonstrations.model_fields_set and _is_changed(config.demonstrations):
+            idle["demonstrations"] = "without demonstrations.source"
+        if config.evaluation.env and not config.evaluation.episodes:
+            idle["evaluation.env"] = "on training, with evaluation.episodes at 0"
         atari = config.env.atari.model_copy(update={"fire_first": False})
         if atari.preprocess and not self._env.is_atari and _is_changed(atari):
             idle["env.atari"] = f"on {self._env.name}"

@@ -10,6 +10,7 @@ from raylearn.core.plugins import Reference
 from raylearn.core.settings import AnyCase, Count, Integer, Number, Positive, PositiveCount, Settings
 from raylearn.dataflow.crew import FaultSettings
 from raylearn.envs.settings import EnvSettings
+from raylearn.learning.demonstrations import DemonstrationSettings
 from raylearn.learning.settings import LearnerSettings
 from raylearn.models.spec import ModelSettings
 from raylearn.replay.shard import ReplaySettings
@@ -70,7 +71,11 @@ class Config(BuiltInSections):
     """`local` runs everything in this process, for debuggers."""
     deterministic: bool = False
     """Take results in a fixed order, so that the run is a function of its config."""
+    init_from: Annotated[str, BeforeValidator(_as_text), Field(min_length=1)] | None = None
+    """A run folder, for its best checkpoint, or a checkpoint's file. A new run starts with its weights and normalizers,
+    and with its algorithm and model unless you set those."""
     env: EnvSettings
+    demonstrations: DemonstrationSettings = DemonstrationSettings()
     stop: StopSettings = StopSettings()
     rollout: RolloutSettings = RolloutSettings()
     model: ModelSettings = ModelSettings()

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from raylearn.config import yaml_reader
+from raylearn.config.held_out import evaluation_env
 from raylearn.config.schema import FORMAT_VERSION, Config
 from raylearn.core.arguments import Unsaved, decode, encode
 from raylearn.core.errors import InputError
+from raylearn.envs.settings import EnvSettings
 
 _SURELY_READABLE_CHARACTERS = 20_000
 _NOT_IN_VERSION_1: dict[str, dict[str, Any]] = {
@@ -24,20 +26,30 @@ _NOT_IN_VERSION_1: dict[str, dict[str, Any]] = {
 def storable(dumped: dict[str, Any], config: Config) -> dict[str, Any]:
     """The dumped config as plain values, with the user's arguments in a form that brings them back."""
     stored = {**_plain(dumped), "format_version": FORMAT_VERSION}
-    env = stored["env"]
-    env["id"] = encode(config.env.id) if isinstance(config.env.id, partial) else env["id"]
-    env["kwargs"] = encode(config.env.kwargs)
-    for wrapper, settings in zip(env["wrappers"], config.env.wrappers):
-        wrapper["kwargs"] = encode(settings.kwargs)
+    env = stored["env"] = _stored_env(config.env)
     stored["model"]["encoder_kwargs"] = encode(config.model.encoder_kwargs)
+    changes = config.evaluation.env
+    changed = _stored_env(evaluation_env(config.env, changes))
+    held_out = stored["evaluation"]["env"] = {key: changed[key] for key in changes}
+    for key in held_out.keys() & {"kwargs", "atari"}:
+        held_out[key] = {name: changed[key][name] for name in changes[key] or ()}
 
-    holders = [env["kwargs"], *(wrapper["kwargs"] for wrapper in env["wrappers"])]
+    holders = [env["kwargs"], held_out.get("kwargs", {}), *(wrapper["kwargs"] for wrapper in env["wrappers"])]
     arguments = [(holder, name) for holder in holders for name in holder]
     for holder, name in sorted(arguments, key=lambda argument: -len(json.dumps(argument[0][argument[1]]))):
         if _can_be_read_back(stored):
             break
         holder[name] = encode(Unsaved("large value", Unsaved.of(json.dumps(holder[name])).fingerprint))
     return stored
+
+
+def _stored_env(settings: EnvSettings) -> dict[str, Any]:
+    env = _plain(settings.model_dump())
+    env["id"] = encode(settings.id) if isinstance(settings.id, partial) else env["id"]
+    env["kwargs"] = encode(settings.kwargs)
+    for wrapper, own in zip(env["wrappers"], settings.wrappers):
+        wrapper["kwargs"] = encode(own.kwargs)
+    return env
 
 
 def _plain(value: Any) -> Any:

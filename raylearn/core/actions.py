@@ -29,6 +29,7 @@ class ActionSpec:
 
     def __init__(self, space: Any, observations: ObservationSpec, *, joint: bool, squashed: bool = False) -> None:
         self.space = space
+        self._paths = [path for path, _ in leaf_spaces(space, "action")]
         self.parts = [part for _, part in leaf_spaces(space, "action")]
         boxes = [part for part in self.parts if isinstance(part, spaces.Box)]
         choices = [categories(part) for part in self.parts if not isinstance(part, spaces.Box)]
@@ -104,6 +105,41 @@ class ActionSpec:
                 value, choices = choices[:, :size], choices[:, size:]
             values.append(value.reshape(-1, *part.shape).astype(part.dtype))
         return mirror(self.space, iter(values))
+
+    def conform(self, action: Any) -> nest.Nest:
+        """One action as someone wrote it, as a batch of one in the env's own types. Raises ValueError."""
+        values = []
+        for path, part in zip(self._paths, self.parts):
+            try:
+                given = np.array(nest.at(action, path), np.float64).reshape(1, *part.shape)
+            except (LookupError, TypeError, ValueError):
+                given = np.full((1, *part.shape), np.nan)
+            with np.errstate(invalid="ignore", over="ignore"):
+                value = given.astype(part.dtype)
+            is_exact = np.isfinite(value).all() if value.dtype.kind == "f" else (value == given).all()
+            if not (is_exact and part.contains(value[0])):
+                raise ValueError(f"is not in {self.space}: {action!r:.80}")
+            values.append(value)
+        return mirror(self.space, iter(values))
+
+    def from_env(self, actions: nest.Nest) -> nest.Nest:
+        """The inverse of `to_env`."""
+        leaves = [nest.at(actions, path) for path in self._paths]
+        discrete, boxes = [np.empty((len(leaves[0]), 0), np.int64)], [np.empty((len(leaves[0]), 0))]
+        for leaf, part in zip(leaves, self.parts):
+            (boxes if isinstance(part, spaces.Box) else discrete).append(leaf.reshape(len(leaf), -1))
+        choices = np.concatenate(discrete, 1).astype(np.int64) - self.starts
+        if self.combinations is not None:
+            choices = np.ravel_multi_index(tuple(choices.T), self.env_sizes)[:, None]
+        reals = ((np.concatenate(boxes, 1) - self.center) / np.where(self.radius, self.radius, 1)).astype(np.float32)
+        if not self.sizes:
+            return reals
+        choices = choices[:, 0] if len(self.sizes) == 1 else choices
+        return (choices, reals) if self.reals else choices
+
+    def are_legal(self, actions: nest.Nest, mask: np.ndarray) -> np.ndarray:
+        columns = self.split(actions)[0] + np.cumsum(self.sizes) - self.sizes
+        return np.asarray(np.take_along_axis(mask, columns, 1).all(1))
 
     def mask(self, observations: Observations) -> np.ndarray | None:
         """bool [batch, logits], or None without masks. Where nothing is legal, as in many final

@@ -36,12 +36,25 @@ class DenseLayer(NamedTuple):
     outputs: int
 
 
+class EnvChange(NamedTuple):
+    """Something that a callback has asked of every training env."""
+
+    number: int
+    """Counts a run's changes from 1."""
+    name: str
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any] | None
+    """None: the one argument is an attribute's new value. Otherwise a method is called."""
+
+
 class Clock(NamedTuple):
     """Where the run stands."""
 
     step: int
     progress: float = 0.0
     """The share of its budget that is spent."""
+    env_changes: tuple[EnvChange, ...] = ()
+    """For a worker: those that it may not have made yet."""
 
 
 @dataclass
@@ -88,6 +101,8 @@ class Episode(NamedTuple):
     score: float
     """Raw: before clipping, scaling and bonuses."""
     length: int
+    numbers: dict[str, float] = {}  # noqa: RUF012
+    """Of its last `info`."""
 
 
 @dataclass

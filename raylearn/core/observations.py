@@ -37,8 +37,8 @@ class Leaf:
     def size(self) -> int:
         return math.prod(self.space.shape)
 
-    def conform(self, value: Any) -> np.ndarray:
-        """A copy of one observation's leaf. Lists, scalars, other dtypes and axes of length 1 are fine."""
+    def conform(self, value: Any, rows: tuple[int, ...] = ()) -> np.ndarray:
+        """A copy of one observation's leaf, or a batch's. Lists, scalars, other dtypes and axes of length 1 do."""
         given = np.asarray(value)
         if given.dtype.kind not in "biuf":
             given = np.array([float(entry) for entry in given.flat]).reshape(given.shape)
@@ -46,9 +46,9 @@ class Leaf:
             array = given.astype(self.space.dtype)
         if array.dtype.kind != "f" and given.dtype != array.dtype and (changed := array != given).any():
             raise ValueError(f"holds {given[changed].flat[0]:g}, which its space's dtype {array.dtype} cannot hold")
-        if [n for n in array.shape if n != 1] != [n for n in self.space.shape if n != 1]:
+        if [n for n in array.shape if n != 1] != [n for n in (*rows, *self.space.shape) if n != 1]:
             raise ValueError(f"has shape {array.shape}, but its space has shape {self.space.shape}")
-        return array.reshape(self.space.shape)
+        return array.reshape((*rows, *self.space.shape))
 
 
 def looks_like_picture(leaf: Leaf) -> bool:

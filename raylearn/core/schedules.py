@@ -94,5 +94,6 @@ def constant(value: float) -> Schedule:
 
 _AS_CONFIG = PlainSerializer(Schedule.to_config)
 Scheduled = Annotated[Schedule, _within(0, math.inf, "at least 0"), _AS_CONFIG]
+ScheduledNumber = Annotated[Schedule, _within(-math.inf, math.inf, "finite"), _AS_CONFIG]
 ScheduledPositive = Annotated[Schedule, _within(math.ulp(0), math.inf, "above 0"), _AS_CONFIG]
 ScheduledFraction = Annotated[Schedule, _within(0, 1, "between 0 and 1"), _AS_CONFIG]

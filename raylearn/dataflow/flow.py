@@ -15,8 +15,10 @@ from raylearn.core.calls import AnyActor, Payload, PayloadLostError, Placement
 from raylearn.core.interfaces import Clock, Report, State, Weights
 from raylearn.core.seeding import derive_seed
 from raylearn.dataflow.crew import Crew
+from raylearn.dataflow.env_changes import EnvChanges
 from raylearn.dataflow.member import Member
-from raylearn.learning.learner import Captured, Learned, Learner, with_weights
+from raylearn.learning.demonstrations import Demonstrations
+from raylearn.learning.learner import Captured, Learned, Learner, Start, with_weights
 from raylearn.replay.shard import ReplayShard
 from raylearn.rollout.worker import Worked, Worker
 
@@ -47,6 +49,10 @@ class FlowContext:
     """The checkpoint that the run resumes from."""
     replay_snapshot: Callable[[int], Iterator[State]]
     """A shard's snapshot: its header, then its pieces. Empty without one."""
+    start: Start | None = None
+    """What a new run's learner begins with, in place of random weights."""
+    demonstrations: Demonstrations | None = None
+    """For a learner that keeps them."""
 
 
 @dataclass
@@ -70,6 +76,7 @@ class Flow(ABC, Generic[Played, Taught]):
         saved = context.saved
         self.steps: int = saved["flow"]["steps"] if saved else 0
         self.samples: int = saved["flow"]["samples"] if saved else 0
+        self.env_changes = EnvChanges(saved["flow"].get("env_changes", []) if saved else [])
         self.updates = 0
         self.weights: Payload[Weights] | None = None
         """The newest; None while the learner is being replaced."""
@@ -155,8 +162,8 @@ class Flow(ABC, Generic[Played, Taught]):
         self.weights = self.crew.ask(self.learners[0], Learner.weights).weights
 
     def _counters(self) -> State:
-        counters = {"steps": self.steps, "samples": self.samples, **self._own_state()}
-        return {"workers": dict(self._worker_states), "flow": counters}
+        counters = {"steps": self.steps, "samples": self.samples, "env_changes": self.env_changes.stored()}
+        return {"workers": dict(self._worker_states), "flow": counters | self._own_state()}
 
     def _newest_learner_state(self) -> State:
         state = self._learner_state
@@ -215,6 +222,11 @@ class Flow(ABC, Generic[Played, Taught]):
             for learner, host in zip(others, other_hosts):
                 crew.call(learner, Learner.join_group, host, first_host, port, ordered=False)
             crew.ask(first, Learner.join_group, first_host, first_host, port)
+        for learner in self.learners:
+            if self.context.demonstrations is not None:
+                crew.ask(learner, Learner.keep, self.context.demonstrations)
+            if self._learner_state is None and self.context.start is not None:
+                crew.ask(learner, Learner.begin_with, self.context.start)
         if self._learner_state is None:
             self._learner_state = crew.ask(first, Learner.state_dict)
         else:
@@ -266,6 +278,7 @@ class Flow(ABC, Generic[Played, Taught]):
         def arrived(worked: Worked[Played]) -> None:
             self._steps_in_flight -= steps
             self.steps += worked.report.steps
+            self.env_changes.mark_made(worker, clock.env_changes)
             then(worked)
             self.context.record(worked.report)
 
@@ -274,7 +287,7 @@ class Flow(ABC, Generic[Played, Taught]):
             otherwise()
 
         assert self.weights is not None
-        clock = self._clock(self.steps + self._steps_in_flight)
+        clock = self._clock(self.steps + self._steps_in_flight)._replace(env_changes=self.env_changes.due(worker))
         self._steps_in_flight += steps
         self.crew.call(worker, Worker.work, self.weights, steps, clock, then=arrived, otherwise=lost)
 

@@ -48,6 +48,7 @@ class EnvFactory:
         self._source = settings.id if importable else source
         self._wrappers = [plugins.portable(wrapper.type, "env.wrappers") for wrapper in settings.wrappers]
         self.info_mask_width = 0
+        self.whole_number_schedules: frozenset[str] = frozenset()
 
     @property
     def source(self) -> Any:
@@ -56,7 +57,8 @@ class EnvFactory:
     def __call__(self, render: bool = False, seat: Seat = _FIRST_SEAT) -> Env:
         return self.make(render, seat).env
 
-    def make(self, render: bool, seat: Seat) -> Made:
+    def make(self, render: bool, seat: Seat, script: Any = None) -> Made:
+        """With a `script`, which names a function of observation and info, the env has `scripted_action`."""
         settings = self.settings
         for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER") if render else ():
             os.environ.setdefault(name, "dummy")  # frames need no display, but pygame would look for one
@@ -80,6 +82,13 @@ class EnvFactory:
                 warnings.append(
                     "action_masks() is not used, because a wrapper changes the actions; give that one its own"
                 )
+        if script is not None:
+            env = wrappers.Scripted(env, plugins.load(script, "function"))
+        return Made(self.with_history_and_mask(env), replaced, warnings)
+
+    def with_history_and_mask(self, env: Env) -> Env:
+        """The last wrappers, whose work a loaded policy does itself."""
+        settings = self.settings
         if settings.frame_stack > 1:
             if wrappers.has_mask(env.observation_space):
                 raise SettingError("env.frame_stack", "would stack the action mask too; give the mask in info")
@@ -88,8 +97,7 @@ class EnvFactory:
             env = gymnasium.wrappers.FrameStackObservation(env, settings.frame_stack, padding_type=padding)
         if settings.observes_previous:
             env = wrappers.WithPrevious(env, settings.previous_action, settings.previous_reward)
-        env = wrappers.MaskFromInfo(env, self.info_mask_width) if self.info_mask_width else env
-        return Made(env, replaced, warnings)
+        return wrappers.MaskFromInfo(env, self.info_mask_width) if self.info_mask_width else env
 
     def _make_bare(self, render: bool, seat: Seat) -> Env:
         source, limit = self.source, self.settings.max_episode_steps
@@ -117,13 +125,14 @@ class EnvCopy:
     factory: EnvFactory
     seat: Seat
     render: bool = False
+    script: Any = None
 
     @property
     def name(self) -> str:
         return self.factory.name
 
     def __call__(self) -> Env:
-        return self.factory(self.render, self.seat)
+        return self.factory.make(self.render, self.seat, self.script).env
 
 
 def _make_registered(spec: EnvSpec, limit: int | None, kwargs: dict[str, Any], seat: Seat) -> Env:

@@ -38,6 +38,15 @@ class LegacyEnv(gymnasium.Env[Any, Any]):
             raise AttributeError(name)
         return getattr(self.env, name)
 
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        """On the layer that has it. The old wrappers read through to the env, but would keep what is written."""
+        layer = self.env
+        while layer is not self._inner and name not in dir(layer):
+            layer = layer.env
+        if hasattr(layer, name) or force:
+            setattr(layer, name, value)
+        return hasattr(layer, name)
+
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         keywords = {"options": options} if options is not None else {}
         if seed is not None and self._seeds_in_reset:

@@ -6,13 +6,14 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
 
 from raylearn.core import nest
-from raylearn.core.errors import ContractError, EnvError, InputError, SettingError, describe
+from raylearn.core.errors import ContractError, EnvError, InputError, SettingError, describe, suggest
 from raylearn.core.observations import MASK_KEY
 from raylearn.core.seeding import seeded_globally
 from raylearn.core.spaces import space_layout
@@ -35,10 +36,12 @@ class Probed(NamedTuple):
     text_leaves: list[nest.Path]
     """Those that are left out."""
     seconds: float
+    attributes: frozenset[str]
+    """The names that the env and its wrappers have after a reset."""
 
 
 def probe(factory: EnvFactory, seat: Seat, timeout_seconds: float) -> Probed:
-    """Also tells the factory whether `info` has a mask."""
+    """Also tells the factory whether `info` has a mask, and which schedules are of integers."""
     began_at = time.monotonic()
     with seeded_globally(0), time_limited(timeout_seconds):
         with _failing_as(lambda cause: SettingError("env", f"{factory.name} could not be made: {cause}")):
@@ -55,10 +58,31 @@ def probe(factory: EnvFactory, seat: Seat, timeout_seconds: float) -> Probed:
             time_limit = factory.settings.max_episode_steps or getattr(env.spec, "max_episode_steps", None)
             filters = [layer for layer in wrappers.layers_of(env) if isinstance(layer, wrappers.WithoutText)]
             left_out = [path for layer in filters for path in layer.left_out]
-            return Probed(env.observation_space, env.action_space, time_limit, replaced, warnings, left_out, seconds)
+            names = frozenset(name for layer in wrappers.layers_of(env) for name in dir(layer))
+            factory.whole_number_schedules = _check_schedules(env, factory, names)
+            spaces = env.observation_space, env.action_space
+            return Probed(*spaces, time_limit, replaced, warnings, left_out, seconds, names)
         finally:
             with suppress(Exception, SystemExit):  # as in training
                 env.close()
+
+
+def unknown_attribute(name: str, env_name: str, names: frozenset[str]) -> str:
+    return f"{env_name} has no attribute {name!r}{suggest(name, sorted(names - set(dir(gymnasium.Env))))}"
+
+
+def _check_schedules(env: Env, factory: EnvFactory, names: frozenset[str]) -> frozenset[str]:
+    """Returns those for an integer whose points are whole numbers too."""
+    whole = set()
+    for name, schedule in factory.settings.schedules.items():
+        if name not in names:
+            raise SettingError(f"env.schedules.{name}", unknown_attribute(name, factory.name, names))
+        value = env.get_wrapper_attr(name)
+        if not isinstance(value, Real | None):
+            raise SettingError(f"env.schedules.{name}", f"is a {type(value).__name__} in the env, not a number")
+        if isinstance(value, Integral) and all(point.is_integer() for point in schedule.values):
+            whole.add(name)
+    return frozenset(whole)
 
 
 def _layouts(env: Env) -> list[Any]:

@@ -2,10 +2,12 @@
 
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from raylearn.core.errors import SettingError
 from raylearn.core.plugins import Reference
+from raylearn.core.schedules import ScheduledNumber
 from raylearn.core.settings import (
     FIXED,
     IN_REWARD_UNITS,
@@ -56,6 +58,8 @@ class EnvSettings(Settings):
     """Passed to the env's constructor. Each env gets its own copy."""
     wrappers: Annotated[list[WrapperSettings], REFILLS_REPLAY, RESETS_BEST] = Field(default=[])
     """Applied in order. Each is a name in `gymnasium.wrappers`, `module:Class`, or `{type, kwargs}`."""
+    schedules: dict[str, ScheduledNumber] = Field(default={})
+    """`{attribute: schedule}`, set on the training envs before each block of steps. Evaluation does not see it."""
     read_action_masks: Annotated[bool, FIXED] = True
     """Take the legal actions from the env's `action_masks()`, if it has that method."""
     replace_normalizers: Annotated[bool, FIXED] = True
@@ -87,3 +91,6 @@ class EnvSettings(Settings):
     @property
     def observes_previous(self) -> bool:
         return self.previous_action or self.previous_reward
+
+    def learned_rewards(self, raw: np.ndarray) -> np.ndarray:
+        return ((raw.clip(-1, 1) if self.clip_rewards else raw) * self.reward_scale).astype(np.float32)

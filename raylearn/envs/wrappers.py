@@ -1,6 +1,6 @@
 """Wrappers that bring an env into the form that training reads."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 import gymnasium
@@ -134,6 +134,27 @@ class WithPrevious(gymnasium.Wrapper[Any, Any, Any, Any]):
         flat = np.asarray(spaces.flatten(self.action_space, action))
         observation, reward, terminated, truncated, info = self.env.step(action)
         return with_previous(self._space, observation, flat, cast(float, reward)), reward, terminated, truncated, info
+
+
+class Scripted(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Asks a function what it would do, so that it sees observation and info just as the env gave them."""
+
+    def __init__(self, env: Env, function: Callable[[Any, dict[str, Any]], Any]) -> None:
+        super().__init__(env)
+        self._function = function
+        self._observation: Any = None
+        self._info: dict[str, Any] = {}
+
+    def scripted_action(self) -> Any:
+        return self._function(self._observation, self._info or {})
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self._observation, self._info = self.env.reset(seed=seed, options=options)
+        return self._observation, self._info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        self._observation, reward, terminated, truncated, self._info = self.env.step(action)
+        return self._observation, reward, terminated, truncated, self._info
 
 
 def text_leaves(space: Any, path: nest.Path = ()) -> Iterator[nest.Path]:

@@ -64,6 +64,14 @@ class Inputs(NamedTuple):
         )
 
 
+class Teaching(NamedTuple):
+    """DQfD's margin loss, for each row."""
+
+    weights: Tensor
+    """0 unless the row is a demonstration."""
+    margins: Tensor
+
+
 class Transitions(NamedTuple):
     """A minibatch from replay. Each row spans up to n steps of one episode."""
 
@@ -78,6 +86,8 @@ class Transitions(NamedTuple):
     """The importance weights that undo the priorities. A row that only pads a sequence has 0."""
     noise: Tensor | None = None
     """With critics: standard normal, [rows, 2, reals], for sampling an action at each of the two observations."""
+    teaching: Teaching | None = None
+    """While some rows are demonstrations whose actions should be preferred."""
 
     def take(self, sequences: Tensor, rows: Tensor) -> Self:
         return self._replace(
@@ -88,6 +98,7 @@ class Transitions(NamedTuple):
             next_observations=self.next_observations.take(sequences, rows),
             weights=self.weights[rows],
             noise=nest.take(self.noise, rows),
+            teaching=nest.take(self.teaching, rows),
         )
 
 
@@ -102,6 +113,7 @@ class TransitionSequences(NamedTuple):
     discounts: Tensor
     next_times: Tensor
     weights: Tensor
+    teaching: Teaching | None = None
 
     def take(self, sequences: Tensor, rows: Tensor) -> Transitions:
         """As plain transitions, so that one loss serves with and without memory."""
@@ -119,6 +131,7 @@ class TransitionSequences(NamedTuple):
             discounts=self.discounts[rows],
             next_observations=at(self.next_times),
             weights=self.weights[rows],
+            teaching=nest.take(self.teaching, rows),
         )
 
 
@@ -162,4 +175,5 @@ class Steps(NamedTuple, Generic[Targets]):
         )
 
 
-Batch = Transitions | TransitionSequences | Steps[Any]
+ReplayedBatch = Transitions | TransitionSequences
+Batch = ReplayedBatch | Steps[Any]

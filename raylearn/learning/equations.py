@@ -86,3 +86,9 @@ def pinball(quantiles: Tensor, samples: Tensor) -> Tensor:
 def soft_value(q: Tensor, temperature: float) -> Tensor:
     """τ·log Σ exp(Q/τ), which is Σ π·(Q − τ·log π) for π = softmax(Q/τ)."""
     return temperature * (q / temperature).logsumexp(1)
+
+
+def margin_loss(q: Tensor, actions: Tensor, margins: Tensor | float) -> Tensor:
+    """max_a [Q(a) + margin·(a ≠ a_E)] − Q(a_E), for the teacher's actions a_E (Hester et al. 2018)."""
+    is_other = q.new_ones(q.shape).scatter(1, actions[:, None], 0.0)
+    return (q + margins * is_other).max(1).values - q.gather(1, actions[:, None])[:, 0]

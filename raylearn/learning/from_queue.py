@@ -51,7 +51,7 @@ class QueueLearner(UpdatingLearner[SequenceBlock | None]):
 
     def holds_inputs_still(self) -> bool:
         """Moved statistics would change the ratio to the acting policy. The first weights had none to keep."""
-        return self.updater.version > 0
+        return self.updater.version > 0 or self._is_warm
 
     def learn_from(self, blocks: list[SequenceBlock | None], clock: Clock) -> Gains:
         if not self.exploration.covers_policy(clock.step) and self.task.model.head.is_on_policy:

@@ -1,7 +1,7 @@
 """The learner, as a component of a run."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypedDict, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from raylearn.core.errors import require_finite
 from raylearn.core.interfaces import Clock, Notes, Report, State, Weights
 from raylearn.core.seeding import derive_seed
 from raylearn.learning.batches import Batch
+from raylearn.learning.demonstrations import Demonstrations
 from raylearn.learning.engine import Objective
 from raylearn.learning.settings import LearnerSettings
 from raylearn.learning.updater import Updater
@@ -32,10 +33,33 @@ class Captured(NamedTuple):
     """Learned from since this learner was built."""
 
 
+class Start(TypedDict):
+    """What one run's learner can take over from another's."""
+
+    weights: Weights
+    observations: scales.InputSizes | None
+    variance_floor: float | None
+    returns: returns.ReturnSizes
+
+
+def start_of(state: State) -> Start:
+    return {
+        "weights": {**state["weights"], "version": 0},  # type: ignore[typeddict-item]
+        "observations": state["observations"],
+        "variance_floor": state["variance_floor"],
+        "returns": state["returns"],
+    }
+
+
+def policy_state(weights: Weights) -> State:
+    """The part of a learner's state that a finished policy or a warm start needs."""
+    return {**weights["shared"]["statistics"], "weights": {**weights, "shared": {}}}
+
+
 def with_weights(state: State, weights: Weights) -> State:
     """A learner's state, brought up to weights that it sent out later. The optimizer's statistics stay behind."""
     target = {"target": weights["parameters"]} if "target" in state else {}
-    return {**state, **target, **weights["shared"]["statistics"], "weights": {**weights, "shared": {}}}
+    return {**state, **target, **policy_state(weights)}
 
 
 class Gains(NamedTuple):
@@ -77,7 +101,7 @@ class Learner(ABC, Generic[Block]):
         self._variance_floor: float | None = None
         self._standardizer: scales.Standardizer | None = None
         self._returns = returns.no_returns()
-        self._samples = 0
+        self._samples, self._is_warm = 0, False
         self._restandardize()
 
     @abstractmethod
@@ -97,13 +121,7 @@ class Learner(ABC, Generic[Block]):
         return (self.value_scale or returns.PLAIN)["unit"]
 
     def learn(self, blocks: list[Payload[Block]], notes: list[Payload[Notes]], clock: Clock) -> Learned:
-        scale_before = self.value_scale
-        for note in notes:
-            self._take(note.content, clock.step)
-        if scale_before is not None and notes:
-            # The differences between values stay as the unit moves (van Hasselt et al. 2016). Their level follows the
-            # shift, which is the better estimate of it.
-            self._trained.rescale_values(scale_before["unit"] / self.reward_unit)
+        self._take_all([note.content for note in notes], clock.step)
         holds_still = self.holds_inputs_still()
         if notes and not holds_still:
             self._restandardize()
@@ -118,6 +136,22 @@ class Learner(ABC, Generic[Block]):
         report = Report(samples=gains.samples, version=weights["version"], metrics=metrics)
         return Learned(report, Payload(weights), Payload(gains.errors))
 
+    def take_notes(self, notes: Notes) -> Weights:
+        """Without learning anything."""
+        self._take_all([notes], 0)
+        self._restandardize()
+        return self._current_weights()
+
+    def begin_with(self, start: Start) -> None:
+        """The optimizer and the exploration stay new."""
+        state = self.state_dict()
+        target = {"target": start["weights"]["parameters"]} if "target" in state else {}
+        self.load_state_dict({**state, **target, **start})
+        self._is_warm = True
+
+    def keep(self, demonstrations: Demonstrations) -> None:
+        raise TypeError("this learner has no replay to keep demonstrations in")
+
     def weights(self) -> Learned:
         weights = self._current_weights()
         return Learned(Report(version=weights["version"]), Payload(weights), Payload([]))
@@ -130,7 +164,11 @@ class Learner(ABC, Generic[Block]):
         return Captured(self.state_dict(), self._samples)
 
     def shared_state(self) -> State:
-        statistics = {"observations": self._observations, "returns": self._returns}  # for `with_weights`
+        statistics = {
+            "observations": self._observations,
+            "variance_floor": self._variance_floor,
+            "returns": self._returns,
+        }
         return {"exploration": self.exploration.shared_state(), "statistics": statistics}
 
     def state_dict(self) -> State:
@@ -159,6 +197,15 @@ class Learner(ABC, Generic[Block]):
 
     def join_group(self, own_host: str, first_host: str, port: int) -> None:
         raise TypeError("this learner has no replicas")
+
+    def _take_all(self, notes: list[Notes], step: int) -> None:
+        scale_before = self.value_scale
+        for note in notes:
+            self._take(note, step)
+        if scale_before is not None and notes:
+            # The differences between values stay as the unit moves (van Hasselt et al. 2016). Their level follows the
+            # shift, which is the better estimate of it.
+            self._trained.rescale_values(scale_before["unit"] / self.reward_unit)
 
     def _take(self, notes: Notes, step: int) -> None:
         if self._observations is not None and notes.observations is not None:

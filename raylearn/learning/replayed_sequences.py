@@ -6,7 +6,7 @@ import numpy as np
 
 from raylearn.core import nest
 from raylearn.learning.batches import BurnIn, Inputs, TransitionSequences
-from raylearn.learning.from_replay import Items
+from raylearn.learning.replayed_items import Items
 from raylearn.learning.trajectories import as_rows
 from raylearn.models.network import initial_state
 from raylearn.rollout.overlapping import OverlappingAdder, Sequencing, packing_of, sequence_errors, sequence_layout

@@ -81,7 +81,7 @@ def first_stage_metrics(
 def trial_steps(task: Task, loss: TrajectoryLoss[Any, Any]) -> Steps[Any]:
     """A few blank steps, through the loss's first stage."""
     model, (steps, count) = task.model, (3, 2)
-    outputs = np.zeros((steps * count, model.head.width(model.actions) + model.actions.reals), np.float32)
+    outputs = np.zeros((steps * count, model.output_width), np.float32)
     rows = np.arange(steps * count).reshape(steps, count)
     zeros = np.zeros((steps, count), np.float32)
     states = initial_state(model, count)

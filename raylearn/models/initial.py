@@ -19,7 +19,7 @@ def initialize(spec: ModelSpec, seed: int, hidden: Iterable[Layer], heads: list[
     gains = [*((layer, 2**0.5) for layer in hidden), *((layer, 1.0) for layer in heads)]
     for (weight, bias), gain in gains:
         outputs, inputs = len(weight), weight[0].size
-        if spec.head.is_on_policy:
+        if spec.head.is_on_policy or spec.settings.lstm:  # which needs its inputs undimmed
             weight[...] = gain * _orthogonal(generator, outputs, inputs).reshape(weight.shape)
             bias[...] = _RELU_BIAS if spec.settings.activation == "relu" and weight.ndim == 2 else 0
         else:  # as PyTorch's own layers start

@@ -94,6 +94,10 @@ class ModelSpec:
         return self.head.width(self.actions) - self.settings.separate_value
 
     @property
+    def output_width(self) -> int:
+        return self.head.width(self.actions) + (1 if self.has_critics else self.actions.reals)
+
+    @property
     def rough_size(self) -> int:
         """About how many parameters it has, without building it. An encoder of the user's is not counted."""
         settings, images = self.settings, self.observations.images

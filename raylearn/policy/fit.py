@@ -1,8 +1,13 @@
 """Whether a stored model fits an env."""
 
+import logging
+
 from raylearn.core.errors import SettingError
+from raylearn.core.interfaces import State
 from raylearn.core.spaces import space_layout
 from raylearn.models.spec import ModelSpec
+
+log = logging.getLogger("raylearn")
 
 
 def require_same_spaces(trained: ModelSpec, offered: ModelSpec) -> None:
@@ -10,3 +15,20 @@ def require_same_spaces(trained: ModelSpec, offered: ModelSpec) -> None:
         before, now = (getattr(spec, f"{role}_space") for spec in (trained, offered))
         if space_layout(before, role) != space_layout(now, role):
             raise SettingError("env", f"the env's {role} space is {now}, but the model was trained on {before}")
+
+
+def require_same_encoder(saved: State, spec: ModelSpec) -> None:
+    """It may have moved to another file, or been edited."""
+    from raylearn.models.model import Model
+
+    model, weights = Model(spec), saved["learner"]["weights"]
+    buffers = [
+        {name: array.shape for name, array in each.items()} for each in (weights["buffers"], model.buffer_arrays())
+    ]
+    if len(model.flat) != len(weights["parameters"]) or buffers[0] != buffers[1]:
+        raise SettingError(
+            "model.encoder", "has other parameters or buffers than the one that the run was trained with"
+        )
+    names = [settings["encoder"] for settings in (saved["model"]["settings"], spec.settings.model_dump())]
+    if names[0].rpartition(":")[2] != names[1].rpartition(":")[2]:
+        log.warning("model.encoder changes from %s to %s, which takes over its weights", *names)

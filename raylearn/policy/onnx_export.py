@@ -3,7 +3,9 @@
 import logging
 import math
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -76,8 +78,22 @@ class _GreedyPolicy(nn.Module):
         return values
 
 
-def export_onnx(run: str, file: Path, checkpoint: str = "best") -> tuple[list[str], list[str]]:
-    """Returns the names of the inputs and the outputs."""
+class Signature(NamedTuple):
+    """By name, each one's type and shape in words."""
+
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+
+
+def _described(values: Iterable[Any]) -> dict[str, str]:
+    described = {}
+    for value in values:
+        shape = ["batch", *map(str, value.shape[1:])]
+        described[value.name] = f"{value.dtype.numpy()} [{', '.join(shape)}]"
+    return described
+
+
+def export_onnx(run: str, file: Path, checkpoint: str = "best", bool_mask: bool = False) -> Signature:
     for module in ("onnx", "onnxscript"):
         import_extra(module, "onnx", "Exporting to ONNX")
     state = RunFolder.existing(run).checkpoints.load(checkpoint)
@@ -90,6 +106,9 @@ def export_onnx(run: str, file: Path, checkpoint: str = "best") -> tuple[list[st
         parameter.data = parameter.data.clone()
 
     examples = to_tensors(spec.observations.blank(2))
+    if bool_mask and not spec.observations.masks:
+        raise InputError("--bool-mask: this policy has no action mask")
+    examples |= {leaf.name: examples[leaf.name].bool() for leaf in spec.observations.masks if bool_mask}
     if (memory := initial_state(spec, 2)) is not None:
         examples["lstm_state"] = torch.from_numpy(memory)
     outputs = ["/".join(map(str, ("action", *path))) for path, _ in leaf_spaces(spec.action_space, "action")]
@@ -112,4 +131,4 @@ def export_onnx(run: str, file: Path, checkpoint: str = "best") -> tuple[list[st
         raise TrainingError(f"PyTorch could not export this model: {error.__cause__ or error}") from error
     assert program is not None
     write_atomically(file, program.model_proto.SerializeToString())
-    return inputs, outputs
+    return Signature(_described(program.model.graph.inputs), _described(program.model.graph.outputs))

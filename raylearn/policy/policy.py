@@ -2,7 +2,7 @@
 
 import logging
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -36,8 +36,16 @@ def describe_policy(task: Task) -> State:
     }
 
 
+class Acted(NamedTuple):
+    """Each has a row for each observation."""
+
+    actions: Any
+    values: np.ndarray
+    state: np.ndarray | None
+
+
 class Policy:
-    """Acts in one env at a time. Get one from `raylearn.load_policy`."""
+    """Acts in one env at a time, or on batches. Get one from `raylearn.load_policy`."""
 
     def __init__(self, folder: RunFolder, checkpoint: State) -> None:
         self._folder = folder
@@ -61,12 +69,7 @@ class Policy:
     ) -> Any:
         """The best action for the env's observation, or a sampled one. Pass `info` if it has the mask, and with
         `env.previous_reward` the reward that came with the observation."""
-        if not self._misses_mask_quietly and (info or {}).get(MASK_KEY) is None:
-            self._misses_mask_quietly = True
-            cure = "call act(observation, info) with the mask in info['action_mask'], as policy.make_env() gives it"
-            log.warning(
-                "This policy was trained with an action mask, and without one it plays illegal actions; %s", cure
-            )
+        self._warn_of_missing_mask(info)
         read = self._reader.read(observation, info, reward)
         outputs, self._state = self._network.forward(read.observations, self._state)
         actions = self._spec.actions
@@ -74,6 +77,32 @@ class Policy:
         action = nest.take(actions.to_env(distribution.sample(self._random) if sample else distribution.mode()), 0)
         self._reader.advance(read, action)
         return int(action) if isinstance(action, np.integer) else action
+
+    def initial_state(self, rows: int) -> np.ndarray | None:
+        """For `act_batch`: zeros of [rows, 2, width], or None without an LSTM."""
+        return initial_state(self._spec, rows)
+
+    def act_batch(
+        self,
+        observations: Any,
+        info: dict[str, Any] | None = None,
+        *,
+        state: np.ndarray | None = None,
+        sample: bool = False,
+    ) -> Acted:
+        """For a batch of what `make_env()` gives, as from a vector env: each leaf, and a mask in `info`, has a row for
+        each env. With an LSTM pass the `state` that the last call returned, with zeros where an episode begins.
+        It leaves alone what `act` remembers."""
+        self._warn_of_missing_mask(info)
+        batch = self._reader.read_batch(observations, info)
+        blank = self.initial_state(len(next(iter(batch.values()))))
+        if getattr(state, "shape", None) != getattr(blank, "shape", None):
+            need = "no state" if blank is None else f"a state of shape {blank.shape}, at first from initial_state"
+            raise InputError(f"for this batch the policy takes {need}")
+        outputs, state = self._network.forward(batch, None if state is None else np.asarray(state, np.float32))
+        prediction = self._spec.read(outputs, self._spec.actions.mask(batch))
+        chosen = prediction.policy.sample(self._random) if sample else prediction.policy.mode()
+        return Acted(self._spec.actions.to_env(chosen), np.array(prediction.value), state)
 
     def value(self, observation: Any, info: dict[str, Any] | None = None, *, reward: float | None = None) -> float:
         """The discounted return that the model expects, in training's reward units. It changes no state,
@@ -96,6 +125,14 @@ class Policy:
             config = layers.config()
             (seat,) = config.rollout.seats(config.rollout.workers + 1, 1, None)
             return EnvFactory(config.env)(render, seat)
+
+    def _warn_of_missing_mask(self, info: dict[str, Any] | None) -> None:
+        if not self._misses_mask_quietly and (info or {}).get(MASK_KEY) is None:
+            self._misses_mask_quietly = True
+            cure = "call act(observation, info) with the mask in info['action_mask'], as policy.make_env() gives it"
+            log.warning(
+                "This policy was trained with an action mask, and without one it plays illegal actions; %s", cure
+            )
 
     def _predict(self, observation: Any, info: dict[str, Any] | None, reward: float | None) -> Prediction:
         observations = self._reader.read(observation, info, reward).observations

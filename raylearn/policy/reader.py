@@ -26,6 +26,7 @@ class ObservationReader:
         self._spec, self._mask_width = spec, checkpoint["info_mask_width"]
         self._depth, self._pads_with_zeros = checkpoint["frame_stack"], checkpoint["zero_padding"]
         space = spec.observation_space[UNMASKED_KEY] if self._mask_width else spec.observation_space
+        self._batched_space = space
         self._with_previous = space if checkpoint.get("observes_previous") else None
         self._given = ObservationSpec(space if self._with_previous is None else space[UNMASKED_KEY])
         self._frames: deque[nest.Nest] = deque(maxlen=self._depth)
@@ -55,6 +56,25 @@ class ObservationReader:
         if fault := self._spec.observations.find_fault(observations):
             raise InputError(fault[1])
         return Read(observations, frames)
+
+    def read_batch(self, batch: Any, info: dict[str, Any] | None) -> Observations:
+        """Of observations that are stacked already, and have the previous action and reward."""
+        spec, observations = self._spec.observations, {}
+        try:
+            if self._mask_width:
+                rows = len(nest.at({UNMASKED_KEY: batch}, spec.leaves[0].path))
+                mask = (info or {}).get(MASK_KEY)
+                legal = np.ones((rows, self._mask_width)) if mask is None else np.stack([*map(flat_mask, mask)])
+                batch = {UNMASKED_KEY: batch, MASK_KEY: legal}
+            for leaf in spec.leaves:
+                observations[leaf.name] = leaf.conform(values := nest.at(batch, leaf.path), (len(values),))
+            if len({len(values) for values in observations.values()}) > 1 or not len(values):
+                raise ValueError("its leaves should have the same number of rows, and at least one")
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(f"this policy takes batches of {self._batched_space}: {error}") from None
+        if fault := spec.find_fault(observations):
+            raise InputError(f"row {fault[0]}: {fault[1]}")
+        return observations
 
     def advance(self, read: Read, action: Any) -> None:
         self._frames = read.frames

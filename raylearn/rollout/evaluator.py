@@ -6,13 +6,16 @@ import statistics
 import time
 from collections.abc import Iterator
 from functools import partial
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import BeforeValidator, Field
 
 from raylearn.core.calls import Payload
 from raylearn.core.interfaces import Weights
 from raylearn.core.seeding import derive_seed
 from raylearn.core.settings import RESETS_BEST, Count, PositiveCount, Settings, at_most
 from raylearn.models.network import make_network
+from raylearn.rollout.choosers import ModelChooser
 from raylearn.rollout.games import MOST_GAMES, Game, play_games
 from raylearn.rollout.gif import GifWriter
 from raylearn.rollout.task import Task
@@ -24,7 +27,14 @@ _MOST_FURTHER_GAMES = 1000
 _CHEAP_GAMES = 100
 
 
+def _env_keys(source: Any) -> Any:
+    return {"id": source} if isinstance(source, str) or callable(source) else source
+
+
 class EvaluationSettings(Settings):
+    env: Annotated[dict[str, Any], BeforeValidator(_env_keys), RESETS_BEST] = Field(default={})
+    """Keys of `env` that differ for evaluation, such as `evaluation.env.kwargs.history=1`. They decide the best
+    checkpoint and `stop.score`, and `evaluate` uses them."""
     every_steps: PositiveCount = 10_000
     """Env steps between evaluations (250,000 for Atari). One that is due waits for the one before."""
     episodes: Annotated[Count, at_most(MOST_GAMES), RESETS_BEST] = 10
@@ -80,9 +90,8 @@ class Evaluator:
         return self.advance()
 
     def _play(self, score_to_beat: float) -> Iterator[None]:
-        play = partial(
-            play_games, self._envs, self._task.model, self._network, max_steps=self._settings.max_episode_steps
-        )
+        chooser = ModelChooser(self._task.model, self._network)
+        play = partial(play_games, self._envs, chooser, max_steps=self._settings.max_episode_steps)
         yield from play(self._games, film=lambda number: self._writer if self._settings.video and number == 0 else None)
         if statistics.fmean(game.score for game in self._games) >= score_to_beat:
             next_seed = self._games[-1].seed + 1

@@ -8,12 +8,14 @@ import numpy as np
 
 from raylearn.core import nest, returns, scales
 from raylearn.core.errors import EnvError, TrainingError
-from raylearn.core.interfaces import Episode, Notes, Report, Rollout, State, Weights
+from raylearn.core.interfaces import Clock, Episode, Notes, Report, Rollout, State, Weights
 from raylearn.core.observations import Observations
 from raylearn.core.seeding import derive_seed
 from raylearn.envs.vector.hosted import Step, VectorEnv
+from raylearn.envs.vector.infos import final_numbers
 from raylearn.exploration.distributions import from_outputs
 from raylearn.models.network import ActingNetwork, initial_state, make_network
+from raylearn.rollout.curriculum import Curriculum
 from raylearn.rollout.task import Task
 
 
@@ -73,12 +75,15 @@ class Player:
         self._perturbed: ActingNetwork | None = None
         self._spec, self._actions = task.model.observations, task.model.actions
         self._envs = task.make_training_envs(index, stream)
-        first, infos = self._envs.reset(seed=derive_seed(task.seed, "envs", index, stream))
+        self._env_seed = derive_seed(task.seed, "envs", index, stream)
         self._all_ids = np.arange(count)
         self._scores, self._lengths = np.zeros(count), np.zeros(count, np.int64)
-        self._observations = self._checked(self._spec.flatten(first), self._all_ids)
         self._counts_lives = task.env.is_atari and task.env.settings.atari.terminal_on_life_loss
-        self._lives = np.array(infos["lives"]) if self._counts_lives else np.zeros(count)
+        self._observations, self._lives = self._reset()
+        self._curriculum = None
+        if isinstance(self._envs, VectorEnv):
+            self._curriculum = Curriculum(self._envs, task.env.settings.schedules, task.env.whole_number_schedules)
+        self._has_played = False
         self._decisions: list[_Decision] = []
         self._outcomes: list[_Outcome] = []
         self._report = Report()
@@ -86,6 +91,12 @@ class Player:
         self._returns_seen = returns.no_returns()
         self._return_meter = returns.ReturnMeter(count, task.gamma) if task.normalizes_returns else None
         self.exploration.on_episode_start(self._all_ids)
+
+    def follow(self, clock: Clock) -> None:
+        """Bring the envs to where the run's curriculum is. A new worker's first episodes start again, under it."""
+        if self._curriculum is not None and self._curriculum.follow(clock) and not self._has_played:
+            self._observations, self._lives = self._reset()
+        self._has_played = True
 
     def load(self, weights: Weights) -> None:
         self.network.load(weights)
@@ -120,7 +131,10 @@ class Player:
     def take_report(self, timestep: int) -> tuple[Report, Notes]:
         """All since the last report."""
         report, self._report = self._report, Report()
-        report.metrics = dict(self.exploration.metrics(timestep))
+        report.metrics = {
+            **self.exploration.metrics(timestep),
+            **(self._curriculum.metrics() if self._curriculum else {}),
+        }
         report.longest_episode = max([int(self._lengths.max()), *(episode.length for episode in report.episodes)])
         sizes = self._returns_seen if self._return_meter else None
         notes = Notes(self._observations_seen, sizes, self.exploration.contribution())
@@ -137,6 +151,12 @@ class Player:
 
     def close(self) -> None:
         self._envs.close()
+
+    def _reset(self) -> tuple[Observations, np.ndarray]:
+        """Returns the first observations and lives."""
+        first, infos = self._envs.reset(seed=self._env_seed)
+        lives = np.array(infos["lives"]) if self._counts_lives else np.zeros(self.envs_count)
+        return self._checked(self._spec.flatten(first), self._all_ids), lives
 
     def _play_together(self, wants_more: Callable[[int], bool], timestep: int) -> None:
         sight = self._look(self._all_ids, self._observations)
@@ -225,7 +245,7 @@ class Player:
             if np.count_nonzero(truncated):
                 self._report.has_time_limit = True
                 final_outputs, _ = self.network.forward(*nest.take((next_observations, next_states), done))
-            self._end_episodes(ids[done])
+            self._end_episodes(ids[done], [final_numbers(infos, row) for row in done.tolist()])
         sight = self._look(ids, observations)
         next_outputs = sight.outputs
         if final_outputs is not None:
@@ -242,8 +262,8 @@ class Player:
                 final[name][row] = value
         return final
 
-    def _end_episodes(self, ids: np.ndarray) -> None:
-        self._report.episodes += map(Episode, self._scores[ids].tolist(), self._lengths[ids].tolist())
+    def _end_episodes(self, ids: np.ndarray, numbers: list[dict[str, float]]) -> None:
+        self._report.episodes += map(Episode, self._scores[ids].tolist(), self._lengths[ids].tolist(), numbers)
         self._scores[ids], self._lengths[ids] = 0, 0
         if self._states is not None:
             self._states[ids] = 0
@@ -269,8 +289,7 @@ class Player:
                 f"env {rollout.env_ids[row]} ({self.task.env.name}) gave the reward {rollout.rewards[row]} "
                 f"near step {timestep + row} of the run"
             )
-        rewards = rollout.rewards.clip(-1, 1) if settings.clip_rewards else rollout.rewards
-        rollout.rewards = (rewards * settings.reward_scale).astype(np.float32)
+        rollout.rewards = settings.learned_rewards(rollout.rewards)
         self._report.steps += len(rollout)
         rollout = self.exploration.process_rollout(rollout, timestep)
         self._measure(rollout)

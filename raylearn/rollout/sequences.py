@@ -65,6 +65,12 @@ def to_sequences(model: ModelSpec, rollout: Rollout, rows: np.ndarray) -> Sequen
     )
 
 
+def block_of(model: ModelSpec, rollout: Rollout, rows: np.ndarray, version: int) -> SequenceBlock:
+    sequences = to_sequences(model, rollout, rows)
+    cut_observations, cut_states = nest.take((rollout.next_observations, rollout.next_states), rows[sequences.is_cut])
+    return SequenceBlock(version, sequences, cut_observations, cut_states)
+
+
 class SequenceAdder(Adder[SequenceBlock | None]):
     """Gathers a block, over several calls if the envs are slow, so that its sequences do not depend on the clock."""
 
@@ -92,6 +98,4 @@ class SequenceAdder(Adder[SequenceBlock | None]):
         whole = Rollout(**nest.concatenate([vars(part) for part in self._rollouts]))
         self._rollouts = []
         rows = sequence_rows(whole, self._envs, self._sequence_steps)
-        sequences = to_sequences(self._model, whole, rows)
-        cut_observations, cut_states = nest.take((whole.next_observations, whole.next_states), rows[sequences.is_cut])
-        return Added(SequenceBlock(self._oldest_version, sequences, cut_observations, cut_states), len(whole))
+        return Added(block_of(self._model, whole, rows, self._oldest_version), len(whole))

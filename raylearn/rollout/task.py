@@ -11,6 +11,7 @@ from raylearn.core.spaces import space_layout
 from raylearn.envs.constructing import Seat
 from raylearn.envs.factory import EnvCopy, EnvFactory
 from raylearn.envs.vector.hosted import VectorEnv
+from raylearn.envs.vector.infos import FINAL_NUMBERS
 from raylearn.envs.vector.native import NativeVectorEnv
 from raylearn.exploration.base import Exploration, make_exploration
 from raylearn.models.spec import ModelSpec
@@ -124,7 +125,7 @@ class Task:
             processes=self.env_processes,
             timeout_seconds=self.timeout_seconds,
             resources_per_env=self.resources_per_env,
-            info_keys=info_keys,
+            info_keys=(*info_keys, FINAL_NUMBERS),
             wait_seconds=self.wait_seconds,
         )
         self.require_own_spaces(envs)

@@ -48,6 +48,7 @@ class AddingWorker(Worker[Block]):
         self._adder = adder
 
     def work(self, weights: Payload[Weights], steps: int, clock: Clock) -> Worked[Block]:
+        self.follow(clock)
         self.load(weights.content)
         rollout = self.play(steps, clock.step, self.task.call_seconds, self._adder.expect(steps))
         added = self._adder.add(rollout, weights.content["version"], self.units(weights.content))

@@ -38,6 +38,9 @@ class Checkpoints:
         self._damaged.clear()
         return path
 
+    def has_any(self) -> bool:
+        return bool(numbered(self.folder, _STEP_NAME))
+
     def latest(self) -> State | None:
         """The newest that is whole; None if there never was one."""
         damage = None

@@ -11,10 +11,13 @@ import numpy as np
 from raylearn.config import yaml_reader
 from raylearn.core import nest
 from raylearn.core.errors import InputError, import_extra, suggest
+from raylearn.core.info_numbers import plain_text
 from raylearn.store.rows import Row, read_rows
 from raylearn.store.run_folder import CONFIG, RunFolder
 
 _GRID_POINTS = 200
+_COLOURS = 10
+_LINE_STYLES = ("-", "--", ":", "-.")
 _AXES = {"steps": "env steps", "time": "training time (s)"}
 
 
@@ -33,6 +36,10 @@ def band(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return grid, np.array([np.interp(grid, *curve) for curve in curves])
 
 
+def _short(value: object) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else plain_text(value)
+
+
 def _labels(groups: list[dict[str, Any]]) -> list[str]:
     """Env and algorithm, and the first settings in which groups of the same two differ."""
     labels = []
@@ -40,7 +47,7 @@ def _labels(groups: list[dict[str, Any]]) -> list[str]:
         peers = [other for other in groups if all(other[key] == group[key] for key in ("env.id", "algorithm"))]
         differing = [key for key in group if any(other.get(key) != group[key] for other in peers)]
         parts = [str(group["env.id"]).rpartition(":")[2], str(group["algorithm"])]
-        labels.append(" ".join([*parts, *(f"{key}={group[key]}" for key in differing[:2])]))
+        labels.append(" ".join([*parts, *(f"{key}={_short(group[key])}" for key in differing[:2])]))
     return labels
 
 
@@ -64,19 +71,26 @@ def plot_runs(runs: Sequence[str], file: Path, metric: str | None = None, agains
         del settings["seed"], settings["output"]
         groups[json.dumps(settings)].append(_curve(rows, metric, against))
 
-    figure = figures.Figure(figsize=(7, 4), dpi=110, layout="constrained")
-    axes = figure.subplots()
-    for label, curves in zip(_labels([json.loads(key) for key in groups]), groups.values()):
+    labels = _labels([json.loads(key) for key in groups])
+    figure = figures.Figure(figsize=(7, 3.9 + 0.21 * len(labels)), dpi=110, layout="constrained")
+    axes, lines = figure.subplots(), []
+    for number, curves in enumerate(groups.values()):
+        style = _LINE_STYLES[number // _COLOURS % len(_LINE_STYLES)]
         if len(curves) == 1:
-            axes.plot(*curves[0], label=label, marker="." if curves[0].shape[1] < 30 else None)
+            lines += axes.plot(*curves[0], linestyle=style, marker="." if curves[0].shape[1] < 30 else None)
             continue
         grid, values = band(curves)
-        (line,) = axes.plot(grid, np.median(values, 0), label=f"{label} ({len(curves)} seeds)")
-        axes.fill_between(grid, values.min(0), values.max(0), color=line.get_color(), alpha=0.2, linewidth=0)
-    axes.set(xlabel=_AXES[against], ylabel=metric.replace("_", " "))
+        lines += axes.plot(grid, np.median(values, 0), linestyle=style)
+        axes.fill_between(grid, values.min(0), values.max(0), color=lines[-1].get_color(), alpha=0.2, linewidth=0)
+        labels[number] += f" ({len(curves)} seeds)"
+    axes.set_xlabel(_AXES[against])
+    axes.set_ylabel(metric if "/" in metric else metric.replace("_", " "), parse_math=False)
     axes.xaxis.set_major_formatter("{x:,.10g}")
+    axes.yaxis.set_major_formatter("{x:,.10g}")
     axes.grid(alpha=0.3)
-    axes.legend()
+    legend = figure.legend(lines, [""] * len(lines), loc="outside lower left", frameon=False, fontsize=9)
+    for text, label in zip(legend.get_texts(), labels):  # as plain text, whatever an env is called
+        text.set(text=label, parse_math=False)
     try:
         figure.savefig(file)
     except (OSError, ValueError) as error:

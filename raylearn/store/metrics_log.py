@@ -16,6 +16,21 @@ from raylearn.store.rows import FORMAT_VERSION, METRICS, Row, parse_row, read_li
 from raylearn.store.tensor_file import write_atomically
 
 _NOT_PLOTTED = ("format_version", "steps", "evaluation_steps")
+_GROUPED = ".grouped"
+# TensorBoard sorts its groups by name. Whatever is in none of these is about learning.
+_GROUPS = {
+    "1_scores": ("train_score", "evaluation_score", "evaluation_confirmed_score"),
+    "4_speed": ("steps_per_second", "updates_per_second", "policy_lag", "staleness", "samples_per_insert"),
+    "5_counts": ("episodes", "updates", "samples", "restarts", "train_seconds", "replay_size", "evaluation_capped"),
+    "6_lengths": ("episode_length", "evaluation_length"),
+}
+
+
+def grouped_tag(name: str) -> str:
+    if name.startswith(("train_info/", "evaluation_info/", "schedule/", "custom/")):
+        return f"2_{name}"
+    group = next((group for group, names in _GROUPS.items() if name in names), "3_learning")
+    return f"{'4_speed' if name.startswith('busy_') else group}/{name}"
 
 
 class MetricsLog:
@@ -31,8 +46,13 @@ class MetricsLog:
         self._file.seek(0, os.SEEK_END)
 
         # Written directly: TensorBoard's own writer imports TensorFlow wherever that is installed.
-        (run_folder / "tensorboard").mkdir(exist_ok=True)
-        self._events = RecordWriter((run_folder / "tensorboard" / f"events.out.tfevents.{time.time_ns()}").open("wb"))
+        folder = run_folder / "tensorboard"
+        folder.mkdir(exist_ok=True)
+        earlier = list(folder.glob("events.out.tfevents.*"))
+        # A run that began with plain names keeps them, so that its curves go on.
+        self._groups_tags = not earlier or any(path.suffix == _GROUPED for path in earlier)
+        name = f"events.out.tfevents.{time.time_ns()}" + _GROUPED * self._groups_tags
+        self._events = RecordWriter((folder / name).open("wb"))
         self._add_event(file_version="brain.Event:2")
         self._add_event(step=first_step + 1, session_log=SessionLog(status=SessionLog.START))  # purges those
 
@@ -45,7 +65,8 @@ class MetricsLog:
         self._file.truncate()
         self._file.flush()
         names = [name for name in row if name not in known and name not in _NOT_PLOTTED]
-        values = [Summary.Value(tag=name, simple_value=row[name]) for name in names]
+        tags = map(grouped_tag, names) if self._groups_tags else names
+        values = [Summary.Value(tag=tag, simple_value=row[name]) for tag, name in zip(tags, names)]
         self._add_event(step=row["steps"], summary=Summary(value=values))
 
     def write_clip(self, step: int, clip: Clip) -> None:

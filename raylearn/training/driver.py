@@ -3,40 +3,38 @@
 import importlib
 import logging
 import math
-import statistics
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from raylearn.config.planning import ResolvedConfig
-from raylearn.core import pulse
 from raylearn.core.errors import TrainingError
 from raylearn.core.interfaces import Report, State
 from raylearn.dataflow.crew import Crew, KeepsFailingError, MemberLostError
 from raylearn.dataflow.flow import FlowContext
 from raylearn.dataflow.member import Member
 from raylearn.policy.policy import describe_policy
-from raylearn.store import tensor_file
 from raylearn.store.rows import Row
 from raylearn.store.run_folder import RunFolder
 from raylearn.training.callbacks import Callback
+from raylearn.training.control import RunControl
 from raylearn.training.evaluations import Evaluations, Finished
 from raylearn.training.health import Health
 from raylearn.training.progress import Display
 from raylearn.training.resuming import Inheritance
 from raylearn.training.saving import Saver
-from raylearn.training.signals import Signals
+from raylearn.training.scoreboard import Scoreboard
+from raylearn.training.signals import Signals, interrupting_after
 from raylearn.training.tally import Tally, busy_shares
+from raylearn.training.warm_start import Beginning
 
 if TYPE_CHECKING:
     from raylearn.store.metrics_log import MetricsLog
 
 log = logging.getLogger("raylearn")
 SUMMARY_FORMAT_VERSION = 1
-_OVERTIME_SECONDS = 1.0
 _UPLOAD_PATIENCE_SECONDS = 120.0
 
 
@@ -54,6 +52,7 @@ class Training:
         crew: Crew,
         folder: RunFolder,
         inheritance: Inheritance,
+        beginning: Beginning,
         callbacks: Sequence[Callback],
         signals: Signals,
     ) -> None:
@@ -64,7 +63,7 @@ class Training:
         self._seconds_before, crew.restarts = totals.get("train_seconds", 0.0), totals.get("restarts", 0)
         self._tally = Tally(totals.get("episodes", 0))
         self._health = Health(resolved, totals)
-        self._best = inheritance.best
+        self._scoreboard = Scoreboard(resolved, inheritance.best, folder.checkpoints.best_path)
         self._saved_steps: int = saved["steps"] if saved else 0
         self._has_own_snapshots = not inheritance.replay_is_stale
         context = FlowContext(
@@ -76,19 +75,21 @@ class Training:
             record=self._take_report,
             saved=saved,
             replay_snapshot=self._replay_snapshot,
+            start=beginning.start,
+            demonstrations=beginning.demonstrations,
         )
         self.flow = resolved.parts.make_flow(resolved.plan, context)
+        self._control = RunControl(self.flow, resolved)
         self._evaluations = None
         if self._config.evaluation.episodes:
             placement = resolved.placements["evaluator"]
-            self._evaluations = Evaluations(self.flow, self._task, self._config.evaluation, placement)
+            self._evaluations = Evaluations(self.flow, resolved.evaluation_task, self._config.evaluation, placement)
         self._stopped_by: str | None = None
         self._began_at = time.monotonic()
         self._stopped_at: float | None = None
         self._startup_seconds = 0.0
         self._previous = self._counters()
         self._busy: Row = {}
-        self._warned_of_cap = False
         self._display = Display(self._config.stop, self.flow.steps)
         self._log: MetricsLog | None = None
 
@@ -117,6 +118,7 @@ class Training:
             saver = Saver(self.flow, self._folder, self._config.checkpoint, self._describe, self._on_saved)
             stack.enter_context(closing(saver))
             try:
+                self._notify(lambda callback: callback.on_training_start(self._control))
                 self._train(saver)
                 self._finish(saver)
                 return self._write_summary()
@@ -143,7 +145,7 @@ class Training:
 
     def _train(self, saver: Saver) -> None:
         stop, flow, next_row = self._config.stop, self.flow, 0.25
-        with _interrupting_after(stop.seconds):
+        with interrupting_after(stop.seconds):
             while self._stopped_by is None:
                 flow.schedule()
                 if flow.finished:
@@ -196,7 +198,7 @@ class Training:
         if finished := evaluations.take_finished():
             self._record(finished)
         if due and not evaluations.is_playing and self._stopped_by is None:
-            evaluations.begin(self._score_to_beat)
+            evaluations.begin(self._scoreboard.score_to_beat)
 
     def _await(self, evaluations: Evaluations) -> None:
         while evaluations.is_playing and self._signals.received is None:
@@ -216,42 +218,18 @@ class Training:
                 self._record(finished)
             if evaluations.has_seen_latest or (has_begun and evaluations.has_lost_weights):
                 return
-            evaluations.begin(self._score_to_beat)
+            evaluations.begin(self._scoreboard.score_to_beat)
             has_begun = evaluations.is_playing
             self._take_while_evaluating()
 
-    @property
-    def _score_to_beat(self) -> float:
-        """An evaluation that reaches it would make a new best, or stop the run."""
-        best, goal = self._best["score"], self._config.stop.score
-        return min(-math.inf if best is None else best, math.inf if goal is None else goal)
-
     def _record(self, finished: Finished) -> None:
-        games, further_games, clip = finished.evaluated
-        scores, lengths = [game.score for game in games], [game.length for game in games]
-        mean = statistics.fmean(scores)
-        confirmed = statistics.fmean(game.score for game in games + further_games)
-        is_best = self._best["score"] is None or confirmed >= self._best["score"]
-        if is_best and (weights := finished.fetch_weights()) is not None:
-            self._best = {"score": confirmed, "steps": finished.steps}
-            state = {**describe_policy(self._task), **self._best, "config": self._stored_config}
-            state["learner"] = {"weights": {**weights, "shared": {}}}
-            tensor_file.save(self._folder.checkpoints.best_path, state)
-        if (capped := sum(game.capped for game in games)) and not self._warned_of_cap:
-            log.warning("%d evaluation games were cut off at evaluation.max_episode_steps", capped)
-            self._warned_of_cap = True
-        self._write_row(
-            evaluation_score=mean,
-            evaluation_length=statistics.fmean(lengths),
-            evaluation_capped=capped,
-            evaluation_steps=finished.steps,
-            **({"evaluation_confirmed_score": confirmed} if further_games else {}),
-        )
-        if clip and self._log:
+        verdict = self._scoreboard.judge(finished)
+        self._write_row(**verdict.row, **self._tally.named("evaluation_info", verdict.for_callbacks["info"]))
+        if (clip := finished.evaluated.clip) and self._log:
             self._log.write_clip(self.flow.steps, clip)
-        result = {"steps": finished.steps, "mean": mean, "scores": scores, "lengths": lengths, "is_best": is_best}
-        self._notify(lambda callback: callback.on_evaluation({**result, "confirmed_mean": confirmed}))
-        if self._config.stop.score is not None and confirmed >= self._config.stop.score:
+        self._notify(lambda callback: callback.on_evaluation(dict(verdict.for_callbacks)))
+        self._write_logged()
+        if verdict.reaches_goal:
             self._stop("score")
 
     def _counters(self) -> _Counters:
@@ -275,6 +253,12 @@ class Training:
         self._crew.runtime.export_metrics(row)
         self._display.show(row, self._seconds, self._crew.members)
         self._notify(lambda callback: callback.on_metrics(dict(row)))
+        self._write_logged()
+
+    def _write_logged(self) -> None:
+        """What callbacks have logged joins the row that was just written."""
+        if self._log is not None and (logged := self._control._take_logged()):
+            self._log.write({"steps": self.flow.steps, **logged})
 
     def _describe(self) -> State:
         totals = {"train_seconds": self._seconds_before + self._seconds, "restarts": self._crew.restarts}
@@ -302,8 +286,8 @@ class Training:
             "episodes": self._tally.episodes,
             "train_seconds": self._seconds_before + self._seconds,
             "startup_seconds": self._startup_seconds,
-            "best_score": self._best["score"],
-            "best_steps": self._best["steps"],
+            "best_score": self._scoreboard.best["score"],
+            "best_steps": self._scoreboard.best["steps"],
             "restarts": self._crew.restarts,
             "stopped_by": self._stopped_by,
             "busy": self._busy,
@@ -323,18 +307,3 @@ class Training:
                 saver.save_last()
         with suppress(Exception):
             self._write_summary(error=str(error))
-
-
-@contextmanager
-def _interrupting_after(seconds: float | None) -> Iterator[None]:
-    """With runtime: local, a long call would keep the loop from seeing that the time is up."""
-    timer = threading.Timer(
-        min((seconds or math.inf) + _OVERTIME_SECONDS, threading.TIMEOUT_MAX), pulse.set_interrupted, [True]
-    )
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
-        timer.join()
-        pulse.set_interrupted(False)

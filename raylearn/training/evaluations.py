@@ -32,7 +32,8 @@ class Evaluations:
         self._is_playing = False
         self.has_lost_weights = False
         """The last one to begin could not get them."""
-        self._began_at = (flow.steps, -1)
+        # Weights that the run was given may stay its best, so the first evaluation is then due at once.
+        self._began_at = (flow.steps if flow.context.start is None else -1, -1)
         member = Member("evaluator", "evaluator", lambda _: partial(Evaluator, task, settings), lambda: placement)
         self._member = self._crew.hire(member)
 

@@ -71,7 +71,11 @@ class Health:
         self._seen = _Evidence(**totals.get("health", {}))
         self._knows_beginning = not totals or "health" in totals
         self._entropy: float | None = None
-        self._is_early = not totals
+        self._is_early = not totals and not (self._config.init_from or self._config.demonstrations.source)
+        actions = self._task.model.actions
+        if self._is_early and not actions.reals and not actions.mask_names:  # the first report may be too late
+            self._seen.first_entropy = sum(map(math.log, actions.sizes))
+        self._episodes_counted_early = _FEWEST_EPISODES if self._is_early else 0
         self._since_collapse = _Scores()
 
     def state_dict(self) -> State:
@@ -113,7 +117,8 @@ class Health:
         seen.have_scores_varied |= not min(scores) == first == max(scores)
         seen.episodes += len(scores)
         above_first = [score - first for score in scores]
-        if self._is_early and seen.first_entropy is not None:
+        is_among_first = seen.episodes - len(scores) < self._episodes_counted_early
+        if is_among_first or (self._is_early and self._entropy is not None):
             seen.early = list(_Scores(*seen.early).with_more(above_first))
         self._since_collapse = self._since_collapse.with_more(above_first) if self._has_collapsed else _Scores()
 
@@ -166,7 +171,8 @@ class Health:
         )
 
     def _wild_values(self, row: Row) -> str:
-        seen, gamma, value = self._seen, self._task.gamma, row.get("q", row.get("state_value", 0.0))
+        seen, gamma = self._seen, self._task.gamma
+        value: float = row.get("q") or row.get("state_value") or 0.0
         horizon_steps = 1 / (1 - gamma) if gamma < 1 else seen.longest_episode
         if not seen.has_time_limit:
             horizon_steps = min(horizon_steps, seen.longest_episode)

@@ -17,7 +17,7 @@ from raylearn.exploration.parameter_noise import ParameterNoise
 from raylearn.exploration.per_worker_epsilon_greedy import PerWorkerEpsilonGreedy
 from raylearn.exploration.wrapper import Wrapper
 from raylearn.models.spec import ModelSpec
-from raylearn.policy.fit import require_same_spaces
+from raylearn.policy.fit import require_same_encoder, require_same_spaces
 from raylearn.store import tensor_file
 from raylearn.store.checkpoints import Checkpoints
 from raylearn.store.rows import read_rows
@@ -84,24 +84,7 @@ def _require_fit(saved: State, resolved: ResolvedConfig) -> None:
     _require_same("algorithm", repr(trained.head), repr(model.head), "; that is its model's head")
     require_same_spaces(trained, model)
     if model.settings.encoder:
-        _require_same_encoder(saved, model)
-
-
-def _require_same_encoder(saved: State, spec: ModelSpec) -> None:
-    """It may have moved to another file, or been edited."""
-    from raylearn.models.model import Model
-
-    model, weights = Model(spec), saved["learner"]["weights"]
-    buffers = [
-        {name: array.shape for name, array in each.items()} for each in (weights["buffers"], model.buffer_arrays())
-    ]
-    if len(model.flat) != len(weights["parameters"]) or buffers[0] != buffers[1]:
-        raise SettingError(
-            "model.encoder", "has other parameters or buffers than the one that the run was trained with"
-        )
-    names = [settings["encoder"] for settings in (saved["model"]["settings"], spec.settings.model_dump())]
-    if names[0].rpartition(":")[2] != names[1].rpartition(":")[2]:
-        log.warning("model.encoder changes from %s to %s, which takes over its weights", *names)
+        require_same_encoder(saved, model)
 
 
 def _inherit_best(inheritance: Inheritance, checkpoints: Checkpoints, resolved: ResolvedConfig) -> None:

@@ -29,6 +29,7 @@ from raylearn.training.driver import Training
 from raylearn.training.progress import closing_words
 from raylearn.training.resuming import Inheritance, inherit
 from raylearn.training.signals import Signals
+from raylearn.training.warm_start import Origin, begin, demonstrations_for
 
 log = logging.getLogger("raylearn")
 Resume = bool | Literal["if_exists"]
@@ -66,14 +67,22 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume) ->
         resuming = folder is not None and folder.holds_run()
         if folder is not None and resuming:
             layers = _over_stored(folder.layers(), layers)
-        config = layers.config()
+        config, origin = layers.config(), None
+        if config.init_from and not (folder is not None and resuming and folder.checkpoints.has_any()):
+            with layers.blaming_origin():
+                origin = Origin.open(config.init_from)
+            layers = origin.beneath(layers)
+            config = layers.config()
         with layers.blaming_origin():
             planner = Planner(config)
             resolved = planner.resolve(usable_cores(), 0)
             inheritance = inherit(folder.checkpoints, resolved) if folder is not None and resuming else Inheritance()
+            if origin is not None:
+                origin.require_fit(resolved)
             check_by_trying(resolved.config, resolved.plan, resolved.parts, not _joins_cluster(config))
             step_seconds = check_env(resolved.config, resolved.plan, planner.probed)
             folder = folder or _claim_new(resolved.config, resolved.plan.task.env.name, stack)
+            demonstrations = demonstrations_for(resolved, is_resumed=inheritance.saved is not None)
             for warning in resolved.warnings:
                 log.warning("%s", warning)
 
@@ -83,9 +92,10 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume) ->
             wants_gpu = wants_free_gpu(config, resolved.plan.task.model, resolved.parts.learns_in_workers)
             gpus = runtime.gpus() if wants_gpu else 0
             resolved = planner.resolve(runtime.cores(), gpus, runtime.can_grow(), step_seconds)
+            beginning = begin(resolved, origin, demonstrations, inheritance.saved)
             crew = Crew(runtime, config.faults, config.ray.wait_seconds, config.deterministic)
             stack.callback(crew.close)
-            training = Training(resolved, crew, folder, inheritance, callbacks, signals)
+            training = Training(resolved, crew, folder, inheritance, beginning, callbacks, signals)
         log.info("Run folder: %s", folder.location)
         training.await_actors()
         signals.is_deferring = True

@@ -1,5 +1,6 @@
 """Turning Ctrl-C, SIGTERM and SIGHUP into a request to save and stop."""
 
+import math
 import signal
 import threading
 import time
@@ -11,6 +12,7 @@ from raylearn.core import pulse
 from raylearn.core.errors import Interrupted
 
 _SAME_PRESS_SECONDS = 1.0
+_OVERTIME_SECONDS = 1.0
 
 
 class Signals:
@@ -46,3 +48,18 @@ class Signals:
     def raise_if_received(self) -> None:
         if self.received is not None:
             raise Interrupted(self.received)
+
+
+@contextmanager
+def interrupting_after(seconds: float | None) -> Iterator[None]:
+    """With runtime: local, a long call would keep the loop from seeing that the time is up."""
+    timer = threading.Timer(
+        min((seconds or math.inf) + _OVERTIME_SECONDS, threading.TIMEOUT_MAX), pulse.set_interrupted, [True]
+    )
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+        pulse.set_interrupted(False)

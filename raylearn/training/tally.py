@@ -1,14 +1,18 @@
 """Summing up reports into rows."""
 
+import logging
 import math
 import statistics
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import Any
 
-from raylearn.core.interfaces import Report
+from raylearn.core.info_numbers import MOST_NAMES, mean_numbers
+from raylearn.core.interfaces import Episode, Report
 from raylearn.dataflow.member import Member
 from raylearn.store.rows import Row
+
+log = logging.getLogger("raylearn")
 
 
 def busy_shares(members: Sequence[Member[Any]], seconds: float, before: dict[Member[Any], float] | None = None) -> Row:
@@ -24,8 +28,10 @@ class Tally:
 
     def __init__(self, episodes: int = 0) -> None:
         self.episodes = episodes
-        self._recent: deque[tuple[float, int]] = deque(maxlen=100)
+        self._recent: deque[Episode] = deque(maxlen=100)
         self._values: dict[str, list[float]] = defaultdict(list)
+        self._info_names: set[str] = set()
+        self._has_left_out = False
 
     def record(self, report: Report) -> None:
         self.episodes += len(report.episodes)
@@ -37,5 +43,17 @@ class Tally:
         row: Row = {name: statistics.fmean(values) for name, values in self._values.items()}
         self._values.clear()
         if self._recent:
-            row["train_score"], row["episode_length"] = map(statistics.fmean, zip(*self._recent))
+            row["train_score"] = statistics.fmean(episode.score for episode in self._recent)
+            row["episode_length"] = statistics.fmean(episode.length for episode in self._recent)
+            row |= self.named("train_info", mean_numbers(episode.numbers for episode in self._recent))
         return {"episodes": self.episodes, **{name: value for name, value in row.items() if math.isfinite(value)}}
+
+    def named(self, prefix: str, numbers: dict[str, float]) -> Row:
+        """For a row: those of an env's numbers whose names were among the run's first."""
+        for name in numbers:
+            if len(self._info_names) < MOST_NAMES:
+                self._info_names.add(name)
+        if len(self._info_names) == MOST_NAMES and not self._has_left_out:
+            self._has_left_out = True
+            log.warning("Of the numbers in the env's info, only the first %d names are logged", MOST_NAMES)
+        return {f"{prefix}/{name}": value for name, value in numbers.items() if name in self._info_names}

@@ -98,7 +98,7 @@ def test_the_lstm_state_carries_over_rollouts_and_training_sees_what_acting_saw(
 
 @pytest.mark.parametrize(("override", "low", "high"), [("seed=0", 0.95, 1), ("model.lstm=null", 0.35, 0.65)])
 def test_only_an_lstm_remembers_the_cue(tmp_path, override, low, high):
-    overrides = [override, f"output={tmp_path}/run", "runtime=local", "deterministic=true"]
+    overrides = [override, "stop.steps=60000", f"output={tmp_path}/run", "runtime=local", "deterministic=true"]
     env = "examples.remember_the_cue:RememberTheCue"
     result = raylearn.run(raylearn.load_config(ROOT / "configs/cue_a3c_lstm.yaml", *overrides, f"env.id={env}"))
     policy, env, scores = raylearn.load_policy(result.path), raylearn.envs.make_env(env), []

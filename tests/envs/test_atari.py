@@ -37,7 +37,7 @@ def test_learning_sees_lives_and_clipped_rewards_but_scores_are_whole_games(back
     worker._envs.step = lambda actions: steps.append(step(actions)) or steps[-1]
     report, block, _ = work(worker, weights_of(plan.make_learner(0)), 1300)
     transitions = block.content
-    (score, length), *_ = report.episodes
+    (score, length, _), *_ = report.episodes
     rewards, discounts = (transitions.items[name][:length] for name in ("returns", "discounts"))
     lives = [3, *(infos["lives"][0] for *_, infos in steps[: length - 1]), 0]
     assert len(set(lives)) > 2

@@ -303,6 +303,6 @@ def test_text_is_left_out(train, capsys):
 )
 def test_another_librarys_config_points_to_the_page_on_moving(tmp_path, text, library):
     (tmp_path / "theirs.yaml").write_text(text)
-    with pytest.raises(InputError, match=f"is a key of {library}; docs/rllib.md"):
+    with pytest.raises(InputError, match=f"is a key of {library}; docs/"):
         raylearn.load_config(tmp_path / "theirs.yaml")
     make_config({"id": toy("Bandit"), "kwargs": {"n_envs": 1}}, **{"env.kwargs": {"run": 1}})

@@ -32,9 +32,16 @@ def refusal(algorithm, kind, strategy):
     return None
 
 
-@pytest.mark.parametrize("strategy", BUILT_IN)
-@pytest.mark.parametrize("kind", ["discrete", "multi_discrete", "multi_binary", "box", "mixed"])
-@pytest.mark.parametrize("algorithm", BRIEF)
+# MultiBinary is MultiDiscrete to a strategy, and IMPALA has PPO's flow and A3C's gradient.
+KINDS = {algorithm: ["discrete", "multi_discrete", "box", "mixed"] for algorithm in BRIEF} | {
+    "impala": ["discrete", "box"]
+}
+PAIRINGS = [(algorithm, kind, strategy) for algorithm in BRIEF for kind in KINDS[algorithm] for strategy in BUILT_IN]
+PAIRINGS += [(algorithm, "multi_binary", "epsilon_greedy") for algorithm in BRIEF]
+PAIRINGS += [("impala", kind, "stochastic_sampling") for kind in ("multi_discrete", "mixed")]
+
+
+@pytest.mark.parametrize(("algorithm", "kind", "strategy"), PAIRINGS)
 def test_every_pairing_learns_or_is_refused(train, algorithm, kind, strategy):
     def run():
         common = ["learner.lr=3e-3", "model.hidden=[16]", "evaluation.episodes=8", "evaluation.every_steps=2000"]
@@ -79,7 +86,7 @@ def test_rnd_shares_one_predictor_and_leaves_scores_alone():
     for _ in range(20):
         report, _, notes = work(visitor, weights_of(learner), 1024)
         learner.learn([], [notes], Clock(0))
-        assert all(score <= 0.061 for score, _ in report.episodes)
+        assert all(episode.score <= 0.061 for episode in report.episodes)
     other.load(weights_of(learner))
     rollout = other.play(16, 0)
     rollout.rewards[:], rollout.next_observations["observation"][:] = 0, np.repeat([0, 28], 8)
@@ -114,3 +121,15 @@ def test_the_sparse_chain(tmp_path, strategy, finds_goal):
         ROOT / "configs/chain_dqn.yaml", *overrides, "env.id=examples.sparse_chain:SparseChain"
     )
     assert (fresh_mean(raylearn.run(config).path, 1) >= 10) == finds_goal
+
+
+def test_parameter_noise_does_not_count_changes_among_illegal_actions():
+    plan = make_plan(toy("Masked"), exploration="parameter_noise")
+    worker = plan.make_worker(0, 0)
+    worker.load(weights_of(plan.make_learner(0)))
+    rollout = worker.play(32, 0)
+    rollout.mask[:] = [True, True, False]
+    rollout.outputs[:], rollout.behaviour_outputs[:] = [1, 0, 0, 0], [1, 0, 9, 0]
+    before = worker.exploration.std
+    worker.exploration.process_rollout(rollout, 0)
+    assert worker.exploration.std > before

@@ -58,7 +58,7 @@ def test_the_compiled_policy_gradient_is_autograds(algorithm, seed):
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_each_kernel_was_written_for_todays_loss(name):
-    parts = make_plan(toy("Bandit"), algorithm=name).make_parts()
+    parts = make_plan(matching("box" if name == "sac" else "discrete"), algorithm=name).make_parts()
     assert parts.kernel.checksum == loss_checksum(type(parts.loss)), "change the kernel to match, then its checksum"
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from raylearn.exploration.distributions import SquashedGaussian
-from raylearn.learning.batches import Inputs, Transitions
+from raylearn.learning.batches import Inputs, Teaching, Transitions
 from raylearn.learning.engine import make_engine
 from raylearn.models.model import Model, to_tensors
 from raylearn.models.rescaling import squeezed, unsqueezed
@@ -70,6 +70,7 @@ def test_dqns_parts_in_every_combination(seed):
     plan = make_plan({"id": toy("Masked"), "kwargs": {"where": "observation"}}, dqn=dqn, model=model)
     online, target = models = random_models(plan.task.model, random)
     items, weights = random_items(random, ROWS, masked=True), random.random(ROWS, np.float32)
+    teaching = Teaching(np.float32(0.5) * (np.arange(ROWS) % 2 == 0), np.full(ROWS, 0.3, np.float32))
     plain, learned = (h_inverse, h) if rescales else (torch.clone, torch.clone)
 
     def predict(model, observations, row):
@@ -99,11 +100,12 @@ def test_dqns_parts_in_every_combination(seed):
         for i, j in np.ndindex(count, count):
             error = learned(reward + discount * next_quantiles[best, j]) - learned(quantiles[action, i])
             own = own + abs((i + 0.5) / count - float(error < 0)) * error.abs() / count**2
+        own = own + teaching.weights[row] * (max(q[a] + 0.3 * (a != action) for a in q) - q[action])
         loss = loss + weights[row] * own / ROWS
         errors.append((goal - q[action]).item())
 
     before, after = (Inputs.of(plan.task.model, items[key]) for key in ("observations", "next_observations"))
-    batch = Transitions(before, items["actions"], items["returns"], items["discounts"], after, weights)
+    batch = Transitions(before, items["actions"], items["returns"], items["discounts"], after, weights, None, teaching)
     engines = require_twin(plan, models, batch, loss, errors)
     assert (engines[0] == "CompiledEngine") == (not rescales and not has_streams)
 

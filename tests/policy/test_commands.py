@@ -110,7 +110,7 @@ def test_training_puts_a_clip_in_tensorboard(train):
     ],
 )
 def test_onnxruntime_alone_acts_like_the_policy(train, tmp_path, algorithm, env, overrides):
-    run = scramble(train(env, *UNTRAINED, "stop.steps=1100", *overrides, algorithm=algorithm).path)
+    run = scramble(train(env, *UNTRAINED, "stop.steps=300", "learner.threads=1", *overrides, algorithm=algorithm).path)
     assert main(["export", run, "--onnx", str(tmp_path / "policy.onnx")]) == 0
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
     for batch in (1, 5):

@@ -5,7 +5,7 @@ import pytest
 
 from raylearn.core.calls import Payload
 from raylearn.replay import shard as shard_module
-from raylearn.replay.shard import Errors, ReplayShard
+from raylearn.replay.shard import Errors, Inserts, ItemLayout, ReplaySettings, ReplayShard
 from raylearn.rollout.transitions import transition_layout
 from tests.helpers import make_plan, toy, weights_of, work
 
@@ -98,3 +98,11 @@ def test_an_insert_looks_at_few_of_the_stored_items(plan, monkeypatch):
     monkeypatch.setattr(shard, "_present", lambda ids: looked_at.append(len(ids)) or present(ids))
     shard.exchange(sent, [], 0, 0)
     assert shard._added < sum(looked_at) < 6 * shard._added
+
+
+def test_priorities_from_different_scales_are_comparable():
+    shard = ReplayShard(ReplaySettings(alpha=1, epsilon=1e-9), ItemLayout(8), 0)
+    # An error of 40 in the rewards' units, on two scales; and one from before there was any.
+    inserts = [Inserts(np.zeros(1), np.array([error]), unit) for error, unit in ((4, None), (4, 10), (0.4, 100))]
+    shard.exchange([Payload(each) for each in inserts], [], 0, 0)
+    np.testing.assert_allclose(shard.state_dict()["pieces"][0]["priorities"], 40)

@@ -37,7 +37,7 @@ def test_transitions_stay_within_their_env_and_episode(overrides):
     assert len(np.unique(before, axis=0)) == len(before) >= sum(report.steps for report in reports) - 2 * 3
     for tag in set(tags):
         assert before[tags == tag].tolist() == sorted(before[tags == tag].tolist())
-    assert all(score / length in tags for report in reports for score, length in report.episodes)
+    assert all(score / length in tags for report in reports for score, length, _ in report.episodes)
 
 
 def test_workers_differ_and_a_seed_repeats():

@@ -111,9 +111,9 @@ def test_jobs_share_a_cluster_outlive_their_folder_and_tell_how_they_ended(clust
     raylearn.run({"env": toy("Bandit"), "runtime": "local", "stop.steps": 16, "output": tmp_path / "old_run"})
     client = JobSubmissionClient(cluster.url)
 
-    def submit(name, *words):
+    def submit(name, *words, module="raylearn.train"):
         command = [Path(sys.executable).with_name("ray"), "job", "submit", "--address", cluster.url, "--no-wait"]
-        command += ["--submission-id", name, "--working-dir", ".", "--", sys.executable, "-m", "raylearn.train"]
+        command += ["--submission-id", name, "--working-dir", ".", "--", sys.executable, "-m", module]
         subprocess.run([*command, f"output=runs/{name}", "rollout.workers=1", *words], cwd=tmp_path, check=True)
         return cluster.home / "raylearn/runs" / name
 
@@ -142,6 +142,10 @@ def test_jobs_share_a_cluster_outlive_their_folder_and_tell_how_they_ended(clust
     submit("bad", "--env", "my_env:Faulty", "env.kwargs.fault=raise", "faults.max_restarts=0", "evaluation.episodes=0")
     assert ending("bad") == JobStatus.FAILED
     assert "the simulator broke" in client.get_job_logs("bad")
+    words = ["--env", "my_env.py:Limited", "env.max_episode_steps=2,4", "stop.steps=200"]
+    swept = submit("swept", *words, module="raylearn.sweep")
+    assert ending("swept") == JobStatus.SUCCEEDED, client.get_job_logs("swept")
+    assert [trial["scores"][0] for trial in json.loads((swept / "sweep.json").read_text())["trials"]] == [2, 4]
     until(lambda: not alive())
 
 

@@ -12,11 +12,12 @@ from ray._private.internal_api import memory_summary
 
 import raylearn
 from raylearn.store.checkpoints import Checkpoints
-from tests.helpers import ROOT, actor_processes, fresh_mean, is_alive, latest, rows, toy, until
+from tests.helpers import ROOT, actor_processes, applied, fresh_mean, is_alive, latest, rows, toy, until
 from tests.toy_envs import Bandit
 
 pytestmark = pytest.mark.usefixtures("private_ray")
 QUICK = ["runtime=ray", "rollout.block_steps=256"]
+DEMONSTRATED = ["demonstrations=tests.applied_envs:sign_rule", "demonstrations.steps=200", "demonstrations.updates=20"]
 
 
 @pytest.mark.parametrize(
@@ -57,7 +58,7 @@ def test_replicas_update_like_one_learner(train):
 
 def test_replicas_split_whole_trajectories_and_stop_together(train):
     common = [*QUICK, "stop.steps=1024", "model.lstm=8", "ppo.rollout_steps=8", "learner.batch_size=24", "ppo.epochs=2"]
-    common += ["evaluation.episodes=0", "deterministic=true", "rollout.workers=1", "ppo.max_kl=1e-4", "algorithm=ppo"]
+    common += ["evaluation.episodes=0", "deterministic=true", "rollout.workers=1", "ppo.max_kl=1e-5", "algorithm=ppo"]
     one, two = (train("CartPole-v1", *common, change) for change in ("runtime=local", "learner.replicas=2"))
     assert 4 < one.summary["updates"] == two.summary["updates"] < 4 * 2 * 11
     states = [latest(result.path)["learner"]["weights"]["parameters"] for result in (one, two)]
@@ -109,6 +110,7 @@ class Killer(raylearn.Callback):
         (["algorithm=a3c", "a3c.sharing=memory", "evaluation.episodes=0"], ["learner"]),
         (["algorithm=a3c", "a3c.rollout_steps=5", "evaluation.episodes=0"], ["learner"]),
         (["algorithm=ppo", "ppo.rollout_steps=16", "evaluation.episodes=0"], ["worker-0", "learner"]),
+        (["model.lstm=4", "dqn.sequence_steps=2", "evaluation.episodes=0", *DEMONSTRATED], ["replay", "learner"]),
     ],
 )
 def test_every_role_is_replaced_and_training_goes_on(train, overrides, victims):
@@ -119,6 +121,18 @@ def test_every_role_is_replaced_and_training_goes_on(train, overrides, victims):
     sizes = [row.get("replay_size", 0) for row in rows(result.path)]
     assert sizes[-1] == max(sizes)
     assert fresh_mean(result.path, checkpoint="latest") == 1
+
+
+def test_a_replaced_worker_catches_up_with_the_curriculum(train):
+    class Promoter(raylearn.Callback):
+        def on_training_start(self, control):
+            control.set_env_attr("level", 3)
+            control.call_env_method("note", 5)
+
+    often = ["checkpoint.every_seconds=0.3", "stop.steps=1e9", "evaluation.episodes=0", "env.schedules.size=4"]
+    run = train(applied("Staged"), *QUICK, *often, "rollout.workers=1", callbacks=[Promoter(), Killer("worker-0")]).path
+    names = ("restarts", "train_info/first_level", "train_info/notes", "train_info/size")
+    assert [rows(run)[-1][name] for name in names] == [1, 3, 5, 4]
 
 
 def test_a_hung_worker_is_replaced(train, tmp_path, capsys):

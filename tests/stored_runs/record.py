@@ -36,6 +36,15 @@ CASES = {
         "ppo.rollout_steps": 10,
         "rollout.envs_per_worker": 8,
     },
+    "sac": {**REPLAYED, "algorithm": "sac", "env": "Pendulum-v1"},
+    "r2d2": {
+        **REPLAYED,
+        "env": {"id": "tests.toy_envs:Episodic", "previous_action": True},
+        "model.lstm": 4,
+        "dqn": {"sequence_steps": 4, "burn_in_steps": 2, "quantiles": 2},
+        "replay.capacity": 400,
+        "exploration": "noisy_nets",
+    },
     "impala-mask-method": {**ON_POLICY, "algorithm": "impala", "env": "tests.untidy_envs:MaskMethod"},
     "dqn-arguments": {**REPLAYED, "env": {"id": "tests.untidy_envs:Keeping", "kwargs": {"value": (1, np.ones(99))}}},
 }

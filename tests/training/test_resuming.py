@@ -56,7 +56,8 @@ def test_what_a_change_makes_stale(train, capsys, override, refills, resets):
 
 def test_every_setting_of_the_env_says_what_changing_it_invalidates():
     env = Config.sections()["env"]
-    assert {name for mark in (FIXED, REFILLS_REPLAY, RESETS_BEST) for name in env.marked(mark)} == {*env.model_fields}
+    marked = {name for mark in (FIXED, REFILLS_REPLAY, RESETS_BEST) for name in env.marked(mark)}
+    assert marked == {*env.model_fields} - {"schedules"}  # under which the env changes anyway
 
 
 def test_files_of_the_users_are_neither_read_nor_deleted(train):

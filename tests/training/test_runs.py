@@ -30,7 +30,8 @@ def test_a_run_folder_holds_what_it_promises(train):
     names = {"train_score", "evaluation_score", "loss", "q", "epsilon", "replay_size", "samples_per_insert"}
     names |= {"policy_lag", "busy_worker", "busy_learner", "busy_replay", "busy_evaluator"}
     assert names <= set().union(*rows(result.path))
-    assert names <= set(EventAccumulator(str(result.path / "tensorboard")).Reload().Tags()["scalars"])
+    tags = EventAccumulator(str(result.path / "tensorboard")).Reload().Tags()["scalars"]
+    assert names <= {tag.partition("/")[2] for tag in tags}
     with pytest.raises(InputError, match="already holds a run"):
         raylearn.run(result.path / "config.yaml")
     assert latest(result.path)["steps"] == 4096
@@ -80,7 +81,9 @@ def test_a_truncated_newest_checkpoint_gives_way_and_curves_have_no_duplicates(t
     assert "truncated or damaged, or is no raylearn checkpoint; using step-000000004096" in capsys.readouterr().err
     steps = [row["steps"] for row in rows(result.path)]
     assert steps == sorted(set(steps))
-    plotted = [event.step for event in EventAccumulator(str(result.path / "tensorboard")).Reload().Scalars("updates")]
+    plotted = [
+        event.step for event in EventAccumulator(str(result.path / "tensorboard")).Reload().Scalars("5_counts/updates")
+    ]
     assert plotted == steps
     assert steps[-1] == latest(result.path)["steps"] == 6144
 

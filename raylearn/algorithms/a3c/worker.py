@@ -41,6 +41,7 @@ class A3CWorker(Worker[list[Gradient]]):
 
     def work(self, weights: Payload[Weights], steps: int, clock: Clock) -> Worked[list[Gradient]]:
         """A gradient for each rollout that fits in `steps`: to send, or applied at once in shared memory."""
+        self.follow(clock)
         current = weights.content
         shared = self._attach(current["shared"]["memory"])
         self._engine.load_buffers(current["buffers"])

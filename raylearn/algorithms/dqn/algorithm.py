@@ -10,7 +10,7 @@ from raylearn.learning.engine import KernelOffer, TargetNetwork
 from raylearn.models.heads import QHead
 from raylearn.rollout.overlapping import Sequencing
 
-_KERNEL = KernelOffer("raylearn.algorithms.dqn.kernel:DQNKernel", checksum=192224433)
+_KERNEL = KernelOffer("raylearn.algorithms.dqn.kernel:DQNKernel", checksum=4073246463)
 _ENVS = 16
 _BATCH_SIZE = 64
 _SEQUENCES = 16
@@ -60,7 +60,7 @@ class DQN(Algorithm[DQNSettings]):
             "replay": {"warmup": within(learner["batch_size"], facts.steps / 20, 1000)},
             "dqn": {"target_every": 1 if settings.target_tau < 1 else target_every},
         }
-        if self.default_exploration == DQN.default_exploration:
+        if self.default_exploration == DQN.default_exploration and not facts.starts_trained:
             # Until Q means something, its best action is one arbitrary action, and a sparse reward is never found.
             epsilon = {"start": 1.0, "end": 0.4, "steps": within(1, facts.steps / 5, 50_000)}
             sized["exploration"] = {"epsilon": epsilon, "from_first_reward": True}
@@ -77,6 +77,7 @@ def _for_sequences(settings: DQNSettings, facts: Facts) -> Defaults:
     sequences = within(2, facts.steps / _FEWEST_STEPS_PER_SEQUENCE, _SEQUENCES)
     defaults: Defaults = {"learner": {"batch_size": sequences * settings.sequence_steps, "updates_per_call": 8}}
     if not facts.has_images:
+        defaults["model"] = {"hidden": [64]}
         defaults["learner"] |= {"lr": 2e-3}
         defaults["dqn"] = {"target_every": 20}
     return defaults

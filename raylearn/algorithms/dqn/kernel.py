@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raylearn.algorithms.dqn.loss import LOWEST_LOG_POLICY
-from raylearn.learning.batches import Transitions
+from raylearn.learning.batches import Teaching, Transitions
 from raylearn.learning.compiled.engine import Kernel
 from raylearn.models.compiled.layers import backward, f32, forward, kernel, predict, take_rows
 from raylearn.models.heads import QHead
@@ -26,6 +26,8 @@ class _Batch(NamedTuple):
     x_t: np.ndarray
     legal_t: np.ndarray
     weights: np.ndarray
+    teaching_weights: np.ndarray
+    margins: np.ndarray
     double: bool
     huber_delta: float
     quantiles: int
@@ -73,6 +75,20 @@ def _munchausen_bonus(outputs: np.ndarray, legal: np.ndarray, row: int, action: 
 
 
 @kernel
+def _margin_loss(
+    outputs: np.ndarray, legal: np.ndarray, action: int, margin: float, share: float, d_outputs: np.ndarray
+) -> float:
+    """Of one row. A difference of Q-values is that of the advantages."""
+    rival, excess = action, 0.0
+    for other in range(len(legal)):
+        if legal[other] and other != action and outputs[other] + margin - outputs[action] > excess:
+            rival, excess = other, outputs[other] + margin - outputs[action]
+    d_outputs[rival] += share
+    d_outputs[action] -= share
+    return share * excess
+
+
+@kernel
 def _pinball(quantiles: np.ndarray, samples: np.ndarray, share: float, d_quantiles: np.ndarray) -> float:
     count, loss = len(quantiles), f32(0)
     for i in range(count):
@@ -83,7 +99,7 @@ def _pinball(quantiles: np.ndarray, samples: np.ndarray, share: float, d_quantil
             loss += weight * error
             slope += weight
         d_quantiles[i] = -share * slope / count**2
-    return share * loss / count**2
+    return share * float(loss) / count**2
 
 
 @kernel
@@ -129,6 +145,11 @@ def _differentiate(
                 count += legal[row, other]
             for other in range(legal.shape[1]):
                 d_outputs[row, other] -= d_q / count * legal[row, other]
+        teaching_share = share * batch.teaching_weights[item]
+        if teaching_share > 0:
+            loss += _margin_loss(
+                activations[-1][row], legal[row], action, batch.margins[item], teaching_share, d_outputs[row]
+            )
         if batch.quantiles:
             first = legal.shape[1] + dueling
             for j in range(batch.quantiles):
@@ -146,6 +167,7 @@ class DQNKernel(Kernel):
         perceptron, before, after = self.perceptron, batch.observations, batch.next_observations
         head, settings = perceptron.spec.head, self.settings
         assert isinstance(head, QHead)
+        teaching = batch.teaching or Teaching(*np.zeros((2, before.rows)))
         self.batch = _Batch(
             layout=perceptron.layout,
             tanh=perceptron.tanh,
@@ -159,6 +181,8 @@ class DQNKernel(Kernel):
             x_t=perceptron.features(after.leaves),
             legal_t=perceptron.legal(after.mask, after.rows),
             weights=batch.weights.astype(np.float32),
+            teaching_weights=teaching.weights.astype(np.float32),
+            margins=teaching.margins.astype(np.float32),
             double=settings.double and not settings.munchausen,
             huber_delta=settings.huber_delta or math.inf,
             quantiles=head.quantiles or 0,

@@ -2,7 +2,7 @@
 
 from raylearn.algorithms.dqn.settings import DQNSettings
 from raylearn.learning.batches import Transitions
-from raylearn.learning.equations import huber, pinball, soft_value
+from raylearn.learning.equations import huber, margin_loss, pinball, soft_value
 from raylearn.learning.loss import Losses, Network, TransitionLoss
 from raylearn.models.rescaling import squeezed
 
@@ -33,4 +33,7 @@ class DQNLoss(TransitionLoss[DQNSettings]):
         if settings.quantiles:  # Dabney et al. 2018, algorithm 1
             samples = batch.returns[:, None] + batch.discounts[:, None] * evaluator.quantiles_of(a_t)
             losses = losses + pinball(h(prediction.quantiles_of(batch.actions)), h(samples))
+        if batch.teaching is not None:  # Hester et al. 2018
+            margins = batch.teaching.margins[:, None]
+            losses = losses + batch.teaching.weights * margin_loss(prediction.q, batch.actions, margins)
         return Losses((batch.weights * losses).mean(), {"q": q_tm1}, errors=goal - q_tm1)

@@ -54,6 +54,6 @@ class SAC(Algorithm[SACSettings]):
                 "updates_per_call": 64,
             }
             defaults["replay"] |= {"samples_per_insert": 256 if facts.is_slow else 32}
-        if self.default_exploration == SAC.default_exploration:
+        if self.default_exploration == SAC.default_exploration and not facts.starts_trained:
             defaults["exploration"] = {"random_steps": warmup}
         return layered(common_defaults(facts), defaults)

@@ -59,7 +59,7 @@ class _Sums(NamedTuple):
 
 @kernel
 def _odds(output: float) -> float:
-    return -HIGHEST_LOG_STD / LOWEST_LOG_STD * np.exp(min(max(-output, f32(-60)), f32(60)))
+    return -HIGHEST_LOG_STD / LOWEST_LOG_STD * np.exp(min(max(-output, -60.0), 60.0))
 
 
 @kernel

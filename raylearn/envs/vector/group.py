@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from raylearn.core import nest, pulse
+from raylearn.core.arguments import own_copy
 from raylearn.core.errors import ContractError, EnvError, describe
+from raylearn.core.info_numbers import numbers_in
 from raylearn.core.observations import ObservationSpec
 from raylearn.envs.constructing import adapt
 from raylearn.envs.factory import EnvCopy
 from raylearn.envs.legacy import LegacyEnv
 from raylearn.envs.probe import wrong_return
+from raylearn.envs.vector.infos import FINAL_NUMBERS
 
 Infos = list[tuple[int, dict[str, Any]]]
 """Env id and info, for the envs whose info is not empty."""
@@ -42,7 +45,8 @@ class EnvGroup:
     """Hosts envs `first_id` onwards. Only the `info_keys` of infos are kept (None: all)."""
 
     def __init__(self, factories: Sequence[Callable[[], Any]], first_id: int, info_keys: Sequence[str] | None) -> None:
-        self._first_id, self._info_keys = first_id, info_keys
+        self._first_id, self._keeps_numbers = first_id, FINAL_NUMBERS in (info_keys or ())
+        self._info_keys = info_keys and tuple(key for key in info_keys if key != FINAL_NUMBERS)
         self._envs: list[Any] = []
         self._episode_steps = [0] * len(factories)
         try:
@@ -116,12 +120,14 @@ class EnvGroup:
                 if type(reward) is not float or type(terminated) is not bool or type(truncated) is not bool:
                     reward, terminated, truncated = _plain_outcome(reward, terminated, truncated)
                 rewards[row], terminations[row], truncations[row] = reward, terminated, truncated
+                numbers = numbers_in(info) if (terminated or truncated) and self._keeps_numbers else None
                 info = self._filter(info) if keeps_info else None
                 if terminated or truncated:
                     final = self._spec.unflatten(self._conform(observation))
                     episode_steps[row] = 0
                     observation, first_info = envs[row].reset()
                     info = {**self._filter(first_info), "final_obs": final, **({"final_info": info} if info else {})}
+                    info |= {FINAL_NUMBERS: tuple(numbers.items())} if numbers else {}
                 self._write(row, observation)
             except KeyboardInterrupt:
                 raise
@@ -147,8 +153,19 @@ class EnvGroup:
                 raise self._failure(row, f"in {name}", error) from error
         return results
 
+    def run_method(self, rows: Sequence[int], name: str, arguments: tuple[Any, ...], kwargs: Any) -> list[None]:
+        for row in rows:
+            self.call([row], name, own_copy(arguments), own_copy(kwargs))
+        return [None] * len(rows)
+
     def set_attr(self, rows: Sequence[int], name: str, values: Sequence[Any]) -> list[Any]:
-        return [self._envs[row].set_wrapper_attr(name, value) for row, value in zip(rows, values)]
+        results = []
+        for row, value in zip(rows, values):
+            try:
+                results.append(self._envs[row].set_wrapper_attr(name, value))
+            except (Exception, SystemExit) as error:  # from a property
+                raise self._failure(row, f"in setting {name}", error) from error
+        return results
 
     def close(self) -> None:
         while self._envs:

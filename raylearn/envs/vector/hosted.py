@@ -200,6 +200,10 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
     def call(self, name: str, *arguments: Any, ids: Ids = None, **kwargs: Any) -> tuple[Any, ...]:
         return self._ask(ids, "call", lambda positions: (name, arguments, kwargs))
 
+    def _run_method(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        """On every env, each with a copy of the arguments. What it returns is dropped, and need not be fit to send."""
+        self._ask(None, "run_method", lambda positions: (name, arguments, keywords))
+
     def render(self) -> tuple[Any, ...]:
         return self.call("render")
 

@@ -5,6 +5,20 @@ from typing import Any
 
 import numpy as np
 
+FINAL_NUMBERS = "final_numbers"
+"""Among a vector env's `info_keys`, it asks for the numbers in each episode's last info, as pairs."""
+
+
+def final_numbers(infos: dict[str, Any], row: int) -> dict[str, float]:
+    return dict(infos[FINAL_NUMBERS][row] or ()) if FINAL_NUMBERS in infos else {}
+
+
+def info_of(infos: dict[str, Any], row: int) -> dict[str, Any]:
+    """One env's, from a batch."""
+    present = [key for key in infos if not str(key).startswith("_") and infos.get(f"_{key}", [True] * (row + 1))[row]]
+    own = {key: info_of(infos[key], row) for key in present if isinstance(infos[key], dict)}
+    return own | {key: infos[key][row] for key in present if isinstance(infos[key], np.ndarray) and infos[key].ndim}
+
 
 def batch_infos(infos: list[tuple[int, dict[str, Any]]], length: int) -> dict[str, Any]:
     """From rows and their infos. Values that do not stack as numbers become an array of objects."""

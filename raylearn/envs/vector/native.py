@@ -12,9 +12,10 @@ from gymnasium.vector import AutoresetMode
 from raylearn.core import nest, plugins, pulse
 from raylearn.core.arguments import own_copy
 from raylearn.core.errors import InputError
+from raylearn.core.info_numbers import numbers_in
 from raylearn.envs.atari import native_kwargs, quiet_emulator
 from raylearn.envs.factory import EnvFactory
-from raylearn.envs.vector.infos import batch_infos
+from raylearn.envs.vector.infos import FINAL_NUMBERS, batch_infos, info_of
 
 
 def _make(factory: EnvFactory, num_envs: int) -> Any:
@@ -69,6 +70,10 @@ class NativeVectorEnv(gymnasium.vector.VectorWrapper):
                 (row, {"final_obs": nest.map_leaves(np.array, finals[row] if listed else nest.take(finals, row))})
                 for row in np.flatnonzero(ended).tolist()
             ]
+            last_infos = infos["final_info"] if isinstance(infos.get("final_info"), dict) else infos
+            for row, entry in entries:
+                if numbers := numbers_in({**info_of(last_infos, row), "final_obs": None}):
+                    entry[FINAL_NUMBERS] = tuple(numbers.items())
             infos = {**infos, **batch_infos(entries, self.num_envs)}
             if not self._resets_itself:
                 observations = self._reset_ended(ended, observations)

@@ -4,6 +4,7 @@ seed: 0
 output: dqn-arguments
 runtime: local
 deterministic: true
+init_from: null
 env:
   id: tests.untidy_envs:Keeping
   kwargs:
@@ -12,10 +13,13 @@ env:
       - 1
       - $npy: k05VTVBZAQB2AHsnZGVzY3InOiAnPGY4JywgJ2ZvcnRyYW5fb3JkZXInOiBGYWxzZSwgJ3NoYXBlJzogKDk5LCksIH0gICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgICAgIAoAAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8AAAAAAADwPwAAAAAAAPA/AAAAAAAA8D8=
   wrappers: []
+  schedules: {}
   read_action_masks: true
   replace_normalizers: true
   max_episode_steps: null
   frame_stack: 1
+  previous_action: false
+  previous_reward: false
   clip_rewards: false
   reward_scale: 1.0
   atari:
@@ -27,6 +31,13 @@ env:
     fire_on_reset: true
     fire_first: false
     terminal_on_life_loss: true
+demonstrations:
+  source: null
+  steps: null
+  updates: 3000
+  share: 0.25
+  margin: 0.003
+  fade_steps: 480
 stop:
   steps: 480
   seconds: null
@@ -47,6 +58,7 @@ model:
   lstm: null
   images: []
   conv: null
+  residual: null
   encoder: null
   encoder_kwargs: {}
   normalize_observations: true
@@ -83,6 +95,7 @@ exploration:
   from_first_reward: true
   framework: null
 evaluation:
+  env: {}
   every_steps: 10000
   episodes: 2
   confirm_steps: 480
@@ -110,6 +123,14 @@ dqn:
   n_step: 3
   double: true
   dueling: true
+  stream_width: null
+  quantiles: null
+  munchausen: false
+  munchausen_temperature: 0.003
+  munchausen_share: 0.9
+  rescale_values: false
+  sequence_steps: 32
+  burn_in_steps: 8
   huber_delta: null
   target_every: 10
   target_tau: 1.0

@@ -4,14 +4,18 @@ seed: 0
 output: ppo
 runtime: local
 deterministic: true
+init_from: null
 env:
   id: Pendulum-v1
   kwargs: {}
   wrappers: []
+  schedules: {}
   read_action_masks: true
   replace_normalizers: true
   max_episode_steps: null
   frame_stack: 1
+  previous_action: false
+  previous_reward: false
   clip_rewards: false
   reward_scale: 1.0
   atari:
@@ -23,6 +27,10 @@ env:
     fire_on_reset: true
     fire_first: false
     terminal_on_life_loss: true
+demonstrations:
+  source: null
+  steps: null
+  updates: 3000
 stop:
   steps: 480
   seconds: null
@@ -45,6 +53,7 @@ model:
   initial_std: 0.6
   images: []
   conv: null
+  residual: null
   encoder: null
   encoder_kwargs: {}
   normalize_observations: true
@@ -68,6 +77,7 @@ exploration:
   random_steps: 0
   framework: null
 evaluation:
+  env: {}
   every_steps: 10000
   episodes: 2
   confirm_steps: 480

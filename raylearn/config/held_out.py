@@ -1,0 +1,31 @@
+"""The env that a run is evaluated on."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from raylearn.core.errors import SettingError
+from raylearn.envs.settings import EnvSettings
+
+_OF_TRAINING = ("schedules", "clip_rewards", "reward_scale")
+
+
+@contextmanager
+def blaming_evaluation() -> Iterator[None]:
+    """A fault of `env` is one of `evaluation.env`."""
+    try:
+        yield
+    except SettingError as error:
+        raise SettingError(f"evaluation.{error.key}", error.cause) from error
+
+
+def evaluation_env(training: EnvSettings, changes: Mapping[str, Any]) -> EnvSettings:
+    """`kwargs` and `atari` change key by key, and the other keys as a whole."""
+    values = {**training.given(), "schedules": {}}
+    for key, value in changes.items():
+        if key in _OF_TRAINING:
+            raise SettingError(f"evaluation.env.{key}", "applies to training only")
+        if key in ("kwargs", "atari") and isinstance(value, Mapping | None):
+            value = {**values.get(key, {}), **(value or {})}
+        values[key] = [] if key == "wrappers" and value is None else value
+    return EnvSettings.parse(values, "evaluation.env")

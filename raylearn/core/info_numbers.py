@@ -1,0 +1,48 @@
+"""The numbers and flags in an episode's last `info`."""
+
+import statistics
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+MOST_NAMES = 50
+_LONGEST_NAME = 80
+_DEEPEST = 3
+_LARGEST = 1e300  # so that a sum stays finite
+
+
+def plain_text(name: object) -> str:
+    """Without anything that a terminal or a file format would act on."""
+    return "".join(character if character.isprintable() else "?" for character in str(name)[:_LONGEST_NAME]) or "?"
+
+
+def as_number(value: object) -> float | None:
+    """None for anything but one finite number or flag."""
+    if isinstance(value, np.ndarray | np.generic) and value.size == 1 and value.dtype.kind in "biuf":
+        value = float(value.item())
+    return float(value) if isinstance(value, int | float) and abs(value) < _LARGEST else None
+
+
+def numbers_in(info: object) -> dict[str, float]:
+    """Those of a nested dict are named `outer/inner`."""
+    return dict(islice(_walk(info, "", _DEEPEST), MOST_NAMES))
+
+
+def _walk(info: Any, prefix: str, depth: int) -> Iterator[tuple[str, float]]:
+    for key, value in info.items() if isinstance(info, Mapping) and depth else ():
+        if (number := as_number(value)) is not None:
+            yield plain_text(f"{prefix}{key}"), number
+        else:
+            yield from _walk(value, f"{prefix}{key}/", depth - 1)
+
+
+def mean_numbers(each: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """Each over the episodes that have it."""
+    by_name: dict[str, list[float]] = {}
+    for numbers in each:
+        for name, value in numbers.items():
+            if name in by_name or len(by_name) < MOST_NAMES:
+                by_name.setdefault(name, []).append(value)
+    return {name: statistics.fmean(values) for name, values in by_name.items()}

@@ -1,0 +1,38 @@
+"""What callbacks have asked of the training envs, kept so that any new worker can catch up."""
+
+from typing import Any
+
+from raylearn.core.arguments import decode, encode
+from raylearn.core.interfaces import EnvChange
+from raylearn.dataflow.member import Member
+
+
+class EnvChanges:
+    def __init__(self, stored: list[Any]) -> None:
+        self._changes = [EnvChange(*decode(change)) for change in stored]
+        self._made: dict[tuple[str, int], int] = {}
+        """By a worker's name and incarnation: the number of the latest that it has made."""
+
+    def add(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> None:
+        """A value replaces the attribute's earlier one, unless a method has been called that may have read that."""
+        change = EnvChange(self._changes[-1].number + 1 if self._changes else 1, name, arguments, keywords)
+        if keywords is None:
+            last_call = max((each.number for each in self._changes if each.keywords is not None), default=0)
+            self._changes = [each for each in self._changes if each.name != name or each.number <= last_call]
+        self._changes.append(change)
+
+    def attributes(self) -> dict[str, Any]:
+        return {change.name: change.arguments[0] for change in self._changes if change.keywords is None}
+
+    def due(self, worker: Member[Any]) -> tuple[EnvChange, ...]:
+        made = self._made.get((worker.name, worker.incarnation), 0)
+        if not self._changes or self._changes[-1].number == made:
+            return ()
+        return tuple(change for change in self._changes if change.number > made)
+
+    def mark_made(self, worker: Member[Any], changes: tuple[EnvChange, ...]) -> None:
+        if changes:
+            self._made[worker.name, worker.incarnation] = changes[-1].number
+
+    def stored(self) -> list[Any]:
+        return [encode(list(change)) for change in self._changes]

@@ -1,0 +1,136 @@
+"""Beginning a run with what another has learned, or a teacher knows."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from raylearn.config.layers import Layers
+from raylearn.config.planning import ResolvedConfig
+from raylearn.config.stored import upgraded
+from raylearn.core.errors import SettingError, blaming
+from raylearn.core.interfaces import State
+from raylearn.core.machine import limited_threads
+from raylearn.core.settings import FIXED
+from raylearn.learning.demonstrations import Demonstrations
+from raylearn.learning.learner import Start, start_of
+from raylearn.models.spec import ModelSettings, ModelSpec
+from raylearn.policy.fit import require_same_encoder, require_same_spaces
+from raylearn.store.checkpoints import Checkpoints
+from raylearn.store.run_folder import CONFIG, RunFolder
+from raylearn.store.tensor_file import SUFFIX
+from raylearn.training.recording import record
+
+log = logging.getLogger("raylearn")
+_HEAD_KEYS = {
+    "dueling": "dueling",
+    "quantiles": "quantiles",
+    "stream_width": "stream_width",
+    "rescaled": "rescale_values",
+}
+_ENV_KEYS = ("frame_stack", "previous_action", "previous_reward")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The checkpoint that `init_from` names. It is only read."""
+
+    name: str
+    checkpoint: State
+    config: State
+
+    @staticmethod
+    def open(location: str) -> "Origin":
+        with blaming("init_from"):
+            path = Path(location).expanduser()
+            if path.is_file():
+                run, checkpoint = path.parent.parent, Checkpoints(path.parent.parent).load(str(path))
+                folder = RunFolder(run) if (run / CONFIG).is_file() else None
+            else:
+                run_location, found, name = location.rpartition("/checkpoints/")
+                folder = RunFolder.existing(run_location if found else location)
+                checkpoint = folder.checkpoints.load(name.removesuffix(SUFFIX) if found else "best")
+            config = checkpoint.get("config") or (folder.layers().values if folder else {})
+        return Origin(location, checkpoint, upgraded(config))
+
+    def beneath(self, given: Layers) -> Layers:
+        """The settings that the weights need, under those that the user gave."""
+        spec, own = ModelSpec.from_json(self.checkpoint["model"]), self.config.get("algorithm")
+        model = {name: getattr(spec.settings, name) for name in (*ModelSettings.marked(FIXED), "encoder")}
+        if not spec.head.is_on_policy:
+            del model["separate_value"]
+        env = {key: value for key, value in self.config.get("env", {}).items() if key in _ENV_KEYS}
+        values: State = {"model": model, "env": env, **({"algorithm": own} if own else {})}
+        if given.values.get("algorithm", own) == own and "dqn" in self.config:
+            values["dqn"] = {key: getattr(spec.head, field) for field, key in _HEAD_KEYS.items()}
+        if not self._scales_returns:
+            values["learner"] = {"normalize_returns": False}
+        return Layers().add(values, f"init_from {self.name}").add_layers(given)
+
+    def require_fit(self, resolved: ResolvedConfig) -> None:
+        trained, offered = ModelSpec.from_json(self.checkpoint["model"]), resolved.plan.task.model
+        if trained.head.name.removeprefix("dueling_") != offered.head.name.removeprefix("dueling_"):
+            own = self.config.get("algorithm", "another algorithm")
+            raise SettingError(
+                "algorithm", f"{resolved.plan.algorithm_name} cannot use the weights of {own} in {self.name}"
+            )
+        for field, key in _HEAD_KEYS.items():
+            self._require_same(f"dqn.{key}", getattr(trained.head, field, None), getattr(offered.head, field, None))
+        for name in ModelSettings.marked(FIXED):
+            if name != "encoder_kwargs":
+                self._require_same(f"model.{name}", getattr(trained.settings, name), getattr(offered.settings, name))
+        self._require_same("model.encoder", bool(trained.settings.encoder), bool(offered.settings.encoder))
+        self._require_same("learner.normalize_returns", self._scales_returns, resolved.config.learner.normalize_returns)
+        require_same_spaces(trained, offered)
+        if offered.settings.encoder:
+            require_same_encoder(self.checkpoint, offered)
+
+    @property
+    def _scales_returns(self) -> bool:
+        return bool(self.checkpoint["learner"]["returns"]["count"])
+
+    def _require_same(self, key: str, before: object, now: object) -> None:
+        if before != now:
+            raise SettingError(key, f"is {now}, but the weights in {self.name} need {before}")
+
+
+class Beginning(NamedTuple):
+    start: Start | None = None
+    demonstrations: Demonstrations | None = None
+    """Those that the learner keeps."""
+
+
+def demonstrations_for(resolved: ResolvedConfig, is_resumed: bool) -> Demonstrations | None:
+    """A resumed run has imitated them already, and needs them only in its replay."""
+    settings = resolved.config.demonstrations
+    if settings.source is None or (is_resumed and not _keeps_demonstrations(resolved)):
+        return None
+    return record(resolved.plan.task, settings)
+
+
+def begin(
+    resolved: ResolvedConfig, origin: Origin | None, demonstrations: Demonstrations | None, saved: State | None
+) -> Beginning:
+    task, start = resolved.plan.task, None
+    if origin is not None and saved is None:
+        log.info("Starting with the weights that %s had at step %s", origin.name, f"{origin.checkpoint['steps']:,}")
+        start = start_of(origin.checkpoint["learner"])
+    if demonstrations is None:
+        return Beginning(start)
+    from raylearn.learning.imitation import imitate, with_states
+
+    if saved is None:
+        log.info("Imitating the demonstrations, in %s updates", f"{demonstrations.settings.updates:,}")
+        import torch  # noqa: F401  # so that the limit reaches it
+
+        with limited_threads(resolved.placements["learner"].threads):
+            start = imitate(task, demonstrations, start)
+    if not _keeps_demonstrations(resolved):
+        return Beginning(start)
+    weights = start["weights"] if start else saved["learner"]["weights"] if saved else None
+    assert weights is not None
+    return Beginning(start, demonstrations._replace(steps=with_states(task.model, demonstrations.steps, weights)))
+
+
+def _keeps_demonstrations(resolved: ResolvedConfig) -> bool:
+    return "replay" not in resolved.parts.ignores and resolved.config.demonstrations.share > 0

@@ -1,0 +1,116 @@
+format_version: 2
+algorithm: sac
+seed: 0
+output: sac
+runtime: local
+deterministic: true
+init_from: null
+env:
+  id: Pendulum-v1
+  kwargs: {}
+  wrappers: []
+  schedules: {}
+  read_action_masks: true
+  replace_normalizers: true
+  max_episode_steps: null
+  frame_stack: 1
+  previous_action: false
+  previous_reward: false
+  clip_rewards: false
+  reward_scale: 1.0
+  atari:
+    preprocess: true
+    noop_max: 30
+    frame_skip: 4
+    size: 84
+    grayscale: true
+    fire_on_reset: true
+    fire_first: false
+    terminal_on_life_loss: true
+demonstrations:
+  source: null
+  steps: null
+  updates: 3000
+  share: 0.25
+stop:
+  steps: 480
+  seconds: null
+  score: null
+rollout:
+  workers: 1
+  envs_per_worker: 8
+  vector: inline
+  processes: null
+  ready_envs: null
+  ready_timeout_seconds: null
+  block_steps: 160
+model:
+  hidden:
+  - 8
+  activation: relu
+  layer_norm: false
+  lstm: null
+  images: []
+  conv: null
+  residual: null
+  encoder: null
+  encoder_kwargs: {}
+  normalize_observations: true
+  compiled: true
+learner:
+  lr: 0.002
+  lr_decay: true
+  gamma: 0.99
+  normalize_returns: true
+  optimizer: adam
+  optimizer_epsilon: 1.0e-08
+  max_grad_norm: 10.0
+  batch_size: 64
+  updates_per_call: 64
+  device: auto
+  replicas: 1
+  threads: null
+replay:
+  capacity: 200
+  alpha: 0.0
+  beta: 1.0
+  epsilon: 0.001
+  warmup: 100
+  samples_per_insert: 32.0
+  shards: 1
+exploration:
+  type: stochastic_sampling
+  temperature: 1.0
+  std: null
+  random_steps: 64
+  framework: null
+evaluation:
+  env: {}
+  every_steps: 10000
+  episodes: 2
+  confirm_steps: 480
+  max_episode_steps: 10000
+  video: false
+checkpoint:
+  every_seconds: 60.0
+  keep: 3
+  replay: true
+faults:
+  timeout_seconds: 300.0
+  max_restarts: 3
+resources:
+  worker: {}
+  learner: {}
+  replay: {}
+  evaluator: {}
+  env: {}
+ray:
+  address: null
+  dashboard: true
+  object_store_bytes: null
+  wait_seconds: 120.0
+sac:
+  n_step: 3
+  target_tau: 0.02
+  target_entropy: -1.0
+  initial_temperature: 0.003
