@@ -48,8 +48,9 @@ class Origin:
                 folder = RunFolder(run) if (run / CONFIG).is_file() else None
             else:
                 run_location, found, name = location.rpartition("/checkpoints/")
-                folder = RunFolder.existing(run_location if found else location)
-                checkpoint = folder.checkpoints.load(name.removesuffix(SUFFIX) if found else "best")
+                names_checkpoint = found and not RunFolder(location).holds_run()
+                folder = RunFolder.existing(run_location if names_checkpoint else location)
+                checkpoint = folder.checkpoints.load(name.removesuffix(SUFFIX) if names_checkpoint else "best")
             config = checkpoint.get("config") or (folder.layers().values if folder else {})
         return Origin(location, checkpoint, upgraded(config))
 

@@ -69,6 +69,13 @@ def test_a_run_of_the_first_release_can_be_started_from(train, name):
     assert new.value([0.1, -0.2, 0.05, 0.3]) == pytest.approx(old.value([0.1, -0.2, 0.05, 0.3]), rel=0.05)
 
 
+def test_a_run_may_lie_in_a_folder_called_checkpoints(train):
+    (train.folder / "checkpoints").mkdir()
+    source = train(applied("Sign"), "stop.steps=16").path.rename(train.folder / "checkpoints/mine")
+    for location in (source, source / "checkpoints/latest"):
+        assert train(applied("Sign"), "stop.steps=16", init_from=location).summary["steps"] == 16
+
+
 def test_what_does_not_fit_is_refused_by_name(train):
     source = train(applied("Sign"), "stop.steps=200").path
     for override, message in {
