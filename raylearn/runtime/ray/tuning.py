@@ -32,9 +32,13 @@ class Link:
     def __init__(self) -> None:
         self.results: queue.Queue[dict[str, Any]] = queue.Queue()
         self.stopping = threading.Event()
+        self.verdicts = threading.Semaphore(0)
 
     def report(self, steps: int, score: float) -> None:
+        """Waits for Tune's verdict, or a quick job would be over before it."""
         self.results.put({"steps": steps, "score": score})
+        if not self.should_stop():
+            self.verdicts.acquire()
 
     def should_stop(self) -> bool:
         return self.stopping.is_set()
@@ -60,10 +64,13 @@ class _Trial(tune.Trainable):
             self._link.results.put({"done": True, "failure": describe(error)})
 
     def step(self) -> dict[str, Any]:
+        if self.iteration:
+            self._link.verdicts.release()
         return self._link.results.get()
 
     def cleanup(self) -> None:
         self._link.stopping.set()
+        self._link.verdicts.release()
         self._thread.join()
 
 
