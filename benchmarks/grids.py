@@ -1,11 +1,15 @@
 """MinAtar's games as their paper has them: all 6 actions, sticky one time in ten. Needs `pip install minatar`."""
 
-from minatar.gym import BaseEnv
+
+def game(name):
+    from minatar.gym import BaseEnv
+
+    return BaseEnv(name)
 
 
 def breakout():
-    return BaseEnv("breakout")
+    return game("breakout")
 
 
 def freeway():
-    return BaseEnv("freeway")
+    return game("freeway")

@@ -1,4 +1,4 @@
-"""How long a user waits: `latency.py --peers PYTHON`. Start-up, and the time until CartPole is solved."""
+"""How long a user waits: `latency.py --peers PYTHON`. Start-up, and the time until CartPole or Pendulum is solved."""
 
 import argparse
 import json
@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from common import ROOT, quiet_ray_environment
+from common import ROOT, quiet_ray_environment, trained
 from speed import measure
 
 from raylearn.core.machine import usable_cores
@@ -80,12 +80,34 @@ def solve(peers_python, seeds):
             )
 
 
+def solve_pendulum(peers_python, seeds):
+    """A peer that takes over twice as long as the other on the first seed sits out the rest."""
+    threads = {"sbx": 1, "sb3": usable_cores()}
+    results = {label: [] for label in ("sac", *threads)}
+    for seed in range(seeds):
+        for peer, count in threads.items():
+            if not seed or results[peer][0]["seconds"] <= 2 * min(results[each][0]["seconds"] for each in threads):
+                results[peer].append(measure(peers_python, "peers", f"{peer}-sac-solve-{seed}", count))
+        source = {"algorithm": "sac", "env": "Pendulum-v1", "seed": seed, "stop": {"steps": 30_000, "score": -200}}
+        with trained(source, "evaluation.every_steps=500", "evaluation.episodes=10") as result:
+            seconds = result.summary["train_seconds"] if result.summary["stopped_by"] == "score" else math.inf
+            results["sac"].append({"seconds": seconds, "steps": result.summary["steps"]})
+    print("\n| Pendulum to −200 | training s, each seed | steps |\n" + "| --- " * 3 + "|")
+    for label, each in results.items():
+        seconds = "; ".join(f"{one['seconds']:.1f}" for one in each)
+        print(f"| {label} | {seconds} | {statistics.median(one['steps'] for one in each):,.0f} |")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", required=True, help="the Python of an environment with peers.txt installed")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--sac-seeds", type=int, default=3)
     arguments = parser.parse_args()
-    start_up(arguments.rounds)
+    if arguments.rounds:
+        start_up(arguments.rounds)
+    if arguments.sac_seeds:
+        solve_pendulum(arguments.peers, arguments.sac_seeds)
     if arguments.seeds:
         solve(arguments.peers, arguments.seeds)

@@ -105,6 +105,26 @@ FAMILY = {
     },
     **{f"{game}-dqn": default("dqn", f"{ROOT}/benchmarks/grids.py:{game}", 2_000_000, seeds=3) for game in GAMES},
 }
+_NO_PARTS = ("model.layer_norm=false",)
+_PARTS = {
+    "plain": (),
+    "layer-norm": ("model.layer_norm=true",),
+    "munchausen": ("dqn.munchausen=true",),
+    "quantiles": ("dqn.quantiles=8",),
+    "streams": ("dqn.stream_width=64",),
+    "noisy-nets": ("exploration.type=noisy_nets",),
+    "residual": ("model.residual=[16]",),
+}
+_PART_TASKS = {
+    "breakout": (f"{ROOT}/benchmarks/grids.py:breakout", 400_000),
+    "lunarlander": ("LunarLander-v3", 150_000),
+}
+PARTS = {
+    f"{task}-with-{part}": default("dqn", env, steps, seeds=3, overrides=_NO_PARTS + overrides)
+    for task, (env, steps) in _PART_TASKS.items()
+    for part, overrides in _PARTS.items()
+    if task == "breakout" or part != "residual"
+}
 TEACHERS = {"": (), "-taught": (f"demonstrations={ROOT}/benchmarks/inventory.py:order_up_to",)}
 TAUGHT = {
     f"inventory-{algorithm}{suffix}-{thousands}k": default(
@@ -124,7 +144,7 @@ TAUGHT |= {
     f"lock-dqn{suffix}": default("dqn", f"{ROOT}/benchmarks/lock.py:Lock", 40_000, overrides=overrides)
     for suffix, overrides in (("", ()), ("-curriculum", CURRICULUM))
 }
-CASES = DEFAULTS | PLAIN_UNITS | OTHER_UNITS | SHIPPED | FAMILY | TAUGHT
+CASES = DEFAULTS | PLAIN_UNITS | OTHER_UNITS | SHIPPED | FAMILY | PARTS | TAUGHT
 
 
 def stored(name):
@@ -214,6 +234,6 @@ if __name__ == "__main__":
             run.result()
     print_scores(DEFAULTS)
     print_units()
-    for cases in (SHIPPED, FAMILY, TAUGHT):
+    for cases in (SHIPPED, FAMILY, PARTS, TAUGHT):
         print_scores(cases)
     draw()

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 from common import trained
+from grids import breakout
 from tasks import Frames, Uneven, cartpole, nested_cartpole, rate, replay_items, serve
 
 from raylearn.envs import VectorEnv
@@ -52,9 +53,15 @@ DQN += " replay.warmup=1000 dqn.target_every=100"
 A3C = "algorithm=a3c rollout.envs_per_worker=8 a3c.rollout_steps=5 model.activation=tanh"
 PPO = "algorithm=ppo rollout.workers=2 rollout.envs_per_worker=8 ppo.rollout_steps=128"
 PPO += " ppo.epochs=10 learner.batch_size=64"
+RECURRENT = "model.lstm=64 model.hidden=[64] rollout.block_steps=1024 learner.batch_size=128"
+GRID = "model.conv=[[16,3,1]] model.hidden=[128] learner.batch_size=32 replay.samples_per_insert=8"
+GRID += " dqn.double=false learner.updates_per_call=128 rollout.block_steps=512"
+SAC = "algorithm=sac model.hidden=[256,256] learner.batch_size=256 replay.samples_per_insert=256 sac.n_step=1"
+SAC += " rollout.envs_per_worker=16 rollout.block_steps=64 replay.warmup=0"
+NATURE = "model.conv=[[32,8,4],[64,4,2],[64,3,1]] model.hidden=[512] model.normalize_images=false"
 DQN_PONG = "rollout.workers=1 rollout.envs_per_worker=8 dqn.double=false replay.capacity=20000 replay.warmup=32"
-DQN_PONG += " rollout.block_steps=128 dqn.target_every=1000"
-A3C_PONG = "algorithm=a3c rollout.envs_per_worker=16 a3c.rollout_steps=5 a3c.sharing=memory"
+DQN_PONG += f" rollout.block_steps=128 dqn.target_every=1000 learner.batch_size=32 replay.samples_per_insert=8 {NATURE}"
+A3C_PONG = f"algorithm=a3c {NATURE} rollout.envs_per_worker=16 a3c.rollout_steps=5 a3c.sharing=memory"
 UNEVEN = "rollout.workers=1 rollout.envs_per_worker=8 rollout.vector=shared_memory rollout.processes=8 stop.seconds=4"
 UNEVEN += " rollout.block_steps=1024 replay.samples_per_insert=16 replay.warmup=1000"
 small, pong = partial(partial, training, "CartPole-v1"), partial(partial, training, "PongNoFrameskip-v4")
@@ -70,8 +77,13 @@ MEASUREMENTS = {
     "ppo-small-synchronous": small(f"{PPO} stop.steps=204800 ppo.max_lag=0"),
     "ppo-hopper": partial(training, "Hopper-v5", f"{PPO} stop.steps=102400"),
     "ppo-hopper-synchronous": partial(training, "Hopper-v5", f"{PPO} stop.steps=102400 ppo.max_lag=0"),
-    "dqn-pixels": pong(f"{DQN_PONG} stop.steps=2000"),
-    "a3c-pixels": pong(f"{A3C_PONG} stop.steps=8000"),
+    "ppo-recurrent": small(f"{PPO} {RECURRENT} stop.steps=61440"),
+    "sac-pendulum": partial(training, "Pendulum-v1", f"{SAC} stop.steps=1200"),
+    "dqn-grid": partial(training, breakout, f"{DQN} {GRID} stop.steps=3e4"),
+    "dqn-default-cartpole": small("stop.seconds=6 stop.steps=1e6"),
+    "dqn-default-grid": partial(training, breakout, "stop.seconds=10 stop.steps=1e6"),
+    "dqn-pixels": pong(f"{DQN_PONG} stop.steps=3000"),
+    "a3c-pixels": pong(f"{A3C_PONG} stop.steps=12000"),
     "replay": partial(replay, 2**20),
     "replay-tenfold": partial(replay, 10 * 2**20),
     "vector-light": partial(vector, cartpole),

@@ -10,19 +10,20 @@ import gymnasium
 import numpy as np
 import psutil
 import torch
-from tasks import Frames, cartpole, hopper, nested_cartpole, rate, replay_items, serve
+from grids import breakout
+from peer_networks import sb3_grid_network, sb3_recurrent_network, use_grid_network_in_sbx
+from tasks import Frames, cartpole, hopper, nested_cartpole, pendulum, rate, replay_items, serve
 
 
-def sb3_model(algorithm, make, envs, seed=0, **settings):
+def sb3_model(algorithm, make, envs, seed=0, in_subprocesses=False, **settings):
     """Without `make`, on Pong."""
     import stable_baselines3
     from stable_baselines3.common.env_util import make_atari_env
-    from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
+    from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
 
     if make is None:
-        import ale_py  # noqa: F401
-
-        vector = VecFrameStack(make_atari_env("PongNoFrameskip-v4", envs, seed=0), 4)
+        kind = SubprocVecEnv if in_subprocesses else DummyVecEnv
+        vector = VecFrameStack(make_atari_env("ale_py:PongNoFrameskip-v4", envs, seed=0, vec_env_cls=kind), 4)
     else:
         vector = DummyVecEnv([make] * envs)
     policy = {None: "CnnPolicy", cartpole: "MlpPolicy", nested_cartpole: "MultiInputPolicy"}[make]
@@ -40,19 +41,41 @@ def sb3(algorithm, make, envs, steps, **settings):
     return figures
 
 
-def perceptron_peer(library, algorithm, make, steps, in_subprocesses=False, **settings):
-    """Stable-Baselines3 or SBX on 16 envs. The first 4,096 steps belong to start-up: JAX compiles during them."""
+def mlp_peer(library, algorithm, make, steps, in_subprocesses=False, first_steps=4096, **settings):
+    """Stable-Baselines3, sb3-contrib or SBX on 16 envs. The first steps, in which JAX compiles, are not timed."""
     from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
     vector = (SubprocVecEnv if in_subprocesses else DummyVecEnv)([make] * 16)
     kind = getattr(importlib.import_module(library), algorithm)
-    model = kind("MlpPolicy", vector, seed=0, policy_kwargs={"net_arch": [64, 64]}, **settings)
-    model.learn(4096)
+    policy = "MlpLstmPolicy" if algorithm == "RecurrentPPO" else "MlpPolicy"
+    model = kind(policy, vector, seed=0, **{"policy_kwargs": {"net_arch": [64, 64]}, **settings})
+    model.learn(first_steps)
     started = time.perf_counter()
     model.learn(steps, reset_num_timesteps=False)
     measured = steps / (time.perf_counter() - started)
     vector.close()
     return measured
+
+
+def sbx_grid(steps, **settings):
+    use_grid_network_in_sbx()
+    return mlp_peer("sbx", "DQN", breakout, steps, **settings)
+
+
+def sac_solve(library, seed):
+    """RL Zoo's SAC on Pendulum, until 10 greedy episodes average −200. They are played every 500 steps with the clock
+    stopped. It starts after the first updates, in which JAX compiles."""
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    model = importlib.import_module(library).SAC("MlpPolicy", pendulum(), learning_rate=1e-3, seed=seed)
+    judge, seconds = make_vec_env(pendulum, 10, 1000 + 10 * seed), 0.0
+    model.learn(110)
+    while evaluate_policy(model, judge, 10)[0] < -200:
+        started = time.perf_counter()
+        model.learn(500, reset_num_timesteps=False)
+        seconds += time.perf_counter() - started
+    return {"seconds": seconds, "steps": model.num_timesteps}
 
 
 def sb3_solve(algorithm, envs, most_steps, seed, **settings):
@@ -187,13 +210,26 @@ ZOO_DQN = {"learning_rate": 2.3e-3, "batch_size": 64, "buffer_size": 100_000, "l
 ZOO_DQN |= {"target_update_interval": 10, "train_freq": 256, "gradient_steps": 128}
 ZOO_DQN |= {"exploration_fraction": 0.08, "exploration_final_eps": 0.04}
 PPO = {"n_steps": 128, "n_epochs": 10, "batch_size": 64}
+GRID = {**EVERY_STEP, "batch_size": 32, "gradient_steps": 4, "n_steps": 3, "learning_starts": 100, "first_steps": 512}
+RECURRENT = {**PPO, "batch_size": 128, **sb3_recurrent_network}
+SAC = {**EVERY_STEP, **WIDE, "batch_size": 256, "gradient_steps": 16, "learning_starts": 32, "first_steps": 96}
 MEASUREMENTS = {
-    "sbx-dqn-small": partial(perceptron_peer, "sbx", "DQN", cartpole, 32_000, **SMALL),
-    "sbx-ppo-small": partial(perceptron_peer, "sbx", "PPO", cartpole, 40_960, **PPO),
-    "sb3-ppo-small": partial(perceptron_peer, "stable_baselines3", "PPO", cartpole, 16_384, **PPO),
-    "sbx-ppo-hopper": partial(perceptron_peer, "sbx", "PPO", hopper, 24_576, **PPO),
-    "sbx-ppo-hopper-subprocesses": partial(perceptron_peer, "sbx", "PPO", hopper, 24_576, True, **PPO),
-    "sb3-ppo-hopper": partial(perceptron_peer, "stable_baselines3", "PPO", hopper, 12_288, **PPO),
+    "sbx-dqn-grid": partial(sbx_grid, 6400, **GRID),
+    "sb3-dqn-grid": partial(mlp_peer, "stable_baselines3", "DQN", breakout, 4800, **GRID, **sb3_grid_network),
+    "contrib-ppo-recurrent": partial(
+        mlp_peer, "sb3_contrib", "RecurrentPPO", cartpole, 4096, first_steps=2048, **RECURRENT
+    ),
+    "sbx-sac-pendulum": partial(mlp_peer, "sbx", "SAC", pendulum, 800, **SAC),
+    "sb3-sac-pendulum": partial(mlp_peer, "stable_baselines3", "SAC", pendulum, 320, **SAC),
+    "sb3-a2c-pixels-subprocesses": partial(sb3, "A2C", None, 16, 3200, in_subprocesses=True),
+    **{f"sbx-sac-solve-{seed}": partial(sac_solve, "sbx", seed) for seed in range(100)},
+    **{f"sb3-sac-solve-{seed}": partial(sac_solve, "stable_baselines3", seed) for seed in range(100)},
+    "sbx-dqn-small": partial(mlp_peer, "sbx", "DQN", cartpole, 32_000, **SMALL),
+    "sbx-ppo-small": partial(mlp_peer, "sbx", "PPO", cartpole, 40_960, **PPO),
+    "sb3-ppo-small": partial(mlp_peer, "stable_baselines3", "PPO", cartpole, 16_384, **PPO),
+    "sbx-ppo-hopper": partial(mlp_peer, "sbx", "PPO", hopper, 24_576, **PPO),
+    "sbx-ppo-hopper-subprocesses": partial(mlp_peer, "sbx", "PPO", hopper, 24_576, True, **PPO),
+    "sb3-ppo-hopper": partial(mlp_peer, "stable_baselines3", "PPO", hopper, 12_288, **PPO),
     "sb3-dqn-small": partial(sb3, "DQN", cartpole, 16, 9600, **SMALL),
     "sb3-dqn-wide": partial(sb3, "DQN", cartpole, 16, 4800, **SMALL, **WIDE),
     "sb3-dqn-nested": partial(sb3, "DQN", nested_cartpole, 16, 6400, **{**SMALL, "n_steps": 1}),  # its limit for a Dict

@@ -1,92 +1,156 @@
-"""Sixteen workers against one, with an env that sleeps 5 ms a step; and the driver's cost a call.
+"""How far workers scale: `scaling.py [costs] [real] [simulated | ALGORITHM ...]`. Results go to results/scaling.json.
 
-Bare processes that only step that env take their turn too. They show what the machine allows.
+`costs` measures Ray's calls, and `real` runs 1 and 16 workers on Ray with an env that sleeps. `simulated` repeats those
+on a virtual clock, and goes on to 256 and 1,024 workers. All runs have the defaults, for a budget of 10¹⁰ steps.
 """
 
-import multiprocessing
+import json
+import re
+import statistics
+import sys
 import time
+from contextlib import nullcontext
+from functools import partial
+from itertools import product
 
-import numpy as np
-from common import one_ray, trained
-from tasks import Waiting, rate
+from common import ROOT, one_ray, trained
+from tasks import Waiting
+from virtual import RayCosts, VirtualRuntime
 
 import raylearn
+from raylearn.algorithms.sizing import within
+from raylearn.core.calls import Payload, Placement
+from raylearn.core.interfaces import Report
+from raylearn.rollout.worker import Worked
 from raylearn.runtime.ray.runtime import RayRuntime
+from raylearn.runtime.settings import RaySettings
+from raylearn.training.progress import closing_words
 
-ROUNDS, SETTLE_SECONDS, MEASURED_SECONDS = 3, 2, 10
-ENVS = 8
-calls = 0
+RESULTS = ROOT / "benchmarks/results/scaling.json"
+ALGORITHMS = ("dqn", "ppo", "impala", "a3c")
+MILLISECONDS, WORKERS = (0.02, 1, 50), (1, 256, 1024)
+CHECKED_MILLISECONDS = 4
 
 
-def counting(call):
-    def counted(*arguments, **options):
-        global calls
-        calls += 1
-        return call(*arguments, **options)
+class Echo:
+    def work(self, weights: Payload[bytes], seconds: float) -> Worked[bytes]:
+        time.sleep(seconds)
+        return Worked(Report(), weights, Payload(None))
 
-    return counted
+
+def measure_costs():
+    """With small payloads, which pass through the driver and so cost it most."""
+    runtime, weights = RayRuntime(RaySettings(), "costs"), Payload(bytes(30_000))
+    spawned = runtime.spawn("worker", Echo, Placement())
+    runtime.get(spawned.built)
+
+    def each_call(in_flight, clock, count=1500):
+        calls = [runtime.call(spawned.actor, Echo.work, weights, 0) for _ in range(in_flight)]
+        started = clock()
+        for _ in range(count):
+            runtime.get(runtime.wait(calls[:1], 60))
+            calls = [*calls[1:], runtime.call(spawned.actor, Echo.work, weights, 0)]
+        seconds = (clock() - started) / count
+        runtime.get(calls[-1])
+        return seconds
+
+    each_call(1, time.perf_counter, 200)
+    driver, round_trip = each_call(1, time.process_time), each_call(1, time.perf_counter)
+    actor = min(each_call(8, time.perf_counter), round_trip - driver) if round_trip > driver else 0.0
+    pending = [runtime.call(spawned.actor, Echo.work, weights, 60) for _ in range(256)]
+    started = time.process_time()
+    for _ in range(200):
+        runtime.wait(pending, 0)
+    per_pending = (time.process_time() - started) / 200 / len(pending)
+    runtime.close()
+    started = time.perf_counter()
+    for _ in range(200):
+        time.sleep(0.002)
+    oversleep = (time.perf_counter() - started) / 200 - 0.002
+    return RayCosts(driver, per_pending, actor, max(0.0, round_trip - driver - actor) / 2, oversleep)
 
 
 class Window(raylearn.Callback):
-    """Steps, calls and the driver's CPU time, each per second, once the pipeline is full."""
+    """The rate from a line through the rows that follow updates, once the pipeline is full."""
 
-    first = None
+    def __init__(self, least_seconds, runtime=None):
+        self.least_seconds, self.runtime, self.rows = least_seconds, runtime, []
 
     def on_metrics(self, row):
-        now = (row["train_seconds"], row["steps"], calls, time.process_time())
-        if self.first is None and now[0] >= SETTLE_SECONDS and now[1] > getattr(self, "steps", 0):
-            self.first = now
-        # Rows that directly follow a block's arrival, so that the window holds whole blocks.
-        is_over = self.first and now[0] - self.first[0] >= MEASURED_SECONDS and now[1] > self.steps
-        self.steps = now[1]
-        if is_over and not hasattr(self, "rates"):
-            self.rates = [(end - start) / (now[0] - self.first[0]) for start, end in zip(self.first, now)][1:]
-        return is_over
+        if row["updates"] > (self.rows[-1]["updates"] if self.rows else 0):
+            self.rows.append({**row, "idle_seconds": self.runtime and self.runtime.idle_seconds})
+        return len(self.rows) >= 4 and row["train_seconds"] - self.rows[0]["train_seconds"] >= self.least_seconds
+
+    def slope(self, key):
+        rows = self.rows[len(self.rows) // 3 :]
+        return statistics.linear_regression([row["train_seconds"] for row in rows], [row[key] for row in rows]).slope
 
 
-def training(algorithm, workers):
-    window = Window()
-    settings = f"rollout.workers={workers} rollout.envs_per_worker={ENVS} evaluation.episodes=0 stop.steps=1e9"
-    with trained({"algorithm": algorithm, "env": Waiting}, *settings.split(), callbacks=[window]):
-        return window.rates
+def train(algorithm, milliseconds, workers, window, *overrides):
+    """The learning rate is 0, which costs the same."""
+    source = {"algorithm": algorithm, "env": partial(Waiting, milliseconds / 1000), "rollout.workers": workers}
+    source |= {"evaluation.episodes": 0, "stop.steps": 10**10, "learner.lr": 0, "checkpoint.every_seconds": 10**6}
+    with trained(source, *overrides, callbacks=[window]) as result:
+        return result.summary
 
 
-def step_alone(start, rates):
-    env = Waiting()
-    env.reset()
-    start.wait()
-    rates.put(rate(lambda: env.step(0), 1))
+def simulate(costs, algorithm, milliseconds, workers, *own):
+    runtime = VirtualRuntime(costs)
+    window = Window(within(4, workers * milliseconds / 1000, 20), runtime)
+    # Repeated gradients look ever older, and must not be dropped for it, which would spare the learner.
+    overrides = ["ray.address=simulated", *["a3c.max_staleness=1e9"] * (algorithm == "a3c")]
+    with runtime.installed():
+        summary = train(algorithm, milliseconds, workers, window, *overrides, *own)
+    words = closing_words(summary, "", dict.fromkeys(["learner", "replay", "calls"], ""), is_local=False)
+    said = re.search("Bottleneck: (the |no one )(\\w+)", words)[2]
+    return {"rate": window.slope("steps"), "driver": 1 - window.slope("idle_seconds"), "said": said}
 
 
-def bare(count):
-    start, rates = multiprocessing.Barrier(count), multiprocessing.Queue()
-    processes = [multiprocessing.Process(target=step_alone, args=(start, rates)) for _ in range(count)]
-    for process in processes:
-        process.start()
-    total = sum(rates.get() for _ in processes)
-    for process in processes:
-        process.join()
-    return total
+def store(results, key, figures):
+    results[key] = figures
+    print(key, figures, file=sys.stderr, flush=True)
+    RESULTS.write_text(json.dumps(results, indent=1) + "\n")
 
 
-def row(name, one, sixteen):
-    shares = np.divide(sixteen, one) / 16
-    share = f"{np.median(shares):.0%} ({shares.min():.0%} to {shares.max():.0%})"
-    return f"| {name} | {np.median(one):,.0f} | {np.median(sixteen):,.0f} | {share} |"
+def checked_sizes(algorithm):
+    """Short rounds, so that a few seconds hold several."""
+    sizes = ["rollout.envs_per_worker=4", "rollout.block_steps=128"]
+    return (
+        sizes + [f"{algorithm}.rollout_steps=32"] * (algorithm != "dqn") + ["replay.warmup=128"] * (algorithm == "dqn")
+    )
+
+
+def print_tables(results):
+    print("| steps/s | 1 worker, real | simulated | 16 workers, real | simulated |\n" + "| --- " * 5 + "|")
+    for algorithm in ALGORITHMS:
+        rates = [results[f"{kind} {algorithm} {count}"]["rate"] for count in (1, 16) for kind in ("real", "check")]
+        print(f"| {algorithm} | " + " | ".join(f"{rate:,.0f}" for rate in rates) + " |")
+    columns = "steps/s | of linear | driver busy | the run names"
+    print(f"\n| | ms a step | 256 workers: {columns} | 1,024 workers: {columns} |\n" + "| --- " * 10 + "|")
+    for algorithm, milliseconds in product(ALGORITHMS, MILLISECONDS):
+        one, cells = results[f"{algorithm} {milliseconds} 1"]["rate"], []
+        for workers in WORKERS[1:]:
+            each = results[f"{algorithm} {milliseconds} {workers}"]
+            said = {"worker": "workers", "role": "the calls"}.get(each["said"], each["said"])
+            cells += [f"{each['rate']:,.0f}", f"{each['rate'] / one / workers:.0%}", f"{each['driver']:.0%}", said]
+        print(f"| {algorithm} | {milliseconds} | " + " | ".join(cells) + " |")
 
 
 if __name__ == "__main__":
-    RayRuntime.call = counting(RayRuntime.call)
-    results = {name: [] for name in ("bare", "dqn", "a3c")}
-    for _ in range(ROUNDS):
-        results["bare"].append([bare(1), bare(16)])
-        with one_ray():
-            for algorithm in ("dqn", "a3c"):
-                results[algorithm].append([training(algorithm, 1)[0], *training(algorithm, 16)])
-    print("| | steps/s, 1 worker | 16 workers | share of 16× (range) | driver's CPU a call | its limit, in workers |")
-    print("| --- " * 6 + "|")
-    print(row("bare processes", *np.transpose(results.pop("bare"))), "| |")
-    for algorithm, rounds in results.items():
-        one, sixteen, calls_per_second, cpu_share = np.transpose(rounds)
-        milliseconds, limit = np.median(1000 * cpu_share / calls_per_second), np.median(16 / cpu_share)
-        print(row(algorithm.upper(), one, sixteen), f"{milliseconds:.1f} ms | {limit:.0f} |")
+    parts = sys.argv[1:] or ["costs", "real", "simulated"]
+    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    with one_ray() if {"costs", "real"} & {*parts} else nullcontext():
+        if "costs" in parts:
+            store(results, "costs", measure_costs()._asdict())
+        for algorithm, workers in product(ALGORITHMS, (1, 16)) if "real" in parts else ():
+            window = Window(least_seconds=6)
+            train(algorithm, CHECKED_MILLISECONDS, workers, window, *checked_sizes(algorithm))
+            store(results, f"real {algorithm} {workers}", {"rate": window.slope("steps")})
+    costs = RayCosts(**results["costs"])
+    for algorithm in ALGORITHMS if "simulated" in parts else set(ALGORITHMS) & {*parts}:
+        for workers in (1, 16):
+            figures = simulate(costs, algorithm, CHECKED_MILLISECONDS, workers, *checked_sizes(algorithm))
+            store(results, f"check {algorithm} {workers}", figures)
+        for milliseconds, workers in product(MILLISECONDS, WORKERS):
+            store(results, f"{algorithm} {milliseconds} {workers}", simulate(costs, algorithm, milliseconds, workers))
+    print_tables(results)

@@ -33,8 +33,9 @@ def single(*names, side="peers"):
 WORKLOADS = {
     "dqn-small": (
         single("sbx-dqn-small") + threaded("sb3-dqn-small", "tianshou-dqn-small", "rllib-dqn-small"),
-        ["dqn-small", "dqn-small-bare-ladder", "dqn-small-pytorch"],
+        ["dqn-small"],
     ),
+    "dqn-small-variants": (single("dqn-small", side="ours"), ["dqn-small-bare-ladder", "dqn-small-pytorch"]),
     "dqn-wide": (threaded("sb3-dqn-wide", "tianshou-dqn-wide"), ["dqn-wide"]),
     "dqn-nested": (threaded("sb3-dqn-nested"), ["dqn-nested"]),
     "a3c-small": (threaded("sb3-a2c-small", "rllib-impala-small"), ["a3c-small-memory", "a3c-small-learner"]),
@@ -44,7 +45,11 @@ WORKLOADS = {
         ["ppo-hopper", "ppo-hopper-synchronous"],
     ),
     "dqn-pixels": (threaded("sb3-dqn-pixels"), ["dqn-pixels"]),
-    "a3c-pixels": (threaded("sb3-a2c-pixels"), ["a3c-pixels"]),
+    "a3c-pixels": (threaded("sb3-a2c-pixels", "sb3-a2c-pixels-subprocesses"), ["a3c-pixels"]),
+    "ppo-recurrent": (threaded("contrib-ppo-recurrent"), ["ppo-recurrent"]),
+    "sac-pendulum": (single("sbx-sac-pendulum") + threaded("sb3-sac-pendulum"), ["sac-pendulum"]),
+    "dqn-grid": (single("sbx-dqn-grid") + threaded("sb3-dqn-grid"), ["dqn-grid"]),
+    "dqn-default-grid": (single("dqn-default-cartpole", side="ours"), ["dqn-default-grid"]),
     "replay": (single("tianshou-replay", "cpprb-replay"), ["replay", "replay-tenfold"]),
     "vector-light": (single("gymnasium-light", "gymnasium-shared-light", "tianshou-light"), ["vector-light"]),
     "vector-frames": (single("gymnasium-shared-frames", "tianshou-frames"), ["vector-frames"]),

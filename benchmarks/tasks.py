@@ -1,4 +1,4 @@
-"""What both sides of a comparison share. It needs only Gymnasium, so the peers use it too."""
+"""What both sides of a comparison share. It needs no raylearn, so the peers use it too."""
 
 import json
 import sys
@@ -14,6 +14,10 @@ def cartpole():
 
 def hopper():
     return gymnasium.make("Hopper-v5")
+
+
+def pendulum():
+    return gymnasium.make("Pendulum-v1")
 
 
 def nested_cartpole():
@@ -55,18 +59,21 @@ class Uneven(gymnasium.Wrapper):
 
 
 class Waiting(gymnasium.Env):
-    """Sleeps 5 ms a step, and does nothing else."""
+    """Sleeps at each step, and does nothing else."""
 
     observation_space = gymnasium.spaces.Box(-1, 1, (4,), np.float32)
     action_space = gymnasium.spaces.Discrete(2)
     observation = np.zeros(4, np.float32)
+
+    def __init__(self, step_seconds):
+        self.step_seconds = step_seconds
 
     def reset(self, *, seed=None, options=None):
         self.steps = 0
         return self.observation, {}
 
     def step(self, action):
-        time.sleep(0.005)
+        time.sleep(self.step_seconds)
         self.steps += 1
         return self.observation, 1.0, self.steps == 200, False, {}
 

@@ -1,15 +1,12 @@
-# Needs the atari extra, about 8 GB for replay, and in practice a GPU for the learner.
+# Sized for two cores. Needs the atari extra. breakout_dqn.yaml has the usual sizes.
 algorithm: dqn
 env:
-  id: ALE/Pong-v5
+  id: PongNoFrameskip-v4
 stop:
-  steps: 10_000_000
-learner:
-  optimizer_epsilon: 1.5e-4
-replay:
-  capacity: 1_000_000
-  warmup: 20_000
-dqn:
-  target_every: 2_000
-checkpoint:
-  every_seconds: 300
+  steps: 800_000
+  score: 19.5
+rollout:
+  vector: native
+evaluation:
+  every_steps: 100_000
+  episodes: 4

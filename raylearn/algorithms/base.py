@@ -28,7 +28,7 @@ class Facts:
     """Inputs that are no images, with a one-hot code for each category."""
     has_continuous_actions: bool
     is_recurrent: bool
-    is_perceptron: bool
+    can_be_compiled: bool
     """The model is one that the compiled path covers."""
     cores: int
     """Of the whole cluster."""
@@ -38,6 +38,14 @@ class Facts:
     """`replay.shards`."""
     starts_trained: bool = False
     """From another run's weights, or from demonstrations."""
+    has_grids_only: bool = False
+    """The images are small planes of flags."""
+    has_plain_convolutions: bool = False
+    """There are images that `model.conv` would apply to."""
+    step_seconds: float = 0.0
+    """Of the env, in a short trial. 0 in a deterministic run."""
+    moving_share: float = 0.0
+    """Of the pixels, how many changed in that trial."""
 
 
 class Algorithm(ABC, Generic[OwnSettings]):

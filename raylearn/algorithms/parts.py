@@ -18,7 +18,7 @@ from raylearn.learning.loss import Loss
 from raylearn.learning.settings import LearnerSettings
 from raylearn.models.heads import Head, QHead
 from raylearn.models.spec import ModelSpec
-from raylearn.replay.shard import ReplaySettings
+from raylearn.replay.shard import ItemLayout, ReplaySettings
 from raylearn.rollout.task import Task
 from raylearn.rollout.worker import Worker
 
@@ -113,9 +113,8 @@ class Parts(ABC):
     @abstractmethod
     def first_update(self, plan: Plan) -> FirstUpdate: ...
 
-    def replay_bytes_each(self, plan: Plan) -> int:
-        """For each step of `replay.capacity`, if there is a replay."""
-        return 0
+    def replay_layout(self, plan: Plan) -> ItemLayout:
+        return ItemLayout(bytes_each=0)
 
     def check_actions(self, model: ModelSpec) -> None:
         """Raise InputError unless the head can serve the action space."""

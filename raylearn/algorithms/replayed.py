@@ -14,7 +14,7 @@ from raylearn.learning.from_replay import ReplayLearner
 from raylearn.learning.loss import TransitionLoss
 from raylearn.learning.replayed_items import Items, SingleTransitions
 from raylearn.learning.replayed_sequences import OverlappingSequences
-from raylearn.replay.shard import Inserts, ReplayShard
+from raylearn.replay.shard import Inserts, ItemLayout, ReplayShard
 from raylearn.rollout.overlapping import Sequencing
 from raylearn.rollout.task import Task
 from raylearn.rollout.worker import AddingWorker
@@ -79,8 +79,8 @@ class Replayed(Parts):
         rollout, item_steps = plan.task.rollout, self.items(plan.task).layout.item_steps
         return FirstUpdate(max(steps, rollout.workers * rollout.envs_per_worker * item_steps), "lower replay.warmup")
 
-    def replay_bytes_each(self, plan: Plan) -> int:
-        return self.items(plan.task).layout.bytes_each
+    def replay_layout(self, plan: Plan) -> ItemLayout:
+        return self.items(plan.task).layout
 
     def trial_batch(self, task: Task) -> Batch:
         return self.items(task).trial_batch()

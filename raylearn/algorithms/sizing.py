@@ -1,8 +1,13 @@
 """What the built-ins' defaults share: sizes that follow the input and the budget."""
 
+import math
+
 from raylearn.algorithms.base import Facts
 from raylearn.algorithms.parts import Defaults
+from raylearn.rollout.task import CALL_SECONDS_PER_WORKER
 
+_QUICKEST_STEP_SECONDS = 20e-6  # with acting
+_MOSTLY_STILL_SHARE = 0.15
 _LARGE_PICTURE_PIXELS = 10_000
 _FEW_FEATURES = 64
 _STEPS_PER_SLOW_ENV = 2000
@@ -24,14 +29,35 @@ def envs_per_worker(facts: Facts, workers: int, total: int, at_least: int) -> in
     return max(at_least, total // workers)
 
 
+def steps_per_call(facts: Facts, workers: int, learner_steps_per_second: float = math.inf) -> float:
+    """With fewer, the driver would be the limit before the workers or the learner are. Two workers share their cores
+    with it anyway."""
+    steps_per_second = (workers - 2) / max(facts.step_seconds, _QUICKEST_STEP_SECONDS)
+    return CALL_SECONDS_PER_WORKER * min(steps_per_second, learner_steps_per_second)
+
+
+def _network(facts: Facts) -> dict[str, object]:
+    if not facts.has_images:
+        return {"hidden": [64, 64] if facts.feature_width <= _FEW_FEATURES else [128, 64]}
+    if not facts.has_plain_convolutions:
+        return {"hidden": [512] if has_large_pictures(facts) else [128]}
+    if facts.has_grids_only:  # Young and Tian 2019
+        return {"conv": [(16, 3, 1)], "hidden": [128]}
+    if not has_large_pictures(facts):
+        return {"hidden": [128]}
+    return {
+        "conv": [(16, 8, 4), (32, 4, 2)],  # Mnih et al. 2013
+        "hidden": [256],
+        "normalize_images": True,
+        # Where much of a picture moves there is no work to skip, and PyTorch has more threads.
+        "compiled": facts.moving_share <= _MOSTLY_STILL_SHARE,
+    }
+
+
 def common_defaults(facts: Facts) -> Defaults:
     """No units, a learning rate that settles, and a network and evaluations of a fitting size."""
-    if facts.has_images:
-        hidden = [512] if has_large_pictures(facts) else [128]
-    else:
-        hidden = [64, 64] if facts.feature_width <= _FEW_FEATURES else [128, 64]
     return {
-        "model": {"normalize_observations": facts.can_standardize, "hidden": hidden},
+        "model": {"normalize_observations": facts.can_standardize, **_network(facts)},
         "learner": {"normalize_returns": True, "lr_decay": True},
         "demonstrations": {"fade_steps": within(_SHORTEST_FADE_STEPS, facts.steps, 10**12)},
         "evaluation": {

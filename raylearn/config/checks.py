@@ -10,9 +10,10 @@ from raylearn.envs.probe import QUICK_SECONDS, Probed
 from raylearn.envs.vector.native import NativeVectorEnv
 from raylearn.exploration.base import Exploration
 from raylearn.learning.updater import Updater
+from raylearn.models.pictures import conv_geometries
 from raylearn.replay.storage import require_memory
 from raylearn.rollout.gif import check_rendering
-from raylearn.rollout.trial import try_env
+from raylearn.rollout.trial import Tried, try_env
 
 
 def check_combinations(config: Config, plan: Plan) -> None:
@@ -33,6 +34,12 @@ def check_combinations(config: Config, plan: Plan) -> None:
         (
             "model.conv",
             model.conv is not None,
+            observations.images and not model.encoder,
+            "applies to images under the built-in encoder; there are none",
+        ),
+        (
+            "model.normalize_images",
+            model.normalize_images,
             observations.images and not model.encoder,
             "applies to images under the built-in encoder; there are none",
         ),
@@ -81,7 +88,9 @@ def check_by_trying(config: Config, plan: Plan, parts: Parts, on_this_machine: b
     """The checks that are slow, or that hold only if the actors will run on this machine."""
     if on_this_machine:
         check_memory(config, plan, parts)
-    if config.model.encoder or config.model.conv:
+    for leaf in plan.task.model.observations.images if config.model.conv else ():
+        conv_geometries(leaf, config.model.conv)
+    if config.model.encoder:
         from raylearn.models.model import Model
 
         Model(plan.task.model)
@@ -95,15 +104,15 @@ def check_by_trying(config: Config, plan: Plan, parts: Parts, on_this_machine: b
             NativeVectorEnv(plan.task.env, 1).close()
     if on_this_machine and "replay" not in parts.ignores:
         with blaming("replay.capacity"):
-            require_memory(config.replay.capacity, parts.replay_bytes_each(plan))
+            require_memory(config.replay.capacity, parts.replay_layout(plan).least_bytes_each)
     if on_this_machine and config.learner.device not in ("auto", "cpu"):
         from raylearn.learning.torch_engine import choose_device
 
         choose_device(config.learner.device)
 
 
-def check_env(config: Config, plan: Plan, probed: Probed) -> float:
-    """With a second copy, where the run will have one and that is quick. Returns the seconds that a step takes."""
+def check_env(config: Config, plan: Plan, probed: Probed) -> Tried:
+    """With a second copy, where the run will have one and that is quick."""
     rollout = config.rollout
     is_one_of_several = rollout.workers > 1 or config.evaluation.episodes > 0
     all_in_this_process = config.runtime == "local" and not rollout.is_hosted

@@ -9,9 +9,10 @@ from raylearn.algorithms.base import Facts
 from raylearn.config.schema import DEFAULT_STEPS, Config
 from raylearn.core.actions import ActionSpec, TooManyActionsError
 from raylearn.core.errors import SettingError, suggest
-from raylearn.core.observations import ObservationSpec, looks_like_picture
+from raylearn.core.observations import ObservationSpec, looks_like_grid, looks_like_picture
 from raylearn.core.spaces import leaf_spaces
 from raylearn.envs.probe import Probed
+from raylearn.rollout.trial import UNTRIED, Tried
 
 _SLOW_STEP_SECONDS = 0.005
 _USUAL_STEPS_PER_SECOND = 10_000
@@ -23,7 +24,8 @@ def with_images(config: Config, probed: Probed) -> Config:
     """With `model.images` checked, or else chosen."""
     model, by_shape = config.model, ObservationSpec(probed.observation_space)
     if model.conv is None and model.residual is None:
-        model = model.with_defaults(images=[leaf.name for leaf in by_shape.images if looks_like_picture(leaf)])
+        images = [*filter(looks_like_picture, by_shape.images)] or filter(looks_like_grid, by_shape.images)
+        model = model.with_defaults(images=[leaf.name for leaf in images])
     shapes = {leaf.name: leaf.space.shape for leaf in (*by_shape.numbers, *by_shape.images)}
     for name in model.images or ():
         if name not in shapes:
@@ -46,20 +48,25 @@ def obstacle_to_default(config: Config, probed: Probed) -> str:
     return ""
 
 
-def facts_of(config: Config, probed: Probed, cores: int, step_seconds: float) -> Facts:
+def facts_of(config: Config, probed: Probed, cores: int, tried: Tried) -> Facts:
+    step_seconds, moving_share = UNTRIED if config.deterministic else tried  # which must not follow the clock
     rollout, model, stop = config.rollout, config.model, config.stop
     observations = ObservationSpec(probed.observation_space, model.images)
     timed_steps = stop.seconds and stop.seconds * _USUAL_STEPS_PER_SECOND
     facts = Facts(
         steps=math.ceil(min(filter(None, (stop.steps, timed_steps)), default=DEFAULT_STEPS)),
-        is_slow=step_seconds > _SLOW_STEP_SECONDS and not config.deterministic,  # which must not follow the clock
+        is_slow=step_seconds > _SLOW_STEP_SECONDS,
+        step_seconds=step_seconds,
+        moving_share=moving_share,
         has_images=bool(observations.images),
+        has_grids_only=bool(observations.images) and all(map(looks_like_grid, observations.images)),
+        has_plain_convolutions=bool(observations.images) and not model.encoder and not model.residual,
         pixels=sum(leaf.size for leaf in observations.images),
         can_standardize=bool(observations.numbers) and not model.encoder,
         feature_width=observations.feature_width,
         has_continuous_actions=_has_continuous_actions(probed),
         is_recurrent=bool(model.lstm),
-        is_perceptron=model.is_perceptron(observations),
+        can_be_compiled=model.can_be_compiled(observations),
         cores=cores,
         workers=rollout.workers if "workers" in rollout.model_fields_set else None,
         starts_trained=bool(config.init_from or config.demonstrations.source),

@@ -31,8 +31,10 @@ from raylearn.exploration.base import Exploration, strategy_class
 from raylearn.exploration.wrapper import Wrapper
 from raylearn.models.spec import ModelSpec
 from raylearn.rollout.task import Task
+from raylearn.rollout.trial import UNTRIED, Tried
 
 _SNAPSHOT_BYTES = 1e9
+_THREADED_PRODUCTS = 20_000_000  # in a minibatch's forward pass
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,8 @@ class Planner:
             if space_layout(own, role) != space_layout(other, role):
                 raise SettingError("evaluation.env", f"has the {role} space {own}, but the training env has {other}")
 
-    def resolve(self, cores: int, gpus: int, can_grow: bool = False, step_seconds: float = 0.0) -> ResolvedConfig:
-        facts = facts_of(self._given, self.probed, cores, step_seconds)
+    def resolve(self, cores: int, gpus: int, can_grow: bool = False, tried: Tried = UNTRIED) -> ResolvedConfig:
+        facts = facts_of(self._given, self.probed, cores, tried)
         completed = complete(self._given, self._algorithm, facts, self._env_defaults(facts))
         config, own, make_parts = completed.config, completed.own, completed.make_parts
         parts = make_parts()
@@ -92,7 +94,7 @@ class Planner:
         device = planned_device(config, task.model, parts.learns_in_workers, gpus)
         learner = config.learner.model_copy(update={"device": device})
         plan = Plan(plugins.name_of(config.algorithm), make_parts, task, learner, config.replay)
-        is_small = config.replay.capacity * parts.replay_bytes_each(plan) <= _SNAPSHOT_BYTES
+        is_small = config.replay.capacity * parts.replay_layout(plan).bytes_each <= _SNAPSHOT_BYTES
         config = config.model_copy(update={"checkpoint": config.checkpoint.with_defaults(replay=is_small)})
 
         parts.check(plan)
@@ -116,7 +118,7 @@ class Planner:
             evaluation_task=replace(task, env=self._evaluation_env),
             env_attributes=self.probed.attributes,
             own_section=self._algorithm.section,
-            placements=_placements(config, plan, parts.learns_in_workers),
+            placements=_placements(config, plan, parts),
             stored_config=stored,
             marked_keys={mark: marked_keys(self._algorithm, mark) for mark in (FIXED, REFILLS_REPLAY, RESETS_BEST)},
             notices=[
@@ -221,13 +223,21 @@ def _describe(exploration: Any, strategy: Exploration) -> dict[str, Any]:
     return described
 
 
-def _placements(config: Config, plan: Plan, learns_in_workers: bool) -> dict[str, Placement]:
-    resources, task = config.resources, plan.task
+def _gains_from_threads(plan: Plan, parts: Parts) -> bool:
+    """PyTorch's convolutions do, and large matrix products. The compiled convolutions have one thread."""
+    model = plan.task.model
+    if model.observations.images:
+        return not parts.objective.is_compiled(plan.task, plan.learner)
+    return not parts.learns_in_workers and plan.learner.batch_size * model.rough_size >= _THREADED_PRODUCTS
+
+
+def _placements(config: Config, plan: Plan, parts: Parts) -> dict[str, Placement]:
+    resources, task, learns_in_workers = config.resources, plan.task, parts.learns_in_workers
     on_gpu = plan.learner.device.startswith(("auto", "cuda"))
     learner_resources = {**({"GPU": 1.0} if on_gpu else {}), **resources.learner}
-    # Only convolutions gain from threads. They go to whoever computes the gradients, and never add up to
-    # more than the cores; the workers are mostly idle while the learner is the slow one.
-    cores = task.cores if task.model.observations.images else 1
+    # Threads go to whoever computes the gradients, and never add up to more than the cores; the workers are mostly
+    # idle while the learner is the slow one.
+    cores = task.cores if _gains_from_threads(plan, parts) else 1
     worker_threads = min(8, max(1, cores // task.rollout.workers)) if learns_in_workers else 1
     learner_threads = 1 if learns_in_workers else min(8, max(1, cores // config.learner.replicas))
     return {

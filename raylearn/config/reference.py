@@ -25,15 +25,17 @@ _PLAIN = Facts(
     feature_width=8,
     has_continuous_actions=False,
     is_recurrent=False,
-    is_perceptron=True,
+    can_be_compiled=True,
     cores=_EXAMPLE_CORES,
     workers=None,
 )
 _EXAMPLE_FACTS = {
     "a few numbers": _PLAIN,
     "continuous actions": replace(_PLAIN, has_continuous_actions=True),
-    "an LSTM": replace(_PLAIN, is_recurrent=True, is_perceptron=False),
-    "images": replace(_PLAIN, has_images=True, pixels=4 * 84 * 84, can_standardize=False, is_perceptron=False),
+    "an LSTM": replace(_PLAIN, is_recurrent=True),
+    "pictures": replace(
+        _PLAIN, has_images=True, has_plain_convolutions=True, pixels=4 * 84 * 84, can_standardize=False
+    ),
 }
 _LEFT_OUT = {"dqn": ["continuous actions"], "sac": ["continuous actions", "an LSTM"]}
 

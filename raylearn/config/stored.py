@@ -17,7 +17,7 @@ from raylearn.envs.settings import EnvSettings
 _SURELY_READABLE_CHARACTERS = 20_000
 _NOT_IN_VERSION_1: dict[str, dict[str, Any]] = {
     "env": {"read_action_masks": False, "replace_normalizers": False},
-    "model": {"images": None},
+    "model": {"images": None, "normalize_images": False, "layer_norm": False},
     "learner": {"lr_decay": False, "normalize_returns": False},
     "evaluation": {"confirm_steps": 0},
 }

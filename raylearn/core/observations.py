@@ -17,6 +17,7 @@ Observations = dict[str, np.ndarray]
 
 MASK_KEY = "action_mask"
 _SMALLEST_PICTURE_SIDE = 20
+_SMALLEST_GRID_SIDE = 8
 _BRIGHTEST_PIXELS = (1, 255, 65_535)
 
 
@@ -59,6 +60,15 @@ def looks_like_picture(leaf: Leaf) -> bool:
     sides = space.shape[1:3] if len(space.shape) == 4 else sorted(space.shape)[-2:]
     has_pixel_range = (space.low >= -1).all() and (space.high == space.high.flat[0]).all()
     return min(sides) >= _SMALLEST_PICTURE_SIDE and bool(has_pixel_range) and space.high.flat[0] in _BRIGHTEST_PIXELS
+
+
+def looks_like_grid(leaf: Leaf) -> bool:
+    """Planes of flags, with room for the same pattern in many places."""
+    space = leaf.space
+    if len(space.shape) != 3 or space.dtype.kind == "f":
+        return False
+    are_flags = isinstance(space, spaces.MultiBinary) or (space.low.min() == 0 and space.high.max() == 1)
+    return are_flags and sorted(space.shape)[1] >= _SMALLEST_GRID_SIDE and max(space.shape) < _SMALLEST_PICTURE_SIDE
 
 
 def _is_bytes(space: Any) -> bool:

@@ -1,6 +1,7 @@
 """Taking the env's units out of observations."""
 
-from typing import TypedDict
+from itertools import accumulate
+from typing import Any, TypedDict, TypeVar, cast
 
 import numpy as np
 
@@ -9,10 +10,11 @@ from raylearn.core import moments
 STANDARDIZED_LIMIT = 10.0
 _RESOLUTION = 1e-12  # of a mean and variance that were summed in float64
 _SMALLEST_DEVIATION = 1e-30
+_STILL_PIXEL_SHARE = 0.1
 
 
 class Standardizer(TypedDict):
-    """The model reads (x − shift) × scale, clipped to ±STANDARDIZED_LIMIT."""
+    """The model reads (x − shift) × scale. Numbers, but not pixels, are then clipped to ±STANDARDIZED_LIMIT."""
 
     shift: np.ndarray
     scale: np.ndarray
@@ -23,6 +25,23 @@ class InputSizes(moments.Moments):
 
     lowest: np.ndarray
     highest: np.ndarray
+
+
+Columns = TypeVar("Columns", Standardizer, InputSizes)
+
+
+def split_columns(whole: Columns, widths: list[int]) -> list[Columns]:
+    def part(first: int, end: int) -> Any:
+        return {name: value if name == "count" else cast(np.ndarray, value)[first:end] for name, value in whole.items()}
+
+    return [part(end - width, end) for width, end in zip(widths, accumulate(widths))]
+
+
+def beside(first: Columns, second: Columns) -> Columns:
+    """The columns of both, with the first one's count."""
+    left, right = cast(dict[str, Any], first), cast(dict[str, Any], second)
+    joined = {name: value if name == "count" else np.append(value, right[name]) for name, value in left.items()}
+    return cast(Columns, joined)
 
 
 def no_inputs(width: int) -> InputSizes:
@@ -55,6 +74,14 @@ def standardizer(seen: InputSizes, dtype: np.dtype) -> Standardizer:
     rounding = np.maximum(_RESOLUTION * np.abs(mean), _SMALLEST_DEVIATION)
     has_varied = (deviation > rounding) & (seen["count"] > 0)
     return {"shift": mean.astype(dtype), "scale": (has_varied / np.maximum(deviation, rounding)).astype(np.float32)}
+
+
+def pixel_standardizer(seen: InputSizes) -> Standardizer:
+    """Most pixels hardly ever change. Their deviation counts as a share of the whole image's range."""
+    whole_range = max(0.0, seen["highest"].max() - seen["lowest"].min())
+    deviation = np.maximum(np.sqrt(seen["variance"]), _STILL_PIXEL_SHARE * whole_range)
+    scale = 1 / deviation if whole_range else np.zeros_like(deviation)
+    return {"shift": seen["mean"].astype(np.float32), "scale": scale.astype(np.float32)}
 
 
 def floored_standardizer(seen: moments.Moments, variance_floor: float) -> Standardizer:

@@ -10,6 +10,7 @@ from raylearn.exploration.frameworks import Tensor
 from raylearn.models.spec import ModelSpec
 
 Targets = TypeVar("Targets")
+_CHUNK_BYTES = 4 << 20
 
 
 class BurnIn(NamedTuple):
@@ -53,6 +54,11 @@ class Inputs(NamedTuple):
         if self.ended is None:
             return sequences
         return (np.arange(0, self.rows, self.sequences)[:, None] + sequences).ravel()
+
+    def chunks(self, model: ModelSpec) -> list[np.ndarray]:
+        """Groups of sequences that are small enough for one forward pass."""
+        size = max(1, _CHUNK_BYTES // (self.sequence_steps * model.observations.bytes_each))
+        return [np.arange(first, min(first + size, self.sequences)) for first in range(0, self.sequences, size)]
 
     def take(self, sequences: Tensor, rows: Tensor) -> "Inputs":
         return Inputs(
@@ -118,7 +124,7 @@ class TransitionSequences(NamedTuple):
     def take(self, sequences: Tensor, rows: Tensor) -> Transitions:
         """As plain transitions, so that one loss serves with and without memory."""
         inputs, count = self.observations.take(sequences, rows), len(sequences)
-        columns = rows.new_tensor(range(count)).repeat(inputs.sequence_steps)
+        columns = (rows.new_ones(len(rows)).cumsum(0) - 1) % count
 
         def at(times: Tensor) -> Inputs:
             picks = times[rows] * count + columns

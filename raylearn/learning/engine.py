@@ -151,7 +151,7 @@ def make_engine(task: Task, settings: LearnerSettings, objective: Objective, ran
     if objective.kernel is not None and objective.is_compiled(task, settings):
         from raylearn.learning.compiled.engine import CompiledEngine
 
-        return CompiledEngine(task.model, seed, objective.kernel.load(), objective.loss)
+        return CompiledEngine(task.model, seed, objective.kernel.load(), objective)
     from raylearn.learning.torch_engine import TorchEngine
 
     return TorchEngine(task, settings, objective, seed, rank)

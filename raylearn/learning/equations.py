@@ -78,7 +78,7 @@ def pinball(quantiles: Tensor, samples: Tensor) -> Tensor:
     """[batch]: the quantile regression loss of [batch, N] quantiles against [batch, M] samples, averaged over both
     (Dabney et al. 2018, eq. 8). It has no Huber part, which would pull quantiles towards expectiles."""
     count = quantiles.shape[1]
-    levels = (quantiles.new_tensor(range(count)) + 0.5) / count
+    levels = (quantiles.new_ones(count).cumsum(0) - 0.5) / count
     errors = samples[:, None, :] - quantiles[:, :, None]
     return (errors * (levels[:, None] - (errors < 0).float())).mean((1, 2))
 

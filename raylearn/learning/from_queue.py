@@ -58,7 +58,8 @@ class QueueLearner(UpdatingLearner[SequenceBlock | None]):
             return Gains()  # a warm-up that no importance weight could correct
         whole = [block for block in blocks if block is not None]
         lag = max(0, self.updater.version - min(block.version for block in whole))
-        played = nest.concatenate([_Round(block.sequences, self._cut_values(block)) for block in whole], axis=1)
+        parts = [_Round(block.expanded_sequences(self.task.model), self._cut_values(block)) for block in whole]
+        played = nest.concatenate(parts, axis=1)
         if self._passes.fresh_targets:
             gains = self._learn_by_sequences(played, clock)
         else:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from raylearn.core import nest, returns, scales
+from raylearn.core import nest, returns
 from raylearn.core.calls import Payload
 from raylearn.core.interfaces import Clock, Notes, Weights
 from raylearn.core.schedules import constant
@@ -111,9 +111,7 @@ def _block(model: ModelSpec, steps: Demonstrated) -> SequenceBlock:
 
 
 def _notes_of(task: Task, steps: Demonstrated) -> Notes:
-    observations, seen, sizes = task.model.observations, None, None
-    if task.model.settings.normalize_observations:
-        seen = scales.measure_inputs(observations.features(steps.observations)[:, : observations.number_width])
+    seen, sizes = task.model.measure(steps.observations) if task.model.standardizes else None, None
     if task.normalizes_returns:
         env_ids = np.zeros(len(steps.rewards), np.int64)
         sizes = returns.ReturnMeter(1, task.gamma).measure(env_ids, steps.rewards, steps.terminated, steps.ended)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raylearn.core import nest
+from raylearn.core.compression import expand
 from raylearn.core.returns import PLAIN
 from raylearn.learning.batches import Inputs, Teaching
 from raylearn.learning.demonstrations import Demonstrations
@@ -58,5 +59,6 @@ class KeptDemonstrations:
         items, parcel = nest.take(self._inserts.items, rows), self._inserts.frames
         if self._stacked is not None and parcel is not None:
             for path in self._stacked.paths:
-                items = nest.replaced(items, path, parcel.frames[nest.at(items, path)])
+                stacks = expand(parcel.frames[nest.at(items, path)], self._stacked.shape, self._stacked.dtype)
+                items = nest.replaced(items, path, stacks)
         return items

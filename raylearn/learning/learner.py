@@ -96,8 +96,8 @@ class Learner(ABC, Generic[Block]):
         self.exploration = task.make_exploration(None)
         self._trained, self._buffers = trained, buffers
         self._observations: scales.InputSizes | None = None
-        if task.model.settings.normalize_observations:
-            self._observations = scales.no_inputs(task.model.observations.number_width)
+        if task.model.standardizes:
+            self._observations = scales.no_inputs(sum(task.model.standardized_widths))
         self._variance_floor: float | None = None
         self._standardizer: scales.Standardizer | None = None
         self._returns = returns.no_returns()
@@ -219,7 +219,10 @@ class Learner(ABC, Generic[Block]):
         if self._observations is None:
             return
         if self._variance_floor is None:
-            self._standardizer = scales.standardizer(self._observations, self.task.model.observations.feature_dtype)
+            numbers, *images = scales.split_columns(self._observations, self.task.model.standardized_widths)
+            self._standardizer = scales.standardizer(numbers, self.task.model.observations.feature_dtype)
+            for pixels in images:
+                self._standardizer = scales.beside(self._standardizer, scales.pixel_standardizer(pixels))
         else:
             self._standardizer = scales.floored_standardizer(self._observations, self._variance_floor)
         self._trained.set_standardizer(self._standardizer)

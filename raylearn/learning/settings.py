@@ -48,7 +48,8 @@ class LearnerSettings(Settings):
     replicas: Annotated[PositiveCount, at_most(256)] = 1
     """Learner actors that split each minibatch. On Ray only."""
     threads: Annotated[PositiveCount | None, at_most(1024)] = None
-    """A learner's CPU threads. Null: 1, or with images its share of this machine's cores, up to 8."""
+    """A learner's CPU threads. Null: 1, or its share of this machine's cores, up to 8, for convolutions in PyTorch
+    and for large layers."""
 
     def on_real_device(self) -> "LearnerSettings":
         """In the learner's process. Ray may have counted a GPU that PyTorch cannot use."""

@@ -19,8 +19,6 @@ from raylearn.learning.settings import LearnerSettings, OptimizerRule
 from raylearn.models.model import Model, to_tensor
 from raylearn.rollout.task import Task
 
-_CHUNK_BYTES = 4 << 20  # of observations in one forward pass without a gradient
-
 
 def choose_device(name: str) -> torch.device:
     device = torch.device(name)
@@ -84,11 +82,8 @@ class TorchEngine(Engine):
 
     @torch.no_grad()
     def outputs(self, inputs: Inputs) -> np.ndarray:
-        sequence_bytes = inputs.sequence_steps * self._model.spec.observations.bytes_each
-        per_chunk = max(1, _CHUNK_BYTES // sequence_bytes)
         by_time = []
-        for first in range(0, inputs.sequences, per_chunk):
-            sequences = np.arange(first, min(first + per_chunk, inputs.sequences))
+        for sequences in inputs.chunks(self._model.spec):
             chunk = self._to_device(inputs.take(sequences, inputs.rows_of(sequences)))
             outputs, _ = self._model.forward(chunk.leaves, chunk.first_states, chunk.ended)
             by_time.append(outputs.unflatten(0, (inputs.sequence_steps, -1)))
@@ -102,8 +97,8 @@ class TorchEngine(Engine):
     def differentiate(self, sequences: np.ndarray) -> None:
         assert self._batch is not None
         own, share = self._replicas.own_part(sequences)
-        rows = self._to_device(self._batch.observations.rows_of(own))
-        minibatch = self._batch.take(self._to_device(own), rows)
+        rows = self._send(self._batch.observations.rows_of(own))
+        minibatch = self._batch.take(self._send(own), rows)
         losses = self._loss(self._online, self._target, minibatch, self._step)
         _check(losses, minibatch)
         self._vectors["gradient"] = self._replicas.weighted_sum(self._model.gradient(losses.loss), share)
@@ -138,6 +133,10 @@ class TorchEngine(Engine):
         numbers = torch.stack(list(means.values())).numpy(force=True)
         errors = self._replicas.weighted_sum(self._errors, 1.0).numpy(force=True)
         return Outcome(dict(zip(means, numbers.tolist())), errors)
+
+    def _send(self, indices: np.ndarray) -> torch.Tensor:
+        """A blocking copy would wait until the GPU has finished the update before."""
+        return to_tensor(indices).to(self._device, non_blocking=self._device.type == "cuda")
 
     def _to_device(self, arrays: nest.Nest) -> Any:
         return nest.map_leaves(lambda array: to_tensor(array, self._device), arrays)

@@ -11,10 +11,10 @@ from raylearn.core.arguments import own_copy
 from raylearn.core.errors import SettingError, describe
 from raylearn.core.observations import Leaf
 from raylearn.core.scales import STANDARDIZED_LIMIT
+from raylearn.models.pictures import channels_first, conv_geometries, planes_of
 from raylearn.models.spec import ModelSettings, ModelSpec
 
 Tensors = dict[str, torch.Tensor]
-_NATURE_CONV = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
 
 
 class _ResidualBlock(nn.Module):
@@ -36,51 +36,43 @@ def _residual_layers(channels: int, widths: list[int]) -> nn.Sequential:
     return layers.append(nn.ReLU())
 
 
-def _plain_layers(
-    leaf: Leaf, channels: int, sides: list[int], shapes: list[tuple[int, int, int]] | None
-) -> nn.Sequential:
-    is_small = min(sides) < 36
-    if shapes is None:
-        stride = 2 if min(sides) >= 12 else 1
-        shapes = [(16, 3, stride), (32, 3, stride)] if is_small else _NATURE_CONV
+def _plain_layers(leaf: Leaf, settings: ModelSettings) -> nn.Sequential:
     layers = nn.Sequential()
-    for width, kernel, stride in shapes:
-        padding = kernel // 2 if is_small else 0  # a small grid's edges matter
-        sides = [(side + 2 * padding - kernel) // stride + 1 for side in sides]
-        if min(sides) < 1:
-            raise SettingError("model.conv", f"shrinks {leaf.name!r} of shape {leaf.space.shape} to nothing")
-        layers.extend([nn.Conv2d(channels, width, kernel, stride, padding), nn.ReLU(inplace=True)])
-        channels = width
+    for before, after, kernel, stride, padding in conv_geometries(leaf, settings.conv):
+        layers.extend([nn.Conv2d(before.channels, after.channels, kernel, stride, padding), nn.ReLU(inplace=True)])
     return layers
 
 
 class ImageEncoder(nn.Module):
-    """Takes [H, W], [C, H, W], [H, W, C] or [stack, H, W, C]; the shorter end axis is the channels."""
+    shift: torch.Tensor
+    scale: torch.Tensor
 
     def __init__(self, leaf: Leaf, settings: ModelSettings) -> None:
         super().__init__()
-        self._shape, self._scale = leaf.space.shape, leaf.scale
-        _, channels, *sides = self._channels_first(torch.zeros(1, *self._shape)).shape
+        self._shape, self._scale, self._normalizes = leaf.space.shape, leaf.scale, settings.normalize_images
+        if self._normalizes:
+            self.register_buffer("shift", torch.zeros(leaf.size), persistent=False)
+            self.register_buffer("scale", torch.ones(leaf.size), persistent=False)
         if settings.residual:
-            self.layers = _residual_layers(channels, settings.residual)
+            self.layers = _residual_layers(planes_of(leaf).channels, settings.residual)
         else:
-            self.layers = _plain_layers(leaf, channels, sides, settings.conv)
-
-    def _channels_first(self, images: torch.Tensor) -> torch.Tensor:
-        if len(self._shape) == 2:
-            return images[:, None]
-        if len(self._shape) == 4:
-            return images.permute(0, 1, 4, 2, 3).flatten(1, 2)
-        return images.permute(0, 3, 1, 2) if self._shape[2] < self._shape[0] else images
+            self.layers = _plain_layers(leaf, settings)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        # Convolutions run fastest with channels last in memory. Stacking planes is faster than a permuted copy.
-        planes = self._channels_first(images)
-        pixels = planes.permute(0, 2, 3, 1)
-        pixels = (pixels if pixels.is_contiguous() else torch.stack(planes.unbind(1), 3)).float()
+        pixels = _channels_last(images).float()
         if self._scale != 1:
             pixels = pixels * self._scale if images.is_floating_point() else pixels.mul_(self._scale)  # a copy by now
+        if self._normalizes:
+            shift, scale = (_channels_last(each.view(1, *self._shape)) for each in (self.shift, self.scale))
+            pixels = (pixels - shift).mul_(scale)
         return self.layers(pixels.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1)
+
+
+def _channels_last(images: torch.Tensor) -> torch.Tensor:
+    """Convolutions run fastest with that order in memory. Stacking planes is faster than a permuted copy."""
+    planes = channels_first(images)
+    pixels = planes.permute(0, 2, 3, 1)
+    return pixels if pixels.is_contiguous() else torch.stack(planes.unbind(1), 3)
 
 
 class LeafEncoder(nn.Module):
@@ -88,6 +80,7 @@ class LeafEncoder(nn.Module):
 
     shift: torch.Tensor
     scale: torch.Tensor
+    hot_offsets: torch.Tensor
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
@@ -96,6 +89,8 @@ class LeafEncoder(nn.Module):
         shift = np.zeros(self._spec.number_width, self._spec.feature_dtype)
         self.register_buffer("shift", torch.from_numpy(shift), persistent=False)
         self.register_buffer("scale", torch.ones(self._spec.number_width), persistent=False)
+        columns = torch.tensor([int(column) for hot in self._spec.hot_columns.values() for column in hot]).long()
+        self.register_buffer("hot_offsets", columns - self._spec.number_width, persistent=False)
 
     def forward(self, observations: Tensors) -> torch.Tensor:
         spec, parts = self._spec, []
@@ -107,9 +102,8 @@ class LeafEncoder(nn.Module):
             parts.append(numbers.float())
         if spec.categorical:
             values = _join([_as_rows(observations[leaf.name]).long() for leaf in spec.categorical])
-            offsets = [int(column) - spec.number_width for hot in spec.hot_columns.values() for column in hot]
             blank = values.new_zeros((values.shape[0], spec.feature_width - spec.number_width)).float()
-            parts.append(blank.scatter(1, values + values.new_tensor(offsets), 1.0))
+            parts.append(blank.scatter(1, values + self.hot_offsets, 1.0))
         parts += [encoder(observations[leaf.name]) for leaf, encoder in zip(spec.images, self.images)]
         return _join(parts)
 

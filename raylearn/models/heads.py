@@ -130,7 +130,7 @@ class QHead(Head):
 
     @property
     def can_be_compiled(self) -> bool:
-        return not (self.stream_width or self.rescaled)
+        return not self.rescaled
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,9 @@ Layer = tuple[np.ndarray, np.ndarray]
 _RELU_BIAS = 0.1  # with none, an observation that reads as 0 would leave every unit without a gradient
 
 
-def initialize(spec: ModelSpec, seed: int, hidden: Iterable[Layer], heads: list[Layer]) -> None:
+def initialize(
+    spec: ModelSpec, seed: int, hidden: Iterable[Layer], heads: list[Layer], recurrent: list[np.ndarray]
+) -> None:
     """Fill the layers in place. Values start near 0 and a policy nearly uniform, so that early choices follow
     the rewards and not chance."""
     generator = np.random.default_rng(seed)
@@ -28,6 +30,8 @@ def initialize(spec: ModelSpec, seed: int, hidden: Iterable[Layer], heads: list[
     for weight, bias in heads:
         weight *= 0.01
         bias *= 0.01
+    for array in recurrent:  # as PyTorch's LSTM starts
+        array[...] = generator.uniform(-1, 1, array.shape) / (spec.settings.lstm or 1) ** 0.5
 
 
 def _orthogonal(generator: np.random.Generator, rows: int, columns: int) -> np.ndarray:

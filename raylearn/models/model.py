@@ -110,14 +110,15 @@ class Model(nn.Module):
         return [_dense([network])[-1] for network in (self.value, *self.critics) if network is not None]
 
     def _initialize(self, seed: int) -> None:
-        """The LSTM and a user's encoder keep their own start."""
+        """A user's encoder keeps its own start."""
         layers = {
             module: (module.weight.detach().numpy(), module.get_parameter("bias").detach().numpy())
             for name, module in self.named_modules()
             if isinstance(module, nn.Linear | nn.Conv2d) and not name.startswith("encoder.module")
         }
         heads = [layers.pop(head) for head in (self.head, *self._value_heads())]
-        initialize(self.spec, seed, layers.values(), heads)
+        recurrent = [parameter.detach().numpy() for parameter in self.core.parameters()] if self.core else []
+        initialize(self.spec, seed, layers.values(), heads, recurrent)
 
     def forward(
         self, observations: Tensors, state: torch.Tensor | None = None, ended: torch.Tensor | None = None
@@ -190,8 +191,10 @@ class Model(nn.Module):
 
     def set_standardizer(self, standardizer: Standardizer | None) -> None:
         if standardizer is not None and isinstance(self.encoder, LeafEncoder):
-            self.encoder.shift.copy_(to_tensor(standardizer["shift"]))
-            self.encoder.scale.copy_(to_tensor(standardizer["scale"]))
+            numbers, images = self.spec.split(standardizer)
+            for module, own in [(self.encoder, numbers), *zip(self.encoder.images, images.values())]:
+                for name, values in (own or {}).items():
+                    module.get_buffer(name).copy_(to_tensor(np.asarray(values)))
 
     def load(self, weights: Weights) -> None:
         """From then on, values come out in the rewards' units."""

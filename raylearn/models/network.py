@@ -23,9 +23,11 @@ class ActingNetwork(Protocol):
 def make_network(spec: ModelSpec) -> ActingNetwork:
     # Imported here, so that each path starts without the other's libraries.
     if spec.is_compiled:
-        from raylearn.models.compiled.perceptron import Perceptron
+        from raylearn.models.compiled.network import CompiledNetwork
 
-        return Perceptron(spec)
+        network = CompiledNetwork(spec)
+        network.forward(spec.observations.blank(1), initial_state(spec, 1))  # compile now
+        return network
     from raylearn.models.model import TorchNetwork
 
     return TorchNetwork(spec)

@@ -3,15 +3,18 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
+import numpy as np
 from pydantic import Field
 
+from raylearn.core import scales
 from raylearn.core.actions import ActionSpec
 from raylearn.core.arguments import decode, encode
 from raylearn.core.interfaces import DenseLayer, State
-from raylearn.core.observations import ObservationSpec
+from raylearn.core.observations import Observations, ObservationSpec
 from raylearn.core.plugins import Reference
+from raylearn.core.scales import InputSizes, Standardizer
 from raylearn.core.settings import FIXED, AnyCase, Positive, PositiveCount, Settings, at_most
 from raylearn.core.spaces import space_from_json, space_to_json
 from raylearn.exploration.frameworks import Tensor
@@ -19,9 +22,12 @@ from raylearn.models.heads import Head, Prediction, QHead, TwinCriticHead, head_
 
 # The settings that the compiled path knows. A model with any other set runs in PyTorch.
 _COMPILED_SETTINGS = {"hidden", "activation", "separate_value", "initial_std", "normalize_observations", "compiled"}
-_COMPILED_SETTINGS |= {"images"}
+_COMPILED_SETTINGS |= {"images", "conv", "normalize_images", "layer_norm", "lstm"}
+LANES = 16
+"""The compiled convolutions and LSTM work on this many channels at once."""
 _Width = Annotated[PositiveCount, at_most(65_536)]
 _PIXELS_PER_FEATURE = 9  # after the usual convolutions
+_MEASURED_IMAGES = 4
 
 
 class ModelSettings(Settings):
@@ -52,11 +58,25 @@ class ModelSettings(Settings):
     """Passed to that class after the observation space."""
     normalize_observations: Annotated[bool, FIXED] = False
     """Standardize the numeric leaves that are no images, with statistics merged across workers."""
+    normalize_images: Annotated[bool, FIXED] = False
+    """Standardize each pixel too, which takes away a still background and brings out what moves."""
     compiled: bool = True
-    """Run plain perceptrons on a CPU with compiled kernels. False forces PyTorch."""
+    """On a CPU, use compiled kernels if they cover the model. False forces PyTorch."""
 
-    def is_perceptron(self, observations: ObservationSpec) -> bool:
-        return not observations.images and self.model_dump(exclude_defaults=True).keys() <= _COMPILED_SETTINGS
+    def can_be_compiled(self, observations: ObservationSpec) -> bool:
+        widths = [self.lstm or LANES]
+        if observations.images:
+            if self.conv == [] or not self.hidden:
+                return False
+            widths += [self.hidden[0], *(channels for channels, _, _ in self.conv or ())]
+        is_known = self.model_dump(exclude_defaults=True).keys() <= _COMPILED_SETTINGS
+        return is_known and not any(width % LANES for width in widths)
+
+
+class Standardizers(NamedTuple):
+    numbers: Standardizer | None
+    images: dict[str, Standardizer]
+    """By the leaf's name, for its flattened pixels."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +98,33 @@ class ModelSpec:
 
     @cached_property
     def is_compiled(self) -> bool:
-        return self.settings.compiled and self.settings.is_perceptron(self.observations) and self.head.can_be_compiled
+        return self.settings.compiled and self.settings.can_be_compiled(self.observations) and self.head.can_be_compiled
+
+    @cached_property
+    def standardized_widths(self) -> list[int]:
+        """A standardizer covers the numbers and then each image, as far as the settings say."""
+        observations, settings = self.observations, self.settings
+        pixels = [leaf.size for leaf in observations.images if settings.normalize_images]
+        return [observations.number_width * settings.normalize_observations, *pixels]
+
+    @property
+    def standardizes(self) -> bool:
+        return self.settings.normalize_observations or any(self.standardized_widths)
+
+    def measure(self, observations: Observations) -> InputSizes:
+        """What a standardizer is made from. Pixels are many, and those of a few rows do."""
+        seen = scales.measure_inputs(self.observations.features(observations)[:, : self.standardized_widths[0]])
+        for leaf in self.observations.images if self.settings.normalize_images else ():
+            images = observations[leaf.name]
+            rows = np.linspace(0, len(images) - 1, _MEASURED_IMAGES).astype(np.int64)
+            pixels = images[rows].reshape(len(rows), -1) * np.float32(leaf.scale)
+            seen = scales.beside(seen, scales.measure_inputs(pixels))
+        return seen
+
+    def split(self, standardizer: Standardizer) -> Standardizers:
+        numbers, *images = scales.split_columns(standardizer, self.standardized_widths)
+        by_name = {leaf.name: own for leaf, own in zip(self.observations.images, images)}
+        return Standardizers(numbers if self.settings.normalize_observations else None, by_name)
 
     @property
     def has_critics(self) -> bool:

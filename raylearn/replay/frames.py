@@ -1,4 +1,4 @@
-"""Stacked frames, each sent and stored once.
+"""Stacked frames, each compressed, sent and stored once.
 
 A worker numbers its frames and sends stacks as rows of those numbers. The replay keeps the frames in
 a ring and rewrites the numbers to its own.
@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from raylearn.core.compression import compress, expand
 from raylearn.core.interfaces import State
+from raylearn.replay.storage import require_memory
 
 UNKNOWN = -1
 
@@ -19,6 +21,7 @@ class FrameParcel(NamedTuple):
     """Tells one worker's numbering from another's."""
     first_number: int
     frames: np.ndarray
+    """Compressed."""
     still_needed: np.ndarray
     """The numbers that later parcels' stacks may use again."""
 
@@ -51,7 +54,7 @@ class FramePacker:
         needed = np.unique(
             np.concatenate([np.zeros(0, np.int64), *map(np.ravel, unsent_numbers), *self._current.values()])
         )
-        parcel = FrameParcel(self._stream, self._sent, np.stack(self._new), needed)
+        parcel = FrameParcel(self._stream, self._sent, compress(np.stack(self._new), self._new[0].shape), needed)
         self._sent += len(self._new)
         self._new = []
         return parcel
@@ -73,7 +76,9 @@ class FrameRing:
     def __init__(self, capacity: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self.capacity = capacity
         self.added = 0
-        self._frames = np.zeros((capacity, *shape), dtype)
+        self._shape, self._dtype = shape, dtype
+        blank = compress(np.zeros((1, *shape), dtype), shape)
+        self._frames = blank.repeat(capacity) if blank.dtype == object else np.zeros((capacity, *shape), dtype)
         # Per stream: the number that its next parcel starts at, and the ids of the numbers it may use.
         self._streams: dict[int, tuple[int, dict[int, int]]] = {}
 
@@ -83,6 +88,8 @@ class FrameRing:
 
     def add(self, parcel: FrameParcel, *numbers: np.ndarray) -> list[np.ndarray]:
         """Store the parcel, and return `numbers` as ids: UNKNOWN for frames that never arrived here."""
+        if not self._streams and parcel.frames.dtype == object:  # only now is it known how well they compress
+            require_memory(self.capacity, sum(map(len, parcel.frames)) // len(parcel.frames))
         expected_number, known = self._streams.get(parcel.stream, (0, {}))
         if parcel.first_number != expected_number:  # a parcel was lost
             known = {}
@@ -98,11 +105,11 @@ class FrameRing:
         self._streams[parcel.stream] = (parcel.first_number + len(parcel.frames), still_known)
         new_ids = np.arange(self.added, self.added + len(parcel.frames))
         self.added += len(new_ids)
-        self.restore({"frame_ids": new_ids, "frames": parcel.frames})
+        self._write(new_ids, parcel.frames)
         return translated
 
     def read(self, ids: np.ndarray) -> np.ndarray:
-        return self._frames.take(ids % self.capacity, axis=0)
+        return expand(self._frames.take(ids % self.capacity, axis=0), self._shape, self._dtype)
 
     def export(self, wanted: range) -> State:
         """Those that are still here. `frames_lost_until` marks the end of those that are not."""
@@ -111,5 +118,8 @@ class FrameRing:
         return {"frame_ids": ids, "frames": self.read(ids), "frames_lost_until": lost_until}
 
     def restore(self, part: State) -> None:
-        first = np.searchsorted(part["frame_ids"], self.oldest_id)
-        self._frames[part["frame_ids"][first:] % self.capacity] = part["frames"][first:]
+        self._write(part["frame_ids"], compress(part["frames"], self._shape))
+
+    def _write(self, ids: np.ndarray, compressed: np.ndarray) -> None:
+        first = np.searchsorted(ids, self.oldest_id)
+        self._frames[ids[first:] % self.capacity] = compressed[first:]

@@ -1,6 +1,7 @@
 """The replay as a component of a run."""
 
 import heapq
+import math
 from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.calls import Payload
+from raylearn.core.compression import BEST_RATIO, is_worth_compressing
 from raylearn.core.interfaces import State
 from raylearn.core.schedules import ScheduledFraction, constant
 from raylearn.core.settings import IN_REWARD_UNITS, Count, NonNegative, Positive, PositiveCount, Settings, at_most
@@ -47,12 +49,20 @@ class ItemLayout(NamedTuple):
     """All that a shard knows about what it stores."""
 
     bytes_each: int
-    """For each step of the capacity."""
+    """For each step of the capacity, before compression, as in a snapshot."""
     stacked: StackedFrames | None = None
     item_steps: int = 1
     """That an item may span."""
     capacity_steps: int = 1
     """Of the capacity, for each item that there is room for."""
+
+    @property
+    def least_bytes_each(self) -> int:
+        """In memory, if the frames compress well."""
+        if self.stacked is None or not is_worth_compressing(self.stacked.shape, self.stacked.dtype):
+            return self.bytes_each
+        frame_bytes = math.prod(self.stacked.shape) * np.dtype(self.stacked.dtype).itemsize
+        return self.bytes_each - frame_bytes + frame_bytes // BEST_RATIO
 
 
 class Inserts(NamedTuple):
@@ -105,7 +115,7 @@ class ReplayShard(PrioritizedReplay):
 
     def __init__(self, settings: ReplaySettings, layout: ItemLayout, key: int) -> None:
         capacity = -(-settings.capacity // settings.shards)
-        require_memory(capacity, layout.bytes_each)
+        require_memory(capacity, layout.least_bytes_each)
         items = -(-capacity // layout.capacity_steps)
         super().__init__(items, settings.alpha, settings.beta, settings.epsilon, seed=key)
         self._key = key

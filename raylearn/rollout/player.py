@@ -297,8 +297,8 @@ class Player:
 
     def _measure(self, rollout: Rollout) -> None:
         self._report.largest_reward = max(self._report.largest_reward, float(np.abs(rollout.rewards).max()))
-        if self.task.model.settings.normalize_observations:
-            seen = scales.measure_inputs(self._spec.features(rollout.observations)[:, : self._spec.number_width])
+        if self.task.model.standardizes:
+            seen = self.task.model.measure(rollout.observations)
             before = self._observations_seen
             self._observations_seen = seen if before is None else scales.merge_inputs(before, seen)
         if self._return_meter is not None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raylearn.core import nest
+from raylearn.core.compression import compress, expand
 from raylearn.core.interfaces import Rollout
 from raylearn.core.observations import Observations
 from raylearn.models.spec import ModelSpec
@@ -38,9 +39,16 @@ class SequenceBlock(NamedTuple):
     version: int
     """Of the oldest weights that played it."""
     sequences: Sequences
+    """With its images compressed."""
     cut_observations: Observations
     """What the steps of `is_cut` led to, for the learner to bootstrap from."""
     cut_states: np.ndarray | None
+
+    def expanded_sequences(self, model: ModelSpec) -> Sequences:
+        observations = dict(self.sequences.observations)
+        for leaf in model.observations.images:
+            observations[leaf.name] = expand(observations[leaf.name], leaf.space.shape, leaf.space.dtype)
+        return self.sequences._replace(observations=observations)
 
 
 def sequence_rows(rollout: Rollout, envs: int, sequence_steps: int) -> np.ndarray:
@@ -68,6 +76,8 @@ def to_sequences(model: ModelSpec, rollout: Rollout, rows: np.ndarray) -> Sequen
 def block_of(model: ModelSpec, rollout: Rollout, rows: np.ndarray, version: int) -> SequenceBlock:
     sequences = to_sequences(model, rollout, rows)
     cut_observations, cut_states = nest.take((rollout.next_observations, rollout.next_states), rows[sequences.is_cut])
+    for leaf in model.observations.images:
+        sequences.observations[leaf.name] = compress(sequences.observations[leaf.name], leaf.space.shape)
     return SequenceBlock(version, sequences, cut_observations, cut_states)
 
 

@@ -18,6 +18,8 @@ from raylearn.models.spec import ModelSpec
 
 _MOST_ENVS = 65_536
 MAX_SIDE_BY_SIDE = 16
+CALL_SECONDS_PER_WORKER = 0.004
+"""If calls to workers last this long for each worker that there is, they take about half of the driver's time."""
 
 
 class RolloutSettings(Settings):
@@ -36,7 +38,8 @@ class RolloutSettings(Settings):
     """With `ready_envs`: after this long, act on however many are ready."""
     block_steps: Annotated[PositiveCount, at_most(10_000_000)] = 1024
     """Env steps in one call to a worker, rounded up to whole rollouts. Unless the run is deterministic, a
-    call also ends after half a second. Without replay, a round is one such block for each worker."""
+    call also ends after half a second, or 4 ms for each worker if that is longer. Without replay, a round is one such
+    block for each worker."""
 
     @property
     def is_hosted(self) -> bool:
@@ -85,7 +88,7 @@ class Task:
     @property
     def call_seconds(self) -> float:
         """When a worker should return early, so that slow envs keep the run responsive."""
-        return float("inf") if self.deterministic else 0.5
+        return float("inf") if self.deterministic else max(0.5, CALL_SECONDS_PER_WORKER * self.rollout.workers)
 
     def make_exploration(self, worker: int | None, *stream: int) -> Exploration:
         """A worker's strategy, or with None the learner's instance, which never acts."""

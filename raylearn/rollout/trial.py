@@ -3,9 +3,11 @@
 import logging
 import time
 from contextlib import closing, nullcontext
+from typing import NamedTuple
 
 import numpy as np
 
+from raylearn.core import nest
 from raylearn.core.errors import ContractError, EnvError, SettingError, TrainingError
 from raylearn.core.observations import MASK_KEY
 from raylearn.core.seeding import seeded_globally
@@ -20,9 +22,17 @@ _STEPS = 20
 _SECONDS = 0.25
 
 
-def try_env(task: Task, copies: int, shares_process: bool, start_seconds: float) -> float:
-    """Returns the seconds that an env's step takes. A failure after the first step may be a rare one,
-    which training survives, so it only gets a warning."""
+class Tried(NamedTuple):
+    step_seconds: float
+    moving_share: float = 0.0
+    """Of the images' pixels, how many differ between the middle of the trial and its end."""
+
+
+UNTRIED = Tried(0.0)
+
+
+def try_env(task: Task, copies: int, shares_process: bool, start_seconds: float) -> Tried:
+    """A failure after the first step may be a rare one, which training survives, so it only gets a warning."""
     # Envs in other processes have a limit of their own.
     limit = nullcontext() if task.rollout.is_hosted else time_limited(copies * start_seconds)
     with seeded_globally(task.seed), limit:
@@ -37,16 +47,18 @@ def try_env(task: Task, copies: int, shares_process: bool, start_seconds: float)
             raise SettingError("env", str(error)) from error
 
 
-def _play(task: Task, copies: int, shares_process: bool, seed: int) -> float:
+def _play(task: Task, copies: int, shares_process: bool, seed: int) -> Tried:
     with closing(_make(task, copies, shares_process)) as envs:
         generator = np.random.default_rng(seed)
         step_seconds: list[float] = []
+        seen: list[nest.Nest] = []
         try:
             batch, _ = envs.reset(seed=seed * copies)
             while len(step_seconds) < _STEPS and (len(step_seconds) < 2 or sum(step_seconds) < _SECONDS):
                 actions, began_at = _legal_actions(task, batch, generator), time.monotonic()
                 batch, _, _, _, infos = envs.step(actions)
                 step_seconds.append(time.monotonic() - began_at)
+                seen.append(batch)
                 if MASK_KEY in infos and not task.model.observations.masks:
                     log.warning(
                         "%s has an action_mask in step's info but not in reset's, so none is used", task.env.name
@@ -59,7 +71,11 @@ def _play(task: Task, copies: int, shares_process: bool, seed: int) -> float:
                 raise TrainingError(str(error)) from error
             log.warning("In a trial before training, %s", error)
     # The first step may load or compile something, and any other may have waited for a core.
-    return min(step_seconds) / (copies if shares_process else 1)
+    seconds = min(step_seconds) / (copies if shares_process else 1)
+    earlier, later = seen[(len(seen) - 1) // 2], seen[-1]
+    paths = [leaf.path for leaf in task.model.observations.images]
+    moved = [np.mean(nest.at(earlier, path) != nest.at(later, path)) for path in paths]
+    return Tried(seconds, float(max(moved, default=0)))
 
 
 def _make(task: Task, copies: int, shares_process: bool) -> VectorEnv:

@@ -80,7 +80,7 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume) ->
             if origin is not None:
                 origin.require_fit(resolved)
             check_by_trying(resolved.config, resolved.plan, resolved.parts, not _joins_cluster(config))
-            step_seconds = check_env(resolved.config, resolved.plan, planner.probed)
+            tried = check_env(resolved.config, resolved.plan, planner.probed)
             folder = folder or _claim_new(resolved.config, resolved.plan.task.env.name, stack)
             demonstrations = demonstrations_for(resolved, is_resumed=inheritance.saved is not None)
             for warning in resolved.warnings:
@@ -91,7 +91,7 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume) ->
             stack.callback(runtime.close)
             wants_gpu = wants_free_gpu(config, resolved.plan.task.model, resolved.parts.learns_in_workers)
             gpus = runtime.gpus() if wants_gpu else 0
-            resolved = planner.resolve(runtime.cores(), gpus, runtime.can_grow(), step_seconds)
+            resolved = planner.resolve(runtime.cores(), gpus, runtime.can_grow(), tried)
             beginning = begin(resolved, origin, demonstrations, inheritance.saved)
             crew = Crew(runtime, config.faults, config.ray.wait_seconds, config.deterministic)
             stack.callback(crew.close)

@@ -6,14 +6,17 @@ from gymnasium import spaces
 
 import raylearn
 from raylearn.config.planning import Planner
+from raylearn.core.machine import usable_cores
+from raylearn.models.compiled.layout import Layout
+from raylearn.rollout.trial import Tried, try_env
 from tests.helpers import ROOT, applied, latest, make_config, matching, toy
 
 PICTURE = spaces.Box(0, 255, (84, 84, 3), np.uint8)
 BOARD = spaces.Box(0, 1, (10, 10, 4), np.bool_)
 
 
-def resolved(env, *overrides, step_seconds=0.0):
-    return Planner(make_config(env, *overrides)).resolve(2, 0, step_seconds=step_seconds)
+def resolved(env, *overrides, step_seconds=0.0, moving_share=0.0):
+    return Planner(make_config(env, *overrides)).resolve(2, 0, tried=Tried(step_seconds, moving_share))
 
 
 @pytest.mark.parametrize(
@@ -25,7 +28,9 @@ def resolved(env, *overrides, step_seconds=0.0):
         (spaces.Box(0, 255, (64, 64), np.uint8), True),
         (spaces.Box(0, 1, (3, 64, 64)), True),
         (spaces.Box(0, 255, (32, 32, 3)), True),
-        (BOARD, False),
+        (BOARD, True),
+        (spaces.MultiBinary([17, 9, 9]), True),
+        (spaces.Box(0, 1, (10, 10, 4)), False),
         (spaces.Box(0, 255, (7, 7, 3), np.uint8), False),
         (spaces.MultiBinary([3, 3, 2]), False),
         (spaces.Box(-np.inf, np.inf, (30, 50, 5)), False),
@@ -36,14 +41,39 @@ def resolved(env, *overrides, step_seconds=0.0):
 def test_pictures_are_told_from_boards_and_tables(space, is_picture):
     chosen = resolved(applied("Showing", space=space))
     model = chosen.plan.task.model
-    assert (bool(model.observations.images), model.is_compiled) == (is_picture, not is_picture)
+    assert bool(model.observations.images) == is_picture
+    assert model.is_compiled
     assert any("model.images" in notice for notice in chosen.notices) != is_picture
     if is_picture:
-        assert model.observations.images[0].scale * space.high.max() == pytest.approx(1)
+        assert model.observations.images[0].scale * np.max(getattr(space, "high", 1)) == pytest.approx(1)
 
 
 def test_a_board_gets_a_small_network():
-    assert resolved(applied("Showing", space=BOARD)).plan.task.model.rough_size < 70_000
+    assert Layout(resolved(applied("Showing", space=BOARD)).plan.task.model).size < 210_000
+
+
+def test_pictures_in_which_much_moves_are_left_to_pytorch_and_its_threads():
+    env = applied("Showing", space=spaces.Box(0, 255, (4, 84, 84), np.uint8))
+    still, moving = (resolved(env, moving_share=share) for share in (0.01, 0.9))
+    assert (still.plan.task.model.is_compiled, still.placements["learner"].threads) == (True, 1)
+    assert (moving.plan.task.model.is_compiled, moving.placements["learner"].threads) == (False, min(2, usable_cores()))
+
+
+def test_the_trial_sees_how_much_of_a_picture_moves():
+    tasks = [resolved(env).plan.task for env in ("PongNoFrameskip-v4", applied("Showing", space=PICTURE))]
+    pong, noise = (try_env(task, 1, False, 60).moving_share for task in tasks)
+    assert 0 < pong < 0.05 and noise > 0.9
+
+
+@pytest.mark.parametrize("step_seconds", [2e-5, 1e-3, 0.05])
+def test_a3cs_calls_grow_with_its_workers_and_keep_to_one_gradient(step_seconds):
+    settings = ["algorithm=a3c", "rollout.workers=256", "stop.steps=1e10"]
+    chosen = resolved(toy("Limited"), *settings, step_seconds=step_seconds)
+    task, rollout_steps = chosen.plan.task, chosen.parts.settings.rollout_steps
+    assert task.block_steps(rollout_steps) == rollout_steps * task.rollout.envs_per_worker
+    assert 256 / (task.block_steps(rollout_steps) * step_seconds) < 300 and 256 / task.call_seconds < 300
+    repeatable = [resolved(toy("Limited"), *settings, "deterministic=true", step_seconds=s) for s in (step_seconds, 0)]
+    assert repeatable[0].stored_config == repeatable[1].stored_config
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,21 @@
 """The compiled path gives what autograd makes of the loss, and serves no other loss."""
 
+import copy
+
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 from raylearn.algorithms import DQN, Losses
 from raylearn.algorithms.built_in import BUILT_IN
+from raylearn.core.interfaces import Clock
 from raylearn.learning.batches import Steps
 from raylearn.learning.engine import loss_checksum, make_engine
 from raylearn.learning.equations import Estimates
 from raylearn.learning.trajectories import as_rows, inputs_of
+from raylearn.replay.shard import ReplayShard
 from raylearn.rollout.sequences import sequence_rows, to_sequences
-from tests.helpers import make_plan, matching, toy, weights_of
+from tests.helpers import applied, make_plan, matching, teach, toy, weights_of, work
 
 ENVS = [matching(kind) for kind in ("discrete", "multi_discrete", "multi_binary", "box", "mixed")]
 ENVS += [toy("Masked"), toy("NestedBandit")]
@@ -75,3 +80,53 @@ def test_a_changed_loss_is_never_served_by_the_old_kernel(train, capsys):
     for algorithm, path in ((Doubled, "PyTorch"), (Same, "compiled")):
         train(toy("Bandit"), "stop.steps=16", algorithm=algorithm)
         assert f"path {path}" in capsys.readouterr().err
+
+
+PIXELS = spaces.Dict(camera=spaces.Box(0, 255, (21, 20, 3), np.uint8), cell=spaces.Discrete(150))
+WHOLE_UPDATES = {
+    "r2d2": ("dqn", toy("NestedMasked"), "model.lstm=16 dqn.n_step=3 dqn.sequence_steps=6 dqn.burn_in_steps=3"),
+    "r2d2 with parts": ("dqn", "CartPole-v1", "model.lstm=16 dqn.munchausen=true dqn.quantiles=3 dqn.stream_width=8"),
+    "dqn on pixels": ("dqn", applied("Showing", space=PIXELS), "model.normalize_images=true"),
+    "recurrent ppo": ("ppo", "CartPole-v1", "model.lstm=16 model.separate_value=true ppo.epochs=1"),
+    "impala on pixels": ("impala", applied("Showing", space=PIXELS), "model.lstm=16"),
+    "sac on pixels": ("sac", toy("PixelDial"), "model.images=[observation] model.layer_norm=true"),
+}
+
+
+@pytest.mark.parametrize("case", WHOLE_UPDATES)
+def test_both_paths_learn_the_same_from_a_workers_block(case):
+    """A huge ε makes Adam's step proportional to the gradient."""
+    algorithm, env, overrides = WHOLE_UPDATES[case]
+    overrides += " learner.optimizer_epsilon=1 learner.lr=0.1 rollout.envs_per_worker=2 learner.batch_size=64"
+    plans = [
+        make_plan(env, *overrides.split(), f"model.compiled={each}", algorithm=algorithm) for each in (True, False)
+    ]
+    learners, parts = [plan.make_learner(0) for plan in plans], plans[0].make_parts()
+    assert [learner.path() for learner in learners] == ["compiled", "PyTorch"]
+    first = copy.deepcopy(weights_of(learners[0]))
+    worked = work(plans[0].make_worker(0, 0), first, 256)
+    if algorithm in ("dqn", "sac"):
+        items = parts.items(plans[0].task)
+        shard, count = ReplayShard(plans[0].replay, items.layout, 0), 3 * items.minibatch_items(64)
+        worked = worked._replace(block=shard.exchange([worked.block], [], count, 0).drawn)
+    compiled, reference = (teach(learner, worked) for learner in learners)
+    assert compiled.report.metrics == pytest.approx(reference.report.metrics, rel=2e-3, abs=1e-5)
+    moves = [each.weights.content["parameters"] - first["parameters"] for each in (compiled, reference)]
+    np.testing.assert_allclose(*moves, atol=2e-3 * np.abs(moves[1]).max())
+    for own, other in zip(compiled.errors.content, reference.errors.content):
+        np.testing.assert_allclose(own.errors, other.errors, atol=1e-4)
+
+
+@pytest.mark.parametrize("algorithm", ["dqn", "ppo", "impala", "sac"])
+def test_an_update_reads_nothing_back_from_the_device(algorithm):
+    """The meta device has no values, so every read fails. On a GPU each would wait for all the work before it."""
+    env = toy("PixelDial") if algorithm == "sac" else applied("Showing", space=PIXELS)
+    plan = make_plan(env, "learner.optimizer=rmsprop", *["dqn.quantiles=3"] * (algorithm == "dqn"), algorithm=algorithm)
+    parts, settings = plan.make_parts(), plan.learner.model_copy(update={"device": "meta"})
+    engine, batch = make_engine(plan.task, settings, parts.objective), parts.trial_batch(plan.task)
+    engine.hold(batch, 0)
+    engine.differentiate(np.arange(2))
+    engine.optimize(1, settings.rule(Clock(0)))
+    engine.move_target(0.5)
+    with pytest.raises((NotImplementedError, RuntimeError), match="meta"):
+        engine.outcome()

@@ -107,7 +107,7 @@ def test_dqns_parts_in_every_combination(seed):
     before, after = (Inputs.of(plan.task.model, items[key]) for key in ("observations", "next_observations"))
     batch = Transitions(before, items["actions"], items["returns"], items["discounts"], after, weights, None, teaching)
     engines = require_twin(plan, models, batch, loss, errors)
-    assert (engines[0] == "CompiledEngine") == (not rescales and not has_streams)
+    assert (engines[0] == "CompiledEngine") == (not rescales)
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -4,7 +4,7 @@ import torch
 from gymnasium import spaces
 
 from raylearn.core import nest, scales
-from raylearn.models.compiled.perceptron import Perceptron
+from raylearn.models.compiled.network import CompiledNetwork
 from raylearn.models.heads import HEADS, ActorCriticHead, QHead
 from raylearn.models.model import Model, TorchNetwork, to_tensors
 from raylearn.models.spec import ModelSettings, ModelSpec
@@ -27,13 +27,13 @@ def test_the_compiled_forward_pass_gives_pytorchs_outputs(seed):
         normalize_observations=True,
     )
     spec = ModelSpec(settings, NestedBandit.observation_space, [*Matching.SPACES.values()][seed % 5], ActorCriticHead())
-    compiled, reference = Perceptron(spec), TorchNetwork(spec)
+    compiled, reference = CompiledNetwork(spec), TorchNetwork(spec)
     standardizer = scales.standardizer(
         scales.measure_inputs(random.normal(size=(3, spec.observations.number_width)) / 5),
         spec.observations.feature_dtype,
     )
     for network in (compiled, reference):
-        parameters = np.random.default_rng(seed).normal(0, 0.5, compiled.size).astype(np.float32)
+        parameters = np.random.default_rng(seed).normal(0, 0.5, compiled.layout.size).astype(np.float32)
         network.load(
             {
                 "parameters": parameters,
@@ -104,9 +104,7 @@ def test_both_paths_start_from_the_same_weights(head, separate):
     spec = ModelSpec(settings, spaces.Box(-1, 1, (9,)), actions, HEADS[head])
     model = Model(spec, 3)
     for seed in (3, 4):
-        perceptron = Perceptron(spec)
-        perceptron.initialize(seed)
-        assert np.array_equal(perceptron.parameters, model.flat) == (seed == 3)
+        assert np.array_equal(CompiledNetwork(spec).layout.initial_parameters(seed), model.flat) == (seed == 3)
     assert 0 < model.head.weight[:2].abs().max() < 0.01
     narrowing, widening = model.trunk[0].weight.detach(), model.trunk[2].weight.detach()
     if head == "actor_critic":

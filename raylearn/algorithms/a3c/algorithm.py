@@ -1,16 +1,21 @@
 """A3C's parts and defaults."""
 
+import math
+
 from raylearn.algorithms.a3c.loss import A3CLoss
 from raylearn.algorithms.a3c.parts import SharedGradients
 from raylearn.algorithms.a3c.settings import A3CSettings
 from raylearn.algorithms.base import Algorithm, Facts
 from raylearn.algorithms.parts import Defaults
-from raylearn.algorithms.sizing import common_defaults, layered, within
+from raylearn.algorithms.sizing import common_defaults, layered, steps_per_call, within
 from raylearn.learning.policy_gradient import POLICY_GRADIENT_KERNEL
 from raylearn.models.heads import ActorCriticHead
+from raylearn.rollout.task import RolloutSettings
 
 _UPDATES = 500  # at least, with a slow env
 _CALLS = 50
+_UPDATES_OF_MANY = 4000  # at least, however many workers there are
+_MOST_ENVS = 64
 
 
 class A3C(Algorithm[A3CSettings]):
@@ -54,7 +59,20 @@ class A3C(Algorithm[A3CSettings]):
             defaults["a3c"] |= {"rollout_steps": within(4, facts.steps / _UPDATES / 2, 20)}
             if not facts.has_images:  # in so few updates, ReLU's outputs, which are all positive, pull to one action
                 defaults["model"] |= {"activation": "tanh"}
+        if settings.sharing == "learner":
+            defaults = layered(defaults, _for_many_workers(settings, facts, defaults))
         return layered(common_defaults(facts), defaults)
+
+
+def _for_many_workers(settings: A3CSettings, facts: Facts, defaults: Defaults) -> Defaults:
+    """Longer calls, each still with one gradient: more of them in a call would all be later."""
+    rollout = RolloutSettings(**defaults["rollout"])
+    envs, rollout_steps = rollout.envs_per_worker, defaults["a3c"].get("rollout_steps", settings.rollout_steps)
+    steps = min(steps_per_call(facts, rollout.workers), facts.steps / _UPDATES_OF_MANY)
+    if steps <= max(envs * rollout_steps, rollout.block_steps):
+        return {}
+    envs = envs if facts.is_slow else within(envs, steps / rollout_steps, _MOST_ENVS)
+    return {"rollout": {"envs_per_worker": envs, "block_steps": 1}, "a3c": {"rollout_steps": math.ceil(steps / envs)}}
 
 
 def _warming_up(lr: float, facts: Facts) -> dict[str, float]:

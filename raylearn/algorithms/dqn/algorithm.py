@@ -5,12 +5,12 @@ from raylearn.algorithms.dqn.loss import DQNLoss
 from raylearn.algorithms.dqn.settings import DQNSettings
 from raylearn.algorithms.parts import Defaults
 from raylearn.algorithms.replayed import Replayed
-from raylearn.algorithms.sizing import common_defaults, envs_per_worker, has_large_pictures, layered, within
+from raylearn.algorithms.sizing import common_defaults, envs_per_worker, layered, within
 from raylearn.learning.engine import KernelOffer, TargetNetwork
 from raylearn.models.heads import QHead
 from raylearn.rollout.overlapping import Sequencing
 
-_KERNEL = KernelOffer("raylearn.algorithms.dqn.kernel:DQNKernel", checksum=4073246463)
+_KERNEL = KernelOffer("raylearn.algorithms.dqn.kernel:DQNKernel", checksum=1335992874)
 _ENVS = 16
 _BATCH_SIZE = 64
 _SEQUENCES = 16
@@ -79,24 +79,30 @@ def _for_sequences(settings: DQNSettings, facts: Facts) -> Defaults:
     if not facts.has_images:
         defaults["model"] = {"hidden": [64]}
         defaults["learner"] |= {"lr": 2e-3}
-        defaults["dqn"] = {"target_every": 20}
+        # The rewards of later exploring actions drown what a memory is worth to this one.
+        defaults["dqn"] = {"target_every": 20, "n_step": 1}
     return defaults
 
 
 def _for_pictures(facts: Facts) -> Defaults:
-    is_large = has_large_pictures(facts)
+    if facts.has_grids_only:
+        return {
+            "learner": {"lr": 1e-3, "batch_size": 64, "updates_per_call": 32},
+            "replay": {"samples_per_insert": within(4, _FEWEST_SAMPLES / facts.steps, 16)},
+            "dqn": {"target_every": 100},
+        }
     return {
-        "learner": {"lr": 1e-4 if is_large else 5e-4, "batch_size": 32, "updates_per_call": 8},
-        "replay": {"samples_per_insert": 8},
-        "dqn": {"target_every": 1000 if is_large else 250},
+        "learner": {"lr": 5e-4, "batch_size": 64, "updates_per_call": 8},
+        "replay": {"samples_per_insert": 6},
+        "dqn": {"target_every": 250},
     }
 
 
 def _for_numbers(facts: Facts) -> Defaults:
     minibatch_bytes = _BATCH_SIZE * 2 * 4 * facts.feature_width
-    updates_per_call = within(1, _BLOCK_BYTES / minibatch_bytes, 256 if facts.is_perceptron else 64)
+    updates_per_call = within(1, _BLOCK_BYTES / minibatch_bytes, 256 if facts.can_be_compiled else 64)
     # Few steps are replayed more often, where that costs little beside the env.
-    highest_ratio = 128 if facts.is_slow else 32 if facts.is_perceptron else 16
+    highest_ratio = 128 if facts.is_slow else 32 if facts.can_be_compiled else 16
     return {
         "learner": {"gamma": 0.995, "batch_size": _BATCH_SIZE, "updates_per_call": updates_per_call},
         "replay": {"samples_per_insert": within(16, _FEWEST_SAMPLES / facts.steps, highest_ratio)},
@@ -105,4 +111,4 @@ def _for_numbers(facts: Facts) -> Defaults:
 
 
 def _longest_block(facts: Facts, workers: int) -> int:
-    return 128 if facts.has_images else within(128, 2048 / workers, 1024)
+    return 128 if facts.has_images and not facts.has_grids_only else within(256, 2048 / workers, 1024)

@@ -6,24 +6,31 @@ from typing import NamedTuple
 import numpy as np
 
 from raylearn.algorithms.dqn.loss import LOWEST_LOG_POLICY
-from raylearn.learning.batches import Teaching, Transitions
+from raylearn.learning.batches import ReplayedBatch, Teaching, TransitionSequences
 from raylearn.learning.compiled.engine import Kernel
-from raylearn.models.compiled.layers import backward, f32, forward, kernel, predict, take_rows
+from raylearn.learning.compiled.minibatches import HeldInputs, Minibatch, legal_actions
+from raylearn.models.compiled.loops import f32, kernel, take_rows
 from raylearn.models.heads import QHead
 
 
-class _Batch(NamedTuple):
-    """The model's shape, arrays with a row for each transition, and the loss's settings."""
+class _Outputs(NamedTuple):
+    online: np.ndarray
+    evaluator: np.ndarray
+    """The target network's, at the next observations."""
+    selector: np.ndarray
+    """Those that choose the next action."""
+    previous: np.ndarray
+    """With Munchausen: the target network's, at the first observations."""
 
-    layout: np.ndarray
-    tanh: bool
+
+class _Batch(NamedTuple):
+    """Arrays with a row for each transition, and the loss's settings."""
+
     dueling: bool
-    x_tm1: np.ndarray
     legal_tm1: np.ndarray
     a_tm1: np.ndarray
     r_t: np.ndarray
     discount_t: np.ndarray
-    x_t: np.ndarray
     legal_t: np.ndarray
     weights: np.ndarray
     teaching_weights: np.ndarray
@@ -104,24 +111,16 @@ def _pinball(quantiles: np.ndarray, samples: np.ndarray, share: float, d_quantil
 
 @kernel
 def _differentiate(
-    parameters: np.ndarray,
-    target: np.ndarray,
+    online: np.ndarray,
+    evaluator: np.ndarray,
+    selector: np.ndarray,
+    previous: np.ndarray,
     batch: _Batch,
     rows: np.ndarray,
-    gradient: np.ndarray,
     errors: np.ndarray,
-) -> tuple[float, float]:
-    layout, tanh, dueling = batch.layout, batch.tanh, batch.dueling
-    x_t, legal, next_legal = (
-        take_rows(batch.x_t, rows),
-        take_rows(batch.legal_tm1, rows),
-        take_rows(batch.legal_t, rows),
-    )
-    evaluator = predict(target, layout, tanh, x_t)
-    selector = predict(parameters, layout, tanh, x_t) if batch.double else evaluator
-    x_tm1 = take_rows(batch.x_tm1, rows)
-    previous = predict(target, layout, tanh, x_tm1) if batch.munchausen else evaluator
-    activations = forward(parameters, layout, tanh, x_tm1)
+) -> tuple[np.ndarray, float, float]:
+    """Returns the derivative by `online`, the loss and the mean Q-value."""
+    legal, next_legal, dueling = take_rows(batch.legal_tm1, rows), take_rows(batch.legal_t, rows), batch.dueling
     samples = np.empty(batch.quantiles, np.float32)
     d_outputs = np.zeros(evaluator.shape, np.float32)
     loss = mean_q = 0.0
@@ -132,7 +131,7 @@ def _differentiate(
         if batch.munchausen:
             goal += discount_t * _soft_margin(evaluator, next_legal, row, a_t, batch.tau)
             goal += _munchausen_bonus(previous, legal, row, action, batch)
-        q_tm1 = _q_value(activations[-1], legal, row, action, dueling)
+        q_tm1 = _q_value(online, legal, row, action, dueling)
         error = errors[item] = goal - q_tm1
         quadratic = min(abs(error), batch.huber_delta)
         loss += share * quadratic * (abs(error) - 0.5 * quadratic)
@@ -147,39 +146,42 @@ def _differentiate(
                 d_outputs[row, other] -= d_q / count * legal[row, other]
         teaching_share = share * batch.teaching_weights[item]
         if teaching_share > 0:
-            loss += _margin_loss(
-                activations[-1][row], legal[row], action, batch.margins[item], teaching_share, d_outputs[row]
-            )
+            loss += _margin_loss(online[row], legal[row], action, batch.margins[item], teaching_share, d_outputs[row])
         if batch.quantiles:
             first = legal.shape[1] + dueling
             for j in range(batch.quantiles):
                 samples[j] = r_t + discount_t * evaluator[row, first + a_t * batch.quantiles + j]
             own = slice(first + action * batch.quantiles, first + (action + 1) * batch.quantiles)
-            loss += _pinball(activations[-1][row][own], samples, share, d_outputs[row][own])
-    backward(parameters, layout, tanh, activations, d_outputs, gradient)
-    return loss, mean_q
+            loss += _pinball(online[row][own], samples, share, d_outputs[row][own])
+    return d_outputs, loss, mean_q
 
 
 class DQNKernel(Kernel):
     METRICS = ("loss", "q")
+    _batch: _Batch
+    _before: HeldInputs
+    _after: HeldInputs
+    _sequences: TransitionSequences | None
 
-    def hold(self, batch: Transitions, step: int) -> None:
-        perceptron, before, after = self.perceptron, batch.observations, batch.next_observations
-        head, settings = perceptron.spec.head, self.settings
+    def hold(self, batch: ReplayedBatch, step: int) -> None:
+        head, settings, before = self.online.spec.head, self.settings, batch.observations
         assert isinstance(head, QHead)
+        self._before, legal_tm1 = HeldInputs(self.online, before), legal_actions(self.online, before)
+        if isinstance(batch, TransitionSequences):
+            self._sequences, count = batch, before.sequences
+            legal_tm1, legal_t = legal_tm1[_picks(batch.times, count)], legal_tm1[_picks(batch.next_times, count)]
+        else:
+            self._sequences, self._after = None, HeldInputs(self.online, batch.next_observations)
+            legal_t = legal_actions(self.online, batch.next_observations)
         teaching = batch.teaching or Teaching(*np.zeros((2, before.rows)))
-        self.batch = _Batch(
-            layout=perceptron.layout,
-            tanh=perceptron.tanh,
+        self._batch = _Batch(
             dueling=head.dueling,
-            x_tm1=perceptron.features(before.leaves),
-            legal_tm1=perceptron.legal(before.mask, before.rows),
+            legal_tm1=legal_tm1,
             # Copies, since numba would compile again for read-only arrays.
             a_tm1=batch.actions.astype(np.int64),
             r_t=batch.returns.astype(np.float32),
             discount_t=batch.discounts.astype(np.float32),
-            x_t=perceptron.features(after.leaves),
-            legal_t=perceptron.legal(after.mask, after.rows),
+            legal_t=legal_t,
             weights=batch.weights.astype(np.float32),
             teaching_weights=teaching.weights.astype(np.float32),
             margins=teaching.margins.astype(np.float32),
@@ -192,5 +194,30 @@ class DQNKernel(Kernel):
             lowest_log_policy=LOWEST_LOG_POLICY,
         )
 
-    def differentiate(self, rows: np.ndarray) -> tuple[float, ...]:
-        return _differentiate(self.perceptron.parameters, self.target, self.batch, rows, self.gradient, self.errors)
+    def differentiate(self, sequences: np.ndarray) -> tuple[float, ...]:
+        before = self._before.take(sequences)
+        if self._sequences is None:
+            outputs = self._of_transitions(before, self._after.take(sequences))
+        else:
+            outputs = self._of_sequences(before, self._sequences, len(sequences))
+        d_outputs, loss, mean_q = _differentiate(*outputs, self._batch, before.rows, self.errors)
+        self.online.backward(d_outputs)
+        return loss, mean_q
+
+    def _of_transitions(self, before: Minibatch, after: Minibatch) -> _Outputs:
+        evaluator = after.through(self.target)
+        selector = after.through(self.online) if self._batch.double else evaluator
+        previous = before.through(self.target) if self._batch.munchausen else evaluator
+        return _Outputs(before.through(self.online), evaluator, selector, previous)
+
+    def _of_sequences(self, minibatch: Minibatch, batch: TransitionSequences, count: int) -> _Outputs:
+        """Only padding is picked from another time than its own, and that has no gradient."""
+        now, later = (_picks(times[minibatch.rows], count) for times in (batch.times, batch.next_times))
+        by_target, by_online = minibatch.through(self.target), minibatch.through(self.online)
+        evaluator = take_rows(by_target, later)
+        selector = take_rows(by_online, later) if self._batch.double else evaluator
+        return _Outputs(take_rows(by_online, now), evaluator, selector, take_rows(by_target, now))
+
+
+def _picks(times: np.ndarray, sequences: int) -> np.ndarray:
+    return (times.reshape(-1, sequences) * sequences + np.arange(sequences)).ravel()

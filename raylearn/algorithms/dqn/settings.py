@@ -31,7 +31,7 @@ class DQNSettings(Settings):
     """Learn this many quantiles of each action's return, beside its mean."""
     munchausen: bool = False
     """Munchausen targets, which widen the gap between the best action and the others. They replace `double`."""
-    munchausen_temperature: Positive = 0.003
+    munchausen_temperature: Positive = 0.01
     """τ, on the scale of `learner.normalize_returns`, where values are near 1. Without that, in the rewards' units."""
     munchausen_share: Fraction = 0.9
     """α: the share of τ·log π(a) that is added to the return."""

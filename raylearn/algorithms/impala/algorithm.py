@@ -5,11 +5,12 @@ from raylearn.algorithms.impala.loss import IMPALALoss
 from raylearn.algorithms.impala.settings import IMPALASettings
 from raylearn.algorithms.parts import Defaults
 from raylearn.algorithms.queued import Queued
-from raylearn.algorithms.sizing import common_defaults, envs_per_worker, layered, within
+from raylearn.algorithms.sizing import common_defaults, envs_per_worker, layered, steps_per_call, within
 from raylearn.learning.policy_gradient import POLICY_GRADIENT_KERNEL
 from raylearn.models.heads import ActorCriticHead
 
 _ENVS = 32
+_LEARNER_STEPS_PER_SECOND = 250_000  # about the most
 _UPDATES = 500  # at least, with a slow env
 
 
@@ -47,6 +48,8 @@ class IMPALA(Algorithm[IMPALASettings]):
         else:
             defaults["model"] |= {"separate_value": not facts.is_recurrent}
             defaults["learner"] |= {"batch_size": 160, "gamma": 0.99 if facts.has_continuous_actions else 0.997}
+        steps = min(steps_per_call(facts, workers, _LEARNER_STEPS_PER_SECOND), facts.steps / _UPDATES / workers)
+        defaults["rollout"] |= {"block_steps": max(1, int(steps))}
         if facts.is_slow:
             batch_size = within(8, facts.steps / _UPDATES, defaults["learner"]["batch_size"])
             defaults["learner"] |= {"batch_size": batch_size}

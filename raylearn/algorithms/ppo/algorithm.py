@@ -5,13 +5,14 @@ from raylearn.algorithms.parts import Defaults
 from raylearn.algorithms.ppo.loss import PPOLoss
 from raylearn.algorithms.ppo.settings import PPOSettings
 from raylearn.algorithms.queued import Queued
-from raylearn.algorithms.sizing import common_defaults, envs_per_worker, has_large_pictures, layered, within
+from raylearn.algorithms.sizing import common_defaults, envs_per_worker, layered, within
 from raylearn.learning.engine import KernelOffer
 from raylearn.learning.updater import Limit
 from raylearn.models.heads import ActorCriticHead
 
 _KERNEL = KernelOffer("raylearn.algorithms.ppo.kernel:PPOKernel", checksum=969574462)
 _ENVS = 16
+_FEW_WORKERS = 32
 _ROUND_STEPS = 2048
 _SHORTEST_ROUND_STEPS = 128
 _ROUNDS = 25  # at least, since each may move the policy only a little
@@ -49,16 +50,15 @@ class PPO(Algorithm[PPOSettings]):
             },
         }
         if facts.has_images:
-            defaults["learner"] |= {"lr": 2.5e-4 if has_large_pictures(facts) else 5e-4}
-            defaults["learner"] |= {"batch_size": within(32, round_steps / 4, 256)}
-            defaults["ppo"] |= {"epochs": 4, "clip": 0.1 if has_large_pictures(facts) else 0.2}
+            defaults["learner"] |= {"lr": 5e-4, "batch_size": within(32, round_steps / 4, 256)}
+            defaults["ppo"] |= {"epochs": 4}
         else:
             defaults["model"] |= {"activation": "tanh", "separate_value": not facts.is_recurrent}
         if facts.is_recurrent:  # minibatches are whole trajectories, so those are shorter, in a round of the same size
             defaults["rollout"] |= {"block_steps": max(1, round_steps // workers)}
             defaults["learner"] |= {"batch_size": within(32, round_steps / 4, 256)}
             defaults["ppo"] |= {"rollout_steps": 32}
-        # A round that was played ahead may be over `max_kl` before its first update. A slow env gains nothing by it.
-        if settings.max_kl is not None or facts.is_slow:
+        # A round that was played ahead may be over `max_kl` before its first update. Few slow envs gain nothing by it.
+        if settings.max_kl is not None or (facts.is_slow and workers <= _FEW_WORKERS):
             defaults["ppo"] |= {"max_lag": 0}
         return layered(common_defaults(facts), defaults)

@@ -4,16 +4,14 @@ import numpy as np
 
 from raylearn.algorithms.ppo.loss import MAX_LOG_RATIO
 from raylearn.learning.batches import Steps
-from raylearn.learning.compiled.actor_critic import PolicyBatch, PolicyGradientKernel, backpropagate, evaluate
+from raylearn.learning.compiled.actor_critic import PolicyBatch, PolicyGradientKernel, evaluate, to_slopes
 from raylearn.learning.equations import Estimates
-from raylearn.models.compiled.layers import kernel
+from raylearn.models.compiled.loops import kernel
 
 
 @kernel
-def _differentiate(
-    parameters: np.ndarray, batch: PolicyBatch, rows: np.ndarray, clip: float, gradient: np.ndarray
-) -> tuple[float, ...]:
-    evaluated = evaluate(parameters, batch, rows)
+def _differentiate(outputs: np.ndarray, batch: PolicyBatch, rows: np.ndarray, clip: float) -> tuple[float, ...]:
+    evaluated = evaluate(outputs, batch, rows)
     d_log_probs = np.empty(len(rows), np.float32)
     policy_loss = kl = clip_share = 0.0
     for row, item in enumerate(rows):
@@ -26,7 +24,7 @@ def _differentiate(
         policy_loss -= min(ratio * advantage, clipped_ratio * advantage) / len(rows)
         kl += (ratio - 1 - log_ratio) / len(rows)
         clip_share += (ratio != clipped_ratio) / len(rows)
-    value_loss = backpropagate(parameters, batch, rows, evaluated, d_log_probs, gradient)
+    value_loss = to_slopes(outputs, batch, rows, evaluated, d_log_probs)
     loss = policy_loss + batch.value_weight * value_loss - batch.entropy_weight * evaluated.entropy
     return loss, policy_loss, value_loss, evaluated.entropy, kl, clip_share
 
@@ -39,5 +37,5 @@ class PPOKernel(PolicyGradientKernel):
         super().hold(batch, step)
         self._clip = self.settings.clip(step)
 
-    def differentiate(self, rows: np.ndarray) -> tuple[float, ...]:
-        return _differentiate(self.perceptron.parameters, self.batch, rows, self._clip, self.gradient)
+    def replace_with_slopes(self, outputs: np.ndarray, rows: np.ndarray) -> tuple[float, ...]:
+        return _differentiate(outputs, self.batch, rows, self._clip)

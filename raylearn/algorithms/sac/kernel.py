@@ -1,6 +1,7 @@
 """The derivative of `SACLoss`, for the compiled path."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,16 +9,8 @@ import numpy as np
 from raylearn.exploration.distributions import HIGHEST_LOG_STD, LOWEST_LOG_STD
 from raylearn.learning.batches import Transitions
 from raylearn.learning.compiled.engine import Kernel
-from raylearn.models.compiled.layers import (
-    backward,
-    backward_to_inputs,
-    f32,
-    forward,
-    kernel,
-    predict,
-    side_by_side,
-    take_rows,
-)
+from raylearn.models.compiled.encoders import Encoded, Seen
+from raylearn.models.compiled.loops import f32, kernel, take_rows
 from raylearn.models.heads import TEMPERATURE_SPEED
 
 _LOG_STD_RANGE = HIGHEST_LOG_STD - LOWEST_LOG_STD
@@ -25,17 +18,12 @@ _LOG_PROB_OFFSET = 0.5 * math.log(2 * math.pi) + 2 * math.log(2)
 
 
 class _Batch(NamedTuple):
-    """The model's shape, arrays with a row for each transition, and the loss's settings."""
+    """Arrays with a row for each transition, and the loss's settings."""
 
-    layout: np.ndarray
-    critics: tuple[np.ndarray, ...]
-    tanh: bool
-    x_tm1: np.ndarray
     a_tm1: np.ndarray
     noise_tm1: np.ndarray
     r_t: np.ndarray
     discount_t: np.ndarray
-    x_t: np.ndarray
     noise_t: np.ndarray
     weights: np.ndarray
     target_entropy: float
@@ -48,13 +36,16 @@ class _Draw(NamedTuple):
     """σ·noise."""
 
 
-class _Sums(NamedTuple):
-    """A part of the loss, and the means that are logged with it."""
-
+class _CriticSums(NamedTuple):
     loss: float
-    q: float = 0.0
-    value_loss: float = 0.0
-    entropy: float = 0.0
+    q: float
+    value_loss: float
+
+
+class _PolicySums(NamedTuple):
+    loss: float
+    temperature_loss: float
+    entropy: float
 
 
 @kernel
@@ -79,68 +70,36 @@ def _draw(outputs: np.ndarray, noise: np.ndarray) -> _Draw:
 
 
 @kernel
-def _goals(parameters: np.ndarray, target: np.ndarray, batch: _Batch, rows: np.ndarray, alpha: float) -> np.ndarray:
-    x_t = take_rows(batch.x_t, rows)
-    drawn = _draw(predict(parameters, batch.layout, batch.tanh, x_t), take_rows(batch.noise_t, rows))
-    judged = side_by_side(x_t, drawn.actions)
-    first = predict(target, batch.critics[0], batch.tanh, judged)
-    second = predict(target, batch.critics[1], batch.tanh, judged)
+def _goals(q_t: np.ndarray, log_probs: np.ndarray, batch: _Batch, rows: np.ndarray, alpha: float) -> np.ndarray:
     goals = np.empty(len(rows), np.float32)
     for row, item in enumerate(rows):
-        v_t = min(first[row, 0], second[row, 0]) - alpha * (drawn.log_probs[row] + batch.target_entropy)
+        v_t = q_t[row, 0] - alpha * (log_probs[row] + batch.target_entropy)
         goals[row] = batch.r_t[item] + batch.discount_t[item] * v_t
     return goals
 
 
 @kernel
-def _train_critics(
-    parameters: np.ndarray, batch: _Batch, rows: np.ndarray, goals: np.ndarray, gradient: np.ndarray, errors: np.ndarray
-) -> _Sums:
-    judged = side_by_side(take_rows(batch.x_tm1, rows), take_rows(batch.a_tm1, rows))
+def _critic_loss(
+    q_tm1: np.ndarray, goals: np.ndarray, weights: np.ndarray, rows: np.ndarray, errors: np.ndarray
+) -> _CriticSums:
+    """Of one critic. Its outputs are replaced with their derivatives, and its half is added to the errors."""
     loss = mean_q = value_loss = 0.0
-    for item in rows:
-        errors[item] = 0
-    for layout in batch.critics:
-        activations = forward(parameters, layout, batch.tanh, judged)
-        q_tm1, d_q = activations[-1], np.empty((len(rows), 1), np.float32)
-        for row, item in enumerate(rows):
-            error = goals[row] - q_tm1[row, 0]
-            errors[item] += abs(error) / 2
-            d_q[row, 0] = -batch.weights[item] * error / len(rows)
-            loss += 0.5 * batch.weights[item] * error**2 / len(rows)
-            value_loss += 0.5 * error**2 / len(rows)
-            mean_q += q_tm1[row, 0] / (2 * len(rows))
-        backward(parameters, layout, batch.tanh, activations, d_q, gradient)
-    return _Sums(loss, mean_q, value_loss, 0.0)
+    for row, item in enumerate(rows):
+        error = goals[row] - q_tm1[row, 0]
+        errors[item] += abs(error) / 2
+        loss += 0.5 * weights[item] * error**2 / len(rows)
+        value_loss += 0.5 * error**2 / len(rows)
+        mean_q += q_tm1[row, 0] / len(rows)
+        q_tm1[row, 0] = -weights[item] * error / len(rows)
+    return _CriticSums(loss, mean_q, value_loss)
 
 
 @kernel
-def _lower_value(parameters: np.ndarray, batch: _Batch, judged: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    """Also fills `slopes` with its derivative by the last inputs. A row goes back through its lower critic only."""
-    first = forward(parameters, batch.critics[0], batch.tanh, judged)
-    second = forward(parameters, batch.critics[1], batch.tanh, judged)
-    is_first_lower = first[-1][:, 0] <= second[-1][:, 0]
-    for critic in range(2):
-        own = np.flatnonzero(is_first_lower == (critic == 0))
-        if len(own):
-            activations = [take_rows(layer, own) for layer in (second if critic else first)]
-            ones = np.ones((len(own), 1), np.float32)
-            d_inputs = backward_to_inputs(parameters, batch.critics[critic], batch.tanh, activations, ones)
-            for index, row in enumerate(own):
-                for real in range(slopes.shape[1]):
-                    slopes[row, real] = d_inputs[index, judged.shape[1] - slopes.shape[1] + real]
-    return np.minimum(first[-1], second[-1])
-
-
-@kernel
-def _train_policy(parameters: np.ndarray, batch: _Batch, rows: np.ndarray, alpha: float, gradient: np.ndarray) -> _Sums:
-    """And the temperature."""
-    x_tm1, reals = take_rows(batch.x_tm1, rows), batch.a_tm1.shape[1]
-    activations = forward(parameters, batch.layout, batch.tanh, x_tm1)
-    outputs, slopes = activations[-1], np.empty((len(rows), reals), np.float32)
-    drawn = _draw(outputs, take_rows(batch.noise_tm1, rows))
-    q = _lower_value(parameters, batch, side_by_side(x_tm1, drawn.actions), slopes)
-    d_outputs = np.empty_like(outputs)
+def _policy_loss(
+    outputs: np.ndarray, drawn: _Draw, q: np.ndarray, slopes: np.ndarray, batch: _Batch, rows: np.ndarray, alpha: float
+) -> _PolicySums:
+    """The outputs are replaced with their derivatives. The last `slopes` are those of q by the actions."""
+    reals = drawn.actions.shape[1]
     policy_loss = temperature_loss = entropy = 0.0
     for row, item in enumerate(rows):
         share, log_prob = batch.weights[item] / len(rows), drawn.log_probs[row]
@@ -149,41 +108,70 @@ def _train_policy(parameters: np.ndarray, batch: _Batch, rows: np.ndarray, alpha
         entropy -= log_prob / len(rows)
         for real in range(reals):
             action = drawn.actions[row, real]
-            d_u = share * (2 * alpha * action - slopes[row, real] * (1 - action * action))
+            d_u = share * (2 * alpha * action - slopes[row, real - reals] * (1 - action * action))
             d_log_std, odds = d_u * drawn.shifts[row, real] - share * alpha, _odds(outputs[row, reals + real])
-            d_outputs[row, real] = d_u
-            d_outputs[row, reals + real] = d_log_std * _LOG_STD_RANGE * odds / (1 + odds) ** 2
-    backward(parameters, batch.layout, batch.tanh, activations, d_outputs, gradient)
-    gradient[0] = TEMPERATURE_SPEED * temperature_loss
-    return _Sums(policy_loss + temperature_loss, 0.0, 0.0, entropy)
+            outputs[row, real] = d_u
+            outputs[row, reals + real] = d_log_std * _LOG_STD_RANGE * odds / (1 + odds) ** 2
+    return _PolicySums(policy_loss, temperature_loss, entropy)
 
 
 class SACKernel(Kernel):
     METRICS = ("loss", "q", "value_loss", "entropy", "entropy_weight")
+    _batch: _Batch
+    _take_before: Callable[[np.ndarray], Seen]
+    _take_after: Callable[[np.ndarray], Seen]
 
     def hold(self, batch: Transitions, step: int) -> None:
-        perceptron = self.perceptron
         assert batch.noise is not None
-        self.batch = _Batch(
-            layout=perceptron.layout,
-            critics=perceptron.critic_layouts,
-            tanh=perceptron.tanh,
-            x_tm1=perceptron.features(batch.observations.leaves),
+        self._take_before = self.online.encoder.hold(batch.observations.leaves)
+        self._take_after = self.online.encoder.hold(batch.next_observations.leaves)
+        self._batch = _Batch(
             # Copies, since numba would compile again for read-only or strided arrays.
             a_tm1=batch.actions.astype(np.float32, "C"),
             noise_tm1=batch.noise[:, 0].copy(),
             r_t=batch.returns.astype(np.float32),
             discount_t=batch.discounts.astype(np.float32),
-            x_t=perceptron.features(batch.next_observations.leaves),
             noise_t=batch.noise[:, 1].copy(),
             weights=batch.weights.astype(np.float32),
             target_entropy=self.settings.target_entropy * batch.actions.shape[1],
         )
 
-    def differentiate(self, rows: np.ndarray) -> tuple[float, ...]:
-        parameters = self.perceptron.parameters
-        alpha = self.settings.initial_temperature * float(np.exp(TEMPERATURE_SPEED * parameters[0]))
-        goals = _goals(parameters, self.target, self.batch, rows, alpha)
-        critics = _train_critics(parameters, self.batch, rows, goals, self.gradient, self.errors)
-        policy = _train_policy(parameters, self.batch, rows, alpha, self.gradient)
-        return critics.loss + policy.loss, critics.q, critics.value_loss, policy.entropy, alpha
+    def differentiate(self, sequences: np.ndarray) -> tuple[float, ...]:
+        online, rows = self.online, sequences
+        alpha = self.settings.initial_temperature * float(np.exp(TEMPERATURE_SPEED * online.free[0]))
+        goals = self._goals(rows, alpha)
+        encoded = online.encoder.forward(self._take_before(rows))
+        first, second = self._train_critics(encoded, rows, goals)
+        policy = self._train_policy(encoded, rows, alpha)
+        online.encoder.backward(encoded)
+        online.d_free[0] = TEMPERATURE_SPEED * policy.temperature_loss
+        loss = first.loss + second.loss + policy.loss + policy.temperature_loss
+        return loss, (first.q + second.q) / 2, first.value_loss + second.value_loss, policy.entropy, alpha
+
+    def _goals(self, rows: np.ndarray, alpha: float) -> np.ndarray:
+        online, target, seen = self.online, self.target, self._take_after(rows)
+        drawn = _draw(online.policy.forward(online.encoder.forward(seen)), take_rows(self._batch.noise_t, rows))
+        judged = target.encoder.with_actions(target.encoder.forward(seen), drawn.actions)
+        first, second = (critic.forward(judged) for critic in target.values)
+        return _goals(np.minimum(first, second), drawn.log_probs, self._batch, rows, alpha)
+
+    def _train_critics(self, encoded: Encoded, rows: np.ndarray, goals: np.ndarray) -> list[_CriticSums]:
+        judged, sums = self.online.encoder.with_actions(encoded, take_rows(self._batch.a_tm1, rows)), []
+        self.errors[rows] = 0
+        for critic in self.online.values:
+            q_tm1 = critic.forward(judged)
+            sums.append(_critic_loss(q_tm1, goals, self._batch.weights, rows, self.errors))
+            critic.backward(q_tm1)
+        return sums
+
+    def _train_policy(self, encoded: Encoded, rows: np.ndarray, alpha: float) -> _PolicySums:
+        online, (first, second) = self.online, self.online.values
+        outputs = online.policy.forward(online.encoder.detached(encoded))
+        drawn = _draw(outputs, take_rows(self._batch.noise_tm1, rows))
+        judged = online.encoder.with_actions(encoded, drawn.actions)
+        first_q, second_q = first.forward(judged), second.forward(judged)
+        is_first_lower = (first_q <= second_q).astype(np.float32)
+        slopes = second.backward(1 - is_first_lower, trains=False) + first.backward(is_first_lower, trains=False)
+        sums = _policy_loss(outputs, drawn, np.minimum(first_q, second_q), slopes, self._batch, rows, alpha)
+        online.policy.backward(outputs)
+        return sums

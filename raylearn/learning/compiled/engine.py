@@ -1,47 +1,46 @@
-"""A perceptron and a loss that has a kernel, on a CPU."""
+"""A compiled network and a loss that has a kernel, on a CPU."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 import numpy as np
 
+from raylearn.core import pulse
 from raylearn.core.scales import Standardizer
 from raylearn.learning.batches import Batch, Inputs
+from raylearn.learning.compiled.minibatches import HeldInputs
 from raylearn.learning.compiled.optimizers import move_towards, optimize
-from raylearn.learning.engine import Engine, Outcome
-from raylearn.learning.loss import Loss
+from raylearn.learning.engine import Engine, Objective, Outcome
 from raylearn.learning.settings import OptimizerRule
-from raylearn.models.compiled.perceptron import Perceptron
+from raylearn.models.compiled.network import CompiledNetwork
 from raylearn.models.spec import ModelSpec
 
 
 class Kernel(ABC):
-    """The derivative of one loss, written by hand. A test holds it to autograd's."""
+    """The derivative of one loss by the network's outputs, written by hand. A test holds it to autograd's."""
 
     METRICS: ClassVar[tuple[str, ...]]
 
-    def __init__(self, perceptron: Perceptron, target: np.ndarray, gradient: np.ndarray, settings: Any) -> None:
-        self.perceptron, self.target, self.gradient, self.settings = perceptron, target, gradient, settings
+    def __init__(self, online: CompiledNetwork, target: CompiledNetwork, settings: Any) -> None:
+        self.online, self.target, self.settings = online, target, settings
         self.errors = np.zeros(0, np.float32)
         """For each row of the batch, where the loss has errors."""
-        self.batch: Any = None
-        """What `hold` has made of it."""
 
     @abstractmethod
     def hold(self, batch: Any, step: int) -> None: ...
 
     @abstractmethod
-    def differentiate(self, rows: np.ndarray) -> tuple[float, ...]:
-        """Overwrite `gradient` and these rows of `errors`. Returns the values of METRICS."""
+    def differentiate(self, sequences: np.ndarray) -> tuple[float, ...]:
+        """Overwrite the online network's gradient, and these sequences' `errors`. Returns the values of METRICS."""
 
 
 class CompiledEngine(Engine):
-    def __init__(self, spec: ModelSpec, seed: int, kernel: type[Kernel], loss: Loss[Any]) -> None:
-        self._perceptron = Perceptron(spec)
-        self._perceptron.initialize(seed)
-        self._parameters = self._perceptron.parameters
-        self._target = self._parameters.copy()
-        self._gradient = np.zeros_like(self._parameters)
+    def __init__(self, spec: ModelSpec, seed: int, kernel: type[Kernel], objective: Objective) -> None:
+        self._online = online = CompiledNetwork(spec)
+        target = online if objective.target is None else CompiledNetwork(spec)
+        self._networks = {online, target}
+        self._parameters, self._gradient = online.vectors.parameters, online.vectors.gradient
+        self._target = target.vectors.parameters
         self._statistics = np.zeros((2, len(self._parameters)), np.float32)
         self._vectors = {
             "parameters": self._parameters,
@@ -49,34 +48,42 @@ class CompiledEngine(Engine):
             "gradient": self._gradient,
             "statistics": self._statistics,
         }
-        self.size, self.value_slices = self._perceptron.size, self._perceptron.value_slices
-        self.last_layers = self._perceptron.last_layers
-        self._kernel = kernel(self._perceptron, self._target, self._gradient, loss.settings)
+        self.write("parameters", online.layout.initial_parameters(seed))
+        self._target[:] = self._parameters
+        self.size, self.value_slices = online.layout.size, online.layout.value_slices
+        self.last_layers = online.last_layers
+        self._kernel = kernel(online, target, objective.loss.settings)
         self._metrics: list[tuple[float, ...]] = []
         self._norms: list[float] = []
 
     def read(self, vector: str) -> np.ndarray:
-        return self._vectors[vector]
+        return self._online.vectors.in_model_order(self._vectors[vector])
 
     def write(self, vector: str, values: np.ndarray) -> None:
-        self._vectors[vector][:] = values
+        self._online.vectors.write(self._vectors[vector], values)
 
     def buffers(self) -> dict[str, np.ndarray]:
         return {}
 
     def load_buffers(self, buffers: dict[str, np.ndarray]) -> None:
-        """A perceptron has none."""
+        """Only an encoder of the user's has any."""
 
     def set_standardizer(self, standardizer: Standardizer | None) -> None:
-        self._perceptron.set_standardizer(standardizer)
+        for network in self._networks:
+            network.set_standardizer(standardizer)
 
     def rescale_values(self, factor: float) -> None:
-        for part in self.value_slices:
-            self._parameters[part] *= factor
-            self._target[part] *= factor
+        for network in self._networks:
+            network.rescale_values(factor)
 
     def outputs(self, inputs: Inputs) -> np.ndarray:
-        return self._perceptron.forward(inputs.leaves, None)[0]
+        held, by_time = HeldInputs(self._online, inputs), []
+        for sequences in inputs.chunks(self._online.spec):
+            by_time.append(
+                held.take(sequences).through(self._online).reshape(inputs.sequence_steps, len(sequences), -1)
+            )
+            pulse.beat()
+        return np.concatenate(by_time, 1).reshape(inputs.rows, -1)
 
     def hold(self, batch: Batch, step: int) -> None:
         self._kernel.errors = np.zeros(batch.observations.rows, np.float32)

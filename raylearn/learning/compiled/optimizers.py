@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from raylearn.learning.settings import ADAM_BETAS, RMSPROP_DECAY
-from raylearn.models.compiled.layers import f32, kernel
+from raylearn.models.compiled.loops import f32, kernel
 
 # A dead unit's statistics decay into denormal numbers, on which many CPUs are a hundred times slower.
 _NEGLIGIBLE = f32(1e-30)

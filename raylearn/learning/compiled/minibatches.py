@@ -1,0 +1,52 @@
+"""Observations that a compiled network reads minibatch by minibatch."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from raylearn.learning.batches import Inputs
+from raylearn.learning.trajectories import as_rows
+from raylearn.models.compiled.encoders import Seen
+from raylearn.models.compiled.network import CompiledNetwork, Unrolling
+
+
+class Minibatch(NamedTuple):
+    """For any network with the same standardizer."""
+
+    rows: np.ndarray
+    seen: Seen
+    unrolling: Unrolling | None = None
+    burn_in: "Minibatch | None" = None
+
+    def through(self, network: CompiledNetwork) -> np.ndarray:
+        """Its outputs."""
+        if self.burn_in is None:
+            return network.run(self.seen, self.unrolling)
+        assert network.core is not None and self.unrolling is not None
+        self.burn_in.through(network)
+        return network.run(self.seen, Unrolling(network.core.last_states(), self.unrolling.ended))
+
+
+class HeldInputs:
+    def __init__(self, network: CompiledNetwork, inputs: Inputs) -> None:
+        self._inputs, self._take = inputs, network.encoder.hold(inputs.leaves)
+        self._burn_in = None
+        if inputs.burn_in is not None:
+            earlier = Inputs(as_rows(inputs.burn_in.leaves), None, inputs.first_states, inputs.burn_in.ended)
+            self._burn_in = HeldInputs(network, earlier)
+
+    def take(self, sequences: np.ndarray) -> Minibatch:
+        inputs = self._inputs
+        if inputs.first_states is None:
+            return Minibatch(sequences, self._take(sequences))
+        rows = inputs.rows_of(sequences)
+        ended = np.zeros((1, len(sequences)), np.bool_) if inputs.ended is None else inputs.ended[:, sequences]
+        burn_in = None if self._burn_in is None else self._burn_in.take(sequences)
+        return Minibatch(rows, self._take(rows), Unrolling(inputs.first_states[sequences], ended), burn_in)
+
+
+def legal_actions(network: CompiledNetwork, inputs: Inputs) -> np.ndarray:
+    """The kernels always take a mask."""
+    if inputs.mask is None:
+        return np.ones((inputs.rows, network.spec.actions.logits), np.bool_)
+    return np.array(inputs.mask, order="C")

@@ -1,0 +1,220 @@
+"""From observations to what a first layer reads."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from raylearn.core import nest
+from raylearn.core.observations import Observations
+from raylearn.core.scales import STANDARDIZED_LIMIT, Standardizer
+from raylearn.models.compiled.convolutions import Convolutions, Picture
+from raylearn.models.compiled.dense import Dense, Layer, activate, through_activation
+from raylearn.models.compiled.layout import Affine, Layout, Vectors
+from raylearn.models.compiled.loops import kernel, side_by_side, standardize, sum_rows, take_rows
+from raylearn.models.compiled.products import add_backward, add_forward, as_panels, set_gradient
+from raylearn.models.compiled.sparse import SparseFeatures, SparseRows, add_rows, set_rows_gradient
+from raylearn.models.spec import LANES, ModelSpec
+
+_FEWEST_SPARSE_FEATURES = 128
+
+
+class Parts(NamedTuple):
+    """A minibatch of observations, for any weights."""
+
+    rows: int
+    features: np.ndarray | SparseRows
+    pictures: list[Picture]
+
+
+class _Convolved(NamedTuple):
+    picture: Picture
+    values: np.ndarray
+    d_values: np.ndarray
+    """First layers add to it."""
+
+
+class EncodedParts(NamedTuple):
+    rows: int
+    features: np.ndarray | SparseRows
+    images: list[_Convolved]
+    trains_images: bool = True
+    actions: np.ndarray | None = None
+    """For a critic."""
+
+
+Seen = np.ndarray | Parts
+Encoded = np.ndarray | EncodedParts
+
+
+class PlainEncoder:
+    """A few features, as one matrix."""
+
+    def __init__(self, spec: ModelSpec, vectors: Vectors) -> None:
+        self._spec, self._vectors = spec, vectors
+        self._standardizer: Standardizer | None = None
+
+    def set_standardizer(self, standardizer: Standardizer) -> None:
+        # Copies, since numba would compile again for read-only arrays.
+        self._standardizer = nest.map_leaves(np.array, self._spec.split(standardizer).numbers)
+
+    def first_layer(self, slots: Affine, activation: int) -> Layer:
+        return Dense(self._vectors, slots, activation, is_first=True)
+
+    def hold(self, observations: Observations) -> Callable[[np.ndarray], Seen]:
+        """Returns a function that takes rows of them."""
+        return partial(take_rows, self._features(observations))
+
+    def see_all(self, observations: Observations) -> Seen:
+        return self._features(observations)
+
+    def forward(self, seen: Any) -> Encoded:
+        return seen
+
+    def backward(self, encoded: Any) -> None:
+        """After that of every first layer that has read it."""
+
+    def with_actions(self, encoded: Any, actions: np.ndarray) -> Encoded:
+        return side_by_side(encoded, actions)
+
+    def detached(self, encoded: Any) -> Encoded:
+        """A first layer that reads the result does not train the encoder."""
+        return encoded
+
+    def _features(self, observations: Observations) -> np.ndarray:
+        features = self._spec.observations.features(observations)
+        if self._standardizer is not None:
+            standardize(features, self._standardizer["shift"], self._standardizer["scale"], STANDARDIZED_LIMIT)
+        return features.astype(np.float32, copy=False)
+
+
+class PartsEncoder(PlainEncoder):
+    """Images, or many features that may be sparse."""
+
+    def __init__(self, spec: ModelSpec, vectors: Vectors, layout: Layout) -> None:
+        super().__init__(spec, vectors)
+        images, self._layout = spec.observations.images, layout
+        self._images = {
+            leaf.name: Convolutions(vectors, leaf, slots) for leaf, slots in zip(images, layout.convolutions)
+        }
+        self._sparse = SparseFeatures(spec.observations) if _may_be_sparse(spec) else None
+
+    def set_standardizer(self, standardizer: Standardizer) -> None:
+        super().set_standardizer(standardizer)
+        if self._sparse is not None and self._standardizer is not None:
+            self._sparse.set_standardizer(self._standardizer)
+        for name, own in self._spec.split(standardizer).images.items():
+            self._images[name].set_standardizer(own)
+
+    def first_layer(self, slots: Affine, activation: int) -> Layer:
+        return _FromParts(self._vectors, slots, activation, self._spec.observations.feature_width, self._layout)
+
+    def hold(self, observations: Observations) -> Callable[[np.ndarray], Seen]:
+        tables = [(layers, layers.table(observations[name])) for name, layers in self._images.items()]
+        take: Callable[[np.ndarray], Any]
+        if self._sparse and (sparse_table := self._sparse.table(observations, _count(observations))):
+            take = partial(self._sparse.take, sparse_table)
+        else:
+            take = partial(take_rows, self._features(observations))
+        return lambda rows: Parts(len(rows), take(rows), [layers.take(table, rows) for layers, table in tables])
+
+    def see_all(self, observations: Observations) -> Seen:
+        return self.hold(observations)(np.arange(_count(observations)))
+
+    def forward(self, seen: Parts) -> Encoded:
+        images = []
+        for layers, picture in zip(self._images.values(), seen.pictures):
+            values = layers.forward(picture)
+            images.append(_Convolved(picture, values, np.zeros(values.shape, np.float32)))
+        return EncodedParts(seen.rows, seen.features, images)
+
+    def backward(self, encoded: EncodedParts) -> None:
+        for layers, image in zip(self._images.values(), encoded.images):
+            layers.backward(image.picture, image.d_values)
+
+    def with_actions(self, encoded: EncodedParts, actions: np.ndarray) -> Encoded:
+        return encoded._replace(actions=actions)
+
+    def detached(self, encoded: EncodedParts) -> Encoded:
+        return encoded._replace(trains_images=False)
+
+
+def make_encoder(spec: ModelSpec, vectors: Vectors, layout: Layout) -> PlainEncoder:
+    has_parts = spec.observations.images or _may_be_sparse(spec)
+    return PartsEncoder(spec, vectors, layout) if has_parts else PlainEncoder(spec, vectors)
+
+
+def _may_be_sparse(spec: ModelSpec) -> bool:
+    hidden = spec.settings.hidden
+    return spec.observations.feature_width >= _FEWEST_SPARSE_FEATURES and bool(hidden) and hidden[0] % LANES == 0
+
+
+def _count(observations: Observations) -> int:
+    return len(next(iter(observations.values())))
+
+
+@kernel
+def _add_dense(inputs: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
+    products, samples = np.dot(inputs, weights).reshape(-1), sums[1:].reshape(-1)
+    for i in range(len(products)):
+        samples[i] += products[i]
+
+
+@kernel
+def _set_dense_gradient(inputs: np.ndarray, d_outputs: np.ndarray, d_weights: np.ndarray) -> None:
+    np.dot(inputs.T, d_outputs, d_weights)
+
+
+class _FromParts:
+    """A first fully connected layer. Its inputs are the features, each image's encoding, and a critic's actions."""
+
+    def __init__(self, vectors: Vectors, slots: Affine, activation: int, features: int, layout: Layout) -> None:
+        by_input, first = vectors.places(slots.weight).T, slots.weight.offset
+        width = by_input.shape[1]
+        self._for_features, self._d_for_features = vectors.rearranged(first, by_input[:features])
+        self._for_images, column = [], features
+        for layers in layout.convolutions:
+            planes = layers[-1].geometry.after
+            end = column + planes.positions * planes.channels
+            panels = as_panels(by_input[column:end].reshape(planes.positions, planes.channels, width))
+            self._for_images.append(vectors.rearranged(first + column * width, panels))
+            column = end
+        self._for_actions, self._d_for_actions = vectors.rearranged(first + column * width, by_input[column:])
+        self._bias, self._d_bias = vectors.of(slots.bias)
+        self._activation = activation
+        self._inputs, self._outputs = EncodedParts(0, self._bias, []), self._bias
+
+    def forward(self, inputs: EncodedParts) -> np.ndarray:
+        sums = np.zeros((inputs.rows + 1, len(self._bias)), np.float32)  # the background's, then the samples'
+        if isinstance(inputs.features, SparseRows):
+            add_rows(inputs.features, self._for_features, sums)
+        elif len(self._for_features):
+            _add_dense(inputs.features, self._for_features, sums)
+        for image, (weights, _) in zip(inputs.images, self._for_images):
+            add_forward(image.values, image.picture.pairs_to_samples, weights, sums)
+        if inputs.actions is not None:
+            _add_dense(inputs.actions, self._for_actions, sums)
+        self._inputs, self._outputs = inputs, sums[1:]
+        activate(self._outputs, sums[0] + self._bias, self._activation)
+        return self._outputs
+
+    def backward(self, d_outputs: np.ndarray, trains: bool = True) -> np.ndarray:
+        """Unless it trains, returns the derivative by the actions."""
+        inputs = self._inputs
+        through_activation(d_outputs, self._outputs, self._activation)
+        if not trains:
+            return d_outputs @ self._for_actions.T
+        sum_rows(d_outputs, self._d_bias)
+        d_sums = np.concatenate([self._d_bias[None], d_outputs])
+        if isinstance(inputs.features, SparseRows):
+            set_rows_gradient(inputs.features, d_sums, self._d_for_features)
+        elif len(self._for_features):
+            _set_dense_gradient(inputs.features, d_outputs, self._d_for_features)
+        for image, (weights, d_weights) in zip(inputs.images, self._for_images):
+            set_gradient(image.values, image.picture.pairs_to_samples, d_sums, d_weights)
+            if inputs.trains_images:
+                add_backward(d_sums, image.picture.pairs_to_samples, weights, image.d_values)
+        if inputs.actions is not None:
+            _set_dense_gradient(inputs.actions, d_outputs, self._d_for_actions)
+        return d_outputs

@@ -1,0 +1,120 @@
+"""Sixteen floats as one value in numba, which LLVM maps to whatever vector registers the CPU has.
+
+A plain loop vectorizes only if it is long, and keeps no block of sums in registers. Lanes take +, -, * and / with each
+other and with a float32. An `index` counts the entries of a contiguous array, whatever its shape.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from raylearn.models.spec import LANES
+
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+
+
+class _LanesType(types.Type):
+    pass
+
+
+_LANES = _LanesType("Lanes")
+
+
+@register_model(_LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _VECTOR)
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    if value.type == _VECTOR:
+        return value
+    first = builder.insert_element(_VECTOR(None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.gep(data, [index], inbounds=True)
+
+
+def _define(function: Callable[..., Any], instruction: str) -> None:
+    operands = [(_LANES, _LANES), (_LANES, types.float32), (types.float32, _LANES)]
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return getattr(builder, instruction)(*(_spread(builder, each) for each in arguments), flags=["contract"])
+
+    type_callable(function)(lambda context: lambda left, right: _LANES if (left, right) in operands else None)
+    for pair in operands:
+        lower_builtin(function, *pair)(lower)
+
+
+_define(operator.add, "fadd")
+_define(operator.iadd, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
+
+
+def _holds_floats(array: Any) -> bool:
+    return array.dtype == types.float32 and array.layout == "C"
+
+
+@intrinsic
+def zeros(typing: Any) -> Any:
+    return _LANES(), lambda context, builder, signature, arguments: _VECTOR(None)
+
+
+@intrinsic
+def entry(typing: Any, array: Any, index: Any) -> Any:
+    """One float, without the test for a negative index that `array[index]` has."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, array, *arguments))
+
+    return (types.float32(array, types.intp), lower) if _holds_floats(array) else None
+
+
+@intrinsic
+def load(typing: Any, array: Any, index: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, array, *arguments)
+        return builder.load(builder.bitcast(address, _VECTOR.as_pointer()), align=4)
+
+    return (_LANES(array, types.intp), lower) if _holds_floats(array) else None
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, array, *arguments[:2])
+        builder.store(arguments[2], builder.bitcast(address, _VECTOR.as_pointer()), align=4)
+        return context.get_dummy_value()
+
+    return (types.none(array, types.intp, _LANES), lower) if _holds_floats(array) else None
+
+
+@intrinsic
+def clip(typing: Any, value: Any, lowest: Any, highest: Any) -> Any:
+    """NaN stays."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes, low, high = (_spread(builder, each) for each in arguments)
+        lanes = builder.select(builder.fcmp_ordered("<", lanes, low), low, lanes)
+        return builder.select(builder.fcmp_ordered(">", lanes, high), high, lanes)
+
+    return _LANES(_LANES, types.float32, types.float32), lower
+
+
+@intrinsic
+def where_positive(typing: Any, tested: Any, value: Any) -> Any:
+    """`value`, but 0 where `tested` is at most 0."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<=", arguments[0], _VECTOR(None)), _VECTOR(None), arguments[1])
+
+    return _LANES(_LANES, _LANES), lower

@@ -1,0 +1,172 @@
+"""Where each weight lies in the flat vector."""
+
+import math
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from raylearn.core.interfaces import DenseLayer
+from raylearn.models.initial import initialize
+from raylearn.models.pictures import ConvGeometry, conv_geometries
+from raylearn.models.spec import ModelSpec
+
+
+class Slot(NamedTuple):
+    offset: int
+    shape: tuple[int, ...]
+
+    def of(self, vector: np.ndarray) -> np.ndarray:
+        return vector[self.offset : self.offset + math.prod(self.shape)].reshape(self.shape)
+
+
+class Affine(NamedTuple):
+    weight: Slot
+    bias: Slot
+
+    @property
+    def located(self) -> DenseLayer:
+        return DenseLayer(self.weight.offset, self.weight.shape[1], self.weight.shape[0])
+
+
+class Hidden(NamedTuple):
+    dense: Affine
+    norm: Affine | None
+
+
+class ConvSlots(NamedTuple):
+    geometry: ConvGeometry
+    affine: Affine
+
+
+class LstmSlots(NamedTuple):
+    from_inputs: Slot
+    from_hidden: Slot
+    biases: Slot
+    """PyTorch has two, which add up."""
+
+
+class ValueSlots(NamedTuple):
+    hidden: list[Hidden]
+    head: Affine
+
+
+class Layout:
+    """In the order of `Model.parameters()`, and in PyTorch's shapes."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self._spec, settings = spec, spec.settings
+        self.size = 0
+        self.free = self._slot(1 if spec.has_critics else spec.actions.reals)
+        """The temperature's weight, or the log standard deviations."""
+        self.convolutions = [
+            [self._convolution(geometry) for geometry in conv_geometries(leaf, settings.conv)]
+            for leaf in spec.observations.images
+        ]
+        encoded = sum(math.prod(layers[-1].geometry.after) for layers in self.convolutions)
+        widths = [spec.observations.feature_width + encoded, *settings.hidden]
+        self.trunk = self._hidden(widths)
+        self.core = self._lstm(widths[-1], settings.lstm) if settings.lstm else None
+        last, stream = settings.lstm or widths[-1], spec.stream_width
+        self.streams = [self._hidden([last, stream]) for _ in range(2)] if stream else []
+        self.head = self._affine(spec.head_width, stream or last)
+        self.values = [self._value(widths)] if settings.separate_value else []
+        """A separate value, or two critics."""
+        if spec.has_critics:
+            self.values = [self._value([widths[0] + spec.actions.reals, *settings.hidden]) for _ in range(2)]
+
+        value_heads = [value.head for value in self.values] or [self.head]
+        self.value_slices = spec.value_slices([head.located for head in value_heads])
+        to_actions = [*([] if self.core else self.trunk), *(layer for stream in self.streams for layer in stream)]
+        self.last_layers = [*(layer.dense.located for layer in to_actions), self.head.located]
+
+    def initial_parameters(self, seed: int) -> np.ndarray:
+        vector = np.zeros(self.size, np.float32)
+        stacks = [self.trunk, *self.streams, *(value.hidden for value in self.values)]
+        hidden = [layer for stack in stacks for layer in stack]
+        convolutions = [layer.affine for layers in self.convolutions for layer in layers]
+
+        def arrays(affines: list[Affine]) -> list[tuple[np.ndarray, np.ndarray]]:
+            return [(affine.weight.of(vector), affine.bias.of(vector)) for affine in affines]
+
+        initialize(
+            self._spec,
+            seed,
+            hidden=arrays([*convolutions, *(layer.dense for layer in hidden)]),
+            heads=arrays([self.head, *(value.head for value in self.values)]),
+            recurrent=[slot.of(vector) for slot in self.core or ()],
+        )
+        for layer in hidden:
+            if layer.norm is not None:
+                layer.norm.weight.of(vector)[:] = 1
+        if not self._spec.has_critics:
+            self.free.of(vector)[:] = np.log(self._spec.settings.initial_std)
+        return vector
+
+    def _slot(self, *shape: int) -> Slot:
+        slot = Slot(self.size, shape)
+        self.size += math.prod(shape)
+        return slot
+
+    def _affine(self, outputs: int, *inputs: int) -> Affine:
+        return Affine(self._slot(outputs, *inputs), self._slot(outputs))
+
+    def _convolution(self, geometry: ConvGeometry) -> ConvSlots:
+        before, after, kernel = geometry.before, geometry.after, geometry.kernel
+        return ConvSlots(geometry, self._affine(after.channels, before.channels, kernel, kernel))
+
+    def _hidden(self, widths: list[int]) -> list[Hidden]:
+        has_norms = self._spec.settings.layer_norm
+        return [
+            Hidden(self._affine(outputs, inputs), self._affine(outputs) if has_norms else None)
+            for inputs, outputs in pairwise(widths)
+        ]
+
+    def _lstm(self, inputs: int, width: int) -> LstmSlots:
+        return LstmSlots(self._slot(4 * width, inputs), self._slot(4 * width, width), self._slot(2, 4 * width))
+
+    def _value(self, widths: list[int]) -> ValueSlots:
+        return ValueSlots(self._hidden(widths), self._affine(1, widths[-1]))
+
+
+class Vectors:
+    """A network's parameters and their gradient. Within its slot, a weight lies in the order that its kernel reads,
+    which an optimizer need not know. `write` and `in_model_order` translate."""
+
+    def __init__(self, size: int) -> None:
+        self.parameters, self.gradient = _aligned_zeros(size), _aligned_zeros(size)
+        self._order: np.ndarray | None = None
+        """For each entry here, its place in the model's vector. None while they are the same."""
+        self._inverse: np.ndarray | None = None
+
+    def of(self, slot: Slot) -> tuple[np.ndarray, np.ndarray]:
+        return slot.of(self.parameters), slot.of(self.gradient)
+
+    def places(self, slot: Slot) -> np.ndarray:
+        return np.arange(slot.offset, slot.offset + math.prod(slot.shape)).reshape(slot.shape)
+
+    def rearranged(self, offset: int, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Keep the entries with these `places` from `offset` on, in that array's shape."""
+        if self._order is None:
+            self._order = np.arange(len(self.parameters))
+        slot = Slot(offset, places.shape)
+        slot.of(self._order)[...] = places
+        return self.of(slot)
+
+    def write(self, own: np.ndarray, in_model_order: np.ndarray) -> None:
+        own[...] = in_model_order if self._order is None else in_model_order.take(self._order, -1, mode="clip")
+
+    def in_model_order(self, own: np.ndarray) -> np.ndarray:
+        if self._order is None:
+            return own
+        if self._inverse is None:
+            self._inverse = np.empty_like(self._order)
+            self._inverse[self._order] = np.arange(len(self._order))
+        return own.take(self._inverse, -1, mode="clip")
+
+
+def _aligned_zeros(size: int) -> np.ndarray:
+    """Lanes that straddle two cache lines load at half the speed."""
+    spare = np.zeros(size + 16, np.float32)
+    first = -spare.ctypes.data % 64 // 4
+    return spare[first : first + size]

@@ -1,0 +1,69 @@
+"""Small loops that the layers and the losses' kernels share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from raylearn.core.jit import compile_loop
+
+f32 = np.float32
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Reordering sums lets loops vectorize. NaN and infinity keep their meaning."""
+    return compile_loop(function, fastmath={"contract", "reassoc", "arcp", "nsz"}, error_model="numpy")
+
+
+TANH_LIMIT = f32(7.9053111)
+
+
+@kernel
+def limited_tanh(x: Any) -> Any:
+    """Of a number or of lanes within ±TANH_LIMIT. A 13/6 rational fit, good to float32 rounding (coefficients as in
+    Eigen). Unlike libm it vectorizes."""
+    s = x * x
+    odd = (s * f32(-2.76076847742355e-16) + f32(2.00018790482477e-13)) * s + f32(-8.60467152213735e-11)
+    odd = (odd * s + f32(5.12229709037114e-08)) * s + f32(1.48572235717979e-05)
+    odd = (odd * s + f32(6.37261928875436e-04)) * s + f32(4.89352455891786e-03)
+    even = (s * f32(1.19825839466702e-06) + f32(1.18534705686654e-04)) * s + f32(2.26843463243900e-03)
+    return x * odd / (even * s + f32(4.89352518554385e-03))
+
+
+@kernel
+def sum_rows(rows: np.ndarray, sums: np.ndarray) -> None:
+    for column in range(len(sums)):
+        sums[column] = 0
+    for row in range(rows.shape[0]):
+        for column in range(rows.shape[1]):
+            sums[column] += rows[row, column]
+
+
+@kernel
+def standardize(features: np.ndarray, shift: np.ndarray, scale: np.ndarray, limit: float) -> None:
+    """In place, on the first columns."""
+    for row in range(len(features)):
+        for column in range(len(shift)):
+            value = (features[row, column] - shift[column]) * scale[column]
+            features[row, column] = min(max(value, f32(-limit)), f32(limit))
+
+
+@kernel
+def take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`array[rows]`, which NumPy does slowly for short rows."""
+    taken = np.empty((len(rows), array.shape[1]), array.dtype)
+    for row in range(len(rows)):
+        for column in range(array.shape[1]):
+            taken[row, column] = array[rows[row], column]
+    return taken
+
+
+@kernel
+def side_by_side(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    joined = np.empty((len(left), left.shape[1] + right.shape[1]), np.float32)
+    for row in range(len(left)):
+        for column in range(left.shape[1]):
+            joined[row, column] = left[row, column]
+        for column in range(right.shape[1]):
+            joined[row, left.shape[1] + column] = right[row, column]
+    return joined

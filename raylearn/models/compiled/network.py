@@ -1,0 +1,133 @@
+"""The compiled twin of `Model`."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from raylearn.core.interfaces import Weights
+from raylearn.core.observations import Observations
+from raylearn.core.scales import Standardizer
+from raylearn.models.compiled.dense import LINEAR, RELU, TANH, Dense, Layer, Norm, Stack, Streams
+from raylearn.models.compiled.encoders import Encoded, Seen, make_encoder
+from raylearn.models.compiled.layout import Affine, Hidden, Layout, Vectors
+from raylearn.models.compiled.loops import kernel, side_by_side
+from raylearn.models.compiled.lstm import Lstm
+from raylearn.models.spec import ModelSpec
+
+
+class Unrolling(NamedTuple):
+    first_states: np.ndarray
+    ended: np.ndarray
+    """[time, sequence]."""
+
+
+@kernel
+def _join(main: np.ndarray, log_stds: np.ndarray, values: np.ndarray, policy_width: int) -> np.ndarray:
+    outputs = np.empty((len(main), policy_width + len(log_stds) + 1), np.float32)
+    for row in range(len(main)):
+        for column in range(policy_width):
+            outputs[row, column] = main[row, column]
+        for real in range(len(log_stds)):
+            outputs[row, policy_width + real] = log_stds[real]
+        outputs[row, -1] = values[row, -1]
+    return outputs
+
+
+@kernel
+def _split(d_outputs: np.ndarray, d_log_stds: np.ndarray, is_separate: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The reverse of `_join`. Returns the derivatives by the main layers' outputs and by the values."""
+    policy_width = d_outputs.shape[1] - len(d_log_stds) - 1
+    d_main = np.empty((len(d_outputs), policy_width + (not is_separate)), np.float32)
+    d_values = np.empty((len(d_outputs), 1), np.float32) if is_separate else d_main
+    for real in range(len(d_log_stds)):
+        d_log_stds[real] = 0
+    for row in range(len(d_outputs)):
+        for column in range(policy_width):
+            d_main[row, column] = d_outputs[row, column]
+        for real in range(len(d_log_stds)):
+            d_log_stds[real] += d_outputs[row, policy_width + real]
+        d_values[row, -1] = d_outputs[row, -1]
+    return d_main, d_values
+
+
+class CompiledNetwork:
+    def __init__(self, spec: ModelSpec) -> None:
+        self.spec = spec
+        self.layout = layout = Layout(spec)
+        self.last_layers = layout.last_layers
+        self.vectors = vectors = Vectors(layout.size)
+        self.free, self.d_free = vectors.of(layout.free)
+        self.encoder = make_encoder(spec, vectors, layout)
+        self._activation = TANH if spec.settings.activation == "tanh" else RELU
+        self._trunk = self._stack(layout.trunk, is_first=True)
+        self.core = Lstm(vectors, layout.core) if layout.core else None
+        self._head: Layer = Dense(vectors, layout.head, LINEAR)
+        if layout.streams:
+            advantages, value = (self._stack(stream) for stream in layout.streams)
+            self._head = Streams(vectors, layout.head, spec.actions.logits, advantages, value)
+        self.policy = Stack([self._trunk, self._head])
+        """The main layers of a model without an LSTM."""
+        self.values = [self._stack(value.hidden, is_first=True, head=value.head) for value in layout.values]
+        """A separate value, or two critics."""
+        self._is_joined = spec.head.is_on_policy and bool(spec.actions.reals or self.values)
+        self._policy_width = spec.actions.logits + spec.actions.reals
+        self._encoded: Encoded = self.free
+
+    def _stack(self, hidden: list[Hidden], is_first: bool = False, head: Affine | None = None) -> Stack:
+        layers: list[Layer] = []
+        for dense, norm in hidden:
+            activation = LINEAR if norm else self._activation
+            if is_first and not layers:
+                layers.append(self.encoder.first_layer(dense, activation))
+            else:
+                layers.append(Dense(self.vectors, dense, activation))
+            if norm:
+                layers.append(Norm(self.vectors, norm, self._activation))
+        return Stack([*layers, Dense(self.vectors, head, LINEAR)] if head else layers)
+
+    def set_standardizer(self, standardizer: Standardizer | None) -> None:
+        if standardizer is not None:
+            self.encoder.set_standardizer(standardizer)
+
+    def rescale_values(self, factor: float) -> None:
+        for part in self.layout.value_slices:  # a head lies as in the model
+            self.vectors.parameters[part] *= factor
+
+    def load(self, weights: Weights) -> None:
+        self.vectors.write(self.vectors.parameters, weights["parameters"])
+        self.set_standardizer(weights["standardizer"])
+        if scale := weights["value_scale"]:
+            self.rescale_values(scale["unit"])
+            self.vectors.parameters[self.layout.value_slices[-1]] += scale["shift"]
+
+    def forward(self, observations: Observations, state: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+        seen = self.encoder.see_all(observations)
+        if self.core is None or state is None:
+            return self.run(seen), None
+        return self.run(seen, Unrolling(state, np.zeros((1, len(state)), np.bool_))), self.core.last_states()
+
+    def run(self, seen: Seen, unrolling: Unrolling | None = None) -> np.ndarray:
+        """The outputs of `Model.forward`."""
+        encoded = self._encoded = self.encoder.forward(seen)
+        hidden = self._trunk.forward(encoded)
+        if self.core is not None:
+            assert unrolling is not None
+            hidden = self.core.forward(hidden, *unrolling)
+        main = self._head.forward(hidden)
+        if self._is_joined:
+            values = self.values[0].forward(encoded) if self.values else main
+            return _join(main, self.free, values, self._policy_width)
+        if self.values:
+            judged = self.encoder.with_actions(encoded, np.tanh(main[:, : self.spec.actions.reals]))
+            return side_by_side(main, np.minimum(*(critic.forward(judged) for critic in self.values)))
+        return main
+
+    def backward(self, d_outputs: np.ndarray) -> None:
+        """Overwrite the gradient, given the derivative by the outputs of the latest `run`. Not with critics."""
+        if self._is_joined:
+            d_outputs, d_values = _split(d_outputs, self.d_free, bool(self.values))
+            for value in self.values:
+                value.backward(d_values)
+        d_hidden = self._head.backward(d_outputs)
+        self._trunk.backward(d_hidden if self.core is None else self.core.backward(d_hidden))
+        self.encoder.backward(self._encoded)
