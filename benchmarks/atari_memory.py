@@ -1,56 +1,61 @@
-"""The replay actor's resident memory per Atari transition. Needs about 8 GB.
+"""A replay shard's resident memory for each further Atari transition, and the CPU time that compression takes.
 
-A worker plays 2,048 steps of Pong, and its blocks are inserted over and over, each time as a new
-worker's. Nothing is compressed, so what the frames show makes no difference.
+A worker plays 4,096 steps at random, and copies of its blocks are inserted over and over, each time as a new worker's.
 """
 
-import os
-from functools import partial
+import pickle
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import psutil
-from common import one_ray
 
 import raylearn
 from raylearn.config.planning import Planner
-from raylearn.core.calls import Payload, Placement
+from raylearn.core.calls import Payload
+from raylearn.core.compression import compress, expand
 from raylearn.core.interfaces import Clock
+from raylearn.core.machine import reuse_freed_memory
 from raylearn.replay.shard import ReplayShard
-from raylearn.rollout.transitions import transition_layout
-from raylearn.runtime.ray.runtime import RayRuntime
-from raylearn.runtime.settings import RaySettings
+
+PLAYED_STEPS, BLOCK_STEPS = 4096, 512
+CAPACITIES = (50_000, 250_000)
+FRAME = (84, 84)
 
 
-class Measured(ReplayShard):
-    def resident_bytes(self) -> int:
-        return psutil.Process(os.getpid()).memory_info().rss
+def resident_bytes(plan, pickled_blocks, capacity):
+    """In a process of its own."""
+    settings = plan.replay.model_copy(update={"capacity": capacity})
+    shard = ReplayShard(settings, plan.make_parts().replay_layout(plan), 0)
+    for stream in range(round(1.1 * capacity / PLAYED_STEPS)):
+        for block in pickle.loads(pickled_blocks):
+            shard.exchange([Payload(block._replace(frames=block.frames._replace(stream=stream)))], [], 0, 0)
+    return psutil.Process().memory_info().rss
 
-    def insert(self, block) -> int:
-        return self.exchange([Payload(block)], [], 0, 0).status.size
+
+def microseconds_each(function, frames):
+    started = time.process_time()
+    for _ in range(20):
+        function(frames)
+    return 1e6 * (time.process_time() - started) / 20 / len(frames)
 
 
-def ask(runtime, actor, *call):
-    return runtime.get(runtime.call(actor, *call)).result
+def measure(game):
+    settings = {"env": f"ALE/{game}-v5", "deterministic": True, "exploration": "random", "rollout.envs_per_worker": 2}
+    plan = Planner(raylearn.load_config(settings)).resolve(2, 0).plan
+    worker, weights = plan.make_worker(0, 0), plan.make_learner(0).weights().weights
+    blocks = [worker.work(weights, BLOCK_STEPS, Clock(0)).block.content for _ in range(PLAYED_STEPS // BLOCK_STEPS)]
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        small, large = (pool.submit(resident_bytes, plan, pickle.dumps(blocks), size).result() for size in CAPACITIES)
+    stored = blocks[-1].frames.frames
+    packing = microseconds_each(lambda frames: compress(frames, FRAME), expand(stored, FRAME, "u1"))
+    unpacking = microseconds_each(lambda frames: expand(frames, FRAME, "u1"), stored)
+    bytes_each = (large - small) / (CAPACITIES[1] - CAPACITIES[0])
+    print(f"| {game} | {bytes_each:,.0f} | {packing:.1f} | {unpacking:.1f} |", flush=True)
 
 
 if __name__ == "__main__":
-    config = raylearn.load_config({"env": "ALE/Pong-v5", "deterministic": True, "replay.capacity": 1_000_000})
-    plan = Planner(config).resolve(2, 0).plan
-    worker, weights = plan.make_worker(0, 0), plan.make_learner(0).weights().weights
-    blocks = [worker.work(weights, 128, Clock(0)).block.content for _ in range(16)]
-    with one_ray():
-        runtime = RayRuntime(RaySettings(), "memory")
-        for capacity in (100_000, 1_000_000):
-            settings = plan.replay.model_copy(update={"capacity": capacity})
-            build = partial(Measured, settings, transition_layout(plan.task), 0)
-            actor, _, _ = runtime.spawn(f"replay-{capacity}", build, Placement())
-            empty = ask(runtime, actor, Measured.resident_bytes)
-            for stream in range(round(1.1 * capacity / 2048)):
-                for block in blocks:
-                    renamed = block._replace(frames=block.frames._replace(stream=stream))
-                    size = ask(runtime, actor, Measured.insert, renamed)
-            full = ask(runtime, actor, Measured.resident_bytes)
-            print(
-                f"{size:,} transitions: {full / 1e6:,.0f} MB resident, {empty / 1e6:,.0f} MB when empty; "
-                f"{full / size:,.0f} bytes each in all, {(full - empty) / size:,.0f} of growth"
-            )
-            runtime.kill(actor)
+    reuse_freed_memory()
+    print("| | bytes a transition | µs to compress a frame | µs to expand one |\n" + "| --- " * 4 + "|")
+    for name in ("Pong", "Breakout"):
+        measure(name)

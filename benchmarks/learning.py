@@ -18,6 +18,7 @@ from common import ROOT, trained
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+import raylearn
 from raylearn.core.machine import usable_cores
 from raylearn.core.messages import number
 from raylearn.policy.scoring import score_run
@@ -103,7 +104,7 @@ FAMILY = {
         for algorithm in ("dqn", "ppo")
         for suffix, overrides in (("-lstm", ("model.lstm=64", "stop.score=0.95")), ("-without", ()))
     },
-    **{f"{game}-dqn": default("dqn", f"{ROOT}/benchmarks/grids.py:{game}", 2_000_000, seeds=3) for game in GAMES},
+    **{f"{game}-dqn": default("dqn", f"{ROOT}/benchmarks/grids.py:{game}", 1_200_000, seeds=3) for game in GAMES},
 }
 _NO_PARTS = ("model.layer_norm=false",)
 _PARTS = {
@@ -152,14 +153,14 @@ def stored(name):
     return sorted((run for run in map(json.loads, lines) if run["case"] == name), key=lambda run: run["seed"])
 
 
-def figures_of(run, case):
+def figures_of(run, case, checkpoints=("best", "latest")):
     """`curve` holds the step and mean score of each evaluation during training. Scores are in plain units."""
 
     def plain(score):
         return float(f"{score / case.reward_factor:.5g}")
 
     figures = {"steps": json.loads((run / "summary.json").read_text())["steps"]}
-    for checkpoint in ("best", "latest"):
+    for checkpoint in checkpoints:
         scores = score_run(str(run), checkpoint=checkpoint, episodes=100, seed=case.first_game, overrides=case.held_out)
         figures[checkpoint] = plain(scores.mean)
     evaluations = [row for row in read_rows(run) if "evaluation_score" in row]
@@ -175,6 +176,13 @@ def train(name, seed):
     case = CASES[name]
     with trained(case.source, *case.overrides, f"seed={seed}", "runtime=local") as result:
         append(RESULTS, {"case": name, "seed": seed, **figures_of(result.path, case)})
+
+
+def score_pong(run):
+    config, summary = raylearn.load_config(run / "config.yaml"), json.loads((run / "summary.json").read_text())
+    line = {"seed": config.seed, "minutes": round((summary["train_seconds"] + summary["startup_seconds"]) / 60, 1)}
+    line |= {"busy": summary["busy"], **figures_of(run, Case(run), checkpoints=["best"])}
+    append(RESULTS.with_name(f"pong-{config.algorithm}.jsonl"), line)
 
 
 def median(name, key):
@@ -220,10 +228,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--publish-only", action="store_true", help="train nothing, and use the stored figures")
-    parser.add_argument("--pong", type=Path, metavar="RUN", help="only score this run of pong_a3c.yaml")
+    parser.add_argument("--pong", type=Path, metavar="RUN", help="only score this run of a Pong config")
     arguments = parser.parse_args()
     if arguments.pong:
-        append(RESULTS.with_name("pong-a3c.jsonl"), figures_of(arguments.pong, shipped("pong_a3c")))
+        score_pong(arguments.pong)
         parser.exit()
     with ProcessPoolExecutor(usable_cores(), get_context("spawn")) as pool:
         runs = []

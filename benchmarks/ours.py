@@ -1,7 +1,10 @@
 """One measurement of raylearn: `ours.py NAME` prints its figures."""
 
+import os
+import tempfile
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from common import trained
@@ -12,6 +15,8 @@ from raylearn.envs import VectorEnv
 from raylearn.exploration import Exploration
 from raylearn.replay import PrioritizedReplay
 
+NO_COMPRESSION = "from raylearn.core import compression; compression._SMALLEST_BYTES = float('inf')"
+
 
 def training(env, overrides):
     with trained({"env": env, "evaluation": {"episodes": 0}}, *overrides.split()) as result:
@@ -19,7 +24,16 @@ def training(env, overrides):
     return {
         "rate": summary["steps"] / summary["train_seconds"],
         "samples_per_insert": summary.get("samples_per_insert"),
+        "busy": summary["busy"],
     }
+
+
+def without_compression(measurement):
+    """The actors are other processes, so Python tells each as it starts."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "sitecustomize.py").write_text(NO_COMPRESSION)
+        os.environ["PYTHONPATH"] = folder
+        return MEASUREMENTS[measurement]()
 
 
 def replay(capacity):
@@ -55,7 +69,7 @@ PPO = "algorithm=ppo rollout.workers=2 rollout.envs_per_worker=8 ppo.rollout_ste
 PPO += " ppo.epochs=10 learner.batch_size=64"
 RECURRENT = "model.lstm=64 model.hidden=[64] rollout.block_steps=1024 learner.batch_size=128"
 GRID = "model.conv=[[16,3,1]] model.hidden=[128] learner.batch_size=32 replay.samples_per_insert=8"
-GRID += " dqn.double=false learner.updates_per_call=128 rollout.block_steps=512"
+GRID += " model.layer_norm=false dqn.double=false learner.updates_per_call=128 rollout.block_steps=512"
 SAC = "algorithm=sac model.hidden=[256,256] learner.batch_size=256 replay.samples_per_insert=256 sac.n_step=1"
 SAC += " rollout.envs_per_worker=16 rollout.block_steps=64 replay.warmup=0"
 NATURE = "model.conv=[[32,8,4],[64,4,2],[64,3,1]] model.hidden=[512] model.normalize_images=false"
@@ -78,11 +92,12 @@ MEASUREMENTS = {
     "ppo-hopper": partial(training, "Hopper-v5", f"{PPO} stop.steps=102400"),
     "ppo-hopper-synchronous": partial(training, "Hopper-v5", f"{PPO} stop.steps=102400 ppo.max_lag=0"),
     "ppo-recurrent": small(f"{PPO} {RECURRENT} stop.steps=61440"),
-    "sac-pendulum": partial(training, "Pendulum-v1", f"{SAC} stop.steps=1200"),
+    "sac-pendulum": partial(training, "Pendulum-v1", f"{SAC} stop.steps=2000"),
     "dqn-grid": partial(training, breakout, f"{DQN} {GRID} stop.steps=3e4"),
     "dqn-default-cartpole": small("stop.seconds=6 stop.steps=1e6"),
     "dqn-default-grid": partial(training, breakout, "stop.seconds=10 stop.steps=1e6"),
     "dqn-pixels": pong(f"{DQN_PONG} stop.steps=3000"),
+    "dqn-pixels-uncompressed": partial(without_compression, "dqn-pixels"),
     "a3c-pixels": pong(f"{A3C_PONG} stop.steps=12000"),
     "replay": partial(replay, 2**20),
     "replay-tenfold": partial(replay, 10 * 2**20),

@@ -5,6 +5,7 @@ env:
 stop:
   steps: 20_000_000
 model:
+  conv: [[32, 8, 4], [64, 4, 2], [64, 3, 1]]
   hidden: [256]
   lstm: 256
 rollout:

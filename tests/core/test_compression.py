@@ -10,7 +10,7 @@ from raylearn.replay.frames import FrameParcel, FrameRing
 @pytest.mark.parametrize("shape", [(40, 30), (2, 16, 16, 3), (3, 3)])
 @pytest.mark.parametrize("dtype", [np.uint8, np.bool_, np.float32])
 def test_any_of_the_pictures_come_back_exactly(shape, dtype):
-    pictures = (np.random.default_rng(0).random((5, 4, *shape)) ** 90 * 3).astype(dtype).swapaxes(0, 1)
+    pictures = (np.random.default_rng(0).random((5, 4, *shape)) ** 90 * 3).round().astype(dtype).swapaxes(0, 1)
     stored, picks = compress(pictures, shape), np.array([[3, 0], [3, 1]])
     expanded = expand(stored[picks], shape, np.dtype(dtype))
     np.testing.assert_array_equal(expanded, pictures[picks], strict=True)

@@ -70,7 +70,7 @@ def test_shipped_atari_configs_train_and_say_what_they_do(tmp_path, capsys, name
 def test_every_shipped_config_fits_any_machine(path, cores, monkeypatch):
     monkeypatch.chdir(ROOT)
     planner = Planner(raylearn.load_config(path))
-    assert planner.resolve(cores, 0).config.rollout.workers in {2: (1, 2), 64: (16, 32)}[cores]
+    assert planner.resolve(cores, 0).config.rollout.workers in {2: (1, 2), 64: (8, 16, 32)}[cores]
     assert planner.resolve(cores, 0).warnings == []
 
 

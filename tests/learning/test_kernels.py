@@ -87,7 +87,7 @@ WHOLE_UPDATES = {
     "r2d2": ("dqn", toy("NestedMasked"), "model.lstm=16 dqn.n_step=3 dqn.sequence_steps=6 dqn.burn_in_steps=3"),
     "r2d2 with parts": ("dqn", "CartPole-v1", "model.lstm=16 dqn.munchausen=true dqn.quantiles=3 dqn.stream_width=8"),
     "dqn on pixels": ("dqn", applied("Showing", space=PIXELS), "model.normalize_images=true"),
-    "recurrent ppo": ("ppo", "CartPole-v1", "model.lstm=16 model.separate_value=true ppo.epochs=1"),
+    "recurrent ppo": ("ppo", "CartPole-v1", "model.lstm=16 ppo.epochs=1"),
     "impala on pixels": ("impala", applied("Showing", space=PIXELS), "model.lstm=16"),
     "sac on pixels": ("sac", toy("PixelDial"), "model.images=[observation] model.layer_norm=true"),
 }

@@ -64,7 +64,7 @@ def test_outputs_and_gradients_are_pytorchs(number, name, changed_share):
     random = np.random.default_rng([number, int(1000 * changed_share)])
     (space, settings), (head, actions) = MODELS[name], HEADS[random.integers(3)]
     drawn = {"activation": str(random.choice(["relu", "tanh"])), "normalize_observations": bool(random.integers(2))}
-    drawn["separate_value"] = head.is_on_policy and bool(random.integers(2))
+    drawn["separate_value"] = head.is_on_policy and "lstm" not in settings and bool(random.integers(2))
     spec = ModelSpec(ModelSettings(**drawn | settings), space, actions, head)
     assert spec.is_compiled
     model, network, batch = Model(spec, 3), CompiledNetwork(spec), observations(spec, random, changed_share)

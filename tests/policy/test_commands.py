@@ -95,6 +95,7 @@ def test_training_puts_a_clip_in_tensorboard(train):
         ("dqn", "CartPole-v1", ["model.normalize_observations=true"]),
         ("dqn", toy("NestedBandit"), ["dqn.dueling=false"]),
         ("dqn", toy("PixelBandit"), ["model.images=[observation]", "model.hidden=[8]", "env.frame_stack=2"]),
+        ("ppo", toy("PixelBandit"), ["model.images=[observation]", "model.normalize_images=true"]),
         ("dqn", "Taxi-v4", []),
         ("dqn", matching("multi_discrete"), []),
         ("dqn", toy("MaskedCue"), ["model.lstm=8", "dqn.quantiles=3", "dqn.stream_width=4", "dqn.rescale_values=true"]),

@@ -87,6 +87,7 @@ def _for_sequences(settings: DQNSettings, facts: Facts) -> Defaults:
 def _for_pictures(facts: Facts) -> Defaults:
     if facts.has_grids_only:
         return {
+            "model": {"layer_norm": True},
             "learner": {"lr": 1e-3, "batch_size": 64, "updates_per_call": 32},
             "replay": {"samples_per_insert": within(4, _FEWEST_SAMPLES / facts.steps, 16)},
             "dqn": {"target_every": 100},

@@ -6,7 +6,7 @@ import numpy as np
 
 from raylearn.models.compiled.lanes import load, store, where_positive
 from raylearn.models.compiled.layout import Affine, Slot, Vectors
-from raylearn.models.compiled.loops import TANH_LIMIT, f32, kernel, limited_tanh, sum_rows
+from raylearn.models.compiled.loops import TANH_LIMIT, f32, kernel, limited_tanh, sum_rows, take_rows
 from raylearn.models.spec import LANES
 
 LINEAR, RELU, TANH = range(3)
@@ -19,6 +19,9 @@ class Layer(Protocol):
     def backward(self, d_outputs: np.ndarray, trains: bool = True) -> np.ndarray:
         """For the latest `forward`: the derivative by its inputs. It may change `d_outputs`, and if it `trains`, it
         overwrites its part of the gradient."""
+
+    def keep_rows(self, rows: np.ndarray) -> None:
+        """Of the latest `forward`, for a `backward` that does not train."""
 
 
 @kernel
@@ -88,6 +91,9 @@ class Dense:
         self._inputs, self._outputs = inputs, _forward(inputs, self._weight, self._bias, self._activation)
         return self._outputs
 
+    def keep_rows(self, rows: np.ndarray) -> None:
+        self._outputs = take_rows(self._outputs, rows)
+
     def backward(self, d_outputs: np.ndarray, trains: bool = True) -> np.ndarray:
         """Nothing comes before a first layer, so it passes nothing back while it trains."""
         return _backward(
@@ -150,6 +156,9 @@ class Norm:
         self._outputs, self._precisions = _normalize(inputs, self._weight, self._bias, self._activation)
         return self._outputs
 
+    def keep_rows(self, rows: np.ndarray) -> None:
+        self._normal, self._outputs, self._precisions = self._normal[rows], self._outputs[rows], self._precisions[rows]
+
     def backward(self, d_outputs: np.ndarray, trains: bool = True) -> np.ndarray:
         through_activation(d_outputs, self._outputs, self._activation)
         if trains:
@@ -167,6 +176,10 @@ class Stack:
         for layer in self._layers:
             inputs = layer.forward(inputs)
         return inputs
+
+    def keep_rows(self, rows: np.ndarray) -> None:
+        for layer in self._layers:
+            layer.keep_rows(rows)
 
     def backward(self, d_outputs: np.ndarray, trains: bool = True) -> np.ndarray:
         for layer in reversed(self._layers):
@@ -188,6 +201,10 @@ class Streams:
         outputs = self._advantages.forward(inputs)
         outputs[:, self._column] = self._value.forward(inputs)
         return outputs
+
+    def keep_rows(self, rows: np.ndarray) -> None:
+        self._advantages.keep_rows(rows)
+        self._value.keep_rows(rows)
 
     def backward(self, d_outputs: np.ndarray, trains: bool = True) -> np.ndarray:
         d_value = d_outputs[:, self._column].copy()

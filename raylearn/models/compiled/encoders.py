@@ -199,6 +199,9 @@ class _FromParts:
         activate(self._outputs, sums[0] + self._bias, self._activation)
         return self._outputs
 
+    def keep_rows(self, rows: np.ndarray) -> None:
+        self._outputs = self._outputs[rows]
+
     def backward(self, d_outputs: np.ndarray, trains: bool = True) -> np.ndarray:
         """Unless it trains, returns the derivative by the actions."""
         inputs = self._inputs
