@@ -32,9 +32,10 @@ def single(*names, side="peers"):
 # The baselines, then raylearn's measurements. The thread count is PyTorch's; SBX's JAX takes every core.
 WORKLOADS = {
     "dqn-small": (
-        single("sbx-dqn-small") + threaded("sb3-dqn-small", "tianshou-dqn-small", "rllib-dqn-small"),
+        single("sbx-dqn-small") + threaded("sb3-dqn-small"),
         ["dqn-small"],
     ),
+    "dqn-small-slower-peers": (threaded("tianshou-dqn-small", "rllib-dqn-small"), ["dqn-small"]),
     "dqn-small-variants": (single("dqn-small", side="ours"), ["dqn-small-bare-ladder", "dqn-small-pytorch"]),
     "dqn-wide": (threaded("sb3-dqn-wide", "tianshou-dqn-wide"), ["dqn-wide"]),
     "dqn-nested": (threaded("sb3-dqn-nested"), ["dqn-nested"]),

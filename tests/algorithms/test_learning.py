@@ -68,7 +68,9 @@ def test_nested_and_pixel_tasks_are_learned(train, algorithm, env, backend):
 def test_asynchronous_envs_are_learned_from(train, algorithm):
     env = {"id": toy("Slow"), "kwargs": {"seconds": 1e-4}}
     asynchronous = ["rollout.vector=shared_memory", "rollout.envs_per_worker=4", "rollout.ready_envs=2"]
-    result = train(env, *BRIEF[algorithm], *asynchronous, "evaluation.episodes=0", algorithm=algorithm)
+    # The order of the steps is up to the clock. With ReLU and a high rate, some orders commit to one action at once.
+    gentle = ["model.activation=tanh", "learner.lr=1e-3"]
+    result = train(env, *BRIEF[algorithm], *asynchronous, *gentle, "evaluation.episodes=0", algorithm=algorithm)
     assert fresh_mean(result.path, 16) == 1
 
 

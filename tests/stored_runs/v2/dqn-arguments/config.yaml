@@ -126,7 +126,7 @@ dqn:
   stream_width: null
   quantiles: null
   munchausen: false
-  munchausen_temperature: 0.003
+  munchausen_temperature: 0.01
   munchausen_share: 0.9
   rescale_values: false
   sequence_steps: 32

@@ -116,7 +116,7 @@ dqn:
   stream_width: null
   quantiles: 2
   munchausen: false
-  munchausen_temperature: 0.003
+  munchausen_temperature: 0.01
   munchausen_share: 0.9
   rescale_values: false
   sequence_steps: 4
