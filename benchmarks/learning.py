@@ -105,6 +105,7 @@ FAMILY = {
         for suffix, overrides in (("-lstm", ("model.lstm=64", "stop.score=0.95")), ("-without", ()))
     },
     **{f"{game}-dqn": default("dqn", f"{ROOT}/benchmarks/grids.py:{game}", 1_200_000, seeds=3) for game in GAMES},
+    "freeway-dqn-long": default("dqn", f"{ROOT}/benchmarks/grids.py:freeway", 2_000_000, seeds=3),
 }
 _NO_PARTS = ("model.layer_norm=false",)
 _PARTS = {
@@ -114,7 +115,7 @@ _PARTS = {
     "quantiles": ("dqn.quantiles=8",),
     "streams": ("dqn.stream_width=64",),
     "noisy-nets": ("exploration.type=noisy_nets",),
-    "residual": ("model.residual=[16]",),
+    "residual": ("model.residual=[16]", "learner.threads=1"),
 }
 _PART_TASKS = {
     "breakout": (f"{ROOT}/benchmarks/grids.py:breakout", 400_000),
