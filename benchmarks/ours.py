@@ -44,8 +44,9 @@ def replay(capacity):
     return rate(lambda: buffer.update_priorities(buffer.sample(512).ids, errors), 512)
 
 
-def vector(make):
-    with closing(VectorEnv([make] * 8, "shared_memory")) as envs:
+def vector(make, backend):
+    """A process for each env, as the peers have, or none."""
+    with closing(VectorEnv([make] * 8, backend, processes=8)) as envs:
         envs.reset(seed=0)
         return rate(partial(envs.step, np.arange(8) % 2), 8)
 
@@ -101,8 +102,9 @@ MEASUREMENTS = {
     "a3c-pixels": pong(f"{A3C_PONG} stop.steps=12000"),
     "replay": partial(replay, 2**20),
     "replay-tenfold": partial(replay, 10 * 2**20),
-    "vector-light": partial(vector, cartpole),
-    "vector-frames": partial(vector, Frames),
+    "vector-light": partial(vector, cartpole, "shared_memory"),
+    "vector-light-inline": partial(vector, cartpole, "inline"),
+    "vector-frames": partial(vector, Frames, "shared_memory"),
     "uneven-synchronous": partial(training, Uneven, UNEVEN),
     "uneven-asynchronous": partial(training, Uneven, f"{UNEVEN} rollout.ready_envs=2"),
 }

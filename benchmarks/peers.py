@@ -186,6 +186,12 @@ def gymnasium_vector(make, shared_memory):
     return measured
 
 
+def gymnasium_in_one_process(make):
+    envs = gymnasium.vector.SyncVectorEnv([make] * 8)
+    envs.reset(seed=0)
+    return rate(partial(envs.step, np.arange(8) % 2), 8)
+
+
 def tianshou_vector(make):
     from tianshou.env import ShmemVectorEnv
 
@@ -244,6 +250,7 @@ MEASUREMENTS = {
     "rllib-impala-small": partial(rllib, "impala"),
     "cpprb-replay": cpprb_replay,
     "tianshou-replay": tianshou_replay,
+    "gymnasium-sync-light": partial(gymnasium_in_one_process, cartpole),
     "gymnasium-light": partial(gymnasium_vector, cartpole, False),
     "gymnasium-shared-light": partial(gymnasium_vector, cartpole, True),
     "tianshou-light": partial(tianshou_vector, cartpole),

@@ -53,6 +53,7 @@ WORKLOADS = {
     "dqn-default-grid": (single("dqn-default-cartpole", side="ours"), ["dqn-default-grid"]),
     "replay": (single("tianshou-replay", "cpprb-replay"), ["replay", "replay-tenfold"]),
     "vector-light": (single("gymnasium-light", "gymnasium-shared-light", "tianshou-light"), ["vector-light"]),
+    "vector-light-inline": (single("gymnasium-sync-light"), ["vector-light-inline"]),
     "vector-frames": (single("gymnasium-shared-frames", "tianshou-frames"), ["vector-frames"]),
     "uneven-envs": (single("uneven-synchronous", side="ours"), ["uneven-asynchronous"]),
 }

@@ -8,11 +8,17 @@ from tests.helpers import make_config
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Ray lowers its workers' priority, so a test beside them would starve them."""
+    """Ray lowers its workers' priority, so a test beside them would starve them. Those that share a Ray come last,
+    since it lives to the end."""
     for item in items:
-        values = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        if item.path.parent.name == "runtime" or "private_ray" in item.fixturenames or "ray" in map(str, values):
+        if item.path.parent.name == "runtime" or shares_ray(item):
             item.add_marker("alone")
+    items.sort(key=shares_ray)
+
+
+def shares_ray(item):
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    return "private_ray" in item.fixturenames or any(isinstance(value, str) and value == "ray" for value in values)
 
 
 @pytest.fixture(autouse=True)
@@ -20,9 +26,9 @@ def _no_outside_cluster(monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def private_ray():
-    """One Ray for a module's tests, started as quietly as a run starts its own."""
+    """One Ray for all tests that can share it, started as quietly as a run starts its own."""
     from raylearn.runtime.ray.cluster import connected
     from raylearn.runtime.settings import RaySettings
 

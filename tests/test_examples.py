@@ -11,9 +11,7 @@ import onnxruntime
 import pytest
 
 from raylearn.__main__ import main
-from raylearn.runtime.ray.cluster import connected
-from raylearn.runtime.settings import RaySettings
-from tests.helpers import ROOT, fresh_mean, python, rows
+from tests.helpers import ROOT, fresh_mean, rows
 
 EXAMPLES = ROOT / "examples"
 
@@ -31,10 +29,8 @@ def output_of(tmp_path, monkeypatch, capsys):
     return run
 
 
-@pytest.mark.alone
-def test_own_environment(tmp_path):
-    done = python(EXAMPLES / "own_environment.py", cwd=tmp_path)
-    assert done.stdout == "when cold: 1 when hot: -1\n", done.stderr
+def test_own_environment(private_ray, output_of):
+    assert output_of("own_environment.py") == "when cold: 1 when hot: -1\n"
 
 
 def test_replay_alone(output_of):
@@ -52,17 +48,14 @@ def test_own_encoder_and_serving_it_with_onnx(train, output_of):
     assert output_of("serve_onnx.py", "policy.onnx", "CartPole-v1") == f"score: {fresh_mean(result.path, 1):g}\n"
 
 
-@pytest.mark.alone
 @pytest.mark.timeout(600)
-def test_the_tutorials_commands(tmp_path, monkeypatch, capsys):
-    """In one Ray, to save its starts."""
+def test_the_tutorials_commands(private_ray, tmp_path, monkeypatch, capsys):
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
     shutil.copytree(EXAMPLES, tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    with connected(RaySettings(address="local", dashboard=False)):
-        for block in blocks:
-            _, _, module, *words = shlex.split(block.replace("\\\n", ""))
-            assert main([*module.split(".")[1:], *words]) == 0
+    for block in blocks:
+        _, _, module, *words = shlex.split(block.replace("\\\n", ""))
+        assert main([*module.split(".")[1:], *words]) == 0
     printed = capsys.readouterr()
     assert float(re.search(r"policy less rule: \S+ 95% confidence interval (\S+)", printed.out)[1].replace(",", "")) > 0
     assert "Warning" not in printed.err

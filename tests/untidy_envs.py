@@ -235,3 +235,30 @@ class Sluggish(Bandit):
 gymnasium.register("NoSeed-v0", NoSeed)
 gymnasium.register("Breaking-v0", Breaking, max_episode_steps=5)
 gymnasium.register("Exclusive-v0", Exclusive)
+
+
+class KeyedMask(gymnasium.Env):
+    """Each action has one legal choice, and the mask's keys are in another order than the action space's."""
+
+    action_space = spaces.Dict([("attack", spaces.Discrete(2)), ("move", spaces.Discrete(3))])
+
+    def __init__(self, in_info):
+        self.in_info, numbers = in_info, spaces.Box(-1, 1, (1,))
+        masks = spaces.Dict([("move", spaces.MultiBinary(3)), ("attack", spaces.MultiBinary(2))])
+        self.observation_space = numbers if in_info else spaces.Dict(x=numbers, action_mask=masks)
+
+    def reset(self, *, seed=None, options=None):
+        x, mask = np.zeros(1, np.float32), {"move": np.int8([1, 0, 0]), "attack": np.int8([0, 1])}
+        return (x, {"action_mask": mask}) if self.in_info else ({"x": x, "action_mask": mask}, {})
+
+    def step(self, action):
+        observation, info = self.reset()
+        return observation, float(action == {"attack": 1, "move": 0}), True, False, info
+
+
+class Priced(Bandit):
+    def __init__(self, prices):
+        self.prices = prices
+
+    def outcome(self, action):
+        return sum(self.prices.values()), True, False

@@ -88,6 +88,10 @@ class Parts(ABC):
         return Objective(self.loss, self.target, self.kernel)
 
     @property
+    def has_replay(self) -> bool:
+        return "replay" not in self.ignores
+
+    @property
     def ignored_keys(self) -> tuple[str, ...]:
         of_policy_gradients = () if self.head.is_on_policy else ("model.separate_value", "model.initial_std")
         of_q_values = ("demonstrations.margin", "demonstrations.fade_steps") if self.head.has_policy else ()

@@ -30,8 +30,9 @@ class Queued(Parts):
     max_lag: int = 0
     """Rounds that workers may play ahead of the learner. With 0 the two take turns."""
     fresh_targets: bool = False
-    """Make each minibatch of whole trajectories, with targets from the newest weights. Otherwise a round's
-    targets are computed once, and its steps are shuffled."""
+    """Make each minibatch of whole trajectories, with targets from the newest weights; only the values that
+    they bootstrap from are those of the round's start. Otherwise a round's targets are computed once, and its steps are
+    shuffled."""
     limit: Limit | None = None
     """Ends a round's updates early."""
 

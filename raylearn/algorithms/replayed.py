@@ -93,7 +93,7 @@ class Replayed(Parts):
         layout = self.items(task).layout
         # The sequences that all envs are still playing must find their first observations there.
         open_steps = task.rollout.workers * (
-            task.rollout.envs_per_worker * self.sequencing.observations + task.block_steps()
+            task.rollout.envs_per_worker * self.sequencing.observation_count + task.block_steps()
         )
         if task.model.settings.lstm and replay.capacity < open_steps:
             raise SettingError("replay.capacity", f"should be at least {open_steps:,}, for a sequence from each env")

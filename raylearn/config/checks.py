@@ -102,7 +102,7 @@ def check_by_trying(config: Config, plan: Plan, parts: Parts, on_this_machine: b
     if config.rollout.vector == "native":
         with blaming("rollout.vector"):
             NativeVectorEnv(plan.task.env, 1).close()
-    if on_this_machine and "replay" not in parts.ignores:
+    if on_this_machine and parts.has_replay:
         with blaming("replay.capacity"):
             require_memory(config.replay.capacity, parts.replay_layout(plan).least_bytes_each)
     if on_this_machine and config.learner.device not in ("auto", "cpu"):

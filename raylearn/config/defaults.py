@@ -50,7 +50,8 @@ def complete(given: Config, algorithm: Algorithm[Any], facts: Facts, for_env: De
     by_section["replay"]["warmup"] = min(by_section["replay"]["warmup"], given.replay.capacity)
     if "lr" in given.learner.model_fields_set:
         by_section["learner"]["lr_decay"] = False
-    if in_reward_units and "learner" not in for_env:
+    replaces_wrapper = "normalize_returns" in for_env.get("learner", {})
+    if in_reward_units and not replaces_wrapper:
         by_section["learner"]["normalize_returns"] = False
     sections = {name: _with_defaults(given, name, values) for name, values in by_section.items()}
     config = given.model_copy(update=sections)

@@ -15,6 +15,7 @@ from raylearn.core.settings import Settings
 
 Source = Config | Mapping[str, Any] | str | os.PathLike[str]
 _SHORTHANDS = {"env": "id", "exploration": "type", "demonstrations": "source"}
+_ARGUMENTS = ("kwargs", "encoder_kwargs")
 _FOREIGN_KEYS = {
     "RLlib": {"env_config", "num_workers", "num_env_runners", "num_rollout_workers", "train_batch_size", "run"},
     "RL Zoo": {"n_timesteps", "policy_kwargs", "n_envs"},
@@ -121,13 +122,18 @@ def _depth(values: Any, path: list[str]) -> int:
     return 1 + _depth(values[path[0]], path[1:]) if path and isinstance(values, Mapping) and path[0] in values else 0
 
 
-def _merged(old: Any, new: Any) -> Any:
+def _merged(old: Any, new: Any, are_arguments: bool = False) -> Any:
     if not isinstance(old, Mapping) or not isinstance(new, Mapping):
         return new
-    # Another type of strategy or schedule has other keys.
-    if "type" in new and "type" in old and new["type"] != old["type"]:
+    # Another type of strategy or schedule has other keys. Among the arguments of a user's code, `type` is like any key.
+    if not are_arguments and "type" in new and "type" in old and _spelling(new["type"]) != _spelling(old["type"]):
         old = {key: old[key] for key in old.keys() & {"framework"}}
-    return {**old, **{key: _merged(old.get(key), value) for key, value in new.items()}}
+    changed = {key: _merged(old.get(key), value, are_arguments or key in _ARGUMENTS) for key, value in new.items()}
+    return {**old, **changed}
+
+
+def _spelling(kind: object) -> object:
+    return kind.lower().replace("-", "_") if isinstance(kind, str) and ":" not in kind else kind
 
 
 def _without_empty_sections(kind: type[Settings], values: Any) -> Any:

@@ -63,8 +63,10 @@ def _plain(value: Any) -> Any:
 
 def _can_be_read_back(stored: dict[str, Any]) -> bool:
     characters = len(json.dumps(stored))
-    if not _SURELY_READABLE_CHARACTERS < characters < yaml_reader.MAX_BYTES:
-        return characters < yaml_reader.MAX_BYTES
+    if characters <= _SURELY_READABLE_CHARACTERS:
+        return True
+    if characters >= yaml_reader.MAX_BYTES:
+        return False
     text = yaml_reader.dump(stored)
     try:
         yaml_reader.check_size(text, "")

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from raylearn.core import nest
 from raylearn.core.errors import InputError
-from raylearn.core.observations import Observations, ObservationSpec
+from raylearn.core.observations import Leaf, Observations, ObservationSpec
 from raylearn.core.spaces import categories, leaf_spaces, mirror
 
 MAX_JOINT_ACTIONS = 4096
@@ -21,6 +21,13 @@ class TooManyActionsError(InputError):
 
 class SquashedBox(spaces.Box):
     """Reals in [-1, 1] whose policy is the tanh of a Gaussian."""
+
+
+def _in_order_of(space: Any, masks: list[Leaf]) -> list[Leaf]:
+    """A Dict of masks may have the keys of a Dict of actions in another order."""
+    by_path = {leaf.path[1:]: leaf for leaf in masks}
+    ordered = [by_path[path] for path, _ in leaf_spaces(space, "action") if path in by_path]
+    return ordered if len(ordered) == len(masks) else masks
 
 
 class ActionSpec:
@@ -70,9 +77,9 @@ class ActionSpec:
             seen.append((SquashedBox if squashed else spaces.Box)(seen_low, seen_high))
         self.model_space = seen[0] if len(seen) == 1 else spaces.Tuple(seen)
 
-        self.mask_names = [leaf.name for leaf in observations.masks]
+        self.masks = _in_order_of(space, observations.masks)
         mask_width = sum(leaf.size for leaf in observations.masks)
-        if self.mask_names and mask_width != sum(self.env_sizes):
+        if self.masks and mask_width != sum(self.env_sizes):
             raise InputError(
                 f"action_mask has {mask_width} entries, but {space} has {sum(self.env_sizes)} choices; "
                 "a mask needs one entry for each choice of each discrete action"
@@ -144,9 +151,9 @@ class ActionSpec:
     def mask(self, observations: Observations) -> np.ndarray | None:
         """bool [batch, logits], or None without masks. Where nothing is legal, as in many final
         observations, everything is."""
-        if not self.mask_names:
+        if not self.masks:
             return None
-        parts = [observations[name] for name in self.mask_names]
+        parts = [observations[leaf.name] for leaf in self.masks]
         legal = np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1) != 0
         legal |= np.repeat(~np.logical_or.reduceat(legal, self._firsts, axis=1), self.env_sizes, axis=1)
         if self.combinations is None:

@@ -46,6 +46,10 @@ class EnvChange(NamedTuple):
     keywords: dict[str, Any] | None
     """None: the one argument is an attribute's new value. Otherwise a method is called."""
 
+    @property
+    def sets_attribute(self) -> bool:
+        return self.keywords is None
+
 
 class Clock(NamedTuple):
     """Where the run stands."""
@@ -78,6 +82,7 @@ class Rollout:
     next_observations: Observations
     """What the step led to: at an episode's end its final observation, never the next one's first."""
     next_outputs: np.ndarray
+    """For `next_observations`. They mean nothing where the episode terminated."""
     states: np.ndarray | None = None
     """The recurrent state with which the model read `observations`."""
     next_states: np.ndarray | None = None

@@ -33,7 +33,7 @@ class ReturnSizes(TypedDict):
     terminations: int
     rewards: float
     undiscounted: float
-    """Of 1 − d."""
+    """Σ(1 − d), the weight that discounting takes away. It is no sum of rewards."""
     g_squares: float
     g_times_h: float
     h_squares: float

@@ -66,7 +66,7 @@ class Crew:
         """False once the run only waits to be saved."""
         self._faults, self._wait_seconds = faults, wait_seconds
         self._pending: dict[Call, _Pending] = {}
-        self._dismissed: list[Member[Any]] = []
+        self._unwatched: list[Member[Any]] = []
         self._checked_at = time.monotonic()
         self._shown_traceback = self._warned_of_shortfall = False
 
@@ -144,7 +144,7 @@ class Crew:
     def keep_only(self, role: str) -> None:
         """From now on the others are neither watched nor replaced."""
         self._pending = {call: pending for call, pending in self._pending.items() if pending.member.role == role}
-        self._dismissed += [member for member in self.members if member.role != role]
+        self._unwatched += [member for member in self.members if member.role != role]
         self.members = [member for member in self.members if member.role == role]
         self.replaces = True
         for member in self.members:
@@ -153,7 +153,7 @@ class Crew:
 
     def close(self) -> None:
         """Give the components a moment to close their envs, then stop them."""
-        everyone = self.members + self._dismissed
+        everyone = self.members + self._unwatched
         closing = [self.runtime.call(member.actor, AnyActor.close) for member in everyone if member.ready]
         deadline = time.monotonic() + _CLOSE_SECONDS
         for call in closing:

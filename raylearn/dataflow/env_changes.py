@@ -16,13 +16,13 @@ class EnvChanges:
     def add(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> None:
         """A value replaces the attribute's earlier one, unless a method has been called that may have read that."""
         change = EnvChange(self._changes[-1].number + 1 if self._changes else 1, name, arguments, keywords)
-        if keywords is None:
-            last_call = max((each.number for each in self._changes if each.keywords is not None), default=0)
+        if change.sets_attribute:
+            last_call = max((each.number for each in self._changes if not each.sets_attribute), default=0)
             self._changes = [each for each in self._changes if each.name != name or each.number <= last_call]
         self._changes.append(change)
 
     def attributes(self) -> dict[str, Any]:
-        return {change.name: change.arguments[0] for change in self._changes if change.keywords is None}
+        return {change.name: change.arguments[0] for change in self._changes if change.sets_attribute}
 
     def due(self, worker: Member[Any]) -> tuple[EnvChange, ...]:
         made = self._made.get((worker.name, worker.incarnation), 0)

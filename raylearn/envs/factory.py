@@ -149,6 +149,6 @@ def _adapted(constructor: Callable[..., Any], /, **kwargs: Any) -> Env:
 
 
 def make_env(env: Any, **settings: Any) -> Env:
-    """The env as training sees it. `env` is anything that `env.id` takes; keywords are the other keys
-    of the `env` section."""
+    """The env as training sees it, but a mask in `info` stays there. `env` is anything that `env.id` takes; keywords
+    are the other keys of the `env` section."""
     return EnvFactory(EnvSettings.parse({"id": env, **settings}, "env"))()

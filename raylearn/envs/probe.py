@@ -53,7 +53,7 @@ def probe(factory: EnvFactory, seat: Seat, timeout_seconds: float) -> Probed:
                 if seconds < QUICK_SECONDS:
                     _reset(env, factory.name, seed=1)
                 if mask is not None and not wrappers.has_mask(env.observation_space):
-                    factory.info_mask_width = len(wrappers.flat_mask(mask))
+                    factory.info_mask_width = len(wrappers.flat_mask(mask, env.action_space))
                     env = wrappers.MaskFromInfo(env, factory.info_mask_width)
             time_limit = factory.settings.max_episode_steps or getattr(env.spec, "max_episode_steps", None)
             filters = [layer for layer in wrappers.layers_of(env) if isinstance(layer, wrappers.WithoutText)]

@@ -30,12 +30,22 @@ NORMALIZERS = {NormalizeObservation: "model.normalize_observations", NormalizeRe
 """Wrappers that keep statistics in each copy of an env, and the settings that do their job for a whole run."""
 
 
-def flat_mask(mask: Any) -> np.ndarray:
+def flat_mask(mask: Any, action_space: Any) -> np.ndarray:
     """Gymnasium gives a MultiDiscrete space's mask as a tuple of arrays."""
     if isinstance(mask, np.ndarray):
         return (mask.ravel() != 0).view(np.int8)
+    mask = _in_order_of(action_space, mask)
     groups = mask if isinstance(mask, list) and mask and np.ndim(mask[0]) else [leaf for _, leaf in nest.leaves(mask)]
     return (np.concatenate([np.ravel(group) for group in groups]) != 0).astype(np.int8)
+
+
+def _in_order_of(space: Any, mask: Any) -> Any:
+    """A Dict space sorts its keys, and a dict does not."""
+    if isinstance(space, spaces.Dict) and isinstance(mask, dict) and mask.keys() <= space.keys():
+        return tuple(_in_order_of(part, mask[key]) for key, part in space.items() if key in mask)
+    if isinstance(space, spaces.Tuple) and isinstance(mask, tuple | list) and len(mask) == len(space):
+        return tuple(map(_in_order_of, space, mask))
+    return mask
 
 
 def has_mask(space: Any) -> bool:
@@ -88,7 +98,8 @@ class MaskFromInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def _with_mask(self, observation: Any, info: Any) -> dict[str, Any]:
         mask = (info or {}).get(MASK_KEY)
-        return {UNMASKED_KEY: observation, MASK_KEY: self._all_legal if mask is None else flat_mask(mask)}
+        legal = self._all_legal if mask is None else flat_mask(mask, self.action_space)
+        return {UNMASKED_KEY: observation, MASK_KEY: legal}
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)

@@ -13,7 +13,6 @@ from raylearn.exploration.epsilon_greedy import EpsilonGreedy
 from raylearn.exploration.ez_greedy import EzGreedy
 from raylearn.exploration.frameworks import Framework
 from raylearn.exploration.gaussian_noise import GaussianNoise
-from raylearn.exploration.noisy_nets import NoisyNets
 from raylearn.exploration.ornstein_uhlenbeck import OrnsteinUhlenbeck
 from raylearn.exploration.parameter_noise import ParameterNoise
 from raylearn.exploration.per_worker_epsilon_greedy import PerWorkerEpsilonGreedy
@@ -32,7 +31,6 @@ __all__ = [
     "Framework",
     "GaussianNoise",
     "MultiCategorical",
-    "NoisyNets",
     "OrnsteinUhlenbeck",
     "ParameterNoise",
     "PerWorkerEpsilonGreedy",

@@ -112,7 +112,7 @@ class Exploration:
         """The flat parameter vector to act with in the next rollout, or None for the model's own."""
         return None
 
-    def layer_noise(self, layers: list[DenseLayer]) -> LayerNoise | None:
+    def _layer_noise(self, layers: list[DenseLayer]) -> LayerNoise | None:
         """Told once, in workers and learner, where the model's last layers lie. The learner trains what it returns."""
         return None
 

@@ -31,7 +31,7 @@ class NoisyNets(Exploration):
     def covers_policy(self, timestep: float) -> bool:
         return False
 
-    def layer_noise(self, layers: list[DenseLayer]) -> LayerNoise:
+    def _layer_noise(self, layers: list[DenseLayer]) -> LayerNoise:
         self._noise = LayerNoise(layers, self.settings.initial_std, self._generator)
         return self._noise
 

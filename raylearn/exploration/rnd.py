@@ -18,6 +18,7 @@ _ROWS_PER_UPDATE = 64
 _ROWS_PER_ROLLOUT = 512
 _IMAGE_SIDE = 24
 _STANDARD_LIMIT = 5.0
+_LARGEST_NOVELTY = 5.0
 _VARIANCE_FLOOR = 1e-8  # a feature's first change is news
 
 
@@ -57,7 +58,7 @@ class RandomNetworkDistillation(Wrapper):
         if not self._errors["count"]:
             return rollout
         novelty = self._networks.errors(self._standardize(features)) / np.float32(self._errors["mean"][0])
-        bonus = self.settings.scale(timestep) * np.minimum(novelty, _STANDARD_LIMIT)
+        bonus = self.settings.scale(timestep) * np.minimum(novelty, _LARGEST_NOVELTY)
         self._mean_bonus = float(bonus.mean())
         return replace(rollout, rewards=rollout.rewards + bonus)
 

@@ -52,8 +52,8 @@ class Wrapper(Exploration):
     def perturb(self, parameters: np.ndarray) -> np.ndarray | None:
         return self.inner.perturb(parameters)
 
-    def layer_noise(self, layers: list[DenseLayer]) -> LayerNoise | None:
-        return self.inner.layer_noise(layers)
+    def _layer_noise(self, layers: list[DenseLayer]) -> LayerNoise | None:
+        return self.inner._layer_noise(layers)
 
     def process_rollout(self, rollout: Rollout, timestep: int) -> Rollout:
         return self.inner.process_rollout(rollout, timestep)

@@ -53,7 +53,9 @@ class KernelOffer:
     checksum: int
 
     def covers(self, loss: Loss[Any]) -> bool:
-        return loss_checksum(type(loss)) == self.checksum
+        # In a copy of the file, the same text may name other equations and constants.
+        is_built_in = type(loss).__call__.__module__.startswith("raylearn.")
+        return is_built_in and loss_checksum(type(loss)) == self.checksum
 
     def load(self) -> type["Kernel"]:
         return pkgutil.resolve_name(self.name)

@@ -53,7 +53,7 @@ def start_of(state: State) -> Start:
 
 def policy_state(weights: Weights) -> State:
     """The part of a learner's state that a finished policy or a warm start needs."""
-    return {**weights["shared"]["statistics"], "weights": {**weights, "shared": {}}}
+    return {**weights["shared"]["scales"], "weights": {**weights, "shared": {}}}
 
 
 def with_weights(state: State, weights: Weights) -> State:
@@ -164,21 +164,17 @@ class Learner(ABC, Generic[Block]):
         return Captured(self.state_dict(), self._samples)
 
     def shared_state(self) -> State:
-        statistics = {
-            "observations": self._observations,
-            "variance_floor": self._variance_floor,
-            "returns": self._returns,
-        }
-        return {"exploration": self.exploration.shared_state(), "statistics": statistics}
+        return {"exploration": self.exploration.shared_state(), "scales": self._scales()}
+
+    def _scales(self) -> State:
+        return {"observations": self._observations, "variance_floor": self._variance_floor, "returns": self._returns}
 
     def state_dict(self) -> State:
         weights = self._current_weights()
         return {
             "weights": {**weights, "parameters": weights["parameters"].copy(), "shared": {}},
             "exploration": self.exploration.state_dict(),
-            "observations": self._observations,
-            "variance_floor": self._variance_floor,
-            "returns": self._returns,
+            **self._scales(),
             **self._trained.state_dict(),
         }
 
@@ -246,7 +242,7 @@ class UpdatingLearner(Learner[Block]):
         self.updater = Updater(task, settings, objective, rank)
         self.generator = np.random.default_rng(derive_seed(task.seed, "learner"))
         super().__init__(task, self.updater, self.updater.engine.buffers(), objective.path(task, settings))
-        self.updater.noise = self.exploration.layer_noise(self.updater.engine.last_layers)
+        self.updater.noise = self.exploration._layer_noise(self.updater.engine.last_layers)
         batch = self.trial_batch()
         if objective.is_compiled(task, settings):
             self.updater.rehearse(batch)

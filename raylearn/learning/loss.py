@@ -13,7 +13,8 @@ from raylearn.models.heads import Prediction
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
 _RUN_METRICS = {"format_version", "steps", "episodes", "updates", "samples", "restarts", "train_seconds", "train_score"}
 _RUN_METRICS |= {"episode_length", "steps_per_second", "updates_per_second", "replay_size", "samples_per_insert"}
-_RUN_METRICS |= {"loss", "grad_norm", "lr", "policy_lag", "return_scale", "state_value"}
+_RUN_METRICS |= {"loss", "grad_norm", "lr", "policy_lag", "return_scale", "state_value", "staleness"}
+_RUN_METRICS |= {"dropped_gradients", "epsilon", "temperature", "noise_std", "parameter_noise_std", "novelty_bonus"}
 
 
 def require_own_names(metrics: Iterable[str]) -> None:

@@ -52,7 +52,7 @@ class OverlappingSequences(Items):
     def trial_batch(self) -> TransitionSequences:
         model, count, sequencing = self._task.model, 2, self._sequencing
         blank = model.observations.blank(1)
-        rows = np.zeros((count, sequencing.observations), np.int64)
+        rows = np.zeros((count, sequencing.observation_count), np.int64)
         zeros = np.zeros((count, sequencing.steps), np.float32)
         items = {"frames": self._packing.stacks(blank)[rows], "rest": nest.take(self._packing.rest(blank), rows)}
         items |= {"state": initial_state(model, count), "burn_in_steps": np.zeros(count), "steps": np.ones(count)}
@@ -73,7 +73,7 @@ class OverlappingSequences(Items):
 
     def _inputs(self, items: nest.Nest, times: int) -> Inputs:
         count, first_learned = len(items["steps"]), self._sequencing.burn_in_steps
-        stacks = items["frames"].reshape(count, self._sequencing.observations, self._packing.depth, -1)
+        stacks = items["frames"].reshape(count, self._sequencing.observation_count, self._packing.depth, -1)
 
         def by_time(span: slice) -> nest.Nest:
             rest = nest.map_leaves(lambda leaf: leaf[:, span].swapaxes(0, 1), items["rest"])

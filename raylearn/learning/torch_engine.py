@@ -102,7 +102,7 @@ class TorchEngine(Engine):
         losses = self._loss(self._online, self._target, minibatch, self._step)
         _check(losses, minibatch)
         self._vectors["gradient"] = self._replicas.weighted_sum(self._model.gradient(losses.loss), share)
-        if losses.errors is not None:
+        if losses.errors is not None and share:  # a spare replica repeats another's rows
             self._errors[rows] = losses.errors.detach()
         self._shares.append(share)
         for name, values in {"loss": losses.loss, **losses.metrics}.items():

@@ -78,13 +78,13 @@ class Updater:
 
     def rehearse(self, batch: Batch) -> list[str]:
         """Go through an update that changes nothing, so that kernels compile and mistakes show before training
-        begins. Returns the names of its metrics."""
+        begins. Returns the names of the loss's metrics."""
         self.engine.hold(batch, 0)
         self.engine.differentiate(np.arange(batch.observations.sequences))
         self.engine.write("gradient", np.zeros(self.engine.size, np.float32))
         self.engine.optimize(1, self._settings.rule(Clock(0)))
         self.engine.move_target(0.0)
-        return list(self.engine.outcome().metrics)
+        return [name for name in self.engine.outcome().metrics if name != "grad_norm"]
 
     def parameters(self) -> np.ndarray:
         return self.engine.read("parameters")

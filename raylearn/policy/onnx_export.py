@@ -38,10 +38,10 @@ class _GreedyPolicy(nn.Module):
 
     def _mask(self, observations: dict[str, torch.Tensor]) -> torch.Tensor | None:
         actions = self._actions
-        if not actions.mask_names:
+        if not actions.masks:
             return None
         flat = torch.cat(
-            [observations[leaf.name].reshape(-1, leaf.size).bool() for leaf in self._spec.observations.masks], 1
+            [observations[leaf.name].reshape(-1, leaf.size).bool() for leaf in self._spec.actions.masks], 1
         )
         groups = [group | ~group.any(1, keepdim=True) for group in flat.split(actions.env_sizes, 1)]
         if actions.combinations is None:
@@ -96,7 +96,8 @@ def _described(values: Iterable[Any]) -> dict[str, str]:
 def export_onnx(run: str, file: Path, checkpoint: str = "best", bool_mask: bool = False) -> Signature:
     for module in ("onnx", "onnxscript"):
         import_extra(module, "onnx", "Exporting to ONNX")
-    state = RunFolder.existing(run).checkpoints.load(checkpoint)
+    folder = RunFolder.existing(run)
+    state = folder.checkpoints.load(checkpoint)
     if not file.parent.is_dir() or file.is_dir():
         raise InputError(f"cannot write {file}: it should be a file in a folder that exists")
     spec = ModelSpec.from_json(state["model"])

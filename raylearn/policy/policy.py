@@ -123,7 +123,7 @@ class Policy:
         layers = self._folder.layers()
         with layers.blaming_origin():
             config = layers.config()
-            (seat,) = config.rollout.seats(config.rollout.workers + 1, 1, None)
+            (seat,) = config.rollout.scoring_seats(1, None)
             return EnvFactory(config.env)(render, seat)
 
     def _warn_of_missing_mask(self, info: dict[str, Any] | None) -> None:

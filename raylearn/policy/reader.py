@@ -36,6 +36,9 @@ class ObservationReader:
         self._frames.clear()
         self._action = None
 
+    def _flat(self, mask: Any) -> np.ndarray:
+        return flat_mask(mask, self._spec.action_space)
+
     def read(self, observation: Any, info: dict[str, Any] | None, reward: float | None) -> Read:
         """It changes no state."""
         frames = self._frames.copy()
@@ -46,7 +49,7 @@ class ObservationReader:
                 observation = self._joined(self._with_previous, self._stacked(observation, frames), reward)
             if self._mask_width:
                 mask = (info or {}).get(MASK_KEY)
-                legal = np.ones(self._mask_width) if mask is None else flat_mask(mask)
+                legal = np.ones(self._mask_width) if mask is None else self._flat(mask)
                 observation = {UNMASKED_KEY: observation, MASK_KEY: legal}
             observations = {name: leaf[None] for name, leaf in self._spec.observations.conform(observation).items()}
         except InputError:
@@ -64,7 +67,7 @@ class ObservationReader:
             if self._mask_width:
                 rows = len(nest.at({UNMASKED_KEY: batch}, spec.leaves[0].path))
                 mask = (info or {}).get(MASK_KEY)
-                legal = np.ones((rows, self._mask_width)) if mask is None else np.stack([*map(flat_mask, mask)])
+                legal = np.ones((rows, self._mask_width)) if mask is None else np.stack([*map(self._flat, mask)])
                 batch = {UNMASKED_KEY: batch, MASK_KEY: legal}
             for leaf in spec.leaves:
                 observations[leaf.name] = leaf.conform(values := nest.at(batch, leaf.path), (len(values),))

@@ -101,10 +101,12 @@ def score_run(
     layers = folder.layers()
     held_out = layers.values.get("evaluation", {}).pop("env", None) or {}
     if held_out and not on_training_env:
+        for name in held_out.get("kwargs") or ():  # each is replaced whole, as in training's evaluations
+            (layers.values["env"].get("kwargs") or {}).pop(name, None)
         layers.add({"env": held_out}, f"{folder.location}: evaluation")
     config = layers.add({"env.schedules": None}).add_overrides(overrides).config()
     rollout = config.rollout
-    seats = rollout.seats(rollout.workers + 1, min(episodes, rollout.lanes), seed)
+    seats = rollout.scoring_seats(min(episodes, rollout.games_at_once), seed)
     with layers.blaming_origin():
         factory = EnvFactory(config.env)
         probed = probe(factory, seats[0], config.start_seconds)

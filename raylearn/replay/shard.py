@@ -220,6 +220,7 @@ class ReplayShard(PrioritizedReplay):
             self._follow_frames(piece.get("ids", np.zeros(0, np.int64)))
 
     def state_dict(self) -> State:
+        """The whole snapshot at once. The inherited one would leave out the frames."""
         header = self.snapshot_header()
         return {"header": header, "pieces": [self.snapshot_piece(header, index) for index in range(header["pieces"])]}
 

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from raylearn.core.jit import jit
 
 # Eight float64 children fill one cache line, and a million leaves are seven levels deep.
-_FAN_OUT = 8
+_FAN_BITS = 3
+_FAN_OUT = 1 << _FAN_BITS
 _SMALLEST_MASS = float(np.finfo(np.float64).tiny)
 
 
@@ -20,7 +21,7 @@ def _set(nodes: np.ndarray, level_starts: np.ndarray, indices: np.ndarray, prior
     for level in range(len(level_starts) - 1, 0, -1):
         previous = -1
         for item in range(len(positions)):
-            parent = positions[item] = positions[item] >> 3
+            parent = positions[item] = positions[item] >> _FAN_BITS
             if parent != previous:
                 # Summed afresh: adding differences would let rounding errors pile up.
                 first = np.uint64(level_starts[level] + parent * _FAN_OUT)

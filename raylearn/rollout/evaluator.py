@@ -68,21 +68,20 @@ class Evaluator:
         self._task, self._settings = task, settings
         self._network = make_network(task.model)
         rollout, seed = task.rollout, derive_seed(task.seed, "global", "evaluator")
-        seats = rollout.seats(rollout.workers, min(settings.episodes, rollout.lanes), seed)
+        seats = rollout.evaluator_seats(min(settings.episodes, rollout.games_at_once), seed)
         self._envs = task.make_envs(seats, render=settings.video)
         self._playing: Iterator[None] = iter(())
         self._games: list[Game] = []
         self._further_games: list[Game] = []
-        self._file = io.BytesIO()
-        self._writer = self._new_writer()
+        self._new_clip()
 
-    def _new_writer(self) -> GifWriter:
-        return GifWriter(self._file, self._envs.metadata, _CLIP_FRAMES, _CLIP_SIDE)
+    def _new_clip(self) -> None:
+        self._file = io.BytesIO()
+        self._writer = GifWriter(self._file, self._envs.metadata, _CLIP_FRAMES, _CLIP_SIDE)
 
     def begin(self, weights: Payload[Weights], step: int, score_to_beat: float) -> Evaluated | None:
         self._network.load(weights.content)
-        self._file = io.BytesIO()
-        self._writer = self._new_writer()
+        self._new_clip()
         first_seed = derive_seed(self._task.seed, "evaluation", step)
         self._games = [Game(first_seed + number) for number in range(self._settings.episodes)]
         self._further_games = []

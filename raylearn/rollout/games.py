@@ -34,8 +34,9 @@ def play_games(
     max_steps: int,
     film: Callable[[int], GifWriter | None] = lambda number: None,
 ) -> Iterator[None]:
-    """Fills in `games`, and yields after every step. All are played to their end and draw only on their own
-    seed, so it makes no difference how many run side by side. `film` may give a game a GIF to fill."""
+    """Fills in `games`, and yields after every step. All are played to their end from their own seed, so unless the
+    env draws on the global generators, it makes no difference how many run side by side.
+    `film` may give a game a GIF to fill."""
     for first in range(0, len(games), envs.num_envs):
         batch = games[first : first + envs.num_envs]
         writers = [film(first + lane) for lane in range(len(batch))]

@@ -18,7 +18,7 @@ from raylearn.rollout.task import Task
 from raylearn.rollout.transitions import FRAME_NUMBER_BYTES
 from raylearn.rollout.worker import Added, Adder
 
-_LARGEST_SHARE = 0.9
+_WEIGHT_OF_MAX = 0.9  # η
 _STEP_BYTES = 9  # the action, the reward and a flag
 
 
@@ -36,14 +36,14 @@ class Sequencing(NamedTuple):
         return max(1, self.steps // 2)
 
     @property
-    def observations(self) -> int:
+    def observation_count(self) -> int:
         return self.burn_in_steps + self.steps + 1
 
 
 def sequence_errors(errors: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """From [time, sequence]: η·max + (1 − η)·mean of the sizes, over each sequence's real steps (section 2.3)."""
     sizes = np.abs(errors) * (np.arange(len(errors))[:, None] < lengths)
-    return _LARGEST_SHARE * sizes.max(0) + (1 - _LARGEST_SHARE) * sizes.sum(0) / lengths
+    return _WEIGHT_OF_MAX * sizes.max(0) + (1 - _WEIGHT_OF_MAX) * sizes.sum(0) / lengths
 
 
 def packing_of(task: Task) -> ObservationPacking:
@@ -55,7 +55,7 @@ def packing_of(task: Task) -> ObservationPacking:
 def sequence_layout(task: Task, sequencing: Sequencing) -> ItemLayout:
     packing = packing_of(task)
     rest_bytes = task.model.observations.bytes_each - packing.depth * packing.frame_bytes
-    item_bytes = sequencing.observations * (packing.depth * FRAME_NUMBER_BYTES + rest_bytes)
+    item_bytes = sequencing.observation_count * (packing.depth * FRAME_NUMBER_BYTES + rest_bytes)
     item_bytes += sequencing.steps * _STEP_BYTES + 2 * 4 * (task.model.settings.lstm or 0)
     capacity_steps = max(1, sequencing.stride // 2)  # short episodes make more sequences
     frames = StackedFrames([("frames",)], (packing.frame_bytes,), np.dtype(np.uint8))
@@ -105,7 +105,7 @@ class OverlappingAdder(Adder[Inserts]):
         self._open: dict[int, _Episode] = {}
 
     def add(self, rollout: Rollout, version: int, units: Units) -> Added[Inserts]:
-        steps, cuts = self._steps_of(rollout), []
+        steps, cuts = self._steps_of(rollout, units), []
         require_finite("the Q-values", steps.errors, version)
         for env in np.unique(rollout.env_ids).tolist():
             own = np.flatnonzero(rollout.env_ids == env)
@@ -113,19 +113,21 @@ class OverlappingAdder(Adder[Inserts]):
                 cuts += self._extend(env, nest.take(steps, rows), bool(rollout.ended[rows[-1]]))
         waiting = [episode.steps for episode in self._open.values()]
         parcel = self._packer.parcel(*(seen.frames for each in waiting for seen in (each.before, each.after)))
-        unit = units.rewards["unit"] if units.rewards else None
+        unit = units.reward_unit
         if not cuts:
             return Added(Inserts({"frames": np.zeros((0, 1), np.int64)}, np.zeros(0), unit, parcel), 0)
         items = nest.map_leaves(lambda *leaves: np.stack(leaves), *(cut.item for cut in cuts))
         errors = sequence_errors(np.stack([cut.errors for cut in cuts], 1), items["steps"]) / (unit or 1.0)
         return Added(Inserts(items, errors, unit, parcel), sum(cut.new_steps for cut in cuts))
 
-    def _steps_of(self, rollout: Rollout) -> _Steps:
+    def _steps_of(self, rollout: Rollout, units: Units) -> _Steps:
         model, packing = self._model, self._packing
         q_tm1 = model.read(rollout.outputs, rollout.mask).q_of(rollout.actions)
         v_t = model.read(rollout.next_outputs, model.actions.mask(rollout.next_observations)).value
         stacks, next_stacks = packing.stacks(rollout.observations), packing.stacks(rollout.next_observations)
         numbers, next_numbers = self._packer.number(rollout.env_ids, stacks, next_stacks, rollout.ended)
+        # 1, once the model acts on the learner's scale.
+        to_reward_units = (units.reward_unit or 1.0) / units.outputs["unit"]
         return _Steps(
             before=_Seen(numbers, packing.rest(rollout.observations)),
             after=_Seen(next_numbers, packing.rest(rollout.next_observations)),
@@ -133,7 +135,7 @@ class OverlappingAdder(Adder[Inserts]):
             actions=rollout.actions.astype(np.int32),
             rewards=rollout.rewards,
             terminated=rollout.terminated,
-            errors=rollout.rewards + self._gamma * ~rollout.terminated * v_t - q_tm1,
+            errors=rollout.rewards + to_reward_units * (self._gamma * ~rollout.terminated * v_t - q_tm1),
         )
 
     def _extend(self, env: int, steps: _Steps, has_ended: bool) -> list[_Cut]:

@@ -27,6 +27,10 @@ class Units(NamedTuple):
     outputs: returns.ValueScale
     """The one that the model acted with."""
 
+    @property
+    def reward_unit(self) -> float | None:
+        return self.rewards["unit"] if self.rewards else None
+
     def scaled_values(self, values: np.ndarray) -> np.ndarray:
         return (values - self.outputs["shift"]) / self.outputs["unit"]
 
@@ -68,7 +72,7 @@ class Player:
         self.envs_count = count = task.rollout.envs_per_worker
         self.network: ActingNetwork = make_network(task.model)
         self.exploration = task.make_exploration(index, stream)
-        self.exploration.layer_noise(self.network.last_layers)
+        self.exploration._layer_noise(self.network.last_layers)
         # By env: the recurrent state from before its current observation, and from after it.
         self._states = initial_state(task.model, count)
         self._next_states = initial_state(task.model, count)

@@ -39,7 +39,7 @@ class SequenceBlock(NamedTuple):
     version: int
     """Of the oldest weights that played it."""
     sequences: Sequences
-    """With its images compressed."""
+    """Its images may be compressed."""
     cut_observations: Observations
     """What the steps of `is_cut` led to, for the learner to bootstrap from."""
     cut_states: np.ndarray | None
@@ -76,8 +76,6 @@ def to_sequences(model: ModelSpec, rollout: Rollout, rows: np.ndarray) -> Sequen
 def block_of(model: ModelSpec, rollout: Rollout, rows: np.ndarray, version: int) -> SequenceBlock:
     sequences = to_sequences(model, rollout, rows)
     cut_observations, cut_states = nest.take((rollout.next_observations, rollout.next_states), rows[sequences.is_cut])
-    for leaf in model.observations.images:
-        sequences.observations[leaf.name] = compress(sequences.observations[leaf.name], leaf.space.shape)
     return SequenceBlock(version, sequences, cut_observations, cut_states)
 
 
@@ -108,4 +106,8 @@ class SequenceAdder(Adder[SequenceBlock | None]):
         whole = Rollout(**nest.concatenate([vars(part) for part in self._rollouts]))
         self._rollouts = []
         rows = sequence_rows(whole, self._envs, self._sequence_steps)
-        return Added(block_of(self._model, whole, rows, self._oldest_version), len(whole))
+        block = block_of(self._model, whole, rows, self._oldest_version)
+        observations = block.sequences.observations
+        for leaf in self._model.observations.images:
+            observations[leaf.name] = compress(observations[leaf.name], leaf.space.shape)
+        return Added(block, len(whole))

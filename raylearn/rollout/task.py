@@ -47,15 +47,22 @@ class RolloutSettings(Settings):
         return self.vector not in ("inline", "native")
 
     @property
-    def lanes(self) -> int:
-        """Games that an evaluation plays side by side. Envs that are alone in a process may have to be."""
+    def games_at_once(self) -> int:
+        """In an evaluation. Hosted or single envs may not bear company, so they keep a worker's count."""
         return self.envs_per_worker if self.is_hosted or self.envs_per_worker == 1 else MAX_SIDE_BY_SIDE
 
-    def seats(self, holder: int, count: int, seed: int | None) -> list[Seat]:
-        """`holder` counts the workers from 0, then the evaluator, then the evaluate command."""
-        first = min(holder, self.workers) * self.envs_per_worker + max(0, holder - self.workers) * self.lanes
+    def evaluator_seats(self, count: int, seed: int | None) -> list[Seat]:
+        return self.seats(self.workers, count, seed)
+
+    def scoring_seats(self, count: int, seed: int | None) -> list[Seat]:
+        """For the evaluate command, and a loaded policy."""
+        return self.seats(self.workers + 1, count, seed)
+
+    def seats(self, owner: int, count: int, seed: int | None) -> list[Seat]:
+        """`owner` counts the workers from 0, and then those two."""
+        first = min(owner, self.workers) * self.envs_per_worker + max(0, owner - self.workers) * self.games_at_once
         seeds = [None if seed is None else derive_seed(seed, row) for row in range(count)]
-        return [Seat(first + row, holder + 1, row, self.workers, seeds[row]) for row in range(count)]
+        return [Seat(first + row, owner + 1, row, self.workers, seeds[row]) for row in range(count)]
 
 
 @dataclass(frozen=True)

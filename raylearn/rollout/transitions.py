@@ -55,7 +55,7 @@ class TransitionAdder(Adder[Inserts]):
             before={"observations": observations, "actions": actions, "q": units.scaled_values(q_tm1)},
             after={"observations": next_observations, "v": units.scaled_values(v_t)},
         )
-        unit = units.rewards["unit"] if units.rewards else None
+        unit = units.reward_unit
         errors = windows.returns / (unit or 1.0) + windows.discounts * windows.after["v"] - windows.before["q"]
         require_finite("the Q-values", errors, version)
         items = {

@@ -40,6 +40,7 @@ def try_env(task: Task, copies: int, shares_process: bool, start_seconds: float)
             try:
                 return _play(task, copies, shares_process, seed=0)
             except TrainingError as error:
+                # It may be chance, so another seed is tried; but not after the time limit, which fires only once.
                 if isinstance(error.__cause__ and error.__cause__.__cause__, TimeoutError):
                     raise
                 return _play(task, copies, shares_process, seed=1)

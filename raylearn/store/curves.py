@@ -69,6 +69,7 @@ def plot_runs(runs: Sequence[str], file: Path, metric: str | None = None, agains
             ".".join(map(str, path)): value for path, value in nest.leaves(yaml_reader.read_file(folder.path / CONFIG))
         }
         del settings["seed"], settings["output"]
+        settings.setdefault("env.id", settings.get("env.id.$partial.$import", "env"))
         groups[json.dumps(settings)].append(_curve(rows, metric, against))
 
     labels = _labels([json.loads(key) for key in groups])

@@ -60,6 +60,8 @@ class MetricsLog:
         known = self._last if self._last.get("steps") == row["steps"] else {}
         if known:
             self._file.seek(self._last_starts_at)
+        if "evaluation_score" in row:  # a run's last evaluation may end at the same step count as the one before
+            known = {name: value for name, value in known.items() if not name.startswith("evaluation_")}
         self._last, self._last_starts_at = ({"format_version": FORMAT_VERSION, **known, **row}, self._file.tell())
         self._file.write(_line(self._last))
         self._file.truncate()

@@ -83,6 +83,7 @@ class Remote:
                 due = [name for name in files if files[name] != self._uploaded.get(name) and name not in logs_sent]
                 if not due:
                     break
+                # Step checkpoints, other files, replay's pieces, and last the manifest that makes those count.
                 name = min(due, key=lambda name: ("replay-" in name, "manifest" in name, "step-" not in name))
                 self._make_folder(f"{self._root}/{name}".rpartition("/")[0])
                 try:
@@ -91,7 +92,8 @@ class Remote:
                     if (self._local / name).exists():
                         raise
                 self._uploaded[name] = files[name]
-                logs_sent |= set() if name.endswith(".safetensors") else {name}
+                if not name.endswith(".safetensors"):  # logs keep growing, so each goes once
+                    logs_sent.add(name)
             for name in sorted(self._uploaded.keys() - files.keys(), key=lambda name: "manifest" not in name):
                 with suppress(FileNotFoundError):
                     self._system.rm_file(f"{self._root}/{name}")
@@ -117,7 +119,7 @@ class Remote:
         with self._reaching(InputError):
             if (lease := self._read_lease()) is not None:
                 log.info("%s has a lease; watching whether its holder is alive", self._uri)
-                for _ in range(8):
+                for _ in range(8):  # twice in each of four renewals
                     time.sleep(_RENEW_SECONDS / 2)
                     if self._read_lease() not in (lease, None):
                         raise InputError(f"another process is writing the run {self._uri}")

@@ -30,7 +30,8 @@ _LOCK = ".lock"
 
 
 class RunFolder:
-    """`location` is what the user sees: a path or a URI. `path` is local: the same, or a temporary copy."""
+    """`location` is what the user sees: a path or a URI. `path` is local: the same, or a temporary copy, which lasts
+    only as long as this object is held."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         text = os.fspath(location).removeprefix("file://")

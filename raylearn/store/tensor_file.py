@@ -52,7 +52,8 @@ def _checksum(structure: str, arrays: dict[str, np.ndarray]) -> str:
 
 def _set_arrays_aside(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(value, np.ndarray):
-        name += "'" * len(arrays) * (name in arrays)  # keys that contain a slash may collide
+        while name in arrays:  # keys that contain a slash may collide
+            name += "'"
         arrays[name] = np.require(value, requirements="C")
         return {_ARRAY: name}
     if isinstance(value, dict):

@@ -78,6 +78,7 @@ class Ledger:
     def _trial(self, point: Point, seed: int) -> Trial:
         for trial in self._all:
             if (trial.point, trial.seed) == (point, seed):
+                trial.point = point  # in this command's order of keys
                 return trial
         words = [f"{key.rpartition('.')[2]}={value}" for key, value in point.items()]
         slug = re.sub(r"[^\w.=+-]+", "_", "-".join(words))[:_LONGEST_SLUG].replace("=", "_")

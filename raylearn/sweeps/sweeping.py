@@ -157,7 +157,8 @@ def _conclude(ledger: Ledger) -> str:
         raise TrainingError(f"every run failed; the first with: {ledger.trials[0].error}")
     ranking, winner = table(standings), standings[0].best
     ledger.write("ranking.md", f"{ranking}\n".encode())
-    config = yaml_reader.read_file(RunFolder.existing(ledger.location(winner.folder)).path / CONFIG)
+    folder = RunFolder.existing(ledger.location(winner.folder))
+    config = yaml_reader.read_file(folder.path / CONFIG)
     ledger.write("best.yaml", yaml_reader.dump({**config, "output": None}).encode())
     return "\n".join(
         [

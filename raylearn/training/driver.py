@@ -65,7 +65,7 @@ class Training:
         self._health = Health(resolved, totals)
         self._scoreboard = Scoreboard(resolved, inheritance.best, folder.checkpoints.best_path)
         self._saved_steps: int = saved["steps"] if saved else 0
-        self._has_own_snapshots = not inheritance.replay_is_stale
+        self._may_load_snapshots = not inheritance.replay_is_stale
         context = FlowContext(
             crew=crew,
             placements=resolved.placements,
@@ -103,7 +103,7 @@ class Training:
         """Train until something stops it, and return the summary."""
         from raylearn.store.metrics_log import MetricsLog
 
-        self._has_own_snapshots = True
+        self._may_load_snapshots = True  # a stale one has been removed by now
         self._log = MetricsLog(self._folder.path, self.flow.steps)
         self._began_at = time.monotonic()
         self._startup_seconds = self._began_at - started_at
@@ -131,7 +131,7 @@ class Training:
         self._health.record(report)
 
     def _replay_snapshot(self, shard: int) -> Iterator[State]:
-        is_usable = self._config.checkpoint.replay and self._has_own_snapshots
+        is_usable = self._config.checkpoint.replay and self._may_load_snapshots
         return self._folder.checkpoints.snapshots.load(shard) if is_usable else iter(())
 
     @property
@@ -174,12 +174,12 @@ class Training:
             log.info("Saving. If that is cut short, the run %s", kept)
         self._crew.replaces = False
         has_learner = saver.save_last()
+        self._write_row()
         if self._evaluations and self._stopped_by in ("steps", "seconds"):
             if has_learner:
                 with suppress(MemberLostError):
                     self.flow.refresh_weights()
             self._evaluate_final_weights(self._evaluations)
-        self._write_row()
 
     def _stop(self, reason: str) -> None:
         self._stopped_by = self._stopped_by or reason
@@ -241,7 +241,7 @@ class Training:
         row: Row = {"steps": flow.steps, "train_seconds": self._seconds_before + self._seconds}
         row |= {"updates": flow.updates, "samples": flow.samples, "restarts": self._crew.restarts}
         seconds, steps, updates, busy = self._previous
-        if (elapsed := self._seconds - seconds) > 0.1 or not seconds:  # a shorter span gives wild rates
+        if (elapsed := self._seconds - seconds) > 0.1:  # a shorter span gives wild rates
             self._previous = self._counters()
             row["steps_per_second"] = (flow.steps - steps) / elapsed
             row["updates_per_second"] = max(0, flow.updates - updates) / elapsed

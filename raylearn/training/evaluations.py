@@ -22,6 +22,11 @@ class Finished(NamedTuple):
     fetch_weights: Callable[[], Weights | None]
 
 
+class _Moment(NamedTuple):
+    steps: int
+    updates: int
+
+
 class Evaluations:
     """A deterministic run takes each result just when the next evaluation is due, so that stopping on a
     score does not depend on the clock. Any other takes it as soon as it is there."""
@@ -29,25 +34,21 @@ class Evaluations:
     def __init__(self, flow: Flow[Any, Any], task: Task, settings: EvaluationSettings, placement: Placement) -> None:
         self._flow, self._crew, self._settings = flow, flow.crew, settings
         self._finished: deque[Finished] = deque()
-        self._is_playing = False
+        self.is_playing = False
         self.has_lost_weights = False
         """The last one to begin could not get them."""
         # Weights that the run was given may stay its best, so the first evaluation is then due at once.
-        self._began_at = (flow.steps if flow.context.start is None else -1, -1)
+        self._last_begun = _Moment(steps=flow.steps if flow.context.start is None else -1, updates=-1)
         member = Member("evaluator", "evaluator", lambda _: partial(Evaluator, task, settings), lambda: placement)
         self._member = self._crew.hire(member)
 
     def is_due(self) -> bool:
         every = self._settings.every_steps
-        return self._flow.steps // every > self._began_at[0] // every
-
-    @property
-    def is_playing(self) -> bool:
-        return self._is_playing
+        return self._flow.steps // every > self._last_begun.steps // every
 
     @property
     def has_seen_latest(self) -> bool:
-        return self._began_at == (self._flow.steps, self._flow.updates)
+        return self._last_begun == _Moment(self._flow.steps, self._flow.updates)
 
     def take_finished(self) -> Finished | None:
         return self._finished.popleft() if self._finished else None
@@ -57,18 +58,19 @@ class Evaluations:
         steps, weights = self._flow.steps, self._flow.weights
         if not self._member.ready or weights is None:
             return
-        before, self._began_at, self._is_playing = self._began_at, (steps, self._flow.updates), True
+        before, self._last_begun = self._last_begun, _Moment(steps, self._flow.updates)
+        self.is_playing = True
         self.has_lost_weights = False
 
         def lost() -> None:
-            self._began_at, self._is_playing = before, False
+            self._last_begun, self.is_playing = before, False
             self.has_lost_weights = self._member.ready
 
         def answered(evaluated: Evaluated | None) -> None:
             if evaluated is None:
                 self._crew.call(self._member, Evaluator.advance, then=answered, otherwise=lost, ordered=False)
             else:
-                self._is_playing = False
+                self.is_playing = False
                 self._finished.append(Finished(steps, evaluated, partial(self._fetch, weights)))
 
         self._crew.call(

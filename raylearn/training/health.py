@@ -73,7 +73,7 @@ class Health:
         self._entropy: float | None = None
         self._is_early = not totals and not (self._config.init_from or self._config.demonstrations.source)
         actions = self._task.model.actions
-        if self._is_early and not actions.reals and not actions.mask_names:  # the first report may be too late
+        if self._is_early and not actions.reals and not actions.masks:  # the first report may be too late
             self._seen.first_entropy = sum(map(math.log, actions.sizes))
         self._episodes_counted_early = _FEWEST_EPISODES if self._is_early else 0
         self._since_collapse = _Scores()

@@ -109,11 +109,12 @@ def _advice(summary: dict[str, Any], advice: Mapping[str, str], is_local: bool) 
     role = max((role for role in busy if role in advice), key=busy.get)
     if summary["train_seconds"] < 1 or summary["restarts"]:
         return []
+    named = [f"Bottleneck: the {role}; {advice[role]}."]
     if is_local:  # the roles take turns, so the one with most of the time is the limit
-        return [f"Bottleneck: the {role}; {advice[role]}."] * (busy[role] > 0.5)
+        return named if busy[role] > 0.5 else []
     if busy[role] < _SATURATED:
         return [f"Bottleneck: no one role, but the cores or the calls between roles; {advice['calls']}."]
-    return [f"Bottleneck: the {role}; {advice[role]}."]
+    return named
 
 
 def closing_words(summary: dict[str, Any], location: str, advice: Mapping[str, str], is_local: bool) -> str:

@@ -23,6 +23,7 @@ from raylearn.store.checkpoints import Checkpoints
 from raylearn.store.rows import read_rows
 
 log = logging.getLogger("raylearn")
+# These return the rewards as they are; any other may add a bonus.
 _LEAVE_REWARDS = [kind.process_rollout for kind in (Exploration, Wrapper, ParameterNoise, PerWorkerEpsilonGreedy)]
 
 
@@ -95,7 +96,7 @@ def _inherit_best(inheritance: Inheritance, checkpoints: Checkpoints, resolved: 
     if "score" not in best:
         inheritance.best_is_stale = "that file is damaged, or has no score"
     elif inheritance.saved is None:
-        inheritance.best_is_stale = "the run does"
+        inheritance.best_is_stale = "the run starts from the beginning"
     else:
         inheritance.best_is_stale = _changes(best.get("config") or inheritance.saved["config"], resolved, RESETS_BEST)
     if not inheritance.best_is_stale:
@@ -139,6 +140,7 @@ def _require_same(key: str, before: Any, now: Any, hint: str = "") -> None:
 
 
 def _strategy_shape(exploration: dict[str, Any] | None) -> Any:
+    """`width` is RND's, which shapes its saved networks."""
     return exploration and (exploration["type"], exploration.get("width"), _strategy_shape(exploration.get("inner")))
 
 

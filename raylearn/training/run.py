@@ -29,7 +29,7 @@ from raylearn.training.driver import Training
 from raylearn.training.progress import closing_words
 from raylearn.training.resuming import Inheritance, inherit
 from raylearn.training.signals import Signals
-from raylearn.training.warm_start import Origin, begin, demonstrations_for
+from raylearn.training.warm_start import WarmStart, begin, demonstrations_for
 
 log = logging.getLogger("raylearn")
 Resume = bool | Literal["if_exists"]
@@ -67,18 +67,18 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume) ->
         resuming = folder is not None and folder.holds_run()
         if folder is not None and resuming:
             layers = _over_stored(folder.layers(), layers)
-        config, origin = layers.config(), None
+        config, warm_start = layers.config(), None
         if config.init_from and not (folder is not None and resuming and folder.checkpoints.has_any()):
             with layers.blaming_origin():
-                origin = Origin.open(config.init_from)
-            layers = origin.beneath(layers)
+                warm_start = WarmStart.open(config.init_from)
+            layers = warm_start.beneath(layers)
             config = layers.config()
         with layers.blaming_origin():
             planner = Planner(config)
             resolved = planner.resolve(usable_cores(), 0)
             inheritance = inherit(folder.checkpoints, resolved) if folder is not None and resuming else Inheritance()
-            if origin is not None:
-                origin.require_fit(resolved)
+            if warm_start is not None:
+                warm_start.require_fit(resolved)
             check_by_trying(resolved.config, resolved.plan, resolved.parts, not _joins_cluster(config))
             tried = check_env(resolved.config, resolved.plan, planner.probed)
             folder = folder or _claim_new(resolved.config, resolved.plan.task.env.name, stack)
@@ -92,7 +92,7 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume) ->
             wants_gpu = wants_free_gpu(config, resolved.plan.task.model, resolved.parts.learns_in_workers)
             gpus = runtime.gpus() if wants_gpu else 0
             resolved = planner.resolve(runtime.cores(), gpus, runtime.can_grow(), tried)
-            beginning = begin(resolved, origin, demonstrations, inheritance.saved)
+            beginning = begin(resolved, warm_start, demonstrations, inheritance.saved)
             crew = Crew(runtime, config.faults, config.ray.wait_seconds, config.deterministic)
             stack.callback(crew.close)
             training = Training(resolved, crew, folder, inheritance, beginning, callbacks, signals)

@@ -32,7 +32,7 @@ _ENV_KEYS = ("frame_stack", "previous_action", "previous_reward")
 
 
 @dataclass(frozen=True)
-class Origin:
+class WarmStart:
     """The checkpoint that `init_from` names. It is only read."""
 
     name: str
@@ -40,7 +40,7 @@ class Origin:
     config: State
 
     @staticmethod
-    def open(location: str) -> "Origin":
+    def open(location: str) -> "WarmStart":
         with blaming("init_from"):
             path = Path(location).expanduser()
             if path.is_file():
@@ -52,7 +52,7 @@ class Origin:
                 folder = RunFolder.existing(run_location if names_checkpoint else location)
                 checkpoint = folder.checkpoints.load(name.removesuffix(SUFFIX) if names_checkpoint else "best")
             config = checkpoint.get("config") or (folder.layers().values if folder else {})
-        return Origin(location, checkpoint, upgraded(config))
+        return WarmStart(location, checkpoint, upgraded(config))
 
     def beneath(self, given: Layers) -> Layers:
         """The settings that the weights need, under those that the user gave."""
@@ -110,12 +110,14 @@ def demonstrations_for(resolved: ResolvedConfig, is_resumed: bool) -> Demonstrat
 
 
 def begin(
-    resolved: ResolvedConfig, origin: Origin | None, demonstrations: Demonstrations | None, saved: State | None
+    resolved: ResolvedConfig, warm_start: WarmStart | None, demonstrations: Demonstrations | None, saved: State | None
 ) -> Beginning:
     task, start = resolved.plan.task, None
-    if origin is not None and saved is None:
-        log.info("Starting with the weights that %s had at step %s", origin.name, f"{origin.checkpoint['steps']:,}")
-        start = start_of(origin.checkpoint["learner"])
+    if warm_start is not None and saved is None:
+        log.info(
+            "Starting with the weights that %s had at step %s", warm_start.name, f"{warm_start.checkpoint['steps']:,}"
+        )
+        start = start_of(warm_start.checkpoint["learner"])
     if demonstrations is None:
         return Beginning(start)
     from raylearn.learning.imitation import imitate, with_states
@@ -134,4 +136,4 @@ def begin(
 
 
 def _keeps_demonstrations(resolved: ResolvedConfig) -> bool:
-    return "replay" not in resolved.parts.ignores and resolved.config.demonstrations.share > 0
+    return resolved.parts.has_replay and resolved.config.demonstrations.share > 0

@@ -137,3 +137,11 @@ def test_importing_is_light(tmp_path):
     script += "    raylearn.run(raylearn.load_config({'algorithm': algorithm, 'env': 'CartPole-v1'}, *sys.argv[1:]))\n"
     script += "print({'ray', 'torch', 'tensorflow'} & set(sys.modules))"
     assert python("-c", script, "runtime=local", "learner.device=cpu", "stop.steps=9", cwd=tmp_path).stdout == "set()\n"
+
+
+def test_only_another_kind_of_strategy_drops_its_neighbours():
+    env = {"id": "CartPole-v1", "kwargs": {"type": "a", "size": 8}}
+    config = make_config(
+        env, "env.kwargs.type=b", "exploration.type=EZ-Greedy", exploration={"type": "ez_greedy", "mu": 3}
+    )
+    assert (config.env.kwargs, config.exploration.model_extra) == ({"type": "b", "size": 8}, {"mu": 3})

@@ -306,3 +306,11 @@ def test_another_librarys_config_points_to_the_page_on_moving(tmp_path, text, li
     with pytest.raises(InputError, match=f"is a key of {library}; docs/"):
         raylearn.load_config(tmp_path / "theirs.yaml")
     make_config({"id": toy("Bandit"), "kwargs": {"n_envs": 1}}, **{"env.kwargs": {"run": 1}})
+
+
+@pytest.mark.parametrize("in_info", [True, False])
+def test_a_mask_with_keys_is_read_by_its_keys(train, in_info):
+    run = train(untidy("KeyedMask", in_info=in_info), "stop.steps=64", algorithm="ppo").path
+    assert rows(run)[-1]["train_score"] == fresh_mean(run, 2) == 1
+    policy = raylearn.load_policy(run)
+    assert policy.act(*untidy_envs.KeyedMask(in_info).reset()) == {"attack": 1, "move": 0}

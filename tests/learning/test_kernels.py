@@ -1,6 +1,7 @@
 """The compiled path gives what autograd makes of the loss, and serves no other loss."""
 
 import copy
+import runpy
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from raylearn.learning.equations import Estimates
 from raylearn.learning.trajectories import as_rows, inputs_of
 from raylearn.replay.shard import ReplayShard
 from raylearn.rollout.sequences import sequence_rows, to_sequences
-from tests.helpers import applied, make_plan, matching, teach, toy, weights_of, work
+from tests.helpers import ROOT, applied, make_plan, matching, teach, toy, weights_of, work
 
 ENVS = [matching(kind) for kind in ("discrete", "multi_discrete", "multi_binary", "box", "mixed")]
 ENVS += [toy("Masked"), toy("NestedBandit")]
@@ -130,3 +131,10 @@ def test_an_update_reads_nothing_back_from_the_device(algorithm):
     engine.move_target(0.5)
     with pytest.raises((NotImplementedError, RuntimeError), match="meta"):
         engine.outcome()
+
+
+def test_a_copy_of_a_loss_is_not_served_by_its_kernel(tmp_path):
+    """Its text is the same, but the names in it may mean something else."""
+    (copied := tmp_path / "copied.py").write_text((ROOT / "raylearn/algorithms/dqn/loss.py").read_text())
+    parts = DQN().parts(DQN.Settings())
+    assert not parts.kernel.covers(runpy.run_path(str(copied))["DQNLoss"](DQN.Settings()))

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 
 import numpy as np
 import onnxruntime
@@ -14,7 +15,8 @@ from raylearn.__main__ import main
 from raylearn.core import nest
 from raylearn.policy import scoring
 from raylearn.store import curves, tensor_file
-from tests.helpers import ROOT, matching, python, toy
+from tests.helpers import ROOT, make_config, matching, python, toy
+from tests.toy_envs import Matching
 
 UNTRAINED = ["stop.steps=16", "evaluation.episodes=1", "evaluation.max_episode_steps=3"]
 
@@ -147,3 +149,11 @@ def test_plot_draws_seeds_as_one_band(train, tmp_path, capsys):
     assert "did you mean 'loss'?" in capsys.readouterr().err
     grid, values = curves.band([np.array([[0, 10], [0, 1]]), np.array([[0, 20], [5, 7]])])
     assert (grid[-1], values[:, -1].tolist()) == (20, [1, 7])
+
+
+def test_a_run_of_a_partial_is_exported_and_plotted_from_a_uri(tmp_path):
+    run = f"memory://{tmp_path.name}/run"
+    raylearn.run(make_config(partial(Matching, "discrete"), *UNTRAINED, output=run))
+    assert main(["export", run, "--onnx", str(tmp_path / "policy.onnx")]) == 0
+    assert main(["plot", run, "--output", str(tmp_path / "curves.svg")]) == 0
+    assert "Matching dqn" in (tmp_path / "curves.svg").read_text()

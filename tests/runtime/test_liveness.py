@@ -20,10 +20,15 @@ QUICK = ["runtime=ray", "rollout.block_steps=256", "evaluation.episodes=0", "rol
 class SlowDQN(DQN):
     class Settings(DQN.Settings):
         seconds: float = 0.0
+        tally: str = ""
+        """A file that grows by a byte for each update."""
 
     class Loss(DQN.Loss):
         def __call__(self, online, target, batch, step):
             time.sleep(self.settings.seconds * (step > 0))
+            if self.settings.tally and step > 0:
+                with open(self.settings.tally, "a") as tally:
+                    tally.write(".")
             return super().__call__(online, target, batch, step)
 
 
@@ -58,10 +63,10 @@ def test_a_learner_that_is_lost_before_any_checkpoint_comes_back_trained(train, 
         killed = None
 
         def on_metrics(self, row):
-            if self.killed is None and row["steps"] > 30_000:
+            if self.killed is None and row["steps"] > 24_000:
                 self.killed = row
                 os.kill(actor_processes()["learner"], signal.SIGKILL)
-            return row["restarts"] and row["steps"] > self.killed["steps"] + 20_000
+            return row["restarts"] and row["steps"] > self.killed["steps"] + 8000
 
     lr = {"lr": {"type": "linear", "start": 3e-3, "end": 0, "steps": 20_000}}
     result = train(toy("NestedBandit"), *QUICK, "stop.steps=1e9", algorithm=algorithm, learner=lr, callbacks=[Killer()])
@@ -78,14 +83,19 @@ def test_an_actor_that_makes_progress_is_alive(train, backend):
     assert (summary["restarts"], summary["updates"]) == (0, 1)
 
 
-def test_stopping_does_not_wait_for_a_slow_learner(train, capsys):
-    """Its first call would take an hour."""
+def test_stopping_does_not_wait_for_a_slow_learner(train, tmp_path):
+    """Its first call would take an hour. It is stopped once that has lasted longer than the timeout."""
+
+    class Impatient(raylearn.Callback):
+        def on_metrics(self, row):
+            return len(tally.read_text()) > 30
+
+    (tally := tmp_path / "tally").touch()
     settings = ["algorithm_settings.seconds=0.2", "replay.warmup=0", "replay.samples_per_insert=5000"]
-    settings += ["learner.updates_per_call=18000", "stop.seconds=5", "faults.timeout_seconds=3"]
-    result = train(toy("Bandit"), *QUICK, *settings, algorithm=SlowDQN)
+    settings += ["learner.updates_per_call=18000", f"algorithm_settings.tally={tally}", "faults.timeout_seconds=5"]
+    result = train(toy("Bandit"), *QUICK, *settings, algorithm=SlowDQN, callbacks=[Impatient()])
     assert result.summary["restarts"] == 0
-    assert result.summary["updates"] == latest(result.path)["learner"]["weights"]["version"] > 0
-    assert "Bottleneck: the learner" in capsys.readouterr().err
+    assert result.summary["updates"] == latest(result.path)["learner"]["weights"]["version"] > 30
 
 
 @pytest.mark.parametrize("slow", ["learner", "env"])

@@ -81,9 +81,10 @@ def test_it_ranks_and_outlives_failures(private_ray, tmp_path, capsys):
     assert "other fixed settings" in capsys.readouterr().err
 
 
-def test_runs_that_lag_are_stopped_early_and_stay_usable(private_ray, tmp_path):
+def test_runs_that_lag_are_stopped_early_and_stay_usable_at_a_uri(private_ray, tmp_path):
     words = ["stop.steps=40000", "evaluation.every_steps=2000", "env.kwargs.level=9,8,1", "algorithm=impala"]
-    assert main(["sweep", *STAGED, *words, "--early-stop", f"output={tmp_path}"]) == 0
+    assert main(["sweep", *STAGED, *words, "--early-stop", f"output=local://{tmp_path}"]) == 0
+    assert raylearn.load_config(tmp_path / "best.yaml").env.kwargs == {"level": 9}
     best, _, worst = trials(tmp_path)
     assert (best["status"], worst["status"], worst["scores"][0]) == ("finished", "stopped early", 2)
     assert latest(tmp_path / worst["folder"])["steps"] < 40_000

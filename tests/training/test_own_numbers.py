@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import raylearn
 from raylearn.__main__ import main
-from tests.helpers import ROOT, applied, make_plan, matching, resume, rows, toy
+from tests.helpers import ROOT, applied, fresh_mean, make_plan, matching, resume, rows, toy, untidy
 
 BRIEF = ["stop.steps=640", "evaluation.episodes=4", "evaluation.confirm_steps=0"]
 AWKWARD = "?[2J$x^$[red]"
@@ -116,3 +116,17 @@ def test_a_rival_that_cannot_play_gets_one_message(train, capsys, name, status, 
     run = train(toy("Masked"), "stop.steps=16").path
     assert main(["evaluate", str(run), "--against", f"tests.applied_envs:{name}"]) == status
     assert message in capsys.readouterr().err
+
+
+def test_evaluate_plays_the_held_out_env_of_training(train):
+    env = untidy("Priced", prices={"a": 1, "b": 2})
+    result = train(env, *BRIEF, "evaluation.env.kwargs.prices={a: 5}")
+    assert result.summary["best_score"] == fresh_mean(result.path, 2) == 5
+
+
+def test_the_last_evaluation_is_plotted_though_another_ends_with_it(train):
+    run = train(toy("Bandit"), "stop.steps=2500", "evaluation.every_steps=1000", "deterministic=true").path
+    last = rows(run)[-1]
+    plotted = EventAccumulator(str(run / "tensorboard")).Reload().Scalars("1_scores/evaluation_score")
+    assert [event.step for event in plotted[-2:]] == [last["steps"]] * 2
+    assert last["evaluation_steps"] == last["steps"]

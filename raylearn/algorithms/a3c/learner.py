@@ -1,7 +1,7 @@
 """A3C's learner: owns the shared model, and applies the gradients that are sent to it."""
 
 from raylearn.algorithms.a3c.settings import A3CSettings
-from raylearn.algorithms.a3c.shared_model import Gradient, Layout, SharedModel
+from raylearn.algorithms.a3c.shared_model import Gradient, SharedModel, VectorShape
 from raylearn.algorithms.parts import Plan
 from raylearn.core import pulse
 from raylearn.core.interfaces import Clock, State
@@ -12,7 +12,7 @@ from raylearn.learning.learner import Gains, Learner, mean_metrics
 class A3CLearner(Learner[list[Gradient]]):
     def __init__(self, plan: Plan, settings: A3CSettings, objective: Objective) -> None:
         initial = make_engine(plan.task, plan.learner, objective)
-        self._model = SharedModel(plan, settings.max_staleness, Layout(initial.size, initial.value_slices))
+        self._model = SharedModel(plan, settings.max_staleness, VectorShape(initial.size, initial.value_slices))
         self._model.parameters()[:] = initial.read("parameters")
         self._in_memory = settings.sharing == "memory"
         super().__init__(plan.task, self._model, initial.buffers(), objective.path(plan.task, plan.learner))

@@ -16,7 +16,7 @@ class A3CSettings(ActorCriticSettings):
     """`learner`: the learner applies the gradients. `memory`: workers on the learner's node update shared
     memory without locks; faster, but Linux only and never deterministic."""
     max_staleness: Count = 64
-    """A gradient is dropped if more updates than this happened since its weights were read (at least 16
-    per worker)."""
+    """A gradient is dropped if more updates than this happened since its weights were read. By default 16
+    for each worker, and at least 64."""
     max_importance_weight: AtLeastOne = 10.0
     """Caps the correction for exploration that is not the policy's own sampling."""

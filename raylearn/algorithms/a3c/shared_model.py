@@ -21,7 +21,7 @@ class Gradient(NamedTuple):
     steps: int
 
 
-class Layout(NamedTuple):
+class VectorShape(NamedTuple):
     """Of the flat parameter vector."""
 
     size: int
@@ -38,7 +38,7 @@ class SharedModel:
     owner's node open it through the owner's descriptor, and write to it without locks (Hogwild)."""
 
     def __init__(
-        self, plan: Plan, max_staleness: int, layout: Layout, address: Address | None = None, slot: int = 0
+        self, plan: Plan, max_staleness: int, layout: VectorShape, address: Address | None = None, slot: int = 0
     ) -> None:
         from raylearn.learning.compiled.optimizers import optimize  # the driver need not load numba
 

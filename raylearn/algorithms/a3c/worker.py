@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raylearn.algorithms.a3c.settings import A3CSettings
-from raylearn.algorithms.a3c.shared_model import Address, Gradient, Layout, SharedModel
+from raylearn.algorithms.a3c.shared_model import Address, Gradient, SharedModel, VectorShape
 from raylearn.algorithms.parts import Plan
 from raylearn.core.calls import Payload
 from raylearn.core.errors import require_finite
@@ -31,7 +31,7 @@ class A3CWorker(Worker[list[Gradient]]):
         assert isinstance(objective.loss, TrajectoryLoss)
         self._plan, self._settings, self._loss = plan, settings, objective.loss
         self._engine = make_engine(plan.task, plan.learner, objective)
-        self._layout = Layout(self._engine.size, self._engine.value_slices)
+        self._layout = VectorShape(self._engine.size, self._engine.value_slices)
         self._shared: SharedModel | None = None
         self._forecast: SharedModel | None = None
         trial = trial_steps(plan.task, self._loss)  # compile now

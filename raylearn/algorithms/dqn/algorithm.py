@@ -88,12 +88,12 @@ def _for_pictures(facts: Facts) -> Defaults:
     if facts.has_grids_only:
         return {
             "model": {"layer_norm": True},
-            "learner": {"lr": 1e-3, "batch_size": 64, "updates_per_call": 32},
+            "learner": {"lr": 1e-3, "batch_size": _BATCH_SIZE, "updates_per_call": 32},
             "replay": {"samples_per_insert": within(4, _FEWEST_SAMPLES / facts.steps, 16)},
             "dqn": {"target_every": 100},
         }
     return {
-        "learner": {"lr": 5e-4, "batch_size": 64, "updates_per_call": 8},
+        "learner": {"lr": 5e-4, "batch_size": _BATCH_SIZE, "updates_per_call": 8},
         "replay": {"samples_per_insert": 6},
         "dqn": {"target_every": 250},
     }

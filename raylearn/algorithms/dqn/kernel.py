@@ -9,7 +9,7 @@ from raylearn.algorithms.dqn.loss import LOWEST_LOG_POLICY
 from raylearn.learning.batches import ReplayedBatch, Teaching, TransitionSequences
 from raylearn.learning.compiled.engine import Kernel
 from raylearn.learning.compiled.minibatches import HeldInputs, Minibatch, legal_actions
-from raylearn.models.compiled.loops import f32, kernel, take_rows
+from raylearn.models.compiled.loops import compiled, f32, take_rows
 from raylearn.models.heads import QHead
 
 
@@ -44,7 +44,7 @@ class _Batch(NamedTuple):
     lowest_log_policy: float
 
 
-@kernel
+@compiled
 def _q_value(outputs: np.ndarray, legal: np.ndarray, row: int, action: int, dueling: bool) -> float:
     if not dueling:
         return outputs[row, action]
@@ -55,7 +55,7 @@ def _q_value(outputs: np.ndarray, legal: np.ndarray, row: int, action: int, duel
     return outputs[row, action] + outputs[row, legal.shape[1]] - total / count
 
 
-@kernel
+@compiled
 def _best_action(outputs: np.ndarray, legal: np.ndarray, row: int) -> int:
     best, highest = 0, f32(-np.inf)
     for action in range(legal.shape[1]):
@@ -64,7 +64,7 @@ def _best_action(outputs: np.ndarray, legal: np.ndarray, row: int) -> int:
     return best
 
 
-@kernel
+@compiled
 def _soft_margin(outputs: np.ndarray, legal: np.ndarray, row: int, best: int, tau: float) -> float:
     """The soft value, less the best Q-value."""
     total = 0.0
@@ -74,14 +74,14 @@ def _soft_margin(outputs: np.ndarray, legal: np.ndarray, row: int, best: int, ta
     return tau * math.log(total)
 
 
-@kernel
+@compiled
 def _munchausen_bonus(outputs: np.ndarray, legal: np.ndarray, row: int, action: int, batch: _Batch) -> float:
     best = _best_action(outputs, legal, row)
     gap = outputs[row, action] - outputs[row, best] - _soft_margin(outputs, legal, row, best, batch.tau)
     return batch.alpha * max(gap, batch.tau * batch.lowest_log_policy)
 
 
-@kernel
+@compiled
 def _margin_loss(
     outputs: np.ndarray, legal: np.ndarray, action: int, margin: float, share: float, d_outputs: np.ndarray
 ) -> float:
@@ -95,7 +95,7 @@ def _margin_loss(
     return share * excess
 
 
-@kernel
+@compiled
 def _pinball(quantiles: np.ndarray, samples: np.ndarray, share: float, d_quantiles: np.ndarray) -> float:
     count, loss = len(quantiles), f32(0)
     for i in range(count):
@@ -109,7 +109,7 @@ def _pinball(quantiles: np.ndarray, samples: np.ndarray, share: float, d_quantil
     return share * float(loss) / count**2
 
 
-@kernel
+@compiled
 def _differentiate(
     online: np.ndarray,
     evaluator: np.ndarray,

@@ -46,7 +46,7 @@ class DQNSettings(Settings):
     """The loss is quadratic up to this error, and linear beyond, which makes light of rare large returns. Null: no
     limit, so that values are means."""
     target_every: PositiveCount = 100
-    """Updates between steps of the target network (1 if you set `target_tau`)."""
+    """Updates between steps of the target network (in a new run, 1 if you set `target_tau`)."""
     target_tau: Annotated[Positive, Field(le=1)] = 1.0
     """How far the target moves towards the online network each time: 1 copies, less is Polyak averaging."""
 

@@ -6,20 +6,22 @@ from raylearn.algorithms.ppo.loss import MAX_LOG_RATIO
 from raylearn.learning.batches import Steps
 from raylearn.learning.compiled.actor_critic import PolicyBatch, PolicyGradientKernel, evaluate, to_slopes
 from raylearn.learning.equations import Estimates
-from raylearn.models.compiled.loops import kernel
+from raylearn.models.compiled.loops import compiled
 
 
-@kernel
-def _differentiate(outputs: np.ndarray, batch: PolicyBatch, rows: np.ndarray, clip: float) -> tuple[float, ...]:
+@compiled
+def _differentiate(
+    outputs: np.ndarray, batch: PolicyBatch, rows: np.ndarray, clip: float, max_log_ratio: float
+) -> tuple[float, ...]:
     evaluated = evaluate(outputs, batch, rows)
     d_log_probs = np.empty(len(rows), np.float32)
     policy_loss = kl = clip_share = 0.0
     for row, item in enumerate(rows):
         advantage = batch.advantages[item]
-        log_ratio = min(evaluated.log_probs[row] - batch.acting_log_probs[item], MAX_LOG_RATIO)
+        log_ratio = min(evaluated.log_probs[row] - batch.acting_log_probs[item], max_log_ratio)
         ratio = np.exp(log_ratio)
         clipped_ratio = min(max(ratio, 1 - clip), 1 + clip)
-        is_flat = clipped_ratio * advantage < ratio * advantage or log_ratio == MAX_LOG_RATIO
+        is_flat = clipped_ratio * advantage < ratio * advantage or log_ratio == max_log_ratio
         d_log_probs[row] = 0.0 if is_flat else -ratio * advantage
         policy_loss -= min(ratio * advantage, clipped_ratio * advantage) / len(rows)
         kl += (ratio - 1 - log_ratio) / len(rows)
@@ -38,4 +40,5 @@ class PPOKernel(PolicyGradientKernel):
         self._clip = self.settings.clip(step)
 
     def replace_with_slopes(self, outputs: np.ndarray, rows: np.ndarray) -> tuple[float, ...]:
-        return _differentiate(outputs, self.batch, rows, self._clip)
+        # The constant is passed, since numba's cache would keep its old value after an edit to the loss's file.
+        return _differentiate(outputs, self.batch, rows, self._clip, MAX_LOG_RATIO)

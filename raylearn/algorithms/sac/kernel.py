@@ -10,11 +10,11 @@ from raylearn.exploration.distributions import HIGHEST_LOG_STD, LOWEST_LOG_STD
 from raylearn.learning.batches import Transitions
 from raylearn.learning.compiled.engine import Kernel
 from raylearn.models.compiled.encoders import Encoded, Seen
-from raylearn.models.compiled.loops import f32, kernel, take_rows
+from raylearn.models.compiled.loops import compiled, f32, take_rows
 from raylearn.models.heads import TEMPERATURE_SPEED
 
 _LOG_STD_RANGE = HIGHEST_LOG_STD - LOWEST_LOG_STD
-_LOG_PROB_OFFSET = 0.5 * math.log(2 * math.pi) + 2 * math.log(2)
+_LOG_PROB_OFFSET = 0.5 * math.log(2 * math.pi) + 2 * math.log(2)  # the Gaussian's, and that of log(1 − tanh²u)
 
 
 class _Batch(NamedTuple):
@@ -48,12 +48,13 @@ class _PolicySums(NamedTuple):
     entropy: float
 
 
-@kernel
+@compiled
 def _odds(output: float) -> float:
+    """As in `SquashedGaussian`: log σ = lowest + range / (1 + odds)."""
     return -HIGHEST_LOG_STD / LOWEST_LOG_STD * np.exp(min(max(-output, -60.0), 60.0))
 
 
-@kernel
+@compiled
 def _draw(outputs: np.ndarray, noise: np.ndarray) -> _Draw:
     count, reals = noise.shape
     actions, shifts, log_probs = np.empty_like(noise), np.empty_like(noise), np.zeros(count, np.float32)
@@ -69,7 +70,7 @@ def _draw(outputs: np.ndarray, noise: np.ndarray) -> _Draw:
     return _Draw(actions, log_probs, shifts)
 
 
-@kernel
+@compiled
 def _goals(q_t: np.ndarray, log_probs: np.ndarray, batch: _Batch, rows: np.ndarray, alpha: float) -> np.ndarray:
     goals = np.empty(len(rows), np.float32)
     for row, item in enumerate(rows):
@@ -78,7 +79,7 @@ def _goals(q_t: np.ndarray, log_probs: np.ndarray, batch: _Batch, rows: np.ndarr
     return goals
 
 
-@kernel
+@compiled
 def _critic_loss(
     q_tm1: np.ndarray, goals: np.ndarray, weights: np.ndarray, rows: np.ndarray, errors: np.ndarray
 ) -> _CriticSums:
@@ -94,7 +95,7 @@ def _critic_loss(
     return _CriticSums(loss, mean_q, value_loss)
 
 
-@kernel
+@compiled
 def _policy_loss(
     outputs: np.ndarray, drawn: _Draw, q: np.ndarray, slopes: np.ndarray, batch: _Batch, rows: np.ndarray, alpha: float
 ) -> _PolicySums:

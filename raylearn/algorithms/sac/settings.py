@@ -13,7 +13,8 @@ class SACSettings(Settings):
     target_tau: Annotated[Positive, Field(le=1)] = 0.02
     """How far the target critics move towards the online ones after each update."""
     target_entropy: Annotated[Number, Field(lt=0.68)] = -1.0
-    """In nats for each entry of the action, whose range is [-1, 1]. The temperature is learned so as to hold it."""
+    """In nats for each entry of the action, whose range is [-1, 1]. The temperature is learned so as to hold it.
+    No policy has more than the uniform one's ln 2."""
     initial_temperature: Annotated[Positive, FIXED] = 0.003
     """α at the start: on the scale of `learner.normalize_returns`, where values are near 1, or else in the rewards'
     units."""

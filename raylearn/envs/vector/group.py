@@ -46,7 +46,7 @@ class EnvGroup:
 
     def __init__(self, factories: Sequence[Callable[[], Any]], first_id: int, info_keys: Sequence[str] | None) -> None:
         self._first_id, self._keeps_numbers = first_id, FINAL_NUMBERS in (info_keys or ())
-        self._info_keys = info_keys and tuple(key for key in info_keys if key != FINAL_NUMBERS)
+        self._info_keys = None if info_keys is None else tuple(key for key in info_keys if key != FINAL_NUMBERS)
         self._envs: list[Any] = []
         self._episode_steps = [0] * len(factories)
         try:
@@ -86,6 +86,7 @@ class EnvGroup:
         else:
             whole = shared if isinstance(shared, list) else make_buffers(self._spec, total, shared)
             self._buffers = [array[self._first_id :] for array in whole]
+        # Any number may be written to a float buffer. Other dtypes must match, or values would wrap.
         self._targets = [
             (leaf.path, array, array.shape[1:], None if array.dtype.kind == "f" else array.dtype)
             for leaf, array in zip(self._spec.leaves, self._buffers)

@@ -8,7 +8,7 @@ from raylearn.learning.batches import Steps
 from raylearn.learning.compiled.engine import Kernel
 from raylearn.learning.compiled.minibatches import HeldInputs, legal_actions
 from raylearn.learning.equations import Estimates
-from raylearn.models.compiled.loops import f32, kernel
+from raylearn.models.compiled.loops import compiled, f32
 
 _HALF_LOG_TWO_PI = f32(0.5 * np.log(2 * np.pi))
 
@@ -36,7 +36,7 @@ class Evaluated(NamedTuple):
     entropy_slopes: np.ndarray
 
 
-@kernel
+@compiled
 def evaluate(outputs: np.ndarray, batch: PolicyBatch, rows: np.ndarray) -> Evaluated:
     legal, first_mean, reals = batch.legal, batch.legal.shape[1], batch.reals.shape[1]
     first_log_std = first_mean + reals
@@ -79,7 +79,7 @@ def evaluate(outputs: np.ndarray, batch: PolicyBatch, rows: np.ndarray) -> Evalu
     return Evaluated(log_probs, log_prob_slopes, entropy / len(rows), entropy_slopes)
 
 
-@kernel
+@compiled
 def to_slopes(
     outputs: np.ndarray, batch: PolicyBatch, rows: np.ndarray, evaluated: Evaluated, d_log_probs: np.ndarray
 ) -> float:
@@ -96,7 +96,7 @@ def to_slopes(
     return value_loss
 
 
-@kernel
+@compiled
 def _policy_gradient(outputs: np.ndarray, batch: PolicyBatch, rows: np.ndarray) -> tuple[float, float, float, float]:
     evaluated = evaluate(outputs, batch, rows)
     d_log_probs = np.empty(len(rows), np.float32)

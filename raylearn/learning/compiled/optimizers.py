@@ -5,24 +5,24 @@ import math
 import numpy as np
 
 from raylearn.learning.settings import ADAM_BETAS, RMSPROP_DECAY
-from raylearn.models.compiled.loops import f32, kernel
+from raylearn.models.compiled.loops import compiled, f32
 
 # A dead unit's statistics decay into denormal numbers, on which many CPUs are a hundred times slower.
 _NEGLIGIBLE = f32(1e-30)
 
 
-@kernel
+@compiled
 def optimize(
     parameters: np.ndarray,
     statistics: np.ndarray,
     gradient: np.ndarray,
-    step: int,
+    number: int,
     lr: float,
     adam: bool,
     epsilon: float,
     max_norm: float,
 ) -> float:
-    """Make update number `step`, counted from 1. `statistics` is [2, size]: the running mean of the
+    """Make the update of this `number`, counted from 1. `statistics` is [2, size]: the running mean of the
     gradient and of its square. Returns the gradient's norm; unless that is finite, nothing changes."""
     squares = f32(0)
     for i in range(len(gradient)):
@@ -33,8 +33,8 @@ def optimize(
     clip, offset = f32(min(1.0, max_norm / (norm + 1e-6))), f32(epsilon)
     first, second = statistics[0], statistics[1]
     if adam:
-        rate = f32(lr / (1 - ADAM_BETAS[0] ** float(step)))
-        unbias = f32((1 - ADAM_BETAS[1] ** float(step)) ** -0.5)
+        rate = f32(lr / (1 - ADAM_BETAS[0] ** float(number)))
+        unbias = f32((1 - ADAM_BETAS[1] ** float(number)) ** -0.5)
         for i in range(len(gradient)):
             g = gradient[i] * clip
             mean = first[i] + f32(1 - ADAM_BETAS[0]) * (g - first[i])
@@ -52,7 +52,7 @@ def optimize(
     return norm
 
 
-@kernel
+@compiled
 def move_towards(slow: np.ndarray, fast: np.ndarray, tau: float) -> None:
     for i in range(len(slow)):
         slow[i] = f32(1 - tau) * slow[i] + f32(tau) * fast[i]

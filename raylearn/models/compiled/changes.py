@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raylearn.models.compiled.loops import kernel
+from raylearn.models.compiled.loops import compiled
 
 
 class Places(NamedTuple):
@@ -31,7 +31,7 @@ def table_dtype(dtypes: list[np.dtype], otherwise: np.dtype) -> np.dtype:
     return np.dtype(np.uint8) if np.result_type(np.uint8, *dtypes) == np.uint8 else otherwise
 
 
-@kernel
+@compiled
 def find_background(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Each entry's median over five of the rows."""
     count, background = len(rows), np.empty(table.shape[1], table.dtype)
@@ -43,7 +43,7 @@ def find_background(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return background
 
 
-@kernel
+@compiled
 def find_changes(
     table: np.ndarray, rows: np.ndarray, background: np.ndarray, position_of: np.ndarray, count: int
 ) -> Places:

@@ -13,7 +13,7 @@ from raylearn.core.scales import Standardizer
 from raylearn.models.compiled.changes import Places, as_table, find_background, find_changes, table_dtype
 from raylearn.models.compiled.lanes import load, store, where_positive
 from raylearn.models.compiled.layout import ConvSlots, Vectors
-from raylearn.models.compiled.loops import f32, kernel, sum_rows
+from raylearn.models.compiled.loops import compiled, f32, sum_rows
 from raylearn.models.compiled.products import Pairs, add_backward, add_forward, as_panels, set_gradient
 from raylearn.models.pictures import ConvGeometry, Planes, channels_first
 from raylearn.models.spec import LANES
@@ -56,7 +56,7 @@ def _reach(geometry: ConvGeometry) -> _Reach:
     return _Reach(starts.astype(np.uint32), taps[order], positions[order], side**2, after.positions)
 
 
-@kernel
+@compiled
 def _wire(inputs: Places, reach: _Reach) -> _Wiring:
     samples, count = len(inputs.starts) - 1, reach.position_count
     sources = np.empty((reach.tap_count, min(len(inputs.positions), samples * count)), np.int32)
@@ -81,7 +81,7 @@ def _wire(inputs: Places, reach: _Reach) -> _Wiring:
     return _Wiring(Pairs(sources, targets, counts), Places(starts, positions[:found]))
 
 
-@kernel
+@compiled
 def _wire_to_samples(inputs: Places) -> Pairs:
     samples, count = len(inputs.starts) - 1, inputs.starts[1]
     sources = np.empty((count, samples), np.int32)
@@ -94,7 +94,7 @@ def _wire_to_samples(inputs: Places) -> Pairs:
     return Pairs(sources, targets, counts)
 
 
-@kernel
+@compiled
 def _gather_cells(
     table: np.ndarray,
     rows: np.ndarray,
@@ -118,7 +118,7 @@ def _gather_cells(
     return cells
 
 
-@kernel
+@compiled
 def _forward(
     inputs: np.ndarray, wiring: _Wiring, weights: np.ndarray, bias: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -136,7 +136,7 @@ def _forward(
     return outputs, sums
 
 
-@kernel
+@compiled
 def _through_relu(slopes: np.ndarray, sums: np.ndarray, positions: np.ndarray) -> None:
     """A difference relu(b + x) − relu(b) also depends on the background's b."""
     width = sums.shape[1]
@@ -158,8 +158,8 @@ class _Convolution:
         taps, depth = side // cell_side, before.channels * cell_side**2
         cells = Planes(depth, before.height // cell_side, before.width // cell_side)
         self.reach = _reach(ConvGeometry(cells, after, taps, stride // cell_side, padding))
-        places = vectors.places(slots.affine.weight).reshape(-1, before.channels, taps, cell_side, taps, cell_side)
-        matrices = places.transpose(2, 4, 1, 3, 5, 0).reshape(taps**2, depth, after.channels)
+        indices = vectors.indices(slots.affine.weight).reshape(-1, before.channels, taps, cell_side, taps, cell_side)
+        matrices = indices.transpose(2, 4, 1, 3, 5, 0).reshape(taps**2, depth, after.channels)
         self._weights, self._d_weights = vectors.rearranged(slots.affine.weight.offset, as_panels(matrices))
         self._bias, self._d_bias = vectors.of(slots.affine.bias)
         self._inputs = self._sums = self._bias
@@ -185,12 +185,12 @@ class Convolutions:
 
     def __init__(self, vectors: Vectors, leaf: Leaf, slots: list[ConvSlots]) -> None:
         first = slots[0].geometry
-        side = 1 if first.padding else math.gcd(first.kernel, first.stride)
+        cell_side = 1 if first.padding else math.gcd(first.kernel, first.stride)
         self._leaf = leaf
-        self._layers = [_Convolution(vectors, each, 1 if index else side) for index, each in enumerate(slots)]
+        self._layers = [_Convolution(vectors, each, 1 if index else cell_side) for index, each in enumerate(slots)]
         planes = channels_first(np.arange(leaf.size, dtype=np.uint32).reshape(1, *leaf.space.shape))[0]
-        height, width = first.before.height // side, first.before.width // side
-        squares = planes[:, : height * side, : width * side].reshape(-1, height, side, width, side)
+        height, width = first.before.height // cell_side, first.before.width // cell_side
+        squares = planes[:, : height * cell_side, : width * cell_side].reshape(-1, height, cell_side, width, cell_side)
         self._entries = np.ascontiguousarray(squares.transpose(1, 3, 0, 2, 4).reshape(height * width, -1))
         """[cell, entry]: where in a flattened image."""
         self._cell_of = np.full(leaf.size, height * width, np.uint32)

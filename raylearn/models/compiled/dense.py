@@ -6,7 +6,7 @@ import numpy as np
 
 from raylearn.models.compiled.lanes import load, store, where_positive
 from raylearn.models.compiled.layout import Affine, Slot, Vectors
-from raylearn.models.compiled.loops import TANH_LIMIT, f32, kernel, limited_tanh, sum_rows, take_rows
+from raylearn.models.compiled.loops import TANH_LIMIT, compiled, f32, limited_tanh, sum_rows, take_rows
 from raylearn.models.spec import LANES
 
 LINEAR, RELU, TANH = range(3)
@@ -24,7 +24,7 @@ class Layer(Protocol):
         """Of the latest `forward`, for a `backward` that does not train."""
 
 
-@kernel
+@compiled
 def activate(outputs: np.ndarray, bias: np.ndarray, activation: int) -> None:
     lowest = f32(0) if activation == RELU else -TANH_LIMIT if activation == TANH else f32(-np.inf)
     highest = TANH_LIMIT if activation == TANH else f32(np.inf)
@@ -39,7 +39,7 @@ def activate(outputs: np.ndarray, bias: np.ndarray, activation: int) -> None:
             values[i] = limited_tanh(values[i])
 
 
-@kernel
+@compiled
 def through_activation(d_outputs: np.ndarray, outputs: np.ndarray, activation: int) -> None:
     slopes, values = d_outputs.reshape(-1), outputs.reshape(-1)
     if activation == TANH:
@@ -54,14 +54,14 @@ def through_activation(d_outputs: np.ndarray, outputs: np.ndarray, activation: i
             slopes[i] *= f32(values[i] > 0)
 
 
-@kernel
+@compiled
 def _forward(inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray, activation: int) -> np.ndarray:
     outputs = np.dot(inputs, weight.T)
     activate(outputs, bias, activation)
     return outputs
 
 
-@kernel
+@compiled
 def _backward(
     inputs: np.ndarray,
     outputs: np.ndarray,
@@ -109,7 +109,7 @@ class Dense:
         )
 
 
-@kernel
+@compiled
 def _normalize(
     inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray, activation: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -130,7 +130,7 @@ def _normalize(
     return outputs, precisions
 
 
-@kernel
+@compiled
 def _through_norm(normal: np.ndarray, precisions: np.ndarray, weight: np.ndarray, slopes: np.ndarray) -> None:
     width = normal.shape[1]
     for row in range(len(normal)):
@@ -203,10 +203,10 @@ class Streams:
         return outputs
 
     def keep_rows(self, rows: np.ndarray) -> None:
-        self._advantages.keep_rows(rows)
-        self._value.keep_rows(rows)
+        raise TypeError("only critics keep rows")
 
     def backward(self, d_outputs: np.ndarray, trains: bool = True) -> np.ndarray:
         d_value = d_outputs[:, self._column].copy()
         d_outputs[:, self._column] = 0
+        # In this order: the first zeroes the gradient of the head's value row, and the second writes it.
         return self._advantages.backward(d_outputs, trains) + self._value.backward(d_value, trains)

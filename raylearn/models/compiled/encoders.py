@@ -12,7 +12,7 @@ from raylearn.core.scales import STANDARDIZED_LIMIT, Standardizer
 from raylearn.models.compiled.convolutions import Convolutions, Picture
 from raylearn.models.compiled.dense import Dense, Layer, activate, through_activation
 from raylearn.models.compiled.layout import Affine, Layout, Vectors
-from raylearn.models.compiled.loops import kernel, side_by_side, standardize, sum_rows, take_rows
+from raylearn.models.compiled.loops import compiled, side_by_side, standardize, sum_rows, take_rows
 from raylearn.models.compiled.products import add_backward, add_forward, as_panels, set_gradient
 from raylearn.models.compiled.sparse import SparseFeatures, SparseRows, add_rows, set_rows_gradient
 from raylearn.models.spec import LANES, ModelSpec
@@ -20,7 +20,7 @@ from raylearn.models.spec import LANES, ModelSpec
 _FEWEST_SPARSE_FEATURES = 128
 
 
-class Parts(NamedTuple):
+class SeenParts(NamedTuple):
     """A minibatch of observations, for any weights."""
 
     rows: int
@@ -44,7 +44,7 @@ class EncodedParts(NamedTuple):
     """For a critic."""
 
 
-Seen = np.ndarray | Parts
+Seen = np.ndarray | SeenParts
 Encoded = np.ndarray | EncodedParts
 
 
@@ -117,12 +117,12 @@ class PartsEncoder(PlainEncoder):
             take = partial(self._sparse.take, sparse_table)
         else:
             take = partial(take_rows, self._features(observations))
-        return lambda rows: Parts(len(rows), take(rows), [layers.take(table, rows) for layers, table in tables])
+        return lambda rows: SeenParts(len(rows), take(rows), [layers.take(table, rows) for layers, table in tables])
 
     def see_all(self, observations: Observations) -> Seen:
         return self.hold(observations)(np.arange(_count(observations)))
 
-    def forward(self, seen: Parts) -> Encoded:
+    def forward(self, seen: SeenParts) -> Encoded:
         images = []
         for layers, picture in zip(self._images.values(), seen.pictures):
             values = layers.forward(picture)
@@ -154,14 +154,14 @@ def _count(observations: Observations) -> int:
     return len(next(iter(observations.values())))
 
 
-@kernel
+@compiled
 def _add_dense(inputs: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
     products, samples = np.dot(inputs, weights).reshape(-1), sums[1:].reshape(-1)
     for i in range(len(products)):
         samples[i] += products[i]
 
 
-@kernel
+@compiled
 def _set_dense_gradient(inputs: np.ndarray, d_outputs: np.ndarray, d_weights: np.ndarray) -> None:
     np.dot(inputs.T, d_outputs, d_weights)
 
@@ -170,7 +170,7 @@ class _FromParts:
     """A first fully connected layer. Its inputs are the features, each image's encoding, and a critic's actions."""
 
     def __init__(self, vectors: Vectors, slots: Affine, activation: int, features: int, layout: Layout) -> None:
-        by_input, first = vectors.places(slots.weight).T, slots.weight.offset
+        by_input, first = vectors.indices(slots.weight).T, slots.weight.offset
         width = by_input.shape[1]
         self._for_features, self._d_for_features = vectors.rearranged(first, by_input[:features])
         self._for_images, column = [], features

@@ -142,15 +142,15 @@ class Vectors:
     def of(self, slot: Slot) -> tuple[np.ndarray, np.ndarray]:
         return slot.of(self.parameters), slot.of(self.gradient)
 
-    def places(self, slot: Slot) -> np.ndarray:
+    def indices(self, slot: Slot) -> np.ndarray:
         return np.arange(slot.offset, slot.offset + math.prod(slot.shape)).reshape(slot.shape)
 
-    def rearranged(self, offset: int, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Keep the entries with these `places` from `offset` on, in that array's shape."""
+    def rearranged(self, offset: int, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Keep the entries with these `indices` from `offset` on, in that array's shape."""
         if self._order is None:
             self._order = np.arange(len(self.parameters))
-        slot = Slot(offset, places.shape)
-        slot.of(self._order)[...] = places
+        slot = Slot(offset, indices.shape)
+        slot.of(self._order)[...] = indices
         return self.of(slot)
 
     def write(self, own: np.ndarray, in_model_order: np.ndarray) -> None:

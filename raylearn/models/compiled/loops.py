@@ -10,7 +10,7 @@ from raylearn.core.jit import compile_loop
 f32 = np.float32
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def compiled(function: Callable[..., Any]) -> Any:
     """Reordering sums lets loops vectorize. NaN and infinity keep their meaning."""
     return compile_loop(function, fastmath={"contract", "reassoc", "arcp", "nsz"}, error_model="numpy")
 
@@ -18,7 +18,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 TANH_LIMIT = f32(7.9053111)
 
 
-@kernel
+@compiled
 def limited_tanh(x: Any) -> Any:
     """Of a number or of lanes within ±TANH_LIMIT. A 13/6 rational fit, good to float32 rounding (coefficients as in
     Eigen). Unlike libm it vectorizes."""
@@ -30,7 +30,7 @@ def limited_tanh(x: Any) -> Any:
     return x * odd / (even * s + f32(4.89352518554385e-03))
 
 
-@kernel
+@compiled
 def sum_rows(rows: np.ndarray, sums: np.ndarray) -> None:
     for column in range(len(sums)):
         sums[column] = 0
@@ -39,7 +39,7 @@ def sum_rows(rows: np.ndarray, sums: np.ndarray) -> None:
             sums[column] += rows[row, column]
 
 
-@kernel
+@compiled
 def standardize(features: np.ndarray, shift: np.ndarray, scale: np.ndarray, limit: float) -> None:
     """In place, on the first columns."""
     for row in range(len(features)):
@@ -48,7 +48,7 @@ def standardize(features: np.ndarray, shift: np.ndarray, scale: np.ndarray, limi
             features[row, column] = min(max(value, f32(-limit)), f32(limit))
 
 
-@kernel
+@compiled
 def take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`array[rows]`, which NumPy does slowly for short rows."""
     taken = np.empty((len(rows), array.shape[1]), array.dtype)
@@ -58,7 +58,7 @@ def take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return taken
 
 
-@kernel
+@compiled
 def side_by_side(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     joined = np.empty((len(left), left.shape[1] + right.shape[1]), np.float32)
     for row in range(len(left)):

@@ -7,7 +7,7 @@ import numpy as np
 from raylearn.models.compiled.dense import LINEAR, activate
 from raylearn.models.compiled.lanes import clip, load, store
 from raylearn.models.compiled.layout import LstmSlots, Vectors
-from raylearn.models.compiled.loops import TANH_LIMIT, f32, kernel, limited_tanh, sum_rows
+from raylearn.models.compiled.loops import TANH_LIMIT, compiled, f32, limited_tanh, sum_rows
 from raylearn.models.compiled.products import add_product, as_panels, set_outer_product, transpose
 from raylearn.models.spec import LANES
 
@@ -21,17 +21,17 @@ class _Tape(NamedTuple):
     """After each step."""
 
 
-@kernel
+@compiled
 def _tanh(x: Any) -> Any:
     return limited_tanh(clip(x, -TANH_LIMIT, TANH_LIMIT))
 
 
-@kernel
+@compiled
 def _sigmoid(x: Any) -> Any:
     return _tanh(x * f32(0.5)) * f32(0.5) + f32(0.5)
 
 
-@kernel
+@compiled
 def _unroll(tape: _Tape, weights: np.ndarray, ended: np.ndarray) -> np.ndarray:
     """`tape.gates` comes with the inputs' share, and `hiddens` and `cells` with their first time."""
     gates, hiddens, cells, squashed_cells = tape
@@ -59,7 +59,7 @@ def _unroll(tape: _Tape, weights: np.ndarray, ended: np.ndarray) -> np.ndarray:
     return outputs
 
 
-@kernel
+@compiled
 def _unroll_back(
     tape: _Tape, weights: np.ndarray, ended: np.ndarray, d_outputs: np.ndarray, d_weights: np.ndarray
 ) -> None:
@@ -92,14 +92,14 @@ def _unroll_back(
     set_outer_product(hiddens, rows, gates, rows, d_weights)
 
 
-@kernel
+@compiled
 def _from_inputs(inputs: np.ndarray, weight: np.ndarray, biases: np.ndarray) -> np.ndarray:
     gates = np.dot(inputs, weight.T)
     activate(gates, biases[0] + biases[1], LINEAR)
     return gates
 
 
-@kernel
+@compiled
 def _to_inputs(
     inputs: np.ndarray, d_gates: np.ndarray, weight: np.ndarray, d_weight: np.ndarray, d_biases: np.ndarray
 ) -> np.ndarray:
@@ -112,7 +112,7 @@ def _to_inputs(
 class Lstm:
     def __init__(self, vectors: Vectors, slots: LstmSlots) -> None:
         self._from_inputs, self._d_from_inputs = vectors.of(slots.from_inputs)
-        panels = as_panels(vectors.places(slots.from_hidden).T[None])[0]
+        panels = as_panels(vectors.indices(slots.from_hidden).T[None])[0]
         self._from_hidden, self._d_from_hidden = vectors.rearranged(slots.from_hidden.offset, panels)
         self._biases, self._d_biases = vectors.of(slots.biases)
         self._inputs = self._ended = self._biases

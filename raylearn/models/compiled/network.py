@@ -10,7 +10,7 @@ from raylearn.core.scales import Standardizer
 from raylearn.models.compiled.dense import LINEAR, RELU, TANH, Dense, Layer, Norm, Stack, Streams
 from raylearn.models.compiled.encoders import Encoded, Seen, make_encoder
 from raylearn.models.compiled.layout import Affine, Hidden, Layout, Vectors
-from raylearn.models.compiled.loops import kernel, side_by_side
+from raylearn.models.compiled.loops import compiled, side_by_side
 from raylearn.models.compiled.lstm import Lstm
 from raylearn.models.spec import ModelSpec
 
@@ -21,7 +21,7 @@ class Unrolling(NamedTuple):
     """[time, sequence]."""
 
 
-@kernel
+@compiled
 def _join(main: np.ndarray, log_stds: np.ndarray, values: np.ndarray, policy_width: int) -> np.ndarray:
     outputs = np.empty((len(main), policy_width + len(log_stds) + 1), np.float32)
     for row in range(len(main)):
@@ -33,7 +33,7 @@ def _join(main: np.ndarray, log_stds: np.ndarray, values: np.ndarray, policy_wid
     return outputs
 
 
-@kernel
+@compiled
 def _split(d_outputs: np.ndarray, d_log_stds: np.ndarray, is_separate: bool) -> tuple[np.ndarray, np.ndarray]:
     """The reverse of `_join`. Returns the derivatives by the main layers' outputs and by the values."""
     policy_width = d_outputs.shape[1] - len(d_log_stds) - 1

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raylearn.models.compiled.lanes import entry, load, store, zeros
-from raylearn.models.compiled.loops import kernel
+from raylearn.models.compiled.loops import compiled
 from raylearn.models.spec import LANES
 
 _CHUNK = 64  # pairs whose rows fit in the first cache
@@ -28,7 +28,7 @@ def as_panels(matrices: np.ndarray) -> np.ndarray:
     return matrices.reshape(*matrices.shape[:2], -1, LANES).swapaxes(1, 2)
 
 
-@kernel
+@compiled
 def add_product(
     inputs: np.ndarray, sources: np.ndarray, panels: np.ndarray, outputs: np.ndarray, targets: np.ndarray
 ) -> None:
@@ -55,7 +55,7 @@ def add_product(
             store(outputs, out_3 + column, sum_3)
 
 
-@kernel
+@compiled
 def transpose(panels: np.ndarray, transposed: np.ndarray) -> None:
     """One tap's matrix, for the product that runs backwards."""
     for block in range(len(transposed)):
@@ -66,7 +66,7 @@ def transpose(panels: np.ndarray, transposed: np.ndarray) -> None:
                     transposed[block, panel * LANES + output, lane] = entry(panels, index)
 
 
-@kernel
+@compiled
 def set_outer_product(
     inputs: np.ndarray, sources: np.ndarray, d_outputs: np.ndarray, targets: np.ndarray, d_panels: np.ndarray
 ) -> None:
@@ -98,13 +98,13 @@ def set_outer_product(
                 store(d_panels, at_3, sum_3)
 
 
-@kernel
+@compiled
 def add_forward(inputs: np.ndarray, pairs: Pairs, weights: np.ndarray, outputs: np.ndarray) -> None:
     for tap, count in enumerate(pairs.counts):
         add_product(inputs, pairs.sources[tap, :count], weights[tap], outputs, pairs.targets[tap, :count])
 
 
-@kernel
+@compiled
 def add_backward(d_outputs: np.ndarray, pairs: Pairs, weights: np.ndarray, d_inputs: np.ndarray) -> None:
     transposed = np.empty((d_inputs.shape[1] // LANES, d_outputs.shape[1], LANES), np.float32)
     for tap, count in enumerate(pairs.counts):
@@ -112,7 +112,7 @@ def add_backward(d_outputs: np.ndarray, pairs: Pairs, weights: np.ndarray, d_inp
         add_product(d_outputs, pairs.targets[tap, :count], transposed, d_inputs, pairs.sources[tap, :count])
 
 
-@kernel
+@compiled
 def set_gradient(inputs: np.ndarray, pairs: Pairs, d_outputs: np.ndarray, d_weights: np.ndarray) -> None:
     for tap, count in enumerate(pairs.counts):
         set_outer_product(inputs, pairs.sources[tap, :count], d_outputs, pairs.targets[tap, :count], d_weights[tap])

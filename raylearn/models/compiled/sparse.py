@@ -8,7 +8,7 @@ from raylearn.core.observations import Observations, ObservationSpec
 from raylearn.core.scales import STANDARDIZED_LIMIT, Standardizer
 from raylearn.models.compiled.changes import Places, as_table, find_background, find_changes, table_dtype
 from raylearn.models.compiled.lanes import load, store
-from raylearn.models.compiled.loops import f32, kernel
+from raylearn.models.compiled.loops import compiled, f32
 from raylearn.models.spec import LANES
 
 _DENSEST_SHARE = 0.2  # above it, BLAS is as fast
@@ -34,12 +34,12 @@ class SparseTable(NamedTuple):
     hot_columns: np.ndarray
 
 
-@kernel
+@compiled
 def _feature(number: float, factor: float, shift: float, scale: float, limit: float) -> np.float32:
     return f32(min(max((number * factor - shift) * scale, -limit), limit))
 
 
-@kernel
+@compiled
 def _take(table: SparseTable, rows: np.ndarray, columns: np.ndarray, scaling: _Scaling) -> SparseRows:
     numbers, hot_columns = table
     factors, shift, scale, limit = scaling
@@ -63,7 +63,7 @@ def _take(table: SparseTable, rows: np.ndarray, columns: np.ndarray, scaling: _S
     return SparseRows(Places(starts, positions), values)
 
 
-@kernel
+@compiled
 def add_rows(inputs: SparseRows, weights: np.ndarray, sums: np.ndarray) -> None:
     """`weights` is [input, output]."""
     (starts, positions), width = inputs.places, sums.shape[1]
@@ -75,7 +75,7 @@ def add_rows(inputs: SparseRows, weights: np.ndarray, sums: np.ndarray) -> None:
                 store(sums, at, load(sums, at) + value * load(weights, row * width + column))
 
 
-@kernel
+@compiled
 def set_rows_gradient(inputs: SparseRows, d_sums: np.ndarray, d_weights: np.ndarray) -> None:
     (starts, positions), width = inputs.places, d_sums.shape[1]
     d_weights.reshape(-1)[:] = 0

@@ -163,7 +163,8 @@ class RayRuntime:
         self._distrusted_until |= dict.fromkeys(unreachable, time.monotonic() + _DISTRUST_SECONDS)
         for actor in self._actors if unreachable else ():
             with suppress(RayError):  # it has no node yet
-                stranded += [actor] * (ray.get(actor.node_id, timeout=0) in unreachable)
+                if ray.get(actor.node_id, timeout=0) in unreachable:
+                    stranded.append(actor)
         return stranded
 
     def kill(self, actor: _Actor) -> None:

@@ -1,0 +1,24 @@
+import pytest
+
+from raylearn.training.progress import closing_words
+
+ADVICE = {"learner": "a", "replay": "b", "calls": "c"}
+
+
+@pytest.mark.parametrize(
+    ("learner", "worker", "is_local", "said"),
+    [
+        (0.9, 0.1, False, "the learner"),
+        (0.1, 0.9, False, "the worker"),
+        (0.55, 0.1, False, "no one role"),
+        (0.55, 0.1, True, "the learner"),
+    ],
+)
+def test_the_closing_words_name_the_bottleneck(learner, worker, is_local, said):
+    summary = {"stopped_by": "steps", "steps": 1, "updates": 1, "restarts": 0, "best_score": None}
+    summary |= {
+        "train_seconds": 5,
+        "startup_seconds": 1,
+        "busy": {"learner": learner, "worker": worker, "evaluator": 1},
+    }
+    assert f"Bottleneck: {said}" in closing_words(summary, "run", ADVICE, is_local)
