@@ -1,4 +1,4 @@
-"""How far workers scale: `scaling.py [costs] [real] [simulated | ALGORITHM ...]`. Results go to results/scaling.json.
+"""How far workers scale: `scaling.py [costs] [real] [simulated]`. Results go to results/scaling.json.
 
 `costs` measures Ray's calls, and `real` runs 1 and 16 workers on Ray with an env that sleeps. `simulated` repeats those
 on a virtual clock, and goes on to 256 and 1,024 workers. All runs have the defaults, for a budget of 10¹⁰ steps.
@@ -147,10 +147,11 @@ if __name__ == "__main__":
             train(algorithm, CHECKED_MILLISECONDS, workers, window, *checked_sizes(algorithm))
             store(results, f"real {algorithm} {workers}", {"rate": window.slope("steps")})
     costs = RayCosts(**results["costs"])
-    for algorithm in ALGORITHMS if "simulated" in parts else set(ALGORITHMS) & {*parts}:
+    for algorithm in ALGORITHMS if "simulated" in parts else ():
         for workers in (1, 16):
             figures = simulate(costs, algorithm, CHECKED_MILLISECONDS, workers, *checked_sizes(algorithm))
             store(results, f"check {algorithm} {workers}", figures)
         for milliseconds, workers in product(MILLISECONDS, WORKERS):
             store(results, f"{algorithm} {milliseconds} {workers}", simulate(costs, algorithm, milliseconds, workers))
-    print_tables(results)
+    if "simulated" in parts:
+        print_tables(results)

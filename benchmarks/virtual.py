@@ -125,6 +125,7 @@ class VirtualRuntime(LocalRuntime):
         return super().get(call)
 
     def beats(self, actor):
+        self._offset += self.costs.driver  # at most
         return int(self.now())
 
     def kill(self, actor):

@@ -19,6 +19,7 @@ _STRIKES_FOR_VANISHING = 0.25
 _POLL_SECONDS = 0.1
 _CLOSE_SECONDS = 1.0
 _LOOK_SECONDS = 0.5
+_LOOK_SECONDS_PER_MEMBER = 0.01  # asking for a pulse takes up to a tenth of that
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
@@ -123,11 +124,15 @@ class Crew:
         finished = self.runtime.wait(candidates, _POLL_SECONDS)
         if finished is not None:
             self._finish(finished)
-        is_due = time.monotonic() - self._checked_at > min(_LOOK_SECONDS, self._faults.timeout_seconds / 4)
+        is_due = time.monotonic() - self._checked_at > min(self._look_seconds, self._faults.timeout_seconds / 4)
         if is_due and self.replaces:
             self._checked_at = time.monotonic()
             self._check_placement()
             self._check_silence()
+
+    @property
+    def _look_seconds(self) -> float:
+        return max(_LOOK_SECONDS, _LOOK_SECONDS_PER_MEMBER * len(self.members))
 
     def can_start(self) -> bool:
         """All are ready, or all but some workers for which the cluster has no room yet."""

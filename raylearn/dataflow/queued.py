@@ -75,12 +75,13 @@ class QueuedFlow(Flow[Played, Played]):
         for slot in slots:
             if slot.worker is not None and slot.worker.incarnation != slot.incarnation:
                 slot.reopen()  # the steps that it had gathered are gone
+        begun = {slot.worker: slot for slot in slots}
+        untaken = iter([slot for slot in slots if slot.worker is None])
         for worker in self.workers:
-            if worker.ready and not worker.ordered_calls:
-                own = [slot for slot in slots if slot.worker is worker]
-                for slot in (own or [slot for slot in slots if slot.worker is None])[:1]:
-                    slot.worker, slot.incarnation = worker, worker.incarnation
-                    self._work(worker, slot.steps_left, partial(self._arrived, slot), otherwise=slot.reopen)
+            is_free = worker.ready and not worker.ordered_calls
+            if is_free and (own := begun.get(worker) or next(untaken, None)):
+                own.worker, own.incarnation = worker, worker.incarnation
+                self._work(worker, own.steps_left, partial(self._arrived, own), otherwise=own.reopen)
 
     def _open_round(self) -> bool:
         """Unless the run's steps are all given out. The last round is as short as they allow."""

@@ -45,6 +45,7 @@ PAIRINGS += [("impala", kind, "stochastic_sampling") for kind in ("multi_discret
 def test_every_pairing_learns_or_is_refused(train, algorithm, kind, strategy):
     def run():
         common = ["learner.lr=3e-3", "model.hidden=[16]", "evaluation.episodes=8", "evaluation.every_steps=2000"]
+        common += ["evaluation.confirm_steps=16"]
         env = {"id": toy("Matching"), "kwargs": {"kind": kind}}
         return train(env, *BRIEF[algorithm], *common, algorithm=algorithm, exploration=strategy, deterministic=True)
 
