@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 # A command prefix for everything that starts Ray, such as a network sandbox.
 SANDBOX ?=
 
-.PHONY: demo test lint docs benchmark
+.PHONY: demo test quick lint docs benchmark
 
 demo: $(VENV)/.installed
 	$(SANDBOX) $(BIN)/python -m raylearn.train configs/cartpole_dqn.yaml
@@ -13,6 +13,12 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	OMP_NUM_THREADS=1 $(SANDBOX) $(BIN)/python -m pytest -q -m "not alone" -n 2 --dist worksteal
 	$(SANDBOX) $(BIN)/python -m pytest -q -m alone
+
+# The numerics, the settings, the flows and the stored formats. No Ray, and little learning.
+QUICK = api config core dataflow learning models replay rollout store/test_stored_runs.py training/test_runs.py \
+	algorithms/test_dqn.py algorithms/test_ppo.py exploration/test_contract.py test_docs.py
+quick: $(VENV)/.installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -m "not alone" -n 2 --dist worksteal $(addprefix tests/,$(QUICK))
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -132,7 +132,8 @@ def print_tables(results):
         for workers in WORKERS[1:]:
             each = results[f"{algorithm} {milliseconds} {workers}"]
             said = {"worker": "workers", "role": "the calls"}.get(each["said"], each["said"])
-            cells += [f"{each['rate']:,.0f}", f"{each['rate'] / one / workers:.0%}", f"{each['driver']:.0%}", said]
+            driver = max(0, each["driver"])  # a line through few rows is off by some points
+            cells += [f"{each['rate']:,.0f}", f"{each['rate'] / one / workers:.0%}", f"{driver:.0%}", said]
         print(f"| {algorithm} | {milliseconds} | " + " | ".join(cells) + " |")
 
 

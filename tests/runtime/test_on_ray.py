@@ -1,6 +1,7 @@
 """Runs inside a Ray that the caller started and keeps."""
 
 import os
+import re
 import signal
 
 import numpy as np
@@ -147,6 +148,11 @@ def test_a_hung_worker_is_replaced(train, tmp_path, capsys):
     until(lambda: not is_alive(pids.worker))
 
 
+def spilled():
+    summary = memory_summary(ray.get_runtime_context().gcs_address, stats_only=True)
+    return re.findall(r"Spilled \d+ MiB, \d+ objects", summary)
+
+
 def test_much_more_data_than_the_object_store_holds_flows_without_spilling(train):
     """700 MB of frames pass through a store of 100 MB."""
 
@@ -157,8 +163,9 @@ def test_much_more_data_than_the_object_store_holds_flows_without_spilling(train
             return np.zeros(12_000, np.uint8)
 
     settings = ["replay.capacity=2000", "model.hidden=[]", "replay.samples_per_insert=1", "stop.steps=15000"]
+    by_earlier_tests = spilled()
     train(Frames, *QUICK, *settings, "evaluation.episodes=0", "checkpoint.replay=false")
-    assert "Spilled" not in memory_summary(ray.get_runtime_context().gcs_address, stats_only=True)
+    assert spilled() == by_earlier_tests
 
 
 def test_a_request_that_cannot_be_met_fails_with_the_numbers(train):

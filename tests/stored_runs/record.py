@@ -36,6 +36,7 @@ CASES = {
         "ppo.rollout_steps": 10,
         "rollout.envs_per_worker": 8,
     },
+    "a3c": {**ON_POLICY, "env": "CartPole-v1"},
     "sac": {**REPLAYED, "algorithm": "sac", "env": "Pendulum-v1"},
     "r2d2": {
         **REPLAYED,
