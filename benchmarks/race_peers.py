@@ -18,7 +18,7 @@ import numpy as np
 import psutil
 import torch
 from grids import breakout
-from gymnasium.wrappers import FlattenObservation
+from gymnasium.wrappers import DtypeObservation, FlattenObservation
 from inventory import Inventory
 from peer_networks import use_grid_network_in_sbx
 from race_course import GAME_SEEDS, MARKS, MOST_GAME_STEPS, TRACKS
@@ -46,15 +46,20 @@ class MaskableInventory(Inventory):
         return self.info()["action_mask"]
 
 
+def flat_floats(env):
+    """The peers' buffer has the space's dtype, and would truncate what VecNormalize makes of integers."""
+    return DtypeObservation(FlattenObservation(env), np.float32)
+
+
 def door_key():
     """The picture alone: RL Zoo's wrapper adds 2,688 inputs for a mission that never changes, which is slower."""
     from minigrid.wrappers import ImgObsWrapper
 
-    return FlattenObservation(ImgObsWrapper(gymnasium.make(TRACKS["DoorKey"].env)))
+    return flat_floats(ImgObsWrapper(gymnasium.make(TRACKS["DoorKey"].env)))
 
 
 def flat_breakout():
-    return FlattenObservation(breakout())
+    return flat_floats(breakout())
 
 
 def registered(track):
