@@ -30,7 +30,7 @@ NO_STEP_LIMIT = 10**9
 
 @dataclass(frozen=True)
 class Recipe:
-    library: str
+    package: str
     algorithm: str
     make: Callable
     envs: int = 1
@@ -158,10 +158,10 @@ class Racer:
         if recipe.normalizes:
             self.vector = VecNormalize(self.vector, gamma=recipe.settings.get("gamma", 0.99))
         settings = recipe.settings | {name: self.falling_from(start) for name, start in recipe.falling.items()}
-        kind = getattr(importlib.import_module(recipe.library), recipe.algorithm)
+        kind = getattr(importlib.import_module(recipe.package), recipe.algorithm)
         policy = "MlpLstmPolicy" if recipe.algorithm == "RecurrentPPO" else "MlpPolicy"
         self.model = kind(policy, self.vector, seed=seed, **settings)
-        self.jax_state = {"DQN": "qf_state"}.get(recipe.algorithm, "actor_state") if recipe.library == "sbx" else None
+        self.jax_state = {"DQN": "qf_state"}.get(recipe.algorithm, "actor_state") if recipe.package == "sbx" else None
 
     def time_share(self):
         return (time.time() - STARTED_AT) / self.seconds

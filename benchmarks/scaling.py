@@ -120,6 +120,16 @@ def checked_sizes(algorithm):
     )
 
 
+def simulate_all(results):
+    costs = RayCosts(**results["costs"])
+    for algorithm in ALGORITHMS:
+        for workers in (1, 16):
+            figures = simulate(costs, algorithm, CHECKED_MILLISECONDS, workers, *checked_sizes(algorithm))
+            store(results, f"check {algorithm} {workers}", figures)
+        for milliseconds, workers in product(MILLISECONDS, WORKERS):
+            store(results, f"{algorithm} {milliseconds} {workers}", simulate(costs, algorithm, milliseconds, workers))
+
+
 def print_tables(results):
     print("| steps/s | 1 worker, real | simulated | 16 workers, real | simulated |\n" + "| --- " * 5 + "|")
     for algorithm in ALGORITHMS:
@@ -147,12 +157,6 @@ if __name__ == "__main__":
             window = Window(least_seconds=6)
             train(algorithm, CHECKED_MILLISECONDS, workers, window, *checked_sizes(algorithm))
             store(results, f"real {algorithm} {workers}", {"rate": window.slope("steps")})
-    costs = RayCosts(**results["costs"])
-    for algorithm in ALGORITHMS if "simulated" in parts else ():
-        for workers in (1, 16):
-            figures = simulate(costs, algorithm, CHECKED_MILLISECONDS, workers, *checked_sizes(algorithm))
-            store(results, f"check {algorithm} {workers}", figures)
-        for milliseconds, workers in product(MILLISECONDS, WORKERS):
-            store(results, f"{algorithm} {milliseconds} {workers}", simulate(costs, algorithm, milliseconds, workers))
     if "simulated" in parts:
+        simulate_all(results)
         print_tables(results)
