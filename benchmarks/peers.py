@@ -15,9 +15,8 @@ from peer_networks import sb3_grid_network, sb3_recurrent_network, use_grid_netw
 from tasks import Frames, cartpole, hopper, nested_cartpole, pendulum, rate, replay_items, serve
 
 
-def sb3_model(algorithm, make, envs, seed=0, in_subprocesses=False, **settings):
+def sb3_model(algorithm, make, envs, seed=0, in_subprocesses=False, library="stable_baselines3", **settings):
     """Without `make`, on Pong."""
-    import stable_baselines3
     from stable_baselines3.common.env_util import make_atari_env
     from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
 
@@ -27,7 +26,7 @@ def sb3_model(algorithm, make, envs, seed=0, in_subprocesses=False, **settings):
     else:
         vector = DummyVecEnv([make] * envs)
     policy = {None: "CnnPolicy", cartpole: "MlpPolicy", nested_cartpole: "MultiInputPolicy"}[make]
-    return getattr(stable_baselines3, algorithm)(policy, vector, seed=seed, **settings)
+    return getattr(importlib.import_module(library), algorithm)(policy, vector, seed=seed, **settings)
 
 
 def sb3(algorithm, make, envs, steps, **settings):
@@ -62,23 +61,29 @@ def sbx_grid(steps, **settings):
     return mlp_peer("sbx", "DQN", breakout, steps, **settings)
 
 
-def sac_solve(library, seed):
+def process_seconds():
+    return time.time() - psutil.Process().create_time()
+
+
+def sac_solve(seed):
     """RL Zoo's SAC on Pendulum, until 10 greedy episodes average −200. They are played every 500 steps with the clock
-    stopped. It starts after the first updates, in which JAX compiles."""
+    stopped. Training counts from after the first updates, in which JAX compiles."""
+    from sbx import SAC
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.evaluation import evaluate_policy
 
-    model = importlib.import_module(library).SAC("MlpPolicy", pendulum(), learning_rate=1e-3, seed=seed)
+    model = SAC("MlpPolicy", pendulum(), learning_rate=1e-3, seed=seed)
     judge, seconds = make_vec_env(pendulum, 10, 1000 + 10 * seed), 0.0
     model.learn(110)
+    start_up_seconds = process_seconds()
     while evaluate_policy(model, judge, 10)[0] < -200:
         started = time.perf_counter()
         model.learn(500, reset_num_timesteps=False)
         seconds += time.perf_counter() - started
-    return {"seconds": seconds, "steps": model.num_timesteps}
+    return {"seconds": seconds, "whole_seconds": start_up_seconds + seconds, "steps": model.num_timesteps}
 
 
-def sb3_solve(algorithm, envs, most_steps, seed, **settings):
+def cartpole_solve(algorithm, envs, most_steps, seed, **settings):
     """Until 10 greedy episodes average 475. They are played every 1,000 steps, with the clock stopped."""
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.evaluation import evaluate_policy
@@ -97,7 +102,7 @@ def sb3_solve(algorithm, envs, most_steps, seed, **settings):
     model.learn(most_steps, goes_on)
     figures = {
         "seconds": time.perf_counter() - started - sum(pauses),
-        "whole_seconds": time.time() - psutil.Process().create_time() - sum(pauses),
+        "whole_seconds": process_seconds() - sum(pauses),
         "steps": model.num_timesteps,
     }
     return figures if means[-1] >= 475 else dict.fromkeys(figures, math.inf)
@@ -214,7 +219,7 @@ WIDE = {"policy_kwargs": {"net_arch": [256, 256]}}
 # RL Zoo's, with twice its 50,000 steps allowed and the same fall of ε.
 ZOO_DQN = {"learning_rate": 2.3e-3, "batch_size": 64, "buffer_size": 100_000, "learning_starts": 1000, **WIDE}
 ZOO_DQN |= {"target_update_interval": 10, "train_freq": 256, "gradient_steps": 128}
-ZOO_DQN |= {"exploration_fraction": 0.08, "exploration_final_eps": 0.04}
+ZOO_DQN |= {"exploration_fraction": 0.08, "exploration_final_eps": 0.04, "library": "sbx"}
 PPO = {"n_steps": 128, "n_epochs": 10, "batch_size": 64}
 GRID = {**EVERY_STEP, "batch_size": 32, "gradient_steps": 4, "n_steps": 3, "learning_starts": 100, "first_steps": 512}
 RECURRENT = {**PPO, "batch_size": 128, **sb3_recurrent_network}
@@ -228,9 +233,9 @@ MEASUREMENTS = {
     "sbx-sac-pendulum": partial(mlp_peer, "sbx", "SAC", pendulum, 800, **SAC),
     "sb3-sac-pendulum": partial(mlp_peer, "stable_baselines3", "SAC", pendulum, 320, **SAC),
     "sb3-a2c-pixels-subprocesses": partial(sb3, "A2C", None, 16, 3200, in_subprocesses=True),
-    **{f"sbx-sac-solve-{seed}": partial(sac_solve, "sbx", seed) for seed in range(100)},
-    **{f"sb3-sac-solve-{seed}": partial(sac_solve, "stable_baselines3", seed) for seed in range(100)},
+    **{f"sbx-sac-solve-{seed}": partial(sac_solve, seed) for seed in range(100)},
     "sbx-dqn-small": partial(mlp_peer, "sbx", "DQN", cartpole, 32_000, **SMALL),
+    "sbx-dqn-wide": partial(mlp_peer, "sbx", "DQN", cartpole, 12_800, **SMALL, **WIDE),
     "sbx-ppo-small": partial(mlp_peer, "sbx", "PPO", cartpole, 40_960, **PPO),
     "sb3-ppo-small": partial(mlp_peer, "stable_baselines3", "PPO", cartpole, 16_384, **PPO),
     "sbx-ppo-hopper": partial(mlp_peer, "sbx", "PPO", hopper, 24_576, **PPO),
@@ -242,10 +247,9 @@ MEASUREMENTS = {
     "sb3-a2c-small": partial(sb3, "A2C", cartpole, 8, 24_000),
     "sb3-dqn-pixels": partial(sb3, "DQN", None, 8, 800, **EVERY_STEP, gradient_steps=2, learning_starts=32),
     "sb3-a2c-pixels": partial(sb3, "A2C", None, 16, 3200),
-    **{f"sb3-dqn-solve-{seed}": partial(sb3_solve, "DQN", 1, 100_000, seed, **ZOO_DQN) for seed in range(100)},
-    **{f"sb3-a2c-solve-{seed}": partial(sb3_solve, "A2C", 8, 500_000, seed) for seed in range(100)},
+    **{f"sbx-dqn-solve-{seed}": partial(cartpole_solve, "DQN", 1, 100_000, seed, **ZOO_DQN) for seed in range(100)},
+    **{f"sb3-a2c-solve-{seed}": partial(cartpole_solve, "A2C", 8, 500_000, seed) for seed in range(100)},
     "tianshou-dqn-small": partial(tianshou_dqn, 64),
-    "tianshou-dqn-wide": partial(tianshou_dqn, 256),
     "rllib-dqn-small": partial(rllib, "dqn"),
     "rllib-impala-small": partial(rllib, "impala"),
     "cpprb-replay": cpprb_replay,

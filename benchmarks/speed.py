@@ -37,7 +37,7 @@ WORKLOADS = {
     ),
     "dqn-small-slower-peers": (threaded("tianshou-dqn-small", "rllib-dqn-small"), ["dqn-small"]),
     "dqn-small-variants": (single("dqn-small", side="ours"), ["dqn-small-bare-ladder", "dqn-small-pytorch"]),
-    "dqn-wide": (threaded("sb3-dqn-wide", "tianshou-dqn-wide"), ["dqn-wide"]),
+    "dqn-wide": (single("sbx-dqn-wide") + threaded("sb3-dqn-wide"), ["dqn-wide"]),
     "dqn-nested": (threaded("sb3-dqn-nested"), ["dqn-nested"]),
     "a3c-small": (threaded("sb3-a2c-small", "rllib-impala-small"), ["a3c-small-memory", "a3c-small-learner"]),
     "ppo-small": (single("sbx-ppo-small") + threaded("sb3-ppo-small"), ["ppo-small", "ppo-small-synchronous"]),
