@@ -44,9 +44,9 @@ def replay(capacity):
     return rate(lambda: buffer.update_priorities(buffer.sample(512).ids, errors), 512)
 
 
-def vector(make, backend):
-    """A process for each env, as the peers have, or none."""
-    with closing(VectorEnv([make] * 8, backend, processes=8)) as envs:
+def vector(make, backend, processes=8):
+    """The peers have a process for each env, or none."""
+    with closing(VectorEnv([make] * 8, backend, processes=processes)) as envs:
         envs.reset(seed=0)
         return rate(partial(envs.step, np.arange(8) % 2), 8)
 
@@ -103,6 +103,7 @@ MEASUREMENTS = {
     "replay": partial(replay, 2**20),
     "replay-tenfold": partial(replay, 10 * 2**20),
     "vector-light": partial(vector, cartpole, "shared_memory"),
+    "vector-light-per-core": partial(vector, cartpole, "shared_memory", processes=None),
     "vector-light-inline": partial(vector, cartpole, "inline"),
     "vector-frames": partial(vector, Frames, "shared_memory"),
     "uneven-synchronous": partial(training, Uneven, UNEVEN),

@@ -52,7 +52,10 @@ WORKLOADS = {
     "dqn-grid": (single("sbx-dqn-grid") + threaded("sb3-dqn-grid"), ["dqn-grid"]),
     "dqn-default-grid": (single("dqn-default-cartpole", side="ours"), ["dqn-default-grid"]),
     "replay": (single("tianshou-replay", "cpprb-replay"), ["replay", "replay-tenfold"]),
-    "vector-light": (single("gymnasium-light", "gymnasium-shared-light", "tianshou-light"), ["vector-light"]),
+    "vector-light": (
+        single("gymnasium-light", "gymnasium-shared-light", "tianshou-light"),
+        ["vector-light", "vector-light-per-core"],
+    ),
     "vector-light-inline": (single("gymnasium-sync-light"), ["vector-light-inline"]),
     "vector-frames": (single("gymnasium-shared-frames", "tianshou-frames"), ["vector-frames"]),
     "uneven-envs": (single("uneven-synchronous", side="ours"), ["uneven-asynchronous"]),

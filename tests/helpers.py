@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -83,6 +84,12 @@ def python(*arguments, cwd, **variables):
     return subprocess.run(command, cwd=cwd, env=child_environment(**variables), capture_output=True, text=True)
 
 
+def _heed_terminal_signals():
+    """Under nohup, or as a shell's background job, the tests would pass on that these are ignored."""
+    for number in (signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, signal.SIG_DFL)
+
+
 @contextmanager
 def background(*arguments, cwd, **variables):
     """A Python process in its own group, whose output goes to `cwd/log`. Killed at the end, with its children."""
@@ -94,6 +101,7 @@ def background(*arguments, cwd, **variables):
             stdout=log,
             stderr=log,
             start_new_session=True,
+            preexec_fn=_heed_terminal_signals,
         )
     try:
         yield process

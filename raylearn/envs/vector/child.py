@@ -24,7 +24,7 @@ def _publish(beats_file: int, beats: int) -> None:
     os.pwrite(beats_file, beats.to_bytes(8), 0)
 
 
-def main(requests: int, lifeline: int, beats_file: int) -> None:
+def main(requests: int, lifeline: int, beats_file: int, has_core: int) -> None:
     os.set_inheritable(requests, False)  # an env's own children would hide this process's death
     threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
     pulse.watch(partial(_publish, beats_file))
@@ -32,7 +32,7 @@ def main(requests: int, lifeline: int, beats_file: int) -> None:
     poller = select.poll()
     poller.register(requests, select.POLLIN)
     with suppress(EOFError, OSError):
-        while eager_poll(poller, None):
+        while eager_poll(poller, None, bool(has_core)):
             with pulse.in_call():
                 connection.send_bytes(remote.serve(connection.recv_bytes()))
     if remote.group is not None:

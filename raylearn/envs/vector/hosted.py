@@ -89,11 +89,12 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         resources_per_env: Mapping[str, float],
         info_keys: Sequence[str] | None,
     ) -> None:
+        has_core = count <= usable_cores()
         with nameless_file() as file:
             descriptor = file.fileno() if backend == "shared_memory" else None
             for start, end in pairwise(self.num_envs * part // count for part in range(count + 1)):
                 resources = {name: amount * (end - start) for name, amount in resources_per_env.items()}
-                self._hosts.append(self._kind(range(start, end), descriptor, resources))
+                self._hosts.append(self._kind(range(start, end), descriptor, resources, has_core))
             self._await_places()
             self._host_of = [host for host in self._hosts for _ in host.ids]
             keys = None if info_keys is None else tuple(info_keys)

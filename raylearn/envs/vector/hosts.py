@@ -22,10 +22,10 @@ CLOSE_SECONDS = 2.0
 _EAGER_SECONDS = 0.0003
 
 
-def eager_poll(poller: select.poll, timeout_seconds: float | None) -> list[tuple[int, int]]:
+def eager_poll(poller: select.poll, timeout_seconds: float | None, has_core: bool) -> list[tuple[int, int]]:
     """Waking a sleeping core takes longer than a light env's step, so look for a moment before sleeping.
-    Any other process that wants the core gets it meanwhile."""
-    deadline = time.perf_counter() + (_EAGER_SECONDS if timeout_seconds != 0 else 0)
+    Processes that share their cores would only keep each other from stepping."""
+    deadline = time.perf_counter() + (_EAGER_SECONDS if has_core and timeout_seconds != 0 else 0)
     while time.perf_counter() < deadline:
         if events := poller.poll(0):
             return events
@@ -38,10 +38,11 @@ class HostLostError(EnvError):
 
 
 class Host(ABC):
-    """Answers requests in the order they were sent. The first is "open", with EnvGroup's arguments."""
+    """Answers requests in the order they were sent. The first is "open", with EnvGroup's arguments.
+    `has_core` says that there are no more hosts than cores."""
 
-    def __init__(self, ids: range, descriptor: int | None, resources: Mapping[str, float]) -> None:
-        self.ids = ids
+    def __init__(self, ids: range, descriptor: int | None, resources: Mapping[str, float], has_core: bool) -> None:
+        self.ids, self.has_core = ids, has_core
         self.name = f"env {ids[0]}" if len(ids) == 1 else f"envs {ids[0]} to {ids[-1]}"
 
     @abstractmethod
@@ -72,8 +73,8 @@ class Host(ABC):
 
 
 class InlineHost(Host):
-    def __init__(self, ids: range, descriptor: int | None, resources: Mapping[str, float]) -> None:
-        super().__init__(ids, descriptor, resources)
+    def __init__(self, ids: range, descriptor: int | None, resources: Mapping[str, float], has_core: bool) -> None:
+        super().__init__(ids, descriptor, resources, has_core)
         self._group: EnvGroup | None = None
         self._requests: deque[tuple[str, tuple[Any, ...]]] = deque()
 
@@ -105,14 +106,14 @@ class ProcessHost(Host):
     """A fresh interpreter rather than a fork, which can deadlock once OpenMP has started threads. It has
     its own session, so that Ctrl-C reaches only the parent."""
 
-    def __init__(self, ids: range, descriptor: int | None, resources: Mapping[str, float]) -> None:
-        super().__init__(ids, descriptor, resources)
+    def __init__(self, ids: range, descriptor: int | None, resources: Mapping[str, float], has_core: bool) -> None:
+        super().__init__(ids, descriptor, resources, has_core)
         ours, theirs = socket.socketpair()
         their_lifeline, self._lifeline = os.pipe()
         self._beats_file = nameless_file()
         passed = [theirs.fileno(), their_lifeline, self._beats_file.fileno()]
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "raylearn.envs.vector.child", *map(str, passed)],
+            [sys.executable, "-m", "raylearn.envs.vector.child", *map(str, passed), str(int(has_core))],
             pass_fds=passed if descriptor is None else [*passed, descriptor],
             env={**thread_variables(1), **os.environ, "PYTHONPATH": os.pathsep.join(p or "." for p in sys.path)},
             stdin=subprocess.DEVNULL,
@@ -140,7 +141,7 @@ class ProcessHost(Host):
         poller = select.poll()
         for host in hosts:
             poller.register(host._descriptor, select.POLLIN)
-        readable = dict(eager_poll(poller, timeout_seconds))
+        readable = dict(eager_poll(poller, timeout_seconds, all(host.has_core for host in hosts)))
         return [host for host in hosts if host._descriptor in readable]
 
     def beats(self) -> int:

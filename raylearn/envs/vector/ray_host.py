@@ -24,8 +24,8 @@ class RayHost(Host):
     _connection: ClassVar[ExitStack] = ExitStack()
     _open_hosts: ClassVar[int] = 0
 
-    def __init__(self, ids: range, descriptor: int | None, resources: Mapping[str, float]) -> None:
-        super().__init__(ids, descriptor, resources)
+    def __init__(self, ids: range, descriptor: int | None, resources: Mapping[str, float], has_core: bool) -> None:
+        super().__init__(ids, descriptor, resources, has_core)
         if not RayHost._open_hosts:
             RayHost._connection.enter_context(connected(RaySettings(dashboard=False)))
         RayHost._open_hosts += 1
