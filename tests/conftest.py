@@ -5,14 +5,18 @@ import pytest
 import raylearn
 from tests.helpers import make_config
 
+PATIENT_FOLDERS = {"dataflow", "exploration", "learning", "models", "policy", "replay"}
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Ray lowers its workers' priority, so a test beside them would starve them. Those that share a Ray come last,
+    """Ray lowers its workers' priority, so any but an idle test would starve them. Those that share a Ray come last,
     since it lives to the end."""
     for item in items:
         if item.path.parent.name == "runtime" or shares_ray(item):
-            item.add_marker("alone")
+            item.add_marker("ray")
+        elif item.path.parent.name in PATIENT_FOLDERS:
+            item.add_marker("patient")
     items.sort(key=shares_ray)
 
 

@@ -28,7 +28,7 @@ DEMONSTRATED = ["demonstrations=tests.applied_envs:sign_rule", "demonstrations.s
         ("a3c", ["model.compiled=false"]),
         ("ppo", ["ppo.rollout_steps=32"]),
         ("impala", ["model.lstm=8"]),
-        ("dqn", ["model.lstm=8", "replay.shards=2", "exploration=noisy_nets", "replay.samples_per_insert=2"]),
+        ("dqn", ["model.lstm=16", "replay.shards=2", "exploration=noisy_nets", "replay.samples_per_insert=2"]),
         ("sac", ["env.id=Pendulum-v1", "replay.samples_per_insert=2"]),
         (f"{ROOT}/examples/own_loss.py:PenalizedPPO", ["ppo.epochs=1", "algorithm_settings.kl_weight=2"]),
     ],

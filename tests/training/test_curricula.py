@@ -6,6 +6,7 @@ import raylearn
 from tests.helpers import applied, make_plan, resume, rows
 
 BRIEF = ["stop.steps=2000", "evaluation.episodes=2", "evaluation.every_steps=500", "deterministic=true"]
+BRIEF += ["evaluation.confirm_steps=16"]
 
 
 @pytest.mark.parametrize("algorithm", ["dqn", "a3c", "ppo", "impala"])
