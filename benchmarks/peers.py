@@ -108,7 +108,7 @@ def cartpole_solve(algorithm, envs, most_steps, seed, **settings):
     return figures if means[-1] >= 475 else dict.fromkeys(figures, math.inf)
 
 
-def tianshou_dqn(width):
+def tianshou_dqn():
     from tianshou.algorithm import DQN
     from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
     from tianshou.algorithm.optim import AdamOptimizerFactory
@@ -117,7 +117,7 @@ def tianshou_dqn(width):
     from tianshou.utils.net.common import Net
     from tianshou.utils.torch_utils import policy_within_training_step
 
-    model = Net(state_shape=(4,), action_shape=2, hidden_sizes=[width, width])
+    model = Net(state_shape=(4,), action_shape=2, hidden_sizes=[64, 64])
     policy = DiscreteQLearningPolicy(model=model, action_space=cartpole().action_space, eps_training=0.1)
     learner = DQN(policy=policy, optim=AdamOptimizerFactory(lr=1e-3), n_step_return_horizon=3, target_update_freq=100)
     replay = VectorReplayBuffer(20_000, 16)
@@ -249,7 +249,7 @@ MEASUREMENTS = {
     "sb3-a2c-pixels": partial(sb3, "A2C", None, 16, 3200),
     **{f"sbx-dqn-solve-{seed}": partial(cartpole_solve, "DQN", 1, 100_000, seed, **ZOO_DQN) for seed in range(100)},
     **{f"sb3-a2c-solve-{seed}": partial(cartpole_solve, "A2C", 8, 500_000, seed) for seed in range(100)},
-    "tianshou-dqn-small": partial(tianshou_dqn, 64),
+    "tianshou-dqn-small": tianshou_dqn,
     "rllib-dqn-small": partial(rllib, "dqn"),
     "rllib-impala-small": partial(rllib, "impala"),
     "cpprb-replay": cpprb_replay,

@@ -24,7 +24,8 @@ _EAGER_SECONDS = 0.0003
 
 def eager_poll(poller: select.poll, timeout_seconds: float | None, has_core: bool) -> list[tuple[int, int]]:
     """Waking a sleeping core takes longer than a light env's step, so look for a moment before sleeping.
-    Processes that share their cores would only keep each other from stepping."""
+    Any other process that wants the core gets it meanwhile. Hosts that share their cores sleep at once, since they
+    would only keep each other from stepping."""
     deadline = time.perf_counter() + (_EAGER_SECONDS if has_core and timeout_seconds != 0 else 0)
     while time.perf_counter() < deadline:
         if events := poller.poll(0):
