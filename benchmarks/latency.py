@@ -15,6 +15,8 @@ from typing import NamedTuple
 from common import ROOT, quiet_ray_environment
 from speed import measure
 
+from raylearn.core.machine import usable_cores
+
 BARE_RAY = "import sys, ray; ray.init('local'); print('started', file=sys.stderr, flush=True)"
 
 
@@ -22,11 +24,13 @@ class Contest(NamedTuple):
     words: str
     peer: str
     """The fastest that has the algorithm, by speed.py."""
+    thread_trial: str | None = None
+    """The measurement that chooses PyTorch's thread count. JAX takes every core."""
 
 
 CONTESTS = {
     "DQN": Contest("configs/cartpole_dqn.yaml stop.score=475", "sbx-dqn"),
-    "A3C": Contest("configs/cartpole_a3c.yaml stop.score=475", "sb3-a2c"),
+    "A3C": Contest("configs/cartpole_a3c.yaml stop.score=475", "sb3-a2c", thread_trial="sb3-a2c-small"),
     "SAC": Contest("--algo sac --env Pendulum-v1 stop.steps=3e4 stop.score=-200 evaluation.every_steps=500", "sbx-sac"),
 }
 
@@ -74,11 +78,20 @@ def our_solving(contest, seed):
     return figures if summary["stopped_by"] == "score" else dict.fromkeys(figures, math.inf)
 
 
+def best_threads(peers_python, contest):
+    if not contest.thread_trial:
+        return 1
+    return max(
+        {1, usable_cores()}, key=lambda count: measure(peers_python, "peers", contest.thread_trial, count)["rate"]
+    )
+
+
 def solve(peers_python, name, seeds):
     contest = CONTESTS[name]
+    threads = best_threads(peers_python, contest)
     results = {f"**{name}**": [], contest.peer: []}
     for seed in range(seeds):
-        results[contest.peer].append(measure(peers_python, "peers", f"{contest.peer}-solve-{seed}", 1))
+        results[contest.peer].append(measure(peers_python, "peers", f"{contest.peer}-solve-{seed}", threads))
         results[f"**{name}**"].append(our_solving(contest, seed))
     for label, runs in results.items():
         seconds, whole, steps = ([run[key] for run in runs] for key in ("seconds", "whole_seconds", "steps"))

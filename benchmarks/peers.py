@@ -222,6 +222,7 @@ ZOO_DQN |= {"target_update_interval": 10, "train_freq": 256, "gradient_steps": 1
 ZOO_DQN |= {"exploration_fraction": 0.08, "exploration_final_eps": 0.04, "library": "sbx"}
 PPO = {"n_steps": 128, "n_epochs": 10, "batch_size": 64}
 GRID = {**EVERY_STEP, "batch_size": 32, "gradient_steps": 4, "n_steps": 3, "learning_starts": 100, "first_steps": 512}
+PIXELS = {**EVERY_STEP, "gradient_steps": 2, "learning_starts": 32}
 RECURRENT = {**PPO, "batch_size": 128, **sb3_recurrent_network}
 SAC = {**EVERY_STEP, **WIDE, "batch_size": 256, "gradient_steps": 16, "learning_starts": 32, "first_steps": 96}
 MEASUREMENTS = {
@@ -245,7 +246,8 @@ MEASUREMENTS = {
     "sb3-dqn-wide": partial(sb3, "DQN", cartpole, 16, 4800, **SMALL, **WIDE),
     "sb3-dqn-nested": partial(sb3, "DQN", nested_cartpole, 16, 6400, **{**SMALL, "n_steps": 1}),  # its limit for a Dict
     "sb3-a2c-small": partial(sb3, "A2C", cartpole, 8, 24_000),
-    "sb3-dqn-pixels": partial(sb3, "DQN", None, 8, 800, **EVERY_STEP, gradient_steps=2, learning_starts=32),
+    "sb3-dqn-pixels": partial(sb3, "DQN", None, 8, 800, **PIXELS),
+    "sbx-dqn-pixels": partial(sb3, "DQN", None, 8, 800, **PIXELS, library="sbx"),
     "sb3-a2c-pixels": partial(sb3, "A2C", None, 16, 3200),
     **{f"sbx-dqn-solve-{seed}": partial(cartpole_solve, "DQN", 1, 100_000, seed, **ZOO_DQN) for seed in range(100)},
     **{f"sb3-a2c-solve-{seed}": partial(cartpole_solve, "A2C", 8, 500_000, seed) for seed in range(100)},

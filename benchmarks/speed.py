@@ -45,7 +45,7 @@ WORKLOADS = {
         single("sbx-ppo-hopper", "sbx-ppo-hopper-subprocesses") + threaded("sb3-ppo-hopper"),
         ["ppo-hopper", "ppo-hopper-synchronous"],
     ),
-    "dqn-pixels": (threaded("sb3-dqn-pixels"), ["dqn-pixels", "dqn-pixels-uncompressed"]),
+    "dqn-pixels": (single("sbx-dqn-pixels") + threaded("sb3-dqn-pixels"), ["dqn-pixels", "dqn-pixels-uncompressed"]),
     "a3c-pixels": (threaded("sb3-a2c-pixels", "sb3-a2c-pixels-subprocesses"), ["a3c-pixels"]),
     "ppo-recurrent": (threaded("contrib-ppo-recurrent"), ["ppo-recurrent"]),
     "sac-pendulum": (single("sbx-sac-pendulum") + threaded("sb3-sac-pendulum"), ["sac-pendulum"]),
