@@ -60,6 +60,7 @@ DEFAULTS = {
         for name, steps in {"dqn": 700_000, "ppo": 300_000, "a3c": 300_000}.items()
     },
     "doorkey-dqn": default("dqn", "MiniGrid-DoorKey-5x5-v0", 200_000),
+    "doorkey-dqn-gamma": default("dqn", "MiniGrid-DoorKey-5x5-v0", 200_000, overrides=("learner.gamma=0.95",)),
     "doorkey-ppo": default("ppo", "MiniGrid-DoorKey-5x5-v0", 100_000),
     "hopper-ppo": default("ppo", "Hopper-v5", 1_000_000, seeds=3),
     "halfcheetah-ppo": default("ppo", "HalfCheetah-v5", 1_000_000, seeds=3),
