@@ -6,6 +6,7 @@ import raylearn
 from tests.helpers import make_config
 
 PATIENT_FOLDERS = {"dataflow", "exploration", "learning", "models", "policy", "replay"}
+PATIENT_FILES = {"test_defaults.py", "test_family.py"}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -15,7 +16,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "runtime" or shares_ray(item):
             item.add_marker("ray")
-        elif item.path.parent.name in PATIENT_FOLDERS:
+        elif item.path.parent.name in PATIENT_FOLDERS or item.path.name in PATIENT_FILES:
             item.add_marker("patient")
     items.sort(key=shares_ray)
 
