@@ -61,14 +61,6 @@ def test_prices_and_timestamps_are_learned_from(learn, algorithm, kwargs):
     assert fresh_mean(learn(applied("Sign", **kwargs), algorithm, 6000), 10) == pytest.approx(10 * kwargs["prize"])
 
 
-@pytest.mark.parametrize("override", ["model.compiled=false", "a3c.sharing=memory"])
-def test_the_other_paths_take_out_the_units_too(train, override):
-    env = applied("Sign", offset=1.7e9, prize=1e6)
-    run = train(env, "stop.steps=8000", "evaluation.episodes=0", override, algorithm="a3c").path
-    assert fresh_mean(run, 10) == 1e7
-    assert 3e6 < raylearn.load_policy(run, "latest").value([1.7e9, 1.7e9 + 1]) < 1e7
-
-
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize("prize", [1e-4, 1e4])
 def test_rewards_may_first_appear_late(learn, algorithm, prize):
@@ -82,14 +74,9 @@ def test_a_window_of_prices_is_no_picture(learn, shape, overrides):
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_a_slow_env_learns_from_a_few_hundred_steps(train, algorithm):
-    result = train(applied("SlowSign"), "stop.steps=600", "evaluation.episodes=0", algorithm=algorithm)
-    assert fresh_mean(result.path, 3) == 10
-
-
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_finished_run_learns_on_when_it_is_extended(train, algorithm):
-    first = train(applied("Sign", prize=0), "stop.steps=3000", "evaluation.episodes=0", algorithm=algorithm)
+    settings = ["stop.steps=3000", "evaluation.episodes=0", "deterministic=true"]
+    first = train(applied("Sign", prize=0), *settings, algorithm=algorithm)
     raylearn.run({"output": first.path, "stop.steps": 16_000, "env.kwargs.prize": 1}, resume=True)
     assert fresh_mean(first.path, 10) == 10
     rates = [row["lr"] for row in rows(first.path) if "lr" in row]

@@ -5,7 +5,7 @@ from itertools import product
 import pytest
 
 import raylearn
-from tests.helpers import ROOT, fresh_mean, toy
+from tests.helpers import ROOT, applied, fresh_mean, toy
 
 BRIEF = {
     "dqn": ["stop.steps=2500", "rollout.block_steps=128", "learner.lr=2e-3", "replay.warmup=200"],
@@ -103,3 +103,17 @@ def test_a_random_reward_is_valued_at_its_mean_in_the_envs_units(train, algorith
     settings += ["replay.alpha=0", "dqn.huber_delta=100"] * (algorithm == "dqn")
     result = train(toy("Lottery"), *settings, "learner.lr=0.01", algorithm=algorithm, deterministic=True)
     assert raylearn.load_policy(result.path, "latest").value([1]) == pytest.approx(1000, rel=0.1)
+
+
+@pytest.mark.parametrize("override", ["model.compiled=false", "a3c.sharing=memory"])
+def test_the_other_paths_take_out_the_units_too(train, override):
+    env = applied("Sign", offset=1.7e9, prize=1e6)
+    run = train(env, "stop.steps=8000", "evaluation.episodes=0", override, algorithm="a3c").path
+    assert fresh_mean(run, 10) == 1e7
+    assert 3e6 < raylearn.load_policy(run, "latest").value([1.7e9, 1.7e9 + 1]) < 1e7
+
+
+@pytest.mark.parametrize("algorithm", BRIEF)
+def test_a_slow_env_learns_from_a_few_hundred_steps(train, algorithm):
+    result = train(applied("SlowSign"), "stop.steps=600", "evaluation.episodes=0", algorithm=algorithm)
+    assert fresh_mean(result.path, 3) == 10
