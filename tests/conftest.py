@@ -5,8 +5,8 @@ import pytest
 import raylearn
 from tests.helpers import make_config
 
-PATIENT_FOLDERS = {"dataflow", "exploration", "learning", "models", "policy", "replay"}
-PATIENT_FILES = {"test_defaults.py", "test_family.py"}
+PATIENT_FOLDERS = {"api", "core", "dataflow", "exploration", "learning", "models", "policy", "replay"}
+PATIENT_FILES = {"test_atari.py", "test_defaults.py", "test_family.py"}
 
 
 @pytest.hookimpl(tryfirst=True)
