@@ -21,6 +21,7 @@ import raylearn
 from raylearn.algorithms.sizing import within
 from raylearn.core.calls import Payload, Placement
 from raylearn.core.interfaces import Report
+from raylearn.rollout.task import CALL_SECONDS_PER_WORKER
 from raylearn.rollout.worker import Worked
 from raylearn.runtime.ray.runtime import RayRuntime
 from raylearn.runtime.settings import RaySettings
@@ -96,7 +97,9 @@ def train(algorithm, milliseconds, workers, window, *overrides):
 
 def simulate(costs, algorithm, milliseconds, workers, *own):
     runtime = VirtualRuntime(costs)
-    window = Window(within(4, workers * milliseconds / 1000, 20), runtime)
+    # Steps arrive in bursts, one for each round of calls, so the window must hold several.
+    several_calls_seconds = workers * max(4 * CALL_SECONDS_PER_WORKER, milliseconds / 1000)
+    window = Window(within(4, several_calls_seconds, 20), runtime)
     # Repeated gradients look ever older, and must not be dropped for it, which would spare the learner.
     overrides = ["ray.address=simulated", *["a3c.max_staleness=1e9"] * (algorithm == "a3c")]
     with runtime.installed():
