@@ -55,7 +55,10 @@ class Chaos(raylearn.Callback):
             self.nodes.remove_node(self.second, allow_graceful=False)
             self.second = self.nodes.add_node(**NODE)
         else:
-            psutil.Process(alive[victim]).kill()
+            try:
+                psutil.Process(alive[victim]).kill()
+            except psutil.NoSuchProcess:
+                return  # Ray has yet to notice an earlier kill, and this one does not count
         self.kills.append(victim.partition(".")[0])
         self.last_step = row["steps"]
 
