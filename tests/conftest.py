@@ -1,8 +1,10 @@
 import itertools
+import math
 
 import pytest
 
 import raylearn
+from raylearn.rollout.task import Task
 from tests.helpers import make_config
 
 PATIENT_FOLDERS = {"api", "core", "dataflow", "exploration", "learning", "models", "policy", "replay"}
@@ -29,6 +31,13 @@ def shares_ray(item):
 @pytest.fixture(autouse=True)
 def _no_outside_cluster(monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _whole_calls_at_idle_priority(request, monkeypatch):
+    """A worker that waits for a core would take its env for slow, and return with fewer steps than it was asked for."""
+    if request.node.get_closest_marker("patient"):
+        monkeypatch.setattr(Task, "call_seconds", math.inf)
 
 
 @pytest.fixture(scope="session")
