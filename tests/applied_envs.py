@@ -21,6 +21,13 @@ class Gamble(Toy):
         return risky if action else self.sure, True, False
 
 
+class LongGamble(Gamble):
+    """Only the last of 20 steps is the gamble."""
+
+    def outcome(self, action):
+        return super().outcome(action) if self.t == 20 else (0.0, False, False)
+
+
 class Stake(Gamble):
     """The share that is put on the gamble is a real number."""
 

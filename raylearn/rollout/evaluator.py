@@ -41,11 +41,19 @@ class EvaluationSettings(Settings):
     """Greedy games in each. 0 turns evaluation off."""
     confirm_steps: Annotated[Count, at_most(10**9)] = 10_000
     """Weights that would be the best, or reach `stop.score`, play further games for about this many steps, up to
-    1,000 games, and the mean of all counts. Long games that all scored the same are believed. 0 believes any."""
+    1,000 games, and the mean of all counts. Below `stop.score`, long games that all scored the same are believed.
+    0 believes any."""
     max_episode_steps: Annotated[PositiveCount, RESETS_BEST] = 10_000
     """A game is cut off here (27,000 for Atari, or at the env's own limit if that is higher)."""
     video: bool = False
     """Put a clip of each evaluation's first game in TensorBoard."""
+
+
+class Stakes(NamedTuple):
+    """The mean scores that would make a new best, and stop the run."""
+
+    best: float
+    goal: float
 
 
 class Clip(NamedTuple):
@@ -79,29 +87,33 @@ class Evaluator:
         self._file = io.BytesIO()
         self._writer = GifWriter(self._file, self._envs.metadata, _CLIP_FRAMES, _CLIP_SIDE)
 
-    def begin(self, weights: Payload[Weights], step: int, score_to_beat: float) -> Evaluated | None:
+    def begin(self, weights: Payload[Weights], step: int, stakes: Stakes) -> Evaluated | None:
         self._network.load(weights.content)
         self._new_clip()
         first_seed = derive_seed(self._task.seed, "evaluation", step)
         self._games = [Game(first_seed + number) for number in range(self._settings.episodes)]
         self._further_games = []
-        self._playing = self._play(score_to_beat)
+        self._playing = self._play(stakes)
         return self.advance()
 
-    def _play(self, score_to_beat: float) -> Iterator[None]:
+    def _play(self, stakes: Stakes) -> Iterator[None]:
         chooser = ModelChooser(self._task.model, self._network)
         play = partial(play_games, self._envs, chooser, max_steps=self._settings.max_episode_steps)
         yield from play(self._games, film=lambda number: self._writer if self._settings.video and number == 0 else None)
-        if statistics.fmean(game.score for game in self._games) >= score_to_beat:
+        if count := self._further_count(stakes):
             next_seed = self._games[-1].seed + 1
-            self._further_games = [Game(next_seed + number) for number in range(self._further_count())]
+            self._further_games = [Game(next_seed + number) for number in range(count)]
             yield from play(self._further_games)
 
-    def _further_count(self) -> int:
-        """A few equal scores may hide a rare disaster, so short games go on in any case."""
+    def _further_count(self, stakes: Stakes) -> int:
+        """A few equal scores may hide a rare disaster. They are believed only where games are long and the run goes
+        on, since a solved task would otherwise pay for further games at every evaluation."""
+        scores = [game.score for game in self._games]
+        mean = statistics.fmean(scores)
         count = math.ceil(self._settings.confirm_steps / statistics.fmean(game.length for game in self._games))
-        have_varied = len({game.score for game in self._games}) > 1
-        return min(count, _MOST_FURTHER_GAMES) if have_varied or count >= _CHEAP_GAMES else 0
+        is_believed = len(set(scores)) == 1 and count < _CHEAP_GAMES
+        needs_more = mean >= stakes.goal or (mean >= stakes.best and not is_believed)
+        return min(count, _MOST_FURTHER_GAMES) if needs_more else 0
 
     def advance(self) -> Evaluated | None:
         """Play on. None until all games are over."""

@@ -198,7 +198,7 @@ class Training:
         if finished := evaluations.take_finished():
             self._record(finished)
         if due and not evaluations.is_playing and self._stopped_by is None:
-            evaluations.begin(self._scoreboard.score_to_beat)
+            evaluations.begin(self._scoreboard.stakes)
 
     def _await(self, evaluations: Evaluations) -> None:
         while evaluations.is_playing and self._signals.received is None:
@@ -218,7 +218,7 @@ class Training:
                 self._record(finished)
             if evaluations.has_seen_latest or (has_begun and evaluations.has_lost_weights):
                 return
-            evaluations.begin(self._scoreboard.score_to_beat)
+            evaluations.begin(self._scoreboard.stakes)
             has_begun = evaluations.is_playing
             self._take_while_evaluating()
 

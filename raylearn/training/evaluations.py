@@ -9,7 +9,7 @@ from raylearn.core.calls import Payload, PayloadLostError, Placement
 from raylearn.core.interfaces import Weights
 from raylearn.dataflow.flow import Flow
 from raylearn.dataflow.member import Member
-from raylearn.rollout.evaluator import Evaluated, EvaluationSettings, Evaluator
+from raylearn.rollout.evaluator import Evaluated, EvaluationSettings, Evaluator, Stakes
 from raylearn.rollout.task import Task
 
 _FETCH_SECONDS = 20.0
@@ -53,7 +53,7 @@ class Evaluations:
     def take_finished(self) -> Finished | None:
         return self._finished.popleft() if self._finished else None
 
-    def begin(self, score_to_beat: float) -> None:
+    def begin(self, stakes: Stakes) -> None:
         """Unless the evaluator or the learner is being replaced."""
         steps, weights = self._flow.steps, self._flow.weights
         if not self._member.ready or weights is None:
@@ -74,7 +74,7 @@ class Evaluations:
                 self._finished.append(Finished(steps, evaluated, partial(self._fetch, weights)))
 
         self._crew.call(
-            self._member, Evaluator.begin, weights, steps, score_to_beat, then=answered, otherwise=lost, ordered=False
+            self._member, Evaluator.begin, weights, steps, stakes, then=answered, otherwise=lost, ordered=False
         )
 
     def _fetch(self, weights: Payload[Weights]) -> Weights | None:

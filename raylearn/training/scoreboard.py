@@ -11,6 +11,7 @@ from raylearn.core.info_numbers import mean_numbers
 from raylearn.core.interfaces import State
 from raylearn.learning.learner import policy_state
 from raylearn.policy.policy import describe_policy
+from raylearn.rollout.evaluator import Stakes
 from raylearn.store import tensor_file
 from raylearn.store.rows import Row
 from raylearn.training.evaluations import Finished
@@ -32,10 +33,9 @@ class Scoreboard:
         self._has_warned_of_cap = False
 
     @property
-    def score_to_beat(self) -> float:
-        """An evaluation that reaches it would make a new best, or stop the run."""
+    def stakes(self) -> Stakes:
         best = self.best["score"]
-        return min(-math.inf if best is None else best, math.inf if self._goal is None else self._goal)
+        return Stakes(best=-math.inf if best is None else best, goal=math.inf if self._goal is None else self._goal)
 
     def judge(self, finished: Finished) -> Verdict:
         games, further_games, _ = finished.evaluated

@@ -89,3 +89,13 @@ def test_ten_lucky_games_neither_stop_the_run_nor_make_the_best(train, confirm_s
     assert max(row.get("evaluation_score", 0) for row in rows(result.path)) == 3
     assert result.summary["stopped_by"] == stopped_by
     assert (result.summary["best_score"] == pytest.approx(fresh_mean(result.path, 2000), abs=2)) == bool(confirm_steps)
+
+
+@pytest.mark.parametrize(("goal", "stopped_by"), [(2.5, "steps"), (-20, "score")])
+def test_long_games_that_all_score_the_same_are_confirmed_before_they_stop_the_run(train, goal, stopped_by):
+    env = {**applied("LongGamble"), "wrappers": ["tests.applied_envs:AlwaysRisky"]}
+    settings = ["stop.steps=600", "evaluation.every_steps=200", "evaluation.episodes=2"]
+    result = train(env, *settings, "evaluation.confirm_steps=1900", f"stop.score={goal}", deterministic=True)
+    assert max(row.get("evaluation_score", 0) for row in rows(result.path)) == 3
+    assert result.summary["stopped_by"] == stopped_by
+    assert result.summary["best_score"] < 2.5
