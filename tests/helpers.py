@@ -135,6 +135,13 @@ def actor_processes():
     return {actor["Name"].partition("/")[2]: actor["Pid"] for actor in alive}
 
 
+def most_blocks_behind_a_stalled_replay(workers):
+    """Each call that waits at the shard has emptied its mailbox, which then fills once more."""
+    waiting_calls = 3  # two draws, and one delivery while the learner was busy
+    full_mailbox = workers + (workers + 1)  # the most at which workers are still called, and their calls in flight
+    return (waiting_calls + 1) * full_mailbox
+
+
 def require_resumable(run):
     saved = latest(run)
     steps = saved["steps"] + 2048

@@ -11,7 +11,16 @@ from ray._private.worker import global_worker
 
 import raylearn
 from raylearn.algorithms import DQN
-from tests.helpers import actor_processes, fresh_mean, latest, rows, toy, untidy
+from tests.helpers import (
+    actor_processes,
+    fresh_mean,
+    latest,
+    most_blocks_behind_a_stalled_replay,
+    rows,
+    toy,
+    untidy,
+    until,
+)
 
 pytestmark = pytest.mark.usefixtures("private_ray")
 QUICK = ["runtime=ray", "rollout.block_steps=256", "evaluation.episodes=0", "rollout.workers=1"]
@@ -42,6 +51,7 @@ class Freezer(raylearn.Callback):
         if self.process is None and self.when(row):
             self.process = psutil.Process(actor_processes()[self.name])
             self.process.suspend()
+            until(lambda: self.process.status() == psutil.STATUS_STOPPED)
         if self.process is not None:
             self.rows.append(row)
             return self.then(self.rows)
@@ -109,20 +119,25 @@ def test_the_ratio_holds_when_a_role_is_really_slow(train, slow):
 
 
 def test_behind_a_stalled_replay_nothing_piles_up(train):
-    held = []
+    """The replay stays frozen until the run has stood still for so many rows."""
+    still_rows = 20
+    held = []  # how many of Ray's objects the driver holds, at each row since the run last moved
 
     def watch(since):
-        if len(since) in (16, 28):
-            held.append(len(global_worker.core_worker.get_all_reference_counts()))
-        if len(since) == 28:
+        if len(held) == still_rows:
+            return since[-1]["steps"] > since[0]["steps"] + 20_000
+        assert since[-1]["steps"] - since[0]["steps"] <= 256 * most_blocks_behind_a_stalled_replay(workers=1)
+        if len({(row["steps"], row["updates"]) for row in since[-2:]}) > 1:
+            held.clear()
+        held.append(len(global_worker.core_worker.get_all_reference_counts()))
+        if len(held) == still_rows:
             freezer.process.resume()
-        return since[-1]["steps"] > since[0]["steps"] + 20_000
+        return False
 
     settings = ["replay.samples_per_insert=null", "stop.steps=1e9"]
     with Freezer("replay", lambda row: row["updates"], watch) as freezer:
         result = train(toy("Bandit"), *QUICK, *settings, callbacks=[freezer])
-    assert freezer.rows[27]["steps"] - freezer.rows[0]["steps"] <= 8 * 256
-    assert 0 < held[1] <= held[0] + 8  # a checkpoint's calls come and go
+    assert 0 < held[-1] <= max(held[:5]) + 8  # a checkpoint's calls come and go
     assert result.summary["restarts"] == 0
 
 
