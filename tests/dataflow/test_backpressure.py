@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from raylearn.runtime.local import LocalRuntime
+from tests.dataflow.calls import RecordedCalls
 from tests.helpers import most_blocks_behind_a_stalled_replay, toy
 
 SHUFFLED_METHODS = ("work", "learn", "exchange")
@@ -16,14 +17,12 @@ class Stalls:
         self.blocks_in_each_stall = []
         self._most_blocks = most_blocks
         self._random = np.random.default_rng(0)
-        self._methods = {}
-        self._local_call = LocalRuntime.call
+        self._methods = RecordedCalls(monkeypatch).methods
+        self._made_before_stall = set()
         self._begin_round()
-        monkeypatch.setattr(LocalRuntime, "call", lambda *arguments: self._call(*arguments))
         monkeypatch.setattr(LocalRuntime, "wait", self._wait)
 
     def _begin_round(self):
-        self._withheld = set()
         self._blocks = 0
         self._answers_until_stall = self._random.integers(5, 20)
         self._haste = {method: self._random.choice([1, 10, 100]) for method in SHUFFLED_METHODS}
@@ -32,19 +31,14 @@ class Stalls:
     def _is_stalled(self):
         return self._answers_until_stall <= 0
 
-    def _call(self, runtime, actor, method, *arguments):
-        call = self._local_call(runtime, actor, method, *arguments)
-        self._methods[call] = method.__name__
-        if method.__name__ == "exchange" and self._is_stalled:
-            self._withheld.add(call)
-        return call
-
     def _wait(self, calls, timeout_seconds):
         # The clock decides when checkpoints and looks for silence happen, so they must not change the order.
         side_calls = [call for call in calls if self._methods.get(call) not in SHUFFLED_METHODS]
         if side_calls or not calls or not timeout_seconds:
             return next(iter(side_calls or calls), None)
-        answered = [call for call in calls if call not in self._withheld]
+        if not self._is_stalled:
+            self._made_before_stall = set(calls)
+        answered = [call for call in calls if self._methods[call] != "exchange" or call in self._made_before_stall]
         if not answered:
             self.blocks_in_each_stall.append(self._blocks)
             self._begin_round()

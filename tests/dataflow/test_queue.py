@@ -8,6 +8,7 @@ import pytest
 from raylearn.learning.from_queue import QueueLearner
 from raylearn.rollout.task import Task
 from raylearn.runtime.local import LocalRuntime
+from tests.dataflow.calls import RecordedCalls
 from tests.helpers import latest, make_plan, toy, weights_of, work
 
 ASYNC = ["rollout.vector=shared_memory", "rollout.ready_envs=2", "rollout.ready_timeout_seconds=1e-4"]
@@ -19,13 +20,8 @@ SMALL = ["rollout.envs_per_worker=2", "ppo.rollout_steps=8", "ppo.epochs=1", "ev
 @pytest.mark.parametrize("slow", ["QueueLearner", "AddingWorker"])
 def test_the_lag_is_bounded_and_no_step_is_dropped_whichever_role_is_slow(train, monkeypatch, max_lag, slow):
     """The slow role's results are taken only when nothing else has finished."""
-    roles, lags = {}, []
-    call, learn_from = LocalRuntime.call, QueueLearner.learn_from
-
-    def recording_call(runtime, actor, *arguments):
-        made = call(runtime, actor, *arguments)
-        roles[made] = type(actor._component).__name__
-        return made
+    roles, lags = RecordedCalls(monkeypatch).roles, []
+    learn_from = QueueLearner.learn_from
 
     def recording_learn(learner, blocks, clock):
         lags.append(learner.updater.version - min(block.version for block in blocks))
@@ -34,7 +30,6 @@ def test_the_lag_is_bounded_and_no_step_is_dropped_whichever_role_is_slow(train,
     def unfair_wait(runtime, calls, timeout_seconds):
         return min(calls, key=lambda each: roles.get(each) == slow, default=None)
 
-    monkeypatch.setattr(LocalRuntime, "call", recording_call)
     monkeypatch.setattr(LocalRuntime, "wait", unfair_wait)
     monkeypatch.setattr(QueueLearner, "learn_from", recording_learn)
     sizes = [*SMALL, "rollout.workers=3", "learner.batch_size=48", "stop.steps=960", f"ppo.max_lag={max_lag}"]

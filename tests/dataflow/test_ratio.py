@@ -8,6 +8,7 @@ from raylearn.dataflow.replayed import split_samples
 from raylearn.learning.updater import Updated
 from raylearn.replay.shard import Inserts, ItemLayout, ReplayShard
 from raylearn.runtime.local import LocalRuntime
+from tests.dataflow.calls import RecordedCalls
 from tests.helpers import make_plan, rows, toy
 
 
@@ -32,19 +33,13 @@ def test_the_limiter_always_allows_something_and_stays_within_its_slack(ratio, s
 @pytest.mark.parametrize("shards", [1, 3])
 def test_the_ratio_holds_whichever_role_is_slow(train, monkeypatch, slow, shards):
     """The slow role's results are taken only when nothing else has finished."""
-    roles, call = {}, LocalRuntime.call
+    roles = RecordedCalls(monkeypatch).roles
     most_in_flight = [0]
-
-    def recording_call(runtime, actor, *arguments, **options):
-        made = call(runtime, actor, *arguments, **options)
-        roles[made] = type(actor._component).__name__
-        return made
 
     def unfair_wait(runtime, calls, timeout_seconds):
         most_in_flight[0] = max(most_in_flight[0], len(calls))
         return min(calls, key=lambda each: roles.get(each) == slow, default=None)
 
-    monkeypatch.setattr(LocalRuntime, "call", recording_call)
     monkeypatch.setattr(LocalRuntime, "wait", unfair_wait)
     sizes = ["rollout.block_steps=64", "learner.updates_per_call=4", "rollout.workers=2", f"replay.shards={shards}"]
     result = train(toy("Bandit"), *sizes, "stop.steps=20000", "replay.samples_per_insert=4", "evaluation.episodes=0")
