@@ -51,7 +51,8 @@ def flags(command):
 def surface():
     names = list(config_keys(raylearn.Config, "setting "))
     names += [key for name in BUILT_IN for key in config_keys(strategy_class(name).Settings, f"strategy {name}.")]
-    names += [f"{command} {flag}" for command in ("train", "evaluate", "export", "plot") for flag in flags(command)]
+    commands = ("train", "evaluate", "export", "plot", "sweep")
+    names += [f"{command} {flag}" for command in commands for flag in flags(command)]
     return dict(describe("raylearn", raylearn)) | dict.fromkeys(names)
 
 
