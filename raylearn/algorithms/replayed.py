@@ -65,7 +65,8 @@ class Replayed(Parts):
             updates_per_call=learner.updates_per_call,
             pin_workers=items.layout.stacked is not None,
         )
-        make_shard = partial(ReplayShard, plan.replay, items.layout)
+        is_raw = "replay.epsilon" in learner.in_reward_units
+        make_shard = partial(ReplayShard, plan.replay, items.layout, epsilon_in_reward_units=is_raw)
         return ReplayFlow(context, plan.make_worker, plan.make_learner, make_shard, plan.replay, sizes)
 
     def steps_at_once(self, plan: Plan) -> int:

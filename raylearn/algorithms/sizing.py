@@ -48,7 +48,6 @@ def _network(facts: Facts) -> dict[str, object]:
     return {
         "conv": [(16, 8, 4), (32, 4, 2)],  # Mnih et al. 2013
         "hidden": [256],
-        "normalize_images": True,
         # Where much of a picture moves there is no work to skip, and PyTorch has more threads.
         "compiled": facts.moving_share <= _MOSTLY_STILL_SHARE,
     }
@@ -56,8 +55,9 @@ def _network(facts: Facts) -> dict[str, object]:
 
 def common_defaults(facts: Facts) -> Defaults:
     """No units, a learning rate that settles, and a network and evaluations of a fitting size."""
+    has_pictures = facts.has_images and not facts.has_grids_only and not facts.has_own_encoder
     return {
-        "model": {"normalize_observations": facts.can_standardize, **_network(facts)},
+        "model": {"normalize_observations": facts.can_standardize, "normalize_images": has_pictures, **_network(facts)},
         "learner": {"normalize_returns": True, "lr_decay": True},
         "demonstrations": {"fade_steps": within(_SHORTEST_FADE_STEPS, facts.steps, 10**12)},
         "evaluation": {

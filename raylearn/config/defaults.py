@@ -25,8 +25,6 @@ class Completed(NamedTuple):
     make_parts: partial[Parts]
     exploration: dict[str, Any]
     """Settings for the algorithm's default strategy."""
-    keys_in_reward_units: list[str]
-    """Those that are set."""
     idle_keys: dict[str, str]
     """Those of the algorithm that were changed and mean nothing to this run, each with where."""
 
@@ -44,15 +42,17 @@ def complete(given: Config, algorithm: Algorithm[Any], facts: Facts, for_env: De
         parts = make_parts()
 
     exploration = defaults.pop("exploration", {})
-    in_reward_units = _set_in_reward_units(algorithm, given, parts)
     beneath: Defaults = {"learner": {}, "replay": {"warmup": ReplaySettings().warmup}}
     by_section = layered(beneath, parts.defaults, defaults, for_env)
     by_section["replay"]["warmup"] = min(by_section["replay"]["warmup"], given.replay.capacity)
-    if "lr" in given.learner.model_fields_set:
+    if "lr" in given.learner.model_fields_set and not given.learner.lr.is_plain_number:
         by_section["learner"]["lr_decay"] = False
-    replaces_wrapper = "normalize_returns" in for_env.get("learner", {})
-    if in_reward_units and not replaces_wrapper:
-        by_section["learner"]["normalize_returns"] = False
+    # Whoever asked for scaled returns, by that setting or by a wrapper, chose the values for the scale.
+    if "normalize_returns" not in {*given.learner.model_fields_set, *for_env.get("learner", {})}:
+        by_section["learner"]["in_reward_units"] = _set_in_reward_units(algorithm, given, parts)
+    for key in given.learner.in_reward_units:
+        if key not in (known := marked_keys(algorithm, IN_REWARD_UNITS)):
+            raise SettingError("learner.in_reward_units", f"cannot hold {key!r}{suggest(key, known)}")
     sections = {name: _with_defaults(given, name, values) for name, values in by_section.items()}
     config = given.model_copy(update=sections)
     if (config.stop.steps, config.stop.seconds, config.stop.score) == (None, None, None):
@@ -62,8 +62,7 @@ def complete(given: Config, algorithm: Algorithm[Any], facts: Facts, for_env: De
     changed = own.model_dump(exclude_defaults=True).keys() & written.keys()
     idle = algorithm.idle_settings(own, facts)
     idle_keys = {f"{section_of(algorithm, name)}.{name}": where for name, where in idle.items() if name in changed}
-    unscaled = [] if config.learner.normalize_returns else in_reward_units
-    return Completed(config, own, make_parts, exploration, unscaled, idle_keys)
+    return Completed(config, own, make_parts, exploration, idle_keys)
 
 
 def marked_keys(algorithm: Algorithm[Any], mark: str) -> list[str]:

@@ -61,6 +61,7 @@ def facts_of(config: Config, probed: Probed, cores: int, tried: Tried) -> Facts:
         has_images=bool(observations.images),
         has_grids_only=bool(observations.images) and all(map(looks_like_grid, observations.images)),
         has_plain_convolutions=bool(observations.images) and not model.encoder and not model.residual,
+        has_own_encoder=bool(model.encoder),
         pixels=sum(leaf.size for leaf in observations.images),
         can_standardize=bool(observations.numbers) and not model.encoder,
         feature_width=observations.feature_width,

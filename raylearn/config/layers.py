@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from raylearn.config.schema import FORMAT_VERSION, Config
 from raylearn.config.stored import upgraded
 from raylearn.core.arguments import decode, find_unsaved
 from raylearn.core.errors import InputError, SettingError
+from raylearn.core.schedules import Schedule
 from raylearn.core.settings import Settings
 
 Source = Config | Mapping[str, Any] | str | os.PathLike[str]
@@ -58,10 +60,20 @@ class Layers:
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise InputError(f"{origin}: format_version {version} is newer than this raylearn reads; upgrade it")
         layer = upgraded(layer)
+        self._leave_schedule_undecayed(layer)
         if layer or not self._origins:
             self._origins.append((origin, layer))
         self.values = _merged(self.values, layer)
         return self
+
+    def _leave_schedule_undecayed(self, layer: dict[str, Any]) -> None:
+        """A stored config's decay was for its own learning rate, and not for a schedule that is given over it."""
+        if not isinstance(_child(layer, "learner", "lr"), Mapping | Schedule):
+            return
+        written = [values for _, values in self._origins if "format_version" not in values]
+        was_chosen = any(_child(values, "learner", "lr_decay") is not None for values in written)
+        if _child(self.values, "learner", "lr_decay") and not was_chosen:
+            self.values = _merged(self.values, {"learner": {"lr_decay": False}})
 
     def add_overrides(self, overrides: Sequence[str]) -> "Layers":
         for override in overrides:
@@ -116,6 +128,10 @@ def _refuse_foreign(values: Mapping[str, Any], origin: str) -> None:
         if found := sorted(keys & telltale):
             cause = f"{found[0]} is a key of {library}; {_PAGES[library]} gives its settings in raylearn's words"
             raise InputError(f"{origin}: {cause}")
+
+
+def _child(values: Any, *path: str) -> Any:
+    return reduce(lambda node, key: node.get(key) if isinstance(node, Mapping) else None, path, values)
 
 
 def _depth(values: Any, path: list[str]) -> int:

@@ -13,16 +13,9 @@ from raylearn.envs.probe import Probed
 from raylearn.envs.wrappers import NORMALIZERS
 
 
-def default_notices(config: Config, written: Config, obstacle: str, keys_in_reward_units: list[str]) -> list[str]:
-    notices = []
-    if obstacle:
-        notices.append(
-            f"No algorithm was named, and {written.algorithm} cannot take {obstacle}: this is {config.algorithm}"
-        )
-    if keys_in_reward_units and "normalize_returns" not in written.learner.model_fields_set:
-        keys = " and ".join(keys_in_reward_units)
-        notices.append(f"Returns keep the rewards' units, as {keys} is set; learner.normalize_returns=true scales them")
-    return notices
+def default_notices(config: Config, written: Config, obstacle: str) -> list[str]:
+    cause = f"{written.algorithm} cannot take {obstacle}"
+    return [f"No algorithm was named, and {cause}: this is {config.algorithm}"] if obstacle else []
 
 
 def env_notices(config: Config, written: Config, probed: Probed) -> list[str]:

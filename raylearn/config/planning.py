@@ -122,7 +122,7 @@ class Planner:
             stored_config=stored,
             marked_keys={mark: marked_keys(self._algorithm, mark) for mark in (FIXED, REFILLS_REPLAY, RESETS_BEST)},
             notices=[
-                *default_notices(config, self._written, self._obstacle, completed.keys_in_reward_units),
+                *default_notices(config, self._written, self._obstacle),
                 *env_notices(config, self._written, self.probed),
                 *schedule_notices(self._env),
             ],
@@ -156,7 +156,8 @@ class Planner:
         with blaming("exploration"):
             written = {"type": config.exploration.type, **(config.exploration.model_extra or {})}
             default = self._algorithm.default_exploration
-            exploration = _complete_exploration(strategy | written if written == {"type": None} else written, default)
+            is_default = written["type"] in (None, default)
+            exploration = _complete_exploration(strategy | written if is_default else written, default)
         return Task(
             env=self._env,
             model=model,

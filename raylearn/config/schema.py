@@ -18,7 +18,7 @@ from raylearn.rollout.evaluator import EvaluationSettings
 from raylearn.rollout.task import RolloutSettings
 from raylearn.runtime.settings import RaySettings, ResourceSettings
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DEFAULT_STEPS = 500_000
 
 

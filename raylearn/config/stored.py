@@ -84,6 +84,9 @@ def upgraded(stored: Any) -> Any:
     added = {section: {**values, **(stored.get(section) or {})} for section, values in _NOT_IN_VERSION_1.items()}
     if "a3c" in stored:
         added["model"].setdefault("initial_std", 1.0)
+    strategy = stored.get("exploration")
+    if isinstance(strategy, dict) and strategy.get("type") == "per_worker_epsilon_greedy":
+        added["exploration"] = {"from_first_reward": False, **strategy}
     is_native = (stored.get("rollout") or {}).get("vector") == "native"
     added["env"]["atari"] = {"fire_first": is_native, **(added["env"].get("atari") or {})}
     return stored | added

@@ -100,6 +100,8 @@ class Notes(NamedTuple):
     observations: InputSizes | None
     returns: ReturnSizes | None
     exploration: State | None
+    episodes: int = 0
+    """How many have ended."""
 
 
 class Episode(NamedTuple):

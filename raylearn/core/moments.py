@@ -1,12 +1,13 @@
 """A mean and a variance that can be merged across workers."""
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 
 
 class Moments(TypedDict):
-    count: int
+    count: Any
+    """The number of rows, or an array with one for each column."""
     mean: np.ndarray
     variance: np.ndarray
 
@@ -22,7 +23,7 @@ def measure(rows: np.ndarray) -> Moments:
 def merge(first: Moments, second: Moments) -> Moments:
     """The moments of both sets of rows together (Chan, Golub and LeVeque)."""
     count = first["count"] + second["count"]
-    share = second["count"] / max(count, 1)
+    share = second["count"] / np.maximum(count, 1)
     gap = second["mean"] - first["mean"]
     variance = (1 - share) * first["variance"] + share * second["variance"] + share * (1 - share) * gap**2
     return {"count": count, "mean": first["mean"] + share * gap, "variance": variance}

@@ -1,5 +1,7 @@
 """Taking the env's units out of returns."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -8,6 +10,8 @@ from raylearn.core.jit import jit
 
 _LARGEST_SCALED_REWARD = 10.0
 _LARGEST_SCALED_SHIFT = 100.0
+ONE_OFF_RATIO = 100.0
+"""The largest reward of a run counts as at most this many times the second largest."""
 
 
 class ValueScale(TypedDict):
@@ -39,10 +43,36 @@ class ReturnSizes(TypedDict):
     h_squares: float
     lowest_reward: float
     highest_reward: float
+    largest_sizes: list[float]
+    """The sizes of the two largest rewards, the larger first. They stay when the sums are forgotten."""
 
 
 def no_returns() -> ReturnSizes:
-    return _sizes(0, _Sums(0, 0.0, 0.0, 0.0, 0.0, 0.0, np.inf, -np.inf))
+    return _sizes(0, _Sums(0, 0.0, 0.0, 0.0, 0.0, 0.0, np.inf, -np.inf), [0.0, 0.0])
+
+
+def _two_largest(sizes: list[float]) -> list[float]:
+    return sorted(sizes, reverse=True)[:2]
+
+
+def reward_limit(largest_sizes: list[float]) -> float:
+    """The largest size with which a reward is learned. A simulator's one blow-up is so kept from drowning all else. As
+    soon as anything like it comes again, both count in full, since that is a risk of the task."""
+    return ONE_OFF_RATIO * largest_sizes[1] or math.inf
+
+
+def reweighted(sizes: ReturnSizes, count: int) -> ReturnSizes:
+    """The same scale, with the weight of `count` steps."""
+    share = count / max(sizes["count"], 1)
+    return {
+        **sizes,
+        "count": count,
+        "rewards": share * sizes["rewards"],
+        "undiscounted": share * sizes["undiscounted"],
+        "g_squares": share * sizes["g_squares"],
+        "g_times_h": share * sizes["g_times_h"],
+        "h_squares": share * sizes["h_squares"],
+    }
 
 
 def merge_returns(first: ReturnSizes, second: ReturnSizes) -> ReturnSizes:
@@ -56,6 +86,7 @@ def merge_returns(first: ReturnSizes, second: ReturnSizes) -> ReturnSizes:
         "h_squares": first["h_squares"] + second["h_squares"],
         "lowest_reward": min(first["lowest_reward"], second["lowest_reward"]),
         "highest_reward": max(first["highest_reward"], second["highest_reward"]),
+        "largest_sizes": _two_largest([*first["largest_sizes"], *second["largest_sizes"]]),
     }
 
 
@@ -65,7 +96,8 @@ def value_scale(sizes: ReturnSizes, is_centred: bool) -> ValueScale | None:
 
     A centred scale is shifted by the one value that fits all steps best (reward centring, Naik et al. 2024). A running
     cost that no action changes then takes up none of the model's range."""
-    lowest, highest = sizes["lowest_reward"], sizes["highest_reward"]
+    limit = reward_limit(sizes["largest_sizes"])
+    lowest, highest = max(sizes["lowest_reward"], -limit), min(sizes["highest_reward"], limit)
     if not sizes["count"] or lowest == highest == 0:
         return None
     shift = sizes["rewards"] / sizes["undiscounted"] if is_centred and sizes["undiscounted"] else 0.0
@@ -91,8 +123,8 @@ class _Sums(NamedTuple):
     highest_reward: float
 
 
-def _sizes(count: int, sums: _Sums) -> ReturnSizes:
-    return {"count": count, **sums._asdict()}  # type: ignore[typeddict-item]
+def _sizes(count: int, sums: _Sums, largest_sizes: list[float]) -> ReturnSizes:
+    return {"count": count, **sums._asdict(), "largest_sizes": largest_sizes}  # type: ignore[typeddict-item]
 
 
 class ReturnMeter:
@@ -105,9 +137,18 @@ class ReturnMeter:
         self.measure(np.zeros(0, np.int64), np.zeros(0, np.float32), flags, flags)  # compile now
 
     def measure(
-        self, env_ids: np.ndarray, rewards: np.ndarray, terminated: np.ndarray, ended: np.ndarray
+        self,
+        env_ids: np.ndarray,
+        rewards: np.ndarray,
+        terminated: np.ndarray,
+        ended: np.ndarray,
+        earlier_sizes: Sequence[float] = (),
     ) -> ReturnSizes:
-        return _sizes(len(rewards), _follow(self._g, self._h, env_ids, rewards, terminated, ended, self._gamma))
+        """`earlier_sizes` are those of the largest rewards so far. They tell whether one of these is a one-off."""
+        largest_sizes = _two_largest([0.0, 0.0, *np.sort(np.abs(rewards))[-2:].tolist()])
+        limit = reward_limit(_two_largest([*largest_sizes, *earlier_sizes]))
+        sums = _follow(self._g, self._h, env_ids, rewards, terminated, ended, self._gamma, limit)
+        return _sizes(len(rewards), sums, largest_sizes)
 
 
 @jit
@@ -119,11 +160,14 @@ def _follow(
     terminated: np.ndarray,
     ended: np.ndarray,
     gamma: float,
+    limit: float,
 ) -> _Sums:
     terminations, lowest, highest = 0, np.inf, -np.inf
     total = undiscounted = g_squares = g_times_h = h_squares = 0.0
     for row, env in enumerate(env_ids):
-        reward, lost = np.float64(rewards[row]), 1.0 if terminated[row] else 1.0 - gamma
+        reward, lost = float(np.float64(rewards[row])), 1.0 if terminated[row] else 1.0 - gamma
+        lowest, highest = min(lowest, reward), max(highest, reward)
+        reward = min(max(reward, -limit), limit)
         g, h = gamma * g_by_env[env] + reward, gamma * h_by_env[env] + lost
         goes_on = not (terminated[row] or ended[row])
         g_by_env[env], h_by_env[env] = g * goes_on, h * goes_on
@@ -133,5 +177,4 @@ def _follow(
         g_squares += g * g
         g_times_h += g * h
         h_squares += h * h
-        lowest, highest = min(lowest, reward), max(highest, reward)
     return _Sums(terminations, total, undiscounted, g_squares, g_times_h, h_squares, lowest, highest)

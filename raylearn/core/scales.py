@@ -32,7 +32,7 @@ Columns = TypeVar("Columns", Standardizer, InputSizes)
 
 def split_columns(whole: Columns, widths: list[int]) -> list[Columns]:
     def part(first: int, end: int) -> Any:
-        return {name: value if name == "count" else cast(np.ndarray, value)[first:end] for name, value in whole.items()}
+        return {name: value[first:end] if isinstance(value, np.ndarray) else value for name, value in whole.items()}
 
     return [part(end - width, end) for width, end in zip(widths, accumulate(widths))]
 

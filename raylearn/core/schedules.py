@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Annotated, Any
 
@@ -26,6 +26,11 @@ class Schedule:
     steps: tuple[float, ...]
     values: tuple[float, ...]
     exponential: bool = False
+    is_plain_number: bool = field(default=False, compare=False)
+    """It was written as a number, and not as a schedule."""
+
+    def __truediv__(self, divisor: float) -> "Schedule":
+        return replace(self, values=tuple(value / divisor for value in self.values))
 
     def __call__(self, step: float) -> float:
         after = bisect_right(self.steps, step)
@@ -41,14 +46,14 @@ class Schedule:
         if isinstance(source, Schedule):
             return source
         if not isinstance(source, Mapping):
-            return Schedule((0.0,), (_finite(source),))
+            return Schedule((0.0,), (_finite(source),), is_plain_number=True)
         kind = str(source.get("type", "piecewise" if "points" in source else "linear")).lower()
         if kind not in _KEYS:
             raise ValueError(f"unknown schedule type {kind!r}{suggest(kind, _KEYS)}")
         if set(source) - {"type"} != _KEYS[kind]:
             raise ValueError(f"a {kind} schedule takes exactly the keys {', '.join(sorted(_KEYS[kind]))}")
         if kind == "constant":
-            return Schedule.parse(_finite(source["value"]))
+            return Schedule((0.0,), (_finite(source["value"]),))
         points = source.get("points", [(0, source.get("start")), (source.get("steps"), source.get("end"))])
         try:
             steps, values = zip(*[(_finite(step), _finite(value)) for step, value in points])

@@ -41,8 +41,8 @@ REFILLS_REPLAY = "refills replay"
 RESETS_BEST = "resets best"
 """Annotates a setting that scores depend on. A resume that changes it sets the best checkpoint aside."""
 IN_REWARD_UNITS = "in the rewards' units"
-"""Annotates a setting that is measured against rewards. Where the user writes it, returns are not normalized by
-default, so that it means what it says."""
+"""Annotates a setting that is measured against rewards. Its default is on the learned scale of returns, and a value
+that the user writes is in the rewards' units."""
 
 
 def at_most(limit: float) -> Any:

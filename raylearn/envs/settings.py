@@ -10,7 +10,6 @@ from raylearn.core.plugins import Reference
 from raylearn.core.schedules import ScheduledNumber
 from raylearn.core.settings import (
     FIXED,
-    IN_REWARD_UNITS,
     REFILLS_REPLAY,
     RESETS_BEST,
     Count,
@@ -19,6 +18,8 @@ from raylearn.core.settings import (
     Settings,
     at_most,
 )
+
+_LARGEST_REWARD = 1e30  # so that sums of rewards stay finite in float32
 
 
 class WrapperSettings(Settings):
@@ -74,9 +75,9 @@ class EnvSettings(Settings):
     """Observe the latest action too, for a model with memory."""
     previous_reward: Annotated[bool, FIXED] = False
     """Observe the latest raw reward too. `policy.act` then needs `reward=`."""
-    clip_rewards: Annotated[bool, REFILLS_REPLAY, IN_REWARD_UNITS] = False
+    clip_rewards: Annotated[bool, REFILLS_REPLAY] = False
     """Learn from rewards clipped to [-1, 1] (on for Atari). Scores stay raw."""
-    reward_scale: Annotated[Positive, REFILLS_REPLAY, IN_REWARD_UNITS] = 1.0
+    reward_scale: Annotated[Positive, REFILLS_REPLAY] = 1.0
     """Learn from rewards multiplied by this. Scores stay raw."""
     atari: Annotated[AtariSettings, REFILLS_REPLAY, RESETS_BEST] = AtariSettings()
 
@@ -93,4 +94,5 @@ class EnvSettings(Settings):
         return self.previous_action or self.previous_reward
 
     def learned_rewards(self, raw: np.ndarray) -> np.ndarray:
-        return ((raw.clip(-1, 1) if self.clip_rewards else raw) * self.reward_scale).astype(np.float32)
+        scaled = (raw.clip(-1, 1) if self.clip_rewards else raw) * self.reward_scale
+        return scaled.clip(-_LARGEST_REWARD, _LARGEST_REWARD).astype(np.float32)

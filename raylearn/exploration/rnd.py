@@ -10,6 +10,7 @@ from raylearn.core import moments, scales
 from raylearn.core.errors import InputError
 from raylearn.core.interfaces import Rollout, State
 from raylearn.core.observations import Observations, ObservationSpec
+from raylearn.core.outliers import OutlierFilter
 from raylearn.core.schedules import Scheduled, constant
 from raylearn.core.settings import PositiveCount, at_most
 from raylearn.exploration.wrapper import Wrapper
@@ -72,7 +73,9 @@ class RandomNetworkDistillation(Wrapper):
         if "features" not in contribution:
             return
         features = contribution["features"]
-        self._inputs = moments.merge(self._inputs, moments.measure(features[:, : len(self._inputs["mean"])]))
+        numbers = features[:, : len(self._inputs["mean"])].copy()
+        OutlierFilter().apply(numbers[:, numbers.shape[1] - self._spec.number_width :], None)
+        self._inputs = moments.merge(self._inputs, moments.measure(numbers))
         for part in np.array_split(self._standardize(features), math.ceil(len(features) / _ROWS_PER_UPDATE)):
             errors = self._networks.update(part, self.settings.lr(timestep))
             self._errors = moments.merge(self._errors, moments.measure(errors[:, None]))

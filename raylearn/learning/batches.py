@@ -94,6 +94,8 @@ class Transitions(NamedTuple):
     """With critics: standard normal, [rows, 2, reals], for sampling an action at each of the two observations."""
     teaching: Teaching | None = None
     """While some rows are demonstrations whose actions should be preferred."""
+    value_limit: Tensor | None = None
+    """A scalar that no true value's size can reach, by the rewards seen so far."""
 
     def take(self, sequences: Tensor, rows: Tensor) -> Self:
         return self._replace(
@@ -120,6 +122,7 @@ class TransitionSequences(NamedTuple):
     next_times: Tensor
     weights: Tensor
     teaching: Teaching | None = None
+    value_limit: Tensor | None = None
 
     def take(self, sequences: Tensor, rows: Tensor) -> Transitions:
         """As plain transitions, so that one loss serves with and without memory."""
@@ -138,6 +141,7 @@ class TransitionSequences(NamedTuple):
             next_observations=at(self.next_times),
             weights=self.weights[rows],
             teaching=nest.take(self.teaching, rows),
+            value_limit=self.value_limit,
         )
 
 

@@ -83,6 +83,12 @@ def pinball(quantiles: Tensor, samples: Tensor) -> Tensor:
     return (errors * (levels[:, None] - (errors < 0).float())).mean((1, 2))
 
 
+def within_reach(values: Tensor, limit: Tensor | None) -> Tensor:
+    """Values to bootstrap from, cut to what the rewards could add up to. No loss holds the values of states that replay
+    has only just reached, so without this they and their predecessors can raise each other without end."""
+    return values if limit is None else values.clamp(-limit, limit)
+
+
 def soft_value(q: Tensor, temperature: float) -> Tensor:
     """τ·log Σ exp(Q/τ), which is Σ π·(Q − τ·log π) for π = softmax(Q/τ)."""
     return temperature * (q / temperature).logsumexp(1)

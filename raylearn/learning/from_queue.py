@@ -83,8 +83,8 @@ class QueueLearner(UpdatingLearner[SequenceBlock | None]):
         values = prediction.value.reshape(shape)
         next_values = np.where(sequences.is_cut, played.cut_values, np.roll(values, -1, axis=0))
         log_probs = prediction.policy.log_prob(as_rows(sequences.actions)).reshape(shape)
-        scale = self.value_scale or PLAIN
-        trajectories = trajectories_of(self.task, sequences, scale, values, next_values, log_probs)
+        scale, limit = self.value_scale or PLAIN, self.normalizers.reward_limit
+        trajectories = trajectories_of(self.task, sequences, scale, limit, values, next_values, log_probs)
         targets = self._loss.targets(trajectories)
 
         minibatches = self._minibatches(inputs.sequences, batch_size // inputs.sequence_steps, epochs)

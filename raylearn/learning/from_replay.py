@@ -39,7 +39,9 @@ class ReplayLearner(UpdatingLearner[Drawn | None]):
         items = nest.concatenate([part.items for part in parts])
         if self._kept is not None:
             items, weights, minibatches = self._kept.mixed_into(items, weights, minibatches, self.generator)
+        items = self._kind.limited(items, self.normalizers.reward_limit)
         batch = self._kind.batch(items, weights, self.reward_unit, self.generator)
+        batch = batch._replace(value_limit=np.array(self.normalizers.value_limit / self.reward_unit, np.float32))
         if self._kept is not None:
             batch = batch._replace(teaching=self._kept.teaching(batch.observations, count, clock.step))
         updated = self.updater.update(batch, minibatches, clock)

@@ -19,6 +19,7 @@ from raylearn.learning.loss import Losses, Network, TrajectoryLoss
 from raylearn.learning.settings import LearnerSettings
 from raylearn.models.network import initial_state, make_network
 from raylearn.models.spec import ModelSpec
+from raylearn.rollout.input_meter import InputMeter
 from raylearn.rollout.sequences import SequenceBlock, block_of
 from raylearn.rollout.task import Task
 
@@ -78,7 +79,7 @@ def imitate(task: Task, demonstrations: Demonstrations, start: Start | None) -> 
             steps = with_states(task.model, steps, weights)
         block = _block(task.model, _part(steps, number * round_rows, max(round_rows, _BATCH_SIZE)))
         weights = learner.learn([Payload(block)], [], Clock(number, number / _ROUNDS)).weights.content
-    return start_of(learner.state_dict())
+    return start_of(weights, learner.normalizers.statistics())
 
 
 def with_states(model: ModelSpec, steps: Demonstrated, weights: Weights) -> Demonstrated:
@@ -111,8 +112,9 @@ def _block(model: ModelSpec, steps: Demonstrated) -> SequenceBlock:
 
 
 def _notes_of(task: Task, steps: Demonstrated) -> Notes:
-    seen, sizes = task.model.measure(steps.observations) if task.model.standardizes else None, None
+    meter, sizes = InputMeter(task.model), None
+    meter.add(steps.observations)
     if task.normalizes_returns:
         env_ids = np.zeros(len(steps.rewards), np.int64)
         sizes = returns.ReturnMeter(1, task.gamma).measure(env_ids, steps.rewards, steps.terminated, steps.ended)
-    return Notes(seen, sizes, None)
+    return Notes(meter.take(None), sizes, None)

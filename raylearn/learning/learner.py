@@ -1,7 +1,7 @@
 """The learner, as a component of a run."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, NamedTuple, Protocol, TypedDict, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from raylearn.core.seeding import derive_seed
 from raylearn.learning.batches import Batch
 from raylearn.learning.demonstrations import Demonstrations
 from raylearn.learning.engine import Objective
+from raylearn.learning.normalizers import Normalizers, Statistics
 from raylearn.learning.settings import LearnerSettings
 from raylearn.learning.updater import Updater
 from raylearn.replay.shard import Errors
@@ -33,22 +34,14 @@ class Captured(NamedTuple):
     """Learned from since this learner was built."""
 
 
-class Start(TypedDict):
+class Start(Statistics):
     """What one run's learner can take over from another's."""
 
     weights: Weights
-    observations: scales.InputSizes | None
-    variance_floor: float | None
-    returns: returns.ReturnSizes
 
 
-def start_of(state: State) -> Start:
-    return {
-        "weights": {**state["weights"], "version": 0},  # type: ignore[typeddict-item]
-        "observations": state["observations"],
-        "variance_floor": state["variance_floor"],
-        "returns": state["returns"],
-    }
+def start_of(weights: Weights, statistics: Statistics) -> Start:
+    return {**statistics, "weights": {**weights, "version": 0, "shared": {}}}
 
 
 def policy_state(weights: Weights) -> State:
@@ -95,12 +88,8 @@ class Learner(ABC, Generic[Block]):
         self.task, self._path = task, path
         self.exploration = task.make_exploration(None)
         self._trained, self._buffers = trained, buffers
-        self._observations: scales.InputSizes | None = None
-        if task.model.standardizes:
-            self._observations = scales.no_inputs(sum(task.model.standardized_widths))
-        self._variance_floor: float | None = None
+        self.normalizers = Normalizers(task)
         self._standardizer: scales.Standardizer | None = None
-        self._returns = returns.no_returns()
         self._samples, self._is_warm = 0, False
         self._restandardize()
 
@@ -113,8 +102,7 @@ class Learner(ABC, Generic[Block]):
 
     @property
     def value_scale(self) -> returns.ValueScale | None:
-        """Q-values are not centred: under costs, their start at 0 is the optimism that makes them explore."""
-        return returns.value_scale(self._returns, is_centred=self.task.model.head.is_on_policy)
+        return self.normalizers.value_scale
 
     @property
     def reward_unit(self) -> float:
@@ -164,25 +152,21 @@ class Learner(ABC, Generic[Block]):
         return Captured(self.state_dict(), self._samples)
 
     def shared_state(self) -> State:
-        return {"exploration": self.exploration.shared_state(), "scales": self._scales()}
-
-    def _scales(self) -> State:
-        return {"observations": self._observations, "variance_floor": self._variance_floor, "returns": self._returns}
+        return {"exploration": self.exploration.shared_state(), "scales": self.normalizers.statistics()}
 
     def state_dict(self) -> State:
         weights = self._current_weights()
         return {
             "weights": {**weights, "parameters": weights["parameters"].copy(), "shared": {}},
             "exploration": self.exploration.state_dict(),
-            **self._scales(),
+            **self.normalizers.state_dict(),
             **self._trained.state_dict(),
         }
 
     def load_state_dict(self, state: State) -> None:
         self._trained.load_state_dict(state)
         self._buffers = state["weights"]["buffers"]
-        self._observations, self._variance_floor = state["observations"], state["variance_floor"]
-        self._returns = state["returns"]
+        self.normalizers.load_state_dict(state)
         self._restandardize()
         if state["exploration"] is not None:
             self.exploration.load_state_dict(state["exploration"])
@@ -195,32 +179,14 @@ class Learner(ABC, Generic[Block]):
         raise TypeError("this learner has no replicas")
 
     def _take_all(self, notes: list[Notes], step: int) -> None:
-        scale_before = self.value_scale
+        if notes:
+            self._trained.rescale_values(self.normalizers.take(notes))
         for note in notes:
-            self._take(note, step)
-        if scale_before is not None and notes:
-            # The differences between values stay as the unit moves (van Hasselt et al. 2016). Their level follows the
-            # shift, which is the better estimate of it.
-            self._trained.rescale_values(scale_before["unit"] / self.reward_unit)
-
-    def _take(self, notes: Notes, step: int) -> None:
-        if self._observations is not None and notes.observations is not None:
-            self._observations = scales.merge_inputs(self._observations, notes.observations)
-        if notes.returns is not None:
-            self._returns = returns.merge_returns(self._returns, notes.returns)
-        if notes.exploration is not None:
-            self.exploration.merge(notes.exploration, step)
+            if note.exploration is not None:
+                self.exploration.merge(note.exploration, step)
 
     def _restandardize(self) -> None:
-        if self._observations is None:
-            return
-        if self._variance_floor is None:
-            numbers, *images = scales.split_columns(self._observations, self.task.model.standardized_widths)
-            self._standardizer = scales.standardizer(numbers, self.task.model.observations.feature_dtype)
-            for pixels in images:
-                self._standardizer = scales.beside(self._standardizer, scales.pixel_standardizer(pixels))
-        else:
-            self._standardizer = scales.floored_standardizer(self._observations, self._variance_floor)
+        self._standardizer = self.normalizers.standardizer()
         self._trained.set_standardizer(self._standardizer)
 
     def _current_weights(self) -> Weights:
@@ -239,6 +205,7 @@ class UpdatingLearner(Learner[Block]):
 
     def __init__(self, task: Task, settings: LearnerSettings, objective: Objective, rank: int) -> None:
         self.settings, self.objective = settings, objective
+        self._loss_settings = objective.loss.settings
         self.updater = Updater(task, settings, objective, rank)
         self.generator = np.random.default_rng(derive_seed(task.seed, "learner"))
         super().__init__(task, self.updater, self.updater.engine.buffers(), objective.path(task, settings))
@@ -250,6 +217,10 @@ class UpdatingLearner(Learner[Block]):
     @abstractmethod
     def trial_batch(self) -> Batch:
         """A few rows of blank observations. Making it compiles the loss's first stage."""
+
+    def _take_all(self, notes: list[Notes], step: int) -> None:
+        super()._take_all(notes, step)
+        self.objective.loss.settings = self.settings.on_scale(self._loss_settings, self.reward_unit)
 
     def learn(self, blocks: list[Payload[Block]], notes: list[Payload[Notes]], clock: Clock) -> Learned:
         learned = super().learn(blocks, notes, clock)

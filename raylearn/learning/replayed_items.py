@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from raylearn.core import nest
+from raylearn.core.returns import ONE_OFF_RATIO
 from raylearn.learning.batches import Inputs, ReplayedBatch, Transitions
 from raylearn.replay.shard import Inserts, ItemLayout
 from raylearn.rollout.task import Task
@@ -25,6 +26,10 @@ class Items(ABC):
         self, items: nest.Nest, weights: np.ndarray, reward_unit: float, generator: np.random.Generator
     ) -> ReplayedBatch:
         """With a sequence for each item."""
+
+    @abstractmethod
+    def limited(self, items: nest.Nest, reward_limit: float) -> nest.Nest:
+        """Replay keeps a one-off reward as it came, so that it counts in full if it ever recurs."""
 
     @abstractmethod
     def trial_batch(self) -> ReplayedBatch: ...
@@ -59,6 +64,10 @@ class SingleTransitions(Items):
             weights=weights.astype(np.float32),
             noise=generator.standard_normal(noise_shape, np.float32) if model.has_critics else None,
         )
+
+    def limited(self, items: nest.Nest, reward_limit: float) -> nest.Nest:
+        limit = reward_limit * (1 + (self._n_step - 1) / ONE_OFF_RATIO)  # with the window's other rewards
+        return {**items, "returns": items["returns"].clip(-limit, limit)}
 
     def trial_batch(self) -> Transitions:
         model, zeros = self._task.model, np.zeros(3, np.float32)

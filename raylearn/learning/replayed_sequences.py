@@ -46,6 +46,9 @@ class OverlappingSequences(Items):
             weights=(weights * (every_time < lengths)).astype(np.float32).ravel(),
         )
 
+    def limited(self, items: nest.Nest, reward_limit: float) -> nest.Nest:
+        return {**items, "rewards": items["rewards"].clip(-reward_limit, reward_limit)}
+
     def errors(self, items: nest.Nest, by_row: np.ndarray) -> np.ndarray:
         return sequence_errors(by_row.reshape(-1, len(items["steps"])), items["steps"])
 

@@ -1,7 +1,7 @@
 """The `learner` section."""
 
 import math
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, TypeVar
 
 from pydantic import Field
 
@@ -9,6 +9,7 @@ from raylearn.core.interfaces import Clock
 from raylearn.core.schedules import Scheduled, constant
 from raylearn.core.settings import FIXED, REFILLS_REPLAY, AnyCase, Fraction, Positive, PositiveCount, Settings, at_most
 
+OwnSettings = TypeVar("OwnSettings", bound=Settings)
 ADAM_BETAS = (0.9, 0.999)
 RMSPROP_DECAY = 0.99
 
@@ -25,12 +26,14 @@ class LearnerSettings(Settings):
     """The learning rate. May be a schedule."""
     lr_decay: bool = False
     """Multiply it by the share of `stop.steps` or `stop.seconds` that is left, so that a run which is resumed
-    with a larger budget learns again. Off if you set `lr`."""
+    with a larger budget learns again. Off if you give `lr` as a schedule."""
     gamma: Annotated[Fraction, REFILLS_REPLAY] = 0.99
     """The discount."""
     normalize_returns: Annotated[bool, FIXED] = False
-    """Learn values on a running scale of the returns. Scores and reported values keep the env's units. Off
-    if you set a key that is in the rewards' units; turn it on to read that key on the scale."""
+    """Learn values on a running scale of the returns. Scores and reported values keep the env's units."""
+    in_reward_units: list[str] = Field(default=[])
+    """Which of `dqn.huber_delta`, `replay.epsilon` and `a3c.entropy_weight` are in the rewards' units, and not on that
+    scale. By default those that you set, unless you set `normalize_returns` too."""
     optimizer: Annotated[Literal["adam", "rmsprop"], AnyCase, FIXED] = "adam"
     """Adam with β = (0.9, 0.999), or RMSProp with decay 0.99."""
     optimizer_epsilon: Positive = 1e-8
@@ -58,6 +61,12 @@ class LearnerSettings(Settings):
         import torch
 
         return self.model_copy(update={"device": "cuda" if torch.cuda.is_available() else "cpu"})
+
+    def on_scale(self, own: OwnSettings, reward_unit: float) -> OwnSettings:
+        """An algorithm's settings as its loss needs them, where `reward_unit` is learned as 1."""
+        names = [key.partition(".")[2] for key in self.in_reward_units if not key.startswith("replay.")]
+        scaled = {name: value / reward_unit for name in names if (value := getattr(own, name, None))}
+        return own.model_copy(update=scaled) if scaled else own
 
     def rule(self, clock: Clock) -> OptimizerRule:
         share_left = max(0.0, 1 - clock.progress) if self.lr_decay else 1.0

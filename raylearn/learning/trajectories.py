@@ -1,5 +1,6 @@
 """From sequences, as workers play them, to the two stages of a trajectory loss."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ def trajectories_of(
     task: Task,
     sequences: Sequences,
     scale: ValueScale,
+    reward_limit: float,
     values: np.ndarray,
     next_values: np.ndarray,
     log_probs: np.ndarray,
@@ -41,7 +43,7 @@ def trajectories_of(
     discounts = np.float32(task.gamma) * ~sequences.terminated
     return Trajectories(
         actions=sequences.actions,
-        rewards=scaled_rewards(sequences.rewards, discounts, scale),
+        rewards=scaled_rewards(sequences.rewards.clip(-reward_limit, reward_limit), discounts, scale),
         discounts=discounts,
         ended=sequences.ended,
         values=values,
@@ -95,7 +97,7 @@ def trial_steps(task: Task, loss: TrajectoryLoss[Any, Any]) -> Steps[Any]:
         behaviour_log_probs=zeros,
         first_states=None if states is None else states[None],
     )
-    trajectories = trajectories_of(task, sequences, PLAIN, zeros, zeros, zeros)
+    trajectories = trajectories_of(task, sequences, PLAIN, math.inf, zeros, zeros, zeros)
     targets = loss.targets(trajectories)
     batch = steps_of(inputs_of(task, sequences), trajectories, targets)
     first_stage_metrics(loss, trajectories, targets, PLAIN)

@@ -1,18 +1,17 @@
 """What a model is made of. Needs no PyTorch, so compiled actors start without it."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple
 
-import numpy as np
 from pydantic import Field
 
 from raylearn.core import scales
 from raylearn.core.actions import ActionSpec
 from raylearn.core.arguments import decode, encode
 from raylearn.core.interfaces import DenseLayer, State
-from raylearn.core.observations import Observations, ObservationSpec
+from raylearn.core.observations import ObservationSpec
 from raylearn.core.plugins import Reference
 from raylearn.core.scales import InputSizes, Standardizer
 from raylearn.core.settings import FIXED, AnyCase, Positive, PositiveCount, Settings, at_most
@@ -27,7 +26,6 @@ LANES = 16
 """The compiled convolutions and LSTM work on this many channels at once."""
 _Width = Annotated[PositiveCount, at_most(65_536)]
 _PIXELS_PER_FEATURE = 9  # after the usual convolutions
-_MEASURED_IMAGES = 4
 
 
 class ModelSettings(Settings):
@@ -111,15 +109,10 @@ class ModelSpec:
     def standardizes(self) -> bool:
         return self.settings.normalize_observations or any(self.standardized_widths)
 
-    def measure(self, observations: Observations) -> InputSizes:
-        """What a standardizer is made from. Pixels are many, and those of a few rows do."""
-        seen = scales.measure_inputs(self.observations.features(observations)[:, : self.standardized_widths[0]])
-        for leaf in self.observations.images if self.settings.normalize_images else ():
-            images = observations[leaf.name]
-            rows = np.linspace(0, len(images) - 1, _MEASURED_IMAGES).astype(np.int64)
-            pixels = images[rows].reshape(len(rows), -1) * np.float32(leaf.scale)
-            seen = scales.beside(seen, scales.measure_inputs(pixels))
-        return seen
+    def standardizer_for(self, seen: InputSizes) -> Standardizer:
+        numbers, *images = scales.split_columns(seen, self.standardized_widths)
+        of_numbers = scales.standardizer(numbers, self.observations.feature_dtype)
+        return reduce(scales.beside, map(scales.pixel_standardizer, images), of_numbers)
 
     def split(self, standardizer: Standardizer) -> Standardizers:
         numbers, *images = scales.split_columns(standardizer, self.standardized_widths)

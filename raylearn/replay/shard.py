@@ -113,13 +113,16 @@ class _Run(NamedTuple):
 class ReplayShard(PrioritizedReplay):
     """`key` is new for every shard ever started, so that errors meant for a lost one are ignored."""
 
-    def __init__(self, settings: ReplaySettings, layout: ItemLayout, key: int) -> None:
+    def __init__(
+        self, settings: ReplaySettings, layout: ItemLayout, key: int, epsilon_in_reward_units: bool = False
+    ) -> None:
         capacity = -(-settings.capacity // settings.shards)
         require_memory(capacity, layout.least_bytes_each)
         items = -(-capacity // layout.capacity_steps)
         super().__init__(items, settings.alpha, settings.beta, settings.epsilon, seed=key)
         self._key = key
         self._unit: float | None = None
+        self._epsilon_in_reward_units = settings.epsilon if epsilon_in_reward_units else None
         self._bytes_each, self._item_steps = layout.bytes_each * layout.capacity_steps, layout.item_steps
         self._frames: FrameRing | None = None
         self._frame_paths: Sequence[nest.Path] = ()
@@ -158,10 +161,13 @@ class ReplayShard(PrioritizedReplay):
         return ShardStatus(steps, self._tree.total)
 
     def _priorities(self, errors: np.ndarray, unit: float | None) -> np.ndarray:
-        if unit is not None and self._unit is None:  # what came before the first reward gets its scale now
+        if unit is not None and self._unit is None and self._epsilon_in_reward_units is None:
+            # What came before the first reward gets its scale now.
             slots = np.flatnonzero(self._filled)
             self._tree.set(slots, self._tree.get(slots) * unit**self._alpha)
         self._unit = unit or self._unit
+        if self._epsilon_in_reward_units is not None:
+            self._epsilon = self._epsilon_in_reward_units / (self._unit or 1.0)
         return self._from_errors(errors, len(errors), self._unit or 1.0)
 
     def _insert(self, inserts: Inserts) -> None:

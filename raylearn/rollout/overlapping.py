@@ -128,6 +128,7 @@ class OverlappingAdder(Adder[Inserts]):
         numbers, next_numbers = self._packer.number(rollout.env_ids, stacks, next_stacks, rollout.ended)
         # 1, once the model acts on the learner's scale.
         to_reward_units = (units.reward_unit or 1.0) / units.outputs["unit"]
+        rewards = rollout.rewards.clip(-units.reward_limit, units.reward_limit)
         return _Steps(
             before=_Seen(numbers, packing.rest(rollout.observations)),
             after=_Seen(next_numbers, packing.rest(rollout.next_observations)),
@@ -135,7 +136,7 @@ class OverlappingAdder(Adder[Inserts]):
             actions=rollout.actions.astype(np.int32),
             rewards=rollout.rewards,
             terminated=rollout.terminated,
-            errors=rollout.rewards + to_reward_units * (self._gamma * ~rollout.terminated * v_t - q_tm1),
+            errors=rewards + to_reward_units * (self._gamma * ~rollout.terminated * v_t - q_tm1),
         )
 
     def _extend(self, env: int, steps: _Steps, has_ended: bool) -> list[_Cut]:

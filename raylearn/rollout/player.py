@@ -1,5 +1,6 @@
 """Acting in a batch of environments, the same way for every algorithm."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from raylearn.envs.vector.infos import final_numbers
 from raylearn.exploration.distributions import from_outputs
 from raylearn.models.network import ActingNetwork, initial_state, make_network
 from raylearn.rollout.curriculum import Curriculum
+from raylearn.rollout.input_meter import InputMeter
 from raylearn.rollout.task import Task
 
 
@@ -26,6 +28,8 @@ class Units(NamedTuple):
     """The learner's scale; until it has one, the scale of the returns that it is about to hear of."""
     outputs: returns.ValueScale
     """The one that the model acted with."""
+    reward_limit: float = math.inf
+    """The largest size with which a reward is learned."""
 
     @property
     def reward_unit(self) -> float | None:
@@ -91,7 +95,9 @@ class Player:
         self._decisions: list[_Decision] = []
         self._outcomes: list[_Outcome] = []
         self._report = Report()
-        self._observations_seen: scales.InputSizes | None = None
+        self._input_meter = InputMeter(task.model)
+        self._standardizer: scales.Standardizer | None = None
+        self._learners_returns = returns.no_returns()
         self._returns_seen = returns.no_returns()
         self._return_meter = returns.ReturnMeter(count, task.gamma) if task.normalizes_returns else None
         self.exploration.on_episode_start(self._all_ids)
@@ -106,6 +112,7 @@ class Player:
         self.network.load(weights)
         self.exploration.load_shared_state(weights["shared"]["exploration"])
         self._report.version = weights["version"]
+        self._standardizer, self._learners_returns = weights["standardizer"], weights["shared"]["scales"]["returns"]
         parameters = self.exploration.perturb(weights["parameters"])
         if parameters is None:
             self._perturbed = None
@@ -130,7 +137,11 @@ class Player:
 
     def units(self, weights: Weights) -> Units:
         scale, is_centred = weights["value_scale"], self.task.model.head.is_on_policy
-        return Units(scale or returns.value_scale(self._returns_seen, is_centred), scale or returns.PLAIN)
+        rewards = scale or returns.value_scale(self._returns_seen, is_centred)
+        return Units(rewards, scale or returns.PLAIN, returns.reward_limit(self._largest_reward_sizes()))
+
+    def _largest_reward_sizes(self) -> list[float]:
+        return returns.merge_returns(self._learners_returns, self._returns_seen)["largest_sizes"]
 
     def take_report(self, timestep: int) -> tuple[Report, Notes]:
         """All since the last report."""
@@ -141,9 +152,10 @@ class Player:
         }
         report.longest_episode = max([int(self._lengths.max()), *(episode.length for episode in report.episodes)])
         sizes = self._returns_seen if self._return_meter else None
-        notes = Notes(self._observations_seen, sizes, self.exploration.contribution())
-        self._observations_seen, self._returns_seen = None, returns.no_returns()
-        report.has_notes = any(note is not None for note in notes)
+        seen = self._input_meter.take(self._standardizer)
+        notes = Notes(seen, sizes, self.exploration.contribution(), len(report.episodes))
+        self._returns_seen = returns.no_returns()
+        report.has_notes = any(note is not None for note in (notes.observations, notes.returns, notes.exploration))
         return report, notes
 
     def state_dict(self) -> State:
@@ -301,10 +313,9 @@ class Player:
 
     def _measure(self, rollout: Rollout) -> None:
         self._report.largest_reward = max(self._report.largest_reward, float(np.abs(rollout.rewards).max()))
-        if self.task.model.standardizes:
-            seen = self.task.model.measure(rollout.observations)
-            before = self._observations_seen
-            self._observations_seen = seen if before is None else scales.merge_inputs(before, seen)
+        self._input_meter.add(rollout.observations)
         if self._return_meter is not None:
-            sizes = self._return_meter.measure(rollout.env_ids, rollout.rewards, rollout.terminated, rollout.ended)
+            sizes = self._return_meter.measure(
+                rollout.env_ids, rollout.rewards, rollout.terminated, rollout.ended, self._largest_reward_sizes()
+            )
             self._returns_seen = returns.merge_returns(self._returns_seen, sizes)

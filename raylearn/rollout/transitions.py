@@ -56,7 +56,8 @@ class TransitionAdder(Adder[Inserts]):
             after={"observations": next_observations, "v": units.scaled_values(v_t)},
         )
         unit = units.reward_unit
-        errors = windows.returns / (unit or 1.0) + windows.discounts * windows.after["v"] - windows.before["q"]
+        returns = windows.returns.clip(-units.reward_limit, units.reward_limit)
+        errors = returns / (unit or 1.0) + windows.discounts * windows.after["v"] - windows.before["q"]
         require_finite("the Q-values", errors, version)
         items = {
             "observations": windows.before["observations"],

@@ -15,7 +15,7 @@ from raylearn.core.errors import InputError
 from raylearn.core.interfaces import State
 from raylearn.store.old_formats import upgraded
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SUFFIX = ".safetensors"
 _ARRAY = "$array"
 

@@ -66,7 +66,7 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume) ->
         folder = _claim_for_resume(layers, resume, stack) if resume else None
         resuming = folder is not None and folder.holds_run()
         if folder is not None and resuming:
-            layers = _over_stored(folder.layers(), layers)
+            layers = folder.layers().add_layers(layers)
         config, warm_start = layers.config(), None
         if config.init_from and not (folder is not None and resuming and folder.checkpoints.has_any()):
             with layers.blaming_origin():
@@ -107,13 +107,6 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume) ->
         log.info(closing_words(summary, str(folder.location), resolved.parts.advice, config.runtime == "local"))
     signals.raise_if_received()
     return Result(folder.location, summary)
-
-
-def _over_stored(stored: Layers, given: Layers) -> Layers:
-    learner = given.values.get("learner")
-    if isinstance(learner, dict) and "lr" in learner:  # as at a start, it is taken as written
-        stored.add({"learner.lr_decay": False}, "command line")
-    return stored.add_layers(given)
 
 
 def _claim_for_resume(layers: Layers, resume: Resume, stack: ExitStack) -> RunFolder:

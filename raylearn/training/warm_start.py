@@ -14,6 +14,7 @@ from raylearn.core.machine import limited_threads
 from raylearn.core.settings import FIXED
 from raylearn.learning.demonstrations import Demonstrations
 from raylearn.learning.learner import Start, start_of
+from raylearn.learning.normalizers import for_warm_start
 from raylearn.models.spec import ModelSettings, ModelSpec
 from raylearn.policy.fit import require_same_encoder, require_same_spaces
 from raylearn.store.checkpoints import Checkpoints
@@ -117,9 +118,11 @@ def begin(
         log.info(
             "Starting with the weights that %s had at step %s", warm_start.name, f"{warm_start.checkpoint['steps']:,}"
         )
-        start = start_of(warm_start.checkpoint["learner"])
+        stored = warm_start.checkpoint["learner"]
+        start = start_of(stored["weights"], for_warm_start(stored))
     if demonstrations is None:
         return Beginning(start)
+    demonstrations = demonstrations._replace(settings=resolved.config.demonstrations)  # sized by the trial since
     from raylearn.learning.imitation import imitate, with_states
 
     if saved is None:

@@ -30,6 +30,7 @@ class A3CWorker(Worker[list[Gradient]]):
         super().__init__(plan.task, index, stream)
         assert isinstance(objective.loss, TrajectoryLoss)
         self._plan, self._settings, self._loss = plan, settings, objective.loss
+        self._loss_settings = objective.loss.settings
         self._engine = make_engine(plan.task, plan.learner, objective)
         self._layout = VectorShape(self._engine.size, self._engine.value_slices)
         self._shared: SharedModel | None = None
@@ -104,7 +105,9 @@ class A3CWorker(Worker[list[Gradient]]):
         sequences = to_sequences(model, rollout, rows)
         values = units.scaled_values(model.read(rollout.outputs).value[rows])
         next_values = units.scaled_values(model.read(rollout.next_outputs).value[rows])
-        trajectories = trajectories_of(self.task, sequences, scale, values, next_values, sequences.acting_log_probs)
+        log_probs = sequences.acting_log_probs
+        trajectories = trajectories_of(self.task, sequences, scale, units.reward_limit, values, next_values, log_probs)
+        self._loss.settings = self._plan.learner.on_scale(self._loss_settings, scale["unit"])
         targets = self._loss.targets(trajectories)
 
         batch = steps_of(inputs_of(self.task, sequences), trajectories, targets)

@@ -10,7 +10,7 @@ from raylearn.learning.engine import KernelOffer, TargetNetwork
 from raylearn.models.heads import QHead
 from raylearn.rollout.overlapping import Sequencing
 
-_KERNEL = KernelOffer("raylearn.algorithms.dqn.kernel:DQNKernel", checksum=1335992874)
+_KERNEL = KernelOffer("raylearn.algorithms.dqn.kernel:DQNKernel", checksum=2181513559)
 _ENVS = 16
 _BATCH_SIZE = 64
 _SEQUENCES = 16
@@ -60,6 +60,8 @@ class DQN(Algorithm[DQNSettings]):
             "replay": {"warmup": within(learner["batch_size"], facts.steps / 20, 1000)},
             "dqn": {"target_every": 1 if settings.target_tau < 1 else target_every},
         }
+        if settings.rescale_values:
+            sized["learner"] = {"normalize_returns": False}
         if self.default_exploration == DQN.default_exploration and not facts.starts_trained:
             # Until Q means something, its best action is one arbitrary action, and a sparse reward is never found.
             epsilon = {"start": 1.0, "end": 0.4, "steps": within(1, facts.steps / 5, 50_000)}

@@ -35,6 +35,7 @@ class _Batch(NamedTuple):
     weights: np.ndarray
     teaching_weights: np.ndarray
     margins: np.ndarray
+    value_limit: float
     double: bool
     huber_delta: float
     quantiles: int
@@ -127,7 +128,8 @@ def _differentiate(
     for row, item in enumerate(rows):
         action, share = batch.a_tm1[item], batch.weights[item] / len(rows)
         a_t, r_t, discount_t = _best_action(selector, next_legal, row), batch.r_t[item], batch.discount_t[item]
-        goal = r_t + discount_t * _q_value(evaluator, next_legal, row, a_t, dueling)
+        q_t = _q_value(evaluator, next_legal, row, a_t, dueling)
+        goal = r_t + discount_t * min(max(q_t, -f32(batch.value_limit)), f32(batch.value_limit))
         if batch.munchausen:
             goal += discount_t * _soft_margin(evaluator, next_legal, row, a_t, batch.tau)
             goal += _munchausen_bonus(previous, legal, row, action, batch)
@@ -185,6 +187,7 @@ class DQNKernel(Kernel):
             weights=batch.weights.astype(np.float32),
             teaching_weights=teaching.weights.astype(np.float32),
             margins=teaching.margins.astype(np.float32),
+            value_limit=math.inf if batch.value_limit is None else float(batch.value_limit),
             double=settings.double and not settings.munchausen,
             huber_delta=settings.huber_delta or math.inf,
             quantiles=head.quantiles or 0,

@@ -2,7 +2,7 @@
 
 from raylearn.algorithms.dqn.settings import DQNSettings
 from raylearn.learning.batches import Transitions
-from raylearn.learning.equations import huber, margin_loss, pinball, soft_value
+from raylearn.learning.equations import huber, margin_loss, pinball, soft_value, within_reach
 from raylearn.learning.loss import Losses, Network, TransitionLoss
 from raylearn.models.rescaling import squeezed
 
@@ -19,13 +19,16 @@ class DQNLoss(TransitionLoss[DQNSettings]):
         prediction, evaluator = online(batch.observations), target(batch.next_observations)
         is_double = settings.double and not settings.munchausen
         a_t = (online.frozen(batch.next_observations) if is_double else evaluator).policy.mode()
+        q_t = evaluator.q_of(a_t)
+        v_t = within_reach(q_t, batch.value_limit)
+
         if settings.munchausen:  # Vieillard et al. 2020, eq. 2
             tau, previous = settings.munchausen_temperature, target(batch.observations)
             log_policy = (previous.q_of(batch.actions) - soft_value(previous.q, tau)) / tau
             bonus = settings.munchausen_share * tau * log_policy.clamp(min=LOWEST_LOG_POLICY)
-            goal = batch.returns + bonus + batch.discounts * soft_value(evaluator.q, tau)
+            goal = batch.returns + bonus + batch.discounts * (v_t + soft_value(evaluator.q, tau) - q_t)
         else:
-            goal = batch.returns + batch.discounts * evaluator.q_of(a_t)
+            goal = batch.returns + batch.discounts * v_t
 
         h = squeezed if settings.rescale_values else lambda values: values  # Kapturowski et al. 2019, section 2.3
         q_tm1 = prediction.q_of(batch.actions)

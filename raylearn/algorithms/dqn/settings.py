@@ -35,7 +35,7 @@ class DQNSettings(Settings):
     """τ, on the scale of `learner.normalize_returns`, where values are near 1. Without that, in the rewards' units."""
     munchausen_share: Fraction = 0.9
     """α: the share of τ·log π(a) that is added to the return."""
-    rescale_values: Annotated[bool, FIXED, IN_REWARD_UNITS] = False
+    rescale_values: Annotated[bool, FIXED] = False
     """Learn about the square root of large values, in place of `learner.normalize_returns`. That makes light of rare
     large returns."""
     sequence_steps: Annotated[PositiveCount, at_most(10_000), REFILLS_REPLAY] = 32

@@ -9,7 +9,7 @@ from raylearn.algorithms.sizing import common_defaults, envs_per_worker, layered
 from raylearn.learning.engine import KernelOffer, TargetNetwork
 from raylearn.models.heads import TwinCriticHead
 
-_KERNEL = KernelOffer("raylearn.algorithms.sac.kernel:SACKernel", checksum=760687592)
+_KERNEL = KernelOffer("raylearn.algorithms.sac.kernel:SACKernel", checksum=1964188005)
 _ENVS = 8
 _BLOCKS = 200  # at least, so that a short run acts on what it has learned
 _FEW_FEATURES = 8

@@ -26,6 +26,7 @@ class _Batch(NamedTuple):
     discount_t: np.ndarray
     noise_t: np.ndarray
     weights: np.ndarray
+    value_limit: float
     target_entropy: float
 
 
@@ -74,7 +75,9 @@ def _draw(outputs: np.ndarray, noise: np.ndarray) -> _Draw:
 def _goals(q_t: np.ndarray, log_probs: np.ndarray, batch: _Batch, rows: np.ndarray, alpha: float) -> np.ndarray:
     goals = np.empty(len(rows), np.float32)
     for row, item in enumerate(rows):
-        v_t = q_t[row, 0] - alpha * (log_probs[row] + batch.target_entropy)
+        v_t = min(max(q_t[row, 0], -batch.value_limit), batch.value_limit) - alpha * (
+            log_probs[row] + batch.target_entropy
+        )
         goals[row] = batch.r_t[item] + batch.discount_t[item] * v_t
     return goals
 
@@ -134,6 +137,7 @@ class SACKernel(Kernel):
             discount_t=batch.discounts.astype(np.float32),
             noise_t=batch.noise[:, 1].copy(),
             weights=batch.weights.astype(np.float32),
+            value_limit=math.inf if batch.value_limit is None else float(batch.value_limit),
             target_entropy=self.settings.target_entropy * batch.actions.shape[1],
         )
 

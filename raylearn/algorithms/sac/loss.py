@@ -3,6 +3,7 @@
 from raylearn.algorithms.sac.settings import SACSettings
 from raylearn.exploration.distributions import SquashedGaussian
 from raylearn.learning.batches import Transitions
+from raylearn.learning.equations import within_reach
 from raylearn.learning.loss import Losses, Network, TransitionLoss
 
 
@@ -21,7 +22,8 @@ class SACLoss(TransitionLoss[SACSettings]):
 
         # The bonus counts from the target entropy, so that it averages 0 and pays nothing for a longer or shorter life.
         a_t, log_pi_t = next_policy.draw(batch.noise[:, 1])
-        v_t = target(batch.next_observations).q_of(a_t) - alpha.detach() * (log_pi_t + target_entropy)
+        q_t = within_reach(target(batch.next_observations).q_of(a_t), batch.value_limit)
+        v_t = q_t - alpha.detach() * (log_pi_t + target_entropy)
         q_tm1 = prediction.q_pair(batch.actions)
         errors = (batch.returns + batch.discounts * v_t)[:, None] - q_tm1
         critic_losses = 0.5 * errors.square().sum(1)

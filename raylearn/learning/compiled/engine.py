@@ -11,6 +11,7 @@ from raylearn.learning.batches import Batch, Inputs
 from raylearn.learning.compiled.minibatches import HeldInputs
 from raylearn.learning.compiled.optimizers import move_towards, optimize
 from raylearn.learning.engine import Engine, Objective, Outcome
+from raylearn.learning.loss import Loss
 from raylearn.learning.settings import OptimizerRule
 from raylearn.models.compiled.network import CompiledNetwork
 from raylearn.models.spec import ModelSpec
@@ -21,10 +22,15 @@ class Kernel(ABC):
 
     METRICS: ClassVar[tuple[str, ...]]
 
-    def __init__(self, online: CompiledNetwork, target: CompiledNetwork, settings: Any) -> None:
-        self.online, self.target, self.settings = online, target, settings
+    def __init__(self, online: CompiledNetwork, target: CompiledNetwork, loss: Loss[Any]) -> None:
+        self.online, self.target, self._loss = online, target, loss
         self.errors = np.zeros(0, np.float32)
         """For each row of the batch, where the loss has errors."""
+
+    @property
+    def settings(self) -> Any:
+        """Read them in `hold`, since some follow the scale of returns."""
+        return self._loss.settings
 
     @abstractmethod
     def hold(self, batch: Any, step: int) -> None: ...
@@ -52,7 +58,7 @@ class CompiledEngine(Engine):
         self._target[:] = self._parameters
         self.size, self.value_slices = online.layout.size, online.layout.value_slices
         self.last_layers = online.last_layers
-        self._kernel = kernel(online, target, objective.loss.settings)
+        self._kernel = kernel(online, target, objective.loss)
         self._metrics: list[tuple[float, ...]] = []
         self._norms: list[float] = []
 

@@ -1,0 +1,142 @@
+"""The statistics of observations and returns that all workers share, and how they forget."""
+
+import math
+from typing import Any, TypedDict, cast
+
+import numpy as np
+
+from raylearn.core import returns, scales
+from raylearn.core.interfaces import Notes, State
+from raylearn.rollout.task import Task
+
+_CALM_RATIO = 20.0
+_FEWEST_CALM_STEPS = 1024
+_CALM_STEPS_PER_EARLIER_STEP = 3
+_REVIEW_STEPS = 512
+_INHERITED_STEPS = 10_000
+_VALUE_MARGIN = 1.1
+
+
+class Statistics(TypedDict):
+    """The part of the normalizers' state that goes with the weights."""
+
+    observations: scales.InputSizes | None
+    returns: returns.ReturnSizes
+    inherited_steps: int
+    """How much of their weight is from another run."""
+
+
+def for_warm_start(stored: State) -> Statistics:
+    """Another run's statistics, light enough that the new env's steps soon count for more."""
+    observations, sizes = stored["observations"], stored["returns"]
+    steps = min(_INHERITED_STEPS, max(sizes["count"], observations["count"] if observations else 0))
+    sizes = returns.reweighted(sizes, steps) if sizes["count"] else sizes
+    return {
+        "observations": observations and observations | {"count": steps},
+        "returns": {**sizes, "largest_sizes": [0.0, 0.0]},
+        "inherited_steps": steps,
+    }
+
+
+class Normalizers:
+    """The statistics cover the whole run, which keeps the network's inputs and targets steady. But a wild start, a
+    change of units or another run's env can leave a scale far too large. So the latest steps are also measured by
+    themselves, for as long as they are calm: twenty times smaller than the scale. Once the calm has lasted three times
+    as long as all before it, the older steps are forgotten. Each feature does so alone, and so do the returns."""
+
+    def __init__(self, task: Task) -> None:
+        self._model, self._envs = task.model, task.rollout.workers * task.rollout.envs_per_worker
+        self._gamma = task.gamma
+        width = sum(task.model.standardized_widths)
+        self._observations = scales.no_inputs(width) if task.model.standardizes else None
+        self._returns = returns.no_returns()
+        self._calm_observations: scales.InputSizes = {**scales.no_inputs(width), "count": np.zeros(width)}
+        self._calm_returns = returns.no_returns()
+        self._inherited_steps = self._episodes = 0
+
+    @property
+    def value_scale(self) -> returns.ValueScale | None:
+        return self._scale_of(self._returns)
+
+    @property
+    def reward_limit(self) -> float:
+        return returns.reward_limit(self._returns["largest_sizes"])
+
+    @property
+    def value_limit(self) -> float:
+        """A little more than the largest reward could add up to if it came at every step."""
+        sizes = self._returns
+        largest = min(self.reward_limit, max(-sizes["lowest_reward"], sizes["highest_reward"], *sizes["largest_sizes"]))
+        return _VALUE_MARGIN * largest / (1 - self._gamma) if largest and self._gamma < 1 else math.inf
+
+    def standardizer(self) -> scales.Standardizer | None:
+        return None if self._observations is None else self._model.standardizer_for(self._observations)
+
+    def take(self, notes: list[Notes]) -> float:
+        """Returns the factor by which the network's values must be multiplied, so that their differences stay as the
+        unit moves (van Hasselt et al. 2016). Their level follows the shift, which is the better estimate of it."""
+        before = self.value_scale
+        for note in notes:
+            self._episodes += note.episodes
+            if self._observations is not None and note.observations is not None:
+                self._observations = self._with_inputs(self._observations, note.observations)
+            if note.returns is not None:
+                self._returns = returns.merge_returns(self._returns, note.returns)
+                self._calm_returns = returns.merge_returns(self._calm_returns, note.returns)
+        after = self.value_scale
+        if after is None:
+            return 1.0
+        self._review_returns(after["unit"])
+        # Values that were learned on a scale far too large are mostly noise, which must not be magnified.
+        factor = before["unit"] / after["unit"] if before else 1.0
+        return factor if factor < _CALM_RATIO else 1.0
+
+    def statistics(self) -> Statistics:
+        return {"observations": self._observations, "returns": self._returns, "inherited_steps": self._inherited_steps}
+
+    def state_dict(self) -> State:
+        calm = {"observations": self._calm_observations, "returns": self._calm_returns, "episodes": self._episodes}
+        return {**self.statistics(), "calm": calm}
+
+    def load_state_dict(self, state: State) -> None:
+        self._observations, self._returns = state["observations"], state["returns"]
+        self._inherited_steps = state["inherited_steps"]
+        if calm := state["calm"]:
+            self._calm_observations, self._calm_returns = calm["observations"], calm["returns"]
+            self._episodes = calm["episodes"]
+
+    def _scale_of(self, sizes: returns.ReturnSizes) -> returns.ValueScale | None:
+        """Q-values are not centred: under costs, their start at 0 is the optimism that makes them explore."""
+        return returns.value_scale(sizes, is_centred=self._model.head.is_on_policy)
+
+    def _has_lasted(self, calm_steps: Any, all_steps: int) -> Any:
+        """The first steps of episodes are often calm. After whole episodes, another run's steps need no outlasting."""
+        earlier_steps = all_steps - calm_steps - self._inherited_steps * (self._episodes >= self._envs)
+        return (calm_steps >= _FEWEST_CALM_STEPS) & (calm_steps >= _CALM_STEPS_PER_EARLIER_STEP * earlier_steps)
+
+    def _review_returns(self, unit: float) -> None:
+        calm: returns.ReturnSizes = {**self._calm_returns, "largest_sizes": self._returns["largest_sizes"]}
+        if (calm_scale := self._scale_of(calm)) is None:
+            return
+        if _CALM_RATIO * calm_scale["unit"] > unit:
+            self._calm_returns = returns.no_returns()
+        elif self._has_lasted(calm["count"], self._returns["count"]):
+            self._returns = returns.reweighted(calm, self._returns["count"])
+            self._calm_returns = returns.no_returns()
+
+    def _with_inputs(self, earlier: scales.InputSizes, new: scales.InputSizes) -> scales.InputSizes:
+        seen = scales.merge_inputs(earlier, new)
+        calm = self._calm_observations = scales.merge_inputs(self._calm_observations, new)
+        if seen["count"] // _REVIEW_STEPS == earlier["count"] // _REVIEW_STEPS:
+            return seen
+        scale, calm_scale = (self._model.standardizer_for(each)["scale"] for each in (seen, calm))
+        is_calm, has_varied = calm_scale / _CALM_RATIO > scale, calm_scale > 0
+        forgets = is_calm & self._has_lasted(calm["count"], seen["count"])
+        starts_anew = forgets | (has_varied & ~is_calm)
+        self._calm_observations = _select(starts_anew, scales.no_inputs(len(scale)), calm)
+        return {**_select(forgets, calm, seen), "count": seen["count"]}
+
+
+def _select(columns: np.ndarray, chosen: scales.InputSizes, otherwise: scales.InputSizes) -> scales.InputSizes:
+    first, second = cast(State, chosen), cast(State, otherwise)
+    return cast(scales.InputSizes, {name: np.where(columns, first[name], second[name]) for name in first})
