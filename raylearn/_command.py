@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from raylearn.core.errors import EnvError, InputError, TrainingError
+from raylearn.core.privacy import redacted
 
 if TYPE_CHECKING:
     from raylearn.config.layers import Layers
@@ -30,6 +31,13 @@ def add_config_arguments(parser: argparse.ArgumentParser, words: str) -> None:
     parser.add_argument("words", nargs="*", metavar=words)
     parser.add_argument("--algo", metavar="|".join([*BUILT_IN, "file.py:Class"]), help="the same as algorithm=...")
     parser.add_argument("--env", metavar="ID", help="the same as env.id=...")
+
+
+def add_sampling_arguments(parser: argparse.ArgumentParser) -> None:
+    """`sample` stays None where the checkpoint is to decide."""
+    ways = parser.add_mutually_exclusive_group()
+    ways.add_argument("--sample", action="store_const", const=True, help="sample actions, whatever scored better")
+    ways.add_argument("--greedy", dest="sample", action="store_const", const=False, help="always take the best action")
 
 
 def config_files_and_overrides(arguments: argparse.Namespace) -> tuple["Layers", list[str]]:
@@ -66,7 +74,7 @@ def exit_status(action: Callable[[], None]) -> int:
         sys.stdout.flush()
     except (InputError, TrainingError, EnvError) as error:
         with suppress(OSError):
-            print(f"error: {error}", file=sys.stderr)
+            print(redacted(f"error: {error}"), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt as interruption:
         return 128 + getattr(interruption, "number", signal.SIGINT)

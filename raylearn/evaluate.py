@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
-from raylearn._command import at_least, exit_status, make_parser
+from raylearn._command import add_sampling_arguments, at_least, exit_status, make_parser
 
 _EXAMPLES = """
   python -m raylearn.evaluate runs/mine --episodes 100
@@ -33,7 +33,8 @@ def _printing_to_stderr() -> Iterator[None]:
 
 def _evaluate(arguments: argparse.Namespace) -> None:
     from raylearn.core.messages import show_messages
-    from raylearn.policy.report import as_json, in_words
+    from raylearn.core.privacy import redacted
+    from raylearn.policy.report import as_json, in_words, notes_on
     from raylearn.policy.scoring import MAX_GIF_FRAMES, score_run
 
     show_messages()
@@ -50,11 +51,10 @@ def _evaluate(arguments: argparse.Namespace) -> None:
             rivals=arguments.against,
             on_training_env=arguments.training_env,
         )
-    games = scores.games
     print(json.dumps(as_json(scores)) if arguments.json else "\n".join(in_words(scores)))
     notes = sys.stderr if arguments.json else sys.stdout
-    if capped := sum(game.capped for game in games):
-        print(f"{capped} of the games were capped at {scores.max_steps:,} steps; see --max-episode-steps", file=notes)
+    for note in notes_on(scores):
+        print(redacted(note), file=notes)
     for path, is_cut in scores.gifs.items():
         print(f"wrote {path}" + (f" (capped at {MAX_GIF_FRAMES:,} frames)" if is_cut else ""), file=notes)
 
@@ -67,13 +67,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--episodes", type=at_least(1), metavar="N", help="games to play (10; with --gif, 3)")
     parser.add_argument("--seed", type=at_least(0), default=0, metavar="S", help="game i starts from seed S + i")
     parser.add_argument("--max-episode-steps", type=at_least(1), metavar="N", help="cut games off here")
-    parser.add_argument("--sample", action="store_true", help="sample actions instead of taking the best")
+    add_sampling_arguments(parser)
     parser.add_argument(
         "--against",
         action="append",
         default=[],
         metavar="random|file.py:function",
-        help="also play the same games at random, or by a function of observation and info; may be repeated",
+        help="also play the same games at random, or by a function or class of observation and info; may be repeated",
     )
     parser.add_argument("--training-env", action="store_true", help="leave out the run's evaluation.env")
     parser.add_argument("--gif", type=Path, metavar="DIR", help="write a GIF of each game here")

@@ -1,11 +1,11 @@
-"""Write a run's greedy policy as an ONNX file, with its preprocessing inside."""
+"""Write a run's policy as an ONNX file, with its preprocessing inside."""
 
 import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from raylearn._command import exit_status, make_parser
+from raylearn._command import add_sampling_arguments, exit_status, make_parser
 
 _EXAMPLES = """
   python -m raylearn.export runs/mine --onnx policy.onnx"""
@@ -16,8 +16,11 @@ def _export(arguments: argparse.Namespace) -> None:
     from raylearn.policy.onnx_export import export_onnx
 
     show_messages()
-    inputs, outputs = export_onnx(arguments.run, arguments.onnx, arguments.checkpoint, arguments.bool_mask)
-    print(f"wrote {arguments.onnx}\ninputs: {', '.join(inputs)}\noutputs: {', '.join(outputs)}")
+    inputs, outputs, samples = export_onnx(
+        arguments.run, arguments.onnx, arguments.checkpoint, arguments.bool_mask, arguments.sample
+    )
+    print(f"wrote {arguments.onnx}" + ", which samples its actions; --greedy makes one that does not" * samples)
+    print(f"inputs: {', '.join(inputs)}\noutputs: {', '.join(outputs)}")
     for name, kind in (inputs | outputs).items():
         print(f"  {name}: {kind}")
 
@@ -28,6 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--onnx", type=Path, required=True, metavar="FILE", help="the file to write")
     parser.add_argument("--checkpoint", default="best", metavar="NAME", help="best (default), latest, or a name")
     parser.add_argument("--bool-mask", action="store_true", help="take the action mask as booleans")
+    add_sampling_arguments(parser)
     arguments = parser.parse_args(argv)
     return exit_status(lambda: _export(arguments))
 

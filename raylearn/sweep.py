@@ -1,4 +1,4 @@
-"""Train a grid or a random search of settings, with several seeds, on Ray Tune, and rank them."""
+"""Train a grid or a random search of settings, with several seeds, on Ray, and rank them."""
 
 import argparse
 import sys

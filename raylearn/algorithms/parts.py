@@ -32,6 +32,8 @@ class FirstUpdate(NamedTuple):
     """That must be played before it."""
     cure: str
     """How to have it sooner."""
+    fewest_steps: int = 1
+    """With which a whole run can have one, since it learns from what it has when its steps run out."""
 
 
 @dataclass(frozen=True)

@@ -76,9 +76,10 @@ class Replayed(Parts):
 
     def first_update(self, plan: Plan) -> FirstUpdate:
         batch_size, ratio = plan.learner.batch_size, plan.replay.samples_per_insert
-        steps = max(batch_size, plan.replay.warmup + math.ceil(batch_size / (ratio or math.inf)))
+        fewest_steps = plan.replay.warmup + math.ceil(batch_size / (ratio or math.inf))
         rollout, item_steps = plan.task.rollout, self.items(plan.task).layout.item_steps
-        return FirstUpdate(max(steps, rollout.workers * rollout.envs_per_worker * item_steps), "lower replay.warmup")
+        steps = max(fewest_steps, batch_size, rollout.workers * rollout.envs_per_worker * item_steps)
+        return FirstUpdate(steps, "lower replay.warmup", fewest_steps)
 
     def replay_layout(self, plan: Plan) -> ItemLayout:
         return self.items(plan.task).layout

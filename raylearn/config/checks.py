@@ -1,10 +1,13 @@
 """Refusing combinations of settings that cannot work, before anything expensive starts."""
 
+import cloudpickle
+
 from raylearn.algorithms.built_in import BUILT_IN
 from raylearn.algorithms.parts import Parts, Plan
 from raylearn.config.limits import check_memory
 from raylearn.config.schema import Config
-from raylearn.core.errors import SettingError, blaming, blaming_code
+from raylearn.core.errors import SettingError, blaming, blaming_code, describe
+from raylearn.core.machine import keeping_directory
 from raylearn.envs.constructing import Seat
 from raylearn.envs.probe import QUICK_SECONDS, Probed
 from raylearn.envs.vector.native import NativeVectorEnv
@@ -84,6 +87,32 @@ def check_exploration(config: Config, plan: Plan, parts: Parts) -> Exploration:
     return strategy
 
 
+def check_budget(config: Config, plan: Plan, parts: Parts) -> None:
+    """For a new run. Imitating demonstrations is learning too."""
+    first, steps = parts.first_update(plan), config.stop.steps
+    # Every env plays the last step, so a run may end a little later than it was told to.
+    overshoot = config.rollout.workers * config.rollout.envs_per_worker - 1
+    if steps is not None and steps + overshoot < first.fewest_steps and config.demonstrations.source is None:
+        cause = f"is {steps:,}, and nothing would be learned, since the first update needs {first.steps:,} steps"
+        raise SettingError("stop.steps", f"{cause}; raise it, or {first.cure}")
+
+
+def check_portable(config: Config, plan: Plan) -> None:
+    """What a script or a notebook has defined reaches other processes only as a pickle."""
+    if config.runtime == "local" and not config.rollout.is_hosted:
+        return
+    sent: dict[str, object] = {f"env.kwargs.{name}": value for name, value in config.env.kwargs.items()}
+    sent |= {"env.wrappers": config.env.wrappers, "env.id": plan.task.env, "evaluation.env": config.evaluation.env}
+    sent |= {"model.encoder": plan.task.model, "exploration": plan.task.exploration, "algorithm": plan}
+    for key, value in sent.items():
+        try:
+            cloudpickle.dumps(value)
+        except Exception as error:
+            cure = "Create that part in the constructor, or move the code to a file and name it as file.py:Name"
+            raise SettingError(key, f"cannot be sent to other processes ({describe(error)}). {cure}") from error
+
+
+@keeping_directory()
 def check_by_trying(config: Config, plan: Plan, parts: Parts, on_this_machine: bool) -> None:
     """The checks that are slow, or that hold only if the actors will run on this machine."""
     if on_this_machine:

@@ -17,7 +17,6 @@ from raylearn.core.settings import Settings
 
 Source = Config | Mapping[str, Any] | str | os.PathLike[str]
 _SHORTHANDS = {"env": "id", "exploration": "type", "demonstrations": "source"}
-_ARGUMENTS = ("kwargs", "encoder_kwargs")
 _FOREIGN_KEYS = {
     "RLlib": {"env_config", "num_workers", "num_env_runners", "num_rollout_workers", "train_batch_size", "run"},
     "RL Zoo": {"n_timesteps", "policy_kwargs", "n_envs"},
@@ -35,7 +34,7 @@ class Layers:
     def add(self, source: Source, origin: str = "config") -> "Layers":
         values: Any = source
         if isinstance(source, Config):
-            values = source.given()
+            values = source.as_written()
         elif not isinstance(source, Mapping):
             origin, values = str(source), yaml_reader.read_file(Path(source))
             values = {} if values is None else _decoded(values)
@@ -80,7 +79,7 @@ class Layers:
             key, equals, text = override.partition("=")
             if not equals or not key.strip():
                 raise InputError(f"command line: {override!r} should be key.path=value")
-            value = yaml_reader.parse(text, f"command line: {key}") if key != "output" else text
+            value = yaml_reader.parse(text, f"command line: {key}", key.strip()) if key != "output" else text
             self.add({key.strip(): decode(value)}, "command line")
         return self
 
@@ -95,9 +94,11 @@ class Layers:
                 raise SettingError(key, f"was a {unsaved.kind}, which cannot be had from the file; set it again")
             values = _without_empty_sections(Config, self.values)
             if "id" not in (values.get("env") or {}) and isinstance(values.get("env", {}), dict):
-                Config.parse({**values, "env": {**values.get("env", {}), "id": "-"}})  # a misspelling comes first
+                Config.with_variables(
+                    {**values, "env": {**values.get("env", {}), "id": "-"}}
+                )  # a misspelling comes first
                 raise SettingError("env.id", "is required; give a config file, or --env CartPole-v1")
-            return Config.parse(values)
+            return Config.with_variables(values)
 
     @contextmanager
     def blaming_origin(self) -> Iterator[None]:
@@ -144,7 +145,9 @@ def _merged(old: Any, new: Any, are_arguments: bool = False) -> Any:
     # Another type of strategy or schedule has other keys. Among the arguments of a user's code, `type` is like any key.
     if not are_arguments and "type" in new and "type" in old and _spelling(new["type"]) != _spelling(old["type"]):
         old = {key: old[key] for key in old.keys() & {"framework"}}
-    changed = {key: _merged(old.get(key), value, are_arguments or key in _ARGUMENTS) for key, value in new.items()}
+    changed = {
+        key: _merged(old.get(key), value, are_arguments or key in yaml_reader.ARGUMENTS) for key, value in new.items()
+    }
     return {**old, **changed}
 
 

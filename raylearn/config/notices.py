@@ -5,7 +5,7 @@ from typing import Any
 
 from raylearn.config.schema import Config
 from raylearn.core import nest, plugins
-from raylearn.core.arguments import can_be_copied, decode, find_unsaved
+from raylearn.core.arguments import PRIVATE_URI, can_be_copied, decode, find_unsaved
 from raylearn.core.errors import SettingError
 from raylearn.core.observations import ObservationSpec
 from raylearn.envs.factory import EnvFactory
@@ -35,6 +35,13 @@ def env_notices(config: Config, written: Config, probed: Probed) -> list[str]:
     return notices
 
 
+def normalizer_warnings(probed: Probed) -> list[str]:
+    cause = (
+        "keeps statistics of its own in each copy of the env, which are not saved, so scores and load_policy are off"
+    )
+    return [f"{wrapper.__name__} {cause}" for wrapper in probed.kept_normalizers]
+
+
 def schedule_notices(env: EnvFactory) -> list[str]:
     cause = "is an integer in the env, so its schedule is rounded; make it a float there to get fractions"
     return [f"{name} {cause}" for name in sorted(env.whole_number_schedules)]
@@ -56,7 +63,10 @@ def unsaved_warnings(config: Config, stored: dict[str, Any]) -> list[str]:
         if not plugins.can_be_named(code) and not (key.endswith("env.id") and isinstance(code, partial)):
             kinds[key] = f"{type(code).__name__} without an importable name"
     cure = "Evaluating or resuming the run will have to set it again"
-    warnings = [f"{key} is a {kind}, which config.yaml cannot hold. {cure}" for key, kind in kinds.items()]
+    hints = {PRIVATE_URI: ", unless it takes them from an environment variable, as in user:${env:PASSWORD}@host"}
+    warnings = [
+        f"{key} is a {kind}, which config.yaml cannot hold. {cure}{hints.get(kind, '')}" for key, kind in kinds.items()
+    ]
     for name, value in config.env.kwargs.items():
         if f"env.kwargs.{name}" in kinds and not can_be_copied(value):
             warnings.append(f"env.kwargs.{name} cannot be copied, so the envs of one process share it")

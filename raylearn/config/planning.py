@@ -13,13 +13,19 @@ from raylearn.config.devices import check_device, planned_device, reserved_gpus
 from raylearn.config.facts import facts_of, obstacle_to_default, with_images
 from raylearn.config.held_out import blaming_evaluation, evaluation_env
 from raylearn.config.limits import check_sizes
-from raylearn.config.notices import default_notices, env_notices, schedule_notices, unsaved_warnings
+from raylearn.config.notices import (
+    default_notices,
+    env_notices,
+    normalizer_warnings,
+    schedule_notices,
+    unsaved_warnings,
+)
 from raylearn.config.schema import Config
 from raylearn.config.stored import storable
-from raylearn.core import plugins
+from raylearn.core import plugins, pulse
 from raylearn.core.calls import Placement
 from raylearn.core.errors import SettingError, blaming
-from raylearn.core.machine import usable_cores
+from raylearn.core.machine import allowed_threads, keeping_directory, usable_cores
 from raylearn.core.observations import ObservationSpec
 from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST, Settings
 from raylearn.core.spaces import space_layout
@@ -33,7 +39,7 @@ from raylearn.models.spec import ModelSpec
 from raylearn.rollout.task import Task
 from raylearn.rollout.trial import UNTRIED, Tried
 
-_SNAPSHOT_BYTES = 1e9
+_MOST_THREADS = 8
 _THREADED_PRODUCTS = 20_000_000  # in a minibatch's forward pass
 
 
@@ -58,6 +64,7 @@ class ResolvedConfig:
 class Planner:
     """The env is probed once. `resolve` runs before Ray starts, and again with its cores and the env's speed."""
 
+    @keeping_directory()
     def __init__(self, config: Config) -> None:
         algorithm_class(config.algorithm)  # a misspelt one is refused before the env is made
         atari = config.env.atari.with_defaults(fire_first=config.rollout.vector == "native")
@@ -85,6 +92,14 @@ class Planner:
             if space_layout(own, role) != space_layout(other, role):
                 raise SettingError("evaluation.env", f"has the {role} space {own}, but the training env has {other}")
 
+    def refuse_unsaved_statistics(self) -> None:
+        """For a new run. One that was begun with such an env can still be resumed and evaluated."""
+        for wrapper in (*self.probed.kept_normalizers, *self._evaluation_probed.kept_normalizers):
+            if self._written.env.replace_normalizers:
+                cause = f"{wrapper.__name__} keeps statistics that cannot be saved, so the trained policy would be "
+                cause += "of no use. Remove it and the wrappers that work on its output, such as a clip"
+                raise SettingError("env", f"{cause}: raylearn normalizes and clips by itself")
+
     def resolve(self, cores: int, gpus: int, can_grow: bool = False, tried: Tried = UNTRIED) -> ResolvedConfig:
         facts = facts_of(self._given, self.probed, cores, tried)
         completed = complete(self._given, self._algorithm, facts, self._env_defaults(facts))
@@ -94,8 +109,6 @@ class Planner:
         device = planned_device(config, task.model, parts.learns_in_workers, gpus)
         learner = config.learner.model_copy(update={"device": device})
         plan = Plan(plugins.name_of(config.algorithm), make_parts, task, learner, config.replay)
-        is_small = config.replay.capacity * parts.replay_layout(plan).bytes_each <= _SNAPSHOT_BYTES
-        config = config.model_copy(update={"checkpoint": config.checkpoint.with_defaults(replay=is_small)})
 
         parts.check(plan)
         check_combinations(config, plan)
@@ -126,7 +139,7 @@ class Planner:
                 *env_notices(config, self._written, self.probed),
                 *schedule_notices(self._env),
             ],
-            warnings=[*idle, *self.probed.warnings, *unsaved_warnings(config, stored)],
+            warnings=[*idle, *normalizer_warnings(self.probed), *unsaved_warnings(config, stored)],
         )
 
     def _env_defaults(self, facts: Facts) -> Defaults:
@@ -239,11 +252,15 @@ def _placements(config: Config, plan: Plan, parts: Parts) -> dict[str, Placement
     # Threads go to whoever computes the gradients, and never add up to more than the cores; the workers are mostly
     # idle while the learner is the slow one.
     cores = task.cores if _gains_from_threads(plan, parts) else 1
-    worker_threads = min(8, max(1, cores // task.rollout.workers)) if learns_in_workers else 1
-    learner_threads = 1 if learns_in_workers else min(8, max(1, cores // config.learner.replicas))
+    most_threads = min(_MOST_THREADS, allowed_threads())
+    worker_threads = min(most_threads, max(1, cores // task.rollout.workers)) if learns_in_workers else 1
+    learner_threads = 1 if learns_in_workers else min(most_threads, max(1, cores // config.learner.replicas))
+    worker_threads = max(1, int(resources.worker.get("CPU", worker_threads)))
+    # A learner's heartbeat also tells it that the run is stopping, which cannot wait, and there are few learners.
+    heartbeat_seconds = pulse.heartbeat_seconds(config.faults.timeout_seconds)
     return {
-        "worker": Placement(resources.worker, max(1, int(resources.worker.get("CPU", worker_threads)))),
+        "worker": Placement(resources.worker, worker_threads, heartbeat_seconds=heartbeat_seconds, runs_envs=True),
         "learner": Placement(learner_resources, config.learner.threads or learner_threads),
         "replay": Placement(resources.replay),
-        "evaluator": Placement(resources.evaluator),
+        "evaluator": Placement(resources.evaluator, runs_envs=True),
     }

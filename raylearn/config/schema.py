@@ -3,11 +3,12 @@
 import os
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field, PrivateAttr
 
 from raylearn.algorithms.built_in import BUILT_IN, DEFAULT_ALGORITHM, GENERAL_ALGORITHM, BuiltInSections
 from raylearn.core.plugins import Reference
 from raylearn.core.settings import AnyCase, Count, Integer, Number, Positive, PositiveCount, Settings
+from raylearn.core.variables import References, find_references, substituted, with_texts
 from raylearn.dataflow.crew import FaultSettings
 from raylearn.envs.settings import EnvSettings
 from raylearn.learning.demonstrations import DemonstrationSettings
@@ -26,7 +27,7 @@ class StopSettings(Settings):
     steps: PositiveCount | None = None
     """Env steps over the whole run, resumes included (500,000 if nothing in this section is set)."""
     seconds: Positive | None = None
-    """Training time since this start or resume, start-up excluded."""
+    """Training time over the whole run, resumes included and start-up excluded."""
     score: Number | None = None
     """An evaluation's mean score."""
 
@@ -37,7 +38,7 @@ class CheckpointSettings(Settings):
     keep: PositiveCount = 3
     """How many of the newest to keep, besides the best."""
     replay: bool = True
-    """Save the replay's contents too (off if it may exceed 1 GB)."""
+    """Save the replay's contents too, compressed."""
 
 
 class ExplorationSettings(Settings):
@@ -89,6 +90,22 @@ class Config(BuiltInSections):
     faults: FaultSettings = FaultSettings()
     resources: ResourceSettings = ResourceSettings()
     ray: RaySettings = RaySettings()
+    _references: References = PrivateAttr(default={})
+
+    @classmethod
+    def with_variables(cls, values: dict[str, Any]) -> "Config":
+        """Validate values in which `${env:NAME}` stands for an environment variable."""
+        config = cls.parse(substituted(values))
+        config._references = find_references(values)
+        return config
+
+    @property
+    def references(self) -> References:
+        return self._references
+
+    def as_written(self) -> dict[str, Any]:
+        """What was set on purpose, with variables by their names."""
+        return with_texts(self.given(), self._references)
 
     @property
     def start_seconds(self) -> float:

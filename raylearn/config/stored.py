@@ -12,6 +12,8 @@ from raylearn.config.held_out import evaluation_env
 from raylearn.config.schema import FORMAT_VERSION, Config
 from raylearn.core.arguments import Unsaved, decode, encode
 from raylearn.core.errors import InputError
+from raylearn.core.privacy import without_credentials
+from raylearn.core.variables import with_texts
 from raylearn.envs.settings import EnvSettings
 
 _SURELY_READABLE_CHARACTERS = 20_000
@@ -24,17 +26,28 @@ _NOT_IN_VERSION_1: dict[str, dict[str, Any]] = {
 
 
 def storable(dumped: dict[str, Any], config: Config) -> dict[str, Any]:
-    """The dumped config as plain values, with the user's arguments in a form that brings them back."""
+    """The dumped config as plain values, with the user's arguments in a form that brings them back. It holds no
+    credentials of a URI, and of an environment variable only the name."""
     stored = {**_plain(dumped), "format_version": FORMAT_VERSION}
-    env = stored["env"] = _stored_env(config.env)
+    stored["env"] = _stored_env(config.env)
     stored["model"]["encoder_kwargs"] = encode(config.model.encoder_kwargs)
     changes = config.evaluation.env
     changed = _stored_env(evaluation_env(config.env, changes))
     held_out = stored["evaluation"]["env"] = {key: changed[key] for key in changes}
     for key in held_out.keys() & {"kwargs", "atari"}:
         held_out[key] = {name: changed[key][name] for name in changes[key] or ()}
+    locations = {("output",): config.output, ("init_from",): config.init_from, ("ray", "address"): config.ray.address}
+    texts = {path: text for path, text in locations.items() if text} | config.references
+    for section in stored.keys() & {path[0] for path in texts}:
+        own = {path[1:]: without_credentials(text) for path, text in texts.items() if path[0] == section}
+        stored[section] = encode(with_texts(decode(stored[section]), own))
 
-    holders = [env["kwargs"], held_out.get("kwargs", {}), *(wrapper["kwargs"] for wrapper in env["wrappers"])]
+    env, held_out = stored["env"], stored["evaluation"]["env"]
+    holders = [
+        env["kwargs"],
+        held_out.get("kwargs", {}),
+        *(each["kwargs"] for each in env["wrappers"] if isinstance(each, dict)),
+    ]
     arguments = [(holder, name) for holder in holders for name in holder]
     for holder, name in sorted(arguments, key=lambda argument: -len(json.dumps(argument[0][argument[1]]))):
         if _can_be_read_back(stored):
@@ -77,7 +90,11 @@ def _can_be_read_back(stored: dict[str, Any]) -> bool:
 
 def upgraded(stored: Any) -> Any:
     """With the settings that did not exist when it was written, at the values that behave as that release did."""
-    if not isinstance(stored, dict) or stored.get("format_version") != 1:
+    if not isinstance(stored, dict) or stored.get("format_version") not in (1, 2):
+        return stored
+    if isinstance(stored.get("env"), dict):
+        stored = {**stored, "env": {"mask_key": None, **stored["env"]}}
+    if stored["format_version"] == 2:
         return stored
     if not all(isinstance(stored.get(section) or {}, dict) for section in (*_NOT_IN_VERSION_1, "rollout")):
         return stored

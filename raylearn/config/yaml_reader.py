@@ -7,16 +7,23 @@ from typing import Any
 import yaml
 
 from raylearn.core.errors import InputError
+from raylearn.core.variables import REFERENCE
 
 MAX_BYTES = 1_000_000
+ARGUMENTS = ("kwargs", "encoder_kwargs")
+"""The keys under which values go to the user's own code, so that no schema says what type they have."""
 _MAX_DEPTH = 32
 _MAX_VALUES = 20_000
 _MERGE_TAG = "tag:yaml.org,2002:merge"
-_INT, _FLOAT, _TIMESTAMP = (f"tag:yaml.org,2002:{name}" for name in ("int", "float", "timestamp"))
+_BOOL, _INT, _FLOAT, _TIMESTAMP = (f"tag:yaml.org,2002:{name}" for name in ("bool", "int", "float", "timestamp"))
+_MASKED_REFERENCE = re.compile("\ue000(\\w+)\ue001")  # characters for private use, which YAML takes for letters
 
 
 class _Loader(yaml.SafeLoader):
     """Numbers as in Python: 1e-4 is one, 010 is ten, and 1:30 or a date is text."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        return _MASKED_REFERENCE.sub(r"${env:\1}", str(super().construct_scalar(node)))
 
     yaml_implicit_resolvers = {  # noqa: RUF012
         first: [(tag, pattern) for tag, pattern in resolvers if tag not in (_INT, _FLOAT, _TIMESTAMP)]
@@ -68,7 +75,9 @@ def read_file(path: Path) -> Any:
     return parse(text, str(path))
 
 
-def parse(text: str, origin: str) -> Any:
+def parse(text: str, origin: str, key: str = "") -> Any:
+    """`key` is the setting that the text is the value of, if it is no whole config."""
+    text = REFERENCE.sub("\ue000\\1\ue001", text)  # inside [ ] or { }, YAML would stumble over its braces
     try:
         check_size(text, origin)
         loader = _Loader(text)
@@ -76,6 +85,7 @@ def parse(text: str, origin: str) -> Any:
         if root is None:
             return None
         _check_duplicates(root, origin, "")
+        _refuse_ambiguous(root, origin, key)
         return loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -125,3 +135,25 @@ def _check_duplicates(node: yaml.Node, origin: str, prefix: str) -> None:
                 raise InputError(f"{origin}, line {line}: {prefix}{name}: duplicate key, first on line {lines[name]}")
             lines[name] = line
             _check_duplicates(child, origin, f"{prefix}{name}.")
+
+
+def _refuse_ambiguous(node: yaml.Node, origin: str, key: str) -> None:
+    """Among the arguments of the user's code, NO may be Norway and 007 a serial number."""
+    if isinstance(node, yaml.SequenceNode):
+        for child in node.value:
+            _refuse_ambiguous(child, origin, key)
+    elif isinstance(node, yaml.MappingNode):
+        for name, child in node.value:
+            _refuse_ambiguous(name, origin, key)
+            _refuse_ambiguous(child, origin, f"{key}.{name.value}".lstrip("."))
+    elif not set(key.split(".")).isdisjoint(ARGUMENTS):
+        if node.tag == _BOOL and node.value.lower() not in ("true", "false"):
+            other = "true or false"
+        elif node.tag == _INT and re.match(r"0\d", node.value):
+            other = f"{int(node.value)} for the number"
+        else:
+            return
+        where = origin if origin.endswith(key) else f"{origin}, line {node.start_mark.line + 1}: {key}"
+        raise InputError(
+            f"{where}: a bare {node.value} is ambiguous; write '{node.value}' in quotes for text, or {other}"
+        )

@@ -113,21 +113,25 @@ class ActionSpec:
             values.append(value.reshape(-1, *part.shape).astype(part.dtype))
         return mirror(self.space, iter(values))
 
-    def conform(self, action: Any) -> nest.Nest:
-        """One action as someone wrote it, as a batch of one in the env's own types. Raises ValueError."""
-        values = []
+    def conform(self, action: Any) -> tuple[nest.Nest, bool]:
+        """One action as someone wrote it, as a batch of one in the env's own types, and whether it had to be clipped to
+        its bounds. Raises ValueError."""
+        values, is_clipped = [], False
         for path, part in zip(self._paths, self.parts):
             try:
                 given = np.array(nest.at(action, path), np.float64).reshape(1, *part.shape)
             except (LookupError, TypeError, ValueError):
                 given = np.full((1, *part.shape), np.nan)
             with np.errstate(invalid="ignore", over="ignore"):
+                if isinstance(part, spaces.Box) and np.isfinite(given).all():
+                    given, unclipped = given.clip(part.low, part.high), given
+                    is_clipped |= not np.allclose(given, unclipped, rtol=1e-6, atol=0)
                 value = given.astype(part.dtype)
             is_exact = np.isfinite(value).all() if value.dtype.kind == "f" else (value == given).all()
             if not (is_exact and part.contains(value[0])):
                 raise ValueError(f"is not in {self.space}: {action!r:.80}")
             values.append(value)
-        return mirror(self.space, iter(values))
+        return mirror(self.space, iter(values)), is_clipped
 
     def from_env(self, actions: nest.Nest) -> nest.Nest:
         """The inverse of `to_env`."""

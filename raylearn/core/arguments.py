@@ -16,7 +16,9 @@ import numpy as np
 
 from raylearn.core import plugins
 from raylearn.core.errors import InputError
+from raylearn.core.privacy import without_credentials
 
+PRIVATE_URI = "URI with credentials"
 _COLLECTIONS = {"$tuple": tuple, "$set": set, "$frozenset": frozenset}
 _UNCOPYABLE = (TypeError, ValueError, RuntimeError)
 _LISTED_ENTRIES = 64  # a larger array is stored as the bytes of a .npy file
@@ -41,6 +43,8 @@ class Unsaved:
 def encode(value: Any) -> Any:
     """As dicts with keys of text, lists, text, numbers and None. Any other type is a dict with a key like `$tuple`."""
     kind = type(value)
+    if kind is str and (public := without_credentials(value)) != value:
+        return encode(Unsaved(PRIVATE_URI, Unsaved.of(public).fingerprint))
     if value is None or kind in (str, int, float, bool):
         return value
     if kind is list:

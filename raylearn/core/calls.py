@@ -6,6 +6,8 @@ from enum import Enum, auto
 from functools import cache
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, get_origin, get_type_hints
 
+from raylearn.core import pulse
+
 Content = TypeVar("Content")
 
 
@@ -55,6 +57,12 @@ class Placement:
     """An actor whose node is preferred."""
     same_node: bool = False
     """Makes `near` a requirement."""
+    beside_driver: bool = False
+    """It needs the driver's disk."""
+    heartbeat_seconds: float = pulse.WATCH_SECONDS
+    """How often it reports progress from within a long call."""
+    runs_envs: bool = False
+    """It beats at every step, so a call without beats has hung."""
 
 
 @dataclass(eq=False)
@@ -84,6 +92,8 @@ class Cause(Enum):
     """It raised, and a replacement would do the same."""
     FATAL = auto()
     """The run cannot go on."""
+    DIVERGED = auto()
+    """It cannot go on either, and is not worth saving."""
     DIED = auto()
     INTERRUPTED = auto()
     """As the driver asked. The actor is well."""
@@ -141,10 +151,20 @@ class Runtime(Protocol):
 
     def kill(self, actor: Any) -> None: ...
 
+    def is_shutting_down(self) -> bool:
+        """After SIGTERM: whether the signal has reached the runtime's own processes too. Then nothing more can be
+        asked of it, but to close."""
+
     def can_grow(self) -> bool:
         """Whether resources that are lacking may yet come."""
 
     def cores(self) -> int: ...
+
+    def driver_cores(self) -> int:
+        """Those that actors may reserve on the driver's node."""
+
+    def joining_variables(self) -> dict[str, str]:
+        """The environment in which an actor's child process joins this runtime as a driver."""
 
     def gpus(self) -> int: ...
 

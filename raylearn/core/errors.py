@@ -12,8 +12,15 @@ from types import ModuleType
 import numpy as np
 from numpy.typing import ArrayLike
 
+from raylearn.core.privacy import redacted
 
-class InputError(ValueError):
+
+class _RedactedError(Exception):
+    def __str__(self) -> str:
+        return redacted(super().__str__())
+
+
+class InputError(_RedactedError, ValueError):
     """The user's input is wrong. The commands exit with status 2."""
 
 
@@ -26,11 +33,19 @@ class SettingError(InputError):
         self.cause = cause
 
     def __str__(self) -> str:
-        return f"{self.key}: {self.cause}" if self.key else self.cause
+        return redacted(f"{self.key}: {self.cause}" if self.key else self.cause)
 
 
-class TrainingError(RuntimeError):
+class TrainingError(_RedactedError, RuntimeError):
     """The run cannot go on, and restarting an actor would not help. The commands exit with status 1."""
+
+
+class DivergenceError(TrainingError):
+    """Learning has broken down, so the checkpoints from before are better than a new one."""
+
+
+class StorageError(TrainingError):
+    """A run's own files could not be written or sent."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -41,7 +56,7 @@ class Interrupted(KeyboardInterrupt):
         self.number = number
 
 
-class EnvError(RuntimeError):
+class EnvError(_RedactedError, RuntimeError):
     """An environment raised, died, hung or returned something unusable."""
 
 
@@ -75,6 +90,15 @@ def blaming_code(key: str, what: str) -> Iterator[None]:
         raise SettingError(key, f"{what}{where}: {describe(error)}") from error
 
 
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Tells a failure of raylearn's own files from an OSError of the user's code."""
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"cannot write {path}: {error.strerror or error}") from error
+
+
 def suggest(name: object, choices: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest choice, or else all of a short list."""
     by_lowercase = {choice.lower(): choice for choice in choices}
@@ -89,13 +113,17 @@ def suggest(name: object, choices: Iterable[str]) -> str:
 def describe(error: BaseException) -> str:
     if isinstance(error, SystemExit):
         return f"it raised SystemExit({error.code!r}), as sys.exit() and argparse do"
-    ours = isinstance(error, InputError | TrainingError | EnvError)
-    return str(error) if ours else f"{type(error).__name__}: {error}"
+    if isinstance(error, InputError | TrainingError | EnvError):
+        return str(error)
+    if not str(error).strip() and (frames := traceback.extract_tb(error.__traceback__)):  # as from a bare assert
+        last = frames[-1]
+        return f"{type(error).__name__} in {last.filename}, line {last.lineno}" + f": {last.line}" * bool(last.line)
+    return f"{type(error).__name__}: {error}"
 
 
 def require_finite(what: str, values: ArrayLike, version: int) -> None:
     if not np.isfinite(values).all():
-        raise TrainingError(
+        raise DivergenceError(
             f"{what} turned NaN or infinite near update {version:,}. The checkpoints from before are intact. "
             "Try a lower learner.lr, or scale the rewards and observations"
         )

@@ -1,6 +1,6 @@
 """The numbers and flags in an episode's last `info`."""
 
-import statistics
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
@@ -26,23 +26,32 @@ def as_number(value: object) -> float | None:
 
 
 def numbers_in(info: object) -> dict[str, float]:
-    """Those of a nested dict are named `outer/inner`."""
+    """Those of a nested dict are named `outer/inner`. Flags stay booleans."""
     return dict(islice(_walk(info, "", _DEEPEST), MOST_NAMES))
 
 
 def _walk(info: Any, prefix: str, depth: int) -> Iterator[tuple[str, float]]:
     for key, value in info.items() if isinstance(info, Mapping) and depth else ():
         if (number := as_number(value)) is not None:
-            yield plain_text(f"{prefix}{key}"), number
+            yield plain_text(f"{prefix}{key}"), bool(number) if np.asarray(value).dtype == bool else number
         else:
             yield from _walk(value, f"{prefix}{key}/", depth - 1)
 
 
 def mean_numbers(each: Iterable[Mapping[str, float]]) -> dict[str, float]:
-    """Each over the episodes that have it."""
+    """A number's mean is over the episodes that have it. A flag's is over all, since one that is missing is not set."""
+    episodes = list(each)
     by_name: dict[str, list[float]] = {}
-    for numbers in each:
+    for numbers in episodes:
         for name, value in numbers.items():
             if name in by_name or len(by_name) < MOST_NAMES:
                 by_name.setdefault(name, []).append(value)
-    return {name: statistics.fmean(values) for name, values in by_name.items()}
+    return {
+        name: math.fsum(values) / len(episodes if _is_flag(name, values) else values)
+        for name, values in by_name.items()
+    }
+
+
+def _is_flag(name: str, values: list[float]) -> bool:
+    """Many envs give their success as 0.0 and 1.0."""
+    return all(isinstance(value, bool) for value in values) or ("success" in name.lower() and set(values) <= {0, 1})

@@ -131,3 +131,7 @@ class Report:
     """In steps, finished or not."""
     has_time_limit: bool = False
     """An episode was cut off."""
+    reward_sizes: float = 0.0
+    """The sum of the sizes of the rewards."""
+    truncated_reward_sizes: float = 0.0
+    """The same for those that came with a truncation."""

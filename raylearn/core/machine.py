@@ -7,7 +7,7 @@ import platform
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
@@ -56,6 +56,12 @@ def usable_memory_bytes() -> int:
     return min(limits)
 
 
+def allowed_threads() -> int:
+    """The most that one process may use: the cores, unless the user's OMP_NUM_THREADS says fewer."""
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(usable_cores(), int(limit) or 1) if limit.isdigit() else usable_cores()
+
+
 def thread_variables(threads: int) -> dict[str, str]:
     """The environment that limits numerical libraries which have not loaded yet."""
     return dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
@@ -96,3 +102,14 @@ def nameless_file() -> BinaryIO:
     if hasattr(os, "memfd_create"):
         return open(os.memfd_create("raylearn"), "r+b")
     return tempfile.TemporaryFile()
+
+
+@contextmanager
+def keeping_directory() -> Iterator[None]:
+    """Many simulators change the working directory, and the user's relative paths must keep their meaning."""
+    directory = os.getcwd()
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # it may have been removed
+            os.chdir(directory)

@@ -4,7 +4,17 @@ import logging
 import sys
 from contextlib import suppress
 
+from raylearn.core.privacy import redacted
+
 log = logging.getLogger("raylearn")
+
+
+def _redact(record: logging.LogRecord) -> bool:
+    record.msg, record.args = redacted(record.getMessage()), ()
+    return True
+
+
+log.addFilter(_redact)
 
 
 class _CurrentStderr(logging.Handler):

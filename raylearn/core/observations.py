@@ -16,6 +16,7 @@ Observations = dict[str, np.ndarray]
 """A batch of observations: one array per leaf of the space, by the leaf's name, in the leaf's dtype."""
 
 MASK_KEY = "action_mask"
+NOT_FLAGS = "a mask should hold 1 or True for each legal action, and 0 or False for each other"
 _SMALLEST_PICTURE_SIDE = 20
 _SMALLEST_GRID_SIDE = 8
 _BRIGHTEST_PIXELS = (1, 255, 65_535)
@@ -154,7 +155,9 @@ class ObservationSpec:
         """The first row that the model cannot take, and why."""
         for leaf in self.leaves:
             values = observations[leaf.name]
-            if leaf.kind == "categories":
+            if leaf.path[:1] == (MASK_KEY,):
+                good, cause = (values == 0) | (values == 1), f"is not made of flags; {NOT_FLAGS}"
+            elif leaf.kind == "categories":
                 sizes, starts = categories(leaf.space)
                 values = values.reshape(len(values), -1)
                 good, cause = (values >= starts) & (values < starts + sizes), "is outside its space"

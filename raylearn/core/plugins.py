@@ -97,10 +97,13 @@ def _validate(reference: Any) -> Any:
         return reference
     if not isinstance(reference, str) or not reference.strip():
         raise ValueError("should be a name")
-    file, _, attribute = reference.strip().rpartition(":")
-    if file.endswith(".py") and not in_job_copy():  # so that the run opens from any directory
-        return f"{Path(file).expanduser().resolve()}:{attribute}"
-    return reference.strip()
+    return reference.strip() if in_job_copy() else absolute(reference.strip())
+
+
+def absolute(reference: str) -> str:
+    """With a file's whole path, so that it is found from any directory."""
+    file, _, attribute = reference.rpartition(":")
+    return f"{Path(file).expanduser().resolve()}:{attribute}" if file.endswith(".py") else reference
 
 
 Reference = Annotated[Any, PlainValidator(_validate), PlainSerializer(name_of)]

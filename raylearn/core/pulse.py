@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-_WATCH_SECONDS = 0.2
+WATCH_SECONDS = 0.2
+_HEARTBEATS_PER_TIMEOUT = 100
 
 
 class CallInterrupted(KeyboardInterrupt):
@@ -28,7 +29,7 @@ _pulse = _Pulse()
 
 def _is_in_long_call() -> bool:
     began_at = _pulse.call_began_at
-    return began_at is not None and time.monotonic() - began_at > _WATCH_SECONDS
+    return began_at is not None and time.monotonic() - began_at > WATCH_SECONDS
 
 
 def beat() -> None:
@@ -36,6 +37,14 @@ def beat() -> None:
     _pulse.beats += 1
     if _pulse.is_interrupted and _is_in_long_call():
         raise CallInterrupted
+
+
+def beats() -> int:
+    return _pulse.beats
+
+
+def is_interrupted() -> bool:
+    return _pulse.is_interrupted
 
 
 def set_interrupted(is_interrupted: bool) -> None:
@@ -52,12 +61,17 @@ def in_call() -> Iterator[None]:
         _pulse.call_began_at = None
 
 
-def watch(report: Callable[[int], None]) -> None:
+def heartbeat_seconds(timeout_seconds: float) -> float:
+    """For actors that may be many, since each report is a request to Ray's head."""
+    return max(WATCH_SECONDS, timeout_seconds / _HEARTBEATS_PER_TIMEOUT)
+
+
+def watch(report: Callable[[int], None], every_seconds: float = WATCH_SECONDS) -> None:
     """From now on a thread reports the number of beats while a call takes long. Short calls cost nothing."""
 
     def keep_reporting() -> None:
         while True:
-            time.sleep(_WATCH_SECONDS)
+            time.sleep(every_seconds)
             if _is_in_long_call():
                 report(_pulse.beats)
 

@@ -116,5 +116,10 @@ class Settings(BaseModel):
 
     def given(self) -> dict[str, Any]:
         """What was set on purpose, with classes and schedules as they are."""
-        values = {name: getattr(self, name) for name in sorted(self.model_fields_set)}
-        return {name: value.given() if isinstance(value, Settings) else value for name, value in values.items()}
+        return {name: _given(getattr(self, name)) for name in sorted(self.model_fields_set)}
+
+
+def _given(value: Any) -> Any:
+    if type(value) is list:
+        return [_given(each) for each in value]
+    return value.given() if isinstance(value, Settings) else value

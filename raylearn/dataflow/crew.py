@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar, TypeVarTuple
 
+from raylearn.core import pulse
 from raylearn.core.calls import AnyActor, Call, CallError, Cause, PayloadLostError, Runtime
-from raylearn.core.errors import TrainingError
+from raylearn.core.errors import DivergenceError, TrainingError
 from raylearn.core.settings import Count, Positive, Settings
 from raylearn.dataflow.member import Component, Member
 
@@ -65,6 +66,8 @@ class Crew:
         self.restarts = 0
         self.replaces = True
         """False once the run only waits to be saved."""
+        self.is_cut_off = False
+        """The runtime is gone, with all its actors."""
         self._faults, self._wait_seconds = faults, wait_seconds
         self._pending: dict[Call, _Pending] = {}
         self._unwatched: list[Member[Any]] = []
@@ -125,7 +128,7 @@ class Crew:
         if finished is not None:
             self._finish(finished)
         is_due = time.monotonic() - self._checked_at > min(self._look_seconds, self._faults.timeout_seconds / 4)
-        if is_due and self.replaces:
+        if is_due and self.replaces and not pulse.is_interrupted():
             self._checked_at = time.monotonic()
             self._check_placement()
             self._check_silence()
@@ -158,7 +161,7 @@ class Crew:
 
     def close(self) -> None:
         """Give the components a moment to close their envs, then stop them."""
-        everyone = self.members + self._unwatched
+        everyone = [] if self.is_cut_off else self.members + self._unwatched
         closing = [self.runtime.call(member.actor, AnyActor.close) for member in everyone if member.ready]
         deadline = time.monotonic() + _CLOSE_SECONDS
         for call in closing:
@@ -172,8 +175,9 @@ class Crew:
 
     def _spawn(self, member: Member[Any]) -> None:
         name = f"{member.name}.{member.incarnation}" if member.incarnation else member.name
-        spawned = self.runtime.spawn(name, member.build(member.incarnation), member.place())
-        member.actor, member.is_lost = spawned.actor, False
+        placement = member.place()
+        spawned = self.runtime.spawn(name, member.build(member.incarnation), placement)
+        member.actor, member.is_lost, member.heartbeat_seconds = spawned.actor, False, placement.heartbeat_seconds
         member.heard_at = now = time.monotonic()
 
         def on_placed(_: None) -> None:
@@ -233,18 +237,24 @@ class Crew:
         if not self.replaces:
             self._lose(failed)
             return
+        if error.cause is Cause.DIVERGED:
+            raise DivergenceError(error.summary)
         if error.cause is Cause.FATAL:
             raise TrainingError(error.summary)
         if error.cause is Cause.WILL_REPEAT and not failed.has_worked:
             self._lose(failed)
             raise KeepsFailingError(error.summary)
+        # The true fault may be a node that is cut off, whose other actors would each take a timeout to show it.
+        stranded = self.runtime.find_cut_off()
+        if pulse.is_interrupted():  # the run is stopping, perhaps by the same signal as this actor
+            self.replaces = False
+            self._lose(failed)
+            return
         if not self._shown_traceback and error.details != error.summary:
             log.warning("%s raised:\n%s", failed.name, error.details.rstrip())
             self._shown_traceback = True
         on_first_call = failed.ready and not failed.has_worked
         failed.strikes += _STRIKES_FOR_VANISHING if error.cause is Cause.DIED and not on_first_call else 1
-        # The true fault may be a node that is cut off, whose other actors would each take a timeout to show it.
-        stranded = self.runtime.find_cut_off()
         hit = [member for member in self.members if member is failed or member.actor in stranded]
         group = [member for member in self.members if any(member in (each.partners or [each]) for each in hit)]
         for member in group:
@@ -297,7 +307,7 @@ class Crew:
                 member.beats = beats
                 member.heard(now)
             member.running_seconds = now - since if member.ready else 0.0
-            member.quiet_seconds = now - max(since, member.heard_at)
+            member.quiet_seconds = max(0.0, now - max(since, member.heard_at) - member.heartbeat_seconds)
         for member in owed_since:
             # Start-up imports libraries and compiles, which a short timeout was not meant for.
             if member.quiet_seconds > seconds + (0 if member.ready else self._wait_seconds):

@@ -154,6 +154,10 @@ class Flow(ABC, Generic[Played, Taught]):
         """A checkpoint from what the driver has."""
         return {**self._counters(), "learner": self._newest_learner_state()}
 
+    def held_state(self) -> State:
+        """The same without asking anything of the runtime, so with the weights of the latest capture."""
+        return {**self._counters(), "learner": self._learner_state}
+
     def settle(self, final: State) -> None:
         """Make the counters those of the final checkpoint, which includes calls still in flight."""
         self.updates, self.samples = final["learner"]["weights"]["version"], final["flow"]["samples"]

@@ -39,6 +39,7 @@ class Member(Generic[Component]):
     """Its last answer, or sign of progress."""
     answered_at: float = 0.0
     beats: int = 0
+    heartbeat_seconds: float = 0.0
     quiet_seconds: float = 0.0
     """How long it has owed an answer without any progress."""
     longest_quiet_seconds: float = 0.0

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from raylearn.core.errors import InputError, SettingError, import_extra
-from raylearn.envs.settings import EnvSettings
+from raylearn.envs.settings import AtariSettings, EnvSettings
 
 _FIRE = 1
 
@@ -23,6 +24,23 @@ class FireOnReset(gymnasium.Wrapper[Any, Any, Any, Any]):
         _, first_info = self.env.reset(seed=seed, options=options)
         observation, _, _, _, info = self.env.step(_FIRE)
         return observation, {**first_info, **info}
+
+
+class ShrunkFrames(gymnasium.ObservationWrapper[Any, Any, Any]):
+    """Brings recorded frames to the size and the colours that preprocessing gives."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], settings: AtariSettings) -> None:
+        super().__init__(env)
+        self._cv2, self._side = import_extra("cv2", "atari", "Atari preprocessing"), settings.size
+        has_colours = len(env.observation_space.shape or ()) == 3
+        self._drops_colours = has_colours and settings.grayscale
+        channels = (3,) if has_colours and not settings.grayscale else ()
+        self.observation_space = gymnasium.spaces.Box(0, 255, (self._side, self._side, *channels), np.uint8)
+
+    def observation(self, frame: np.ndarray) -> np.ndarray:
+        cv2 = self._cv2
+        frame = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) if self._drops_colours else frame
+        return cv2.resize(frame, (self._side, self._side), interpolation=cv2.INTER_AREA)
 
 
 def make_atari(spec: EnvSpec, settings: EnvSettings, kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:

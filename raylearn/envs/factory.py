@@ -1,6 +1,5 @@
 """Making one environment as its settings describe it."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,26 +12,24 @@ from raylearn.core import plugins
 from raylearn.core.arguments import own_copy
 from raylearn.core.errors import SettingError
 from raylearn.core.seeding import seed_global_generators
-from raylearn.envs import wrappers
+from raylearn.envs import masks, wrappers
 from raylearn.envs.atari import is_atari, make_atari
 from raylearn.envs.constructing import Env, Seat, adapt, arguments_for, keeps_interface
+from raylearn.envs.display import draw_without_display
 from raylearn.envs.legacy import accepts
 from raylearn.envs.lookup import find_env
-from raylearn.envs.settings import EnvSettings
+from raylearn.envs.settings import AUTO, EnvSettings
 
 _FIRST_SEAT = Seat()
 _KEYWORDS_OF_MAKE = ("id", "max_episode_steps", "disable_env_checker")
-_KEEPS_STATISTICS = (
-    "keeps statistics of its own in each copy of the env, and they are not saved, so scores and load_policy will be "
-    "off. Remove it and what works on its output, and set model.normalize_observations or learner.normalize_returns"
-)
 
 
 class Made(NamedTuple):
     env: Env
     replaced: list[type]
     """The classes of the normalizing wrappers that were taken out."""
-    warnings: list[str]
+    kept_normalizers: list[type]
+    """Those of the ones that stay."""
 
 
 class EnvFactory:
@@ -47,44 +44,47 @@ class EnvFactory:
         importable = isinstance(settings.id, str) and ":" in settings.id and "__main__:" not in settings.id
         self._source = settings.id if importable else source
         self._wrappers = [plugins.portable(wrapper.type, "env.wrappers") for wrapper in settings.wrappers]
-        self.info_mask_width = 0
+        self.mask_key = None if settings.mask_key == AUTO else settings.mask_key
+        # The probe finds these out, and may find a mask's key.
+        self.info_mask_width, self.refuses_later_mask = 0, False
         self.whole_number_schedules: frozenset[str] = frozenset()
 
     @property
     def source(self) -> Any:
         return find_env(self._source)
 
-    def __call__(self, render: bool = False, seat: Seat = _FIRST_SEAT) -> Env:
-        return self.make(render, seat).env
+    def __call__(self, render: bool = False, seat: Seat = _FIRST_SEAT, rule: Any = None) -> Env:
+        """With a `rule`, which names a function of observation and info, the env has `scripted_action`."""
+        env = self.with_mask_in_info(self.make_wrapped(render, seat).env)
+        if rule is not None:
+            env = wrappers.Scripted(env, plugins.load(rule, "function"))
+        return self.with_history_and_mask(env)
 
-    def make(self, render: bool, seat: Seat, script: Any = None) -> Made:
-        """With a `script`, which names a function of observation and info, the env has `scripted_action`."""
+    def wrapper_classes(self) -> list[Any]:
+        built_in = {name: f"gymnasium.wrappers:{name}" for name in gymnasium.wrappers.__all__}
+        return [plugins.load(reference, "env.wrappers", built_in) for reference in self._wrappers]
+
+    def make_wrapped(self, render: bool, seat: Seat) -> Made:
+        """As far as the user's own wrappers."""
         settings = self.settings
-        for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER") if render else ():
-            os.environ.setdefault(name, "dummy")  # frames need no display, but pygame would look for one
-        env = self._make_bare(render, seat)
-        for reference, wrapper in zip(self._wrappers, settings.wrappers):
-            built_in = {name: f"gymnasium.wrappers:{name}" for name in gymnasium.wrappers.__all__}
-            env = plugins.load(reference, "env.wrappers", built_in)(env, **own_copy(wrapper.kwargs))
-        replaced, warnings = [], []
+        env: Env = wrappers.ReadableLastObservation(self._make_bare(render, seat))
+        for kind, wrapper in zip(self.wrapper_classes(), settings.wrappers):
+            env = kind(env, **own_copy(wrapper.kwargs))
+        replaced, kept = [], []
         for normalizer in wrappers.normalizers_in(env):
             if settings.replace_normalizers and wrappers.can_take_out(env, normalizer):
                 env = wrappers.taken_out(env, normalizer)
                 replaced.append(type(normalizer))
             else:
-                warnings.append(f"{type(normalizer).__name__} {_KEEPS_STATISTICS}")
+                kept.append(type(normalizer))
         if any(wrappers.text_leaves(env.observation_space)):
-            env = wrappers.WithoutText(env)
-        if settings.read_action_masks and wrappers.MaskFromMethod.applies_to(env):
-            if wrappers.MaskFromMethod.fits(env):
-                env = wrappers.MaskFromMethod(env)
-            else:
-                warnings.append(
-                    "action_masks() is not used, because a wrapper changes the actions; give that one its own"
-                )
-        if script is not None:
-            env = wrappers.Scripted(env, plugins.load(script, "function"))
-        return Made(self.with_history_and_mask(env), replaced, warnings)
+            env = wrappers.ReadableLastObservation(wrappers.WithoutText(env))
+        return Made(env, replaced, kept)
+
+    def with_mask_in_info(self, env: Env) -> Env:
+        has_method = self.settings.read_action_masks and masks.method_fits(env, masks.PLURAL_KEY)
+        key = self.mask_key or (masks.PLURAL_KEY if has_method else None)
+        return env if key is None or wrappers.has_mask(env.observation_space) else masks.MaskIntoInfo(env, key)
 
     def with_history_and_mask(self, env: Env) -> Env:
         """The last wrappers, whose work a loaded policy does itself."""
@@ -97,10 +97,14 @@ class EnvFactory:
             env = gymnasium.wrappers.FrameStackObservation(env, settings.frame_stack, padding_type=padding)
         if settings.observes_previous:
             env = wrappers.WithPrevious(env, settings.previous_action, settings.previous_reward)
-        return wrappers.MaskFromInfo(env, self.info_mask_width) if self.info_mask_width else env
+        if self.info_mask_width:
+            return masks.MaskFromInfo(env, self.info_mask_width)
+        return masks.Unmasked(env) if self.refuses_later_mask else env
 
     def _make_bare(self, render: bool, seat: Seat) -> Env:
         source, limit = self.source, self.settings.max_episode_steps
+        if render:
+            draw_without_display()
         if seat.seed is not None:  # after the env's imports, which may bring PyTorch
             seed_global_generators(seat.seed)
         kwargs = {**self.settings.kwargs, **({"render_mode": "rgb_array"} if render else {})}
@@ -125,14 +129,14 @@ class EnvCopy:
     factory: EnvFactory
     seat: Seat
     render: bool = False
-    script: Any = None
+    rule: Any = None
 
     @property
     def name(self) -> str:
         return self.factory.name
 
     def __call__(self) -> Env:
-        return self.factory.make(self.render, self.seat, self.script).env
+        return self.factory(self.render, self.seat, self.rule)
 
 
 def _make_registered(spec: EnvSpec, limit: int | None, kwargs: dict[str, Any], seat: Seat) -> Env:

@@ -14,12 +14,14 @@ import gymnasium
 
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, EnvError, InputError, SettingError, describe, suggest
+from raylearn.core.handlers import handling, is_main_thread
 from raylearn.core.observations import MASK_KEY
 from raylearn.core.seeding import seeded_globally
 from raylearn.core.spaces import space_layout
-from raylearn.envs import wrappers
+from raylearn.envs import masks, wrappers
 from raylearn.envs.constructing import Env, Seat
 from raylearn.envs.factory import EnvFactory
+from raylearn.envs.settings import AUTO
 
 QUICK_SECONDS = 1.0
 """An env that is made and reset in less time is tried more thoroughly."""
@@ -32,7 +34,7 @@ class Probed(NamedTuple):
     action_space: Any
     time_limit: int | None
     replaced: list[type]
-    warnings: list[str]
+    kept_normalizers: list[type]
     text_leaves: list[nest.Path]
     """Those that are left out."""
     seconds: float
@@ -41,30 +43,56 @@ class Probed(NamedTuple):
 
 
 def probe(factory: EnvFactory, seat: Seat, timeout_seconds: float) -> Probed:
-    """Also tells the factory whether `info` has a mask, and which schedules are of integers."""
+    """Also tells the factory where the mask is, and which schedules are of integers."""
     began_at = time.monotonic()
     with seeded_globally(0), time_limited(timeout_seconds):
         with _failing_as(lambda cause: SettingError("env", f"{factory.name} could not be made: {cause}")):
-            env, replaced, warnings = factory.make(False, seat)
+            env, replaced, kept_normalizers = factory.make_wrapped(False, seat)
         try:
             with _failing_as(lambda cause: EnvError(f"{factory.name} failed in its first reset: {cause}")):
-                mask = _reset(env, factory.name, seed=0).get(MASK_KEY)
+                _find_mask(factory, env, *_reset(env, factory.name, seed=0))
                 seconds = time.monotonic() - began_at
                 if seconds < QUICK_SECONDS:
                     _reset(env, factory.name, seed=1)
-                if mask is not None and not wrappers.has_mask(env.observation_space):
-                    factory.info_mask_width = len(wrappers.flat_mask(mask, env.action_space))
-                    env = wrappers.MaskFromInfo(env, factory.info_mask_width)
+            with _failing_as(lambda cause: SettingError("env", f"{factory.name} could not be made: {cause}")):
+                env = factory.with_history_and_mask(env)
+            layers = wrappers.layers_of(env)
             time_limit = factory.settings.max_episode_steps or getattr(env.spec, "max_episode_steps", None)
-            filters = [layer for layer in wrappers.layers_of(env) if isinstance(layer, wrappers.WithoutText)]
-            left_out = [path for layer in filters for path in layer.left_out]
-            names = frozenset(name for layer in wrappers.layers_of(env) for name in dir(layer))
+            left_out = [path for layer in layers if isinstance(layer, wrappers.WithoutText) for path in layer.left_out]
+            names = frozenset(name for layer in layers for name in dir(layer))
             factory.whole_number_schedules = _check_schedules(env, factory, names)
             spaces = env.observation_space, env.action_space
-            return Probed(*spaces, time_limit, replaced, warnings, left_out, seconds, names)
+            return Probed(*spaces, time_limit, replaced, kept_normalizers, left_out, seconds, names)
         finally:
             with suppress(Exception, SystemExit):  # as in training
                 env.close()
+
+
+def _find_mask(factory: EnvFactory, env: Env, observation: Any, info: dict[str, Any]) -> None:
+    settings = factory.settings
+    if wrappers.has_mask(env.observation_space):
+        if factory.mask_key not in (None, MASK_KEY):
+            raise SettingError("env.mask_key", f"{factory.name} has the mask {MASK_KEY!r} in its observation already")
+        mask, is_in_observation = nest.at(observation, (MASK_KEY,)), True
+    else:
+        has_plural = MASK_KEY not in info and masks.given_mask(masks.PLURAL_KEY, observation, info) is not None
+        if has_plural and settings.mask_key == AUTO and settings.read_action_masks:
+            factory.mask_key = masks.PLURAL_KEY
+        finder = factory.with_mask_in_info(env)
+        found = finder.with_mask(observation, info) if isinstance(finder, masks.MaskIntoInfo) else info
+        mask, is_in_observation = found.get(MASK_KEY), False
+    if mask is not None:
+        try:
+            width = len(masks.flat_mask(mask, env.action_space))
+        except ContractError as error:
+            raise SettingError("env", f"{factory.name}: {error}") from None
+        factory.info_mask_width = 0 if is_in_observation else width
+    elif factory.mask_key is not None:
+        cause = f"{factory.name} has no {factory.mask_key!r} in its first info or observation, and no such method"
+        raise SettingError("env.mask_key", cause)
+    elif settings.mask_key == AUTO:
+        masks.refuse_unused_mask(env, observation, info, settings.read_action_masks)
+        factory.refuses_later_mask = settings.read_action_masks
 
 
 def unknown_attribute(name: str, env_name: str, names: frozenset[str]) -> str:
@@ -91,7 +119,7 @@ def _layouts(env: Env) -> list[Any]:
     return [*observations, *(space_layout(getattr(layer, "action_space", None), "action") for layer in layers)]
 
 
-def _reset(env: Env, name: str, seed: int) -> dict[str, Any]:
+def _reset(env: Env, name: str, seed: int) -> tuple[Any, dict[str, Any]]:
     before = _layouts(env)
     try:
         result: Any = env.reset(seed=seed)
@@ -104,7 +132,7 @@ def _reset(env: Env, name: str, seed: int) -> dict[str, Any]:
     if _layouts(env) != before:
         cause = "set them once, in the constructor, and pad observations to the largest size"
         raise SettingError("env", f"{name} changes its spaces in reset; {cause}")
-    return result[1] or {}
+    return result[0], result[1] or {}
 
 
 def wrong_return(error: BaseException, method: str) -> ContractError | None:
@@ -128,21 +156,20 @@ def _failing_as(failure: Callable[[str], Exception]) -> Iterator[None]:
 @contextmanager
 def time_limited(seconds: float) -> Iterator[None]:
     """Raises TimeoutError within, also out of a blocking call. Only the main thread can be reached so."""
-    if threading.current_thread() is not threading.main_thread():
+    if not is_main_thread():
         yield
         return
 
     def give_up(*_: object) -> None:
         raise TimeoutError(f"no answer for {seconds:g} s (faults.timeout_seconds and ray.wait_seconds)")
 
-    previous = signal.signal(signal.SIGALRM, give_up)
     timer = threading.Timer(
         min(seconds, threading.TIMEOUT_MAX), signal.pthread_kill, (threading.get_ident(), signal.SIGALRM)
     )
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
-        timer.join()
-        signal.signal(signal.SIGALRM, previous or signal.SIG_DFL)
+    with handling(signal.SIGALRM, give_up):
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()

@@ -19,6 +19,7 @@ from raylearn.core.settings import (
     at_most,
 )
 
+AUTO = "auto"
 _LARGEST_REWARD = 1e30  # so that sums of rewards stay finite in float32
 
 
@@ -61,12 +62,15 @@ class EnvSettings(Settings):
     """Applied in order. Each is a name in `gymnasium.wrappers`, `module:Class`, or `{type, kwargs}`."""
     schedules: dict[str, ScheduledNumber] = Field(default={})
     """`{attribute: schedule}`, set on the training envs before each block of steps. Evaluation does not see it."""
+    mask_key: Annotated[str | None, REFILLS_REPLAY, RESETS_BEST] = AUTO
+    """Where the action mask is, if not under `action_mask`: a key of `info` or of the observation, or a method of the
+    env. `auto` takes `action_masks`, and refuses an env with anything else that looks like a mask. Null: nowhere."""
     read_action_masks: Annotated[bool, FIXED] = True
     """Take the legal actions from the env's `action_masks()`, if it has that method."""
     replace_normalizers: Annotated[bool, FIXED] = True
     """Take Gymnasium's `NormalizeObservation` and `NormalizeReward` out of the env, and turn on
-    `model.normalize_observations` and `learner.normalize_returns` in their place, unless a wrapper around them may
-    work on their output."""
+    `model.normalize_observations` and `learner.normalize_returns` in their place. A new run refuses an env from which
+    they cannot be taken out. False leaves them in."""
     max_episode_steps: Annotated[PositiveCount | None, RESETS_BEST] = None
     """A time limit, in place of the registered one."""
     frame_stack: Annotated[PositiveCount, at_most(1024), FIXED] = 1

@@ -1,6 +1,7 @@
 """Wrappers that bring an env into the form that training reads."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, cast
 
 import gymnasium
@@ -15,8 +16,9 @@ from gymnasium.wrappers import (
     TimeLimit,
 )
 
-from raylearn.core import nest
-from raylearn.core.observations import MASK_KEY
+from raylearn.core import nest, plugins
+from raylearn.core.errors import InputError, SettingError
+from raylearn.core.observations import MASK_KEY, ObservationSpec
 from raylearn.envs.constructing import Env
 from raylearn.envs.legacy import LegacyEnv
 
@@ -24,90 +26,41 @@ UNMASKED_KEY = "observation"
 PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY = "previous_action", "previous_reward"
 ADDED_KEYS = {MASK_KEY, PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY}
 """What may stand beside the env's own observation."""
-_MASK_METHOD = "action_masks"
 _PASSING = (gymnasium.ActionWrapper, TimeLimit, OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics)
 NORMALIZERS = {NormalizeObservation: "model.normalize_observations", NormalizeReward: "learner.normalize_returns"}
 """Wrappers that keep statistics in each copy of an env, and the settings that do their job for a whole run."""
 
 
-def flat_mask(mask: Any, action_space: Any) -> np.ndarray:
-    """Gymnasium gives a MultiDiscrete space's mask as a tuple of arrays."""
-    if isinstance(mask, np.ndarray):
-        return (mask.ravel() != 0).view(np.int8)
-    mask = _in_order_of(action_space, mask)
-    groups = mask if isinstance(mask, list) and mask and np.ndim(mask[0]) else [leaf for _, leaf in nest.leaves(mask)]
-    return (np.concatenate([np.ravel(group) for group in groups]) != 0).astype(np.int8)
+class ReadableLastObservation(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Nobody acts on the observation after a termination, so many envs give None, NaN or a state outside their space.
+    A blank one takes its place."""
 
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self._observations: ObservationSpec | None = None
+        with suppress(InputError):  # a wrapper further out may turn it into a space that is supported
+            self._observations = ObservationSpec(env.observation_space)
 
-def _in_order_of(space: Any, mask: Any) -> Any:
-    """A Dict space sorts its keys, and a dict does not."""
-    if isinstance(space, spaces.Dict) and isinstance(mask, dict) and mask.keys() <= space.keys():
-        return tuple(_in_order_of(part, mask[key]) for key, part in space.items() if key in mask)
-    if isinstance(space, spaces.Tuple) and isinstance(mask, tuple | list) and len(mask) == len(space):
-        return tuple(map(_in_order_of, space, mask))
-    return mask
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        result = self.env.step(action)
+        observation, reward, terminated, truncated, info = result
+        if terminated is False or not np.any(terminated) or self._is_readable(observation):
+            return result
+        if (spec := self._observations) is None:
+            return self.observation_space.sample(), reward, terminated, truncated, info
+        return spec.unflatten(nest.take(spec.blank(1), 0)), reward, terminated, truncated, info
+
+    def _is_readable(self, observation: Any) -> bool:
+        if self._observations is None:
+            return observation is not None
+        try:
+            return not self._observations.find_fault(nest.take(self._observations.conform(observation), np.newaxis))
+        except ValueError:
+            return False
 
 
 def has_mask(space: Any) -> bool:
     return isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
-
-
-class MaskFromMethod(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Puts what `action_masks()` gives into `info`, unless that has a mask."""
-
-    @staticmethod
-    def applies_to(env: Env) -> bool:
-        return not has_mask(env.observation_space) and env.has_wrapper_attr(_MASK_METHOD)
-
-    @staticmethod
-    def fits(env: Env) -> bool:
-        """Not if a wrapper around the method's owner has changed the actions."""
-        owner = next((layer for layer in layers_of(env) if _MASK_METHOD in dir(layer)), env)
-        return not isinstance(owner, gymnasium.Env) or owner.action_space == env.action_space
-
-    def _with_mask(self, info: Any) -> dict[str, Any]:
-        if MASK_KEY in (info or {}):
-            return info
-        mask = self.env.get_wrapper_attr(_MASK_METHOD)
-        return {**(info or {}), MASK_KEY: mask() if callable(mask) else mask}
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(seed=seed, options=options)
-        return observation, self._with_mask(info)
-
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        if terminated:  # no action follows, and many envs have no mask to give here
-            return observation, reward, terminated, truncated, info
-        try:
-            return observation, reward, terminated, truncated, self._with_mask(info)
-        except LookupError:
-            if not truncated:  # as when it has run past the end of its data
-                raise
-            return observation, reward, terminated, truncated, info
-
-
-class MaskFromInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Moves `info["action_mask"]` into the observation, where everything downstream looks for it."""
-
-    def __init__(self, env: Env, width: int) -> None:
-        super().__init__(env)
-        self._all_legal = np.ones(width, np.int8)
-        parts = [(UNMASKED_KEY, env.observation_space), (MASK_KEY, spaces.MultiBinary(width))]
-        self.observation_space = spaces.Dict(parts)
-
-    def _with_mask(self, observation: Any, info: Any) -> dict[str, Any]:
-        mask = (info or {}).get(MASK_KEY)
-        legal = self._all_legal if mask is None else flat_mask(mask, self.action_space)
-        return {UNMASKED_KEY: observation, MASK_KEY: legal}
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(seed=seed, options=options)
-        return self._with_mask(observation, info), info
-
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        return self._with_mask(observation, info), reward, terminated, truncated, info
 
 
 def with_previous(space: spaces.Dict, observation: Any, action: np.ndarray | None, reward: float) -> dict[str, Any]:
@@ -148,24 +101,36 @@ class WithPrevious(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 class Scripted(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Asks a function what it would do, so that it sees observation and info just as the env gave them."""
+    """Asks a rule what it would do, so that it sees observation and info just as the env gave them. A rule that
+    remembers things begins each episode afresh if it is a class, or an object with a `reset` method."""
 
-    def __init__(self, env: Env, function: Callable[[Any, dict[str, Any]], Any]) -> None:
+    def __init__(self, env: Env, rule: Callable[..., Any]) -> None:
         super().__init__(env)
-        self._function = function
+        self._rule = rule
+        self._act: Callable[[Any, dict[str, Any]], Any] | None = None
         self._observation: Any = None
         self._info: dict[str, Any] = {}
 
     def scripted_action(self) -> Any:
-        return self._function(self._observation, self._info or {})
+        if self._act is None:
+            self._act = self._rule() if isinstance(self._rule, type) else self._rule
+            getattr(self._act, "reset", lambda: None)()
+        return self._act(self._observation, self._info or {})
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self._act = None
         self._observation, self._info = self.env.reset(seed=seed, options=options)
         return self._observation, self._info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         self._observation, reward, terminated, truncated, self._info = self.env.step(action)
         return self._observation, reward, terminated, truncated, self._info
+
+
+def require_rule(reference: object, key: str, built_in: dict[str, str] | None = None) -> None:
+    rule = plugins.load(reference, key, built_in)
+    if not callable(rule) or (isinstance(rule, type) and not any("__call__" in vars(kind) for kind in rule.__mro__)):
+        raise SettingError(key, "should be a function of an observation and an info, or a class with such a __call__")
 
 
 def text_leaves(space: Any, path: nest.Path = ()) -> Iterator[nest.Path]:
@@ -226,6 +191,13 @@ def can_take_out(env: Env, normalizer: Any) -> bool:
     return type(normalizer) in NORMALIZERS and all(_passes_on(layer, normalizer) for layer in outside)
 
 
+def changes_steps(wrapper: type) -> bool:
+    """Whether a wrapper of this class may change the observations, actions or rewards that training sees."""
+    return wrapper not in NORMALIZERS and (
+        issubclass(wrapper, gymnasium.ActionWrapper) or not issubclass(wrapper, _PASSING)
+    )
+
+
 def taken_out(env: Env, wrapper: Any) -> Env:
     for layer in layers_of(env)[:-1]:
         if layer.env is wrapper:
@@ -237,7 +209,7 @@ def taken_out(env: Env, wrapper: Any) -> Env:
 def _passes_on(layer: Any, normalizer: Any) -> bool:
     changes_rewards = isinstance(normalizer, NormalizeReward)
     other_part = (gymnasium.ObservationWrapper,) if changes_rewards else (gymnasium.RewardWrapper, NormalizeReward)
-    return isinstance(layer, (*_PASSING, *other_part))
+    return isinstance(layer, (*_PASSING, ReadableLastObservation, *other_part))
 
 
 def _ancestry(layer: object) -> set[str]:

@@ -72,11 +72,12 @@ class Model(nn.Module):
             if isinstance(module, nn.RNNBase):  # cuDNN differentiates these in training mode only
                 module.train().dropout = 0.0
         self.flat = torch.cat([parameter.detach().reshape(-1) for parameter in self.parameters()])
-        offset, offsets = 0, {}
+        offset, offsets, views = 0, {}, {}
         for parameter in self.parameters():
             offsets[id(parameter)] = offset
-            parameter.data = self.flat[offset : offset + parameter.numel()].view(parameter.shape)
+            parameter.data = views[id(parameter)] = self.flat[offset : offset + parameter.numel()].view(parameter.shape)
             offset += parameter.numel()
+        self._own_encoders_views = [(each, views[id(each)]) for each in self.encoder.parameters() if settings.encoder]
         self._all_parameters = list(self.parameters())
 
         def located(layers: list[nn.Linear]) -> list[DenseLayer]:
@@ -128,7 +129,7 @@ class Model(nn.Module):
         if self.critics:
             outputs, prediction = self._with_critics(observations)
             return torch.cat([outputs, prediction.value[:, None]], 1), state
-        features = self.encoder.forward(observations)
+        features = self._encode(observations)
         hidden = _through(self.trunk, features)
         if self.core is not None:
             assert state is not None
@@ -143,12 +144,26 @@ class Model(nn.Module):
         parts.append(outputs[:, policy_width:] if self.value is None else self.value(features))
         return torch.cat(parts, 1), state
 
+    def _encode(self, observations: Tensors) -> torch.Tensor:
+        """A user's encoder may move its weights elsewhere, as `flatten_parameters()` does on CUDA. Updates go to
+        `flat`, so they are tied to that again."""
+        for parameter, view in self._own_encoders_views:
+            if parameter.data_ptr() != view.data_ptr():
+                parameter.data = view
+        return self.encoder.forward(observations)
+
+    def untie_parameters(self) -> None:
+        """Give each parameter memory of its own. After this, `flat` no longer reaches them."""
+        self._own_encoders_views = []
+        for parameter in self.parameters():
+            parameter.data = parameter.data.clone()
+
     def predict_with_critics(self, observations: Tensors) -> Prediction:
         return self._with_critics(observations)[1]
 
     def _with_critics(self, observations: Tensors) -> tuple[torch.Tensor, Prediction]:
         """Only the critics train the encoder (Yarats et al. 2021)."""
-        features, has_gradient = self.encoder.forward(observations), torch.is_grad_enabled()
+        features, has_gradient = self._encode(observations), torch.is_grad_enabled()
 
         def judge(actions: torch.Tensor, trains_critics: bool) -> torch.Tensor:
             with nullcontext() if has_gradient else torch.no_grad():

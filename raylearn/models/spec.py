@@ -16,6 +16,7 @@ from raylearn.core.plugins import Reference
 from raylearn.core.scales import InputSizes, Standardizer
 from raylearn.core.settings import FIXED, AnyCase, Positive, PositiveCount, Settings, at_most
 from raylearn.core.spaces import space_from_json, space_to_json
+from raylearn.core.variables import substituted
 from raylearn.exploration.frameworks import Tensor
 from raylearn.models.heads import Head, Prediction, QHead, TwinCriticHead, head_from_json
 
@@ -177,7 +178,7 @@ class ModelSpec:
     @staticmethod
     def from_json(source: State) -> "ModelSpec":
         return ModelSpec(
-            ModelSettings.parse(decode(source["settings"]), "model"),
+            ModelSettings.parse(substituted(decode(source["settings"]), ("model",)), "model"),
             space_from_json(source["observation_space"]),
             space_from_json(source["action_space"]),
             head_from_json(source),

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -22,11 +23,24 @@ from raylearn.store.run_folder import RunFolder
 from raylearn.store.tensor_file import write_atomically
 
 
-class _GreedyPolicy(nn.Module):
+class _RuntimeGenerator:
+    """Its draws become ONNX's own random operators."""
+
+    state = None
+
+    def uniform(self, like: torch.Tensor) -> torch.Tensor:
+        return torch.rand_like(like)
+
+    def normal(self, like: torch.Tensor) -> torch.Tensor:
+        return torch.randn_like(like)
+
+
+class _ExportedPolicy(nn.Module):
     """`ActionSpec.mask` and `.to_env` again, in operations that can be traced."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, samples: bool) -> None:
         super().__init__()
+        self._samples = samples
         self.model, self._spec, self._actions = model, model.spec, model.spec.actions
 
     def forward(self, inputs: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
@@ -34,7 +48,8 @@ class _GreedyPolicy(nn.Module):
         observations = {leaf.name: tensor for leaf, tensor in zip(spec.observations.leaves, inputs)}
         outputs, state = self.model(observations, inputs[-1] if spec.settings.lstm else None)
         prediction = spec.read(outputs, self._mask(observations))
-        return (*self._to_env(prediction.policy.mode()), prediction.value, *([] if state is None else [state]))
+        chosen = prediction.policy.sample(_RuntimeGenerator()) if self._samples else prediction.policy.mode()
+        return (*self._to_env(chosen), prediction.value, *([] if state is None else [state]))
 
     def _mask(self, observations: dict[str, torch.Tensor]) -> torch.Tensor | None:
         actions = self._actions
@@ -83,6 +98,7 @@ class Signature(NamedTuple):
 
     inputs: dict[str, str]
     outputs: dict[str, str]
+    samples: bool
 
 
 def _described(values: Iterable[Any]) -> dict[str, str]:
@@ -93,18 +109,22 @@ def _described(values: Iterable[Any]) -> dict[str, str]:
     return described
 
 
-def export_onnx(run: str, file: Path, checkpoint: str = "best", bool_mask: bool = False) -> Signature:
+def export_onnx(
+    run: str, file: Path, checkpoint: str = "best", bool_mask: bool = False, sample: bool | None = None
+) -> Signature:
     for module in ("onnx", "onnxscript"):
         import_extra(module, "onnx", "Exporting to ONNX")
     folder = RunFolder.existing(run)
     state = folder.checkpoints.load(checkpoint)
     if not file.parent.is_dir() or file.is_dir():
         raise InputError(f"cannot write {file}: it should be a file in a folder that exists")
+    if not os.access(file.parent, os.W_OK):
+        raise InputError(f"cannot write {file}: its folder is read-only; choose another with --onnx")
+    samples = state["samples"] if sample is None else sample
     spec = ModelSpec.from_json(state["model"])
     model = Model(spec)
     model.load(state["learner"]["weights"])
-    for parameter in model.parameters():  # the exporter would take views of one vector for tied weights
-        parameter.data = parameter.data.clone()
+    model.untie_parameters()  # the exporter would take views of one vector for shared weights
 
     examples = to_tensors(spec.observations.blank(2))
     if bool_mask and not spec.observations.masks:
@@ -120,7 +140,7 @@ def export_onnx(run: str, file: Path, checkpoint: str = "best", bool_mask: bool 
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                _GreedyPolicy(model).eval(),
+                _ExportedPolicy(model, samples).eval(),
                 (list(examples.values()),),
                 input_names=inputs,
                 output_names=outputs,
@@ -131,5 +151,17 @@ def export_onnx(run: str, file: Path, checkpoint: str = "best", bool_mask: bool 
     except torch.onnx.OnnxExporterError as error:
         raise TrainingError(f"PyTorch could not export this model: {error.__cause__ or error}") from error
     assert program is not None
-    write_atomically(file, program.model_proto.SerializeToString())
-    return Signature(_described(program.model.graph.inputs), _described(program.model.graph.outputs))
+    proto = program.model_proto
+    _remove_notes(proto)
+    write_atomically(file, proto.SerializeToString())
+    return Signature(_described(program.model.graph.inputs), _described(program.model.graph.outputs), samples)
+
+
+def _remove_notes(message: Any) -> None:
+    """The exporter annotates nodes with stack traces, which show the user's paths and lines of their code."""
+    for field, value in message.ListFields():
+        if field.name in ("doc_string", "metadata_props"):
+            message.ClearField(field.name)
+        elif field.message_type is not None:
+            for child in [value] if hasattr(value, "ListFields") else value:
+                _remove_notes(child)

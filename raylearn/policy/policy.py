@@ -1,35 +1,34 @@
 """A trained policy, outside any run."""
 
-import logging
 import os
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
+from raylearn.config.planning import ResolvedConfig
 from raylearn.core import nest
 from raylearn.core.errors import InputError
 from raylearn.core.interfaces import State
 from raylearn.core.messages import show_messages
-from raylearn.core.observations import MASK_KEY
 from raylearn.envs.factory import EnvFactory
+from raylearn.exploration.distributions import Distribution
 from raylearn.exploration.frameworks import get_framework
 from raylearn.models.heads import Prediction, QHead
 from raylearn.models.network import initial_state, make_network
 from raylearn.models.spec import ModelSpec
 from raylearn.policy.reader import ObservationReader
-from raylearn.rollout.task import Task
 from raylearn.store.run_folder import RunFolder
 
-log = logging.getLogger("raylearn")
 
-
-def describe_policy(task: Task) -> State:
-    """With the weights, all that a policy is rebuilt from."""
-    env = task.env
+def describe_policy(resolved: ResolvedConfig) -> State:
+    """With the weights and whether it `samples`, all that a policy is rebuilt from."""
+    env, model = resolved.plan.task.env, resolved.plan.task.model.to_json()
+    model["settings"]["encoder_kwargs"] = resolved.stored_config["model"]["encoder_kwargs"]  # variables by their names
     return {
-        "model": task.model.to_json(),
+        "model": model,
         "info_mask_width": env.info_mask_width,
+        "mask_key": env.mask_key,
         "frame_stack": env.settings.frame_stack,
         "zero_padding": env.is_atari,
         "observes_previous": env.settings.observes_previous,
@@ -55,26 +54,34 @@ class Policy:
         self._reader = ObservationReader(self._spec, checkpoint)
         self._state = initial_state(self._spec, 1)
         self._random = get_framework("numpy").generator(0)
-        self._misses_mask_quietly = not checkpoint["info_mask_width"]
+        self._mask_key, self._samples = checkpoint["mask_key"], checkpoint["samples"]
+
+    @property
+    def samples(self) -> bool:
+        """Whether it samples its actions unless it is told otherwise, because it scored better so."""
+        return bool(self._samples)
 
     def reset(self, seed: int | None = None) -> None:
-        """Call at each episode's start. The seed is for `act(..., sample=True)`."""
+        """Call at each episode's start. The seed is for sampled actions."""
         self._state = initial_state(self._spec, 1)
         self._reader.reset()
         if seed is not None:
             self._random = get_framework("numpy").generator(seed)
 
     def act(
-        self, observation: Any, info: dict[str, Any] | None = None, *, sample: bool = False, reward: float | None = None
+        self,
+        observation: Any,
+        info: dict[str, Any] | None = None,
+        *,
+        sample: bool | None = None,
+        reward: float | None = None,
     ) -> Any:
-        """The best action for the env's observation, or a sampled one. Pass `info` if it has the mask, and with
+        """The action for the env's observation; `sample` overrides `samples`. Pass `info` if it has the mask, and with
         `env.previous_reward` the reward that came with the observation."""
-        self._warn_of_missing_mask(info)
         read = self._reader.read(observation, info, reward)
         outputs, self._state = self._network.forward(read.observations, self._state)
-        actions = self._spec.actions
-        distribution = self._spec.read(outputs, actions.mask(read.observations)).policy
-        action = nest.take(actions.to_env(distribution.sample(self._random) if sample else distribution.mode()), 0)
+        policy = self._spec.read(outputs, self._spec.actions.mask(read.observations)).policy
+        action = nest.take(self._choose(policy, sample), 0)
         self._reader.advance(read, action)
         return int(action) if isinstance(action, np.integer) else action
 
@@ -88,12 +95,11 @@ class Policy:
         info: dict[str, Any] | None = None,
         *,
         state: np.ndarray | None = None,
-        sample: bool = False,
+        sample: bool | None = None,
     ) -> Acted:
         """For a batch of what `make_env()` gives, as from a vector env: each leaf, and a mask in `info`, has a row for
         each env. With an LSTM pass the `state` that the last call returned, with zeros where an episode begins.
         It leaves alone what `act` remembers."""
-        self._warn_of_missing_mask(info)
         batch = self._reader.read_batch(observations, info)
         blank = self.initial_state(len(next(iter(batch.values()))))
         if getattr(state, "shape", None) != getattr(blank, "shape", None):
@@ -101,8 +107,7 @@ class Policy:
             raise InputError(f"for this batch the policy takes {need}")
         outputs, state = self._network.forward(batch, None if state is None else np.asarray(state, np.float32))
         prediction = self._spec.read(outputs, self._spec.actions.mask(batch))
-        chosen = prediction.policy.sample(self._random) if sample else prediction.policy.mode()
-        return Acted(self._spec.actions.to_env(chosen), np.array(prediction.value), state)
+        return Acted(self._choose(prediction.policy, sample), np.array(prediction.value), state)
 
     def value(self, observation: Any, info: dict[str, Any] | None = None, *, reward: float | None = None) -> float:
         """The discounted return that the model expects, in training's reward units. It changes no state,
@@ -124,20 +129,19 @@ class Policy:
         with layers.blaming_origin():
             config = layers.config()
             (seat,) = config.rollout.scoring_seats(1, None)
-            return EnvFactory(config.env)(render, seat)
+            factory = EnvFactory(config.env)
+            factory.mask_key = self._mask_key
+            return factory(render, seat)
 
-    def _warn_of_missing_mask(self, info: dict[str, Any] | None) -> None:
-        if not self._misses_mask_quietly and (info or {}).get(MASK_KEY) is None:
-            self._misses_mask_quietly = True
-            cure = "call act(observation, info) with the mask in info['action_mask'], as policy.make_env() gives it"
-            log.warning(
-                "This policy was trained with an action mask, and without one it plays illegal actions; %s", cure
-            )
+    def _choose(self, policy: Distribution, sample: bool | None) -> nest.Nest:
+        samples = self.samples if sample is None else sample
+        return self._spec.actions.to_env(policy.sample(self._random) if samples else policy.mode())
 
     def _predict(self, observation: Any, info: dict[str, Any] | None, reward: float | None) -> Prediction:
-        observations = self._reader.read(observation, info, reward).observations
-        outputs, _ = self._network.forward(observations, self._state)
-        return self._spec.read(outputs, self._spec.actions.mask(observations))
+        # Beside a policy of its own, a model's value is the same under any mask.
+        read = self._reader.read(observation, info, reward, needs_mask=not self._spec.head.has_policy)
+        outputs, _ = self._network.forward(read.observations, self._state)
+        return self._spec.read(outputs, self._spec.actions.mask(read.observations))
 
 
 def load_policy(path: str | os.PathLike[str], checkpoint: str = "best") -> Policy:

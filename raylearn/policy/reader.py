@@ -7,10 +7,11 @@ import numpy as np
 from gymnasium import spaces
 
 from raylearn.core import nest
-from raylearn.core.errors import InputError
+from raylearn.core.errors import ContractError, InputError
 from raylearn.core.interfaces import State
 from raylearn.core.observations import MASK_KEY, Observations, ObservationSpec
-from raylearn.envs.wrappers import PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY, UNMASKED_KEY, flat_mask, with_previous
+from raylearn.envs.masks import flat_mask, given_mask
+from raylearn.envs.wrappers import PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY, UNMASKED_KEY, with_previous
 from raylearn.models.spec import ModelSpec
 
 
@@ -24,6 +25,7 @@ class ObservationReader:
 
     def __init__(self, spec: ModelSpec, checkpoint: State) -> None:
         self._spec, self._mask_width = spec, checkpoint["info_mask_width"]
+        self._mask_key = checkpoint["mask_key"]
         self._depth, self._pads_with_zeros = checkpoint["frame_stack"], checkpoint["zero_padding"]
         space = spec.observation_space[UNMASKED_KEY] if self._mask_width else spec.observation_space
         self._batched_space = space
@@ -36,19 +38,30 @@ class ObservationReader:
         self._frames.clear()
         self._action = None
 
-    def _flat(self, mask: Any) -> np.ndarray:
-        return flat_mask(mask, self._spec.action_space)
+    def _given_mask(self, observation: Any, info: dict[str, Any] | None, is_needed: bool) -> Any:
+        mask = given_mask(self._mask_key, observation, info) if self._mask_width else None
+        if mask is None and self._mask_width and is_needed:
+            cure = f"pass the env's info, with the mask under {MASK_KEY!r}, as policy.make_env() gives it"
+            raise InputError(f"this policy was trained with an action mask, and cannot do without; {cure}")
+        return mask
 
-    def read(self, observation: Any, info: dict[str, Any] | None, reward: float | None) -> Read:
+    def _flat(self, mask: Any) -> np.ndarray:
+        try:
+            return flat_mask(mask, self._spec.action_space)
+        except ContractError as error:
+            raise InputError(str(error)) from None
+
+    def read(
+        self, observation: Any, info: dict[str, Any] | None, reward: float | None, needs_mask: bool = True
+    ) -> Read:
         """It changes no state."""
-        frames = self._frames.copy()
+        frames, mask = self._frames.copy(), self._given_mask(observation, info, needs_mask)
         try:
             if self._with_previous is None:
                 observation = self._stacked(observation, frames)
             elif not (isinstance(observation, dict) and {PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY} & {*observation}):
                 observation = self._joined(self._with_previous, self._stacked(observation, frames), reward)
             if self._mask_width:
-                mask = (info or {}).get(MASK_KEY)
                 legal = np.ones(self._mask_width) if mask is None else self._flat(mask)
                 observation = {UNMASKED_KEY: observation, MASK_KEY: legal}
             observations = {name: leaf[None] for name, leaf in self._spec.observations.conform(observation).items()}
@@ -62,13 +75,12 @@ class ObservationReader:
 
     def read_batch(self, batch: Any, info: dict[str, Any] | None) -> Observations:
         """Of observations that are stacked already, and have the previous action and reward."""
-        spec, observations = self._spec.observations, {}
+        spec, observations, mask = self._spec.observations, {}, self._given_mask(batch, info, is_needed=True)
+        if mask is not None and not np.all((info or {}).get(f"_{MASK_KEY}", True)):  # how a vector env says so
+            raise InputError(f"some rows of this batch have no {MASK_KEY}")
         try:
             if self._mask_width:
-                rows = len(nest.at({UNMASKED_KEY: batch}, spec.leaves[0].path))
-                mask = (info or {}).get(MASK_KEY)
-                legal = np.ones((rows, self._mask_width)) if mask is None else np.stack([*map(self._flat, mask)])
-                batch = {UNMASKED_KEY: batch, MASK_KEY: legal}
+                batch = {UNMASKED_KEY: batch, MASK_KEY: np.stack([*map(self._flat, mask)])}
             for leaf in spec.leaves:
                 observations[leaf.name] = leaf.conform(values := nest.at(batch, leaf.path), (len(values),))
             if len({len(values) for values in observations.values()}) > 1 or not len(values):

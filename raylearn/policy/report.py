@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from raylearn.core.messages import number
-from raylearn.policy.scoring import Played, Scores, interval_of
+from raylearn.policy.scoring import Played, Scores
+from raylearn.rollout.games import Game, describe_failures
 
 
 def as_json(scores: Scores) -> dict[str, Any]:
-    report = {**_figures(scores), "checkpoint_steps": scores.checkpoint_steps, "against": {}}
+    report = {**_figures(scores), "checkpoint_steps": scores.checkpoint_steps, "sampled": scores.samples, "against": {}}
     for name, rival in scores.rivals.items():
-        leads = scores.leads(name)
-        lead = {"lead": statistics.fmean(leads), "lead_confidence_interval": interval_of(leads)}
+        lead = {"lead": statistics.fmean(scores.leads(name)), "lead_confidence_interval": scores.lead_interval(name)}
         report["against"][name] = _figures(rival) | lead
     return report
 
@@ -23,6 +23,8 @@ def _figures(played: Played) -> dict[str, Any]:
         "scores": played.scores,
         "lengths": [game.length for game in played.games],
         "capped": [game.capped for game in played.games],
+        "failures": [game.failure or None for game in played.games],
+        "identical": played.were_identical,
         "confidence_interval": played.interval,
         "info": played.numbers,
     }
@@ -30,26 +32,42 @@ def _figures(played: Played) -> dict[str, Any]:
 
 def in_words(scores: Scores) -> Iterator[str]:
     for index, game in enumerate(scores.games):
-        cut = " (cut off at the step limit)" if game.capped else ""
-        rivals = "".join(f"; {_short(name)} {rival.games[index].score:g}" for name, rival in scores.rivals.items())
-        yield f"game {index + 1}: score {game.score:g}, length {game.length}{cut}{rivals}"
+        rivals = "".join(f"; {_short(name)} {rival.scores[index]:g}" for name, rival in scores.rivals.items())
+        yield f"game {index + 1}: score {scores.scores[index]:g}, length {game.length}{_ending(game)}{rivals}"
     where = f"checkpoint of step {scores.checkpoint_steps:,}" + ", on evaluation.env" * scores.is_held_out
-    yield f"mean {number(scores.mean)} over {len(scores.games)} games{_interval(scores.scores)} ({where})"
+    where += ", sampling its actions" * scores.samples
+    yield f"mean {number(scores.mean)} over {len(scores.games)} games{_interval(scores.interval)} ({where})"
     yield from _numbers(scores)
     for name, rival in scores.rivals.items():
         leads = scores.leads(name)
-        yield f"{_short(name)}: mean {number(rival.mean)}{_interval(rival.scores)}"
+        yield f"{_short(name)}: mean {number(rival.mean)}{_interval(rival.interval)}"
         yield from _numbers(rival)
         counts = f"ahead in {sum(lead > 0 for lead in leads)} games, behind in {sum(lead < 0 for lead in leads)}"
-        yield f"policy less {_short(name)}: {number(statistics.fmean(leads))}{_interval(leads)}; {counts}"
+        interval = _interval(scores.lead_interval(name))
+        yield f"policy less {_short(name)}: {number(statistics.fmean(leads))}{interval}; {counts}"
+
+
+def notes_on(scores: Scores) -> Iterator[str]:
+    """What the figures alone would not say."""
+    if capped := sum(game.capped for game in scores.games):
+        yield f"{capped} of the games were capped at {scores.max_steps:,} steps; see --max-episode-steps"
+    for name, played in {"policy": scores, **scores.rivals}.items():
+        if failures := describe_failures(played.games):
+            yield f"{_short(name)}: {failures}"
+    if scores.were_identical:
+        cure = "If the env should vary, draw its randomness from self.np_random, which reset(seed=...) seeds"
+        yield f"The episodes were identical, whatever their seeds, so there is no confidence interval. {cure}"
 
 
 def _short(name: str) -> str:
     return name.rpartition(":")[2]
 
 
-def _interval(values: list[float]) -> str:
-    interval = interval_of(values)
+def _ending(game: Game) -> str:
+    return " (failed)" if game.failure else " (cut off at the step limit)" * game.capped
+
+
+def _interval(interval: tuple[float, float] | None) -> str:
     return ", 95% confidence interval {} to {}".format(*map(number, interval)) if interval else ""
 
 

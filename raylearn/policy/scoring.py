@@ -1,27 +1,33 @@
 """Playing a stored policy, for the evaluate command."""
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from scipy import stats
 
+from raylearn.config.layers import Layers
 from raylearn.core import plugins
-from raylearn.core.errors import InputError
+from raylearn.core.errors import EnvError, InputError
 from raylearn.core.info_numbers import mean_numbers
-from raylearn.core.machine import limited_threads
+from raylearn.core.interfaces import State
+from raylearn.core.machine import keeping_directory, limited_threads
 from raylearn.core.seeding import OwnGenerators
-from raylearn.envs.factory import EnvCopy, EnvFactory
+from raylearn.core.watchdog import watching_for_hangs
+from raylearn.envs.constructing import Seat
+from raylearn.envs.factory import EnvFactory
+from raylearn.envs.guarded import GuardedCopy
 from raylearn.envs.probe import probe
 from raylearn.envs.vector.hosted import VectorEnv
-from raylearn.envs.vector.infos import FINAL_NUMBERS
+from raylearn.envs.wrappers import require_rule
 from raylearn.models.network import make_network
 from raylearn.models.spec import ModelSpec
 from raylearn.policy.fit import require_same_spaces
-from raylearn.rollout.choosers import Chooser, ModelChooser, RandomChooser, ScriptChooser
-from raylearn.rollout.games import MOST_GAMES, Game, play_games
+from raylearn.rollout.choosers import Chooser, ModelChooser, RandomChooser, RuleChooser
+from raylearn.rollout.games import MOST_GAMES, Film, Game, GameEnvs, counted_scores
 from raylearn.rollout.gif import GifWriter, check_rendering
 from raylearn.store.run_folder import RunFolder
 
@@ -40,10 +46,10 @@ def interval_of(values: Sequence[float]) -> tuple[float, float] | None:
 @dataclass(frozen=True)
 class Played:
     games: list[Game]
-
-    @property
-    def scores(self) -> list[float]:
-        return [game.score for game in self.games]
+    scores: list[float]
+    """A game that failed counts as the worst that any player had."""
+    were_identical: bool
+    """The seeds made no difference, so the games say nothing about other episodes."""
 
     @property
     def mean(self) -> float:
@@ -51,7 +57,7 @@ class Played:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        return interval_of(self.scores)
+        return None if self.were_identical else interval_of(self.scores)
 
     @property
     def numbers(self) -> dict[str, float]:
@@ -61,6 +67,7 @@ class Played:
 @dataclass(frozen=True)
 class Scores(Played):
     checkpoint_steps: int
+    samples: bool
     max_steps: int
     gifs: dict[Path, bool]
     """Each GIF, and whether it was cut off at MAX_GIF_FRAMES."""
@@ -72,7 +79,11 @@ class Scores(Played):
         """The policy's score less the rival's, game by game."""
         return [own - other for own, other in zip(self.scores, self.rivals[rival].scores)]
 
+    def lead_interval(self, rival: str) -> tuple[float, float] | None:
+        return None if self.were_identical else interval_of(self.leads(rival))
 
+
+@keeping_directory()
 def score_run(
     run: str,
     *,
@@ -80,33 +91,25 @@ def score_run(
     episodes: int = 10,
     seed: int = 0,
     max_steps: int | None = None,
-    sample: bool = False,
+    sample: bool | None = None,
     overrides: Sequence[str] = (),
     gif_folder: Path | None = None,
     rivals: Sequence[str] = (),
     on_training_env: bool = False,
 ) -> Scores:
-    """Game i is played from `env.reset(seed=seed + i)`. A rival is RANDOM, or names a function."""
-    for override in overrides:
-        if not override.startswith("env."):
-            raise InputError(f"command line: {override!r}: only env.* can be changed here, as in env.kwargs.size=8")
+    """Game i is played from `env.reset(seed=seed + i)`. A rival is RANDOM, or names a rule. Unless `sample` says
+    otherwise, the policy acts as its checkpoint records."""
     if episodes > MOST_GAMES:
         raise InputError(f"--episodes: should be at most {MOST_GAMES:,}, got {episodes:,}")
-    folder = RunFolder.existing(run)
+    folder, gif_folder = RunFolder.existing(run), gif_folder and gif_folder.absolute()
     state = folder.checkpoints.load(checkpoint)
-    spec = ModelSpec.from_json(state["model"])
-    for rival in rivals:
-        if rival != RANDOM and not callable(plugins.load(rival, "--against", {RANDOM: ""})):
-            raise InputError(f"--against: {rival} should be a function of an observation and an info")
-    layers = folder.layers()
-    held_out = layers.values.get("evaluation", {}).pop("env", None) or {}
-    if held_out and not on_training_env:
-        for name in held_out.get("kwargs") or ():  # each is replaced whole, as in training's evaluations
-            (layers.values["env"].get("kwargs") or {}).pop(name, None)
-        layers.add({"env": held_out}, f"{folder.location}: evaluation")
-    config = layers.add({"env.schedules": None}).add_overrides(overrides).config()
-    rollout = config.rollout
-    seats = rollout.scoring_seats(min(episodes, rollout.games_at_once), seed)
+    spec, samples = ModelSpec.from_json(state["model"]), state["samples"] if sample is None else sample
+    rules = {rival: plugins.absolute(rival) for rival in rivals if rival != RANDOM}
+    for rule in rules.values():
+        require_rule(rule, "--against", {RANDOM: ""})
+    layers, is_held_out = _layers_for_scoring(folder, overrides, on_training_env)
+    config = layers.config()
+    seats = config.rollout.scoring_seats(min(episodes, config.rollout.games_at_once), seed)
     with layers.blaming_origin():
         factory = EnvFactory(config.env)
         probed = probe(factory, seats[0], config.start_seconds)
@@ -118,42 +121,77 @@ def score_run(
     network.load(state["learner"]["weights"])
     is_other_env = overrides or on_training_env
     max_steps = max_steps or max(config.evaluation.max_episode_steps, (probed.time_limit or 0) if is_other_env else 0)
-    writers: dict[Path, GifWriter] = {}
 
-    with ExitStack() as stack:
-        stack.enter_context(OwnGenerators().in_use())
-        # An env that trained in processes of its own may need them.
-        backend = "subprocess" if rollout.is_hosted else "inline"
-        stack.enter_context(limited_threads(1))
+    def open_envs(seats: list[Seat], render: bool = False, rule: str | None = None) -> closing[GameEnvs]:
+        """Each player gets new ones, since an env may keep something from game to game."""
+        copies = [GuardedCopy(factory, seat, render, rule) for seat in seats]
+        backend = "subprocess" if config.rollout.is_hosted else "inline"  # it may need processes of its own
+        options: State = {"processes": len(seats), "timeout_seconds": config.faults.timeout_seconds, "info_keys": ()}
+        return closing(GameEnvs(partial(VectorEnv, copies, backend, **options)))
 
-        def open_envs(render: bool = False, script: str | None = None) -> closing[VectorEnv]:
-            copies = [EnvCopy(factory, seat, render, script) for seat in seats]
-            return closing(VectorEnv(copies, backend, processes=len(seats), info_keys=(FINAL_NUMBERS,)))
+    def play(envs: GameEnvs, chooser: Chooser, film: Film = lambda number: None) -> Played:
+        games = [Game(seed + number) for number in range(episodes)]
+        for _ in envs.play(chooser, games, max_steps, film):
+            pass
+        return Played(games, [], envs.were_identical(games))
 
-        def film(number: int) -> GifWriter | None:
-            if gif_folder is None:
-                return None
-            path = gif_folder / f"game-{number + 1}.gif"
-            try:
-                gif_folder.mkdir(parents=True, exist_ok=True)
-                writers[path] = GifWriter(stack.enter_context(path.open("wb")), envs.metadata, MAX_GIF_FRAMES)
-            except OSError as error:
-                raise InputError(f"cannot write {path}: {error.strerror}") from None
-            return writers[path]
+    by_rival = {}
+    with OwnGenerators().in_use(), limited_threads(1), watching_for_hangs(config.faults.timeout_seconds):
+        for rival in rivals:
+            # A rule may remember things, so it plays one game at a time.
+            with open_envs(seats[:1] if rival in rules else seats, rule=rules.get(rival)) as envs:
+                chooser = RuleChooser(spec, lambda: envs.envs, rival) if rival in rules else RandomChooser(spec)
+                by_rival[rival] = play(envs, chooser)
+        with open_envs(seats, render=gif_folder is not None) as envs, closing(_Gifs(gif_folder, envs)) as gifs:
+            own = play(envs, ModelChooser(spec, network, samples), gifs.film)
+    if all(game.failure for game in own.games):
+        raise EnvError(f"every game failed; the first, with seed {own.games[0].seed}: {own.games[0].failure}")
+    worst = min(game.score for played in (own, *by_rival.values()) for game in played.games)
+    return Scores(
+        games=own.games,
+        scores=counted_scores(own.games, worst),
+        were_identical=own.were_identical,
+        checkpoint_steps=state["steps"],
+        samples=samples,
+        max_steps=max_steps,
+        gifs={path: writer.capped for path, writer in gifs.writers.items()},
+        rivals={name: replace(each, scores=counted_scores(each.games, worst)) for name, each in by_rival.items()},
+        is_held_out=is_held_out,
+    )
 
-        def play(chooser: Chooser, film: Callable[[int], GifWriter | None] = lambda number: None) -> list[Game]:
-            games = [Game(seed + number) for number in range(episodes)]
-            for _ in play_games(envs, chooser, games, max_steps, film):
-                pass
-            return games
 
-        by_rival = {}
-        for rival in rivals:  # each on new envs, since an env may keep something from game to game
-            with open_envs(script=None if rival == RANDOM else rival) as envs:
-                by_rival[rival] = Played(
-                    play(RandomChooser(spec) if rival == RANDOM else ScriptChooser(spec, envs, rival))
-                )
-        with open_envs(render=gif_folder is not None) as envs:
-            games = play(ModelChooser(spec, network, sample), film)
-    gifs = {path: writer.capped for path, writer in writers.items()}
-    return Scores(games, state["steps"], max_steps, gifs, by_rival, bool(held_out) and not on_training_env)
+def _layers_for_scoring(folder: RunFolder, overrides: Sequence[str], on_training_env: bool) -> tuple[Layers, bool]:
+    """The run's config with the env to play as its `env`, and whether that is the held-out one."""
+    for override in overrides:
+        if not override.startswith("env."):
+            raise InputError(f"command line: {override!r}: only env.* can be changed here, as in env.kwargs.size=8")
+    layers = folder.layers()
+    held_out = layers.values.get("evaluation", {}).pop("env", None) or {}
+    is_held_out = bool(held_out) and not on_training_env
+    if is_held_out:
+        for name in held_out.get("kwargs") or ():  # each is replaced whole, as in training's evaluations
+            (layers.values["env"].get("kwargs") or {}).pop(name, None)
+        layers.add({"env": held_out}, f"{folder.location}: evaluation")
+    return layers.add({"env.schedules": None}).add_overrides(overrides), is_held_out
+
+
+class _Gifs:
+    """A file for each game, if there is a folder for them."""
+
+    def __init__(self, folder: Path | None, envs: GameEnvs) -> None:
+        self._folder, self._metadata, self._files = folder, envs.envs.metadata, ExitStack()
+        self.writers: dict[Path, GifWriter] = {}
+
+    def film(self, number: int) -> GifWriter | None:
+        if self._folder is None:
+            return None
+        path = self._folder / f"game-{number + 1}.gif"
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self.writers[path] = GifWriter(self._files.enter_context(path.open("wb")), self._metadata, MAX_GIF_FRAMES)
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}") from None
+        return self.writers[path]
+
+    def close(self) -> None:
+        self._files.close()

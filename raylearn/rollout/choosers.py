@@ -1,6 +1,8 @@
 """Ways of choosing the actions of whole games."""
 
+import logging
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,10 +10,12 @@ from raylearn.core import nest
 from raylearn.core.errors import ContractError
 from raylearn.core.observations import Observations
 from raylearn.envs.vector.hosted import VectorEnv
-from raylearn.exploration.distributions import Distribution, from_outputs
+from raylearn.exploration.distributions import from_outputs
 from raylearn.exploration.frameworks import Generator, get_framework
 from raylearn.models.network import ActingNetwork, initial_state
 from raylearn.models.spec import ModelSpec
+
+log = logging.getLogger("raylearn")
 
 
 class Chooser(ABC):
@@ -48,15 +52,24 @@ class ModelChooser(Chooser):
         outputs, states = self._network.forward(observations, nest.take(self._states, lanes))
         if self._states is not None:
             self._states[lanes] = states
-        mask = self.spec.actions.mask(observations)
+        policy = self.spec.read(outputs, self.spec.actions.mask(observations)).policy
+        random = _RowByRow([self._generator(lane) for lane in lanes.tolist()]) if self._sample else None
+        return self.spec.actions.to_env(policy.mode() if random is None else policy.sample(random))
 
-        def policy(rows: slice) -> Distribution:
-            return self.spec.read(outputs[rows], nest.take(mask, rows)).policy
 
-        if not self._sample:
-            return self.spec.actions.to_env(policy(slice(None)).mode())
-        each = [policy(slice(row, row + 1)).sample(self._generator(lane)) for row, lane in enumerate(lanes.tolist())]
-        return self.spec.actions.to_env(nest.concatenate(each))
+class _RowByRow:
+    """Draws each row from its own game's generator, so that a game does not depend on the others in its batch."""
+
+    state = None
+
+    def __init__(self, generators: list[Generator]) -> None:
+        self._generators = generators
+
+    def uniform(self, like: np.ndarray) -> np.ndarray:
+        return np.array([generator.uniform(row) for generator, row in zip(self._generators, like)])
+
+    def normal(self, like: np.ndarray) -> np.ndarray:
+        return np.array([generator.normal(row) for generator, row in zip(self._generators, like)])
 
 
 class RandomChooser(Chooser):
@@ -72,12 +85,13 @@ class RandomChooser(Chooser):
         return actions.to_env(nest.concatenate(each))
 
 
-class ScriptChooser(Chooser):
+class RuleChooser(Chooser):
     """Asks envs that have a `scripted_action`. `name` is for messages."""
 
-    def __init__(self, spec: ModelSpec, envs: VectorEnv, name: str) -> None:
+    def __init__(self, spec: ModelSpec, envs: Callable[[], VectorEnv], name: str) -> None:
         super().__init__(spec)
         self._envs, self._name = envs, name
+        self._has_clipped = False
 
     def choose(self, observations: Observations, lanes: np.ndarray) -> nest.Nest:
         return self.choose_for_both(observations, lanes)[1]
@@ -85,12 +99,17 @@ class ScriptChooser(Chooser):
     def choose_for_both(self, observations: Observations, lanes: np.ndarray) -> tuple[nest.Nest, nest.Nest]:
         """The same actions as the model and as the envs take them."""
         actions = self.spec.actions
-        given, mask = self._envs.call("scripted_action", ids=lanes), actions.mask(observations)
+        given, mask = self._envs().call("scripted_action", ids=lanes), actions.mask(observations)
         try:
-            conformed = nest.concatenate([actions.conform(action) for action in given])
-            for_model = actions.from_env(conformed)
+            conformed, were_clipped = zip(*map(actions.conform, given))
+            for_env = nest.concatenate(conformed)
+            for_model = actions.from_env(for_env)
         except ValueError as error:
             raise ContractError(f"{self._name} gave an action that {error}") from None
+        if any(were_clipped) and not self._has_clipped:
+            self._has_clipped = True
+            first = f"{given[were_clipped.index(True)]!r:.80}"
+            log.info("Actions of %s that are beyond the bounds, such as %s, are clipped to them", self._name, first)
         if mask is not None and (illegal := np.flatnonzero(~actions.are_legal(for_model, mask))).size:
             raise ContractError(f"{self._name} gave the action {given[illegal[0]]!r:.80}, which the mask forbids")
-        return for_model, conformed
+        return for_model, for_env

@@ -4,7 +4,7 @@ import io
 import math
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from functools import partial
 from typing import Annotated, Any, NamedTuple
 
@@ -14,9 +14,10 @@ from raylearn.core.calls import Payload
 from raylearn.core.interfaces import Weights
 from raylearn.core.seeding import derive_seed
 from raylearn.core.settings import RESETS_BEST, Count, PositiveCount, Settings, at_most
+from raylearn.envs.guarded import GuardedCopy
 from raylearn.models.network import make_network
 from raylearn.rollout.choosers import ModelChooser
-from raylearn.rollout.games import MOST_GAMES, Game, play_games
+from raylearn.rollout.games import MOST_GAMES, Game, GameEnvs, counted_scores
 from raylearn.rollout.gif import GifWriter
 from raylearn.rollout.task import Task
 
@@ -25,6 +26,7 @@ _CLIP_FRAMES = 500
 _CLIP_SIDE = 320
 _MOST_FURTHER_GAMES = 1000
 _CHEAP_GAMES = 100
+_CLEAR_STANDARD_ERRORS = 2.0
 
 
 def _env_keys(source: Any) -> Any:
@@ -38,7 +40,10 @@ class EvaluationSettings(Settings):
     every_steps: PositiveCount = 10_000
     """Env steps between evaluations (250,000 for Atari). One that is due waits for the one before."""
     episodes: Annotated[Count, at_most(MOST_GAMES), RESETS_BEST] = 10
-    """Greedy games in each. 0 turns evaluation off."""
+    """Games in each. 0 turns evaluation off."""
+    sample: Annotated[bool | None, RESETS_BEST] = None
+    """Whether the policy samples its actions, here and wherever its checkpoints are used. Null: the games are played
+    both ways, and it samples if that clearly scores better. Q-values are then always greedy."""
     confirm_steps: Annotated[Count, at_most(10**9)] = 10_000
     """Weights that would be the best, or reach `stop.score`, play further games for about this many steps, up to
     1,000 games, and the mean of all counts. Below `stop.score`, long games that all scored the same are believed.
@@ -54,6 +59,8 @@ class Stakes(NamedTuple):
 
     best: float
     goal: float
+    worst_episode: float = math.inf
+    """The lowest score of any episode of the run, which is what a failed game counts as."""
 
 
 class Clip(NamedTuple):
@@ -66,6 +73,9 @@ class Evaluated(NamedTuple):
     games: list[Game]
     further_games: list[Game]
     clip: Clip | None
+    samples: bool
+    """Whether these were played by sampling the actions."""
+    were_identical: bool
 
 
 class Evaluator:
@@ -77,52 +87,68 @@ class Evaluator:
         self._network = make_network(task.model)
         rollout, seed = task.rollout, derive_seed(task.seed, "global", "evaluator")
         seats = rollout.evaluator_seats(min(settings.episodes, rollout.games_at_once), seed)
-        self._envs = task.make_envs(seats, render=settings.video)
-        self._playing: Iterator[None] = iter(())
-        self._games: list[Game] = []
-        self._further_games: list[Game] = []
-        self._new_clip()
-
-    def _new_clip(self) -> None:
-        self._file = io.BytesIO()
-        self._writer = GifWriter(self._file, self._envs.metadata, _CLIP_FRAMES, _CLIP_SIDE)
+        self._envs = GameEnvs(partial(task.make_envs, [GuardedCopy(task.env, seat, settings.video) for seat in seats]))
+        self._playing: Iterator[Evaluated | None] = iter(())
 
     def begin(self, weights: Payload[Weights], step: int, stakes: Stakes) -> Evaluated | None:
         self._network.load(weights.content)
-        self._new_clip()
-        first_seed = derive_seed(self._task.seed, "evaluation", step)
-        self._games = [Game(first_seed + number) for number in range(self._settings.episodes)]
-        self._further_games = []
-        self._playing = self._play(stakes)
+        self._playing = self._evaluate(derive_seed(self._task.seed, "evaluation", step), stakes)
         return self.advance()
-
-    def _play(self, stakes: Stakes) -> Iterator[None]:
-        chooser = ModelChooser(self._task.model, self._network)
-        play = partial(play_games, self._envs, chooser, max_steps=self._settings.max_episode_steps)
-        yield from play(self._games, film=lambda number: self._writer if self._settings.video and number == 0 else None)
-        if count := self._further_count(stakes):
-            next_seed = self._games[-1].seed + 1
-            self._further_games = [Game(next_seed + number) for number in range(count)]
-            yield from play(self._further_games)
-
-    def _further_count(self, stakes: Stakes) -> int:
-        """A few equal scores may hide a rare disaster. They are believed only where games are long and the run goes
-        on, since a solved task would otherwise pay for further games at every evaluation."""
-        scores = [game.score for game in self._games]
-        mean = statistics.fmean(scores)
-        count = math.ceil(self._settings.confirm_steps / statistics.fmean(game.length for game in self._games))
-        is_believed = len(set(scores)) == 1 and count < _CHEAP_GAMES
-        needs_more = mean >= stakes.goal or (mean >= stakes.best and not is_believed)
-        return min(count, _MOST_FURTHER_GAMES) if needs_more else 0
 
     def advance(self) -> Evaluated | None:
         """Play on. None until all games are over."""
         deadline = time.monotonic() + _SLICE_SECONDS
-        for _ in self._playing:
-            if time.monotonic() > deadline:
-                return None
-        clip = Clip(self._file.getvalue(), *self._writer.size) if self._writer.frames else None
-        return Evaluated(self._games, self._further_games, clip)
+        for evaluated in self._playing:
+            if evaluated is not None or time.monotonic() > deadline:
+                return evaluated
+        raise RuntimeError("no evaluation is under way")
 
     def close(self) -> None:
         self._envs.close()
+
+    def _evaluate(self, first_seed: int, stakes: Stakes) -> Iterator[Evaluated | None]:
+        """Both ways of acting play the same seeds. Sampling plays further games only if it is ahead."""
+        chosen, episodes = self._settings.sample, self._settings.episodes
+        ways = [chosen] if chosen is not None else [False, True] if self._task.model.head.has_policy else [False]
+        games = {samples: [Game(first_seed + number) for number in range(episodes)] for samples in ways}
+        clips = {}
+        for samples in ways:
+            clips[samples] = yield from self._play(games[samples], samples, films=self._settings.video)
+        if len(ways) == 2 and statistics.fmean(_leads(games[True], games[False], stakes)) <= 0:
+            ways = [False]
+        count = self._further_count(games[ways[-1]], stakes)
+        for samples in ways:
+            further_games = [Game(first_seed + episodes + number) for number in range(count)]
+            yield from self._play(further_games, samples)
+            games[samples] += further_games
+        samples = _is_clearly_above_zero(_leads(games[True], games[False], stakes)) if len(ways) == 2 else ways[0]
+        first_games, further_games = games[samples][:episodes], games[samples][episodes:]
+        yield Evaluated(first_games, further_games, clips[samples], samples, self._envs.were_identical(first_games))
+
+    def _play(self, games: list[Game], samples: bool, films: bool = False) -> Generator[None, None, Clip | None]:
+        file, chooser = io.BytesIO(), ModelChooser(self._task.model, self._network, samples)
+        writer = GifWriter(file, self._envs.envs.metadata, _CLIP_FRAMES, _CLIP_SIDE)
+        max_steps = self._settings.max_episode_steps
+        yield from self._envs.play(chooser, games, max_steps, lambda number: writer if films and not number else None)
+        return Clip(file.getvalue(), *writer.size) if writer.frames else None
+
+    def _further_count(self, games: list[Game], stakes: Stakes) -> int:
+        """A few equal scores may hide a rare disaster. They are believed only where games are long and the run goes
+        on, since a solved task would otherwise pay for further games at every evaluation."""
+        scores = counted_scores(games, stakes.worst_episode)
+        mean = statistics.fmean(scores)
+        count = math.ceil(self._settings.confirm_steps / max(1.0, statistics.fmean(game.length for game in games)))
+        is_believed = len(set(scores)) == 1 and count < _CHEAP_GAMES
+        needs_more = mean >= stakes.goal or (mean >= stakes.best and not is_believed)
+        return min(count, _MOST_FURTHER_GAMES) if needs_more and not all(game.failure for game in games) else 0
+
+
+def _leads(games: list[Game], others: list[Game], stakes: Stakes) -> list[float]:
+    scores = counted_scores(games + others, stakes.worst_episode)
+    return [own - other for own, other in zip(scores, scores[len(games) :])]
+
+
+def _is_clearly_above_zero(leads: list[float]) -> bool:
+    """A policy that samples is harder to predict and to debug, so luck must not decide for it."""
+    standard_error = statistics.stdev(leads) / math.sqrt(len(leads)) if len(leads) > 1 else 0.0
+    return statistics.fmean(leads) > _CLEAR_STANDARD_ERRORS * standard_error

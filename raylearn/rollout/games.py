@@ -1,84 +1,136 @@
 """Playing whole games with fixed weights."""
 
-from collections.abc import Callable, Iterator
+import math
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.errors import EnvError
+from raylearn.core.observations import Observations
 from raylearn.core.seeding import seed_global_generators
 from raylearn.envs.vector.hosted import VectorEnv
-from raylearn.envs.vector.infos import final_numbers
+from raylearn.envs.vector.hosts import HostLostError
 from raylearn.rollout.choosers import Chooser
 from raylearn.rollout.gif import GifWriter
 
 MOST_GAMES = 100_000
+Film = Callable[[int], GifWriter | None]
+"""Gives the game of this number a GIF to fill, or none."""
 
 
 @dataclass
 class Game:
     seed: int
     score: float = 0.0
+    """Until it ended, was cut off or failed."""
     length: int = 0
     capped: bool = False
     """The game was still going at the step limit."""
     numbers: dict[str, float] = field(default_factory=dict)
     """Of its last `info`."""
+    failure: str = ""
+    """Why the env could not finish it; empty if it could."""
+    checksum: int = 0
+    """Of all its observations."""
 
 
-def play_games(
-    envs: VectorEnv,
-    chooser: Chooser,
-    games: list[Game],
-    max_steps: int,
-    film: Callable[[int], GifWriter | None] = lambda number: None,
-) -> Iterator[None]:
-    """Fills in `games`, and yields after every step. All are played to their end from their own seed, so unless the
-    env draws on the global generators, it makes no difference how many run side by side.
-    `film` may give a game a GIF to fill."""
-    for first in range(0, len(games), envs.num_envs):
-        batch = games[first : first + envs.num_envs]
-        writers = [film(first + lane) for lane in range(len(batch))]
-        try:
-            yield from _play_batch(envs, chooser, batch, max_steps, writers)
-        finally:
-            for writer in filter(None, writers):
-                writer.close()
+def counted_scores(games: Sequence[Game], worst_elsewhere: float = math.inf) -> list[float]:
+    """A game that failed counts as the worst that is known, so that failing can never pay."""
+    worst = min([worst_elsewhere, *(game.score for game in games)])
+    return [worst if game.failure else game.score for game in games]
 
 
-def _play_batch(
-    envs: VectorEnv,
-    chooser: Chooser,
-    games: list[Game],
-    max_steps: int,
-    writers: list[GifWriter | None],
-) -> Iterator[None]:
-    spec, lanes = chooser.spec, np.arange(len(games))
-    chooser.begin([game.seed for game in games])
-    seed_global_generators(games[0].seed)
-    batch, _ = envs.reset(seed=[game.seed for game in games], ids=lanes)
-    observations = spec.observations.flatten(batch)
-    scores = np.zeros(len(games))
-    filming = any(writers)
-    for step in range(1, max_steps + 1):
-        if fault := spec.observations.find_fault(observations):
-            raise EnvError(f"the game with seed {games[lanes[fault[0]]].seed}, step {step - 1}: {fault[1]}")
-        for lane in lanes if filming else ():
-            if (writer := writers[lane]) is not None and writer.wants_frame():
-                writer.add(envs.call("render", ids=[int(lane)])[0])
-        ids = None if len(lanes) == envs.num_envs else lanes
-        batch, rewards, terminated, truncated, infos = envs.step(chooser.choose(observations, lanes), ids)
-        scores[lanes] += rewards
-        observations, going = spec.observations.flatten(batch), ~(terminated | truncated)
-        if step == max_steps or not going.all():
-            for row, (lane, capped) in enumerate(zip(lanes, going)):
-                game = games[lane]
-                game.score, game.length, game.capped = float(scores[lane]), step, bool(capped)
-                game.numbers = final_numbers(infos, row)
-            lanes, observations = lanes[going], nest.take(observations, going)
-            if not len(lanes):
-                break
-        yield
-    if not np.isfinite(scores).all():
-        raise EnvError("the env gave a reward that is NaN or infinite")
+def describe_failures(games: Sequence[Game]) -> str:
+    """Empty if none failed."""
+    if not (failed := [game for game in games if game.failure]):
+        return ""
+    first = f"the one with seed {failed[0].seed}, after {failed[0].length:,} steps: {failed[0].failure}"
+    return f"{len(failed):,} of {len(games):,} games failed, and count as the worst score seen; first {first}"
+
+
+class GameEnvs:
+    """Guarded envs in which games are played side by side. They are opened anew if one of their processes is lost."""
+
+    def __init__(self, open_envs: Callable[[], VectorEnv]) -> None:
+        self._open_envs, self.envs = open_envs, open_envs()
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def were_identical(self, games: Sequence[Game]) -> bool:
+        """Whether the seeds made no difference. Copies of an env that ignores its seed go through the same episodes
+        in step, so only games that were played side by side are compared."""
+        size = self.envs.num_envs if self.envs.num_envs > 1 else len(games)
+        batches = (games[first : first + size] for first in range(0, len(games), size))
+        return len(games) > 1 and all(len({(game.checksum, game.score) for game in each}) == 1 for each in batches)
+
+    def play(self, chooser: Chooser, games: list[Game], max_steps: int, film: Film = lambda _: None) -> Iterator[None]:
+        """Fills in `games`, and yields after every step. All are played to their end from their own seed, so unless
+        the env draws on the global generators, it makes no difference how many run side by side."""
+        for first in range(0, len(games), self.envs.num_envs):
+            if self.envs.closed:
+                self.envs = self._open_envs()
+            batch = _Batch(self.envs, chooser, games[first : first + self.envs.num_envs])
+            writers = [film(first + lane) for lane in range(len(batch.games))]
+            try:
+                yield from batch.play(max_steps, writers)
+            except HostLostError as error:
+                batch.end(np.ones(len(batch.lanes), np.bool_), str(error))
+            finally:
+                for writer in filter(None, writers):
+                    writer.close()
+
+
+class _Batch:
+    """One game in each env. `lanes` are those whose games go on, and the observations have a row for each."""
+
+    def __init__(self, envs: VectorEnv, chooser: Chooser, games: list[Game]) -> None:
+        self._envs, self._chooser, self._spec, self.games = envs, chooser, chooser.spec.observations, games
+        self.lanes, self._scores, self._steps = np.arange(len(games)), np.zeros(len(games)), 0
+        self._observations: Observations = {}
+
+    def play(self, max_steps: int, writers: list[GifWriter | None]) -> Iterator[None]:
+        seeds = [game.seed for game in self.games]
+        self._chooser.begin(seeds)
+        seed_global_generators(seeds[0])
+        self._observations = self._spec.flatten(self._envs.reset(seed=seeds, ids=self.lanes)[0])
+        self.end(np.array([bool(ending.failure) for ending in self._envs.call("ending", ids=self.lanes)]))
+        while self._has_sound_games() and self._steps < max_steps:
+            for lane in self.lanes if any(writers) else ():
+                if (writer := writers[lane]) is not None and writer.wants_frame():
+                    writer.add(self._envs.call("render", ids=[int(lane)])[0])
+            self._step()
+            yield
+        for lane in self.lanes:
+            self.games[lane].capped = True
+        self.end(np.ones(len(self.lanes), np.bool_))
+        for game, ending in zip(self.games, self._envs.call("ending", ids=range(len(self.games)))):
+            game.failure = ending.failure or game.failure
+            game.numbers = {} if game.failure else ending.numbers
+
+    def _step(self) -> None:
+        for values in self._observations.values():
+            for lane, row in zip(self.lanes.tolist(), values):
+                self.games[lane].checksum = zlib.crc32(row.tobytes(), self.games[lane].checksum)
+        ids = None if len(self.lanes) == self._envs.num_envs else self.lanes
+        actions = self._chooser.choose(self._observations, self.lanes)
+        batch, rewards, terminated, truncated, _ = self._envs.step(actions, ids)
+        self._observations, self._steps = self._spec.flatten(batch), self._steps + 1
+        is_finite = np.isfinite(rewards)
+        self._scores[self.lanes] += np.where(is_finite, rewards, 0)
+        self.end(~is_finite, "its reward is NaN or infinite")
+        self.end((terminated | truncated)[is_finite])
+
+    def _has_sound_games(self) -> bool:
+        while len(self.lanes) and (fault := self._spec.find_fault(self._observations)):
+            self.end(np.arange(len(self.lanes)) == fault[0], fault[1])
+        return bool(len(self.lanes))
+
+    def end(self, has_ended: np.ndarray, failure: str = "") -> None:
+        if has_ended.any():
+            for lane in self.lanes[has_ended]:
+                game = self.games[lane]
+                game.score, game.length, game.failure = float(self._scores[lane]), self._steps, failure
+            self.lanes, self._observations = self.lanes[~has_ended], nest.take(self._observations, ~has_ended)

@@ -1,11 +1,13 @@
 """Writing a GIF frame by frame, so that memory does not grow with the game."""
 
+import traceback
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from raylearn.core.errors import InputError, describe, import_extra
 from raylearn.envs.constructing import Seat
+from raylearn.envs.display import MUJOCO_CURE
 from raylearn.envs.factory import EnvFactory
 
 _DEFAULT_FPS = 30
@@ -22,7 +24,9 @@ def check_rendering(factory: EnvFactory, seat: Seat) -> None:
     except (Exception, SystemExit) as error:
         if "pygame" in str(error):
             import_extra("pygame", "media", f"Rendering {factory.name}")
-        raise InputError(f"{factory.name} cannot render to 'rgb_array': {describe(error)}") from error
+        is_mujoco = any("mujoco" in frame.filename for frame in traceback.extract_tb(error.__traceback__))
+        cause = f"{describe(error)}; {MUJOCO_CURE}" if is_mujoco else describe(error)
+        raise InputError(f"{factory.name} cannot render to 'rgb_array': {cause}") from error
     if np.ndim(frame) not in (2, 3):
         raise InputError(f"{factory.name} cannot render to 'rgb_array': render() gave {type(frame).__name__}")
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from raylearn.core import nest, returns, scales
-from raylearn.core.errors import EnvError, TrainingError
+from raylearn.core.errors import DivergenceError, EnvError
 from raylearn.core.interfaces import Clock, Episode, Notes, Report, Rollout, State, Weights
 from raylearn.core.observations import Observations
 from raylearn.core.seeding import derive_seed
@@ -234,7 +234,7 @@ class Player:
         )
         actions = nest.map_leaves(ops.to_numpy, actions)
         if self._actions.reals and not np.isfinite(behaviour).all():
-            raise TrainingError("the model's outputs turned NaN or infinite; try a lower learner.lr")
+            raise DivergenceError("the model's outputs turned NaN or infinite; try a lower learner.lr")
         self._decisions.append(
             _Decision(ids, observations, outputs, behaviour, actions, ops.to_numpy(log_probs), states, mask)
         )
@@ -312,7 +312,10 @@ class Player:
         return rollout
 
     def _measure(self, rollout: Rollout) -> None:
-        self._report.largest_reward = max(self._report.largest_reward, float(np.abs(rollout.rewards).max()))
+        report, reward_sizes = self._report, np.abs(rollout.rewards)
+        report.largest_reward = max(report.largest_reward, float(reward_sizes.max()))
+        report.reward_sizes += float(reward_sizes.sum())
+        report.truncated_reward_sizes += float(reward_sizes[rollout.ended & ~rollout.terminated].sum())
         self._input_meter.add(rollout.observations)
         if self._return_meter is not None:
             sizes = self._return_meter.measure(

@@ -1,6 +1,6 @@
 """What workers and the evaluator need to know about a run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -126,16 +126,17 @@ class Task:
         if self.rollout.vector == "native":
             seed_global_generators(seed)
             return NativeVectorEnv(self.env, count)
-        return self.make_envs(self.rollout.seats(worker, count, seed), ("lives",) if self.env.is_atari else ())
+        copies = [EnvCopy(self.env, seat) for seat in self.rollout.seats(worker, count, seed)]
+        return self.make_envs(copies, (FINAL_NUMBERS, "lives") if self.env.is_atari else (FINAL_NUMBERS,))
 
-    def make_envs(self, seats: list[Seat], info_keys: tuple[str, ...] = (), render: bool = False) -> VectorEnv:
+    def make_envs(self, copies: Sequence[EnvCopy], info_keys: tuple[str, ...] = ()) -> VectorEnv:
         envs = VectorEnv(
-            [EnvCopy(self.env, seat, render) for seat in seats],
+            copies,
             self.rollout.vector if self.rollout.is_hosted else "inline",
             processes=self.env_processes,
             timeout_seconds=self.timeout_seconds,
             resources_per_env=self.resources_per_env,
-            info_keys=(*info_keys, FINAL_NUMBERS),
+            info_keys=info_keys,
             wait_seconds=self.wait_seconds,
         )
         self.require_own_spaces(envs)

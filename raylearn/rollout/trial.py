@@ -9,7 +9,8 @@ import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, EnvError, SettingError, TrainingError
-from raylearn.core.observations import MASK_KEY
+from raylearn.core.machine import keeping_directory
+from raylearn.core.observations import NOT_FLAGS
 from raylearn.core.seeding import seeded_globally
 from raylearn.envs.factory import EnvCopy
 from raylearn.envs.probe import time_limited
@@ -31,6 +32,7 @@ class Tried(NamedTuple):
 UNTRIED = Tried(0.0)
 
 
+@keeping_directory()
 def try_env(task: Task, copies: int, shares_process: bool, start_seconds: float) -> Tried:
     """A failure after the first step may be a rare one, which training survives, so it only gets a warning."""
     # Envs in other processes have a limit of their own.
@@ -57,14 +59,9 @@ def _play(task: Task, copies: int, shares_process: bool, seed: int) -> Tried:
             batch, _ = envs.reset(seed=seed * copies)
             while len(step_seconds) < _STEPS and (len(step_seconds) < 2 or sum(step_seconds) < _SECONDS):
                 actions, began_at = _legal_actions(task, batch, generator), time.monotonic()
-                batch, _, _, _, infos = envs.step(actions)
+                batch, *_ = envs.step(actions)
                 step_seconds.append(time.monotonic() - began_at)
                 seen.append(batch)
-                if MASK_KEY in infos and not task.model.observations.masks:
-                    log.warning(
-                        "%s has an action_mask in step's info but not in reset's, so none is used", task.env.name
-                    )
-                    break
         except ContractError:
             raise
         except EnvError as error:
@@ -84,9 +81,7 @@ def _make(task: Task, copies: int, shares_process: bool) -> VectorEnv:
     backend = "subprocess" if task.rollout.is_hosted else "inline"
     processes = 1 if shares_process else copies
     try:
-        envs = VectorEnv(
-            factories, backend, processes=processes, timeout_seconds=task.timeout_seconds, info_keys=[MASK_KEY]
-        )
+        envs = VectorEnv(factories, backend, processes=processes, timeout_seconds=task.timeout_seconds, info_keys=())
     except EnvError as error:
         raise SettingError("env", str(error)) from error
     task.require_own_spaces(envs)
@@ -97,7 +92,8 @@ def _legal_actions(task: Task, batch: object, generator: np.random.Generator) ->
     spec, actions = task.model.observations, task.model.actions
     observations = spec.flatten(batch)
     if fault := spec.find_fault(observations):
-        raise EnvError(f"env {fault[0]} ({task.env.name}): {fault[1]}")
+        kind = ContractError if NOT_FLAGS in fault[1] else EnvError
+        raise kind(f"env {fault[0]} ({task.env.name}): {fault[1]}")
     rows = len(observations[spec.leaves[0].name])
     outputs = generator.uniform(-1, 1, (rows, actions.logits + 2 * actions.reals)).astype(np.float32)
     return actions.to_env(from_outputs(actions.model_space, outputs, actions.mask(observations), "numpy").mode())

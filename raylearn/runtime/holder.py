@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from raylearn.core import pulse
 from raylearn.core.calls import Answer, CallError, Cause, payload_contents, with_payload_contents
-from raylearn.core.errors import ContractError, InputError, TrainingError, describe
+from raylearn.core.errors import ContractError, DivergenceError, InputError, TrainingError, describe
 
 _OWN_METHODS = ("build", "ping", "host_address", "close")
 
@@ -29,13 +29,16 @@ class Holder:
         try:
             owner = self if method in _OWN_METHODS else self._component
             with pulse.in_call():
-                result = getattr(owner, method)(*arguments)
+                result = self._run(getattr(owner, method), arguments)
             if payloads:
                 contents = payload_contents(result)
                 result = with_payload_contents(result, [None] * payloads)
         except (Exception, SystemExit, pulse.CallInterrupted) as error:
             result = CallError(describe(error), traceback.format_exc(), _cause(error))
         return Invoked(Answer(result, time.perf_counter() - started), contents)
+
+    def _run(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+        return function(*arguments)
 
     def build(self, constructor: Any) -> None:
         self._component = constructor()
@@ -56,6 +59,8 @@ class Holder:
 def _cause(error: BaseException) -> Cause:
     if isinstance(error, pulse.CallInterrupted):
         return Cause.INTERRUPTED
+    if isinstance(error, DivergenceError):
+        return Cause.DIVERGED
     if isinstance(error, InputError | TrainingError):
         return Cause.FATAL
     return Cause.WILL_REPEAT if isinstance(error, ContractError) else Cause.RAISED

@@ -1,13 +1,16 @@
 """Running every component in the calling process."""
 
+import math
+import os
 import pickle
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from raylearn.core.calls import Answer, Call, Content, Payload, Placement, Spawned, map_payloads, payload_count
-from raylearn.core.machine import limited_threads, usable_cores
+from raylearn.core.machine import keeping_directory, limited_threads, usable_cores
 from raylearn.core.seeding import OwnGenerators
+from raylearn.core.watchdog import Watchdog
 from raylearn.runtime.holder import Holder, Invoked, unwrap
 
 
@@ -31,29 +34,49 @@ def _delivered(argument: object) -> Any:
 
 
 class _LocalHolder(Holder):
-    """With the threads and the global generators that it would have as an actor."""
+    """With the threads, the global generators and the working directory that it would have as an actor."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, placement: Placement, watchdog: Watchdog) -> None:
         super().__init__()
-        self.threads = threads
-        self._generators = OwnGenerators()
+        self.threads = placement.threads
+        self.timeout_seconds: float | None = None
+        self._watchdog, self._generators, self._directory = watchdog, OwnGenerators(), os.getcwd()
 
     def invoke(self, method: str, payloads: int, *arguments: Any) -> Invoked:
-        with self._generators.in_use():
-            return super().invoke(method, payloads, *arguments)
+        with self._generators.in_use(), keeping_directory():
+            with suppress(OSError):  # a simulator may have removed its scratch folder
+                os.chdir(self._directory)
+            invoked = super().invoke(method, payloads, *arguments)
+            with suppress(OSError):
+                self._directory = os.getcwd()
+            return invoked
+
+    def _run(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+        self._watchdog.watch(self.timeout_seconds)
+        try:
+            return function(*arguments)
+        finally:
+            self._watchdog.watch(None)
 
 
 class LocalRuntime:
     """A call runs at once, as it is made."""
 
-    def __init__(self) -> None:
+    def __init__(self, timeout_seconds: float = math.inf, start_seconds: float = math.inf) -> None:
+        """For so long an env may make no progress in a call, and while it is being made."""
+        self._timeout_seconds, self._start_seconds = timeout_seconds, start_seconds
         self._limit = ExitStack()
         self._limited_to = 0
+        self._watchdog, self._watching = Watchdog(), ExitStack()
+        if timeout_seconds < math.inf:
+            self._watching.enter_context(self._watchdog.running())
 
     def spawn(self, name: str, build: Callable[[], object], placement: Placement) -> Spawned:
-        holder = _LocalHolder(placement.threads)
+        holder = _LocalHolder(placement, self._watchdog)
         placed = holder.invoke("ping", 0).answer
+        holder.timeout_seconds = self._start_seconds if placement.runs_envs else None
         built = holder.invoke("build", 0, build).answer
+        holder.timeout_seconds = self._timeout_seconds if placement.runs_envs else None
         self._limited_to = 0  # building may have loaded libraries
         return Spawned(holder, Call(placed, ()), Call(built, ()))
 
@@ -86,11 +109,20 @@ class LocalRuntime:
     def kill(self, actor: Holder) -> None:
         actor.invoke("close", 0)
 
+    def is_shutting_down(self) -> bool:
+        return False
+
     def can_grow(self) -> bool:
         return False
 
     def cores(self) -> int:
         return usable_cores()
+
+    def driver_cores(self) -> int:
+        return usable_cores()
+
+    def joining_variables(self) -> dict[str, str]:
+        return {}
 
     def gpus(self) -> int:
         import torch
@@ -104,4 +136,5 @@ class LocalRuntime:
         """There is no dashboard to export to."""
 
     def close(self) -> None:
+        self._watching.close()
         self._limit.close()

@@ -23,11 +23,10 @@ class Checkpoints:
         self.best_path = self.folder / f"best{SUFFIX}"
         self.snapshots = Snapshots(self.folder)
         self._damaged: set[Path] = set()
+        self._interim: Path | None = None
 
     def save(self, state: State, keep: int) -> Path:
-        path = self.folder / f"step-{state['steps']:012d}{SUFFIX}"
-        tensor_file.save(path, state)
-        self._damaged.discard(path)
+        path = self._write(state)
         whole = [
             other
             for steps, other in numbered(self.folder, _STEP_NAME).items()
@@ -36,6 +35,20 @@ class Checkpoints:
         for other in {*whole[keep:], *self._damaged}:
             other.unlink(missing_ok=True)
         self._damaged.clear()
+        return path
+
+    def save_interim(self, state: State) -> None:
+        """It lasts only until the next one of either kind, so it pushes out none of those that are kept."""
+        if state["steps"] not in numbered(self.folder, _STEP_NAME):
+            self._interim = self._write(state)
+
+    def _write(self, state: State) -> Path:
+        path = self.folder / f"step-{state['steps']:012d}{SUFFIX}"
+        tensor_file.save(path, state)
+        self._damaged.discard(path)
+        if self._interim is not None and self._interim != path:
+            self._interim.unlink(missing_ok=True)
+        self._interim = None
         return path
 
     def has_any(self) -> bool:

@@ -12,22 +12,52 @@ from raylearn.config import yaml_reader
 from raylearn.core import nest
 from raylearn.core.errors import InputError, import_extra, suggest
 from raylearn.core.info_numbers import plain_text
-from raylearn.store.rows import Row, read_rows
+from raylearn.store.rows import read_rows
 from raylearn.store.run_folder import CONFIG, RunFolder
 
 _GRID_POINTS = 200
+_MOST_POINTS = 10_000
 _COLOURS = 10
 _LINE_STYLES = ("-", "--", ":", "-.")
 _AXES = {"steps": "env steps", "time": "training time (s)"}
 
 
-def _curve(rows: list[Row], metric: str, against: str) -> np.ndarray:
-    steps = np.array([row["steps"] for row in rows])
-    measured = [row for row in rows if metric in row]
-    # An evaluation belongs to the moment at which its weights were taken.
-    at = [row["evaluation_steps" if metric.startswith("evaluation_") else "steps"] for row in measured]
-    x = at if against == "steps" else np.interp(at, steps, [row["train_seconds"] for row in rows])
-    return np.array([x, [row[metric] for row in measured]], np.float64)
+class _Thinned:
+    """Keeps every so many points and the last one, however many there are."""
+
+    def __init__(self) -> None:
+        self._points: list[tuple[float, float]] = []
+        self._last: list[tuple[float, float]] = []
+        self._stride, self.count = 1, 0
+
+    def add(self, x: float, y: float) -> None:
+        is_kept = self.count % self._stride == 0
+        self._points += [(x, y)] * is_kept
+        self._last, self.count = [(x, y)] * (not is_kept), self.count + 1
+        if len(self._points) > _MOST_POINTS:
+            self._points, self._stride = self._points[::2], 2 * self._stride
+
+    def array(self) -> np.ndarray:
+        return np.array(self._points + self._last, np.float64).T
+
+
+class _Curves:
+    """Those of one run's metrics that may be plotted."""
+
+    def __init__(self, run_folder: Path, metrics: Sequence[str]) -> None:
+        self.names: set[str] = set()
+        self._points, self._clock = {metric: _Thinned() for metric in metrics}, _Thinned()
+        for row in read_rows(run_folder):
+            self.names.update(row)
+            self._clock.add(row["steps"], row["train_seconds"])
+            for metric in self._points.keys() & row.keys():
+                # An evaluation belongs to the moment at which its weights were taken.
+                at = row["evaluation_steps" if metric.startswith("evaluation_") else "steps"]
+                self._points[metric].add(at, row[metric])
+
+    def curve(self, metric: str, against: str) -> np.ndarray:
+        steps, values = self._points[metric].array()
+        return np.array([steps if against == "steps" else np.interp(steps, *self._clock.array()), values])
 
 
 def band(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -56,21 +86,22 @@ def plot_runs(runs: Sequence[str], file: Path, metric: str | None = None, agains
     lowest to the highest."""
     figures = import_extra("matplotlib.figure", "media", "Plotting")
     folders = [RunFolder.existing(run) for run in runs]
-    all_rows = [read_rows(folder.path) for folder in folders]
+    all_curves = [
+        _Curves(folder.path, [metric] if metric else ["evaluation_score", "train_score"]) for folder in folders
+    ]
     if metric is None:
-        all_evaluated = all(any("evaluation_score" in row for row in rows) for rows in all_rows)
+        all_evaluated = all("evaluation_score" in own.names for own in all_curves)
         metric = "evaluation_score" if all_evaluated else "train_score"
     groups: dict[str, list[np.ndarray]] = defaultdict(list)
-    for folder, rows in zip(folders, all_rows):
-        if not any(metric in row for row in rows):
-            known = {name for row in rows for name in row}
-            raise InputError(f"{folder.location} has no {metric!r} in its metrics{suggest(metric, known)}")
+    for folder, own in zip(folders, all_curves):
+        if metric not in own.names:
+            raise InputError(f"{folder.location} has no {metric!r} in its metrics{suggest(metric, own.names)}")
         settings = {
             ".".join(map(str, path)): value for path, value in nest.leaves(yaml_reader.read_file(folder.path / CONFIG))
         }
         del settings["seed"], settings["output"]
         settings.setdefault("env.id", settings.get("env.id.$partial.$import", "env"))
-        groups[json.dumps(settings)].append(_curve(rows, metric, against))
+        groups[json.dumps(settings)].append(own.curve(metric, against))
 
     labels = _labels([json.loads(key) for key in groups])
     figure = figures.Figure(figsize=(7, 3.9 + 0.21 * len(labels)), dpi=110, layout="constrained")

@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,19 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from raylearn.core.errors import writing
 from raylearn.rollout.evaluator import Clip
 from raylearn.store.rows import FORMAT_VERSION, METRICS, Row, parse_row, read_lines
-from raylearn.store.tensor_file import write_atomically
+from raylearn.store.tensor_file import replacing
 
 _NOT_PLOTTED = ("format_version", "steps", "evaluation_steps")
 _GROUPED = ".grouped"
+_GAME_COUNTS = ("evaluation_capped", "evaluation_failed", "evaluation_sampled")
 # TensorBoard sorts its groups by name. Whatever is in none of these is about learning.
 _GROUPS = {
     "1_scores": ("train_score", "evaluation_score", "evaluation_confirmed_score"),
     "4_speed": ("steps_per_second", "updates_per_second", "policy_lag", "staleness", "samples_per_insert"),
-    "5_counts": ("episodes", "updates", "samples", "restarts", "train_seconds", "replay_size", "evaluation_capped"),
+    "5_counts": ("episodes", "updates", "samples", "restarts", "train_seconds", "replay_size", *_GAME_COUNTS),
     "6_lengths": ("episode_length", "evaluation_length"),
 }
 
@@ -38,15 +41,18 @@ class MetricsLog:
     someone else wrote stay."""
 
     def __init__(self, run_folder: Path, first_step: int) -> None:
-        path, lines = run_folder / METRICS, list(_kept_lines(run_folder, first_step))
-        write_atomically(path, b"".join(lines))
-        self._file = path.open("r+b")
-        self._last: Row = (parse_row(lines[-1], run_folder) if lines else None) or {}
-        self._last_starts_at = sum(map(len, lines[:-1]))
-        self._file.seek(0, os.SEEK_END)
+        self._path, last_line = run_folder / METRICS, b""
+        with replacing(self._path) as file:
+            for last_line in _kept_lines(run_folder, first_step):
+                file.write(last_line)
+        self._last: Row = parse_row(last_line, run_folder) or {}
+        with writing(self._path):
+            self._file = self._path.open("r+b")
+            self._last_starts_at = self._file.seek(0, os.SEEK_END) - len(last_line)
+            self._open_events(run_folder / "tensorboard", first_step)
 
+    def _open_events(self, folder: Path, first_step: int) -> None:
         # Written directly: TensorBoard's own writer imports TensorFlow wherever that is installed.
-        folder = run_folder / "tensorboard"
         folder.mkdir(exist_ok=True)
         earlier = list(folder.glob("events.out.tfevents.*"))
         # A run that began with plain names keeps them, so that its curves go on.
@@ -63,9 +69,10 @@ class MetricsLog:
         if "evaluation_score" in row:  # a run's last evaluation may end at the same step count as the one before
             known = {name: value for name, value in known.items() if not name.startswith("evaluation_")}
         self._last, self._last_starts_at = ({"format_version": FORMAT_VERSION, **known, **row}, self._file.tell())
-        self._file.write(_line(self._last))
-        self._file.truncate()
-        self._file.flush()
+        with writing(self._path):
+            self._file.write(_line(self._last))
+            self._file.truncate()
+            self._file.flush()
         names = [name for name in row if name not in known and name not in _NOT_PLOTTED]
         tags = map(grouped_tag, names) if self._groups_tags else names
         values = [Summary.Value(tag=tag, simple_value=row[name]) for tag, name in zip(tags, names)]
@@ -76,12 +83,14 @@ class MetricsLog:
         self._add_event(step=step, summary=Summary(value=[Summary.Value(tag="evaluation_clip", image=image)]))
 
     def _add_event(self, **fields: Any) -> None:
-        self._events.write(Event(wall_time=time.time(), **fields).SerializeToString())
-        self._events.flush()
+        with writing(self._path.with_name("tensorboard")):
+            self._events.write(Event(wall_time=time.time(), **fields).SerializeToString())
+            self._events.flush()
 
     def close(self) -> None:
-        self._file.close()
-        self._events.close()
+        for file in (self._file, self._events):
+            with suppress(OSError):  # it would write again what has failed, and been reported, already
+                file.close()
 
 
 def _kept_lines(run_folder: Path, first_step: int) -> Iterator[bytes]:

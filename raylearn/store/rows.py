@@ -1,6 +1,7 @@
-"""Reading the rows of metrics.jsonl."""
+"""Reading the rows of metrics.jsonl, one at a time, since a long run has many."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,26 @@ from raylearn.core.errors import InputError
 FORMAT_VERSION = 1
 METRICS = "metrics.jsonl"
 Row = dict[str, Any]
+_TAIL_BYTES = 1 << 20
 
 
-def read_rows(run_folder: Path) -> list[Row]:
-    rows = (parse_row(line, run_folder) for line in read_lines(run_folder))
-    return [row for row in rows if row is not None]
+def read_rows(run_folder: Path, from_byte: int = 0) -> Iterator[Row]:
+    rows = (parse_row(line, run_folder) for line in read_lines(run_folder, from_byte))
+    return (row for row in rows if row is not None)
 
 
-def read_lines(run_folder: Path) -> list[bytes]:
+def read_lines(run_folder: Path, from_byte: int = 0) -> Iterator[bytes]:
+    if (path := run_folder / METRICS).exists():
+        with path.open("rb") as file:
+            file.seek(from_byte)
+            yield from file
+
+
+def refuse_newer_format(run_folder: Path) -> None:
+    """A newer release would have written the last rows."""
     path = run_folder / METRICS
-    return path.read_bytes().splitlines(keepends=True) if path.exists() else []
+    for _ in read_rows(run_folder, max(0, path.stat().st_size - _TAIL_BYTES)) if path.exists() else ():
+        pass
 
 
 def parse_row(line: bytes, run_folder: Path) -> Row | None:

@@ -17,10 +17,12 @@ import filelock
 
 from raylearn.config import yaml_reader
 from raylearn.config.layers import Layers
-from raylearn.core import plugins
-from raylearn.core.errors import InputError, TrainingError
+from raylearn.core import plugins, pulse
+from raylearn.core.errors import InputError, writing
+from raylearn.core.privacy import without_credentials
 from raylearn.store.checkpoints import Checkpoints
-from raylearn.store.remote import Remote
+from raylearn.store.lease import BusyError
+from raylearn.store.remote import OutageError, Remote
 from raylearn.store.tensor_file import write_atomically
 
 log = logging.getLogger("raylearn")
@@ -46,7 +48,8 @@ class RunFolder:
             # A job's working directory is deleted when it ends.
             base = Path.home() / "raylearn" if plugins.in_job_copy() else Path.cwd()
             self.location = self.path = (base / Path(text).expanduser()).resolve()
-        self.name = str(self.location).rpartition("/")[2]
+        self.public_location = without_credentials(str(self.location))
+        self.name = self.public_location.rpartition("/")[2]
         self.checkpoints = Checkpoints(self.path)
 
     @staticmethod
@@ -104,7 +107,7 @@ class RunFolder:
                 stack.enter_context(filelock.FileLock(self.path / _LOCK, timeout=0))
             except filelock.Timeout:
                 stack.pop_all()
-                raise InputError(f"another process is writing the run {self.location}") from None
+                raise BusyError(self.location) from None
             except OSError as error:
                 raise InputError(f"output: cannot write to {self.location}: {error.strerror}") from None
             yield
@@ -118,9 +121,10 @@ class RunFolder:
     def write_config(self, values: dict[str, Any]) -> None:
         if {path.name for path in self.path.iterdir()} <= {_LOCK}:
             # Keeps the run out of git, and out of what `ray job submit` uploads.
-            (self.path / ".gitignore").write_text("*\n")
+            write_atomically(self.path / ".gitignore", b"*\n")
         write_atomically(self.path / CONFIG, yaml_reader.dump(values).encode())
-        self.checkpoints.folder.mkdir(exist_ok=True)
+        with writing(self.checkpoints.folder):
+            self.checkpoints.folder.mkdir(exist_ok=True)
         self.checkpoints.remove_leftovers()
 
     def write_summary(self, summary: dict[str, Any]) -> None:
@@ -131,13 +135,14 @@ class RunFolder:
             self._remote.download(with_replay)
 
     def upload(self) -> None:
-        """An outage only gets a warning, since the next upload makes up for it."""
+        """An outage only gets a warning, since the next upload makes up for it. Raises StorageError if another process
+        has taken the run over meanwhile."""
         if self._remote is None:
             return
         try:
             self._remote.upload()
             self._is_behind = False
-        except TrainingError as error:
+        except OutageError as error:
             if not self._is_behind:
                 log.warning("%s. The files are kept in %s, and will be sent again", error, self.path)
             self._is_behind = True
@@ -145,12 +150,13 @@ class RunFolder:
     def upload_last(self, patience_seconds: float, should_give_up: Callable[[], bool]) -> None:
         if self._remote is None:
             return
-        self._removal.detach()
+        self._removal.detach()  # until the upload is known to be whole
         deadline = time.monotonic() + patience_seconds
         self.upload()
         while self._is_behind:
             if time.monotonic() >= deadline or should_give_up():
-                raise TrainingError(f"{self.location} could not be brought up to date. The run is kept in {self.path}")
+                raise OutageError(f"{self.location} could not be brought up to date. The run is kept in {self.path}")
             time.sleep(_RETRY_SECONDS)
+            pulse.beat()  # waiting is no hang, since it has a limit of its own
             self.upload()
         self._removal = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)

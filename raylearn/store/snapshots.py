@@ -2,10 +2,12 @@
 
 import logging
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from raylearn.core.errors import StorageError, writing
 from raylearn.core.interfaces import State
 from raylearn.store import tensor_file
 from raylearn.store.tensor_file import SUFFIX, DamagedFileError, numbered
@@ -14,6 +16,8 @@ log = logging.getLogger("raylearn")
 _FOLDER_NAME = re.compile(r"replay-(\d{6}|[1-9]\d{6,})")
 _FILE_NAME = re.compile(r"\.?(\d+-\d+|manifest)\.safetensors(\.partial)?")
 _MANIFEST = f"manifest{SUFFIX}"
+_SPARE_CHECKPOINTS = 3
+_SPARE_BYTES = 8 << 20  # a piece, and as much again for the metrics
 
 
 class Snapshots:
@@ -22,11 +26,17 @@ class Snapshots:
 
     def begin(self) -> Path:
         folder = self._folder / f"replay-{1 + max(numbered(self._folder, _FOLDER_NAME), default=0):06d}"
-        folder.mkdir()
+        with writing(folder):
+            folder.mkdir()
         return folder
 
     def write_piece(self, folder: Path, shard: int, index: int, piece: State) -> None:
-        tensor_file.save(folder / f"{shard}-{index}{SUFFIX}", piece)
+        """It leaves room on the disk for the checkpoints and metrics, which matter more."""
+        with writing(folder):
+            largest_checkpoint_bytes = max(map(_size, self._folder.glob(f"*{SUFFIX}")), default=0)
+            if shutil.disk_usage(folder).free < _SPARE_CHECKPOINTS * largest_checkpoint_bytes + _SPARE_BYTES:
+                raise StorageError(f"the disk of {folder} is almost full")
+        tensor_file.save(folder / f"{shard}-{index}{SUFFIX}", piece, compresses=True)
 
     def finish(self, folder: Path, headers: list[State]) -> None:
         """The previous snapshot goes only once this is whole."""
@@ -69,6 +79,12 @@ class Snapshots:
             log.warning("%s; this replay shard refills instead", error)
             if header is not None:
                 yield {"discard": True}
+
+
+def _size(path: Path) -> int:
+    with suppress(FileNotFoundError):  # the best checkpoint may be set aside meanwhile
+        return path.stat().st_size
+    return 0
 
 
 def _headers(folder: Path) -> list[State]:

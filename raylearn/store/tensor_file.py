@@ -4,20 +4,24 @@ import json
 import os
 import re
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors.numpy
+from lz4 import block
 from safetensors import SafetensorError
 
-from raylearn.core.errors import InputError
+from raylearn.core.errors import InputError, writing
 from raylearn.core.interfaces import State
 from raylearn.store.old_formats import upgraded
 
 FORMAT_VERSION = 3
 SUFFIX = ".safetensors"
 _ARRAY = "$array"
+_SMALLEST_COMPRESSED_BYTES = 1 << 16
 
 
 class DamagedFileError(InputError):
@@ -30,17 +34,24 @@ def numbered(folder: Path, name: re.Pattern[str]) -> dict[int, Path]:
     return dict(sorted(found.items(), reverse=True))
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
     """Whatever happens meanwhile, `path` is the old file or the whole new one."""
     partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with writing(path):
+        try:
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
 
 
 def _checksum(structure: str, arrays: dict[str, np.ndarray]) -> str:
@@ -50,22 +61,34 @@ def _checksum(structure: str, arrays: dict[str, np.ndarray]) -> str:
     return str(checksum)
 
 
-def _set_arrays_aside(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
+def _set_arrays_aside(value: Any, name: str, arrays: dict[str, np.ndarray], compresses: bool) -> Any:
     if isinstance(value, np.ndarray):
         while name in arrays:  # keys that contain a slash may collide
             name += "'"
         arrays[name] = np.require(value, requirements="C")
-        return {_ARRAY: name}
+        if not compresses or value.nbytes < _SMALLEST_COMPRESSED_BYTES:
+            return {_ARRAY: name}
+        arrays[name] = np.frombuffer(block.compress(arrays[name]), np.uint8)
+        return {_ARRAY: name, "lz4_of": [value.dtype.str, *value.shape]}
     if isinstance(value, dict):
-        return {key: _set_arrays_aside(child, f"{name}/{key}", arrays) for key, child in value.items()}
+        return {key: _set_arrays_aside(child, f"{name}/{key}", arrays, compresses) for key, child in value.items()}
     if isinstance(value, list | tuple):
-        return [_set_arrays_aside(child, f"{name}/{index}", arrays) for index, child in enumerate(value)]
+        return [_set_arrays_aside(child, f"{name}/{index}", arrays, compresses) for index, child in enumerate(value)]
     return value.item() if isinstance(value, np.generic) else value
 
 
-def save(path: Path, state: State) -> None:
+def _restored(node: State, arrays: dict[str, np.ndarray]) -> Any:
+    if _ARRAY not in node:
+        return node
+    if "lz4_of" not in node:
+        return arrays[node[_ARRAY]]
+    dtype, *shape = node["lz4_of"]
+    return np.frombuffer(block.decompress(arrays[node[_ARRAY]], return_bytearray=True), dtype).reshape(shape)
+
+
+def save(path: Path, state: State, compresses: bool = False) -> None:
     arrays: dict[str, np.ndarray] = {}
-    structure = json.dumps(_set_arrays_aside(state, "", arrays))
+    structure = json.dumps(_set_arrays_aside(state, "", arrays, compresses))
     metadata = {"format_version": str(FORMAT_VERSION), "state": structure, "crc32": _checksum(structure, arrays)}
     write_atomically(path, safetensors.numpy.save(arrays, metadata))
 
@@ -84,7 +107,7 @@ def load(path: Path) -> State:
         arrays = safetensors.numpy.load(content)
         if _checksum(metadata["state"], arrays) != metadata["crc32"]:
             raise ValueError
-        state = json.loads(metadata["state"], object_hook=lambda node: arrays[node[_ARRAY]] if _ARRAY in node else node)
+        state = json.loads(metadata["state"], object_hook=lambda node: _restored(node, arrays))
         return upgraded(state, version)
     except InputError:
         raise

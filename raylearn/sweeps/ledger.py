@@ -4,8 +4,7 @@ import hashlib
 import json
 import re
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import fsspec
 
@@ -13,9 +12,9 @@ from raylearn.core.arguments import encode
 from raylearn.core.errors import InputError, describe
 from raylearn.store.run_folder import RunFolder
 from raylearn.store.tensor_file import write_atomically
-from raylearn.sweeps.search import Point, Search
+from raylearn.sweeps.search import Point, Search, identity, public
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FILE = "sweep.json"
 _LONGEST_SLUG = 60
 
@@ -24,11 +23,16 @@ _LONGEST_SLUG = 60
 class Trial:
     folder: str
     point: Point
+    """Without credentials."""
     seed: int
     status: Literal["open", "finished", "stopped early", "failed"] = "open"
     error: str = ""
     scores: list[float] = field(default_factory=list)
     """Of its best checkpoint, on fresh games."""
+    failed_games: list[int] = field(default_factory=list)
+    were_identical: bool = False
+    rung_scores: dict[str, float] = field(default_factory=dict)
+    """For early stopping: its evaluations, by the share of the steps at which they were compared."""
 
 
 class Ledger:
@@ -36,10 +40,9 @@ class Ledger:
 
     def __init__(self, folder: RunFolder, search: Search, seeds: range) -> None:
         self._folder = folder
-        shared = {key: value for key, value in search.base.values.items() if key not in ("output", "ray")}
-        self._base = hashlib.sha256(json.dumps(encode(shared), sort_keys=True).encode()).hexdigest()[:16]
-        self._all = self._stored_trials()
-        self.trials = [self._trial(point, seed) for seed in seeds for point in search.points]
+        self._shared = encode({key: value for key, value in search.base.values.items() if key not in ("output", "ray")})
+        self._all = {(identity(trial.point), trial.seed): trial for trial in self._stored_trials()}
+        self.trials = [self._trial(public(point), seed) for seed in seeds for point in search.points]
         for trial in self.trials:
             if trial.status == "failed":
                 trial.status, trial.error = "open", ""
@@ -48,15 +51,18 @@ class Ledger:
         return f"{self._folder.location}/{name}"
 
     def save(self) -> None:
-        state = {"format_version": FORMAT_VERSION, "base": self._base, "trials": [*map(asdict, self._all)]}
+        trials = [*map(asdict, self._all.values())]
+        state = {"format_version": FORMAT_VERSION, "base": _digest(identity(self._shared)), "trials": trials}
         self.write(_FILE, json.dumps(state, indent=1).encode())
 
     def write(self, name: str, content: bytes) -> None:
-        if isinstance(self._folder.location, Path):
-            write_atomically(self._folder.location / name, content)
-        else:
-            with fsspec.open(self.location(name), "wb") as file:
-                file.write(content)
+        write_atomically(self._folder.path / name, content)
+        self._folder.upload()
+
+    def remove(self, name: str) -> None:
+        system, path = fsspec.url_to_fs(self.location(name))
+        if system.exists(path):
+            system.rm_file(path)
 
     def _stored_trials(self) -> list[Trial]:
         try:
@@ -64,23 +70,31 @@ class Ledger:
             if not system.exists(path):
                 return []
             stored = json.loads(system.cat_file(path))
-            is_newer = stored["format_version"] > FORMAT_VERSION
-            trials = [] if is_newer else [Trial(**trial) for trial in stored["trials"]]
+            version = stored["format_version"]
+            trials = [] if version > FORMAT_VERSION else [_read_trial(each, version) for each in stored["trials"]]
         except (OSError, LookupError, TypeError, ValueError) as error:
             raise InputError(f"cannot read {self.location(_FILE)}: {describe(error)}") from error
-        if is_newer:
+        if version > FORMAT_VERSION:
             raise InputError(f"{self.location(_FILE)} has a format version newer than this raylearn reads; upgrade it")
-        if stored["base"] != self._base:
+        as_typed = json.dumps(self._shared, sort_keys=True)  # which is how version 1 compared them
+        if stored["base"] not in (_digest(identity(self._shared)), _digest(as_typed)):
             cure = "repeat that command to go on with it, or choose another output"
             raise InputError(f"{self._folder.location} holds a sweep with other fixed settings; {cure}")
         return trials
 
     def _trial(self, point: Point, seed: int) -> Trial:
-        for trial in self._all:
-            if (trial.point, trial.seed) == (point, seed):
-                trial.point = point  # in this command's order of keys
-                return trial
         words = [f"{key.rpartition('.')[2]}={value}" for key, value in point.items()]
         slug = re.sub(r"[^\w.=+-]+", "_", "-".join(words))[:_LONGEST_SLUG].replace("=", "_")
-        self._all.append(Trial("-".join(filter(None, [f"{len(self._all):03d}", slug, f"seed_{seed}"])), point, seed))
-        return self._all[-1]
+        folder = "-".join(filter(None, [f"{len(self._all):03d}", slug, f"seed_{seed}"]))
+        trial = self._all.setdefault((identity(point), seed), Trial(folder, point, seed))
+        trial.point = point  # as this command spells it
+        return trial
+
+
+def _read_trial(stored: dict[str, Any], version: int) -> Trial:
+    """Version 1 ranked on the games that `evaluate` plays, so its runs are scored again."""
+    return Trial(**{**stored, "point": public(stored["point"]), **({"scores": []} if version == 1 else {})})
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -1,6 +1,5 @@
 """A sweep's settings, from the best to the worst."""
 
-import json
 import statistics
 from collections import Counter
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from raylearn.core.info_numbers import plain_text
 from raylearn.core.messages import number
 from raylearn.policy.scoring import interval_of
 from raylearn.sweeps.ledger import Trial
+from raylearn.sweeps.search import identity
 
 
 @dataclass(frozen=True)
@@ -16,30 +16,49 @@ class Standing:
     """The trials of one point."""
 
     trials: list[Trial]
+    worst_score: float
+    """Of any game of the trials that it is compared with. A game that failed counts as that."""
 
     @property
     def scored(self) -> list[Trial]:
         return [trial for trial in self.trials if trial.scores]
 
+    def scores(self, trial: Trial) -> list[float]:
+        failed = set(trial.failed_games)
+        return [self.worst_score if game in failed else score for game, score in enumerate(trial.scores)]
+
     @property
     def means(self) -> list[float]:
-        return [statistics.fmean(trial.scores) for trial in self.scored]
+        return [statistics.fmean(self.scores(trial)) for trial in self.scored]
 
     @property
     def best(self) -> Trial:
-        return max(self.scored, key=lambda trial: statistics.fmean(trial.scores))
+        return max(self.scored, key=lambda trial: statistics.fmean(self.scores(trial)))
 
     @property
-    def order(self) -> tuple[int, float]:
+    def failed_games(self) -> int:
+        return sum(len(trial.failed_games) for trial in self.scored)
+
+    @property
+    def interval(self) -> str:
+        if len(self.trials) == 1 and self.best.were_identical:
+            return "none: identical games"
+        ends = interval_of(self.means if len(self.trials) > 1 else self.scores(self.best))
+        return " to ".join(map(number, ends or ()))
+
+    @property
+    def order(self) -> tuple[int, float, int]:
         """Settings under which a run failed do not win by their other seeds."""
-        return len(self.trials) - len(self.scored), -statistics.fmean(self.means or [0])
+        return len(self.trials) - len(self.scored), -statistics.fmean(self.means or [0]), self.failed_games
 
 
 def ranked(trials: list[Trial]) -> list[Standing]:
+    """Of trials that were scored on one env."""
     by_point: dict[str, list[Trial]] = {}
     for trial in trials:
-        by_point.setdefault(json.dumps(trial.point), []).append(trial)
-    return sorted(map(Standing, by_point.values()), key=lambda standing: standing.order)
+        by_point.setdefault(identity(trial.point), []).append(trial)
+    worst = min((score for trial in trials for score in trial.scores), default=0.0)
+    return sorted((Standing(own, worst) for own in by_point.values()), key=lambda standing: standing.order)
 
 
 def table(standings: list[Standing]) -> str:
@@ -51,12 +70,12 @@ def table(standings: list[Standing]) -> str:
         values = [plain_text(value).replace("|", "/") for value in standing.trials[0].point.values()]
         statuses = Counter(trial.status for trial in standing.trials)
         runs = ", ".join(f"{count} {status}" for status, count in statuses.items())
+        runs += f"; {standing.failed_games} games failed" * bool(standing.failed_games)
         if not standing.scored:
             rows.append(["", *values, "", "", runs, ""])
             continue
-        interval = interval_of(standing.means if has_seeds else standing.best.scores)
-        ends = " to ".join(map(number, interval or ()))
-        rows.append([str(rank), *values, number(statistics.fmean(standing.means)), ends, runs, standing.best.folder])
+        score = number(statistics.fmean(standing.means))
+        rows.append([str(rank), *values, score, standing.interval, runs, standing.best.folder])
     widths = [max(map(len, column)) for column in zip(*rows)]
     rows.insert(1, ["-" * width for width in widths])
     return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)

@@ -1,9 +1,10 @@
 """Which settings a sweep tries."""
 
 import itertools
+import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,12 +14,32 @@ from raylearn.config import yaml_reader
 from raylearn.config.layers import Layers
 from raylearn.core.arguments import decode
 from raylearn.core.errors import InputError
+from raylearn.core.privacy import without_credentials
 
 Point = dict[str, Any]
 """Values by dotted key, as YAML gives them."""
-_MOST_POINTS = 10_000
+MOST_RUNS = 10_000
 _DEFAULT_SAMPLES = 10
 _RANGE = re.compile(r"(uniform|loguniform)\((.*),(.*)\)")
+
+
+def identity(values: Any) -> str:
+    """The same for 5e3 and 5000, and for keys in any order, but not for 0 and false."""
+    return json.dumps(_map_plain(lambda value: int(value) if _is_whole(value) else value, values), sort_keys=True)
+
+
+def public(values: Any) -> Any:
+    return _map_plain(lambda value: without_credentials(value) if isinstance(value, str) else value, values)
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, float) and value.is_integer()
+
+
+def _map_plain(function: Callable[[Any], Any], values: Any) -> Any:
+    if isinstance(values, dict):
+        return {str(key): _map_plain(function, child) for key, child in values.items()}
+    return [_map_plain(function, child) for child in values] if isinstance(values, list) else function(values)
 
 
 class _Range(NamedTuple):
@@ -60,10 +81,10 @@ class Search:
         grids = [options for options in choices.values() if isinstance(options, list)]
         is_random = samples is not None or len(grids) < len(choices)
         count = (samples or _DEFAULT_SAMPLES) if is_random else math.prod(map(len, grids))
-        if count > _MOST_POINTS:
-            raise InputError(f"that makes {count:,} combinations, and the limit is {_MOST_POINTS:,}; use --samples")
+        if count > MOST_RUNS:
+            raise InputError(f"that makes {count:,} combinations, and the limit is {MOST_RUNS:,}; use --samples")
         drawn = _sampled(list(choices.values()), count) if is_random else itertools.product(*grids)
-        unique = {repr(values): dict(zip(choices, values)) for values in drawn}
+        unique = {identity(public(list(values))): dict(zip(choices, values)) for values in drawn}
         return Search(base, list(unique.values()))
 
     def layers(self, point: Point) -> Layers:
@@ -73,7 +94,7 @@ class Search:
 def _options(key: str, text: str) -> list[Any] | _Range:
     origin = f"command line: {key}"
     if not (found := _RANGE.fullmatch(text.strip())):
-        return yaml_reader.parse(f"[{text}]", origin) if "," in text else [text]
+        return yaml_reader.parse(f"[{text}]", origin, key) if "," in text else [text]
     kind, *ends = (part.strip() for part in found.groups())
     try:
         low, high = map(float, ends)

@@ -1,183 +1,184 @@
-"""Running a sweep's trials, and what it leaves behind."""
+"""Running a sweep: checking its settings, and having its trials trained and scored."""
 
 import logging
 import os
-import statistics
-import tempfile
+from collections import defaultdict
 from collections.abc import Callable
-from contextlib import nullcontext
-from functools import partial
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from raylearn.config import yaml_reader
-from raylearn.config.layers import Layers
+from raylearn.config.checks import check_budget
+from raylearn.config.devices import reserved_gpus, wants_free_gpu
+from raylearn.config.held_out import evaluation_env
 from raylearn.config.planning import Planner
 from raylearn.config.schema import Config
 from raylearn.core import plugins
-from raylearn.core.errors import EnvError, InputError, TrainingError, import_extra
-from raylearn.core.machine import usable_cores
-from raylearn.core.messages import number, show_messages
-from raylearn.policy.scoring import score_run
+from raylearn.core.arguments import encode
+from raylearn.core.calls import Placement, Runtime
+from raylearn.core.errors import EnvError, InputError
+from raylearn.core.messages import show_messages
+from raylearn.core.privacy import redacted
+from raylearn.core.settings import RESETS_BEST
+from raylearn.core.variables import REFERENCE
 from raylearn.runtime.settings import RaySettings
-from raylearn.store.curves import plot_runs
-from raylearn.store.run_folder import CONFIG, RunFolder
+from raylearn.store.run_folder import RunFolder
+from raylearn.sweeps import early_stopping
+from raylearn.sweeps.conclusion import conclude
+from raylearn.sweeps.host import Ending, Evaluation
 from raylearn.sweeps.ledger import Ledger, Trial
-from raylearn.sweeps.ranking import Standing, ranked, table
-from raylearn.sweeps.search import Search
-from raylearn.training.callbacks import Callback
-from raylearn.training.run import run_layers
+from raylearn.sweeps.pool import Entry, Pool
+from raylearn.sweeps.search import MOST_RUNS, Point, Search, identity, public
+from raylearn.sweeps.trial import Job
 from raylearn.training.signals import Signals
 
-if TYPE_CHECKING:
-    from raylearn.runtime.ray.tuning import Ending, Link
-
 log = logging.getLogger("raylearn")
-_MOST_CURVES = 10
+_UPLOAD_PATIENCE_SECONDS = 120.0
+StartRuntime = Callable[[RaySettings, str], Runtime]
 
 
-def run_sweep(search: Search, seeds: int, episodes: int, stops_early: bool) -> str:
+@dataclass
+class _Setting:
+    """One point of the search."""
+
+    point: Point
+    config: Config
+    wants_gpu: bool = False
+
+    @property
+    def contest(self) -> str:
+        """The same for settings whose scores can be compared."""
+        env = evaluation_env(self.config.env, self.config.evaluation.env)
+        scored_on = env.model_dump(include=set(env.marked(RESETS_BEST)))
+        return identity(encode([scored_on, self.config.evaluation.given().get("max_episode_steps")]))
+
+
+def _start_ray(settings: RaySettings, name: str) -> Runtime:
+    from raylearn.runtime.ray.runtime import RayRuntime
+
+    return RayRuntime(settings, name)
+
+
+def run_sweep(search: Search, seeds: int, episodes: int, stops_early: bool, start: StartRuntime = _start_ray) -> str:
     """Returns the closing words. Raises TrainingError if no trial gave a policy."""
     show_messages()
-    configs = [search.layers(point).config() for point in search.points]
-    first = configs[0]
+    if (runs := seeds * len(search.points)) > MOST_RUNS:
+        raise InputError(f"--seeds: that makes {runs:,} runs, and the limit is {MOST_RUNS:,}")
+    settings = [_Setting(point, search.layers(point).config()) for point in search.points]
+    first = settings[0].config
     if first.output is None:
         raise InputError("a sweep needs a folder for its runs: set output")
-    if stops_early and not all(config.stop.steps and config.evaluation.episodes for config in configs):
+    if stops_early and not all(each.config.stop.steps and each.config.evaluation.episodes for each in settings):
         raise InputError("--early-stop compares evaluations at equal steps, so it needs stop.steps and evaluation")
-    import_extra("ray.tune", "tune", "A sweep")
-    folder = RunFolder(first.output)
+    folder, signals = RunFolder(first.output), Signals()
     if folder.holds_run():
         raise InputError(f"output: {folder.location} holds a run; a sweep needs a folder of its own")
-    ledger = Ledger(folder, search, range(first.seed, first.seed + seeds))
-    _fail_what_cannot_start(search, ledger)
-    with folder.claimed() if isinstance(folder.location, Path) else nullcontext():
-        ledger.save()
-        if waiting := [trial for trial in ledger.trials if trial.status == "open"]:
-            log.info("Training %d of %d runs, in %s", len(waiting), len(ledger.trials), folder.location)
-            most_steps = max(config.stop.steps or 0 for config in configs) if stops_early else None
-            _train_all(search, ledger, waiting, first, most_steps)
+    with signals.handled(), folder.claimed():
+        sweep = _Sweep(search, settings, Ledger(folder, search, range(first.seed, first.seed + seeds)), episodes)
+        sweep.fail_what_cannot_start()
+        sweep.ledger.save()
+        try:
+            if sweep.unscored:
+                log.info("Training %d of %d runs, in %s", len(sweep.unscored), runs, folder.location)
+                # The signals are handled anew, since Ray installs a handler of its own.
+                with closing(start(first.ray, folder.name)) as runtime, signals.handled():
+                    signals.is_deferring = True
+                    sweep.train(runtime, signals, stops_early, beside_driver=isinstance(folder.location, Path))
+                signals.raise_if_received()
+            return redacted(conclude(sweep.ledger, list(sweep.contests.values())))
+        finally:
+            folder.upload_last(_UPLOAD_PATIENCE_SECONDS, lambda: signals.received is not None)
+
+
+class _Sweep:
+    def __init__(self, search: Search, settings: list[_Setting], ledger: Ledger, episodes: int) -> None:
+        self._search, self.ledger, self._episodes = search, ledger, episodes
+        self._settings = {identity(public(setting.point)): setting for setting in settings}
+        self.contests: dict[str, list[Trial]] = defaultdict(list)
         for trial in ledger.trials:
-            _score(ledger, trial, episodes)
-        return _conclude(ledger)
+            self.contests[self._setting_of(trial).contest].append(trial)
 
+    @property
+    def unscored(self) -> list[Trial]:
+        trials = self.ledger.trials
+        return [trial for trial in trials if trial.status != "failed" and len(trial.scores) != self._episodes]
 
-def _fail_what_cannot_start(search: Search, ledger: Ledger) -> None:
-    """Before Ray starts. If nothing can, that is bad input; some combinations of a grid may well not work."""
-    errors: list[Exception] = []
-    for point in search.points:
-        if trials := [trial for trial in ledger.trials if trial.point == point and trial.status == "open"]:
-            layers = search.layers(point)
+    def _setting_of(self, trial: Trial) -> _Setting:
+        return self._settings[identity(trial.point)]
+
+    def fail_what_cannot_start(self) -> None:
+        """Before Ray starts. If nothing can, that is bad input; some combinations of a grid may well not work."""
+        errors: dict[str, Exception] = {}
+        waiting = [trial for trial in self.ledger.trials if trial.status == "open"]
+        for key in dict.fromkeys(identity(trial.point) for trial in waiting):
+            setting = self._settings[key]
             try:
-                with layers.blaming_origin():
-                    Planner(layers.config()).resolve(usable_cores(), 0)
+                with self._search.layers(setting.point).blaming_origin():
+                    resolved = Planner(setting.config).resolve(cores=1, gpus=0)
+                    check_budget(resolved.config, resolved.plan, resolved.parts)
+                model, learns_in_workers = resolved.plan.task.model, resolved.parts.learns_in_workers
+                setting.wants_gpu = wants_free_gpu(resolved.config, model, learns_in_workers)
             except (InputError, EnvError) as error:
-                errors.append(error)
-                for trial in trials:
-                    trial.status, trial.error = "failed", str(error)
-    if len(errors) == len(search.points):
-        raise errors[0]
-    for cause in errors:
-        log.warning("Some runs are left out: %s", cause)
+                errors[key] = error
+        if len(errors) == len(self._settings):
+            raise next(iter(errors.values()))
+        for trial in waiting:
+            if cause := errors.get(identity(trial.point)):
+                trial.status, trial.error = "failed", str(cause)
+        for cause in errors.values():
+            log.warning("Some runs are left out: %s", cause)
 
+    def train(self, runtime: Runtime, signals: Signals, stops_early: bool, beside_driver: bool) -> None:
+        configs = [setting.config for setting in self._settings.values()]
+        most_steps = max(config.stop.steps or 0 for config in configs)
 
-def _train_all(search: Search, ledger: Ledger, trials: list[Trial], config: Config, most_steps: int | None) -> None:
-    from raylearn.runtime.ray.cluster import connected
-    from raylearn.runtime.ray.tuning import run_jobs
+        def lags_behind(trial: Trial, evaluation: Evaluation) -> bool:
+            if not stops_early:
+                return False
+            rivals, rungs = self.contests[self._setting_of(trial).contest], len(trial.rung_scores)
+            lags = early_stopping.lags_behind(trial, evaluation, rivals, most_steps)
+            if len(trial.rung_scores) > rungs:
+                self.ledger.save()
+            return lags
 
-    signals = Signals()
+        has_gpus = any(setting.wants_gpu for setting in self._settings.values()) and runtime.gpus() > 0
+        joining = runtime.joining_variables()
+        entries = [self._entry(trial, beside_driver, has_gpus, joining) for trial in self.unscored]
+        Pool(runtime, signals, configs[0].ray.wait_seconds, lags_behind, self._record).run(entries)
 
-    def ended(index: int, ending: "Ending") -> None:
-        if signals.received is not None:  # it has saved, and goes on next time
-            return
-        trial = trials[index]
-        trial.error = ending.error
-        trial.status = "failed" if ending.error else "finished" if ending.is_whole else "stopped early"
-        ledger.save()
+    def _entry(self, trial: Trial, beside_driver: bool, has_gpus: bool, joining: dict[str, str]) -> Entry:
+        setting, location = self._setting_of(trial), self.ledger.location(trial.folder)
+        config, layers = setting.config, self._search.layers(setting.point)
+        # Runs side by side use the cores better than the actors of one.
+        is_local = config.runtime == "local" or "runtime" not in config.model_fields_set
+        layers.add({"runtime": "local" if is_local else "ray", "seed": trial.seed, "output": location}, "command line")
+        names = [name for text in config.references.values() for name in REFERENCE.findall(text)]
+        variables, resources = {name: os.environ[name] for name in names}, {"CPU": 1.0}
+        if is_local:
+            layers.add({"ray": RaySettings().model_dump()}, "command line")  # that section was for the sweep
+            resources["CPU"] = config.learner.threads or 1
+            needs_gpu = config.learner.device.startswith("cuda") or (has_gpus and setting.wants_gpu)
+            if gpus := reserved_gpus(config) or float(needs_gpu):
+                resources["GPU"] = gpus
+            else:
+                variables["CUDA_VISIBLE_DEVICES"] = ""
+        else:
+            variables |= joining
+        threads, directory = int(resources["CPU"]), None if plugins.in_job_copy() else os.getcwd()
+        to_train = layers if trial.status == "open" else None
+        job = Job(location, to_train, self._episodes, threads if is_local else None, directory)
+        patience_seconds = config.start_seconds + config.faults.timeout_seconds
+        placement = Placement(resources, threads, beside_driver=beside_driver)
+        return Entry(trial, job, placement, variables, patience_seconds, config.faults.max_restarts)
+
+    def _record(self, trial: Trial, ending: Ending) -> None:
+        trial.error, trial.were_identical = redacted(ending.error), ending.were_identical
+        trial.scores, trial.failed_games = list(ending.scores), list(ending.failed_games)
         if ending.error:
+            trial.status = "failed"
             log.warning("%s failed: %s", trial.folder, ending.error)
         else:
+            if trial.status == "open":
+                trial.status = "stopped early" if ending.stopped_early else "finished"
             log.info("%s %s", trial.folder, trial.status)
-
-    jobs: list[Callable[[Link], None]] = []
-    for trial in trials:
-        layers = search.layers(trial.point)
-        # Runs side by side use the cores better than the actors of one.
-        own = {
-            "runtime": layers.values.get("runtime", "local"),
-            "seed": trial.seed,
-            "output": ledger.location(trial.folder),
-        }
-        layers.add(own, "command line")
-        if own["runtime"] == "local":  # that section was for the sweep
-            layers.add({"ray": RaySettings().model_dump()}, "command line")
-        jobs.append(partial(_train, layers, None if plugins.in_job_copy() else os.getcwd()))
-    with signals.handled(), connected(config.ray), signals.handled():  # again, since Ray installs a handler of its own
-        signals.is_deferring = True
-        on_this_node = "://" not in ledger.location("")
-        run_jobs(jobs, ended, lambda: signals.received is not None, most_steps, on_this_node)
-    signals.raise_if_received()
-
-
-class _Reporter(Callback):
-    def __init__(self, link: "Link") -> None:
-        self._link = link
-
-    def on_metrics(self, metrics: dict[str, Any]) -> bool:
-        return self._link.should_stop()
-
-    def on_evaluation(self, evaluation: dict[str, Any]) -> bool:
-        self._link.report(evaluation["steps"], evaluation["confirmed_mean"])
-        return self._link.should_stop()
-
-
-def _train(layers: Layers, directory: str | None, link: "Link") -> None:
-    """In a trial's process."""
-    if directory is not None and os.path.isdir(directory):
-        os.chdir(directory)
-    log.setLevel(logging.WARNING)
-    run_layers(layers, [_Reporter(link)], "if_exists")
-
-
-def _score(ledger: Ledger, trial: Trial, episodes: int) -> None:
-    """A run's own best score flatters it, so all play the same fresh games."""
-    if trial.status == "failed" or len(trial.scores) == episodes:
-        return
-    try:
-        trial.scores = score_run(ledger.location(trial.folder), episodes=episodes).scores
-    except (InputError, EnvError) as error:
-        trial.status, trial.error, trial.scores = "failed", str(error), []
-        log.warning("%s failed: %s", trial.folder, error)
-    ledger.save()
-
-
-def _conclude(ledger: Ledger) -> str:
-    standings = ranked(ledger.trials)
-    if not standings[0].scored:
-        raise TrainingError(f"every run failed; the first with: {ledger.trials[0].error}")
-    ranking, winner = table(standings), standings[0].best
-    ledger.write("ranking.md", f"{ranking}\n".encode())
-    folder = RunFolder.existing(ledger.location(winner.folder))
-    config = yaml_reader.read_file(folder.path / CONFIG)
-    ledger.write("best.yaml", yaml_reader.dump({**config, "output": None}).encode())
-    return "\n".join(
-        [
-            ranking,
-            f"Best run:    {ledger.location(winner.folder)}, with {number(statistics.fmean(winner.scores))}",
-            f"Best config: {ledger.location('best.yaml')}",
-            f"Curves:      {_plot(ledger, standings)}",
-        ]
-    )
-
-
-def _plot(ledger: Ledger, standings: list[Standing]) -> str:
-    """Of the best settings. Returns where it is, or why there is none."""
-    runs = [ledger.location(trial.folder) for standing in standings[:_MOST_CURVES] for trial in standing.scored]
-    with tempfile.TemporaryDirectory() as scratch:
-        file = Path(scratch) / "curves.png"
-        try:
-            plot_runs(runs, file)
-        except InputError as error:
-            return f"none. {error}"
-        ledger.write(file.name, file.read_bytes())
-    return ledger.location(file.name)
+        self.ledger.save()

@@ -3,6 +3,7 @@
 import importlib
 import logging
 import math
+import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -10,9 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from raylearn.config.planning import ResolvedConfig
-from raylearn.core.errors import TrainingError
+from raylearn.core.errors import DivergenceError, Interrupted, TrainingError
 from raylearn.core.interfaces import Report, State
-from raylearn.dataflow.crew import Crew, KeepsFailingError, MemberLostError
+from raylearn.core.privacy import redacted
+from raylearn.dataflow.crew import Crew, MemberLostError
 from raylearn.dataflow.flow import FlowContext
 from raylearn.dataflow.member import Member
 from raylearn.policy.policy import describe_policy
@@ -56,14 +58,14 @@ class Training:
         callbacks: Sequence[Callback],
         signals: Signals,
     ) -> None:
-        self._config, self._task, self._stored_config = (resolved.config, resolved.plan.task, resolved.stored_config)
+        self._config, self._resolved = resolved.config, resolved
         self._crew, self._folder, saved = crew, folder, inheritance.saved
         self._callbacks, self._signals = callbacks, signals
         totals = saved["totals"] if saved else {}
         self._seconds_before, crew.restarts = totals.get("train_seconds", 0.0), totals.get("restarts", 0)
         self._tally = Tally(totals.get("episodes", 0))
         self._health = Health(resolved, totals)
-        self._scoreboard = Scoreboard(resolved, inheritance.best, folder.checkpoints.best_path)
+        self._scoreboard = Scoreboard(resolved, inheritance, folder.checkpoints.best_path)
         self._saved_steps: int = saved["steps"] if saved else 0
         self._may_load_snapshots = not inheritance.replay_is_stale
         context = FlowContext(
@@ -90,7 +92,7 @@ class Training:
         self._startup_seconds = 0.0
         self._previous = self._counters()
         self._busy: Row = {}
-        self._display = Display(self._config.stop, self.flow.steps)
+        self._display = Display(self._config.stop, self.flow.steps, self._seconds_before)
         self._log: MetricsLog | None = None
 
     def await_actors(self) -> None:
@@ -122,13 +124,17 @@ class Training:
                 self._train(saver)
                 self._finish(saver)
                 return self._write_summary()
-            except (Exception, SystemExit) as error:
+            except Interrupted:  # a second signal, which is not to be kept waiting
+                raise
+            except BaseException as error:
                 self._salvage(saver, error)
                 raise
 
     def _take_report(self, report: Report) -> None:
         self._tally.record(report)
         self._health.record(report)
+        if not self._config.evaluation.env:
+            self._scoreboard.note_scores(episode.score for episode in report.episodes)
 
     def _replay_snapshot(self, shard: int) -> Iterator[State]:
         is_usable = self._config.checkpoint.replay and self._may_load_snapshots
@@ -138,26 +144,35 @@ class Training:
     def _seconds(self) -> float:
         return (self._stopped_at or time.monotonic()) - self._began_at
 
+    @property
+    def _total_seconds(self) -> float:
+        """With those before a resume."""
+        return self._seconds_before + self._seconds
+
     def _time_share(self) -> float:
         """A deterministic run must not learn from the clock."""
         budget = self._config.stop.seconds
-        return 0.0 if budget is None or self._config.deterministic else self._seconds / budget
+        return 0.0 if budget is None or self._config.deterministic else self._total_seconds / budget
 
     def _train(self, saver: Saver) -> None:
-        stop, flow, next_row = self._config.stop, self.flow, 0.25
-        with interrupting_after(stop.seconds):
+        flow, next_row = self.flow, 0.25
+        seconds_left = (self._config.stop.seconds or math.inf) - self._seconds_before
+        if seconds_left <= 0:
+            self._stop("seconds")
+        with interrupting_after(seconds_left):
             while self._stopped_by is None:
                 flow.schedule()
                 if flow.finished:
                     self._stop("steps")
                     return
                 self._crew.take_next()
-                if self._evaluations:
+                if self._evaluations and self._signals.received is None:
                     self._evaluate_if_due(self._evaluations)
-                seconds = self._seconds
                 if self._signals.received is not None:
                     self._stop("signal")
-                elif stop.seconds is not None and seconds >= stop.seconds:
+                    return
+                seconds = self._seconds
+                if seconds >= seconds_left:
                     self._stop("seconds")
                 else:
                     saver.advance(seconds)
@@ -173,13 +188,20 @@ class Training:
             kept = f"resumes from step {self._saved_steps:,}" if self._saved_steps else "has no checkpoint"
             log.info("Saving. If that is cut short, the run %s", kept)
         self._crew.replaces = False
-        has_learner = saver.save_last()
+        if self._signals.received == signal.SIGTERM:  # which a scheduler sends to Ray's processes too
+            saver.save_held()
+        has_learner = not self._crew.is_cut_off and saver.save_last()
         self._write_row()
-        if self._evaluations and self._stopped_by in ("steps", "seconds"):
+        if self._stopped_by not in ("steps", "seconds") or self._crew.is_cut_off:
+            return
+        if not self.flow.updates and self._config.demonstrations.source is None:
+            raise TrainingError(f"nothing was learned: {self._health.nothing_learned(self.flow.steps)}")
+        if self._evaluations:
             if has_learner:
                 with suppress(MemberLostError):
                     self.flow.refresh_weights()
             self._evaluate_final_weights(self._evaluations)
+            saver.amend_last({"samples": self._scoreboard.samples})
 
     def _stop(self, reason: str) -> None:
         self._stopped_by = self._stopped_by or reason
@@ -238,7 +260,7 @@ class Training:
 
     def _write_row(self, **extra: Any) -> None:
         flow = self.flow
-        row: Row = {"steps": flow.steps, "train_seconds": self._seconds_before + self._seconds}
+        row: Row = {"steps": flow.steps, "train_seconds": self._total_seconds}
         row |= {"updates": flow.updates, "samples": flow.samples, "restarts": self._crew.restarts}
         seconds, steps, updates, busy = self._previous
         if (elapsed := self._seconds - seconds) > 0.1:  # a shorter span gives wild rates
@@ -250,7 +272,8 @@ class Training:
         assert self._log is not None
         self._log.write(row)
         self._health.check(row, is_last=self._stopped_at is not None)
-        self._crew.runtime.export_metrics(row)
+        if not self._crew.is_cut_off:
+            self._crew.runtime.export_metrics(row)
         self._display.show(row, self._seconds, self._crew.members)
         self._notify(lambda callback: callback.on_metrics(dict(row)))
         self._write_logged()
@@ -261,12 +284,13 @@ class Training:
             self._log.write({"steps": self.flow.steps, **logged})
 
     def _describe(self) -> State:
-        totals = {"train_seconds": self._seconds_before + self._seconds, "restarts": self._crew.restarts}
+        totals = {"train_seconds": self._total_seconds, "restarts": self._crew.restarts}
         totals["episodes"] = self._tally.episodes
         return {
-            **describe_policy(self._task),
+            **describe_policy(self._resolved),
+            **self._scoreboard.state_dict(),
             "steps": self.flow.steps,
-            "config": self._stored_config,
+            "config": self._resolved.stored_config,
             "totals": totals | self._health.state_dict(),
         }
 
@@ -284,10 +308,11 @@ class Training:
             "updates": self.flow.updates,
             "samples": self.flow.samples,
             "episodes": self._tally.episodes,
-            "train_seconds": self._seconds_before + self._seconds,
+            "train_seconds": self._total_seconds,
             "startup_seconds": self._startup_seconds,
             "best_score": self._scoreboard.best["score"],
             "best_steps": self._scoreboard.best["steps"],
+            "best_samples": self._scoreboard.best["samples"],
             "restarts": self._crew.restarts,
             "stopped_by": self._stopped_by,
             "busy": self._busy,
@@ -298,12 +323,12 @@ class Training:
         return summary
 
     def _salvage(self, saver: Saver, error: BaseException) -> None:
-        """Keep what can be kept of a run that failed. After a NaN, the last checkpoint is the better one."""
+        """Keep what can be kept of a run that failed."""
         has_saved = self._stopped_at is not None
         self._stopped_by, self._callbacks, self._crew.replaces = "error", (), False
         self._busy = busy_shares(self._crew.members, self._seconds)
-        if not has_saved and (isinstance(error, KeepsFailingError) or not isinstance(error, TrainingError | OSError)):
+        if not has_saved and not isinstance(error, DivergenceError):
             with suppress(Exception):
                 saver.save_last()
         with suppress(Exception):
-            self._write_summary(error=str(error))
+            self._write_summary(error=redacted(str(error)))

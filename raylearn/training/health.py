@@ -23,6 +23,7 @@ _COLLAPSED_NATS = 4.0  # lost by each continuous action, whose deviation is then
 _VALUE_MARGIN = 3.0
 _SETTLING_UPDATES = 1000
 _CAPPED_SHARE = 1e-3
+_PAYOUT_SHARE = 0.6  # of all rewards; an episode of two even steps has half in its last
 
 
 class _Scores(NamedTuple):
@@ -52,6 +53,8 @@ class _Evidence:
     largest_reward: float = 0.0
     longest_episode: int = 0
     has_time_limit: bool = False
+    reward_sizes: float = 0.0
+    truncated_reward_sizes: float = 0.0
     first_score: float | None = None
     have_scores_varied: bool = False
     episodes: int = 0
@@ -86,17 +89,21 @@ class Health:
         seen.largest_reward = max(seen.largest_reward, report.largest_reward)
         seen.longest_episode = max(seen.longest_episode, report.longest_episode)
         seen.has_time_limit |= report.has_time_limit
+        seen.reward_sizes += report.reward_sizes
+        seen.truncated_reward_sizes += report.truncated_reward_sizes
         if "entropy" in report.metrics and not self._task.model.has_critics:  # whose temperature holds it
             self._record_entropy(report.metrics["entropy"])
         if report.episodes:
             self._record_scores([episode.score for episode in report.episodes])
 
     def check(self, row: Row, is_last: bool) -> None:
-        findings = {"updates": self._no_update(row, is_last), "weights": self._capped_weights(row)}
+        findings = {"updates": self._late_update(row), "weights": self._capped_weights(row)}
         if row["updates"] and self._knows_beginning:
             findings["rewards"] = self._no_signal(row, is_last)
-            findings["entropy"] = self._collapsed_entropy()
-            findings["values"] = self._wild_values(row)
+            findings["truncation"] = self._payout_at_truncation()
+            if "truncation" not in self._seen.said and not findings["truncation"]:  # which would be their true cause
+                findings["entropy"] = self._collapsed_entropy()
+                findings["values"] = self._wild_values(row)
         for name, finding in findings.items():
             if finding and name not in self._seen.said:
                 self._seen.said.append(name)
@@ -122,12 +129,24 @@ class Health:
             seen.early = list(_Scores(*seen.early).with_more(above_first))
         self._since_collapse = self._since_collapse.with_more(above_first) if self._has_collapsed else _Scores()
 
-    def _no_update(self, row: Row, is_last: bool) -> str:
-        if row["updates"] or not (is_last or row["train_seconds"] > _UPDATE_PATIENCE_SECONDS):
+    def nothing_learned(self, steps: int) -> str:
+        return (
+            f"there was no update in {steps:,} steps. The first needs {self._first_update.steps:,}; "
+            f"{self._first_update.cure}, or raise stop.steps or stop.seconds"
+        )
+
+    def _late_update(self, row: Row) -> str:
+        is_late = not row["updates"] and row["train_seconds"] > _UPDATE_PATIENCE_SECONDS
+        return f"Nothing has been learned yet: {self.nothing_learned(row['steps'])}" if is_late else ""
+
+    def _payout_at_truncation(self) -> str:
+        seen = self._seen
+        if seen.episodes < _FEWEST_EPISODES or seen.truncated_reward_sizes <= _PAYOUT_SHARE * seen.reward_sizes:
             return ""
         return (
-            f"Nothing has been learned: there was no update in {row['steps']:,} steps. The first needs "
-            f"{self._first_update.steps:,}; {self._first_update.cure}, or raise stop.steps or stop.seconds"
+            f"{seen.truncated_reward_sizes / seen.reward_sizes:.0%} of the reward comes with the step that truncates "
+            "an episode. After a truncation the return is taken to go on, so the values count that payout again and "
+            "again. If the episode is really over there, the env should return terminated=True"
         )
 
     def _no_signal(self, row: Row, is_last: bool) -> str:

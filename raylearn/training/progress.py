@@ -1,6 +1,7 @@
 """What the user sees while a run trains, and when it ends."""
 
 import logging
+import math
 import shlex
 import sys
 import time
@@ -35,8 +36,8 @@ class _Reading(NamedTuple):
 class Display:
     """A live bar on a terminal, and elsewhere a plain line every few seconds."""
 
-    def __init__(self, stop: StopSettings, first_step: int) -> None:
-        self._stop = stop
+    def __init__(self, stop: StopSettings, first_step: int, seconds_before: float = 0.0) -> None:
+        self._stop, self._seconds_before = stop, seconds_before
         self._recent = deque([_Reading(0.0, first_step)])
         self._waiting_since: float | None = None
         self._shown: Row = {}
@@ -53,20 +54,20 @@ class Display:
     def show(self, row: Row, seconds: float, members: Sequence[Member[Any]]) -> None:
         self._shown |= row
         self._waiting_since = None
-        steps, stop = row["steps"], self._stop
+        steps, stop, total_seconds = row["steps"], self._stop, self._seconds_before + seconds
         rate = self._recent_rate(_Reading(seconds, steps))
         parts = [f"{steps:,} steps", f"{rate:,.0f} steps/s"]
         for label, name in (("score", "train_score"), ("eval", "evaluation_score")):
             if name in self._shown:
                 parts.append(f"{label} {number(self._shown[name])}")
-        left = [stop.seconds - seconds] if stop.seconds else []
+        left = [stop.seconds - total_seconds] if stop.seconds else []
         left += [(stop.steps - steps) / rate] if stop.steps and rate else []
         if waits := _waits(members):
             parts.append(f"waiting for {waits}")
         elif left:
             parts.append(f"{timedelta(seconds=round(max(0, min(*left, 1e12))))} left")
         if self._bar:
-            share = max(steps / (stop.steps or float("inf")), seconds / (stop.seconds or float("inf")))
+            share = max(steps / (stop.steps or float("inf")), total_seconds / (stop.seconds or float("inf")))
             self._bar.update(self._bar.task_ids[0], completed=min(1, share), description="  ".join(parts))
         elif seconds >= self._next_line_seconds:
             self._next_line_seconds = seconds + _LINE_SECONDS
@@ -123,13 +124,14 @@ def closing_words(summary: dict[str, Any], location: str, advice: Mapping[str, s
         f"in {summary['train_seconds']:.1f} s of training and {summary['startup_seconds']:.1f} s of start-up."
     ]
     if summary["best_score"] is not None and summary["updates"]:
-        lines.append(f"Best evaluation: {number(summary['best_score'])}, at step {summary['best_steps']:,}.")
+        way = "sampling its actions" if summary["best_samples"] else "acting greedily"
+        lines.append(f"Best evaluation: {number(summary['best_score'])}, at step {summary['best_steps']:,}, {way}.")
     busy = summary["busy"]
     lines.append("Time spent working: " + ", ".join(f"{role} {share:.0%}" for role, share in busy.items()) + ".")
     lines += _advice(summary, advice, is_local)
     run = shlex.quote(location)
-    more = f" stop.steps={2 * summary['steps']}" if summary["stopped_by"] == "steps" else ""
-    more = " stop.score=null" if summary["stopped_by"] == "score" else more
+    limits = {"steps": 2 * summary["steps"], "seconds": math.ceil(2 * summary["train_seconds"]), "score": "null"}
+    more = f" stop.{reason}={limits[reason]}" if (reason := summary["stopped_by"]) in limits else ""
     lines += [
         f"Evaluate: python -m raylearn.evaluate {run}",
         f"Resume:   python -m raylearn.train --resume {run}{more}",

@@ -8,25 +8,27 @@ import numpy as np
 
 from raylearn.core import nest, plugins
 from raylearn.core.errors import EnvError, InputError, SettingError, blaming
+from raylearn.core.machine import keeping_directory
 from raylearn.core.messages import number
 from raylearn.core.seeding import derive_seed, seeded_globally
-from raylearn.core.spaces import space_layout
-from raylearn.envs import wrappers
-from raylearn.envs.constructing import Env
+from raylearn.core.watchdog import watching_for_hangs
 from raylearn.envs.factory import EnvCopy
-from raylearn.envs.minari_dataset import Replaying, load_dataset
+from raylearn.envs.minari_dataset import as_trained_on, load_dataset, unordered_layout
 from raylearn.envs.vector.hosted import VectorEnv
+from raylearn.envs.wrappers import require_rule
 from raylearn.learning.demonstrations import Demonstrated, Demonstrations, DemonstrationSettings
 from raylearn.replay.storage import require_memory
-from raylearn.rollout.choosers import ScriptChooser
+from raylearn.rollout.choosers import RuleChooser
 from raylearn.rollout.task import Task
 
 log = logging.getLogger("raylearn")
 _KEY = "demonstrations.source"
 _FUNCTION_STEPS = 10_000
 _COPIES = 6  # of each observation, while they are gathered, joined and sent
+_OVERHEAD_BYTES = 1200  # of the small arrays that hold one step
 
 
+@keeping_directory()
 def record(task: Task, settings: DemonstrationSettings) -> Demonstrations:
     """The same seed gives the same steps, so a resume has no need to store them."""
     name, seed = plugins.name_of(settings.source), derive_seed(task.seed, "demonstrations")
@@ -35,29 +37,24 @@ def record(task: Task, settings: DemonstrationSettings) -> Demonstrations:
             if isinstance(settings.source, str) and ":" not in settings.source:
                 with blaming(_KEY):
                     dataset = load_dataset(settings.source)
+                    if not dataset.total_steps:
+                        raise InputError(f"{name} is empty")
+                    replaying = as_trained_on(dataset, task.env, task.model.action_space)
                 count = min(settings.steps or dataset.total_steps, dataset.total_steps)
-                if not count:
-                    raise SettingError(_KEY, f"{name} is empty")
-                envs = VectorEnv([lambda: _as_trained_on(task, Replaying(dataset))], info_keys=())
+                envs = VectorEnv([lambda: replaying], info_keys=())
             else:
                 count, envs = settings.steps or _FUNCTION_STEPS, _scripted_env(task, settings.source, seed)
-            with closing(envs):
+            with closing(envs), watching_for_hangs(task.timeout_seconds):
                 _require_fit(task, envs, name, count)
                 return Demonstrations(_play(task, envs, name, count, seed), settings)
         except EnvError as error:
             raise SettingError(_KEY, str(error)) from error
 
 
-def _as_trained_on(task: Task, env: Env) -> Env:
-    has_text = any(wrappers.text_leaves(env.observation_space))
-    return task.env.with_history_and_mask(wrappers.WithoutText(env) if has_text else env)
-
-
-def _scripted_env(task: Task, function: object, seed: int) -> VectorEnv:
-    if not callable(plugins.load(function, _KEY)):
-        raise SettingError(_KEY, "should be a function of an observation and an info")
+def _scripted_env(task: Task, rule: object, seed: int) -> VectorEnv:
+    require_rule(rule, _KEY)
     (seat,) = task.rollout.seats(0, 1, seed)
-    copy = EnvCopy(task.env, seat, script=plugins.portable(function, _KEY))
+    copy = EnvCopy(task.env, seat, rule=plugins.portable(rule, _KEY))
     backend = "subprocess" if task.rollout.is_hosted else "inline"
     return VectorEnv([copy], backend, timeout_seconds=task.timeout_seconds, info_keys=())
 
@@ -65,16 +62,16 @@ def _scripted_env(task: Task, function: object, seed: int) -> VectorEnv:
 def _require_fit(task: Task, envs: VectorEnv, name: str, count: int) -> None:
     for role in ("observation", "action"):
         own, found = getattr(task.model, f"{role}_space"), getattr(envs, f"single_{role}_space")
-        if space_layout(own, role) != space_layout(found, role):
+        if unordered_layout(own, role) != unordered_layout(found, role):
             raise SettingError(_KEY, f"{name} has the {role} space {found}, but {task.env.name} has {own}")
     try:
-        require_memory(count, _COPIES * task.model.observations.bytes_each)
+        require_memory(count, _COPIES * task.model.observations.bytes_each + _OVERHEAD_BYTES)
     except InputError:
         raise SettingError("demonstrations.steps", f"{count:,} steps need more memory than this machine has") from None
 
 
 def _play(task: Task, envs: VectorEnv, name: str, count: int, seed: int) -> Demonstrated:
-    spec, chooser, lanes = task.model.observations, ScriptChooser(task.model, envs, name), np.arange(1)
+    spec, chooser, lanes = task.model.observations, RuleChooser(task.model, lambda: envs, name), np.arange(1)
     observations, each = spec.flatten(envs.reset(seed=seed)[0]), []
     for _ in range(count):
         for_model, for_env = chooser.choose_for_both(observations, lanes)

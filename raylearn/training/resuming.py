@@ -20,7 +20,8 @@ from raylearn.models.spec import ModelSpec
 from raylearn.policy.fit import require_same_encoder, require_same_spaces
 from raylearn.store import tensor_file
 from raylearn.store.checkpoints import Checkpoints
-from raylearn.store.rows import read_rows
+from raylearn.store.rows import refuse_newer_format
+from raylearn.store.run_folder import RunFolder
 
 log = logging.getLogger("raylearn")
 # These return the rewards as they are; any other may add a bonus.
@@ -32,7 +33,10 @@ class Inheritance:
     """What a run starts with. Finding it out writes nothing."""
 
     saved: State | None = None
-    best: State = field(default_factory=lambda: {"score": None, "steps": None})
+    best: State = field(default_factory=lambda: {"score": None, "steps": None, "samples": False})
+    contest: int = 0
+    """How often a resume has changed the env that scores are from. Checkpoints record it, so that a best one, which
+    holds no env arguments, can be told from that of another env."""
     replay_is_stale: str = ""
     """Why, if it is."""
     best_is_stale: str = ""
@@ -48,15 +52,17 @@ class Inheritance:
             )
 
 
-def inherit(checkpoints: Checkpoints, resolved: ResolvedConfig) -> Inheritance:
+def inherit(folder: RunFolder, resolved: ResolvedConfig) -> Inheritance:
     """Raises InputError unless the run can go on with this config."""
-    read_rows(checkpoints.folder.parent)  # refuses a newer format
+    refuse_newer_format(folder.path)
+    checkpoints = folder.checkpoints
     inheritance = Inheritance(checkpoints.latest())
     saved, now = inheritance.saved, resolved.stored_config
     if saved is None:
         log.warning("The run has no checkpoint yet, so it starts from the beginning")
     else:
         _require_fit(saved, resolved)
+        inheritance.contest = saved.get("contest", 0) + bool(_changes(saved["config"], resolved, RESETS_BEST))
         inheritance.replay_is_stale = _changes(saved["config"], resolved, REFILLS_REPLAY)
         before = saved["config"]["exploration"]
         if _strategy_shape(before) != _strategy_shape(now["exploration"]):
@@ -69,7 +75,7 @@ def inherit(checkpoints: Checkpoints, resolved: ResolvedConfig) -> Inheritance:
             hint = "; with checkpoint.replay=false it can, and replay refills"
             _require_same("replay.shards", shards, resolved.config.replay.shards, hint)
     if checkpoints.best_path.exists():
-        _inherit_best(inheritance, checkpoints, resolved)
+        _inherit_best(inheritance, folder, resolved)
     return inheritance
 
 
@@ -88,9 +94,9 @@ def _require_fit(saved: State, resolved: ResolvedConfig) -> None:
         require_same_encoder(saved, model)
 
 
-def _inherit_best(inheritance: Inheritance, checkpoints: Checkpoints, resolved: ResolvedConfig) -> None:
+def _inherit_best(inheritance: Inheritance, folder: RunFolder, resolved: ResolvedConfig) -> None:
     try:
-        best = tensor_file.load(checkpoints.best_path)
+        best = tensor_file.load(folder.checkpoints.best_path)
     except tensor_file.DamagedFileError:
         best = {}
     if "score" not in best:
@@ -98,9 +104,18 @@ def _inherit_best(inheritance: Inheritance, checkpoints: Checkpoints, resolved: 
     elif inheritance.saved is None:
         inheritance.best_is_stale = "the run starts from the beginning"
     else:
-        inheritance.best_is_stale = _changes(best.get("config") or inheritance.saved["config"], resolved, RESETS_BEST)
+        inheritance.best_is_stale = _best_staleness(best, inheritance.saved, resolved)
     if not inheritance.best_is_stale:
-        inheritance.best = {"score": best["score"], "steps": best["steps"]}
+        inheritance.best = {key: best[key] for key in inheritance.best}
+
+
+def _best_staleness(best: State, saved: State, resolved: ResolvedConfig) -> str:
+    """Only those of formats 1 and 2 hold their whole config."""
+    if "contest" not in best:
+        return _changes(best.get("config") or saved["config"], resolved, RESETS_BEST)
+    if best["contest"] != saved.get("contest", 0):
+        return "it was scored on another env than the latest checkpoint's"
+    return _changes(saved["config"], resolved, RESETS_BEST)
 
 
 def _changes(stored: State, resolved: ResolvedConfig, mark: str) -> str:

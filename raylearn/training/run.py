@@ -1,5 +1,6 @@
 """Assembling a run from a config, and running it."""
 
+import itertools
 import logging
 import os
 import sys
@@ -10,19 +11,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from raylearn.config.checks import check_by_trying, check_env
+from raylearn.config.checks import check_budget, check_by_trying, check_env, check_portable
 from raylearn.config.devices import wants_free_gpu
 from raylearn.config.layers import Layers, Source
 from raylearn.config.planning import Planner, ResolvedConfig
 from raylearn.config.schema import Config
 from raylearn.core import plugins
-from raylearn.core.calls import Runtime
-from raylearn.core.errors import InputError, SettingError, TrainingError
+from raylearn.core.calls import Placement, Runtime
+from raylearn.core.errors import InputError, SettingError, StorageError
 from raylearn.core.interfaces import State
-from raylearn.core.machine import usable_cores
+from raylearn.core.machine import keeping_directory, usable_cores
 from raylearn.core.messages import show_messages
+from raylearn.core.variables import substituted
 from raylearn.dataflow.crew import Crew
 from raylearn.envs.atari import describe_atari
+from raylearn.store.remote import OutageError
 from raylearn.store.run_folder import RunFolder
 from raylearn.training.callbacks import Callback
 from raylearn.training.driver import Training
@@ -32,6 +35,7 @@ from raylearn.training.signals import Signals
 from raylearn.training.warm_start import WarmStart, begin, demonstrations_for
 
 log = logging.getLogger("raylearn")
+_LOOK_SECONDS = 0.5
 Resume = bool | Literal["if_exists"]
 
 
@@ -53,7 +57,9 @@ def run(config: Source, *, callbacks: Sequence[Callback] = (), resume: Resume = 
     return run_layers(Layers().add(config), callbacks, resume)
 
 
-def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume) -> Result:
+@keeping_directory()
+def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume, most_cores: int | None = None) -> Result:
+    """`most_cores` is for a run that shares its machine, as in a sweep."""
     started_at = time.monotonic()
     show_messages()
     if resume not in (True, False, "if_exists"):
@@ -75,8 +81,12 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume) ->
             config = layers.config()
         with layers.blaming_origin():
             planner = Planner(config)
-            resolved = planner.resolve(usable_cores(), 0)
-            inheritance = inherit(folder.checkpoints, resolved) if folder is not None and resuming else Inheritance()
+            resolved = planner.resolve(most_cores or usable_cores(), 0)
+            inheritance = inherit(folder, resolved) if folder is not None and resuming else Inheritance()
+            if inheritance.saved is None:
+                planner.refuse_unsaved_statistics()
+                check_budget(resolved.config, resolved.plan, resolved.parts)
+            check_portable(resolved.config, resolved.plan)
             if warm_start is not None:
                 warm_start.require_fit(resolved)
             check_by_trying(resolved.config, resolved.plan, resolved.parts, not _joins_cluster(config))
@@ -91,7 +101,8 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume) ->
             stack.callback(runtime.close)
             wants_gpu = wants_free_gpu(config, resolved.plan.task.model, resolved.parts.learns_in_workers)
             gpus = runtime.gpus() if wants_gpu else 0
-            resolved = planner.resolve(runtime.cores(), gpus, runtime.can_grow(), tried)
+            resolved = planner.resolve(most_cores or runtime.cores(), gpus, runtime.can_grow(), tried)
+            _await_room_for_envs(runtime, resolved)
             beginning = begin(resolved, warm_start, demonstrations, inheritance.saved)
             crew = Crew(runtime, config.faults, config.ray.wait_seconds, config.deterministic)
             stack.callback(crew.close)
@@ -99,9 +110,10 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume) ->
         log.info("Run folder: %s", folder.location)
         training.await_actors()
         signals.is_deferring = True
-        with _explaining_file_errors(folder):
+        with _explaining_storage_errors(folder):
             inheritance.clear_stale(folder.checkpoints)
-            folder.write_config({**resolved.stored_config, "output": str(folder.location)})
+            output = resolved.stored_config["output"] if ("output",) in config.references else folder.public_location
+            folder.write_config({**resolved.stored_config, "output": output})
             _announce(resolved, inheritance.saved, training.flow.learner_path)
             summary = training.run(started_at)
         log.info(closing_words(summary, str(folder.location), resolved.parts.advice, config.runtime == "local"))
@@ -112,7 +124,8 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume) ->
 def _claim_for_resume(layers: Layers, resume: Resume, stack: ExitStack) -> RunFolder:
     if not layers.values.get("output"):
         raise InputError("resuming needs the run's folder: set output")
-    folder = RunFolder(str(layers.values["output"]))
+    with layers.blaming_origin():
+        folder = RunFolder(substituted(str(layers.values["output"]), ("output",)))
     if resume is True:
         folder.require_run()
     stack.enter_context(folder.claimed())
@@ -141,22 +154,45 @@ def _start_runtime(config: Config, run_name: str) -> Runtime:
     if config.runtime == "local":
         from raylearn.runtime.local import LocalRuntime
 
-        return LocalRuntime()
+        return LocalRuntime(config.faults.timeout_seconds, config.start_seconds)
     from raylearn.runtime.ray.runtime import RayRuntime
 
     return RayRuntime(config.ray, run_name)
 
 
+def _await_room_for_envs(runtime: Runtime, resolved: ResolvedConfig) -> None:
+    """A worker knows only its own envs, and would wait for good if the others had taken their place."""
+    config = resolved.config
+    if not config.resources.env:
+        return
+    rollout = config.rollout
+    count = rollout.workers * rollout.envs_per_worker + min(config.evaluation.episodes, rollout.games_at_once)
+    deadline = time.monotonic() + resolved.plan.task.wait_seconds
+    for look in itertools.count():
+        if (shortfall := runtime.shortfall([Placement(config.resources.env)] * count)) is None:
+            return
+        cause = f"for {count:,} envs, the evaluator's included, {shortfall}"
+        if time.monotonic() >= deadline:
+            raise SettingError("resources.env", cause)
+        if not look:
+            log.warning(
+                "Waiting up to %g s (ray.wait_seconds) for the cluster to grow: %s", config.ray.wait_seconds, cause
+            )
+        time.sleep(_LOOK_SECONDS)
+
+
 @contextmanager
-def _explaining_file_errors(folder: RunFolder) -> Iterator[None]:
+def _explaining_storage_errors(folder: RunFolder) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
-        if error.errno is None:
+    except StorageError as error:
+        if not isinstance(error.__cause__, OSError) or isinstance(error, OutageError):
             raise
-        if not folder.checkpoints.folder.is_dir():
-            raise TrainingError(f"{folder.checkpoints.folder} was removed while the run was training") from error
-        raise TrainingError(f"{error}. The checkpoints from before, in {folder.location}, are intact") from error
+        if isinstance(error.__cause__, FileNotFoundError):
+            raise StorageError(f"{folder.checkpoints.folder} was removed while the run was training") from error
+        if folder.checkpoints.has_any():
+            raise StorageError(f"{error}. The checkpoints from before, in {folder.location}, are intact") from error
+        raise StorageError(f"{error}. No checkpoint was saved; make room there, or set another output") from error
 
 
 def _announce(resolved: ResolvedConfig, saved: State | None, path: str) -> None:

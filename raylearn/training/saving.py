@@ -14,7 +14,7 @@ from typing import Any, TypeVar, TypeVarTuple
 import numpy as np
 
 from raylearn.config.schema import CheckpointSettings
-from raylearn.core.errors import TrainingError
+from raylearn.core.errors import DivergenceError, StorageError
 from raylearn.core.interfaces import State
 from raylearn.dataflow.crew import MemberLostError
 from raylearn.dataflow.flow import Capture, Flow
@@ -28,6 +28,10 @@ Arguments = TypeVarTuple("Arguments")
 Waiting = Generator[futures.Future[Any] | None, None, Result]
 
 _FIRST_CAPTURE_SECONDS = 1.0
+_CAPTURE_SECONDS = 2.0
+# The most of the run's time during which each may be under way.
+_CAPTURE_SHARE = 0.02
+_SNAPSHOT_SHARE = 0.2
 _PROMPT_SECONDS = 1.5  # half of what `ray job stop` allows
 _PATIENCE_SECONDS = 10.0
 
@@ -49,23 +53,41 @@ class Saver:
         self._snapshotting: Waiting[Any] | None = None
         self._next_save_seconds = settings.every_seconds
         self._next_capture_seconds = _FIRST_CAPTURE_SECONDS
+        self._next_snapshot_at = 0.0
+        self._has_warned_of_disk = False
+        self._last_saved: State | None = None
         self._uploader = futures.ThreadPoolExecutor(1)
         self._uploading = self._uploader.submit(folder.upload)
 
     def advance(self, seconds: float) -> None:
         """Do what can be done without waiting."""
+        if self._uploading.done():
+            self._uploading.result()  # raises if the run has lost its lease
         if self._checkpointing is None:
             if seconds >= self._next_save_seconds:
                 self._checkpointing = self._checkpoint()
-                self._next_save_seconds, self._next_capture_seconds = seconds + self._settings.every_seconds, math.inf
+                self._next_save_seconds = seconds + self._settings.every_seconds
             elif seconds >= self._next_capture_seconds:
-                # Only into the driver's memory, so that a learner which is lost early keeps its optimizer's state.
-                self._checkpointing = self._await(self._flow.begin_capture(), math.inf)
-                self._next_capture_seconds = 3 * seconds
+                self._checkpointing = self._capture(seconds)
         if self._checkpointing is not None and _is_done(self._checkpointing):
             self._checkpointing = None
         if self._snapshotting is not None and _is_done(self._snapshotting):
             self._snapshotting = None
+
+    def save_held(self) -> None:
+        """What the driver has in its own memory, without a call to the runtime, which may be going down."""
+        self._abandon()
+        state = {**self._flow.held_state(), **self._describe()}
+        path = self._complete(self._write_checkpoint(state))
+        self._upload()
+        if self._crew.runtime.is_shutting_down():
+            self._crew.is_cut_off = True
+            self._flow.settle(state)
+            self._on_saved(path, state["steps"])
+
+    def amend_last(self, changes: State) -> None:
+        if self._last_saved is not None and any(self._last_saved[key] != value for key, value in changes.items()):
+            self._complete(self._write_checkpoint({**self._last_saved, **changes}))
 
     def save_last(self) -> bool:
         """The learner comes first: after SIGTERM there may be no time for the replay. Returns whether it answered."""
@@ -100,6 +122,15 @@ class Saver:
         finally:
             job.close()
 
+    def _capture(self, seconds: float) -> Waiting[None]:
+        """Into the driver's memory, so that little is lost with the learner. When the driver's node of a cluster shuts
+        down, Ray may end the driver within milliseconds, so there it goes to the disk too."""
+        began_at, description, capture = time.monotonic(), self._describe(), self._flow.begin_capture()
+        is_exposed = self._crew.runtime.can_grow() and isinstance(self._folder.location, Path)
+        if (yield from self._await(capture, math.inf)) and is_exposed and _is_finite(capture.state):
+            yield from self._write(self._folder.checkpoints.save_interim, {**capture.state, **description})
+        self._next_capture_seconds = seconds + max(_CAPTURE_SECONDS, (time.monotonic() - began_at) / _CAPTURE_SHARE)
+
     def _checkpoint(self) -> Waiting[None]:
         description, capture = self._describe(), self._flow.begin_capture()
         if (yield from self._await(capture, math.inf)):
@@ -107,7 +138,8 @@ class Saver:
         else:
             state = {**self._flow.state_without_learner(), **self._describe()}
         path = yield from self._write_checkpoint(state)
-        if self._snapshotting is None and self._uploading.done():  # or none might ever arrive whole
+        is_due = self._snapshotting is None and time.monotonic() >= self._next_snapshot_at
+        if is_due and self._uploading.done():  # or none might ever arrive whole
             self._snapshotting = self._snapshot(math.inf)
         self._upload()
         self._on_saved(path, state["steps"])
@@ -137,14 +169,29 @@ class Saver:
         return capture.is_complete
 
     def _write_checkpoint(self, state: State) -> Waiting[Path]:
-        if not np.isfinite(state["learner"]["weights"]["parameters"]).all():
-            raise TrainingError("the weights turned NaN or infinite. The checkpoints from before are intact")
+        if not _is_finite(state):
+            raise DivergenceError("the weights turned NaN or infinite. The checkpoints from before are intact")
+        self._last_saved = state
         return (yield from self._write(self._folder.checkpoints.save, state, self._settings.keep))
 
     def _snapshot(self, patience_seconds: float) -> Waiting[None]:
-        shards, snapshots = self._flow.shards, self._folder.checkpoints.snapshots
+        shards, began_at = self._flow.shards, time.monotonic()
         if not (self._settings.replay and shards and all(shard.ready for shard in shards)):
             return
+        try:
+            yield from self._write_snapshot(patience_seconds)
+        except MemberLostError as error:
+            log.warning("A replay snapshot was left out, because %s did not answer; the one before stays", error)
+        except StorageError as error:
+            if not self._has_warned_of_disk:
+                log.warning("Replay snapshots are left out while they do not fit (%s). Checkpoints go on", error)
+            self._has_warned_of_disk = True
+        # A small one goes with every checkpoint, however close those are.
+        seconds = time.monotonic() - began_at
+        self._next_snapshot_at = began_at + seconds / _SNAPSHOT_SHARE * (seconds > _PATIENCE_SECONDS)
+
+    def _write_snapshot(self, patience_seconds: float) -> Waiting[None]:
+        shards, snapshots = self._flow.shards, self._folder.checkpoints.snapshots
         incarnations, headers, is_whole = [shard.incarnation for shard in shards], [], False
         folder = yield from self._write(snapshots.begin)
         try:
@@ -163,8 +210,6 @@ class Saver:
             is_whole = True
             yield from _result_of(finishing)
             self._upload()
-        except MemberLostError as error:
-            log.warning("A replay snapshot was left out, because %s did not answer; the one before stays", error)
         finally:
             if not is_whole:
                 self._writer.submit(snapshots.remove, folder)
@@ -193,6 +238,10 @@ class Saver:
 
     def _write(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Waiting[Result]:
         return _result_of(self._writer.submit(function, *arguments))
+
+
+def _is_finite(state: State) -> bool:
+    return bool(np.isfinite(state["learner"]["weights"]["parameters"]).all())
 
 
 def _result_of(writing: futures.Future[Result]) -> Waiting[Result]:

@@ -3,18 +3,23 @@
 import logging
 import math
 import statistics
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from raylearn.algorithms.built_in import BUILT_IN
 from raylearn.config.planning import ResolvedConfig
 from raylearn.core.info_numbers import mean_numbers
-from raylearn.core.interfaces import State
+from raylearn.core.interfaces import State, Weights
 from raylearn.learning.learner import policy_state
 from raylearn.policy.policy import describe_policy
-from raylearn.rollout.evaluator import Stakes
+from raylearn.rollout.evaluator import Evaluated, Stakes
+from raylearn.rollout.games import counted_scores, describe_failures
 from raylearn.store import tensor_file
 from raylearn.store.rows import Row
 from raylearn.training.evaluations import Finished
+from raylearn.training.resuming import Inheritance
+from raylearn.training.warm_start import INHERITED_ENV_KEYS
 
 log = logging.getLogger("raylearn")
 
@@ -26,37 +31,72 @@ class Verdict(NamedTuple):
 
 
 class Scoreboard:
-    def __init__(self, resolved: ResolvedConfig, best: State, best_path: Path) -> None:
-        self.best = best
-        """Its `score` and `steps`."""
+    def __init__(self, resolved: ResolvedConfig, inheritance: Inheritance, best_path: Path) -> None:
+        self.best = inheritance.best
+        """Its `score`, its `steps`, and whether it `samples`."""
+        saved, chosen = inheritance.saved or {}, resolved.config.evaluation.sample
+        self.samples: bool = saved.get("samples", False) if chosen is None else chosen
+        """Whether the newest weights play better by sampling, as far as is known."""
+        is_same_contest = saved.get("contest") == inheritance.contest
+        self._worst_episode: float = saved["worst_episode"] if is_same_contest else math.inf
         self._resolved, self._best_path, self._goal = resolved, best_path, resolved.config.stop.score
-        self._has_warned_of_cap = False
+        self._contest = inheritance.contest
+        self._said: set[str] = set()
 
     @property
     def stakes(self) -> Stakes:
-        best = self.best["score"]
-        return Stakes(best=-math.inf if best is None else best, goal=math.inf if self._goal is None else self._goal)
+        best = -math.inf if self.best["score"] is None else self.best["score"]
+        return Stakes(best, math.inf if self._goal is None else self._goal, self._worst_episode)
+
+    def state_dict(self) -> State:
+        """Its part of a step checkpoint."""
+        return {"samples": self.samples, "contest": self._contest, "worst_episode": self._worst_episode}
+
+    def note_scores(self, scores: Iterable[float]) -> None:
+        self._worst_episode = min([self._worst_episode, *scores])
 
     def judge(self, finished: Finished) -> Verdict:
-        games, further_games, _ = finished.evaluated
-        scores, lengths = [game.score for game in games], [game.length for game in games]
-        mean = statistics.fmean(scores)
-        confirmed = statistics.fmean(game.score for game in games + further_games)
-        is_best = self.best["score"] is None or confirmed >= self.best["score"]
+        evaluated = finished.evaluated
+        games, all_games = evaluated.games, evaluated.games + evaluated.further_games
+        all_scores, failed = counted_scores(all_games, self._worst_episode), sum(bool(g.failure) for g in all_games)
+        self.note_scores(all_scores)
+        self.samples = evaluated.samples
+        scores, lengths = all_scores[: len(games)], [game.length for game in games]
+        mean, confirmed, best = statistics.fmean(scores), statistics.fmean(all_scores), self.stakes.best
+        has_score = failed < len(all_games)
+        is_best = has_score and (confirmed > best or (confirmed == best and not failed))
         if is_best and (weights := finished.fetch_weights()) is not None:
-            self.best = {"score": confirmed, "steps": finished.steps}
-            state = {**describe_policy(self._resolved.plan.task), **self.best, "config": self._resolved.stored_config}
-            tensor_file.save(self._best_path, {**state, "learner": policy_state(weights)})
-        if (capped := sum(game.capped for game in games)) and not self._has_warned_of_cap:
-            log.warning("%d evaluation games were cut off at evaluation.max_episode_steps", capped)
-            self._has_warned_of_cap = True
+            self.best = {"score": confirmed, "steps": finished.steps, "samples": evaluated.samples}
+            self._save_best(weights)
+        self._tell(evaluated, finished.steps)
         row = {
             "evaluation_score": mean,
             "evaluation_length": statistics.fmean(lengths),
-            "evaluation_capped": capped,
+            "evaluation_capped": sum(game.capped for game in games),
+            "evaluation_failed": failed,
+            "evaluation_sampled": int(evaluated.samples),
             "evaluation_steps": finished.steps,
-            **({"evaluation_confirmed_score": confirmed} if further_games else {}),
+            **({"evaluation_confirmed_score": confirmed} if evaluated.further_games else {}),
         }
         result = {"steps": finished.steps, "mean": mean, "scores": scores, "lengths": lengths, "is_best": is_best}
         result |= {"confirmed_mean": confirmed, "info": mean_numbers(game.numbers for game in games)}
-        return Verdict(row, result, self._goal is not None and confirmed >= self._goal)
+        result |= {"failed": failed, "sampled": evaluated.samples}
+        return Verdict(row, result, has_score and confirmed >= self.stakes.goal)
+
+    def _save_best(self, weights: Weights) -> None:
+        """It may be handed to someone else, so of the config it holds only what a warm start needs."""
+        stored = self._resolved.stored_config
+        config = {"env": {key: stored["env"][key] for key in INHERITED_ENV_KEYS}}
+        config |= {"algorithm": stored["algorithm"]} if stored["algorithm"] in BUILT_IN else {}
+        state = {**describe_policy(self._resolved), **self.best, "contest": self._contest, "config": config}
+        tensor_file.save(self._best_path, {**state, "learner": policy_state(weights)})
+
+    def _tell(self, evaluated: Evaluated, steps: int) -> None:
+        if failures := describe_failures(evaluated.games + evaluated.further_games):
+            log.warning("In the evaluation at step %s, %s", f"{steps:,}", failures)
+        if (capped := sum(game.capped for game in evaluated.games)) and "capped" not in self._said:
+            log.warning("%d evaluation games were cut off at evaluation.max_episode_steps", capped)
+            self._said.add("capped")
+        if evaluated.were_identical and "identical" not in self._said:
+            log.info("The evaluation's games were identical, whatever their seeds, so its score is that of one episode")
+            self._said.add("identical")

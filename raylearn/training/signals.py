@@ -1,15 +1,15 @@
 """Turning Ctrl-C, SIGTERM and SIGHUP into a request to save and stop."""
 
-import math
 import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import FrameType
 
 from raylearn.core import pulse
 from raylearn.core.errors import Interrupted
+from raylearn.core.handlers import handling
 
 _SAME_PRESS_SECONDS = 1.0
 _OVERTIME_SECONDS = 1.0
@@ -27,14 +27,11 @@ class Signals:
         numbers = [signal.SIGINT, signal.SIGTERM]
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
             numbers.append(signal.SIGHUP)
-        is_main = threading.current_thread() is threading.main_thread()
-        previous = {number: signal.signal(number, self._handle) for number in numbers if is_main}
-        try:
+        with ExitStack() as stack:
+            stack.callback(pulse.set_interrupted, False)
+            for number in numbers:
+                stack.enter_context(handling(number, self._handle))
             yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler or signal.SIG_DFL)
-            pulse.set_interrupted(False)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if self.received is None:
@@ -51,11 +48,9 @@ class Signals:
 
 
 @contextmanager
-def interrupting_after(seconds: float | None) -> Iterator[None]:
+def interrupting_after(seconds: float) -> Iterator[None]:
     """With runtime: local, a long call would keep the loop from seeing that the time is up."""
-    timer = threading.Timer(
-        min((seconds or math.inf) + _OVERTIME_SECONDS, threading.TIMEOUT_MAX), pulse.set_interrupted, [True]
-    )
+    timer = threading.Timer(min(seconds + _OVERTIME_SECONDS, threading.TIMEOUT_MAX), pulse.set_interrupted, [True])
     timer.start()
     try:
         yield

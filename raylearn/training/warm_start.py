@@ -29,7 +29,7 @@ _HEAD_KEYS = {
     "stream_width": "stream_width",
     "rescaled": "rescale_values",
 }
-_ENV_KEYS = ("frame_stack", "previous_action", "previous_reward")
+INHERITED_ENV_KEYS = ("frame_stack", "previous_action", "previous_reward")
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,9 @@ class WarmStart:
                 names_checkpoint = found and not RunFolder(location).holds_run()
                 folder = RunFolder.existing(run_location if names_checkpoint else location)
                 checkpoint = folder.checkpoints.load(name.removesuffix(SUFFIX) if names_checkpoint else "best")
-            config = checkpoint.get("config") or (folder.layers().values if folder else {})
+            config = checkpoint.get("config") or {}
+            if "format_version" not in config and folder:  # a best checkpoint holds little of it
+                config = folder.layers().values
         return WarmStart(location, checkpoint, upgraded(config))
 
     def beneath(self, given: Layers) -> Layers:
@@ -61,9 +63,9 @@ class WarmStart:
         model = {name: getattr(spec.settings, name) for name in (*ModelSettings.marked(FIXED), "encoder")}
         if not spec.head.is_on_policy:
             del model["separate_value"]
-        env = {key: value for key, value in self.config.get("env", {}).items() if key in _ENV_KEYS}
+        env = {key: value for key, value in self.config.get("env", {}).items() if key in INHERITED_ENV_KEYS}
         values: State = {"model": model, "env": env, **({"algorithm": own} if own else {})}
-        if given.values.get("algorithm", own) == own and "dqn" in self.config:
+        if given.values.get("algorithm", own) == own and (own == "dqn" or "dqn" in self.config):
             values["dqn"] = {key: getattr(spec.head, field) for field, key in _HEAD_KEYS.items()}
         if not self._scales_returns:
             values["learner"] = {"normalize_returns": False}

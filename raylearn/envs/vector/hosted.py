@@ -17,7 +17,7 @@ from raylearn.core.errors import EnvError, InputError, suggest
 from raylearn.core.machine import nameless_file, usable_cores
 from raylearn.core.observations import ObservationSpec
 from raylearn.envs.vector.group import Infos, make_buffers
-from raylearn.envs.vector.hosts import CLOSE_SECONDS, Host, HostLostError, InlineHost, ProcessHost
+from raylearn.envs.vector.hosts import CLOSE_SECONDS, Host, Hosting, HostLostError, InlineHost, ProcessHost
 from raylearn.envs.vector.infos import batch_infos
 
 _BACKENDS = ("inline", "subprocess", "shared_memory", "ray")
@@ -94,7 +94,8 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             descriptor = file.fileno() if backend == "shared_memory" else None
             for start, end in pairwise(self.num_envs * part // count for part in range(count + 1)):
                 resources = {name: amount * (end - start) for name, amount in resources_per_env.items()}
-                self._hosts.append(self._kind(range(start, end), descriptor, resources, has_core))
+                hosting = Hosting(descriptor, resources, has_core, self._timeout_seconds)
+                self._hosts.append(self._kind(range(start, end), hosting))
             self._await_places()
             self._host_of = [host for host in self._hosts for _ in host.ids]
             keys = None if info_keys is None else tuple(info_keys)

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from raylearn.core.errors import EnvError
 from raylearn.core.machine import nameless_file, thread_variables
@@ -38,12 +38,22 @@ class HostLostError(EnvError):
     pass
 
 
-class Host(ABC):
-    """Answers requests in the order they were sent. The first is "open", with EnvGroup's arguments.
-    `has_core` says that there are no more hosts than cores."""
+class Hosting(NamedTuple):
+    """What a host is given."""
 
-    def __init__(self, ids: range, descriptor: int | None, resources: Mapping[str, float], has_core: bool) -> None:
-        self.ids, self.has_core = ids, has_core
+    descriptor: int | None
+    """Of the shared memory."""
+    resources: Mapping[str, float]
+    has_core: bool
+    """There are no more hosts than cores."""
+    timeout_seconds: float
+
+
+class Host(ABC):
+    """Answers requests in the order they were sent. The first is "open", with EnvGroup's arguments."""
+
+    def __init__(self, ids: range, hosting: Hosting) -> None:
+        self.ids, self.has_core = ids, hosting.has_core
         self.name = f"env {ids[0]}" if len(ids) == 1 else f"envs {ids[0]} to {ids[-1]}"
 
     @abstractmethod
@@ -74,8 +84,8 @@ class Host(ABC):
 
 
 class InlineHost(Host):
-    def __init__(self, ids: range, descriptor: int | None, resources: Mapping[str, float], has_core: bool) -> None:
-        super().__init__(ids, descriptor, resources, has_core)
+    def __init__(self, ids: range, hosting: Hosting) -> None:
+        super().__init__(ids, hosting)
         self._group: EnvGroup | None = None
         self._requests: deque[tuple[str, tuple[Any, ...]]] = deque()
 
@@ -107,14 +117,15 @@ class ProcessHost(Host):
     """A fresh interpreter rather than a fork, which can deadlock once OpenMP has started threads. It has
     its own session, so that Ctrl-C reaches only the parent."""
 
-    def __init__(self, ids: range, descriptor: int | None, resources: Mapping[str, float], has_core: bool) -> None:
-        super().__init__(ids, descriptor, resources, has_core)
+    def __init__(self, ids: range, hosting: Hosting) -> None:
+        super().__init__(ids, hosting)
+        descriptor = hosting.descriptor
         ours, theirs = socket.socketpair()
         their_lifeline, self._lifeline = os.pipe()
         self._beats_file = nameless_file()
         passed = [theirs.fileno(), their_lifeline, self._beats_file.fileno()]
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "raylearn.envs.vector.child", *map(str, passed), str(int(has_core))],
+            [sys.executable, "-m", "raylearn.envs.vector.child", *map(str, passed), str(int(self.has_core))],
             pass_fds=passed if descriptor is None else [*passed, descriptor],
             env={**thread_variables(1), **os.environ, "PYTHONPATH": os.pathsep.join(p or "." for p in sys.path)},
             stdin=subprocess.DEVNULL,

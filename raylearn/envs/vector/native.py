@@ -22,8 +22,15 @@ def _make(factory: EnvFactory, num_envs: int) -> Any:
     spec, settings = factory.source, factory.settings
     if not isinstance(spec, EnvSpec) or not (spec.vector_entry_point or factory.is_atari):
         raise InputError(f"{factory.name} registers no vector_entry_point, which the native backend needs")
-    if settings.wrappers or factory.info_mask_width or (settings.frame_stack > 1 and not factory.is_atari):
-        raise InputError("the native backend cannot apply wrappers, frame stacks or masks from info")
+    if (
+        settings.wrappers
+        or spec.additional_wrappers
+        or factory.info_mask_width
+        or (settings.frame_stack > 1 and not factory.is_atari)
+    ):
+        raise InputError(
+            "the native backend cannot apply wrappers, a registration's included, frame stacks or masks from info"
+        )
     if settings.observes_previous:
         raise InputError("the native backend cannot add the previous action or reward to observations")
     if factory.is_atari:

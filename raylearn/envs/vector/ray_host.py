@@ -1,7 +1,7 @@
 """The `ray` vector backend: envs in actors of their own."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, ClassVar, Self
 
@@ -9,11 +9,14 @@ import cloudpickle
 import ray
 from ray.exceptions import RayError
 
-from raylearn.envs.vector.hosts import Host, HostLostError
+from raylearn.core.calls import Placement
+from raylearn.core.pulse import heartbeat_seconds
+from raylearn.envs.vector.hosts import Host, Hosting, HostLostError
 from raylearn.envs.vector.remote import RemoteGroup, read_reply, write_request
 from raylearn.runtime.holder import unwrap
 from raylearn.runtime.ray.actor import start_actor
 from raylearn.runtime.ray.cluster import connected
+from raylearn.runtime.ray.nodes import on_working_nodes
 from raylearn.runtime.ray.side_line import SideLine
 from raylearn.runtime.settings import RaySettings
 
@@ -24,13 +27,18 @@ class RayHost(Host):
     _connection: ClassVar[ExitStack] = ExitStack()
     _open_hosts: ClassVar[int] = 0
 
-    def __init__(self, ids: range, descriptor: int | None, resources: Mapping[str, float], has_core: bool) -> None:
-        super().__init__(ids, descriptor, resources, has_core)
+    def __init__(self, ids: range, hosting: Hosting) -> None:
+        super().__init__(ids, hosting)
         if not RayHost._open_hosts:
             RayHost._connection.enter_context(connected(RaySettings(dashboard=False)))
         RayHost._open_hosts += 1
-        self._resources, self._line = resources, SideLine.new()
-        self._actor = start_actor("env", self.name, self._line, max(1, int(resources.get("CPU", 1))), resources)
+        self._resources, self._line = hosting.resources, SideLine.new()
+        placement = Placement(
+            self._resources,
+            threads=max(1, int(self._resources.get("CPU", 1))),
+            heartbeat_seconds=heartbeat_seconds(hosting.timeout_seconds),
+        )
+        self._actor = start_actor("env", self.name, self._line, placement, **on_working_nodes(placement))
         self._actor.invoke.remote("build", 0, cloudpickle.dumps(RemoteGroup))
         self._replies: deque[Any] = deque()
 

@@ -3,8 +3,9 @@
 import gc
 import os
 import pickle
+import signal
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
@@ -12,6 +13,8 @@ from typing import Any
 import ray
 
 from raylearn.core import pulse
+from raylearn.core.calls import Placement
+from raylearn.core.handlers import disregard
 from raylearn.core.machine import limited_threads, reuse_freed_memory, thread_variables
 from raylearn.runtime.holder import Holder
 from raylearn.runtime.ray.cluster import restore_user_environment
@@ -20,11 +23,16 @@ from raylearn.runtime.ray.wire import read_request, write_reply
 
 
 class ActorHolder(Holder):
-    def __init__(self, name: str, line: SideLine, threads: int, paths: list[str]) -> None:
+    def __init__(self, name: str, line: SideLine, threads: int, heartbeat_seconds: float, paths: list[str]) -> None:
         super().__init__()
         self._name, self._threads = name, threads
         self._limit = ExitStack()
-        pulse.watch(line.report)
+        pulse.watch(line.report, heartbeat_seconds)
+        disregard(signal.SIGINT, signal.SIGHUP)  # the driver hears them too, and needs the actors in order to save
+        if signal.SIGTERM in signal.pthread_sigmask(signal.SIG_BLOCK, []):  # a private Ray is shielded from it
+            disregard(signal.SIGTERM)
+        else:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Ray's handler raises SystemExit, which an env may too
         restore_user_environment()
         reuse_freed_memory()
         os.environ.update(thread_variables(threads))
@@ -69,14 +77,13 @@ def _role_class(role: str) -> type:
     return type(role.capitalize(), (ActorHolder,), {})
 
 
-def start_actor(
-    role: str, label: str, line: SideLine, threads: int, resources: Mapping[str, float], **options: Any
-) -> Any:
-    custom = dict(resources)
+def start_actor(role: str, label: str, line: SideLine, placement: Placement, **options: Any) -> Any:
+    custom = dict(placement.resources)
     options |= {"num_cpus": custom.pop("CPU", 0), "num_gpus": custom.pop("GPU", 0)}
     # Ray places an actor that reserves nothing at random, whatever its strategy; one byte is something.
     options |= {"memory": int(custom.pop("memory", 0)) or 1, "resources": custom}
     # Task events cost CPU on every call, and would flood the dashboard's task table.
     options["enable_task_events"] = False
     remote_class: Any = ray.remote(**options)(_role_class(role))
-    return remote_class.remote(label, line, threads, [os.path.abspath(path) for path in sys.path])
+    paths = [os.path.abspath(path) for path in sys.path]
+    return remote_class.remote(label, line, placement.threads, placement.heartbeat_seconds, paths)

@@ -1,5 +1,6 @@
 """Joining a Ray cluster, or starting a private one."""
 
+import json
 import logging
 import os
 import signal
@@ -9,12 +10,12 @@ import stat
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import psutil
 import ray
 from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
@@ -26,7 +27,6 @@ from raylearn.runtime.settings import RaySettings
 log = logging.getLogger("raylearn")
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR}
 _CONNECT_SECONDS = 5
-_KNOCK_SECONDS = 1.5
 # Set in a private Ray's processes, for actors to put the user's values back.
 _USER_PREFIX = "RAYLEARN_USER_"
 _BORROWED = ("HOME", "PYTHONUSERBASE")
@@ -68,28 +68,21 @@ def _join(address: str, stack: ExitStack) -> None:
         raise SettingError("ray.address", f"cannot join the Ray cluster at {address}: {error}") from error
 
 
-def unreachable_nodes() -> list[str]:
-    """Ray itself takes a minute or more to give up a node that is cut off."""
-
-    def answers(node: Mapping[str, Any]) -> bool:
-        try:
-            socket.create_connection((node["NodeManagerAddress"], node["NodeManagerPort"]), _KNOCK_SECONDS).close()
-        except OSError:
-            return False
-        return True
-
-    nodes = [node for node in ray.nodes() if node["Alive"]]
-    with ThreadPoolExecutor(64) as pool:
-        silent = [node["NodeID"] for node, has_answered in zip(nodes, pool.map(answers, nodes)) if not has_answered]
-    return silent if len(silent) < len(nodes) else []  # if none answers, this process is outside their network
+def joining_variables(is_private: bool) -> dict[str, str]:
+    """With them, a new driver joins the Ray that is connected, and has the same job's files."""
+    context = ray.get_runtime_context()
+    job_config = json.dumps({"runtime_env": dict(context.runtime_env), "metadata": {}})
+    variables = {"RAY_ADDRESS": context.gcs_address, "RAY_JOB_CONFIG_JSON_ENV_VAR": job_config}
+    token = private_variables()[1] if is_private else None
+    return variables | ({"RAY_AUTH_TOKEN_PATH": str(token)} if token and token.is_file() else {})
 
 
 def _start_private(settings: RaySettings, stack: ExitStack) -> None:
     variables, token = private_variables()
     stack.enter_context(private_imports())
-    stack.callback(ray.shutdown)
+    stack.callback(_stop_private)
     sizes: dict[str, Any] = {"num_cpus": usable_cores(), "object_store_memory": settings.object_store_bytes}
-    with environment(variables), _shielded_from_hangup(), _explaining_failure():
+    with environment(variables), _shielded_from_signals(), _explaining_failure():
         context = ray.init("local", include_dashboard=settings.dashboard, **sizes, **_QUIET)
     if context.dashboard_url:
         where = "RAY_AUTH_TOKEN" if "RAY_AUTH_TOKEN" in os.environ else token
@@ -97,13 +90,30 @@ def _start_private(settings: RaySettings, stack: ExitStack) -> None:
 
 
 @contextmanager
-def _shielded_from_hangup() -> Iterator[None]:
-    """Ray's processes inherit this, so that they outlive a closed terminal for as long as saving takes."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+def _shielded_from_signals() -> Iterator[None]:
+    """Ray's processes inherit this. They outlive a closed terminal, and a scheduler's SIGTERM to every process of the
+    job, for as long as saving takes. They end with the driver all the same."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP, signal.SIGTERM])
     try:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _stop_private() -> None:
+    """Ray would wait a second for each of its processes to heed a SIGTERM. They hold nothing that is to last."""
+    node: Any = ray._private.worker._global_node
+    workers = []
+    if node is not None:
+        kill_all = node.kill_all_processes
+        node.kill_all_processes = lambda **options: kill_all(**options | {"allow_graceful": False})
+        for started in (each for processes in node.all_processes.values() for each in processes):
+            with suppress(psutil.Error):
+                workers += psutil.Process(started.process.pid).children()
+    ray.shutdown()
+    for worker in workers:
+        with suppress(psutil.Error):
+            worker.kill()
 
 
 @contextmanager

@@ -3,8 +3,7 @@
 import pickle
 import time
 import uuid
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,7 +31,17 @@ from raylearn.core.errors import SettingError
 from raylearn.runtime.holder import Holder, unwrap
 from raylearn.runtime.ray import wire
 from raylearn.runtime.ray.actor import start_actor
-from raylearn.runtime.ray.cluster import connected, unreachable_nodes
+from raylearn.runtime.ray.cluster import connected, joining_variables
+from raylearn.runtime.ray.head import answers, unless_stopping
+from raylearn.runtime.ray.nodes import (
+    avoiding,
+    cluster_shortfall,
+    lifelines,
+    live_nodes,
+    nodes_to_keep_free,
+    shortfall_of,
+    unreachable_nodes,
+)
 from raylearn.runtime.ray.side_line import SideLine
 from raylearn.runtime.settings import RaySettings
 
@@ -47,6 +56,7 @@ EXPORTED_METRICS = {
     "restarts": "Actors replaced so far",
 }
 _LOCATE_SECONDS = 20
+_SIGNAL_SECONDS = 0.3  # in which a signal to a whole job reaches all its processes, and they react
 _DISTRUST_SECONDS = 120  # by then Ray has noticed a node's death itself
 
 
@@ -77,36 +87,42 @@ class RayRuntime:
         self._distrusted_until: dict[str, float] = {}
         self._connection = ExitStack()
         self._is_private = self._connection.enter_context(connected(settings))
+        self._lifelines, self._is_gone = lifelines(), False
 
     def spawn(self, name: str, build: Callable[[], object], placement: Placement) -> Spawned:
         role = name.partition("-")[0].partition(".")[0]
         if self._is_private:  # it will never grow, so there is nothing to wait for
             wanted = [placement, *(actor.placement for actor in self._actors)]
-            if shortfall := _shortfall(wanted, ray.cluster_resources()):
+            if shortfall := shortfall_of(wanted, ray.cluster_resources()):
                 raise SettingError(f"resources.{role}", f"with {name}, {shortfall}")
         constructor = cloudpickle.dumps(build)
         options = {"name": f"{self._prefix}/{name}", **self._scheduling(placement)}
         line = SideLine.new()
-        handle = start_actor(role, name, line, placement.threads, placement.resources, **options)
+        handle = start_actor(role, name, line, placement, **options)
         actor = _Actor(handle, line, placement, handle.node_id.remote())
         self._actors.add(actor)
         return Spawned(actor, self.call(actor, Holder.ping), self.call(actor, Holder.build, constructor))
 
     def _scheduling(self, placement: Placement) -> dict[str, Any]:
+        if placement.beside_driver:
+            own = ray.get_runtime_context().get_node_id()
+            return {"scheduling_strategy": NodeAffinitySchedulingStrategy(own, soft=False)}
         shunned = [node for node, until in self._distrusted_until.items() if time.monotonic() < until]
-        nodes = [node for node in ray.nodes() if node["Alive"]] if shunned or placement.near else []
+        nodes = [] if self._is_private else live_nodes()
         if isinstance(placement.near, _Actor) and len(nodes) > 1:
             with suppress(RayError):  # the neighbour has no node yet, or has lost it
                 node_id, soft = ray.get(placement.near.node_id, timeout=_LOCATE_SECONDS), not placement.same_node
-                if placement.same_node or node_id not in shunned:
-                    affinity = NodeAffinitySchedulingStrategy(node_id, soft=soft, _spill_on_unavailable=soft)
-                    return {"scheduling_strategy": affinity}
-        options: dict[str, Any] = {"scheduling_strategy": "SPREAD" if placement.spread else "DEFAULT"}
-        free = available_resources_per_node() if shunned else {}
-        others = [node["NodeID"] for node in nodes if node["NodeID"] not in shunned]
-        if shunned and any(_shortfall([placement], free.get(node, {})) is None for node in others):
-            options["label_selector"] = {"ray.io/node-id": f"!in({','.join(shunned)})"}
-        return options
+                if placement.same_node or (node_id not in shunned and _has_room(placement, node_id)):
+                    return {
+                        "scheduling_strategy": NodeAffinitySchedulingStrategy(
+                            node_id, soft=soft, _spill_on_unavailable=soft
+                        )
+                    }
+        avoided = nodes_to_keep_free(placement, nodes)
+        others = [node["NodeID"] for node in nodes if node["NodeID"] not in shunned + avoided]
+        if shunned and any(_has_room(placement, node_id) for node_id in others):
+            avoided += shunned
+        return {"scheduling_strategy": "SPREAD" if placement.spread else "DEFAULT", **avoiding(avoided)}
 
     def call(self, actor: _Actor, method: Callable[..., object], *arguments: object) -> Call:
         name = method.__name__
@@ -159,7 +175,11 @@ class RayRuntime:
         actor.line.interrupt()
 
     def find_cut_off(self) -> Sequence[object]:
-        unreachable, stranded = unreachable_nodes(), []
+        if self._is_private:  # it has one node
+            return []
+        time.sleep(_SIGNAL_SECONDS)  # the failure may be the first sign of one that is about to reach the driver
+        unreachable: list[str] = unless_stopping(unreachable_nodes, [])
+        stranded = []
         self._distrusted_until |= dict.fromkeys(unreachable, time.monotonic() + _DISTRUST_SECONDS)
         for actor in self._actors if unreachable else ():
             with suppress(RayError):  # it has no node yet
@@ -173,24 +193,30 @@ class RayRuntime:
             ray.kill(actor.handle)
             actor.line.close()
 
+    def is_shutting_down(self) -> bool:
+        time.sleep(0 if self._is_private else _SIGNAL_SECONDS)
+        self._is_gone = not all(answers(*address) for address in self._lifelines)
+        return self._is_gone
+
     def can_grow(self) -> bool:
         return not self._is_private
 
     def cores(self) -> int:
         return max(1, int(ray.cluster_resources().get("CPU", 1)))
 
+    def driver_cores(self) -> int:
+        own = ray.get_runtime_context().get_node_id()
+        return int(sum(node["Resources"].get("CPU", 0) for node in live_nodes() if node["NodeID"] == own))
+
+    def joining_variables(self) -> dict[str, str]:
+        return joining_variables(self._is_private)
+
     def gpus(self) -> int:
         return int(ray.available_resources().get("GPU", 0))
 
     def shortfall(self, placements: Sequence[Placement]) -> str | None:
-        if not any(placement.resources for placement in placements):
-            return None
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        for placement in placements:
-            if not any(_shortfall([placement], node) is None for node in nodes):
-                most = {name: max(node.get(name, 0) for node in nodes) for name in placement.resources}
-                return f"one actor needs {_amounts(placement.resources)}, and nodes have at most {_amounts(most)}"
-        return _shortfall(placements, ray.available_resources())
+        is_moot = self._is_private and not any(placement.resources for placement in placements)
+        return None if is_moot else cluster_shortfall(placements)
 
     def export_metrics(self, metrics: Mapping[str, float]) -> None:
         for name in EXPORTED_METRICS.keys() & metrics.keys():
@@ -199,22 +225,11 @@ class RayRuntime:
             self._gauges[name].set(float(metrics[name]), {"run": self._run_name})
 
     def close(self) -> None:
-        for actor in list(self._actors):
+        for actor in [] if self._is_gone else list(self._actors):
             self.kill(actor)
         self._gauges.clear()
         self._connection.close()
 
 
-def _amounts(resources: Mapping[str, float]) -> str:
-    return ", ".join(f"{amount:g} {name}" for name, amount in resources.items())
-
-
-def _shortfall(placements: Iterable[Placement], free: Mapping[str, float]) -> str | None:
-    needed: Counter[str] = Counter()
-    for placement in placements:
-        needed.update(placement.resources)
-    short = {name: amount for name, amount in needed.items() if amount > free.get(name, 0) + 1e-6}
-    if not short:
-        return None
-    had = {name: free.get(name, 0) for name in short}
-    return f"the actors need {_amounts(short)}, and Ray has {_amounts(had)} free"
+def _has_room(placement: Placement, node_id: str) -> bool:
+    return shortfall_of([placement], available_resources_per_node().get(node_id, {})) is None

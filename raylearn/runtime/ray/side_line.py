@@ -4,18 +4,17 @@ A second thread for calls would do it too, but Ray would then run the component 
 many simulators need, and no longer keep its calls in order.
 """
 
-import threading
 import uuid
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from ray.experimental import internal_kv
 
 from raylearn.core import pulse
+from raylearn.runtime.ray.head import unless_stopping
 
 _NAMESPACE = "raylearn"
-_PATIENCE_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -34,22 +33,13 @@ class SideLine:
                 pulse.set_interrupted(True)
 
     def beats(self) -> int:
-        return int(internal_kv._internal_kv_get(f"{self.key}/beats", namespace=_NAMESPACE) or 0)
+        read = partial(internal_kv._internal_kv_get, f"{self.key}/beats", namespace=_NAMESPACE)
+        return int(unless_stopping(read, None) or 0)
 
     def interrupt(self) -> None:
-        _without_hanging(lambda: internal_kv._internal_kv_put(f"{self.key}/interrupt", "1", namespace=_NAMESPACE))
+        put = partial(internal_kv._internal_kv_put, f"{self.key}/interrupt", "1", namespace=_NAMESPACE)
+        unless_stopping(put, None, waits=False)
 
     def close(self) -> None:
-        _without_hanging(lambda: internal_kv._internal_kv_del(self.key, del_by_prefix=True, namespace=_NAMESPACE))
-
-
-def _without_hanging(request: Callable[[], object]) -> None:
-    """At a run's end, the signal that stops it may have killed Ray too."""
-
-    def attempt() -> None:
-        with suppress(Exception):
-            request()
-
-    thread = threading.Thread(target=attempt, daemon=True)
-    thread.start()
-    thread.join(_PATIENCE_SECONDS)
+        delete = partial(internal_kv._internal_kv_del, self.key, del_by_prefix=True, namespace=_NAMESPACE)
+        unless_stopping(delete, None, waits=False)

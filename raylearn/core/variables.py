@@ -1,0 +1,52 @@
+"""`${env:NAME}` in a config: a value that comes from an environment variable, and is stored by its name."""
+
+import os
+import re
+from typing import Any
+
+from raylearn.core.errors import SettingError
+
+REFERENCE = re.compile(r"\$\{env:(\w+)\}")
+KeyPath = tuple[Any, ...]
+References = dict[KeyPath, str]
+"""The texts that name a variable, as they were written, by where they stand."""
+
+
+def _children(value: Any) -> list[tuple[Any, Any]]:
+    if type(value) is dict:
+        return list(value.items())
+    return list(enumerate(value)) if type(value) in (list, tuple) else []
+
+
+def find_references(values: Any, path: KeyPath = ()) -> References:
+    if isinstance(values, str):
+        return {path: values} if REFERENCE.search(values) else {}
+    found: References = {}
+    for key, child in _children(values):
+        found |= find_references(child, (*path, key))
+    return found
+
+
+def substituted(values: Any, section: KeyPath = ()) -> Any:
+    """With the variables' values, as text. `section` is for the message about one that is not set."""
+    filled = {}
+    for path, text in find_references(values).items():
+        for name in REFERENCE.findall(text):
+            if name not in os.environ:
+                key = ".".join(map(str, (*section, *path)))
+                raise SettingError(key, f"needs the environment variable {name}, which is not set")
+        filled[path] = REFERENCE.sub(lambda match: os.environ[match[1]], text)
+    return with_texts(values, filled)
+
+
+def with_texts(values: Any, texts: References) -> Any:
+    """A copy with each text in its place, where `values` has that place."""
+    if () in texts:
+        return texts[()]
+    if not texts or not (children := _children(values)):
+        return values
+    replaced = [
+        (key, with_texts(child, {path[1:]: text for path, text in texts.items() if path[0] == key}))
+        for key, child in children
+    ]
+    return dict(replaced) if type(values) is dict else type(values)(child for _, child in replaced)

@@ -1,0 +1,67 @@
+"""An env for evaluation, in which an episode can fail without taking the others along."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import gymnasium
+
+from raylearn.core.errors import ContractError, describe
+from raylearn.core.info_numbers import numbers_in
+from raylearn.envs.constructing import Env
+from raylearn.envs.factory import EnvCopy
+from raylearn.envs.probe import wrong_return
+
+
+class Ending(NamedTuple):
+    failure: str
+    """What the env raised; empty if nothing."""
+    numbers: dict[str, float]
+    """Those in the episode's latest `info`."""
+
+
+class GuardedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """An exception ends the episode, and the next one gets a new env. Only a reset with a seed begins an episode, so
+    that a vector env's own reset after the end costs nothing and leaves `ending` as it is."""
+
+    def __init__(self, make: Callable[[], Env]) -> None:
+        super().__init__(make())
+        self._make, self._failure = make, ""
+        self._observation: Any = None
+        self._info: Any = None
+
+    def ending(self) -> Ending:
+        return Ending(self._failure, numbers_in(self._info))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        if seed is None:
+            return self._observation, {}
+        if self._failure:
+            with suppress(Exception, SystemExit):
+                self.env.close()
+            self.env, self._failure = self._make(), ""
+        try:
+            self._observation, self._info = self.env.reset(seed=seed, options=options)
+        except (Exception, SystemExit) as error:
+            self._fail(error, "reset")
+        return self._observation, {}
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        try:
+            self._observation, reward, terminated, truncated, self._info = self.env.step(action)
+        except (Exception, SystemExit) as error:
+            self._fail(error, "step")
+            return self._observation, 0.0, True, False, {}
+        return self._observation, reward, terminated, truncated, {}
+
+    def _fail(self, error: BaseException, method: str) -> None:
+        if isinstance(error, ContractError) or wrong_return(error, method):  # that would be so in every episode
+            raise error
+        self._observation, self._info, self._failure = self.observation_space.sample(), None, describe(error)
+
+
+@dataclass(frozen=True)
+class GuardedCopy(EnvCopy):
+    def __call__(self) -> Env:
+        return GuardedEnv(super().__call__)

@@ -1,0 +1,163 @@
+"""Finding an env's action mask, and bringing it to where training reads it. A mask is used or refused."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from raylearn.core import nest
+from raylearn.core.errors import ContractError, SettingError
+from raylearn.core.observations import MASK_KEY, NOT_FLAGS
+from raylearn.core.spaces import categories, leaf_spaces
+from raylearn.envs.constructing import Env
+from raylearn.envs.wrappers import UNMASKED_KEY, has_mask, layers_of
+
+PLURAL_KEY = "action_masks"
+"""The name of sb3-contrib's method, which envs also use as a key."""
+_NAMES_LEGAL_ACTIONS = re.compile(r"action_?mask|(legal|valid|avail|allowed|feasible)[a-z]*_?(action|move)", re.I)
+_OTHER_METHODS = ("action_mask", "get_action_mask", "get_action_masks", "valid_action_mask", "valid_action_masks")
+_IF_NONE = "To train without a mask, set env.mask_key=null"
+
+
+def flat_mask(mask: Any, action_space: Any) -> np.ndarray:
+    """Gymnasium gives a MultiDiscrete space's mask as a tuple of arrays. Raises ContractError unless it is flags."""
+    if not isinstance(mask, np.ndarray):
+        mask = _in_order_of(action_space, mask)
+        is_grouped = isinstance(mask, list) and mask and np.ndim(mask[0])
+        mask = np.concatenate([np.ravel(group) for group in (mask if is_grouped else dict(nest.leaves(mask)).values())])
+    entries = mask.ravel()
+    legal = entries == 1
+    if entries.dtype != bool and np.count_nonzero(legal) != np.count_nonzero(entries):
+        raise ContractError(f"the action mask holds {entries[~legal & (entries != 0)].tolist()[0]!r}; {NOT_FLAGS}")
+    return legal.view(np.int8)
+
+
+def _in_order_of(space: Any, mask: Any) -> Any:
+    """A Dict space sorts its keys, and a dict does not."""
+    if isinstance(space, spaces.Dict) and isinstance(mask, dict) and mask.keys() <= space.keys():
+        return tuple(_in_order_of(part, mask[key]) for key, part in space.items() if key in mask)
+    if isinstance(space, spaces.Tuple) and isinstance(mask, tuple | list) and len(mask) == len(space):
+        return tuple(map(_in_order_of, space, mask))
+    return mask
+
+
+def _entries(values: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Those of a nested dict are named `outer/inner`."""
+    for key, value in values.items() if isinstance(values, Mapping) else ():
+        yield f"{prefix}{key}", value
+        yield from _entries(value, f"{prefix}{key}/")
+
+
+def given_mask(key: str | None, observation: Any, info: Any) -> Any:
+    """The mask in `info["action_mask"]`, or else under `key` in the info or the observation. None if there is none."""
+    if (mask := (info or {}).get(MASK_KEY)) is not None or key is None:
+        return mask
+    for node in (info, observation):
+        for part in key.split("/"):
+            node = node.get(part) if isinstance(node, Mapping) else None
+        if node is not None:
+            return node
+    return None
+
+
+def method_fits(env: Env, name: str) -> bool:
+    """Whether the env has this method, and no wrapper around its owner has changed the actions."""
+    owner = next((layer for layer in layers_of(env) if name in dir(layer)), env)
+    return env.has_wrapper_attr(name) and (
+        not isinstance(owner, gymnasium.Env) or owner.action_space == env.action_space
+    )
+
+
+def refuse_unused_mask(env: Env, observation: Any, info: Any, reads_method: bool) -> None:
+    """For an env in which no mask was found: raise SettingError if it seems to have one all the same."""
+    leaves = (leaf for _, leaf in leaf_spaces(env.action_space, "action"))
+    choices = sum(int(categories(leaf)[0].sum()) for leaf in leaves if not isinstance(leaf, spaces.Box))
+    if not choices:
+        return
+    if reads_method and env.has_wrapper_attr(PLURAL_KEY):
+        cause = f"{PLURAL_KEY}() does not fit, because a wrapper changes the actions; give that wrapper its own"
+        raise SettingError("env", f"{cause}. {_IF_NONE}")
+    if any(has_mask(getattr(layer, "observation_space", None)) for layer in layers_of(env)):
+        raise SettingError("env", f"a wrapper hides the observation's {MASK_KEY}; give the mask in info. {_IF_NONE}")
+    suspects = [name for name in _OTHER_METHODS if env.has_wrapper_attr(name)]
+    for name, value in (*_entries(info), *_entries(observation)):
+        if isinstance(value, np.ndarray | list | tuple | set | Mapping) and name != PLURAL_KEY:
+            size = value.size if isinstance(value, np.ndarray) else len(value)
+            if _NAMES_LEGAL_ACTIONS.search(name) or ("mask" in name.lower() and size == choices):
+                suspects.append(name)
+    if suspects:
+        cure = f"If it has a flag for each action that is true where that is legal, set env.mask_key={suspects[0]}"
+        raise SettingError("env", f"{suspects[0]!r} looks like an action mask. {cure}. {_IF_NONE}")
+
+
+class MaskIntoInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Puts the mask that `key` names into `info["action_mask"]`: from the info, the observation, or a method."""
+
+    def __init__(self, env: Env, key: str) -> None:
+        super().__init__(env)
+        self._key, self._has_method = key, method_fits(env, key)
+
+    def with_mask(self, observation: Any, info: Any) -> dict[str, Any]:
+        mask = given_mask(self._key, observation, info)
+        if mask is None and self._has_method:
+            mask = self.env.get_wrapper_attr(self._key)
+            mask = mask() if callable(mask) else mask
+        return info if mask is None else {**(info or {}), MASK_KEY: mask}
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return observation, self.with_mask(observation, info)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if terminated:  # no action follows, and many envs have no mask to give here
+            return observation, reward, terminated, truncated, info
+        try:
+            return observation, reward, terminated, truncated, self.with_mask(observation, info)
+        except LookupError:
+            if not truncated:  # as when it has run past the end of its data
+                raise
+            return observation, reward, terminated, truncated, info
+
+
+class MaskFromInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Moves `info["action_mask"]` into the observation, where everything downstream looks for it."""
+
+    def __init__(self, env: Env, width: int) -> None:
+        super().__init__(env)
+        self._all_legal = np.ones(width, np.int8)
+        parts = [(UNMASKED_KEY, env.observation_space), (MASK_KEY, spaces.MultiBinary(width))]
+        self.observation_space = spaces.Dict(parts)
+
+    def _with_mask(self, observation: Any, info: Any, is_last: bool) -> dict[str, Any]:
+        mask = (info or {}).get(MASK_KEY)
+        if mask is None and not is_last:
+            raise ContractError(
+                f"it gave no {MASK_KEY}, though its first reset did; only an episode's end may lack one"
+            )
+        legal = self._all_legal if mask is None else flat_mask(mask, self.action_space)
+        return {UNMASKED_KEY: observation, MASK_KEY: legal}
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return self._with_mask(observation, info, is_last=False), info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        masked = self._with_mask(observation, None if terminated else info, is_last=terminated or truncated)
+        return masked, reward, terminated, truncated, info
+
+
+class Unmasked(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """For an env whose first reset gave no mask. The model then has none, so a later one could only be dropped."""
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        result = self.env.step(action)
+        _, _, _, _, info = result
+        if info and (info.get(MASK_KEY) is not None or info.get(PLURAL_KEY) is not None):
+            cause = "its info has an action mask, though its first reset's had none; give it there too"
+            raise ContractError(f"{cause}. {_IF_NONE}")
+        return result

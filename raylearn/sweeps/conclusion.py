@@ -1,0 +1,50 @@
+"""What a sweep leaves behind when its trials have ended."""
+
+import tempfile
+from pathlib import Path
+
+from raylearn.config import yaml_reader
+from raylearn.core.errors import InputError, TrainingError
+from raylearn.store.curves import plot_runs
+from raylearn.store.run_folder import CONFIG, RunFolder
+from raylearn.sweeps.ledger import Ledger, Trial
+from raylearn.sweeps.ranking import Standing, ranked, table
+
+_MOST_CURVES = 10
+_BEST_CONFIG = "best.yaml"
+_NO_WINNER = (
+    "No best run is named, since these settings were scored on different envs, and only those within a table can be "
+    "compared. To rank them all, fix the env that scores them under evaluation.env."
+)
+
+
+def conclude(ledger: Ledger, contests: list[list[Trial]]) -> str:
+    """Each contest holds the trials that were scored on one env. Returns the closing words."""
+    rankings = sorted(map(ranked, contests), key=lambda standings: not standings[0].scored)
+    scored = [standings for standings in rankings if standings[0].scored]
+    if not scored:
+        raise TrainingError(f"every run failed; the first with: {ledger.trials[0].error}")
+    tables = "\n\n".join(map(table, rankings))
+    ledger.write("ranking.md", f"{tables}\n".encode())
+    curves = f"Curves:      {_plot(ledger, [standing for standings in scored for standing in standings])}"
+    if len(scored) > 1:
+        ledger.remove(_BEST_CONFIG)
+        return "\n".join([tables, _NO_WINNER, curves])
+    winner = ledger.location(scored[0][0].best.folder)
+    folder = RunFolder.existing(winner)
+    config = yaml_reader.read_file(folder.path / CONFIG)
+    ledger.write(_BEST_CONFIG, yaml_reader.dump({**config, "output": None}).encode())
+    return "\n".join([tables, f"Best run:    {winner}", f"Best config: {ledger.location(_BEST_CONFIG)}", curves])
+
+
+def _plot(ledger: Ledger, standings: list[Standing]) -> str:
+    """Of the best settings. Returns where it is, or why there is none."""
+    runs = [ledger.location(trial.folder) for standing in standings[:_MOST_CURVES] for trial in standing.scored]
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch) / "curves.png"
+        try:
+            plot_runs(runs, file)
+        except InputError as error:
+            return f"none. {error}"
+        ledger.write(file.name, file.read_bytes())
+    return ledger.location(file.name)

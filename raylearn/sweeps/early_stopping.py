@@ -1,0 +1,19 @@
+"""Ending the trials that lag behind, by asynchronous successive halving (Li et al. 2020)."""
+
+import statistics
+
+from raylearn.sweeps.host import Evaluation
+from raylearn.sweeps.ledger import Trial
+
+_RUNGS = (0.3, 0.6)  # as shares of the steps
+
+
+def lags_behind(trial: Trial, evaluation: Evaluation, rivals: list[Trial], most_steps: int) -> bool:
+    """Whether it is in the worse half of those that have come as far. Its score at each rung stays in the trial, so
+    that a sweep which is continued has the same thresholds."""
+    rung = max((str(share) for share in _RUNGS if evaluation.steps >= share * most_steps), default=None)
+    if rung is None or rung in trial.rung_scores or evaluation.steps >= most_steps:
+        return False
+    others = [rival.rung_scores[rung] for rival in rivals if rung in rival.rung_scores]
+    trial.rung_scores[rung] = evaluation.score
+    return bool(others) and evaluation.score < statistics.median(others)
