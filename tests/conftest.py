@@ -61,3 +61,10 @@ def train(tmp_path):
 
     run.folder = tmp_path
     return run
+
+
+@pytest.fixture
+def sweeps_locally(monkeypatch):
+    from raylearn.runtime.local import LocalRuntime
+
+    monkeypatch.setattr("raylearn.sweeps.sweeping._start_ray", lambda *_: LocalRuntime())

@@ -18,6 +18,9 @@ from raylearn.core.interfaces import Clock
 from raylearn.store.checkpoints import Checkpoints
 
 ROOT = Path(__file__).parent.parent
+BRIEFEST = ["stop.steps=200", "replay.warmup=0", "evaluation.episodes=1", "evaluation.confirm_steps=0"]
+BRIEFEST += ["evaluation.max_episode_steps=20"]
+"""For a test that needs a run, and not what it has learned."""
 
 
 def toy(name):
@@ -26,6 +29,10 @@ def toy(name):
 
 def untidy(name, /, **kwargs):
     return {"id": f"tests.untidy_envs:{name}", "kwargs": kwargs}
+
+
+def case(name, /, **kwargs):
+    return {"id": f"tests.case_envs:{name}", "kwargs": kwargs}
 
 
 def applied(name, /, **kwargs):
@@ -133,6 +140,31 @@ def actor_processes():
 
     alive = [actor for actor in ray._private.state.actors().values() if actor["State"] == "ALIVE"]
     return {actor["Name"].partition("/")[2]: actor["Pid"] for actor in alive}
+
+
+def kill_actor(name):
+    os.kill(until(lambda: actor_processes().get(name)), signal.SIGKILL)
+
+
+class Killer(raylearn.Callback):
+    """After each checkpoint at which the run has recovered and learned more, kills the next victim."""
+
+    def __init__(self, kill, *victims, at_least_steps=0):
+        self.kill, self.victims, self.at_least_steps = kill, list(victims), at_least_steps
+        self.kills, self.row, self.recovered_at = 0, {}, None
+
+    def on_metrics(self, row):
+        self.row = row
+
+    def on_checkpoint(self, path):
+        if self.row.get("restarts", -1) < self.kills or self.row["steps"] < self.at_least_steps:
+            return False
+        self.recovered_at = self.recovered_at or self.row["samples"]
+        if self.row["samples"] <= self.recovered_at or not self.victims:
+            return not self.victims and self.row["samples"] > self.recovered_at
+        self.kill(self.victims.pop(0))
+        self.kills, self.recovered_at = self.row["restarts"] + 1, None
+        return False
 
 
 def most_blocks_behind_a_stalled_replay(workers):

@@ -1,6 +1,7 @@
 """Compiling a loop with numba."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
@@ -11,10 +12,12 @@ def compile_loop(function: Function, **options: Any) -> Function:
     """Cached on disk, where numba finds a folder that it may write to."""
     from numba import njit
 
-    try:
-        return njit(cache=True, **options)(function)
-    except RuntimeError:
-        return njit(**options)(function)
+    from raylearn.core.kernel_cache import KernelCache
+
+    compiled = njit(**options)(function)
+    with suppress(RuntimeError):
+        compiled._cache = KernelCache(function)
+    return compiled
 
 
 def jit(function: Function) -> Function:

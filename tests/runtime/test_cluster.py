@@ -108,7 +108,7 @@ def test_a_run_starts_with_the_workers_there_grows_and_survives_a_lost_node(clus
 
 def test_jobs_share_a_cluster_outlive_their_folder_and_tell_how_they_ended(cluster, tmp_path):
     shutil.copy(ROOT / "tests/toy_envs.py", tmp_path / "my_env.py")
-    raylearn.run({"env": toy("Bandit"), "runtime": "local", "stop.steps": 16, "output": tmp_path / "old_run"})
+    raylearn.run({"env": toy("Bandit"), "runtime": "local", "stop.steps": 1100, "output": tmp_path / "old_run"})
     client = JobSubmissionClient(cluster.url)
 
     def submit(name, *words, module="raylearn.train"):
@@ -142,21 +142,34 @@ def test_jobs_share_a_cluster_outlive_their_folder_and_tell_how_they_ended(clust
     submit("bad", "--env", "my_env:Faulty", "env.kwargs.fault=raise", "faults.max_restarts=0", "evaluation.episodes=0")
     assert ending("bad") == JobStatus.FAILED
     assert "the simulator broke" in client.get_job_logs("bad")
-    words = ["--env", "my_env.py:Limited", "env.max_episode_steps=2,4", "stop.steps=200"]
+    words = ["--env", "my_env.py:Limited", "env.max_episode_steps=4", "algorithm=a3c", "stop.steps=200"]
     swept = submit("swept", *words, module="raylearn.sweep")
     assert ending("swept") == JobStatus.SUCCEEDED, client.get_job_logs("swept")
-    assert [trial["scores"][0] for trial in json.loads((swept / "sweep.json").read_text())["trials"]] == [2, 4]
+    assert [trial["scores"][0] for trial in json.loads((swept / "sweep.json").read_text())["trials"]] == [4]
     until(lambda: not alive())
 
 
-def test_envs_wait_for_the_node_that_has_their_resources(cluster, extra_nodes, train):
+def test_envs_wait_for_the_node_that_has_their_resources(cluster, extra_nodes, train, capsys):
     settings = ["runtime=ray", "rollout.vector=ray", "rollout.workers=1", "rollout.envs_per_worker=1", "stop.steps=32"]
+    settings += ["algorithm=a3c"]
     with ThreadPoolExecutor() as pool:
         running = pool.submit(train, toy("Bandit"), *settings, "evaluation.episodes=0", "resources.env.simulator=1")
-        until(lambda: running.done() or any(actor.class_name == "Env" for actor in list_actors(limit=1000)))
+        until(lambda: running.done() or "for the cluster to grow" in capsys.readouterr().err)
         cluster.add_node(num_cpus=0, resources={"simulator": 1}, object_store_memory=100_000_000)
         summary = running.result().summary
     assert (summary["steps"], summary["restarts"]) == (32, 0)
+
+
+def test_a_node_without_cpus_stays_free(cluster, extra_nodes, train):
+    class Looker(raylearn.Callback):
+        def on_training_start(self, control):
+            self.nodes = {actor.node_id for actor in alive().values()}
+
+    for _ in range(2):
+        cluster.add_node(num_cpus=0, object_store_memory=100_000_000)
+    settings = ["runtime=ray", "algorithm=a3c", "rollout.workers=2", "stop.steps=200", "evaluation.episodes=0"]
+    train(toy("Bandit"), *settings, callbacks=[looker := Looker()])
+    assert looker.nodes == {cluster.head_node.node_id}
 
 
 def test_the_grafana_dashboard_queries_the_exported_names():

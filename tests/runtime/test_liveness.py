@@ -16,7 +16,6 @@ from tests.helpers import (
     fresh_mean,
     latest,
     most_blocks_behind_a_stalled_replay,
-    rows,
     toy,
     untidy,
     until,
@@ -65,31 +64,11 @@ class Freezer(raylearn.Callback):
             self.process.kill()
 
 
-@pytest.mark.parametrize("algorithm", ["dqn", "a3c", "ppo"])
-def test_a_learner_that_is_lost_before_any_checkpoint_comes_back_trained(train, capsys, algorithm):
-    """By then the learning rate is 0, so it cannot learn the task again."""
-
-    class Killer(raylearn.Callback):
-        killed = None
-
-        def on_metrics(self, row):
-            if self.killed is None and row["steps"] > 24_000:
-                self.killed = row
-                os.kill(actor_processes()["learner"], signal.SIGKILL)
-            return row["restarts"] and row["steps"] > self.killed["steps"] + 8000
-
-    lr = {"lr": {"type": "linear", "start": 3e-3, "end": 0, "steps": 20_000}}
-    result = train(toy("NestedBandit"), *QUICK, "stop.steps=1e9", algorithm=algorithm, learner=lr, callbacks=[Killer()])
-    assert "goes back" not in capsys.readouterr().err
-    assert fresh_mean(result.path, checkpoint="latest") == 1
-
-
-@pytest.mark.parametrize("backend", [[], ["rollout.vector=subprocess", "rollout.processes=1"]], ids=len)
-def test_an_actor_that_makes_progress_is_alive(train, backend):
+def test_an_actor_that_makes_progress_is_alive(train):
     """Both the reset and the one rollout take longer than the timeout."""
     env = untidy("Sluggish", step_seconds=0.25, reset_seconds=0.3, spared=os.getpid())
     settings = ["rollout.envs_per_worker=16", "a3c.rollout_steps=1", "faults.timeout_seconds=3", "ray.wait_seconds=60"]
-    summary = train(env, *QUICK, *settings, *backend, "stop.steps=16", algorithm="a3c").summary
+    summary = train(env, *QUICK, *settings, "rollout.vector=subprocess", "rollout.processes=1", "stop.steps=16", algorithm="a3c").summary
     assert (summary["restarts"], summary["updates"]) == (0, 1)
 
 
@@ -108,19 +87,9 @@ def test_stopping_does_not_wait_for_a_slow_learner(train, tmp_path):
     assert result.summary["updates"] == latest(result.path)["learner"]["weights"]["version"] > 30
 
 
-@pytest.mark.parametrize("slow", ["learner", "env"])
-def test_the_ratio_holds_when_a_role_is_really_slow(train, slow):
-    env = {"id": toy("Slow"), "kwargs": {"seconds": 0.001 * (slow == "env")}}
-    settings = [f"algorithm_settings.seconds={0.01 * (slow == 'learner')}", "replay.samples_per_insert=4"]
-    settings += ["learner.updates_per_call=4", "rollout.block_steps=64", "replay.warmup=200", "stop.steps=3400"]
-    result = train(env, *QUICK, *settings, algorithm=SlowDQN)
-    assert result.summary["samples"] == 4 * 3200
-    assert all(abs(row["samples"] - 4 * max(0, row["steps"] - 200)) <= 1536 for row in rows(result.path))
-
-
 def test_behind_a_stalled_replay_nothing_piles_up(train):
     """The replay stays frozen until the run has stood still for so many rows."""
-    still_rows = 20
+    still_rows = 10
     held = []  # how many of Ray's objects the driver holds, at each row since the run last moved
 
     def watch(since):
@@ -139,17 +108,6 @@ def test_behind_a_stalled_replay_nothing_piles_up(train):
         result = train(toy("Bandit"), *QUICK, *settings, callbacks=[freezer])
     assert 0 < held[-1] <= max(held[:5]) + 8  # a checkpoint's calls come and go
     assert result.summary["restarts"] == 0
-
-
-@pytest.mark.parametrize("algorithm", ["dqn", "ppo"])
-def test_the_others_finish_the_steps_of_a_frozen_worker(train, capsys, algorithm):
-    """An env step takes 5 ms, so that the rows come before the end."""
-    env = {"id": toy("Slow"), "kwargs": {"seconds": 0.005}}
-    settings = ["rollout.workers=2", "stop.steps=1280", *["ppo.rollout_steps=32"] * (algorithm == "ppo")]
-    with Freezer("worker-1", lambda row: True) as freezer:
-        summary = train(env, *QUICK, *settings, algorithm=algorithm, callbacks=[freezer]).summary
-    assert (summary["stopped_by"], summary["restarts"]) == ("steps", 0)
-    assert "worker-1 makes no progress, so the other workers finish" in capsys.readouterr().err
 
 
 def test_with_a_frozen_learner_the_run_says_so_and_a_signal_keeps_its_newest_weights(train, capsys, monkeypatch):

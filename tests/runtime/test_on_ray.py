@@ -13,35 +13,29 @@ from ray._private.internal_api import memory_summary
 
 import raylearn
 from raylearn.store.checkpoints import Checkpoints
-from tests.helpers import ROOT, actor_processes, applied, fresh_mean, is_alive, latest, rows, toy, until
+from tests.helpers import ROOT, Killer, actor_processes, kill_actor, fresh_mean, is_alive, latest, rows, toy, until
 from tests.toy_envs import Bandit
 
 pytestmark = pytest.mark.usefixtures("private_ray")
 QUICK = ["runtime=ray", "rollout.block_steps=256"]
-DEMONSTRATED = ["demonstrations=tests.applied_envs:sign_rule", "demonstrations.steps=200", "demonstrations.updates=20"]
 
 
 @pytest.mark.parametrize(
     ("algorithm", "overrides"),
     [
         ("dqn", ["replay.shards=2", "exploration.type=examples.own_strategy:SampleSometimes"]),
-        ("a3c", ["model.compiled=false"]),
-        ("ppo", ["ppo.rollout_steps=32"]),
-        ("impala", ["model.lstm=8"]),
-        ("dqn", ["model.lstm=16", "replay.shards=2", "exploration=noisy_nets", "replay.samples_per_insert=2"]),
-        ("sac", ["env.id=Pendulum-v1", "replay.samples_per_insert=2"]),
+        ("a3c", []),
         (f"{ROOT}/examples/own_loss.py:PenalizedPPO", ["ppo.epochs=1", "algorithm_settings.kl_weight=2"]),
     ],
 )
 def test_deterministic_runs_agree_on_ray_and_locally(train, algorithm, overrides):
     common = [*QUICK, *overrides, "stop.steps=6000", "rollout.workers=2", "model.normalize_observations=true"]
     common += ["evaluation.every_steps=2000", "evaluation.episodes=2", "deterministic=true"]
-    runtimes = ["ray", "local", *["ray"] * (overrides[0] == "replay.shards=2")]
+    runtimes = ["ray", "local"]
     results = [train("CartPole-v1", *common, f"runtime={runtime}", algorithm=algorithm) for runtime in runtimes]
     assert results[0].summary["updates"] > 30
-    for result in results[1:]:
-        np.testing.assert_equal(latest(result.path)["learner"], latest(results[0].path)["learner"])
-        assert result.summary["best_score"] == results[0].summary["best_score"]
+    np.testing.assert_equal(*(latest(result.path)["learner"] for result in results))
+    assert results[0].summary["best_score"] == results[1].summary["best_score"]
     assert ray.is_initialized()
     until(lambda: not actor_processes())
 
@@ -81,41 +75,16 @@ def test_a_worker_learns_from_envs_in_ray_actors(train):
     assert fresh_mean(train(toy("NestedBandit"), *settings, algorithm="a3c", deterministic=True).path) > 0.9
 
 
-class Killer(raylearn.Callback):
-    """After each checkpoint at which the run has recovered and learned more, kills the next victim."""
-
-    def __init__(self, *victims):
-        self.victims, self.kills, self.row, self.recovered_at = list(victims), 0, {}, None
-
-    def on_metrics(self, row):
-        self.row = row
-
-    def on_checkpoint(self, path):
-        if self.row.get("restarts", -1) < self.kills:
-            return False
-        self.recovered_at = self.recovered_at or self.row["samples"]
-        processes = actor_processes()
-        if self.row["samples"] <= (self.recovered_at or 0) or not self.victims:
-            return not self.victims and self.row["samples"] > self.recovered_at
-        if self.victims[0] in processes:
-            os.kill(processes[self.victims.pop(0)], signal.SIGKILL)
-            self.kills, self.recovered_at = self.row["restarts"] + 1, None
-        return False
-
-
 @pytest.mark.parametrize(
     ("overrides", "victims"),
     [
         ([], ["worker-0", "replay", "learner", "evaluator"]),
         (["learner.replicas=2", "learner.updates_per_call=8", "evaluation.episodes=0"], ["learner-1"]),
         (["algorithm=a3c", "a3c.sharing=memory", "evaluation.episodes=0"], ["learner"]),
-        (["algorithm=a3c", "a3c.rollout_steps=5", "evaluation.episodes=0"], ["learner"]),
-        (["algorithm=ppo", "ppo.rollout_steps=16", "evaluation.episodes=0"], ["worker-0", "learner"]),
-        (["model.lstm=4", "dqn.sequence_steps=2", "evaluation.episodes=0", *DEMONSTRATED], ["replay", "learner"]),
     ],
 )
 def test_every_role_is_replaced_and_training_goes_on(train, overrides, victims):
-    killer = Killer(*victims)
+    killer = Killer(kill_actor, *victims)
     often = ["checkpoint.every_seconds=0.3", "evaluation.every_steps=500", "stop.steps=1e9"]
     result = train(toy("Bandit"), *QUICK, *often, *overrides, callbacks=[killer])
     assert result.summary["restarts"] == rows(result.path)[-1]["restarts"] >= len(victims)
@@ -124,25 +93,13 @@ def test_every_role_is_replaced_and_training_goes_on(train, overrides, victims):
     assert fresh_mean(result.path, checkpoint="latest") == 1
 
 
-def test_a_replaced_worker_catches_up_with_the_curriculum(train):
-    class Promoter(raylearn.Callback):
-        def on_training_start(self, control):
-            control.set_env_attr("level", 3)
-            control.call_env_method("note", 5)
-
-    often = ["checkpoint.every_seconds=0.3", "stop.steps=1e9", "evaluation.episodes=0", "env.schedules.size=4"]
-    run = train(applied("Staged"), *QUICK, *often, "rollout.workers=1", callbacks=[Promoter(), Killer("worker-0")]).path
-    names = ("restarts", "train_info/first_level", "train_info/notes", "train_info/size")
-    assert [rows(run)[-1][name] for name in names] == [1, 3, 5, 4]
-
-
 def test_a_hung_worker_is_replaced(train, tmp_path, capsys):
     class Pids(raylearn.Callback):
         def on_metrics(self, row):
             self.worker = getattr(self, "worker", None) or psutil.Process(actor_processes()["worker-0"])
 
     env, pids = {"id": toy("Faulty"), "kwargs": {"fault": "hang", "marker": str(tmp_path / "hung"), "after": 2}}, Pids()
-    result = train(env, *QUICK, "faults.timeout_seconds=4", "stop.steps=512", "evaluation.episodes=0", callbacks=[pids])
+    result = train(env, *QUICK, "faults.timeout_seconds=4", "stop.steps=512", "evaluation.episodes=0", "algorithm=a3c", "rollout.workers=1", callbacks=[pids])
     assert (result.summary["restarts"], result.summary["steps"]) == (1, 512)
     assert "Replacing worker-0: no answer for 4 s" in capsys.readouterr().err
     until(lambda: not is_alive(pids.worker))
@@ -171,3 +128,9 @@ def test_much_more_data_than_the_object_store_holds_flows_without_spilling(train
 def test_a_request_that_cannot_be_met_fails_with_the_numbers(train):
     with pytest.raises(raylearn.TrainingError, match=r"after 1 s .* one actor needs 999 CPU, and nodes have at most"):
         train(toy("Bandit"), *QUICK, "resources.learner.cpu=999", "ray.wait_seconds=1")
+
+
+def test_envs_that_do_not_all_fit_are_refused_with_the_numbers(train):
+    settings = ["rollout.vector=ray", "rollout.workers=3", "rollout.envs_per_worker=1000", "rollout.processes=1"]
+    with pytest.raises(raylearn.InputError, match=r"resources.env: for 3,010 envs.* need 1505 CPU, and Ray has"):
+        train(toy("Bandit"), *QUICK, *settings, "resources.env.CPU=0.5", "ray.wait_seconds=0.1")

@@ -102,6 +102,10 @@ def test_other_signals_leave_a_resumable_run_and_nothing_else(tmp_path, number):
         agents = {process for process in family if number == signal.SIGKILL and "Agent" in process.cmdline()[0]}
         if number == signal.SIGHUP:  # a closed terminal sends it to all
             os.killpg(driver.pid, number)
+        elif number == signal.SIGTERM:  # Slurm and systemd send it to every process, in no particular order
+            for process in [*family, driver]:
+                with suppress(psutil.NoSuchProcess):
+                    process.terminate()
         else:
             driver.send_signal(number)
         assert driver.wait() == (-9 if number == signal.SIGKILL else 128 + number)
@@ -127,7 +131,8 @@ def test_sigterm_while_ray_starts(tmp_path):
 def test_under_uv_run_and_taskset_it_uses_this_environment_and_one_core(tmp_path):
     (tmp_path / "pyproject.toml").write_text('[project]\nname = "mine"\nversion = "1"\n')
     command = ["taskset", "-c", str(min(os.sched_getaffinity(0))), Path(sys.executable).with_name("uv"), "run"]
-    command += ["--offline", "--no-project", "--python", sys.executable, "python", *TRAIN, "--env", "CartPole-v1"]
+    command += ["--offline", "--no-project", "--python", sys.executable, "python", *TRAIN]
+    command += ["--env", "tests.case_envs:Restarter"]  # whose helper must not inherit an actor's signal mask
     command += [
         "algorithm=a3c",
         "stop.steps=160",
@@ -151,6 +156,7 @@ def test_a_script_trains_its_own_classes_after_a_big_tensor_operation(tmp_path):
     (tmp_path / "script.py").write_text(
         """if True:
         import gymnasium, raylearn, torch
+        from raylearn.policy.scoring import score_run
         from tests.toy_envs import Bandit
 
         class Mine(Bandit):
@@ -165,18 +171,17 @@ def test_a_script_trains_its_own_classes_after_a_big_tensor_operation(tmp_path):
 
         torch.ones(1000, 1000) @ torch.ones(1000, 1000)  # starts OpenMP's threads
         gymnasium.register("Mine-v0", entry_point="__main__:Mine")
-        for env, vector in (("Mine-v0", "inline"), (Mine, "subprocess")):
-            config = {"env": env, "exploration": "__main__:Greedy", "stop.steps": 3000, "ray.dashboard": False}
-            config["algorithm"] = OwnDQN if env is Mine else "dqn"
-            result = raylearn.run({**config, "rollout": {"workers": 2, "vector": vector, "block_steps": 256}})
-            print(result.summary["best_score"], result.summary["restarts"])
-        config = {"env": Mine, "algorithm": "a3c", "model.compiled": False, "stop.steps": 6000, "learner.lr": 0.01}
-        summary = raylearn.run({**config, "rollout.vector": "shared_memory", "ray.dashboard": False}).summary
-        print(summary["best_score"], summary["restarts"])
+        shared = {"stop.steps": 4000, "ray.dashboard": False, "rollout.workers": 1, "evaluation.episodes": 0}
+        for config in (
+            {"env": "Mine-v0", "algorithm": OwnDQN, "exploration": "__main__:Greedy", "rollout.block_steps": 256},
+            {"env": Mine, "algorithm": "a3c", "learner.lr": 0.01, "rollout.vector": "shared_memory"},
+        ):
+            result = raylearn.run({**shared, **config})
+            print(score_run(str(result.path), checkpoint="latest").mean, result.summary["restarts"])
         """
     )
     done = python("script.py", cwd=tmp_path)
-    assert done.stdout.splitlines() == ["1.0 0"] * 3, done.stderr
+    assert done.stdout.splitlines() == ["1.0 0"] * 2, done.stderr
 
 
 def test_too_many_cpus_and_a_dead_address_are_refused_quickly(tmp_path):

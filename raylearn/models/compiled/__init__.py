@@ -1,6 +1,5 @@
 """The model on a CPU, with numba and BLAS. Each layer has a forward and a backward pass, which all losses share.
 
 PyTorch's overhead per operation is many times a small layer's arithmetic, and it cannot skip the parts of an input
-that are the same throughout a batch. Tests hold these kernels to PyTorch's numbers. numba's cache notices edits only
-to a function's own file, so after editing a kernel that others call, delete the package's `__pycache__` folders.
+that are the same throughout a batch. Tests hold these kernels to PyTorch's numbers.
 """

@@ -1,0 +1,83 @@
+"""Keeping compiled loops on disk, so that they are never older than their sources.
+
+A loop's machine code holds the loops that it calls and the constants that it reads, while numba's own cache notices
+edits only to the loop's own file.
+"""
+
+import hashlib
+import pickle
+import re
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.caching import FunctionCache
+from numba.core.serialize import dumps
+
+_ROOT = Path(__file__).parents[2]
+_IMPORT = re.compile(r"^\s*from (raylearn[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+@cache
+def _read(source: Path) -> tuple[str, list[Path]]:
+    """Its digest, and the files of raylearn that it imports."""
+    content, modules = source.read_bytes(), []
+    for package, names in _IMPORT.findall(content.decode()):
+        modules += [package, *(f"{package}.{name}" for name in re.findall(r"\w+", names))]
+    paths = (_ROOT / f"{module.replace('.', '/')}.py" for module in modules)
+    return _digest(content), [path for path in paths if path.is_file()]
+
+
+@cache
+def sources_digest(source: Path) -> str:
+    """Of a file and all that it imports from raylearn, however indirectly."""
+    sources = [source]
+    for each in sources:
+        sources += [imported for imported in _read(each)[1] if imported not in sources]
+    return _digest(" ".join([numba.__version__, *(_read(each)[0] for each in sources)]).encode())
+
+
+class _Files:
+    """One for each signature and CPU, with no index, so that processes which compile at once cannot mix them up.
+    A file that cannot be read or written only means compiling."""
+
+    def __init__(self, folder: Path, name: str, sources: str) -> None:
+        self._folder, self._name, self._sources = folder, name, sources
+
+    def _path(self, key: object) -> Path:
+        return self._folder / f"{self._name}.{self._sources}.{_digest(repr(key).encode())}.nbc"
+
+    def load(self, key: object) -> object:
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
+            return pickle.loads(self._path(key).read_bytes())
+        return None
+
+    def save(self, key: object, compiled: object) -> None:
+        for path in self._folder.iterdir():
+            if path.name.startswith(f"{self._name}.") and self._sources not in path.name:
+                path.unlink(missing_ok=True)
+        partial = self._folder / f"{uuid.uuid4().hex}.partial"
+        try:
+            partial.write_bytes(dumps(compiled))
+            partial.replace(self._path(key))
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+class KernelCache(FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        name = re.sub(r"-\d+\.py", ".py", self._impl.filename_base)  # without its line number
+        self._cache_file = _Files(Path(self.cache_path), name, sources_digest(Path(function.__code__.co_filename)))
+
+    def save_overload(self, signature: object, compiled: object) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, compiled)

@@ -1,0 +1,100 @@
+"""One setting changes one thing, a value means what was written, and config.yaml says what ran."""
+
+import pytest
+
+import raylearn
+from raylearn.config.planning import Planner
+from raylearn.core.interfaces import Clock
+from tests.helpers import applied, make_config, toy
+
+
+def stored(env, *overrides):
+    config = Planner(make_config(env, *overrides)).resolve(2, 0).stored_config
+    return {
+        f"{section}.{name}": value
+        for section, values in config.items()
+        for name, value in (values.items() if isinstance(values, dict) else ())
+    }
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "override"),
+    [
+        ("ppo", "learner.lr=1e-5"),
+        ("dqn", "learner.lr=1e-5"),
+        ("a3c", "a3c.entropy_weight=0.5"),
+        ("dqn", "dqn.huber_delta=2"),
+        ("dqn", "replay.epsilon=0.5"),
+        ("dqn", "env.reward_scale=0.1"),
+        ("dqn", "env.clip_rewards=true"),
+        ("a3c", "a3c.value_weight=0.1"),
+        ("dqn", "learner.max_grad_norm=3"),
+    ],
+)
+def test_nothing_else_changes(algorithm, override):
+    before, after = (stored("CartPole-v1", f"algorithm={algorithm}", *words) for words in ([], [override]))
+    changed = {key for key in before if before[key] != after[key]}
+    assert changed - {"learner.in_reward_units"} == {override.partition("=")[0]}
+
+
+def test_a_schedule_is_not_decayed_again():
+    def last_rate(*overrides):
+        config = Planner(make_config("CartPole-v1", "algorithm=ppo", *overrides)).resolve(2, 0).config
+        return config.learner.rule(Clock(900, progress=0.9)).lr
+
+    assert last_rate("learner.lr=1") == pytest.approx(0.1)
+    assert last_rate("learner.lr={start: 2, end: 1, steps: 10}") == 1
+
+
+def test_a_weight_in_the_rewards_units_follows_the_scale():
+    config = Planner(make_config("CartPole-v1", "algorithm=a3c", "a3c.entropy_weight=0.5")).resolve(2, 0).config
+    assert config.learner.normalize_returns
+    assert config.learner.on_scale(config.a3c, reward_unit=100).entropy_weight == pytest.approx(0.005)
+
+
+def test_the_fade_in_use_is_the_one_in_the_file(train, monkeypatch):
+    from raylearn.learning.kept_demonstrations import KeptDemonstrations
+
+    in_use, keep = [], KeptDemonstrations.__init__
+
+    def spy(kept, demonstrations, *others):
+        in_use.append(demonstrations.settings.fade_steps)
+        keep(kept, demonstrations, *others)
+
+    monkeypatch.setattr(KeptDemonstrations, "__init__", spy)
+    words = ["demonstrations=tests.applied_envs:sign_rule", "demonstrations.steps=20", "demonstrations.updates=2"]
+    run = train(applied("SlowSign"), *words, "stop.steps=8", "evaluation.episodes=0").path
+    assert in_use == [raylearn.load_config(run / "config.yaml").demonstrations.fade_steps]
+
+
+@pytest.mark.parametrize("text", ["{country: NO}", "{mode: [off]}", "{on: 1}", "{serial: 007}"])
+def test_an_ambiguous_argument_is_refused(tmp_path, text):
+    (tmp_path / "mine.yaml").write_text(f"env:\n  id: x\n  wrappers: [{{type: y, kwargs: {text}}}]")
+    with pytest.raises(raylearn.InputError, match=r"line 3: .*kwargs.* is ambiguous; write '\w+' in quotes"):
+        raylearn.load_config(tmp_path / "mine.yaml")
+    with pytest.raises(raylearn.InputError, match="ambiguous"):
+        make_config("x", f"evaluation.env.kwargs={text}")
+
+
+def test_what_is_not_ambiguous_is_taken():
+    config = make_config("x", "env.kwargs={a: 'NO', b: false, c: 0.5, d: 0}", "deterministic=yes")
+    assert (config.env.kwargs, config.deterministic) == ({"a": "NO", "b": False, "c": 0.5, "d": 0}, True)
+
+
+def test_threads_stay_within_the_users_limit(monkeypatch):
+    def threads():
+        config = make_config(toy("Bandit"), "model.hidden=[2048,2048]")
+        return Planner(config).resolve(4, 0).placements["learner"].threads
+
+    for module in ("core.machine", "config.planning"):
+        monkeypatch.setattr(f"raylearn.{module}.usable_cores", lambda: 4)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert threads() == 4
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert threads() == 1
+
+
+@pytest.mark.parametrize(("timeout_seconds", "heartbeat_seconds"), [(300, 3), (3000, 30), (3, 0.2)])
+def test_heartbeats_follow_the_timeout(timeout_seconds, heartbeat_seconds):
+    resolved = Planner(make_config(toy("Bandit"), f"faults.timeout_seconds={timeout_seconds}")).resolve(2, 0)
+    assert resolved.placements["worker"].heartbeat_seconds == pytest.approx(heartbeat_seconds)

@@ -1,0 +1,114 @@
+"""Demonstrations give the same inputs as training, or a message that names the cause."""
+
+import itertools
+
+import gymnasium
+import minari
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import raylearn
+from raylearn.config.planning import Planner
+from raylearn.training.recording import record
+from tests.case_envs import Servo, Side, Slots
+from tests.helpers import case, make_config
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@pytest.fixture
+def recorded(tmp_path, monkeypatch):
+    """Gives the id of a dataset of twenty steps from seed 0, and the observations of those."""
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    numbers = itertools.count()
+
+    def make(env, choose=lambda env: 0, **options):
+        collector, name = minari.DataCollector(env, **options), f"test/steps-v{next(numbers)}"
+        seen = [collector.reset(seed=0)[0]]
+        seen += [collector.step(choose(env))[0] for _ in range(20)]
+        collector.create_dataset(name)
+        return name, seen[:20]
+
+    return make
+
+
+def demonstrated(env, source, *overrides):
+    resolved = Planner(make_config(env, f"demonstrations.source={source}", *overrides)).resolve(2, 0)
+    return record(resolved.plan.task, resolved.config.demonstrations).steps
+
+
+class Grid(Side):
+    observation_space = spaces.Box(0, 255, (32, 32, 3), np.uint8)
+
+    def look(self):
+        super().look()
+        return self.np_random.integers(0, 256, (32, 32, 3), np.uint8)
+
+
+def test_pictures_are_exact_or_refused(recorded):
+    with pytest.raises(raylearn.InputError, match="JPEG.*jpeg_encoding=False"):
+        demonstrated(Grid, recorded(Grid())[0])
+    name, seen = recorded(Grid(), jpeg_encoding=False)
+    np.testing.assert_array_equal(demonstrated(Grid, name).observations["observation"], seen)
+
+
+@pytest.mark.parametrize("key", ["action_mask", "action_masks"])
+def test_masks_are_there_or_it_is_refused(recorded, key):
+    def first_free(env):
+        return int(env.free.argmax())
+
+    with pytest.raises(raylearn.InputError, match="no action masks.*record_infos=True"):
+        demonstrated(case("Slots", key=key), recorded(Slots(key=key), first_free)[0])
+    name, _ = recorded(Slots(key=key), first_free, record_infos=True)
+    assert demonstrated(case("Slots", key=key), name).observations["action_mask"].sum(1).tolist() == [3] * 20
+
+
+def test_wrappers_that_change_the_units_must_be_the_recorded_ones(recorded):
+    env = {"id": "MountainCar-v0", "wrappers": [{"type": "RescaleObservation", "kwargs": {"min_obs": 0, "max_obs": 9}}]}
+    with pytest.raises(raylearn.InputError, match="recorded with the same RescaleObservation"):
+        demonstrated(env, recorded(gymnasium.make("MountainCar-v0"))[0])
+    name, seen = recorded(gymnasium.wrappers.RescaleObservation(gymnasium.make("MountainCar-v0"), 0, 9))
+    np.testing.assert_array_equal(demonstrated(env, name).observations["observation"], seen)
+
+
+class Unsorted(Side):
+    observation_space = spaces.Dict([("z", Side.observation_space), ("a", spaces.Discrete(3))])
+    action_space = spaces.Dict([("y", spaces.Discrete(2)), ("b", spaces.Discrete(5))])
+
+    def look(self):
+        return {"z": super().look(), "a": 2}
+
+
+def test_the_order_of_a_dicts_keys_does_not_matter(recorded):
+    name, seen = recorded(Unsorted(), lambda env: {"y": 1, "b": 3})
+    steps = demonstrated(Unsorted, name, "algorithm=ppo")
+    np.testing.assert_array_equal(steps.observations["z"], [each["z"] for each in seen])
+    assert np.unique(np.reshape(steps.actions, (20, 2)), axis=0).tolist() == [[1, 3]]
+
+
+def test_raw_atari_frames_are_preprocessed(recorded):
+    import ale_py
+
+    gymnasium.register_envs(ale_py)
+    name, _ = recorded(gymnasium.make("ALE/Pong-v5"))
+    stacks = demonstrated("ALE/Pong-v5", name).observations["observation"]
+    trained_on = raylearn.envs.make_env("ALE/Pong-v5").reset(seed=0)[0]
+    assert stacks.shape == (20, *trained_on.shape)
+    assert np.median(np.abs(stacks[-1, -1].astype(int) - trained_on[-1])) <= 2
+
+
+def test_actions_beyond_the_bounds_are_clipped_with_a_notice(recorded, capsys):
+    raylearn.core.messages.show_messages()
+    name, _ = recorded(Servo(-2, 2), lambda env: np.float32([2.0004]))
+    for bound, source in ((2, name), (1, "tests.case_envs:unclipped_rule")):
+        steps = demonstrated(case("Servo", low=-bound, high=bound), source, "algorithm=sac", "demonstrations.steps=999")
+        assert np.abs(steps.actions).max() == pytest.approx(1)
+        assert capsys.readouterr().err.count("are clipped to them") == 1
+
+
+def test_other_sources_and_too_many_steps_are_refused():
+    with pytest.raises(raylearn.InputError, match="cannot take 'logs.csv'; give a function .* a Minari dataset"):
+        demonstrated(case("Side"), "logs.csv")
+    with pytest.raises(raylearn.InputError, match="demonstrations.steps: .* need more memory"):
+        demonstrated("CartPole-v1", "tests.case_envs:pd_rule", "demonstrations.steps=1e10")
