@@ -24,7 +24,7 @@ class _TimedCall(Call):
 
 
 class SimulatedRuntime(LocalRuntime):
-    """An actor's calls take about `call_seconds` each, one after the other, so answers come in an order of the seed's."""
+    """An actor's calls take about `call_seconds` each, one after the other. The seed decides the answers' order."""
 
     def __init__(self, monkeypatch, seed=0, call_seconds=0.02):
         super().__init__()

@@ -14,6 +14,7 @@ from raylearn.__main__ import main
 from tests.helpers import ROOT, fresh_mean, rows
 
 EXAMPLES = ROOT / "examples"
+SHORTER = ["stop.steps=2000", "demonstrations.steps=200", "demonstrations.updates=20", "evaluation.confirm_steps=0"]
 
 
 @pytest.fixture
@@ -48,13 +49,14 @@ def test_own_encoder_and_serving_it_with_onnx(train, output_of):
     assert output_of("serve_onnx.py", "policy.onnx", "CartPole-v1") == f"score: {fresh_mean(result.path, 1):g}\n"
 
 
-@pytest.mark.timeout(600)
-def test_the_tutorials_commands(private_ray, tmp_path, monkeypatch, capsys):
+def test_the_tutorials_commands(sweeps_locally, tmp_path, monkeypatch, capsys):
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
     shutil.copytree(EXAMPLES, tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     for block in blocks:
         _, _, module, *words = shlex.split(block.replace("\\\n", ""))
+        # The sweep repeats the first command's training four times, so a part of it does.
+        words += {"raylearn.train": ["runtime=local"], "raylearn.sweep": SHORTER}.get(module, [])
         assert main([*module.split(".")[1:], *words]) == 0
     printed = capsys.readouterr()
     assert float(re.search(r"policy less rule: \S+ 95% confidence interval (\S+)", printed.out)[1].replace(",", "")) > 0

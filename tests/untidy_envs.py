@@ -184,8 +184,8 @@ class Breaking(Bandit):
             "no_reward": (observation, None, terminated, truncated, info),
             "rewards": (observation, [1, 2], terminated, truncated, info),
             "swapped": (observation, reward, terminated, {"a": 1}, truncated),
-            "cast": (0.7 * observation, reward, terminated, truncated, info),
-            "overflow": (np.int64([300]), reward, terminated, truncated, info),
+            "cast": (0.7 * observation, reward, False, truncated, info),
+            "overflow": (np.int64([300]), reward, False, truncated, info),
         }[self.how]
 
 

@@ -42,12 +42,12 @@ class Facts:
     """The images are small planes of flags."""
     has_plain_convolutions: bool = False
     """There are images that `model.conv` would apply to."""
-    has_own_encoder: bool = False
-    """`model.encoder` is set, and gets the observations as they are."""
     step_seconds: float = 0.0
     """Of the env, in a short trial. 0 in a deterministic run."""
     moving_share: float = 0.0
     """Of the pixels, how many changed in that trial."""
+    has_own_encoder: bool = False
+    """`model.encoder` is set, and gets the observations as they are."""
 
 
 class Algorithm(ABC, Generic[OwnSettings]):

@@ -92,7 +92,12 @@ def check_budget(config: Config, plan: Plan, parts: Parts) -> None:
     first, steps = parts.first_update(plan), config.stop.steps
     # Every env plays the last step, so a run may end a little later than it was told to.
     overshoot = config.rollout.workers * config.rollout.envs_per_worker - 1
-    if steps is not None and steps + overshoot < first.fewest_steps and config.demonstrations.source is None:
+    if steps is None or config.demonstrations.source is not None:
+        return
+    if parts.head.is_on_policy and not plan.task.make_exploration(None).covers_policy(steps + overshoot):
+        cause = f"is {steps:,}, and nothing would be learned, since all of it is the warm-up of the exploration"
+        raise SettingError("stop.steps", f"{cause}; raise it, or lower exploration.random_steps")
+    if steps + overshoot < first.fewest_steps:
         cause = f"is {steps:,}, and nothing would be learned, since the first update needs {first.steps:,} steps"
         raise SettingError("stop.steps", f"{cause}; raise it, or {first.cure}")
 

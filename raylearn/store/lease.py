@@ -46,7 +46,7 @@ class Lease:
         self._is_taken = True
 
     def is_lost(self) -> bool:
-        """Asks the store. A lease that is gone was released by a later holder, and an empty one is half written."""
+        """Asks the store. A lease that is gone was released by a later holder, and an empty one tells nothing."""
         with self._turn:
             if self._is_taken and not self._is_lost:
                 lease = self._read()
@@ -77,10 +77,12 @@ class Lease:
 
     def _read(self) -> bytes | None:
         self._system.invalidate_cache()
-        # With rights to a prefix only, S3 says that a missing file is forbidden.
-        with suppress(FileNotFoundError, *(() if self._is_taken else (PermissionError,))):
+        try:
             return bytes(self._system.cat_file(self._path))
-        return None
+        except FileNotFoundError:
+            return None
+        except PermissionError:  # with rights to a prefix only, that is how S3 says that a file is missing
+            return b"" if self._is_taken else None
 
     def _write(self) -> None:
         with self._turn:

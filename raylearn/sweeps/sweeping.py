@@ -3,7 +3,6 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,7 +33,6 @@ from raylearn.training.signals import Signals
 
 log = logging.getLogger("raylearn")
 _UPLOAD_PATIENCE_SECONDS = 120.0
-StartRuntime = Callable[[RaySettings, str], Runtime]
 
 
 @dataclass
@@ -59,7 +57,7 @@ def _start_ray(settings: RaySettings, name: str) -> Runtime:
     return RayRuntime(settings, name)
 
 
-def run_sweep(search: Search, seeds: int, episodes: int, stops_early: bool, start: StartRuntime = _start_ray) -> str:
+def run_sweep(search: Search, seeds: int, episodes: int, stops_early: bool) -> str:
     """Returns the closing words. Raises TrainingError if no trial gave a policy."""
     show_messages()
     if (runs := seeds * len(search.points)) > MOST_RUNS:
@@ -81,7 +79,7 @@ def run_sweep(search: Search, seeds: int, episodes: int, stops_early: bool, star
             if sweep.unscored:
                 log.info("Training %d of %d runs, in %s", len(sweep.unscored), runs, folder.location)
                 # The signals are handled anew, since Ray installs a handler of its own.
-                with closing(start(first.ray, folder.name)) as runtime, signals.handled():
+                with closing(_start_ray(first.ray, folder.name)) as runtime, signals.handled():
                     signals.is_deferring = True
                     sweep.train(runtime, signals, stops_early, beside_driver=isinstance(folder.location, Path))
                 signals.raise_if_received()

@@ -83,7 +83,9 @@ def test_a_finished_run_learns_on_when_it_is_extended(train, algorithm):
     assert rates[-1] < max(rates)
 
 
-def test_a_learning_rate_that_a_resume_sets_is_taken_as_written(train):
+def test_a_schedule_that_a_resume_sets_is_taken_as_written(train):
     run = train(applied("Sign"), "stop.steps=1000", "evaluation.episodes=0").path
-    raylearn.run({"output": run, "stop.steps": 2000, "learner.lr": 5e-4}, resume=True)
+    raylearn.run(
+        {"output": run, "stop.steps": 2000, "learner.lr": {"start": 1e-3, "end": 5e-4, "steps": 10}}, resume=True
+    )
     assert [row["lr"] for row in rows(run) if "lr" in row][-1] == pytest.approx(5e-4)

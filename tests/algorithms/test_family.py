@@ -12,6 +12,7 @@ QUIET = ["evaluation.episodes=0", "deterministic=true"]
 R2D2 = ["model.lstm=16", "model.hidden=[16]", "dqn.sequence_steps=4", "dqn.burn_in_steps=2", "learner.batch_size=128"]
 RAINBOW = ["dqn.quantiles=4", "dqn.munchausen=true", "dqn.stream_width=16", "model.layer_norm=true"]
 RAINBOW += ["exploration=noisy_nets"]
+FIXED_RATE = ["learner.lr=3e-3", "learner.lr_decay=false", "learner.threads=1"]
 FAMILY = {
     "r2d2": (toy("MaskedCue"), [*R2D2, "replay.shards=2"]),
     "rainbow": (toy("Bandit"), RAINBOW),
@@ -106,7 +107,11 @@ def test_the_noise_shrinks_where_it_only_harms(train):
     [
         (matching("box"), ["model.compiled=false", "replay.alpha=0.6", "model.hidden=[16]"], -0.3),
         (matching("boxes"), ["env.previous_reward=true"], -60),
-        (toy("PixelDial"), ["model.conv=[[4,3,3]]", "model.hidden=[32]", "learner.lr=3e-3", "learner.threads=1"], 0.75),
+        (
+            toy("PixelDial"),
+            ["model.conv=[[4,3,3]]", "model.hidden=[32]", *FIXED_RATE, "model.normalize_images=false"],
+            0.75,
+        ),
     ],
 )
 def test_sac_learns_any_bounds_and_observations(train, env, overrides, lowest):
@@ -141,7 +146,7 @@ def test_what_cannot_work_is_refused(env, overrides, message):
 
 
 def test_a_setting_that_does_nothing_is_named(train, capsys):
-    train(toy("Bandit"), "stop.steps=16", "dqn.burn_in_steps=3", "dqn.munchausen_share=0.5")
+    train(toy("Bandit"), "stop.steps=200", "dqn.burn_in_steps=3", "dqn.munchausen_share=0.5")
     said = capsys.readouterr().err
     assert "dqn.burn_in_steps has no effect without model.lstm" in said
     assert "dqn.munchausen_share has no effect without dqn.munchausen" in said

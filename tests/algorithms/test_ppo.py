@@ -84,12 +84,12 @@ def test_the_kl_stop_ends_a_rounds_updates_and_the_metrics_are_logged(train):
     assert {"kl", "clip_share", "entropy", "explained_variance", "return_scale"} <= set().union(*rows(free.path))
 
 
-def test_the_learning_rate_falls_over_the_run_unless_it_was_set(train):
+def test_the_learning_rate_falls_over_the_run_unless_that_is_turned_off(train):
     def last_rate(result):
         return [row["lr"] for row in rows(result.path) if "lr" in row][-1]
 
     settings = ["stop.steps=2048", "ppo.rollout_steps=128", "rollout.workers=2", "evaluation.episodes=0"]
-    for overrides, expected in (([], 0.5e-3), (["learner.lr=1e-3"], 1e-3)):
+    for overrides, expected in (([], 0.5e-3), (["learner.lr=1e-3"], 0.5e-3), (["learner.lr_decay=false"], 1e-3)):
         first = train(toy("Bandit"), *settings, *overrides, algorithm="ppo")
         assert last_rate(first) == 1e-3
         assert last_rate(raylearn.run({"output": first.path, "stop.steps": 4096}, resume=True)) == expected

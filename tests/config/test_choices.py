@@ -52,7 +52,8 @@ def test_a_board_gets_a_small_network():
     assert Layout(resolved(applied("Showing", space=BOARD)).plan.task.model).size < 210_000
 
 
-def test_pictures_in_which_much_moves_are_left_to_pytorch_and_its_threads():
+def test_pictures_in_which_much_moves_are_left_to_pytorch_and_its_threads(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     env = applied("Showing", space=spaces.Box(0, 255, (4, 84, 84), np.uint8))
     still, moving = (resolved(env, moving_share=share) for share in (0.01, 0.9))
     assert (still.plan.task.model.is_compiled, still.placements["learner"].threads) == (True, 1)
@@ -103,24 +104,20 @@ def test_without_an_algorithm_one_that_applies_is_taken(train, capsys, kind, ove
 
 
 @pytest.mark.parametrize(
-    ("overrides", "is_normalized"),
+    ("overrides", "in_reward_units"),
     [
-        ([], True),
-        (["env.reward_scale=0.1"], False),
-        (["env.clip_rewards=true"], False),
-        (["dqn.huber_delta=1"], False),
-        (["dqn.huber_delta=null"], True),
-        (["replay.epsilon=0.1"], False),
-        (["algorithm=a3c", "a3c.entropy_weight=0.01"], False),
-        (["algorithm=a3c", "a3c.entropy_weight=0", "replay.epsilon=0.1"], True),
-        (["algorithm=ppo", "ppo.entropy_weight=0.1"], True),
-        (["dqn.huber_delta=1", "learner.normalize_returns=true"], True),
+        (["dqn.huber_delta=1"], ["dqn.huber_delta"]),
+        (["dqn.huber_delta=null"], []),
+        (["replay.epsilon=0.1"], ["replay.epsilon"]),
+        (["algorithm=a3c", "a3c.entropy_weight=0.01"], ["a3c.entropy_weight"]),
+        (["algorithm=a3c", "a3c.entropy_weight=0", "replay.epsilon=0.1"], []),
+        (["algorithm=ppo", "ppo.entropy_weight=0.1"], []),
+        (["dqn.huber_delta=1", "learner.normalize_returns=true"], []),
     ],
 )
-def test_a_key_in_the_rewards_units_keeps_its_meaning(overrides, is_normalized):
-    chosen = resolved(toy("Limited"), *overrides)
-    assert chosen.config.learner.normalize_returns == is_normalized
-    assert any("normalize_returns" in notice for notice in chosen.notices) != is_normalized
+def test_a_key_in_the_rewards_units_keeps_its_meaning(overrides, in_reward_units):
+    learner = resolved(toy("Limited"), *overrides).config.learner
+    assert (learner.normalize_returns, learner.in_reward_units) == (True, in_reward_units)
 
 
 @pytest.mark.parametrize("algorithm", ["dqn", "a3c", "ppo", "impala"])

@@ -75,7 +75,7 @@ def test_configs_as_people_type_them(tmp_path, encoding):
         (ENV + "exploration: {framework: jax}", "exploration.framework: unknown framework 'jax'"),
         (ENV + "stop: {score: 1}\nevaluation: {episodes: 0}", "stop.score: needs evaluation"),
         (ENV + "rollout: {ready_envs: 2}", "rollout.ready_envs: needs rollout.vector"),
-        (ENV + "format_version: 3", "format_version 3 is newer"),
+        (ENV + "format_version: 99", "format_version 99 is newer"),
         (ENV + "stop:\n\tsteps: 1", "line 3: is not valid YAML: tabs"),
         (ENV + "x: !!python/object/apply:os.getcwd []", "is not valid YAML"),
         ("- a\n- b", "should hold keys and values"),
@@ -106,7 +106,7 @@ def test_another_strategy_does_not_inherit_the_old_ones_settings():
 @pytest.mark.parametrize("algorithm", ["dqn", "a3c", "ppo", "impala"])
 def test_the_stored_config_is_complete_and_valid_input(train, algorithm):
     schedule = "learner.lr={type: exponential, start: 1e-3, end: 1e-5, steps: 99}"
-    result = train(toy("Bandit"), schedule, "stop.steps=16", algorithm=algorithm, exploration="rnd")
+    result = train(toy("Bandit"), schedule, "stop.steps=200", algorithm=algorithm, exploration="rnd")
     config = raylearn.load_config(result.path / "config.yaml")
     on_two, on_many = (Planner(config).resolve(cores, 0).stored_config for cores in (2, 64))
     assert on_two == on_many == raylearn.config.yaml_reader.read_file(result.path / "config.yaml")
@@ -115,7 +115,7 @@ def test_the_stored_config_is_complete_and_valid_input(train, algorithm):
 
 def test_settings_without_effect_get_a_warning(train, capsys):
     idle = ["replay.alpha=1", "ray.dashboard=false", "resources.learner.GPU=1", "env.atari.size=42"]
-    train(toy("Bandit"), *idle, "stop.steps=16", algorithm="a3c")
+    train(toy("Bandit"), *idle, "stop.steps=200", algorithm="a3c")
     said = capsys.readouterr().err
     assert "replay has no effect on a3c" in said
     assert all(f"Warning: {key} has no effect" in said for key in ("ray", "resources", "env.atari"))
@@ -136,7 +136,9 @@ def test_importing_is_light(tmp_path):
     script += "for algorithm in ('dqn', 'a3c', 'ppo', 'impala'):  # nor does the compiled path load them\n"
     script += "    raylearn.run(raylearn.load_config({'algorithm': algorithm, 'env': 'CartPole-v1'}, *sys.argv[1:]))\n"
     script += "print({'ray', 'torch', 'tensorflow'} & set(sys.modules))"
-    assert python("-c", script, "runtime=local", "learner.device=cpu", "stop.steps=9", cwd=tmp_path).stdout == "set()\n"
+    assert (
+        python("-c", script, "runtime=local", "learner.device=cpu", "stop.steps=200", cwd=tmp_path).stdout == "set()\n"
+    )
 
 
 def test_only_another_kind_of_strategy_drops_its_neighbours():

@@ -5,6 +5,7 @@ import pytest
 import raylearn
 from raylearn.config.planning import Planner
 from raylearn.core.interfaces import Clock
+from raylearn.learning.kept_demonstrations import KeptDemonstrations
 from tests.helpers import applied, make_config, toy
 
 
@@ -49,17 +50,15 @@ def test_a_schedule_is_not_decayed_again():
 def test_a_weight_in_the_rewards_units_follows_the_scale():
     config = Planner(make_config("CartPole-v1", "algorithm=a3c", "a3c.entropy_weight=0.5")).resolve(2, 0).config
     assert config.learner.normalize_returns
-    assert config.learner.on_scale(config.a3c, reward_unit=100).entropy_weight == pytest.approx(0.005)
+    assert config.learner.on_scale(config.a3c, reward_unit=100).entropy_weight(0) == pytest.approx(0.005)
 
 
 def test_the_fade_in_use_is_the_one_in_the_file(train, monkeypatch):
-    from raylearn.learning.kept_demonstrations import KeptDemonstrations
-
     in_use, keep = [], KeptDemonstrations.__init__
 
-    def spy(kept, demonstrations, *others):
-        in_use.append(demonstrations.settings.fade_steps)
-        keep(kept, demonstrations, *others)
+    def spy(kept, *arguments):
+        keep(kept, *arguments)
+        in_use.append(kept._settings.fade_steps)
 
     monkeypatch.setattr(KeptDemonstrations, "__init__", spy)
     words = ["demonstrations=tests.applied_envs:sign_rule", "demonstrations.steps=20", "demonstrations.updates=2"]

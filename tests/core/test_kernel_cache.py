@@ -24,7 +24,9 @@ def test_the_cache_follows_every_source_and_may_be_damaged(tmp_path):
         (package / f"{name}.py").write_text(text)
 
     def result_and_hits():
-        done = python("-B", "-c", PROGRAM, cwd=tmp_path, PYTHONPATH=str(tmp_path), NUMBA_CACHE_DIR=str(tmp_path / "cache"))
+        done = python(
+            "-B", "-c", PROGRAM, cwd=tmp_path, PYTHONPATH=str(tmp_path), NUMBA_CACHE_DIR=str(tmp_path / "cache")
+        )
         return done.stdout.split() or done.stderr
 
     assert [result_and_hits() for _ in range(2)] == [["21", "0"], ["21", "1"]]

@@ -41,14 +41,14 @@ def test_a_learner_that_is_lost_before_any_checkpoint_comes_back_trained(train, 
         killed = None
 
         def on_metrics(self, row):
-            if self.killed is None and row["steps"] > 24_000:
+            if self.killed is None and row["steps"] > 10_000:
                 self.killed = row
                 runtime.lose("learner")
             return row["restarts"] and row["steps"] > self.killed["steps"] + 2000
 
-    runtime, lr = SimulatedRuntime(monkeypatch), {"lr": {"type": "linear", "start": 3e-3, "end": 0, "steps": 20_000}}
+    runtime, lr = SimulatedRuntime(monkeypatch), {"lr": {"type": "linear", "start": 1e-2, "end": 0, "steps": 8_000}}
     settings = [*QUICK, "stop.steps=1e9", "rollout.workers=1", "checkpoint.every_seconds=1e6"]
-    result = train(toy("NestedBandit"), *settings, algorithm=algorithm, learner=lr, callbacks=[LateKiller()])
+    result = train(toy("Bandit"), *settings, algorithm=algorithm, learner=lr, callbacks=[LateKiller()])
     assert "goes back" not in capsys.readouterr().err
     assert fresh_mean(result.path, checkpoint="latest") == 1
 
@@ -63,7 +63,9 @@ def test_a_learner_that_is_lost_before_any_checkpoint_comes_back_trained(train, 
 )
 def test_every_role_is_replaced_and_training_goes_on(train, monkeypatch, overrides, victims):
     killer = Killer(SimulatedRuntime(monkeypatch).lose, *victims, at_least_steps=4000)
-    result = train(toy("Bandit"), *QUICK, "checkpoint.every_seconds=0.3", "stop.steps=1e9", *overrides, callbacks=[killer])
+    result = train(
+        toy("Bandit"), *QUICK, "checkpoint.every_seconds=0.3", "stop.steps=1e9", *overrides, callbacks=[killer]
+    )
     assert result.summary["restarts"] == rows(result.path)[-1]["restarts"] >= len(victims)
     assert fresh_mean(result.path, checkpoint="latest") == 1
 
@@ -88,6 +90,8 @@ def test_the_others_finish_the_steps_of_a_frozen_worker(train, monkeypatch, caps
             runtime.freeze("worker-1")
 
     runtime = SimulatedRuntime(monkeypatch)
-    summary = train(toy("Bandit"), *QUICK, "rollout.workers=2", "stop.steps=1280", *overrides, callbacks=[Freezer()]).summary
+    summary = train(
+        toy("Bandit"), *QUICK, "rollout.workers=2", "stop.steps=1280", *overrides, callbacks=[Freezer()]
+    ).summary
     assert (summary["stopped_by"], summary["restarts"]) == ("steps", 0)
     assert "worker-1 makes no progress, so the other workers finish" in capsys.readouterr().err

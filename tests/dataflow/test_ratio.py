@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import raylearn
 from raylearn.core.calls import Payload
 from raylearn.core.interfaces import Clock
 from raylearn.dataflow.rate_limit import RateLimiter
@@ -66,7 +67,9 @@ def test_odd_sizes_neither_hang_nor_starve_the_learner(train, overrides):
 
 
 def test_a_run_shorter_than_its_warm_up_ends(train):
-    assert train("CartPole-v1", "stop.steps=20").summary["updates"] == 0
+    """Its sizes would allow an update, but the last steps still wait for their n-step returns."""
+    with pytest.raises(raylearn.TrainingError, match="nothing was learned"):
+        train("CartPole-v1", "stop.steps=104", "replay.warmup=100")
 
 
 def test_shards_sample_and_weigh_like_one_buffer():

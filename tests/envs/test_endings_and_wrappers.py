@@ -1,7 +1,6 @@
 """Last observations that mean nothing, and wrappers that would make training and evaluation differ."""
 
 import gymnasium
-import numpy as np
 import pytest
 from gymnasium import wrappers
 
@@ -21,22 +20,12 @@ def test_the_observation_after_termination_may_be_anything(train, env, lowest, a
     assert fresh_mean(result.path, 10, max_steps=50) >= lowest
 
 
-def as_cleanrl_has_it():
-    env = wrappers.NormalizeObservation(Sign())
-    return wrappers.TransformObservation(env, lambda observation: np.clip(observation, -10, 10), env.observation_space)
-
-
-def test_statistics_that_cannot_be_saved_are_refused(train):
-    with pytest.raises(raylearn.InputError, match="NormalizeObservation keeps statistics that cannot be saved"):
-        train(as_cleanrl_has_it, *BRIEFEST)
-
-
 def test_a_native_vector_env_does_not_skip_registered_wrappers(train):
     spec = gymnasium.spec("CartPole-v1")
     entry_points = {"entry_point": spec.entry_point, "vector_entry_point": spec.vector_entry_point}
     clipping = wrappers.ClipReward.wrapper_spec(min_reward=0, max_reward=0.5)
     gymnasium.register("HalfPole-v0", **entry_points, additional_wrappers=(clipping,))
-    with pytest.raises(raylearn.InputError, match="rollout.vector: .*ClipReward"):
+    with pytest.raises(raylearn.InputError, match=r"rollout.vector: .*a registration's included"):
         train("HalfPole-v0", *BRIEFEST, "rollout.vector=native")
 
 

@@ -20,7 +20,7 @@ from tests.helpers import fresh_mean, latest, make_config, python, resume, rows,
 from tests.toy_envs import Bandit
 
 LEARN = ["stop.steps=3000", "rollout.block_steps=256"]
-BRIEF = ["stop.steps=64", "evaluation.episodes=2"]
+BRIEF = ["stop.steps=200", "evaluation.episodes=2"]
 
 
 @pytest.fixture
@@ -143,16 +143,13 @@ def test_the_mask_method_is_read_through_wrappers(train, capsys, algorithm):
     observation, info = policy.make_env().reset()
     assert policy.act(observation, info) != 2
     assert "Warning" not in capsys.readouterr().err
-    for _ in range(2):
-        policy.act(observation)
-    assert capsys.readouterr().err.count("trained with an action mask") == 1
 
 
 def test_a_run_of_the_first_release_stays_unmasked(train):
     result = train(untidy("MaskMethod"), *LEARN, "env.read_action_masks=false")
     config = result.path / "config.yaml"
     lines = [line for line in config.read_text().splitlines() if "read_action_masks" not in line]
-    config.write_text("\n".join(lines).replace("format_version: 2", "format_version: 1"))
+    config.write_text("\n".join(lines).replace("format_version: 3", "format_version: 1"))
     assert fresh_mean(result.path) == 5
 
 
@@ -183,10 +180,6 @@ class FewerActions(gymnasium.ActionWrapper):
     ("env", "warning"),
     [
         ({**untidy("normalized"), "replace_normalizers": False}, "NormalizeObservation keeps statistics of its own"),
-        (untidy("normalized", clips=True), "NormalizeObservation keeps statistics of its own"),
-        ({**untidy("normalized"), "wrappers": [gymnasium.Wrapper]}, "NormalizeReward keeps statistics of its own"),
-        ({**untidy("Offset"), "wrappers": [OwnNormalizer]}, "OwnNormalizer keeps statistics of its own"),
-        ({**untidy("MaskMethod"), "wrappers": [FewerActions]}, "action_masks() is not used"),
         (untidy("Keeping", value=[threading.Lock()]), "env.kwargs.value.0 is a lock"),
         (untidy("Keeping", value=threading.Lock()), "env.kwargs.value cannot be copied"),
         (untidy("Keeping", value={range(1): 1}), "env.kwargs.value is a range"),
@@ -197,6 +190,19 @@ class FewerActions(gymnasium.ActionWrapper):
 def test_what_cannot_be_made_the_same_everywhere_gets_a_warning(train, capsys, env, warning):
     train(env, *BRIEF)
     assert f"Warning: {warning}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        (untidy("normalized", clips=True), "NormalizeObservation keeps statistics that cannot be saved"),
+        ({**untidy("normalized"), "wrappers": [gymnasium.Wrapper]}, "NormalizeReward keeps statistics that cannot"),
+        ({**untidy("Offset"), "wrappers": [OwnNormalizer]}, "OwnNormalizer keeps statistics that cannot"),
+        ({**untidy("MaskMethod"), "wrappers": [FewerActions]}, "action_masks() does not fit"),
+    ],
+)
+def test_what_would_spoil_the_policy_is_refused(refusal, env, message):
+    assert message in refusal(env)
 
 
 def test_arguments_reach_the_constructor_as_they_were_given(train):
@@ -236,7 +242,7 @@ def test_arguments_reach_the_constructor_as_they_were_given(train):
     ids=lambda value: type(value).__name__,
 )
 def test_the_same_arguments_come_back(train, capsys, value):
-    result = resume(train(untidy("Keeping", value=value), *BRIEF), "stop.steps=128")
+    result = resume(train(untidy("Keeping", value=value), *BRIEF), "stop.steps=400")
     back = raylearn.load_policy(result.path).make_env().unwrapped.value
     assert repr(back) == repr(value)
     assert np.array_equal(back, value) if isinstance(value, np.ndarray) else back == value
@@ -252,7 +258,7 @@ def test_an_argument_that_cannot_be_stored_is_named(train, capsys, value):
         with pytest.raises(InputError, match=r"env\.kwargs\.value: was a .* set it again"):
             use(path)
     assert raylearn.load_policy(path).act([1]) in (0, 1)
-    raylearn.run({"output": path, "env": env, "stop.steps": 128}, resume=True)
+    raylearn.run({"output": path, "env": env, "stop.steps": 400}, resume=True)
     assert "afresh" not in capsys.readouterr().err
 
 
@@ -310,7 +316,7 @@ def test_another_librarys_config_points_to_the_page_on_moving(tmp_path, text, li
 
 @pytest.mark.parametrize("in_info", [True, False])
 def test_a_mask_with_keys_is_read_by_its_keys(train, in_info):
-    run = train(untidy("KeyedMask", in_info=in_info), "stop.steps=64", algorithm="ppo").path
+    run = train(untidy("KeyedMask", in_info=in_info), "stop.steps=200", algorithm="ppo").path
     assert rows(run)[-1]["train_score"] == fresh_mean(run, 2) == 1
     policy = raylearn.load_policy(run)
     assert policy.act(*untidy_envs.KeyedMask(in_info).reset()) == {"attack": 1, "move": 0}

@@ -5,7 +5,7 @@ import raylearn
 from raylearn.core.interfaces import Clock
 from raylearn.exploration import EpsilonGreedy
 from raylearn.exploration.base import BUILT_IN
-from tests.helpers import ROOT, fresh_mean, make_plan, rows, toy, weights_of, work
+from tests.helpers import ROOT, fresh_mean, make_plan, matching, rows, teach, toy, weights_of, work
 
 DISCRETE_ONLY = {"epsilon_greedy", "per_worker_epsilon_greedy", "ez_greedy", "soft_q"}
 CONTINUOUS_ONLY = {"gaussian_noise", "ornstein_uhlenbeck"}
@@ -41,19 +41,46 @@ PAIRINGS += [(algorithm, "multi_binary", "epsilon_greedy") for algorithm in BRIE
 PAIRINGS += [("impala", kind, "stochastic_sampling") for kind in ("multi_discrete", "mixed")]
 
 
-@pytest.mark.parametrize(("algorithm", "kind", "strategy"), PAIRINGS)
-def test_every_pairing_learns_or_is_refused(train, algorithm, kind, strategy):
-    def run():
-        common = ["learner.lr=3e-3", "model.hidden=[16]", "evaluation.episodes=8", "evaluation.every_steps=2000"]
-        common += ["evaluation.confirm_steps=16"]
-        env = {"id": toy("Matching"), "kwargs": {"kind": kind}}
-        return train(env, *BRIEF[algorithm], *common, algorithm=algorithm, exploration=strategy, deterministic=True)
+def path_of(algorithm, kind, strategy):
+    """Strategies act alike for every algorithm of a family, and an algorithm learns alike from most strategies."""
+    family = "policy gradients" if algorithm in ("a3c", "ppo", "impala") else algorithm
+    return {(family, strategy, kind in ("box", "mixed")), (algorithm, kind)}
 
+
+def covering_every_path(pairings):
+    covered = set()
+    for pairing in sorted(pairings, key=lambda pairing: (pairing[0] != "ppo", pairing[1] != "discrete")):
+        if not path_of(*pairing) <= covered:
+            covered |= path_of(*pairing)
+            yield pairing
+
+
+ALLOWED = [pairing for pairing in PAIRINGS if not refusal(*pairing)]
+TRAINED = list(covering_every_path(ALLOWED))
+
+
+@pytest.mark.parametrize(("algorithm", "kind", "strategy"), [each for each in PAIRINGS if each not in TRAINED])
+def test_every_pairing_plays_or_is_refused(algorithm, kind, strategy):
+    settings = {"algorithm": algorithm, "exploration": strategy, "deterministic": True}
     if reason := refusal(algorithm, kind, strategy):
         with pytest.raises(raylearn.InputError, match=reason):
-            run()
-    else:
-        assert fresh_mean(run().path, 20) > -0.4  # acting at random scores below -1.2
+            make_plan(matching(kind), **settings)
+        return
+    plan = make_plan(matching(kind), *BRIEF[algorithm], "model.hidden=[16]", **settings)
+    learner, worker = plan.make_learner(0), plan.make_worker(0, 0)
+    worked = work(worker, weights_of(learner), 256)
+    assert worked.report.steps >= 256
+    if not plan.make_parts().has_replay:
+        assert teach(learner, worked).report.version > 0
+        assert np.isfinite(weights_of(learner)["parameters"]).all()
+
+
+@pytest.mark.parametrize(("algorithm", "kind", "strategy"), TRAINED)
+def test_every_path_learns(train, algorithm, kind, strategy):
+    common = ["learner.lr=3e-3", "learner.lr_decay=false", "model.hidden=[16]", "evaluation.episodes=8"]
+    common += ["evaluation.every_steps=2000", "evaluation.confirm_steps=16", "deterministic=true"]
+    run = train(matching(kind), *BRIEF[algorithm], *common, algorithm=algorithm, exploration=strategy).path
+    assert fresh_mean(run, 20) > -0.4  # acting at random scores below -1.2
 
 
 class Spy(EpsilonGreedy):
@@ -75,7 +102,7 @@ class Spy(EpsilonGreedy):
     ],
 )
 def test_the_framework_really_switches(train, override, package):
-    result = train(toy("Bandit"), override, "stop.steps=64", "evaluation.episodes=0", exploration={"type": Spy})
+    result = train(toy("Bandit"), override, "stop.steps=200", "evaluation.episodes=0", exploration={"type": Spy})
     assert rows(result.path)[-1][f"saw_{package}"] == 1
 
 

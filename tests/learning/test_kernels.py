@@ -79,7 +79,7 @@ def test_a_changed_loss_is_never_served_by_the_old_kernel(train, capsys):
         pass
 
     for algorithm, path in ((Doubled, "PyTorch"), (Same, "compiled")):
-        train(toy("Bandit"), "stop.steps=16", algorithm=algorithm)
+        train(toy("Bandit"), "stop.steps=200", algorithm=algorithm)
         assert f"path {path}" in capsys.readouterr().err
 
 

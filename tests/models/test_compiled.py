@@ -10,6 +10,7 @@ from raylearn.models.compiled.sparse import SparseRows
 from raylearn.models.heads import ActorCriticHead, QHead
 from raylearn.models.model import Model, to_tensors
 from raylearn.models.spec import ModelSettings, ModelSpec
+from raylearn.rollout.input_meter import InputMeter
 
 STEPS, SEQUENCES = 5, 3
 NUMBERS = spaces.Box(-3, 3, (5,))
@@ -71,7 +72,8 @@ def test_outputs_and_gradients_are_pytorchs(number, name, changed_share):
     np.testing.assert_array_equal(network.layout.initial_parameters(3), model.flat)
     assert (network.last_layers, network.layout.value_slices) == (model.last_layers, model.value_slices)
 
-    mean = spec.measure(batch)["mean"]
+    (meter := InputMeter(spec)).add(batch)
+    mean = (meter.take(None) or {"mean": np.zeros(0)})["mean"]
     standardizer = {
         "shift": (mean + random.normal(0, 0.1, len(mean))).astype(spec.observations.feature_dtype),
         "scale": random.uniform(0, 3, len(mean)).astype(np.float32),

@@ -45,13 +45,13 @@ def test_each_row_of_a_batch_acts_as_a_policy_of_its_own(train, env, overrides):
     [(np.ones((2, 1)), None, "initial_state"), (np.ones((2, 3)), 2, "takes batches"), ([[1], [np.nan]], 2, "row 1")],
 )
 def test_a_wrong_batch_is_refused(train, observations, rows, message):
-    policy = raylearn.load_policy(train(toy("Bandit"), "stop.steps=16", "model.lstm=2").path)
+    policy = raylearn.load_policy(train(toy("Bandit"), "stop.steps=600", "model.lstm=2").path)
     with pytest.raises(raylearn.InputError, match=message):
         policy.act_batch(observations, state=rows and policy.initial_state(rows))
 
 
 def test_the_onnx_file_takes_a_boolean_mask_on_request(train, tmp_path, capsys):
-    run = train(toy("Masked"), "stop.steps=16").path
+    run = train(toy("Masked"), "stop.steps=200").path
     assert main(["export", str(run), "--onnx", str(tmp_path / "a.onnx"), "--bool-mask"]) == 0
     assert "action_mask: bool [batch, 3]" in capsys.readouterr().out
     inputs = {"observation": np.zeros((3, 1), np.float32), "action_mask": np.eye(3, dtype=bool)}

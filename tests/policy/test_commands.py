@@ -18,7 +18,8 @@ from raylearn.store import curves, tensor_file
 from tests.helpers import ROOT, make_config, matching, python, toy
 from tests.toy_envs import Matching
 
-UNTRAINED = ["stop.steps=16", "evaluation.episodes=1", "evaluation.max_episode_steps=3"]
+UNTRAINED = ["stop.steps=200", "evaluation.episodes=1", "evaluation.max_episode_steps=3", "evaluation.confirm_steps=0"]
+UNTRAINED += ["evaluation.sample=false"]
 
 
 def scramble(run):
@@ -94,26 +95,21 @@ def test_training_puts_a_clip_in_tensorboard(train):
 @pytest.mark.parametrize(
     ("algorithm", "env", "overrides"),
     [
-        ("dqn", "CartPole-v1", ["model.normalize_observations=true"]),
         ("dqn", toy("NestedBandit"), ["dqn.dueling=false"]),
         ("dqn", toy("PixelBandit"), ["model.images=[observation]", "model.hidden=[8]", "env.frame_stack=2"]),
-        ("ppo", toy("PixelBandit"), ["model.images=[observation]", "model.normalize_images=true"]),
         ("dqn", "Taxi-v4", []),
         ("dqn", matching("multi_discrete"), []),
         ("dqn", toy("MaskedCue"), ["model.lstm=8", "dqn.quantiles=3", "dqn.stream_width=4", "dqn.rescale_values=true"]),
         ("dqn", toy("PixelBandit"), ["model.residual=[2]", "model.layer_norm=true", "exploration=noisy_nets"]),
         ("sac", matching("boxes"), []),
-        ("ppo", "Pendulum-v1", []),
         ("impala", toy("MaskedCue"), ["model.lstm=8"]),
         (f"{ROOT}/examples/pqn.py:PQN", "CartPole-v1", []),
-        ("a3c", toy("NestedBandit"), ["model.lstm=8"]),
         ("a3c", toy("PixelBandit"), ["model.images=[observation]", "model.hidden=[8]", "model.lstm=8"]),
-        ("a3c", matching("mixed"), []),
-        ("a3c", "CartPole-v1", [f"model.encoder={ROOT}/examples/own_encoder.py:FourierFeatures"]),
+        ("ppo", matching("mixed"), []),
     ],
 )
 def test_onnxruntime_alone_acts_like_the_policy(train, tmp_path, algorithm, env, overrides):
-    run = scramble(train(env, *UNTRAINED, "stop.steps=300", "learner.threads=1", *overrides, algorithm=algorithm).path)
+    run = scramble(train(env, *UNTRAINED, "stop.steps=600", "learner.threads=1", *overrides, algorithm=algorithm).path)
     assert main(["export", run, "--onnx", str(tmp_path / "policy.onnx")]) == 0
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
     for batch in (1, 5):

@@ -78,7 +78,8 @@ class Crashing(Sign):
         self.is_evaluated = is_evaluated
 
     def step(self, action):
-        assert not (self.fails and self.t == 2)
+        if self.fails and self.t == 2:
+            raise RuntimeError("the solver diverged")
         observation, reward, *rest = super().step(action)
         return observation, reward - 2, *rest
 
@@ -92,7 +93,7 @@ def test_failed_episodes_are_reported_and_never_pay(train, capsys):
     report, notes = report_of(result.path, capsys)
     assert [bool(failure) for failure in report["failures"]] == [False, True] * 5
     assert report["scores"][1::2] == [min(report["scores"][::2])] * 5
-    assert "test_scores.py, line" in notes
+    assert "the solver diverged" in notes
 
 
 def test_a_bad_episode_in_the_last_evaluation_does_not_fail_the_run(train, capsys):

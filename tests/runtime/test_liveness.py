@@ -68,7 +68,9 @@ def test_an_actor_that_makes_progress_is_alive(train):
     """Both the reset and the one rollout take longer than the timeout."""
     env = untidy("Sluggish", step_seconds=0.25, reset_seconds=0.3, spared=os.getpid())
     settings = ["rollout.envs_per_worker=16", "a3c.rollout_steps=1", "faults.timeout_seconds=3", "ray.wait_seconds=60"]
-    summary = train(env, *QUICK, *settings, "rollout.vector=subprocess", "rollout.processes=1", "stop.steps=16", algorithm="a3c").summary
+    summary = train(
+        env, *QUICK, *settings, "rollout.vector=subprocess", "rollout.processes=1", "stop.steps=16", algorithm="a3c"
+    ).summary
     assert (summary["restarts"], summary["updates"]) == (0, 1)
 
 

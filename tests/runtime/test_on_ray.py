@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 
 import numpy as np
 import psutil
@@ -13,7 +12,7 @@ from ray._private.internal_api import memory_summary
 
 import raylearn
 from raylearn.store.checkpoints import Checkpoints
-from tests.helpers import ROOT, Killer, actor_processes, kill_actor, fresh_mean, is_alive, latest, rows, toy, until
+from tests.helpers import ROOT, Killer, actor_processes, fresh_mean, is_alive, kill_actor, latest, rows, toy, until
 from tests.toy_envs import Bandit
 
 pytestmark = pytest.mark.usefixtures("private_ray")
@@ -99,7 +98,16 @@ def test_a_hung_worker_is_replaced(train, tmp_path, capsys):
             self.worker = getattr(self, "worker", None) or psutil.Process(actor_processes()["worker-0"])
 
     env, pids = {"id": toy("Faulty"), "kwargs": {"fault": "hang", "marker": str(tmp_path / "hung"), "after": 2}}, Pids()
-    result = train(env, *QUICK, "faults.timeout_seconds=4", "stop.steps=512", "evaluation.episodes=0", "algorithm=a3c", "rollout.workers=1", callbacks=[pids])
+    result = train(
+        env,
+        *QUICK,
+        "faults.timeout_seconds=4",
+        "stop.steps=512",
+        "evaluation.episodes=0",
+        "algorithm=a3c",
+        "rollout.workers=1",
+        callbacks=[pids],
+    )
     assert (result.summary["restarts"], result.summary["steps"]) == (1, 512)
     assert "Replacing worker-0: no answer for 4 s" in capsys.readouterr().err
     until(lambda: not is_alive(pids.worker))

@@ -1,7 +1,6 @@
 """Sweeps on real Ray."""
 
 import json
-import signal
 from contextlib import suppress
 
 import psutil

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import raylearn
+from raylearn.store.checkpoints import Checkpoints
 from tests.helpers import ROOT, latest, rows
 from tests.stored_runs import record
 
@@ -48,11 +49,25 @@ def test_the_policy_plays_as_it_did(name, checkpoint):
 
 
 @pytest.mark.parametrize("name", RECORDED)
-def test_resuming_learns_what_its_release_learned(tmp_path, capsys, name):
-    result, expected = record.resumed(FOLDER / name, tmp_path), recorded(name)
+def test_a_resume_keeps_its_state_and_goes_on_learning(tmp_path, capsys, name):
+    run = shutil.copytree(FOLDER / name, tmp_path / "run")
+    before, replay_before = latest(run), list(Checkpoints(run).snapshots.load(0))
+    raylearn.run({"output": run}, resume=True)  # nothing is left to do, so what it saves is what it loaded
+    after, replay_after = latest(run), list(Checkpoints(run).snapshots.load(0))
+    for part in ("learner", "workers", "flow"):
+        assert_holds(after[part], before[part])
+    assert_holds(replay_after, replay_before)
+    np.testing.assert_allclose(record.behaviour(run, "latest"), recorded(name)["latest"], atol=1e-5)
+    summary = raylearn.run({"output": run, "stop.steps": record.RESUMED_STEPS}, resume=True).summary
     assert "Warning" not in capsys.readouterr().err
-    assert result.summary["updates"] == expected["resumed_updates"]
-    learned = np.array(record.behaviour(result.path, "latest"))[:, 0]
-    before, after = (np.array(expected[key])[:, 0] for key in ("latest", "resumed"))
-    # Another CPU rounds differently, and so draws other samples from replay.
-    assert np.abs(learned - after).mean() < 0.25 * np.abs(before - after).mean()
+    assert summary["updates"] == recorded(name)["resumed_updates"]
+    assert not np.allclose(latest(run)["learner"]["weights"]["parameters"], before["learner"]["weights"]["parameters"])
+
+
+def assert_holds(new, old, path=""):
+    """A later release may store more, and fills in what an earlier one left open."""
+    if isinstance(old, dict | list):
+        for key in old if isinstance(old, dict) else range(len(old)):
+            assert_holds(new[key], old[key], f"{path}/{key}")
+    elif old is not None:
+        np.testing.assert_allclose(new, old, rtol=1e-6, err_msg=path)

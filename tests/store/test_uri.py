@@ -14,7 +14,7 @@ from moto.server import ThreadedMotoServer
 
 import raylearn
 from raylearn.policy.scoring import score_run
-from raylearn.store import remote, run_folder
+from raylearn.store import lease, remote, run_folder
 from raylearn.training import driver
 from tests.helpers import fresh_mean, make_config, toy
 
@@ -36,7 +36,7 @@ def bucket(monkeypatch):
 
 
 def test_train_resume_and_evaluate_on_s3(bucket, monkeypatch):
-    monkeypatch.setattr(remote, "_RENEW_SECONDS", 0.5)
+    monkeypatch.setattr(lease, "_RENEW_SECONDS", 0.5)
 
     class Intruder(raylearn.Callback):
         def on_checkpoint(self, path):
@@ -102,7 +102,7 @@ def test_after_a_lasting_outage_the_local_copy_is_kept(answering, bucket, monkey
 
 def test_a_mistyped_bucket_is_not_created(bucket):
     with pytest.raises(raylearn.InputError, match="cannot use s3://rnus/mine"):
-        raylearn.run(make_config(toy("Bandit"), "stop.steps=16", output="s3://rnus/mine"))
+        raylearn.run(make_config(toy("Bandit"), "stop.steps=200", output="s3://rnus/mine"))
     assert bucket.ls("") == ["runs"]
 
 
@@ -114,10 +114,10 @@ def test_rights_to_one_prefix_are_enough_and_folder_markers_do_no_harm(answering
         return None if is_inside and not is_missing_lease else "403 AccessDenied"
 
     answering(outside_the_prefix)
-    raylearn.run(make_config(toy("Bandit"), "stop.steps=64", output="s3://runs/team/mine"))
+    raylearn.run(make_config(toy("Bandit"), "stop.steps=200", output="s3://runs/team/mine"))
     for marker in ("", "checkpoints/", "checkpoints", "tensorboard/", "empty/"):
         bucket.call_s3("put_object", Bucket="runs", Key=f"team/mine/{marker}", Body=b"")
-    assert raylearn.run({"output": "s3://runs/team/mine", "stop.steps": 128}, resume=True).summary["replay_size"] == 128
+    assert raylearn.run({"output": "s3://runs/team/mine", "stop.steps": 400}, resume=True).summary["replay_size"] == 400
 
 
 def test_a_file_system_that_takes_no_other_keywords_works(tmp_path):
@@ -163,3 +163,32 @@ def test_the_last_checkpoint_does_not_wait_for_a_snapshots_upload(monkeypatch):
     summary = raylearn.run(config, callbacks=[Stopper()]).summary
     assert has_saved.is_set()
     assert score_run("memory://slow/run", checkpoint="latest").checkpoint_steps == summary["steps"]
+
+
+def test_a_writer_that_has_lost_its_lease_writes_no_more(tmp_path):
+    class TakenOver(raylearn.Callback):
+        def on_metrics(self, row):
+            (tmp_path / ".lease").write_text("another holder")
+
+    with pytest.raises(raylearn.TrainingError, match="another process has taken over") as raised:
+        raylearn.run(
+            make_config(toy("Bandit"), "stop.steps=3000", output=f"local://{tmp_path}"), callbacks=[TakenOver()]
+        )
+    shutil.rmtree(str(raised.value).split()[-1])
+    assert (tmp_path / ".lease").read_text() == "another holder"
+    assert not (tmp_path / "summary.json").exists()
+
+
+def test_files_are_replaced_whole_and_what_was_cut_short_is_removed(tmp_path, monkeypatch):
+    written, pipe_file = [], LocalFileSystem.pipe_file
+    monkeypatch.setattr(
+        LocalFileSystem, "pipe_file", lambda own, path, value: [written.append(path), pipe_file(own, path, value)]
+    )
+    raylearn.run(make_config(toy("Bandit"), "stop.steps=200", output=f"local://{tmp_path}"))
+    assert {path.rpartition(".")[2] for path in written} == {"lease", "partial"}
+    left = [tmp_path / "checkpoints/replay-000007/0-0.safetensors", tmp_path / "checkpoints/step-5.safetensors.partial"]
+    for path in left:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("cut short")
+    raylearn.run({"output": f"local://{tmp_path}", "stop.steps": 400}, resume=True)
+    assert [path for path in left if path.exists()] == []

@@ -47,6 +47,13 @@ CASES = {
         "exploration": "noisy_nets",
     },
     "impala-mask-method": {**ON_POLICY, "algorithm": "impala", "env": "tests.untidy_envs:MaskMethod"},
+    "ppo-sampling": {**ON_POLICY, "algorithm": "ppo", "env": "CartPole-v1", "evaluation.sample": True},
+    "dqn-mask-key": {
+        **REPLAYED,
+        "env": {"id": "tests.case_envs:Slots", "kwargs": {"key": "legal"}, "mask_key": "legal"},
+        "dqn.huber_delta": 2,
+    },
+    "dqn-pictures": {**REPLAYED, "env": "tests.case_envs:Dim", "model.conv": [[2, 8, 8]]},
     "dqn-arguments": {**REPLAYED, "env": {"id": "tests.untidy_envs:Keeping", "kwargs": {"value": (1, np.ones(99))}}},
 }
 
@@ -83,7 +90,7 @@ def record(folder, name):
     expected = {checkpoint: behaviour(run, checkpoint) for checkpoint in ("best", "latest")}
     with tempfile.TemporaryDirectory() as scratch:
         result = resumed(run, scratch)
-        expected |= {"resumed": behaviour(result.path, "latest"), "resumed_updates": result.summary["updates"]}
+        expected |= {"resumed_updates": result.summary["updates"]}
     (folder / f"{name}.json").write_text(json.dumps(expected) + "\n")
 
 

@@ -7,14 +7,21 @@ import minari
 import numpy as np
 import pytest
 from gymnasium import spaces
+from minari.data_collector import EpisodeBuffer
 
 import raylearn
 from raylearn.config.planning import Planner
+from raylearn.core import nest
+from raylearn.core.messages import show_messages
 from raylearn.training.recording import record
 from tests.case_envs import Servo, Side, Slots
 from tests.helpers import case, make_config
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def stacked(rows):
+    return nest.map_leaves(lambda *leaves: np.stack(leaves), *rows)
 
 
 @pytest.fixture
@@ -23,11 +30,26 @@ def recorded(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     numbers = itertools.count()
 
-    def make(env, choose=lambda env: 0, **options):
-        collector, name = minari.DataCollector(env, **options), f"test/steps-v{next(numbers)}"
-        seen = [collector.reset(seed=0)[0]]
-        seen += [collector.step(choose(env))[0] for _ in range(20)]
-        collector.create_dataset(name)
+    def make(env, choose=lambda env: 0, record_infos=False, **options):
+        observation, info = env.reset(seed=0)
+        seen, infos, actions = [observation], [info], []
+        for _ in range(20):
+            actions.append(choose(env))
+            observation, *_, info = env.step(actions[-1])
+            seen, infos = [*seen, observation], [*infos, info]
+        episode = EpisodeBuffer(
+            observations=stacked(seen),
+            actions=stacked(actions),
+            rewards=[0.0] * 20,
+            terminations=[False] * 20,
+            truncations=[False] * 19 + [True],
+            infos=stacked(infos) if record_infos else None,
+        )
+        source = (
+            {"env": env} if env.spec else {"observation_space": env.observation_space, "action_space": env.action_space}
+        )
+        name = f"test/steps-v{next(numbers)}"
+        minari.create_dataset_from_buffers(name, [episode], **source, **options)
         return name, seen[:20]
 
     return make
@@ -47,7 +69,7 @@ class Grid(Side):
 
 
 def test_pictures_are_exact_or_refused(recorded):
-    with pytest.raises(raylearn.InputError, match="JPEG.*jpeg_encoding=False"):
+    with pytest.raises(raylearn.InputError, match=r"JPEG.*jpeg_encoding=False"):
         demonstrated(Grid, recorded(Grid())[0])
     name, seen = recorded(Grid(), jpeg_encoding=False)
     np.testing.assert_array_equal(demonstrated(Grid, name).observations["observation"], seen)
@@ -58,7 +80,7 @@ def test_masks_are_there_or_it_is_refused(recorded, key):
     def first_free(env):
         return int(env.free.argmax())
 
-    with pytest.raises(raylearn.InputError, match="no action masks.*record_infos=True"):
+    with pytest.raises(raylearn.InputError, match=r"no action masks.*record_infos=True"):
         demonstrated(case("Slots", key=key), recorded(Slots(key=key), first_free)[0])
     name, _ = recorded(Slots(key=key), first_free, record_infos=True)
     assert demonstrated(case("Slots", key=key), name).observations["action_mask"].sum(1).tolist() == [3] * 20
@@ -99,7 +121,7 @@ def test_raw_atari_frames_are_preprocessed(recorded):
 
 
 def test_actions_beyond_the_bounds_are_clipped_with_a_notice(recorded, capsys):
-    raylearn.core.messages.show_messages()
+    show_messages()
     name, _ = recorded(Servo(-2, 2), lambda env: np.float32([2.0004]))
     for bound, source in ((2, name), (1, "tests.case_envs:unclipped_rule")):
         steps = demonstrated(case("Servo", low=-bound, high=bound), source, "algorithm=sac", "demonstrations.steps=999")
@@ -107,8 +129,9 @@ def test_actions_beyond_the_bounds_are_clipped_with_a_notice(recorded, capsys):
         assert capsys.readouterr().err.count("are clipped to them") == 1
 
 
-def test_other_sources_and_too_many_steps_are_refused():
-    with pytest.raises(raylearn.InputError, match="cannot take 'logs.csv'; give a function .* a Minari dataset"):
+def test_other_sources_and_too_many_steps_are_refused(monkeypatch):
+    monkeypatch.setattr("raylearn.replay.storage.usable_memory_bytes", lambda: 64e9)
+    with pytest.raises(raylearn.InputError, match=r"cannot take 'logs.csv'; give a function .* a Minari dataset"):
         demonstrated(case("Side"), "logs.csv")
-    with pytest.raises(raylearn.InputError, match="demonstrations.steps: .* need more memory"):
-        demonstrated("CartPole-v1", "tests.case_envs:pd_rule", "demonstrations.steps=1e10")
+    with pytest.raises(raylearn.InputError, match=r"demonstrations.steps: .* need more memory"):
+        demonstrated("CartPole-v1", "tests.case_envs:pd_rule", "demonstrations.steps=1e8")

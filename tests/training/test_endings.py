@@ -27,7 +27,8 @@ ENDLESS = ["stop.steps=1e9", "evaluation.episodes=0", "rollout.block_steps=64"]
 
 
 @pytest.mark.parametrize(
-    "error", [ConnectionRefusedError(errno.ECONNREFUSED, "no tracker"), raylearn.TrainingError("mine"), KeyboardInterrupt()]
+    "error",
+    [ConnectionRefusedError(errno.ECONNREFUSED, "no tracker"), raylearn.TrainingError("mine"), KeyboardInterrupt()],
 )
 def test_whatever_a_callback_raises_the_run_is_saved(train, error):
     class Failing(raylearn.Callback):
@@ -82,8 +83,8 @@ def test_a_signal_saves_a_local_run_whose_env_hangs(train):
 
 
 def test_a_run_without_an_update_is_no_success(train, tmp_path, capsys):
-    with pytest.raises(raylearn.InputError, match="stop.steps: is 100, and nothing would be learned"):
-        train(toy("Bandit"), "stop.steps=100")
+    with pytest.raises(raylearn.InputError, match=r"stop.steps: is 16, and nothing would be learned"):
+        train(toy("Bandit"), "stop.steps=16")
     assert not list(tmp_path.iterdir())
     words = ["--env", toy("Bandit"), "runtime=local", "stop.seconds=0.001", "replay.warmup=99999"]
     assert main(["train", *words, f"output={tmp_path}/run"]) == 1
@@ -144,7 +145,8 @@ def fill_disk_for(monkeypatch, part):
 @pytest.mark.parametrize("is_foreseen", [False, True])
 def test_a_snapshot_that_does_not_fit_costs_only_a_warning(train, monkeypatch, capsys, is_foreseen):
     if is_foreseen:
-        monkeypatch.setattr(shutil, "disk_usage", lambda _, usage=shutil.disk_usage(train.folder): usage._replace(free=1e6))
+        almost_full = shutil.disk_usage(train.folder)._replace(free=1e6)
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: almost_full)
     else:
         fill_disk_for(monkeypatch, "/replay-")
     run = train(toy("Bandit"), "stop.steps=3000", "checkpoint.every_seconds=1e-6").path
@@ -178,13 +180,15 @@ def test_an_env_that_cannot_be_pickled_is_refused_before_ray_starts(train, monke
         lock = threading.Lock()
 
     monkeypatch.setattr("raylearn.training.run._start_runtime", None)
-    with pytest.raises(raylearn.InputError, match="env.id: cannot be sent to other processes .*lock"):
+    with pytest.raises(raylearn.InputError, match=r"env.id: cannot be sent to other processes .*lock"):
         train(Locked, "runtime=ray")
 
 
 def test_memory_does_not_grow_with_the_metrics(train):
     run = train(toy("Bandit"), *BRIEFEST).path
-    line = '{"format_version": 1, "steps": %d, "train_seconds": 1.0, "train_score": %d, "padding": "' + "x" * 200 + '"}\n'
+    line = (
+        '{"format_version": 1, "steps": %d, "train_seconds": 1.0, "train_score": %d, "padding": "' + "x" * 200 + '"}\n'
+    )
     peaks = []
     for count in (12_000, 48_000):
         (run / "metrics.jsonl").write_text("".join(line % (step, step) for step in range(count)))
@@ -200,7 +204,10 @@ def test_memory_does_not_grow_with_the_metrics(train):
 
 def test_a_local_env_that_makes_progress_is_alive(train):
     """The one rollout takes longer than the timeout."""
-    env, settings = untidy("Sluggish", step_seconds=0.1), ["a3c.rollout_steps=5", "faults.timeout_seconds=2"]
+    env, settings = (
+        untidy("Sluggish", step_seconds=0.1, reset_seconds=0, spared=0),
+        ["a3c.rollout_steps=5", "faults.timeout_seconds=2"],
+    )
     settings += ["rollout.workers=1", "rollout.envs_per_worker=8", "stop.steps=40", "evaluation.episodes=0"]
     summary = train(env, *settings, algorithm="a3c", deterministic=True).summary
     assert (summary["restarts"], summary["updates"]) == (0, 1)

@@ -4,7 +4,7 @@ import pytest
 
 import raylearn
 from raylearn.__main__ import main
-from tests.helpers import applied, fresh_mean, rows, toy
+from tests.helpers import applied, case, fresh_mean, rows, toy
 
 
 @pytest.fixture
@@ -23,10 +23,15 @@ def warnings_of(train, capsys):
         (["algorithm=ppo", "env.id=Pendulum-v1", "exploration.random_steps=5000"], "warm-up of the exploration"),
     ],
 )
-def test_a_run_without_an_update_claims_no_best_score(warnings_of, overrides, setting):
-    (said,) = warnings_of(applied("Sign"), "stop.steps=1000", *overrides)
-    assert "Nothing has been learned" in said
-    assert setting in said
+def test_a_run_without_an_update_is_refused_where_the_sizes_show_it(train, overrides, setting):
+    with pytest.raises(raylearn.InputError, match=f"nothing would be learned.*{setting}"):
+        train(applied("Sign"), "stop.steps=1000", *overrides)
+
+
+@pytest.mark.parametrize("truncates", [True, False])
+def test_a_payout_that_comes_with_truncation_is_named(warnings_of, truncates):
+    said = warnings_of(case("Ledger", truncates=truncates), "stop.steps=10000", "algorithm=dqn")
+    assert ["terminated=True" in each for each in said] == [True] * truncates
 
 
 @pytest.mark.parametrize(

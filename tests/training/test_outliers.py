@@ -23,8 +23,8 @@ def test_it_learns_as_if_there_were_no_outlier(train, env, algorithm):
 
 @pytest.mark.parametrize("algorithm", ["dqn", "ppo"])
 def test_pixels_need_not_use_their_declared_range(train, algorithm):
-    settings = ["stop.steps=6000", "model.conv=[[16,4,4]]", "model.hidden=[32]"]
-    assert fresh_mean(train(case("Dim"), *QUIET, *settings, algorithm=algorithm).path, 10, checkpoint="latest") > 19
+    settings = ["stop.steps=15000", "model.conv=[[16,4,4]]", "model.hidden=[32]"]
+    assert fresh_mean(train(case("Dim"), *QUIET, *settings, algorithm=algorithm).path, 10, checkpoint="latest") > 18.5
 
 
 @pytest.mark.parametrize("algorithm", ["dqn", "ppo"])

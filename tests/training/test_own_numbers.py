@@ -105,7 +105,7 @@ def test_rivals_play_the_same_games(train, report, capsys):
 
 @pytest.mark.parametrize("env", [toy("Masked"), matching("mixed"), matching("unbounded")])
 def test_random_play_is_legal(train, report, env):
-    assert report(train(env, "stop.steps=16").path, "--against", "random")["against"]["random"]["mean"] < 100
+    assert report(train(env, "stop.steps=200").path, "--against", "random")["against"]["random"]["mean"] < 100
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_random_play_is_legal(train, report, env):
     [("nothing", 2, "has no 'nothing'"), ("last_action", 1, "the mask forbids"), ("failing_rule", 1, "'missing'")],
 )
 def test_a_rival_that_cannot_play_gets_one_message(train, capsys, name, status, message):
-    run = train(toy("Masked"), "stop.steps=16").path
+    run = train(toy("Masked"), "stop.steps=200").path
     assert main(["evaluate", str(run), "--against", f"tests.applied_envs:{name}"]) == status
     assert message in capsys.readouterr().err
 

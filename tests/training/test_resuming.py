@@ -139,17 +139,17 @@ class FailsInWorkers(Bandit):
 
 @pytest.mark.parametrize("change", [{"env.kwargs.nonsense": 1}, {"env.kwargs.breaks": True}, {"model.encoder": Wider}])
 def test_a_resume_that_fails_leaves_the_folder_as_it_was(train, change):
-    run = train(FailsInWorkers, "stop.steps=64", model={"encoder": Projection}).path
+    run = train(FailsInWorkers, "stop.steps=200", model={"encoder": Projection}).path
     before = contents(run)
     with pytest.raises((InputError, TrainingError)):
-        raylearn.run({"output": run, "stop.steps": 128, **change}, resume=True)
+        raylearn.run({"output": run, "stop.steps": 400, **change}, resume=True)
     assert contents(run) == before
 
 
 @pytest.mark.parametrize("algorithm", ["dqn", "a3c"])
 def test_what_an_encoder_draws_at_random_is_the_same_everywhere(train, algorithm):
     model = {"encoder": Projection}
-    result = train(toy("Bandit"), "stop.steps=64", model=model, algorithm=algorithm)
+    result = train(toy("Bandit"), "stop.steps=200", model=model, algorithm=algorithm)
     stored = latest(result.path)["learner"]
     np.testing.assert_equal(
         latest(resume(result, "seed=5", "stop.steps=400").path)["learner"]["weights"]["buffers"],

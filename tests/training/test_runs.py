@@ -17,6 +17,7 @@ from raylearn import InputError, TrainingError
 from raylearn.store import tensor_file
 from raylearn.store.checkpoints import Checkpoints
 from tests.helpers import latest, make_config, resume, rows, toy
+from tests.simulated import SimulatedRuntime
 from tests.toy_envs import Bandit
 
 BRIEF = ["stop.steps=4096", "evaluation.every_steps=2000", "evaluation.episodes=2"]
@@ -107,7 +108,7 @@ def test_a_damaged_snapshot_means_refilling(train, capsys):
     ],
 )
 def test_a_change_that_cannot_work_is_refused(train, override, message):
-    result = train("CartPole-v1", "stop.steps=32")
+    result = train("CartPole-v1", "stop.steps=200")
     before = (result.path / "config.yaml").read_text()
     with pytest.raises(InputError, match=message):
         resume(result, override)
@@ -115,7 +116,7 @@ def test_a_change_that_cannot_work_is_refused(train, override, message):
 
 
 def test_resume_if_exists(tmp_path):
-    for steps in (32, 64):
+    for steps in (160, 320):
         config = make_config(toy("Bandit"), f"stop.steps={steps}", output=tmp_path / "run")
         assert raylearn.run(config, resume="if_exists").summary["episodes"] == steps
     with pytest.raises(InputError, match="not a run folder"):
@@ -166,8 +167,10 @@ def test_callbacks_see_the_run_and_may_stop_it(train):
     assert list(result.path.glob("checkpoints/step-*")) == [watcher.seen["checkpoint"]]
 
 
-def test_stopping_by_seconds(train):
-    assert train("CartPole-v1", "stop.seconds=0.01").summary["stopped_by"] == "seconds"
+def test_stopping_by_seconds(train, monkeypatch):
+    SimulatedRuntime(monkeypatch)
+    summary = train("CartPole-v1", "stop.seconds=1").summary
+    assert (summary["stopped_by"], summary["train_seconds"]) == ("seconds", pytest.approx(1.05, abs=0.05))
 
 
 def test_an_env_that_keeps_failing_ends_the_run_but_rare_failures_do_not(train, capsys):
@@ -186,7 +189,7 @@ def test_an_env_that_keeps_failing_ends_the_run_but_rare_failures_do_not(train, 
 
 
 def test_unreadable_checkpoints_say_why(train, tmp_path, monkeypatch):
-    run = train(toy("Bandit"), "stop.steps=16").path
+    run = train(toy("Bandit"), "stop.steps=200").path
     best = run / "checkpoints/best.safetensors"
     content = best.read_bytes()
     for damaged in (content[:100], content[:-1] + bytes([content[-1] ^ 1]), b"\x80\x04N."):
@@ -233,10 +236,10 @@ def test_training_goes_on_while_a_snapshot_is_written(train, monkeypatch):
             self.is_done = bool(list(train.folder.glob("*/checkpoints/replay-*/manifest*")))
             return self.is_done
 
-    def slow_save(path, state):
+    def slow_save(path, state, **options):
         moved_on.clear()
         assert watcher.is_done or moved_on.wait(60)
-        save(path, state)
+        save(path, state, **options)
 
     watcher = Watcher()
     watcher.is_done = False
@@ -261,11 +264,12 @@ def test_a_local_run_stops_within_a_call_and_says_only_true_things(train, capsys
     """Its one rollout would take a day."""
     env = {"id": toy("Slow"), "kwargs": {"seconds": 0.1}}
     settings = ["a3c.rollout_steps=1e5", "stop.seconds=0.5", "evaluation.episodes=0"]
-    assert train(env, *settings, algorithm="a3c").summary["stopped_by"] == "seconds"
+    with pytest.raises(TrainingError, match=r"nothing was learned.*a3c.rollout_steps"):
+        train(env, *settings, algorithm="a3c")
     assert "calls between roles" not in capsys.readouterr().err
 
 
 def test_a_slow_last_evaluation_is_announced(train, capsys, monkeypatch):
     monkeypatch.setattr("raylearn.training.progress._LONG_WAIT_SECONDS", -1)
-    train(toy("Bandit"), "stop.steps=16")
+    train(toy("Bandit"), "stop.steps=200")
     assert capsys.readouterr().err.count("Waiting for the last evaluation") == 1

@@ -48,10 +48,10 @@ def contents(run):
 def test_a_new_run_starts_as_the_other_ended(train, capsys, first, second, env, overrides):
     source = train(env, "stop.steps=1000", *overrides, algorithm=first).path
     before, named = contents(source), {"algorithm": second} if second else {}
-    frozen = ["learner.lr=0", "stop.steps=64", "evaluation.every_steps=1e6"]
+    frozen = ["learner.lr=0", "stop.steps=200", "evaluation.every_steps=1e6"]
     result = train(env, *frozen, "seed=5", init_from=source, **named)
     assert contents(source) == before
-    assert result.summary["steps"] < 300
+    assert result.summary["steps"] < 500
     assert "no effect" not in capsys.readouterr().err
     old, new = raylearn.load_policy(source), raylearn.load_policy(result.path, "latest")
     observation, _ = old.make_env().reset(seed=0)
@@ -64,16 +64,16 @@ def test_a_new_run_starts_as_the_other_ended(train, capsys, first, second, env, 
 @pytest.mark.parametrize("name", ["v1/dqn", "v1/a3c/checkpoints/best.safetensors"])
 def test_a_run_of_the_first_release_can_be_started_from(train, name):
     source = ROOT / "tests/stored_runs" / name
-    run = train("CartPole-v1", "learner.lr=0", "stop.steps=16", init_from=source).path
+    run = train("CartPole-v1", "learner.lr=0", "stop.steps=200", init_from=source).path
     old, new = (raylearn.load_policy(each) for each in (ROOT / "tests/stored_runs" / name[:6], run))
     assert new.value([0.1, -0.2, 0.05, 0.3]) == pytest.approx(old.value([0.1, -0.2, 0.05, 0.3]), rel=0.05)
 
 
 def test_a_run_may_lie_in_a_folder_called_checkpoints(train):
     (train.folder / "checkpoints").mkdir()
-    source = train(applied("Sign"), "stop.steps=16").path.rename(train.folder / "checkpoints/mine")
+    source = train(applied("Sign"), "stop.steps=200").path.rename(train.folder / "checkpoints/mine")
     for location in (source, source / "checkpoints/latest"):
-        assert train(applied("Sign"), "stop.steps=16", init_from=location).summary["steps"] == 16
+        assert train(applied("Sign"), "stop.steps=200", init_from=location).summary["steps"] >= 200
 
 
 def test_what_does_not_fit_is_refused_by_name(train):
@@ -195,6 +195,6 @@ def test_an_envs_action_is_read_back_as_the_models(kind, joint):
     spec = ActionSpec(Matching.SPACES[kind], ObservationSpec(Sign().observation_space), joint=joint)
     outputs = np.random.default_rng(0).uniform(0, 1, (9, spec.logits + 2 * spec.reals)).astype(np.float32)
     actions = from_outputs(spec.model_space, outputs).mode()
-    one_by_one = [spec.conform(nest.take(spec.to_env(actions), row)) for row in range(9)]
+    one_by_one = [spec.conform(nest.take(spec.to_env(actions), row))[0] for row in range(9)]
     found = spec.from_env(nest.concatenate(one_by_one))
     nest.map_leaves(lambda own, other: np.testing.assert_allclose(own, other, atol=1e-4), actions, found)

@@ -40,5 +40,4 @@ class PPOKernel(PolicyGradientKernel):
         self._clip = self.settings.clip(step)
 
     def replace_with_slopes(self, outputs: np.ndarray, rows: np.ndarray) -> tuple[float, ...]:
-        # The constant is passed, since numba's cache would keep its old value after an edit to the loss's file.
         return _differentiate(outputs, self.batch, rows, self._clip, MAX_LOG_RATIO)
