@@ -147,7 +147,22 @@ TAUGHT |= {
     f"lock-dqn{suffix}": default("dqn", f"{ROOT}/benchmarks/lock.py:Lock", 40_000, overrides=overrides)
     for suffix, overrides in (("", ()), ("-curriculum", CURRICULUM))
 }
-CASES = DEFAULTS | PLAIN_UNITS | OTHER_UNITS | SHIPPED | FAMILY | PARTS | TAUGHT
+_SPOILED = {
+    "no-echo": ("NoEcho", {}, {"dqn": 200_000, "ppo": 30_000}),
+    "blowup": ("Blowup", {}, {"dqn": 200_000, "ppo": 30_000}),
+    "dim": ("Dim", {}, {"dqn": 30_000, "ppo": 30_000}),
+    "spike-observation": ("Spike", {"at": 250, "observation": 9999}, {"dqn": 80_000, "ppo": 80_000}),
+    "spike-reward": ("Spike", {"at": 250, "reward": -1e6}, {"dqn": 80_000, "ppo": 80_000}),
+    "clean-short": ("Side", {}, {"dqn": 30_000}),
+    "no-echo-short": ("NoEcho", {}, {"dqn": 30_000}),
+    "blowup-short": ("Blowup", {}, {"dqn": 30_000}),
+}
+OUTLIERS = {
+    f"{name}-{algorithm}": default(algorithm, {"id": f"{ROOT}/tests/case_envs.py:{env}", "kwargs": kwargs}, steps)
+    for name, (env, kwargs, budgets) in _SPOILED.items()
+    for algorithm, steps in budgets.items()
+}
+CASES = DEFAULTS | PLAIN_UNITS | OTHER_UNITS | OUTLIERS | SHIPPED | FAMILY | PARTS | TAUGHT
 
 
 def stored(name):
@@ -244,6 +259,6 @@ if __name__ == "__main__":
             run.result()
     print_scores(DEFAULTS)
     print_units()
-    for cases in (SHIPPED, FAMILY, PARTS, TAUGHT):
+    for cases in (OUTLIERS, SHIPPED, FAMILY, PARTS, TAUGHT):
         print_scores(cases)
     draw()

@@ -214,20 +214,22 @@ def tianshou_vector(make):
 
 
 EVERY_STEP = {"train_freq": 1, "buffer_size": 20_000}
-SMALL = {**EVERY_STEP, "batch_size": 64, "gradient_steps": 4, "n_steps": 3, "learning_starts": 100}
+# As many updates in one call as raylearn makes, after as many steps of the 16 envs as earn them.
+SMALL = {"buffer_size": 20_000, "train_freq": 64, "gradient_steps": 256, "batch_size": 64, "n_steps": 3}
+SMALL |= {"learning_starts": 100}
 WIDE = {"policy_kwargs": {"net_arch": [256, 256]}}
 # RL Zoo's, with twice its 50,000 steps allowed and the same fall of ε.
 ZOO_DQN = {"learning_rate": 2.3e-3, "batch_size": 64, "buffer_size": 100_000, "learning_starts": 1000, **WIDE}
 ZOO_DQN |= {"target_update_interval": 10, "train_freq": 256, "gradient_steps": 128}
 ZOO_DQN |= {"exploration_fraction": 0.08, "exploration_final_eps": 0.04, "library": "sbx"}
 PPO = {"n_steps": 128, "n_epochs": 10, "batch_size": 64}
-GRID = {**EVERY_STEP, "batch_size": 32, "gradient_steps": 4, "n_steps": 3, "learning_starts": 100, "first_steps": 512}
+GRID = {**SMALL, "train_freq": 32, "gradient_steps": 128, "batch_size": 32, "first_steps": 1024}
 PIXELS = {**EVERY_STEP, "gradient_steps": 2, "learning_starts": 32}
 RECURRENT = {**PPO, "batch_size": 128, **sb3_recurrent_network}
 SAC = {**EVERY_STEP, **WIDE, "batch_size": 256, "gradient_steps": 16, "learning_starts": 32, "first_steps": 96}
 MEASUREMENTS = {
-    "sbx-dqn-grid": partial(sbx_grid, 6400, **GRID),
-    "sb3-dqn-grid": partial(mlp_peer, "stable_baselines3", "DQN", breakout, 4800, **GRID, **sb3_grid_network),
+    "sbx-dqn-grid": partial(sbx_grid, 7168, **GRID),
+    "sb3-dqn-grid": partial(mlp_peer, "stable_baselines3", "DQN", breakout, 5120, **GRID, **sb3_grid_network),
     "contrib-ppo-recurrent": partial(
         mlp_peer, "sb3_contrib", "RecurrentPPO", cartpole, 4096, first_steps=2048, **RECURRENT
     ),
@@ -235,16 +237,16 @@ MEASUREMENTS = {
     "sb3-sac-pendulum": partial(mlp_peer, "stable_baselines3", "SAC", pendulum, 320, **SAC),
     "sb3-a2c-pixels-subprocesses": partial(sb3, "A2C", None, 16, 3200, in_subprocesses=True),
     **{f"sbx-sac-solve-{seed}": partial(sac_solve, seed) for seed in range(100)},
-    "sbx-dqn-small": partial(mlp_peer, "sbx", "DQN", cartpole, 32_000, **SMALL),
-    "sbx-dqn-wide": partial(mlp_peer, "sbx", "DQN", cartpole, 12_800, **SMALL, **WIDE),
+    "sbx-dqn-small": partial(mlp_peer, "sbx", "DQN", cartpole, 102_400, **SMALL),
+    "sbx-dqn-wide": partial(mlp_peer, "sbx", "DQN", cartpole, 25_600, **SMALL, **WIDE),
     "sbx-ppo-small": partial(mlp_peer, "sbx", "PPO", cartpole, 40_960, **PPO),
     "sb3-ppo-small": partial(mlp_peer, "stable_baselines3", "PPO", cartpole, 16_384, **PPO),
     "sbx-ppo-hopper": partial(mlp_peer, "sbx", "PPO", hopper, 24_576, **PPO),
     "sbx-ppo-hopper-subprocesses": partial(mlp_peer, "sbx", "PPO", hopper, 24_576, True, **PPO),
     "sb3-ppo-hopper": partial(mlp_peer, "stable_baselines3", "PPO", hopper, 12_288, **PPO),
-    "sb3-dqn-small": partial(sb3, "DQN", cartpole, 16, 9600, **SMALL),
-    "sb3-dqn-wide": partial(sb3, "DQN", cartpole, 16, 4800, **SMALL, **WIDE),
-    "sb3-dqn-nested": partial(sb3, "DQN", nested_cartpole, 16, 6400, **{**SMALL, "n_steps": 1}),  # its limit for a Dict
+    "sb3-dqn-small": partial(sb3, "DQN", cartpole, 16, 10_240, **SMALL),
+    "sb3-dqn-wide": partial(sb3, "DQN", cartpole, 16, 5120, **SMALL, **WIDE),
+    "sb3-dqn-nested": partial(sb3, "DQN", nested_cartpole, 16, 6144, **{**SMALL, "n_steps": 1}),  # its limit for a Dict
     "sb3-a2c-small": partial(sb3, "A2C", cartpole, 8, 24_000),
     "sb3-dqn-pixels": partial(sb3, "DQN", None, 8, 800, **PIXELS),
     "sbx-dqn-pixels": partial(sb3, "DQN", None, 8, 800, **PIXELS, library="sbx"),

@@ -1,4 +1,4 @@
-"""Runs under abuse: `survival.py chaos|sigkill|soak`."""
+"""Runs under abuse: `survival.py chaos|sigkill|sigterm|soak`."""
 
 import random
 import signal
@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -117,6 +117,44 @@ def sigkill():
     print(f"{good} of 20 resumes began at the last checkpoint, warned of nothing, went on, and kept clean curves")
 
 
+def sigterm():
+    """As Slurm and systemd send it: to every process of the job, Ray's included, in no particular order."""
+    algorithms = [["algorithm=" + name] for name in ("dqn", "a3c", "ppo", "impala")]
+    algorithms += [["algorithm=dqn", "model.lstm=16"], ["algorithm=sac", "env.id=Pendulum-v1"]]
+    good, longest_seconds = 0, 0.0
+    for number in range(20):
+        with tempfile.TemporaryDirectory() as folder:
+            run, settings = Path(folder, "run"), algorithms[number % len(algorithms)]
+            command = [
+                sys.executable,
+                "-m",
+                "raylearn.train",
+                "--env",
+                "CartPole-v1",
+                "stop.steps=1e9",
+                f"output={run}",
+            ]
+            driver = psutil.Popen([*command, *settings], stderr=subprocess.PIPE, text=True)
+            next(line for line in driver.stderr if line.startswith("Training"))
+            time.sleep(chance.uniform(0, 6))
+            job = [driver, *driver.children(recursive=True)]
+            chance.shuffle(job)
+            signalled_at = time.monotonic()
+            for process in job:
+                with suppress(psutil.NoSuchProcess):
+                    process.terminate()
+            said = driver.communicate(timeout=60)[1]
+            longest_seconds = max(longest_seconds, time.monotonic() - signalled_at)
+            saved = Checkpoints(run).latest()
+            more = {"output": run, "runtime": "local", "stop.steps": saved["steps"] + 20_000, "evaluation.episodes": 0}
+            has_learned_on = raylearn.run(more, resume=True).summary["updates"] > saved["learner"]["weights"]["version"]
+            checks = [driver.returncode == 143, "Warning" not in said, has_learned_on]
+            good += all(checks)
+            if not all(checks):
+                print(f"{settings}: status 143, no warning, learned on: {checks}\n{said}")
+    print(f"{good} of 20 were saved whole and resumed; the slowest exit took {longest_seconds:.1f} s")
+
+
 class Memory(raylearn.Callback):
     """The heaps and shared memory of the driver and all under it, Ray's own processes included. Mapped
     files are left out: their share changes with whatever else on the machine uses the same libraries."""
@@ -143,4 +181,4 @@ def soak():
 
 
 if __name__ == "__main__":
-    {"chaos": chaos, "sigkill": sigkill, "soak": soak}[sys.argv[1]]()
+    {"chaos": chaos, "sigkill": sigkill, "sigterm": sigterm, "soak": soak}[sys.argv[1]]()

@@ -9,6 +9,7 @@ model:
   hidden: [512]
 learner:
   lr: 1e-4
+  lr_decay: false
   batch_size: 32
   optimizer_epsilon: 1.5e-4
 replay:

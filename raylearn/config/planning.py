@@ -148,6 +148,8 @@ class Planner:
         if self._env.is_atari:
             evaluation["every_steps"] = 250_000
         defaults: Defaults = {"evaluation": evaluation}
+        if self._env.is_atari and self._env.settings.clip_rewards:  # Atari's preprocessing has set the rewards' scale
+            defaults["learner"] = {"normalize_returns": False}
         images = ObservationSpec(self.probed.observation_space, self._given.model.images).images
         for wrapper in self.probed.replaced:
             section, name = NORMALIZERS[wrapper].split(".")
