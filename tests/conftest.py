@@ -1,3 +1,4 @@
+import gc
 import itertools
 import math
 
@@ -8,7 +9,7 @@ from raylearn.rollout.task import Task
 from tests.helpers import make_config
 
 PATIENT_FOLDERS = {"api", "core", "dataflow", "exploration", "learning", "models", "policy", "replay"}
-PATIENT_FILES = {"test_atari.py", "test_defaults.py", "test_family.py"}
+PATIENT_FILES = {"test_atari.py", "test_defaults.py", "test_family.py", "test_outliers.py", "test_datasets.py"}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -21,6 +22,11 @@ def pytest_collection_modifyitems(items):
         elif item.path.parent.name in PATIENT_FOLDERS or item.path.name in PATIENT_FILES:
             item.add_marker("patient")
     items.sort(key=shares_ray)
+
+
+def pytest_collection_finish():
+    """TensorFlow and PyTorch bring millions of objects, which every full collection of garbage would walk."""
+    gc.freeze()
 
 
 def shares_ray(item):

@@ -33,6 +33,9 @@ class SimulatedRuntime(LocalRuntime):
         monkeypatch.setattr("raylearn.training.run._start_runtime", lambda *_: self)
         monkeypatch.setattr("time.monotonic", lambda: self.now)
 
+    def sleep(self, seconds):
+        self.now += seconds
+
     def lose(self, name):
         self.actors[name].is_dead = True
 

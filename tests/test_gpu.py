@@ -26,7 +26,7 @@ class OwnLSTM(torch.nn.Module):
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_it_learns_and_resumes_on_a_cpu(train, device, algorithm):
-    settings = [f"learner.device={device}", "model.compiled=false", "stop.steps=8192"]
+    settings = [f"learner.device={device}", "model.compiled=false", "stop.steps=8192", "model.hidden=[32]"]
     settings += [f"learner.batch_size={64 if algorithm == 'impala' else 256}"]
     result = train(toy("NestedMasked"), *settings, "evaluation.episodes=0", algorithm=algorithm)
     assert fresh_mean(result.path, checkpoint="latest") > 0.9

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from scipy import stats
+from scipy import special
 
 from raylearn.config.layers import Layers
 from raylearn.core import plugins
@@ -39,7 +39,7 @@ def interval_of(values: Sequence[float]) -> tuple[float, float] | None:
     """The mean's 95% confidence interval, by Student's t."""
     if len(values) < 2:
         return None
-    half = float(stats.t.ppf(0.975, len(values) - 1)) * statistics.stdev(values) / len(values) ** 0.5
+    half = float(special.stdtrit(len(values) - 1, 0.975)) * statistics.stdev(values) / len(values) ** 0.5
     return statistics.fmean(values) - half, statistics.fmean(values) + half
 
 

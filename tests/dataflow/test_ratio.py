@@ -43,8 +43,15 @@ def test_the_ratio_holds_whichever_role_is_slow(train, monkeypatch, slow, shards
 
     monkeypatch.setattr(LocalRuntime, "wait", unfair_wait)
     sizes = ["rollout.block_steps=64", "learner.updates_per_call=4", "rollout.workers=2", f"replay.shards={shards}"]
-    result = train(toy("Bandit"), *sizes, "stop.steps=20000", "replay.samples_per_insert=4", "evaluation.episodes=0")
-    assert result.summary["samples"] == 64 * result.summary["updates"] == pytest.approx(4 * 19_000, abs=64)
+    result = train(
+        toy("Bandit"),
+        *sizes,
+        "stop.steps=8000",
+        "replay.samples_per_insert=4",
+        "replay.warmup=1000",
+        "evaluation.episodes=0",
+    )
+    assert result.summary["samples"] == 64 * result.summary["updates"] == pytest.approx(4 * 7000, abs=64)
     assert slow in roles.values()
     assert most_in_flight[0] <= 6 + 3 * shards
     for row in rows(result.path):

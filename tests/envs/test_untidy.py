@@ -20,7 +20,7 @@ from tests.helpers import fresh_mean, latest, make_config, python, resume, rows,
 from tests.toy_envs import Bandit
 
 LEARN = ["stop.steps=3000", "rollout.block_steps=256"]
-BRIEF = ["stop.steps=200", "evaluation.episodes=2"]
+BRIEF = ["stop.steps=200", "evaluation.episodes=2", "evaluation.confirm_steps=0"]
 
 
 @pytest.fixture

@@ -78,7 +78,7 @@ def test_every_pairing_plays_or_is_refused(algorithm, kind, strategy):
 @pytest.mark.parametrize(("algorithm", "kind", "strategy"), TRAINED)
 def test_every_path_learns(train, algorithm, kind, strategy):
     common = ["learner.lr=3e-3", "learner.lr_decay=false", "model.hidden=[16]", "evaluation.episodes=8"]
-    common += ["evaluation.every_steps=2000", "evaluation.confirm_steps=16", "deterministic=true"]
+    common += ["evaluation.every_steps=1000", "evaluation.confirm_steps=32", "deterministic=true", "stop.score=-0.1"]
     run = train(matching(kind), *BRIEF[algorithm], *common, algorithm=algorithm, exploration=strategy).path
     assert fresh_mean(run, 20) > -0.4  # acting at random scores below -1.2
 
@@ -145,6 +145,7 @@ def test_parameter_noise_reaches_its_target_and_spares_the_values():
 @pytest.mark.parametrize(("strategy", "finds_goal"), [("epsilon_greedy", False), ("ez_greedy", True), ("rnd", True)])
 def test_the_sparse_chain(tmp_path, strategy, finds_goal):
     overrides = [f"exploration.type={strategy}", f"output={tmp_path}/run", "runtime=local", "deterministic=true"]
+    overrides += ["evaluation.confirm_steps=0", *["stop.steps=50000"] * (not finds_goal)]
     config = raylearn.load_config(
         ROOT / "configs/chain_dqn.yaml", *overrides, "env.id=examples.sparse_chain:SparseChain"
     )

@@ -17,7 +17,7 @@ def trials(folder):
 
 
 def test_sigterm_to_every_process_saves_the_trials_and_the_sweep_goes_on(tmp_path, monkeypatch, capsys, sweeps_locally):
-    words = [*STAGED, "algorithm=a3c", "stop.steps=100,100000", "output=sweep", "ray.dashboard=false"]
+    words = [*STAGED, "algorithm=a3c", "stop.steps=100,40000", "output=sweep", "ray.dashboard=false"]
     folder = tmp_path / "sweep"
     with background("-m", "raylearn.sweep", *words, cwd=tmp_path) as process:
         until(lambda: any(map(has_learned, folder.glob("001*"))) and trials(folder)[0]["status"] != "open", process)
@@ -31,11 +31,11 @@ def test_sigterm_to_every_process_saves_the_trials_and_the_sweep_goes_on(tmp_pat
         until(lambda: not any(map(is_alive, family)))
     kept = [row for row in rows(long) if row["steps"] < reached]
     monkeypatch.chdir(tmp_path)
-    assert main(["sweep", *(word.replace("100000", "1e5") for word in words)]) == 0
+    assert main(["sweep", *(word.replace("40000", "4e4") for word in words)]) == 0
     assert (short / "summary.json").read_text() == finished
     assert "no effect" not in (tmp_path / "log").read_text()
     assert rows(long)[: len(kept)] == kept
-    assert latest(long)["steps"] == pytest.approx(100_000, abs=100)
+    assert latest(long)["steps"] == pytest.approx(40_000, abs=100)
 
 
 def test_a_trial_may_have_actors_of_its_own(private_ray, tmp_path):

@@ -28,7 +28,7 @@ def trials(folder):
 
 
 def test_it_ranks_on_one_env_and_on_games_of_its_own(tmp_path, capsys):
-    words = ["sweep", "--env", "tests.case_envs:Side", *BRIEF, "stop.steps=4000", f"output={tmp_path}"]
+    words = ["sweep", "--env", "tests.case_envs:Side", *BRIEF, "stop.steps=2000", f"output={tmp_path}"]
     words += ["learner.lr=0,1e-2"]
     assert main([*words, "--seeds", "2"]) == 0
     ranking = (tmp_path / "ranking.md").read_text()

@@ -31,7 +31,7 @@ def test_a_run_without_an_update_is_refused_where_the_sizes_show_it(train, overr
 @pytest.mark.parametrize("truncates", [True, False])
 def test_a_payout_that_comes_with_truncation_is_named(warnings_of, truncates):
     said = warnings_of(case("Ledger", truncates=truncates), "stop.steps=10000", "algorithm=dqn")
-    assert ["terminated=True" in each for each in said] == [True] * truncates
+    assert ["terminated=True" in each for each in said if each.startswith("Warning")] == [True] * truncates
 
 
 @pytest.mark.parametrize(

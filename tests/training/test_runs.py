@@ -20,7 +20,7 @@ from tests.helpers import latest, make_config, resume, rows, toy
 from tests.simulated import SimulatedRuntime
 from tests.toy_envs import Bandit
 
-BRIEF = ["stop.steps=4096", "evaluation.every_steps=2000", "evaluation.episodes=2"]
+BRIEF = ["stop.steps=4096", "evaluation.every_steps=2000", "evaluation.episodes=2", "evaluation.confirm_steps=200"]
 
 
 def test_a_run_folder_holds_what_it_promises(train):

@@ -68,13 +68,11 @@ def _join(address: str, stack: ExitStack) -> None:
         raise SettingError("ray.address", f"cannot join the Ray cluster at {address}: {error}") from error
 
 
-def joining_variables(is_private: bool) -> dict[str, str]:
+def joining_variables() -> dict[str, str]:
     """With them, a new driver joins the Ray that is connected, and has the same job's files."""
     context = ray.get_runtime_context()
     job_config = json.dumps({"runtime_env": dict(context.runtime_env), "metadata": {}})
-    variables = {"RAY_ADDRESS": context.gcs_address, "RAY_JOB_CONFIG_JSON_ENV_VAR": job_config}
-    token = private_variables()[1] if is_private else None
-    return variables | ({"RAY_AUTH_TOKEN_PATH": str(token)} if token and token.is_file() else {})
+    return {"RAY_ADDRESS": context.gcs_address, "RAY_JOB_CONFIG_JSON_ENV_VAR": job_config}
 
 
 def _start_private(settings: RaySettings, stack: ExitStack) -> None:
@@ -195,7 +193,9 @@ def _set_variable(name: str, value: str | None) -> None:
 
 
 def restore_user_environment() -> None:
-    """In an actor: undo what starting a private Ray changed."""
+    """In an actor: undo what starting a private Ray changed, but leave its token where a child can find it."""
+    if f"{_USER_PREFIX}HOME" in os.environ and (token := Path.home() / ".ray" / "auth_token").is_file():
+        os.environ.setdefault("RAY_AUTH_TOKEN_PATH", str(token))
     for name in _BORROWED:
         if _USER_PREFIX + name in os.environ:
             _set_variable(name, os.environ.pop(_USER_PREFIX + name))

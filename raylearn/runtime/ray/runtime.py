@@ -209,7 +209,7 @@ class RayRuntime:
         return int(sum(node["Resources"].get("CPU", 0) for node in live_nodes() if node["NodeID"] == own))
 
     def joining_variables(self) -> dict[str, str]:
-        return joining_variables(self._is_private)
+        return joining_variables()
 
     def gpus(self) -> int:
         return int(ray.available_resources().get("GPU", 0))
