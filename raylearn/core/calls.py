@@ -160,8 +160,8 @@ class Runtime(Protocol):
 
     def cores(self) -> int: ...
 
-    def driver_cores(self) -> int:
-        """Those that actors may reserve on the driver's node."""
+    def driver_resources(self) -> Mapping[str, float]:
+        """All that actors may reserve on the driver's node."""
 
     def joining_variables(self) -> dict[str, str]:
         """The environment in which an actor's child process joins this runtime as a driver."""

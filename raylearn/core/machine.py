@@ -59,6 +59,8 @@ def usable_memory_bytes() -> int:
 def allowed_threads() -> int:
     """The most that one process may use: the cores, unless the user's OMP_NUM_THREADS says fewer."""
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if "OMP_NUM_THREADS" not in os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "OMP_NUM_THREADS"):
+        limit = ""  # Ray has set it, for the actor that starts a job's driver
     return min(usable_cores(), int(limit) or 1) if limit.isdigit() else usable_cores()
 
 

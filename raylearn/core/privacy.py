@@ -5,16 +5,19 @@ import re
 
 HIDDEN = "***"
 _NOT_A_SECRET = r"(?!\$\{env:\w+\}(?:[@&\s]|$))"
+_SECRET_PARAMETERS = r"[\w-]*(?:token|signature|secret|password|credential|(?:api|access|account)[_-]?key)|key|sig|pwd"
 _IN_URIS = [
     # A password may itself hold an @ or a slash, so it reaches to the last @. A port is none.
-    re.compile(rf"(://(?:\$\{{env:\w+\}}|[^\s/:@$])*:)(?!\d+/){_NOT_A_SECRET}\S+(?=@)"),
-    re.compile(rf"(https?://){_NOT_A_SECRET}[^\s/:@]+(?=@)"),
-    re.compile(
-        rf"([?&][\w-]*(?:token|sig|signature|key|secret|password|pwd|credential)=){_NOT_A_SECRET}[^\s&'\"]+", re.I
-    ),
+    re.compile(rf"(://(?:\$\{{env:|[^\s/:])*(?<!\$\{{env):)(?!\d+/){_NOT_A_SECRET}\S+(?=@)"),
+    re.compile(rf"(https?://){_NOT_A_SECRET}[^\s/:@]+(?=@[^\s/@]*(?:[\s/]|$))"),
+    re.compile(rf"([?&](?:{_SECRET_PARAMETERS})=){_NOT_A_SECRET}[^\s&'\"]+", re.I),
 ]
 _SECRET_VARIABLE = re.compile(r"(TOKEN|SECRET|PASSWORD|PASSWD|KEY)$", re.I)
 _SHORTEST_SECRET = 8  # a shorter value would also match ordinary words
+
+
+def is_named_like_secret(variable: str) -> bool:
+    return bool(_SECRET_VARIABLE.search(variable))
 
 
 def without_credentials(text: str) -> str:
@@ -27,6 +30,6 @@ def without_credentials(text: str) -> str:
 def redacted(message: str) -> str:
     """Also without the values of environment variables that are named like secrets, which an env's error may quote."""
     for name, value in os.environ.copy().items():
-        if len(value) >= _SHORTEST_SECRET and _SECRET_VARIABLE.search(name):
+        if len(value) >= _SHORTEST_SECRET and is_named_like_secret(name):
             message = message.replace(value, HIDDEN)
     return without_credentials(message)

@@ -39,6 +39,11 @@ def beat() -> None:
         raise CallInterrupted
 
 
+def note_progress() -> None:
+    """A beat at which nothing can be cut short, from any thread."""
+    _pulse.beats += 1
+
+
 def beats() -> int:
     return _pulse.beats
 

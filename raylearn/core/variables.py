@@ -1,10 +1,13 @@
 """`${env:NAME}` in a config: a value that comes from an environment variable, and is stored by its name."""
 
+import hashlib
 import os
 import re
+from collections import defaultdict
 from typing import Any
 
 from raylearn.core.errors import SettingError
+from raylearn.core.privacy import is_named_like_secret
 
 REFERENCE = re.compile(r"\$\{env:(\w+)\}")
 KeyPath = tuple[Any, ...]
@@ -37,6 +40,16 @@ def substituted(values: Any, section: KeyPath = ()) -> Any:
                 raise SettingError(key, f"needs the environment variable {name}, which is not set")
         filled[path] = REFERENCE.sub(lambda match: os.environ[match[1]], text)
     return with_texts(values, filled)
+
+
+def fingerprints(references: References) -> dict[str, str]:
+    """By `section.key`: enough to notice that a variable has another value, and too little to tell which. One that is
+    named like a secret may be renewed without changing what the setting means."""
+    values: dict[str, list[str]] = defaultdict(list)
+    for path, text in references.items():
+        names = [name for name in REFERENCE.findall(text) if not is_named_like_secret(name)]
+        values[".".join(map(str, path[:2]))] += [f"{name}={os.environ.get(name)}" for name in names]
+    return {key: hashlib.sha256(repr(sorted(own)).encode()).hexdigest()[:4] for key, own in values.items()}
 
 
 def with_texts(values: Any, texts: References) -> Any:

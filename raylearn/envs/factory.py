@@ -47,6 +47,7 @@ class EnvFactory:
         self.mask_key = None if settings.mask_key == AUTO else settings.mask_key
         # The probe finds these out, and may find a mask's key.
         self.info_mask_width, self.refuses_later_mask = 0, False
+        self.layer_names: frozenset[str] = frozenset()
         self.whole_number_schedules: frozenset[str] = frozenset()
 
     @property

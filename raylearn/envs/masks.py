@@ -17,8 +17,10 @@ from raylearn.envs.wrappers import UNMASKED_KEY, has_mask, layers_of
 
 PLURAL_KEY = "action_masks"
 """The name of sb3-contrib's method, which envs also use as a key."""
-_NAMES_LEGAL_ACTIONS = re.compile(r"action_?mask|(legal|valid|avail|allowed|feasible)[a-z]*_?(action|move)", re.I)
-_OTHER_METHODS = ("action_mask", "get_action_mask", "get_action_masks", "valid_action_mask", "valid_action_masks")
+_NAMES_LEGAL_ACTIONS = re.compile(
+    r"action_?mask|(legal|valid|avail|allowed|feasible)[a-z]*_?(actions|moves|action_?mask)", re.I
+)
+_MOST_KEYS = 10_000  # an env may make up new ones at every step
 _IF_NONE = "To train without a mask, set env.mask_key=null"
 
 
@@ -52,9 +54,12 @@ def _entries(values: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def given_mask(key: str | None, observation: Any, info: Any) -> Any:
-    """The mask in `info["action_mask"]`, or else under `key` in the info or the observation. None if there is none."""
-    if (mask := (info or {}).get(MASK_KEY)) is not None or key is None:
-        return mask
+    """The mask under `key` in the info or the observation, or else in `info["action_mask"]`. None if there is none."""
+    named = None if key is None else _named_mask(key, observation, info)
+    return (info or {}).get(MASK_KEY) if named is None else named
+
+
+def _named_mask(key: str, observation: Any, info: Any) -> Any:
     for node in (info, observation):
         for part in key.split("/"):
             node = node.get(part) if isinstance(node, Mapping) else None
@@ -73,24 +78,33 @@ def method_fits(env: Env, name: str) -> bool:
 
 def refuse_unused_mask(env: Env, observation: Any, info: Any, reads_method: bool) -> None:
     """For an env in which no mask was found: raise SettingError if it seems to have one all the same."""
-    leaves = (leaf for _, leaf in leaf_spaces(env.action_space, "action"))
-    choices = sum(int(categories(leaf)[0].sum()) for leaf in leaves if not isinstance(leaf, spaces.Box))
-    if not choices:
+    if not (choices := _choices(env)):
         return
     if reads_method and env.has_wrapper_attr(PLURAL_KEY):
         cause = f"{PLURAL_KEY}() does not fit, because a wrapper changes the actions; give that wrapper its own"
         raise SettingError("env", f"{cause}. {_IF_NONE}")
     if any(has_mask(getattr(layer, "observation_space", None)) for layer in layers_of(env)):
         raise SettingError("env", f"a wrapper hides the observation's {MASK_KEY}; give the mask in info. {_IF_NONE}")
-    suspects = [name for name in _OTHER_METHODS if env.has_wrapper_attr(name)]
-    for name, value in (*_entries(info), *_entries(observation)):
-        if isinstance(value, np.ndarray | list | tuple | set | Mapping) and name != PLURAL_KEY:
-            size = value.size if isinstance(value, np.ndarray) else len(value)
-            if _NAMES_LEGAL_ACTIONS.search(name) or ("mask" in name.lower() and size == choices):
-                suspects.append(name)
+    methods = [name for layer in layers_of(env) for name in dir(type(layer)) if callable(getattr(type(layer), name, 0))]
+    suspects = [name for name in methods if _NAMES_LEGAL_ACTIONS.search(name) and name[0] != "_" and name != PLURAL_KEY]
+    suspects += [MASK_KEY] * env.has_wrapper_attr(MASK_KEY)
+    suspects += [name for name in _like_masks(choices, info, observation) if name != PLURAL_KEY]
     if suspects:
         cure = f"If it has a flag for each action that is true where that is legal, set env.mask_key={suspects[0]}"
         raise SettingError("env", f"{suspects[0]!r} looks like an action mask. {cure}. {_IF_NONE}")
+
+
+def _choices(env: Env) -> int:
+    leaves = (leaf for _, leaf in leaf_spaces(env.action_space, "action"))
+    return sum(int(categories(leaf)[0].sum()) for leaf in leaves if not isinstance(leaf, spaces.Box))
+
+
+def _like_masks(choices: int, *sources: Any) -> Iterator[str]:
+    for name, value in (entry for source in sources for entry in _entries(source)):
+        if choices and isinstance(value, np.ndarray | list | tuple | set | Mapping):
+            size = value.size if isinstance(value, np.ndarray) else len(value)
+            if _NAMES_LEGAL_ACTIONS.search(name) or ("mask" in name.lower() and size == choices):
+                yield name
 
 
 class MaskIntoInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -101,7 +115,9 @@ class MaskIntoInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._key, self._has_method = key, method_fits(env, key)
 
     def with_mask(self, observation: Any, info: Any) -> dict[str, Any]:
-        mask = given_mask(self._key, observation, info)
+        if self._key == PLURAL_KEY and (info or {}).get(MASK_KEY) is not None:  # nobody asked for that key
+            return info
+        mask = _named_mask(self._key, observation, info)
         if mask is None and self._has_method:
             mask = self.env.get_wrapper_attr(self._key)
             mask = mask() if callable(mask) else mask
@@ -154,10 +170,30 @@ class MaskFromInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
 class Unmasked(gymnasium.Wrapper[Any, Any, Any, Any]):
     """For an env whose first reset gave no mask. The model then has none, so a later one could only be dropped."""
 
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self._choices = _choices(env)
+        self._harmless_keys: set[Any] = set()
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._refuse_mask(info)
+        return observation, info
+
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         result = self.env.step(action)
         _, _, _, _, info = result
-        if info and (info.get(MASK_KEY) is not None or info.get(PLURAL_KEY) is not None):
-            cause = "its info has an action mask, though its first reset's had none; give it there too"
-            raise ContractError(f"{cause}. {_IF_NONE}")
+        if info:
+            self._refuse_mask(info)
         return result
+
+    def _refuse_mask(self, info: Any) -> None:
+        if not isinstance(info, dict) or self._harmless_keys.issuperset(info):
+            return
+        for name in _like_masks(self._choices, info):
+            cause = f"its info has {name!r}, like an action mask, though its first reset's had none; give it there too"
+            raise ContractError(f"{cause}. {_IF_NONE}")
+        if len(self._harmless_keys) < _MOST_KEYS:
+            self._harmless_keys.update(
+                key for key, value in info.items() if value is not None or "mask" not in str(key)
+            )

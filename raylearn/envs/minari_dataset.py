@@ -17,6 +17,7 @@ from raylearn.envs.constructing import Env
 from raylearn.envs.factory import EnvFactory
 
 _SOURCES = "a function as file.py:function, a Minari dataset's folder, or the id of one that is on this machine"
+_CHANGES_UNITS = re.compile(r"Normalize|Transform|Rescale|ClipReward")
 _DATASET_ID = re.compile(r"[\w/.-]+-v\d+")
 
 
@@ -66,6 +67,9 @@ def unordered_layout(space: Any, role: str) -> Any:
 
 def _require_same_wrappers(dataset: Any, factory: EnvFactory) -> None:
     recorded = {spec.name: spec.kwargs or {} for spec in getattr(dataset.env_spec, "additional_wrappers", ())}
+    for name in filter(_CHANGES_UNITS.match, recorded):
+        if name not in factory.layer_names:  # as a normalizer never is, since it has been taken out
+            raise InputError(f"the dataset was recorded under {name}, so its units are not those that training sees")
     for kind, wrapper in zip(factory.wrapper_classes(), factory.settings.wrappers):
         name = getattr(kind, "__name__", str(kind))
         arguments = recorded.get(name, {})

@@ -43,7 +43,7 @@ class Probed(NamedTuple):
 
 
 def probe(factory: EnvFactory, seat: Seat, timeout_seconds: float) -> Probed:
-    """Also tells the factory where the mask is, and which schedules are of integers."""
+    """Also tells the factory where the mask is, which wrappers the env has, and which schedules are of integers."""
     began_at = time.monotonic()
     with seeded_globally(0), time_limited(timeout_seconds):
         with _failing_as(lambda cause: SettingError("env", f"{factory.name} could not be made: {cause}")):
@@ -59,6 +59,7 @@ def probe(factory: EnvFactory, seat: Seat, timeout_seconds: float) -> Probed:
             layers = wrappers.layers_of(env)
             time_limit = factory.settings.max_episode_steps or getattr(env.spec, "max_episode_steps", None)
             left_out = [path for layer in layers if isinstance(layer, wrappers.WithoutText) for path in layer.left_out]
+            factory.layer_names = frozenset(type(layer).__name__ for layer in layers)
             names = frozenset(name for layer in layers for name in dir(layer))
             factory.whole_number_schedules = _check_schedules(env, factory, names)
             spaces = env.observation_space, env.action_space

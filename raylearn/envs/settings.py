@@ -64,7 +64,8 @@ class EnvSettings(Settings):
     """`{attribute: schedule}`, set on the training envs before each block of steps. Evaluation does not see it."""
     mask_key: Annotated[str | None, REFILLS_REPLAY, RESETS_BEST] = AUTO
     """Where the action mask is, if not under `action_mask`: a key of `info` or of the observation, or a method of the
-    env. `auto` takes `action_masks`, and refuses an env with anything else that looks like a mask. Null: nowhere."""
+    env. `auto` takes `action_masks`, and refuses an env with anything else that looks like a mask. Null: only
+    `action_mask` and `action_masks()` count."""
     read_action_masks: Annotated[bool, FIXED] = True
     """Take the legal actions from the env's `action_masks()`, if it has that method."""
     replace_normalizers: Annotated[bool, FIXED] = True

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from raylearn.core.messages import number
+from raylearn.core.privacy import redacted
 from raylearn.policy.scoring import Played, Scores
 from raylearn.rollout.games import Game, describe_failures
 
@@ -23,7 +24,7 @@ def _figures(played: Played) -> dict[str, Any]:
         "scores": played.scores,
         "lengths": [game.length for game in played.games],
         "capped": [game.capped for game in played.games],
-        "failures": [game.failure or None for game in played.games],
+        "failures": [redacted(game.failure) or None for game in played.games],
         "identical": played.were_identical,
         "confidence_interval": played.interval,
         "info": played.numbers,

@@ -4,7 +4,6 @@ import statistics
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from scipy import special
@@ -16,7 +15,7 @@ from raylearn.core.info_numbers import mean_numbers
 from raylearn.core.interfaces import State
 from raylearn.core.machine import keeping_directory, limited_threads
 from raylearn.core.seeding import OwnGenerators
-from raylearn.core.watchdog import watching_for_hangs
+from raylearn.core.watchdog import Watchdog
 from raylearn.envs.constructing import Seat
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.guarded import GuardedCopy
@@ -96,9 +95,11 @@ def score_run(
     gif_folder: Path | None = None,
     rivals: Sequence[str] = (),
     on_training_env: bool = False,
+    given: Layers | None = None,
 ) -> Scores:
     """Game i is played from `env.reset(seed=seed + i)`. A rival is RANDOM, or names a rule. Unless `sample` says
-    otherwise, the policy acts as its checkpoint records."""
+    otherwise, the policy acts as its checkpoint records. `given` is what the run was started with, for the values
+    that its config.yaml cannot hold."""
     if episodes > MOST_GAMES:
         raise InputError(f"--episodes: should be at most {MOST_GAMES:,}, got {episodes:,}")
     folder, gif_folder = RunFolder.existing(run), gif_folder and gif_folder.absolute()
@@ -107,7 +108,7 @@ def score_run(
     rules = {rival: plugins.absolute(rival) for rival in rivals if rival != RANDOM}
     for rule in rules.values():
         require_rule(rule, "--against", {RANDOM: ""})
-    layers, is_held_out = _layers_for_scoring(folder, overrides, on_training_env)
+    layers, is_held_out = _layers_for_scoring(folder, given or Layers(), overrides, on_training_env)
     config = layers.config()
     seats = config.rollout.scoring_seats(min(episodes, config.rollout.games_at_once), seed)
     with layers.blaming_origin():
@@ -127,7 +128,14 @@ def score_run(
         copies = [GuardedCopy(factory, seat, render, rule) for seat in seats]
         backend = "subprocess" if config.rollout.is_hosted else "inline"  # it may need processes of its own
         options: State = {"processes": len(seats), "timeout_seconds": config.faults.timeout_seconds, "info_keys": ()}
-        return closing(GameEnvs(partial(VectorEnv, copies, backend, **options)))
+
+        def make() -> VectorEnv:
+            watchdog.watch(config.start_seconds)
+            envs = VectorEnv(copies, backend, **options)
+            watchdog.watch(config.faults.timeout_seconds)
+            return envs
+
+        return closing(GameEnvs(make))
 
     def play(envs: GameEnvs, chooser: Chooser, film: Film = lambda number: None) -> Played:
         games = [Game(seed + number) for number in range(episodes)]
@@ -135,8 +143,8 @@ def score_run(
             pass
         return Played(games, [], envs.were_identical(games))
 
-    by_rival = {}
-    with OwnGenerators().in_use(), limited_threads(1), watching_for_hangs(config.faults.timeout_seconds):
+    by_rival, watchdog = {}, Watchdog()
+    with OwnGenerators().in_use(), limited_threads(1), watchdog.running():
         for rival in rivals:
             # A rule may remember things, so it plays one game at a time.
             with open_envs(seats[:1] if rival in rules else seats, rule=rules.get(rival)) as envs:
@@ -160,12 +168,14 @@ def score_run(
     )
 
 
-def _layers_for_scoring(folder: RunFolder, overrides: Sequence[str], on_training_env: bool) -> tuple[Layers, bool]:
+def _layers_for_scoring(
+    folder: RunFolder, given: Layers, overrides: Sequence[str], on_training_env: bool
+) -> tuple[Layers, bool]:
     """The run's config with the env to play as its `env`, and whether that is the held-out one."""
     for override in overrides:
         if not override.startswith("env."):
             raise InputError(f"command line: {override!r}: only env.* can be changed here, as in env.kwargs.size=8")
-    layers = folder.layers()
+    layers = folder.layers().add_layers(given)
     held_out = layers.values.get("evaluation", {}).pop("env", None) or {}
     is_held_out = bool(held_out) and not on_training_env
     if is_held_out:

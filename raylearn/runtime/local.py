@@ -118,8 +118,8 @@ class LocalRuntime:
     def cores(self) -> int:
         return usable_cores()
 
-    def driver_cores(self) -> int:
-        return usable_cores()
+    def driver_resources(self) -> Mapping[str, float]:
+        return {"CPU": usable_cores()}
 
     def joining_variables(self) -> dict[str, str]:
         return {}

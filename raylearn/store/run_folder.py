@@ -157,6 +157,6 @@ class RunFolder:
             if time.monotonic() >= deadline or should_give_up():
                 raise OutageError(f"{self.location} could not be brought up to date. The run is kept in {self.path}")
             time.sleep(_RETRY_SECONDS)
-            pulse.beat()  # waiting is no hang, since it has a limit of its own
+            pulse.note_progress()  # waiting is no hang, since it has a limit of its own
             self.upload()
         self._removal = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)

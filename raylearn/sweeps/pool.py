@@ -56,7 +56,7 @@ class Pool:
         self._waiting: deque[Entry] = deque()
         self._running: dict[Call, Entry] = {}
         """Each has one call in flight."""
-        self._spawned = 0
+        self._driver_resources, self._spawned = runtime.driver_resources(), 0
         self._stalled_since: float | None = None
         self._has_warned = self._is_stopping = False
 
@@ -84,18 +84,18 @@ class Pool:
     def _fits(self, entry: Entry) -> bool:
         """On a cluster one more may wait than there is room for, which makes an autoscaler add a node."""
         runtime, placements = self._runtime, [each.placement for each in (entry, *self._running.values())]
-        if entry.placement.beside_driver and runtime.driver_cores() < entry.placement.resources["CPU"]:
-            cause = f"output: with a path, all runs stay on this node, and Ray has {runtime.driver_cores()} CPUs on it"
-            raise InputError(f"{cause}. Give a URI, such as s3://bucket/sweep, to use the other nodes")
-        if not self._running:
-            return True
         if runtime.can_grow() and not entry.placement.beside_driver:
-            unplaced = sum(each.began is None for each in self._running.values())
-            return not unplaced or len(placements) <= runtime.cores()
-        has_cores = sum(placement.resources["CPU"] for placement in placements) <= runtime.driver_cores()
-        if has_cores and "GPU" in entry.placement.resources:  # those that are starting may not show as taken yet
-            return all(each.began for each in self._running.values()) and not runtime.shortfall([entry.placement])
-        return has_cores
+            return all(each.began for each in self._running.values()) or len(placements) <= runtime.cores()
+        for name, amount in entry.placement.resources.items():
+            if amount > (total := self._driver_resources.get(name, 0)):
+                cause = f"a run needs {amount:g} {name}, and Ray has {total:g} on this node"
+                cure = (
+                    ". With a path as output all runs stay here; give a URI, such as s3://bucket/sweep, to use others"
+                )
+                raise InputError(cause + cure * runtime.can_grow())
+            if sum(placement.resources.get(name, 0) for placement in placements) > total:
+                return False
+        return True
 
     def _check_stall(self) -> None:
         if not self._running or any(entry.began for entry in self._running.values()):

@@ -84,7 +84,9 @@ class Search:
         if count > MOST_RUNS:
             raise InputError(f"that makes {count:,} combinations, and the limit is {MOST_RUNS:,}; use --samples")
         drawn = _sampled(list(choices.values()), count) if is_random else itertools.product(*grids)
-        unique = {identity(public(list(values))): dict(zip(choices, values)) for values in drawn}
+        unique = {identity(list(values)): dict(zip(choices, values)) for values in drawn}
+        if len({identity(public(point)) for point in unique.values()}) < len(unique):
+            raise InputError("command line: some values differ only in their credentials, which a sweep does not store")
         return Search(base, list(unique.values()))
 
     def layers(self, point: Point) -> Layers:

@@ -139,7 +139,7 @@ class _Sweep:
                 self.ledger.save()
             return lags
 
-        has_gpus = any(setting.wants_gpu for setting in self._settings.values()) and runtime.gpus() > 0
+        has_gpus = bool(runtime.driver_resources().get("GPU") if beside_driver else runtime.gpus())
         joining = runtime.joining_variables()
         entries = [self._entry(trial, beside_driver, has_gpus, joining) for trial in self.unscored]
         Pool(runtime, signals, configs[0].ray.wait_seconds, lags_behind, self._record).run(entries)
@@ -163,8 +163,7 @@ class _Sweep:
         else:
             variables |= joining
         threads, directory = int(resources["CPU"]), None if plugins.in_job_copy() else os.getcwd()
-        to_train = layers if trial.status == "open" else None
-        job = Job(location, to_train, self._episodes, threads if is_local else None, directory)
+        job = Job(location, layers, trial.status == "open", self._episodes, threads if is_local else None, directory)
         patience_seconds = config.start_seconds + config.faults.timeout_seconds
         placement = Placement(resources, threads, beside_driver=beside_driver)
         return Entry(trial, job, placement, variables, patience_seconds, config.faults.max_restarts)

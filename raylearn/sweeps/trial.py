@@ -32,8 +32,9 @@ _SAVING_SECONDS = 300.0
 
 class Job(NamedTuple):
     location: str
-    layers: Layers | None
-    """None: it is trained already."""
+    layers: Layers
+    trains: bool
+    """False: it only lacks its scores."""
     episodes: int
     most_cores: int | None
     directory: str | None
@@ -53,7 +54,7 @@ class _Link(Callback):
             self.send(Progress(pulse.beats()))
 
     def on_metrics(self, metrics: dict[str, Any]) -> None:
-        pulse.beat()  # with runtime: ray, the steps are played elsewhere
+        pulse.note_progress()  # with runtime: ray, the steps are played elsewhere
 
     def on_evaluation(self, evaluation: dict[str, Any]) -> bool:
         self.send(Evaluation(evaluation["steps"], evaluation["confirmed_mean"]))
@@ -72,9 +73,9 @@ def _stop_with_host(lifeline: int) -> None:
 def _work(job: Job, link: _Link) -> Ending:
     if job.directory is not None and os.path.isdir(job.directory):
         os.chdir(job.directory)
-    stopped_by = job.layers and run_layers(job.layers, [link], "if_exists", job.most_cores).summary["stopped_by"]
+    stopped_by = job.trains and run_layers(job.layers, [link], "if_exists", job.most_cores).summary["stopped_by"]
     # A run's own best score flatters it, so all play the same fresh games.
-    scores = score_run(job.location, episodes=job.episodes, seed=_FIRST_RANKING_SEED)
+    scores = score_run(job.location, episodes=job.episodes, seed=_FIRST_RANKING_SEED, given=job.layers)
     return Ending(
         stopped_early=stopped_by == "callback",
         scores=tuple(scores.scores),
@@ -94,10 +95,12 @@ def main(requests: int, lifeline: int) -> None:
     show_messages()
     log.setLevel(logging.WARNING)
     try:
-        link.send(_work(pickle.loads(job), link))
+        ending = _work(pickle.loads(job), link)
     except BaseException as error:
         may_pass = isinstance(error, KeyboardInterrupt | OutageError | UnreachableError | BusyError)
-        link.send(Ending(describe(error), may_pass))
+        ending = Ending(describe(error), may_pass)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the host leaves now, and an env's exit handlers are still to run
+    link.send(ending)
 
 
 if __name__ == "__main__":

@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from raylearn.config.planning import ResolvedConfig
+from raylearn.core import pulse
 from raylearn.core.errors import DivergenceError, Interrupted, TrainingError
 from raylearn.core.interfaces import Report, State
 from raylearn.core.privacy import redacted
-from raylearn.dataflow.crew import Crew, MemberLostError
+from raylearn.core.variables import fingerprints
+from raylearn.dataflow.crew import Crew, KeepsFailingError, MemberLostError
 from raylearn.dataflow.flow import FlowContext
 from raylearn.dataflow.member import Member
 from raylearn.policy.policy import describe_policy
@@ -133,8 +135,7 @@ class Training:
     def _take_report(self, report: Report) -> None:
         self._tally.record(report)
         self._health.record(report)
-        if not self._config.evaluation.env:
-            self._scoreboard.note_scores(episode.score for episode in report.episodes)
+        self._scoreboard.note_scores(episode.score for episode in report.episodes)
 
     def _replay_snapshot(self, shard: int) -> Iterator[State]:
         is_usable = self._config.checkpoint.replay and self._may_load_snapshots
@@ -200,7 +201,12 @@ class Training:
             if has_learner:
                 with suppress(MemberLostError):
                     self.flow.refresh_weights()
-            self._evaluate_final_weights(self._evaluations)
+            try:
+                self._evaluate_final_weights(self._evaluations)
+            except KeepsFailingError as error:  # the same games would end its process again and again
+                if self._scoreboard.best["score"] is None:
+                    raise
+                log.warning("The last weights could not be evaluated, so the best checkpoint stays: %s", error)
             saver.amend_last({"samples": self._scoreboard.samples})
 
     def _stop(self, reason: str) -> None:
@@ -228,6 +234,7 @@ class Training:
 
     def _take_while_evaluating(self) -> None:
         self._crew.take_side_call()
+        pulse.note_progress()  # waiting is no hang, since the evaluator has a timeout of its own
         self._display.wait("an evaluation" if self._stopped_by is None else "the last evaluation")
 
     def _evaluate_final_weights(self, evaluations: Evaluations) -> None:
@@ -291,6 +298,7 @@ class Training:
             **self._scoreboard.state_dict(),
             "steps": self.flow.steps,
             "config": self._resolved.stored_config,
+            "variables": fingerprints(self._config.references),
             "totals": totals | self._health.state_dict(),
         }
 

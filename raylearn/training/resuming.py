@@ -12,6 +12,7 @@ from raylearn.core.arguments import decode, encode
 from raylearn.core.errors import InputError, SettingError
 from raylearn.core.interfaces import State
 from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST
+from raylearn.core.variables import fingerprints, substituted
 from raylearn.exploration.base import Exploration, strategy_class
 from raylearn.exploration.parameter_noise import ParameterNoise
 from raylearn.exploration.per_worker_epsilon_greedy import PerWorkerEpsilonGreedy
@@ -62,8 +63,8 @@ def inherit(folder: RunFolder, resolved: ResolvedConfig) -> Inheritance:
         log.warning("The run has no checkpoint yet, so it starts from the beginning")
     else:
         _require_fit(saved, resolved)
-        inheritance.contest = saved.get("contest", 0) + bool(_changes(saved["config"], resolved, RESETS_BEST))
-        inheritance.replay_is_stale = _changes(saved["config"], resolved, REFILLS_REPLAY)
+        inheritance.contest = saved.get("contest", 0) + bool(_changes(saved, resolved, RESETS_BEST))
+        inheritance.replay_is_stale = _changes(saved, resolved, REFILLS_REPLAY)
         before = saved["config"]["exploration"]
         if _strategy_shape(before) != _strategy_shape(now["exploration"]):
             log.warning("The exploration strategy has changed, so the new one starts afresh")
@@ -87,6 +88,8 @@ def _require_fit(saved: State, resolved: ResolvedConfig) -> None:
         section, name = key.split(".")
         if _has_changed(before, now, section, name):
             _require_same(key, _stored_value(before, section, name), now[section][name])
+        if _has_other_variables(saved, resolved, key):
+            raise SettingError(key, "cannot change when resuming, and its environment variable has another value")
     trained = ModelSpec.from_json(saved["model"])
     _require_same("algorithm", repr(trained.head), repr(model.head), "; that is its model's head")
     require_same_spaces(trained, model)
@@ -112,20 +115,29 @@ def _inherit_best(inheritance: Inheritance, folder: RunFolder, resolved: Resolve
 def _best_staleness(best: State, saved: State, resolved: ResolvedConfig) -> str:
     """Only those of formats 1 and 2 hold their whole config."""
     if "contest" not in best:
-        return _changes(best.get("config") or saved["config"], resolved, RESETS_BEST)
+        return _changes(best if best.get("config") else saved, resolved, RESETS_BEST)
     if best["contest"] != saved.get("contest", 0):
         return "it was scored on another env than the latest checkpoint's"
-    return _changes(saved["config"], resolved, RESETS_BEST)
+    return _changes(saved, resolved, RESETS_BEST)
 
 
-def _changes(stored: State, resolved: ResolvedConfig, mark: str) -> str:
+def _changes(checkpoint: State, resolved: ResolvedConfig, mark: str) -> str:
     """In words; empty if none of the settings with this mark has changed."""
-    before, now, changed = upgraded(stored), resolved.stored_config, []
+    before, now, changed = upgraded(checkpoint["config"]), resolved.stored_config, []
     for key in resolved.marked_keys[mark]:
         section, name = key.split(".")
-        if _has_changed(before, now, section, name):
+        if _has_changed(before, now, section, name) or _has_other_variables(checkpoint, resolved, key):
             changed.append(key)
     return f"{' and '.join(changed)} changed" if changed else ""
+
+
+def _has_other_variables(checkpoint: State, resolved: ResolvedConfig, key: str) -> bool:
+    """Whether the setting is written the same, but a variable in it has another value."""
+    (section, name), before = key.split("."), checkpoint.get("variables", {}).get(key)
+    is_written_same = checkpoint["config"].get(section, {}).get(name) == resolved.stored_config.get(section, {}).get(
+        name
+    )
+    return is_written_same and before not in (None, fingerprints(resolved.config.references).get(key))
 
 
 def _has_changed(before: State, now: State, section: str, name: str) -> bool:
@@ -146,7 +158,11 @@ def _is_same(before: Any, now: Any) -> bool:
     """A class of the training script may come back under the name of its file."""
     if isinstance(before, str) and isinstance(now, str) and "__main__:" in before + now:
         return before.rpartition(":")[2] == now.rpartition(":")[2]
-    return repr(before) == repr(now) or encode(decode(before)) == now  # the first also holds for NaN
+    if repr(before) == repr(now):  # which also holds for NaN
+        return True
+    with suppress(SettingError):  # a variable that is no longer set
+        return bool(encode(decode(substituted(before))) == encode(decode(substituted(now))))
+    return False
 
 
 def _require_same(key: str, before: Any, now: Any, hint: str = "") -> None:

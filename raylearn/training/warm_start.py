@@ -8,6 +8,7 @@ from typing import NamedTuple
 from raylearn.config.layers import Layers
 from raylearn.config.planning import ResolvedConfig
 from raylearn.config.stored import upgraded
+from raylearn.core.arguments import decode
 from raylearn.core.errors import SettingError, blaming
 from raylearn.core.interfaces import State
 from raylearn.core.machine import limited_threads
@@ -61,6 +62,7 @@ class WarmStart:
         """The settings that the weights need, under those that the user gave."""
         spec, own = ModelSpec.from_json(self.checkpoint["model"]), self.config.get("algorithm")
         model = {name: getattr(spec.settings, name) for name in (*ModelSettings.marked(FIXED), "encoder")}
+        model["encoder_kwargs"] = decode(self.checkpoint["model"]["settings"]["encoder_kwargs"])  # variables by name
         if not spec.head.is_on_policy:
             del model["separate_value"]
         env = {key: value for key, value in self.config.get("env", {}).items() if key in INHERITED_ENV_KEYS}

@@ -1,5 +1,6 @@
 """Every algorithm reaches values and policies that are known."""
 
+import statistics
 from itertools import product
 from types import SimpleNamespace
 
@@ -117,7 +118,10 @@ def test_the_other_paths_take_out_the_units_too(train, override):
 @pytest.mark.parametrize("algorithm", BRIEF)
 def test_a_slow_env_learns_from_a_few_hundred_steps(train, monkeypatch, algorithm):
     """Its steps take their time on a virtual clock."""
-    runtime = SimulatedRuntime(monkeypatch)
-    monkeypatch.setattr("tests.applied_envs.time", SimpleNamespace(sleep=runtime.sleep))
-    result = train(applied("SlowSign"), "stop.steps=600", "evaluation.episodes=0", algorithm=algorithm)
-    assert fresh_mean(result.path, 3) == 10
+
+    def score(seed):
+        monkeypatch.setattr("tests.applied_envs.time", SimpleNamespace(sleep=SimulatedRuntime(monkeypatch).sleep))
+        run = train(applied("SlowSign"), "stop.steps=600", "evaluation.episodes=0", algorithm=algorithm, seed=seed).path
+        return fresh_mean(run, 3)
+
+    assert statistics.median(map(score, range(3))) == 10

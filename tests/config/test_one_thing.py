@@ -91,6 +91,8 @@ def test_threads_stay_within_the_users_limit(monkeypatch):
     assert threads() == 4
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert threads() == 1
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")  # in a job, that limit is Ray's own
+    assert threads() == 4
 
 
 @pytest.mark.parametrize(("timeout_seconds", "heartbeat_seconds"), [(300, 3), (3000, 30), (3, 0.2)])

@@ -1,9 +1,12 @@
 """Actors that are out of order, lost or frozen, on a virtual clock. tests/runtime does each once on real Ray."""
 
+import sys
+
 import numpy as np
 import pytest
 
 import raylearn
+from raylearn.rollout.evaluator import Evaluator
 from tests.helpers import Killer, applied, fresh_mean, latest, rows, toy
 from tests.simulated import SimulatedRuntime
 
@@ -95,3 +98,14 @@ def test_the_others_finish_the_steps_of_a_frozen_worker(train, monkeypatch, caps
     ).summary
     assert (summary["stopped_by"], summary["restarts"]) == ("steps", 0)
     assert "worker-1 makes no progress, so the other workers finish" in capsys.readouterr().err
+
+
+def test_an_evaluator_that_dies_of_the_last_games_does_not_fail_the_run(train, monkeypatch, capsys):
+    class Poison(raylearn.Callback):
+        def on_checkpoint(self, path):
+            monkeypatch.setattr(Evaluator, "advance", lambda _: sys.exit("the simulator crashed"))
+
+    SimulatedRuntime(monkeypatch)
+    settings = ["stop.steps=3000", "evaluation.every_steps=1024", "evaluation.confirm_steps=0"]
+    assert train(toy("Bandit"), *settings, callbacks=[Poison()]).summary["best_score"] == 1
+    assert "The last weights could not be evaluated" in capsys.readouterr().err

@@ -44,13 +44,43 @@ class Late(Slots):
         return super().info() if self.t else {}
 
 
+class LateByAnotherName(Slots):
+    def info(self):
+        return {"legal_actions": self.encoded()} if self.t else {}
+
+
+class WithMethod(Slots):
+    def info(self):
+        return {}
+
+    def get_valid_actions(self):
+        return self.encoded()
+
+
+class WithBoth(Slots):
+    def info(self):
+        return {"action_mask": np.where(self.free, 0, -np.inf), "legal": self.free}
+
+
+@pytest.mark.parametrize(("env", "key"), [(WithMethod, "get_valid_actions"), (WithBoth, "legal")])
+def test_the_mask_that_is_named_is_the_one_in_use(train, env, key):
+    with pytest.raises(raylearn.InputError, match="mask"):
+        train(env, *BRIEFEST)
+    assert rows(train(env, *BRIEFEST, "stop.steps=800", f"env.mask_key={key}").path)[-1]["train_score"] == 20
+
+
 def hidden_mask():
     return gymnasium.wrappers.FlattenObservation(Slots(where="observation"))
 
 
 @pytest.mark.parametrize(
     ("env", "message"),
-    [(Forgetful, "gave no action_mask"), (Late, "first reset's had none"), (hidden_mask, "a wrapper hides")],
+    [
+        (Forgetful, "gave no action_mask"),
+        (Late, "first reset's had none"),
+        (LateByAnotherName, "has 'legal_actions'"),
+        (hidden_mask, "a wrapper hides"),
+    ],
 )
 def test_a_mask_that_cannot_be_used_throughout_is_refused(train, env, message):
     with pytest.raises(raylearn.InputError, match=message):

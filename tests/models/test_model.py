@@ -8,6 +8,7 @@ from raylearn.models.compiled.network import CompiledNetwork
 from raylearn.models.heads import HEADS, ActorCriticHead, QHead
 from raylearn.models.model import Model, TorchNetwork, to_tensors
 from raylearn.models.spec import ModelSettings, ModelSpec
+from tests.helpers import latest, toy
 from tests.toy_envs import Matching, NestedBandit
 
 
@@ -133,3 +134,26 @@ def test_building_a_model_leaves_the_global_generator_alone():
     before = torch.get_rng_state()
     Model(ModelSpec(ModelSettings(), spaces.Discrete(2), spaces.Discrete(2), QHead()), 3)
     assert torch.equal(before, torch.get_rng_state())
+
+
+class Moving(torch.nn.Module):
+    """Moves its weights to memory of its own, as an LSTM's `flatten_parameters()` does on CUDA."""
+
+    def __init__(self, observation_space):
+        super().__init__()
+        self.layer = torch.nn.Linear(1, 3)
+
+    def forward(self, observations):
+        self.layer.weight.data = self.layer.weight.data.clone()
+        return self.layer(observations)
+
+
+class Staying(Moving):
+    def forward(self, observations):
+        return self.layer(observations)
+
+
+def test_an_encoder_that_moves_its_weights_learns_the_same(train):
+    settings = ["stop.steps=400", "evaluation.episodes=0", "deterministic=true"]
+    runs = [train(toy("Bandit"), *settings, model={"encoder": encoder}).path for encoder in (Moving, Staying)]
+    np.testing.assert_array_equal(*(latest(run)["learner"]["weights"]["parameters"] for run in runs))

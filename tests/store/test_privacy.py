@@ -5,6 +5,7 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 
 import raylearn
+from examples.own_encoder import FourierFeatures
 from raylearn.__main__ import main
 from raylearn.core.privacy import without_credentials
 from tests.case_envs import Sign
@@ -26,6 +27,10 @@ def files_with(text, folder):
         ("az://box/run?sv=1&sig=abc&x=2", "az://box/run?sv=1&sig=***&x=2"),
         ("ftp://${env:USER}:pw@host", "ftp://${env:USER}:***@host"),
         ("ftp://me:${env:PASSWORD}@host?key=${env:KEY}", None),
+        ("ftp://me@corp.com:pw@host/run", "ftp://me@corp.com:***@host/run"),
+        ("smb://PC$:pw@host/run", "smb://PC$:***@host/run"),
+        ("ftp://${env:USER}@host", None),
+        ("http://host/data?sort_key=price", None),
         ("abfs://box@account/run", None),
         ("ftp://host:21/run@2", None),
         ("s3://bucket/a:b@c", None),
@@ -112,3 +117,29 @@ def test_a_password_among_the_arguments_is_not_stored(train, capsys):
     run = train(case("Sign", database=f"postgres://me:{SECRET}@host/db"), *BRIEFEST).path
     assert "${env:PASSWORD}" in capsys.readouterr().err
     assert files_with(SECRET, run) == []
+
+
+def test_a_resume_sees_a_variables_value_and_not_how_it_is_written(train, monkeypatch, capsys):
+    def warnings_of_resume(**variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        raylearn.run({"output": run, "env.kwargs": {"token": "${env:SIM_TOKEN}", "map": "${env:MAP}"}}, resume=True)
+        return capsys.readouterr().err.count("because env.kwargs changed")
+
+    run = train(case("Sign", token=SECRET, map="north"), *BRIEFEST).path
+    assert warnings_of_resume(SIM_TOKEN=SECRET, MAP="north") == 0
+    assert warnings_of_resume(SIM_TOKEN="a-renewed-one") == 0
+    assert warnings_of_resume(MAP="south") == 2
+
+
+class Keyed(FourierFeatures):
+    def __init__(self, observation_space, token):
+        assert token == SECRET
+        super().__init__(observation_space)
+
+
+def test_a_warm_start_keeps_an_encoders_variable_by_name(train, monkeypatch):
+    monkeypatch.setenv("HUB_TOKEN", SECRET)
+    first = train(case("Sign"), *BRIEFEST, model={"encoder": Keyed, "encoder_kwargs": {"token": "${env:HUB_TOKEN}"}})
+    train(case("Sign"), *BRIEFEST, init_from=first.path)
+    assert files_with(SECRET, train.folder) == []

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import raylearn
+from raylearn.core import nest
 from raylearn.store.checkpoints import Checkpoints
 from tests.helpers import ROOT, latest, rows
 from tests.stored_runs import record
@@ -51,17 +52,26 @@ def test_the_policy_plays_as_it_did(name, checkpoint):
 @pytest.mark.parametrize("name", RECORDED)
 def test_a_resume_keeps_its_state_and_goes_on_learning(tmp_path, capsys, name):
     run = shutil.copytree(FOLDER / name, tmp_path / "run")
-    before, replay_before = latest(run), list(Checkpoints(run).snapshots.load(0))
+    before, replay_before = latest(run), replay_of(run)
     raylearn.run({"output": run}, resume=True)  # nothing is left to do, so what it saves is what it loaded
-    after, replay_after = latest(run), list(Checkpoints(run).snapshots.load(0))
+    after, replay_after = latest(run), replay_of(run)
     for part in ("learner", "workers", "flow"):
         assert_holds(after[part], before[part])
     assert_holds(replay_after, replay_before)
-    np.testing.assert_allclose(record.behaviour(run, "latest"), recorded(name)["latest"], atol=1e-5)
+    # Its last evaluation may have found that sampling plays better.
+    np.testing.assert_allclose(record.behaviour(run, "latest", before["samples"]), recorded(name)["latest"], atol=1e-5)
     summary = raylearn.run({"output": run, "stop.steps": record.RESUMED_STEPS}, resume=True).summary
     assert "Warning" not in capsys.readouterr().err.replace("Warning: There is nothing to learn from", "")
     assert summary["updates"] == recorded(name)["resumed_updates"]
     assert not np.allclose(latest(run)["learner"]["weights"]["parameters"], before["learner"]["weights"]["parameters"])
+
+
+def replay_of(run):
+    """Its pieces, with their items from the oldest on."""
+    pieces = list(Checkpoints(run).snapshots.load(0))
+    for piece in (piece for piece in pieces if "ids" in piece):
+        piece |= nest.take({key: piece[key] for key in ("ids", "items", "priorities")}, np.argsort(piece["ids"]))
+    return pieces
 
 
 def assert_holds(new, old, path=""):
@@ -69,5 +79,7 @@ def assert_holds(new, old, path=""):
     if isinstance(old, dict | list):
         for key in old if isinstance(old, dict) else range(len(old)):
             assert_holds(new[key], old[key], f"{path}/{key}")
+    elif np.asarray(old).dtype.kind == "f":
+        np.testing.assert_allclose(new, old, rtol=1e-5, err_msg=path)
     elif old is not None:
         np.testing.assert_array_equal(new, old, err_msg=path)

@@ -13,10 +13,12 @@ from moto.moto_server.werkzeug_app import DomainDispatcherApplication
 from moto.server import ThreadedMotoServer
 
 import raylearn
+from raylearn.__main__ import main
 from raylearn.policy.scoring import score_run
 from raylearn.store import lease, remote, run_folder
+from raylearn.sweeps import pool
 from raylearn.training import driver
-from tests.helpers import fresh_mean, make_config, toy
+from tests.helpers import BRIEFEST, fresh_mean, make_config, toy
 
 
 @pytest.fixture
@@ -192,3 +194,19 @@ def test_files_are_replaced_whole_and_what_was_cut_short_is_removed(tmp_path, mo
         path.write_text("cut short")
     raylearn.run({"output": f"local://{tmp_path}", "stop.steps": 400}, resume=True)
     assert [path for path in left if path.exists()] == []
+
+
+def test_a_sweep_outlives_an_outage(answering, bucket, sweeps_locally, monkeypatch):
+    """The store refuses the finished run's checkpoint until an attempt at scoring it has failed."""
+    endings, end = [], pool.Pool._end
+    monkeypatch.setattr(pool.Pool, "_end", lambda own, entry, ending: [endings.append(ending), end(own, entry, ending)])
+    monkeypatch.setattr(pool, "_RETRY_SECONDS", 0)
+
+    def outage(request):
+        is_refused = not endings and request["REQUEST_METHOD"] == "GET" and "best.safetensors" in request["PATH_INFO"]
+        return "503 ServiceUnavailable" if is_refused else None
+
+    answering(outage)
+    assert main(["sweep", "--env", toy("Bandit"), *BRIEFEST, "output=s3://runs/sweep"]) == 0
+    assert [bool(ending.error) for ending in endings] == [True, False]
+    assert "1 finished" in bucket.cat_file("runs/sweep/ranking.md").decode()

@@ -58,7 +58,7 @@ CASES = {
 }
 
 
-def behaviour(run, checkpoint):
+def behaviour(run, checkpoint, sample=None):
     """For a dozen steps of the policy's own play: its value, then the numbers in its action."""
     policy = raylearn.load_policy(run, checkpoint)
     steps, is_over = [], True
@@ -68,7 +68,7 @@ def behaviour(run, checkpoint):
                 observation, info = env.reset(seed=step)
                 policy.reset()
             value = policy.value(observation, info)
-            action = policy.act(observation, info)
+            action = policy.act(observation, info, sample=sample)
             steps.append([value, *(float(x) for _, leaf in nest.leaves(action) for x in np.ravel(leaf))])
             observation, _, terminated, truncated, info = env.step(action)
             is_over = terminated or truncated

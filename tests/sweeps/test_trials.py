@@ -40,13 +40,14 @@ def test_it_ranks_on_one_env_and_on_games_of_its_own(tmp_path, capsys):
     assert [latest(run)["config"]["seed"] for run in sorted(tmp_path.glob("*lr_0.01*"))] == [0, 1]
     untrained = trials(tmp_path)[0]
     assert score_run(str(tmp_path / untrained["folder"]), episodes=30).scores != untrained["scores"]
-    assert main([*words, "stop.steps=4e3", "--seeds", "2"]) == 0
+    assert main([*words, "stop.steps=2e3", "--seeds", "2"]) == 0
     assert main([*words, "stop.steps=400"]) == 2
     assert "other fixed settings" in capsys.readouterr().err
 
 
 def test_it_outlives_failures_and_names_no_winner_across_envs(tmp_path, capsys):
     words = ["sweep", "--env", "tests.case_envs:Sign", *BRIEF, "env.kwargs.prize=0,false,.nan"]
+    words += ["env.kwargs.database=postgres://me:hunter2@host/db"]  # which config.yaml does not hold
     assert main([*words, f"output={tmp_path}"]) == 0
     printed = capsys.readouterr().out
     assert ("No best run is named" in printed, "Best run" in printed) == (True, False)
@@ -114,9 +115,10 @@ def test_ctrl_c_saves_the_running_trials(tmp_path):
 
 
 def test_a_driver_without_cpus_says_why_a_path_cannot_work(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(LocalRuntime, "driver_cores", lambda _: 0)
+    monkeypatch.setattr(LocalRuntime, "driver_resources", lambda _: {})
+    monkeypatch.setattr(LocalRuntime, "can_grow", lambda _: True)
     assert main(["sweep", "--env", toy("Bandit"), *BRIEF, f"output={tmp_path}"]) == 2
-    assert "Ray has 0 CPUs on it. Give a URI" in capsys.readouterr().err
+    assert "needs 1 CPU, and Ray has 0 on this node. With a path" in capsys.readouterr().err
 
 
 def test_a_sweep_of_format_1_is_scored_again_and_not_trained_again(tmp_path):

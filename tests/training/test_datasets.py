@@ -91,6 +91,8 @@ def test_wrappers_that_change_the_units_must_be_the_recorded_ones(recorded):
     with pytest.raises(raylearn.InputError, match="recorded with the same RescaleObservation"):
         demonstrated(env, recorded(gymnasium.make("MountainCar-v0"))[0])
     name, seen = recorded(gymnasium.wrappers.RescaleObservation(gymnasium.make("MountainCar-v0"), 0, 9))
+    with pytest.raises(raylearn.InputError, match="was recorded under RescaleObservation"):
+        demonstrated("MountainCar-v0", name)
     np.testing.assert_array_equal(demonstrated(env, name).observations["observation"], seen)
 
 

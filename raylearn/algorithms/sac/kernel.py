@@ -75,9 +75,8 @@ def _draw(outputs: np.ndarray, noise: np.ndarray) -> _Draw:
 def _goals(q_t: np.ndarray, log_probs: np.ndarray, batch: _Batch, rows: np.ndarray, alpha: float) -> np.ndarray:
     goals = np.empty(len(rows), np.float32)
     for row, item in enumerate(rows):
-        v_t = min(max(q_t[row, 0], -batch.value_limit), batch.value_limit) - alpha * (
-            log_probs[row] + batch.target_entropy
-        )
+        within_reach = min(max(q_t[row, 0], -batch.value_limit), batch.value_limit)
+        v_t = within_reach - alpha * (log_probs[row] + batch.target_entropy)
         goals[row] = batch.r_t[item] + batch.discount_t[item] * v_t
     return goals
 

@@ -204,9 +204,9 @@ class RayRuntime:
     def cores(self) -> int:
         return max(1, int(ray.cluster_resources().get("CPU", 1)))
 
-    def driver_cores(self) -> int:
+    def driver_resources(self) -> Mapping[str, float]:
         own = ray.get_runtime_context().get_node_id()
-        return int(sum(node["Resources"].get("CPU", 0) for node in live_nodes() if node["NodeID"] == own))
+        return next((node["Resources"] for node in live_nodes() if node["NodeID"] == own), {})
 
     def joining_variables(self) -> dict[str, str]:
         return joining_variables()
