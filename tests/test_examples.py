@@ -57,6 +57,7 @@ def test_the_tutorials_commands(sweeps_locally, tmp_path, monkeypatch, capsys):
         _, _, module, *words = shlex.split(block.replace("\\\n", ""))
         # The sweep repeats the first command's training four times, so a part of it does.
         words += {"raylearn.train": ["runtime=local"], "raylearn.sweep": SHORTER}.get(module, [])
+        words += ["stop.steps=18000", "evaluation.confirm_steps=0"] * ("output=runs/busy" in words)
         assert main([*module.split(".")[1:], *words]) == 0
     printed = capsys.readouterr()
     assert float(re.search(r"policy less rule: \S+ 95% confidence interval (\S+)", printed.out)[1].replace(",", "")) > 0

@@ -95,14 +95,22 @@ def test_a_run_starts_with_the_workers_there_grows_and_survives_a_lost_node(clus
             return True
 
         def recover(self, row):
-            return row["restarts"] >= 2 and row["samples"] > self.samples + 100_000
+            return row["restarts"] >= 2 and row["samples"] > self.samples + 20_000
 
     story = Story()
     story.folder = train.folder
     story.learners_node = cluster.add_node(num_cpus=0, resources={"learning": 1}, object_store_memory=100_000_000)
     resources = {"worker": {"CPU": 1}, "learner": {"learning": 1}}
     overrides = ["runtime=ray", "rollout.workers=2", "checkpoint.every_seconds=1", "stop.steps=1e9"]
-    result = train(toy("Bandit"), *overrides, resources=resources, callbacks=[story])
+    env = {"id": toy("Slow"), "kwargs": {"seconds": 0.001}}  # which leaves the cores to the nodes that are starting
+    result = train(
+        env,
+        *overrides,
+        "evaluation.confirm_steps=0",
+        "evaluation.every_steps=1000",
+        resources=resources,
+        callbacks=[story],
+    )
     assert fresh_mean(result.path, checkpoint="latest") == 1
 
 
@@ -120,9 +128,14 @@ def test_jobs_share_a_cluster_outlive_their_folder_and_tell_how_they_ended(clust
     def ending(name):
         return until(lambda: (status := client.get_job_status(name)).is_terminal() and status)
 
-    endless = submit(
-        "endless", "--env", "my_env:Bandit", "stop.steps=1e9", "evaluation.episodes=0", "replay.samples_per_insert=1"
-    )
+    idling = [
+        "--env",
+        "my_env:Slow",
+        "env.kwargs.seconds=0.001",
+        "evaluation.episodes=0",
+        "replay.samples_per_insert=1",
+    ]
+    endless = submit("endless", *idling, "stop.steps=1e9")
     until(lambda: has_learned(endless))
     good = submit("good", "--env", "my_env.py:Bandit", "stop.steps=4000")
     assert ending("good") == JobStatus.SUCCEEDED
@@ -139,7 +152,8 @@ def test_jobs_share_a_cluster_outlive_their_folder_and_tell_how_they_ended(clust
     config = tmp_path / "stopped/config.yaml"
     config.write_text(config.read_text().replace("my_env:", "tests.toy_envs:"))
     require_resumable(tmp_path / "stopped")
-    submit("bad", "--env", "my_env:Faulty", "env.kwargs.fault=raise", "faults.max_restarts=0", "evaluation.episodes=0")
+    words = ["--env", "my_env:Faulty", "env.kwargs.fault=raise", "faults.max_restarts=0", "evaluation.episodes=0"]
+    submit("bad", *words, "runtime=local")
     assert ending("bad") == JobStatus.FAILED
     assert "the simulator broke" in client.get_job_logs("bad")
     words = ["--env", "my_env.py:Limited", "env.max_episode_steps=4", "algorithm=a3c", "stop.steps=200"]

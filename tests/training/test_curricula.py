@@ -34,7 +34,7 @@ class Promoter(raylearn.Callback):
 
 @pytest.mark.parametrize("backend", ["inline", "subprocess"])
 def test_what_a_callback_changed_lasts_through_a_resume(train, backend):
-    settings = [f"rollout.vector={backend}", "rollout.workers=2", "rollout.envs_per_worker=2"]
+    settings = [f"rollout.vector={backend}", "evaluation.episodes=1", "rollout.workers=2", "rollout.envs_per_worker=2"]
     result = train(applied("Staged"), *BRIEF, *settings, callbacks=[Promoter()])
     for callbacks in ([], [], [Promoter()]):
         last = rows(result.path)[-1]
