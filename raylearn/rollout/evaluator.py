@@ -118,9 +118,13 @@ class Evaluator:
             ways = [False]
         count = self._further_count(games[ways[-1]], stakes)
         for samples in ways:
-            further_games = [Game(first_seed + episodes + number) for number in range(count)]
-            yield from self._play(further_games, samples)
-            games[samples] += further_games
+            seeds, side_by_side = range(first_seed + episodes, first_seed + episodes + count), self._envs.envs.num_envs
+            for first in range(0, count, side_by_side):
+                if any(game.has_hung for game in games[samples]):  # each further one could cost a whole timeout
+                    break
+                further_games = [Game(seed) for seed in seeds[first : first + side_by_side]]
+                yield from self._play(further_games, samples)
+                games[samples] += further_games
         samples = _is_clearly_above_zero(_leads(games[True], games[False], stakes)) if len(ways) == 2 else ways[0]
         first_games, further_games = games[samples][:episodes], games[samples][episodes:]
         yield Evaluated(first_games, further_games, clips[samples], samples, self._envs.were_identical(first_games))
@@ -145,7 +149,7 @@ class Evaluator:
 
 def _leads(games: list[Game], others: list[Game], stakes: Stakes) -> list[float]:
     scores = counted_scores(games + others, stakes.worst_episode)
-    return [own - other for own, other in zip(scores, scores[len(games) :])]
+    return [own - other for own, other in zip(scores[: len(games)], scores[len(games) :])]
 
 
 def _is_clearly_above_zero(leads: list[float]) -> bool:

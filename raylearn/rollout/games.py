@@ -1,6 +1,7 @@
 """Playing whole games with fixed weights."""
 
 import math
+import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from raylearn.rollout.choosers import Chooser
 from raylearn.rollout.gif import GifWriter
 
 MOST_GAMES = 100_000
+_TIMED_OUT = re.compile(r"no answer for|did not answer within")  # in this process, and in an env's own
 Film = Callable[[int], GifWriter | None]
 """Gives the game of this number a GIF to fill, or none."""
 
@@ -34,6 +36,10 @@ class Game:
     """Why the env could not finish it; empty if it could."""
     checksum: int = 0
     """Of all its observations."""
+
+    @property
+    def has_hung(self) -> bool:
+        return bool(_TIMED_OUT.search(self.failure))
 
 
 def counted_scores(games: Sequence[Game], worst_elsewhere: float = math.inf) -> list[float]:

@@ -96,6 +96,25 @@ def test_failed_episodes_are_reported_and_never_pay(train, capsys):
     assert "the solver diverged" in notes
 
 
+class TimingOut(Sign):
+    """In evaluation, one episode in ten ends as if the watchdog had found it hanging."""
+
+    hangs = 0
+
+    def reset(self, *, seed=None, options=None):
+        if self.prize == 2 and seed and seed % 10 == 0:
+            TimingOut.hangs += 1
+            raise TimeoutError("no answer for 300 s")
+        return super().reset(seed=seed)
+
+
+def test_after_a_hang_no_further_games_are_played(train):
+    TimingOut.hangs = 0
+    settings = ["stop.steps=200", "evaluation.env.kwargs.prize=2", "evaluation.episodes=2"]
+    train(TimingOut, *settings)
+    assert 0 < TimingOut.hangs < 5
+
+
 def test_a_bad_episode_in_the_last_evaluation_does_not_fail_the_run(train, capsys):
     settings = ["evaluation.env.kwargs.every=30", "evaluation.episodes=10", "evaluation.max_episode_steps=99"]
     summary = train(case("RareNaN", every=10**12), *BRIEFEST, *settings, deterministic=True).summary
