@@ -4,7 +4,7 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
@@ -77,3 +77,15 @@ def watching_for_hangs(timeout_seconds: float) -> Iterator[None]:
     watchdog.watch(timeout_seconds)
     with watchdog.running():
         yield
+
+
+@contextmanager
+def calling_after(seconds: float, function: Callable[..., object], *arguments: object) -> Iterator[None]:
+    """From another thread, if the block takes that long. Once the block has ended, no call can follow."""
+    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), function, arguments)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()

@@ -18,6 +18,7 @@ from raylearn.core.handlers import handling, is_main_thread
 from raylearn.core.observations import MASK_KEY
 from raylearn.core.seeding import seeded_globally
 from raylearn.core.spaces import space_layout
+from raylearn.core.watchdog import calling_after
 from raylearn.envs import masks, wrappers
 from raylearn.envs.constructing import Env, Seat
 from raylearn.envs.factory import EnvFactory
@@ -164,13 +165,6 @@ def time_limited(seconds: float) -> Iterator[None]:
     def give_up(*_: object) -> None:
         raise TimeoutError(f"no answer for {seconds:g} s (faults.timeout_seconds and ray.wait_seconds)")
 
-    timer = threading.Timer(
-        min(seconds, threading.TIMEOUT_MAX), signal.pthread_kill, (threading.get_ident(), signal.SIGALRM)
-    )
-    with handling(signal.SIGALRM, give_up):
-        timer.start()
-        try:
-            yield
-        finally:
-            timer.cancel()
-            timer.join()
+    alarm = calling_after(seconds, signal.pthread_kill, threading.get_ident(), signal.SIGALRM)
+    with handling(signal.SIGALRM, give_up), alarm:
+        yield

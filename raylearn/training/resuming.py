@@ -133,11 +133,10 @@ def _changes(checkpoint: State, resolved: ResolvedConfig, mark: str) -> str:
 
 def _has_other_variables(checkpoint: State, resolved: ResolvedConfig, key: str) -> bool:
     """Whether the setting is written the same, but a variable in it has another value."""
-    (section, name), before = key.split("."), checkpoint.get("variables", {}).get(key)
-    is_written_same = checkpoint["config"].get(section, {}).get(name) == resolved.stored_config.get(section, {}).get(
-        name
-    )
-    return is_written_same and before not in (None, fingerprints(resolved.config.references).get(key))
+    section, name = key.split(".")
+    old, new = (config.get(section, {}).get(name) for config in (checkpoint["config"], resolved.stored_config))
+    old_fingerprint = checkpoint.get("variables", {}).get(key)
+    return old == new and old_fingerprint not in (None, fingerprints(resolved.config.references).get(key))
 
 
 def _has_changed(before: State, now: State, section: str, name: str) -> bool:

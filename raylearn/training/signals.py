@@ -1,7 +1,6 @@
 """Turning Ctrl-C, SIGTERM and SIGHUP into a request to save and stop."""
 
 import signal
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,6 +9,7 @@ from types import FrameType
 from raylearn.core import pulse
 from raylearn.core.errors import Interrupted
 from raylearn.core.handlers import handling
+from raylearn.core.watchdog import calling_after
 
 _SAME_PRESS_SECONDS = 1.0
 _OVERTIME_SECONDS = 1.0
@@ -50,11 +50,8 @@ class Signals:
 @contextmanager
 def interrupting_after(seconds: float) -> Iterator[None]:
     """With runtime: local, a long call would keep the loop from seeing that the time is up."""
-    timer = threading.Timer(min(seconds + _OVERTIME_SECONDS, threading.TIMEOUT_MAX), pulse.set_interrupted, [True])
-    timer.start()
     try:
-        yield
+        with calling_after(seconds + _OVERTIME_SECONDS, pulse.set_interrupted, True):
+            yield
     finally:
-        timer.cancel()
-        timer.join()
         pulse.set_interrupted(False)
