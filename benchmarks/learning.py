@@ -19,14 +19,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 import raylearn
+from raylearn.core.logging import number
 from raylearn.core.machine import usable_cores
-from raylearn.core.messages import number
 from raylearn.policy.scoring import score_run
 from raylearn.store.rows import read_rows
 
 RESULTS = ROOT / "benchmarks/results/learning.jsonl"
 INVENTORY = f"{ROOT}/benchmarks/inventory.py:Inventory"
-HELD_OUT = {"first_game": 9000, "held_out": ("env.kwargs.history=1",)}
+HELD_OUT = {"first_episode": 9000, "held_out": ("env.kwargs.history=1",)}
 GAMES = ("breakout", "freeway")
 REWARD_FACTORS = {"small": 1e-4, "large": 1e4}
 
@@ -37,7 +37,7 @@ class Case:
     overrides: tuple[str, ...] = ()
     seeds: int = 5
     reward_factor: float = 1.0
-    first_game: int = 0
+    first_episode: int = 0
     held_out: tuple[str, ...] = ()
 
 
@@ -105,7 +105,10 @@ FAMILY = {
         for algorithm in ("dqn", "ppo")
         for suffix, overrides in (("-lstm", ("model.lstm=64", "stop.score=0.95")), ("-without", ()))
     },
-    **{f"{game}-dqn": default("dqn", f"{ROOT}/benchmarks/grids.py:{game}", 1_200_000, seeds=3) for game in GAMES},
+    **{
+        f"{episode}-dqn": default("dqn", f"{ROOT}/benchmarks/grids.py:{episode}", 1_200_000, seeds=3)
+        for episode in GAMES
+    },
     "freeway-dqn-long": default("dqn", f"{ROOT}/benchmarks/grids.py:freeway", 2_000_000, seeds=3),
 }
 _NO_PARTS = ("model.layer_norm=false",)
@@ -178,7 +181,9 @@ def figures_of(run, case, checkpoints=("best", "latest")):
 
     figures = {"steps": json.loads((run / "summary.json").read_text())["steps"]}
     for checkpoint in checkpoints:
-        scores = score_run(str(run), checkpoint=checkpoint, episodes=100, seed=case.first_game, overrides=case.held_out)
+        scores = score_run(
+            str(run), checkpoint=checkpoint, episodes=100, seed=case.first_episode, overrides=case.held_out
+        )
         figures[checkpoint] = plain(scores.mean)
     evaluations = [row for row in read_rows(run) if "evaluation_score" in row]
     return {**figures, "curve": [[row["evaluation_steps"], plain(row["evaluation_score"])] for row in evaluations]}

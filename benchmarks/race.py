@@ -18,9 +18,9 @@ from pathlib import Path
 
 from common import ROOT, trained
 from matplotlib.figure import Figure
-from race_course import GAME_SEEDS, MARKS, MOST_GAME_STEPS, TRACKS
+from race_course import EPISODE_SEEDS, MARKS, MOST_EPISODE_STEPS, TRACKS
 
-from raylearn.core.messages import number
+from raylearn.core.logging import number
 from raylearn.policy.scoring import score_run
 
 RESULTS = ROOT / "benchmarks/results/race.jsonl"
@@ -64,8 +64,8 @@ def race_ours(track, seed, seconds):
 def score_mark(track, run, index):
     if not (run / f"checkpoints/mark-{index}.safetensors").exists():
         return None
-    games = {"episodes": len(GAME_SEEDS), "seed": GAME_SEEDS[0], "max_steps": MOST_GAME_STEPS}
-    return score_run(str(run), checkpoint=f"mark-{index}", overrides=track.held_out, **games).mean
+    episodes = {"episodes": len(EPISODE_SEEDS), "seed": EPISODE_SEEDS[0], "max_steps": MOST_EPISODE_STEPS}
+    return score_run(str(run), checkpoint=f"mark-{index}", overrides=track.held_out, **episodes).mean
 
 
 def race_peer(python, name, recipe, seed, seconds):

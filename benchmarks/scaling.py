@@ -22,7 +22,7 @@ from raylearn.algorithms.sizing import within
 from raylearn.core.calls import Payload, Placement
 from raylearn.core.interfaces import Report
 from raylearn.rollout.task import CALL_SECONDS_PER_WORKER
-from raylearn.rollout.worker import Worked
+from raylearn.rollout.worker import RolloutResult
 from raylearn.runtime.ray.runtime import RayRuntime
 from raylearn.runtime.settings import RaySettings
 from raylearn.training.progress import closing_words
@@ -34,9 +34,9 @@ CHECKED_MILLISECONDS = 4
 
 
 class Echo:
-    def work(self, weights: Payload[bytes], seconds: float) -> Worked[bytes]:
+    def work(self, weights: Payload[bytes], seconds: float) -> RolloutResult[bytes]:
         time.sleep(seconds)
-        return Worked(Report(), weights, Payload(None))
+        return RolloutResult(Report(), weights, Payload(None))
 
 
 def measure_costs():

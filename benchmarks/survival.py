@@ -71,7 +71,7 @@ def chaos():
         monkey = Chaos(nodes)
         settings = ["rollout.workers=2", "checkpoint.every_seconds=1", "stop.score=null", "stop.steps=3e6"]
         with trained(CARTPOLE, *settings, callbacks=[monkey]) as result:
-            summary, score = result.summary, score_run(str(result.path), episodes=100).mean
+            summary, score = result.summary, score_run(str(result.path), episode_count=100).mean
     print(f"killed: {', '.join(monkey.kills)}; the last at step {monkey.last_step:,}")
     print(f"{summary['restarts']} restarts, {summary['steps']:,} steps; the best scores {score}")
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from unittest import mock
 
-from raylearn.core.calls import AnyActor, Call, Spawned
+from raylearn.core.calls import AnyActor, Call, SpawnedActor
 from raylearn.runtime.local import LocalRuntime
 
 PLAYED_COPIES = 5
@@ -45,7 +45,7 @@ class Actor:
         self.holder, self.free_at = None, 0.0
 
 
-class Played(NamedTuple):
+class EpisodeScores(NamedTuple):
     call: Call
     seconds: float
 
@@ -82,7 +82,7 @@ class VirtualRuntime(LocalRuntime):
     def spawn(self, name, build, placement):
         actor = Actor(name, build, placement)
         answered = [self.call(actor, AnyActor.ping) for _ in range(2)]
-        return Spawned(actor, *answered)
+        return SpawnedActor(actor, *answered)
 
     def call(self, actor, method, *arguments):
         with self._off_the_clock():
@@ -94,14 +94,14 @@ class VirtualRuntime(LocalRuntime):
 
     def _answer(self, actor, method, arguments):
         if method.__name__ == "ping":
-            return Played(LocalRuntime.spawn(self, "", object, actor.placement).placed, 0.0)
+            return EpisodeScores(LocalRuntime.spawn(self, "", object, actor.placement).placed, 0.0)
         if not actor.is_worker:
             return self._run(actor, method, arguments)
         earlier = self._played[method.__name__, *arguments[1:2]]
         if len(earlier) < PLAYED_COPIES:
             earlier.append(self._run(actor, method, arguments))
         repeated = Call(deepcopy(earlier[-1].call.reply), earlier[-1].call.references)
-        return Played(repeated, statistics.median(each.seconds for each in earlier))
+        return EpisodeScores(repeated, statistics.median(each.seconds for each in earlier))
 
     def _run(self, actor, method, arguments):
         if actor.holder is None:
@@ -109,7 +109,7 @@ class VirtualRuntime(LocalRuntime):
             actor.holder._generators.in_use = nullcontext  # an actor has no other's generators to set aside
         started = self.now() + time.thread_time()
         call = LocalRuntime.call(self, actor.holder, method, *arguments)
-        return Played(call, self.now() + time.thread_time() - started)
+        return EpisodeScores(call, self.now() + time.thread_time() - started)
 
     def wait(self, calls, timeout_seconds):
         with self._off_the_clock():

@@ -32,7 +32,7 @@ def _printing_to_stderr() -> Iterator[None]:
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    from raylearn.core.messages import show_messages
+    from raylearn.core.logging import show_messages
     from raylearn.core.privacy import redacted
     from raylearn.policy.report import as_json, in_words, notes_on
     from raylearn.policy.scoring import MAX_GIF_FRAMES, score_run
@@ -42,7 +42,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
         scores = score_run(
             arguments.run,
             checkpoint=arguments.checkpoint,
-            episodes=arguments.episodes or (3 if arguments.gif else 10),
+            episode_count=arguments.episodes or (3 if arguments.gif else 10),
             seed=arguments.seed,
             max_steps=arguments.max_episode_steps,
             sample=arguments.sample,
@@ -64,19 +64,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("run", metavar="RUN", help="a run folder; it may still be training")
     parser.add_argument("overrides", nargs="*", metavar="env.key=value", help="changes to the env")
     parser.add_argument("--checkpoint", default="best", metavar="NAME", help="best (default), latest, or a name")
-    parser.add_argument("--episodes", type=at_least(1), metavar="N", help="games to play (10; with --gif, 3)")
-    parser.add_argument("--seed", type=at_least(0), default=0, metavar="S", help="game i starts from seed S + i")
-    parser.add_argument("--max-episode-steps", type=at_least(1), metavar="N", help="cut games off here")
+    parser.add_argument("--episodes", type=at_least(1), metavar="N", help="episodes to play (10; with --gif, 3)")
+    parser.add_argument("--seed", type=at_least(0), default=0, metavar="S", help="episode i starts from seed S + i")
+    parser.add_argument("--max-episode-steps", type=at_least(1), metavar="N", help="cut episodes off here")
     add_sampling_arguments(parser)
     parser.add_argument(
         "--against",
         action="append",
         default=[],
         metavar="random|file.py:function",
-        help="also play the same games at random, or by a function or class of observation and info; may be repeated",
+        help="also play these episodes at random, or by a function or class of observation and info; may be repeated",
     )
     parser.add_argument("--training-env", action="store_true", help="leave out the run's evaluation.env")
-    parser.add_argument("--gif", type=Path, metavar="DIR", help="write a GIF of each game here")
+    parser.add_argument("--gif", type=Path, metavar="DIR", help="write a GIF of each episode here")
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
     arguments = parser.parse_intermixed_args(argv)
     return exit_status(lambda: _evaluate(arguments))

@@ -12,7 +12,7 @@ _EXAMPLES = """
 
 
 def _export(arguments: argparse.Namespace) -> None:
-    from raylearn.core.messages import show_messages
+    from raylearn.core.logging import show_messages
     from raylearn.policy.onnx_export import export_onnx
 
     show_messages()

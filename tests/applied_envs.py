@@ -124,20 +124,20 @@ class Staged(Toy):
     """Pays its level. It reports what each episode began with."""
 
     def __init__(self, level=0.0):
-        self.level, self.size, self.notes, self.name = level, 1, [], "staged"
+        self.level, self.size, self.stats, self.name = level, 1, [], "staged"
 
     def begin(self):
         self.first_level = self.level
 
     def note(self, entry, times=1):
-        self.notes += [entry] * times
+        self.stats += [entry] * times
         return threading.Lock()
 
     def outcome(self, action):
         return self.level, self.t == 2, False
 
     def info(self):
-        return {"first_level": self.first_level, "size": len(range(self.size)), "notes": sum(self.notes)}
+        return {"first_level": self.first_level, "size": len(range(self.size)), "notes": sum(self.stats)}
 
 
 def sign_rule(observation, info):

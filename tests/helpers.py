@@ -61,7 +61,7 @@ def work(worker, weights, steps):
 
 
 def teach(learner, *worked):
-    return learner.learn([each.block for each in worked], [each.notes for each in worked], Clock(0))
+    return learner.learn([each.block for each in worked], [each.stats for each in worked], Clock(0))
 
 
 def matching(kind):
@@ -79,7 +79,7 @@ def rows(run):
 def fresh_mean(run, episodes=50, **options):
     from raylearn.policy.scoring import score_run
 
-    return score_run(str(run), episodes=episodes, **options).mean
+    return score_run(str(run), episode_count=episodes, **options).mean
 
 
 def child_environment(**variables):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raylearn.core.calls import Call, CallError, Cause, Spawned
+from raylearn.core.calls import Call, CallError, FailureCause, SpawnedActor
 from raylearn.runtime.local import LocalRuntime
 
 
@@ -45,7 +45,7 @@ class SimulatedRuntime(LocalRuntime):
     def spawn(self, name, build, placement):
         holder, placed, built = super().spawn(name, build, placement)
         actor = self.actors[name.partition(".")[0]] = _Actor(holder, name)
-        return Spawned(actor, self._timed(actor, placed), self._timed(actor, built))
+        return SpawnedActor(actor, self._timed(actor, placed), self._timed(actor, built))
 
     def call(self, actor, method, *arguments):
         return self._timed(actor, super().call(actor.holder, method, *arguments))
@@ -60,7 +60,7 @@ class SimulatedRuntime(LocalRuntime):
 
     def get(self, call):
         if call.actor.is_dead:
-            raise CallError("its process or node died", cause=Cause.DIED)
+            raise CallError("its process or node died", cause=FailureCause.DIED)
         return super().get(call)
 
     def kill(self, actor):

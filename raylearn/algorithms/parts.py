@@ -12,7 +12,7 @@ from raylearn.dataflow.flow import Flow, FlowContext
 from raylearn.exploration.base import Exploration
 from raylearn.exploration.wrapper import Wrapper
 from raylearn.learning.batches import Batch
-from raylearn.learning.engine import KernelOffer, Objective, TargetNetwork
+from raylearn.learning.engine import KernelReference, Objective, TargetNetwork
 from raylearn.learning.learner import Learner
 from raylearn.learning.loss import Loss
 from raylearn.learning.settings import LearnerSettings
@@ -61,7 +61,7 @@ class Parts(ABC):
     head: Head
     loss: Loss[Any]
     target: TargetNetwork | None = None
-    kernel: KernelOffer | None = None
+    kernel: KernelReference | None = None
 
     loss_class: ClassVar[type[Loss[Any]]]
     learns_in_workers: ClassVar[bool] = False

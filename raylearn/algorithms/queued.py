@@ -8,7 +8,7 @@ from raylearn.core.errors import SettingError, suggest
 from raylearn.dataflow.flow import FlowContext
 from raylearn.dataflow.queued import QueuedFlow, QueueSizes
 from raylearn.learning.batches import Steps
-from raylearn.learning.from_queue import Passes, QueueLearner
+from raylearn.learning.from_queue import EpochSchedule, QueueLearner
 from raylearn.learning.loss import TrajectoryLoss
 from raylearn.learning.trajectories import trial_steps
 from raylearn.learning.updater import Limit
@@ -61,7 +61,7 @@ class Queued(Parts):
         return AddingWorker(plan.task, index, stream, SequenceAdder(plan.task, self.rollout_steps))
 
     def make_learner(self, plan: Plan, rank: int) -> QueueLearner:
-        passes = Passes(self.epochs, self.fresh_targets, self.limit)
+        passes = EpochSchedule(self.epochs, self.fresh_targets, self.limit)
         return QueueLearner(plan.task, plan.learner, self.objective, passes, rank)
 
     def make_flow(self, plan: Plan, context: FlowContext) -> QueuedFlow[SequenceBlock | None]:

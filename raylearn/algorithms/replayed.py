@@ -15,7 +15,7 @@ from raylearn.learning.loss import TransitionLoss
 from raylearn.learning.replayed_items import Items, SingleTransitions
 from raylearn.learning.replayed_sequences import OverlappingSequences
 from raylearn.replay.shard import Inserts, ItemLayout, ReplayShard
-from raylearn.rollout.overlapping import Sequencing
+from raylearn.rollout.overlapping import SequenceLengths
 from raylearn.rollout.task import Task
 from raylearn.rollout.worker import AddingWorker
 
@@ -26,7 +26,7 @@ class Replayed(Parts):
 
     n_step: int = 1
     """Steps that a transition spans."""
-    sequencing: Sequencing = field(default_factory=Sequencing)
+    sequencing: SequenceLengths = field(default_factory=SequenceLengths)
     """With `model.lstm`, replay holds sequences. The loss gets transitions all the same."""
 
     loss_class = TransitionLoss

@@ -8,15 +8,15 @@ from raylearn.config.limits import check_memory
 from raylearn.config.schema import Config
 from raylearn.core.errors import SettingError, blaming, blaming_code, describe
 from raylearn.core.machine import keeping_directory
-from raylearn.envs.constructing import Seat
-from raylearn.envs.probe import QUICK_SECONDS, Probed
+from raylearn.envs.constructing import EnvIdentity
+from raylearn.envs.probe import QUICK_SECONDS, EnvDescription
 from raylearn.envs.vector.native import NativeVectorEnv
 from raylearn.exploration.base import Exploration
 from raylearn.learning.updater import Updater
 from raylearn.models.pictures import conv_geometries
 from raylearn.replay.storage import require_memory
 from raylearn.rollout.gif import check_rendering
-from raylearn.rollout.trial import Tried, try_env
+from raylearn.rollout.trial import TrialResult, try_env
 
 
 def check_combinations(config: Config, plan: Plan) -> None:
@@ -132,7 +132,7 @@ def check_by_trying(config: Config, plan: Plan, parts: Parts, on_this_machine: b
         _try_loss(plan, parts)
     if config.evaluation.video:
         with blaming("evaluation.video"):
-            check_rendering(plan.task.env, Seat())
+            check_rendering(plan.task.env, EnvIdentity())
     if config.rollout.vector == "native":
         with blaming("rollout.vector"):
             NativeVectorEnv(plan.task.env, 1).close()
@@ -145,14 +145,14 @@ def check_by_trying(config: Config, plan: Plan, parts: Parts, on_this_machine: b
         choose_device(config.learner.device)
 
 
-def check_env(config: Config, plan: Plan, probed: Probed) -> Tried:
+def check_env(config: Config, plan: Plan, description: EnvDescription) -> TrialResult:
     """With a second copy, where the run will have one and that is quick."""
     rollout = config.rollout
     is_one_of_several = rollout.workers > 1 or config.evaluation.episodes > 0
     all_in_this_process = config.runtime == "local" and not rollout.is_hosted
     shares_process = rollout.envs_per_worker > plan.task.env_processes or (all_in_this_process and is_one_of_several)
     has_company = shares_process or (rollout.is_hosted and rollout.envs_per_worker > 1)
-    copies = 2 if has_company and probed.seconds < QUICK_SECONDS else 1
+    copies = 2 if has_company and description.seconds < QUICK_SECONDS else 1
     return try_env(plan.task, copies, shares_process, config.start_seconds)
 
 

@@ -11,8 +11,8 @@ from raylearn.core.actions import ActionSpec, TooManyActionsError
 from raylearn.core.errors import SettingError, suggest
 from raylearn.core.observations import ObservationSpec, looks_like_grid, looks_like_picture
 from raylearn.core.spaces import leaf_spaces
-from raylearn.envs.probe import Probed
-from raylearn.rollout.trial import UNTRIED, Tried
+from raylearn.envs.probe import EnvDescription
+from raylearn.rollout.trial import UNTRIED, TrialResult
 
 _SLOW_STEP_SECONDS = 0.005
 _USUAL_STEPS_PER_SECOND = 10_000
@@ -20,9 +20,9 @@ _FIRST_MINUTES_SECONDS = 600
 _USUAL_MOST_WORKERS = 8
 
 
-def with_images(config: Config, probed: Probed) -> Config:
+def with_images(config: Config, description: EnvDescription) -> Config:
     """With `model.images` checked, or else chosen."""
-    model, by_shape = config.model, ObservationSpec(probed.observation_space)
+    model, by_shape = config.model, ObservationSpec(description.observation_space)
     if model.conv is None and model.residual is None:
         images = [*filter(looks_like_picture, by_shape.images)] or filter(looks_like_grid, by_shape.images)
         model = model.with_defaults(images=[leaf.name for leaf in images])
@@ -35,23 +35,23 @@ def with_images(config: Config, probed: Probed) -> Config:
     return config.model_copy(update={"model": model})
 
 
-def obstacle_to_default(config: Config, probed: Probed) -> str:
+def obstacle_to_default(config: Config, description: EnvDescription) -> str:
     """If no algorithm was named: what keeps the default one from this run, in words."""
     if "algorithm" in config.model_fields_set:
         return ""
-    if _has_continuous_actions(probed):
+    if _has_continuous_actions(description):
         return "continuous actions"
     try:
-        ActionSpec(probed.action_space, ObservationSpec(probed.observation_space), joint=True)
+        ActionSpec(description.action_space, ObservationSpec(description.observation_space), joint=True)
     except TooManyActionsError:
         return "so many combinations of actions"
     return ""
 
 
-def facts_of(config: Config, probed: Probed, cores: int, tried: Tried) -> Facts:
-    step_seconds, moving_share = UNTRIED if config.deterministic else tried  # which must not follow the clock
+def facts_of(config: Config, description: EnvDescription, cores: int, trial: TrialResult) -> Facts:
+    step_seconds, moving_share = UNTRIED if config.deterministic else trial  # which must not follow the clock
     rollout, model, stop = config.rollout, config.model, config.stop
-    observations = ObservationSpec(probed.observation_space, model.images)
+    observations = ObservationSpec(description.observation_space, model.images)
     timed_steps = stop.seconds and stop.seconds * _USUAL_STEPS_PER_SECOND
     facts = Facts(
         steps=math.ceil(min(filter(None, (stop.steps, timed_steps)), default=DEFAULT_STEPS)),
@@ -65,7 +65,7 @@ def facts_of(config: Config, probed: Probed, cores: int, tried: Tried) -> Facts:
         pixels=sum(leaf.size for leaf in observations.images),
         can_standardize=bool(observations.numbers) and not model.encoder,
         feature_width=observations.feature_width,
-        has_continuous_actions=_has_continuous_actions(probed),
+        has_continuous_actions=_has_continuous_actions(description),
         is_recurrent=bool(model.lstm),
         can_be_compiled=model.can_be_compiled(observations),
         cores=cores,
@@ -80,5 +80,5 @@ def facts_of(config: Config, probed: Probed, cores: int, tried: Tried) -> Facts:
     return replace(facts, steps=min(facts.steps, math.ceil(at_once * seconds / step_seconds)))
 
 
-def _has_continuous_actions(probed: Probed) -> bool:
-    return any(isinstance(part, spaces.Box) for _, part in leaf_spaces(probed.action_space, "action"))
+def _has_continuous_actions(description: EnvDescription) -> bool:
+    return any(isinstance(part, spaces.Box) for _, part in leaf_spaces(description.action_space, "action"))

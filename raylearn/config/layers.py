@@ -10,9 +10,9 @@ from typing import Any
 from raylearn.config import yaml_reader
 from raylearn.config.schema import FORMAT_VERSION, Config
 from raylearn.config.stored import upgraded
-from raylearn.core.arguments import decode, find_unsaved
 from raylearn.core.errors import InputError, SettingError
 from raylearn.core.schedules import Schedule
+from raylearn.core.serialization import decode, find_unsaved
 from raylearn.core.settings import Settings
 
 Source = Config | Mapping[str, Any] | str | os.PathLike[str]

@@ -5,11 +5,11 @@ from typing import Any
 
 from raylearn.config.schema import Config
 from raylearn.core import nest, plugins
-from raylearn.core.arguments import PRIVATE_URI, can_be_copied, decode, find_unsaved
 from raylearn.core.errors import SettingError
 from raylearn.core.observations import ObservationSpec
+from raylearn.core.serialization import PRIVATE_URI, can_be_copied, decode, find_unsaved
 from raylearn.envs.factory import EnvFactory
-from raylearn.envs.probe import Probed
+from raylearn.envs.probe import EnvDescription
 from raylearn.envs.wrappers import NORMALIZERS
 
 
@@ -18,28 +18,28 @@ def default_notices(config: Config, written: Config, obstacle: str) -> list[str]
     return [f"No algorithm was named, and {cause}: this is {config.algorithm}"] if obstacle else []
 
 
-def env_notices(config: Config, written: Config, probed: Probed) -> list[str]:
+def env_notices(config: Config, written: Config, description: EnvDescription) -> list[str]:
     notices = []
     if "images" not in written.model.model_fields_set and config.model.images is not None and not config.model.encoder:
-        for leaf in ObservationSpec(probed.observation_space).images:
+        for leaf in ObservationSpec(description.observation_space).images:
             if leaf.name not in config.model.images:
                 cure = "list it in model.images for convolutions"
                 notices.append(f"{leaf.name!r} {leaf.space.shape} is read as numbers, not as a picture; {cure}")
-    if probed.text_leaves:
-        names = ", ".join(nest.path_name(path, "observation") for path in probed.text_leaves)
+    if description.text_leaves:
+        names = ", ".join(nest.path_name(path, "observation") for path in description.text_leaves)
         notices.append(f"The policy cannot read text, so it does not see: {names}")
-    for wrapper in probed.replaced:
+    for wrapper in description.replaced:
         section, setting = NORMALIZERS[wrapper].split(".")
         state = "on" if getattr(getattr(config, section), setting) else "off"
         notices.append(f"{wrapper.__name__} is left out of the env, and {section}.{setting} is {state} in its place")
     return notices
 
 
-def normalizer_warnings(probed: Probed) -> list[str]:
+def normalizer_warnings(description: EnvDescription) -> list[str]:
     cause = (
         "keeps statistics of its own in each copy of the env, which are not saved, so scores and load_policy are off"
     )
-    return [f"{wrapper.__name__} {cause}" for wrapper in probed.kept_normalizers]
+    return [f"{wrapper.__name__} {cause}" for wrapper in description.kept_normalizers]
 
 
 def schedule_notices(env: EnvFactory) -> list[str]:

@@ -22,14 +22,14 @@ from raylearn.config.notices import (
 )
 from raylearn.config.schema import Config
 from raylearn.config.stored import storable
-from raylearn.core import plugins, pulse
+from raylearn.core import heartbeat, plugins
 from raylearn.core.calls import Placement
 from raylearn.core.errors import SettingError, blaming
 from raylearn.core.machine import allowed_threads, keeping_directory, usable_cores
 from raylearn.core.observations import ObservationSpec
 from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST, Settings
 from raylearn.core.spaces import space_layout
-from raylearn.envs.constructing import Seat
+from raylearn.envs.constructing import EnvIdentity
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.probe import probe
 from raylearn.envs.wrappers import NORMALIZERS
@@ -37,7 +37,7 @@ from raylearn.exploration.base import Exploration, strategy_class
 from raylearn.exploration.wrapper import Wrapper
 from raylearn.models.spec import ModelSpec
 from raylearn.rollout.task import Task
-from raylearn.rollout.trial import UNTRIED, Tried
+from raylearn.rollout.trial import UNTRIED, TrialResult
 
 _MOST_THREADS = 8
 _THREADED_PRODUCTS = 20_000_000  # in a minibatch's forward pass
@@ -69,15 +69,15 @@ class Planner:
         algorithm_class(config.algorithm)  # a misspelt one is refused before the env is made
         atari = config.env.atari.with_defaults(fire_first=config.rollout.vector == "native")
         self._env = EnvFactory(config.env.model_copy(update={"atari": atari}))
-        self.probed = probe(self._env, Seat(), config.start_seconds)
+        self.description = probe(self._env, EnvIdentity(), config.start_seconds)
         with blaming("env.id"):
-            ObservationSpec(self.probed.observation_space)
-            self._obstacle = obstacle_to_default(config, self.probed)
-        self._evaluation_env, self._evaluation_probed = self._env, self.probed
+            ObservationSpec(self.description.observation_space)
+            self._obstacle = obstacle_to_default(config, self.description)
+        self._evaluation_env, self._evaluation_description = self._env, self.description
         if config.evaluation.env:
             self._probe_evaluation_env(config)
         self._written = config
-        self._given = with_images(config, self.probed).model_copy(update={"env": self._env.settings})
+        self._given = with_images(config, self.description).model_copy(update={"env": self._env.settings})
         if self._obstacle:
             self._given = self._given.model_copy(update={"algorithm": GENERAL_ALGORITHM})
         self._algorithm = algorithm_class(self._given.algorithm)()
@@ -86,22 +86,25 @@ class Planner:
         settings = evaluation_env(self._env.settings, config.evaluation.env)
         with blaming_evaluation():
             self._evaluation_env = EnvFactory(settings)
-            self._evaluation_probed = probe(self._evaluation_env, Seat(), config.start_seconds)
+            self._evaluation_description = probe(self._evaluation_env, EnvIdentity(), config.start_seconds)
         for role in ("observation", "action"):
-            own, other = (getattr(probed, f"{role}_space") for probed in (self._evaluation_probed, self.probed))
+            own, other = (
+                getattr(description, f"{role}_space")
+                for description in (self._evaluation_description, self.description)
+            )
             if space_layout(own, role) != space_layout(other, role):
                 raise SettingError("evaluation.env", f"has the {role} space {own}, but the training env has {other}")
 
     def refuse_unsaved_statistics(self) -> None:
         """For a new run. One that was begun with such an env can still be resumed and evaluated."""
-        for wrapper in (*self.probed.kept_normalizers, *self._evaluation_probed.kept_normalizers):
+        for wrapper in (*self.description.kept_normalizers, *self._evaluation_description.kept_normalizers):
             if self._written.env.replace_normalizers:
                 cause = f"{wrapper.__name__} keeps statistics that cannot be saved, so the trained policy would be "
                 cause += "of no use. Remove it and the wrappers that work on its output, such as a clip"
                 raise SettingError("env", f"{cause}: raylearn normalizes and clips by itself")
 
-    def resolve(self, cores: int, gpus: int, can_grow: bool = False, tried: Tried = UNTRIED) -> ResolvedConfig:
-        facts = facts_of(self._given, self.probed, cores, tried)
+    def resolve(self, cores: int, gpus: int, can_grow: bool = False, trial: TrialResult = UNTRIED) -> ResolvedConfig:
+        facts = facts_of(self._given, self.description, cores, trial)
         completed = complete(self._given, self._algorithm, facts, self._env_defaults(facts))
         config, own, make_parts = completed.config, completed.own, completed.make_parts
         parts = make_parts()
@@ -129,29 +132,29 @@ class Planner:
             plan=plan,
             parts=parts,
             evaluation_task=replace(task, env=self._evaluation_env),
-            env_attributes=self.probed.attributes,
+            env_attributes=self.description.attributes,
             own_section=self._algorithm.section,
             placements=_placements(config, plan, parts),
             stored_config=stored,
             marked_keys={mark: marked_keys(self._algorithm, mark) for mark in (FIXED, REFILLS_REPLAY, RESETS_BEST)},
             notices=[
                 *default_notices(config, self._written, self._obstacle),
-                *env_notices(config, self._written, self.probed),
+                *env_notices(config, self._written, self.description),
                 *schedule_notices(self._env),
             ],
-            warnings=[*idle, *normalizer_warnings(self.probed), *unsaved_warnings(config, stored)],
+            warnings=[*idle, *normalizer_warnings(self.description), *unsaved_warnings(config, stored)],
         )
 
     def _env_defaults(self, facts: Facts) -> Defaults:
-        time_limit = self._evaluation_probed.time_limit or 0
+        time_limit = self._evaluation_description.time_limit or 0
         evaluation = {"max_episode_steps": max(27_000 if self._env.is_atari else 10_000, time_limit)}
         if self._env.is_atari:
             evaluation["every_steps"] = 250_000
         defaults: Defaults = {"evaluation": evaluation}
         if self._env.is_atari and self._env.settings.clip_rewards:  # Atari's preprocessing has set the rewards' scale
             defaults["learner"] = {"normalize_returns": False}
-        images = ObservationSpec(self.probed.observation_space, self._given.model.images).images
-        for wrapper in self.probed.replaced:
+        images = ObservationSpec(self.description.observation_space, self._given.model.images).images
+        for wrapper in self.description.replaced:
             section, name = NORMALIZERS[wrapper].split(".")
             if section != "model" or facts.can_standardize:
                 defaults[section] = {name: True}
@@ -164,7 +167,7 @@ class Planner:
     def _task(self, config: Config, parts: Parts, strategy: dict[str, Any], cores: int, can_grow: bool) -> Task:
         encoder = plugins.portable(config.model.encoder, "model.encoder")
         settings = config.model.model_copy(update={"encoder": encoder})
-        model = ModelSpec(settings, self.probed.observation_space, self.probed.action_space, parts.head)
+        model = ModelSpec(settings, self.description.observation_space, self.description.action_space, parts.head)
         with blaming("env.id"):
             parts.check_actions(model)
         check_sizes(config, model)
@@ -259,7 +262,7 @@ def _placements(config: Config, plan: Plan, parts: Parts) -> dict[str, Placement
     learner_threads = 1 if learns_in_workers else min(most_threads, max(1, cores // config.learner.replicas))
     worker_threads = max(1, int(resources.worker.get("CPU", worker_threads)))
     # A learner's heartbeat also tells it that the run is stopping, which cannot wait, and there are few learners.
-    heartbeat_seconds = pulse.heartbeat_seconds(config.faults.timeout_seconds)
+    heartbeat_seconds = heartbeat.heartbeat_seconds(config.faults.timeout_seconds)
     return {
         "worker": Placement(resources.worker, worker_threads, heartbeat_seconds=heartbeat_seconds, runs_envs=True),
         "learner": Placement(learner_resources, config.learner.threads or learner_threads),

@@ -9,7 +9,7 @@ from raylearn.algorithms.built_in import BUILT_IN, DEFAULT_ALGORITHM, GENERAL_AL
 from raylearn.core.plugins import Reference
 from raylearn.core.settings import AnyCase, Count, Integer, Number, Positive, PositiveCount, Settings
 from raylearn.core.variables import References, find_references, substituted, with_texts
-from raylearn.dataflow.crew import FaultSettings
+from raylearn.dataflow.actor_group import FaultSettings
 from raylearn.envs.settings import EnvSettings
 from raylearn.learning.demonstrations import DemonstrationSettings
 from raylearn.learning.settings import LearnerSettings

@@ -10,9 +10,9 @@ import numpy as np
 from raylearn.config import yaml_reader
 from raylearn.config.held_out import evaluation_env
 from raylearn.config.schema import FORMAT_VERSION, Config
-from raylearn.core.arguments import Unsaved, decode, encode
 from raylearn.core.errors import InputError
 from raylearn.core.privacy import without_credentials
+from raylearn.core.serialization import UnsavedValue, decode, encode
 from raylearn.core.variables import with_texts
 from raylearn.envs.settings import EnvSettings
 
@@ -52,7 +52,7 @@ def storable(dumped: dict[str, Any], config: Config) -> dict[str, Any]:
     for holder, name in sorted(arguments, key=lambda argument: -len(json.dumps(argument[0][argument[1]]))):
         if _can_be_read_back(stored):
             break
-        holder[name] = encode(Unsaved("large value", Unsaved.of(json.dumps(holder[name])).fingerprint))
+        holder[name] = encode(UnsavedValue("large value", UnsavedValue.of(json.dumps(holder[name])).fingerprint))
     return stored
 
 

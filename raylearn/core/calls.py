@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import cache
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, get_origin, get_type_hints
 
-from raylearn.core import pulse
+from raylearn.core import heartbeat
 
 Content = TypeVar("Content")
 
@@ -59,7 +59,7 @@ class Placement:
     """Makes `near` a requirement."""
     beside_driver: bool = False
     """It needs the driver's disk."""
-    heartbeat_seconds: float = pulse.WATCH_SECONDS
+    heartbeat_seconds: float = heartbeat.WATCH_SECONDS
     """How often it reports progress from within a long call."""
     runs_envs: bool = False
     """It beats at every step, so a call without beats has hung."""
@@ -73,7 +73,7 @@ class Call:
     references: Sequence[Any]
 
 
-class Spawned(NamedTuple):
+class SpawnedActor(NamedTuple):
     actor: object
     placed: Call
     """Finishes once the actor has a process."""
@@ -81,12 +81,12 @@ class Spawned(NamedTuple):
     """Finishes once it holds its component."""
 
 
-class Answer(NamedTuple):
+class CallResult(NamedTuple):
     result: Any
     seconds: float
 
 
-class Cause(Enum):
+class FailureCause(Enum):
     RAISED = auto()
     WILL_REPEAT = auto()
     """It raised, and a replacement would do the same."""
@@ -102,7 +102,7 @@ class Cause(Enum):
 class CallError(Exception):
     """A call raised, or its actor is gone."""
 
-    def __init__(self, summary: str, details: str = "", cause: Cause = Cause.RAISED) -> None:
+    def __init__(self, summary: str, details: str = "", cause: FailureCause = FailureCause.RAISED) -> None:
         super().__init__(summary, details, cause)
         self.summary = summary
         self.details = details or summary
@@ -126,7 +126,7 @@ class AnyActor(Protocol):
 class Runtime(Protocol):
     """Holds components in actors. Calls to one actor run one at a time, in the order they were made."""
 
-    def spawn(self, name: str, build: Callable[[], object], placement: Placement) -> Spawned: ...
+    def spawn(self, name: str, build: Callable[[], object], placement: Placement) -> SpawnedActor: ...
 
     def call(self, actor: Any, method: Callable[..., object], *arguments: object) -> Call:
         """`method` is the component's, or one of `AnyActor`."""
@@ -134,7 +134,7 @@ class Runtime(Protocol):
     def wait(self, calls: Sequence[Call], timeout_seconds: float) -> Call | None:
         """The earliest in the list that has finished, or None after the timeout."""
 
-    def get(self, call: Call) -> Answer:
+    def get(self, call: Call) -> CallResult:
         """Of a finished call. Raises CallError or PayloadLostError."""
 
     def fetch(self, payload: Payload[Content], timeout_seconds: float) -> Content:

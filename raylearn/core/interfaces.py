@@ -7,8 +7,8 @@ import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.observations import Observations
-from raylearn.core.returns import ReturnSizes, ValueScale
-from raylearn.core.scales import InputSizes, Standardizer
+from raylearn.core.returns import ReturnStats, ValueScale
+from raylearn.core.scales import ObservationStats, Standardizer
 
 State = dict[str, Any]
 """A component's `state_dict`: dicts and lists of arrays and JSON values."""
@@ -62,7 +62,7 @@ class Clock(NamedTuple):
 
 
 @dataclass
-class Rollout:
+class Experience:
     """Steps of a worker's environments, one row a step. Each env's rows are in the order it played them;
     with synchronous stepping the rows are [time, env], flattened."""
 
@@ -94,17 +94,17 @@ class Rollout:
         return len(self.rewards)
 
 
-class Notes(NamedTuple):
+class NormalizerStats(NamedTuple):
     """What a worker has seen, for the statistics that all workers share."""
 
-    observations: InputSizes | None
-    returns: ReturnSizes | None
+    observations: ObservationStats | None
+    returns: ReturnStats | None
     exploration: State | None
     episodes: int = 0
     """How many have ended."""
 
 
-class Episode(NamedTuple):
+class EpisodeStats(NamedTuple):
     score: float
     """Raw: before clipping, scaling and bonuses."""
     length: int
@@ -121,9 +121,9 @@ class Report:
     """Transitions made, or learned from."""
     version: int = 0
     """Of the weights that were used, or that result."""
-    episodes: list[Episode] = field(default_factory=list)
+    episodes: list[EpisodeStats] = field(default_factory=list)
     metrics: dict[str, float] = field(default_factory=dict)
-    has_notes: bool = False
+    has_stats: bool = False
     """A worker's notes hold something."""
     largest_reward: float = 0.0
     """In size, of those that are learned from."""

@@ -29,7 +29,7 @@ def scaled_rewards(rewards: np.ndarray, discounts: np.ndarray, scale: ValueScale
     return ((rewards - scale["shift"] * (1 - discounts.astype(np.float64))) / scale["unit"]).astype(np.float32)
 
 
-class ReturnSizes(TypedDict):
+class ReturnStats(TypedDict):
     """Sums over some steps. G is the discounted sum of an episode's rewards so far. H is the same of 1 − d, where d is
     a step's discount, so that G − shift·H is that of the shifted rewards."""
 
@@ -47,7 +47,7 @@ class ReturnSizes(TypedDict):
     """The sizes of the two largest rewards, the larger first. They stay when the sums are forgotten."""
 
 
-def no_returns() -> ReturnSizes:
+def no_returns() -> ReturnStats:
     return _sizes(0, _Sums(0, 0.0, 0.0, 0.0, 0.0, 0.0, np.inf, -np.inf), [0.0, 0.0])
 
 
@@ -61,7 +61,7 @@ def reward_limit(largest_sizes: list[float]) -> float:
     return ONE_OFF_RATIO * largest_sizes[1] or math.inf
 
 
-def reweighted(sizes: ReturnSizes, count: int) -> ReturnSizes:
+def reweighted(sizes: ReturnStats, count: int) -> ReturnStats:
     """The same scale, with the weight of `count` steps."""
     share = count / max(sizes["count"], 1)
     return {
@@ -75,7 +75,7 @@ def reweighted(sizes: ReturnSizes, count: int) -> ReturnSizes:
     }
 
 
-def merge_returns(first: ReturnSizes, second: ReturnSizes) -> ReturnSizes:
+def merge_returns(first: ReturnStats, second: ReturnStats) -> ReturnStats:
     return {
         "count": first["count"] + second["count"],
         "terminations": first["terminations"] + second["terminations"],
@@ -90,7 +90,7 @@ def merge_returns(first: ReturnSizes, second: ReturnSizes) -> ReturnSizes:
     }
 
 
-def value_scale(sizes: ReturnSizes, is_centred: bool) -> ValueScale | None:
+def value_scale(sizes: ReturnStats, is_centred: bool) -> ValueScale | None:
     """None before any reward. The unit is the root mean square of the discounted sums. A rare reward would be huge on
     that scale, and clipping it would bias the values; so the unit grows instead.
 
@@ -123,7 +123,7 @@ class _Sums(NamedTuple):
     highest_reward: float
 
 
-def _sizes(count: int, sums: _Sums, largest_sizes: list[float]) -> ReturnSizes:
+def _sizes(count: int, sums: _Sums, largest_sizes: list[float]) -> ReturnStats:
     return {"count": count, **sums._asdict(), "largest_sizes": largest_sizes}  # type: ignore[typeddict-item]
 
 
@@ -143,7 +143,7 @@ class ReturnMeter:
         terminated: np.ndarray,
         ended: np.ndarray,
         earlier_sizes: Sequence[float] = (),
-    ) -> ReturnSizes:
+    ) -> ReturnStats:
         """`earlier_sizes` are those of the largest rewards so far. They tell whether one of these is a one-off."""
         largest_sizes = _two_largest([0.0, 0.0, *np.sort(np.abs(rewards))[-2:].tolist()])
         limit = reward_limit(_two_largest([*largest_sizes, *earlier_sizes]))

@@ -20,14 +20,14 @@ class Standardizer(TypedDict):
     scale: np.ndarray
 
 
-class InputSizes(moments.Moments):
+class ObservationStats(moments.Moments):
     """Of each numeric feature."""
 
     lowest: np.ndarray
     highest: np.ndarray
 
 
-Columns = TypeVar("Columns", Standardizer, InputSizes)
+Columns = TypeVar("Columns", Standardizer, ObservationStats)
 
 
 def split_columns(whole: Columns, widths: list[int]) -> list[Columns]:
@@ -44,15 +44,15 @@ def beside(first: Columns, second: Columns) -> Columns:
     return cast(Columns, joined)
 
 
-def no_inputs(width: int) -> InputSizes:
+def no_inputs(width: int) -> ObservationStats:
     return {**moments.no_moments(width), "lowest": np.full(width, np.inf), "highest": np.full(width, -np.inf)}
 
 
-def measure_inputs(rows: np.ndarray) -> InputSizes:
+def measure_inputs(rows: np.ndarray) -> ObservationStats:
     return {**moments.measure(rows), "lowest": rows.min(0), "highest": rows.max(0)}
 
 
-def merge_inputs(first: InputSizes, second: InputSizes) -> InputSizes:
+def merge_inputs(first: ObservationStats, second: ObservationStats) -> ObservationStats:
     return {
         **moments.merge(first, second),
         "lowest": np.minimum(first["lowest"], second["lowest"]),
@@ -60,7 +60,7 @@ def merge_inputs(first: InputSizes, second: InputSizes) -> InputSizes:
     }
 
 
-def standardizer(seen: InputSizes, dtype: np.dtype) -> Standardizer:
+def standardizer(seen: ObservationStats, dtype: np.dtype) -> Standardizer:
     """A feature that has not varied yet reads as 0, so that its first change cannot swamp the others.
 
     A flag that is rarely set has a tiny deviation, and would read as huge. The variance over its bound
@@ -76,7 +76,7 @@ def standardizer(seen: InputSizes, dtype: np.dtype) -> Standardizer:
     return {"shift": mean.astype(dtype), "scale": (has_varied / np.maximum(deviation, rounding)).astype(np.float32)}
 
 
-def pixel_standardizer(seen: InputSizes) -> Standardizer:
+def pixel_standardizer(seen: ObservationStats) -> Standardizer:
     """Most pixels hardly ever change. Their deviation counts as a share of the whole image's range."""
     whole_range = max(0.0, seen["highest"].max() - seen["lowest"].min())
     deviation = np.maximum(np.sqrt(seen["variance"]), _STILL_PIXEL_SHARE * whole_range)

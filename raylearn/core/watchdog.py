@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from raylearn.core import pulse
+from raylearn.core import heartbeat
 from raylearn.core.handlers import handling, is_main_thread
 
 _LOOK_SECONDS = 0.1
@@ -44,9 +44,9 @@ class Watchdog:
 
     def _keep_looking(self, main_thread: int, is_over: threading.Event) -> None:
         """It counts its looks and not the clock's seconds, since a process that was suspended has not hung."""
-        beats = pulse.beats()
+        beats = heartbeat.beats()
         while not is_over.wait(_LOOK_SECONDS):
-            beats, before = pulse.beats(), beats
+            beats, before = heartbeat.beats(), beats
             self._quiet_seconds = self._quiet_seconds + _LOOK_SECONDS if beats == before else 0.0
             if self._is_overdue():
                 signal.pthread_kill(main_thread, _SIGNAL)
@@ -55,14 +55,14 @@ class Watchdog:
         timeout_seconds = self.timeout_seconds
         if timeout_seconds is None:
             return False
-        return self._quiet_seconds > _GRACE_SECONDS + (0 if pulse.is_interrupted() else timeout_seconds)
+        return self._quiet_seconds > _GRACE_SECONDS + (0 if heartbeat.is_interrupted() else timeout_seconds)
 
     def _break_in(self, number: int, frame: FrameType | None) -> None:
         if not self._is_overdue() or _is_in_debugger(frame):
             return
         self._quiet_seconds = 0.0
-        if pulse.is_interrupted():
-            raise pulse.CallInterrupted
+        if heartbeat.is_interrupted():
+            raise heartbeat.CallInterrupted
         raise TimeoutError(f"no answer for {self.timeout_seconds:g} s (faults.timeout_seconds)")
 
 

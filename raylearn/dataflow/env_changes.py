@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from raylearn.core.arguments import decode, encode
 from raylearn.core.interfaces import EnvChange
-from raylearn.dataflow.member import Member
+from raylearn.core.serialization import decode, encode
+from raylearn.dataflow.managed_actor import ManagedActor
 
 
 class EnvChanges:
@@ -24,13 +24,13 @@ class EnvChanges:
     def attributes(self) -> dict[str, Any]:
         return {change.name: change.arguments[0] for change in self._changes if change.sets_attribute}
 
-    def due(self, worker: Member[Any]) -> tuple[EnvChange, ...]:
+    def due(self, worker: ManagedActor[Any]) -> tuple[EnvChange, ...]:
         made = self._made.get((worker.name, worker.incarnation), 0)
         if not self._changes or self._changes[-1].number == made:
             return ()
         return tuple(change for change in self._changes if change.number > made)
 
-    def mark_made(self, worker: Member[Any], changes: tuple[EnvChange, ...]) -> None:
+    def mark_made(self, worker: ManagedActor[Any], changes: tuple[EnvChange, ...]) -> None:
         if changes:
             self._made[worker.name, worker.incarnation] = changes[-1].number
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from raylearn.dataflow.flow import Flow, FlowContext, Played
-from raylearn.dataflow.member import Member
-from raylearn.learning.learner import Learned, Learner
-from raylearn.rollout.worker import Worked, Worker
+from raylearn.dataflow.flow import Flow, FlowContext, WorkerBlock
+from raylearn.dataflow.managed_actor import ManagedActor
+from raylearn.learning.learner import Learner, UpdateResult
+from raylearn.rollout.worker import RolloutResult, Worker
 
 
 @dataclass(frozen=True)
@@ -21,23 +21,23 @@ class GradientSizes:
     """The workers update the learner's memory themselves, and it only takes their notes."""
 
 
-class GradientFlow(Flow[Played, Played]):
+class GradientFlow(Flow[WorkerBlock, WorkerBlock]):
     """No worker waits for another. The learner takes all that arrived while it was busy in one call."""
 
     def __init__(
         self,
         context: FlowContext,
-        worker: Callable[[int, int], Worker[Played]],
-        learner: Callable[[int], Learner[Played]],
+        worker: Callable[[int, int], Worker[WorkerBlock]],
+        learner: Callable[[int], Learner[WorkerBlock]],
         sizes: GradientSizes,
     ) -> None:
         super().__init__(context)
         self._sizes = sizes
-        self._inbox: list[Worked[Played]] = []
+        self._inbox: list[RolloutResult[WorkerBlock]] = []
         self._senders: list[str] = []
         self._unlearned: Counter[str] = Counter()
-        self._hire_learners(learner)
-        self._hire_workers(worker, sizes.workers, beside_learner=sizes.shares_memory)
+        self._start_learners(learner)
+        self._start_workers(worker, sizes.workers, beside_learner=sizes.shares_memory)
 
     def schedule(self) -> None:
         if not self.learners[0].ready:
@@ -50,22 +50,22 @@ class GradientFlow(Flow[Played, Played]):
                 steps = int(min(self._sizes.block_steps, self._steps_left))
                 self._work(worker, steps, partial(self._arrived, worker))
 
-    def _arrived(self, worker: Member[Worker[Played]], worked: Worked[Played]) -> None:
-        self._note_lag(worked.report)
-        self.samples += worked.report.samples
+    def _arrived(self, worker: ManagedActor[Worker[WorkerBlock]], result: RolloutResult[WorkerBlock]) -> None:
+        self._note_lag(result.report)
+        self.samples += result.report.samples
         self._unlearned[worker.name] += 1
-        self._inbox.append(worked)
+        self._inbox.append(result)
         self._senders.append(worker.name)
 
     def _learn(self) -> None:
-        blocks = [worked.block for worked in self._inbox]
-        notes = [worked.notes for worked in self._inbox if worked.report.has_notes]
+        blocks = [result.block for result in self._inbox]
+        stats = [result.stats for result in self._inbox if result.report.has_stats]
         release = partial(self._unlearned.subtract, self._senders)
         self._inbox, self._senders = [], []
 
-        def learned(result: Learned) -> None:
+        def learned(result: UpdateResult) -> None:
             release()
             self._learned(result)
 
         clock = self._clock(self.steps)
-        self.crew.call(self.learners[0], Learner.learn, blocks, notes, clock, then=learned, otherwise=release)
+        self.actor_group.call(self.learners[0], Learner.learn, blocks, stats, clock, then=learned, otherwise=release)

@@ -7,11 +7,11 @@ from functools import partial
 from typing import Generic
 
 from raylearn.core.calls import Payload
-from raylearn.core.interfaces import Notes
-from raylearn.dataflow.flow import Flow, FlowContext, Played
-from raylearn.dataflow.member import Member
+from raylearn.core.interfaces import NormalizerStats
+from raylearn.dataflow.flow import Flow, FlowContext, WorkerBlock
+from raylearn.dataflow.managed_actor import ManagedActor
 from raylearn.learning.learner import Learner
-from raylearn.rollout.worker import Worked, Worker
+from raylearn.rollout.worker import RolloutResult, Worker
 
 
 @dataclass(frozen=True)
@@ -26,43 +26,43 @@ class QueueSizes:
 
 
 @dataclass(eq=False)
-class _Slot(Generic[Played]):
+class _PlannedBlock(Generic[WorkerBlock]):
     """A round's place for one block. Any free worker may fill it."""
 
     steps: int
     steps_left: int
-    worker: Member[Worker[Played]] | None = None
+    worker: ManagedActor[Worker[WorkerBlock]] | None = None
     incarnation: int = 0
-    block: Payload[Played] | None = None
-    notes: list[Payload[Notes]] = field(default_factory=list)
+    block: Payload[WorkerBlock] | None = None
+    stats: list[Payload[NormalizerStats]] = field(default_factory=list)
 
     def reopen(self) -> None:
         self.worker, self.steps_left = None, self.steps
 
 
 @dataclass(eq=False)
-class _Round(Generic[Played]):
+class _Round(Generic[WorkerBlock]):
     first_step: int
-    slots: list[_Slot[Played]]
+    slots: list[_PlannedBlock[WorkerBlock]]
 
 
-class QueuedFlow(Flow[Played, Played]):
+class QueuedFlow(Flow[WorkerBlock, WorkerBlock]):
     """A block is given its round before it is played, so the lag is bounded and no block is dropped for it."""
 
     def __init__(
         self,
         context: FlowContext,
-        worker: Callable[[int, int], Worker[Played]],
-        learner: Callable[[int], Learner[Played]],
+        worker: Callable[[int, int], Worker[WorkerBlock]],
+        learner: Callable[[int], Learner[WorkerBlock]],
         sizes: QueueSizes,
     ) -> None:
         super().__init__(context)
         self._sizes = sizes
         self.closing_steps = max(self.closing_steps, (sizes.max_lag + 2) * sizes.workers * sizes.block_steps)
-        self._rounds: deque[_Round[Played]] = deque()
+        self._rounds: deque[_Round[WorkerBlock]] = deque()
         """Those that are not yet with the learner."""
-        self._hire_learners(learner, sizes.replicas)
-        self._hire_workers(worker, sizes.workers)
+        self._start_learners(learner, sizes.replicas)
+        self._start_workers(worker, sizes.workers)
 
     def schedule(self) -> None:
         if not self._is_whole:
@@ -92,21 +92,21 @@ class QueuedFlow(Flow[Played, Played]):
             return False
         steps_per_env = -(-int(round_steps) // (sizes.workers * sizes.envs_per_worker))
         steps = steps_per_env * sizes.envs_per_worker
-        self._rounds.append(_Round(first_step, [_Slot(steps, steps) for _ in range(sizes.workers)]))
+        self._rounds.append(_Round(first_step, [_PlannedBlock(steps, steps) for _ in range(sizes.workers)]))
         return True
 
-    def _arrived(self, slot: _Slot[Played], worked: Worked[Played]) -> None:
-        slot.steps_left -= worked.report.steps
-        if worked.report.has_notes:
-            slot.notes.append(worked.notes)
+    def _arrived(self, slot: _PlannedBlock[WorkerBlock], result: RolloutResult[WorkerBlock]) -> None:
+        slot.steps_left -= result.report.steps
+        if result.report.has_stats:
+            slot.stats.append(result.stats)
         if slot.steps_left <= 0:
-            slot.block = worked.block
+            slot.block = result.block
 
-    def _learn(self, played: _Round[Played]) -> None:
+    def _learn(self, played: _Round[WorkerBlock]) -> None:
         blocks = [slot.block for slot in played.slots if slot.block is not None]
-        notes = [note for slot in played.slots for note in slot.notes]
+        stats = [note for slot in played.slots for note in slot.stats]
         clock = self._clock(played.first_step)
         first, *others = self.learners
-        self.crew.call(first, Learner.learn, blocks, notes, clock, then=self._learned)
+        self.actor_group.call(first, Learner.learn, blocks, stats, clock, then=self._learned)
         for other in others:
-            self.crew.call(other, Learner.learn, blocks, notes, clock)
+            self.actor_group.call(other, Learner.learn, blocks, stats, clock)

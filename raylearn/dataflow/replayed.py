@@ -7,13 +7,21 @@ from functools import partial
 import numpy as np
 
 from raylearn.core.calls import Payload
-from raylearn.core.interfaces import Notes, State
+from raylearn.core.interfaces import NormalizerStats, State
 from raylearn.dataflow.flow import Flow, FlowContext
-from raylearn.dataflow.member import Member
+from raylearn.dataflow.managed_actor import ManagedActor
 from raylearn.dataflow.rate_limit import RateLimiter
-from raylearn.learning.learner import Learned, Learner
-from raylearn.replay.shard import Drawn, Errors, Exchanged, Inserts, ReplaySettings, ReplayShard, ShardStatus
-from raylearn.rollout.worker import Worked, Worker
+from raylearn.learning.learner import Learner, UpdateResult
+from raylearn.replay.shard import (
+    Errors,
+    ExchangeResult,
+    Inserts,
+    ReplaySample,
+    ReplaySettings,
+    ReplayShard,
+    ShardStatus,
+)
+from raylearn.rollout.worker import RolloutResult, Worker
 
 # One call runs while the next waits in the actor's queue, so that no actor idles for a round trip.
 _DEPTH = 2
@@ -45,7 +53,7 @@ class _Mailbox:
 class _Draw:
     samples: int
     shards_left: int
-    parts: dict[int, Payload[Drawn | None]] = field(default_factory=dict)
+    parts: dict[int, Payload[ReplaySample | None]] = field(default_factory=dict)
     """By the shard's index."""
 
 
@@ -56,14 +64,14 @@ def split_samples(samples: int, masses: np.ndarray, offset: float) -> np.ndarray
     return np.diff(np.minimum(edges, samples), prepend=0)
 
 
-class ReplayFlow(Flow[Inserts, Drawn | None]):
+class ReplayFlow(Flow[Inserts, ReplaySample | None]):
     """Transitions and errors ride along with a shard's next draw, so a cycle costs three calls."""
 
     def __init__(
         self,
         context: FlowContext,
         worker: Callable[[int, int], Worker[Inserts]],
-        learner: Callable[[int], Learner[Drawn | None]],
+        learner: Callable[[int], Learner[ReplaySample | None]],
         shard: Callable[[int], ReplayShard],
         replay: ReplaySettings,
         sizes: ReplaySizes,
@@ -77,22 +85,22 @@ class ReplayFlow(Flow[Inserts, Drawn | None]):
         if saved := context.saved:
             self._limiter.load_state_dict(saved["flow"]["limiter"])
         self._generator = np.random.default_rng(self._stream("shards"))
-        self._mailboxes: dict[Member[ReplayShard], _Mailbox] = {}
+        self._mailboxes: dict[ManagedActor[ReplayShard], _Mailbox] = {}
         self._draws: list[_Draw] = []
-        self._notes: list[Payload[Notes]] = []
+        self._stats: list[Payload[NormalizerStats]] = []
         self._blocks_arrived = self._last_arrival = 0
 
         def constructor(index: int, incarnation: int) -> Callable[[], ReplayShard]:
             return partial(shard, self._stream("replay", index, incarnation))
 
-        self._hire_learners(learner, sizes.replicas)
+        self._start_learners(learner, sizes.replicas)
         place = partial(self._placement, "replay", near_learner=True)
         for index in range(replay.shards):
             name = "replay" if replay.shards == 1 else f"replay-{index}"
-            member = Member("replay", name, partial(constructor, index), place, self._restore, self._forget)
+            member = ManagedActor("replay", name, partial(constructor, index), place, self._restore, self._forget)
             self._mailboxes[member] = _Mailbox()
-            self.shards.append(self.crew.hire(member))
-        self._hire_workers(worker, sizes.workers)
+            self.shards.append(self.actor_group.start(member))
+        self._start_workers(worker, sizes.workers)
         self._turns = list(self.workers)
 
     def schedule(self) -> None:
@@ -120,7 +128,7 @@ class ReplayFlow(Flow[Inserts, Drawn | None]):
         for shard, mailbox in self._mailboxes.items():
             if shard.ready:
                 inserts, errors, mailbox.inserts, mailbox.errors = mailbox.inserts, mailbox.errors, [], []
-                self.crew.call(shard, ReplayShard.exchange, inserts, errors, 0, self.steps, ordered=False)
+                self.actor_group.call(shard, ReplayShard.exchange, inserts, errors, 0, self.steps, ordered=False)
 
     def _own_state(self) -> State:
         # The learner's state will include the calls it has queued, but not the draws before them.
@@ -141,7 +149,7 @@ class ReplayFlow(Flow[Inserts, Drawn | None]):
     def _mailboxes_full(self) -> bool:
         return any(mailbox.blocks > self._sizes.workers for mailbox in self._mailboxes.values())
 
-    def _next_worker(self) -> Member[Worker[Inserts]] | None:
+    def _next_worker(self) -> ManagedActor[Worker[Inserts]] | None:
         ready = [worker for worker in self._turns if worker.ready]
         calls = sum(worker.ordered_calls for worker in ready)
         if not ready or calls > len(ready) or self._steps_left <= 0 or self._mailboxes_full():
@@ -151,17 +159,17 @@ class ReplayFlow(Flow[Inserts, Drawn | None]):
             return None
         return min(ready, key=lambda worker: worker.ordered_calls)
 
-    def _arrived(self, worker: Member[Worker[Inserts]], worked: Worked[Inserts]) -> None:
-        self._note_lag(worked.report)
+    def _arrived(self, worker: ManagedActor[Worker[Inserts]], result: RolloutResult[Inserts]) -> None:
+        self._note_lag(result.report)
         turn = self.workers.index(worker) if self._sizes.pin_workers else self._blocks_arrived
         mailbox = self._mailboxes[self.shards[turn % len(self.shards)]]
-        mailbox.inserts.append(worked.block)
+        mailbox.inserts.append(result.block)
         mailbox.blocks += 1
         self._blocks_arrived += 1
-        self._last_arrival = worked.report.samples
-        self._limiter.inserted(worked.report.samples)
-        if worked.report.has_notes:
-            self._notes.append(worked.notes)
+        self._last_arrival = result.report.samples
+        self._limiter.inserted(result.report.samples)
+        if result.report.has_stats:
+            self._stats.append(result.stats)
 
     def _samples_to_draw(self) -> int:
         if self._stored < self._sizes.batch_size or (self._ratio is None and self.steps >= self.context.step_limit):
@@ -181,12 +189,12 @@ class ReplayFlow(Flow[Inserts, Drawn | None]):
         for shard, count in zip(self.shards, counts):
             self._exchange(shard, count, draw)
 
-    def _exchange(self, shard: Member[ReplayShard], count: int, draw: _Draw | None) -> None:
+    def _exchange(self, shard: ManagedActor[ReplayShard], count: int, draw: _Draw | None) -> None:
         mailbox = self._mailboxes[shard]
         inserts, errors = mailbox.inserts, mailbox.errors
         mailbox.inserts, mailbox.errors, mailbox.blocks = [], [], 0
 
-        def answered(exchanged: Exchanged) -> None:
+        def answered(exchanged: ExchangeResult) -> None:
             mailbox.status = exchanged.status
             if draw is not None:
                 draw.shards_left -= 1
@@ -196,36 +204,38 @@ class ReplayFlow(Flow[Inserts, Drawn | None]):
             if draw is not None:
                 draw.shards_left -= 1
 
-        self.crew.call(shard, ReplayShard.exchange, inserts, errors, count, self.steps, then=answered, otherwise=lost)
+        self.actor_group.call(
+            shard, ReplayShard.exchange, inserts, errors, count, self.steps, then=answered, otherwise=lost
+        )
 
     def _learn(self, draw: _Draw) -> None:
         if len(draw.parts) < len(self.shards):
             self._limiter.sampled(-draw.samples)
             return
         parts = [draw.parts[index] for index in sorted(draw.parts)]
-        notes, self._notes = self._notes, []
+        stats, self._stats = self._stats, []
 
         def lost() -> None:
             self._limiter.sampled(-draw.samples)
 
-        def learned(result: Learned) -> None:
+        def learned(result: UpdateResult) -> None:
             self._learned(result)
             for mailbox in self._mailboxes.values():
                 mailbox.errors.append(result.errors)
 
         clock = self._clock(self.steps)
         first, *others = self.learners
-        self.crew.call(first, Learner.learn, parts, notes, clock, then=learned, otherwise=lost)
+        self.actor_group.call(first, Learner.learn, parts, stats, clock, then=learned, otherwise=lost)
         for other in others:
-            self.crew.call(other, Learner.learn, parts, notes, clock)
+            self.actor_group.call(other, Learner.learn, parts, stats, clock)
 
-    def _restore(self, shard: Member[ReplayShard]) -> None:
+    def _restore(self, shard: ManagedActor[ReplayShard]) -> None:
         for number, part in enumerate(self.context.replay_snapshot(self.shards.index(shard))):
-            self.crew.ask(shard, ReplayShard.restore_piece if number else ReplayShard.restore_header, part)
-        self._mailboxes[shard].status = self.crew.ask(shard, ReplayShard.status)
+            self.actor_group.ask(shard, ReplayShard.restore_piece if number else ReplayShard.restore_header, part)
+        self._mailboxes[shard].status = self.actor_group.ask(shard, ReplayShard.status)
         shard.ready = True
         if all(other.ready for other in self.shards):
             self._limiter.holds(self._stored)
 
-    def _forget(self, shard: Member[ReplayShard]) -> None:
+    def _forget(self, shard: ManagedActor[ReplayShard]) -> None:
         self._mailboxes[shard] = _Mailbox()

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from raylearn.core.arguments import own_copy
 from raylearn.core.errors import SettingError
+from raylearn.core.serialization import own_copy
 from raylearn.envs.legacy import LegacyEnv, accepts
 
 Env = gymnasium.Env[Any, Any]
 _ONE_DICT_ENDINGS = ("config", "cfg", "context", "ctx")
 
 
-class Seat(NamedTuple):
+class EnvIdentity(NamedTuple):
     """Which copy of a run's env this is."""
 
     env_index: int = 0
@@ -30,12 +30,16 @@ class Seat(NamedTuple):
 class EnvContext(dict[str, Any]):
     """The one argument of an env that was written for RLlib."""
 
-    def __init__(self, values: dict[str, Any], seat: Seat) -> None:
+    def __init__(self, values: dict[str, Any], identity: EnvIdentity) -> None:
         super().__init__(values)
-        self.worker_index, self.vector_index, self.num_workers = seat.worker_index, seat.vector_index, seat.workers
+        self.worker_index, self.vector_index, self.num_workers = (
+            identity.worker_index,
+            identity.vector_index,
+            identity.workers,
+        )
 
 
-def arguments_for(constructor: Callable[..., Any], kwargs: dict[str, Any], seat: Seat) -> dict[str, Any]:
+def arguments_for(constructor: Callable[..., Any], kwargs: dict[str, Any], identity: EnvIdentity) -> dict[str, Any]:
     kwargs = own_copy(kwargs)
     try:
         parameters = dict(inspect.signature(constructor).parameters)
@@ -45,21 +49,21 @@ def arguments_for(constructor: Callable[..., Any], kwargs: dict[str, Any], seat:
         name: kwargs.pop(name) for name in ("env_index", "render_mode") if name in kwargs and name in parameters
     }
     if "env_index" in parameters and "env_index" not in getattr(constructor, "keywords", ()):  # as a partial has
-        apart.setdefault("env_index", seat.env_index)
+        apart.setdefault("env_index", identity.env_index)
     others = [each for name, each in parameters.items() if name not in ("env_index", "render_mode")]
     if len(others) == 1 and others[0].name.endswith(_ONE_DICT_ENDINGS):
-        kwargs = _as_one_dict(others[0], kwargs, seat)
+        kwargs = _as_one_dict(others[0], kwargs, identity)
     return {**kwargs, **apart}
 
 
-def _as_one_dict(parameter: inspect.Parameter, kwargs: dict[str, Any], seat: Seat) -> dict[str, Any]:
+def _as_one_dict(parameter: inspect.Parameter, kwargs: dict[str, Any], identity: EnvIdentity) -> dict[str, Any]:
     if parameter.kind is parameter.VAR_KEYWORD or not (kwargs or parameter.default is parameter.empty):
         return kwargs
     if parameter.name not in kwargs:
-        return {parameter.name: EnvContext(kwargs, seat)}
+        return {parameter.name: EnvContext(kwargs, identity)}
     given = kwargs[parameter.name]
     return (
-        {**kwargs, parameter.name: EnvContext(given, seat)}
+        {**kwargs, parameter.name: EnvContext(given, identity)}
         if parameter.name == "env_config" and type(given) is dict
         else kwargs
     )

@@ -9,22 +9,22 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from raylearn.core import plugins
-from raylearn.core.arguments import own_copy
 from raylearn.core.errors import SettingError
 from raylearn.core.seeding import seed_global_generators
+from raylearn.core.serialization import own_copy
 from raylearn.envs import masks, wrappers
 from raylearn.envs.atari import is_atari, make_atari
-from raylearn.envs.constructing import Env, Seat, adapt, arguments_for, keeps_interface
+from raylearn.envs.constructing import Env, EnvIdentity, adapt, arguments_for, keeps_interface
 from raylearn.envs.display import draw_without_display
 from raylearn.envs.legacy import accepts
 from raylearn.envs.lookup import find_env
 from raylearn.envs.settings import AUTO, EnvSettings
 
-_FIRST_SEAT = Seat()
+_FIRST_COPY = EnvIdentity()
 _KEYWORDS_OF_MAKE = ("id", "max_episode_steps", "disable_env_checker")
 
 
-class Made(NamedTuple):
+class WrappedEnv(NamedTuple):
     env: Env
     replaced: list[type]
     """The classes of the normalizing wrappers that were taken out."""
@@ -54,21 +54,21 @@ class EnvFactory:
     def source(self) -> Any:
         return find_env(self._source)
 
-    def __call__(self, render: bool = False, seat: Seat = _FIRST_SEAT, rule: Any = None) -> Env:
+    def __call__(self, render: bool = False, identity: EnvIdentity = _FIRST_COPY, rule: Any = None) -> Env:
         """With a `rule`, which names a function of observation and info, the env has `scripted_action`."""
-        env = self.with_mask_in_info(self.make_wrapped(render, seat).env)
+        env = self.with_mask_in_info(self.make_wrapped(render, identity).env)
         if rule is not None:
-            env = wrappers.Scripted(env, plugins.load(rule, "function"))
+            env = wrappers.RuleWrapper(env, plugins.load(rule, "function"))
         return self.with_history_and_mask(env)
 
     def wrapper_classes(self) -> list[Any]:
         built_in = {name: f"gymnasium.wrappers:{name}" for name in gymnasium.wrappers.__all__}
         return [plugins.load(reference, "env.wrappers", built_in) for reference in self._wrappers]
 
-    def make_wrapped(self, render: bool, seat: Seat) -> Made:
+    def make_wrapped(self, render: bool, identity: EnvIdentity) -> WrappedEnv:
         """As far as the user's own wrappers."""
         settings = self.settings
-        env: Env = wrappers.ReadableLastObservation(self._make_bare(render, seat))
+        env: Env = wrappers.ReadableLastObservation(self._make_bare(render, identity))
         for kind, wrapper in zip(self.wrapper_classes(), settings.wrappers):
             env = kind(env, **own_copy(wrapper.kwargs))
         replaced, kept = [], []
@@ -80,7 +80,7 @@ class EnvFactory:
                 kept.append(type(normalizer))
         if any(wrappers.text_leaves(env.observation_space)):
             env = wrappers.ReadableLastObservation(wrappers.WithoutText(env))
-        return Made(env, replaced, kept)
+        return WrappedEnv(env, replaced, kept)
 
     def with_mask_in_info(self, env: Env) -> Env:
         has_method = self.settings.read_action_masks and masks.method_fits(env, masks.PLURAL_KEY)
@@ -100,24 +100,24 @@ class EnvFactory:
             env = wrappers.WithPrevious(env, settings.previous_action, settings.previous_reward)
         if self.info_mask_width:
             return masks.MaskFromInfo(env, self.info_mask_width)
-        return masks.Unmasked(env) if self.refuses_later_mask else env
+        return masks.LateMaskCheck(env) if self.refuses_later_mask else env
 
-    def _make_bare(self, render: bool, seat: Seat) -> Env:
+    def _make_bare(self, render: bool, identity: EnvIdentity) -> Env:
         source, limit = self.source, self.settings.max_episode_steps
         if render:
             draw_without_display()
-        if seat.seed is not None:  # after the env's imports, which may bring PyTorch
-            seed_global_generators(seat.seed)
+        if identity.seed is not None:  # after the env's imports, which may bring PyTorch
+            seed_global_generators(identity.seed)
         kwargs = {**self.settings.kwargs, **({"render_mode": "rgb_array"} if render else {})}
         if isinstance(source, EnvSpec) and not self.is_atari:
-            return _make_registered(source, limit, kwargs, seat)
+            return _make_registered(source, limit, kwargs, identity)
         if self.is_atari:
             env = make_atari(source, self.settings, kwargs)
         else:
             if render and not accepts(source, "render_mode"):
                 del kwargs["render_mode"]
             constructor = own_copy(source) if isinstance(source, partial) else source
-            env = adapt(constructor(**arguments_for(constructor, kwargs, seat)))
+            env = adapt(constructor(**arguments_for(constructor, kwargs, identity)))
             if render:
                 env.unwrapped.render_mode = "rgb_array"
         return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
@@ -128,7 +128,7 @@ class EnvCopy:
     """Makes one of a run's envs."""
 
     factory: EnvFactory
-    seat: Seat
+    identity: EnvIdentity
     render: bool = False
     rule: Any = None
 
@@ -137,12 +137,12 @@ class EnvCopy:
         return self.factory.name
 
     def __call__(self) -> Env:
-        return self.factory(self.render, self.seat, self.rule)
+        return self.factory(self.render, self.identity, self.rule)
 
 
-def _make_registered(spec: EnvSpec, limit: int | None, kwargs: dict[str, Any], seat: Seat) -> Env:
+def _make_registered(spec: EnvSpec, limit: int | None, kwargs: dict[str, Any], identity: EnvIdentity) -> Env:
     constructor: Any = spec.entry_point if callable(spec.entry_point) else load_env_creator(str(spec.entry_point))
-    kwargs = arguments_for(constructor, {**spec.kwargs, **kwargs}, seat)
+    kwargs = arguments_for(constructor, {**spec.kwargs, **kwargs}, identity)
     entry_point = spec.entry_point if keeps_interface(constructor) else partial(_adapted, constructor)
     clashing = {name: kwargs.pop(name) for name in _KEYWORDS_OF_MAKE if name in kwargs}
     spec = replace(spec, entry_point=entry_point, kwargs=clashing)

@@ -14,7 +14,7 @@ from raylearn.envs.factory import EnvCopy
 from raylearn.envs.probe import wrong_return
 
 
-class Ending(NamedTuple):
+class EpisodeEnd(NamedTuple):
     failure: str
     """What the env raised; empty if nothing."""
     numbers: dict[str, float]
@@ -31,8 +31,8 @@ class GuardedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._observation: Any = None
         self._info: Any = None
 
-    def ending(self) -> Ending:
-        return Ending(self._failure, numbers_in(self._info))
+    def ending(self) -> EpisodeEnd:
+        return EpisodeEnd(self._failure, numbers_in(self._info))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if seed is None:

@@ -167,7 +167,7 @@ class MaskFromInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
         return masked, reward, terminated, truncated, info
 
 
-class Unmasked(gymnasium.Wrapper[Any, Any, Any, Any]):
+class LateMaskCheck(gymnasium.Wrapper[Any, Any, Any, Any]):
     """For an env whose first reset gave no mask. The model then has none, so a later one could only be dropped."""
 
     def __init__(self, env: Env) -> None:

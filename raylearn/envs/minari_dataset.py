@@ -40,7 +40,7 @@ def load_dataset(name: str) -> Any:
 
 def as_trained_on(dataset: Any, factory: EnvFactory, action_space: Any) -> Env:
     """The dataset as an env that gives the same inputs as those of the run. Raises InputError if it cannot."""
-    env: Env = Replaying(dataset, (MASK_KEY, (factory.mask_key or MASK_KEY).partition("/")[0]))
+    env: Env = DatasetEnv(dataset, (MASK_KEY, (factory.mask_key or MASK_KEY).partition("/")[0]))
     if unordered_layout(env.action_space, "action") == unordered_layout(action_space, "action"):
         env.action_space = action_space
     _require_same_wrappers(dataset, factory)
@@ -82,7 +82,7 @@ def _require_same_wrappers(dataset: Any, factory: EnvFactory) -> None:
 def _refuse_jpeg(dataset: Any) -> None:
     from minari.dataset.minari_storage import is_image_space
 
-    readable = wrappers.WithoutText(Replaying(dataset, ())).observation_space
+    readable = wrappers.WithoutText(DatasetEnv(dataset, ())).observation_space
     if dataset.storage.jpeg_encoding and any(is_image_space(leaf) for _, leaf in leaf_spaces(readable, "observation")):
         cause = "the dataset's pictures are stored as JPEG, which blurs them"
         raise InputError(f"{cause}; record it with DataCollector(env, jpeg_encoding=False)")
@@ -99,7 +99,7 @@ def _as_preprocessed(env: Env, dataset: Any, factory: EnvFactory) -> Env:
     return ShrunkFrames(env, atari)
 
 
-class Replaying(gymnasium.Env[Any, Any]):
+class DatasetEnv(gymnasium.Env[Any, Any]):
     """Whatever action it is given, it goes on as was recorded. A reset with a seed goes back to the first
     episode, which also follows the last."""
 

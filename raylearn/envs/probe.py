@@ -20,7 +20,7 @@ from raylearn.core.seeding import seeded_globally
 from raylearn.core.spaces import space_layout
 from raylearn.core.watchdog import calling_after
 from raylearn.envs import masks, wrappers
-from raylearn.envs.constructing import Env, Seat
+from raylearn.envs.constructing import Env, EnvIdentity
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.settings import AUTO
 
@@ -30,7 +30,7 @@ _PLUMBING = (Path(gymnasium.__file__).parent, Path(__file__).parent)
 _RETURNS = {"reset": "(observation, info)", "step": "(observation, reward, terminated, truncated, info)"}
 
 
-class Probed(NamedTuple):
+class EnvDescription(NamedTuple):
     observation_space: Any
     action_space: Any
     time_limit: int | None
@@ -43,12 +43,12 @@ class Probed(NamedTuple):
     """The names that the env and its wrappers have after a reset."""
 
 
-def probe(factory: EnvFactory, seat: Seat, timeout_seconds: float) -> Probed:
+def probe(factory: EnvFactory, identity: EnvIdentity, timeout_seconds: float) -> EnvDescription:
     """Also tells the factory where the mask is, which wrappers the env has, and which schedules are of integers."""
     began_at = time.monotonic()
     with seeded_globally(0), time_limited(timeout_seconds):
         with _failing_as(lambda cause: SettingError("env", f"{factory.name} could not be made: {cause}")):
-            env, replaced, kept_normalizers = factory.make_wrapped(False, seat)
+            env, replaced, kept_normalizers = factory.make_wrapped(False, identity)
         try:
             with _failing_as(lambda cause: EnvError(f"{factory.name} failed in its first reset: {cause}")):
                 _find_mask(factory, env, *_reset(env, factory.name, seed=0))
@@ -64,7 +64,7 @@ def probe(factory: EnvFactory, seat: Seat, timeout_seconds: float) -> Probed:
             names = frozenset(name for layer in layers for name in dir(layer))
             factory.whole_number_schedules = _check_schedules(env, factory, names)
             spaces = env.observation_space, env.action_space
-            return Probed(*spaces, time_limit, replaced, kept_normalizers, left_out, seconds, names)
+            return EnvDescription(*spaces, time_limit, replaced, kept_normalizers, left_out, seconds, names)
         finally:
             with suppress(Exception, SystemExit):  # as in training
                 env.close()

@@ -100,7 +100,7 @@ class WithPrevious(gymnasium.Wrapper[Any, Any, Any, Any]):
         return with_previous(self._space, observation, flat, cast(float, reward)), reward, terminated, truncated, info
 
 
-class Scripted(gymnasium.Wrapper[Any, Any, Any, Any]):
+class RuleWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Asks a rule what it would do, so that it sees observation and info just as the env gave them. A rule that
     remembers things begins each episode afresh if it is a class, or an object with a `reset` method."""
 

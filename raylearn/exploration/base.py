@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from raylearn.core import nest, plugins, settings
 from raylearn.core.errors import InputError, SettingError
-from raylearn.core.interfaces import DenseLayer, Rollout, State
+from raylearn.core.interfaces import DenseLayer, Experience, State
 from raylearn.core.schedules import Schedule
 from raylearn.core.spaces import categories, leaf_spaces
 from raylearn.exploration.distributions import Distribution
@@ -116,7 +116,7 @@ class Exploration:
         """Told once, in workers and learner, where the model's last layers lie. The learner trains what it returns."""
         return None
 
-    def process_rollout(self, rollout: Rollout, timestep: int) -> Rollout:
+    def process_rollout(self, rollout: Experience, timestep: int) -> Experience:
         """What the algorithm learns from. Scores are counted before this."""
         return rollout
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.interfaces import Rollout, State
+from raylearn.core.interfaces import Experience, State
 from raylearn.core.schedules import ScheduledPositive, constant
 from raylearn.core.settings import Positive
 from raylearn.exploration.distributions import from_outputs
@@ -42,7 +42,7 @@ class ParameterNoise(Wrapper):
         from_inner = super().perturb(parameters)
         return (parameters if from_inner is None else from_inner) + np.float32(self.std) * self._direction
 
-    def process_rollout(self, rollout: Rollout, timestep: int) -> Rollout:
+    def process_rollout(self, rollout: Experience, timestep: int) -> Experience:
         plain, noisy = (
             [leaf for _, leaf in nest.leaves(from_outputs(self.action_space, outputs, rollout.mask).mode())]
             for outputs in (rollout.outputs, rollout.behaviour_outputs)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.interfaces import Rollout, State
+from raylearn.core.interfaces import Experience, State
 from raylearn.core.schedules import Scheduled, ScheduledFraction, constant
 from raylearn.exploration.base import Exploration
 from raylearn.exploration.distributions import Distribution
@@ -52,7 +52,7 @@ class PerWorkerEpsilonGreedy(EpsilonGreedy):
         exponents = 1 + self.settings.alpha(timestep) * self._rungs(self.num_envs or 1)
         return {"epsilon": float(np.mean(self.settings.epsilon(timestep) ** exponents))}
 
-    def process_rollout(self, rollout: Rollout, timestep: int) -> Rollout:
+    def process_rollout(self, rollout: Experience, timestep: int) -> Experience:
         if self.settings.from_first_reward and self._first_reward_step is None and rollout.rewards.any():
             self._unsent_reward_step = timestep
         return rollout

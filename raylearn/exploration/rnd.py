@@ -8,7 +8,7 @@ import numpy as np
 
 from raylearn.core import moments, scales
 from raylearn.core.errors import InputError
-from raylearn.core.interfaces import Rollout, State
+from raylearn.core.interfaces import Experience, State
 from raylearn.core.observations import Observations, ObservationSpec
 from raylearn.core.outliers import OutlierFilter
 from raylearn.core.schedules import Scheduled, constant
@@ -52,7 +52,7 @@ class RandomNetworkDistillation(Wrapper):
         self._unsent: list[np.ndarray] = []
         self._mean_bonus = 0.0
 
-    def process_rollout(self, rollout: Rollout, timestep: int) -> Rollout:
+    def process_rollout(self, rollout: Experience, timestep: int) -> Experience:
         rollout = super().process_rollout(rollout, timestep)
         features = self._features(rollout.next_observations)
         self._unsent.append(self._generator.permutation(features)[:_ROWS_PER_ROLLOUT])

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 
 from raylearn.core import nest
 from raylearn.core.errors import blaming
-from raylearn.core.interfaces import DenseLayer, Rollout, State
+from raylearn.core.interfaces import DenseLayer, Experience, State
 from raylearn.core.seeding import derive_seed
 from raylearn.exploration.base import Exploration, make_exploration
 from raylearn.exploration.distributions import Distribution
@@ -55,7 +55,7 @@ class Wrapper(Exploration):
     def _layer_noise(self, layers: list[DenseLayer]) -> LayerNoise | None:
         return self.inner._layer_noise(layers)
 
-    def process_rollout(self, rollout: Rollout, timestep: int) -> Rollout:
+    def process_rollout(self, rollout: Experience, timestep: int) -> Experience:
         return self.inner.process_rollout(rollout, timestep)
 
     def metrics(self, timestep: int) -> dict[str, float]:

@@ -70,7 +70,7 @@ class Inputs(NamedTuple):
         )
 
 
-class Teaching(NamedTuple):
+class MarginTerms(NamedTuple):
     """DQfD's margin loss, for each row."""
 
     weights: Tensor
@@ -92,7 +92,7 @@ class Transitions(NamedTuple):
     """The importance weights that undo the priorities. A row that only pads a sequence has 0."""
     noise: Tensor | None = None
     """With critics: standard normal, [rows, 2, reals], for sampling an action at each of the two observations."""
-    teaching: Teaching | None = None
+    teaching: MarginTerms | None = None
     """While some rows are demonstrations whose actions should be preferred."""
     value_limit: Tensor | None = None
     """A scalar that no true value's size can reach, by the rewards seen so far."""
@@ -121,7 +121,7 @@ class TransitionSequences(NamedTuple):
     discounts: Tensor
     next_times: Tensor
     weights: Tensor
-    teaching: Teaching | None = None
+    teaching: MarginTerms | None = None
     value_limit: Tensor | None = None
 
     def take(self, sequences: Tensor, rows: Tensor) -> Transitions:

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from raylearn.core import nest
-from raylearn.core.interfaces import Rollout
+from raylearn.core.interfaces import Experience
 from raylearn.core.observations import Observations
 from raylearn.core.plugins import Reference
 from raylearn.core.settings import Count, Fraction, Positive, PositiveCount, Settings, at_most
@@ -45,11 +45,11 @@ class Demonstrated(NamedTuple):
     states: np.ndarray | None = None
     next_states: np.ndarray | None = None
 
-    def as_rollout(self, model: ModelSpec) -> Rollout:
+    def as_rollout(self, model: ModelSpec) -> Experience:
         """As if one env had been played by a model whose outputs are all 0."""
         count = len(self.rewards)
         outputs = np.zeros((count, model.output_width), np.float32)
-        return Rollout(
+        return Experience(
             **self._asdict(),
             env_ids=np.zeros(count, np.int64),
             outputs=outputs,

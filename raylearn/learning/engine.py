@@ -44,7 +44,7 @@ def loss_checksum(kind: type[Loss[Any]]) -> int | None:
 
 
 @dataclass(frozen=True)
-class KernelOffer:
+class KernelReference:
     """A kernel, and the one text of a loss that it is the derivative of. Any other loss, edit or new option runs in
     PyTorch, and is never ignored."""
 
@@ -67,7 +67,7 @@ class Objective:
 
     loss: Loss[Any]
     target: TargetNetwork | None = None
-    kernel: KernelOffer | None = None
+    kernel: KernelReference | None = None
 
     def is_compiled(self, task: Task, settings: LearnerSettings) -> bool:
         is_covered = self.kernel is not None and self.kernel.covers(self.loss)

@@ -10,7 +10,7 @@ from raylearn.core.interfaces import Clock
 from raylearn.core.returns import PLAIN
 from raylearn.learning.batches import Inputs, Steps
 from raylearn.learning.engine import Objective
-from raylearn.learning.learner import Gains, UpdatingLearner, mean_metrics
+from raylearn.learning.learner import UpdateStats, UpdatingLearner, mean_metrics
 from raylearn.learning.loss import TrajectoryLoss
 from raylearn.learning.settings import LearnerSettings
 from raylearn.learning.trajectories import (
@@ -26,7 +26,7 @@ from raylearn.rollout.sequences import SequenceBlock, Sequences
 from raylearn.rollout.task import Task
 
 
-class Passes(NamedTuple):
+class EpochSchedule(NamedTuple):
     """How the learner goes over a round."""
 
     epochs: int
@@ -41,7 +41,9 @@ class _Round(NamedTuple):
 
 
 class QueueLearner(UpdatingLearner[SequenceBlock | None]):
-    def __init__(self, task: Task, settings: LearnerSettings, objective: Objective, passes: Passes, rank: int) -> None:
+    def __init__(
+        self, task: Task, settings: LearnerSettings, objective: Objective, passes: EpochSchedule, rank: int
+    ) -> None:
         assert isinstance(objective.loss, TrajectoryLoss)
         self._loss, self._passes = objective.loss, passes
         super().__init__(task, settings, objective, rank)
@@ -53,9 +55,9 @@ class QueueLearner(UpdatingLearner[SequenceBlock | None]):
         """Moved statistics would change the ratio to the acting policy. The first weights had none to keep."""
         return self.updater.version > 0 or self._is_warm
 
-    def learn_from(self, blocks: list[SequenceBlock | None], clock: Clock) -> Gains:
+    def learn_from(self, blocks: list[SequenceBlock | None], clock: Clock) -> UpdateStats:
         if not self.exploration.covers_policy(clock.step) and self.task.model.head.is_on_policy:
-            return Gains()  # a warm-up that no importance weight could correct
+            return UpdateStats()  # a warm-up that no importance weight could correct
         whole = [block for block in blocks if block is not None]
         lag = max(0, self.updater.version - min(block.version for block in whole))
         parts = [_Round(block.expanded_sequences(self.task.model), self._cut_values(block)) for block in whole]
@@ -64,9 +66,9 @@ class QueueLearner(UpdatingLearner[SequenceBlock | None]):
             gains = self._learn_by_sequences(played, clock)
         else:
             gains = self._learn(played, self._passes.epochs, self.settings.batch_size, clock)
-        return Gains(gains.samples, {**gains.metrics, "policy_lag": lag})
+        return UpdateStats(gains.samples, {**gains.metrics, "policy_lag": lag})
 
-    def _learn_by_sequences(self, played: _Round, clock: Clock) -> Gains:
+    def _learn_by_sequences(self, played: _Round, clock: Clock) -> UpdateStats:
         """Each minibatch is whole sequences, and gets its targets from the weights that it updates."""
         steps, count = played.cut_values.shape
         each = []
@@ -74,9 +76,9 @@ class QueueLearner(UpdatingLearner[SequenceBlock | None]):
             each.append(self._learn(nest.take(played, np.s_[:, columns]), 1, steps * len(columns), clock))
             if not each[-1].samples:  # the limit was reached
                 break
-        return Gains(sum(gains.samples for gains in each), mean_metrics([gains.metrics for gains in each]))
+        return UpdateStats(sum(gains.samples for gains in each), mean_metrics([gains.metrics for gains in each]))
 
-    def _learn(self, played: _Round, epochs: int, batch_size: int, clock: Clock) -> Gains:
+    def _learn(self, played: _Round, epochs: int, batch_size: int, clock: Clock) -> UpdateStats:
         sequences, shape = played.sequences, played.cut_values.shape
         inputs = inputs_of(self.task, sequences)
         prediction = self.task.model.read(self.updater.engine.outputs(inputs), inputs.mask)
@@ -89,7 +91,9 @@ class QueueLearner(UpdatingLearner[SequenceBlock | None]):
 
         minibatches = self._minibatches(inputs.sequences, batch_size // inputs.sequence_steps, epochs)
         updated = self.updater.update(steps_of(inputs, trajectories, targets), minibatches, clock, self._passes.limit)
-        return Gains(updated.samples, updated.metrics | first_stage_metrics(self._loss, trajectories, targets, scale))
+        return UpdateStats(
+            updated.samples, updated.metrics | first_stage_metrics(self._loss, trajectories, targets, scale)
+        )
 
     def _minibatches(self, count: int, size: int, epochs: int) -> Iterator[np.ndarray]:
         """Shuffled anew for each epoch, and of equal sizes, so that no small remainder gets a whole update."""

@@ -8,14 +8,14 @@ from raylearn.learning.batches import Batch
 from raylearn.learning.demonstrations import Demonstrations
 from raylearn.learning.engine import Objective
 from raylearn.learning.kept_demonstrations import KeptDemonstrations
-from raylearn.learning.learner import Gains, UpdatingLearner
+from raylearn.learning.learner import UpdateStats, UpdatingLearner
 from raylearn.learning.replayed_items import Items
 from raylearn.learning.settings import LearnerSettings
-from raylearn.replay.shard import Drawn, Errors
+from raylearn.replay.shard import Errors, ReplaySample
 from raylearn.rollout.task import Task
 
 
-class ReplayLearner(UpdatingLearner[Drawn | None]):
+class ReplayLearner(UpdatingLearner[ReplaySample | None]):
     def __init__(self, task: Task, settings: LearnerSettings, objective: Objective, kind: Items, rank: int) -> None:
         self._kind = kind
         self._kept: KeptDemonstrations | None = None
@@ -24,12 +24,12 @@ class ReplayLearner(UpdatingLearner[Drawn | None]):
     def keep(self, demonstrations: Demonstrations) -> None:
         self._kept = KeptDemonstrations(self.task, self._kind, demonstrations)
 
-    def learn_from(self, blocks: list[Drawn | None], clock: Clock) -> Gains:
+    def learn_from(self, blocks: list[ReplaySample | None], clock: Clock) -> UpdateStats:
         parts = [part for part in blocks if part is not None]
         sizes = [len(part.ids) for part in parts]
         count, minibatch_items = sum(sizes), self._kind.minibatch_items(self.settings.batch_size)
         if not count or count % minibatch_items:  # a shard was emptied after the draw was planned
-            return Gains()
+            return UpdateStats()
         # Each part is shuffled already, but a minibatch should mix the shards.
         order = self.generator.permutation(count) if len(parts) > 1 else np.arange(count)
         minibatches = order.reshape(-1, minibatch_items)
@@ -51,7 +51,7 @@ class ReplayLearner(UpdatingLearner[Drawn | None]):
         errors = []
         for part, rows in zip(parts, np.split(np.arange(count), np.cumsum(sizes)[:-1])):
             errors.append(Errors(part.shard_key, part.ids[is_used[rows]], new_errors[rows[is_used[rows]]], unit))
-        return Gains(count * self._kind.layout.item_steps, updated.metrics, errors)
+        return UpdateStats(count * self._kind.layout.item_steps, updated.metrics, errors)
 
     def trial_batch(self) -> Batch:
         return self._kind.trial_batch()

@@ -7,14 +7,14 @@ import numpy as np
 
 from raylearn.core import nest, returns
 from raylearn.core.calls import Payload
-from raylearn.core.interfaces import Clock, Notes, Weights
+from raylearn.core.interfaces import Clock, NormalizerStats, Weights
 from raylearn.core.schedules import constant
 from raylearn.learning.batches import Steps, Trajectories
 from raylearn.learning.demonstrations import Demonstrated, Demonstrations, DemonstrationSettings
 from raylearn.learning.engine import Objective
 from raylearn.learning.equations import vtrace
-from raylearn.learning.from_queue import Passes, QueueLearner
-from raylearn.learning.learner import Start, start_of
+from raylearn.learning.from_queue import EpochSchedule, QueueLearner
+from raylearn.learning.learner import InitialState, start_of
 from raylearn.learning.loss import Losses, Network, TrajectoryLoss
 from raylearn.learning.settings import LearnerSettings
 from raylearn.models.network import initial_state, make_network
@@ -62,18 +62,18 @@ class _ImitationLoss(TrajectoryLoss[DemonstrationSettings, Any]):
         return last * (_FIRST_TEMPERATURE / last) ** max(0.0, 1 - round_number / _NARROWING_ROUNDS)
 
 
-def imitate(task: Task, demonstrations: Demonstrations, start: Start | None) -> Start:
+def imitate(task: Task, demonstrations: Demonstrations, start: InitialState | None) -> InitialState:
     """On this process's CPU. Also gives the normalizers their first statistics."""
     steps, settings = demonstrations
     plain = replace(task, exploration={"type": "stochastic_sampling"})
     optimizer = LearnerSettings(lr=constant(_LR), lr_decay=True, batch_size=_BATCH_SIZE, device="cpu")
     objective = Objective(_ImitationLoss(settings, task.model))
     round_rows = settings.updates * _BATCH_SIZE // _ROUNDS
-    passes = Passes(epochs=max(1, round(round_rows / len(steps.rewards))), fresh_targets=False, limit=None)
+    passes = EpochSchedule(epochs=max(1, round(round_rows / len(steps.rewards))), fresh_targets=False, limit=None)
     learner = QueueLearner(plain, optimizer, objective, passes, rank=0)
     if start is not None:
         learner.begin_with(start)
-    weights = learner.take_notes(_notes_of(task, steps))
+    weights = learner.merge_stats(_notes_of(task, steps))
     for number in range(_ROUNDS if settings.updates else 0):
         if number % _ROUNDS_PER_STATES == 0:
             steps = with_states(task.model, steps, weights)
@@ -111,10 +111,10 @@ def _block(model: ModelSpec, steps: Demonstrated) -> SequenceBlock:
     return block_of(model, steps.as_rollout(model), np.ascontiguousarray(rows), version=0)
 
 
-def _notes_of(task: Task, steps: Demonstrated) -> Notes:
+def _notes_of(task: Task, steps: Demonstrated) -> NormalizerStats:
     meter, sizes = InputMeter(task.model), None
     meter.add(steps.observations)
     if task.normalizes_returns:
         env_ids = np.zeros(len(steps.rewards), np.int64)
         sizes = returns.ReturnMeter(1, task.gamma).measure(env_ids, steps.rewards, steps.terminated, steps.ended)
-    return Notes(meter.take(None), sizes, None)
+    return NormalizerStats(meter.take(None), sizes, None)

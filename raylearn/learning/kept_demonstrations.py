@@ -7,10 +7,10 @@ import numpy as np
 from raylearn.core import nest
 from raylearn.core.compression import expand
 from raylearn.core.returns import PLAIN
-from raylearn.learning.batches import Inputs, Teaching
+from raylearn.learning.batches import Inputs, MarginTerms
 from raylearn.learning.demonstrations import Demonstrations
 from raylearn.learning.replayed_items import Items
-from raylearn.rollout.player import Units
+from raylearn.rollout.collector import Units
 from raylearn.rollout.task import Task
 
 _MARGIN_WEIGHT = 0.1  # beside half the squared TD error
@@ -48,12 +48,14 @@ class KeptDemonstrations:
             minibatches=np.concatenate([rows, own], 1),
         )
 
-    def teaching(self, inputs: Inputs, own_items: int, step: int) -> Teaching | None:
+    def teaching(self, inputs: Inputs, own_items: int, step: int) -> MarginTerms | None:
         weight = _MARGIN_WEIGHT * (1 - step / self._settings.fade_steps)
         if weight <= 0 or not self._has_margin:
             return None
         is_demonstration = np.tile(np.arange(inputs.sequences) >= own_items, inputs.sequence_steps)
-        return Teaching(np.float32(weight) * is_demonstration, np.full(inputs.rows, self._settings.margin, np.float32))
+        return MarginTerms(
+            np.float32(weight) * is_demonstration, np.full(inputs.rows, self._settings.margin, np.float32)
+        )
 
     def _read(self, rows: np.ndarray) -> nest.Nest:
         items, parcel = nest.take(self._inserts.items, rows), self._inserts.frames

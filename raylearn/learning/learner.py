@@ -8,7 +8,7 @@ import numpy as np
 from raylearn.core import returns, scales
 from raylearn.core.calls import Payload
 from raylearn.core.errors import require_finite
-from raylearn.core.interfaces import Clock, Notes, Report, State, Weights
+from raylearn.core.interfaces import Clock, NormalizerStats, Report, State, Weights
 from raylearn.core.seeding import derive_seed
 from raylearn.learning.batches import Batch
 from raylearn.learning.demonstrations import Demonstrations
@@ -22,25 +22,25 @@ from raylearn.rollout.task import Task
 Block = TypeVar("Block")
 
 
-class Learned(NamedTuple):
+class UpdateResult(NamedTuple):
     report: Report
     weights: Payload[Weights]
     errors: Payload[list[Errors]]
 
 
-class Captured(NamedTuple):
+class LearnerSnapshot(NamedTuple):
     state: State
     samples: int
     """Learned from since this learner was built."""
 
 
-class Start(Statistics):
+class InitialState(Statistics):
     """What one run's learner can take over from another's."""
 
     weights: Weights
 
 
-def start_of(weights: Weights, statistics: Statistics) -> Start:
+def start_of(weights: Weights, statistics: Statistics) -> InitialState:
     return {**statistics, "weights": {**weights, "version": 0, "shared": {}}}
 
 
@@ -55,7 +55,7 @@ def with_weights(state: State, weights: Weights) -> State:
     return {**state, **target, **policy_state(weights)}
 
 
-class Gains(NamedTuple):
+class UpdateStats(NamedTuple):
     """What came of some blocks, besides new weights."""
 
     samples: int = 0
@@ -63,7 +63,7 @@ class Gains(NamedTuple):
     errors: list[Errors] = []  # noqa: RUF012
 
 
-class Trained(Protocol):
+class TrainableModel(Protocol):
     """The vectors that updates go into."""
 
     @property
@@ -84,7 +84,7 @@ class Learner(ABC, Generic[Block]):
     """Owns the weights, and the statistics and exploration state that all workers share. A subclass says how
     its kind of block is learned from."""
 
-    def __init__(self, task: Task, trained: Trained, buffers: dict[str, np.ndarray], path: str) -> None:
+    def __init__(self, task: Task, trained: TrainableModel, buffers: dict[str, np.ndarray], path: str) -> None:
         self.task, self._path = task, path
         self.exploration = task.make_exploration(None)
         self._trained, self._buffers = trained, buffers
@@ -94,7 +94,7 @@ class Learner(ABC, Generic[Block]):
         self._restandardize()
 
     @abstractmethod
-    def learn_from(self, blocks: list[Block], clock: Clock) -> Gains: ...
+    def learn_from(self, blocks: list[Block], clock: Clock) -> UpdateStats: ...
 
     def holds_inputs_still(self) -> bool:
         """Whether to learn from blocks before the observations' statistics move."""
@@ -108,29 +108,29 @@ class Learner(ABC, Generic[Block]):
     def reward_unit(self) -> float:
         return (self.value_scale or returns.PLAIN)["unit"]
 
-    def learn(self, blocks: list[Payload[Block]], notes: list[Payload[Notes]], clock: Clock) -> Learned:
-        self._take_all([note.content for note in notes], clock.step)
+    def learn(self, blocks: list[Payload[Block]], stats: list[Payload[NormalizerStats]], clock: Clock) -> UpdateResult:
+        self._merge_all([note.content for note in stats], clock.step)
         holds_still = self.holds_inputs_still()
-        if notes and not holds_still:
+        if stats and not holds_still:
             self._restandardize()
         gains = self.learn_from([block.content for block in blocks], clock)
         self._samples += gains.samples
-        if notes and holds_still:
+        if stats and holds_still:
             self._restandardize()
         weights = self._current_weights()
         metrics = dict(gains.metrics)
         if scale := weights["value_scale"]:
             metrics["return_scale"] = scale["unit"]
         report = Report(samples=gains.samples, version=weights["version"], metrics=metrics)
-        return Learned(report, Payload(weights), Payload(gains.errors))
+        return UpdateResult(report, Payload(weights), Payload(gains.errors))
 
-    def take_notes(self, notes: Notes) -> Weights:
+    def merge_stats(self, stats: NormalizerStats) -> Weights:
         """Without learning anything."""
-        self._take_all([notes], 0)
+        self._merge_all([stats], 0)
         self._restandardize()
         return self._current_weights()
 
-    def begin_with(self, start: Start) -> None:
+    def begin_with(self, start: InitialState) -> None:
         """The optimizer and the exploration stay new."""
         state = self.state_dict()
         target = {"target": start["weights"]["parameters"]} if "target" in state else {}
@@ -140,16 +140,16 @@ class Learner(ABC, Generic[Block]):
     def keep(self, demonstrations: Demonstrations) -> None:
         raise TypeError("this learner has no replay to keep demonstrations in")
 
-    def weights(self) -> Learned:
+    def weights(self) -> UpdateResult:
         weights = self._current_weights()
-        return Learned(Report(version=weights["version"]), Payload(weights), Payload([]))
+        return UpdateResult(Report(version=weights["version"]), Payload(weights), Payload([]))
 
     def path(self) -> str:
         """Where the gradients are really computed."""
         return self._path
 
-    def capture(self) -> Captured:
-        return Captured(self.state_dict(), self._samples)
+    def capture(self) -> LearnerSnapshot:
+        return LearnerSnapshot(self.state_dict(), self._samples)
 
     def shared_state(self) -> State:
         return {"exploration": self.exploration.shared_state(), "scales": self.normalizers.statistics()}
@@ -178,10 +178,10 @@ class Learner(ABC, Generic[Block]):
     def join_group(self, own_host: str, first_host: str, port: int) -> None:
         raise TypeError("this learner has no replicas")
 
-    def _take_all(self, notes: list[Notes], step: int) -> None:
-        if notes:
-            self._trained.rescale_values(self.normalizers.take(notes))
-        for note in notes:
+    def _merge_all(self, stats: list[NormalizerStats], step: int) -> None:
+        if stats:
+            self._trained.rescale_values(self.normalizers.take(stats))
+        for note in stats:
             if note.exploration is not None:
                 self.exploration.merge(note.exploration, step)
 
@@ -218,12 +218,12 @@ class UpdatingLearner(Learner[Block]):
     def trial_batch(self) -> Batch:
         """A few rows of blank observations. Making it compiles the loss's first stage."""
 
-    def _take_all(self, notes: list[Notes], step: int) -> None:
-        super()._take_all(notes, step)
+    def _merge_all(self, stats: list[NormalizerStats], step: int) -> None:
+        super()._merge_all(stats, step)
         self.objective.loss.settings = self.settings.on_scale(self._loss_settings, self.reward_unit)
 
-    def learn(self, blocks: list[Payload[Block]], notes: list[Payload[Notes]], clock: Clock) -> Learned:
-        learned = super().learn(blocks, notes, clock)
+    def learn(self, blocks: list[Payload[Block]], stats: list[Payload[NormalizerStats]], clock: Clock) -> UpdateResult:
+        learned = super().learn(blocks, stats, clock)
         require_finite("the weights", learned.weights.content["parameters"], learned.report.version)
         learned.report.metrics = self.objective.loss.in_env_units(learned.report.metrics, self.reward_unit)
         return learned

@@ -10,7 +10,7 @@ from raylearn.models.heads import Prediction
 from raylearn.models.model import Model
 
 
-class _Unrolled(NamedTuple):
+class _UnrolledOutputs(NamedTuple):
     leaves: Tensors
     outputs: torch.Tensor
 
@@ -18,7 +18,7 @@ class _Unrolled(NamedTuple):
 class TrainedNetwork:
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._latest: _Unrolled | None = None
+        self._latest: _UnrolledOutputs | None = None
 
     def __call__(self, observations: Inputs) -> Prediction:
         return self._predict(observations)
@@ -38,7 +38,7 @@ class TrainedNetwork:
         latest = self._latest
         is_known = latest is not None and latest.leaves is inputs.leaves
         if latest is None or not is_known or (torch.is_grad_enabled() and not latest.outputs.requires_grad):
-            latest = self._latest = _Unrolled(inputs.leaves, self._outputs(inputs))
+            latest = self._latest = _UnrolledOutputs(inputs.leaves, self._outputs(inputs))
         return latest.outputs
 
     def _outputs(self, inputs: Inputs) -> torch.Tensor:

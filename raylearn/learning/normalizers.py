@@ -6,7 +6,7 @@ from typing import Any, TypedDict, cast
 import numpy as np
 
 from raylearn.core import returns, scales
-from raylearn.core.interfaces import Notes, State
+from raylearn.core.interfaces import NormalizerStats, State
 from raylearn.rollout.task import Task
 
 _CALM_RATIO = 20.0
@@ -20,8 +20,8 @@ _VALUE_MARGIN = 1.1
 class Statistics(TypedDict):
     """The part of the normalizers' state that goes with the weights."""
 
-    observations: scales.InputSizes | None
-    returns: returns.ReturnSizes
+    observations: scales.ObservationStats | None
+    returns: returns.ReturnStats
     inherited_steps: int
     """How much of their weight is from another run."""
 
@@ -50,7 +50,7 @@ class Normalizers:
         width = sum(task.model.standardized_widths)
         self._observations = scales.no_inputs(width) if task.model.standardizes else None
         self._returns = returns.no_returns()
-        self._calm_observations: scales.InputSizes = {**scales.no_inputs(width), "count": np.zeros(width)}
+        self._calm_observations: scales.ObservationStats = {**scales.no_inputs(width), "count": np.zeros(width)}
         self._calm_returns = returns.no_returns()
         self._inherited_steps = self._episodes = 0
 
@@ -72,11 +72,11 @@ class Normalizers:
     def standardizer(self) -> scales.Standardizer | None:
         return None if self._observations is None else self._model.standardizer_for(self._observations)
 
-    def take(self, notes: list[Notes]) -> float:
+    def take(self, stats: list[NormalizerStats]) -> float:
         """Returns the factor by which the network's values must be multiplied, so that their differences stay as the
         unit moves (van Hasselt et al. 2016). Their level follows the shift, which is the better estimate of it."""
         before = self.value_scale
-        for note in notes:
+        for note in stats:
             self._episodes += note.episodes
             if self._observations is not None and note.observations is not None:
                 self._observations = self._with_inputs(self._observations, note.observations)
@@ -105,7 +105,7 @@ class Normalizers:
             self._calm_observations, self._calm_returns = calm["observations"], calm["returns"]
             self._episodes = calm["episodes"]
 
-    def _scale_of(self, sizes: returns.ReturnSizes) -> returns.ValueScale | None:
+    def _scale_of(self, sizes: returns.ReturnStats) -> returns.ValueScale | None:
         """Q-values are not centred: under costs, their start at 0 is the optimism that makes them explore."""
         return returns.value_scale(sizes, is_centred=self._model.head.is_on_policy)
 
@@ -115,7 +115,7 @@ class Normalizers:
         return (calm_steps >= _FEWEST_CALM_STEPS) & (calm_steps >= _CALM_STEPS_PER_EARLIER_STEP * earlier_steps)
 
     def _review_returns(self, unit: float) -> None:
-        calm: returns.ReturnSizes = {**self._calm_returns, "largest_sizes": self._returns["largest_sizes"]}
+        calm: returns.ReturnStats = {**self._calm_returns, "largest_sizes": self._returns["largest_sizes"]}
         if (calm_scale := self._scale_of(calm)) is None:
             return
         if _CALM_RATIO * calm_scale["unit"] > unit:
@@ -124,7 +124,7 @@ class Normalizers:
             self._returns = returns.reweighted(calm, self._returns["count"])
             self._calm_returns = returns.no_returns()
 
-    def _with_inputs(self, earlier: scales.InputSizes, new: scales.InputSizes) -> scales.InputSizes:
+    def _with_inputs(self, earlier: scales.ObservationStats, new: scales.ObservationStats) -> scales.ObservationStats:
         seen = scales.merge_inputs(earlier, new)
         calm = self._calm_observations = scales.merge_inputs(self._calm_observations, new)
         if seen["count"] // _REVIEW_STEPS == earlier["count"] // _REVIEW_STEPS:
@@ -137,6 +137,8 @@ class Normalizers:
         return {**_select(forgets, calm, seen), "count": seen["count"]}
 
 
-def _select(columns: np.ndarray, chosen: scales.InputSizes, otherwise: scales.InputSizes) -> scales.InputSizes:
+def _select(
+    columns: np.ndarray, chosen: scales.ObservationStats, otherwise: scales.ObservationStats
+) -> scales.ObservationStats:
     first, second = cast(State, chosen), cast(State, otherwise)
-    return cast(scales.InputSizes, {name: np.where(columns, first[name], second[name]) for name in first})
+    return cast(scales.ObservationStats, {name: np.where(columns, first[name], second[name]) for name in first})

@@ -9,7 +9,7 @@ from raylearn.learning.batches import BurnIn, Inputs, TransitionSequences
 from raylearn.learning.replayed_items import Items
 from raylearn.learning.trajectories import as_rows
 from raylearn.models.network import initial_state
-from raylearn.rollout.overlapping import OverlappingAdder, Sequencing, packing_of, sequence_errors, sequence_layout
+from raylearn.rollout.overlapping import OverlappingAdder, SequenceLengths, packing_of, sequence_errors, sequence_layout
 from raylearn.rollout.task import Task
 
 
@@ -20,7 +20,7 @@ class _Windows(NamedTuple):
 
 
 class OverlappingSequences(Items):
-    def __init__(self, task: Task, n_step: int, sequencing: Sequencing) -> None:
+    def __init__(self, task: Task, n_step: int, sequencing: SequenceLengths) -> None:
         self._task, self._n_step, self._sequencing = task, n_step, sequencing
         self._packing = packing_of(task)
         self.layout = sequence_layout(task, sequencing)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from raylearn.core import nest, pulse
+from raylearn.core import heartbeat, nest
 from raylearn.core.errors import SettingError, TrainingError
 from raylearn.core.scales import Standardizer
 from raylearn.learning.batches import Batch, Inputs, Transitions
@@ -87,7 +87,7 @@ class TorchEngine(Engine):
             chunk = self._to_device(inputs.take(sequences, inputs.rows_of(sequences)))
             outputs, _ = self._model.forward(chunk.leaves, chunk.first_states, chunk.ended)
             by_time.append(outputs.unflatten(0, (inputs.sequence_steps, -1)))
-            pulse.beat()
+            heartbeat.beat()
         return torch.cat(by_time, 1).flatten(0, 1).numpy(force=True)
 
     def hold(self, batch: Batch, step: int) -> None:

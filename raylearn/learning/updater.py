@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raylearn.core import pulse
+from raylearn.core import heartbeat
 from raylearn.core.errors import require_finite
 from raylearn.core.interfaces import Clock, State
 from raylearn.core.scales import Standardizer
@@ -47,7 +47,7 @@ class Updater:
         first_version, sequences = self.version, 0
         engine.hold(batch, clock.step)
         for minibatch in minibatches:
-            pulse.beat()
+            heartbeat.beat()
             self._differentiate(minibatch)
             if limit is not None and engine.latest(limit.metric) > limit.at_most:
                 break

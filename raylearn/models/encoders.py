@@ -7,10 +7,10 @@ import torch
 from torch import nn
 
 from raylearn.core import plugins
-from raylearn.core.arguments import own_copy
 from raylearn.core.errors import SettingError, describe
 from raylearn.core.observations import Leaf
 from raylearn.core.scales import STANDARDIZED_LIMIT
+from raylearn.core.serialization import own_copy
 from raylearn.models.pictures import channels_first, conv_geometries, planes_of
 from raylearn.models.spec import ModelSettings, ModelSpec
 

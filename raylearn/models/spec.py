@@ -9,11 +9,11 @@ from pydantic import Field
 
 from raylearn.core import scales
 from raylearn.core.actions import ActionSpec
-from raylearn.core.arguments import decode, encode
 from raylearn.core.interfaces import DenseLayer, State
 from raylearn.core.observations import ObservationSpec
 from raylearn.core.plugins import Reference
-from raylearn.core.scales import InputSizes, Standardizer
+from raylearn.core.scales import ObservationStats, Standardizer
+from raylearn.core.serialization import decode, encode
 from raylearn.core.settings import FIXED, AnyCase, Positive, PositiveCount, Settings, at_most
 from raylearn.core.spaces import space_from_json, space_to_json
 from raylearn.core.variables import substituted
@@ -110,7 +110,7 @@ class ModelSpec:
     def standardizes(self) -> bool:
         return self.settings.normalize_observations or any(self.standardized_widths)
 
-    def standardizer_for(self, seen: InputSizes) -> Standardizer:
+    def standardizer_for(self, seen: ObservationStats) -> Standardizer:
         numbers, *images = scales.split_columns(seen, self.standardized_widths)
         of_numbers = scales.standardizer(numbers, self.observations.feature_dtype)
         return reduce(scales.beside, map(scales.pixel_standardizer, images), of_numbers)

@@ -1,13 +1,10 @@
 """Whether a stored model fits an env."""
 
-import logging
-
 from raylearn.core.errors import SettingError
 from raylearn.core.interfaces import State
+from raylearn.core.logging import log
 from raylearn.core.spaces import space_layout
 from raylearn.models.spec import ModelSpec
-
-log = logging.getLogger("raylearn")
 
 
 def require_same_spaces(trained: ModelSpec, offered: ModelSpec) -> None:

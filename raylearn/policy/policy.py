@@ -10,7 +10,7 @@ from raylearn.config.planning import ResolvedConfig
 from raylearn.core import nest
 from raylearn.core.errors import InputError
 from raylearn.core.interfaces import State
-from raylearn.core.messages import show_messages
+from raylearn.core.logging import show_messages
 from raylearn.envs.factory import EnvFactory
 from raylearn.exploration.distributions import Distribution
 from raylearn.exploration.frameworks import get_framework
@@ -35,7 +35,7 @@ def describe_policy(resolved: ResolvedConfig) -> State:
     }
 
 
-class Acted(NamedTuple):
+class ActionBatch(NamedTuple):
     """Each has a row for each observation."""
 
     actions: Any
@@ -96,7 +96,7 @@ class Policy:
         *,
         state: np.ndarray | None = None,
         sample: bool | None = None,
-    ) -> Acted:
+    ) -> ActionBatch:
         """For a batch of what `make_env()` gives, as from a vector env: each leaf, and a mask in `info`, has a row for
         each env. With an LSTM pass the `state` that the last call returned, with zeros where an episode begins.
         It leaves alone what `act` remembers."""
@@ -107,7 +107,7 @@ class Policy:
             raise InputError(f"for this batch the policy takes {need}")
         outputs, state = self._network.forward(batch, None if state is None else np.asarray(state, np.float32))
         prediction = self._spec.read(outputs, self._spec.actions.mask(batch))
-        return Acted(self._choose(prediction.policy, sample), np.array(prediction.value), state)
+        return ActionBatch(self._choose(prediction.policy, sample), np.array(prediction.value), state)
 
     def value(self, observation: Any, info: dict[str, Any] | None = None, *, reward: float | None = None) -> float:
         """The discounted return that the model expects, in training's reward units. It changes no state,
@@ -128,10 +128,10 @@ class Policy:
         layers = self._folder.layers()
         with layers.blaming_origin():
             config = layers.config()
-            (seat,) = config.rollout.scoring_seats(1, None)
+            (identity,) = config.rollout.scoring_identities(1, None)
             factory = EnvFactory(config.env)
             factory.mask_key = self._mask_key
-            return factory(render, seat)
+            return factory(render, identity)
 
     def _choose(self, policy: Distribution, sample: bool | None) -> nest.Nest:
         samples = self.samples if sample is None else sample

@@ -15,7 +15,7 @@ from raylearn.envs.wrappers import PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY, UNM
 from raylearn.models.spec import ModelSpec
 
 
-class Read(NamedTuple):
+class ModelInput(NamedTuple):
     observations: Observations
     frames: deque[nest.Nest]
 
@@ -53,7 +53,7 @@ class ObservationReader:
 
     def read(
         self, observation: Any, info: dict[str, Any] | None, reward: float | None, needs_mask: bool = True
-    ) -> Read:
+    ) -> ModelInput:
         """It changes no state."""
         frames, mask = self._frames.copy(), self._given_mask(observation, info, needs_mask)
         try:
@@ -71,7 +71,7 @@ class ObservationReader:
             raise InputError(f"this policy takes observations of {self._given.space}: {error}") from None
         if fault := self._spec.observations.find_fault(observations):
             raise InputError(fault[1])
-        return Read(observations, frames)
+        return ModelInput(observations, frames)
 
     def read_batch(self, batch: Any, info: dict[str, Any] | None) -> Observations:
         """Of observations that are stacked already, and have the previous action and reward."""
@@ -91,7 +91,7 @@ class ObservationReader:
             raise InputError(f"row {fault[0]}: {fault[1]}")
         return observations
 
-    def advance(self, read: Read, action: Any) -> None:
+    def advance(self, read: ModelInput, action: Any) -> None:
         self._frames = read.frames
         if self._with_previous is not None:
             self._action = np.asarray(spaces.flatten(self._spec.action_space, action))

@@ -4,10 +4,10 @@ import statistics
 from collections.abc import Iterator
 from typing import Any
 
-from raylearn.core.messages import number
+from raylearn.core.logging import number
 from raylearn.core.privacy import redacted
-from raylearn.policy.scoring import Played, Scores
-from raylearn.rollout.games import Game, describe_failures
+from raylearn.policy.scoring import EpisodeScores, Scores
+from raylearn.rollout.episodes import Episode, describe_failures
 
 
 def as_json(scores: Scores) -> dict[str, Any]:
@@ -18,13 +18,13 @@ def as_json(scores: Scores) -> dict[str, Any]:
     return report
 
 
-def _figures(played: Played) -> dict[str, Any]:
+def _figures(played: EpisodeScores) -> dict[str, Any]:
     return {
         "mean": played.mean,
         "scores": played.scores,
-        "lengths": [game.length for game in played.games],
-        "capped": [game.capped for game in played.games],
-        "failures": [redacted(game.failure) or None for game in played.games],
+        "lengths": [episode.length for episode in played.episodes],
+        "capped": [episode.capped for episode in played.episodes],
+        "failures": [redacted(episode.failure) or None for episode in played.episodes],
         "identical": played.were_identical,
         "confidence_interval": played.interval,
         "info": played.numbers,
@@ -32,28 +32,28 @@ def _figures(played: Played) -> dict[str, Any]:
 
 
 def in_words(scores: Scores) -> Iterator[str]:
-    for index, game in enumerate(scores.games):
+    for index, episode in enumerate(scores.episodes):
         rivals = "".join(f"; {_short(name)} {rival.scores[index]:g}" for name, rival in scores.rivals.items())
-        yield f"game {index + 1}: score {scores.scores[index]:g}, length {game.length}{_ending(game)}{rivals}"
+        yield f"episode {index + 1}: score {scores.scores[index]:g}, length {episode.length}{_ending(episode)}{rivals}"
     where = f"checkpoint of step {scores.checkpoint_steps:,}" + ", on evaluation.env" * scores.is_held_out
     where += ", sampling its actions" * scores.samples
-    yield f"mean {number(scores.mean)} over {len(scores.games)} games{_interval(scores.interval)} ({where})"
+    yield f"mean {number(scores.mean)} over {len(scores.episodes)} episodes{_interval(scores.interval)} ({where})"
     yield from _numbers(scores)
     for name, rival in scores.rivals.items():
         leads = scores.leads(name)
         yield f"{_short(name)}: mean {number(rival.mean)}{_interval(rival.interval)}"
         yield from _numbers(rival)
-        counts = f"ahead in {sum(lead > 0 for lead in leads)} games, behind in {sum(lead < 0 for lead in leads)}"
+        counts = f"ahead in {sum(lead > 0 for lead in leads)} episodes, behind in {sum(lead < 0 for lead in leads)}"
         interval = _interval(scores.lead_interval(name))
         yield f"policy less {_short(name)}: {number(statistics.fmean(leads))}{interval}; {counts}"
 
 
 def notes_on(scores: Scores) -> Iterator[str]:
     """What the figures alone would not say."""
-    if capped := sum(game.capped for game in scores.games):
-        yield f"{capped} of the games were capped at {scores.max_steps:,} steps; see --max-episode-steps"
+    if capped := sum(episode.capped for episode in scores.episodes):
+        yield f"{capped} of the episodes were capped at {scores.max_steps:,} steps; see --max-episode-steps"
     for name, played in {"policy": scores, **scores.rivals}.items():
-        if failures := describe_failures(played.games):
+        if failures := describe_failures(played.episodes):
             yield f"{_short(name)}: {failures}"
     if scores.were_identical:
         cure = "If the env should vary, draw its randomness from self.np_random, which reset(seed=...) seeds"
@@ -64,13 +64,13 @@ def _short(name: str) -> str:
     return name.rpartition(":")[2]
 
 
-def _ending(game: Game) -> str:
-    return " (failed)" if game.failure else " (cut off at the step limit)" * game.capped
+def _ending(episode: Episode) -> str:
+    return " (failed)" if episode.failure else " (cut off at the step limit)" * episode.capped
 
 
 def _interval(interval: tuple[float, float] | None) -> str:
     return ", 95% confidence interval {} to {}".format(*map(number, interval)) if interval else ""
 
 
-def _numbers(played: Played) -> Iterator[str]:
+def _numbers(played: EpisodeScores) -> Iterator[str]:
     return (f"  {name}: {number(value)}" for name, value in played.numbers.items())

@@ -16,7 +16,7 @@ from raylearn.core.interfaces import State
 from raylearn.core.machine import keeping_directory, limited_threads
 from raylearn.core.seeding import OwnGenerators
 from raylearn.core.watchdog import Watchdog
-from raylearn.envs.constructing import Seat
+from raylearn.envs.constructing import EnvIdentity
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.guarded import GuardedCopy
 from raylearn.envs.probe import probe
@@ -25,9 +25,9 @@ from raylearn.envs.wrappers import require_rule
 from raylearn.models.network import make_network
 from raylearn.models.spec import ModelSpec
 from raylearn.policy.fit import require_same_spaces
-from raylearn.rollout.choosers import Chooser, ModelChooser, RandomChooser, RuleChooser
-from raylearn.rollout.games import MOST_GAMES, Film, Game, GameEnvs, counted_scores
+from raylearn.rollout.episodes import MOST_GAMES, Episode, EvaluationEnvs, GifFactory, counted_scores
 from raylearn.rollout.gif import GifWriter, check_rendering
+from raylearn.rollout.selectors import ActionSelector, ModelSelector, RandomSelector, RuleSelector
 from raylearn.store.run_folder import RunFolder
 
 MAX_GIF_FRAMES = 3000
@@ -43,12 +43,12 @@ def interval_of(values: Sequence[float]) -> tuple[float, float] | None:
 
 
 @dataclass(frozen=True)
-class Played:
-    games: list[Game]
+class EpisodeScores:
+    episodes: list[Episode]
     scores: list[float]
-    """A game that failed counts as the worst that any player had."""
+    """An episode that failed counts as the worst that any player had."""
     were_identical: bool
-    """The seeds made no difference, so the games say nothing about other episodes."""
+    """The seeds made no difference, so the episodes say nothing about other episodes."""
 
     @property
     def mean(self) -> float:
@@ -60,22 +60,22 @@ class Played:
 
     @property
     def numbers(self) -> dict[str, float]:
-        return mean_numbers(game.numbers for game in self.games)
+        return mean_numbers(episode.numbers for episode in self.episodes)
 
 
 @dataclass(frozen=True)
-class Scores(Played):
+class Scores(EpisodeScores):
     checkpoint_steps: int
     samples: bool
     max_steps: int
     gifs: dict[Path, bool]
     """Each GIF, and whether it was cut off at MAX_GIF_FRAMES."""
-    rivals: dict[str, Played]
-    """On the same games."""
+    rivals: dict[str, EpisodeScores]
+    """On the same episodes."""
     is_held_out: bool
 
     def leads(self, rival: str) -> list[float]:
-        """The policy's score less the rival's, game by game."""
+        """The policy's score less the rival's, episode by episode."""
         return [own - other for own, other in zip(self.scores, self.rivals[rival].scores)]
 
     def lead_interval(self, rival: str) -> tuple[float, float] | None:
@@ -87,7 +87,7 @@ def score_run(
     run: str,
     *,
     checkpoint: str = "best",
-    episodes: int = 10,
+    episode_count: int = 10,
     seed: int = 0,
     max_steps: int | None = None,
     sample: bool | None = None,
@@ -97,11 +97,11 @@ def score_run(
     on_training_env: bool = False,
     given: Layers | None = None,
 ) -> Scores:
-    """Game i is played from `env.reset(seed=seed + i)`. A rival is RANDOM, or names a rule. Unless `sample` says
+    """Episode i is played from `env.reset(seed=seed + i)`. A rival is RANDOM, or names a rule. Unless `sample` says
     otherwise, the policy acts as its checkpoint records. `given` is what the run was started with, for the values
     that its config.yaml cannot hold."""
-    if episodes > MOST_GAMES:
-        raise InputError(f"--episodes: should be at most {MOST_GAMES:,}, got {episodes:,}")
+    if episode_count > MOST_GAMES:
+        raise InputError(f"--episodes: should be at most {MOST_GAMES:,}, got {episode_count:,}")
     folder, gif_folder = RunFolder.existing(run), gif_folder and gif_folder.absolute()
     state = folder.checkpoints.load(checkpoint)
     spec, samples = ModelSpec.from_json(state["model"]), state["samples"] if sample is None else sample
@@ -110,24 +110,32 @@ def score_run(
         require_rule(rule, "--against", {RANDOM: ""})
     layers, is_held_out = _layers_for_scoring(folder, given or Layers(), overrides, on_training_env)
     config = layers.config()
-    seats = config.rollout.scoring_seats(min(episodes, config.rollout.games_at_once), seed)
+    identities = config.rollout.scoring_identities(min(episode_count, config.rollout.episodes_at_once), seed)
     with layers.blaming_origin():
         factory = EnvFactory(config.env)
-        probed = probe(factory, seats[0], config.start_seconds)
-        offered = replace(spec, observation_space=probed.observation_space, action_space=probed.action_space)
+        description = probe(factory, identities[0], config.start_seconds)
+        offered = replace(spec, observation_space=description.observation_space, action_space=description.action_space)
         require_same_spaces(spec, offered)
     if gif_folder is not None:
-        check_rendering(factory, seats[0]._replace(seed=None))
+        check_rendering(factory, identities[0]._replace(seed=None))
     network = make_network(spec)
     network.load(state["learner"]["weights"])
     is_other_env = overrides or on_training_env
-    max_steps = max_steps or max(config.evaluation.max_episode_steps, (probed.time_limit or 0) if is_other_env else 0)
+    max_steps = max_steps or max(
+        config.evaluation.max_episode_steps, (description.time_limit or 0) if is_other_env else 0
+    )
 
-    def open_envs(seats: list[Seat], render: bool = False, rule: str | None = None) -> closing[GameEnvs]:
-        """Each player gets new ones, since an env may keep something from game to game."""
-        copies = [GuardedCopy(factory, seat, render, rule) for seat in seats]
+    def open_envs(
+        identities: list[EnvIdentity], render: bool = False, rule: str | None = None
+    ) -> closing[EvaluationEnvs]:
+        """Each player gets new ones, since an env may keep something from episode to episode."""
+        copies = [GuardedCopy(factory, identity, render, rule) for identity in identities]
         backend = "subprocess" if config.rollout.is_hosted else "inline"  # it may need processes of its own
-        options: State = {"processes": len(seats), "timeout_seconds": config.faults.timeout_seconds, "info_keys": ()}
+        options: State = {
+            "processes": len(identities),
+            "timeout_seconds": config.faults.timeout_seconds,
+            "info_keys": (),
+        }
 
         def make() -> VectorEnv:
             watchdog.watch(config.start_seconds)
@@ -135,35 +143,35 @@ def score_run(
             watchdog.watch(config.faults.timeout_seconds)
             return envs
 
-        return closing(GameEnvs(make))
+        return closing(EvaluationEnvs(make))
 
-    def play(envs: GameEnvs, chooser: Chooser, film: Film = lambda number: None) -> Played:
-        games = [Game(seed + number) for number in range(episodes)]
-        for _ in envs.play(chooser, games, max_steps, film):
+    def play(envs: EvaluationEnvs, selector: ActionSelector, film: GifFactory = lambda number: None) -> EpisodeScores:
+        episodes = [Episode(seed + number) for number in range(episode_count)]
+        for _ in envs.play(selector, episodes, max_steps, film):
             pass
-        return Played(games, [], envs.were_identical(games))
+        return EpisodeScores(episodes, [], envs.were_identical(episodes))
 
     by_rival, watchdog = {}, Watchdog()
     with OwnGenerators().in_use(), limited_threads(1), watchdog.running():
         for rival in rivals:
-            # A rule may remember things, so it plays one game at a time.
-            with open_envs(seats[:1] if rival in rules else seats, rule=rules.get(rival)) as envs:
-                chooser = RuleChooser(spec, lambda: envs.envs, rival) if rival in rules else RandomChooser(spec)
-                by_rival[rival] = play(envs, chooser)
-        with open_envs(seats, render=gif_folder is not None) as envs, closing(_Gifs(gif_folder, envs)) as gifs:
-            own = play(envs, ModelChooser(spec, network, samples), gifs.film)
-    if all(game.failure for game in own.games):
-        raise EnvError(f"every game failed; the first, with seed {own.games[0].seed}: {own.games[0].failure}")
-    worst = min(game.score for played in (own, *by_rival.values()) for game in played.games)
+            # A rule may remember things, so it plays one episode at a time.
+            with open_envs(identities[:1] if rival in rules else identities, rule=rules.get(rival)) as envs:
+                selector = RuleSelector(spec, lambda: envs.envs, rival) if rival in rules else RandomSelector(spec)
+                by_rival[rival] = play(envs, selector)
+        with open_envs(identities, render=gif_folder is not None) as envs, closing(_Gifs(gif_folder, envs)) as gifs:
+            own = play(envs, ModelSelector(spec, network, samples), gifs.film)
+    if all(episode.failure for episode in own.episodes):
+        raise EnvError(f"every episode failed; the first, with seed {own.episodes[0].seed}: {own.episodes[0].failure}")
+    worst = min(episode.score for played in (own, *by_rival.values()) for episode in played.episodes)
     return Scores(
-        games=own.games,
-        scores=counted_scores(own.games, worst),
+        episodes=own.episodes,
+        scores=counted_scores(own.episodes, worst),
         were_identical=own.were_identical,
         checkpoint_steps=state["steps"],
         samples=samples,
         max_steps=max_steps,
         gifs={path: writer.capped for path, writer in gifs.writers.items()},
-        rivals={name: replace(each, scores=counted_scores(each.games, worst)) for name, each in by_rival.items()},
+        rivals={name: replace(each, scores=counted_scores(each.episodes, worst)) for name, each in by_rival.items()},
         is_held_out=is_held_out,
     )
 
@@ -186,9 +194,9 @@ def _layers_for_scoring(
 
 
 class _Gifs:
-    """A file for each game, if there is a folder for them."""
+    """A file for each episode, if there is a folder for them."""
 
-    def __init__(self, folder: Path | None, envs: GameEnvs) -> None:
+    def __init__(self, folder: Path | None, envs: EvaluationEnvs) -> None:
         self._folder, self._metadata, self._files = folder, envs.envs.metadata, ExitStack()
         self.writers: dict[Path, GifWriter] = {}
 

@@ -83,7 +83,7 @@ class Errors(NamedTuple):
     unit: float | None = None
 
 
-class Drawn(NamedTuple):
+class ReplaySample(NamedTuple):
     shard_key: int
     ids: np.ndarray
     items: nest.Nest
@@ -97,9 +97,9 @@ class ShardStatus(NamedTuple):
     total_priority: float
 
 
-class Exchanged(NamedTuple):
+class ExchangeResult(NamedTuple):
     status: ShardStatus
-    drawn: Payload[Drawn | None]
+    drawn: Payload[ReplaySample | None]
 
 
 class _Run(NamedTuple):
@@ -140,19 +140,21 @@ class ReplayShard(PrioritizedReplay):
 
     def exchange(
         self, inserts: list[Payload[Inserts]], errors: list[Payload[list[Errors]]], count: int, step: int
-    ) -> Exchanged:
+    ) -> ExchangeResult:
         """Take in new items and errors, then draw `count` items: stratified, in random order."""
         for message in inserts:
             self._insert(message.content)
         for new in (new for message in errors for new in message.content if new.shard_key == self._key):
             self._update(new.ids, self._priorities(new.errors, new.unit))
         if not count or not len(self):
-            return Exchanged(self.status(), Payload(None))
+            return ExchangeResult(self.status(), Payload(None))
         ids, items, priorities = self._read(self._generator.permutation(self._draw(count)))
         if self._frames is not None:
             for path in self._frame_paths:
                 items = nest.replaced(items, path, self._frames.read(nest.at(items, path)))
-        return Exchanged(self.status(), Payload(Drawn(self._key, ids, items, priorities ** -self._beta(step))))
+        return ExchangeResult(
+            self.status(), Payload(ReplaySample(self._key, ids, items, priorities ** -self._beta(step)))
+        )
 
     def status(self) -> ShardStatus:
         steps = len(self) * self._item_steps

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from raylearn.core.arguments import own_copy
 from raylearn.core.interfaces import Clock
 from raylearn.core.schedules import Schedule
+from raylearn.core.serialization import own_copy
 from raylearn.envs.vector.hosted import VectorEnv
 
 

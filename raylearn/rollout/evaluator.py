@@ -16,9 +16,9 @@ from raylearn.core.seeding import derive_seed
 from raylearn.core.settings import RESETS_BEST, Count, PositiveCount, Settings, at_most
 from raylearn.envs.guarded import GuardedCopy
 from raylearn.models.network import make_network
-from raylearn.rollout.choosers import ModelChooser
-from raylearn.rollout.games import MOST_GAMES, Game, GameEnvs, counted_scores
+from raylearn.rollout.episodes import MOST_GAMES, Episode, EvaluationEnvs, counted_scores
 from raylearn.rollout.gif import GifWriter
+from raylearn.rollout.selectors import ModelSelector
 from raylearn.rollout.task import Task
 
 _SLICE_SECONDS = 0.5
@@ -40,27 +40,27 @@ class EvaluationSettings(Settings):
     every_steps: PositiveCount = 10_000
     """Env steps between evaluations (250,000 for Atari). One that is due waits for the one before."""
     episodes: Annotated[Count, at_most(MOST_GAMES), RESETS_BEST] = 10
-    """Games in each. 0 turns evaluation off."""
+    """Episodes in each. 0 turns evaluation off."""
     sample: Annotated[bool | None, RESETS_BEST] = None
-    """Whether the policy samples its actions, here and wherever its checkpoints are used. Null: the games are played
+    """Whether the policy samples its actions, here and wherever its checkpoints are used. Null: the episodes are played
     both ways, and it samples if that clearly scores better. Q-values are then always greedy."""
     confirm_steps: Annotated[Count, at_most(10**9)] = 10_000
-    """Weights that would be the best, or reach `stop.score`, play further games for about this many steps, up to
-    1,000 games, and the mean of all counts. Below `stop.score`, long games that all scored the same are believed.
+    """Weights that would be the best, or reach `stop.score`, play further episodes for about this many steps, up to
+    1,000 episodes, and the mean of all counts. Below `stop.score`, long episodes that all scored the same are believed.
     0 believes any."""
     max_episode_steps: Annotated[PositiveCount, RESETS_BEST] = 10_000
-    """A game is cut off here (27,000 for Atari, or at the env's own limit if that is higher)."""
+    """An episode is cut off here (27,000 for Atari, or at the env's own limit if that is higher)."""
     video: bool = False
-    """Put a clip of each evaluation's first game in TensorBoard."""
+    """Put a clip of each evaluation's first episode in TensorBoard."""
 
 
-class Stakes(NamedTuple):
+class ScoreThresholds(NamedTuple):
     """The mean scores that would make a new best, and stop the run."""
 
     best: float
     goal: float
     worst_episode: float = math.inf
-    """The lowest score of any episode of the run, which is what a failed game counts as."""
+    """The lowest score of any episode of the run, which is what a failed episode counts as."""
 
 
 class Clip(NamedTuple):
@@ -69,9 +69,9 @@ class Clip(NamedTuple):
     height: int
 
 
-class Evaluated(NamedTuple):
-    games: list[Game]
-    further_games: list[Game]
+class EvaluationResult(NamedTuple):
+    episodes: list[Episode]
+    further_episodes: list[Episode]
     clip: Clip | None
     samples: bool
     """Whether these were played by sampling the actions."""
@@ -80,76 +80,91 @@ class Evaluated(NamedTuple):
 
 class Evaluator:
     """Plays in slices, so that a long evaluation is not taken for a hang. Between evaluations it has no
-    state: the games' seeds follow from the run's seed and the step."""
+    state: the episodes' seeds follow from the run's seed and the step."""
 
     def __init__(self, task: Task, settings: EvaluationSettings) -> None:
         self._task, self._settings = task, settings
         self._network = make_network(task.model)
         rollout, seed = task.rollout, derive_seed(task.seed, "global", "evaluator")
-        seats = rollout.evaluator_seats(min(settings.episodes, rollout.games_at_once), seed)
-        self._envs = GameEnvs(partial(task.make_envs, [GuardedCopy(task.env, seat, settings.video) for seat in seats]))
-        self._playing: Iterator[Evaluated | None] = iter(())
+        identities = rollout.evaluator_identities(min(settings.episodes, rollout.episodes_at_once), seed)
+        self._envs = EvaluationEnvs(
+            partial(task.make_envs, [GuardedCopy(task.env, identity, settings.video) for identity in identities])
+        )
+        self._playing: Iterator[EvaluationResult | None] = iter(())
 
-    def begin(self, weights: Payload[Weights], step: int, stakes: Stakes) -> Evaluated | None:
+    def begin(self, weights: Payload[Weights], step: int, thresholds: ScoreThresholds) -> EvaluationResult | None:
         self._network.load(weights.content)
-        self._playing = self._evaluate(derive_seed(self._task.seed, "evaluation", step), stakes)
+        self._playing = self._evaluate(derive_seed(self._task.seed, "evaluation", step), thresholds)
         return self.advance()
 
-    def advance(self) -> Evaluated | None:
-        """Play on. None until all games are over."""
+    def advance(self) -> EvaluationResult | None:
+        """Play on. None until all episodes are over."""
         deadline = time.monotonic() + _SLICE_SECONDS
-        for evaluated in self._playing:
-            if evaluated is not None or time.monotonic() > deadline:
-                return evaluated
+        for evaluation in self._playing:
+            if evaluation is not None or time.monotonic() > deadline:
+                return evaluation
         raise RuntimeError("no evaluation is under way")
 
     def close(self) -> None:
         self._envs.close()
 
-    def _evaluate(self, first_seed: int, stakes: Stakes) -> Iterator[Evaluated | None]:
-        """Both ways of acting play the same seeds. Sampling plays further games only if it is ahead."""
-        chosen, episodes = self._settings.sample, self._settings.episodes
+    def _evaluate(self, first_seed: int, thresholds: ScoreThresholds) -> Iterator[EvaluationResult | None]:
+        """Both ways of acting play the same seeds. Sampling plays further episodes only if it is ahead."""
+        chosen, episode_count = self._settings.sample, self._settings.episodes
         ways = [chosen] if chosen is not None else [False, True] if self._task.model.head.has_policy else [False]
-        games = {samples: [Game(first_seed + number) for number in range(episodes)] for samples in ways}
+        episodes = {samples: [Episode(first_seed + number) for number in range(episode_count)] for samples in ways}
         clips = {}
         for samples in ways:
-            clips[samples] = yield from self._play(games[samples], samples, films=self._settings.video)
-        if len(ways) == 2 and statistics.fmean(_leads(games[True], games[False], stakes)) <= 0:
+            clips[samples] = yield from self._play(episodes[samples], samples, films=self._settings.video)
+        if len(ways) == 2 and statistics.fmean(_leads(episodes[True], episodes[False], thresholds)) <= 0:
             ways = [False]
-        count = self._further_count(games[ways[-1]], stakes)
+        count = self._further_count(episodes[ways[-1]], thresholds)
         for samples in ways:
-            seeds, side_by_side = range(first_seed + episodes, first_seed + episodes + count), self._envs.envs.num_envs
+            seeds, side_by_side = (
+                range(first_seed + episode_count, first_seed + episode_count + count),
+                self._envs.envs.num_envs,
+            )
             for first in range(0, count, side_by_side):
-                if any(game.has_hung for game in games[samples]):  # each further one could cost a whole timeout
+                if any(
+                    episode.has_hung for episode in episodes[samples]
+                ):  # each further one could cost a whole timeout
                     break
-                further_games = [Game(seed) for seed in seeds[first : first + side_by_side]]
-                yield from self._play(further_games, samples)
-                games[samples] += further_games
-        samples = _is_clearly_above_zero(_leads(games[True], games[False], stakes)) if len(ways) == 2 else ways[0]
-        first_games, further_games = games[samples][:episodes], games[samples][episodes:]
-        yield Evaluated(first_games, further_games, clips[samples], samples, self._envs.were_identical(first_games))
+                further_episodes = [Episode(seed) for seed in seeds[first : first + side_by_side]]
+                yield from self._play(further_episodes, samples)
+                episodes[samples] += further_episodes
+        samples = (
+            _is_clearly_above_zero(_leads(episodes[True], episodes[False], thresholds)) if len(ways) == 2 else ways[0]
+        )
+        first_episodes, further_episodes = episodes[samples][:episode_count], episodes[samples][episode_count:]
+        yield EvaluationResult(
+            first_episodes, further_episodes, clips[samples], samples, self._envs.were_identical(first_episodes)
+        )
 
-    def _play(self, games: list[Game], samples: bool, films: bool = False) -> Generator[None, None, Clip | None]:
-        file, chooser = io.BytesIO(), ModelChooser(self._task.model, self._network, samples)
+    def _play(self, episodes: list[Episode], samples: bool, films: bool = False) -> Generator[None, None, Clip | None]:
+        file, selector = io.BytesIO(), ModelSelector(self._task.model, self._network, samples)
         writer = GifWriter(file, self._envs.envs.metadata, _CLIP_FRAMES, _CLIP_SIDE)
         max_steps = self._settings.max_episode_steps
-        yield from self._envs.play(chooser, games, max_steps, lambda number: writer if films and not number else None)
+        yield from self._envs.play(
+            selector, episodes, max_steps, lambda number: writer if films and not number else None
+        )
         return Clip(file.getvalue(), *writer.size) if writer.frames else None
 
-    def _further_count(self, games: list[Game], stakes: Stakes) -> int:
-        """A few equal scores may hide a rare disaster. They are believed only where games are long and the run goes
-        on, since a solved task would otherwise pay for further games at every evaluation."""
-        scores = counted_scores(games, stakes.worst_episode)
+    def _further_count(self, episodes: list[Episode], thresholds: ScoreThresholds) -> int:
+        """A few equal scores may hide a rare disaster. They are believed only where episodes are long and the run goes
+        on, since a solved task would otherwise pay for further episodes at every evaluation."""
+        scores = counted_scores(episodes, thresholds.worst_episode)
         mean = statistics.fmean(scores)
-        count = math.ceil(self._settings.confirm_steps / max(1.0, statistics.fmean(game.length for game in games)))
+        count = math.ceil(
+            self._settings.confirm_steps / max(1.0, statistics.fmean(episode.length for episode in episodes))
+        )
         is_believed = len(set(scores)) == 1 and count < _CHEAP_GAMES
-        needs_more = mean >= stakes.goal or (mean >= stakes.best and not is_believed)
-        return min(count, _MOST_FURTHER_GAMES) if needs_more and not all(game.failure for game in games) else 0
+        needs_more = mean >= thresholds.goal or (mean >= thresholds.best and not is_believed)
+        return min(count, _MOST_FURTHER_GAMES) if needs_more and not all(episode.failure for episode in episodes) else 0
 
 
-def _leads(games: list[Game], others: list[Game], stakes: Stakes) -> list[float]:
-    scores = counted_scores(games + others, stakes.worst_episode)
-    return [own - other for own, other in zip(scores[: len(games)], scores[len(games) :])]
+def _leads(episodes: list[Episode], others: list[Episode], thresholds: ScoreThresholds) -> list[float]:
+    scores = counted_scores(episodes + others, thresholds.worst_episode)
+    return [own - other for own, other in zip(scores[: len(episodes)], scores[len(episodes) :])]
 
 
 def _is_clearly_above_zero(leads: list[float]) -> bool:

@@ -1,4 +1,4 @@
-"""Writing a GIF frame by frame, so that memory does not grow with the game."""
+"""Writing a GIF frame by frame, so that memory does not grow with the episode."""
 
 import traceback
 from typing import Any, BinaryIO
@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from raylearn.core.errors import InputError, describe, import_extra
-from raylearn.envs.constructing import Seat
+from raylearn.envs.constructing import EnvIdentity
 from raylearn.envs.display import MUJOCO_CURE
 from raylearn.envs.factory import EnvFactory
 
@@ -14,11 +14,11 @@ _DEFAULT_FPS = 30
 _SHORTEST_DELAY_CS = 2  # viewers slow anything shorter down to a tenth of a second
 
 
-def check_rendering(factory: EnvFactory, seat: Seat) -> None:
+def check_rendering(factory: EnvFactory, identity: EnvIdentity) -> None:
     """Raise InputError unless this env gives frames."""
     import_extra("PIL", "media", "Writing GIFs")
     try:
-        with factory(True, seat) as env:
+        with factory(True, identity) as env:
             env.reset(seed=0)
             frame: Any = env.render()
     except (Exception, SystemExit) as error:

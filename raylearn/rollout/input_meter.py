@@ -29,7 +29,7 @@ class InputMeter:
             parts.append(images[rows].reshape(len(rows), -1) * np.float32(leaf.scale))
         self._unmeasured.append(parts)
 
-    def take(self, known: scales.Standardizer | None) -> scales.InputSizes | None:
+    def take(self, known: scales.Standardizer | None) -> scales.ObservationStats | None:
         """The statistics of all that was added since the last call. `known` is the standardizer in use."""
         if not self._unmeasured:
             return None

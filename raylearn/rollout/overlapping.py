@@ -7,22 +7,22 @@ import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.errors import require_finite
-from raylearn.core.interfaces import Rollout
+from raylearn.core.interfaces import Experience
 from raylearn.core.observations import Observations
 from raylearn.envs.wrappers import ADDED_KEYS
 from raylearn.replay.frames import FramePacker
 from raylearn.replay.packing import ObservationPacking
 from raylearn.replay.shard import Inserts, ItemLayout, StackedFrames
-from raylearn.rollout.player import Units
+from raylearn.rollout.collector import Units
 from raylearn.rollout.task import Task
 from raylearn.rollout.transitions import FRAME_NUMBER_BYTES
-from raylearn.rollout.worker import Added, Adder
+from raylearn.rollout.worker import Adder, AdderOutput
 
 _WEIGHT_OF_MAX = 0.9  # η
 _STEP_BYTES = 9  # the action, the reward and a flag
 
 
-class Sequencing(NamedTuple):
+class SequenceLengths(NamedTuple):
     """How an episode is cut for a recurrent model. A sequence begins half-way through the one before, and never goes
     beyond its episode."""
 
@@ -52,7 +52,7 @@ def packing_of(task: Task) -> ObservationPacking:
     return ObservationPacking([leaf for leaf in leaves if depth == 1 or not ADDED_KEYS & {*leaf.path}], depth)
 
 
-def sequence_layout(task: Task, sequencing: Sequencing) -> ItemLayout:
+def sequence_layout(task: Task, sequencing: SequenceLengths) -> ItemLayout:
     packing = packing_of(task)
     rest_bytes = task.model.observations.bytes_each - packing.depth * packing.frame_bytes
     item_bytes = sequencing.observation_count * (packing.depth * FRAME_NUMBER_BYTES + rest_bytes)
@@ -99,12 +99,12 @@ class _Cut(NamedTuple):
 class OverlappingAdder(Adder[Inserts]):
     """The first priorities are from the one-step errors of the Q-values that acting has computed anyway."""
 
-    def __init__(self, task: Task, sequencing: Sequencing, stream: int) -> None:
+    def __init__(self, task: Task, sequencing: SequenceLengths, stream: int) -> None:
         self._model, self._gamma, self._sequencing = task.model, task.gamma, sequencing
         self._packing, self._packer = packing_of(task), FramePacker(stream)
         self._open: dict[int, _Episode] = {}
 
-    def add(self, rollout: Rollout, version: int, units: Units) -> Added[Inserts]:
+    def add(self, rollout: Experience, version: int, units: Units) -> AdderOutput[Inserts]:
         steps, cuts = self._steps_of(rollout, units), []
         require_finite("the Q-values", steps.errors, version)
         for env in np.unique(rollout.env_ids).tolist():
@@ -115,12 +115,12 @@ class OverlappingAdder(Adder[Inserts]):
         parcel = self._packer.parcel(*(seen.frames for each in waiting for seen in (each.before, each.after)))
         unit = units.reward_unit
         if not cuts:
-            return Added(Inserts({"frames": np.zeros((0, 1), np.int64)}, np.zeros(0), unit, parcel), 0)
+            return AdderOutput(Inserts({"frames": np.zeros((0, 1), np.int64)}, np.zeros(0), unit, parcel), 0)
         items = nest.map_leaves(lambda *leaves: np.stack(leaves), *(cut.item for cut in cuts))
         errors = sequence_errors(np.stack([cut.errors for cut in cuts], 1), items["steps"]) / (unit or 1.0)
-        return Added(Inserts(items, errors, unit, parcel), sum(cut.new_steps for cut in cuts))
+        return AdderOutput(Inserts(items, errors, unit, parcel), sum(cut.new_steps for cut in cuts))
 
-    def _steps_of(self, rollout: Rollout, units: Units) -> _Steps:
+    def _steps_of(self, rollout: Experience, units: Units) -> _Steps:
         model, packing = self._model, self._packing
         q_tm1 = model.read(rollout.outputs, rollout.mask).q_of(rollout.actions)
         v_t = model.read(rollout.next_outputs, model.actions.mask(rollout.next_observations)).value

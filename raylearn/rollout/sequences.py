@@ -6,12 +6,12 @@ import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.compression import compress, expand
-from raylearn.core.interfaces import Rollout
+from raylearn.core.interfaces import Experience
 from raylearn.core.observations import Observations
 from raylearn.models.spec import ModelSpec
-from raylearn.rollout.player import Units
+from raylearn.rollout.collector import Units
 from raylearn.rollout.task import Task
-from raylearn.rollout.worker import Added, Adder
+from raylearn.rollout.worker import Adder, AdderOutput
 
 
 class Sequences(NamedTuple):
@@ -51,7 +51,7 @@ class SequenceBlock(NamedTuple):
         return self.sequences._replace(observations=observations)
 
 
-def sequence_rows(rollout: Rollout, envs: int, sequence_steps: int) -> np.ndarray:
+def sequence_rows(rollout: Experience, envs: int, sequence_steps: int) -> np.ndarray:
     """[time, sequence]: the rows of a rollout in which all envs have played equally long. One that does not
     divide into sequences of `sequence_steps`, as a run's last may not, gives one sequence for each env."""
     by_env = np.argsort(rollout.env_ids, kind="stable").reshape(envs, -1)
@@ -59,7 +59,7 @@ def sequence_rows(rollout: Rollout, envs: int, sequence_steps: int) -> np.ndarra
     return np.ascontiguousarray((by_env.reshape(-1, sequence_steps) if is_divisible else by_env).T)
 
 
-def to_sequences(model: ModelSpec, rollout: Rollout, rows: np.ndarray) -> Sequences:
+def to_sequences(model: ModelSpec, rollout: Experience, rows: np.ndarray) -> Sequences:
     policy = model.read(rollout.outputs, rollout.mask).policy
     return Sequences(
         observations=nest.take(rollout.observations, rows),
@@ -73,7 +73,7 @@ def to_sequences(model: ModelSpec, rollout: Rollout, rows: np.ndarray) -> Sequen
     )
 
 
-def block_of(model: ModelSpec, rollout: Rollout, rows: np.ndarray, version: int) -> SequenceBlock:
+def block_of(model: ModelSpec, rollout: Experience, rows: np.ndarray, version: int) -> SequenceBlock:
     sequences = to_sequences(model, rollout, rows)
     cut_observations, cut_states = nest.take((rollout.next_observations, rollout.next_states), rows[sequences.is_cut])
     return SequenceBlock(version, sequences, cut_observations, cut_states)
@@ -86,7 +86,7 @@ class SequenceAdder(Adder[SequenceBlock | None]):
         self._model, self._envs = task.model, task.rollout.envs_per_worker
         self._sequence_steps = sequence_steps
         self._steps_left = np.zeros(self._envs, np.int64)
-        self._rollouts: list[Rollout] = []
+        self._rollouts: list[Experience] = []
         self._oldest_version = 0
 
     def expect(self, steps: int) -> np.ndarray:
@@ -96,18 +96,18 @@ class SequenceAdder(Adder[SequenceBlock | None]):
             self._rollouts = []
         return self._steps_left.copy()
 
-    def add(self, rollout: Rollout, version: int, units: Units) -> Added[SequenceBlock | None]:
+    def add(self, rollout: Experience, version: int, units: Units) -> AdderOutput[SequenceBlock | None]:
         if not self._rollouts:
             self._oldest_version = version
         self._rollouts.append(rollout)
         self._steps_left -= np.bincount(rollout.env_ids, minlength=self._envs)
         if self._steps_left.any():
-            return Added(None, 0)
-        whole = Rollout(**nest.concatenate([vars(part) for part in self._rollouts]))
+            return AdderOutput(None, 0)
+        whole = Experience(**nest.concatenate([vars(part) for part in self._rollouts]))
         self._rollouts = []
         rows = sequence_rows(whole, self._envs, self._sequence_steps)
         block = block_of(self._model, whole, rows, self._oldest_version)
         observations = block.sequences.observations
         for leaf in self._model.observations.images:
             observations[leaf.name] = compress(observations[leaf.name], leaf.space.shape)
-        return Added(block, len(whole))
+        return AdderOutput(block, len(whole))

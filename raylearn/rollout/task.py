@@ -8,7 +8,7 @@ from raylearn.core.errors import ContractError
 from raylearn.core.seeding import derive_seed, seed_global_generators
 from raylearn.core.settings import AnyCase, Positive, PositiveCount, Settings, at_most
 from raylearn.core.spaces import space_layout
-from raylearn.envs.constructing import Seat
+from raylearn.envs.constructing import EnvIdentity
 from raylearn.envs.factory import EnvCopy, EnvFactory
 from raylearn.envs.vector.hosted import VectorEnv
 from raylearn.envs.vector.infos import FINAL_NUMBERS
@@ -47,22 +47,22 @@ class RolloutSettings(Settings):
         return self.vector not in ("inline", "native")
 
     @property
-    def games_at_once(self) -> int:
+    def episodes_at_once(self) -> int:
         """In an evaluation. Hosted or single envs may not bear company, so they keep a worker's count."""
         return self.envs_per_worker if self.is_hosted or self.envs_per_worker == 1 else MAX_SIDE_BY_SIDE
 
-    def evaluator_seats(self, count: int, seed: int | None) -> list[Seat]:
-        return self.seats(self.workers, count, seed)
+    def evaluator_identities(self, count: int, seed: int | None) -> list[EnvIdentity]:
+        return self.identities(self.workers, count, seed)
 
-    def scoring_seats(self, count: int, seed: int | None) -> list[Seat]:
+    def scoring_identities(self, count: int, seed: int | None) -> list[EnvIdentity]:
         """For the evaluate command, and a loaded policy."""
-        return self.seats(self.workers + 1, count, seed)
+        return self.identities(self.workers + 1, count, seed)
 
-    def seats(self, owner: int, count: int, seed: int | None) -> list[Seat]:
+    def identities(self, owner: int, count: int, seed: int | None) -> list[EnvIdentity]:
         """`owner` counts the workers from 0, and then those two."""
-        first = min(owner, self.workers) * self.envs_per_worker + max(0, owner - self.workers) * self.games_at_once
+        first = min(owner, self.workers) * self.envs_per_worker + max(0, owner - self.workers) * self.episodes_at_once
         seeds = [None if seed is None else derive_seed(seed, row) for row in range(count)]
-        return [Seat(first + row, owner + 1, row, self.workers, seeds[row]) for row in range(count)]
+        return [EnvIdentity(first + row, owner + 1, row, self.workers, seeds[row]) for row in range(count)]
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class Task:
         if self.rollout.vector == "native":
             seed_global_generators(seed)
             return NativeVectorEnv(self.env, count)
-        copies = [EnvCopy(self.env, seat) for seat in self.rollout.seats(worker, count, seed)]
+        copies = [EnvCopy(self.env, identity) for identity in self.rollout.identities(worker, count, seed)]
         return self.make_envs(copies, (FINAL_NUMBERS, "lives") if self.env.is_atari else (FINAL_NUMBERS,))
 
     def make_envs(self, copies: Sequence[EnvCopy], info_keys: tuple[str, ...] = ()) -> VectorEnv:

@@ -1,13 +1,13 @@
 """From rollouts to prioritized n-step transitions."""
 
 from raylearn.core.errors import require_finite
-from raylearn.core.interfaces import Rollout
+from raylearn.core.interfaces import Experience
 from raylearn.replay.frames import FramePacker, FrameParcel
 from raylearn.replay.n_step import NStep
 from raylearn.replay.shard import Inserts, ItemLayout, StackedFrames
-from raylearn.rollout.player import Units
+from raylearn.rollout.collector import Units
 from raylearn.rollout.task import Task
-from raylearn.rollout.worker import Added, Adder
+from raylearn.rollout.worker import Adder, AdderOutput
 
 _SCALAR_BYTES = 16  # the action, the return and the discount
 FRAME_NUMBER_BYTES = 8
@@ -33,7 +33,7 @@ class TransitionAdder(Adder[Inserts]):
         self._n_step = NStep(n_step)
         self._packer = FramePacker(stream) if task.stacks_frames else None
 
-    def add(self, rollout: Rollout, version: int, units: Units) -> Added[Inserts]:
+    def add(self, rollout: Experience, version: int, units: Units) -> AdderOutput[Inserts]:
         model = self._model
         acted, actions = model.read(rollout.outputs, rollout.mask), rollout.actions
         if model.has_critics:
@@ -66,7 +66,7 @@ class TransitionAdder(Adder[Inserts]):
             "discounts": windows.discounts,
             "next_observations": windows.after["observations"],
         }
-        return Added(Inserts(items, errors, unit, self._new_frames()), len(errors))
+        return AdderOutput(Inserts(items, errors, unit, self._new_frames()), len(errors))
 
     def _new_frames(self) -> FrameParcel | None:
         waiting = self._n_step.waiting

@@ -1,6 +1,5 @@
 """Trying an env for a moment as training will use it, before anything expensive starts."""
 
-import logging
 import time
 from contextlib import closing, nullcontext
 from typing import NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, EnvError, SettingError, TrainingError
+from raylearn.core.logging import log
 from raylearn.core.machine import keeping_directory
 from raylearn.core.observations import NOT_FLAGS
 from raylearn.core.seeding import seeded_globally
@@ -18,22 +18,21 @@ from raylearn.envs.vector.hosted import VectorEnv
 from raylearn.exploration.distributions import from_outputs
 from raylearn.rollout.task import Task
 
-log = logging.getLogger("raylearn")
 _STEPS = 20
 _SECONDS = 0.25
 
 
-class Tried(NamedTuple):
+class TrialResult(NamedTuple):
     step_seconds: float
     moving_share: float = 0.0
     """Of the images' pixels, how many differ between the middle of the trial and its end."""
 
 
-UNTRIED = Tried(0.0)
+UNTRIED = TrialResult(0.0)
 
 
 @keeping_directory()
-def try_env(task: Task, copies: int, shares_process: bool, start_seconds: float) -> Tried:
+def try_env(task: Task, copies: int, shares_process: bool, start_seconds: float) -> TrialResult:
     """A failure after the first step may be a rare one, which training survives, so it only gets a warning."""
     # Envs in other processes have a limit of their own.
     limit = nullcontext() if task.rollout.is_hosted else time_limited(copies * start_seconds)
@@ -50,7 +49,7 @@ def try_env(task: Task, copies: int, shares_process: bool, start_seconds: float)
             raise SettingError("env", str(error)) from error
 
 
-def _play(task: Task, copies: int, shares_process: bool, seed: int) -> Tried:
+def _play(task: Task, copies: int, shares_process: bool, seed: int) -> TrialResult:
     with closing(_make(task, copies, shares_process)) as envs:
         generator = np.random.default_rng(seed)
         step_seconds: list[float] = []
@@ -73,11 +72,11 @@ def _play(task: Task, copies: int, shares_process: bool, seed: int) -> Tried:
     earlier, later = seen[(len(seen) - 1) // 2], seen[-1]
     paths = [leaf.path for leaf in task.model.observations.images]
     moved = [np.mean(nest.at(earlier, path) != nest.at(later, path)) for path in paths]
-    return Tried(seconds, float(max(moved, default=0)))
+    return TrialResult(seconds, float(max(moved, default=0)))
 
 
 def _make(task: Task, copies: int, shares_process: bool) -> VectorEnv:
-    factories = [EnvCopy(task.env, seat) for seat in task.rollout.seats(0, copies, task.seed)]
+    factories = [EnvCopy(task.env, identity) for identity in task.rollout.identities(0, copies, task.seed)]
     backend = "subprocess" if task.rollout.is_hosted else "inline"
     processes = 1 if shares_process else copies
     try:

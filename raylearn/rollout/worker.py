@@ -6,26 +6,26 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from raylearn.core.calls import Payload
-from raylearn.core.interfaces import Clock, Notes, Report, Rollout, Weights
-from raylearn.rollout.player import Player, Units
+from raylearn.core.interfaces import Clock, Experience, NormalizerStats, Report, Weights
+from raylearn.rollout.collector import Collector, Units
 from raylearn.rollout.task import Task
 
 Block = TypeVar("Block")
 
 
-class Worked(NamedTuple, Generic[Block]):
+class RolloutResult(NamedTuple, Generic[Block]):
     report: Report
     block: Payload[Block]
-    notes: Payload[Notes]
+    stats: Payload[NormalizerStats]
 
 
-class Worker(Player, ABC, Generic[Block]):
+class Worker(Collector, ABC, Generic[Block]):
     @abstractmethod
-    def work(self, weights: Payload[Weights], steps: int, clock: Clock) -> Worked[Block]:
+    def work(self, weights: Payload[Weights], steps: int, clock: Clock) -> RolloutResult[Block]:
         """Play `steps` steps, or fewer if they take long, and make of them what the learner needs."""
 
 
-class Added(NamedTuple, Generic[Block]):
+class AdderOutput(NamedTuple, Generic[Block]):
     block: Block
     samples: int
 
@@ -38,7 +38,7 @@ class Adder(ABC, Generic[Block]):
         return None
 
     @abstractmethod
-    def add(self, rollout: Rollout, version: int, units: Units) -> Added[Block]:
+    def add(self, rollout: Experience, version: int, units: Units) -> AdderOutput[Block]:
         """`version` is that of the weights that played."""
 
 
@@ -47,11 +47,11 @@ class AddingWorker(Worker[Block]):
         super().__init__(task, index, stream)
         self._adder = adder
 
-    def work(self, weights: Payload[Weights], steps: int, clock: Clock) -> Worked[Block]:
+    def work(self, weights: Payload[Weights], steps: int, clock: Clock) -> RolloutResult[Block]:
         self.follow(clock)
         self.load(weights.content)
         rollout = self.play(steps, clock.step, self.task.call_seconds, self._adder.expect(steps))
         added = self._adder.add(rollout, weights.content["version"], self.units(weights.content))
-        report, notes = self.take_report(clock.step)
+        report, stats = self.take_report(clock.step)
         report.samples = added.samples
-        return Worked(report, Payload(added.block), Payload(notes))
+        return RolloutResult(report, Payload(added.block), Payload(stats))

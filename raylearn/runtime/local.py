@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from raylearn.core.calls import Answer, Call, Content, Payload, Placement, Spawned, map_payloads, payload_count
+from raylearn.core.calls import Call, CallResult, Content, Payload, Placement, SpawnedActor, map_payloads, payload_count
 from raylearn.core.machine import keeping_directory, limited_threads, usable_cores
 from raylearn.core.seeding import OwnGenerators
 from raylearn.core.watchdog import Watchdog
-from raylearn.runtime.holder import Holder, Invoked, unwrap
+from raylearn.runtime.component_host import ComponentHost, Invocation, unwrap
 
 
-class _Stored:
+class _StoredCopy:
     """A copy whose arrays come back read-only, as from Ray's object store."""
 
     def __init__(self, value: Any) -> None:
@@ -29,11 +29,11 @@ class _Stored:
 def _delivered(argument: object) -> Any:
     """As an actor would get it: a copy, with its payloads opened."""
     if isinstance(argument, Payload | list):
-        return map_payloads(_Stored.load, argument)
-    return _Stored(argument).load()
+        return map_payloads(_StoredCopy.load, argument)
+    return _StoredCopy(argument).load()
 
 
-class _LocalHolder(Holder):
+class _LocalHost(ComponentHost):
     """With the threads, the global generators and the working directory that it would have as an actor."""
 
     def __init__(self, placement: Placement, watchdog: Watchdog) -> None:
@@ -42,14 +42,14 @@ class _LocalHolder(Holder):
         self.timeout_seconds: float | None = None
         self._watchdog, self._generators, self._directory = watchdog, OwnGenerators(), os.getcwd()
 
-    def invoke(self, method: str, payloads: int, *arguments: Any) -> Invoked:
+    def invoke(self, method: str, payloads: int, *arguments: Any) -> Invocation:
         with self._generators.in_use(), keeping_directory():
             with suppress(OSError):  # a simulator may have removed its scratch folder
                 os.chdir(self._directory)
-            invoked = super().invoke(method, payloads, *arguments)
+            invocation = super().invoke(method, payloads, *arguments)
             with suppress(OSError):
                 self._directory = os.getcwd()
-            return invoked
+            return invocation
 
     def _run(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         self._watchdog.watch(self.timeout_seconds)
@@ -71,42 +71,42 @@ class LocalRuntime:
         if timeout_seconds < math.inf:
             self._watching.enter_context(self._watchdog.running())
 
-    def spawn(self, name: str, build: Callable[[], object], placement: Placement) -> Spawned:
-        holder = _LocalHolder(placement, self._watchdog)
-        placed = holder.invoke("ping", 0).answer
-        holder.timeout_seconds = self._start_seconds if placement.runs_envs else None
-        built = holder.invoke("build", 0, build).answer
-        holder.timeout_seconds = self._timeout_seconds if placement.runs_envs else None
+    def spawn(self, name: str, build: Callable[[], object], placement: Placement) -> SpawnedActor:
+        host = _LocalHost(placement, self._watchdog)
+        placed = host.invoke("ping", 0).answer
+        host.timeout_seconds = self._start_seconds if placement.runs_envs else None
+        built = host.invoke("build", 0, build).answer
+        host.timeout_seconds = self._timeout_seconds if placement.runs_envs else None
         self._limited_to = 0  # building may have loaded libraries
-        return Spawned(holder, Call(placed, ()), Call(built, ()))
+        return SpawnedActor(host, Call(placed, ()), Call(built, ()))
 
-    def call(self, actor: _LocalHolder, method: Callable[..., object], *arguments: object) -> Call:
+    def call(self, actor: _LocalHost, method: Callable[..., object], *arguments: object) -> Call:
         if self._limited_to != actor.threads:
             self._limit.close()
             self._limited_to = actor.threads
             self._limit.enter_context(limited_threads(self._limited_to))
         answer, contents = actor.invoke(method.__name__, payload_count(method), *map(_delivered, arguments))
-        return Call(_Stored(answer).load(), [_Stored(content) for content in contents])
+        return Call(_StoredCopy(answer).load(), [_StoredCopy(content) for content in contents])
 
     def wait(self, calls: Sequence[Call], timeout_seconds: float) -> Call | None:
         return calls[0] if calls else None
 
-    def get(self, call: Call) -> Answer:
+    def get(self, call: Call) -> CallResult:
         return unwrap(call.reply, call.references)
 
     def fetch(self, payload: Payload[Content], timeout_seconds: float) -> Content:
         return _delivered(payload).content
 
-    def beats(self, actor: Holder) -> int:
+    def beats(self, actor: ComponentHost) -> int:
         return 0
 
-    def interrupt(self, actor: Holder) -> None:
+    def interrupt(self, actor: ComponentHost) -> None:
         """No call is running while the driver is."""
 
     def find_cut_off(self) -> Sequence[object]:
         return []
 
-    def kill(self, actor: Holder) -> None:
+    def kill(self, actor: ComponentHost) -> None:
         actor.invoke("close", 0)
 
     def is_shutting_down(self) -> bool:

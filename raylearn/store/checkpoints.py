@@ -1,16 +1,15 @@
 """The `checkpoints/` folder of a run. A file that raylearn did not name is read only on request, and never deleted."""
 
-import logging
 import re
 from pathlib import Path
 
 from raylearn.core.errors import InputError
 from raylearn.core.interfaces import State
+from raylearn.core.logging import log
 from raylearn.store import tensor_file
 from raylearn.store.snapshots import Snapshots
 from raylearn.store.tensor_file import SUFFIX, DamagedFileError, numbered
 
-log = logging.getLogger("raylearn")
 _STEP_NAME = re.compile(r"step-(\d{12}|[1-9]\d{12,})\.safetensors")
 _PARTIAL_NAME = re.compile(r"\.(best|step-\d+)\.safetensors\.partial")
 

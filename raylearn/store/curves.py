@@ -22,7 +22,7 @@ _LINE_STYLES = ("-", "--", ":", "-.")
 _AXES = {"steps": "env steps", "time": "training time (s)"}
 
 
-class _Thinned:
+class _ThinnedCurve:
     """Keeps every so many points and the last one, however many there are."""
 
     def __init__(self) -> None:
@@ -46,7 +46,7 @@ class _Curves:
 
     def __init__(self, run_folder: Path, metrics: Sequence[str]) -> None:
         self.names: set[str] = set()
-        self._points, self._clock = {metric: _Thinned() for metric in metrics}, _Thinned()
+        self._points, self._clock = {metric: _ThinnedCurve() for metric in metrics}, _ThinnedCurve()
         for row in read_rows(run_folder):
             self.names.update(row)
             self._clock.add(row["steps"], row["train_seconds"])

@@ -1,7 +1,6 @@
 """The right to write a run at a URI. Object stores have no locks, so the writer keeps changing a lease file, and one
 that stops changing was left by a process that died."""
 
-import logging
 import threading
 import time
 import uuid
@@ -10,8 +9,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from raylearn.core.errors import InputError
+from raylearn.core.logging import log
 
-log = logging.getLogger("raylearn")
 LEASE = ".lease"
 _RENEW_SECONDS = 3.0
 

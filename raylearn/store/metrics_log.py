@@ -19,12 +19,12 @@ from raylearn.store.tensor_file import replacing
 
 _NOT_PLOTTED = ("format_version", "steps", "evaluation_steps")
 _GROUPED = ".grouped"
-_GAME_COUNTS = ("evaluation_capped", "evaluation_failed", "evaluation_sampled")
+_EPISODE_COUNTS = ("evaluation_capped", "evaluation_failed", "evaluation_sampled")
 # TensorBoard sorts its groups by name. Whatever is in none of these is about learning.
 _GROUPS = {
     "1_scores": ("train_score", "evaluation_score", "evaluation_confirmed_score"),
     "4_speed": ("steps_per_second", "updates_per_second", "policy_lag", "staleness", "samples_per_insert"),
-    "5_counts": ("episodes", "updates", "samples", "restarts", "train_seconds", "replay_size", *_GAME_COUNTS),
+    "5_counts": ("episodes", "updates", "samples", "restarts", "train_seconds", "replay_size", *_EPISODE_COUNTS),
     "6_lengths": ("episode_length", "evaluation_length"),
 }
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import fsspec
 
-from raylearn.core import pulse
+from raylearn.core import heartbeat
 from raylearn.core.errors import InputError, StorageError, describe, import_extra
 from raylearn.store.lease import LEASE, Lease
 
@@ -85,7 +85,7 @@ class Remote:
                     (self._local / name).parent.mkdir(parents=True, exist_ok=True)
                     with suppress(FileNotFoundError):  # a run that is still training has removed it
                         self._system.get_file(f"{self._root}/{name}", str(self._local / name))
-                    pulse.note_progress()
+                    heartbeat.note_progress()
         # What an upload left when it was cut short has no local copy, so the next upload removes it.
         self._uploaded = self._local_files() | dict.fromkeys(cut_short, (0, 0))
 
@@ -109,7 +109,7 @@ class Remote:
                     if (self._local / name).exists():
                         raise
                 self._uploaded[name] = files[name]
-                pulse.note_progress()
+                heartbeat.note_progress()
                 if not name.endswith(".safetensors"):  # logs keep growing, so each goes once
                     logs_sent.add(name)
             for name in sorted(self._uploaded.keys() - files.keys(), key=lambda name: "manifest" not in name):

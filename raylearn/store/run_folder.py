@@ -1,7 +1,6 @@
 """Where a run's files live, and who may write them."""
 
 import json
-import logging
 import os
 import re
 import shutil
@@ -17,15 +16,15 @@ import filelock
 
 from raylearn.config import yaml_reader
 from raylearn.config.layers import Layers
-from raylearn.core import plugins, pulse
+from raylearn.core import heartbeat, plugins
 from raylearn.core.errors import InputError, writing
+from raylearn.core.logging import log
 from raylearn.core.privacy import without_credentials
 from raylearn.store.checkpoints import Checkpoints
 from raylearn.store.lease import BusyError
 from raylearn.store.remote import OutageError, Remote
 from raylearn.store.tensor_file import write_atomically
 
-log = logging.getLogger("raylearn")
 CONFIG = "config.yaml"
 _RETRY_SECONDS = 3.0
 _LOCK = ".lock"
@@ -157,6 +156,6 @@ class RunFolder:
             if time.monotonic() >= deadline or should_give_up():
                 raise OutageError(f"{self.location} could not be brought up to date. The run is kept in {self.path}")
             time.sleep(_RETRY_SECONDS)
-            pulse.note_progress()  # waiting is no hang, since it has a limit of its own
+            heartbeat.note_progress()  # waiting is no hang, since it has a limit of its own
             self.upload()
         self._removal = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)

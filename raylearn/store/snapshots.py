@@ -1,6 +1,5 @@
 """Replay snapshots: a folder of pieces for each, whole once its manifest is there."""
 
-import logging
 import re
 import shutil
 from collections.abc import Iterator
@@ -9,10 +8,10 @@ from pathlib import Path
 
 from raylearn.core.errors import StorageError, writing
 from raylearn.core.interfaces import State
+from raylearn.core.logging import log
 from raylearn.store import tensor_file
 from raylearn.store.tensor_file import SUFFIX, DamagedFileError, numbered
 
-log = logging.getLogger("raylearn")
 _FOLDER_NAME = re.compile(r"replay-(\d{6}|[1-9]\d{6,})")
 _FILE_NAME = re.compile(r"\.?(\d+-\d+|manifest)\.safetensors(\.partial)?")
 _MANIFEST = f"manifest{SUFFIX}"

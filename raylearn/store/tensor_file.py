@@ -14,7 +14,7 @@ import safetensors.numpy
 from lz4 import block
 from safetensors import SafetensorError
 
-from raylearn.core import pulse
+from raylearn.core import heartbeat
 from raylearn.core.errors import InputError, writing
 from raylearn.core.interfaces import State
 from raylearn.store.old_formats import upgraded
@@ -92,7 +92,7 @@ def save(path: Path, state: State, compresses: bool = False) -> None:
     structure = json.dumps(_set_arrays_aside(state, "", arrays, compresses))
     metadata = {"format_version": str(FORMAT_VERSION), "state": structure, "crc32": _checksum(structure, arrays)}
     write_atomically(path, safetensors.numpy.save(arrays, metadata))
-    pulse.note_progress()  # a replay snapshot is many files, and may take minutes
+    heartbeat.note_progress()  # a replay snapshot is many files, and may take minutes
 
 
 def load(path: Path) -> State:

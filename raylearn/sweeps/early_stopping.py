@@ -1,4 +1,4 @@
-"""Ending the trials that lag behind, by asynchronous successive halving (Li et al. 2020)."""
+"""TrialOutcome the trials that lag behind, by asynchronous successive halving (Li et al. 2020)."""
 
 import statistics
 

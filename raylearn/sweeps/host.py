@@ -14,7 +14,7 @@ from typing import NamedTuple
 from raylearn.core.machine import thread_variables
 
 
-class Began(NamedTuple):
+class TrialStart(NamedTuple):
     machine: str
     process_id: int
 
@@ -30,7 +30,7 @@ class Evaluation(NamedTuple):
     score: float
 
 
-class Ending(NamedTuple):
+class TrialOutcome(NamedTuple):
     error: str = ""
     may_pass: bool = False
     """The error was of the storage or the machine, so another attempt may go well."""
@@ -40,7 +40,7 @@ class Ending(NamedTuple):
     were_identical: bool = False
 
 
-LOST = Ending("its process or node died", may_pass=True)
+LOST = TrialOutcome("its process or node died", may_pass=True)
 
 
 class TrialHost:
@@ -67,7 +67,7 @@ class TrialHost:
         self._connection.send_bytes(job)
         self._patience_seconds, self._beats, self._heard_at = patience_seconds, 0, time.monotonic()
 
-    def listen(self, seconds: float) -> Began | Evaluation | Ending | None:
+    def listen(self, seconds: float) -> TrialStart | Evaluation | TrialOutcome | None:
         is_gone = self._shell.poll() is not None
         try:
             news = self._connection.recv() if self._connection.poll(seconds) else None
@@ -81,7 +81,7 @@ class TrialHost:
         if time.monotonic() - self._heard_at < self._patience_seconds:
             return None
         self._kill()
-        return Ending(f"no answer for {self._patience_seconds:g} s (faults.timeout_seconds and ray.wait_seconds)")
+        return TrialOutcome(f"no answer for {self._patience_seconds:g} s (faults.timeout_seconds and ray.wait_seconds)")
 
     def tell(self, should_stop: bool) -> None:
         with suppress(OSError):  # `listen` reports that it is gone

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import fsspec
 
-from raylearn.core.arguments import encode
 from raylearn.core.errors import InputError, describe
+from raylearn.core.serialization import encode
 from raylearn.store.run_folder import RunFolder
 from raylearn.store.tensor_file import write_atomically
 from raylearn.sweeps.search import Point, Search, identity, public
@@ -28,7 +28,7 @@ class Trial:
     status: Literal["open", "finished", "stopped early", "failed"] = "open"
     error: str = ""
     scores: list[float] = field(default_factory=list)
-    """Of its best checkpoint, on fresh games."""
+    """Of its best checkpoint, on fresh episodes."""
     failed_games: list[int] = field(default_factory=list)
     were_identical: bool = False
     rung_scores: dict[str, float] = field(default_factory=dict)
@@ -92,7 +92,7 @@ class Ledger:
 
 
 def _read_trial(stored: dict[str, Any], version: int) -> Trial:
-    """Version 1 ranked on the games that `evaluate` plays, so its runs are scored again."""
+    """Version 1 ranked on the episodes that `evaluate` plays, so its runs are scored again."""
     return Trial(**{**stored, "point": public(stored["point"]), **({"scores": []} if version == 1 else {})})
 
 

@@ -1,6 +1,5 @@
 """Keeping a sweep's trials running: as many at once as there is room for, and again after a loss."""
 
-import logging
 import signal
 import socket
 import time
@@ -15,12 +14,12 @@ import psutil
 
 from raylearn.core.calls import Call, CallError, Placement, Runtime
 from raylearn.core.errors import InputError, TrainingError
-from raylearn.sweeps.host import LOST, Began, Ending, Evaluation, TrialHost
+from raylearn.core.logging import log
+from raylearn.sweeps.host import LOST, Evaluation, TrialHost, TrialOutcome, TrialStart
 from raylearn.sweeps.ledger import Trial
 from raylearn.sweeps.trial import Job
 from raylearn.training.signals import Signals
 
-log = logging.getLogger("raylearn")
 _LISTEN_SECONDS = 0.25
 _RETRY_SECONDS = 3.0  # before the first retry; each further one waits twice as long
 _PLACING_SECONDS = 3.0
@@ -39,7 +38,7 @@ class Entry:
     retries: int = 0
     not_before: float = 0.0
     actor: object = None
-    began: Began | None = None
+    began: TrialStart | None = None
 
 
 class Pool:
@@ -49,7 +48,7 @@ class Pool:
         signals: Signals,
         wait_seconds: float,
         lags_behind: Callable[[Trial, Evaluation], bool],
-        on_ended: Callable[[Trial, Ending], None],
+        on_ended: Callable[[Trial, TrialOutcome], None],
     ) -> None:
         self._runtime, self._signals, self._wait_seconds = runtime, signals, wait_seconds
         self._lags_behind, self._on_ended = lags_behind, on_ended
@@ -126,17 +125,17 @@ class Pool:
                 self._running[call] = entry
                 return
             news = LOST
-        if isinstance(news, Ending):
+        if isinstance(news, TrialOutcome):
             self._runtime.kill(entry.actor)
             self._end(entry, news)
             return
-        if isinstance(news, Began):
+        if isinstance(news, TrialStart):
             entry.began = news
         elif isinstance(news, Evaluation):
             self._runtime.call(entry.actor, TrialHost.tell, self._lags_behind(entry.trial, news))
         self._running[self._runtime.call(entry.actor, TrialHost.listen, _LISTEN_SECONDS)] = entry
 
-    def _end(self, entry: Entry, ending: Ending) -> None:
+    def _end(self, entry: Entry, ending: TrialOutcome) -> None:
         if ending.may_pass and self._signals.received is not None:
             return  # it has saved, and goes on next time
         if not ending.may_pass or entry.retries >= entry.most_retries:

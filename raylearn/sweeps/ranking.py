@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from raylearn.core.info_numbers import plain_text
-from raylearn.core.messages import number
+from raylearn.core.logging import number
 from raylearn.policy.scoring import interval_of
 from raylearn.sweeps.ledger import Trial
 from raylearn.sweeps.search import identity
@@ -17,7 +17,7 @@ class Standing:
 
     trials: list[Trial]
     worst_score: float
-    """Of any game of the trials that it is compared with. A game that failed counts as that."""
+    """Of any episode of the trials that it is compared with. An episode that failed counts as that."""
 
     @property
     def scored(self) -> list[Trial]:
@@ -25,7 +25,7 @@ class Standing:
 
     def scores(self, trial: Trial) -> list[float]:
         failed = set(trial.failed_games)
-        return [self.worst_score if game in failed else score for game, score in enumerate(trial.scores)]
+        return [self.worst_score if episode in failed else score for episode, score in enumerate(trial.scores)]
 
     @property
     def means(self) -> list[float]:
@@ -42,7 +42,7 @@ class Standing:
     @property
     def interval(self) -> str:
         if len(self.trials) == 1 and self.best.were_identical:
-            return "none: identical games"
+            return "none: identical episodes"
         ends = interval_of(self.means if len(self.trials) > 1 else self.scores(self.best))
         return " to ".join(map(number, ends or ()))
 
@@ -62,15 +62,15 @@ def ranked(trials: list[Trial]) -> list[Standing]:
 
 
 def table(standings: list[Standing]) -> str:
-    """In Markdown. With one seed the interval is over its games, and says nothing of another seed."""
+    """In Markdown. With one seed the interval is over its episodes, and says nothing of another seed."""
     has_seeds = len(standings[0].trials) > 1
-    interval_title = f"95% interval over {'seeds' if has_seeds else 'games'}"
+    interval_title = f"95% interval over {'seeds' if has_seeds else 'episodes'}"
     rows = [["rank", *standings[0].trials[0].point, "score", interval_title, "runs", "best run"]]
     for rank, standing in enumerate(standings, 1):
         values = [plain_text(value).replace("|", "/") for value in standing.trials[0].point.values()]
         statuses = Counter(trial.status for trial in standing.trials)
         runs = ", ".join(f"{count} {status}" for status, count in statuses.items())
-        runs += f"; {standing.failed_games} games failed" * bool(standing.failed_games)
+        runs += f"; {standing.failed_games} episodes failed" * bool(standing.failed_games)
         if not standing.scored:
             rows.append(["", *values, "", "", runs, ""])
             continue

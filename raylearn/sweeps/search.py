@@ -12,9 +12,9 @@ import numpy as np
 
 from raylearn.config import yaml_reader
 from raylearn.config.layers import Layers
-from raylearn.core.arguments import decode
 from raylearn.core.errors import InputError
 from raylearn.core.privacy import without_credentials
+from raylearn.core.serialization import decode
 
 Point = dict[str, Any]
 """Values by dotted key, as YAML gives them."""

@@ -1,6 +1,5 @@
 """Running a sweep: checking its settings, and having its trials trained and scored."""
 
-import logging
 import os
 from collections import defaultdict
 from contextlib import closing
@@ -13,25 +12,24 @@ from raylearn.config.held_out import evaluation_env
 from raylearn.config.planning import Planner
 from raylearn.config.schema import Config
 from raylearn.core import plugins
-from raylearn.core.arguments import encode
 from raylearn.core.calls import Placement, Runtime
 from raylearn.core.errors import EnvError, InputError
-from raylearn.core.messages import show_messages
+from raylearn.core.logging import log, show_messages
 from raylearn.core.privacy import redacted
+from raylearn.core.serialization import encode
 from raylearn.core.settings import RESETS_BEST
 from raylearn.core.variables import REFERENCE
 from raylearn.runtime.settings import RaySettings
 from raylearn.store.run_folder import RunFolder
 from raylearn.sweeps import early_stopping
 from raylearn.sweeps.conclusion import conclude
-from raylearn.sweeps.host import Ending, Evaluation
+from raylearn.sweeps.host import Evaluation, TrialOutcome
 from raylearn.sweeps.ledger import Ledger, Trial
 from raylearn.sweeps.pool import Entry, Pool
 from raylearn.sweeps.search import MOST_RUNS, Point, Search, identity, public
 from raylearn.sweeps.trial import Job
 from raylearn.training.signals import Signals
 
-log = logging.getLogger("raylearn")
 _UPLOAD_PATIENCE_SECONDS = 120.0
 
 
@@ -168,7 +166,7 @@ class _Sweep:
         placement = Placement(resources, threads, beside_driver=beside_driver)
         return Entry(trial, job, placement, variables, patience_seconds, config.faults.max_restarts)
 
-    def _record(self, trial: Trial, ending: Ending) -> None:
+    def _record(self, trial: Trial, ending: TrialOutcome) -> None:
         trial.error, trial.were_identical = redacted(ending.error), ending.were_identical
         trial.scores, trial.failed_games = list(ending.scores), list(ending.failed_games)
         if ending.error:

@@ -13,17 +13,16 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from raylearn.config.layers import Layers
-from raylearn.core import pulse
+from raylearn.core import heartbeat
 from raylearn.core.errors import describe
-from raylearn.core.messages import show_messages
+from raylearn.core.logging import log, show_messages
 from raylearn.policy.scoring import score_run
 from raylearn.store.lease import BusyError
 from raylearn.store.remote import OutageError, UnreachableError
-from raylearn.sweeps.host import Began, Ending, Evaluation, Progress
+from raylearn.sweeps.host import Evaluation, Progress, TrialOutcome, TrialStart
 from raylearn.training.callbacks import Callback
 from raylearn.training.run import run_layers
 
-log = logging.getLogger("raylearn")
 _FIRST_RANKING_SEED = 1 << 30
 """Far from those that `evaluate` plays, so that the winner's score there is not one that it was chosen for."""
 _PROGRESS_SECONDS = 1.0
@@ -51,10 +50,10 @@ class _Link(Callback):
     def keep_reporting(self) -> None:
         while True:
             time.sleep(_PROGRESS_SECONDS)
-            self.send(Progress(pulse.beats()))
+            self.send(Progress(heartbeat.beats()))
 
     def on_metrics(self, metrics: dict[str, Any]) -> None:
-        pulse.note_progress()  # with runtime: ray, the steps are played elsewhere
+        heartbeat.note_progress()  # with runtime: ray, the steps are played elsewhere
 
     def on_evaluation(self, evaluation: dict[str, Any]) -> bool:
         self.send(Evaluation(evaluation["steps"], evaluation["confirmed_mean"]))
@@ -70,16 +69,16 @@ def _stop_with_host(lifeline: int) -> None:
     os._exit(1)
 
 
-def _work(job: Job, link: _Link) -> Ending:
+def _work(job: Job, link: _Link) -> TrialOutcome:
     if job.directory is not None and os.path.isdir(job.directory):
         os.chdir(job.directory)
     stopped_by = job.trains and run_layers(job.layers, [link], "if_exists", job.most_cores).summary["stopped_by"]
-    # A run's own best score flatters it, so all play the same fresh games.
-    scores = score_run(job.location, episodes=job.episodes, seed=_FIRST_RANKING_SEED, given=job.layers)
-    return Ending(
+    # A run's own best score flatters it, so all play the same fresh episodes.
+    scores = score_run(job.location, episode_count=job.episodes, seed=_FIRST_RANKING_SEED, given=job.layers)
+    return TrialOutcome(
         stopped_early=stopped_by == "callback",
         scores=tuple(scores.scores),
-        failed_games=tuple(number for number, game in enumerate(scores.games) if game.failure),
+        failed_games=tuple(number for number, episode in enumerate(scores.episodes) if episode.failure),
         were_identical=scores.were_identical,
     )
 
@@ -89,7 +88,7 @@ def main(requests: int, lifeline: int) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup it would be ignored
     connection = Connection(requests)
     link, job = _Link(connection), connection.recv_bytes()
-    link.send(Began(socket.gethostname(), os.getpid()))
+    link.send(TrialStart(socket.gethostname(), os.getpid()))
     threading.Thread(target=_stop_with_host, args=(lifeline,), daemon=True).start()
     threading.Thread(target=link.keep_reporting, daemon=True).start()
     show_messages()
@@ -98,7 +97,7 @@ def main(requests: int, lifeline: int) -> None:
         ending = _work(pickle.loads(job), link)
     except BaseException as error:
         may_pass = isinstance(error, KeyboardInterrupt | OutageError | UnreachableError | BusyError)
-        ending = Ending(describe(error), may_pass)
+        ending = TrialOutcome(describe(error), may_pass)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the host leaves now, and an env's exit handlers are still to run
     link.send(ending)
 

@@ -1,7 +1,6 @@
 """The driver's loop: keep the dataflow going, and evaluate, log, save and stop when it is time."""
 
 import importlib
-import logging
 import math
 import signal
 import time
@@ -11,33 +10,33 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from raylearn.config.planning import ResolvedConfig
-from raylearn.core import pulse
+from raylearn.core import heartbeat
 from raylearn.core.errors import DivergenceError, Interrupted, TrainingError
 from raylearn.core.interfaces import Report, State
+from raylearn.core.logging import log
 from raylearn.core.privacy import redacted
 from raylearn.core.variables import fingerprints
-from raylearn.dataflow.crew import Crew, KeepsFailingError, MemberLostError
+from raylearn.dataflow.actor_group import ActorGroup, ActorLostError, KeepsFailingError
 from raylearn.dataflow.flow import FlowContext
-from raylearn.dataflow.member import Member
+from raylearn.dataflow.managed_actor import ManagedActor
 from raylearn.policy.policy import describe_policy
 from raylearn.store.rows import Row
 from raylearn.store.run_folder import RunFolder
+from raylearn.training.aggregator import MetricsAggregator, busy_shares
 from raylearn.training.callbacks import Callback
 from raylearn.training.control import RunControl
-from raylearn.training.evaluations import Evaluations, Finished
+from raylearn.training.evaluations import Evaluations, FinishedEvaluation
 from raylearn.training.health import Health
 from raylearn.training.progress import Display
-from raylearn.training.resuming import Inheritance
+from raylearn.training.resuming import ResumeState
 from raylearn.training.saving import Saver
 from raylearn.training.scoreboard import Scoreboard
 from raylearn.training.signals import Signals, interrupting_after
-from raylearn.training.tally import Tally, busy_shares
-from raylearn.training.warm_start import Beginning
+from raylearn.training.warm_start import StartingPoint
 
 if TYPE_CHECKING:
     from raylearn.store.metrics_log import MetricsLog
 
-log = logging.getLogger("raylearn")
 SUMMARY_FORMAT_VERSION = 1
 _UPLOAD_PATIENCE_SECONDS = 120.0
 
@@ -46,32 +45,32 @@ class _Counters(NamedTuple):
     seconds: float
     steps: int
     updates: int
-    busy_seconds: dict[Member[Any], float]
+    busy_seconds: dict[ManagedActor[Any], float]
 
 
 class Training:
     def __init__(
         self,
         resolved: ResolvedConfig,
-        crew: Crew,
+        actor_group: ActorGroup,
         folder: RunFolder,
-        inheritance: Inheritance,
-        beginning: Beginning,
+        resume_state: ResumeState,
+        beginning: StartingPoint,
         callbacks: Sequence[Callback],
         signals: Signals,
     ) -> None:
         self._config, self._resolved = resolved.config, resolved
-        self._crew, self._folder, saved = crew, folder, inheritance.saved
+        self._actor_group, self._folder, saved = actor_group, folder, resume_state.saved
         self._callbacks, self._signals = callbacks, signals
         totals = saved["totals"] if saved else {}
-        self._seconds_before, crew.restarts = totals.get("train_seconds", 0.0), totals.get("restarts", 0)
-        self._tally = Tally(totals.get("episodes", 0))
+        self._seconds_before, actor_group.restarts = totals.get("train_seconds", 0.0), totals.get("restarts", 0)
+        self._metrics = MetricsAggregator(totals.get("episodes", 0))
         self._health = Health(resolved, totals)
-        self._scoreboard = Scoreboard(resolved, inheritance, folder.checkpoints.best_path)
+        self._scoreboard = Scoreboard(resolved, resume_state, folder.checkpoints.best_path)
         self._saved_steps: int = saved["steps"] if saved else 0
-        self._may_load_snapshots = not inheritance.replay_is_stale
+        self._may_load_snapshots = not resume_state.replay_is_stale
         context = FlowContext(
-            crew=crew,
+            actor_group=actor_group,
             placements=resolved.placements,
             seed=self._config.seed,
             step_limit=self._config.stop.steps or math.inf,
@@ -100,8 +99,8 @@ class Training:
     def await_actors(self) -> None:
         """Nothing is written until they have all started."""
         importlib.import_module("raylearn.store.metrics_log")  # TensorBoard loads meanwhile
-        while not self._crew.can_start():
-            self._crew.take_next()
+        while not self._actor_group.can_start():
+            self._actor_group.take_next()
 
     def run(self, started_at: float) -> dict[str, Any]:
         """Train until something stops it, and return the summary."""
@@ -111,7 +110,7 @@ class Training:
         self._log = MetricsLog(self._folder.path, self.flow.steps)
         self._began_at = time.monotonic()
         self._startup_seconds = self._began_at - started_at
-        for member in self._crew.members:
+        for member in self._actor_group.members:
             member.busy_seconds = 0.0
         self._previous = self._counters()
         with ExitStack() as stack:
@@ -133,7 +132,7 @@ class Training:
                 raise
 
     def _take_report(self, report: Report) -> None:
-        self._tally.record(report)
+        self._metrics.record(report)
         self._health.record(report)
         self._scoreboard.note_scores(episode.score for episode in report.episodes)
 
@@ -166,7 +165,7 @@ class Training:
                 if flow.finished:
                     self._stop("steps")
                     return
-                self._crew.take_next()
+                self._actor_group.take_next()
                 if self._evaluations and self._signals.received is None:
                     self._evaluate_if_due(self._evaluations)
                 if self._signals.received is not None:
@@ -184,26 +183,26 @@ class Training:
 
     def _finish(self, saver: Saver) -> None:
         self._stopped_at = time.monotonic()
-        self._busy = busy_shares(self._crew.members, self._seconds)
+        self._busy = busy_shares(self._actor_group.members, self._seconds)
         if self._stopped_by == "signal":  # a kill may follow before a large model is written
             kept = f"resumes from step {self._saved_steps:,}" if self._saved_steps else "has no checkpoint"
             log.info("Saving. If that is cut short, the run %s", kept)
-        self._crew.replaces = False
+        self._actor_group.replaces = False
         if self._signals.received == signal.SIGTERM:  # which a scheduler sends to Ray's processes too
             saver.save_held()
-        has_learner = not self._crew.is_cut_off and saver.save_last()
+        has_learner = not self._actor_group.is_cut_off and saver.save_last()
         self._write_row()
-        if self._stopped_by not in ("steps", "seconds") or self._crew.is_cut_off:
+        if self._stopped_by not in ("steps", "seconds") or self._actor_group.is_cut_off:
             return
         if not self.flow.updates and self._config.demonstrations.source is None:
             raise TrainingError(f"nothing was learned: {self._health.nothing_learned(self.flow.steps)}")
         if self._evaluations:
             if has_learner:
-                with suppress(MemberLostError):
+                with suppress(ActorLostError):
                     self.flow.refresh_weights()
             try:
                 self._evaluate_final_weights(self._evaluations)
-            except KeepsFailingError as error:  # the same games would end its process again and again
+            except KeepsFailingError as error:  # the same episodes would end its process again and again
                 if self._scoreboard.best["score"] is None:
                     raise
                 log.warning("The last weights could not be evaluated, so the best checkpoint stays: %s", error)
@@ -219,27 +218,27 @@ class Training:
 
     def _evaluate_if_due(self, evaluations: Evaluations) -> None:
         due = evaluations.is_due()
-        if self._crew.deterministic:
+        if self._actor_group.deterministic:
             if not due:
                 return
             self._await(evaluations)
         if finished := evaluations.take_finished():
             self._record(finished)
         if due and not evaluations.is_playing and self._stopped_by is None:
-            evaluations.begin(self._scoreboard.stakes)
+            evaluations.begin(self._scoreboard.thresholds)
 
     def _await(self, evaluations: Evaluations) -> None:
         while evaluations.is_playing and self._signals.received is None:
             self._take_while_evaluating()
 
     def _take_while_evaluating(self) -> None:
-        self._crew.take_side_call()
-        pulse.note_progress()  # waiting is no hang, since the evaluator has a timeout of its own
+        self._actor_group.take_side_call()
+        heartbeat.note_progress()  # waiting is no hang, since the evaluator has a timeout of its own
         self._display.wait("an evaluation" if self._stopped_by is None else "the last evaluation")
 
     def _evaluate_final_weights(self, evaluations: Evaluations) -> None:
         """Of the actors, only the evaluator still matters."""
-        self._crew.keep_only("evaluator")
+        self._actor_group.keep_only("evaluator")
         has_begun = False
         while self._signals.received is None and self.flow.weights is not None:
             self._await(evaluations)
@@ -247,41 +246,43 @@ class Training:
                 self._record(finished)
             if evaluations.has_seen_latest or (has_begun and evaluations.has_lost_weights):
                 return
-            evaluations.begin(self._scoreboard.stakes)
+            evaluations.begin(self._scoreboard.thresholds)
             has_begun = evaluations.is_playing
             self._take_while_evaluating()
 
-    def _record(self, finished: Finished) -> None:
-        verdict = self._scoreboard.judge(finished)
-        self._write_row(**verdict.row, **self._tally.named("evaluation_info", verdict.for_callbacks["info"]))
-        if (clip := finished.evaluated.clip) and self._log:
+    def _record(self, finished: FinishedEvaluation) -> None:
+        summary = self._scoreboard.judge(finished)
+        self._write_row(**summary.row, **self._metrics.named("evaluation_info", summary.for_callbacks["info"]))
+        if (clip := finished.evaluation.clip) and self._log:
             self._log.write_clip(self.flow.steps, clip)
-        self._notify(lambda callback: callback.on_evaluation(dict(verdict.for_callbacks)))
+        self._notify(lambda callback: callback.on_evaluation(dict(summary.for_callbacks)))
         self._write_logged()
-        if verdict.reaches_goal:
+        if summary.reaches_goal:
             self._stop("score")
 
     def _counters(self) -> _Counters:
-        busy = {member: member.worked_seconds for member in self._crew.members}
+        busy = {member: member.worked_seconds for member in self._actor_group.members}
         return _Counters(self._seconds, self.flow.steps, self.flow.updates, busy)
 
     def _write_row(self, **extra: Any) -> None:
         flow = self.flow
         row: Row = {"steps": flow.steps, "train_seconds": self._total_seconds}
-        row |= {"updates": flow.updates, "samples": flow.samples, "restarts": self._crew.restarts}
+        row |= {"updates": flow.updates, "samples": flow.samples, "restarts": self._actor_group.restarts}
         seconds, steps, updates, busy = self._previous
         if (elapsed := self._seconds - seconds) > 0.1:  # a shorter span gives wild rates
             self._previous = self._counters()
             row["steps_per_second"] = (flow.steps - steps) / elapsed
             row["updates_per_second"] = max(0, flow.updates - updates) / elapsed
-            row |= {f"busy_{role}": share for role, share in busy_shares(self._crew.members, elapsed, busy).items()}
-        row |= {**flow.metrics(), **self._tally.take(), **extra}
+            row |= {
+                f"busy_{role}": share for role, share in busy_shares(self._actor_group.members, elapsed, busy).items()
+            }
+        row |= {**flow.metrics(), **self._metrics.take(), **extra}
         assert self._log is not None
         self._log.write(row)
         self._health.check(row, is_last=self._stopped_at is not None)
-        if not self._crew.is_cut_off:
-            self._crew.runtime.export_metrics(row)
-        self._display.show(row, self._seconds, self._crew.members)
+        if not self._actor_group.is_cut_off:
+            self._actor_group.runtime.export_metrics(row)
+        self._display.show(row, self._seconds, self._actor_group.members)
         self._notify(lambda callback: callback.on_metrics(dict(row)))
         self._write_logged()
 
@@ -291,8 +292,8 @@ class Training:
             self._log.write({"steps": self.flow.steps, **logged})
 
     def _describe(self) -> State:
-        totals = {"train_seconds": self._total_seconds, "restarts": self._crew.restarts}
-        totals["episodes"] = self._tally.episodes
+        totals = {"train_seconds": self._total_seconds, "restarts": self._actor_group.restarts}
+        totals["episodes"] = self._metrics.episodes
         return {
             **describe_policy(self._resolved),
             **self._scoreboard.state_dict(),
@@ -315,13 +316,13 @@ class Training:
             "steps": self.flow.steps,
             "updates": self.flow.updates,
             "samples": self.flow.samples,
-            "episodes": self._tally.episodes,
+            "episodes": self._metrics.episodes,
             "train_seconds": self._total_seconds,
             "startup_seconds": self._startup_seconds,
             "best_score": self._scoreboard.best["score"],
             "best_steps": self._scoreboard.best["steps"],
             "best_samples": self._scoreboard.best["samples"],
-            "restarts": self._crew.restarts,
+            "restarts": self._actor_group.restarts,
             "stopped_by": self._stopped_by,
             "busy": self._busy,
             **self.flow.metrics(),
@@ -333,8 +334,8 @@ class Training:
     def _salvage(self, saver: Saver, error: BaseException) -> None:
         """Keep what can be kept of a run that failed."""
         has_saved = self._stopped_at is not None
-        self._stopped_by, self._callbacks, self._crew.replaces = "error", (), False
-        self._busy = busy_shares(self._crew.members, self._seconds)
+        self._stopped_by, self._callbacks, self._actor_group.replaces = "error", (), False
+        self._busy = busy_shares(self._actor_group.members, self._seconds)
         if not has_saved and not isinstance(error, DivergenceError):
             with suppress(Exception):
                 saver.save_last()

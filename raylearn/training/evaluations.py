@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 from raylearn.core.calls import Payload, PayloadLostError, Placement
 from raylearn.core.interfaces import Weights
 from raylearn.dataflow.flow import Flow
-from raylearn.dataflow.member import Member
-from raylearn.rollout.evaluator import Evaluated, EvaluationSettings, Evaluator, Stakes
+from raylearn.dataflow.managed_actor import ManagedActor
+from raylearn.rollout.evaluator import EvaluationResult, EvaluationSettings, Evaluator, ScoreThresholds
 from raylearn.rollout.task import Task
 
 _FETCH_SECONDS = 20.0
 
 
-class Finished(NamedTuple):
+class FinishedEvaluation(NamedTuple):
     steps: int
     """When the weights were taken."""
-    evaluated: Evaluated
+    evaluation: EvaluationResult
     fetch_weights: Callable[[], Weights | None]
 
 
@@ -32,15 +32,15 @@ class Evaluations:
     score does not depend on the clock. Any other takes it as soon as it is there."""
 
     def __init__(self, flow: Flow[Any, Any], task: Task, settings: EvaluationSettings, placement: Placement) -> None:
-        self._flow, self._crew, self._settings = flow, flow.crew, settings
-        self._finished: deque[Finished] = deque()
+        self._flow, self._actor_group, self._settings = flow, flow.actor_group, settings
+        self._finished: deque[FinishedEvaluation] = deque()
         self.is_playing = False
         self.has_lost_weights = False
         """The last one to begin could not get them."""
         # Weights that the run was given may stay its best, so the first evaluation is then due at once.
         self._last_begun = _Moment(steps=flow.steps if flow.context.start is None else -1, updates=-1)
-        member = Member("evaluator", "evaluator", lambda _: partial(Evaluator, task, settings), lambda: placement)
-        self._member = self._crew.hire(member)
+        member = ManagedActor("evaluator", "evaluator", lambda _: partial(Evaluator, task, settings), lambda: placement)
+        self._member = self._actor_group.start(member)
 
     def is_due(self) -> bool:
         every = self._settings.every_steps
@@ -50,10 +50,10 @@ class Evaluations:
     def has_seen_latest(self) -> bool:
         return self._last_begun == _Moment(self._flow.steps, self._flow.updates)
 
-    def take_finished(self) -> Finished | None:
+    def take_finished(self) -> FinishedEvaluation | None:
         return self._finished.popleft() if self._finished else None
 
-    def begin(self, stakes: Stakes) -> None:
+    def begin(self, thresholds: ScoreThresholds) -> None:
         """Unless the evaluator or the learner is being replaced."""
         steps, weights = self._flow.steps, self._flow.weights
         if not self._member.ready or weights is None:
@@ -66,19 +66,19 @@ class Evaluations:
             self._last_begun, self.is_playing = before, False
             self.has_lost_weights = self._member.ready
 
-        def answered(evaluated: Evaluated | None) -> None:
-            if evaluated is None:
-                self._crew.call(self._member, Evaluator.advance, then=answered, otherwise=lost, ordered=False)
+        def answered(evaluation: EvaluationResult | None) -> None:
+            if evaluation is None:
+                self._actor_group.call(self._member, Evaluator.advance, then=answered, otherwise=lost, ordered=False)
             else:
                 self.is_playing = False
-                self._finished.append(Finished(steps, evaluated, partial(self._fetch, weights)))
+                self._finished.append(FinishedEvaluation(steps, evaluation, partial(self._fetch, weights)))
 
-        self._crew.call(
-            self._member, Evaluator.begin, weights, steps, stakes, then=answered, otherwise=lost, ordered=False
+        self._actor_group.call(
+            self._member, Evaluator.begin, weights, steps, thresholds, then=answered, otherwise=lost, ordered=False
         )
 
     def _fetch(self, weights: Payload[Weights]) -> Weights | None:
         try:
-            return self._crew.runtime.fetch(weights, _FETCH_SECONDS)
+            return self._actor_group.runtime.fetch(weights, _FETCH_SECONDS)
         except PayloadLostError:
             return None

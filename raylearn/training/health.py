@@ -1,6 +1,5 @@
 """Noticing that a run does not learn, and saying why."""
 
-import logging
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -8,10 +7,9 @@ from typing import NamedTuple
 
 from raylearn.config.planning import ResolvedConfig
 from raylearn.core.interfaces import Report, State
-from raylearn.core.messages import number
+from raylearn.core.logging import log, number
 from raylearn.store.rows import Row
 
-log = logging.getLogger("raylearn")
 _UPDATE_PATIENCE_SECONDS = 120.0
 _REWARD_PATIENCE_SECONDS = 600.0
 _REWARD_PATIENCE_STEPS = 100_000

@@ -15,11 +15,10 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from raylearn.config.schema import StopSettings
-from raylearn.core.messages import number
-from raylearn.dataflow.member import Member
+from raylearn.core.logging import log, number
+from raylearn.dataflow.managed_actor import ManagedActor
 from raylearn.store.rows import Row
 
-log = logging.getLogger("raylearn")
 _LINE_SECONDS = 5.0
 _RECENT_SECONDS = 10.0
 _LONG_WAIT_SECONDS = 3.0
@@ -51,7 +50,7 @@ class Display:
             self._bar.add_task("", total=1 if self._stop.steps or self._stop.seconds else None)
             self._bar.start()
 
-    def show(self, row: Row, seconds: float, members: Sequence[Member[Any]]) -> None:
+    def show(self, row: Row, seconds: float, members: Sequence[ManagedActor[Any]]) -> None:
         self._shown |= row
         self._waiting_since = None
         steps, stop, total_seconds = row["steps"], self._stop, self._seconds_before + seconds
@@ -93,7 +92,7 @@ class Display:
         return (now.steps - self._recent[0].steps) / max(now.seconds - self._recent[0].seconds, 1e-9)
 
 
-def _waits(members: Sequence[Member[Any]]) -> str:
+def _waits(members: Sequence[ManagedActor[Any]]) -> str:
     waits = []
     for member in members:
         if member.quiet_seconds > _LONG_WAIT_SECONDS and member.ready:

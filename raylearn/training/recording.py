@@ -1,6 +1,5 @@
 """Getting demonstrations from a function or a dataset, before anything expensive starts."""
 
-import logging
 import statistics
 from contextlib import closing
 
@@ -8,8 +7,8 @@ import numpy as np
 
 from raylearn.core import nest, plugins
 from raylearn.core.errors import EnvError, InputError, SettingError, blaming
+from raylearn.core.logging import log, number
 from raylearn.core.machine import keeping_directory
-from raylearn.core.messages import number
 from raylearn.core.seeding import derive_seed, seeded_globally
 from raylearn.core.watchdog import watching_for_hangs
 from raylearn.envs.factory import EnvCopy
@@ -18,10 +17,9 @@ from raylearn.envs.vector.hosted import VectorEnv
 from raylearn.envs.wrappers import require_rule
 from raylearn.learning.demonstrations import Demonstrated, Demonstrations, DemonstrationSettings
 from raylearn.replay.storage import require_memory
-from raylearn.rollout.choosers import RuleChooser
+from raylearn.rollout.selectors import RuleSelector
 from raylearn.rollout.task import Task
 
-log = logging.getLogger("raylearn")
 _KEY = "demonstrations.source"
 _FUNCTION_STEPS = 10_000
 _COPIES = 6  # of each observation, while they are gathered, joined and sent
@@ -53,8 +51,8 @@ def record(task: Task, settings: DemonstrationSettings) -> Demonstrations:
 
 def _scripted_env(task: Task, rule: object, seed: int) -> VectorEnv:
     require_rule(rule, _KEY)
-    (seat,) = task.rollout.seats(0, 1, seed)
-    copy = EnvCopy(task.env, seat, rule=plugins.portable(rule, _KEY))
+    (identity,) = task.rollout.identities(0, 1, seed)
+    copy = EnvCopy(task.env, identity, rule=plugins.portable(rule, _KEY))
     backend = "subprocess" if task.rollout.is_hosted else "inline"
     return VectorEnv([copy], backend, timeout_seconds=task.timeout_seconds, info_keys=())
 
@@ -71,10 +69,10 @@ def _require_fit(task: Task, envs: VectorEnv, name: str, count: int) -> None:
 
 
 def _play(task: Task, envs: VectorEnv, name: str, count: int, seed: int) -> Demonstrated:
-    spec, chooser, lanes = task.model.observations, RuleChooser(task.model, lambda: envs, name), np.arange(1)
+    spec, selector, lanes = task.model.observations, RuleSelector(task.model, lambda: envs, name), np.arange(1)
     observations, each = spec.flatten(envs.reset(seed=seed)[0]), []
     for _ in range(count):
-        for_model, for_env = chooser.choose_for_both(observations, lanes)
+        for_model, for_env = selector.choose_for_both(observations, lanes)
         batch, rewards, terminated, truncated, infos = envs.step(for_env)
         ended, following = terminated | truncated, spec.flatten(batch)
         after = nest.take(spec.flatten(infos["final_obs"][0]), np.newaxis) if ended[0] else following

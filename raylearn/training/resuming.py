@@ -1,6 +1,5 @@
 """What a resume may change, and what of the run folder a change makes stale."""
 
-import logging
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,9 +7,10 @@ from typing import Any
 from raylearn.config.planning import ResolvedConfig
 from raylearn.config.schema import Config
 from raylearn.config.stored import may_be_same_in_version_1, upgraded
-from raylearn.core.arguments import decode, encode
 from raylearn.core.errors import InputError, SettingError
 from raylearn.core.interfaces import State
+from raylearn.core.logging import log
+from raylearn.core.serialization import decode, encode
 from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST
 from raylearn.core.variables import fingerprints, substituted
 from raylearn.exploration.base import Exploration, strategy_class
@@ -24,13 +24,12 @@ from raylearn.store.checkpoints import Checkpoints
 from raylearn.store.rows import refuse_newer_format
 from raylearn.store.run_folder import RunFolder
 
-log = logging.getLogger("raylearn")
 # These return the rewards as they are; any other may add a bonus.
 _LEAVE_REWARDS = [kind.process_rollout for kind in (Exploration, Wrapper, ParameterNoise, PerWorkerEpsilonGreedy)]
 
 
 @dataclass
-class Inheritance:
+class ResumeState:
     """What a run starts with. Finding it out writes nothing."""
 
     saved: State | None = None
@@ -53,31 +52,31 @@ class Inheritance:
             )
 
 
-def inherit(folder: RunFolder, resolved: ResolvedConfig) -> Inheritance:
+def inherit(folder: RunFolder, resolved: ResolvedConfig) -> ResumeState:
     """Raises InputError unless the run can go on with this config."""
     refuse_newer_format(folder.path)
     checkpoints = folder.checkpoints
-    inheritance = Inheritance(checkpoints.latest())
-    saved, now = inheritance.saved, resolved.stored_config
+    resume_state = ResumeState(checkpoints.latest())
+    saved, now = resume_state.saved, resolved.stored_config
     if saved is None:
         log.warning("The run has no checkpoint yet, so it starts from the beginning")
     else:
         _require_fit(saved, resolved)
-        inheritance.contest = saved.get("contest", 0) + bool(_changes(saved, resolved, RESETS_BEST))
-        inheritance.replay_is_stale = _changes(saved, resolved, REFILLS_REPLAY)
+        resume_state.contest = saved.get("contest", 0) + bool(_changes(saved, resolved, RESETS_BEST))
+        resume_state.replay_is_stale = _changes(saved, resolved, REFILLS_REPLAY)
         before = saved["config"]["exploration"]
         if _strategy_shape(before) != _strategy_shape(now["exploration"]):
             log.warning("The exploration strategy has changed, so the new one starts afresh")
             saved["workers"], saved["learner"]["exploration"] = {}, None
         if _reward_changers(before) != _reward_changers(now["exploration"]):
-            inheritance.replay_is_stale = "the exploration's bonus has changed"
+            resume_state.replay_is_stale = "the exploration's bonus has changed"
         shards = checkpoints.snapshots.shards()
-        if resolved.config.checkpoint.replay and shards and not inheritance.replay_is_stale:
+        if resolved.config.checkpoint.replay and shards and not resume_state.replay_is_stale:
             hint = "; with checkpoint.replay=false it can, and replay refills"
             _require_same("replay.shards", shards, resolved.config.replay.shards, hint)
     if checkpoints.best_path.exists():
-        _inherit_best(inheritance, folder, resolved)
-    return inheritance
+        _inherit_best(resume_state, folder, resolved)
+    return resume_state
 
 
 def _require_fit(saved: State, resolved: ResolvedConfig) -> None:
@@ -97,19 +96,19 @@ def _require_fit(saved: State, resolved: ResolvedConfig) -> None:
         require_same_encoder(saved, model)
 
 
-def _inherit_best(inheritance: Inheritance, folder: RunFolder, resolved: ResolvedConfig) -> None:
+def _inherit_best(resume_state: ResumeState, folder: RunFolder, resolved: ResolvedConfig) -> None:
     try:
         best = tensor_file.load(folder.checkpoints.best_path)
     except tensor_file.DamagedFileError:
         best = {}
     if "score" not in best:
-        inheritance.best_is_stale = "that file is damaged, or has no score"
-    elif inheritance.saved is None:
-        inheritance.best_is_stale = "the run starts from the beginning"
+        resume_state.best_is_stale = "that file is damaged, or has no score"
+    elif resume_state.saved is None:
+        resume_state.best_is_stale = "the run starts from the beginning"
     else:
-        inheritance.best_is_stale = _best_staleness(best, inheritance.saved, resolved)
-    if not inheritance.best_is_stale:
-        inheritance.best = {key: best[key] for key in inheritance.best}
+        resume_state.best_is_stale = _best_staleness(best, resume_state.saved, resolved)
+    if not resume_state.best_is_stale:
+        resume_state.best = {key: best[key] for key in resume_state.best}
 
 
 def _best_staleness(best: State, saved: State, resolved: ResolvedConfig) -> str:

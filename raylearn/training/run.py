@@ -1,7 +1,6 @@
 """Assembling a run from a config, and running it."""
 
 import itertools
-import logging
 import os
 import sys
 import time
@@ -20,21 +19,20 @@ from raylearn.core import plugins
 from raylearn.core.calls import Placement, Runtime
 from raylearn.core.errors import InputError, SettingError, StorageError
 from raylearn.core.interfaces import State
+from raylearn.core.logging import log, show_messages
 from raylearn.core.machine import keeping_directory, usable_cores
-from raylearn.core.messages import show_messages
 from raylearn.core.variables import substituted
-from raylearn.dataflow.crew import Crew
+from raylearn.dataflow.actor_group import ActorGroup
 from raylearn.envs.atari import describe_atari
 from raylearn.store.remote import OutageError
 from raylearn.store.run_folder import RunFolder
 from raylearn.training.callbacks import Callback
 from raylearn.training.driver import Training
 from raylearn.training.progress import closing_words
-from raylearn.training.resuming import Inheritance, inherit
+from raylearn.training.resuming import ResumeState, inherit
 from raylearn.training.signals import Signals
 from raylearn.training.warm_start import WarmStart, begin, demonstrations_for
 
-log = logging.getLogger("raylearn")
 _LOOK_SECONDS = 0.5
 Resume = bool | Literal["if_exists"]
 
@@ -82,17 +80,17 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume, mo
         with layers.blaming_origin():
             planner = Planner(config)
             resolved = planner.resolve(most_cores or usable_cores(), 0)
-            inheritance = inherit(folder, resolved) if folder is not None and resuming else Inheritance()
-            if inheritance.saved is None:
+            resume_state = inherit(folder, resolved) if folder is not None and resuming else ResumeState()
+            if resume_state.saved is None:
                 planner.refuse_unsaved_statistics()
                 check_budget(resolved.config, resolved.plan, resolved.parts)
             check_portable(resolved.config, resolved.plan)
             if warm_start is not None:
                 warm_start.require_fit(resolved)
             check_by_trying(resolved.config, resolved.plan, resolved.parts, not _joins_cluster(config))
-            tried = check_env(resolved.config, resolved.plan, planner.probed)
+            trial = check_env(resolved.config, resolved.plan, planner.description)
             folder = folder or _claim_new(resolved.config, resolved.plan.task.env.name, stack)
-            demonstrations = demonstrations_for(resolved, is_resumed=inheritance.saved is not None)
+            demonstrations = demonstrations_for(resolved, is_resumed=resume_state.saved is not None)
             for warning in resolved.warnings:
                 log.warning("%s", warning)
 
@@ -101,20 +99,20 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume, mo
             stack.callback(runtime.close)
             wants_gpu = wants_free_gpu(config, resolved.plan.task.model, resolved.parts.learns_in_workers)
             gpus = runtime.gpus() if wants_gpu else 0
-            resolved = planner.resolve(most_cores or runtime.cores(), gpus, runtime.can_grow(), tried)
+            resolved = planner.resolve(most_cores or runtime.cores(), gpus, runtime.can_grow(), trial)
             _await_room_for_envs(runtime, resolved)
-            beginning = begin(resolved, warm_start, demonstrations, inheritance.saved)
-            crew = Crew(runtime, config.faults, config.ray.wait_seconds, config.deterministic)
-            stack.callback(crew.close)
-            training = Training(resolved, crew, folder, inheritance, beginning, callbacks, signals)
+            beginning = begin(resolved, warm_start, demonstrations, resume_state.saved)
+            actor_group = ActorGroup(runtime, config.faults, config.ray.wait_seconds, config.deterministic)
+            stack.callback(actor_group.close)
+            training = Training(resolved, actor_group, folder, resume_state, beginning, callbacks, signals)
         log.info("Run folder: %s", folder.location)
         training.await_actors()
         signals.is_deferring = True
         with _explaining_storage_errors(folder):
-            inheritance.clear_stale(folder.checkpoints)
+            resume_state.clear_stale(folder.checkpoints)
             output = resolved.stored_config["output"] if ("output",) in config.references else folder.public_location
             folder.write_config({**resolved.stored_config, "output": output})
-            _announce(resolved, inheritance.saved, training.flow.learner_path)
+            _announce(resolved, resume_state.saved, training.flow.learner_path)
             summary = training.run(started_at)
         log.info(closing_words(summary, str(folder.location), resolved.parts.advice, config.runtime == "local"))
     signals.raise_if_received()
@@ -166,7 +164,7 @@ def _await_room_for_envs(runtime: Runtime, resolved: ResolvedConfig) -> None:
     if not config.resources.env:
         return
     rollout = config.rollout
-    count = rollout.workers * rollout.envs_per_worker + min(config.evaluation.episodes, rollout.games_at_once)
+    count = rollout.workers * rollout.envs_per_worker + min(config.evaluation.episodes, rollout.episodes_at_once)
     deadline = time.monotonic() + resolved.plan.task.wait_seconds
     for look in itertools.count():
         if (shortfall := runtime.shortfall([Placement(config.resources.env)] * count)) is None:

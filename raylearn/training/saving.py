@@ -3,7 +3,6 @@
 Each job is a generator that yields whenever it would have to wait, for an actor or for the thread that writes.
 """
 
-import logging
 import math
 import time
 from collections.abc import Callable, Generator
@@ -16,13 +15,13 @@ import numpy as np
 from raylearn.config.schema import CheckpointSettings
 from raylearn.core.errors import DivergenceError, StorageError
 from raylearn.core.interfaces import State
-from raylearn.dataflow.crew import MemberLostError
+from raylearn.core.logging import log
+from raylearn.dataflow.actor_group import ActorLostError
 from raylearn.dataflow.flow import Capture, Flow
-from raylearn.dataflow.member import Member
+from raylearn.dataflow.managed_actor import ManagedActor
 from raylearn.replay.shard import ReplayShard
 from raylearn.store.run_folder import RunFolder
 
-log = logging.getLogger("raylearn")
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
 Waiting = Generator[futures.Future[Any] | None, None, Result]
@@ -46,7 +45,7 @@ class Saver:
         on_saved: Callable[[Path, int], None],
     ) -> None:
         """`describe` gives the driver's part of a checkpoint."""
-        self._flow, self._crew, self._folder, self._settings = flow, flow.crew, folder, settings
+        self._flow, self._actor_group, self._folder, self._settings = flow, flow.actor_group, folder, settings
         self._describe, self._on_saved = describe, on_saved
         self._writer = futures.ThreadPoolExecutor(1)
         self._checkpointing: Waiting[Any] | None = None
@@ -80,8 +79,8 @@ class Saver:
         state = {**self._flow.held_state(), **self._describe()}
         path = self._complete(self._write_checkpoint(state))
         self._upload()
-        if self._crew.runtime.is_shutting_down():
-            self._crew.is_cut_off = True
+        if self._actor_group.runtime.is_shutting_down():
+            self._actor_group.is_cut_off = True
             self._flow.settle(state)
             self._on_saved(path, state["steps"])
 
@@ -92,7 +91,7 @@ class Saver:
     def save_last(self) -> bool:
         """The learner comes first: after SIGTERM there may be no time for the replay. Returns whether it answered."""
         self._abandon()
-        self._crew.runtime.interrupt(self._flow.learners[0].actor)  # other replicas are left waiting for it
+        self._actor_group.runtime.interrupt(self._flow.learners[0].actor)  # other replicas are left waiting for it
         has_answered = self._complete(self._last_checkpoint())
         self._complete(self._snapshot(_PATIENCE_SECONDS))
         return has_answered
@@ -114,7 +113,7 @@ class Saver:
         try:
             while True:
                 if (writing := next(job)) is None:
-                    self._crew.take_side_call()
+                    self._actor_group.take_side_call()
                 else:
                     futures.wait([writing])
         except StopIteration as stop:
@@ -126,7 +125,7 @@ class Saver:
         """Into the driver's memory, so that little is lost with the learner. When the driver's node of a cluster shuts
         down, Ray may end the driver within milliseconds, so there it goes to the disk too."""
         began_at, description, capture = time.monotonic(), self._describe(), self._flow.begin_capture()
-        is_exposed = self._crew.runtime.can_grow() and isinstance(self._folder.location, Path)
+        is_exposed = self._actor_group.runtime.can_grow() and isinstance(self._folder.location, Path)
         if (yield from self._await(capture, math.inf)) and is_exposed and _is_finite(capture.state):
             yield from self._write(self._folder.checkpoints.save_interim, {**capture.state, **description})
         self._next_capture_seconds = seconds + max(_CAPTURE_SECONDS, (time.monotonic() - began_at) / _CAPTURE_SHARE)
@@ -180,7 +179,7 @@ class Saver:
             return
         try:
             yield from self._write_snapshot(patience_seconds)
-        except MemberLostError as error:
+        except ActorLostError as error:
             log.warning("A replay snapshot was left out, because %s did not answer; the one before stays", error)
         except StorageError as error:
             if not self._has_warned_of_disk:
@@ -216,7 +215,7 @@ class Saver:
 
     def _ask(
         self,
-        shard: Member[ReplayShard],
+        shard: ManagedActor[ReplayShard],
         incarnation: int,
         patience_seconds: float,
         method: Callable[[ReplayShard, *Arguments], State],
@@ -229,10 +228,10 @@ class Saver:
             return shard.ready and shard.incarnation == incarnation and time.monotonic() < deadline
 
         if is_there():
-            self._crew.call(shard, method, *arguments, then=answers.append, ordered=False)
+            self._actor_group.call(shard, method, *arguments, then=answers.append, ordered=False)
         while not answers:
             if not is_there():
-                raise MemberLostError(shard.name)
+                raise ActorLostError(shard.name)
             yield None
         return answers[0]
 

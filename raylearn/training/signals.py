@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from types import FrameType
 
-from raylearn.core import pulse
+from raylearn.core import heartbeat
 from raylearn.core.errors import Interrupted
 from raylearn.core.handlers import handling
 from raylearn.core.watchdog import calling_after
@@ -28,7 +28,7 @@ class Signals:
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
             numbers.append(signal.SIGHUP)
         with ExitStack() as stack:
-            stack.callback(pulse.set_interrupted, False)
+            stack.callback(heartbeat.set_interrupted, False)
             for number in numbers:
                 stack.enter_context(handling(number, self._handle))
             yield
@@ -38,7 +38,7 @@ class Signals:
             self.received, self._received_at = number, time.monotonic()
             if not self.is_deferring:
                 raise Interrupted(number)
-            pulse.set_interrupted(True)  # with runtime: local, the call runs in this process
+            heartbeat.set_interrupted(True)  # with runtime: local, the call runs in this process
         elif number != signal.SIGHUP and time.monotonic() - self._received_at > _SAME_PRESS_SECONDS:
             raise Interrupted(number)  # not sooner, since launchers forward a group's signal
 
@@ -51,7 +51,7 @@ class Signals:
 def interrupting_after(seconds: float) -> Iterator[None]:
     """With runtime: local, a long call would keep the loop from seeing that the time is up."""
     try:
-        with calling_after(seconds + _OVERTIME_SECONDS, pulse.set_interrupted, True):
+        with calling_after(seconds + _OVERTIME_SECONDS, heartbeat.set_interrupted, True):
             yield
     finally:
-        pulse.set_interrupted(False)
+        heartbeat.set_interrupted(False)

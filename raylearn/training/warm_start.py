@@ -1,6 +1,5 @@
 """Beginning a run with what another has learned, or a teacher knows."""
 
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -8,13 +7,14 @@ from typing import NamedTuple
 from raylearn.config.layers import Layers
 from raylearn.config.planning import ResolvedConfig
 from raylearn.config.stored import upgraded
-from raylearn.core.arguments import decode
 from raylearn.core.errors import SettingError, blaming
 from raylearn.core.interfaces import State
+from raylearn.core.logging import log
 from raylearn.core.machine import limited_threads
+from raylearn.core.serialization import decode
 from raylearn.core.settings import FIXED
 from raylearn.learning.demonstrations import Demonstrations
-from raylearn.learning.learner import Start, start_of
+from raylearn.learning.learner import InitialState, start_of
 from raylearn.learning.normalizers import for_warm_start
 from raylearn.models.spec import ModelSettings, ModelSpec
 from raylearn.policy.fit import require_same_encoder, require_same_spaces
@@ -23,7 +23,6 @@ from raylearn.store.run_folder import CONFIG, RunFolder
 from raylearn.store.tensor_file import SUFFIX
 from raylearn.training.recording import record
 
-log = logging.getLogger("raylearn")
 _HEAD_KEYS = {
     "dueling": "dueling",
     "quantiles": "quantiles",
@@ -100,8 +99,8 @@ class WarmStart:
             raise SettingError(key, f"is {now}, but the weights in {self.name} need {before}")
 
 
-class Beginning(NamedTuple):
-    start: Start | None = None
+class StartingPoint(NamedTuple):
+    start: InitialState | None = None
     demonstrations: Demonstrations | None = None
     """Those that the learner keeps."""
 
@@ -116,7 +115,7 @@ def demonstrations_for(resolved: ResolvedConfig, is_resumed: bool) -> Demonstrat
 
 def begin(
     resolved: ResolvedConfig, warm_start: WarmStart | None, demonstrations: Demonstrations | None, saved: State | None
-) -> Beginning:
+) -> StartingPoint:
     task, start = resolved.plan.task, None
     if warm_start is not None and saved is None:
         log.info(
@@ -125,7 +124,7 @@ def begin(
         stored = warm_start.checkpoint["learner"]
         start = start_of(stored["weights"], for_warm_start(stored))
     if demonstrations is None:
-        return Beginning(start)
+        return StartingPoint(start)
     demonstrations = demonstrations._replace(settings=resolved.config.demonstrations)  # sized by the trial since
     from raylearn.learning.imitation import imitate, with_states
 
@@ -136,10 +135,10 @@ def begin(
         with limited_threads(resolved.placements["learner"].threads):
             start = imitate(task, demonstrations, start)
     if not _keeps_demonstrations(resolved):
-        return Beginning(start)
+        return StartingPoint(start)
     weights = start["weights"] if start else saved["learner"]["weights"] if saved else None
     assert weights is not None
-    return Beginning(start, demonstrations._replace(steps=with_states(task.model, demonstrations.steps, weights)))
+    return StartingPoint(start, demonstrations._replace(steps=with_states(task.model, demonstrations.steps, weights)))
 
 
 def _keeps_demonstrations(resolved: ResolvedConfig) -> bool:

@@ -10,7 +10,7 @@ from raylearn.core import nest
 from raylearn.core.calls import Payload
 from raylearn.core.interfaces import Clock
 from raylearn.models.model import Model, to_tensors
-from raylearn.replay.shard import Drawn
+from raylearn.replay.shard import ReplaySample
 from tests.helpers import latest, make_plan, toy, weights_of, work
 
 
@@ -29,7 +29,7 @@ def random_items(random, count, masked):
 
 
 def learn(learner, items, weights, step=0):
-    drawn = Drawn(0, np.arange(len(weights)), items, weights)
+    drawn = ReplaySample(0, np.arange(len(weights)), items, weights)
     return learner.learn([Payload(drawn)], [], Clock(step))
 
 
@@ -49,8 +49,8 @@ def textbook_updates(plan, online, items, weights, lr):
         optimizer.zero_grad()
         for row in rows:
             with torch.no_grad():
-                chooser = q(online if dqn.double else target, items["next_observations"], row)
-                best = q(target, items["next_observations"], row)[max(chooser, key=chooser.get)]
+                selector = q(online if dqn.double else target, items["next_observations"], row)
+                best = q(target, items["next_observations"], row)[max(selector, key=selector.get)]
             goal = items["returns"][row] + items["discounts"][row] * best
             value = q(online, items["observations"], row)[items["actions"][row]]
             (torch.nn.functional.huber_loss(value, goal, delta=dqn.huber_delta) * weights[row] / len(rows)).backward()
@@ -138,7 +138,7 @@ def test_first_priorities_are_the_learners_td_errors(normalize_returns):
     settings = ["env.reward_scale=1e-6", "learner.batch_size=1", "learner.lr=0"]
     plan = make_plan(toy("Counter"), *settings, f"learner.normalize_returns={normalize_returns}")
     learner, worker = plan.make_learner(0), plan.make_worker(0, 0)
-    learner.learn([Payload(None)], [work(worker, weights_of(learner), 200).notes], Clock(0))
+    learner.learn([Payload(None)], [work(worker, weights_of(learner), 200).stats], Clock(0))
     inserts = work(plan.make_worker(0, 1), weights_of(learner), 200).block.content
     (errors,) = learn(learner, inserts.items, np.ones(len(inserts.errors))).errors.content
     np.testing.assert_allclose(errors.errors, inserts.errors, rtol=1e-3, atol=0.02)

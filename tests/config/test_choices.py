@@ -8,7 +8,7 @@ import raylearn
 from raylearn.config.planning import Planner
 from raylearn.core.machine import usable_cores
 from raylearn.models.compiled.layout import Layout
-from raylearn.rollout.trial import Tried, try_env
+from raylearn.rollout.trial import TrialResult, try_env
 from tests.helpers import ROOT, applied, latest, make_config, matching, toy
 
 PICTURE = spaces.Box(0, 255, (84, 84, 3), np.uint8)
@@ -16,7 +16,7 @@ BOARD = spaces.Box(0, 1, (10, 10, 4), np.bool_)
 
 
 def resolved(env, *overrides, step_seconds=0.0, moving_share=0.0):
-    return Planner(make_config(env, *overrides)).resolve(2, 0, tried=Tried(step_seconds, moving_share))
+    return Planner(make_config(env, *overrides)).resolve(2, 0, tried=TrialResult(step_seconds, moving_share))
 
 
 @pytest.mark.parametrize(

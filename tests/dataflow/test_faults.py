@@ -100,7 +100,7 @@ def test_the_others_finish_the_steps_of_a_frozen_worker(train, monkeypatch, caps
     assert "worker-1 makes no progress, so the other workers finish" in capsys.readouterr().err
 
 
-def test_an_evaluator_that_dies_of_the_last_games_does_not_fail_the_run(train, monkeypatch, capsys):
+def test_an_evaluator_that_dies_of_the_last_episodes_does_not_fail_the_run(train, monkeypatch, capsys):
     class Poison(raylearn.Callback):
         def on_checkpoint(self, path):
             monkeypatch.setattr(Evaluator, "advance", lambda _: sys.exit("the simulator crashed"))

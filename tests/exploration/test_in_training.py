@@ -112,8 +112,8 @@ def test_rnd_shares_one_predictor_and_leaves_scores_alone():
     )
     learner, (visitor, other) = plan.make_learner(0), (plan.make_worker(index, index) for index in range(2))
     for _ in range(20):
-        report, _, notes = work(visitor, weights_of(learner), 1024)
-        learner.learn([], [notes], Clock(0))
+        report, _, stats = work(visitor, weights_of(learner), 1024)
+        learner.learn([], [stats], Clock(0))
         assert all(episode.score <= 0.061 for episode in report.episodes)
     other.load(weights_of(learner))
     rollout = other.play(16, 0)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from raylearn.exploration.distributions import SquashedGaussian
-from raylearn.learning.batches import Inputs, Teaching, Transitions
+from raylearn.learning.batches import Inputs, MarginTerms, Transitions
 from raylearn.learning.engine import make_engine
 from raylearn.models.model import Model, to_tensors
 from raylearn.models.rescaling import squeezed, unsqueezed
@@ -70,7 +70,7 @@ def test_dqns_parts_in_every_combination(seed):
     plan = make_plan({"id": toy("Masked"), "kwargs": {"where": "observation"}}, dqn=dqn, model=model)
     online, target = models = random_models(plan.task.model, random)
     items, weights = random_items(random, ROWS, masked=True), random.random(ROWS, np.float32)
-    teaching = Teaching(np.float32(0.5) * (np.arange(ROWS) % 2 == 0), np.full(ROWS, 0.3, np.float32))
+    teaching = MarginTerms(np.float32(0.5) * (np.arange(ROWS) % 2 == 0), np.full(ROWS, 0.3, np.float32))
     plain, learned = (h_inverse, h) if rescales else (torch.clone, torch.clone)
 
     def predict(model, observations, row):
@@ -88,8 +88,8 @@ def test_dqns_parts_in_every_combination(seed):
     for row, (action, reward, discount) in enumerate(zip(items["actions"], items["returns"], items["discounts"])):
         with torch.no_grad():
             next_q, next_quantiles = predict(target, items["next_observations"], row)
-            chooser = next_q if munchausen else predict(online, items["next_observations"], row)[0]
-            best = max(chooser, key=chooser.get)
+            selector = next_q if munchausen else predict(online, items["next_observations"], row)[0]
+            best = max(selector, key=selector.get)
             goal = reward + discount * next_q[best]
             if munchausen:
                 bonus = 0.9 * max(tau * log_policy(predict(target, items["observations"], row)[0])[action], -tau / 0.03)

@@ -14,7 +14,7 @@ def test_values_keep_their_meaning_when_the_scale_moves(algorithm):
     for factor in (1, 10):
         worker.task.env.settings = worker.task.env.settings.model_copy(update={"reward_scale": factor})
         worked = work(worker, weights_of(learner), 160)
-        learner.learn([] if algorithm == "dqn" else [worked.block], [worked.notes], Clock(0))
+        learner.learn([] if algorithm == "dqn" else [worked.block], [worked.stats], Clock(0))
         worker.load(weights_of(learner))
         scales.append(weights_of(learner)["value_scale"]["unit"])
         values.append(plan.task.model.read(worker.play(1, 0).outputs).value[0])

@@ -5,7 +5,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from raylearn.models.compiled.network import CompiledNetwork, Unrolling
+from raylearn.models.compiled.network import CompiledNetwork, UnrollState
 from raylearn.models.compiled.sparse import SparseRows
 from raylearn.models.heads import ActorCriticHead, QHead
 from raylearn.models.model import Model, to_tensors
@@ -85,7 +85,7 @@ def test_outputs_and_gradients_are_pytorchs(number, name, changed_share):
     states = random.standard_normal((SEQUENCES, 2, spec.settings.lstm or 1), np.float32)
     ended = random.random((STEPS, SEQUENCES)) < 0.3
     expected, last_states = model(to_tensors(batch), torch.tensor(states), torch.tensor(ended))
-    outputs = network.run(network.encoder.see_all(batch), Unrolling(states, ended))
+    outputs = network.run(network.encoder.see_all(batch), UnrollState(states, ended))
     np.testing.assert_allclose(outputs, expected.detach(), rtol=1e-4, atol=1e-4)
     if spec.settings.lstm:
         np.testing.assert_allclose(network.core.last_states(), last_states.detach(), atol=1e-4)

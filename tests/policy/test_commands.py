@@ -35,10 +35,10 @@ def scramble(run):
 @pytest.mark.parametrize("sample", [False, True])
 def test_playing_side_by_side_changes_nothing(train, monkeypatch, sample):
     run = scramble(train("CartPole-v1", *UNTRAINED, "model.lstm=8", algorithm="a3c").path)
-    together = scoring.score_run(run, episodes=20, seed=3, max_steps=500, sample=sample).games
+    together = scoring.score_run(run, episode_count=20, seed=3, max_steps=500, sample=sample).episodes
     monkeypatch.setattr("raylearn.rollout.task.MAX_SIDE_BY_SIDE", 1)
-    assert scoring.score_run(run, episodes=20, seed=3, max_steps=500, sample=sample).games == together
-    assert len({game.length for game in together}) > 2
+    assert scoring.score_run(run, episode_count=20, seed=3, max_steps=500, sample=sample).episodes == together
+    assert len({episode.length for episode in together}) > 2
 
 
 def test_json_is_alone_on_standard_output_and_needs_no_ray(train, tmp_path):
@@ -48,17 +48,17 @@ def test_json_is_alone_on_standard_output_and_needs_no_ray(train, tmp_path):
     done = python("-m", "raylearn.evaluate", *words, cwd=tmp_path)
     report = json.loads(done.stdout)
     assert (report["mean"], report["scores"], report["lengths"]) == (7, [7, 7], [7, 7])
-    assert "2 of the games were capped at 7 steps" in done.stderr
+    assert "2 of the episodes were capped at 7 steps" in done.stderr
 
 
-def test_the_report_has_each_game_and_an_interval(train, capsys):
+def test_the_report_has_each_episode_and_an_interval(train, capsys):
     run = str(train(toy("Bandit"), *UNTRAINED).path)
     capsys.readouterr()
     assert main(["evaluate", run, "--episodes", "4", "--checkpoint", "latest", "--sample"]) == 0
-    *games, last = capsys.readouterr().out.splitlines()
-    scores = [float(line.split()[3].rstrip(",")) for line in games]
+    *episodes, last = capsys.readouterr().out.splitlines()
+    scores = [float(line.split()[3].rstrip(",")) for line in episodes]
     half = 3.182 * np.std(scores, ddof=1) / 2
-    mean, low = re.match(r"mean (\S+) over 4 games, 95% confidence interval (\S+) to", last).groups()
+    mean, low = re.match(r"mean (\S+) over 4 episodes, 95% confidence interval (\S+) to", last).groups()
     assert (float(mean), float(low)) == pytest.approx((np.mean(scores), np.mean(scores) - half), abs=1e-3)
 
 

@@ -59,10 +59,10 @@ class Pushed(Side):
 
 def test_a_rule_that_remembers_plays_as_it_would_alone(train):
     run = str(train("CartPole-v1", *BRIEFEST).path)
-    (rival,) = score_run(run, episodes=16, max_steps=500, rivals=["tests.case_envs:pd_rule"]).rivals.values()
+    (rival,) = score_run(run, episode_count=16, max_steps=500, rivals=["tests.case_envs:pd_rule"]).rivals.values()
     assert rival.mean > 450
     run = str(train(f"{HERE}:Pushed", *BRIEFEST).path)
-    (rival,) = score_run(run, episodes=20, rivals=[f"{HERE}:FirstStepOnly"]).rivals.values()
+    (rival,) = score_run(run, episode_count=20, rivals=[f"{HERE}:FirstStepOnly"]).rivals.values()
     assert rival.scores == [1] * 20
 
 
@@ -87,13 +87,13 @@ class Crashing(Sign):
 def test_failed_episodes_are_reported_and_never_pay(train, capsys):
     settings = ["evaluation.env.kwargs.is_evaluated=true", "evaluation.episodes=10", "evaluation.max_episode_steps=99"]
     result = train(f"{HERE}:Crashing", *BRIEFEST, *settings)
-    assert "5 of 10 games failed" in capsys.readouterr().err
+    assert "5 of 10 episodes failed" in capsys.readouterr().err
     assert (result.summary["restarts"], rows(result.path)[-1]["evaluation_failed"]) == (0, 5)
     assert result.summary["best_score"] <= -10
-    report, notes = report_of(result.path, capsys)
+    report, stats = report_of(result.path, capsys)
     assert [bool(failure) for failure in report["failures"]] == [False, True] * 5
     assert report["scores"][1::2] == [min(report["scores"][::2])] * 5
-    assert "the solver diverged" in notes
+    assert "the solver diverged" in stats
 
 
 class TimingOut(Sign):
@@ -108,7 +108,7 @@ class TimingOut(Sign):
         return super().reset(seed=seed)
 
 
-def test_after_a_hang_no_further_games_are_played(train):
+def test_after_a_hang_no_further_episodes_are_played(train):
     TimingOut.hangs = 0
     settings = ["stop.steps=200", "evaluation.env.kwargs.prize=2", "evaluation.episodes=2"]
     train(TimingOut, *settings)
@@ -119,7 +119,7 @@ def test_a_bad_episode_in_the_last_evaluation_does_not_fail_the_run(train, capsy
     settings = ["evaluation.env.kwargs.every=30", "evaluation.episodes=10", "evaluation.max_episode_steps=99"]
     summary = train(case("RareNaN", every=10**12), *BRIEFEST, *settings, deterministic=True).summary
     assert (summary["stopped_by"], summary["restarts"]) == ("steps", 0)
-    assert "games failed" in capsys.readouterr().err
+    assert "episodes failed" in capsys.readouterr().err
 
 
 def test_a_policy_that_is_better_sampled_is_used_so_everywhere(train, tmp_path, capsys):
@@ -144,5 +144,5 @@ def test_a_policy_samples_only_if_that_is_better_or_asked_for(train, override, s
 
 @pytest.mark.parametrize(("env", "identical"), [("Scenario", True), ("Side", False)])
 def test_identical_episodes_give_no_interval(train, capsys, env, identical):
-    report, notes = report_of(train(case(env), *BRIEFEST).path, capsys, "--max-episode-steps", "20")
-    assert (report["identical"], report["confidence_interval"] is None, "identical" in notes) == (identical,) * 3
+    report, stats = report_of(train(case(env), *BRIEFEST).path, capsys, "--max-episode-steps", "20")
+    assert (report["identical"], report["confidence_interval"] is None, "identical" in stats) == (identical,) * 3

@@ -1,4 +1,4 @@
-"""Episode boundaries, as they reach replay."""
+"""EpisodeStats boundaries, as they reach replay."""
 
 import numpy as np
 import pytest

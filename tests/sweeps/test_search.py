@@ -51,7 +51,7 @@ def test_failing_never_improves_a_rank():
     finisher = Trial("finisher", {"x": False}, 0, scores=[-2, -2, -2, -9])
     standings = ranked([quitter, finisher])
     assert [standing.best.folder for standing in standings] == ["finisher", "quitter"]
-    assert "3 games failed" in table(standings)
+    assert "3 episodes failed" in table(standings)
 
 
 def test_a_trial_is_compared_once_at_each_rung():

@@ -27,7 +27,7 @@ def trials(folder):
     return json.loads((folder / "sweep.json").read_text())["trials"]
 
 
-def test_it_ranks_on_one_env_and_on_games_of_its_own(tmp_path, capsys):
+def test_it_ranks_on_one_env_and_on_episodes_of_its_own(tmp_path, capsys):
     words = ["sweep", "--env", "tests.case_envs:Side", *BRIEF, "stop.steps=2000", f"output={tmp_path}"]
     words += ["learner.lr=0,1e-2"]
     assert main([*words, "--seeds", "2"]) == 0
@@ -39,7 +39,7 @@ def test_it_ranks_on_one_env_and_on_games_of_its_own(tmp_path, capsys):
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
     assert [latest(run)["config"]["seed"] for run in sorted(tmp_path.glob("*lr_0.01*"))] == [0, 1]
     untrained = trials(tmp_path)[0]
-    assert score_run(str(tmp_path / untrained["folder"]), episodes=30).scores != untrained["scores"]
+    assert score_run(str(tmp_path / untrained["folder"]), episode_count=30).scores != untrained["scores"]
     assert main([*words, "stop.steps=2e3", "--seeds", "2"]) == 0
     assert main([*words, "stop.steps=400"]) == 2
     assert "other fixed settings" in capsys.readouterr().err

@@ -12,7 +12,7 @@ from minari.data_collector import EpisodeBuffer
 import raylearn
 from raylearn.config.planning import Planner
 from raylearn.core import nest
-from raylearn.core.messages import show_messages
+from raylearn.core.logging import show_messages
 from raylearn.training.recording import record
 from tests.case_envs import Servo, Side, Slots
 from tests.helpers import case, make_config

@@ -86,8 +86,8 @@ def test_small_scores_keep_their_digits(train, capsys):
 
 
 @pytest.mark.parametrize(("confirm_steps", "stopped_by"), [(0, "score"), (1000, "steps")])
-def test_ten_lucky_games_neither_stop_the_run_nor_make_the_best(train, confirm_steps, stopped_by):
-    """Both actions are gambles here, worth -2.15. Ten games all pay 3 more often than not."""
+def test_ten_lucky_episodes_neither_stop_the_run_nor_make_the_best(train, confirm_steps, stopped_by):
+    """Both actions are gambles here, worth -2.15. Ten episodes all pay 3 more often than not."""
     env = {**applied("Gamble"), "wrappers": ["tests.applied_envs:AlwaysRisky"]}
     settings = ["stop.steps=2000", "stop.score=2.5", "evaluation.every_steps=200"]
     result = train(env, *settings, f"evaluation.confirm_steps={confirm_steps}", deterministic=True)
@@ -97,7 +97,7 @@ def test_ten_lucky_games_neither_stop_the_run_nor_make_the_best(train, confirm_s
 
 
 @pytest.mark.parametrize(("goal", "stopped_by"), [(2.5, "steps"), (-20, "score")])
-def test_long_games_that_all_score_the_same_are_confirmed_before_they_stop_the_run(train, goal, stopped_by):
+def test_long_episodes_that_all_score_the_same_are_confirmed_before_they_stop_the_run(train, goal, stopped_by):
     env = {**applied("LongGamble"), "wrappers": ["tests.applied_envs:AlwaysRisky"]}
     settings = ["stop.steps=600", "evaluation.every_steps=200", "evaluation.episodes=2"]
     result = train(env, *settings, "evaluation.confirm_steps=1900", f"stop.score={goal}", deterministic=True)

@@ -90,7 +90,7 @@ def test_a_held_out_env_that_cannot_work_is_refused(override, message):
         make_plan("tests.applied_envs:Staged", override)
 
 
-def test_rivals_play_the_same_games(train, report, capsys):
+def test_rivals_play_the_same_episodes(train, report, capsys):
     run = train(applied("Sign"), "stop.steps=2000", "env.frame_stack=2", "deterministic=true").path
     right, wrong = "tests.applied_envs:sign_rule", "tests.applied_envs:wrong_sign_rule"
     words = ["--episodes", "40", "--against", right, "--against", wrong, "--against", "random"]

@@ -14,7 +14,7 @@ from raylearn.core.interfaces import Clock
 from raylearn.core.observations import ObservationSpec
 from raylearn.exploration.distributions import from_outputs
 from raylearn.learning.demonstrations import DemonstrationSettings
-from raylearn.replay.shard import Drawn
+from raylearn.replay.shard import ReplaySample
 from raylearn.training.recording import record
 from tests.applied_envs import Sign, sign_rule
 from tests.helpers import ROOT, applied, fresh_mean, make_plan, matching, resume, toy, weights_of, work
@@ -133,7 +133,7 @@ def test_their_share_of_each_minibatch_stays_while_their_margin_fades():
     items = nest.take(work(plan.make_worker(0, 0), weights_of(learner), 200).block.content.items, np.arange(40))
     for step in (0, 50, 100):
         (errors,) = learner.learn(
-            [Payload(Drawn(0, np.arange(40), items, np.ones(40)))], [], Clock(step)
+            [Payload(ReplaySample(0, np.arange(40), items, np.ones(40)))], [], Clock(step)
         ).errors.content
         assert (seen[-1][1] >= 40).sum(1).tolist() == [3] * 4
         assert len(errors.ids) == len(errors.errors) == 4 * 7

@@ -3,10 +3,10 @@
 from raylearn.algorithms.a3c.settings import A3CSettings
 from raylearn.algorithms.a3c.shared_model import Gradient, SharedModel, VectorShape
 from raylearn.algorithms.parts import Plan
-from raylearn.core import pulse
+from raylearn.core import heartbeat
 from raylearn.core.interfaces import Clock, State
 from raylearn.learning.engine import Objective, make_engine
-from raylearn.learning.learner import Gains, Learner, mean_metrics
+from raylearn.learning.learner import Learner, UpdateStats, mean_metrics
 
 
 class A3CLearner(Learner[list[Gradient]]):
@@ -17,14 +17,14 @@ class A3CLearner(Learner[list[Gradient]]):
         self._in_memory = settings.sharing == "memory"
         super().__init__(plan.task, self._model, initial.buffers(), objective.path(plan.task, plan.learner))
 
-    def learn_from(self, blocks: list[list[Gradient]], clock: Clock) -> Gains:
+    def learn_from(self, blocks: list[list[Gradient]], clock: Clock) -> UpdateStats:
         self._model.value_scale = self.value_scale
         samples, each = 0, []
         for gradient in (gradient for block in blocks for gradient in block):
-            pulse.beat()
+            heartbeat.beat()
             each.append(self._model.apply(gradient, clock))
             samples += 0 if each[-1]["dropped_gradients"] else gradient.steps
-        return Gains(samples, mean_metrics(each))
+        return UpdateStats(samples, mean_metrics(each))
 
     def shared_state(self) -> State:
         return {**super().shared_state(), "memory": self._model.address if self._in_memory else None}

@@ -10,17 +10,17 @@ from raylearn.algorithms.a3c.shared_model import Address, Gradient, SharedModel,
 from raylearn.algorithms.parts import Plan
 from raylearn.core.calls import Payload
 from raylearn.core.errors import require_finite
-from raylearn.core.interfaces import Clock, Rollout, Weights
+from raylearn.core.interfaces import Clock, Experience, Weights
 from raylearn.core.returns import PLAIN
 from raylearn.learning.engine import Objective, make_engine
 from raylearn.learning.learner import mean_metrics
 from raylearn.learning.loss import TrajectoryLoss
 from raylearn.learning.trajectories import first_stage_metrics, inputs_of, steps_of, trajectories_of, trial_steps
 from raylearn.rollout.sequences import sequence_rows, to_sequences
-from raylearn.rollout.worker import Worked, Worker
+from raylearn.rollout.worker import RolloutResult, Worker
 
 
-class _Differentiated(NamedTuple):
+class _GradientResult(NamedTuple):
     gradient: Gradient
     metrics: dict[str, float]
 
@@ -40,7 +40,7 @@ class A3CWorker(Worker[list[Gradient]]):
         self._engine.differentiate(np.arange(trial.observations.sequences))
         self._engine.outcome()
 
-    def work(self, weights: Payload[Weights], steps: int, clock: Clock) -> Worked[list[Gradient]]:
+    def work(self, weights: Payload[Weights], steps: int, clock: Clock) -> RolloutResult[list[Gradient]]:
         """A gradient for each rollout that fits in `steps`: to send, or applied at once in shared memory."""
         self.follow(clock)
         current = weights.content
@@ -68,10 +68,10 @@ class A3CWorker(Worker[list[Gradient]]):
                 metrics |= shared.apply(gradient, now)
                 applied_steps += 0 if metrics["dropped_gradients"] else gradient.steps
             each.append(metrics)
-        report, notes = self.take_report(clock.step)
+        report, stats = self.take_report(clock.step)
         report.samples = applied_steps
         report.metrics |= mean_metrics(each)
-        return Worked(report, Payload(unsent), Payload(notes))
+        return RolloutResult(report, Payload(unsent), Payload(stats))
 
     def close(self) -> None:
         super().close()
@@ -91,13 +91,13 @@ class A3CWorker(Worker[list[Gradient]]):
         forecast.apply(gradient._replace(version=forecast.version), clock)
         return {**weights, "parameters": forecast.parameters()}
 
-    def _play_rollout(self, weights: Weights, clock: Clock) -> Rollout:
+    def _play_rollout(self, weights: Weights, clock: Clock) -> Experience:
         self.load(weights)
         self._engine.write("parameters", weights["parameters"])
         quotas = np.full(self.envs_count, self._settings.rollout_steps)
         return self.play(self.envs_count * self._settings.rollout_steps, clock.step, quotas=quotas)
 
-    def _differentiate(self, rollout: Rollout, weights: Weights, clock: Clock) -> _Differentiated:
+    def _differentiate(self, rollout: Experience, weights: Weights, clock: Clock) -> _GradientResult:
         """The weights that played are those that learn, so the values from acting serve."""
         model, units = self.task.model, self.units(weights)
         scale = units.rewards or PLAIN
@@ -116,7 +116,7 @@ class A3CWorker(Worker[list[Gradient]]):
         metrics = self._engine.outcome().metrics | first_stage_metrics(self._loss, trajectories, targets, scale)
         require_finite("the loss", metrics["loss"], weights["version"])
         gradient = Gradient(self._engine.read("gradient").copy(), weights["version"], len(rollout))
-        return _Differentiated(gradient, self._loss.in_env_units(metrics, scale["unit"]))
+        return _GradientResult(gradient, self._loss.in_env_units(metrics, scale["unit"]))
 
 
 def _newest(weights: Weights, shared: SharedModel) -> Weights:

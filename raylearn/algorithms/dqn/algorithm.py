@@ -6,11 +6,11 @@ from raylearn.algorithms.dqn.settings import DQNSettings
 from raylearn.algorithms.parts import Defaults
 from raylearn.algorithms.replayed import Replayed
 from raylearn.algorithms.sizing import common_defaults, envs_per_worker, layered, within
-from raylearn.learning.engine import KernelOffer, TargetNetwork
+from raylearn.learning.engine import KernelReference, TargetNetwork
 from raylearn.models.heads import QHead
-from raylearn.rollout.overlapping import Sequencing
+from raylearn.rollout.overlapping import SequenceLengths
 
-_KERNEL = KernelOffer("raylearn.algorithms.dqn.kernel:DQNKernel", checksum=2181513559)
+_KERNEL = KernelReference("raylearn.algorithms.dqn.kernel:DQNKernel", checksum=2181513559)
 _ENVS = 16
 _BATCH_SIZE = 64
 _SEQUENCES = 16
@@ -35,7 +35,7 @@ class DQN(Algorithm[DQNSettings]):
             head=QHead(settings.dueling, settings.quantiles, settings.stream_width, settings.rescale_values),
             loss=self.Loss(settings),
             n_step=settings.n_step,
-            sequencing=Sequencing(settings.sequence_steps, settings.burn_in_steps),
+            sequencing=SequenceLengths(settings.sequence_steps, settings.burn_in_steps),
             target=TargetNetwork(settings.target_every, settings.target_tau),
             kernel=_KERNEL,
         )

@@ -6,11 +6,11 @@ from raylearn.algorithms.ppo.loss import PPOLoss
 from raylearn.algorithms.ppo.settings import PPOSettings
 from raylearn.algorithms.queued import Queued
 from raylearn.algorithms.sizing import common_defaults, envs_per_worker, layered, within
-from raylearn.learning.engine import KernelOffer
+from raylearn.learning.engine import KernelReference
 from raylearn.learning.updater import Limit
 from raylearn.models.heads import ActorCriticHead
 
-_KERNEL = KernelOffer("raylearn.algorithms.ppo.kernel:PPOKernel", checksum=969574462)
+_KERNEL = KernelReference("raylearn.algorithms.ppo.kernel:PPOKernel", checksum=969574462)
 _ENVS = 16
 _FEW_WORKERS = 32
 _ROUND_STEPS = 2048

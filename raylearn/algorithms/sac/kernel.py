@@ -9,7 +9,7 @@ import numpy as np
 from raylearn.exploration.distributions import HIGHEST_LOG_STD, LOWEST_LOG_STD
 from raylearn.learning.batches import Transitions
 from raylearn.learning.compiled.engine import Kernel
-from raylearn.models.compiled.encoders import Encoded, Seen
+from raylearn.models.compiled.encoders import Features, NetworkInputs
 from raylearn.models.compiled.loops import compiled, f32, take_rows
 from raylearn.models.heads import TEMPERATURE_SPEED
 
@@ -121,8 +121,8 @@ def _policy_loss(
 class SACKernel(Kernel):
     METRICS = ("loss", "q", "value_loss", "entropy", "entropy_weight")
     _batch: _Batch
-    _take_before: Callable[[np.ndarray], Seen]
-    _take_after: Callable[[np.ndarray], Seen]
+    _take_before: Callable[[np.ndarray], NetworkInputs]
+    _take_after: Callable[[np.ndarray], NetworkInputs]
 
     def hold(self, batch: Transitions, step: int) -> None:
         assert batch.noise is not None
@@ -159,7 +159,7 @@ class SACKernel(Kernel):
         first, second = (critic.forward(judged) for critic in target.values)
         return _goals(np.minimum(first, second), drawn.log_probs, self._batch, rows, alpha)
 
-    def _train_critics(self, encoded: Encoded, rows: np.ndarray, goals: np.ndarray) -> list[_CriticSums]:
+    def _train_critics(self, encoded: Features, rows: np.ndarray, goals: np.ndarray) -> list[_CriticSums]:
         judged, sums = self.online.encoder.with_actions(encoded, take_rows(self._batch.a_tm1, rows)), []
         self.errors[rows] = 0
         for critic in self.online.values:
@@ -168,7 +168,7 @@ class SACKernel(Kernel):
             critic.backward(q_tm1)
         return sums
 
-    def _train_policy(self, encoded: Encoded, rows: np.ndarray, alpha: float) -> _PolicySums:
+    def _train_policy(self, encoded: Features, rows: np.ndarray, alpha: float) -> _PolicySums:
         online, (first, second) = self.online, self.online.values
         outputs = online.policy.forward(online.encoder.detached(encoded))
         drawn = _draw(outputs, take_rows(self._batch.noise_tm1, rows))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from raylearn.core.errors import InputError
-from raylearn.envs.constructing import Seat
+from raylearn.envs.constructing import EnvIdentity
 from raylearn.envs.factory import EnvCopy, EnvFactory
 from raylearn.envs.settings import EnvSettings
 from raylearn.envs.vector.hosted import VectorEnv
@@ -21,7 +21,7 @@ def make_vector_env(
     settings = {"atari": {"fire_first": backend == "native"}}
     factories = [EnvFactory(EnvSettings.parse({"id": source, **settings}, "env")) for source in sources]
     if backend != "native":
-        copies = [EnvCopy(factory, Seat(index, vector_index=index)) for index, factory in enumerate(factories)]
+        copies = [EnvCopy(factory, EnvIdentity(index, vector_index=index)) for index, factory in enumerate(factories)]
         return VectorEnv(copies, backend, **options)
     if options or any(source != sources[0] for source in sources):
         raise InputError("the native backend takes one registered environment, and no options")

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
 
-from raylearn.core import pulse
+from raylearn.core import heartbeat
 from raylearn.envs.vector.hosts import CLOSE_SECONDS, eager_poll
 from raylearn.envs.vector.remote import RemoteGroup
 
@@ -27,13 +27,13 @@ def _publish(beats_file: int, beats: int) -> None:
 def main(requests: int, lifeline: int, beats_file: int, has_core: int) -> None:
     os.set_inheritable(requests, False)  # an env's own children would hide this process's death
     threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
-    pulse.watch(partial(_publish, beats_file))
+    heartbeat.watch(partial(_publish, beats_file))
     connection, remote = Connection(requests), RemoteGroup()
     poller = select.poll()
     poller.register(requests, select.POLLIN)
     with suppress(EOFError, OSError):
         while eager_poll(poller, None, bool(has_core)):
-            with pulse.in_call():
+            with heartbeat.in_call():
                 connection.send_bytes(remote.serve(connection.recv_bytes()))
     if remote.group is not None:
         remote.group.close()

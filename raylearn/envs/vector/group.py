@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from raylearn.core import nest, pulse
-from raylearn.core.arguments import own_copy
+from raylearn.core import heartbeat, nest
 from raylearn.core.errors import ContractError, EnvError, describe
 from raylearn.core.info_numbers import numbers_in
 from raylearn.core.observations import ObservationSpec
+from raylearn.core.serialization import own_copy
 from raylearn.envs.constructing import adapt
 from raylearn.envs.factory import EnvCopy
 from raylearn.envs.legacy import LegacyEnv
@@ -52,7 +52,7 @@ class EnvGroup:
         try:
             for factory in factories:
                 self._envs.append(self._make(factory))
-                pulse.beat()
+                heartbeat.beat()
         except BaseException:
             self.close()
             raise
@@ -103,7 +103,7 @@ class EnvGroup:
                 raise
             except BaseException as error:
                 raise self._failure(row, "in reset", wrong_return(error, "reset") or error) from error
-            pulse.beat()
+            heartbeat.beat()
             if info := self._filter(info):
                 infos.append((self._first_id + row, info))
         return self._reply(rows, infos)
@@ -135,7 +135,7 @@ class EnvGroup:
             except BaseException as error:
                 when = f"at step {episode_steps[row]} of its episode"
                 raise self._failure(row, when, wrong_return(error, "step") or error) from error
-            pulse.beat()
+            heartbeat.beat()
             if info:
                 infos.append((self._first_id + row, info))
         return self._reply(rows, infos)

@@ -12,12 +12,12 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from raylearn.core import nest, pulse
+from raylearn.core import heartbeat, nest
 from raylearn.core.errors import EnvError, InputError, suggest
 from raylearn.core.machine import nameless_file, usable_cores
 from raylearn.core.observations import ObservationSpec
 from raylearn.envs.vector.group import Infos, make_buffers
-from raylearn.envs.vector.hosts import CLOSE_SECONDS, Host, Hosting, HostLostError, InlineHost, ProcessHost
+from raylearn.envs.vector.hosts import CLOSE_SECONDS, Host, HostLostError, HostOptions, InlineHost, ProcessHost
 from raylearn.envs.vector.infos import batch_infos
 
 _BACKENDS = ("inline", "subprocess", "shared_memory", "ray")
@@ -27,7 +27,7 @@ Step = tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]
 
 
 @dataclass
-class _Sign:
+class _LastHeartbeat:
     beats: int = 0
     changed_at: float = 0.0
     looked_at: float = 0.0
@@ -74,7 +74,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         self._outstanding: dict[Host, deque[tuple[Sequence[int], float]]] = {}
         self._stepping: set[int] = set()
         self._wait_seconds = wait_seconds
-        self._signs_of_life: dict[Host, _Sign] = {}
+        self._signs_of_life: dict[Host, _LastHeartbeat] = {}
         try:
             self._open(factories, backend, count, resources_per_env or {}, info_keys)
         except BaseException:
@@ -94,8 +94,8 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             descriptor = file.fileno() if backend == "shared_memory" else None
             for start, end in pairwise(self.num_envs * part // count for part in range(count + 1)):
                 resources = {name: amount * (end - start) for name, amount in resources_per_env.items()}
-                hosting = Hosting(descriptor, resources, has_core, self._timeout_seconds)
-                self._hosts.append(self._kind(range(start, end), hosting))
+                options = HostOptions(descriptor, resources, has_core, self._timeout_seconds)
+                self._hosts.append(self._kind(range(start, end), options))
             self._await_places()
             self._host_of = [host for host in self._hosts for _ in host.ids]
             keys = None if info_keys is None else tuple(info_keys)
@@ -126,7 +126,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             if time.monotonic() >= deadline:
                 raise InputError(shortfall)
             time.sleep(_LOOK_SECONDS)
-            pulse.beat()
+            heartbeat.beat()
 
     def reset(self, *, seed: Any = None, options: Any = None, ids: Ids = None) -> tuple[Any, dict[str, Any]]:
         """An integer `seed` gives env i the seed `seed + i`; a list gives one for each env in `ids`.
@@ -251,7 +251,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
 
     def _ready(self, timeout_seconds: float) -> list[Host]:
         ready = self._kind.ready(list(self._outstanding), min(timeout_seconds, self._timeout_seconds, _LOOK_SECONDS))
-        pulse.beat()  # waiting is no hang, since it has a limit of its own
+        heartbeat.beat()  # waiting is no hang, since it has a limit of its own
         now = time.monotonic()
         for host, requests in self._outstanding.items():
             is_late = now - requests[0][1] > min(self._timeout_seconds, _LOOK_SECONDS) and host not in ready
@@ -261,7 +261,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         return ready
 
     def _last_progress(self, host: Host, now: float) -> float:
-        sign = self._signs_of_life.setdefault(host, _Sign())
+        sign = self._signs_of_life.setdefault(host, _LastHeartbeat())
         if now - sign.looked_at > _LOOK_SECONDS / 2:
             beats = host.beats()
             sign.changed_at = sign.changed_at if beats == sign.beats else now

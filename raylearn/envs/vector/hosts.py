@@ -38,7 +38,7 @@ class HostLostError(EnvError):
     pass
 
 
-class Hosting(NamedTuple):
+class HostOptions(NamedTuple):
     """What a host is given."""
 
     descriptor: int | None
@@ -52,8 +52,8 @@ class Hosting(NamedTuple):
 class Host(ABC):
     """Answers requests in the order they were sent. The first is "open", with EnvGroup's arguments."""
 
-    def __init__(self, ids: range, hosting: Hosting) -> None:
-        self.ids, self.has_core = ids, hosting.has_core
+    def __init__(self, ids: range, options: HostOptions) -> None:
+        self.ids, self.has_core = ids, options.has_core
         self.name = f"env {ids[0]}" if len(ids) == 1 else f"envs {ids[0]} to {ids[-1]}"
 
     @abstractmethod
@@ -84,8 +84,8 @@ class Host(ABC):
 
 
 class InlineHost(Host):
-    def __init__(self, ids: range, hosting: Hosting) -> None:
-        super().__init__(ids, hosting)
+    def __init__(self, ids: range, options: HostOptions) -> None:
+        super().__init__(ids, options)
         self._group: EnvGroup | None = None
         self._requests: deque[tuple[str, tuple[Any, ...]]] = deque()
 
@@ -117,9 +117,9 @@ class ProcessHost(Host):
     """A fresh interpreter rather than a fork, which can deadlock once OpenMP has started threads. It has
     its own session, so that Ctrl-C reaches only the parent."""
 
-    def __init__(self, ids: range, hosting: Hosting) -> None:
-        super().__init__(ids, hosting)
-        descriptor = hosting.descriptor
+    def __init__(self, ids: range, options: HostOptions) -> None:
+        super().__init__(ids, options)
+        descriptor = options.descriptor
         ours, theirs = socket.socketpair()
         their_lifeline, self._lifeline = os.pipe()
         self._beats_file = nameless_file()

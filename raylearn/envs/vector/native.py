@@ -9,10 +9,10 @@ from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 
-from raylearn.core import nest, plugins, pulse
-from raylearn.core.arguments import own_copy
+from raylearn.core import heartbeat, nest, plugins
 from raylearn.core.errors import InputError
 from raylearn.core.info_numbers import numbers_in
+from raylearn.core.serialization import own_copy
 from raylearn.envs.atari import native_kwargs, quiet_emulator
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.vector.infos import FINAL_NUMBERS, batch_infos, info_of
@@ -67,7 +67,7 @@ class NativeVectorEnv(gymnasium.vector.VectorWrapper):
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         *results, infos = self.env.step(actions)
-        pulse.beat()
+        heartbeat.beat()
         observations, rewards, terminations, truncations = nest.map_leaves(np.array, tuple(results))
         ended = terminations | truncations
         if ended.any():

@@ -10,14 +10,14 @@ import ray
 from ray.exceptions import RayError
 
 from raylearn.core.calls import Placement
-from raylearn.core.pulse import heartbeat_seconds
-from raylearn.envs.vector.hosts import Host, Hosting, HostLostError
+from raylearn.core.heartbeat import heartbeat_seconds
+from raylearn.envs.vector.hosts import Host, HostLostError, HostOptions
 from raylearn.envs.vector.remote import RemoteGroup, read_reply, write_request
-from raylearn.runtime.holder import unwrap
+from raylearn.runtime.component_host import unwrap
 from raylearn.runtime.ray.actor import start_actor
 from raylearn.runtime.ray.cluster import connected
+from raylearn.runtime.ray.heartbeat import HeartbeatChannel
 from raylearn.runtime.ray.nodes import on_working_nodes
-from raylearn.runtime.ray.side_line import SideLine
 from raylearn.runtime.settings import RaySettings
 
 
@@ -27,16 +27,16 @@ class RayHost(Host):
     _connection: ClassVar[ExitStack] = ExitStack()
     _open_hosts: ClassVar[int] = 0
 
-    def __init__(self, ids: range, hosting: Hosting) -> None:
-        super().__init__(ids, hosting)
+    def __init__(self, ids: range, options: HostOptions) -> None:
+        super().__init__(ids, options)
         if not RayHost._open_hosts:
             RayHost._connection.enter_context(connected(RaySettings(dashboard=False)))
         RayHost._open_hosts += 1
-        self._resources, self._line = hosting.resources, SideLine.new()
+        self._resources, self._line = options.resources, HeartbeatChannel.new()
         placement = Placement(
             self._resources,
             threads=max(1, int(self._resources.get("CPU", 1))),
-            heartbeat_seconds=heartbeat_seconds(hosting.timeout_seconds),
+            heartbeat_seconds=heartbeat_seconds(options.timeout_seconds),
         )
         self._actor = start_actor("env", self.name, self._line, placement, **on_working_nodes(placement))
         self._actor.invoke.remote("build", 0, cloudpickle.dumps(RemoteGroup))

@@ -27,7 +27,7 @@ class PolicyBatch(NamedTuple):
     entropy_weight: float
 
 
-class Evaluated(NamedTuple):
+class PolicyOutputs(NamedTuple):
     """The policy on a minibatch. The slopes are derivatives by the network's outputs."""
 
     log_probs: np.ndarray
@@ -37,7 +37,7 @@ class Evaluated(NamedTuple):
 
 
 @compiled
-def evaluate(outputs: np.ndarray, batch: PolicyBatch, rows: np.ndarray) -> Evaluated:
+def evaluate(outputs: np.ndarray, batch: PolicyBatch, rows: np.ndarray) -> PolicyOutputs:
     legal, first_mean, reals = batch.legal, batch.legal.shape[1], batch.reals.shape[1]
     first_log_std = first_mean + reals
     log_stds = outputs[0, first_log_std : first_log_std + reals]  # the same in every row
@@ -76,12 +76,12 @@ def evaluate(outputs: np.ndarray, batch: PolicyBatch, rows: np.ndarray) -> Evalu
             entropy_slopes[row, first_log_std + real] = 1
             log_probs[row] -= f32(0.5) * z * z + log_std + _HALF_LOG_TWO_PI
             entropy += log_std + 0.5 + _HALF_LOG_TWO_PI
-    return Evaluated(log_probs, log_prob_slopes, entropy / len(rows), entropy_slopes)
+    return PolicyOutputs(log_probs, log_prob_slopes, entropy / len(rows), entropy_slopes)
 
 
 @compiled
 def to_slopes(
-    outputs: np.ndarray, batch: PolicyBatch, rows: np.ndarray, evaluated: Evaluated, d_log_probs: np.ndarray
+    outputs: np.ndarray, batch: PolicyBatch, rows: np.ndarray, evaluated: PolicyOutputs, d_log_probs: np.ndarray
 ) -> float:
     """Replace the outputs with the derivative of mean(policy term + value_weight·(R − V)² − entropy_weight·H), given
     the policy term's derivative by each log-probability. Returns the mean of (R − V)²."""

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from raylearn.core import pulse
+from raylearn.core import heartbeat
 from raylearn.core.scales import Standardizer
 from raylearn.learning.batches import Batch, Inputs
 from raylearn.learning.compiled.minibatches import HeldInputs
@@ -88,7 +88,7 @@ class CompiledEngine(Engine):
             by_time.append(
                 held.take(sequences).through(self._online).reshape(inputs.sequence_steps, len(sequences), -1)
             )
-            pulse.beat()
+            heartbeat.beat()
         return np.concatenate(by_time, 1).reshape(inputs.rows, -1)
 
     def hold(self, batch: Batch, step: int) -> None:

@@ -6,16 +6,16 @@ import numpy as np
 
 from raylearn.learning.batches import Inputs
 from raylearn.learning.trajectories import as_rows
-from raylearn.models.compiled.encoders import Seen
-from raylearn.models.compiled.network import CompiledNetwork, Unrolling
+from raylearn.models.compiled.encoders import NetworkInputs
+from raylearn.models.compiled.network import CompiledNetwork, UnrollState
 
 
 class Minibatch(NamedTuple):
     """For any network with the same standardizer."""
 
     rows: np.ndarray
-    seen: Seen
-    unrolling: Unrolling | None = None
+    seen: NetworkInputs
+    unrolling: UnrollState | None = None
     burn_in: "Minibatch | None" = None
 
     def through(self, network: CompiledNetwork) -> np.ndarray:
@@ -24,7 +24,7 @@ class Minibatch(NamedTuple):
             return network.run(self.seen, self.unrolling)
         assert network.core is not None and self.unrolling is not None
         self.burn_in.through(network)
-        return network.run(self.seen, Unrolling(network.core.last_states(), self.unrolling.ended))
+        return network.run(self.seen, UnrollState(network.core.last_states(), self.unrolling.ended))
 
 
 class HeldInputs:
@@ -42,7 +42,7 @@ class HeldInputs:
         rows = inputs.rows_of(sequences)
         ended = np.zeros((1, len(sequences)), np.bool_) if inputs.ended is None else inputs.ended[:, sequences]
         burn_in = None if self._burn_in is None else self._burn_in.take(sequences)
-        return Minibatch(rows, self._take(rows), Unrolling(inputs.first_states[sequences], ended), burn_in)
+        return Minibatch(rows, self._take(rows), UnrollState(inputs.first_states[sequences], ended), burn_in)
 
 
 def legal_actions(network: CompiledNetwork, inputs: Inputs) -> np.ndarray:

@@ -20,7 +20,7 @@ from raylearn.models.spec import LANES, ModelSpec
 _FEWEST_SPARSE_FEATURES = 128
 
 
-class SeenParts(NamedTuple):
+class InputParts(NamedTuple):
     """A minibatch of observations, for any weights."""
 
     rows: int
@@ -28,24 +28,24 @@ class SeenParts(NamedTuple):
     pictures: list[Picture]
 
 
-class _Convolved(NamedTuple):
+class _ConvOutputs(NamedTuple):
     picture: Picture
     values: np.ndarray
     d_values: np.ndarray
     """First layers add to it."""
 
 
-class EncodedParts(NamedTuple):
+class FeatureParts(NamedTuple):
     rows: int
     features: np.ndarray | SparseRows
-    images: list[_Convolved]
+    images: list[_ConvOutputs]
     trains_images: bool = True
     actions: np.ndarray | None = None
     """For a critic."""
 
 
-Seen = np.ndarray | SeenParts
-Encoded = np.ndarray | EncodedParts
+NetworkInputs = np.ndarray | InputParts
+Features = np.ndarray | FeatureParts
 
 
 class PlainEncoder:
@@ -62,23 +62,23 @@ class PlainEncoder:
     def first_layer(self, slots: Affine, activation: int) -> Layer:
         return Dense(self._vectors, slots, activation, is_first=True)
 
-    def hold(self, observations: Observations) -> Callable[[np.ndarray], Seen]:
+    def hold(self, observations: Observations) -> Callable[[np.ndarray], NetworkInputs]:
         """Returns a function that takes rows of them."""
         return partial(take_rows, self._features(observations))
 
-    def see_all(self, observations: Observations) -> Seen:
+    def see_all(self, observations: Observations) -> NetworkInputs:
         return self._features(observations)
 
-    def forward(self, seen: Any) -> Encoded:
+    def forward(self, seen: Any) -> Features:
         return seen
 
     def backward(self, encoded: Any) -> None:
         """After that of every first layer that has read it."""
 
-    def with_actions(self, encoded: Any, actions: np.ndarray) -> Encoded:
+    def with_actions(self, encoded: Any, actions: np.ndarray) -> Features:
         return side_by_side(encoded, actions)
 
-    def detached(self, encoded: Any) -> Encoded:
+    def detached(self, encoded: Any) -> Features:
         """A first layer that reads the result does not train the encoder."""
         return encoded
 
@@ -110,33 +110,33 @@ class PartsEncoder(PlainEncoder):
     def first_layer(self, slots: Affine, activation: int) -> Layer:
         return _FromParts(self._vectors, slots, activation, self._spec.observations.feature_width, self._layout)
 
-    def hold(self, observations: Observations) -> Callable[[np.ndarray], Seen]:
+    def hold(self, observations: Observations) -> Callable[[np.ndarray], NetworkInputs]:
         tables = [(layers, layers.table(observations[name])) for name, layers in self._images.items()]
         take: Callable[[np.ndarray], Any]
         if self._sparse and (sparse_table := self._sparse.table(observations, _count(observations))):
             take = partial(self._sparse.take, sparse_table)
         else:
             take = partial(take_rows, self._features(observations))
-        return lambda rows: SeenParts(len(rows), take(rows), [layers.take(table, rows) for layers, table in tables])
+        return lambda rows: InputParts(len(rows), take(rows), [layers.take(table, rows) for layers, table in tables])
 
-    def see_all(self, observations: Observations) -> Seen:
+    def see_all(self, observations: Observations) -> NetworkInputs:
         return self.hold(observations)(np.arange(_count(observations)))
 
-    def forward(self, seen: SeenParts) -> Encoded:
+    def forward(self, seen: InputParts) -> Features:
         images = []
         for layers, picture in zip(self._images.values(), seen.pictures):
             values = layers.forward(picture)
-            images.append(_Convolved(picture, values, np.zeros(values.shape, np.float32)))
-        return EncodedParts(seen.rows, seen.features, images)
+            images.append(_ConvOutputs(picture, values, np.zeros(values.shape, np.float32)))
+        return FeatureParts(seen.rows, seen.features, images)
 
-    def backward(self, encoded: EncodedParts) -> None:
+    def backward(self, encoded: FeatureParts) -> None:
         for layers, image in zip(self._images.values(), encoded.images):
             layers.backward(image.picture, image.d_values)
 
-    def with_actions(self, encoded: EncodedParts, actions: np.ndarray) -> Encoded:
+    def with_actions(self, encoded: FeatureParts, actions: np.ndarray) -> Features:
         return encoded._replace(actions=actions)
 
-    def detached(self, encoded: EncodedParts) -> Encoded:
+    def detached(self, encoded: FeatureParts) -> Features:
         return encoded._replace(trains_images=False)
 
 
@@ -183,9 +183,9 @@ class _FromParts:
         self._for_actions, self._d_for_actions = vectors.rearranged(first + column * width, by_input[column:])
         self._bias, self._d_bias = vectors.of(slots.bias)
         self._activation = activation
-        self._inputs, self._outputs = EncodedParts(0, self._bias, []), self._bias
+        self._inputs, self._outputs = FeatureParts(0, self._bias, []), self._bias
 
-    def forward(self, inputs: EncodedParts) -> np.ndarray:
+    def forward(self, inputs: FeatureParts) -> np.ndarray:
         sums = np.zeros((inputs.rows + 1, len(self._bias)), np.float32)  # the background's, then the samples'
         if isinstance(inputs.features, SparseRows):
             add_rows(inputs.features, self._for_features, sums)

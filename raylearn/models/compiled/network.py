@@ -8,14 +8,14 @@ from raylearn.core.interfaces import Weights
 from raylearn.core.observations import Observations
 from raylearn.core.scales import Standardizer
 from raylearn.models.compiled.dense import LINEAR, RELU, TANH, Dense, Layer, Norm, Stack, Streams
-from raylearn.models.compiled.encoders import Encoded, Seen, make_encoder
+from raylearn.models.compiled.encoders import Features, NetworkInputs, make_encoder
 from raylearn.models.compiled.layout import Affine, Hidden, Layout, Vectors
 from raylearn.models.compiled.loops import compiled, side_by_side
 from raylearn.models.compiled.lstm import Lstm
 from raylearn.models.spec import ModelSpec
 
 
-class Unrolling(NamedTuple):
+class UnrollState(NamedTuple):
     first_states: np.ndarray
     ended: np.ndarray
     """[time, sequence]."""
@@ -71,7 +71,7 @@ class CompiledNetwork:
         """A separate value, or two critics."""
         self._is_joined = spec.head.is_on_policy and bool(spec.actions.reals or self.values)
         self._policy_width = spec.actions.logits + spec.actions.reals
-        self._encoded: Encoded = self.free
+        self._encoded: Features = self.free
 
     def _stack(self, hidden: list[Hidden], is_first: bool = False, head: Affine | None = None) -> Stack:
         layers: list[Layer] = []
@@ -104,9 +104,9 @@ class CompiledNetwork:
         seen = self.encoder.see_all(observations)
         if self.core is None or state is None:
             return self.run(seen), None
-        return self.run(seen, Unrolling(state, np.zeros((1, len(state)), np.bool_))), self.core.last_states()
+        return self.run(seen, UnrollState(state, np.zeros((1, len(state)), np.bool_))), self.core.last_states()
 
-    def run(self, seen: Seen, unrolling: Unrolling | None = None) -> np.ndarray:
+    def run(self, seen: NetworkInputs, unrolling: UnrollState | None = None) -> np.ndarray:
         """The outputs of `Model.forward`."""
         encoded = self._encoded = self.encoder.forward(seen)
         hidden = self._trunk.forward(encoded)

@@ -110,8 +110,8 @@ class SparseFeatures:
         numbers = as_table(_joined(parts, count), self._dtype)
         hot = [observations[name].reshape(count, -1) + first for name, first in spec.hot_columns.items()]
         table = SparseTable(numbers, _joined(hot, count).astype(np.int64, "C"))
-        tried = numbers[:: -(-count // _TRIED_ROWS)]
-        changed = np.count_nonzero(tried[1:] != tried[:-1]) / max(1, len(tried) - 1)
+        trial = numbers[:: -(-count // _TRIED_ROWS)]
+        changed = np.count_nonzero(trial[1:] != trial[:-1]) / max(1, len(trial) - 1)
         return table if changed + table.hot_columns.shape[1] <= _DENSEST_SHARE * spec.feature_width else None
 
     def take(self, table: SparseTable, rows: np.ndarray) -> SparseRows:

@@ -12,22 +12,24 @@ from typing import Any
 
 import ray
 
-from raylearn.core import pulse
+from raylearn.core import heartbeat
 from raylearn.core.calls import Placement
 from raylearn.core.handlers import disregard
 from raylearn.core.machine import limited_threads, reuse_freed_memory, thread_variables
-from raylearn.runtime.holder import Holder
+from raylearn.runtime.component_host import ComponentHost
 from raylearn.runtime.ray.cluster import restore_user_environment
-from raylearn.runtime.ray.side_line import SideLine
+from raylearn.runtime.ray.heartbeat import HeartbeatChannel
 from raylearn.runtime.ray.wire import read_request, write_reply
 
 
-class ActorHolder(Holder):
-    def __init__(self, name: str, line: SideLine, threads: int, heartbeat_seconds: float, paths: list[str]) -> None:
+class ActorHost(ComponentHost):
+    def __init__(
+        self, name: str, line: HeartbeatChannel, threads: int, heartbeat_seconds: float, paths: list[str]
+    ) -> None:
         super().__init__()
         self._name, self._threads = name, threads
         self._limit = ExitStack()
-        pulse.watch(line.report, heartbeat_seconds)
+        heartbeat.watch(line.report, heartbeat_seconds)
         disregard(signal.SIGINT, signal.SIGHUP)  # the driver hears them too, and needs the actors in order to save
         if signal.SIGTERM in signal.pthread_sigmask(signal.SIG_BLOCK, []):  # a private Ray is shielded from it
             disregard(signal.SIGTERM)
@@ -74,10 +76,10 @@ def _importing() -> Iterator[None]:
 @cache
 def _role_class(role: str) -> type:
     """The dashboard lists actors by their class's name."""
-    return type(role.capitalize(), (ActorHolder,), {})
+    return type(role.capitalize(), (ActorHost,), {})
 
 
-def start_actor(role: str, label: str, line: SideLine, placement: Placement, **options: Any) -> Any:
+def start_actor(role: str, label: str, line: HeartbeatChannel, placement: Placement, **options: Any) -> Any:
     custom = dict(placement.resources)
     options |= {"num_cpus": custom.pop("CPU", 0), "num_gpus": custom.pop("GPU", 0)}
     # Ray places an actor that reserves nothing at random, whatever its strategy; one byte is something.

@@ -21,10 +21,10 @@ from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from raylearn.core.errors import InputError, Interrupted, SettingError, TrainingError
+from raylearn.core.logging import log
 from raylearn.core.machine import usable_cores
 from raylearn.runtime.settings import RaySettings
 
-log = logging.getLogger("raylearn")
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR}
 _CONNECT_SECONDS = 5
 # Set in a private Ray's processes, for actors to put the user's values back.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from raylearn.core import pulse
+from raylearn.core import heartbeat
 
 Result = TypeVar("Result")
 _PATIENCE_SECONDS = 0.2
@@ -25,7 +25,7 @@ def unless_stopping(request: Callable[[], Result], otherwise: Result, waits: boo
     thread = threading.Thread(target=attempt, daemon=True)
     thread.start()
     thread.join(_PATIENCE_SECONDS)
-    while waits and thread.is_alive() and not pulse.is_interrupted():
+    while waits and thread.is_alive() and not heartbeat.is_interrupted():
         thread.join(_PATIENCE_SECONDS)
     return results[-1]
 

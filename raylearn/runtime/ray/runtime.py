@@ -16,23 +16,24 @@ from ray.util.metrics import Gauge
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raylearn.core.calls import (
-    Answer,
     Call,
     CallError,
-    Cause,
+    CallResult,
     Content,
+    FailureCause,
     Payload,
     PayloadLostError,
     Placement,
-    Spawned,
+    SpawnedActor,
     payload_count,
 )
 from raylearn.core.errors import SettingError
-from raylearn.runtime.holder import Holder, unwrap
+from raylearn.runtime.component_host import ComponentHost, unwrap
 from raylearn.runtime.ray import wire
 from raylearn.runtime.ray.actor import start_actor
 from raylearn.runtime.ray.cluster import connected, joining_variables
 from raylearn.runtime.ray.head import answers, unless_stopping
+from raylearn.runtime.ray.heartbeat import HeartbeatChannel
 from raylearn.runtime.ray.nodes import (
     avoiding,
     cluster_shortfall,
@@ -42,7 +43,6 @@ from raylearn.runtime.ray.nodes import (
     shortfall_of,
     unreachable_nodes,
 )
-from raylearn.runtime.ray.side_line import SideLine
 from raylearn.runtime.settings import RaySettings
 
 EXPORTED_METRICS = {
@@ -63,7 +63,7 @@ _DISTRUST_SECONDS = 120  # by then Ray has noticed a node's death itself
 @dataclass(eq=False)
 class _Actor:
     handle: Any
-    line: SideLine
+    line: HeartbeatChannel
     placement: Placement
     node_id: Any
     """A reference that resolves once the actor is placed."""
@@ -89,7 +89,7 @@ class RayRuntime:
         self._is_private = self._connection.enter_context(connected(settings))
         self._lifelines, self._is_gone = lifelines(), False
 
-    def spawn(self, name: str, build: Callable[[], object], placement: Placement) -> Spawned:
+    def spawn(self, name: str, build: Callable[[], object], placement: Placement) -> SpawnedActor:
         role = name.partition("-")[0].partition(".")[0]
         if self._is_private:  # it will never grow, so there is nothing to wait for
             wanted = [placement, *(actor.placement for actor in self._actors)]
@@ -97,11 +97,13 @@ class RayRuntime:
                 raise SettingError(f"resources.{role}", f"with {name}, {shortfall}")
         constructor = cloudpickle.dumps(build)
         options = {"name": f"{self._prefix}/{name}", **self._scheduling(placement)}
-        line = SideLine.new()
+        line = HeartbeatChannel.new()
         handle = start_actor(role, name, line, placement, **options)
         actor = _Actor(handle, line, placement, handle.node_id.remote())
         self._actors.add(actor)
-        return Spawned(actor, self.call(actor, Holder.ping), self.call(actor, Holder.build, constructor))
+        return SpawnedActor(
+            actor, self.call(actor, ComponentHost.ping), self.call(actor, ComponentHost.build, constructor)
+        )
 
     def _scheduling(self, placement: Placement) -> dict[str, Any]:
         if placement.beside_driver:
@@ -141,7 +143,7 @@ class RayRuntime:
         ready, _ = ray.wait([call.reply for call in calls], timeout=timeout_seconds)
         return next(call for call in calls if call.reply == ready[0]) if ready else None
 
-    def get(self, call: Call) -> Answer:
+    def get(self, call: Call) -> CallResult:
         assert isinstance(call, _RayCall)
         try:
             pickled = ray.get(call.reply)
@@ -153,7 +155,7 @@ class RayRuntime:
             died = isinstance(cause, RayActorError)
             summary = "its process or node died" if died else str(cause)
             raise CallError(
-                summary.strip().splitlines()[0], str(error), Cause.DIED if died else Cause.RAISED
+                summary.strip().splitlines()[0], str(error), FailureCause.DIED if died else FailureCause.RAISED
             ) from error
         reply = wire.read_reply(pickled, call.references)
         call.actor.large_payloads[call.method] = reply.are_large
@@ -161,7 +163,7 @@ class RayRuntime:
 
     def fetch(self, payload: Payload[Content], timeout_seconds: float) -> Content:
         reference: Any = payload.content
-        if isinstance(reference, wire.Packed):
+        if isinstance(reference, wire.InlinePayload):
             return pickle.loads(reference.pickled)
         try:
             return ray.get(reference, timeout=timeout_seconds)

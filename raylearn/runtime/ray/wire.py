@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import cloudpickle
 import ray
 
-from raylearn.core.calls import Answer, map_payloads
-from raylearn.runtime.holder import Invoked
+from raylearn.core.calls import CallResult, map_payloads
+from raylearn.runtime.component_host import Invocation
 
 _LARGE_BYTES = 80_000
 
 
-class Packed:
+class InlinePayload:
     """A small payload. The driver passes it on unopened, and it unpickles as the value itself."""
 
     def __init__(self, pickled: bytes) -> None:
@@ -36,13 +36,13 @@ class Request(NamedTuple):
 
 
 class Reply(NamedTuple):
-    answer: Answer
+    answer: CallResult
     references: list[Any]
     """For each payload, an object reference or a Packed."""
     are_large: list[bool]
 
 
-class _Resolved(NamedTuple):
+class _ArgumentIndex(NamedTuple):
     """Stands for a reference. Ray resolves those only where they are arguments themselves."""
 
     position: int
@@ -56,7 +56,7 @@ def write_request(request: Request) -> list[Any]:
         if not isinstance(content, ray.ObjectRef):
             return content
         references.append(content)
-        return _Resolved(len(references) - 1)
+        return _ArgumentIndex(len(references) - 1)
 
     arguments = map_payloads(set_aside, request.arguments)
     return [cloudpickle.dumps((request.method, request.by_reference, arguments)), *references]
@@ -64,30 +64,30 @@ def write_request(request: Request) -> list[Any]:
 
 def read_request(pickled: bytes, resolved: Sequence[Any]) -> Request:
     def put_back(content: object) -> object:
-        return resolved[content.position] if isinstance(content, _Resolved) else content
+        return resolved[content.position] if isinstance(content, _ArgumentIndex) else content
 
     method, by_reference, arguments = pickle.loads(pickled)
     return Request(method, by_reference, map_payloads(put_back, arguments))
 
 
-def write_reply(invoked: Invoked, by_reference: Sequence[bool]) -> Any:
+def write_reply(invocation: Invocation, by_reference: Sequence[bool]) -> Any:
     """The reply as bytes; or a tuple of it and the payloads that go by reference."""
     inline: list[bytes | None] = []
     apart, are_large = [], []
-    for content, is_apart in zip(invoked.contents, by_reference):
+    for content, is_apart in zip(invocation.contents, by_reference):
         pickled = None if is_apart else cloudpickle.dumps(content)
         inline.append(pickled)
         are_large.append((_size(content) if pickled is None else len(pickled)) > _LARGE_BYTES)
         if is_apart:
             apart.append(content)
-    reply = cloudpickle.dumps((invoked.answer, inline, are_large))
+    reply = cloudpickle.dumps((invocation.answer, inline, are_large))
     return (reply, *apart) if apart else reply
 
 
 def read_reply(pickled: bytes, objects: Sequence[Any]) -> Reply:
     answer, inline, are_large = pickle.loads(pickled)
     remaining = iter(objects)
-    references = [next(remaining) if content is None else Packed(content) for content in inline]
+    references = [next(remaining) if content is None else InlinePayload(content) for content in inline]
     return Reply(answer, references, are_large)
 
 

@@ -25,7 +25,7 @@ _LISTED_ENTRIES = 64  # a larger array is stored as the bytes of a .npy file
 
 
 @dataclass(frozen=True)
-class Unsaved:
+class UnsavedValue:
     """Stands for a value that could not be stored."""
 
     kind: str
@@ -33,18 +33,18 @@ class Unsaved:
     """Tells whether a value that is passed again is the same."""
 
     @staticmethod
-    def of(value: object) -> "Unsaved":
+    def of(value: object) -> "UnsavedValue":
         fingerprint = ""
         with suppress(Exception):  # as for a lambda or an open file
             fingerprint = hashlib.sha256(pickle.dumps(value)).hexdigest()[:16]
-        return Unsaved(type(value).__name__, fingerprint)
+        return UnsavedValue(type(value).__name__, fingerprint)
 
 
 def encode(value: Any) -> Any:
     """As dicts with keys of text, lists, text, numbers and None. Any other type is a dict with a key like `$tuple`."""
     kind = type(value)
     if kind is str and (public := without_credentials(value)) != value:
-        return encode(Unsaved(PRIVATE_URI, Unsaved.of(public).fingerprint))
+        return encode(UnsavedValue(PRIVATE_URI, UnsavedValue.of(public).fingerprint))
     if value is None or kind in (str, int, float, bool):
         return value
     if kind is list:
@@ -66,7 +66,7 @@ def encode(value: Any) -> Any:
         return {"$partial": encode(value.func), "args": encode(list(value.args)), "kwargs": encode(value.keywords)}
     if callable(value) and plugins.can_be_named(value):
         return {"$import": plugins.name_of(value)}
-    unsaved = value if isinstance(value, Unsaved) else Unsaved.of(value)
+    unsaved = value if isinstance(value, UnsavedValue) else UnsavedValue.of(value)
     return {"$unsaved": unsaved.kind, "fingerprint": unsaved.fingerprint}
 
 
@@ -111,17 +111,17 @@ def _decode_dict(stored: dict[str, Any]) -> Any:
     if "$import" in stored:
         with suppress(InputError):
             return plugins.load(stored["$import"], "")
-        return Unsaved(stored["$import"], "")
+        return UnsavedValue(stored["$import"], "")
     if "$unsaved" in stored:
-        return Unsaved(stored["$unsaved"], stored["fingerprint"])
+        return UnsavedValue(stored["$unsaved"], stored["fingerprint"])
     return {key: decode(child) for key, child in stored.items()}
 
 
-def find_unsaved(values: Any, key: str = "") -> dict[str, Unsaved]:
+def find_unsaved(values: Any, key: str = "") -> dict[str, UnsavedValue]:
     """Among decoded values, by dotted key."""
-    if isinstance(values, Unsaved):
+    if isinstance(values, UnsavedValue):
         return {key: values}
-    found: dict[str, Unsaved] = {}
+    found: dict[str, UnsavedValue] = {}
     if isinstance(values, dict | list | tuple):
         for name, child in values.items() if isinstance(values, dict) else enumerate(values):
             found |= find_unsaved(child, f"{key}.{name}" if key else str(name))

@@ -1,6 +1,5 @@
 """Summing up reports into rows."""
 
-import logging
 import math
 import statistics
 from collections import defaultdict, deque
@@ -8,14 +7,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from raylearn.core.info_numbers import MOST_NAMES, mean_numbers
-from raylearn.core.interfaces import Episode, Report
-from raylearn.dataflow.member import Member
+from raylearn.core.interfaces import EpisodeStats, Report
+from raylearn.core.logging import log
+from raylearn.dataflow.managed_actor import ManagedActor
 from raylearn.store.rows import Row
 
-log = logging.getLogger("raylearn")
 
-
-def busy_shares(members: Sequence[Member[Any]], seconds: float, before: dict[Member[Any], float] | None = None) -> Row:
+def busy_shares(
+    members: Sequence[ManagedActor[Any]], seconds: float, before: dict[ManagedActor[Any], float] | None = None
+) -> Row:
     """By role: the share of `seconds` that its actors spent in calls."""
     by_role = defaultdict(list)
     for member in members:
@@ -23,12 +23,12 @@ def busy_shares(members: Sequence[Member[Any]], seconds: float, before: dict[Mem
     return {role: min(1.0, max(0.0, statistics.fmean(shares))) for role, shares in by_role.items()}
 
 
-class Tally:
+class MetricsAggregator:
     """The means of what was reported since they were last taken, and of the last 100 episodes."""
 
     def __init__(self, episodes: int = 0) -> None:
         self.episodes = episodes
-        self._recent: deque[Episode] = deque(maxlen=100)
+        self._recent: deque[EpisodeStats] = deque(maxlen=100)
         self._values: dict[str, list[float]] = defaultdict(list)
         self._info_names: set[str] = set()
         self._has_left_out = False

@@ -1,6 +1,5 @@
-"""Ways of choosing the actions of whole games."""
+"""Ways of choosing the actions of whole episodes."""
 
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.errors import ContractError
+from raylearn.core.logging import log
 from raylearn.core.observations import Observations
 from raylearn.envs.vector.hosted import VectorEnv
 from raylearn.exploration.distributions import from_outputs
@@ -15,22 +15,20 @@ from raylearn.exploration.frameworks import Generator, get_framework
 from raylearn.models.network import ActingNetwork, initial_state
 from raylearn.models.spec import ModelSpec
 
-log = logging.getLogger("raylearn")
 
-
-class Chooser(ABC):
+class ActionSelector(ABC):
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
         self._seeds: list[int] = []
         self._generators: dict[int, Generator] = {}
 
     def begin(self, seeds: list[int]) -> None:
-        """A game starts in each lane."""
+        """An episode starts in each lane."""
         self._seeds, self._generators = seeds, {}
 
     @abstractmethod
     def choose(self, observations: Observations, lanes: np.ndarray) -> nest.Nest:
-        """Actions as the envs take them, for the lanes whose games go on."""
+        """Actions as the envs take them, for the lanes whose episodes go on."""
 
     def _generator(self, lane: int) -> Generator:
         if lane not in self._generators:  # offset from the env's seed, whose stream it would otherwise repeat
@@ -38,7 +36,7 @@ class Chooser(ABC):
         return self._generators[lane]
 
 
-class ModelChooser(Chooser):
+class ModelSelector(ActionSelector):
     def __init__(self, spec: ModelSpec, network: ActingNetwork, sample: bool = False) -> None:
         super().__init__(spec)
         self._network, self._sample = network, sample
@@ -58,7 +56,7 @@ class ModelChooser(Chooser):
 
 
 class _RowByRow:
-    """Draws each row from its own game's generator, so that a game does not depend on the others in its batch."""
+    """Draws each row from its own episode's generator, so that no episode depends on the others in its batch."""
 
     state = None
 
@@ -72,7 +70,7 @@ class _RowByRow:
         return np.array([generator.normal(row) for generator, row in zip(self._generators, like)])
 
 
-class RandomChooser(Chooser):
+class RandomSelector(ActionSelector):
     """Uniform over the legal actions. If a real one has no bounds, the reals are standard normal."""
 
     def choose(self, observations: Observations, lanes: np.ndarray) -> nest.Nest:
@@ -85,7 +83,7 @@ class RandomChooser(Chooser):
         return actions.to_env(nest.concatenate(each))
 
 
-class RuleChooser(Chooser):
+class RuleSelector(ActionSelector):
     """Asks envs that have a `scripted_action`. `name` is for messages."""
 
     def __init__(self, spec: ModelSpec, envs: Callable[[], VectorEnv], name: str) -> None:

@@ -11,26 +11,26 @@ from functools import partial
 
 from ray.experimental import internal_kv
 
-from raylearn.core import pulse
+from raylearn.core import heartbeat
 from raylearn.runtime.ray.head import unless_stopping
 
 _NAMESPACE = "raylearn"
 
 
 @dataclass(frozen=True)
-class SideLine:
+class HeartbeatChannel:
     key: str
 
     @staticmethod
-    def new() -> "SideLine":
-        return SideLine(uuid.uuid4().hex)
+    def new() -> "HeartbeatChannel":
+        return HeartbeatChannel(uuid.uuid4().hex)
 
     def report(self, beats: int) -> None:
         """In the actor."""
         with suppress(Exception):  # the driver takes silence for what it is
             internal_kv._internal_kv_put(f"{self.key}/beats", str(beats), namespace=_NAMESPACE)
             if internal_kv._internal_kv_exists(f"{self.key}/interrupt", namespace=_NAMESPACE):
-                pulse.set_interrupted(True)
+                heartbeat.set_interrupted(True)
 
     def beats(self) -> int:
         read = partial(internal_kv._internal_kv_get, f"{self.key}/beats", namespace=_NAMESPACE)

@@ -1,22 +1,21 @@
 """The actors of a run: calling them, taking their results in order, and replacing those that fail."""
 
-import logging
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar, TypeVarTuple
 
-from raylearn.core import pulse
-from raylearn.core.calls import AnyActor, Call, CallError, Cause, PayloadLostError, Runtime
+from raylearn.core import heartbeat
+from raylearn.core.calls import AnyActor, Call, CallError, FailureCause, PayloadLostError, Runtime
 from raylearn.core.errors import DivergenceError, TrainingError
+from raylearn.core.logging import log
 from raylearn.core.settings import Count, Positive, Settings
-from raylearn.dataflow.member import Component, Member
+from raylearn.dataflow.managed_actor import Component, ManagedActor
 
-log = logging.getLogger("raylearn")
 _CALLS_TO_FORGIVE = 20
 # An actor that vanishes was more likely preempted than at fault, unless its very first call ended it.
-_STRIKES_FOR_VANISHING = 0.25
+_FAILURES_PER_DEATH = 0.25
 _POLL_SECONDS = 0.1
 _CLOSE_SECONDS = 1.0
 _LOOK_SECONDS = 0.5
@@ -39,13 +38,13 @@ class KeepsFailingError(TrainingError):
     """One actor has used up its restarts. The others may be well."""
 
 
-class MemberLostError(Exception):
+class ActorLostError(Exception):
     """The actor failed before it answered. The crew is already replacing it."""
 
 
 @dataclass
-class _Pending:
-    member: Member[Any]
+class _PendingCall:
+    member: ManagedActor[Any]
     then: Callable[[Any], None]
     otherwise: Callable[[], None]
     ordered: bool
@@ -56,32 +55,32 @@ def _nothing(*_: Any) -> None:
     pass
 
 
-class Crew:
+class ActorGroup:
     """Calls that feed learning are `ordered`: in a deterministic run their results are taken in the order
     they were made. Side calls (evaluation, saving) are taken whenever they finish."""
 
     def __init__(self, runtime: Runtime, faults: FaultSettings, wait_seconds: float, deterministic: bool) -> None:
         self.runtime, self.deterministic = runtime, deterministic
-        self.members: list[Member[Any]] = []
+        self.members: list[ManagedActor[Any]] = []
         self.restarts = 0
         self.replaces = True
         """False once the run only waits to be saved."""
         self.is_cut_off = False
         """The runtime is gone, with all its actors."""
         self._faults, self._wait_seconds = faults, wait_seconds
-        self._pending: dict[Call, _Pending] = {}
-        self._unwatched: list[Member[Any]] = []
+        self._pending: dict[Call, _PendingCall] = {}
+        self._unwatched: list[ManagedActor[Any]] = []
         self._checked_at = time.monotonic()
         self._shown_traceback = self._warned_of_shortfall = False
 
-    def hire(self, member: Member[Component]) -> Member[Component]:
+    def start(self, member: ManagedActor[Component]) -> ManagedActor[Component]:
         self.members.append(member)
         self._spawn(member)
         return member
 
     def call(
         self,
-        member: Member[Component],
+        member: ManagedActor[Component],
         method: Callable[[Component, *Arguments], Result],
         *arguments: *Arguments,
         then: Callable[[Result], None] = _nothing,
@@ -90,11 +89,11 @@ class Crew:
     ) -> None:
         """`then` gets the result; if there will be none, `otherwise` runs."""
         call = self.runtime.call(member.actor, method, *arguments)
-        self._pending[call] = _Pending(member, then, otherwise, ordered, time.monotonic())
+        self._pending[call] = _PendingCall(member, then, otherwise, ordered, time.monotonic())
         member.ordered_calls += ordered
 
     def ask(
-        self, member: Member[Component], method: Callable[[Component, *Arguments], Result], *arguments: *Arguments
+        self, member: ManagedActor[Component], method: Callable[[Component, *Arguments], Result], *arguments: *Arguments
     ) -> Result:
         """Make a side call, and wait for its result."""
         results: list[Result] = []
@@ -108,7 +107,7 @@ class Crew:
         while not results:
             self.take_side_call()
             if is_lost:
-                raise MemberLostError(member.name)
+                raise ActorLostError(member.name)
         return results[0]
 
     def take_next(self) -> None:
@@ -128,7 +127,7 @@ class Crew:
         if finished is not None:
             self._finish(finished)
         is_due = time.monotonic() - self._checked_at > min(self._look_seconds, self._faults.timeout_seconds / 4)
-        if is_due and self.replaces and not pulse.is_interrupted():
+        if is_due and self.replaces and not heartbeat.is_interrupted():
             self._checked_at = time.monotonic()
             self._check_placement()
             self._check_silence()
@@ -144,7 +143,7 @@ class Crew:
             return False
         return not waiting or self.runtime.shortfall([member.place() for member in waiting]) is not None
 
-    def dismiss(self, member: Member[Any]) -> None:
+    def remove(self, member: ManagedActor[Any]) -> None:
         """For good."""
         self._lose(member)
         self.members.remove(member)
@@ -173,7 +172,7 @@ class Crew:
                 self.runtime.kill(member.actor)
         self._pending.clear()
 
-    def _spawn(self, member: Member[Any]) -> None:
+    def _spawn(self, member: ManagedActor[Any]) -> None:
         name = f"{member.name}.{member.incarnation}" if member.incarnation else member.name
         placement = member.place()
         spawned = self.runtime.spawn(name, member.build(member.incarnation), placement)
@@ -185,11 +184,11 @@ class Crew:
 
         def on_built(_: None) -> None:
             member.placed = True
-            with suppress(MemberLostError):  # it comes here again once replaced
+            with suppress(ActorLostError):  # it comes here again once replaced
                 member.on_built(member)
 
-        self._pending[spawned.placed] = _Pending(member, on_placed, _nothing, False, now)
-        self._pending[spawned.built] = _Pending(member, on_built, _nothing, False, now)
+        self._pending[spawned.placed] = _PendingCall(member, on_placed, _nothing, False, now)
+        self._pending[spawned.built] = _PendingCall(member, on_built, _nothing, False, now)
 
     def _finish(self, call: Call) -> None:
         pending = self._pending[call]
@@ -198,13 +197,13 @@ class Crew:
             answer = self.runtime.get(call)
         except PayloadLostError:
             if pending.ordered and len(member.partners) > 1:  # the others would wait for it in their next sum
-                self._replace(member, CallError("its data vanished with a node", cause=Cause.DIED))
+                self._replace(member, CallError("its data vanished with a node", cause=FailureCause.DIED))
                 return
             self._drop([call])
             for learner in (member for member in self.members if member.role == "learner" and member.ready):
                 self.call(learner, AnyActor.ping, ordered=False)  # if the weights are what was lost, so is it
         except CallError as error:
-            if error.cause is Cause.INTERRUPTED:
+            if error.cause is FailureCause.INTERRUPTED:
                 self._drop([call])
             else:
                 self._replace(member, error)
@@ -216,7 +215,7 @@ class Crew:
             if member.ready:
                 member.has_worked = True
                 member.busy_seconds += answer.seconds
-                member.strikes = max(0.0, member.strikes - 1 / _CALLS_TO_FORGIVE)
+                member.failures = max(0.0, member.failures - 1 / _CALLS_TO_FORGIVE)
             pending.then(answer.result)
 
     def _drop(self, calls: list[Call]) -> None:
@@ -224,7 +223,7 @@ class Crew:
             pending.member.ordered_calls -= pending.ordered
             pending.otherwise()
 
-    def _lose(self, member: Member[Any]) -> None:
+    def _lose(self, member: ManagedActor[Any]) -> None:
         if self.replaces:
             self.runtime.kill(member.actor)
         member.ready = member.placed = member.has_worked = False
@@ -233,20 +232,20 @@ class Crew:
         self._drop([call for call, pending in self._pending.items() if pending.member is member])
         member.on_lost(member)
 
-    def _replace(self, failed: Member[Any], error: CallError) -> None:
+    def _replace(self, failed: ManagedActor[Any], error: CallError) -> None:
         if not self.replaces:
             self._lose(failed)
             return
-        if error.cause is Cause.DIVERGED:
+        if error.cause is FailureCause.DIVERGED:
             raise DivergenceError(error.summary)
-        if error.cause is Cause.FATAL:
+        if error.cause is FailureCause.FATAL:
             raise TrainingError(error.summary)
-        if error.cause is Cause.WILL_REPEAT and not failed.has_worked:
+        if error.cause is FailureCause.WILL_REPEAT and not failed.has_worked:
             self._lose(failed)
             raise KeepsFailingError(error.summary)
         # The true fault may be a node that is cut off, whose other actors would each take a timeout to show it.
         stranded = self.runtime.find_cut_off()
-        if pulse.is_interrupted():  # the run is stopping, perhaps by the same signal as this actor
+        if heartbeat.is_interrupted():  # the run is stopping, perhaps by the same signal as this actor
             self.replaces = False
             self._lose(failed)
             return
@@ -254,12 +253,12 @@ class Crew:
             log.warning("%s raised:\n%s", failed.name, error.details.rstrip())
             self._shown_traceback = True
         on_first_call = failed.ready and not failed.has_worked
-        failed.strikes += _STRIKES_FOR_VANISHING if error.cause is Cause.DIED and not on_first_call else 1
+        failed.failures += _FAILURES_PER_DEATH if error.cause is FailureCause.DIED and not on_first_call else 1
         hit = [member for member in self.members if member is failed or member.actor in stranded]
         group = [member for member in self.members if any(member in (each.partners or [each]) for each in hit)]
         for member in group:
             self._lose(member)
-        if failed.strikes > self._faults.max_restarts:
+        if failed.failures > self._faults.max_restarts:
             raise KeepsFailingError(f"{failed.name} keeps failing (see faults.max_restarts): {error.summary}")
         log.warning("Replacing %s: %s", failed.name, error.summary)
         if names := ", ".join(member.name for member in hit if member.actor in stranded):
@@ -267,12 +266,12 @@ class Crew:
         for member in group:
             self._respawn(member)
 
-    def _respawn(self, member: Member[Any]) -> None:
+    def _respawn(self, member: ManagedActor[Any]) -> None:
         member.incarnation += 1
         self.restarts += 1
         self._spawn(member)
 
-    def _is_stalled(self, missing: Sequence[Member[Any]]) -> bool:
+    def _is_stalled(self, missing: Sequence[ManagedActor[Any]]) -> bool:
         no_worker = all(member in missing for member in self.members if member.role == "worker")
         return no_worker or any(self.deterministic or member.role != "worker" for member in missing)
 
@@ -295,7 +294,7 @@ class Crew:
 
     def _check_silence(self) -> None:
         now, seconds = time.monotonic(), self._faults.timeout_seconds
-        owed_since: dict[Member[Any], float] = {}
+        owed_since: dict[ManagedActor[Any], float] = {}
         for call, pending in self._pending.items():
             member = pending.member
             is_long = now - max(pending.made_at, member.answered_at) > min(_LOOK_SECONDS, seconds)

@@ -18,52 +18,52 @@ class CallInterrupted(KeyboardInterrupt):
 
 
 @dataclass
-class _Pulse:
+class _HeartbeatState:
     beats: int = 0
     call_began_at: float | None = None
     is_interrupted: bool = False
 
 
-_pulse = _Pulse()
+_state = _HeartbeatState()
 
 
 def _is_in_long_call() -> bool:
-    began_at = _pulse.call_began_at
+    began_at = _state.call_began_at
     return began_at is not None and time.monotonic() - began_at > WATCH_SECONDS
 
 
 def beat() -> None:
     """After each unit of work, such as an env's step or an update, at a point where the state is whole."""
-    _pulse.beats += 1
-    if _pulse.is_interrupted and _is_in_long_call():
+    _state.beats += 1
+    if _state.is_interrupted and _is_in_long_call():
         raise CallInterrupted
 
 
 def note_progress() -> None:
     """A beat at which nothing can be cut short, from any thread."""
-    _pulse.beats += 1
+    _state.beats += 1
 
 
 def beats() -> int:
-    return _pulse.beats
+    return _state.beats
 
 
 def is_interrupted() -> bool:
-    return _pulse.is_interrupted
+    return _state.is_interrupted
 
 
 def set_interrupted(is_interrupted: bool) -> None:
     """While this is set, a long call in this process ends at its next beat."""
-    _pulse.is_interrupted = is_interrupted
+    _state.is_interrupted = is_interrupted
 
 
 @contextmanager
 def in_call() -> Iterator[None]:
-    _pulse.call_began_at = time.monotonic()
+    _state.call_began_at = time.monotonic()
     try:
         yield
     finally:
-        _pulse.call_began_at = None
+        _state.call_began_at = None
 
 
 def heartbeat_seconds(timeout_seconds: float) -> float:
@@ -78,6 +78,6 @@ def watch(report: Callable[[int], None], every_seconds: float = WATCH_SECONDS) -
         while True:
             time.sleep(every_seconds)
             if _is_in_long_call():
-                report(_pulse.beats)
+                report(_state.beats)
 
     threading.Thread(target=keep_reporting, daemon=True).start()

@@ -10,21 +10,21 @@ from raylearn.core.calls import Placement
 Component = TypeVar("Component")
 
 
-def make_ready(member: "Member[Any]") -> None:
+def make_ready(member: "ManagedActor[Any]") -> None:
     member.ready = True
 
 
 @dataclass(eq=False)
-class Member(Generic[Component]):
+class ManagedActor(Generic[Component]):
     role: str
     name: str
     build: Callable[[int], Callable[[], Component]]
     """From the number of times this member has been replaced to its component's constructor."""
     place: Callable[[], Placement]
-    on_built: Callable[["Member[Component]"], None] = make_ready
+    on_built: Callable[["ManagedActor[Component]"], None] = make_ready
     """Restores the component's state, and sets `ready`."""
-    on_lost: Callable[["Member[Component]"], None] = lambda member: None
-    partners: Sequence["Member[Component]"] = ()
+    on_lost: Callable[["ManagedActor[Component]"], None] = lambda member: None
+    partners: Sequence["ManagedActor[Component]"] = ()
     """Members that cannot work without each other, so are replaced together."""
     actor: object = None
     placed: bool = False
@@ -32,7 +32,7 @@ class Member(Generic[Component]):
     is_lost: bool = False
     has_worked: bool = False
     incarnation: int = 0
-    strikes: float = 0.0
+    failures: float = 0.0
     busy_seconds: float = 0.0
     ordered_calls: int = 0
     heard_at: float = field(default_factory=time.monotonic)

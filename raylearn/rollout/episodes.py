@@ -1,4 +1,4 @@
-"""Playing whole games with fixed weights."""
+"""Playing whole episodes with fixed weights."""
 
 import math
 import re
@@ -13,23 +13,23 @@ from raylearn.core.observations import Observations
 from raylearn.core.seeding import seed_global_generators
 from raylearn.envs.vector.hosted import VectorEnv
 from raylearn.envs.vector.hosts import HostLostError
-from raylearn.rollout.choosers import Chooser
 from raylearn.rollout.gif import GifWriter
+from raylearn.rollout.selectors import ActionSelector
 
 MOST_GAMES = 100_000
 _TIMED_OUT = re.compile(r"no answer for|did not answer within")  # in this process, and in an env's own
-Film = Callable[[int], GifWriter | None]
-"""Gives the game of this number a GIF to fill, or none."""
+GifFactory = Callable[[int], GifWriter | None]
+"""Gives the episode of this number a GIF to fill, or none."""
 
 
 @dataclass
-class Game:
+class Episode:
     seed: int
     score: float = 0.0
     """Until it ended, was cut off or failed."""
     length: int = 0
     capped: bool = False
-    """The game was still going at the step limit."""
+    """The episode was still going at the step limit."""
     numbers: dict[str, float] = field(default_factory=dict)
     """Of its last `info`."""
     failure: str = ""
@@ -42,22 +42,22 @@ class Game:
         return bool(_TIMED_OUT.search(self.failure))
 
 
-def counted_scores(games: Sequence[Game], worst_elsewhere: float = math.inf) -> list[float]:
-    """A game that failed counts as the worst that is known, so that failing can never pay."""
-    worst = min([worst_elsewhere, *(game.score for game in games)])
-    return [worst if game.failure else game.score for game in games]
+def counted_scores(episodes: Sequence[Episode], worst_elsewhere: float = math.inf) -> list[float]:
+    """An episode that failed counts as the worst that is known, so that failing can never pay."""
+    worst = min([worst_elsewhere, *(episode.score for episode in episodes)])
+    return [worst if episode.failure else episode.score for episode in episodes]
 
 
-def describe_failures(games: Sequence[Game]) -> str:
+def describe_failures(episodes: Sequence[Episode]) -> str:
     """Empty if none failed."""
-    if not (failed := [game for game in games if game.failure]):
+    if not (failed := [episode for episode in episodes if episode.failure]):
         return ""
     first = f"the one with seed {failed[0].seed}, after {failed[0].length:,} steps: {failed[0].failure}"
-    return f"{len(failed):,} of {len(games):,} games failed, and count as the worst score seen; first {first}"
+    return f"{len(failed):,} of {len(episodes):,} episodes failed, and count as the worst score seen; first {first}"
 
 
-class GameEnvs:
-    """Guarded envs in which games are played side by side. They are opened anew if one of their processes is lost."""
+class EvaluationEnvs:
+    """Envs in which episodes are played side by side. They are opened anew if one of their processes is lost."""
 
     def __init__(self, open_envs: Callable[[], VectorEnv]) -> None:
         self._open_envs, self.envs = open_envs, open_envs()
@@ -65,21 +65,25 @@ class GameEnvs:
     def close(self) -> None:
         self.envs.close()
 
-    def were_identical(self, games: Sequence[Game]) -> bool:
+    def were_identical(self, episodes: Sequence[Episode]) -> bool:
         """Whether the seeds made no difference. Copies of an env that ignores its seed go through the same episodes
-        in step, so only games that were played side by side are compared."""
-        size = self.envs.num_envs if self.envs.num_envs > 1 else len(games)
-        batches = (games[first : first + size] for first in range(0, len(games), size))
-        return len(games) > 1 and all(len({(game.checksum, game.score) for game in each}) == 1 for each in batches)
+        in step, so only episodes that were played side by side are compared."""
+        size = self.envs.num_envs if self.envs.num_envs > 1 else len(episodes)
+        batches = (episodes[first : first + size] for first in range(0, len(episodes), size))
+        return len(episodes) > 1 and all(
+            len({(episode.checksum, episode.score) for episode in each}) == 1 for each in batches
+        )
 
-    def play(self, chooser: Chooser, games: list[Game], max_steps: int, film: Film = lambda _: None) -> Iterator[None]:
-        """Fills in `games`, and yields after every step. All are played to their end from their own seed, so unless
+    def play(
+        self, selector: ActionSelector, episodes: list[Episode], max_steps: int, film: GifFactory = lambda _: None
+    ) -> Iterator[None]:
+        """Fills in `episodes`, and yields after every step. All are played to their end from their own seed, so unless
         the env draws on the global generators, it makes no difference how many run side by side."""
-        for first in range(0, len(games), self.envs.num_envs):
+        for first in range(0, len(episodes), self.envs.num_envs):
             if self.envs.closed:
                 self.envs = self._open_envs()
-            batch = _Batch(self.envs, chooser, games[first : first + self.envs.num_envs])
-            writers = [film(first + lane) for lane in range(len(batch.games))]
+            batch = _Batch(self.envs, selector, episodes[first : first + self.envs.num_envs])
+            writers = [film(first + lane) for lane in range(len(batch.episodes))]
             try:
                 yield from batch.play(max_steps, writers)
             except HostLostError as error:
@@ -90,38 +94,38 @@ class GameEnvs:
 
 
 class _Batch:
-    """One game in each env. `lanes` are those whose games go on, and the observations have a row for each."""
+    """One episode in each env. `lanes` are those whose episodes go on, and the observations have a row for each."""
 
-    def __init__(self, envs: VectorEnv, chooser: Chooser, games: list[Game]) -> None:
-        self._envs, self._chooser, self._spec, self.games = envs, chooser, chooser.spec.observations, games
-        self.lanes, self._scores, self._steps = np.arange(len(games)), np.zeros(len(games)), 0
+    def __init__(self, envs: VectorEnv, selector: ActionSelector, episodes: list[Episode]) -> None:
+        self._envs, self._selector, self._spec, self.episodes = envs, selector, selector.spec.observations, episodes
+        self.lanes, self._scores, self._steps = np.arange(len(episodes)), np.zeros(len(episodes)), 0
         self._observations: Observations = {}
 
     def play(self, max_steps: int, writers: list[GifWriter | None]) -> Iterator[None]:
-        seeds = [game.seed for game in self.games]
-        self._chooser.begin(seeds)
+        seeds = [episode.seed for episode in self.episodes]
+        self._selector.begin(seeds)
         seed_global_generators(seeds[0])
         self._observations = self._spec.flatten(self._envs.reset(seed=seeds, ids=self.lanes)[0])
         self.end(np.array([bool(ending.failure) for ending in self._envs.call("ending", ids=self.lanes)]))
-        while self._has_sound_games() and self._steps < max_steps:
+        while self._has_sound_episodes() and self._steps < max_steps:
             for lane in self.lanes if any(writers) else ():
                 if (writer := writers[lane]) is not None and writer.wants_frame():
                     writer.add(self._envs.call("render", ids=[int(lane)])[0])
             self._step()
             yield
         for lane in self.lanes:
-            self.games[lane].capped = True
+            self.episodes[lane].capped = True
         self.end(np.ones(len(self.lanes), np.bool_))
-        for game, ending in zip(self.games, self._envs.call("ending", ids=range(len(self.games)))):
-            game.failure = ending.failure or game.failure
-            game.numbers = {} if game.failure else ending.numbers
+        for episode, ending in zip(self.episodes, self._envs.call("ending", ids=range(len(self.episodes)))):
+            episode.failure = ending.failure or episode.failure
+            episode.numbers = {} if episode.failure else ending.numbers
 
     def _step(self) -> None:
         for values in self._observations.values():
             for lane, row in zip(self.lanes.tolist(), values):
-                self.games[lane].checksum = zlib.crc32(row.tobytes(), self.games[lane].checksum)
+                self.episodes[lane].checksum = zlib.crc32(row.tobytes(), self.episodes[lane].checksum)
         ids = None if len(self.lanes) == self._envs.num_envs else self.lanes
-        actions = self._chooser.choose(self._observations, self.lanes)
+        actions = self._selector.choose(self._observations, self.lanes)
         batch, rewards, terminated, truncated, _ = self._envs.step(actions, ids)
         self._observations, self._steps = self._spec.flatten(batch), self._steps + 1
         is_finite = np.isfinite(rewards)
@@ -129,7 +133,7 @@ class _Batch:
         self.end(~is_finite, "its reward is NaN or infinite")
         self.end((terminated | truncated)[is_finite])
 
-    def _has_sound_games(self) -> bool:
+    def _has_sound_episodes(self) -> bool:
         while len(self.lanes) and (fault := self._spec.find_fault(self._observations)):
             self.end(np.arange(len(self.lanes)) == fault[0], fault[1])
         return bool(len(self.lanes))
@@ -137,6 +141,6 @@ class _Batch:
     def end(self, has_ended: np.ndarray, failure: str = "") -> None:
         if has_ended.any():
             for lane in self.lanes[has_ended]:
-                game = self.games[lane]
-                game.score, game.length, game.failure = float(self._scores[lane]), self._steps, failure
+                episode = self.episodes[lane]
+                episode.score, episode.length, episode.failure = float(self._scores[lane]), self._steps, failure
             self.lanes, self._observations = self.lanes[~has_ended], nest.take(self._observations, ~has_ended)

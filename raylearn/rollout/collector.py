@@ -9,7 +9,7 @@ import numpy as np
 
 from raylearn.core import nest, returns, scales
 from raylearn.core.errors import DivergenceError, EnvError
-from raylearn.core.interfaces import Clock, Episode, Notes, Report, Rollout, State, Weights
+from raylearn.core.interfaces import Clock, EpisodeStats, Experience, NormalizerStats, Report, State, Weights
 from raylearn.core.observations import Observations
 from raylearn.core.seeding import derive_seed
 from raylearn.envs.vector.hosted import Step, VectorEnv
@@ -68,7 +68,7 @@ class _Outcome(NamedTuple):
     next_states: np.ndarray | None
 
 
-class Player:
+class Collector:
     """Plays rollouts. `stream` tells its randomness from that of those it replaces or resumes."""
 
     def __init__(self, task: Task, index: int, stream: int) -> None:
@@ -120,7 +120,7 @@ class Player:
             self._perturbed = self._perturbed or make_network(self.task.model)
             self._perturbed.load({**weights, "parameters": parameters})
 
-    def play(self, steps: int, timestep: int, seconds: float = np.inf, quotas: np.ndarray | None = None) -> Rollout:
+    def play(self, steps: int, timestep: int, seconds: float = np.inf, quotas: np.ndarray | None = None) -> Experience:
         """At least `steps` steps over all envs, unless `seconds` pass first. Envs that step asynchronously
         get unequal shares, but none more than its entry of `quotas`."""
         deadline = time.monotonic() + seconds
@@ -143,7 +143,7 @@ class Player:
     def _largest_reward_sizes(self) -> list[float]:
         return returns.merge_returns(self._learners_returns, self._returns_seen)["largest_sizes"]
 
-    def take_report(self, timestep: int) -> tuple[Report, Notes]:
+    def take_report(self, timestep: int) -> tuple[Report, NormalizerStats]:
         """All since the last report."""
         report, self._report = self._report, Report()
         report.metrics = {
@@ -153,10 +153,10 @@ class Player:
         report.longest_episode = max([int(self._lengths.max()), *(episode.length for episode in report.episodes)])
         sizes = self._returns_seen if self._return_meter else None
         seen = self._input_meter.take(self._standardizer)
-        notes = Notes(seen, sizes, self.exploration.contribution(), len(report.episodes))
+        stats = NormalizerStats(seen, sizes, self.exploration.contribution(), len(report.episodes))
         self._returns_seen = returns.no_returns()
-        report.has_notes = any(note is not None for note in (notes.observations, notes.returns, notes.exploration))
-        return report, notes
+        report.has_stats = any(note is not None for note in (stats.observations, stats.returns, stats.exploration))
+        return report, stats
 
     def state_dict(self) -> State:
         return {"exploration": self.exploration.state_dict()}
@@ -279,7 +279,7 @@ class Player:
         return final
 
     def _end_episodes(self, ids: np.ndarray, numbers: list[dict[str, float]]) -> None:
-        self._report.episodes += map(Episode, self._scores[ids].tolist(), self._lengths[ids].tolist(), numbers)
+        self._report.episodes += map(EpisodeStats, self._scores[ids].tolist(), self._lengths[ids].tolist(), numbers)
         self._scores[ids], self._lengths[ids] = 0, 0
         if self._states is not None:
             self._states[ids] = 0
@@ -291,14 +291,14 @@ class Player:
             raise EnvError(f"env {env} ({self.task.env.name}), step {self._lengths[env]} of its episode: {fault[1]}")
         return observations
 
-    def _finish(self, timestep: int) -> Rollout:
+    def _finish(self, timestep: int) -> Experience:
         decisions, outcomes = nest.concatenate(self._decisions), nest.concatenate(self._outcomes)
         self._decisions, self._outcomes = [], []
         if self.task.rollout.ready_envs:
             # Sorting by env lines up each env's k-th decision with its k-th outcome, whenever that came.
             decisions = nest.take(decisions, np.argsort(decisions.env_ids, kind="stable"))
             outcomes = nest.take(outcomes, np.argsort(outcomes.env_ids, kind="stable"))
-        rollout, settings = Rollout(**decisions._asdict() | outcomes._asdict()), self.task.env.settings
+        rollout, settings = Experience(**decisions._asdict() | outcomes._asdict()), self.task.env.settings
         if not np.isfinite(rollout.rewards).all():
             row = np.flatnonzero(~np.isfinite(rollout.rewards))[0]
             raise EnvError(
@@ -311,7 +311,7 @@ class Player:
         self._measure(rollout)
         return rollout
 
-    def _measure(self, rollout: Rollout) -> None:
+    def _measure(self, rollout: Experience) -> None:
         report, reward_sizes = self._report, np.abs(rollout.rewards)
         report.largest_reward = max(report.largest_reward, float(reward_sizes.max()))
         report.reward_sizes += float(reward_sizes.sum())

@@ -5,37 +5,37 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from raylearn.core import pulse
-from raylearn.core.calls import Answer, CallError, Cause, payload_contents, with_payload_contents
+from raylearn.core import heartbeat
+from raylearn.core.calls import CallError, CallResult, FailureCause, payload_contents, with_payload_contents
 from raylearn.core.errors import ContractError, DivergenceError, InputError, TrainingError, describe
 
 _OWN_METHODS = ("build", "ping", "host_address", "close")
 
 
-class Invoked(NamedTuple):
-    answer: Answer
+class Invocation(NamedTuple):
+    answer: CallResult
     """Its result is a CallError if the call raised. Its payloads are empty."""
     contents: list[Any]
     """What those payloads held."""
 
 
-class Holder:
+class ComponentHost:
     def __init__(self) -> None:
         self._component: object = None
 
-    def invoke(self, method: str, payloads: int, *arguments: Any) -> Invoked:
+    def invoke(self, method: str, payloads: int, *arguments: Any) -> Invocation:
         started = time.perf_counter()
         contents: list[Any] = [None] * payloads
         try:
             owner = self if method in _OWN_METHODS else self._component
-            with pulse.in_call():
+            with heartbeat.in_call():
                 result = self._run(getattr(owner, method), arguments)
             if payloads:
                 contents = payload_contents(result)
                 result = with_payload_contents(result, [None] * payloads)
-        except (Exception, SystemExit, pulse.CallInterrupted) as error:
+        except (Exception, SystemExit, heartbeat.CallInterrupted) as error:
             result = CallError(describe(error), traceback.format_exc(), _cause(error))
-        return Invoked(Answer(result, time.perf_counter() - started), contents)
+        return Invocation(CallResult(result, time.perf_counter() - started), contents)
 
     def _run(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         return function(*arguments)
@@ -56,20 +56,20 @@ class Holder:
             close()
 
 
-def _cause(error: BaseException) -> Cause:
-    if isinstance(error, pulse.CallInterrupted):
-        return Cause.INTERRUPTED
+def _cause(error: BaseException) -> FailureCause:
+    if isinstance(error, heartbeat.CallInterrupted):
+        return FailureCause.INTERRUPTED
     if isinstance(error, DivergenceError):
-        return Cause.DIVERGED
+        return FailureCause.DIVERGED
     if isinstance(error, InputError | TrainingError):
-        return Cause.FATAL
-    return Cause.WILL_REPEAT if isinstance(error, ContractError) else Cause.RAISED
+        return FailureCause.FATAL
+    return FailureCause.WILL_REPEAT if isinstance(error, ContractError) else FailureCause.RAISED
 
 
-def unwrap(answer: Answer, references: Sequence[Any] = ()) -> Answer:
+def unwrap(answer: CallResult, references: Sequence[Any] = ()) -> CallResult:
     """Raise what the call raised, or put the references into the result's payloads."""
     if isinstance(answer.result, CallError):
         raise answer.result
     if references:
-        return Answer(with_payload_contents(answer.result, references), answer.seconds)
+        return CallResult(with_payload_contents(answer.result, references), answer.seconds)
     return answer
