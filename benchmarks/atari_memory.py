@@ -42,7 +42,7 @@ def microseconds_each(function, frames):
 
 def measure(game):
     settings = {"env": f"ALE/{game}-v5", "deterministic": True, "exploration": "random", "rollout.envs_per_worker": 2}
-    plan = Planner(raylearn.load_config(settings)).resolve(2, 0).plan
+    plan = Planner(raylearn.load_config(settings)).resolve(2).plan
     worker, weights = plan.make_worker(0, 0), plan.make_learner(0).weights().weights
     blocks = [worker.work(weights, BLOCK_STEPS, Clock(0)).block.content for _ in range(PLAYED_STEPS // BLOCK_STEPS)]
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:

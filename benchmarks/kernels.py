@@ -48,7 +48,7 @@ CASES = {
 def timer(env, overrides, compiled):
     """Returns a function that measures the seconds of an update, on what a worker has played."""
     settings = {"env": env, "runtime": "local", "model.compiled": compiled, "replay.capacity": 10_000}
-    plan = Planner(raylearn.load_config(settings, *overrides.split())).resolve(2, 0).plan
+    plan = Planner(raylearn.load_config(settings, *overrides.split())).resolve(2).plan
     learner, items = plan.make_learner(0), plan.make_parts().items(plan.task)
     worked = plan.make_worker(0, 0).work(learner.weights().weights, 2048, Clock(0))
     learner.merge_stats(worked.stats.content)

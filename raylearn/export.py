@@ -20,9 +20,9 @@ def _export(arguments: argparse.Namespace) -> None:
         arguments.run, arguments.onnx, arguments.checkpoint, arguments.bool_mask, arguments.sample
     )
     print(f"wrote {arguments.onnx}" + ", which samples its actions; --greedy makes one that does not" * samples)
-    print(f"inputs: {', '.join(inputs)}\noutputs: {', '.join(outputs)}")
-    for name, kind in (inputs | outputs).items():
-        print(f"  {name}: {kind}")
+    for role, tensors in (("input", inputs), ("output", outputs)):
+        for name, kind in tensors.items():
+            print(f"{role} {name}: {kind}")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -12,6 +12,7 @@ _EXAMPLES = """
   python -m raylearn.train --env Acrobot-v1 stop.steps=1e6
   python -m raylearn.train --env my_env.py:MyEnv model.hidden=[128,128] learner.lr=1e-4
   python -m raylearn.train --resume runs/mine stop.steps=2e6
+  python -m raylearn.train --env Acrobot-v1 --dry-run
   python -m raylearn.train --settings"""
 
 
@@ -21,7 +22,7 @@ def _train(arguments: argparse.Namespace) -> None:
 
         print(settings_reference())
         return
-    from raylearn.training.run import run_layers
+    from raylearn.training.run import Resume, dry_run, run_layers
 
     layers, overrides = config_files_and_overrides(arguments)
     if arguments.resume is not None:
@@ -29,7 +30,11 @@ def _train(arguments: argparse.Namespace) -> None:
     layers.add_overrides(overrides)
     if arguments.resume is not None and layers.values["output"] != arguments.resume:
         raise InputError("command line: output: a resumed run stays in its folder; copy the folder to branch off")
-    run_layers(layers, (), "if_exists" if arguments.resume_if_exists else arguments.resume is not None)
+    resume: Resume = "if_exists" if arguments.resume_if_exists else arguments.resume is not None
+    if arguments.dry_run:
+        print(dry_run(layers, resume))
+    else:
+        run_layers(layers, (), resume)
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -39,6 +44,9 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     resuming.add_argument("--resume", metavar="RUN", help="continue this run folder")
     resuming.add_argument(
         "--resume-if-exists", action="store_true", help="continue the run in `output` if there is one, else start it"
+    )
+    parser.add_argument(
+        "--dry-run", action="store_true", help="try the env, print the settings and their sources, and exit"
     )
     parser.add_argument("--settings", action="store_true", help="print every setting with its meaning, and exit")
     return parser.parse_intermixed_args(argv)

@@ -49,7 +49,7 @@ def make_config(env, *overrides, **values):
 
 
 def make_plan(env, *overrides, **values):
-    return Planner(make_config(env, *overrides, **values)).resolve(2, 0).plan
+    return Planner(make_config(env, *overrides, **values)).resolve(2).plan
 
 
 def weights_of(learner):

@@ -11,11 +11,11 @@ from raylearn.algorithms.sac.algorithm import SAC
 from raylearn.core.schedules import Scheduled
 from raylearn.core.settings import Settings
 from raylearn.learning.batches import Steps, Trajectories, Transitions
-from raylearn.learning.engine import TargetNetwork
+from raylearn.learning.engine import Limit, TargetNetwork
 from raylearn.learning.equations import Estimates, vtrace
 from raylearn.learning.loss import Losses, Network, TrajectoryLoss, TransitionLoss
-from raylearn.learning.updater import Limit
-from raylearn.models.heads import ActorCriticHead, Prediction, QHead, TwinCriticHead
+from raylearn.models.heads import ActorCriticHead, QHead, TwinCriticHead
+from raylearn.models.predictions import Prediction
 
 __all__ = [
     "A3C",

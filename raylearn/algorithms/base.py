@@ -69,6 +69,10 @@ class Algorithm(ABC, Generic[OwnSettings]):
         its default strategy, for a user who sets none of them, under `exploration`."""
         return {}
 
+    def implied_defaults(self, settings: OwnSettings) -> dict[str, Defaults]:
+        """By the key of one of its settings: the defaults that its value changes. The run announces these."""
+        return {}
+
     def idle_settings(self, settings: OwnSettings, facts: Facts) -> dict[str, str]:
         """Those of its settings that mean nothing to this run, each with where, such as "without model.lstm"."""
         return {}

@@ -12,11 +12,12 @@ from raylearn.dataflow.flow import Flow, FlowContext
 from raylearn.exploration.base import Exploration
 from raylearn.exploration.wrapper import Wrapper
 from raylearn.learning.batches import Batch
-from raylearn.learning.engine import KernelReference, Objective, TargetNetwork
+from raylearn.learning.engine import TargetNetwork
 from raylearn.learning.learner import Learner
 from raylearn.learning.loss import Loss
+from raylearn.learning.objective import KernelReference, Objective
 from raylearn.learning.settings import LearnerSettings
-from raylearn.models.heads import Head, QHead
+from raylearn.models.heads import Head
 from raylearn.models.spec import ModelSpec
 from raylearn.replay.shard import ItemLayout, ReplaySettings
 from raylearn.rollout.task import Task
@@ -68,8 +69,6 @@ class Parts(ABC):
     """Whether the workers compute the gradients, and so get the threads."""
     ignores: ClassVar[tuple[str, ...]] = ()
     """Sections and keys that mean nothing here."""
-    defaults: ClassVar[Defaults] = {}
-    """Beneath the algorithm's."""
     advice: ClassVar[Mapping[str, str]]
     """What to change if this role, or else the `calls` between roles, are the bottleneck."""
 
@@ -95,9 +94,11 @@ class Parts(ABC):
 
     @property
     def ignored_keys(self) -> tuple[str, ...]:
-        of_policy_gradients = () if self.head.is_on_policy else ("model.separate_value", "model.initial_std")
-        of_q_values = ("demonstrations.margin", "demonstrations.fade_steps") if self.head.has_policy else ()
-        return (*self.ignores, *of_policy_gradients, *of_q_values)
+        return (*self.ignores, *self.head.unused_settings)
+
+    def defaults(self, budget_steps: int) -> Defaults:
+        """These lie beneath the algorithm's own."""
+        return {}
 
     @abstractmethod
     def make_worker(self, plan: Plan, index: int, stream: int) -> Worker[Any]: ...
@@ -132,15 +133,10 @@ class Parts(ABC):
     def check(self, plan: Plan) -> None:
         """Raise SettingError for a combination that cannot work."""
         task, model = plan.task, plan.task.model
-        if model.actions.reals and not self.head.has_policy:
-            cause = f"{plan.algorithm_name} needs discrete actions, but {task.env.name} has {model.action_space}"
-            raise SettingError("algorithm", f"{cause}; use ppo or sac")
-        if model.has_critics and (model.actions.sizes or not model.actions.is_bounded):
-            need = "continuous actions with finite bounds"
-            cause = f"{plan.algorithm_name} needs {need}, but {task.env.name} has {model.action_space}"
-            raise SettingError("algorithm", f"{cause}; use ppo")
-        if isinstance(self.head, QHead) and self.head.rescaled and task.normalizes_returns:
-            raise SettingError("learner.normalize_returns", "rescaled values take its place; use one of the two")
+        if unmet := self.head.unmet_need(model.actions):
+            cause = f"{plan.algorithm_name} needs {unmet[0]}, but {task.env.name} has {model.action_space}"
+            raise SettingError("algorithm", f"{cause}; use {unmet[1]}")
+        self.head.check(bool(model.settings.lstm), task.normalizes_returns, plan.algorithm_name)
         if model.settings.lstm and model.settings.separate_value:
             raise SettingError("model.separate_value", "policy and value share the LSTM; leave this out")
         if plan.learner.replicas > plan.learner.batch_size:
@@ -151,7 +147,7 @@ class Parts(ABC):
 
     def check_exploration(self, strategy: Exploration) -> None:
         """Raise SettingError, with a key of the `exploration` section, to refuse a strategy."""
-        if self.head.is_on_policy and not strategy.covers_policy(math.inf):
+        if not self.head.can_learn_from(strategy, math.inf):
             while isinstance(strategy, Wrapper):
                 strategy = strategy.inner
             raise SettingError(

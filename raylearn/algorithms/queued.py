@@ -8,12 +8,10 @@ from raylearn.core.errors import SettingError, suggest
 from raylearn.dataflow.flow import FlowContext
 from raylearn.dataflow.queued import QueuedFlow, QueueSizes
 from raylearn.learning.batches import Steps
+from raylearn.learning.engine import Limit
 from raylearn.learning.from_queue import EpochSchedule, QueueLearner
+from raylearn.learning.items.trajectories import SequenceBlock, TrajectoryAdder, trial_steps
 from raylearn.learning.loss import TrajectoryLoss
-from raylearn.learning.trajectories import trial_steps
-from raylearn.learning.updater import Limit
-from raylearn.models.heads import TwinCriticHead
-from raylearn.rollout.sequences import SequenceAdder, SequenceBlock
 from raylearn.rollout.task import Task
 from raylearn.rollout.worker import AddingWorker
 
@@ -38,7 +36,6 @@ class Queued(Parts):
 
     loss_class = TrajectoryLoss
     ignores = REPLAY_KEYS
-    defaults: ClassVar[Defaults] = {"rollout": {"block_steps": 1}}
     advice: ClassVar[dict[str, str]] = {
         "learner": "raise learner.batch_size; for a large model, use a GPU",
         "calls": "raise rollout.envs_per_worker or rollout.block_steps, or the algorithm's max_lag",
@@ -46,11 +43,14 @@ class Queued(Parts):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(self.head, TwinCriticHead):
-            raise SettingError("algorithm", "a TwinCriticHead learns from replay, so it needs Replayed")
+        if "trajectories" not in self.head.learns_from:
+            raise SettingError("algorithm", f"a {type(self.head).__name__} learns from replay, so it needs Replayed")
         for name, lowest in (("rollout_steps", 1), ("epochs", 1), ("max_lag", 0)):
             if getattr(self, name) < lowest:
                 raise SettingError("algorithm", f"Queued's {name} should be at least {lowest}")
+
+    def defaults(self, budget_steps: int) -> Defaults:
+        return {"rollout": {"block_steps": 1}}
 
     def check_metrics(self, names: list[str]) -> None:
         if self.limit is not None and self.limit.metric not in names:
@@ -58,11 +58,11 @@ class Queued(Parts):
             raise SettingError("algorithm", cause + suggest(self.limit.metric, names))
 
     def make_worker(self, plan: Plan, index: int, stream: int) -> AddingWorker[SequenceBlock | None]:
-        return AddingWorker(plan.task, index, stream, SequenceAdder(plan.task, self.rollout_steps))
+        return AddingWorker(plan.task, index, stream, TrajectoryAdder(plan.task, self.rollout_steps))
 
     def make_learner(self, plan: Plan, rank: int) -> QueueLearner:
-        passes = EpochSchedule(self.epochs, self.fresh_targets, self.limit)
-        return QueueLearner(plan.task, plan.learner, self.objective, passes, rank)
+        schedule = EpochSchedule(self.epochs, self.fresh_targets, self.limit)
+        return QueueLearner(plan.task, plan.learner, self.objective, schedule, rank)
 
     def make_flow(self, plan: Plan, context: FlowContext) -> QueuedFlow[SequenceBlock | None]:
         rollout = plan.task.rollout

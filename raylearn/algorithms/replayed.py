@@ -5,17 +5,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import ClassVar
 
-from raylearn.algorithms.parts import FirstUpdate, Parts, Plan
+from raylearn.algorithms.parts import Defaults, FirstUpdate, Parts, Plan
+from raylearn.algorithms.sizing import within
 from raylearn.core.errors import SettingError
 from raylearn.dataflow.flow import FlowContext
 from raylearn.dataflow.replayed import ReplayFlow, ReplaySizes
 from raylearn.learning.batches import Batch
 from raylearn.learning.from_replay import ReplayLearner
+from raylearn.learning.items.replay_sequences import OverlappingSequences, SequenceLengths
+from raylearn.learning.items.replayed import Items
+from raylearn.learning.items.transitions import SingleTransitions
 from raylearn.learning.loss import TransitionLoss
-from raylearn.learning.replayed_items import Items, SingleTransitions
-from raylearn.learning.replayed_sequences import OverlappingSequences
 from raylearn.replay.shard import Inserts, ItemLayout, ReplayShard
-from raylearn.rollout.overlapping import SequenceLengths
 from raylearn.rollout.task import Task
 from raylearn.rollout.worker import AddingWorker
 
@@ -38,10 +39,17 @@ class Replayed(Parts):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.head.is_on_policy:
+        if "replay" not in self.head.learns_from:
             raise SettingError("algorithm", "Replayed learns Q-values, so it needs a QHead or a TwinCriticHead")
         if self.n_step < 1:
             raise SettingError("algorithm", "Replayed's n_step should be at least 1")
+
+    def defaults(self, budget_steps: int) -> Defaults:
+        """A short run should make most of its updates before its learning rate has decayed."""
+        return {
+            "rollout": {"block_steps": within(1, budget_steps / 50, 1024)},
+            "replay": {"warmup": within(64, budget_steps / 20, 1000)},
+        }
 
     def items(self, task: Task) -> Items:
         if task.model.settings.lstm:
@@ -90,8 +98,6 @@ class Replayed(Parts):
     def check(self, plan: Plan) -> None:
         super().check(plan)
         task, replay = plan.task, plan.replay
-        if task.model.settings.lstm and task.model.has_critics:
-            raise SettingError("model.lstm", f"{plan.algorithm_name}'s critics have no memory; use ppo")
         layout = self.items(task).layout
         # The sequences that all envs are still playing must find their first observations there.
         open_steps = task.rollout.workers * (

@@ -54,11 +54,9 @@ def _network(facts: Facts) -> dict[str, object]:
 
 
 def common_defaults(facts: Facts) -> Defaults:
-    """No units, a learning rate that settles, and a network and evaluations of a fitting size."""
-    has_pictures = facts.has_images and not facts.has_grids_only and not facts.has_own_encoder
+    """A network and evaluations whose sizes fit the input and the budget."""
     return {
-        "model": {"normalize_observations": facts.can_standardize, "normalize_images": has_pictures, **_network(facts)},
-        "learner": {"normalize_returns": True, "lr_decay": True},
+        "model": _network(facts),
         "demonstrations": {"fade_steps": within(_SHORTEST_FADE_STEPS, facts.steps, 10**12)},
         "evaluation": {
             "every_steps": within(10_000, facts.steps / 20, 50_000),

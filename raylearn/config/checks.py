@@ -7,16 +7,15 @@ from raylearn.algorithms.parts import Parts, Plan
 from raylearn.config.limits import check_memory
 from raylearn.config.schema import Config
 from raylearn.core.errors import SettingError, blaming, blaming_code, describe
+from raylearn.core.interfaces import Clock
 from raylearn.core.machine import keeping_directory
 from raylearn.envs.constructing import EnvIdentity
-from raylearn.envs.probe import QUICK_SECONDS, EnvDescription
 from raylearn.envs.vector.native import NativeVectorEnv
 from raylearn.exploration.base import Exploration
-from raylearn.learning.updater import Updater
+from raylearn.learning.objective import make_engine
 from raylearn.models.pictures import conv_geometries
 from raylearn.replay.storage import require_memory
 from raylearn.rollout.gif import check_rendering
-from raylearn.rollout.trial import TrialResult, try_env
 
 
 def check_combinations(config: Config, plan: Plan) -> None:
@@ -94,7 +93,7 @@ def check_budget(config: Config, plan: Plan, parts: Parts) -> None:
     overshoot = config.rollout.workers * config.rollout.envs_per_worker - 1
     if steps is None or config.demonstrations.source is not None:
         return
-    if parts.head.is_on_policy and not plan.task.make_exploration(None).covers_policy(steps + overshoot):
+    if not parts.head.can_learn_from(plan.task.make_exploration(None), steps + overshoot):
         cause = f"is {steps:,}, and nothing would be learned, since all of it is the warm-up of the exploration"
         raise SettingError("stop.steps", f"{cause}; raise it, or lower exploration.random_steps")
     if steps + overshoot < first.fewest_steps:
@@ -145,19 +144,10 @@ def check_by_trying(config: Config, plan: Plan, parts: Parts, on_this_machine: b
         choose_device(config.learner.device)
 
 
-def check_env(config: Config, plan: Plan, description: EnvDescription) -> TrialResult:
-    """With a second copy, where the run will have one and that is quick."""
-    rollout = config.rollout
-    is_one_of_several = rollout.workers > 1 or config.evaluation.episodes > 0
-    all_in_this_process = config.runtime == "local" and not rollout.is_hosted
-    shares_process = rollout.envs_per_worker > plan.task.env_processes or (all_in_this_process and is_one_of_several)
-    has_company = shares_process or (rollout.is_hosted and rollout.envs_per_worker > 1)
-    copies = 2 if has_company and description.seconds < QUICK_SECONDS else 1
-    return try_env(plan.task, copies, shares_process, config.start_seconds)
-
-
 def _try_loss(plan: Plan, parts: Parts) -> None:
     settings = plan.learner.model_copy(update={"device": "cpu", "replicas": 1})
     with blaming_code("algorithm", "its loss fails on a trial batch"):
-        metrics = Updater(plan.task, settings, parts.objective, rank=0).rehearse(parts.trial_batch(plan.task))
+        metrics = make_engine(plan.task, settings, parts.objective).rehearse(
+            parts.trial_batch(plan.task), settings.rule(Clock(0))
+        )
     parts.check_metrics(metrics)

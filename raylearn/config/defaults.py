@@ -1,6 +1,7 @@
 """Filling in the settings that the user left out."""
 
 import inspect
+import json
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,57 +13,97 @@ from raylearn.config.schema import DEFAULT_STEPS, Config
 from raylearn.core import plugins
 from raylearn.core.errors import SettingError, blaming_code, suggest
 from raylearn.core.settings import IN_REWARD_UNITS, Settings
-from raylearn.replay.shard import ReplaySettings
 
 # The env is made before the defaults are known, and a strategy has settings of its own.
 _OPEN_SECTIONS = [name for name in Config.sections() if name not in ("env", "exploration", *BUILT_IN)]
 
 
-class Completed(NamedTuple):
+FOR_ENV = "default for this env"
+
+
+class Resolution(NamedTuple):
     config: Config
     own: Settings
     """The algorithm's settings."""
     make_parts: partial[Parts]
     exploration: dict[str, Any]
     """Settings for the algorithm's default strategy."""
+    sources: dict[str, str]
+    """For each key that was left out and does not have the schema's default, where its value came from."""
+    notices: list[str]
+    """One for each default that another setting has changed."""
     idle_keys: dict[str, str]
-    """Those of the algorithm that were changed and mean nothing to this run, each with where."""
+    """The algorithm's settings that were changed and mean nothing to this run, each with where."""
 
 
-def complete(given: Config, algorithm: Algorithm[Any], facts: Facts, for_env: Defaults) -> Completed:
-    """What the user wrote comes first, then `for_env`, the algorithm's defaults, and the defaults of its parts."""
+def resolve_defaults(given: Config, algorithm: Algorithm[Any], facts: Facts, for_env: Defaults) -> Resolution:
+    """Each layer of defaults wins over those before it, and what the user wrote wins over all."""
     written = _written_for(algorithm, given)
+    own = _parse_own(algorithm, written)
     with blaming_code("algorithm", "its defaults() fails"):
-        defaults = dict(algorithm.defaults(_parse_own(algorithm, written), facts))
-    own_defaults = defaults.pop(algorithm.section, {})
+        of_algorithm, implied = dict(algorithm.defaults(own, facts)), algorithm.implied_defaults(own)
+    own_defaults = layered(of_algorithm, *implied.values()).get(algorithm.section, {})
     own_values = {name: value for name, value in own_defaults.items() if not _is_redeclared(algorithm, name)} | written
     own = _parse_own(algorithm, own_values)
     make_parts = partial(_make_parts, plugins.portable(given.algorithm, "algorithm"), own_values)
     with blaming_code("algorithm", "its parts() fails"):
         parts = make_parts()
 
-    exploration = defaults.pop("exploration", {})
-    beneath: Defaults = {"learner": {}, "replay": {"warmup": ReplaySettings().warmup}}
-    by_section = layered(beneath, parts.defaults, defaults, for_env)
-    by_section["replay"]["warmup"] = min(by_section["replay"]["warmup"], given.replay.capacity)
-    if "lr" in given.learner.model_fields_set and not given.learner.lr.is_plain_number:
-        by_section["learner"]["lr_decay"] = False
-    # Whoever asked for scaled returns, by that setting or by a wrapper, chose the values for the scale.
-    if "normalize_returns" not in {*given.learner.model_fields_set, *for_env.get("learner", {})}:
-        by_section["learner"]["in_reward_units"] = _set_in_reward_units(algorithm, given, parts)
-    for key in given.learner.in_reward_units:
-        if key not in (known := marked_keys(algorithm, IN_REWARD_UNITS)):
-            raise SettingError("learner.in_reward_units", f"cannot hold {key!r}{suggest(key, known)}")
-    sections = {name: _with_defaults(given, name, values) for name, values in by_section.items()}
-    config = given.model_copy(update=sections)
+    layers = [
+        (FOR_ENV, _inapplicable(facts)),
+        (
+            f"{plugins.name_of(given.algorithm)}'s default for this env, budget and machine",
+            layered(parts.defaults(facts.steps), of_algorithm),
+        ),
+        (FOR_ENV, for_env),
+    ]
+    beneath = layered(*(defaults for _, defaults in layers))
+    implied |= _implied_by_shared_settings(given, algorithm, parts, beneath, for_env)
+    layers += [(f"follows from {cause}", defaults) for cause, defaults in implied.items()]
+    by_section = layered(*(defaults for _, defaults in layers))
+    sources: dict[str, str] = {}
+    for source, defaults in layers:
+        sources |= {f"{section}.{name}": source for section, values in defaults.items() for name in values}
+    exploration, _ = by_section.pop("exploration", {}), by_section.pop(algorithm.section, {})
+    config = given.model_copy(update={name: _with_defaults(given, name, values) for name, values in by_section.items()})
     if (config.stop.steps, config.stop.seconds, config.stop.score) == (None, None, None):
         config = config.model_copy(update={"stop": config.stop.model_copy(update={"steps": DEFAULT_STEPS})})
-    if not parts.head.is_on_policy:
+    if "model.separate_value" in parts.ignored_keys:
         config = config.model_copy(update={"model": config.model.model_copy(update={"separate_value": False})})
+
+    notices, set_by_user = [], given.given() | {algorithm.section: written}
+    for cause, defaults in implied.items():
+        for section, values in defaults.items():
+            for name in values.keys() - set_by_user.get(section, {}).keys():
+                notices.append(f"{section}.{name} is {json.dumps(values[name])}, which follows from {cause}")
     changed = own.model_dump(exclude_defaults=True).keys() & written.keys()
     idle = algorithm.idle_settings(own, facts)
     idle_keys = {f"{section_of(algorithm, name)}.{name}": where for name, where in idle.items() if name in changed}
-    return Completed(config, own, make_parts, exploration, idle_keys)
+    return Resolution(config, own, make_parts, exploration, sources, notices, idle_keys)
+
+
+def _inapplicable(facts: Facts) -> Defaults:
+    has_pictures = facts.has_images and not facts.has_grids_only and not facts.has_own_encoder
+    applies = {"normalize_observations": facts.can_standardize, "normalize_images": has_pictures}
+    return {"model": {name: False for name in applies if not applies[name]}}
+
+
+def _implied_by_shared_settings(
+    given: Config, algorithm: Algorithm[Any], parts: Parts, beneath: Defaults, for_env: Defaults
+) -> dict[str, Defaults]:
+    implied: dict[str, Defaults] = {}
+    if parts.has_replay and beneath["replay"]["warmup"] > given.replay.capacity:
+        implied["replay.capacity"] = {"replay": {"warmup": given.replay.capacity}}
+    if "lr" in given.learner.model_fields_set and not given.learner.lr.is_plain_number:
+        implied["the schedule in learner.lr"] = {"learner": {"lr_decay": False}}
+    # Whoever asked for scaled returns, by that setting or by a wrapper, chose the values for the scale.
+    has_chosen_scale = "normalize_returns" in {*given.learner.model_fields_set, *for_env.get("learner", {})}
+    if not has_chosen_scale and (keys := _set_in_reward_units(algorithm, given, parts)):
+        implied[" and ".join(keys)] = {"learner": {"in_reward_units": keys}}
+    for key in given.learner.in_reward_units:
+        if key not in (known := marked_keys(algorithm, IN_REWARD_UNITS)):
+            raise SettingError("learner.in_reward_units", f"cannot hold {key!r}{suggest(key, known)}")
+    return implied
 
 
 def marked_keys(algorithm: Algorithm[Any], mark: str) -> list[str]:

@@ -12,7 +12,7 @@ from raylearn.core.errors import SettingError, suggest
 from raylearn.core.observations import ObservationSpec, looks_like_grid, looks_like_picture
 from raylearn.core.spaces import leaf_spaces
 from raylearn.envs.probe import EnvDescription
-from raylearn.rollout.trial import UNTRIED, TrialResult
+from raylearn.envs.trial import TrialResult
 
 _SLOW_STEP_SECONDS = 0.005
 _USUAL_STEPS_PER_SECOND = 10_000
@@ -49,7 +49,7 @@ def obstacle_to_default(config: Config, description: EnvDescription) -> str:
 
 
 def facts_of(config: Config, description: EnvDescription, cores: int, trial: TrialResult) -> Facts:
-    step_seconds, moving_share = UNTRIED if config.deterministic else trial  # which must not follow the clock
+    step_seconds, moving_share = config.env.step_seconds or 0.0, 0.0 if config.deterministic else trial.moving_share
     rollout, model, stop = config.rollout, config.model, config.stop
     observations = ObservationSpec(description.observation_space, model.images)
     timed_steps = stop.seconds and stop.seconds * _USUAL_STEPS_PER_SECOND

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from raylearn.config import yaml_reader
+from raylearn.config.old_formats import upgraded_config
 from raylearn.config.schema import FORMAT_VERSION, Config
-from raylearn.config.stored import upgraded
 from raylearn.core.errors import InputError, SettingError
 from raylearn.core.schedules import Schedule
 from raylearn.core.serialization import decode, find_unsaved
@@ -58,21 +58,21 @@ class Layers:
         version = layer.get("format_version")
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise InputError(f"{origin}: format_version {version} is newer than this raylearn reads; upgrade it")
-        layer = upgraded(layer)
-        self._leave_schedule_undecayed(layer)
+        layer = upgraded_config(layer)
         if layer or not self._origins:
             self._origins.append((origin, layer))
         self.values = _merged(self.values, layer)
+        self._leave_schedule_undecayed(layer)
         return self
 
     def _leave_schedule_undecayed(self, layer: dict[str, Any]) -> None:
         """A stored config's decay was for its own learning rate, and not for a schedule that is given over it."""
-        if not isinstance(_child(layer, "learner", "lr"), Mapping | Schedule):
+        if "format_version" in layer or not isinstance(_child(layer, "learner", "lr"), Mapping | Schedule):
             return
         written = [values for _, values in self._origins if "format_version" not in values]
         was_chosen = any(_child(values, "learner", "lr_decay") is not None for values in written)
         if _child(self.values, "learner", "lr_decay") and not was_chosen:
-            self.values = _merged(self.values, {"learner": {"lr_decay": False}})
+            self._add_values({"learner.lr_decay": False}, "follows from the schedule in learner.lr")
 
     def add_overrides(self, overrides: Sequence[str]) -> "Layers":
         for override in overrides:
@@ -99,6 +99,11 @@ class Layers:
                 )  # a misspelling comes first
                 raise SettingError("env.id", "is required; give a config file, or --env CartPole-v1")
             return Config.with_variables(values)
+
+    def origin_of(self, key: str) -> str | None:
+        """The file, or whatever else, that has set this key last."""
+        path = key.split(".")
+        return next((origin for origin, layer in reversed(self._origins) if _depth(layer, path) == len(path)), None)
 
     @contextmanager
     def blaming_origin(self) -> Iterator[None]:

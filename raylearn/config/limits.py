@@ -2,8 +2,10 @@
 
 from raylearn.algorithms.parts import Parts, Plan
 from raylearn.config.schema import Config
+from raylearn.core.actions import ActionSpec
 from raylearn.core.errors import SettingError
 from raylearn.core.machine import usable_memory_bytes
+from raylearn.core.observations import ObservationSpec
 from raylearn.models.spec import ModelSpec
 
 _MOST_FEATURES = 10_000_000
@@ -16,9 +18,13 @@ _ENV_PROCESS_BYTES = 20e6
 _BYTES_PER_WEIGHT = 40  # the learner's vectors, and a checkpoint of them
 
 
+def check_space_sizes(observations: ObservationSpec, actions: ActionSpec) -> None:
+    _require("env.id", observations.feature_width, _MOST_FEATURES, "inputs, with categories one-hot")
+    _require("env.id", actions.logits + actions.reals, _MOST_OUTPUTS, "outputs for its actions")
+
+
 def check_sizes(config: Config, model: ModelSpec) -> None:
-    _require("env.id", model.observations.feature_width, _MOST_FEATURES, "inputs, with categories one-hot")
-    _require("env.id", model.head_width, _MOST_OUTPUTS, "outputs for its actions")
+    _require("env.id", model.head_shape.last_width, _MOST_OUTPUTS, "outputs for its actions")
     _require("model.hidden", model.rough_size, _MOST_WEIGHTS, "weights")
     _require("rollout.envs_per_worker", config.rollout.workers * config.rollout.envs_per_worker, _MOST_ENVS, "envs")
 
@@ -30,7 +36,7 @@ def check_memory(config: Config, plan: Plan, parts: Parts) -> None:
     if config.runtime == "ray":
         _require_memory("rollout.workers", actors * _ACTOR_BYTES, f"{actors:,} actors")
     if rollout.is_hosted:
-        processes = rollout.workers * task.env_processes
+        processes = rollout.workers * task.env_options.processes
         bytes_each = _ACTOR_BYTES if rollout.vector == "ray" else _ENV_PROCESS_BYTES
         _require_memory("rollout.processes", processes * bytes_each, f"{processes:,} processes for envs")
     weights = task.model.rough_size

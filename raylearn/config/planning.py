@@ -1,5 +1,6 @@
 """From a config to a plan: probing the env, and filling in the defaults."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -8,11 +9,10 @@ from raylearn.algorithms.base import OWN_SECTION, Facts
 from raylearn.algorithms.built_in import BUILT_IN, GENERAL_ALGORITHM, algorithm_class
 from raylearn.algorithms.parts import Defaults, Parts, Plan
 from raylearn.config.checks import check_combinations, check_exploration
-from raylearn.config.defaults import complete, marked_keys, own_sections
-from raylearn.config.devices import check_device, planned_device, reserved_gpus
+from raylearn.config.defaults import FOR_ENV, marked_keys, own_sections, resolve_defaults
 from raylearn.config.facts import facts_of, obstacle_to_default, with_images
 from raylearn.config.held_out import blaming_evaluation, evaluation_env
-from raylearn.config.limits import check_sizes
+from raylearn.config.limits import check_sizes, check_space_sizes
 from raylearn.config.notices import (
     default_notices,
     env_notices,
@@ -20,27 +20,27 @@ from raylearn.config.notices import (
     schedule_notices,
     unsaved_warnings,
 )
+from raylearn.config.placement import check_device, placements_of, planned_device, reserved_gpus, wants_free_gpu
 from raylearn.config.schema import Config
 from raylearn.config.stored import storable
-from raylearn.core import heartbeat, plugins
+from raylearn.core import plugins
+from raylearn.core.actions import ActionSpec
 from raylearn.core.calls import Placement
 from raylearn.core.errors import SettingError, blaming
-from raylearn.core.machine import allowed_threads, keeping_directory, usable_cores
+from raylearn.core.machine import keeping_directory, usable_cores
 from raylearn.core.observations import ObservationSpec
 from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST, Settings
-from raylearn.core.spaces import space_layout
+from raylearn.core.spaces import different_space
 from raylearn.envs.constructing import EnvIdentity
 from raylearn.envs.factory import EnvFactory
-from raylearn.envs.probe import probe
+from raylearn.envs.opening import EnvOptions
+from raylearn.envs.probe import QUICK_SECONDS, probe
+from raylearn.envs.trial import TrialResult, try_env
 from raylearn.envs.wrappers import NORMALIZERS
 from raylearn.exploration.base import Exploration, strategy_class
 from raylearn.exploration.wrapper import Wrapper
 from raylearn.models.spec import ModelSpec
 from raylearn.rollout.task import Task
-from raylearn.rollout.trial import UNTRIED, TrialResult
-
-_MOST_THREADS = 8
-_THREADED_PRODUCTS = 20_000_000  # in a minibatch's forward pass
 
 
 @dataclass(frozen=True)
@@ -57,12 +57,14 @@ class ResolvedConfig:
     """For config.yaml: every setting that the run uses, as plain values."""
     marked_keys: dict[str, list[str]]
     """By what a change means to a resume: FIXED, REFILLS_REPLAY or RESETS_BEST."""
+    sources: dict[str, str]
+    """Where the value of a key came from, if not from the user or the schema."""
     notices: list[str]
     warnings: list[str]
 
 
 class Planner:
-    """The env is probed once. `resolve` runs before Ray starts, and again with its cores and the env's speed."""
+    """Making one probes the env. Then come `try_env` and, with what that has measured, `resolve`."""
 
     @keeping_directory()
     def __init__(self, config: Config) -> None:
@@ -71,13 +73,17 @@ class Planner:
         self._env = EnvFactory(config.env.model_copy(update={"atari": atari}))
         self.description = probe(self._env, EnvIdentity(), config.start_seconds)
         with blaming("env.id"):
-            ObservationSpec(self.description.observation_space)
+            spec = ObservationSpec(self.description.observation_space)
+            actions = ActionSpec(self.description.action_space, spec, joint=False)
             self._obstacle = obstacle_to_default(config, self.description)
+        check_space_sizes(spec, actions)
         self._evaluation_env, self._evaluation_description = self._env, self.description
         if config.evaluation.env:
             self._probe_evaluation_env(config)
         self._written = config
         self._given = with_images(config, self.description).model_copy(update={"env": self._env.settings})
+        for_env = ["model.images", *(["env.frame_stack", "env.clip_rewards"] if self._env.is_atari else [])]
+        self._sources = dict.fromkeys(for_env + ["algorithm"] * bool(self._obstacle), FOR_ENV)
         if self._obstacle:
             self._given = self._given.model_copy(update={"algorithm": GENERAL_ALGORITHM})
         self._algorithm = algorithm_class(self._given.algorithm)()
@@ -87,13 +93,8 @@ class Planner:
         with blaming_evaluation():
             self._evaluation_env = EnvFactory(settings)
             self._evaluation_description = probe(self._evaluation_env, EnvIdentity(), config.start_seconds)
-        for role in ("observation", "action"):
-            own, other = (
-                getattr(description, f"{role}_space")
-                for description in (self._evaluation_description, self.description)
-            )
-            if space_layout(own, role) != space_layout(other, role):
-                raise SettingError("evaluation.env", f"has the {role} space {own}, but the training env has {other}")
+        if mismatch := different_space(self._evaluation_description, self.description):
+            raise SettingError("evaluation.env", "has the {} space {}, but the training env has {}".format(*mismatch))
 
     def refuse_unsaved_statistics(self) -> None:
         """For a new run. One that was begun with such an env can still be resumed and evaluated."""
@@ -103,13 +104,35 @@ class Planner:
                 cause += "of no use. Remove it and the wrappers that work on its output, such as a clip"
                 raise SettingError("env", f"{cause}: raylearn normalizes and clips by itself")
 
-    def resolve(self, cores: int, gpus: int, can_grow: bool = False, trial: TrialResult = UNTRIED) -> ResolvedConfig:
-        facts = facts_of(self._given, self.description, cores, trial)
-        completed = complete(self._given, self._algorithm, facts, self._env_defaults(facts))
-        config, own, make_parts = completed.config, completed.own, completed.make_parts
+    def try_env(self) -> TrialResult:
+        """With a second copy, where the run will have one and that is quick."""
+        config, rollout = self._given, self._given.rollout
+        has_several = rollout.envs_per_worker > 1
+        if rollout.is_hosted:
+            shares_process = rollout.envs_per_worker > rollout.env_processes(usable_cores())
+        else:
+            is_one_of_several = rollout.workers > 1 or config.evaluation.episodes > 0
+            shares_process = has_several or (config.runtime == "local" and is_one_of_several)
+        copies = 2 if (shares_process or has_several) and self.description.seconds < QUICK_SECONDS else 1
+        options = EnvOptions(rollout.local_backend, 1 if shares_process else copies, config.faults.timeout_seconds)
+        spec = ObservationSpec(self.description.observation_space, config.model.images)
+        actions = ActionSpec(self.description.action_space, spec, joint=False)
+        return try_env(
+            self._env, rollout.identities(0, copies, config.seed), options, spec, actions, config.start_seconds
+        )
+
+    def resolve(self, cores: int, can_grow: bool = False, trial: TrialResult | None = None) -> ResolvedConfig:
+        """The learner is on the CPU, unless the config names or reserves a device; see `with_free_gpus`."""
+        given, sources = self._given, dict(self._sources)
+        if trial is not None and given.env.step_seconds is None and not given.deterministic:
+            env = given.env.model_copy(update={"step_seconds": float(f"{trial.step_seconds:.2g}")})
+            given, sources["env.step_seconds"] = given.model_copy(update={"env": env}), "measured in the trial"
+        facts = facts_of(given, self.description, cores, trial or TrialResult(0.0))
+        resolution = resolve_defaults(given, self._algorithm, facts, self._env_defaults(facts))
+        config, own, make_parts = resolution.config, resolution.own, resolution.make_parts
         parts = make_parts()
-        task = self._task(config, parts, completed.exploration, cores, can_grow)
-        device = planned_device(config, task.model, parts.learns_in_workers, gpus)
+        task = self._task(config, parts, resolution.exploration, cores, can_grow)
+        device = planned_device(config, task.model, parts.learns_in_workers, free_gpus=0)
         learner = config.learner.model_copy(update={"device": device})
         plan = Plan(plugins.name_of(config.algorithm), make_parts, task, learner, config.replay)
 
@@ -125,7 +148,7 @@ class Planner:
             section, _, name = key.rpartition(".")
             del (stored[section] if section else stored)[name]
         stored = storable(stored, config)
-        idle_keys = self._idle_keys(ignored, parts) | completed.idle_keys
+        idle_keys = self._idle_keys(ignored, parts) | resolution.idle_keys
         idle = [f"{key} has no effect {where}" for key, where in idle_keys.items()]
         return ResolvedConfig(
             config=config,
@@ -134,11 +157,13 @@ class Planner:
             evaluation_task=replace(task, env=self._evaluation_env),
             env_attributes=self.description.attributes,
             own_section=self._algorithm.section,
-            placements=_placements(config, plan, parts),
+            placements=placements_of(config, plan, parts),
             stored_config=stored,
             marked_keys={mark: marked_keys(self._algorithm, mark) for mark in (FIXED, REFILLS_REPLAY, RESETS_BEST)},
+            sources=sources | resolution.sources,
             notices=[
                 *default_notices(config, self._written, self._obstacle),
+                *resolution.notices,
                 *env_notices(config, self._written, self.description),
                 *schedule_notices(self._env),
             ],
@@ -213,6 +238,17 @@ class Planner:
         return idle
 
 
+def with_free_gpus(resolved: ResolvedConfig, count_gpus: Callable[[], int]) -> ResolvedConfig:
+    """Once the runtime has started, the learner takes a GPU if it wants one and there is one."""
+    config, plan, parts = resolved.config, resolved.plan, resolved.parts
+    if not wants_free_gpu(config, plan.task.model, parts.learns_in_workers):
+        return resolved
+    device = planned_device(config, plan.task.model, parts.learns_in_workers, count_gpus())
+    check_device(config, device)
+    plan = replace(plan, learner=plan.learner.model_copy(update={"device": device}))
+    return replace(resolved, plan=plan, placements=placements_of(config, plan, parts))
+
+
 def _is_changed(settings: Settings) -> bool:
     return bool(settings.model_dump(exclude_defaults=True))
 
@@ -240,32 +276,3 @@ def _describe(exploration: Any, strategy: Exploration) -> dict[str, Any]:
     if isinstance(strategy, Wrapper):
         described["inner"] = _describe(exploration["inner"], strategy.inner)
     return described
-
-
-def _gains_from_threads(plan: Plan, parts: Parts) -> bool:
-    """PyTorch's convolutions do, and large matrix products. The compiled convolutions have one thread."""
-    model = plan.task.model
-    if model.observations.images:
-        return not parts.objective.is_compiled(plan.task, plan.learner)
-    return not parts.learns_in_workers and plan.learner.batch_size * model.rough_size >= _THREADED_PRODUCTS
-
-
-def _placements(config: Config, plan: Plan, parts: Parts) -> dict[str, Placement]:
-    resources, task, learns_in_workers = config.resources, plan.task, parts.learns_in_workers
-    on_gpu = plan.learner.device.startswith(("auto", "cuda"))
-    learner_resources = {**({"GPU": 1.0} if on_gpu else {}), **resources.learner}
-    # Threads go to whoever computes the gradients, and never add up to more than the cores; the workers are mostly
-    # idle while the learner is the slow one.
-    cores = task.cores if _gains_from_threads(plan, parts) else 1
-    most_threads = min(_MOST_THREADS, allowed_threads())
-    worker_threads = min(most_threads, max(1, cores // task.rollout.workers)) if learns_in_workers else 1
-    learner_threads = 1 if learns_in_workers else min(most_threads, max(1, cores // config.learner.replicas))
-    worker_threads = max(1, int(resources.worker.get("CPU", worker_threads)))
-    # A learner's heartbeat also tells it that the run is stopping, which cannot wait, and there are few learners.
-    heartbeat_seconds = heartbeat.heartbeat_seconds(config.faults.timeout_seconds)
-    return {
-        "worker": Placement(resources.worker, worker_threads, heartbeat_seconds=heartbeat_seconds, runs_envs=True),
-        "learner": Placement(learner_resources, config.learner.threads or learner_threads),
-        "replay": Placement(resources.replay),
-        "evaluator": Placement(resources.evaluator, runs_envs=True),
-    }

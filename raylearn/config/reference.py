@@ -73,7 +73,9 @@ def _defaults_table(name: str, kind: type[Algorithm[Any]]) -> str:
     columns = [kind().defaults(kind.Settings(), facts) for facts in cases.values()]
     lines = [f"| key | {' | '.join(cases)} |", "| --- " * (1 + len(columns)) + "|"]
     for section, settings in Config.sections().items():
-        chosen = [{**parts.defaults.get(section, {}), **defaults.get(section, {})} for defaults in columns]
+        chosen = [
+            {**parts.defaults(DEFAULT_STEPS).get(section, {}), **defaults.get(section, {})} for defaults in columns
+        ]
         for key, field in settings.model_fields.items():
             if any(key in values for values in chosen):
                 cells = [_shown(values.get(key, field.default)) for values in chosen]

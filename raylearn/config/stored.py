@@ -5,8 +5,6 @@ from enum import Enum
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from raylearn.config import yaml_reader
 from raylearn.config.held_out import evaluation_env
 from raylearn.config.schema import FORMAT_VERSION, Config
@@ -17,12 +15,6 @@ from raylearn.core.variables import with_texts
 from raylearn.envs.settings import EnvSettings
 
 _SURELY_READABLE_CHARACTERS = 20_000
-_NOT_IN_VERSION_1: dict[str, dict[str, Any]] = {
-    "env": {"read_action_masks": False, "replace_normalizers": False},
-    "model": {"images": None, "normalize_images": False, "layer_norm": False},
-    "learner": {"lr_decay": False, "normalize_returns": False},
-    "evaluation": {"confirm_steps": 0},
-}
 
 
 def storable(dumped: dict[str, Any], config: Config) -> dict[str, Any]:
@@ -86,40 +78,3 @@ def _can_be_read_back(stored: dict[str, Any]) -> bool:
     except InputError:
         return False
     return len(text.encode()) < yaml_reader.MAX_BYTES - 4096  # `output` is still to come
-
-
-def upgraded(stored: Any) -> Any:
-    """With the settings that did not exist when it was written, at the values that behave as that release did."""
-    if not isinstance(stored, dict) or stored.get("format_version") not in (1, 2):
-        return stored
-    if isinstance(stored.get("env"), dict):
-        stored = {**stored, "env": {"mask_key": None, **stored["env"]}}
-    if stored["format_version"] == 2:
-        return stored
-    if not all(isinstance(stored.get(section) or {}, dict) for section in (*_NOT_IN_VERSION_1, "rollout")):
-        return stored
-    added = {section: {**values, **(stored.get(section) or {})} for section, values in _NOT_IN_VERSION_1.items()}
-    if "a3c" in stored:
-        added["model"].setdefault("initial_std", 1.0)
-    strategy = stored.get("exploration")
-    if isinstance(strategy, dict) and strategy.get("type") == "per_worker_epsilon_greedy":
-        added["exploration"] = {"from_first_reward": False, **strategy}
-    is_native = (stored.get("rollout") or {}).get("vector") == "native"
-    added["env"]["atari"] = {"fire_first": is_native, **(added["env"].get("atari") or {})}
-    return stored | added
-
-
-def may_be_same_in_version_1(before: Any, now: Any) -> bool:
-    """That format had lists for tuples and arrays, and for other types nothing that can be compared."""
-    if isinstance(now, dict) and any(str(key).startswith("$") for key in now):
-        now = decode(now)
-    if isinstance(now, np.ndarray | np.generic):
-        now = now.tolist()
-    if isinstance(now, dict):
-        has_same_keys = isinstance(before, dict) and {*map(str, before)} == {*map(str, now)}
-        return has_same_keys and all(
-            may_be_same_in_version_1(before.get(key, before.get(str(key))), now[key]) for key in now
-        )
-    if isinstance(now, list | tuple):
-        return isinstance(before, list) and len(before) == len(now) and all(map(may_be_same_in_version_1, before, now))
-    return before == now if now is None or isinstance(now, str | int | float) else True

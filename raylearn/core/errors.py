@@ -60,6 +60,10 @@ class EnvError(_RedactedError, RuntimeError):
     """An environment raised, died, hung or returned something unusable."""
 
 
+class EnvLostError(EnvError):
+    """A failure took several envs along, as when their process dies. They have been closed."""
+
+
 class ContractError(EnvError):
     """An environment does not keep to Gymnasium's interface, so trying again would not help."""
 

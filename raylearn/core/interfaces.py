@@ -5,8 +5,6 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from raylearn.core import nest
-from raylearn.core.observations import Observations
 from raylearn.core.returns import ReturnStats, ValueScale
 from raylearn.core.scales import ObservationStats, Standardizer
 
@@ -61,39 +59,6 @@ class Clock(NamedTuple):
     """For a worker: those that it may not have made yet."""
 
 
-@dataclass
-class Experience:
-    """Steps of a worker's environments, one row a step. Each env's rows are in the order it played them;
-    with synchronous stepping the rows are [time, env], flattened."""
-
-    env_ids: np.ndarray
-    observations: Observations
-    outputs: np.ndarray
-    """The model's outputs for `observations`, with values in the rewards' units."""
-    behaviour_outputs: np.ndarray
-    """The outputs that actions were chosen from: the same, unless the strategy perturbs the weights."""
-    actions: nest.Nest
-    log_probs: np.ndarray
-    rewards: np.ndarray
-    terminated: np.ndarray
-    """Nothing after this step counts towards its return. A time limit does not set it."""
-    ended: np.ndarray
-    """The env was reset after this step."""
-    next_observations: Observations
-    """What the step led to: at an episode's end its final observation, never the next one's first."""
-    next_outputs: np.ndarray
-    """For `next_observations`. They mean nothing where the episode terminated."""
-    states: np.ndarray | None = None
-    """The recurrent state with which the model read `observations`."""
-    next_states: np.ndarray | None = None
-    """The one with which it would read `next_observations`."""
-    mask: np.ndarray | None = None
-    """The actions that were legal."""
-
-    def __len__(self) -> int:
-        return len(self.rewards)
-
-
 class NormalizerStats(NamedTuple):
     """What a worker has seen, for the statistics that all workers share."""
 
@@ -102,6 +67,10 @@ class NormalizerStats(NamedTuple):
     exploration: State | None
     episodes: int = 0
     """How many have ended."""
+
+
+RECENT_EPISODES = 100
+"""The training metrics are means over this many episodes."""
 
 
 class EpisodeStats(NamedTuple):
@@ -113,6 +82,21 @@ class EpisodeStats(NamedTuple):
 
 
 @dataclass
+class RewardSizes:
+    """The absolute values of the rewards that are learned from."""
+
+    largest: float = 0.0
+    total: float = 0.0
+    at_truncations: float = 0.0
+
+    def add(self, rewards: np.ndarray, truncated: np.ndarray) -> None:
+        sizes = np.abs(rewards)
+        self.largest = max(self.largest, float(sizes.max()))
+        self.total += float(sizes.sum())
+        self.at_truncations += float(sizes[truncated].sum())
+
+
+@dataclass
 class Report:
     """The small part of a call's result, which the driver reads."""
 
@@ -121,17 +105,15 @@ class Report:
     """Transitions made, or learned from."""
     version: int = 0
     """Of the weights that were used, or that result."""
+    scores: list[float] = field(default_factory=list)
+    """The raw score of each episode that ended."""
     episodes: list[EpisodeStats] = field(default_factory=list)
+    """The last RECENT_EPISODES of those episodes."""
     metrics: dict[str, float] = field(default_factory=dict)
     has_stats: bool = False
     """A worker's notes hold something."""
-    largest_reward: float = 0.0
-    """In size, of those that are learned from."""
+    rewards: RewardSizes = field(default_factory=RewardSizes)
     longest_episode: int = 0
     """In steps, finished or not."""
     has_time_limit: bool = False
     """An episode was cut off."""
-    reward_sizes: float = 0.0
-    """The sum of the sizes of the rewards."""
-    truncated_reward_sizes: float = 0.0
-    """The same for those that came with a truncation."""

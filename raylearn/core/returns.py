@@ -1,12 +1,15 @@
 """Taking the env's units out of returns."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple, TypedDict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypedDict, cast
 
 import numpy as np
 
 from raylearn.core.jit import jit
+
+Values = Any
+"""A number, an array or a tensor."""
 
 _LARGEST_SCALED_REWARD = 10.0
 _LARGEST_SCALED_SHIFT = 100.0
@@ -22,6 +25,24 @@ class ValueScale(TypedDict):
 
 
 PLAIN: ValueScale = {"unit": 1.0, "shift": 0.0}
+
+
+class RewardScale(NamedTuple):
+    """What brings rewards to the learned units."""
+
+    values: ValueScale | None
+    """None until a reward has been seen, and in a run that does not normalize its returns."""
+    limit: float = math.inf
+    """The largest size with which a reward is learned."""
+
+    @property
+    def unit(self) -> float | None:
+        return self.values["unit"] if self.values else None
+
+
+def in_reward_units(values: Values, scale: ValueScale | None) -> Values:
+    """A model's values are in learned units, and are converted only where a user sees them."""
+    return values if scale is None else scale["shift"] + scale["unit"] * values
 
 
 def scaled_rewards(rewards: np.ndarray, discounts: np.ndarray, scale: ValueScale) -> np.ndarray:
@@ -47,11 +68,28 @@ class ReturnStats(TypedDict):
     """The sizes of the two largest rewards, the larger first. They stay when the sums are forgotten."""
 
 
+_SUMS = ("rewards", "undiscounted", "g_squares", "g_times_h", "h_squares")
+
+
+def _stats(
+    count: int, terminations: int, sums: Iterable[float], lowest: float, highest: float, largest_sizes: list[float]
+) -> ReturnStats:
+    counts, extremes = (
+        {"count": count, "terminations": terminations},
+        {"lowest_reward": lowest, "highest_reward": highest},
+    )
+    return cast(ReturnStats, {**counts, **dict(zip(_SUMS, sums)), **extremes, "largest_sizes": largest_sizes})
+
+
+def _sums(stats: Mapping[str, Any]) -> list[float]:
+    return [stats[name] for name in _SUMS]
+
+
 def no_returns() -> ReturnStats:
-    return _sizes(0, _Sums(0, 0.0, 0.0, 0.0, 0.0, 0.0, np.inf, -np.inf), [0.0, 0.0])
+    return _stats(0, 0, [0.0] * len(_SUMS), np.inf, -np.inf, [0.0, 0.0])
 
 
-def _two_largest(sizes: list[float]) -> list[float]:
+def two_largest(sizes: list[float]) -> list[float]:
     return sorted(sizes, reverse=True)[:2]
 
 
@@ -64,30 +102,21 @@ def reward_limit(largest_sizes: list[float]) -> float:
 def reweighted(sizes: ReturnStats, count: int) -> ReturnStats:
     """The same scale, with the weight of `count` steps."""
     share = count / max(sizes["count"], 1)
-    return {
-        **sizes,
-        "count": count,
-        "rewards": share * sizes["rewards"],
-        "undiscounted": share * sizes["undiscounted"],
-        "g_squares": share * sizes["g_squares"],
-        "g_times_h": share * sizes["g_times_h"],
-        "h_squares": share * sizes["h_squares"],
-    }
+    sums = (share * each for each in _sums(sizes))
+    return _stats(
+        count, sizes["terminations"], sums, sizes["lowest_reward"], sizes["highest_reward"], sizes["largest_sizes"]
+    )
 
 
 def merge_returns(first: ReturnStats, second: ReturnStats) -> ReturnStats:
-    return {
-        "count": first["count"] + second["count"],
-        "terminations": first["terminations"] + second["terminations"],
-        "rewards": first["rewards"] + second["rewards"],
-        "undiscounted": first["undiscounted"] + second["undiscounted"],
-        "g_squares": first["g_squares"] + second["g_squares"],
-        "g_times_h": first["g_times_h"] + second["g_times_h"],
-        "h_squares": first["h_squares"] + second["h_squares"],
-        "lowest_reward": min(first["lowest_reward"], second["lowest_reward"]),
-        "highest_reward": max(first["highest_reward"], second["highest_reward"]),
-        "largest_sizes": _two_largest([*first["largest_sizes"], *second["largest_sizes"]]),
-    }
+    return _stats(
+        first["count"] + second["count"],
+        first["terminations"] + second["terminations"],
+        (one + other for one, other in zip(_sums(first), _sums(second))),
+        min(first["lowest_reward"], second["lowest_reward"]),
+        max(first["highest_reward"], second["highest_reward"]),
+        two_largest([*first["largest_sizes"], *second["largest_sizes"]]),
+    )
 
 
 def value_scale(sizes: ReturnStats, is_centred: bool) -> ValueScale | None:
@@ -112,21 +141,6 @@ def value_scale(sizes: ReturnStats, is_centred: bool) -> ValueScale | None:
     return {"unit": unit, "shift": shift}
 
 
-class _Sums(NamedTuple):
-    terminations: int
-    rewards: float
-    undiscounted: float
-    g_squares: float
-    g_times_h: float
-    h_squares: float
-    lowest_reward: float
-    highest_reward: float
-
-
-def _sizes(count: int, sums: _Sums, largest_sizes: list[float]) -> ReturnStats:
-    return {"count": count, **sums._asdict(), "largest_sizes": largest_sizes}  # type: ignore[typeddict-item]
-
-
 class ReturnMeter:
     """Follows G and H in each of a worker's envs."""
 
@@ -145,10 +159,10 @@ class ReturnMeter:
         earlier_sizes: Sequence[float] = (),
     ) -> ReturnStats:
         """`earlier_sizes` are those of the largest rewards so far. They tell whether one of these is a one-off."""
-        largest_sizes = _two_largest([0.0, 0.0, *np.sort(np.abs(rewards))[-2:].tolist()])
-        limit = reward_limit(_two_largest([*largest_sizes, *earlier_sizes]))
-        sums = _follow(self._g, self._h, env_ids, rewards, terminated, ended, self._gamma, limit)
-        return _sizes(len(rewards), sums, largest_sizes)
+        largest_sizes = two_largest([0.0, 0.0, *np.sort(np.abs(rewards))[-2:].tolist()])
+        limit = reward_limit(two_largest([*largest_sizes, *earlier_sizes]))
+        measured = _follow(self._g, self._h, env_ids, rewards, terminated, ended, self._gamma, limit)
+        return _stats(len(rewards), *measured, largest_sizes)
 
 
 @jit
@@ -161,7 +175,7 @@ def _follow(
     ended: np.ndarray,
     gamma: float,
     limit: float,
-) -> _Sums:
+) -> tuple[int, tuple[float, ...], float, float]:
     terminations, lowest, highest = 0, np.inf, -np.inf
     total = undiscounted = g_squares = g_times_h = h_squares = 0.0
     for row, env in enumerate(env_ids):
@@ -177,4 +191,4 @@ def _follow(
         g_squares += g * g
         g_times_h += g * h
         h_squares += h * h
-    return _Sums(terminations, total, undiscounted, g_squares, g_times_h, h_squares, lowest, highest)
+    return terminations, (total, undiscounted, g_squares, g_times_h, h_squares), lowest, highest

@@ -1,7 +1,7 @@
 """Walking Gymnasium spaces, and writing them as JSON."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import spaces
@@ -83,6 +83,25 @@ def space_layout(space: Any, role: str) -> Any:
         return type(space)
     described = space_to_json(space)
     return described if isinstance(space, spaces.Box) else {**described, "dtype": None}
+
+
+class HasSpaces(Protocol):
+    @property
+    def observation_space(self) -> Any: ...
+
+    @property
+    def action_space(self) -> Any: ...
+
+
+def different_space(
+    first: HasSpaces, second: HasSpaces, layout: Callable[[Any, str], Any] = space_layout
+) -> tuple[str, Any, Any] | None:
+    """If one model could not serve both: whether the `observation` or the `action` space differs, and both of those."""
+    for role in ("observation", "action"):
+        one, other = (getattr(each, f"{role}_space") for each in (first, second))
+        if layout(one, role) != layout(other, role):
+            return role, one, other
+    return None
 
 
 def space_from_json(source: dict[str, Any]) -> Any:

@@ -75,7 +75,7 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
         saved = context.saved
         self.steps: int = saved["flow"]["steps"] if saved else 0
         self.samples: int = saved["flow"]["samples"] if saved else 0
-        self.env_changes = EnvChanges(saved["flow"].get("env_changes", []) if saved else [])
+        self.env_changes = EnvChanges(saved["flow"]["env_changes"] if saved else [])
         self.updates = 0
         self.weights: Payload[Weights] | None = None
         """The newest; None while the learner is being replaced."""

@@ -46,6 +46,8 @@ class EnvFactory:
         self._wrappers = [plugins.portable(wrapper.type, "env.wrappers") for wrapper in settings.wrappers]
         self.mask_key = None if settings.mask_key == AUTO else settings.mask_key
         # The probe finds these out, and may find a mask's key.
+        self.observation_space: Any = None
+        self.action_space: Any = None
         self.info_mask_width, self.refuses_later_mask = 0, False
         self.layer_names: frozenset[str] = frozenset()
         self.whole_number_schedules: frozenset[str] = frozenset()

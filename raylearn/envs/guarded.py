@@ -3,22 +3,16 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium
 
 from raylearn.core.errors import ContractError, describe
 from raylearn.core.info_numbers import numbers_in
+from raylearn.envs.batch import EpisodeEnd
 from raylearn.envs.constructing import Env
 from raylearn.envs.factory import EnvCopy
 from raylearn.envs.probe import wrong_return
-
-
-class EpisodeEnd(NamedTuple):
-    failure: str
-    """What the env raised; empty if nothing."""
-    numbers: dict[str, float]
-    """Those in the episode's latest `info`."""
 
 
 class GuardedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):

@@ -1,7 +1,5 @@
 """Making one env in this process, to learn what it is like."""
 
-import signal
-import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -14,11 +12,10 @@ import gymnasium
 
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, EnvError, InputError, SettingError, describe, suggest
-from raylearn.core.handlers import handling, is_main_thread
 from raylearn.core.observations import MASK_KEY
 from raylearn.core.seeding import seeded_globally
 from raylearn.core.spaces import space_layout
-from raylearn.core.watchdog import calling_after
+from raylearn.core.watchdog import watching_for_hangs
 from raylearn.envs import masks, wrappers
 from raylearn.envs.constructing import Env, EnvIdentity
 from raylearn.envs.factory import EnvFactory
@@ -46,7 +43,7 @@ class EnvDescription(NamedTuple):
 def probe(factory: EnvFactory, identity: EnvIdentity, timeout_seconds: float) -> EnvDescription:
     """Also tells the factory where the mask is, which wrappers the env has, and which schedules are of integers."""
     began_at = time.monotonic()
-    with seeded_globally(0), time_limited(timeout_seconds):
+    with seeded_globally(0), watching_for_hangs(timeout_seconds):
         with _failing_as(lambda cause: SettingError("env", f"{factory.name} could not be made: {cause}")):
             env, replaced, kept_normalizers = factory.make_wrapped(False, identity)
         try:
@@ -63,7 +60,7 @@ def probe(factory: EnvFactory, identity: EnvIdentity, timeout_seconds: float) ->
             factory.layer_names = frozenset(type(layer).__name__ for layer in layers)
             names = frozenset(name for layer in layers for name in dir(layer))
             factory.whole_number_schedules = _check_schedules(env, factory, names)
-            spaces = env.observation_space, env.action_space
+            spaces = factory.observation_space, factory.action_space = env.observation_space, env.action_space
             return EnvDescription(*spaces, time_limit, replaced, kept_normalizers, left_out, seconds, names)
         finally:
             with suppress(Exception, SystemExit):  # as in training
@@ -153,18 +150,3 @@ def _failing_as(failure: Callable[[str], Exception]) -> Iterator[None]:
         raise
     except BaseException as error:
         raise failure(describe(error)) from error
-
-
-@contextmanager
-def time_limited(seconds: float) -> Iterator[None]:
-    """Raises TimeoutError within, also out of a blocking call. Only the main thread can be reached so."""
-    if not is_main_thread():
-        yield
-        return
-
-    def give_up(*_: object) -> None:
-        raise TimeoutError(f"no answer for {seconds:g} s (faults.timeout_seconds and ray.wait_seconds)")
-
-    alarm = calling_after(seconds, signal.pthread_kill, threading.get_ident(), signal.SIGALRM)
-    with handling(signal.SIGALRM, give_up), alarm:
-        yield

@@ -13,6 +13,7 @@ from raylearn.core.settings import (
     REFILLS_REPLAY,
     RESETS_BEST,
     Count,
+    NonNegative,
     Positive,
     PositiveCount,
     Settings,
@@ -74,6 +75,9 @@ class EnvSettings(Settings):
     they cannot be taken out. False leaves them in."""
     max_episode_steps: Annotated[PositiveCount | None, RESETS_BEST] = None
     """A time limit, in place of the registered one."""
+    step_seconds: NonNegative | None = None
+    """What one step of one copy takes, which some defaults follow. Null: it is measured in the trial, unless the run is
+    deterministic."""
     frame_stack: Annotated[PositiveCount, at_most(1024), FIXED] = 1
     """Observe this many of the latest observations (4 for Atari)."""
     previous_action: Annotated[bool, FIXED] = False

@@ -8,7 +8,8 @@ from gymnasium import spaces
 
 from raylearn.core import nest, plugins, settings
 from raylearn.core.errors import InputError, SettingError
-from raylearn.core.interfaces import DenseLayer, Experience, State
+from raylearn.core.experience import Experience
+from raylearn.core.interfaces import DenseLayer, State
 from raylearn.core.schedules import Schedule
 from raylearn.core.spaces import categories, leaf_spaces
 from raylearn.exploration.distributions import Distribution

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.interfaces import Experience, State
+from raylearn.core.experience import Experience
+from raylearn.core.interfaces import State
 from raylearn.core.schedules import ScheduledPositive, constant
 from raylearn.core.settings import Positive
 from raylearn.exploration.distributions import from_outputs

@@ -8,7 +8,8 @@ import numpy as np
 
 from raylearn.core import moments, scales
 from raylearn.core.errors import InputError
-from raylearn.core.interfaces import Experience, State
+from raylearn.core.experience import Experience
+from raylearn.core.interfaces import State
 from raylearn.core.observations import Observations, ObservationSpec
 from raylearn.core.outliers import OutlierFilter
 from raylearn.core.schedules import Scheduled, constant

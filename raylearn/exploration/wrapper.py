@@ -7,7 +7,8 @@ from pydantic import Field, field_validator
 
 from raylearn.core import nest
 from raylearn.core.errors import blaming
-from raylearn.core.interfaces import DenseLayer, Experience, State
+from raylearn.core.experience import Experience
+from raylearn.core.interfaces import DenseLayer, State
 from raylearn.core.seeding import derive_seed
 from raylearn.exploration.base import Exploration, make_exploration
 from raylearn.exploration.distributions import Distribution

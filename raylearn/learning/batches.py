@@ -13,6 +13,11 @@ Targets = TypeVar("Targets")
 _CHUNK_BYTES = 4 << 20
 
 
+def as_rows(by_time: nest.Nest) -> nest.Nest:
+    """Turns arrays of [time, sequence, ...] into [time × sequence, ...]."""
+    return nest.map_leaves(lambda leaf: leaf.reshape(leaf.shape[0] * leaf.shape[1], *leaf.shape[2:]), by_time)
+
+
 class BurnIn(NamedTuple):
     """Steps before a sequence, which only refresh its stored recurrent state. Arrays of [time, sequence, ...]."""
 
@@ -33,6 +38,8 @@ class Inputs(NamedTuple):
     burn_in: BurnIn | None = None
     picks: Tensor | None = None
     """The model reads all rows in order, and row i of its prediction is for row picks[i]. So is row i of the mask."""
+    valid: Tensor | None = None
+    """False for rows that only pad a sequence, if there are any. The model reads them, and a loss never sees them."""
 
     @staticmethod
     def of(model: ModelSpec, observations: Observations) -> "Inputs":
@@ -177,8 +184,12 @@ class Steps(NamedTuple, Generic[Targets]):
     """These rows of what the loss's `targets` returned."""
 
     def take(self, sequences: Tensor, rows: Tensor) -> "Steps[Targets]":
+        inputs = self.observations.take(sequences, rows)
+        if self.observations.valid is not None:
+            picks = self.observations.valid[rows].nonzero()[:, 0]
+            inputs, rows = inputs._replace(picks=picks, mask=nest.take(inputs.mask, picks)), rows[picks]
         return Steps(
-            observations=self.observations.take(sequences, rows),
+            observations=inputs,
             actions=nest.take(self.actions, rows),
             acting_log_probs=self.acting_log_probs[rows],
             targets=nest.take(self.targets, rows),

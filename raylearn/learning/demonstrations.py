@@ -2,15 +2,11 @@
 
 from typing import Annotated, NamedTuple
 
-import numpy as np
 from pydantic import Field
 
-from raylearn.core import nest
-from raylearn.core.interfaces import Experience
-from raylearn.core.observations import Observations
+from raylearn.core.experience import Experience
 from raylearn.core.plugins import Reference
 from raylearn.core.settings import Count, Fraction, Positive, PositiveCount, Settings, at_most
-from raylearn.models.spec import ModelSpec
 
 
 class DemonstrationSettings(Settings):
@@ -31,35 +27,7 @@ class DemonstrationSettings(Settings):
     built-ins take the run's budget, and at least 50,000."""
 
 
-class Demonstrated(NamedTuple):
-    """A row for each step, in order. The last one ends an episode."""
-
-    observations: Observations
-    actions: nest.Nest
-    """As the model sees them."""
-    rewards: np.ndarray
-    """As they are learned from."""
-    terminated: np.ndarray
-    ended: np.ndarray
-    next_observations: Observations
-    states: np.ndarray | None = None
-    next_states: np.ndarray | None = None
-
-    def as_rollout(self, model: ModelSpec) -> Experience:
-        """As if one env had been played by a model whose outputs are all 0."""
-        count = len(self.rewards)
-        outputs = np.zeros((count, model.output_width), np.float32)
-        return Experience(
-            **self._asdict(),
-            env_ids=np.zeros(count, np.int64),
-            outputs=outputs,
-            behaviour_outputs=outputs,
-            next_outputs=outputs,
-            log_probs=np.zeros(count, np.float32),
-            mask=model.actions.mask(self.observations),
-        )
-
-
 class Demonstrations(NamedTuple):
-    steps: Demonstrated
+    steps: Experience
+    """All in one slot, with the rewards that are learned from. The last step ends an episode."""
     settings: DemonstrationSettings

@@ -1,25 +1,20 @@
-"""The arithmetic of learning, behind one interface for the compiled path and PyTorch."""
+"""Making a block of updates, behind one interface for the compiled path and PyTorch."""
 
-import inspect
-import pkgutil
-import zlib
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from raylearn.core.interfaces import DenseLayer
+from raylearn.core import heartbeat
+from raylearn.core.errors import require_finite
+from raylearn.core.interfaces import DenseLayer, State
 from raylearn.core.scales import Standardizer
-from raylearn.core.seeding import derive_seed
-from raylearn.learning import equations
+from raylearn.exploration.layer_noise import LayerNoise
 from raylearn.learning.batches import Batch, Inputs
-from raylearn.learning.loss import Loss
-from raylearn.learning.settings import LearnerSettings, OptimizerRule
-from raylearn.rollout.task import Task
+from raylearn.learning.settings import OptimizerRule
 
 if TYPE_CHECKING:
-    from raylearn.learning.compiled.engine import Kernel
     from raylearn.learning.replicas import Replicas
 
 
@@ -32,68 +27,104 @@ class TargetNetwork(NamedTuple):
     """How far it moves towards the online network: 1 copies."""
 
 
-def loss_checksum(kind: type[Loss[Any]]) -> int | None:
-    """Of the source that a kernel is the derivative of, with the equations that it names. A class that was typed at a
-    prompt has none."""
-    try:
-        code = kind.__call__.__code__
-        named = [getattr(equations, name) for name in code.co_names if inspect.isfunction(vars(equations).get(name))]
-        return zlib.crc32("".join(map(inspect.getsource, [code, *named])).encode())
-    except (OSError, AttributeError):
-        return None
+class Limit(NamedTuple):
+    """No further update is made on a batch once this metric of the loss is above `at_most`."""
+
+    metric: str
+    at_most: float
 
 
-@dataclass(frozen=True)
-class KernelReference:
-    """A kernel, and the one text of a loss that it is the derivative of. Any other loss, edit or new option runs in
-    PyTorch, and is never ignored."""
-
-    name: str
-    """`module:Class`, so that numba loads only where it is used."""
-    checksum: int
-
-    def covers(self, loss: Loss[Any]) -> bool:
-        # In a copy of the file, the same text may name other equations and constants.
-        is_built_in = type(loss).__call__.__module__.startswith("raylearn.")
-        return is_built_in and loss_checksum(type(loss)) == self.checksum
-
-    def load(self) -> type["Kernel"]:
-        return pkgutil.resolve_name(self.name)
+class UpdateRule(NamedTuple):
+    optimizer: OptimizerRule
+    step: int
+    """The run's step, at which the loss reads its schedules."""
+    limit: Limit | None = None
 
 
-@dataclass(frozen=True)
-class Objective:
-    """What is minimized, and the ways to differentiate it."""
-
-    loss: Loss[Any]
-    target: TargetNetwork | None = None
-    kernel: KernelReference | None = None
-
-    def is_compiled(self, task: Task, settings: LearnerSettings) -> bool:
-        is_covered = self.kernel is not None and self.kernel.covers(self.loss)
-        return is_covered and task.model.is_compiled and settings.device == "cpu" and settings.replicas == 1
-
-    def path(self, task: Task, settings: LearnerSettings) -> str:
-        if self.is_compiled(task, settings):
-            return "compiled"
-        return "PyTorch" if settings.device == "cpu" else f"PyTorch on {settings.device}"
-
-
-class Outcome(NamedTuple):
-    """Of the minibatches of one batch."""
-
+class BatchStats(NamedTuple):
     metrics: dict[str, float]
-    """Means."""
+    """The means over the minibatches."""
     errors: np.ndarray
-    """For each row of the batch; zeros from a loss that gives none."""
+    """One for each row of the batch. They are zeros if the loss gives none."""
+    samples: int = 0
+    """The rows that updates were made on."""
 
 
 class Engine(ABC):
-    """Holds a model's vectors and a batch, and works on one minibatch of it at a time."""
+    """A model with its optimizer and its target network. A minibatch lists sequences of a batch."""
 
     size: int
     value_slices: list[slice]
     last_layers: list[DenseLayer]
+
+    def __init__(self, target: TargetNetwork | None) -> None:
+        self.version = 0
+        self.noise: LayerNoise | None = None
+        self._target_network = target
+        self._stored_vectors = ["statistics"] if target is None else ["target", "statistics"]
+
+    def update(self, batch: Batch, minibatches: Iterable[np.ndarray], rule: UpdateRule) -> BatchStats:
+        """Makes one update on each minibatch."""
+        target, limit, first_version, sequences = self._target_network, rule.limit, self.version, 0
+        self._hold(batch, rule.step)
+        for minibatch in minibatches:
+            heartbeat.beat()
+            self._differentiate_with_noise(minibatch)
+            if limit is not None and self._latest(limit.metric) > limit.at_most:
+                break
+            self.version += 1
+            self._optimize(self.version, rule.optimizer)
+            if self.noise is not None:
+                self._optimize_noise(self.noise, rule.optimizer)
+            if target is not None and self.version % target.every == 0:
+                self._move_target(target.tau)
+            sequences += len(minibatch)
+        metrics, errors, _ = self._release()
+        require_finite("the loss", [metrics["loss"], metrics.get("grad_norm", 0)], first_version)
+        return BatchStats({**metrics, "lr": rule.optimizer.lr}, errors, sequences * batch.observations.sequence_steps)
+
+    def differentiate(self, batch: Batch, minibatch: np.ndarray, step: int) -> BatchStats:
+        """Leaves the loss's gradient in the vector `gradient`, and changes no weights."""
+        self._hold(batch, step)
+        self._differentiate(minibatch)
+        return self._release()
+
+    def rehearse(self, batch: Batch, rule: OptimizerRule) -> list[str]:
+        """Goes through an update that changes nothing, so that kernels compile and mistakes show before training
+        begins. Returns the names of the loss's metrics."""
+        self._hold(batch, 0)
+        self._differentiate(np.arange(batch.observations.sequences))
+        self.write("gradient", np.zeros(self.size, np.float32))
+        self._optimize(1, rule)
+        self._move_target(0.0)
+        return [name for name in self._release().metrics if name != "grad_norm"]
+
+    def parameters(self) -> np.ndarray:
+        return self.read("parameters")
+
+    def state_dict(self) -> State:
+        return {name: self.read(name).copy() for name in self._stored_vectors}
+
+    def load_state_dict(self, state: State) -> None:
+        self.version = state["weights"]["version"]
+        self.write("parameters", state["weights"]["parameters"])
+        self.load_buffers(state["weights"]["buffers"])
+        for name in self._stored_vectors:
+            self.write(name, state[name])
+
+    def _differentiate_with_noise(self, minibatch: np.ndarray) -> None:
+        if self.noise is None:
+            self._differentiate(minibatch)
+            return
+        means = self.read("parameters").copy()
+        self.write("parameters", self.noise.added_to(means))
+        self._differentiate(minibatch)
+        self.write("parameters", means)
+
+    def _optimize_noise(self, noise: LayerNoise, rule: OptimizerRule) -> None:
+        from raylearn.learning.optimizer_kernels import optimize  # loads numba
+
+        optimize(noise.deviations, noise.statistics, noise.gradient(self.read("gradient")), self.version, *rule)
 
     @abstractmethod
     def read(self, vector: str) -> np.ndarray:
@@ -119,41 +150,28 @@ class Engine(ABC):
     def outputs(self, inputs: Inputs) -> np.ndarray: ...
 
     @abstractmethod
-    def hold(self, batch: Batch, step: int) -> None:
-        """Begin a batch."""
+    def _hold(self, batch: Batch, step: int) -> None:
+        """Takes a batch, whose minibatches follow."""
 
     @abstractmethod
-    def differentiate(self, sequences: np.ndarray) -> None:
+    def _differentiate(self, sequences: np.ndarray) -> None:
         """Compute the gradient of the loss on these sequences of the batch."""
 
     @abstractmethod
-    def latest(self, metric: str) -> float:
-        """Of the minibatch that was just differentiated."""
+    def _latest(self, metric: str) -> float:
+        """The metric of the minibatch that was just differentiated."""
 
     @abstractmethod
-    def optimize(self, number: int, rule: OptimizerRule) -> None:
+    def _optimize(self, number: int, rule: OptimizerRule) -> None:
         """Apply that gradient as update `number`, counted from 1."""
 
     @abstractmethod
-    def move_target(self, tau: float) -> None: ...
+    def _move_target(self, tau: float) -> None: ...
 
     @abstractmethod
-    def outcome(self) -> Outcome:
-        """End the batch."""
+    def _release(self) -> BatchStats:
+        """Lets go of the batch, and returns what its minibatches gave."""
 
     @property
     def replicas(self) -> "Replicas":
         raise TypeError("this path has no replicas")
-
-
-def make_engine(task: Task, settings: LearnerSettings, objective: Objective, rank: int = 0) -> Engine:
-    """With the run's initial weights, which are the same on both paths."""
-    seed = derive_seed(task.seed, "model")
-    # Imported here, so that each path starts without the other's libraries.
-    if objective.kernel is not None and objective.is_compiled(task, settings):
-        from raylearn.learning.compiled.engine import CompiledEngine
-
-        return CompiledEngine(task.model, seed, objective.kernel.load(), objective)
-    from raylearn.learning.torch_engine import TorchEngine
-
-    return TorchEngine(task, settings, objective, seed, rank)

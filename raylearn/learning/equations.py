@@ -16,6 +16,11 @@ class Estimates(NamedTuple):
     """What the values should be."""
 
 
+def td_target(rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
+    """r + γ·V(x′), in any framework. The TD error is this less V(x)."""
+    return rewards + discounts * next_values
+
+
 @jit
 def discounted_sums(x_t: np.ndarray, factor_t: np.ndarray) -> np.ndarray:
     """s_t = x_t + factor_t·s_{t+1} over [time, sequence], with one more row of zeros for the time after."""
@@ -34,7 +39,7 @@ def vtrace(
 
     With ρ = c = 1 the advantages are GAE(λ) (Schulman et al. 2016), and the returns are λ-returns.
     """
-    delta_t = trajectories.rewards + trajectories.discounts * trajectories.next_values - trajectories.values
+    delta_t = td_target(trajectories.rewards, trajectories.discounts, trajectories.next_values) - trajectories.values
     trace_t = lambda_ * trajectories.discounts * ~trajectories.ended
     corrections = discounted_sums(rho * delta_t, c * trace_t)  # v_s − V(x_s)
     return Estimates(advantages=delta_t + trace_t * corrections[1:], returns=trajectories.values + corrections[:-1])

@@ -6,10 +6,10 @@ from raylearn.core import nest
 from raylearn.core.interfaces import Clock
 from raylearn.learning.batches import Batch
 from raylearn.learning.demonstrations import Demonstrations
-from raylearn.learning.engine import Objective
+from raylearn.learning.items.replayed import Items
 from raylearn.learning.kept_demonstrations import KeptDemonstrations
 from raylearn.learning.learner import UpdateStats, UpdatingLearner
-from raylearn.learning.replayed_items import Items
+from raylearn.learning.objective import Objective
 from raylearn.learning.settings import LearnerSettings
 from raylearn.replay.shard import Errors, ReplaySample
 from raylearn.rollout.task import Task
@@ -44,7 +44,7 @@ class ReplayLearner(UpdatingLearner[ReplaySample | None]):
         batch = batch._replace(value_limit=np.array(self.normalizers.value_limit / self.reward_unit, np.float32))
         if self._kept is not None:
             batch = batch._replace(teaching=self._kept.teaching(batch.observations, count, clock.step))
-        updated = self.updater.update(batch, minibatches, clock)
+        updated = self._update(batch, minibatches, clock)
 
         is_used = np.bincount(minibatches.ravel(), minlength=count)[:count] > 0
         new_errors, unit = self._kind.errors(items, updated.errors), self.reward_unit if self.value_scale else None

@@ -1,6 +1,7 @@
 """The learner, as a component of a run."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -12,10 +13,10 @@ from raylearn.core.interfaces import Clock, NormalizerStats, Report, State, Weig
 from raylearn.core.seeding import derive_seed
 from raylearn.learning.batches import Batch
 from raylearn.learning.demonstrations import Demonstrations
-from raylearn.learning.engine import Objective
+from raylearn.learning.engine import BatchStats, Limit, UpdateRule
 from raylearn.learning.normalizers import Normalizers, Statistics
+from raylearn.learning.objective import Objective, make_engine
 from raylearn.learning.settings import LearnerSettings
-from raylearn.learning.updater import Updater
 from raylearn.replay.shard import Errors
 from raylearn.rollout.task import Task
 
@@ -113,16 +114,16 @@ class Learner(ABC, Generic[Block]):
         holds_still = self.holds_inputs_still()
         if stats and not holds_still:
             self._restandardize()
-        gains = self.learn_from([block.content for block in blocks], clock)
-        self._samples += gains.samples
+        update = self.learn_from([block.content for block in blocks], clock)
+        self._samples += update.samples
         if stats and holds_still:
             self._restandardize()
         weights = self._current_weights()
-        metrics = dict(gains.metrics)
+        metrics = dict(update.metrics)
         if scale := weights["value_scale"]:
             metrics["return_scale"] = scale["unit"]
-        report = Report(samples=gains.samples, version=weights["version"], metrics=metrics)
-        return UpdateResult(report, Payload(weights), Payload(gains.errors))
+        report = Report(samples=update.samples, version=weights["version"], metrics=metrics)
+        return UpdateResult(report, Payload(weights), Payload(update.errors))
 
     def merge_stats(self, stats: NormalizerStats) -> Weights:
         """Without learning anything."""
@@ -206,17 +207,22 @@ class UpdatingLearner(Learner[Block]):
     def __init__(self, task: Task, settings: LearnerSettings, objective: Objective, rank: int) -> None:
         self.settings, self.objective = settings, objective
         self._loss_settings = objective.loss.settings
-        self.updater = Updater(task, settings, objective, rank)
+        self.engine = make_engine(task, settings, objective, rank)
         self.generator = np.random.default_rng(derive_seed(task.seed, "learner"))
-        super().__init__(task, self.updater, self.updater.engine.buffers(), objective.path(task, settings))
-        self.updater.noise = self.exploration._layer_noise(self.updater.engine.last_layers)
+        super().__init__(task, self.engine, self.engine.buffers(), objective.path(task, settings))
+        self.engine.noise = self.exploration._layer_noise(self.engine.last_layers)
         batch = self.trial_batch()
         if objective.is_compiled(task, settings):
-            self.updater.rehearse(batch)
+            self.engine.rehearse(batch, settings.rule(Clock(0)))
 
     @abstractmethod
     def trial_batch(self) -> Batch:
         """A few rows of blank observations. Making it compiles the loss's first stage."""
+
+    def _update(
+        self, batch: Batch, minibatches: Iterable[np.ndarray], clock: Clock, limit: Limit | None = None
+    ) -> BatchStats:
+        return self.engine.update(batch, minibatches, UpdateRule(self.settings.rule(clock), clock.step, limit))
 
     def _merge_all(self, stats: list[NormalizerStats], step: int) -> None:
         super()._merge_all(stats, step)
@@ -229,10 +235,10 @@ class UpdatingLearner(Learner[Block]):
         return learned
 
     def open_group(self, host: str) -> int:
-        return self.updater.engine.replicas.open(host)
+        return self.engine.replicas.open(host)
 
     def join_group(self, own_host: str, first_host: str, port: int) -> None:
-        self.updater.engine.replicas.join(own_host, first_host, port)
+        self.engine.replicas.join(own_host, first_host, port)
 
     def state_dict(self) -> State:
         return {**super().state_dict(), "generator": self.generator.bit_generator.state}

@@ -8,7 +8,7 @@ from raylearn.core.errors import TrainingError
 from raylearn.core.settings import Settings
 from raylearn.exploration.frameworks import Tensor
 from raylearn.learning.batches import Inputs, Steps, Targets, Trajectories, Transitions
-from raylearn.models.heads import Prediction
+from raylearn.models.predictions import Prediction
 
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
 _RUN_METRICS = {"format_version", "steps", "episodes", "updates", "samples", "restarts", "train_seconds", "train_score"}

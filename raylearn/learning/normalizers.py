@@ -56,7 +56,7 @@ class Normalizers:
 
     @property
     def value_scale(self) -> returns.ValueScale | None:
-        return self._scale_of(self._returns)
+        return self._model.head.value_scale(self._returns)
 
     @property
     def reward_limit(self) -> float:
@@ -105,10 +105,6 @@ class Normalizers:
             self._calm_observations, self._calm_returns = calm["observations"], calm["returns"]
             self._episodes = calm["episodes"]
 
-    def _scale_of(self, sizes: returns.ReturnStats) -> returns.ValueScale | None:
-        """Q-values are not centred: under costs, their start at 0 is the optimism that makes them explore."""
-        return returns.value_scale(sizes, is_centred=self._model.head.is_on_policy)
-
     def _has_lasted(self, calm_steps: Any, all_steps: int) -> Any:
         """The first steps of episodes are often calm. After whole episodes, another run's steps need no outlasting."""
         earlier_steps = all_steps - calm_steps - self._inherited_steps * (self._episodes >= self._envs)
@@ -116,7 +112,7 @@ class Normalizers:
 
     def _review_returns(self, unit: float) -> None:
         calm: returns.ReturnStats = {**self._calm_returns, "largest_sizes": self._returns["largest_sizes"]}
-        if (calm_scale := self._scale_of(calm)) is None:
+        if (calm_scale := self._model.head.value_scale(calm)) is None:
             return
         if _CALM_RATIO * calm_scale["unit"] > unit:
             self._calm_returns = returns.no_returns()

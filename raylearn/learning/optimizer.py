@@ -2,7 +2,7 @@
 
 import torch
 
-from raylearn.learning.compiled.optimizers import optimize
+from raylearn.learning.optimizer_kernels import optimize
 from raylearn.learning.settings import ADAM_BETAS, RMSPROP_DECAY, OptimizerRule
 
 

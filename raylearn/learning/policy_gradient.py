@@ -6,9 +6,9 @@ from typing import TypeVar
 from raylearn.core.schedules import Scheduled, constant
 from raylearn.core.settings import Fraction, NonNegative, Settings
 from raylearn.learning.batches import Steps, Trajectories
-from raylearn.learning.engine import KernelReference
 from raylearn.learning.equations import Estimates, explained_variance
 from raylearn.learning.loss import Losses, Network, TrajectoryLoss
+from raylearn.learning.objective import KernelReference
 
 POLICY_GRADIENT_KERNEL = KernelReference(
     "raylearn.learning.compiled.actor_critic:PolicyGradientKernel", checksum=3242806757

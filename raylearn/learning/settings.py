@@ -24,12 +24,12 @@ class OptimizerRule(NamedTuple):
 class LearnerSettings(Settings):
     lr: Scheduled = constant(1e-3)
     """The learning rate. May be a schedule."""
-    lr_decay: bool = False
+    lr_decay: bool = True
     """Multiply it by the share of `stop.steps` or `stop.seconds` that is left, so that a run which is resumed
     with a larger budget learns again. Off if you give `lr` as a schedule."""
     gamma: Annotated[Fraction, REFILLS_REPLAY] = 0.99
     """The discount."""
-    normalize_returns: Annotated[bool, FIXED] = False
+    normalize_returns: Annotated[bool, FIXED] = True
     """Learn values on a running scale of the returns. Scores and reported values keep the env's units."""
     in_reward_units: list[str] = Field(default=[])
     """Which of `dqn.huber_delta`, `replay.epsilon` and `a3c.entropy_weight` are in the rewards' units, and not on that

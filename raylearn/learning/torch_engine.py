@@ -10,8 +10,8 @@ from raylearn.core import heartbeat, nest
 from raylearn.core.errors import SettingError, TrainingError
 from raylearn.core.scales import Standardizer
 from raylearn.learning.batches import Batch, Inputs, Transitions
-from raylearn.learning.engine import Engine, Objective, Outcome
-from raylearn.learning.loss import Losses, require_own_names
+from raylearn.learning.engine import BatchStats, Engine, TargetNetwork
+from raylearn.learning.loss import Loss, Losses, require_own_names
 from raylearn.learning.networks import FrozenNetwork, TrainedNetwork
 from raylearn.learning.optimizer import FlatOptimizer
 from raylearn.learning.replicas import Replicas
@@ -29,11 +29,20 @@ def choose_device(name: str) -> torch.device:
 
 
 class TorchEngine(Engine):
-    def __init__(self, task: Task, settings: LearnerSettings, objective: Objective, seed: int, rank: int) -> None:
+    def __init__(
+        self,
+        task: Task,
+        settings: LearnerSettings,
+        loss: Loss[Any],
+        target_network: TargetNetwork | None,
+        seed: int,
+        rank: int,
+    ) -> None:
+        super().__init__(target_network)
         self._device = choose_device(settings.device)
-        self._loss = objective.loss
+        self._loss = loss
         self._model = self._target_model = Model(task.model, seed, self._device)
-        if objective.target is not None:
+        if target_network is not None:
             self._target_model = Model(task.model, None, self._device)
             self._target_model.load_state_dict(self._model.state_dict())
         self._models = {self._model, self._target_model}
@@ -90,11 +99,11 @@ class TorchEngine(Engine):
             heartbeat.beat()
         return torch.cat(by_time, 1).flatten(0, 1).numpy(force=True)
 
-    def hold(self, batch: Batch, step: int) -> None:
+    def _hold(self, batch: Batch, step: int) -> None:
         self._batch, self._step = self._to_device(batch), step
         self._errors = torch.zeros(batch.observations.rows, device=self._device)
 
-    def differentiate(self, sequences: np.ndarray) -> None:
+    def _differentiate(self, sequences: np.ndarray) -> None:
         assert self._batch is not None
         own, share = self._replicas.own_part(sequences)
         rows = self._send(self._batch.observations.rows_of(own))
@@ -102,25 +111,27 @@ class TorchEngine(Engine):
         losses = self._loss(self._online, self._target, minibatch, self._step)
         _check(losses, minibatch)
         self._vectors["gradient"] = self._replicas.weighted_sum(self._model.gradient(losses.loss), share)
-        if losses.errors is not None and share:  # a spare replica repeats another's rows
+        if (
+            losses.errors is not None and isinstance(minibatch, Transitions) and share
+        ):  # a spare replica repeats another's rows
             self._errors[rows] = losses.errors.detach()
         self._shares.append(share)
         for name, values in {"loss": losses.loss, **losses.metrics}.items():
             metric = torch.as_tensor(values, dtype=torch.float32, device=self._device).detach()
             self._metrics[name].append(metric)
 
-    def latest(self, metric: str) -> float:
+    def _latest(self, metric: str) -> float:
         if metric not in self._metrics:
             raise TrainingError(f"the loss gives no metric {metric!r}, only {', '.join(self._metrics)}")
         return self._replicas.weighted_sum(self._metrics[metric][-1].mean(), self._shares[-1]).item()
 
-    def optimize(self, number: int, rule: OptimizerRule) -> None:
+    def _optimize(self, number: int, rule: OptimizerRule) -> None:
         self._norms.append(self._optimizer.step(self._vectors["gradient"], number, rule))
 
-    def move_target(self, tau: float) -> None:
+    def _move_target(self, tau: float) -> None:
         self._target_model.flat.lerp_(self._model.flat, tau)
 
-    def outcome(self) -> Outcome:
+    def _release(self) -> BatchStats:
         if any(len(values) != len(self._shares) for values in self._metrics.values()):
             raise TrainingError("a loss should give the same metrics for every minibatch")
         shares = torch.tensor(self._shares, device=self._device)
@@ -132,7 +143,7 @@ class TorchEngine(Engine):
         self._batch, self._metrics, self._shares, self._norms = None, defaultdict(list), [], []
         numbers = torch.stack(list(means.values())).numpy(force=True)
         errors = self._replicas.weighted_sum(self._errors, 1.0).numpy(force=True)
-        return Outcome(dict(zip(means, numbers.tolist())), errors)
+        return BatchStats(dict(zip(means, numbers.tolist())), errors)
 
     def _send(self, indices: np.ndarray) -> torch.Tensor:
         """A blocking copy would wait until the GPU has finished the update before."""

@@ -1,73 +1,61 @@
-"""What a model's outputs mean, in any framework."""
+"""The kinds of head. A head says which layers end a model and what its outputs mean, so no other code has to know."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple
 
-from raylearn.core import nest
+import numpy as np
+from gymnasium import spaces
+
+from raylearn.core import returns
 from raylearn.core.actions import ActionSpec
+from raylearn.core.errors import SettingError
 from raylearn.core.interfaces import State
-from raylearn.exploration.distributions import ILLEGAL, Distribution, from_outputs
-from raylearn.exploration.frameworks import Tensor, framework_of
-from raylearn.models.rescaling import unsqueezed
+from raylearn.core.observations import ObservationSpec
+from raylearn.core.returns import ReturnStats, ValueScale
+from raylearn.exploration.base import Exploration
+from raylearn.exploration.frameworks import Tensor
+from raylearn.models.predictions import PolicyPrediction, Prediction, QPrediction
 
-TEMPERATURE_SPEED = 10.0
-"""How much faster than a weight the temperature's logarithm moves. It may have orders of magnitude to go."""
+_OF_POLICY_GRADIENTS = ("model.separate_value", "model.initial_std")
+_OF_Q_VALUES = ("demonstrations.margin", "demonstrations.fade_steps")
 
 
-class Prediction(ABC):
-    """A model's outputs for a batch of observations, by name. Illegal actions are masked in all of them."""
+class HeadShape(NamedTuple):
+    """The sizes of a head's layers, for PyTorch and the compiled path alike."""
 
-    def __init__(self, actions: ActionSpec, outputs: Tensor, mask: Tensor) -> None:
-        self._actions, self._outputs, self._mask = actions, outputs, mask
-
-    @cached_property
-    def policy(self) -> Distribution:
-        """The distribution over actions; for Q-values, their softmax."""
-        return from_outputs(self._actions.model_space, self._outputs, self._mask)
-
-    @property
-    @abstractmethod
-    def value(self) -> Tensor:
-        """[batch]: the state's value; for Q-values, the largest."""
-
-    @property
-    def q(self) -> Tensor:
-        """[batch, actions]."""
-        raise TypeError("this model has no Q-values; they need a QHead")
-
-    def q_of(self, actions: nest.Nest) -> Tensor:
-        """[batch]: the Q-value of one action in each row."""
-        return framework_of(self._outputs).pick(self.q, actions)
-
-    @property
-    def quantiles(self) -> Tensor:
-        """[batch, actions, N]: of each action's return, at the levels (i + ½) / N."""
-        raise TypeError("this model has no quantiles; they need a QHead with quantiles")
-
-    def quantiles_of(self, actions: Tensor) -> Tensor:
-        """[batch, N], in PyTorch."""
-        return self.quantiles.take_along_dim(actions[:, None, None], 1)[:, 0]
-
-    def q_pair(self, actions: Tensor) -> Tensor:
-        """[batch, 2]: what each of two critics makes of one action in each row."""
-        raise TypeError("this model has no critics; they need a TwinCriticHead, inside a loss")
-
-    @property
-    def temperature_factor(self) -> Tensor:
-        """A learned positive scalar that starts at 1."""
-        raise TypeError("this model has no temperature; that needs a TwinCriticHead, inside a loss")
+    last_width: int
+    """The outputs of the last layer."""
+    output_width: int
+    """The outputs of the whole model, which may include free weights and the values of separate networks."""
+    value_outputs: int = 1
+    """How many of the last outputs are values."""
+    free_weights: tuple[float, ...] = ()
+    """The initial values of weights that read no input, such as log standard deviations."""
+    stream_width: int | None = None
+    """The width of a dueling head's two hidden layers, if it has those."""
+    value_networks: int = 0
+    """How many separate networks lead from the encoder's features to a value."""
+    action_inputs: int = 0
+    """How many entries of the action those networks read beside the features."""
+    starts_orthogonal: bool = False
+    """Whether the model's layers begin with orthogonal weights."""
 
 
 @dataclass(frozen=True)
 class Head(ABC):
-    """The last layer of a model: how wide it is, and what its outputs are."""
-
-    has_policy: ClassVar[bool]
-    """Whether it learns a policy of its own. Otherwise every combination of choices is one action."""
-    is_on_policy: ClassVar[bool] = False
-    """Whether that policy learns by policy gradients, beside a state value."""
+    layers: ClassVar[str]
+    """The name of its PyTorch module in `head_layers`, which is loaded only where it is used."""
+    unused_settings: ClassVar[tuple[str, ...]]
+    learns_from: ClassVar[tuple[str, ...]]
+    """`replay`, `trajectories` or both."""
+    sampling_choices: ClassVar[tuple[bool, ...]] = (False, True)
+    """The ways of acting that an evaluation compares: greedily (False), and by sampling (True)."""
+    value_needs_mask: ClassVar[bool] = False
+    """Whether a state's value depends on which actions are legal."""
+    sparse_reward_strategies: ClassVar[str] = "rnd"
+    """What to recommend to a run that finds no reward."""
 
     @property
     @abstractmethod
@@ -75,23 +63,52 @@ class Head(ABC):
         """What checkpoints call it."""
 
     @abstractmethod
-    def width(self, actions: ActionSpec) -> int:
-        """Outputs that depend on the observation."""
+    def shape(self, actions: ActionSpec, separate_value: bool, initial_std: float) -> HeadShape: ...
 
-    @abstractmethod
-    def value_outputs(self, actions: ActionSpec) -> int:
-        """How many of the last outputs are in units of reward."""
+    def action_spec(self, space: spaces.Space[Any], observations: ObservationSpec) -> ActionSpec:
+        return ActionSpec(space, observations, joint=False)
 
-    @abstractmethod
-    def read(self, actions: ActionSpec, outputs: Tensor, mask: Tensor) -> Prediction: ...
+    def unmet_need(self, actions: ActionSpec) -> tuple[str, str] | None:
+        """If it cannot serve these actions: the kind that it needs, and the algorithms to use instead."""
+        return None
 
-    def for_strategies(self, actions: ActionSpec, outputs: Tensor, mask: Tensor) -> Tensor:
-        """Outputs that begin with what a distribution over actions is made from."""
+    def check(self, is_recurrent: bool, normalizes_returns: bool, algorithm: str) -> None:  # noqa: B027
+        """Raises SettingError for settings that this head cannot work with."""
+
+    def read(self, actions: ActionSpec, outputs: Tensor, mask: Tensor) -> Prediction:
+        return PolicyPrediction(actions, outputs, mask)
+
+    def for_strategies(self, actions: ActionSpec, outputs: Tensor, mask: Tensor, reward_unit: float = 1.0) -> Tensor:
+        """The outputs that an exploration strategy's distribution is made from. Q-values get the rewards' units."""
         return outputs
+
+    def value_scale(self, stats: ReturnStats) -> ValueScale | None:
+        """Q-values are not centred: under costs, their start at 0 is the optimism that makes them explore."""
+        return returns.value_scale(stats, is_centred=False)
+
+    def can_learn_from(self, strategy: Exploration, step: float) -> bool:
+        """Whether the steps that this strategy plays at this point of a run can be learned from."""
+        return True
+
+    def replayed_actions(self, actions: np.ndarray) -> np.ndarray:
+        """The actions as replay should store them."""
+        return actions
+
+    def loss_noise(self, actions: ActionSpec, rows: int, generator: np.random.Generator) -> np.ndarray | None:
+        """The random numbers that a loss needs for so many transitions."""
+        return None
+
+    def imitation_temperature(self, q_temperature: float) -> float:
+        """What the outputs are divided by to give the logits that imitate a teacher."""
+        return 1.0
 
     @property
     def can_be_compiled(self) -> bool:
         return True
+
+    def as_settings(self) -> dict[str, object]:
+        """The keys of the `dqn` section that give this head."""
+        return {}
 
     def to_json(self) -> State:
         return {"head": self.name, "head_options": asdict(self)}
@@ -99,159 +116,120 @@ class Head(ABC):
 
 @dataclass(frozen=True)
 class QHead(Head):
-    """A Q-value for each discrete action. `dueling` learns them as advantages, followed by a state value.
-
-    `quantiles` follow those outputs. The Q-values are not their mean, which would miss whatever is rarer than the
-    outermost level. With `stream_width` the state value and the other outputs each have a hidden layer of their own.
-    A `rescaled` head's outputs are `squeezed` values; its predictions are plain ones."""
+    """A Q-value for each combination of discrete actions. `dueling` learns them as advantages, followed by a state
+    value. `quantiles` follow those outputs. The Q-values are not their mean, which would miss whatever is rarer than
+    the outermost level. With `stream_width` the state value and the other outputs each have a hidden layer of their
+    own. A `rescaled` head's outputs are `squeezed` values; its predictions are plain ones."""
 
     dueling: bool = False
     quantiles: int | None = None
     stream_width: int | None = None
     rescaled: bool = False
-    has_policy = False
+
+    layers = "QLayers"
+    unused_settings = _OF_POLICY_GRADIENTS
+    learns_from = ("replay", "trajectories")
+    sampling_choices = (False,)
+    value_needs_mask = True
+    sparse_reward_strategies = "ez_greedy or rnd"
 
     @property
     def name(self) -> str:
         return "dueling_q" if self.dueling else "q"
 
-    def width(self, actions: ActionSpec) -> int:
-        return actions.logits + self.dueling + actions.logits * (self.quantiles or 0)
+    def shape(self, actions: ActionSpec, separate_value: bool, initial_std: float) -> HeadShape:
+        width = actions.logits + self.dueling + actions.logits * (self.quantiles or 0)
+        return HeadShape(width, width, value_outputs=width, stream_width=self.stream_width)
 
-    def value_outputs(self, actions: ActionSpec) -> int:
-        return self.width(actions)
+    def action_spec(self, space: spaces.Space[Any], observations: ObservationSpec) -> ActionSpec:
+        return ActionSpec(space, observations, joint=True)
+
+    def unmet_need(self, actions: ActionSpec) -> tuple[str, str] | None:
+        return ("discrete actions", "ppo or sac") if actions.reals else None
+
+    def check(self, is_recurrent: bool, normalizes_returns: bool, algorithm: str) -> None:
+        if self.rescaled and normalizes_returns:
+            raise SettingError("learner.normalize_returns", "rescaled values take its place; use one of the two")
 
     def read(self, actions: ActionSpec, outputs: Tensor, mask: Tensor) -> Prediction:
-        return _QValues(self, actions, outputs, mask)
+        return QPrediction(actions, outputs, mask, self.dueling, self.rescaled)
 
-    def for_strategies(self, actions: ActionSpec, outputs: Tensor, mask: Tensor) -> Tensor:
+    def for_strategies(self, actions: ActionSpec, outputs: Tensor, mask: Tensor, reward_unit: float = 1.0) -> Tensor:
         # Advantages differ from Q by a constant in each row, which changes no distribution.
-        return self.read(actions, outputs, mask).q if self.rescaled else outputs
+        return self.read(actions, outputs, mask).q if self.rescaled else outputs * reward_unit
+
+    def imitation_temperature(self, q_temperature: float) -> float:
+        return q_temperature
 
     @property
     def can_be_compiled(self) -> bool:
         return not self.rescaled
+
+    def as_settings(self) -> dict[str, object]:
+        return {"rescale_values" if name == "rescaled" else name: value for name, value in asdict(self).items()}
 
 
 @dataclass(frozen=True)
 class ActorCriticHead(Head):
     """A policy and a state value. The outputs are logits, Gaussian means, their log standard deviations, the value."""
 
-    has_policy = True
-    is_on_policy = True
+    name = "actor_critic"
+    layers = "ActorCriticLayers"
+    unused_settings = _OF_Q_VALUES
+    learns_from = ("trajectories",)
 
-    @property
-    def name(self) -> str:
-        return "actor_critic"
+    def shape(self, actions: ActionSpec, separate_value: bool, initial_std: float) -> HeadShape:
+        return HeadShape(
+            last_width=actions.logits + actions.reals + (not separate_value),
+            output_width=actions.logits + 2 * actions.reals + 1,
+            free_weights=(math.log(initial_std),) * actions.reals,
+            value_networks=int(separate_value),
+            starts_orthogonal=True,
+        )
 
-    def width(self, actions: ActionSpec) -> int:
-        return actions.logits + actions.reals + 1
+    def value_scale(self, stats: ReturnStats) -> ValueScale | None:
+        return returns.value_scale(stats, is_centred=True)
 
-    def value_outputs(self, actions: ActionSpec) -> int:
-        return 1
-
-    def read(self, actions: ActionSpec, outputs: Tensor, mask: Tensor) -> Prediction:
-        return _ActorCritic(actions, outputs, mask)
+    def can_learn_from(self, strategy: Exploration, step: float) -> bool:
+        """No importance weight can correct a policy gradient for actions that had no chance."""
+        return strategy.covers_policy(step)
 
 
 @dataclass(frozen=True)
 class TwinCriticHead(Head):
     """A squashed Gaussian policy, and two critics of its actions with layers of their own. The outputs are the means,
-    the log standard deviations, and the lower of the critics' values for the policy's mode."""
+    the log standard deviations, and the lower of the critics' values for the policy's mode. The one free weight gives
+    the temperature."""
 
-    has_policy = True
+    name = "twin_critic"
+    layers = "TwinCriticLayers"
+    unused_settings = (*_OF_POLICY_GRADIENTS, *_OF_Q_VALUES)
+    learns_from = ("replay",)
 
-    @property
-    def name(self) -> str:
-        return "twin_critic"
+    def shape(self, actions: ActionSpec, separate_value: bool, initial_std: float) -> HeadShape:
+        reals = actions.reals
+        return HeadShape(2 * reals, 2 * reals + 1, free_weights=(0.0,), value_networks=2, action_inputs=reals)
 
-    def width(self, actions: ActionSpec) -> int:
-        return 2 * actions.reals
+    def action_spec(self, space: spaces.Space[Any], observations: ObservationSpec) -> ActionSpec:
+        return ActionSpec(space, observations, joint=False, squashed=True)
 
-    def value_outputs(self, actions: ActionSpec) -> int:
-        return 1
+    def unmet_need(self, actions: ActionSpec) -> tuple[str, str] | None:
+        return ("continuous actions with finite bounds", "ppo") if actions.sizes or not actions.is_bounded else None
 
-    def read(self, actions: ActionSpec, outputs: Tensor, mask: Tensor) -> Prediction:
-        return _ActorCritic(actions, outputs, mask)
+    def check(self, is_recurrent: bool, normalizes_returns: bool, algorithm: str) -> None:
+        if is_recurrent:
+            raise SettingError("model.lstm", f"{algorithm}'s critics have no memory; use ppo")
+
+    def replayed_actions(self, actions: np.ndarray) -> np.ndarray:
+        """The critics should value what the env got, and a strategy's noise may have gone beyond the bounds."""
+        return actions.clip(-1, 1)
+
+    def loss_noise(self, actions: ActionSpec, rows: int, generator: np.random.Generator) -> np.ndarray:
+        return generator.standard_normal((rows, 2, actions.reals), np.float32)
 
 
 HEADS = {head.name: head for head in (QHead(), QHead(dueling=True), ActorCriticHead(), TwinCriticHead())}
 
 
 def head_from_json(source: State) -> Head:
-    plain = HEADS[source["head"]]
-    return replace(plain, **source.get("head_options", {}))
-
-
-class _ActorCritic(Prediction):
-    @property
-    def value(self) -> Tensor:
-        return self._outputs[:, -1]
-
-
-class Critics(Protocol):
-    def __call__(self, actions: Tensor, trains_critics: bool) -> Tensor:
-        """[batch, 2], for the observations that they were made for."""
-
-
-class WithCritics(Prediction):
-    """A `TwinCriticHead` as a loss sees it, which may ask the critics about any actions."""
-
-    def __init__(self, actions: ActionSpec, outputs: Tensor, critics: Critics, temperature_weight: Tensor) -> None:
-        super().__init__(actions, outputs, None)
-        self._critics, self._temperature_weight = critics, temperature_weight
-
-    @property
-    def value(self) -> Tensor:
-        return self.q_of(self.policy.mode())
-
-    def q_of(self, actions: Tensor) -> Tensor:
-        """The lower of the two. Its gradient reaches the actions alone."""
-        return self._critics(actions, trains_critics=False).min(1).values
-
-    def q_pair(self, actions: Tensor) -> Tensor:
-        return self._critics(actions, trains_critics=True)
-
-    @property
-    def temperature_factor(self) -> Tensor:
-        return (TEMPERATURE_SPEED * self._temperature_weight[0]).exp()
-
-
-class _QValues(Prediction):
-    def __init__(self, head: QHead, actions: ActionSpec, outputs: Tensor, mask: Tensor) -> None:
-        super().__init__(actions, outputs, mask)
-        self._head = head
-
-    @cached_property
-    def policy(self) -> Distribution:
-        logits = self._head.for_strategies(self._actions, self._outputs, self._mask)
-        return from_outputs(self._actions.model_space, logits, self._mask)
-
-    @property
-    def value(self) -> Tensor:
-        return self.q_of(framework_of(self._outputs).argmax(self.q))
-
-    @cached_property
-    def q(self) -> Tensor:
-        q = self._plain(self._dueling_q() if self._head.dueling else self._outputs[:, : self._actions.logits])
-        return q if self._mask is None else framework_of(q).where(self._mask, q, ILLEGAL)
-
-    @property
-    def quantiles(self) -> Tensor:
-        if not self._head.quantiles:
-            return super().quantiles
-        count = self._actions.logits
-        return self._plain(self._outputs[:, count + self._head.dueling :]).reshape(-1, count, self._head.quantiles)
-
-    def _plain(self, values: Tensor) -> Tensor:
-        return unsqueezed(values) if self._head.rescaled else values
-
-    def _dueling_q(self) -> Tensor:
-        """Q = V + A − mean A (Wang et al. 2016, eq. 9), where the mean is over the legal actions."""
-        count = self._actions.logits
-        advantages, value = self._outputs[:, :count], self._outputs[:, count : count + 1]
-        if self._mask is None:
-            mean = advantages.mean(1, keepdims=True)
-        else:
-            mean = (advantages * self._mask).sum(1, keepdims=True) / self._mask.sum(1, keepdims=True, dtype=value.dtype)
-        return advantages + (value - mean)
+    return replace(HEADS[source["head"]], **source["head_options"])

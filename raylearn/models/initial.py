@@ -21,7 +21,7 @@ def initialize(
     gains = [*((layer, 2**0.5) for layer in hidden), *((layer, 1.0) for layer in heads)]
     for (weight, bias), gain in gains:
         outputs, inputs = len(weight), weight[0].size
-        if spec.head.is_on_policy or spec.settings.lstm:  # orthogonal weights keep the signal's size
+        if spec.head_shape.starts_orthogonal or spec.settings.lstm:  # orthogonal weights keep the signal's size
             weight[...] = gain * _orthogonal(generator, outputs, inputs).reshape(weight.shape)
             bias[...] = _RELU_BIAS if spec.settings.activation == "relu" and weight.ndim == 2 else 0
         else:  # as PyTorch's own layers start

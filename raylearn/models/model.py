@@ -1,8 +1,6 @@
 """The model's definition: encoder, fully connected layers, optional LSTM, heads."""
 
-import math
 import warnings
-from contextlib import nullcontext
 from itertools import pairwise
 
 import numpy as np
@@ -14,9 +12,11 @@ from raylearn.core.interfaces import DenseLayer, Weights
 from raylearn.core.observations import Observations
 from raylearn.core.scales import Standardizer
 from raylearn.core.seeding import seeded_globally
+from raylearn.models import head_layers
 from raylearn.models.encoders import LeafEncoder, Tensors, UserEncoder
-from raylearn.models.heads import Prediction, WithCritics
+from raylearn.models.head_layers import HeadLayers, TrunkOutputs, through
 from raylearn.models.initial import initialize
+from raylearn.models.predictions import Prediction
 from raylearn.models.recurrence import step, unroll
 from raylearn.models.spec import ModelSpec
 
@@ -48,19 +48,14 @@ class Model(nn.Module):
         self.spec = spec
         settings = spec.settings
         with seeded_globally(seed or 0):
-            log_std = torch.full([spec.actions.reals], math.log(settings.initial_std))
-            self.log_std = nn.Parameter(log_std) if spec.actions.reals and not spec.has_critics else None
-            self.temperature_weight = nn.Parameter(torch.zeros(1)) if spec.has_critics else None
+            free_weights = torch.tensor(spec.head_shape.free_weights)
+            self.free_weights = nn.Parameter(free_weights) if len(free_weights) else free_weights
             self.encoder = UserEncoder(spec) if settings.encoder else LeafEncoder(spec)
             widths = [self._encoded_width(), *settings.hidden]
-            self.trunk = self._layers(widths)
+            self.trunk = self._perceptron(widths)
             self.core = nn.LSTM(widths[-1], settings.lstm) if settings.lstm else None
-            last, stream = settings.lstm or widths[-1], spec.stream_width
-            self.streams = nn.ModuleList(self._layers([last, stream]) for _ in range(2)) if stream else None
-            self.head = nn.Linear(stream or last, spec.head_width)
-            self.value = self._value_layers(widths) if settings.separate_value else None
-            with_action = [widths[0] + spec.actions.reals, *settings.hidden]
-            self.critics = nn.ModuleList(self._value_layers(with_action) for _ in range(2 * spec.has_critics))
+            layers_class: type[HeadLayers] = getattr(head_layers, spec.head.layers)
+            self.head = layers_class(spec, widths[0], settings.lstm or widths[-1], self._perceptron)
         if seed is not None:
             self._initialize(seed)
         if seed and settings.encoder:
@@ -83,8 +78,8 @@ class Model(nn.Module):
         def located(layers: list[nn.Linear]) -> list[DenseLayer]:
             return [DenseLayer(offsets[id(layer.weight)], layer.in_features, layer.out_features) for layer in layers]
 
-        self.value_slices = spec.value_slices(located(self._value_heads() or [self.head]))
-        self.last_layers = located(_dense([None if self.core else self.trunk, self.streams, self.head]))
+        self.value_slices = spec.value_slices(located(self._value_heads() or [self.head.last]))
+        self.last_layers = located(_dense([None if self.core else self.trunk, self.head.streams, self.head.last]))
 
     def _encoded_width(self) -> int:
         try:
@@ -94,7 +89,7 @@ class Model(nn.Module):
             raise SettingError("model.encoder", cause) from error
         return width
 
-    def _layers(self, widths: list[int]) -> nn.Sequential:
+    def _perceptron(self, widths: list[int]) -> nn.Sequential:
         layers = nn.Sequential()
         for inputs, outputs in pairwise(widths):
             layers.append(nn.Linear(inputs, outputs))
@@ -103,12 +98,9 @@ class Model(nn.Module):
             layers.append(_ACTIVATIONS[self.spec.settings.activation]())
         return layers
 
-    def _value_layers(self, widths: list[int]) -> nn.Sequential:
-        return self._layers(widths).append(nn.Linear(widths[-1], 1))
-
     def _value_heads(self) -> list[nn.Linear]:
         """The last layers of the networks that give nothing but a value."""
-        return [_dense([network])[-1] for network in (self.value, *self.critics) if network is not None]
+        return [_dense([network])[-1] for network in self.head.values]
 
     def _initialize(self, seed: int) -> None:
         """A user's encoder keeps its own start."""
@@ -117,7 +109,7 @@ class Model(nn.Module):
             for name, module in self.named_modules()
             if isinstance(module, nn.Linear | nn.Conv2d) and not name.startswith("encoder.module")
         }
-        heads = [layers.pop(head) for head in (self.head, *self._value_heads())]
+        heads = [layers.pop(head) for head in (self.head.last, *self._value_heads())]
         recurrent = [parameter.detach().numpy() for parameter in self.core.parameters()] if self.core else []
         initialize(self.spec, seed, layers.values(), heads, recurrent)
 
@@ -126,23 +118,24 @@ class Model(nn.Module):
     ) -> tuple[torch.Tensor, torch.Tensor | None]:
         """Outputs, and the LSTM's next state [envs, 2, width]. With `ended` [time, envs] the rows are
         [time, env] flattened, and an env's state is zeroed after each step that ends its episode."""
-        if self.critics:
-            outputs, prediction = self._with_critics(observations)
-            return torch.cat([outputs, prediction.value[:, None]], 1), state
+        trunk, state = self._through_trunk(observations, state, ended)
+        return self.head.forward(trunk), state
+
+    def predict(
+        self, observations: Tensors, state: torch.Tensor | None, ended: torch.Tensor | None, mask: torch.Tensor | None
+    ) -> Prediction:
+        """The same outputs as a loss sees them."""
+        return self.head.predict(self._through_trunk(observations, state, ended)[0], mask)
+
+    def _through_trunk(
+        self, observations: Tensors, state: torch.Tensor | None, ended: torch.Tensor | None
+    ) -> tuple[TrunkOutputs, torch.Tensor | None]:
         features = self._encode(observations)
-        hidden = _through(self.trunk, features)
+        hidden = through(self.trunk, self.head.trunk_inputs(features))
         if self.core is not None:
             assert state is not None
             hidden, state = step(self.core, hidden, state) if ended is None else unroll(self.core, hidden, state, ended)
-        outputs = self.head.forward(hidden) if self.streams is None else self._from_streams(hidden, *self.streams)
-        if self.log_std is None and self.value is None:
-            return outputs, state
-        policy_width = self.spec.actions.logits + self.spec.actions.reals
-        parts = [outputs[:, :policy_width]]
-        if self.log_std is not None:
-            parts.append(self.log_std.expand(outputs.shape[0], -1))
-        parts.append(outputs[:, policy_width:] if self.value is None else self.value(features))
-        return torch.cat(parts, 1), state
+        return TrunkOutputs(features, hidden, self.free_weights), state
 
     def _encode(self, observations: Tensors) -> torch.Tensor:
         """A user's encoder may move its weights elsewhere, as `flatten_parameters()` does on CUDA. Updates go to
@@ -157,29 +150,6 @@ class Model(nn.Module):
         self._own_encoders_views = []
         for parameter in self.parameters():
             parameter.data = parameter.data.clone()
-
-    def predict_with_critics(self, observations: Tensors) -> Prediction:
-        return self._with_critics(observations)[1]
-
-    def _with_critics(self, observations: Tensors) -> tuple[torch.Tensor, Prediction]:
-        """Only the critics train the encoder (Yarats et al. 2021)."""
-        features, has_gradient = self._encode(observations), torch.is_grad_enabled()
-
-        def judge(actions: torch.Tensor, trains_critics: bool) -> torch.Tensor:
-            with nullcontext() if has_gradient else torch.no_grad():
-                inputs = torch.cat([features if trains_critics else features.detach(), actions], 1)
-                run = _through if trains_critics else _through_fixed
-                return torch.cat([run(critic, inputs) for critic in self.critics], 1)
-
-        outputs = self.head.forward(_through(self.trunk, features.detach()))
-        return outputs, WithCritics(self.spec.actions, outputs, judge, self.temperature_weight)
-
-    def _from_streams(self, hidden: torch.Tensor, advantage_stream: nn.Module, value_stream: nn.Module) -> torch.Tensor:
-        """The head's row for the state value reads one stream, and its other rows the other."""
-        row = self.spec.actions.logits
-        outputs = self.head.forward(_through(advantage_stream, hidden))
-        value = _through(value_stream, hidden) @ self.head.weight[row] + self.head.bias[row]
-        return torch.cat([outputs[:, :row], value[:, None], outputs[:, row + 1 :]], 1)
 
     def gradient(self, loss: torch.Tensor) -> torch.Tensor:
         """The gradient of `loss`, laid out like `flat`. Frozen and unused parameters get zeros."""
@@ -212,13 +182,9 @@ class Model(nn.Module):
                     module.get_buffer(name).copy_(to_tensor(np.asarray(values)))
 
     def load(self, weights: Weights) -> None:
-        """From then on, values come out in the rewards' units."""
         self.flat.copy_(to_tensor(weights["parameters"]))
         self.load_buffers(weights["buffers"])
         self.set_standardizer(weights["standardizer"])
-        if scale := weights["value_scale"]:
-            self.rescale_values(scale["unit"])
-            self.flat[self.value_slices[-1]] += scale["shift"]
 
 
 def _with_common_attributes(encoder: nn.Module, spec: ModelSpec) -> UserEncoder:
@@ -229,21 +195,6 @@ def _with_common_attributes(encoder: nn.Module, spec: ModelSpec) -> UserEncoder:
         common.eval()(to_tensors(spec.observations.blank(2)))  # lazy layers take their shapes
     common.load_state_dict(encoder.state_dict())
     return common
-
-
-def _through(layers: nn.Module, hidden: torch.Tensor) -> torch.Tensor:
-    for layer in layers.children():  # `forward` directly: a module's call costs as much as a small layer
-        hidden = layer.forward(hidden)
-    return hidden
-
-
-def _through_fixed(layers: nn.Module, hidden: torch.Tensor) -> torch.Tensor:
-    """With a gradient for the inputs, and none for the weights."""
-    if not hidden.requires_grad:
-        with torch.no_grad():
-            return _through(layers, hidden)
-    weights = {name: parameter.detach() for name, parameter in layers.named_parameters()}
-    return torch.func.functional_call(layers, weights, hidden)
 
 
 def _dense(networks: list[nn.Module | None]) -> list[nn.Linear]:

@@ -13,8 +13,7 @@ class ActingNetwork(Protocol):
     last_layers: list[DenseLayer]
     """Those that lead from the features, or from the LSTM, to the actions."""
 
-    def load(self, weights: Weights) -> None:
-        """From then on, values come out in the rewards' units."""
+    def load(self, weights: Weights) -> None: ...
 
     def forward(self, observations: Observations, state: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
         """Outputs, and the next recurrent state."""

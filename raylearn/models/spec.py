@@ -12,13 +12,16 @@ from raylearn.core.actions import ActionSpec
 from raylearn.core.interfaces import DenseLayer, State
 from raylearn.core.observations import ObservationSpec
 from raylearn.core.plugins import Reference
+from raylearn.core.returns import PLAIN, ValueScale
 from raylearn.core.scales import ObservationStats, Standardizer
 from raylearn.core.serialization import decode, encode
 from raylearn.core.settings import FIXED, AnyCase, Positive, PositiveCount, Settings, at_most
 from raylearn.core.spaces import space_from_json, space_to_json
 from raylearn.core.variables import substituted
+from raylearn.exploration.distributions import Distribution, from_outputs
 from raylearn.exploration.frameworks import Tensor
-from raylearn.models.heads import Head, Prediction, QHead, TwinCriticHead, head_from_json
+from raylearn.models.heads import Head, HeadShape, head_from_json
+from raylearn.models.predictions import Prediction
 
 # The settings that the compiled path knows. A model with any other set runs in PyTorch.
 _COMPILED_SETTINGS = {"hidden", "activation", "separate_value", "initial_std", "normalize_observations", "compiled"}
@@ -40,7 +43,7 @@ class ModelSettings(Settings):
     """Width of a recurrent core after those layers. With `dqn` that is R2D2. Not with `sac`."""
     separate_value: Annotated[bool, FIXED] = False
     """Give a policy's value its own fully connected layers."""
-    initial_std: Positive = 1.0
+    initial_std: Positive = 0.6
     """The standard deviation that a policy's continuous actions start with. A bounded range is [-1, 1]."""
     images: Annotated[list[str] | None, FIXED] = None
     """The observation's leaves that convolutions read, such as `[observation]` or `[camera/left]`; the others are
@@ -55,10 +58,12 @@ class ModelSettings(Settings):
     """`module:Class` of your own encoder, in place of the ones chosen per leaf."""
     encoder_kwargs: Annotated[dict[str, Any], FIXED] = Field(default={})
     """Passed to that class after the observation space."""
-    normalize_observations: Annotated[bool, FIXED] = False
-    """Standardize the numeric leaves that are no images, with statistics merged across workers."""
-    normalize_images: Annotated[bool, FIXED] = False
-    """Standardize each pixel too, which takes away a still background and brings out what moves."""
+    normalize_observations: Annotated[bool, FIXED] = True
+    """Standardize the numeric leaves that are no images, with statistics merged across workers. Off where there are
+    none, and with `encoder`."""
+    normalize_images: Annotated[bool, FIXED] = True
+    """Standardize each pixel too, which takes away a still background and brings out what moves. Off where there
+    are no pictures, and with `encoder`."""
     compiled: bool = True
     """On a CPU, use compiled kernels if they cover the model. False forces PyTorch."""
 
@@ -91,9 +96,11 @@ class ModelSpec:
 
     @cached_property
     def actions(self) -> ActionSpec:
-        return ActionSpec(
-            self.action_space, self.observations, joint=not self.head.has_policy, squashed=self.has_critics
-        )
+        return self.head.action_spec(self.action_space, self.observations)
+
+    @cached_property
+    def head_shape(self) -> HeadShape:
+        return self.head.shape(self.actions, self.settings.separate_value, self.settings.initial_std)
 
     @cached_property
     def is_compiled(self) -> bool:
@@ -121,31 +128,12 @@ class ModelSpec:
         return Standardizers(numbers if self.settings.normalize_observations else None, by_name)
 
     @property
-    def has_critics(self) -> bool:
-        return isinstance(self.head, TwinCriticHead)
-
-    @property
-    def stream_width(self) -> int | None:
-        return self.head.stream_width if isinstance(self.head, QHead) else None
-
-    @property
-    def head_width(self) -> int:
-        """Outputs of the main layers: log standard deviations and a separate value lie elsewhere."""
-        return self.head.width(self.actions) - self.settings.separate_value
-
-    @property
-    def output_width(self) -> int:
-        return self.head.width(self.actions) + (1 if self.has_critics else self.actions.reals)
-
-    @property
     def rough_size(self) -> int:
         """About how many parameters it has, without building it. An encoder of the user's is not counted."""
-        settings, images = self.settings, self.observations.images
+        settings, images, head = self.settings, self.observations.images, self.head_shape
         inputs = self.observations.feature_width + sum(leaf.size for leaf in images) // _PIXELS_PER_FEATURE
         widths = [0 if settings.encoder else inputs, *settings.hidden]
-        size = sum(before * after for before, after in pairwise(widths)) * (
-            1 + settings.separate_value + 2 * self.has_critics
-        )
+        size = sum(before * after for before, after in pairwise(widths)) * (1 + head.value_networks)
         if settings.lstm:
             size += 4 * settings.lstm * (widths[-1] + settings.lstm)
         channels = 1
@@ -153,14 +141,19 @@ class ModelSpec:
             size, channels = size + len(images) * channels * width * kernel**2, width
         size += len(images) * sum(5 * 3 * 3 * width**2 for width in settings.residual or ())
         last = settings.lstm or widths[-1]
-        return size + 2 * last * (self.stream_width or 0) + (self.stream_width or last) * self.head_width
+        return size + 2 * last * (head.stream_width or 0) + (head.stream_width or last) * head.last_width
 
     def read(self, outputs: Tensor, mask: Tensor = None) -> Prediction:
         return self.head.read(self.actions, outputs, mask)
 
+    def acting_policy(self, outputs: Tensor, mask: Tensor, scale: ValueScale | None) -> Distribution:
+        """The distribution that a finished policy acts by. Q-values are sampled in the rewards' units."""
+        logits = self.head.for_strategies(self.actions, outputs, mask, (scale or PLAIN)["unit"])
+        return from_outputs(self.actions.model_space, logits, mask)
+
     def value_slices(self, layers: list[DenseLayer]) -> list[slice]:
         """Where the weights and biases that give values lie in the flat vector, given the layers that end in them."""
-        count, slices = self.head.value_outputs(self.actions), []
+        count, slices = self.head_shape.value_outputs, []
         for offset, inputs, outputs in layers:
             first_bias = offset + inputs * outputs
             end = first_bias + outputs

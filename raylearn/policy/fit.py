@@ -3,15 +3,13 @@
 from raylearn.core.errors import SettingError
 from raylearn.core.interfaces import State
 from raylearn.core.logging import log
-from raylearn.core.spaces import space_layout
+from raylearn.core.spaces import HasSpaces, different_space
 from raylearn.models.spec import ModelSpec
 
 
-def require_same_spaces(trained: ModelSpec, offered: ModelSpec) -> None:
-    for role in ("observation", "action"):
-        before, now = (getattr(spec, f"{role}_space") for spec in (trained, offered))
-        if space_layout(before, role) != space_layout(now, role):
-            raise SettingError("env", f"the env's {role} space is {now}, but the model was trained on {before}")
+def require_same_spaces(trained: ModelSpec, offered: HasSpaces) -> None:
+    if mismatch := different_space(offered, trained):
+        raise SettingError("env", "the env's {} space is {}, but the model was trained on {}".format(*mismatch))
 
 
 def require_same_encoder(saved: State, spec: ModelSpec) -> None:

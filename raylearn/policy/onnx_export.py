@@ -15,6 +15,7 @@ from torch import nn
 
 from raylearn.core import nest
 from raylearn.core.errors import InputError, TrainingError, import_extra
+from raylearn.core.returns import ValueScale, in_reward_units
 from raylearn.core.spaces import leaf_spaces
 from raylearn.models.model import Model, to_tensors
 from raylearn.models.network import initial_state
@@ -38,18 +39,20 @@ class _RuntimeGenerator:
 class _ExportedPolicy(nn.Module):
     """`ActionSpec.mask` and `.to_env` again, in operations that can be traced."""
 
-    def __init__(self, model: Model, samples: bool) -> None:
+    def __init__(self, model: Model, samples: bool, value_scale: ValueScale | None) -> None:
         super().__init__()
-        self._samples = samples
+        self._samples, self._value_scale = samples, value_scale
         self.model, self._spec, self._actions = model, model.spec, model.spec.actions
 
     def forward(self, inputs: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         spec = self._spec
         observations = {leaf.name: tensor for leaf, tensor in zip(spec.observations.leaves, inputs)}
         outputs, state = self.model(observations, inputs[-1] if spec.settings.lstm else None)
-        prediction = spec.read(outputs, self._mask(observations))
-        chosen = prediction.policy.sample(_RuntimeGenerator()) if self._samples else prediction.policy.mode()
-        return (*self._to_env(chosen), prediction.value, *([] if state is None else [state]))
+        mask = self._mask(observations)
+        policy = spec.acting_policy(outputs, mask, self._value_scale)
+        chosen = policy.sample(_RuntimeGenerator()) if self._samples else policy.mode()
+        value = in_reward_units(spec.read(outputs, mask).value, self._value_scale)
+        return (*self._to_env(chosen), value, *([] if state is None else [state]))
 
     def _mask(self, observations: dict[str, torch.Tensor]) -> torch.Tensor | None:
         actions = self._actions
@@ -140,7 +143,7 @@ def export_onnx(
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                _ExportedPolicy(model, samples).eval(),
+                _ExportedPolicy(model, samples, state["learner"]["weights"]["value_scale"]).eval(),
                 (list(examples.values()),),
                 input_names=inputs,
                 output_names=outputs,

@@ -11,11 +11,12 @@ from raylearn.core import nest
 from raylearn.core.errors import InputError
 from raylearn.core.interfaces import State
 from raylearn.core.logging import show_messages
+from raylearn.core.observations import Observations
+from raylearn.core.returns import in_reward_units
 from raylearn.envs.factory import EnvFactory
-from raylearn.exploration.distributions import Distribution
 from raylearn.exploration.frameworks import get_framework
-from raylearn.models.heads import Prediction, QHead
 from raylearn.models.network import initial_state, make_network
+from raylearn.models.predictions import Prediction
 from raylearn.models.spec import ModelSpec
 from raylearn.policy.reader import ObservationReader
 from raylearn.store.run_folder import RunFolder
@@ -51,6 +52,7 @@ class Policy:
         self._spec = ModelSpec.from_json(checkpoint["model"])
         self._network = make_network(self._spec)
         self._network.load(checkpoint["learner"]["weights"])
+        self._value_scale = checkpoint["learner"]["weights"]["value_scale"]
         self._reader = ObservationReader(self._spec, checkpoint)
         self._state = initial_state(self._spec, 1)
         self._random = get_framework("numpy").generator(0)
@@ -80,8 +82,7 @@ class Policy:
         `env.previous_reward` the reward that came with the observation."""
         read = self._reader.read(observation, info, reward)
         outputs, self._state = self._network.forward(read.observations, self._state)
-        policy = self._spec.read(outputs, self._spec.actions.mask(read.observations)).policy
-        action = nest.take(self._choose(policy, sample), 0)
+        action = nest.take(self._choose(outputs, read.observations, sample), 0)
         self._reader.advance(read, action)
         return int(action) if isinstance(action, np.integer) else action
 
@@ -107,21 +108,22 @@ class Policy:
             raise InputError(f"for this batch the policy takes {need}")
         outputs, state = self._network.forward(batch, None if state is None else np.asarray(state, np.float32))
         prediction = self._spec.read(outputs, self._spec.actions.mask(batch))
-        return ActionBatch(self._choose(prediction.policy, sample), np.array(prediction.value), state)
+        return ActionBatch(
+            self._choose(outputs, batch, sample), np.array(in_reward_units(prediction.value, self._value_scale)), state
+        )
 
     def value(self, observation: Any, info: dict[str, Any] | None = None, *, reward: float | None = None) -> float:
         """The discounted return that the model expects, in training's reward units. It changes no state,
         so with an LSTM call it before `act`."""
-        return float(self._predict(observation, info, reward).value[0])
+        return float(in_reward_units(self._predict(observation, info, reward).value[0], self._value_scale))
 
     def quantiles(
         self, observation: Any, info: dict[str, Any] | None = None, *, reward: float | None = None
     ) -> np.ndarray:
         """With `dqn.quantiles`: [actions, N], of each action's return at the levels (i + ½) / N."""
-        head = self._spec.head
-        if not (isinstance(head, QHead) and head.quantiles):
+        if not self._spec.head.as_settings().get("quantiles"):
             raise InputError("this policy was trained without dqn.quantiles")
-        return np.sort(self._predict(observation, info, reward).quantiles[0])
+        return np.sort(in_reward_units(self._predict(observation, info, reward).quantiles[0], self._value_scale))
 
     def make_env(self, render: bool = False) -> gymnasium.Env[Any, Any]:
         """The run's env with its wrappers and preprocessing. This imports the code that its config names."""
@@ -133,13 +135,13 @@ class Policy:
             factory.mask_key = self._mask_key
             return factory(render, identity)
 
-    def _choose(self, policy: Distribution, sample: bool | None) -> nest.Nest:
+    def _choose(self, outputs: np.ndarray, observations: Observations, sample: bool | None) -> nest.Nest:
+        policy = self._spec.acting_policy(outputs, self._spec.actions.mask(observations), self._value_scale)
         samples = self.samples if sample is None else sample
         return self._spec.actions.to_env(policy.sample(self._random) if samples else policy.mode())
 
     def _predict(self, observation: Any, info: dict[str, Any] | None, reward: float | None) -> Prediction:
-        # Beside a policy of its own, a model's value is the same under any mask.
-        read = self._reader.read(observation, info, reward, needs_mask=not self._spec.head.has_policy)
+        read = self._reader.read(observation, info, reward, needs_mask=self._spec.head.value_needs_mask)
         outputs, _ = self._network.forward(read.observations, self._state)
         return self._spec.read(outputs, self._spec.actions.mask(read.observations))
 

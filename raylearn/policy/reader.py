@@ -29,7 +29,7 @@ class ObservationReader:
         self._depth, self._pads_with_zeros = checkpoint["frame_stack"], checkpoint["zero_padding"]
         space = spec.observation_space[UNMASKED_KEY] if self._mask_width else spec.observation_space
         self._batched_space = space
-        self._with_previous = space if checkpoint.get("observes_previous") else None
+        self._with_previous = space if checkpoint["observes_previous"] else None
         self._given = ObservationSpec(space if self._with_previous is None else space[UNMASKED_KEY])
         self._frames: deque[nest.Nest] = deque(maxlen=self._depth)
         self._action: np.ndarray | None = None

@@ -12,15 +12,14 @@ from raylearn.config.layers import Layers
 from raylearn.core import plugins
 from raylearn.core.errors import EnvError, InputError
 from raylearn.core.info_numbers import mean_numbers
-from raylearn.core.interfaces import State
 from raylearn.core.machine import keeping_directory, limited_threads
 from raylearn.core.seeding import OwnGenerators
 from raylearn.core.watchdog import Watchdog
+from raylearn.envs.batch import BatchEnv
 from raylearn.envs.constructing import EnvIdentity
 from raylearn.envs.factory import EnvFactory
-from raylearn.envs.guarded import GuardedCopy
+from raylearn.envs.opening import EnvOptions, open_envs
 from raylearn.envs.probe import probe
-from raylearn.envs.vector.hosted import VectorEnv
 from raylearn.envs.wrappers import require_rule
 from raylearn.models.network import make_network
 from raylearn.models.spec import ModelSpec
@@ -114,8 +113,7 @@ def score_run(
     with layers.blaming_origin():
         factory = EnvFactory(config.env)
         description = probe(factory, identities[0], config.start_seconds)
-        offered = replace(spec, observation_space=description.observation_space, action_space=description.action_space)
-        require_same_spaces(spec, offered)
+        require_same_spaces(spec, description)
     if gif_folder is not None:
         check_rendering(factory, identities[0]._replace(seed=None))
     network = make_network(spec)
@@ -125,21 +123,15 @@ def score_run(
         config.evaluation.max_episode_steps, (description.time_limit or 0) if is_other_env else 0
     )
 
-    def open_envs(
+    def new_envs(
         identities: list[EnvIdentity], render: bool = False, rule: str | None = None
     ) -> closing[EvaluationEnvs]:
-        """Each player gets new ones, since an env may keep something from episode to episode."""
-        copies = [GuardedCopy(factory, identity, render, rule) for identity in identities]
-        backend = "subprocess" if config.rollout.is_hosted else "inline"  # it may need processes of its own
-        options: State = {
-            "processes": len(identities),
-            "timeout_seconds": config.faults.timeout_seconds,
-            "info_keys": (),
-        }
+        """The policy and each rival get new ones, since an env may keep something from episode to episode."""
+        options = EnvOptions(config.rollout.local_backend, len(identities), config.faults.timeout_seconds)
 
-        def make() -> VectorEnv:
+        def make() -> BatchEnv:
             watchdog.watch(config.start_seconds)
-            envs = VectorEnv(copies, backend, **options)
+            envs = open_envs(factory, identities, options, for_evaluation=True, render=render, rule=rule)
             watchdog.watch(config.faults.timeout_seconds)
             return envs
 
@@ -155,11 +147,13 @@ def score_run(
     with OwnGenerators().in_use(), limited_threads(1), watchdog.running():
         for rival in rivals:
             # A rule may remember things, so it plays one episode at a time.
-            with open_envs(identities[:1] if rival in rules else identities, rule=rules.get(rival)) as envs:
-                selector = RuleSelector(spec, lambda: envs.envs, rival) if rival in rules else RandomSelector(spec)
+            with new_envs(identities[:1] if rival in rules else identities, rule=rules.get(rival)) as envs:
+                selector = RuleSelector(spec, rival) if rival in rules else RandomSelector(spec)
                 by_rival[rival] = play(envs, selector)
-        with open_envs(identities, render=gif_folder is not None) as envs, closing(_Gifs(gif_folder, envs)) as gifs:
-            own = play(envs, ModelSelector(spec, network, samples), gifs.film)
+        with new_envs(identities, render=gif_folder is not None) as envs, closing(_Gifs(gif_folder, envs)) as gifs:
+            own = play(
+                envs, ModelSelector(spec, network, state["learner"]["weights"]["value_scale"], samples), gifs.film
+            )
     if all(episode.failure for episode in own.episodes):
         raise EnvError(f"every episode failed; the first, with seed {own.episodes[0].seed}: {own.episodes[0].failure}")
     worst = min(episode.score for played in (own, *by_rival.values()) for episode in played.episodes)

@@ -4,11 +4,11 @@ A worker numbers its frames and sends stacks as rows of those numbers. The repla
 a ring and rewrites the numbers to its own.
 """
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from raylearn.core import nest
 from raylearn.core.compression import compress, expand
 from raylearn.core.interfaces import State
 from raylearn.replay.storage import require_memory
@@ -27,47 +27,57 @@ class FrameParcel(NamedTuple):
 
 
 class FramePacker:
-    def __init__(self, stream: int) -> None:
+    def __init__(self, stream: int, envs: int, depth: int) -> None:
         self._stream = stream
         self._sent = 0
         self._new: list[np.ndarray] = []
-        self._current: dict[int, list[int]] = {}
+        self._current = np.full((envs, depth), UNKNOWN)
 
     def number(
         self, env_ids: np.ndarray, stacks: np.ndarray, next_stacks: np.ndarray, ended: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Frame numbers for the stacks before and after each step."""
-        numbers, next_numbers = np.empty((2, *stacks.shape[:2]), np.int64)
-        for row, env in enumerate(env_ids.tolist()):
-            before = self._current.pop(env, None) or self._add_stack(stacks[row])
-            if np.array_equal(stacks[row, 1:], next_stacks[row, :-1]):
-                after = [*before[1:], self._add(next_stacks[row, -1])]
-            else:
-                after = self._add_stack(next_stacks[row])
-            numbers[row], next_numbers[row] = before, after
-            if not ended[row]:
-                self._current[env] = after
+        count, depth = stacks.shape[:2]
+        # Each env's rows are linked in order. The first links to the stack that the env had when the last call ended.
+        order = np.argsort(env_ids, kind="stable")
+        is_first = np.append(True, np.diff(env_ids[order]) != 0)
+        previous = np.empty(count, np.int64)
+        previous[order] = np.where(is_first, count + env_ids[order], np.roll(order, 1))
+        is_known = np.append(~ended, self._current[:, 0] != UNKNOWN)[previous]
+        is_shifted = _are_equal(stacks[:, 1:], next_stacks[:, :-1]).all(1)
+
+        # An episode's first stack is padded with one frame, which is stored once.
+        is_new = np.zeros((count, 2, depth), np.bool_)
+        for side, (frames, rows) in enumerate(((stacks, ~is_known), (next_stacks, ~is_shifted))):
+            is_new[rows, side, 0] = True
+            is_new[rows, side, 1:] = ~_are_equal(frames[rows, 1:], frames[rows, :-1])
+        is_new[is_shifted, 1, -1] = True
+        fresh = self._sent + sum(map(len, self._new)) + np.cumsum(is_new).reshape(is_new.shape) - 1
+        rows, sides, layers = is_new.nonzero()
+        self._new.append(next_stacks[rows, layers])
+        self._new[-1][sides == 0] = stacks[rows[sides == 0], layers[sides == 0]]
+
+        numbers, next_numbers = fresh[:, 0].copy(), fresh[:, 1].copy()
+        for layer in reversed(range(depth)):  # each frame of a stack was one place later in the stack before
+            if layer < depth - 1:
+                next_numbers[is_shifted, layer] = numbers[is_shifted, layer + 1]
+            numbers[is_known, layer] = np.append(next_numbers[:, layer], self._current[:, layer])[previous[is_known]]
+        last = order[np.roll(is_first, -1)]
+        self._current[env_ids[last]] = np.where(ended[last, None], UNKNOWN, next_numbers[last])
         return numbers, next_numbers
 
     def parcel(self, *unsent_numbers: np.ndarray) -> FrameParcel:
         """The frames numbered since the last parcel."""
-        needed = np.unique(
-            np.concatenate([np.zeros(0, np.int64), *map(np.ravel, unsent_numbers), *self._current.values()])
-        )
-        parcel = FrameParcel(self._stream, self._sent, compress(np.stack(self._new), self._new[0].shape), needed)
-        self._sent += len(self._new)
-        self._new = []
+        needed = np.unique(np.concatenate([*map(np.ravel, unsent_numbers), self._current[self._current != UNKNOWN]]))
+        frames, self._new = nest.concatenate(self._new), []
+        parcel = FrameParcel(self._stream, self._sent, compress(frames, frames.shape[1:]), needed)
+        self._sent += len(frames)
         return parcel
 
-    def _add(self, frame: np.ndarray) -> int:
-        self._new.append(frame)
-        return self._sent + len(self._new) - 1
 
-    def _add_stack(self, stack: np.ndarray) -> list[int]:
-        numbers = [self._add(stack[0])]
-        for previous, frame in pairwise(stack):  # an episode's first stack is padded with one frame
-            numbers.append(numbers[-1] if np.array_equal(previous, frame) else self._add(frame))
-        return numbers
+def _are_equal(frames: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """bool [rows, frames]."""
+    return np.asarray((frames == others).all(axis=tuple(range(2, frames.ndim))))
 
 
 class FrameRing:

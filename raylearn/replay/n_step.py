@@ -7,6 +7,30 @@ import numpy as np
 from raylearn.core import nest
 
 
+class NStepReturns(NamedTuple):
+    returns: np.ndarray
+    """The discounted sum of each window's rewards."""
+    discounts: np.ndarray
+    """The product of each window's discounts."""
+    last: np.ndarray
+    """The index of each window's last step."""
+
+
+def n_step_returns(
+    rewards: np.ndarray, discounts: np.ndarray, continues: np.ndarray, first: np.ndarray, n: int
+) -> NStepReturns:
+    """For the windows of up to n steps that begin at `first`. A window ends early at a step that `continues` does not
+    link to the next one."""
+    last = first.copy()
+    returns, products = rewards[first].astype(np.float64), discounts[first].astype(np.float64)
+    for _ in range(n - 1):
+        growing = continues[last]
+        last += growing
+        returns += np.where(growing, products * rewards[last], 0)
+        products *= np.where(growing, discounts[last], 1)
+    return NStepReturns(returns, products, last)
+
+
 class Windows(NamedTuple):
     before: nest.Nest
     """Of each window's first step."""
@@ -54,14 +78,7 @@ class NStep:
         continues = np.append(env_ids[1:] == env_ids[:-1], False) & ~ended
 
         first = np.arange(len(order))
-        last = first.copy()
-        returns, products = rewards.astype(np.float64), discounts.astype(np.float64)
-        for _ in range(self._n - 1):
-            growing = continues[last]
-            last += growing
-            returns += np.where(growing, products * rewards[last], 0)
-            products *= np.where(growing, discounts[last], 1)
-
+        returns, products, last = n_step_returns(rewards, discounts, continues, first, self._n)
         complete = ended[last] | (last - first == self._n - 1)
         self.waiting = nest.take(steps, order[~complete])
         return Windows(

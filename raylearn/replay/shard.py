@@ -148,13 +148,18 @@ class ReplayShard(PrioritizedReplay):
             self._update(new.ids, self._priorities(new.errors, new.unit))
         if not count or not len(self):
             return ExchangeResult(self.status(), Payload(None))
-        ids, items, priorities = self._read(self._generator.permutation(self._draw(count)))
-        if self._frames is not None:
-            for path in self._frame_paths:
-                items = nest.replaced(items, path, self._frames.read(nest.at(items, path)))
+        ids, items, priorities = self.read(self._generator.permutation(self._draw(count)))
         return ExchangeResult(
             self.status(), Payload(ReplaySample(self._key, ids, items, priorities ** -self._beta(step)))
         )
+
+    def read(self, slots: np.ndarray) -> tuple[np.ndarray, nest.Nest, np.ndarray]:
+        """Returns the ids, the items with their frames, and the priorities."""
+        ids, items, priorities = self._read(slots)
+        if self._frames is not None:
+            for path in self._frame_paths:
+                items = nest.replaced(items, path, self._frames.read(nest.at(items, path)))
+        return ids, items, priorities
 
     def status(self) -> ShardStatus:
         steps = len(self) * self._item_steps
@@ -213,7 +218,7 @@ class ReplayShard(PrioritizedReplay):
 
     def restore_header(self, header: State) -> None:
         self._restore_counters(header)
-        self._unit = header.get("unit")
+        self._unit = header["unit"]
         if self._frames is not None:
             self._frames.added = header["frames_added"]
 
@@ -224,7 +229,7 @@ class ReplayShard(PrioritizedReplay):
         self._import(piece)
         if self._frames is not None:
             self._frames.restore(piece)
-            self._frames_lost_until = max(self._frames_lost_until, piece.get("frames_lost_until", 0))
+            self._frames_lost_until = max(self._frames_lost_until, piece["frames_lost_until"])
             self._follow_frames(piece.get("ids", np.zeros(0, np.int64)))
 
     def state_dict(self) -> State:

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 
 from raylearn.core.interfaces import Clock
 from raylearn.core.schedules import Schedule
-from raylearn.core.serialization import own_copy
-from raylearn.envs.vector.hosted import VectorEnv
+from raylearn.envs.batch import BatchEnv
 
 
 class Curriculum:
-    def __init__(self, envs: VectorEnv, schedules: Mapping[str, Schedule], whole_numbers: frozenset[str]) -> None:
+    def __init__(self, envs: BatchEnv, schedules: Mapping[str, Schedule], whole_numbers: frozenset[str]) -> None:
         self._envs, self._schedules, self._whole_numbers = envs, schedules, whole_numbers
         self._values: dict[str, float] = {}
         self._latest_change = 0
@@ -19,14 +18,14 @@ class Curriculum:
         changes = [change for change in clock.env_changes if change.number > self._latest_change]
         for change in changes:
             if change.keywords is None:
-                self._set(change.name, change.arguments[0])
+                self._envs.set_attribute(change.name, change.arguments[0])
             else:
-                self._envs._run_method(change.name, change.arguments, change.keywords)
+                self._envs.call_method(change.name, change.arguments, change.keywords)
             self._latest_change = change.number
         before, self._values = self._values, self._values_at(clock.step)
         for name, value in self._values.items():
             if before.get(name) != value:
-                self._set(name, value)
+                self._envs.set_attribute(name, value)
         return bool(changes) or before != self._values
 
     def metrics(self) -> dict[str, float]:
@@ -35,6 +34,3 @@ class Curriculum:
     def _values_at(self, step: int) -> dict[str, float]:
         values = {name: schedule(step) for name, schedule in self._schedules.items()}
         return values | {name: round(values[name]) for name in self._whole_numbers}
-
-    def _set(self, name: str, value: object) -> None:
-        self._envs.set_attr(name, [own_copy(value) for _ in range(self._envs.num_envs)])

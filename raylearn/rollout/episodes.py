@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from raylearn.core import nest
+from raylearn.core.errors import EnvLostError
 from raylearn.core.observations import Observations
 from raylearn.core.seeding import seed_global_generators
-from raylearn.envs.vector.hosted import VectorEnv
-from raylearn.envs.vector.hosts import HostLostError
+from raylearn.envs.batch import BatchEnv
 from raylearn.rollout.gif import GifWriter
 from raylearn.rollout.selectors import ActionSelector
 
@@ -59,7 +59,7 @@ def describe_failures(episodes: Sequence[Episode]) -> str:
 class EvaluationEnvs:
     """Envs in which episodes are played side by side. They are opened anew if one of their processes is lost."""
 
-    def __init__(self, open_envs: Callable[[], VectorEnv]) -> None:
+    def __init__(self, open_envs: Callable[[], BatchEnv]) -> None:
         self._open_envs, self.envs = open_envs, open_envs()
 
     def close(self) -> None:
@@ -68,7 +68,7 @@ class EvaluationEnvs:
     def were_identical(self, episodes: Sequence[Episode]) -> bool:
         """Whether the seeds made no difference. Copies of an env that ignores its seed go through the same episodes
         in step, so only episodes that were played side by side are compared."""
-        size = self.envs.num_envs if self.envs.num_envs > 1 else len(episodes)
+        size = self.envs.slots if self.envs.slots > 1 else len(episodes)
         batches = (episodes[first : first + size] for first in range(0, len(episodes), size))
         return len(episodes) > 1 and all(
             len({(episode.checksum, episode.score) for episode in each}) == 1 for each in batches
@@ -79,68 +79,67 @@ class EvaluationEnvs:
     ) -> Iterator[None]:
         """Fills in `episodes`, and yields after every step. All are played to their end from their own seed, so unless
         the env draws on the global generators, it makes no difference how many run side by side."""
-        for first in range(0, len(episodes), self.envs.num_envs):
+        for first in range(0, len(episodes), self.envs.slots):
             if self.envs.closed:
                 self.envs = self._open_envs()
-            batch = _Batch(self.envs, selector, episodes[first : first + self.envs.num_envs])
-            writers = [film(first + lane) for lane in range(len(batch.episodes))]
+            batch = _Batch(self.envs, selector, episodes[first : first + self.envs.slots])
+            writers = [film(first + slot) for slot in range(len(batch.episodes))]
             try:
                 yield from batch.play(max_steps, writers)
-            except HostLostError as error:
-                batch.end(np.ones(len(batch.lanes), np.bool_), str(error))
+            except EnvLostError as error:
+                batch.end(np.ones(len(batch.slots), np.bool_), str(error))
             finally:
                 for writer in filter(None, writers):
                     writer.close()
 
 
 class _Batch:
-    """One episode in each env. `lanes` are those whose episodes go on, and the observations have a row for each."""
+    """One episode in each env. `slots` are those whose episodes go on, and the observations have a row for each."""
 
-    def __init__(self, envs: VectorEnv, selector: ActionSelector, episodes: list[Episode]) -> None:
+    def __init__(self, envs: BatchEnv, selector: ActionSelector, episodes: list[Episode]) -> None:
         self._envs, self._selector, self._spec, self.episodes = envs, selector, selector.spec.observations, episodes
-        self.lanes, self._scores, self._steps = np.arange(len(episodes)), np.zeros(len(episodes)), 0
+        self.slots, self._scores, self._steps = np.arange(len(episodes)), np.zeros(len(episodes)), 0
         self._observations: Observations = {}
 
     def play(self, max_steps: int, writers: list[GifWriter | None]) -> Iterator[None]:
         seeds = [episode.seed for episode in self.episodes]
         self._selector.begin(seeds)
         seed_global_generators(seeds[0])
-        self._observations = self._spec.flatten(self._envs.reset(seed=seeds, ids=self.lanes)[0])
-        self.end(np.array([bool(ending.failure) for ending in self._envs.call("ending", ids=self.lanes)]))
+        self._observations = self._envs.reset(seeds).observations
+        self.end(np.array([bool(ending.failure) for ending in self._envs.episode_ends(self.slots.tolist())]))
         while self._has_sound_episodes() and self._steps < max_steps:
-            for lane in self.lanes if any(writers) else ():
-                if (writer := writers[lane]) is not None and writer.wants_frame():
-                    writer.add(self._envs.call("render", ids=[int(lane)])[0])
+            for slot in self.slots if any(writers) else ():
+                if (writer := writers[slot]) is not None and writer.wants_frame():
+                    writer.add(self._envs.render(int(slot)))
             self._step()
             yield
-        for lane in self.lanes:
-            self.episodes[lane].capped = True
-        self.end(np.ones(len(self.lanes), np.bool_))
-        for episode, ending in zip(self.episodes, self._envs.call("ending", ids=range(len(self.episodes)))):
+        for slot in self.slots:
+            self.episodes[slot].capped = True
+        self.end(np.ones(len(self.slots), np.bool_))
+        for episode, ending in zip(self.episodes, self._envs.episode_ends(range(len(self.episodes)))):
             episode.failure = ending.failure or episode.failure
             episode.numbers = {} if episode.failure else ending.numbers
 
     def _step(self) -> None:
         for values in self._observations.values():
-            for lane, row in zip(self.lanes.tolist(), values):
-                self.episodes[lane].checksum = zlib.crc32(row.tobytes(), self.episodes[lane].checksum)
-        ids = None if len(self.lanes) == self._envs.num_envs else self.lanes
-        actions = self._selector.choose(self._observations, self.lanes)
-        batch, rewards, terminated, truncated, _ = self._envs.step(actions, ids)
-        self._observations, self._steps = self._spec.flatten(batch), self._steps + 1
+            for slot, row in zip(self.slots.tolist(), values):
+                self.episodes[slot].checksum = zlib.crc32(row.tobytes(), self.episodes[slot].checksum)
+        self._envs.send(self._selector.select(self._envs, self._observations, self.slots), self.slots)
+        _, self._observations, rewards, terminated, truncated, *_ = self._envs.receive()
+        self._steps += 1
         is_finite = np.isfinite(rewards)
-        self._scores[self.lanes] += np.where(is_finite, rewards, 0)
+        self._scores[self.slots] += np.where(is_finite, rewards, 0)
         self.end(~is_finite, "its reward is NaN or infinite")
         self.end((terminated | truncated)[is_finite])
 
     def _has_sound_episodes(self) -> bool:
-        while len(self.lanes) and (fault := self._spec.find_fault(self._observations)):
-            self.end(np.arange(len(self.lanes)) == fault[0], fault[1])
-        return bool(len(self.lanes))
+        while len(self.slots) and (fault := self._spec.find_fault(self._observations)):
+            self.end(np.arange(len(self.slots)) == fault[0], fault[1])
+        return bool(len(self.slots))
 
     def end(self, has_ended: np.ndarray, failure: str = "") -> None:
         if has_ended.any():
-            for lane in self.lanes[has_ended]:
-                episode = self.episodes[lane]
-                episode.score, episode.length, episode.failure = float(self._scores[lane]), self._steps, failure
-            self.lanes, self._observations = self.lanes[~has_ended], nest.take(self._observations, ~has_ended)
+            for slot in self.slots[has_ended]:
+                episode = self.episodes[slot]
+                episode.score, episode.length, episode.failure = float(self._scores[slot]), self._steps, failure
+            self.slots, self._observations = self.slots[~has_ended], nest.take(self._observations, ~has_ended)

@@ -12,9 +12,10 @@ from pydantic import BeforeValidator, Field
 
 from raylearn.core.calls import Payload
 from raylearn.core.interfaces import Weights
+from raylearn.core.returns import ValueScale
 from raylearn.core.seeding import derive_seed
 from raylearn.core.settings import RESETS_BEST, Count, PositiveCount, Settings, at_most
-from raylearn.envs.guarded import GuardedCopy
+from raylearn.envs.opening import open_envs
 from raylearn.models.network import make_network
 from raylearn.rollout.episodes import MOST_GAMES, Episode, EvaluationEnvs, counted_scores
 from raylearn.rollout.gif import GifWriter
@@ -88,12 +89,14 @@ class Evaluator:
         rollout, seed = task.rollout, derive_seed(task.seed, "global", "evaluator")
         identities = rollout.evaluator_identities(min(settings.episodes, rollout.episodes_at_once), seed)
         self._envs = EvaluationEnvs(
-            partial(task.make_envs, [GuardedCopy(task.env, identity, settings.video) for identity in identities])
+            partial(open_envs, task.env, identities, task.env_options, for_evaluation=True, render=settings.video)
         )
+        self._value_scale: ValueScale | None = None
         self._playing: Iterator[EvaluationResult | None] = iter(())
 
     def begin(self, weights: Payload[Weights], step: int, thresholds: ScoreThresholds) -> EvaluationResult | None:
         self._network.load(weights.content)
+        self._value_scale = weights.content["value_scale"]
         self._playing = self._evaluate(derive_seed(self._task.seed, "evaluation", step), thresholds)
         return self.advance()
 
@@ -111,7 +114,7 @@ class Evaluator:
     def _evaluate(self, first_seed: int, thresholds: ScoreThresholds) -> Iterator[EvaluationResult | None]:
         """Both ways of acting play the same seeds. Sampling plays further episodes only if it is ahead."""
         chosen, episode_count = self._settings.sample, self._settings.episodes
-        ways = [chosen] if chosen is not None else [False, True] if self._task.model.head.has_policy else [False]
+        ways = list(self._task.model.head.sampling_choices) if chosen is None else [chosen]
         episodes = {samples: [Episode(first_seed + number) for number in range(episode_count)] for samples in ways}
         clips = {}
         for samples in ways:
@@ -122,7 +125,7 @@ class Evaluator:
         for samples in ways:
             seeds, side_by_side = (
                 range(first_seed + episode_count, first_seed + episode_count + count),
-                self._envs.envs.num_envs,
+                self._envs.envs.slots,
             )
             for first in range(0, count, side_by_side):
                 if any(
@@ -141,7 +144,7 @@ class Evaluator:
         )
 
     def _play(self, episodes: list[Episode], samples: bool, films: bool = False) -> Generator[None, None, Clip | None]:
-        file, selector = io.BytesIO(), ModelSelector(self._task.model, self._network, samples)
+        file, selector = io.BytesIO(), ModelSelector(self._task.model, self._network, self._value_scale, samples)
         writer = GifWriter(file, self._envs.envs.metadata, _CLIP_FRAMES, _CLIP_SIDE)
         max_steps = self._settings.max_episode_steps
         yield from self._envs.play(

@@ -1,7 +1,6 @@
 """Ways of choosing the actions of whole episodes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 
 import numpy as np
 
@@ -9,7 +8,8 @@ from raylearn.core import nest
 from raylearn.core.errors import ContractError
 from raylearn.core.logging import log
 from raylearn.core.observations import Observations
-from raylearn.envs.vector.hosted import VectorEnv
+from raylearn.core.returns import ValueScale
+from raylearn.envs.batch import BatchEnv
 from raylearn.exploration.distributions import from_outputs
 from raylearn.exploration.frameworks import Generator, get_framework
 from raylearn.models.network import ActingNetwork, initial_state
@@ -23,35 +23,35 @@ class ActionSelector(ABC):
         self._generators: dict[int, Generator] = {}
 
     def begin(self, seeds: list[int]) -> None:
-        """An episode starts in each lane."""
+        """An episode starts in each slot."""
         self._seeds, self._generators = seeds, {}
 
     @abstractmethod
-    def choose(self, observations: Observations, lanes: np.ndarray) -> nest.Nest:
-        """Actions as the envs take them, for the lanes whose episodes go on."""
+    def select(self, envs: BatchEnv, observations: Observations, slots: np.ndarray) -> nest.Nest:
+        """Actions as the envs take them, for the slots whose episodes go on."""
 
-    def _generator(self, lane: int) -> Generator:
-        if lane not in self._generators:  # offset from the env's seed, whose stream it would otherwise repeat
-            self._generators[lane] = get_framework("numpy").generator(self._seeds[lane] + 2**32)
-        return self._generators[lane]
+    def _generator(self, slot: int) -> Generator:
+        if slot not in self._generators:  # offset from the env's seed, whose stream it would otherwise repeat
+            self._generators[slot] = get_framework("numpy").generator(self._seeds[slot] + 2**32)
+        return self._generators[slot]
 
 
 class ModelSelector(ActionSelector):
-    def __init__(self, spec: ModelSpec, network: ActingNetwork, sample: bool = False) -> None:
+    def __init__(self, spec: ModelSpec, network: ActingNetwork, scale: ValueScale | None, sample: bool) -> None:
         super().__init__(spec)
-        self._network, self._sample = network, sample
+        self._network, self._scale, self._sample = network, scale, sample
         self._states: np.ndarray | None = None
 
     def begin(self, seeds: list[int]) -> None:
         super().begin(seeds)
         self._states = initial_state(self.spec, len(seeds))
 
-    def choose(self, observations: Observations, lanes: np.ndarray) -> nest.Nest:
-        outputs, states = self._network.forward(observations, nest.take(self._states, lanes))
+    def select(self, envs: BatchEnv, observations: Observations, slots: np.ndarray) -> nest.Nest:
+        outputs, states = self._network.forward(observations, nest.take(self._states, slots))
         if self._states is not None:
-            self._states[lanes] = states
-        policy = self.spec.read(outputs, self.spec.actions.mask(observations)).policy
-        random = _RowByRow([self._generator(lane) for lane in lanes.tolist()]) if self._sample else None
+            self._states[slots] = states
+        policy = self.spec.acting_policy(outputs, self.spec.actions.mask(observations), self._scale)
+        random = _RowByRow([self._generator(slot) for slot in slots.tolist()]) if self._sample else None
         return self.spec.actions.to_env(policy.mode() if random is None else policy.sample(random))
 
 
@@ -73,31 +73,33 @@ class _RowByRow:
 class RandomSelector(ActionSelector):
     """Uniform over the legal actions. If a real one has no bounds, the reals are standard normal."""
 
-    def choose(self, observations: Observations, lanes: np.ndarray) -> nest.Nest:
+    def select(self, envs: BatchEnv, observations: Observations, slots: np.ndarray) -> nest.Nest:
         actions, each = self.spec.actions, []
         mask, outputs = actions.mask(observations), np.zeros((1, actions.logits + 2 * actions.reals), np.float32)
-        for row, lane in enumerate(lanes.tolist()):
+        for row, slot in enumerate(slots.tolist()):
             policy = from_outputs(actions.model_space, outputs, nest.take(mask, slice(row, row + 1)))
-            random = self._generator(lane)
+            random = self._generator(slot)
             each.append(policy.uniform(actions.model_space, random)[0] if actions.is_bounded else policy.sample(random))
         return actions.to_env(nest.concatenate(each))
 
 
 class RuleSelector(ActionSelector):
-    """Asks envs that have a `scripted_action`. `name` is for messages."""
+    """Asks the rule or the dataset that the envs were opened with. `name` is for messages."""
 
-    def __init__(self, spec: ModelSpec, envs: Callable[[], VectorEnv], name: str) -> None:
+    def __init__(self, spec: ModelSpec, name: str) -> None:
         super().__init__(spec)
-        self._envs, self._name = envs, name
+        self._name = name
         self._has_clipped = False
 
-    def choose(self, observations: Observations, lanes: np.ndarray) -> nest.Nest:
-        return self.choose_for_both(observations, lanes)[1]
+    def select(self, envs: BatchEnv, observations: Observations, slots: np.ndarray) -> nest.Nest:
+        return self.select_for_both(envs, observations, slots)[1]
 
-    def choose_for_both(self, observations: Observations, lanes: np.ndarray) -> tuple[nest.Nest, nest.Nest]:
+    def select_for_both(
+        self, envs: BatchEnv, observations: Observations, slots: np.ndarray
+    ) -> tuple[nest.Nest, nest.Nest]:
         """The same actions as the model and as the envs take them."""
         actions = self.spec.actions
-        given, mask = self._envs().call("scripted_action", ids=lanes), actions.mask(observations)
+        given, mask = envs.rule_actions(slots), actions.mask(observations)
         try:
             conformed, were_clipped = zip(*map(actions.conform, given))
             for_env = nest.concatenate(conformed)

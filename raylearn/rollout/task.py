@@ -1,18 +1,14 @@
 """What workers and the evaluator need to know about a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from raylearn.core.errors import ContractError
-from raylearn.core.seeding import derive_seed, seed_global_generators
+from raylearn.core.seeding import derive_seed
 from raylearn.core.settings import AnyCase, Positive, PositiveCount, Settings, at_most
-from raylearn.core.spaces import space_layout
 from raylearn.envs.constructing import EnvIdentity
-from raylearn.envs.factory import EnvCopy, EnvFactory
-from raylearn.envs.vector.hosted import VectorEnv
-from raylearn.envs.vector.infos import FINAL_NUMBERS
-from raylearn.envs.vector.native import NativeVectorEnv
+from raylearn.envs.factory import EnvFactory
+from raylearn.envs.opening import EnvOptions
 from raylearn.exploration.base import Exploration, make_exploration
 from raylearn.models.spec import ModelSpec
 
@@ -50,6 +46,18 @@ class RolloutSettings(Settings):
     def episodes_at_once(self) -> int:
         """In an evaluation. Hosted or single envs may not bear company, so they keep a worker's count."""
         return self.envs_per_worker if self.is_hosted or self.envs_per_worker == 1 else MAX_SIDE_BY_SIDE
+
+    @property
+    def local_backend(self) -> str:
+        """Where the envs run outside training. One that is hosted there may need a process of its own."""
+        return "subprocess" if self.is_hosted else "inline"
+
+    def env_processes(self, cores: int) -> int:
+        """How many processes a worker's envs are spread over."""
+        if not self.is_hosted:
+            return 1
+        default = self.envs_per_worker if self.vector == "ray" or self.ready_envs else max(1, cores // self.workers)
+        return min(self.envs_per_worker, self.processes or default)
 
     def evaluator_identities(self, count: int, seed: int | None) -> list[EnvIdentity]:
         return self.identities(self.workers, count, seed)
@@ -112,39 +120,14 @@ class Task:
         )
 
     @property
-    def env_processes(self) -> int:
-        """Those that a worker's envs are spread over."""
+    def env_options(self) -> EnvOptions:
         rollout = self.rollout
-        if not rollout.is_hosted:
-            return 1
-        one_each = rollout.vector == "ray" or rollout.ready_envs
-        default = rollout.envs_per_worker if one_each else max(1, self.cores // rollout.workers)
-        return min(rollout.envs_per_worker, rollout.processes or default)
-
-    def make_training_envs(self, worker: int, stream: int) -> VectorEnv | NativeVectorEnv:
-        count, seed = self.rollout.envs_per_worker, derive_seed(self.seed, "global", worker, stream)
-        if self.rollout.vector == "native":
-            seed_global_generators(seed)
-            return NativeVectorEnv(self.env, count)
-        copies = [EnvCopy(self.env, identity) for identity in self.rollout.identities(worker, count, seed)]
-        return self.make_envs(copies, (FINAL_NUMBERS, "lives") if self.env.is_atari else (FINAL_NUMBERS,))
-
-    def make_envs(self, copies: Sequence[EnvCopy], info_keys: tuple[str, ...] = ()) -> VectorEnv:
-        envs = VectorEnv(
-            copies,
-            self.rollout.vector if self.rollout.is_hosted else "inline",
-            processes=self.env_processes,
-            timeout_seconds=self.timeout_seconds,
-            resources_per_env=self.resources_per_env,
-            info_keys=info_keys,
-            wait_seconds=self.wait_seconds,
+        return EnvOptions(
+            rollout.vector,
+            rollout.env_processes(self.cores),
+            self.timeout_seconds,
+            self.resources_per_env,
+            self.wait_seconds,
+            rollout.ready_envs,
+            rollout.ready_timeout_seconds,
         )
-        self.require_own_spaces(envs)
-        return envs
-
-    def require_own_spaces(self, envs: VectorEnv) -> None:
-        for role in ("observation", "action"):
-            expected, found = getattr(self.model, f"{role}_space"), getattr(envs, f"single_{role}_space")
-            if space_layout(found, role) != space_layout(expected, role):
-                envs.close()
-                raise ContractError(f"one copy of {self.env.name} has the {role} space {found}, another {expected}")

@@ -99,7 +99,8 @@ def plot_runs(runs: Sequence[str], file: Path, metric: str | None = None, agains
         settings = {
             ".".join(map(str, path)): value for path, value in nest.leaves(yaml_reader.read_file(folder.path / CONFIG))
         }
-        del settings["seed"], settings["output"]
+        for key in ("seed", "output", "env.step_seconds"):
+            settings.pop(key, None)
         settings.setdefault("env.id", settings.get("env.id.$partial.$import", "env"))
         groups[json.dumps(settings)].append(own.curve(metric, against))
 

@@ -18,7 +18,6 @@ from raylearn.store.rows import FORMAT_VERSION, METRICS, Row, parse_row, read_li
 from raylearn.store.tensor_file import replacing
 
 _NOT_PLOTTED = ("format_version", "steps", "evaluation_steps")
-_GROUPED = ".grouped"
 _EPISODE_COUNTS = ("evaluation_capped", "evaluation_failed", "evaluation_sampled")
 # TensorBoard sorts its groups by name. Whatever is in none of these is about learning.
 _GROUPS = {
@@ -54,11 +53,7 @@ class MetricsLog:
     def _open_events(self, folder: Path, first_step: int) -> None:
         # Written directly: TensorBoard's own writer imports TensorFlow wherever that is installed.
         folder.mkdir(exist_ok=True)
-        earlier = list(folder.glob("events.out.tfevents.*"))
-        # A run that began with plain names keeps them, so that its curves go on.
-        self._groups_tags = not earlier or any(path.suffix == _GROUPED for path in earlier)
-        name = f"events.out.tfevents.{time.time_ns()}" + _GROUPED * self._groups_tags
-        self._events = RecordWriter((folder / name).open("wb"))
+        self._events = RecordWriter((folder / f"events.out.tfevents.{time.time_ns()}").open("wb"))
         self._add_event(file_version="brain.Event:2")
         self._add_event(step=first_step + 1, session_log=SessionLog(status=SessionLog.START))  # purges those
 
@@ -74,8 +69,7 @@ class MetricsLog:
             self._file.truncate()
             self._file.flush()
         names = [name for name in row if name not in known and name not in _NOT_PLOTTED]
-        tags = map(grouped_tag, names) if self._groups_tags else names
-        values = [Summary.Value(tag=tag, simple_value=row[name]) for tag, name in zip(tags, names)]
+        values = [Summary.Value(tag=grouped_tag(name), simple_value=row[name]) for name in names]
         self._add_event(step=row["steps"], summary=Summary(value=values))
 
     def write_clip(self, step: int, clip: Clip) -> None:

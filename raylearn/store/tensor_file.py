@@ -14,10 +14,10 @@ import safetensors.numpy
 from lz4 import block
 from safetensors import SafetensorError
 
+from raylearn.config.old_formats import upgraded_tensors
 from raylearn.core import heartbeat
 from raylearn.core.errors import InputError, writing
 from raylearn.core.interfaces import State
-from raylearn.store.old_formats import upgraded
 
 FORMAT_VERSION = 3
 SUFFIX = ".safetensors"
@@ -110,7 +110,7 @@ def load(path: Path) -> State:
         if _checksum(metadata["state"], arrays) != metadata["crc32"]:
             raise ValueError
         state = json.loads(metadata["state"], object_hook=lambda node: _restored(node, arrays))
-        return upgraded(state, version)
+        return upgraded_tensors(state, version)
     except InputError:
         raise
     except (SafetensorError, ValueError, KeyError, TypeError):

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import fsspec
 
+from raylearn.config.old_formats import earlier_sweep_identity, upgraded_sweep_trial
 from raylearn.core.errors import InputError, describe
 from raylearn.core.serialization import encode
 from raylearn.store.run_folder import RunFolder
@@ -76,8 +77,7 @@ class Ledger:
             raise InputError(f"cannot read {self.location(_FILE)}: {describe(error)}") from error
         if version > FORMAT_VERSION:
             raise InputError(f"{self.location(_FILE)} has a format version newer than this raylearn reads; upgrade it")
-        as_typed = json.dumps(self._shared, sort_keys=True)  # which is how version 1 compared them
-        if stored["base"] not in (_digest(identity(self._shared)), _digest(as_typed)):
+        if stored["base"] not in (_digest(identity(self._shared)), _digest(earlier_sweep_identity(self._shared))):
             cure = "repeat that command to go on with it, or choose another output"
             raise InputError(f"{self._folder.location} holds a sweep with other fixed settings; {cure}")
         return trials
@@ -92,8 +92,7 @@ class Ledger:
 
 
 def _read_trial(stored: dict[str, Any], version: int) -> Trial:
-    """Version 1 ranked on the episodes that `evaluate` plays, so its runs are scored again."""
-    return Trial(**{**stored, "point": public(stored["point"]), **({"scores": []} if version == 1 else {})})
+    return Trial(**{**upgraded_sweep_trial(stored, version), "point": public(stored["point"])})
 
 
 def _digest(text: str) -> str:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from raylearn.config.checks import check_budget
-from raylearn.config.devices import reserved_gpus, wants_free_gpu
 from raylearn.config.held_out import evaluation_env
+from raylearn.config.placement import reserved_gpus, wants_free_gpu
 from raylearn.config.planning import Planner
 from raylearn.config.schema import Config
 from raylearn.core import plugins
@@ -110,7 +110,7 @@ class _Sweep:
             setting = self._settings[key]
             try:
                 with self._search.layers(setting.point).blaming_origin():
-                    resolved = Planner(setting.config).resolve(cores=1, gpus=0)
+                    resolved = Planner(setting.config).resolve(cores=1)
                     check_budget(resolved.config, resolved.plan, resolved.parts)
                 model, learns_in_workers = resolved.plan.task.model, resolved.parts.learns_in_workers
                 setting.wants_gpu = wants_free_gpu(resolved.config, model, learns_in_workers)

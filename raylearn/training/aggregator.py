@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from raylearn.core.info_numbers import MOST_NAMES, mean_numbers
-from raylearn.core.interfaces import EpisodeStats, Report
+from raylearn.core.interfaces import RECENT_EPISODES, EpisodeStats, Report
 from raylearn.core.logging import log
 from raylearn.dataflow.managed_actor import ManagedActor
 from raylearn.store.rows import Row
@@ -28,13 +28,13 @@ class MetricsAggregator:
 
     def __init__(self, episodes: int = 0) -> None:
         self.episodes = episodes
-        self._recent: deque[EpisodeStats] = deque(maxlen=100)
+        self._recent: deque[EpisodeStats] = deque(maxlen=RECENT_EPISODES)
         self._values: dict[str, list[float]] = defaultdict(list)
         self._info_names: set[str] = set()
         self._has_left_out = False
 
     def record(self, report: Report) -> None:
-        self.episodes += len(report.episodes)
+        self.episodes += len(report.scores)
         self._recent.extend(report.episodes)
         for name, value in report.metrics.items():
             self._values[name].append(value)

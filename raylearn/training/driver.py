@@ -134,7 +134,7 @@ class Training:
     def _take_report(self, report: Report) -> None:
         self._metrics.record(report)
         self._health.record(report)
-        self._scoreboard.note_scores(episode.score for episode in report.episodes)
+        self._scoreboard.note_scores(report.scores)
 
     def _replay_snapshot(self, shard: int) -> Iterator[State]:
         is_usable = self._config.checkpoint.replay and self._may_load_snapshots

@@ -84,15 +84,15 @@ class Health:
 
     def record(self, report: Report) -> None:
         seen = self._seen
-        seen.largest_reward = max(seen.largest_reward, report.largest_reward)
+        seen.largest_reward = max(seen.largest_reward, report.rewards.largest)
         seen.longest_episode = max(seen.longest_episode, report.longest_episode)
         seen.has_time_limit |= report.has_time_limit
-        seen.reward_sizes += report.reward_sizes
-        seen.truncated_reward_sizes += report.truncated_reward_sizes
-        if "entropy" in report.metrics and not self._task.model.has_critics:  # whose temperature holds it
+        seen.reward_sizes += report.rewards.total
+        seen.truncated_reward_sizes += report.rewards.at_truncations
+        if "entropy" in report.metrics and "entropy_weight" not in report.metrics:  # a learned weight holds it
             self._record_entropy(report.metrics["entropy"])
-        if report.episodes:
-            self._record_scores([episode.score for episode in report.episodes])
+        if report.scores:
+            self._record_scores(report.scores)
 
     def check(self, row: Row, is_last: bool) -> None:
         findings = {"updates": self._late_update(row), "weights": self._capped_weights(row)}
@@ -152,7 +152,7 @@ class Health:
         is_overdue = row["steps"] >= _REWARD_PATIENCE_STEPS or row["train_seconds"] > _REWARD_PATIENCE_SECONDS
         if not (is_last or is_overdue):
             return ""
-        strategies = "rnd" if self._task.model.head.has_policy else "ez_greedy or rnd"
+        strategies = self._task.model.head.sparse_reward_strategies
         cure = f"Check the env's rewards; if they are hard to reach, try exploration.type={strategies}"
         if not seen.largest_reward:
             return f"There is nothing to learn from: no reward was seen in {row['steps']:,} steps. {cure}"
@@ -205,7 +205,7 @@ class Health:
         config = self._config
         if config.learner.gamma == 1 and self._seen.has_time_limit:
             return "A time limit does not end a return, so set learner.gamma below 1"
-        if not self._task.model.head.has_policy and config.dqn.huber_delta is not None:
+        if self._section == "dqn" and config.dqn.huber_delta is not None:
             return "The Huber loss ignores rare large errors; set dqn.huber_delta=null"
         if not config.learner.normalize_returns:
             return "Start again with learner.normalize_returns=true"

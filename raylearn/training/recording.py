@@ -2,28 +2,36 @@
 
 import statistics
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
-from raylearn.core import nest, plugins
+from raylearn.core import plugins
 from raylearn.core.errors import EnvError, InputError, SettingError, blaming
+from raylearn.core.experience import Experience
 from raylearn.core.logging import log, number
 from raylearn.core.machine import keeping_directory
+from raylearn.core.observations import Observations
 from raylearn.core.seeding import derive_seed, seeded_globally
+from raylearn.core.spaces import different_space
 from raylearn.core.watchdog import watching_for_hangs
-from raylearn.envs.factory import EnvCopy
+from raylearn.envs.batch import BatchEnv
 from raylearn.envs.minari_dataset import as_trained_on, load_dataset, unordered_layout
+from raylearn.envs.opening import EnvOptions, open_envs
+from raylearn.envs.single import SingleEnvs
 from raylearn.envs.vector.hosted import VectorEnv
 from raylearn.envs.wrappers import require_rule
-from raylearn.learning.demonstrations import Demonstrated, Demonstrations, DemonstrationSettings
+from raylearn.learning.demonstrations import Demonstrations, DemonstrationSettings
+from raylearn.models.spec import ModelSpec
 from raylearn.replay.storage import require_memory
+from raylearn.rollout.collector import Choice, Collector, Situation
 from raylearn.rollout.selectors import RuleSelector
 from raylearn.rollout.task import Task
 
 _KEY = "demonstrations.source"
 _FUNCTION_STEPS = 10_000
 _COPIES = 6  # of each observation, while they are gathered, joined and sent
-_OVERHEAD_BYTES = 1200  # of the small arrays that hold one step
+_OVERHEAD_BYTES = 2500  # of the small arrays that hold one step
 
 
 @keeping_directory()
@@ -39,52 +47,54 @@ def record(task: Task, settings: DemonstrationSettings) -> Demonstrations:
                         raise InputError(f"{name} is empty")
                     replaying = as_trained_on(dataset, task.env, task.model.action_space)
                 count = min(settings.steps or dataset.total_steps, dataset.total_steps)
-                envs = VectorEnv([lambda: replaying], info_keys=())
+                envs: BatchEnv = SingleEnvs(VectorEnv([lambda: replaying], info_keys=()))
             else:
-                count, envs = settings.steps or _FUNCTION_STEPS, _scripted_env(task, settings.source, seed)
+                require_rule(settings.source, _KEY)
+                options = EnvOptions(task.rollout.local_backend, 1, task.timeout_seconds)
+                rule = plugins.portable(settings.source, _KEY)
+                envs = open_envs(task.env, task.rollout.identities(0, 1, seed), options, rule=rule)
+                count = settings.steps or _FUNCTION_STEPS
             with closing(envs), watching_for_hangs(task.timeout_seconds):
                 _require_fit(task, envs, name, count)
-                return Demonstrations(_play(task, envs, name, count, seed), settings)
+                return Demonstrations(_collect(task, envs, name, count, seed), settings)
         except EnvError as error:
             raise SettingError(_KEY, str(error)) from error
 
 
-def _scripted_env(task: Task, rule: object, seed: int) -> VectorEnv:
-    require_rule(rule, _KEY)
-    (identity,) = task.rollout.identities(0, 1, seed)
-    copy = EnvCopy(task.env, identity, rule=plugins.portable(rule, _KEY))
-    backend = "subprocess" if task.rollout.is_hosted else "inline"
-    return VectorEnv([copy], backend, timeout_seconds=task.timeout_seconds, info_keys=())
-
-
-def _require_fit(task: Task, envs: VectorEnv, name: str, count: int) -> None:
-    for role in ("observation", "action"):
-        own, found = getattr(task.model, f"{role}_space"), getattr(envs, f"single_{role}_space")
-        if unordered_layout(own, role) != unordered_layout(found, role):
-            raise SettingError(_KEY, f"{name} has the {role} space {found}, but {task.env.name} has {own}")
+def _require_fit(task: Task, envs: BatchEnv, name: str, count: int) -> None:
+    if mismatch := different_space(envs, task.model, unordered_layout):
+        role, found, own = mismatch
+        raise SettingError(_KEY, f"{name} has the {role} space {found}, but {task.env.name} has {own}")
     try:
         require_memory(count, _COPIES * task.model.observations.bytes_each + _OVERHEAD_BYTES)
     except InputError:
         raise SettingError("demonstrations.steps", f"{count:,} steps need more memory than this machine has") from None
 
 
-def _play(task: Task, envs: VectorEnv, name: str, count: int, seed: int) -> Demonstrated:
-    spec, selector, lanes = task.model.observations, RuleSelector(task.model, lambda: envs, name), np.arange(1)
-    observations, each = spec.flatten(envs.reset(seed=seed)[0]), []
-    for _ in range(count):
-        for_model, for_env = selector.choose_for_both(observations, lanes)
-        batch, rewards, terminated, truncated, infos = envs.step(for_env)
-        ended, following = terminated | truncated, spec.flatten(batch)
-        after = nest.take(spec.flatten(infos["final_obs"][0]), np.newaxis) if ended[0] else following
-        each.append(Demonstrated(observations, for_model, rewards, terminated, ended, after))
-        observations = following
-    steps: Demonstrated = nest.concatenate(each)
-    if fault := spec.find_fault(steps.observations) or spec.find_fault(steps.next_observations):
-        raise SettingError(_KEY, f"at step {fault[0]:,} of {name}, {fault[1]}")
-    if not np.isfinite(steps.rewards).all():
-        raise SettingError(_KEY, f"{name} has a reward that is NaN or infinite")
-    scores = np.diff(np.cumsum(steps.rewards)[steps.ended], prepend=0)
-    summary = f", with a mean score of {number(statistics.fmean(scores))}" if len(scores) else ""
-    log.info("Demonstrations: %s steps of %s%s", f"{count:,}", name, summary)
-    steps.ended[-1] = True
-    return steps._replace(rewards=task.env.settings.learned_rewards(steps.rewards))
+class _Teacher:
+    """A rule or a dataset as a `Behaviour`, with a model whose outputs are all 0."""
+
+    def __init__(self, model: ModelSpec, envs: BatchEnv, name: str) -> None:
+        self._envs, self._selector, self._width = envs, RuleSelector(model, name), model.head_shape.output_width
+
+    def forward(self, observations: Observations, states: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+        return np.zeros((len(next(iter(observations.values()))), self._width), np.float32), states
+
+    def choose(self, situation: Situation, timestep: int) -> Choice:
+        actions, env_actions = self._selector.select_for_both(self._envs, situation.observations, situation.env_ids)
+        return Choice(actions, env_actions, np.zeros(len(situation.env_ids), np.float32), situation.outputs)
+
+    def on_episode_start(self, slots: np.ndarray) -> None:
+        """The envs restart the rule themselves."""
+
+
+def _collect(task: Task, envs: BatchEnv, name: str, count: int, seed: int) -> Experience:
+    collector = Collector(envs, name, task.model, _Teacher(task.model, envs, name))
+    collector.reset(seed)
+    steps = collector.collect(count, timestep=0, version=0)
+    scores = collector.take_report().scores
+    summary = f", with a mean score of {number(statistics.fmean(scores))}" if scores else ""
+    log.info("Demonstrations: %s steps of %s%s", f"{len(steps):,}", name, summary)
+    steps = steps.take(np.argsort(steps.env_ids, kind="stable"))
+    steps.ended |= np.diff(steps.env_ids, append=-1) != 0
+    return replace(steps, env_ids=0 * steps.env_ids, rewards=task.env.settings.learned_rewards(steps.rewards))

@@ -4,9 +4,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from raylearn.config.old_formats import may_be_same_setting
 from raylearn.config.planning import ResolvedConfig
 from raylearn.config.schema import Config
-from raylearn.config.stored import may_be_same_in_version_1, upgraded
 from raylearn.core.errors import InputError, SettingError
 from raylearn.core.interfaces import State
 from raylearn.core.logging import log
@@ -62,7 +62,7 @@ def inherit(folder: RunFolder, resolved: ResolvedConfig) -> ResumeState:
         log.warning("The run has no checkpoint yet, so it starts from the beginning")
     else:
         _require_fit(saved, resolved)
-        resume_state.contest = saved.get("contest", 0) + bool(_changes(saved, resolved, RESETS_BEST))
+        resume_state.contest = saved["contest"] + bool(_changes(saved, resolved, RESETS_BEST))
         resume_state.replay_is_stale = _changes(saved, resolved, REFILLS_REPLAY)
         before = saved["config"]["exploration"]
         if _strategy_shape(before) != _strategy_shape(now["exploration"]):
@@ -80,7 +80,7 @@ def inherit(folder: RunFolder, resolved: ResolvedConfig) -> ResumeState:
 
 
 def _require_fit(saved: State, resolved: ResolvedConfig) -> None:
-    before, now, model = upgraded(saved["config"]), resolved.stored_config, resolved.plan.task.model
+    before, now, model = saved["config"], resolved.stored_config, resolved.plan.task.model
     _require_same("algorithm", before["algorithm"], now["algorithm"])
     _require_same("model.encoder", bool(before["model"]["encoder"]), bool(now["model"]["encoder"]))
     for key in resolved.marked_keys[FIXED]:
@@ -112,17 +112,17 @@ def _inherit_best(resume_state: ResumeState, folder: RunFolder, resolved: Resolv
 
 
 def _best_staleness(best: State, saved: State, resolved: ResolvedConfig) -> str:
-    """Only those of formats 1 and 2 hold their whole config."""
-    if "contest" not in best:
-        return _changes(best if best.get("config") else saved, resolved, RESETS_BEST)
-    if best["contest"] != saved.get("contest", 0):
+    """One that records no contest is judged by the config that it holds."""
+    if best["contest"] is None:
+        return _changes(best if best["config"] else saved, resolved, RESETS_BEST)
+    if best["contest"] != saved["contest"]:
         return "it was scored on another env than the latest checkpoint's"
     return _changes(saved, resolved, RESETS_BEST)
 
 
 def _changes(checkpoint: State, resolved: ResolvedConfig, mark: str) -> str:
     """In words; empty if none of the settings with this mark has changed."""
-    before, now, changed = upgraded(checkpoint["config"]), resolved.stored_config, []
+    before, now, changed = checkpoint["config"], resolved.stored_config, []
     for key in resolved.marked_keys[mark]:
         section, name = key.split(".")
         if _has_changed(before, now, section, name) or _has_other_variables(checkpoint, resolved, key):
@@ -134,7 +134,7 @@ def _has_other_variables(checkpoint: State, resolved: ResolvedConfig, key: str) 
     """Whether the setting is written the same, but a variable in it has another value."""
     section, name = key.split(".")
     old, new = (config.get(section, {}).get(name) for config in (checkpoint["config"], resolved.stored_config))
-    old_fingerprint = checkpoint.get("variables", {}).get(key)
+    old_fingerprint = checkpoint["variables"].get(key)
     return old == new and old_fingerprint not in (None, fingerprints(resolved.config.references).get(key))
 
 
@@ -142,11 +142,11 @@ def _has_changed(before: State, now: State, section: str, name: str) -> bool:
     if name not in now.get(section, {}):
         return False
     old, new = _stored_value(before, section, name), now[section][name]
-    return not _is_same(old, new) and not (before["format_version"] == 1 and may_be_same_in_version_1(old, new))
+    return not _is_same(old, new) and not may_be_same_setting(before, old, new)
 
 
 def _stored_value(config: State, section: str, name: str) -> Any:
-    """A run from before a setting existed behaves as the schema's own default does."""
+    """A setting that the config does not hold has its default."""
     if name in config.get(section, {}) or section not in Config.sections():
         return config.get(section, {}).get(name)
     return Config.sections()[section].model_fields[name].default

@@ -1,8 +1,6 @@
 """Assembling a run from a config, and running it."""
 
 import itertools
-import os
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -10,17 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from raylearn.config.checks import check_budget, check_by_trying, check_env, check_portable
-from raylearn.config.devices import wants_free_gpu
 from raylearn.config.layers import Layers, Source
-from raylearn.config.planning import Planner, ResolvedConfig
+from raylearn.config.planning import ResolvedConfig, with_free_gpus
 from raylearn.config.schema import Config
 from raylearn.core import plugins
 from raylearn.core.calls import Placement, Runtime
 from raylearn.core.errors import InputError, SettingError, StorageError
 from raylearn.core.interfaces import State
 from raylearn.core.logging import log, show_messages
-from raylearn.core.machine import keeping_directory, usable_cores
+from raylearn.core.machine import keeping_directory
 from raylearn.core.variables import substituted
 from raylearn.dataflow.actor_group import ActorGroup
 from raylearn.envs.atari import describe_atari
@@ -28,10 +24,10 @@ from raylearn.store.remote import OutageError
 from raylearn.store.run_folder import RunFolder
 from raylearn.training.callbacks import Callback
 from raylearn.training.driver import Training
+from raylearn.training.preparing import describe_settings, prepare
 from raylearn.training.progress import closing_words
-from raylearn.training.resuming import ResumeState, inherit
 from raylearn.training.signals import Signals
-from raylearn.training.warm_start import WarmStart, begin, demonstrations_for
+from raylearn.training.warm_start import begin, demonstrations_for
 
 _LOOK_SECONDS = 0.5
 Resume = bool | Literal["if_exists"]
@@ -68,38 +64,17 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume, mo
     with ExitStack() as stack:
         stack.enter_context(signals.handled())
         folder = _claim_for_resume(layers, resume, stack) if resume else None
-        resuming = folder is not None and folder.holds_run()
-        if folder is not None and resuming:
-            layers = folder.layers().add_layers(layers)
-        config, warm_start = layers.config(), None
-        if config.init_from and not (folder is not None and resuming and folder.checkpoints.has_any()):
-            with layers.blaming_origin():
-                warm_start = WarmStart.open(config.init_from)
-            layers = warm_start.beneath(layers)
-            config = layers.config()
+        resumed = folder if folder is not None and folder.holds_run() else None
+        layers, resolved, resume_state, warm_start = prepare(layers, resumed, most_cores, stack)
+        config = resolved.config
+        stack.enter_context(signals.handled())  # again, since joining a cluster installs a handler of Ray's
         with layers.blaming_origin():
-            planner = Planner(config)
-            resolved = planner.resolve(most_cores or usable_cores(), 0)
-            resume_state = inherit(folder, resolved) if folder is not None and resuming else ResumeState()
-            if resume_state.saved is None:
-                planner.refuse_unsaved_statistics()
-                check_budget(resolved.config, resolved.plan, resolved.parts)
-            check_portable(resolved.config, resolved.plan)
-            if warm_start is not None:
-                warm_start.require_fit(resolved)
-            check_by_trying(resolved.config, resolved.plan, resolved.parts, not _joins_cluster(config))
-            trial = check_env(resolved.config, resolved.plan, planner.description)
-            folder = folder or _claim_new(resolved.config, resolved.plan.task.env.name, stack)
+            folder = folder or _claim_new(config, resolved.plan.task.env.name, stack)
             demonstrations = demonstrations_for(resolved, is_resumed=resume_state.saved is not None)
-            for warning in resolved.warnings:
-                log.warning("%s", warning)
-
             runtime = _start_runtime(config, folder.name)
-            stack.enter_context(signals.handled())  # again, since Ray installs a handler of its own
+            stack.enter_context(signals.handled())  # and so does starting a private Ray
             stack.callback(runtime.close)
-            wants_gpu = wants_free_gpu(config, resolved.plan.task.model, resolved.parts.learns_in_workers)
-            gpus = runtime.gpus() if wants_gpu else 0
-            resolved = planner.resolve(most_cores or runtime.cores(), gpus, runtime.can_grow(), trial)
+            resolved = with_free_gpus(resolved, runtime.gpus)
             _await_room_for_envs(runtime, resolved)
             beginning = begin(resolved, warm_start, demonstrations, resume_state.saved)
             actor_group = ActorGroup(runtime, config.faults, config.ray.wait_seconds, config.deterministic)
@@ -119,13 +94,31 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume, mo
     return Result(folder.location, summary)
 
 
-def _claim_for_resume(layers: Layers, resume: Resume, stack: ExitStack) -> RunFolder:
+@keeping_directory()
+def dry_run(layers: Layers, resume: Resume) -> str:
+    """Makes a run's checks, and returns its settings in words. It trains nothing, and leaves any run folder alone."""
+    show_messages()
+    with ExitStack() as stack:
+        folder = _folder_to_resume(layers, resume) if resume else None
+        resumed = RunFolder.existing(folder.location) if folder is not None and folder.holds_run() else None
+        preparation = prepare(layers, resumed, None, stack)
+        for notice in preparation.resolved.notices:
+            log.info("%s", notice)
+        return describe_settings(preparation)
+
+
+def _folder_to_resume(layers: Layers, resume: Resume) -> RunFolder:
     if not layers.values.get("output"):
         raise InputError("resuming needs the run's folder: set output")
     with layers.blaming_origin():
         folder = RunFolder(substituted(str(layers.values["output"]), ("output",)))
     if resume is True:
         folder.require_run()
+    return folder
+
+
+def _claim_for_resume(layers: Layers, resume: Resume, stack: ExitStack) -> RunFolder:
+    folder = _folder_to_resume(layers, resume)
     stack.enter_context(folder.claimed())
     folder.download(with_replay=True)
     return folder
@@ -140,12 +133,6 @@ def _claim_new(config: Config, env_name: str, stack: ExitStack) -> RunFolder:
     if folder.holds_run():
         raise SettingError("output", f"{folder.location} already holds a run; choose another folder, or --resume it")
     return folder
-
-
-def _joins_cluster(config: Config) -> bool:
-    is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    address = config.ray.address or os.environ.get("RAY_ADDRESS") or "local"
-    return config.runtime == "ray" and (is_connected or address != "local")
 
 
 def _start_runtime(config: Config, run_name: str) -> Runtime:

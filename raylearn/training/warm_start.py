@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from raylearn.config.layers import Layers
 from raylearn.config.planning import ResolvedConfig
-from raylearn.config.stored import upgraded
 from raylearn.core.errors import SettingError, blaming
 from raylearn.core.interfaces import State
 from raylearn.core.logging import log
@@ -23,12 +22,6 @@ from raylearn.store.run_folder import CONFIG, RunFolder
 from raylearn.store.tensor_file import SUFFIX
 from raylearn.training.recording import record
 
-_HEAD_KEYS = {
-    "dueling": "dueling",
-    "quantiles": "quantiles",
-    "stream_width": "stream_width",
-    "rescaled": "rescale_values",
-}
 INHERITED_ENV_KEYS = ("frame_stack", "previous_action", "previous_reward")
 
 
@@ -52,35 +45,35 @@ class WarmStart:
                 names_checkpoint = found and not RunFolder(location).holds_run()
                 folder = RunFolder.existing(run_location if names_checkpoint else location)
                 checkpoint = folder.checkpoints.load(name.removesuffix(SUFFIX) if names_checkpoint else "best")
-            config = checkpoint.get("config") or {}
+            config = checkpoint["config"]
             if "format_version" not in config and folder:  # a best checkpoint holds little of it
                 config = folder.layers().values
-        return WarmStart(location, checkpoint, upgraded(config))
+        return WarmStart(location, checkpoint, config)
 
     def beneath(self, given: Layers) -> Layers:
         """The settings that the weights need, under those that the user gave."""
         spec, own = ModelSpec.from_json(self.checkpoint["model"]), self.config.get("algorithm")
         model = {name: getattr(spec.settings, name) for name in (*ModelSettings.marked(FIXED), "encoder")}
         model["encoder_kwargs"] = decode(self.checkpoint["model"]["settings"]["encoder_kwargs"])  # variables by name
-        if not spec.head.is_on_policy:
+        if "model.separate_value" in spec.head.unused_settings:
             del model["separate_value"]
         env = {key: value for key, value in self.config.get("env", {}).items() if key in INHERITED_ENV_KEYS}
         values: State = {"model": model, "env": env, **({"algorithm": own} if own else {})}
         if given.values.get("algorithm", own) == own and (own == "dqn" or "dqn" in self.config):
-            values["dqn"] = {key: getattr(spec.head, field) for field, key in _HEAD_KEYS.items()}
+            values["dqn"] = spec.head.as_settings()
         if not self._scales_returns:
             values["learner"] = {"normalize_returns": False}
         return Layers().add(values, f"init_from {self.name}").add_layers(given)
 
     def require_fit(self, resolved: ResolvedConfig) -> None:
         trained, offered = ModelSpec.from_json(self.checkpoint["model"]), resolved.plan.task.model
-        if trained.head.name.removeprefix("dueling_") != offered.head.name.removeprefix("dueling_"):
+        if trained.head.layers != offered.head.layers:
             own = self.config.get("algorithm", "another algorithm")
             raise SettingError(
                 "algorithm", f"{resolved.plan.algorithm_name} cannot use the weights of {own} in {self.name}"
             )
-        for field, key in _HEAD_KEYS.items():
-            self._require_same(f"dqn.{key}", getattr(trained.head, field, None), getattr(offered.head, field, None))
+        for key, value in trained.head.as_settings().items():
+            self._require_same(f"dqn.{key}", value, offered.head.as_settings()[key])
         for name in ModelSettings.marked(FIXED):
             if name != "encoder_kwargs":
                 self._require_same(f"model.{name}", getattr(trained.settings, name), getattr(offered.settings, name))
@@ -125,7 +118,6 @@ def begin(
         start = start_of(stored["weights"], for_warm_start(stored))
     if demonstrations is None:
         return StartingPoint(start)
-    demonstrations = demonstrations._replace(settings=resolved.config.demonstrations)  # sized by the trial since
     from raylearn.learning.imitation import imitate, with_states
 
     if saved is None:

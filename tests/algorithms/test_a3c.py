@@ -24,8 +24,8 @@ def test_three_updates_match_a_hand_written_reference(override, optimizer):
     reference.load(weights_of(learner))
     kind = torch.optim.Adam if optimizer == "adam" else torch.optim.RMSprop
     torch_optimizer = kind(reference.parameters(), 7e-4, eps=1e-5)
-    played, play = [], worker.play
-    worker.play = lambda *arguments, **options: played.append(play(*arguments, **options)) or played[-1]
+    played, play = [], worker.collect
+    worker.collect = lambda *arguments, **options: played.append(play(*arguments, **options)) or played[-1]
     for _ in range(3):
         teach(learner, work(worker, weights_of(learner), 7))
         outputs = reference(to_tensors(played[-1].observations))[0]
@@ -85,8 +85,8 @@ def test_the_lstm_state_carries_over_rollouts_and_training_sees_what_acting_saw(
     plan = make_plan(toy("Counter"), "model.lstm=8", "rollout.envs_per_worker=8", algorithm="a3c")
     worker = plan.make_worker(0, 0)
     worker.load(weights_of(plan.make_learner(0)))
-    last_ended = worker.play(8 * 3, 0).ended[-8:]
-    rollout = worker.play(8 * 6, 0)
+    last_ended = worker.collect(8 * 3, 0).ended[-8:]
+    rollout = worker.collect(8 * 6, 0)
     state = rollout.states[:8]
     assert last_ended.any() and not last_ended.all()
     assert (state.any((1, 2)) == ~last_ended).all()

@@ -100,9 +100,9 @@ def test_both_paths_match_the_textbook(seed):
     expected = textbook_updates(plan, start, items, normalized, lr=0.01)
     uncompiled = replace(plan.task.model, settings=plan.task.model.settings.model_copy(update={"compiled": False}))
     learners = plan.make_learner(0), replace(plan, task=replace(plan.task, model=uncompiled)).make_learner(0)
-    assert [type(learner.updater.engine).__name__ for learner in learners] == ["CompiledEngine", "TorchEngine"]
+    assert [type(learner.engine).__name__ for learner in learners] == ["CompiledEngine", "TorchEngine"]
     if seed % 2:  # the operations that a GPU would run
-        optimizer = learners[1].updater.engine._optimizer
+        optimizer = learners[1].engine._optimizer
         optimizer.step = optimizer.step_with_torch
     metrics = []
     for learner in learners:
@@ -111,7 +111,7 @@ def test_both_paths_match_the_textbook(seed):
             learned = learn(learner, nest.take(items, rows), weights[rows], step=50)
             errors += learned.errors.content[0].errors.tolist()
         metrics.append(learned.report.metrics)
-        vectors = [learner.updater.engine.read(name) for name in ("gradient", "parameters", "target")]
+        vectors = [learner.engine.read(name) for name in ("gradient", "parameters", "target")]
         for got, wanted in zip([errors, *vectors], expected):
             np.testing.assert_allclose(got, wanted, atol=1e-4)
     assert metrics[0] == pytest.approx(metrics[1], abs=1e-4)
@@ -130,7 +130,7 @@ def test_a_block_stays_on_the_learners_device(monkeypatch):
 
     monkeypatch.setattr(torch.Tensor, "numpy", leave)
     learn(learner, random_items(np.random.default_rng(0), 12, True), np.ones(12, np.float32))
-    assert leaving == [(3,), (12,), (learner.updater.engine.size,)]  # metrics, errors and weights
+    assert leaving == [(3,), (12,), (learner.engine.size,)]  # metrics, errors and weights
 
 
 @pytest.mark.parametrize("normalize_returns", [False, True])

@@ -21,8 +21,8 @@ def test_a_round_matches_a_hand_written_reference(compiled):
     )
     learner, worker, model = plan.make_learner(0), plan.make_worker(0, 0), Model(plan.task.model)
     model.load(weights_of(learner))
-    played, play = [], worker.play
-    worker.play = lambda *arguments: played.append(play(*arguments)) or played[-1]
+    played, play = [], worker.collect
+    worker.collect = lambda *arguments: played.append(play(*arguments)) or played[-1]
     metrics = teach(learner, work(worker, weights_of(learner), 64)).report.metrics
     (rollout,) = played
     assert rollout.terminated.any() and (rollout.ended & ~rollout.terminated).any()
@@ -64,8 +64,8 @@ def test_the_learner_sees_the_policy_that_acted(overrides):
     sizes = ["rollout.workers=1", "rollout.envs_per_worker=3", "ppo.rollout_steps=4", "learner.batch_size=8"]
     plan = make_plan(toy("Counter"), *sizes, *overrides, "learner.lr=0", algorithm="ppo")
     learner, worker = plan.make_learner(0), plan.make_worker(0, 0)
-    noise = np.random.default_rng(0).normal(0, 0.3, learner.updater.engine.size)
-    learner.updater.engine.write("parameters", noise.astype(np.float32))
+    noise = np.random.default_rng(0).normal(0, 0.3, learner.engine.size)
+    learner.engine.write("parameters", noise.astype(np.float32))
     try:
         divergences = [teach(learner, work(worker, weights_of(learner), 36)).report.metrics["kl"] for _ in range(4)]
     finally:

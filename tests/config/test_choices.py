@@ -7,8 +7,8 @@ from gymnasium import spaces
 import raylearn
 from raylearn.config.planning import Planner
 from raylearn.core.machine import usable_cores
+from raylearn.envs.trial import TrialResult
 from raylearn.models.compiled.layout import Layout
-from raylearn.rollout.trial import TrialResult, try_env
 from tests.helpers import ROOT, applied, latest, make_config, matching, toy
 
 PICTURE = spaces.Box(0, 255, (84, 84, 3), np.uint8)
@@ -16,7 +16,7 @@ BOARD = spaces.Box(0, 1, (10, 10, 4), np.bool_)
 
 
 def resolved(env, *overrides, step_seconds=0.0, moving_share=0.0):
-    return Planner(make_config(env, *overrides)).resolve(2, 0, tried=TrialResult(step_seconds, moving_share))
+    return Planner(make_config(env, *overrides)).resolve(2, trial=TrialResult(step_seconds, moving_share))
 
 
 @pytest.mark.parametrize(
@@ -61,8 +61,8 @@ def test_pictures_in_which_much_moves_are_left_to_pytorch_and_its_threads(monkey
 
 
 def test_the_trial_sees_how_much_of_a_picture_moves():
-    tasks = [resolved(env).plan.task for env in ("PongNoFrameskip-v4", applied("Showing", space=PICTURE))]
-    pong, noise = (try_env(task, 1, False, 60).moving_share for task in tasks)
+    envs = "PongNoFrameskip-v4", applied("Showing", space=PICTURE)
+    pong, noise = (Planner(make_config(env)).try_env().moving_share for env in envs)
     assert 0 < pong < 0.05 and noise > 0.9
 
 
@@ -132,8 +132,12 @@ def test_a_deterministic_run_is_not_sized_by_the_clock():
     assert slow.stored_config == fast.stored_config
 
 
-def test_a_config_of_the_first_release_gets_none_of_the_newer_defaults():
+def test_a_config_of_the_first_release_keeps_its_model_and_learns_by_todays_rules():
     source = raylearn.load_config(ROOT / "tests/stored_runs/v1/a3c/config.yaml")
-    config = Planner(source).resolve(2, 0).config
-    assert (config.learner.normalize_returns, config.learner.lr_decay) == (False, False)
-    assert (config.model.images, config.model.initial_std, config.evaluation.confirm_steps) == (None, 1, 0)
+    config = Planner(source).resolve(2).config
+    assert (config.learner.normalize_returns, config.model.images, config.model.normalize_images) == (
+        False,
+        None,
+        False,
+    )
+    assert config.learner.lr_decay and config.evaluation.confirm_steps

@@ -108,9 +108,9 @@ def test_the_stored_config_is_complete_and_valid_input(train, algorithm):
     schedule = "learner.lr={type: exponential, start: 1e-3, end: 1e-5, steps: 99}"
     result = train(toy("Bandit"), schedule, "stop.steps=200", algorithm=algorithm, exploration="rnd")
     config = raylearn.load_config(result.path / "config.yaml")
-    on_two, on_many = (Planner(config).resolve(cores, 0).stored_config for cores in (2, 64))
+    on_two, on_many = (Planner(config).resolve(cores).stored_config for cores in (2, 64))
     assert on_two == on_many == raylearn.config.yaml_reader.read_file(result.path / "config.yaml")
-    assert Planner(config).resolve(2, 0).warnings == []
+    assert Planner(config).resolve(2).warnings == []
 
 
 def test_settings_without_effect_get_a_warning(train, capsys):

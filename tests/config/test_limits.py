@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from raylearn import InputError
-from raylearn.config.planning import Planner
+from raylearn.config.planning import Planner, with_free_gpus
 from raylearn.config.schema import Config
 from raylearn.core import machine
 from raylearn.core.settings import LARGEST_COUNT
@@ -102,7 +102,7 @@ def test_control_groups_of_both_versions_are_read(tmp_path, monkeypatch, members
 
 
 def resolved(*overrides, gpus=1):
-    return Planner(make_config("CartPole-v1", "runtime=ray", *overrides)).resolve(2, gpus)
+    return with_free_gpus(Planner(make_config("CartPole-v1", "runtime=ray", *overrides)).resolve(2), lambda: gpus)
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def test_the_lag_is_bounded_and_no_step_is_dropped_whichever_role_is_slow(train,
     learn_from = QueueLearner.learn_from
 
     def recording_learn(learner, blocks, clock):
-        lags.append(learner.updater.version - min(block.version for block in blocks))
+        lags.append(learner.engine.version - min(block.version for block in blocks))
         return learn_from(learner, blocks, clock)
 
     def unfair_wait(runtime, calls, timeout_seconds):

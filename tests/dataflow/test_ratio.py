@@ -6,7 +6,7 @@ from raylearn.core.calls import Payload
 from raylearn.core.interfaces import Clock
 from raylearn.dataflow.rate_limit import RateLimiter
 from raylearn.dataflow.replayed import split_samples
-from raylearn.learning.updater import Updated
+from raylearn.learning.engine import BatchStats
 from raylearn.replay.shard import Inserts, ItemLayout, ReplayShard
 from raylearn.runtime.local import LocalRuntime
 from tests.dataflow.calls import RecordedCalls
@@ -102,9 +102,9 @@ def test_shards_sample_and_weigh_like_one_buffer():
 
     def spy(batch, minibatches, clock):
         seen.update(returns=batch.returns[minibatches.ravel()], weights=batch.weights[minibatches.ravel()])
-        return Updated(0, {}, batch.returns)
+        return BatchStats({}, batch.returns)
 
-    learner.updater.update = spy
+    learner.engine.update = spy
     first, second = learner.learn(parts, [], Clock(0)).errors.content
     np.testing.assert_allclose(np.unique(seen["returns"], return_counts=True)[1], 100 * priorities, atol=1)
     expected = ((4 * seen["returns"] / priorities.sum()) ** -0.5).reshape(-1, 16)

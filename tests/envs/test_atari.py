@@ -4,6 +4,7 @@ import pytest
 import raylearn
 from raylearn.config.planning import Planner
 from raylearn.envs import make_env
+from raylearn.envs.vector.native import NativeVectorEnv
 from tests.helpers import ROOT, make_plan, weights_of, work
 
 
@@ -33,17 +34,17 @@ def test_learning_sees_lives_and_clipped_rewards_but_scores_are_whole_games(back
         "ALE/SpaceInvaders-v5", *small, f"rollout.vector={backend}", exploration="random", deterministic=True
     )
     worker, steps = plan.make_worker(0, 0), []
-    step = worker._envs.step
-    worker._envs.step = lambda actions: steps.append(step(actions)) or steps[-1]
+    receive = worker._envs.receive
+    worker._envs.receive = lambda: steps.append(receive()) or steps[-1]
     report, block, _ = work(worker, weights_of(plan.make_learner(0)), 1300)
     transitions = block.content
     (score, length, _), *_ = report.episodes
     rewards, discounts = (transitions.items[name][:length] for name in ("returns", "discounts"))
-    lives = [3, *(infos["lives"][0] for *_, infos in steps[: length - 1]), 0]
+    lives = [3, *(step.lives[0] for step in steps[: length - 1]), 0]
     assert len(set(lives)) > 2
     assert ((discounts == 0) == (np.diff(lives) < 0)).all()
     assert rewards.max() == 1
-    assert score == sum(raw[0] for _, raw, *_ in steps[:length]) >= 5 * rewards.sum()
+    assert score == sum(step.rewards[0] for step in steps[:length]) >= 5 * rewards.sum()
     assert len(transitions.frames.frames) <= 1300 + 2 * (len(report.episodes) + 1)
 
 
@@ -70,14 +71,14 @@ def test_shipped_atari_configs_train_and_say_what_they_do(tmp_path, capsys, name
 def test_every_shipped_config_fits_any_machine(path, cores, monkeypatch):
     monkeypatch.chdir(ROOT)
     planner = Planner(raylearn.load_config(path))
-    assert planner.resolve(cores, 0).config.rollout.workers in {2: (1, 2), 64: (8, 16, 32)}[cores]
-    assert planner.resolve(cores, 0).warnings == []
+    assert planner.resolve(cores).config.rollout.workers in {2: (1, 2), 64: (8, 16, 32)}[cores]
+    assert planner.resolve(cores).warnings == []
 
 
 def test_a_native_run_evaluates_the_game_that_it_trains_on():
     task = make_plan(
         "ALE/Breakout-v5", "rollout.vector=native", "env.atari.noop_max=0", "rollout.envs_per_worker=1"
     ).task
-    training, evaluation = task.make_training_envs(0, 0), task.env()
+    training, evaluation = NativeVectorEnv(task.env, 1), task.env()
     starts = [training.reset(seed=0)[1]["episode_frame_number"][0], evaluation.reset(seed=0)[1]["episode_frame_number"]]
     assert starts == [1, 1]

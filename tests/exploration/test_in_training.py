@@ -116,7 +116,7 @@ def test_rnd_shares_one_predictor_and_leaves_scores_alone():
         learner.learn([], [stats], Clock(0))
         assert all(episode.score <= 0.061 for episode in report.episodes)
     other.load(weights_of(learner))
-    rollout = other.play(16, 0)
+    rollout = other.collect(16, 0)
     rollout.rewards[:], rollout.next_observations["observation"][:] = 0, np.repeat([0, 28], 8)
     bonus = other.exploration.process_rollout(rollout, 0).rewards
     assert bonus[-1] > 20 * bonus[0] > 0
@@ -135,7 +135,7 @@ def test_parameter_noise_reaches_its_target_and_spares_the_values():
     changed = []
     for _ in range(600):
         worker.load(weights)
-        rollout = worker.play(64, 0)
+        rollout = worker.collect(64, 0)
         changed.append(np.mean(rollout.actions != rollout.outputs[:, :2].argmax(1)) > 0.1)
     assert not any(changed[:10])
     assert 0.4 < np.mean(changed[300:]) < 0.6
@@ -156,7 +156,7 @@ def test_parameter_noise_does_not_count_changes_among_illegal_actions():
     plan = make_plan(toy("Masked"), exploration="parameter_noise")
     worker = plan.make_worker(0, 0)
     worker.load(weights_of(plan.make_learner(0)))
-    rollout = worker.play(32, 0)
+    rollout = worker.collect(32, 0)
     rollout.mask[:] = [True, True, False]
     rollout.outputs[:], rollout.behaviour_outputs[:] = [1, 0, 0, 0], [1, 0, 9, 0]
     before = worker.exploration.std

@@ -10,12 +10,11 @@ from gymnasium import spaces
 from raylearn.algorithms import DQN, Losses
 from raylearn.algorithms.built_in import BUILT_IN
 from raylearn.core.interfaces import Clock
-from raylearn.learning.batches import Steps
-from raylearn.learning.engine import loss_checksum, make_engine
+from raylearn.learning.batches import Steps, as_rows
 from raylearn.learning.equations import Estimates
-from raylearn.learning.trajectories import as_rows, inputs_of
+from raylearn.learning.items.trajectories import Sequences
+from raylearn.learning.objective import loss_checksum, make_engine
 from raylearn.replay.shard import ReplayShard
-from raylearn.rollout.sequences import sequence_rows, to_sequences
 from tests.helpers import ROOT, applied, make_plan, matching, teach, toy, weights_of, work
 
 ENVS = [matching(kind) for kind in ("discrete", "multi_discrete", "multi_binary", "box", "mixed")]
@@ -42,11 +41,11 @@ def test_the_compiled_policy_gradient_is_autograds(algorithm, seed):
     if weights["standardizer"] is not None:
         weights["standardizer"]["scale"] += 0.5
     worker.load(weights)
-    rollout = worker.play(40, 0)
-    sequences = to_sequences(task.model, rollout, sequence_rows(rollout, 4, 10))
+    rollout = worker.collect(40, 0)
+    sequences = Sequences.of(task.model, rollout, rollout.by_slot(10))
     advantages, returns, drift = random.normal(size=(3, 40)).astype(np.float32)
     log_probs = sequences.acting_log_probs.ravel() + 0.3 * drift
-    batch = Steps(inputs_of(task, sequences), as_rows(sequences.actions), log_probs, Estimates(advantages, returns))
+    batch = Steps(sequences.inputs(task.model), as_rows(sequences.actions), log_probs, Estimates(advantages, returns))
 
     engines = [make_engine(plan.task, plan.learner, plan.make_parts().objective) for plan in plans]
     assert [type(engine).__name__ for engine in engines] == ["CompiledEngine", "TorchEngine"]
@@ -54,9 +53,7 @@ def test_the_compiled_policy_gradient_is_autograds(algorithm, seed):
     for engine in engines:
         engine.write("parameters", weights["parameters"])
         engine.set_standardizer(weights["standardizer"])
-        engine.hold(batch, 0)
-        engine.differentiate(minibatch)
-    compiled, reference = (engine.outcome().metrics for engine in engines)
+    compiled, reference = (engine.differentiate(batch, minibatch, 0).metrics for engine in engines)
     assert compiled == pytest.approx(reference, rel=1e-4, abs=2e-5)
     assert algorithm != "ppo" or 0.2 < compiled["clip_share"] < 0.9
     np.testing.assert_allclose(*(engine.read("gradient") for engine in engines), rtol=1e-4, atol=2e-5)
@@ -125,12 +122,12 @@ def test_an_update_reads_nothing_back_from_the_device(algorithm):
     plan = make_plan(env, "learner.optimizer=rmsprop", *["dqn.quantiles=3"] * (algorithm == "dqn"), algorithm=algorithm)
     parts, settings = plan.make_parts(), plan.learner.model_copy(update={"device": "meta"})
     engine, batch = make_engine(plan.task, settings, parts.objective), parts.trial_batch(plan.task)
-    engine.hold(batch, 0)
-    engine.differentiate(np.arange(2))
-    engine.optimize(1, settings.rule(Clock(0)))
-    engine.move_target(0.5)
+    engine._hold(batch, 0)
+    engine._differentiate(np.arange(2))
+    engine._optimize(1, settings.rule(Clock(0)))
+    engine._move_target(0.5)
     with pytest.raises((NotImplementedError, RuntimeError), match="meta"):
-        engine.outcome()
+        engine._release()
 
 
 def test_a_copy_of_a_loss_is_not_served_by_its_kernel(tmp_path):

@@ -9,7 +9,7 @@ import torch
 
 from raylearn.exploration.distributions import SquashedGaussian
 from raylearn.learning.batches import Inputs, MarginTerms, Transitions
-from raylearn.learning.engine import make_engine
+from raylearn.learning.objective import make_engine
 from raylearn.models.model import Model, to_tensors
 from raylearn.models.rescaling import squeezed, unsqueezed
 from tests.algorithms.test_dqn import random_items
@@ -49,9 +49,7 @@ def require_twin(plan, models, batch, loss, errors):
         engine = make_engine(replace(plan.task, model=spec), plan.learner, plan.make_parts().objective)
         engine.write("parameters", online.flat.numpy())
         engine.write("target", target.flat.numpy())
-        engine.hold(batch, 0)
-        engine.differentiate(np.arange(ROWS)[::-1].copy())
-        outcome = engine.outcome()
+        outcome = engine.differentiate(batch, np.arange(ROWS)[::-1].copy(), 0)
         assert outcome.metrics["loss"] == pytest.approx(loss.item(), rel=1e-3, abs=1e-4)
         np.testing.assert_allclose(outcome.errors, errors, rtol=1e-3, atol=1e-3)
         np.testing.assert_allclose(engine.read("gradient"), gradient, rtol=1e-3, atol=2e-4)
@@ -75,8 +73,8 @@ def test_dqns_parts_in_every_combination(seed):
 
     def predict(model, observations, row):
         hidden = model.trunk(torch.tensor(observations["x"][row]))
-        outputs = model.head(model.streams[0](hidden) if has_streams else hidden)
-        value = model.head(model.streams[1](hidden))[3] if has_streams else outputs[3] if dueling else 0
+        outputs = model.head.last(model.head.streams[0](hidden) if has_streams else hidden)
+        value = model.head.last(model.head.streams[1](hidden))[3] if has_streams else outputs[3] if dueling else 0
         legal = np.flatnonzero(observations["action_mask"][row]).tolist()
         q = {a: plain(outputs[a] + (value - outputs[legal].mean() if dueling else 0)) for a in legal}
         return q, plain(outputs[3 + dueling :]).reshape(3, count)
@@ -123,18 +121,18 @@ def test_sac(seed):
     rewards, discounts, weights = random.random((3, ROWS), np.float32)
 
     def draw(x, noise):
-        mean, log_std = online.head(online.trunk(torch.tensor(x))).chunk(2)
+        mean, log_std = online.head.last(online.trunk(torch.tensor(x))).chunk(2)
         log_std = -7 + 8 * torch.sigmoid(log_std + math.log(7))
         u = mean + log_std.exp() * torch.tensor(noise)
         log_prob = torch.distributions.Normal(mean, log_std.exp()).log_prob(u) - (1 - u.double().tanh() ** 2).log()
         return u.tanh(), log_prob.sum().float()
 
     def critics(model, x, action):
-        return torch.cat([critic(torch.cat([torch.tensor(x), action])) for critic in model.critics])
+        return torch.cat([critic(torch.cat([torch.tensor(x), action])) for critic in model.head.values])
 
     fixed = Model(plan.task.model)
     fixed.flat.copy_(online.flat)
-    alpha, loss, errors = 0.3 * (10 * online.temperature_weight[0]).exp(), 0, []
+    alpha, loss, errors = 0.3 * (10 * online.free_weights[0]).exp(), 0, []
     for row in range(ROWS):
         with torch.no_grad():
             action, log_prob = draw(x_t[row], noise[row, 1])
@@ -153,16 +151,18 @@ def test_sac(seed):
 def test_only_the_critics_train_an_encoder():
     plan = make_plan(toy("PixelDial"), "model.images=[observation]", "model.hidden=[4]", algorithm="sac")
     model = Model(plan.task.model, 0)
-    prediction = model.predict_with_critics(to_tensors({"observation": np.full((2, 6, 6, 3), 99, np.uint8)}))
+    prediction = model.predict(to_tensors({"observation": np.full((2, 6, 6, 3), 99, np.uint8)}), None, None, None)
 
     def reached(loss):
         gradients = torch.autograd.grad(loss.sum(), [*model.parameters()], allow_unused=True, retain_graph=True)
         return {
-            name.split(".")[0] for (name, _), found in zip(model.named_parameters(), gradients) if found is not None
+            name.removeprefix("head.").split(".")[0]
+            for (name, _), found in zip(model.named_parameters(), gradients)
+            if found is not None
         }
 
-    assert reached(prediction.q_of(prediction.policy.mode())) == {"trunk", "head"}
-    assert reached(prediction.q_pair(torch.zeros(2, 1))) == {"encoder", "critics"}
+    assert reached(prediction.q_of(prediction.policy.mode())) == {"trunk", "last"}
+    assert reached(prediction.q_pair(torch.zeros(2, 1))) == {"encoder", "values"}
 
 
 def test_a_squashed_gaussians_density_is_that_of_its_samples():

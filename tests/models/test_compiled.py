@@ -10,7 +10,6 @@ from raylearn.models.compiled.sparse import SparseRows
 from raylearn.models.heads import ActorCriticHead, QHead
 from raylearn.models.model import Model, to_tensors
 from raylearn.models.spec import ModelSettings, ModelSpec
-from raylearn.rollout.input_meter import InputMeter
 
 STEPS, SEQUENCES = 5, 3
 NUMBERS = spaces.Box(-3, 3, (5,))
@@ -65,15 +64,16 @@ def test_outputs_and_gradients_are_pytorchs(number, name, changed_share):
     random = np.random.default_rng([number, int(1000 * changed_share)])
     (space, settings), (head, actions) = MODELS[name], HEADS[random.integers(3)]
     drawn = {"activation": str(random.choice(["relu", "tanh"])), "normalize_observations": bool(random.integers(2))}
-    drawn["separate_value"] = head.is_on_policy and "lstm" not in settings and bool(random.integers(2))
-    spec = ModelSpec(ModelSettings(**drawn | settings), space, actions, head)
+    drawn["separate_value"] = head.name == "actor_critic" and "lstm" not in settings and bool(random.integers(2))
+    spec = ModelSpec(ModelSettings(**{"normalize_images": False} | drawn | settings), space, actions, head)
     assert spec.is_compiled
     model, network, batch = Model(spec, 3), CompiledNetwork(spec), observations(spec, random, changed_share)
     np.testing.assert_array_equal(network.layout.initial_parameters(3), model.flat)
     assert (network.last_layers, network.layout.value_slices) == (model.last_layers, model.value_slices)
 
-    (meter := InputMeter(spec)).add(batch)
-    mean = (meter.take(None) or {"mean": np.zeros(0)})["mean"]
+    numbers = spec.observations.features(batch)[:, : spec.standardized_widths[0]]
+    pixels = [batch[leaf.name].reshape(len(numbers), -1) * leaf.scale for leaf in spec.observations.images]
+    mean = np.concatenate([numbers, *pixels], 1, dtype=np.float64).mean(0)[: sum(spec.standardized_widths)]
     standardizer = {
         "shift": (mean + random.normal(0, 0.1, len(mean))).astype(spec.observations.feature_dtype),
         "scale": random.uniform(0, 3, len(mean)).astype(np.float32),

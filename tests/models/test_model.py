@@ -106,7 +106,7 @@ def test_both_paths_start_from_the_same_weights(head, separate):
     model = Model(spec, 3)
     for seed in (3, 4):
         assert np.array_equal(CompiledNetwork(spec).layout.initial_parameters(seed), model.flat) == (seed == 3)
-    assert 0 < model.head.weight[:2].abs().max() < 0.01
+    assert 0 < model.head.last.weight[:2].abs().max() < 0.01
     narrowing, widening = model.trunk[0].weight.detach(), model.trunk[2].weight.detach()
     if head == "actor_critic":
         for product in (narrowing @ narrowing.T, widening.T @ widening):
@@ -118,8 +118,8 @@ def test_both_paths_start_from_the_same_weights(head, separate):
 @pytest.mark.parametrize("head", [*HEADS.values(), QHead(True, quantiles=3, stream_width=5)], ids=repr)
 @pytest.mark.parametrize("settings", [{}, {"lstm": 4}, {"hidden": []}, {"layer_norm": True}, {"separate_value": True}])
 def test_rescaling_multiplies_the_values_and_leaves_a_policy_alone(head, settings):
-    has_policy = head.has_policy
-    settings = ModelSettings(**settings if head.is_on_policy else {**settings, "separate_value": False})
+    has_policy = not isinstance(head, QHead)
+    settings = ModelSettings(**settings if head.name == "actor_critic" else {**settings, "separate_value": False})
     if head.name == "twin_critic":
         settings = settings.model_copy(update={"lstm": None})
     spec = ModelSpec(settings, spaces.Box(-1, 1, (3,)), ACTIONS.get(head.name, spaces.Discrete(3)), head)

@@ -29,11 +29,11 @@ def filled(env, overrides, blocks=12):
     plan = make_plan(env, *sizes, *plain, "model.normalize_observations=false", "rollout.envs_per_worker=2", *overrides)
     learner, worker = plan.make_learner(0), plan.make_worker(0, 0)
     for name, seed in (("parameters", 0), ("target", 0)):
-        noise = np.random.default_rng(seed).normal(0, 0.5, learner.updater.engine.size)
-        learner.updater.engine.write(name, noise.astype(np.float32))
+        noise = np.random.default_rng(seed).normal(0, 0.5, learner.engine.size)
+        learner.engine.write(name, noise.astype(np.float32))
     shard = ReplayShard(plan.replay, plan.make_parts().items(plan.task).layout, 0)
-    played, play = [], worker.play
-    worker.play = lambda *arguments: played.append(play(*arguments)) or played[-1]
+    played, play = [], worker.collect
+    worker.collect = lambda *arguments: played.append(play(*arguments)) or played[-1]
     try:
         worked = [work(worker, weights_of(learner), (2, 6, 30)[number % 3]) for number in range(blocks)]
     finally:
@@ -67,10 +67,9 @@ def test_the_learner_sees_what_acting_saw_and_every_step_is_stored(case):
     expected, kind = textbook_errors(plan, played), plan.make_parts().items(plan.task)
     items = shard.exchange([], [], len(shard), 0).drawn.content.items
     batch = kind.batch(items, np.ones(len(shard)), 1.0, None)
-    learner.updater.engine.hold(batch, 0)
-    for part in np.array_split(np.random.default_rng(0).permutation(len(shard)), 3):
-        learner.updater.engine.differentiate(part)
-    errors, seen = learner.updater.engine.outcome().errors.reshape(-1, len(shard)), Counter()
+    parts = np.array_split(np.random.default_rng(0).permutation(len(shard)), 3)
+    errors = sum(learner.engine.differentiate(batch, part, 0).errors for part in parts)
+    errors, seen = errors.reshape(-1, len(shard)), Counter()
     for column, length in enumerate(items["steps"]):
         assert batch.weights.reshape(errors.shape)[:, column].tolist() == [t < length for t in range(len(errors))]
         rewards = items["rewards"][column, :length]
@@ -96,7 +95,7 @@ def test_both_networks_burn_in_without_a_gradient():
     plan, learner, shard, _, _ = filled(*CASES["plain"])
     drawn = shard.exchange([], [], len(shard), 0).drawn.content.items
     item = nest.take(drawn, np.flatnonzero((drawn["burn_in_steps"] == 3) & (drawn["steps"] == 4))[:1])
-    batch, engine = plan.make_parts().items(plan.task).batch(item, np.ones(1), 1.0, None), learner.updater.engine
+    batch, engine = plan.make_parts().items(plan.task).batch(item, np.ones(1), 1.0, None), learner.engine
     online, target = Model(plan.task.model, 1), Model(plan.task.model, 2)
     for name, model in (("parameters", online), ("target", target)):
         model.flat *= 3
@@ -115,8 +114,7 @@ def test_both_networks_burn_in_without_a_gradient():
     for time, later in enumerate(batch.next_times[:4]):
         goal = batch.returns[time] + batch.discounts[time] * target_q[later, q[later].argmax()]
         loss = loss + 0.5 * (goal - q[time, batch.actions[time]]) ** 2 / 5
-    engine.hold(batch, 0)
-    engine.differentiate(np.arange(1))
+    engine.differentiate(batch, np.arange(1), 0)
     np.testing.assert_allclose(engine.read("gradient"), online.gradient(loss), atol=1e-5)
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from raylearn.core.calls import Payload
+from raylearn.learning.items.transitions import transition_layout
 from raylearn.replay import shard as shard_module
 from raylearn.replay.shard import Errors, Inserts, ItemLayout, ReplaySettings, ReplayShard
-from raylearn.rollout.transitions import transition_layout
 from tests.helpers import make_plan, toy, weights_of, work
 
 

@@ -56,7 +56,7 @@ def recorded(tmp_path, monkeypatch):
 
 
 def demonstrated(env, source, *overrides):
-    resolved = Planner(make_config(env, f"demonstrations.source={source}", *overrides)).resolve(2, 0)
+    resolved = Planner(make_config(env, f"demonstrations.source={source}", *overrides)).resolve(2)
     return record(resolved.plan.task, resolved.config.demonstrations).steps
 
 

@@ -60,12 +60,10 @@ def test_there_is_a_bound_on_the_names(train, capsys):
     assert capsys.readouterr().err.count("only the first 50 names") == 1
 
 
-def test_an_old_run_keeps_its_tags(tmp_path):
+def test_an_old_run_goes_on_with_todays_tags(tmp_path):
     run = shutil.copytree(ROOT / "tests/stored_runs/v1/dqn", tmp_path / "run")
-    for steps in (640, 800):
-        raylearn.run({"output": run, "stop.steps": steps}, resume=True)
-    assert "train_score" in tags(run)
-    assert not any("/" in tag for tag in tags(run))
+    raylearn.run({"output": run, "stop.steps": 640}, resume=True)
+    assert "1_scores/train_score" in tags(run)
 
 
 def test_the_held_out_env_decides_best_and_stop(train, capsys):

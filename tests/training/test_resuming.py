@@ -57,7 +57,7 @@ def test_what_a_change_makes_stale(train, capsys, override, refills, resets):
 def test_every_setting_of_the_env_says_what_changing_it_invalidates():
     env = Config.sections()["env"]
     marked = {name for mark in (FIXED, REFILLS_REPLAY, RESETS_BEST) for name in env.marked(mark)}
-    assert marked == {*env.model_fields} - {"schedules"}  # under which the env changes anyway
+    assert marked == {*env.model_fields} - {"schedules", "step_seconds"}  # neither changes what is stored
 
 
 def test_files_of_the_users_are_neither_read_nor_deleted(train):
@@ -160,7 +160,7 @@ def test_what_an_encoder_draws_at_random_is_the_same_everywhere(train, algorithm
     learner, worker = plan.make_learner(0), plan.make_worker(0, 0)
     learner.load_state_dict(stored)
     worker.load(weights_of(learner))
-    learning = learner.updater.engine._model if algorithm == "dqn" else worker._engine._model
+    learning = learner.engine._model if algorithm == "dqn" else worker._engine._model
     assert torch.equal(learning.encoder.module.shift, worker.network.model.encoder.module.shift)
     assert algorithm == "a3c" or torch.equal(learning.encoder.module.matrix, worker.network.model.encoder.module.matrix)
 

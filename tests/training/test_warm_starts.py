@@ -128,8 +128,8 @@ def test_their_share_of_each_minibatch_stays_while_their_margin_fades():
     plan = make_plan(applied("Sign"), "learner.batch_size=10", "replay.capacity=100")
     learner, seen = plan.make_learner(0), []
     learner.keep(record(plan.task, DemonstrationSettings(source=sign_rule, steps=500, share=0.3, fade_steps=100)))
-    update = learner.updater.update
-    learner.updater.update = lambda batch, rows, clock: seen.append((batch, rows)) or update(batch, rows, clock)
+    update = learner.engine.update
+    learner.engine.update = lambda batch, rows, clock: seen.append((batch, rows)) or update(batch, rows, clock)
     items = nest.take(work(plan.make_worker(0, 0), weights_of(learner), 200).block.content.items, np.arange(40))
     for step in (0, 50, 100):
         (errors,) = learner.learn(

@@ -34,7 +34,7 @@ class A3C(Algorithm[A3CSettings]):
         workers = facts.workers or min(16, facts.cores)
         defaults: Defaults = {
             "rollout": {"workers": workers},
-            "model": {"initial_std": 0.6},
+            "model": {},
             "learner": {"optimizer_epsilon": 1e-5},
             "a3c": {"max_staleness": max(64, 16 * workers)},
         }

@@ -5,8 +5,8 @@ from raylearn.algorithms.a3c.shared_model import Gradient, SharedModel, VectorSh
 from raylearn.algorithms.parts import Plan
 from raylearn.core import heartbeat
 from raylearn.core.interfaces import Clock, State
-from raylearn.learning.engine import Objective, make_engine
 from raylearn.learning.learner import Learner, UpdateStats, mean_metrics
+from raylearn.learning.objective import Objective, make_engine
 
 
 class A3CLearner(Learner[list[Gradient]]):

@@ -13,8 +13,8 @@ from raylearn.core.errors import SettingError
 from raylearn.dataflow.flow import FlowContext
 from raylearn.dataflow.gradients import GradientFlow, GradientSizes
 from raylearn.learning.batches import Steps
+from raylearn.learning.items.trajectories import trial_steps
 from raylearn.learning.loss import TrajectoryLoss
-from raylearn.learning.trajectories import trial_steps
 from raylearn.rollout.task import Task
 
 

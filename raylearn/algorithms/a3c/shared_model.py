@@ -40,7 +40,7 @@ class SharedModel:
     def __init__(
         self, plan: Plan, max_staleness: int, layout: VectorShape, address: Address | None = None, slot: int = 0
     ) -> None:
-        from raylearn.learning.compiled.optimizers import optimize  # the driver need not load numba
+        from raylearn.learning.optimizer_kernels import optimize  # the driver need not load numba
 
         self._optimize, self._settings, self._max_staleness = optimize, plan.learner, max_staleness
         self._value_slices, self._slot = layout.value_slices, slot

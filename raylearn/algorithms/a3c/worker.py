@@ -10,13 +10,12 @@ from raylearn.algorithms.a3c.shared_model import Address, Gradient, SharedModel,
 from raylearn.algorithms.parts import Plan
 from raylearn.core.calls import Payload
 from raylearn.core.errors import require_finite
-from raylearn.core.interfaces import Clock, Experience, Weights
-from raylearn.core.returns import PLAIN
-from raylearn.learning.engine import Objective, make_engine
+from raylearn.core.experience import Experience
+from raylearn.core.interfaces import Clock, Weights
+from raylearn.learning.items.trajectories import CurrentEstimates, Sequences, first_stage, trial_steps
 from raylearn.learning.learner import mean_metrics
 from raylearn.learning.loss import TrajectoryLoss
-from raylearn.learning.trajectories import first_stage_metrics, inputs_of, steps_of, trajectories_of, trial_steps
-from raylearn.rollout.sequences import sequence_rows, to_sequences
+from raylearn.learning.objective import Objective, make_engine
 from raylearn.rollout.worker import RolloutResult, Worker
 
 
@@ -35,10 +34,8 @@ class A3CWorker(Worker[list[Gradient]]):
         self._layout = VectorShape(self._engine.size, self._engine.value_slices)
         self._shared: SharedModel | None = None
         self._forecast: SharedModel | None = None
-        trial = trial_steps(plan.task, self._loss)  # compile now
-        self._engine.hold(trial, 0)
-        self._engine.differentiate(np.arange(trial.observations.sequences))
-        self._engine.outcome()
+        trial = trial_steps(plan.task, self._loss)
+        self._engine.differentiate(trial, np.arange(trial.observations.sequences), 0)  # compile now
 
     def work(self, weights: Payload[Weights], steps: int, clock: Clock) -> RolloutResult[list[Gradient]]:
         """A gradient for each rollout that fits in `steps`: to send, or applied at once in shared memory."""
@@ -58,7 +55,7 @@ class A3CWorker(Worker[list[Gradient]]):
             elif unsent:
                 current = self._as_if_applied(current, unsent[-1], now)
             rollout = self._play_rollout(current, now)
-            played += len(rollout)
+            played += self.slots * self._settings.rollout_steps
             if not self.exploration.covers_policy(now.step):  # a warm-up that no importance weight could correct
                 continue
             gradient, metrics = self._differentiate(rollout, current, now)
@@ -94,29 +91,22 @@ class A3CWorker(Worker[list[Gradient]]):
     def _play_rollout(self, weights: Weights, clock: Clock) -> Experience:
         self.load(weights)
         self._engine.write("parameters", weights["parameters"])
-        quotas = np.full(self.envs_count, self._settings.rollout_steps)
-        return self.play(self.envs_count * self._settings.rollout_steps, clock.step, quotas=quotas)
+        quotas = np.full(self.slots, self._settings.rollout_steps)
+        return self.collect(self.slots * self._settings.rollout_steps, clock.step, quotas=quotas)
 
     def _differentiate(self, rollout: Experience, weights: Weights, clock: Clock) -> _GradientResult:
         """The weights that played are those that learn, so the values from acting serve."""
-        model, units = self.task.model, self.units(weights)
-        scale = units.rewards or PLAIN
-        rows = sequence_rows(rollout, self.envs_count, self._settings.rollout_steps)
-        sequences = to_sequences(model, rollout, rows)
-        values = units.scaled_values(model.read(rollout.outputs).value[rows])
-        next_values = units.scaled_values(model.read(rollout.next_outputs).value[rows])
-        log_probs = sequences.acting_log_probs
-        trajectories = trajectories_of(self.task, sequences, scale, units.reward_limit, values, next_values, log_probs)
-        self._loss.settings = self._plan.learner.on_scale(self._loss_settings, scale["unit"])
-        targets = self._loss.targets(trajectories)
-
-        batch = steps_of(inputs_of(self.task, sequences), trajectories, targets)
-        self._engine.hold(batch, clock.step)
-        self._engine.differentiate(np.arange(batch.observations.sequences))
-        metrics = self._engine.outcome().metrics | first_stage_metrics(self._loss, trajectories, targets, scale)
+        model, scale = self.task.model, self.reward_scale()
+        table = rollout.by_slot(self._settings.rollout_steps)
+        sequences, unit = Sequences.of(model, rollout, table), scale.unit or 1.0
+        values, next_values = (model.read(each).value[table.rows] for each in (rollout.outputs, rollout.next_outputs))
+        self._loss.settings = self._plan.learner.on_scale(self._loss_settings, unit)
+        estimates = CurrentEstimates(values, next_values, sequences.acting_log_probs)
+        first = first_stage(self.task, self._loss, sequences, estimates, scale)
+        metrics = self._engine.differentiate(first.batch, first.usable, clock.step).metrics | first.metrics
         require_finite("the loss", metrics["loss"], weights["version"])
         gradient = Gradient(self._engine.read("gradient").copy(), weights["version"], len(rollout))
-        return _GradientResult(gradient, self._loss.in_env_units(metrics, scale["unit"]))
+        return _GradientResult(gradient, self._loss.in_env_units(metrics, unit))
 
 
 def _newest(weights: Weights, shared: SharedModel) -> Weights:

@@ -6,11 +6,12 @@ from raylearn.algorithms.dqn.settings import DQNSettings
 from raylearn.algorithms.parts import Defaults
 from raylearn.algorithms.replayed import Replayed
 from raylearn.algorithms.sizing import common_defaults, envs_per_worker, layered, within
-from raylearn.learning.engine import KernelReference, TargetNetwork
+from raylearn.learning.engine import TargetNetwork
+from raylearn.learning.items.replay_sequences import SequenceLengths
+from raylearn.learning.objective import KernelReference
 from raylearn.models.heads import QHead
-from raylearn.rollout.overlapping import SequenceLengths
 
-_KERNEL = KernelReference("raylearn.algorithms.dqn.kernel:DQNKernel", checksum=2181513559)
+_KERNEL = KernelReference("raylearn.algorithms.dqn.kernel:DQNKernel", checksum=2912000592)
 _ENVS = 16
 _BATCH_SIZE = 64
 _SEQUENCES = 16
@@ -58,15 +59,19 @@ class DQN(Algorithm[DQNSettings]):
                 "block_steps": within(1, facts.steps / _BLOCKS / workers, _longest_block(facts, workers)),
             },
             "replay": {"warmup": within(learner["batch_size"], facts.steps / 20, 1000)},
-            "dqn": {"target_every": 1 if settings.target_tau < 1 else target_every},
+            "dqn": {"target_every": target_every},
         }
-        if settings.rescale_values:
-            sized["learner"] = {"normalize_returns": False}
         if self.default_exploration == DQN.default_exploration and not facts.starts_trained:
             # Until Q means something, its best action is one arbitrary action, and a sparse reward is never found.
             epsilon = {"start": 1.0, "end": 0.4, "steps": within(1, facts.steps / 5, 50_000)}
             sized["exploration"] = {"epsilon": epsilon, "from_first_reward": True}
         return layered(common_defaults(facts), own, sized)
+
+    def implied_defaults(self, settings: DQNSettings) -> dict[str, Defaults]:
+        return {
+            "dqn.target_tau": {"dqn": {"target_every": 1}} if settings.target_tau < 1 else {},
+            "dqn.rescale_values": {"learner": {"normalize_returns": False}} if settings.rescale_values else {},
+        }
 
     def idle_settings(self, settings: DQNSettings, facts: Facts) -> dict[str, str]:
         idle = {} if facts.is_recurrent else dict.fromkeys(["sequence_steps", "burn_in_steps"], "without model.lstm")

@@ -2,7 +2,7 @@
 
 from raylearn.algorithms.dqn.settings import DQNSettings
 from raylearn.learning.batches import Transitions
-from raylearn.learning.equations import huber, margin_loss, pinball, soft_value, within_reach
+from raylearn.learning.equations import huber, margin_loss, pinball, soft_value, td_target, within_reach
 from raylearn.learning.loss import Losses, Network, TransitionLoss
 from raylearn.models.rescaling import squeezed
 
@@ -26,15 +26,15 @@ class DQNLoss(TransitionLoss[DQNSettings]):
             tau, previous = settings.munchausen_temperature, target(batch.observations)
             log_policy = (previous.q_of(batch.actions) - soft_value(previous.q, tau)) / tau
             bonus = settings.munchausen_share * tau * log_policy.clamp(min=LOWEST_LOG_POLICY)
-            goal = batch.returns + bonus + batch.discounts * (v_t + soft_value(evaluator.q, tau) - q_t)
+            goal = td_target(batch.returns + bonus, batch.discounts, v_t + soft_value(evaluator.q, tau) - q_t)
         else:
-            goal = batch.returns + batch.discounts * v_t
+            goal = td_target(batch.returns, batch.discounts, v_t)
 
         h = squeezed if settings.rescale_values else lambda values: values  # Kapturowski et al. 2019, section 2.3
         q_tm1 = prediction.q_of(batch.actions)
         losses = huber(h(q_tm1), h(goal), settings.huber_delta)
         if settings.quantiles:  # Dabney et al. 2018, algorithm 1
-            samples = batch.returns[:, None] + batch.discounts[:, None] * evaluator.quantiles_of(a_t)
+            samples = td_target(batch.returns[:, None], batch.discounts[:, None], evaluator.quantiles_of(a_t))
             losses = losses + pinball(h(prediction.quantiles_of(batch.actions)), h(samples))
         if batch.teaching is not None:  # Hester et al. 2018
             margins = batch.teaching.margins[:, None]

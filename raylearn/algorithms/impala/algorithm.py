@@ -35,7 +35,7 @@ class IMPALA(Algorithm[IMPALASettings]):
         workers = facts.workers or min(8, facts.cores)
         defaults: Defaults = {
             "rollout": {"workers": workers, "envs_per_worker": envs_per_worker(facts, workers, _ENVS, at_least=4)},
-            "model": {"initial_std": 0.6},
+            "model": {},
             "learner": {"optimizer_epsilon": 1e-5},
         }
         if facts.has_continuous_actions:

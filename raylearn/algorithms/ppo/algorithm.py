@@ -6,8 +6,8 @@ from raylearn.algorithms.ppo.loss import PPOLoss
 from raylearn.algorithms.ppo.settings import PPOSettings
 from raylearn.algorithms.queued import Queued
 from raylearn.algorithms.sizing import common_defaults, envs_per_worker, layered, within
-from raylearn.learning.engine import KernelReference
-from raylearn.learning.updater import Limit
+from raylearn.learning.engine import Limit
+from raylearn.learning.objective import KernelReference
 from raylearn.models.heads import ActorCriticHead
 
 _KERNEL = KernelReference("raylearn.algorithms.ppo.kernel:PPOKernel", checksum=969574462)
@@ -42,7 +42,7 @@ class PPO(Algorithm[PPOSettings]):
         round_steps = within(_SHORTEST_ROUND_STEPS, facts.steps / _ROUNDS, _ROUND_STEPS)
         defaults: Defaults = {
             "rollout": {"workers": workers, "envs_per_worker": envs},
-            "model": {"initial_std": 0.6},
+            "model": {},
             "learner": {"optimizer_epsilon": 1e-5, "batch_size": within(32, round_steps / 4, 128)},
             "ppo": {
                 "entropy_weight": 0.0 if facts.has_continuous_actions else 0.01,
@@ -58,7 +58,10 @@ class PPO(Algorithm[PPOSettings]):
             defaults["rollout"] |= {"block_steps": max(1, round_steps // workers)}
             defaults["learner"] |= {"batch_size": within(32, round_steps / 4, 256)}
             defaults["ppo"] |= {"rollout_steps": 32}
-        # A round that was played ahead may be over `max_kl` before its first update. Few slow envs gain nothing by it.
-        if settings.max_kl is not None or (facts.is_slow and workers <= _FEW_WORKERS):
+        if facts.is_slow and workers <= _FEW_WORKERS:  # a few slow envs gain nothing by playing ahead
             defaults["ppo"] |= {"max_lag": 0}
         return layered(common_defaults(facts), defaults)
+
+    def implied_defaults(self, settings: PPOSettings) -> dict[str, Defaults]:
+        """A round that was played ahead may be over `max_kl` before its first update."""
+        return {} if settings.max_kl is None else {"ppo.max_kl": {"ppo": {"max_lag": 0}}}

@@ -6,10 +6,11 @@ from raylearn.algorithms.replayed import Replayed
 from raylearn.algorithms.sac.loss import SACLoss
 from raylearn.algorithms.sac.settings import SACSettings
 from raylearn.algorithms.sizing import common_defaults, envs_per_worker, layered, within
-from raylearn.learning.engine import KernelReference, TargetNetwork
+from raylearn.learning.engine import TargetNetwork
+from raylearn.learning.objective import KernelReference
 from raylearn.models.heads import TwinCriticHead
 
-_KERNEL = KernelReference("raylearn.algorithms.sac.kernel:SACKernel", checksum=1964188005)
+_KERNEL = KernelReference("raylearn.algorithms.sac.kernel:SACKernel", checksum=490584801)
 _ENVS = 8
 _BLOCKS = 200  # at least, so that a short run acts on what it has learned
 _FEW_FEATURES = 8

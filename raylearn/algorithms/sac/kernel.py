@@ -11,7 +11,7 @@ from raylearn.learning.batches import Transitions
 from raylearn.learning.compiled.engine import Kernel
 from raylearn.models.compiled.encoders import Features, NetworkInputs
 from raylearn.models.compiled.loops import compiled, f32, take_rows
-from raylearn.models.heads import TEMPERATURE_SPEED
+from raylearn.models.predictions import TEMPERATURE_SPEED
 
 _LOG_STD_RANGE = HIGHEST_LOG_STD - LOWEST_LOG_STD
 _LOG_PROB_OFFSET = 0.5 * math.log(2 * math.pi) + 2 * math.log(2)  # the Gaussian's, and that of log(1 − tanh²u)

@@ -3,7 +3,7 @@
 from raylearn.algorithms.sac.settings import SACSettings
 from raylearn.exploration.distributions import SquashedGaussian
 from raylearn.learning.batches import Transitions
-from raylearn.learning.equations import within_reach
+from raylearn.learning.equations import td_target, within_reach
 from raylearn.learning.loss import Losses, Network, TransitionLoss
 
 
@@ -25,7 +25,7 @@ class SACLoss(TransitionLoss[SACSettings]):
         q_t = within_reach(target(batch.next_observations).q_of(a_t), batch.value_limit)
         v_t = q_t - alpha.detach() * (log_pi_t + target_entropy)
         q_tm1 = prediction.q_pair(batch.actions)
-        errors = (batch.returns + batch.discounts * v_t)[:, None] - q_tm1
+        errors = td_target(batch.returns, batch.discounts, v_t)[:, None] - q_tm1
         critic_losses = 0.5 * errors.square().sum(1)
 
         a_tm1, log_pi_tm1 = policy.draw(batch.noise[:, 0])

@@ -13,11 +13,11 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from raylearn.core import heartbeat, nest
-from raylearn.core.errors import EnvError, InputError, suggest
+from raylearn.core.errors import EnvError, EnvLostError, InputError, suggest
 from raylearn.core.machine import nameless_file, usable_cores
 from raylearn.core.observations import ObservationSpec
 from raylearn.envs.vector.group import Infos, make_buffers
-from raylearn.envs.vector.hosts import CLOSE_SECONDS, Host, HostLostError, HostOptions, InlineHost, ProcessHost
+from raylearn.envs.vector.hosts import CLOSE_SECONDS, Host, HostOptions, InlineHost, ProcessHost
 from raylearn.envs.vector.infos import batch_infos
 
 _BACKENDS = ("inline", "subprocess", "shared_memory", "ray")
@@ -244,7 +244,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             raise RuntimeError("some envs are still stepping; receive them first")
         try:
             host.send(method, *arguments)
-        except HostLostError:
+        except EnvLostError:
             self.close()
             raise
         self._outstanding.setdefault(host, deque()).append((envs, time.monotonic()))
@@ -257,7 +257,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             is_late = now - requests[0][1] > min(self._timeout_seconds, _LOOK_SECONDS) and host not in ready
             if is_late and now - max(requests[0][1], self._last_progress(host, now)) > self._timeout_seconds:
                 self.close()
-                raise HostLostError(f"{host.name} did not answer within {self._timeout_seconds:g} s")
+                raise EnvLostError(f"{host.name} did not answer within {self._timeout_seconds:g} s")
         return ready
 
     def _last_progress(self, host: Host, now: float) -> float:
@@ -323,7 +323,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
                 hosted = self._pop(host)
                 try:
                     answers.update(zip(hosted, host.receive() or ()))
-                except HostLostError:
+                except EnvLostError:
                     self.close()
                     raise
                 except EnvError as error:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, Self
 
-from raylearn.core.errors import EnvError
+from raylearn.core.errors import EnvLostError
 from raylearn.core.machine import nameless_file, thread_variables
 from raylearn.envs.vector.group import EnvGroup, Infos
 from raylearn.envs.vector.remote import read_reply, write_request
@@ -32,10 +32,6 @@ def eager_poll(poller: select.poll, timeout_seconds: float | None, has_core: boo
             return events
         os.sched_yield()
     return poller.poll(None if timeout_seconds is None else timeout_seconds * 1000)
-
-
-class HostLostError(EnvError):
-    pass
 
 
 class HostOptions(NamedTuple):
@@ -159,12 +155,12 @@ class ProcessHost(Host):
     def beats(self) -> int:
         return int.from_bytes(os.pread(self._beats_file.fileno(), 8, 0))
 
-    def _lost(self) -> HostLostError:
+    def _lost(self) -> EnvLostError:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(CLOSE_SECONDS)
         code = self._process.returncode
         ending = f"was killed by signal {-code}" if code and code < 0 else f"exited with status {code}"
-        return HostLostError(f"the process of {self.name} {ending}")
+        return EnvLostError(f"the process of {self.name} {ending}")
 
     def begin_closing(self) -> None:
         self._connection.close()

@@ -10,8 +10,9 @@ import ray
 from ray.exceptions import RayError
 
 from raylearn.core.calls import Placement
+from raylearn.core.errors import EnvLostError
 from raylearn.core.heartbeat import heartbeat_seconds
-from raylearn.envs.vector.hosts import Host, HostLostError, HostOptions
+from raylearn.envs.vector.hosts import Host, HostOptions
 from raylearn.envs.vector.remote import RemoteGroup, read_reply, write_request
 from raylearn.runtime.component_host import unwrap
 from raylearn.runtime.ray.actor import start_actor
@@ -49,7 +50,7 @@ class RayHost(Host):
         try:
             reply = unwrap(ray.get(self._replies.popleft()).answer).result
         except RayError as error:
-            raise HostLostError(f"the actor of {self.name} died") from error
+            raise EnvLostError(f"the actor of {self.name} died") from error
         return read_reply(reply)
 
     @classmethod

@@ -119,7 +119,7 @@ class PolicyGradientKernel(Kernel):
     def hold(self, batch: Steps[Estimates], step: int) -> None:
         actions = self.online.spec.actions
         choices, reals = actions.split(batch.actions)
-        self._inputs = HeldInputs(self.online, batch.observations)
+        self._inputs, self._valid = HeldInputs(self.online, batch.observations), batch.observations.valid
         self.batch = PolicyBatch(
             group_sizes=np.array(actions.sizes, np.int64),
             legal=legal_actions(self.online, batch.observations),
@@ -136,7 +136,12 @@ class PolicyGradientKernel(Kernel):
     def differentiate(self, sequences: np.ndarray) -> tuple[float, ...]:
         minibatch = self._inputs.take(sequences)
         outputs = minibatch.through(self.online)
-        metrics = self.replace_with_slopes(outputs, minibatch.rows)
+        if self._valid is None:
+            metrics = self.replace_with_slopes(outputs, minibatch.rows)
+        else:
+            is_valid = self._valid[minibatch.rows]
+            metrics = self.replace_with_slopes(slopes := outputs[is_valid], minibatch.rows[is_valid])
+            outputs[is_valid], outputs[~is_valid] = slopes, 0
         self.online.backward(outputs)
         return metrics
 

@@ -9,9 +9,9 @@ from raylearn.core import heartbeat
 from raylearn.core.scales import Standardizer
 from raylearn.learning.batches import Batch, Inputs
 from raylearn.learning.compiled.minibatches import HeldInputs
-from raylearn.learning.compiled.optimizers import move_towards, optimize
-from raylearn.learning.engine import Engine, Objective, Outcome
+from raylearn.learning.engine import BatchStats, Engine, TargetNetwork
 from raylearn.learning.loss import Loss
+from raylearn.learning.optimizer_kernels import move_towards, optimize
 from raylearn.learning.settings import OptimizerRule
 from raylearn.models.compiled.network import CompiledNetwork
 from raylearn.models.spec import ModelSpec
@@ -41,9 +41,12 @@ class Kernel(ABC):
 
 
 class CompiledEngine(Engine):
-    def __init__(self, spec: ModelSpec, seed: int, kernel: type[Kernel], objective: Objective) -> None:
+    def __init__(
+        self, spec: ModelSpec, seed: int, kernel: type[Kernel], loss: Loss[Any], target_network: TargetNetwork | None
+    ) -> None:
+        super().__init__(target_network)
         self._online = online = CompiledNetwork(spec)
-        target = online if objective.target is None else CompiledNetwork(spec)
+        target = online if target_network is None else CompiledNetwork(spec)
         self._networks = {online, target}
         self._parameters, self._gradient = online.vectors.parameters, online.vectors.gradient
         self._target = target.vectors.parameters
@@ -58,7 +61,7 @@ class CompiledEngine(Engine):
         self._target[:] = self._parameters
         self.size, self.value_slices = online.layout.size, online.layout.value_slices
         self.last_layers = online.last_layers
-        self._kernel = kernel(online, target, objective.loss)
+        self._kernel = kernel(online, target, loss)
         self._metrics: list[tuple[float, ...]] = []
         self._norms: list[float] = []
 
@@ -91,25 +94,25 @@ class CompiledEngine(Engine):
             heartbeat.beat()
         return np.concatenate(by_time, 1).reshape(inputs.rows, -1)
 
-    def hold(self, batch: Batch, step: int) -> None:
+    def _hold(self, batch: Batch, step: int) -> None:
         self._kernel.errors = np.zeros(batch.observations.rows, np.float32)
         self._kernel.hold(batch, step)
 
-    def differentiate(self, sequences: np.ndarray) -> None:
+    def _differentiate(self, sequences: np.ndarray) -> None:
         self._metrics.append(self._kernel.differentiate(sequences))
 
-    def latest(self, metric: str) -> float:
+    def _latest(self, metric: str) -> float:
         return self._metrics[-1][self._kernel.METRICS.index(metric)]
 
-    def optimize(self, number: int, rule: OptimizerRule) -> None:
+    def _optimize(self, number: int, rule: OptimizerRule) -> None:
         self._norms.append(optimize(self._parameters, self._statistics, self._gradient, number, *rule))
 
-    def move_target(self, tau: float) -> None:
+    def _move_target(self, tau: float) -> None:
         move_towards(self._target, self._parameters, tau)
 
-    def outcome(self) -> Outcome:
+    def _release(self) -> BatchStats:
         means = {name: sum(values) / len(values) for name, values in zip(self._kernel.METRICS, zip(*self._metrics))}
         if self._norms:
             means["grad_norm"] = sum(self._norms) / len(self._norms)
         self._metrics, self._norms = [], []
-        return Outcome(means, self._kernel.errors)
+        return BatchStats(means, self._kernel.errors)

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raylearn.learning.batches import Inputs
-from raylearn.learning.trajectories import as_rows
+from raylearn.learning.batches import Inputs, as_rows
 from raylearn.models.compiled.encoders import NetworkInputs
 from raylearn.models.compiled.network import CompiledNetwork, UnrollState
 

@@ -57,7 +57,7 @@ class Layout:
     def __init__(self, spec: ModelSpec) -> None:
         self._spec, settings = spec, spec.settings
         self.size = 0
-        self.free = self._slot(1 if spec.has_critics else spec.actions.reals)
+        self.free = self._slot(len(spec.head_shape.free_weights))
         """The temperature's weight, or the log standard deviations."""
         self.convolutions = [
             [self._convolution(geometry) for geometry in conv_geometries(leaf, settings.conv)]
@@ -67,13 +67,12 @@ class Layout:
         widths = [spec.observations.feature_width + encoded, *settings.hidden]
         self.trunk = self._hidden(widths)
         self.core = self._lstm(widths[-1], settings.lstm) if settings.lstm else None
-        last, stream = settings.lstm or widths[-1], spec.stream_width
+        last, stream = settings.lstm or widths[-1], spec.head_shape.stream_width
         self.streams = [self._hidden([last, stream]) for _ in range(2)] if stream else []
-        self.head = self._affine(spec.head_width, stream or last)
-        self.values = [self._value(widths)] if settings.separate_value else []
+        self.head = self._affine(spec.head_shape.last_width, stream or last)
+        value_widths = [widths[0] + spec.head_shape.action_inputs, *settings.hidden]
+        self.values = [self._value(value_widths) for _ in range(spec.head_shape.value_networks)]
         """A separate value, or two critics."""
-        if spec.has_critics:
-            self.values = [self._value([widths[0] + spec.actions.reals, *settings.hidden]) for _ in range(2)]
 
         value_heads = [value.head for value in self.values] or [self.head]
         self.value_slices = spec.value_slices([head.located for head in value_heads])
@@ -99,8 +98,7 @@ class Layout:
         for layer in hidden:
             if layer.norm is not None:
                 layer.norm.weight.of(vector)[:] = 1
-        if not self._spec.has_critics:
-            self.free.of(vector)[:] = np.log(self._spec.settings.initial_std)
+        self.free.of(vector)[:] = self._spec.head_shape.free_weights
         return vector
 
     def _slot(self, *shape: int) -> Slot:

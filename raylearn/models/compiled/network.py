@@ -69,7 +69,7 @@ class CompiledNetwork:
         """The main layers of a model without an LSTM."""
         self.values = [self._stack(value.hidden, is_first=True, head=value.head) for value in layout.values]
         """A separate value, or two critics."""
-        self._is_joined = spec.head.is_on_policy and bool(spec.actions.reals or self.values)
+        self._is_joined = not spec.head_shape.action_inputs and bool(len(self.free) or self.values)
         self._policy_width = spec.actions.logits + spec.actions.reals
         self._encoded: Features = self.free
 
@@ -96,9 +96,6 @@ class CompiledNetwork:
     def load(self, weights: Weights) -> None:
         self.vectors.write(self.vectors.parameters, weights["parameters"])
         self.set_standardizer(weights["standardizer"])
-        if scale := weights["value_scale"]:
-            self.rescale_values(scale["unit"])
-            self.vectors.parameters[self.layout.value_slices[-1]] += scale["shift"]
 
     def forward(self, observations: Observations, state: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
         seen = self.encoder.see_all(observations)

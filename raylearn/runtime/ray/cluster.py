@@ -199,3 +199,7 @@ def restore_user_environment() -> None:
     for name in _BORROWED:
         if _USER_PREFIX + name in os.environ:
             _set_variable(name, os.environ.pop(_USER_PREFIX + name))
+
+
+def cluster_cores() -> int:
+    return max(1, int(ray.cluster_resources().get("CPU", 1)))

@@ -31,7 +31,7 @@ from raylearn.core.errors import SettingError
 from raylearn.runtime.component_host import ComponentHost, unwrap
 from raylearn.runtime.ray import wire
 from raylearn.runtime.ray.actor import start_actor
-from raylearn.runtime.ray.cluster import connected, joining_variables
+from raylearn.runtime.ray.cluster import cluster_cores, connected, joining_variables
 from raylearn.runtime.ray.head import answers, unless_stopping
 from raylearn.runtime.ray.heartbeat import HeartbeatChannel
 from raylearn.runtime.ray.nodes import (
@@ -204,7 +204,7 @@ class RayRuntime:
         return not self._is_private
 
     def cores(self) -> int:
-        return max(1, int(ray.cluster_resources().get("CPU", 1)))
+        return cluster_cores()
 
     def driver_resources(self) -> Mapping[str, float]:
         own = ray.get_runtime_context().get_node_id()

@@ -1,0 +1,88 @@
+"""The one way in: a batch of slots that take actions and give observations. A slot is one agent in one env."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from raylearn.core import nest
+from raylearn.core.observations import Observations
+
+
+class TimeStep(NamedTuple):
+    """What came of the latest actions of some slots. Each array has a row for each of those slots."""
+
+    slots: np.ndarray
+    observations: Observations
+    """What to act on next. Where an episode has ended, that is usually the next one's first observation."""
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    next_observations: Observations
+    """What the action led to. Where an episode has ended, that is its final observation."""
+    final_numbers: Callable[[int], dict[str, float]]
+    """From a row whose episode has ended to the numbers in its last `info`."""
+    lives: np.ndarray | None = None
+    """The lives that are left in an Atari game."""
+    valid: np.ndarray | None = None
+    """False where a slot ignored its action and only began a new episode. None means that all rows are valid."""
+
+
+class BatchEnv(ABC):
+    """Each kind of env has an adapter to this. `open_envs` chooses it."""
+
+    slots: int
+    observation_space: spaces.Space[Any]
+    action_space: spaces.Space[Any]
+    is_asynchronous = False
+    """Whether `receive` may return before all slots that were sent an action have answered."""
+
+    def __init__(self, envs: gymnasium.vector.VectorEnv[Any, Any, Any]) -> None:
+        self._vector_env, self.slots, self.metadata = envs, envs.num_envs, envs.metadata
+        self.observation_space, self.action_space = envs.single_observation_space, envs.single_action_space
+
+    @property
+    def closed(self) -> bool:
+        return self._vector_env.closed
+
+    def close(self) -> None:
+        self._vector_env.close()
+
+    @abstractmethod
+    def reset(self, seeds: Sequence[int]) -> TimeStep:
+        """Begins an episode in as many of the first slots as there are seeds."""
+
+    @abstractmethod
+    def send(self, actions: nest.Nest, slots: np.ndarray) -> None:
+        """Takes the actions in the env's own types."""
+
+    @abstractmethod
+    def receive(self) -> TimeStep:
+        """Returns the slots that must act again, each with its reward since its last action."""
+
+    @abstractmethod
+    def set_attribute(self, name: str, value: object) -> None: ...
+
+    @abstractmethod
+    def call_method(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None: ...
+
+    @abstractmethod
+    def rule_actions(self, slots: np.ndarray) -> Sequence[Any]:
+        """What the rule or the dataset that these envs were opened with would do in each slot."""
+
+    @abstractmethod
+    def render(self, slot: int) -> np.ndarray: ...
+
+    @abstractmethod
+    def episode_ends(self, slots: Sequence[int]) -> Sequence["EpisodeEnd"]:
+        """In envs that were opened for evaluation, how each slot's episode since `reset` has gone."""
+
+
+class EpisodeEnd(NamedTuple):
+    failure: str
+    """What the env raised. It is empty if the env raised nothing."""
+    numbers: dict[str, float]
+    """The numbers in the episode's latest `info`."""

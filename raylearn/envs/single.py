@@ -1,0 +1,86 @@
+"""The adapter for Gymnasium envs, of which there is a copy in each slot."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from raylearn.core import nest
+from raylearn.core.observations import ObservationSpec
+from raylearn.core.serialization import own_copy
+from raylearn.envs.batch import BatchEnv, EpisodeEnd, TimeStep
+from raylearn.envs.vector.hosted import VectorEnv
+from raylearn.envs.vector.infos import final_numbers
+
+
+class SingleEnvs(BatchEnv):
+    """With `ready_envs` the copies step asynchronously, and `receive` waits for that many or for the timeout."""
+
+    def __init__(
+        self, envs: VectorEnv, ready_envs: int | None = None, ready_timeout_seconds: float | None = None
+    ) -> None:
+        super().__init__(envs)
+        self._envs, self._spec = envs, ObservationSpec(envs.single_observation_space)
+        self._ready_envs, self._ready_timeout_seconds = ready_envs, ready_timeout_seconds
+        self.is_asynchronous = ready_envs is not None
+        self._sent: tuple[nest.Nest, np.ndarray] = None, np.arange(0)
+
+    def reset(self, seeds: Sequence[int]) -> TimeStep:
+        slots, flags = np.arange(len(seeds)), np.zeros(len(seeds), np.bool_)
+        batch, infos = self._envs.reset(seed=list(seeds), ids=slots)
+        return self._time_step(slots, batch, np.zeros(len(seeds)), flags, flags, infos)
+
+    def send(self, actions: nest.Nest, slots: np.ndarray) -> None:
+        if self.is_asynchronous:
+            self._envs.send(actions, slots)
+        else:  # a whole step at once costs less than its two halves
+            self._sent = actions, slots
+
+    def receive(self) -> TimeStep:
+        if self._ready_envs is None:
+            actions, slots = self._sent
+            return self._time_step(slots, *self._envs.step(actions, None if len(slots) == self.slots else slots))
+        arrived = self._envs.receive(self._ready_envs, self._ready_timeout_seconds)
+        return self._time_step(*(arrived if len(arrived[0]) else self._envs.receive(1)))
+
+    def set_attribute(self, name: str, value: object) -> None:
+        self._envs.set_attr(name, [own_copy(value) for _ in range(self.slots)])
+
+    def call_method(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        self._envs._run_method(name, arguments, keywords)
+
+    def rule_actions(self, slots: np.ndarray) -> Sequence[Any]:
+        return self._envs.call("scripted_action", ids=slots)
+
+    def render(self, slot: int) -> np.ndarray:
+        return self._envs.call("render", ids=[slot])[0]
+
+    def episode_ends(self, slots: Sequence[int]) -> Sequence[EpisodeEnd]:
+        return self._envs.call("ending", ids=slots)
+
+    def _time_step(
+        self,
+        slots: np.ndarray,
+        batch: nest.Nest,
+        rewards: np.ndarray,
+        terminated: np.ndarray,
+        truncated: np.ndarray,
+        infos: dict[str, Any],
+    ) -> TimeStep:
+        observations = final = self._spec.flatten(batch)
+        if "final_obs" in infos:
+            final = {name: array.copy() for name, array in observations.items()}
+            for row in infos["_final_obs"].nonzero()[0]:
+                for name, value in self._spec.flatten(infos["final_obs"][row]).items():
+                    final[name][row] = value
+        return TimeStep(
+            slots,
+            observations,
+            rewards,
+            terminated,
+            truncated,
+            final,
+            partial(final_numbers, infos),
+            infos.get("lives"),
+        )

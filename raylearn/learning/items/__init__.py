@@ -1,0 +1,1 @@
+"""The kinds of item that are cut from experience. In each file the writer stands beside the reader."""

@@ -1,0 +1,77 @@
+"""A loss with what differentiating it needs, and the choice between the compiled path and PyTorch."""
+
+import inspect
+import pkgutil
+import zlib
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from raylearn.core.seeding import derive_seed
+from raylearn.learning import equations
+from raylearn.learning.engine import Engine, TargetNetwork
+from raylearn.learning.loss import Loss
+from raylearn.learning.settings import LearnerSettings
+from raylearn.rollout.task import Task
+
+if TYPE_CHECKING:
+    from raylearn.learning.compiled.engine import Kernel
+
+
+def loss_checksum(kind: type[Loss[Any]]) -> int | None:
+    """Of the source that a kernel is the derivative of, with the equations that it names. A class that was typed at a
+    prompt has none."""
+    try:
+        code = kind.__call__.__code__
+        named = [getattr(equations, name) for name in code.co_names if inspect.isfunction(vars(equations).get(name))]
+        return zlib.crc32("".join(map(inspect.getsource, [code, *named])).encode())
+    except (OSError, AttributeError):
+        return None
+
+
+@dataclass(frozen=True)
+class KernelReference:
+    """A kernel, and the one text of a loss that it is the derivative of. Any other loss, edit or new option runs in
+    PyTorch, and is never ignored."""
+
+    name: str
+    """`module:Class`, so that numba loads only where it is used."""
+    checksum: int
+
+    def covers(self, loss: Loss[Any]) -> bool:
+        # In a copy of the file, the same text may name other equations and constants.
+        is_built_in = type(loss).__call__.__module__.startswith("raylearn.")
+        return is_built_in and loss_checksum(type(loss)) == self.checksum
+
+    def load(self) -> type["Kernel"]:
+        return pkgutil.resolve_name(self.name)
+
+
+@dataclass(frozen=True)
+class Objective:
+    """What is minimized, and the ways to differentiate it."""
+
+    loss: Loss[Any]
+    target: TargetNetwork | None = None
+    kernel: KernelReference | None = None
+
+    def is_compiled(self, task: Task, settings: LearnerSettings) -> bool:
+        is_covered = self.kernel is not None and self.kernel.covers(self.loss)
+        return is_covered and task.model.is_compiled and settings.device == "cpu" and settings.replicas == 1
+
+    def path(self, task: Task, settings: LearnerSettings) -> str:
+        if self.is_compiled(task, settings):
+            return "compiled"
+        return "PyTorch" if settings.device == "cpu" else f"PyTorch on {settings.device}"
+
+
+def make_engine(task: Task, settings: LearnerSettings, objective: Objective, rank: int = 0) -> Engine:
+    """With the run's initial weights, which are the same on both paths."""
+    seed = derive_seed(task.seed, "model")
+    # Imported here, so that each path starts without the other's libraries.
+    if objective.kernel is not None and objective.is_compiled(task, settings):
+        from raylearn.learning.compiled.engine import CompiledEngine
+
+        return CompiledEngine(task.model, seed, objective.kernel.load(), objective.loss, objective.target)
+    from raylearn.learning.torch_engine import TorchEngine
+
+    return TorchEngine(task, settings, objective.loss, objective.target, seed, rank)

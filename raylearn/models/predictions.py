@@ -1,0 +1,144 @@
+"""A model's outputs by name, in any framework and in learned units."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Protocol
+
+from raylearn.core import nest
+from raylearn.core.actions import ActionSpec
+from raylearn.exploration.distributions import ILLEGAL, Distribution, from_outputs
+from raylearn.exploration.frameworks import Tensor, framework_of
+from raylearn.models.rescaling import unsqueezed
+
+TEMPERATURE_SPEED = 10.0
+"""How much faster than a weight the temperature's logarithm moves. It may have orders of magnitude to go."""
+
+
+class Prediction(ABC):
+    """A model's outputs for a batch of observations, by name. Illegal actions are masked in all of them."""
+
+    def __init__(self, actions: ActionSpec, outputs: Tensor, mask: Tensor) -> None:
+        self._actions, self._outputs, self._mask = actions, outputs, mask
+
+    @cached_property
+    def policy(self) -> Distribution:
+        """The distribution over actions; for Q-values, their softmax."""
+        return from_outputs(self._actions.model_space, self._outputs, self._mask)
+
+    @property
+    @abstractmethod
+    def value(self) -> Tensor:
+        """[batch]: the state's value; for Q-values, the largest."""
+
+    @property
+    def q(self) -> Tensor:
+        """[batch, actions]."""
+        raise TypeError("this model has no Q-values; they need a QHead")
+
+    def q_of(self, actions: nest.Nest) -> Tensor:
+        """[batch]: the Q-value of one action in each row."""
+        return framework_of(self._outputs).pick(self.q, actions)
+
+    def return_estimates(self, actions: nest.Nest) -> Tensor:
+        """[batch, estimates]: each output that is trained towards the return that follows these actions."""
+        return self.value[:, None]
+
+    @property
+    def quantiles(self) -> Tensor:
+        """[batch, actions, N]: of each action's return, at the levels (i + ½) / N."""
+        raise TypeError("this model has no quantiles; they need a QHead with quantiles")
+
+    def quantiles_of(self, actions: Tensor) -> Tensor:
+        """[batch, N], in PyTorch."""
+        return self.quantiles.take_along_dim(actions[:, None, None], 1)[:, 0]
+
+    def q_pair(self, actions: Tensor) -> Tensor:
+        """[batch, 2]: what each of two critics makes of one action in each row."""
+        raise TypeError("this model has no critics; they need a TwinCriticHead, inside a loss")
+
+    @property
+    def temperature_factor(self) -> Tensor:
+        """A learned positive scalar that starts at 1."""
+        raise TypeError("this model has no temperature; that needs a TwinCriticHead, inside a loss")
+
+
+class PolicyPrediction(Prediction):
+    """The outputs describe a policy, and the last one is the state's value."""
+
+    @property
+    def value(self) -> Tensor:
+        return self._outputs[:, -1]
+
+
+class Critics(Protocol):
+    def __call__(self, actions: Tensor, trains_critics: bool) -> Tensor:
+        """[batch, 2], for the observations that they were made for."""
+
+
+class CriticPrediction(Prediction):
+    """A `TwinCriticHead` as a loss sees it, which may ask the critics about any actions."""
+
+    def __init__(self, actions: ActionSpec, outputs: Tensor, critics: Critics, temperature_weight: Tensor) -> None:
+        super().__init__(actions, outputs, None)
+        self._critics, self._temperature_weight = critics, temperature_weight
+
+    @property
+    def value(self) -> Tensor:
+        return self.q_of(self.policy.mode())
+
+    def q_of(self, actions: Tensor) -> Tensor:
+        """The lower of the two. Its gradient reaches the actions alone."""
+        return self._critics(actions, trains_critics=False).min(1).values
+
+    def q_pair(self, actions: Tensor) -> Tensor:
+        return self._critics(actions, trains_critics=True)
+
+    def return_estimates(self, actions: Tensor) -> Tensor:
+        return self.q_pair(actions)
+
+    @property
+    def temperature_factor(self) -> Tensor:
+        return (TEMPERATURE_SPEED * self._temperature_weight[0]).exp()
+
+
+class QPrediction(Prediction):
+    def __init__(self, actions: ActionSpec, outputs: Tensor, mask: Tensor, dueling: bool, rescaled: bool) -> None:
+        super().__init__(actions, outputs, mask)
+        self._dueling, self._rescaled = dueling, rescaled
+
+    @cached_property
+    def policy(self) -> Distribution:
+        return from_outputs(self._actions.model_space, self.q if self._rescaled else self._outputs, self._mask)
+
+    def return_estimates(self, actions: Tensor) -> Tensor:
+        return self.q_of(actions)[:, None]
+
+    @property
+    def value(self) -> Tensor:
+        return self.q_of(framework_of(self._outputs).argmax(self.q))
+
+    @cached_property
+    def q(self) -> Tensor:
+        q = self._plain(self._dueling_q() if self._dueling else self._outputs[:, : self._actions.logits])
+        return q if self._mask is None else framework_of(q).where(self._mask, q, ILLEGAL)
+
+    @property
+    def quantiles(self) -> Tensor:
+        count = self._actions.logits
+        quantiles = self._outputs[:, count + self._dueling :]
+        if not quantiles.shape[1]:
+            return super().quantiles
+        return self._plain(quantiles).reshape(-1, count, quantiles.shape[1] // count)
+
+    def _plain(self, values: Tensor) -> Tensor:
+        return unsqueezed(values) if self._rescaled else values
+
+    def _dueling_q(self) -> Tensor:
+        """Q = V + A − mean A (Wang et al. 2016, eq. 9), where the mean is over the legal actions."""
+        count = self._actions.logits
+        advantages, value = self._outputs[:, :count], self._outputs[:, count : count + 1]
+        if self._mask is None:
+            mean = advantages.mean(1, keepdims=True)
+        else:
+            mean = (advantages * self._mask).sum(1, keepdims=True) / self._mask.sum(1, keepdims=True, dtype=value.dtype)
+        return advantages + (value - mean)

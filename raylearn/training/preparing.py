@@ -1,0 +1,87 @@
+"""Everything that is found out about a run before anything expensive starts."""
+
+import json
+import os
+import sys
+import textwrap
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from raylearn.config.checks import check_budget, check_by_trying, check_portable
+from raylearn.config.layers import Layers
+from raylearn.config.planning import Planner, ResolvedConfig
+from raylearn.config.schema import Config
+from raylearn.core.logging import log
+from raylearn.core.machine import usable_cores
+from raylearn.store.run_folder import RunFolder
+from raylearn.training.resuming import ResumeState, inherit
+from raylearn.training.warm_start import WarmStart
+
+_LONGEST_VALUE = 100
+_VALUE_COLUMN = 16
+
+
+class Preparation(NamedTuple):
+    layers: Layers
+    """What the user wrote, over what a resume or a warm start brings."""
+    resolved: ResolvedConfig
+    resume_state: ResumeState
+    warm_start: WarmStart | None
+
+
+def prepare(layers: Layers, resumed: RunFolder | None, most_cores: int | None, stack: ExitStack) -> Preparation:
+    """Tries the env, resolves the settings and checks them. It writes nothing. A cluster is joined for as long as the
+    `stack` lasts, since the defaults follow its cores."""
+    if resumed is not None:
+        layers = resumed.layers().add_layers(layers)
+    config, warm_start = layers.config(), None
+    if config.init_from and not (resumed is not None and resumed.checkpoints.has_any()):
+        with layers.blaming_origin():
+            warm_start = WarmStart.open(config.init_from)
+        layers = warm_start.beneath(layers)
+        config = layers.config()
+    with layers.blaming_origin():
+        planner, joins_cluster = Planner(config), _joins_cluster(config)
+        trial = planner.try_env()
+        cores = most_cores or (_cluster_cores(config, stack) if joins_cluster else usable_cores())
+        resolved = planner.resolve(cores, joins_cluster, trial)
+        resume_state = ResumeState() if resumed is None else inherit(resumed, resolved)
+        if resume_state.saved is None:
+            planner.refuse_unsaved_statistics()
+            check_budget(resolved.config, resolved.plan, resolved.parts)
+        check_portable(resolved.config, resolved.plan)
+        if warm_start is not None:
+            warm_start.require_fit(resolved)
+        check_by_trying(resolved.config, resolved.plan, resolved.parts, not joins_cluster)
+    for warning in resolved.warnings:
+        log.warning("%s", warning)
+    return Preparation(layers, resolved, resume_state, warm_start)
+
+
+def describe_settings(preparation: Preparation) -> str:
+    """A line for each setting that the run would use, with its value and where that came from."""
+    layers, resolved, rows = preparation.layers, preparation.resolved, []
+    for section, values in resolved.stored_config.items():
+        own = (
+            {f"{section}.{name}": value for name, value in values.items()}
+            if isinstance(values, dict)
+            else {section: values}
+        )
+        for key, value in own.items():
+            source = layers.origin_of(key) or resolved.sources.get(key, "default")
+            rows.append((key, textwrap.shorten(json.dumps(value), _LONGEST_VALUE, placeholder=" …"), source))
+    key_width = max(len(key) for key, _, _ in rows)
+    return "\n".join(f"{key:{key_width}}  {value:{_VALUE_COLUMN}}  {source}" for key, value, source in rows)
+
+
+def _joins_cluster(config: Config) -> bool:
+    is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    address = config.ray.address or os.environ.get("RAY_ADDRESS") or "local"
+    return config.runtime == "ray" and (is_connected or address != "local")
+
+
+def _cluster_cores(config: Config, stack: ExitStack) -> int:
+    from raylearn.runtime.ray.cluster import cluster_cores, connected  # Ray is slow to import
+
+    stack.enter_context(connected(config.ray))
+    return cluster_cores()
