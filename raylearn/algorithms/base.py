@@ -48,6 +48,10 @@ class Facts:
     """Of the pixels, how many changed in that trial."""
     has_own_encoder: bool = False
     """`model.encoder` is set, and gets the observations as they are."""
+    envs_per_worker: int | None = None
+    """`rollout.envs_per_worker`, if the user set it or a batched simulator has that many copies."""
+    is_batched: bool = False
+    """The env steps all those copies at once."""
 
 
 class Algorithm(ABC, Generic[OwnSettings]):
@@ -57,6 +61,8 @@ class Algorithm(ABC, Generic[OwnSettings]):
     """Its own settings, which users give under `algorithm_settings`."""
     default_exploration: ClassVar[str | dict[str, Any]] = "stochastic_sampling"
     """A strategy's name, or an `exploration` section."""
+    most_batched_copies: ClassVar[int | None] = None
+    """A batched simulator that takes `num_envs` is asked for no more than this, unless the user says otherwise."""
     section: ClassVar[str] = OWN_SECTION
     """The config section of its settings. A built-in has its own, which its subclasses keep for what they inherit."""
 

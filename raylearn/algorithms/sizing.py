@@ -4,12 +4,15 @@ import math
 
 from raylearn.algorithms.base import Facts
 from raylearn.algorithms.parts import Defaults
+from raylearn.replay.shard import ReplaySettings
 from raylearn.rollout.task import CALL_SECONDS_PER_WORKER
 
 _QUICKEST_STEP_SECONDS = 20e-6  # with acting
 _MOSTLY_STILL_SHARE = 0.15
 _LARGE_PICTURE_PIXELS = 10_000
 _FEW_FEATURES = 64
+_FEW_ENVS = 64
+_USUAL_CAPACITY = ReplaySettings.model_fields["capacity"].default
 _STEPS_PER_SLOW_ENV = 2000
 _SHORTEST_FADE_STEPS = 50_000  # before that, Q-values are too rough to do without a teacher
 
@@ -20,6 +23,28 @@ def within(lowest: int, value: float, highest: int) -> int:
 
 def has_large_pictures(facts: Facts) -> bool:
     return facts.pixels >= _LARGE_PICTURE_PIXELS
+
+
+def worker_count(facts: Facts, usual: int) -> int:
+    """One worker with a quick batched simulator plays more than the learner can take."""
+    return facts.workers or (1 if facts.is_batched and facts.step_seconds < _QUICKEST_STEP_SECONDS else usual)
+
+
+def many_envs(facts: Facts, workers: int) -> int:
+    """The number of all envs, if it is given and so large that the usual sizes do not fit. Otherwise 0."""
+    total = workers * (facts.envs_per_worker or 0)
+    return total if total > _FEW_ENVS else 0
+
+
+def replay_for_many_envs(facts: Facts, envs: int, workers: int) -> Defaults:
+    """Replay should hold whole episodes of each env, and its first items should not all be first steps."""
+    return {
+        "rollout": {"block_steps": within(1, facts.steps / 50, 4 * envs) // workers or 1},
+        "replay": {
+            "capacity": max(_USUAL_CAPACITY, envs * (64 if facts.has_images else 512)),
+            "warmup": within(256, facts.steps / 20, max(1000, 16 * envs)),
+        },
+    }
 
 
 def envs_per_worker(facts: Facts, workers: int, total: int, at_least: int) -> int:
@@ -59,7 +84,7 @@ def common_defaults(facts: Facts) -> Defaults:
         "model": _network(facts),
         "demonstrations": {"fade_steps": within(_SHORTEST_FADE_STEPS, facts.steps, 10**12)},
         "evaluation": {
-            "every_steps": within(10_000, facts.steps / 20, 50_000),
+            "every_steps": within(10_000, facts.steps / 20, max(50_000, 500 * (facts.envs_per_worker or 0))),
             "confirm_steps": min(10_000, facts.steps // 10 if facts.is_slow else facts.steps),
         },
     }

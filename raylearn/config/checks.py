@@ -9,8 +9,9 @@ from raylearn.config.schema import Config
 from raylearn.core.errors import SettingError, blaming, blaming_code, describe
 from raylearn.core.interfaces import Clock
 from raylearn.core.machine import keeping_directory
+from raylearn.envs.batched.making import checked
 from raylearn.envs.constructing import EnvIdentity
-from raylearn.envs.vector.native import NativeVectorEnv
+from raylearn.envs.vector.native import make_native
 from raylearn.exploration.base import Exploration
 from raylearn.learning.objective import make_engine
 from raylearn.models.pictures import conv_geometries
@@ -51,7 +52,12 @@ def check_combinations(config: Config, plan: Plan) -> None:
             observations.images and not model.encoder and model.conv is None,
             "applies to images under the built-in encoder, in place of model.conv",
         ),
-        ("env.schedules", config.env.schedules, rollout.vector != "native", "cannot reach into a native vector env"),
+        (
+            "env.schedules",
+            config.env.schedules,
+            rollout.vector != "native" or plan.task.env.is_batched,
+            "cannot reach into a native vector env",
+        ),
         ("model.encoder_kwargs", model.encoder_kwargs, model.encoder, "needs model.encoder"),
         ("rollout.processes", rollout.processes, is_hosted, needs_host),
         ("rollout.ready_envs", rollout.ready_envs, is_hosted, needs_host),
@@ -132,9 +138,9 @@ def check_by_trying(config: Config, plan: Plan, parts: Parts, on_this_machine: b
     if config.evaluation.video:
         with blaming("evaluation.video"):
             check_rendering(plan.task.env, EnvIdentity())
-    if config.rollout.vector == "native":
+    if config.rollout.vector == "native" and not plan.task.env.is_batched:
         with blaming("rollout.vector"):
-            NativeVectorEnv(plan.task.env, 1).close()
+            checked(make_native(plan.task.env, 1)).close()
     if on_this_machine and parts.has_replay:
         with blaming("replay.capacity"):
             require_memory(config.replay.capacity, parts.replay_layout(plan).least_bytes_each)

@@ -9,7 +9,8 @@ from raylearn.algorithms.base import OWN_SECTION, Algorithm, Facts
 from raylearn.algorithms.built_in import BUILT_IN, algorithm_class
 from raylearn.algorithms.parts import Defaults, Parts
 from raylearn.algorithms.sizing import layered
-from raylearn.config.schema import DEFAULT_STEPS, Config
+from raylearn.config.facts import default_steps
+from raylearn.config.schema import Config
 from raylearn.core import plugins
 from raylearn.core.errors import SettingError, blaming_code, suggest
 from raylearn.core.settings import IN_REWARD_UNITS, Settings
@@ -67,7 +68,7 @@ def resolve_defaults(given: Config, algorithm: Algorithm[Any], facts: Facts, for
     exploration, _ = by_section.pop("exploration", {}), by_section.pop(algorithm.section, {})
     config = given.model_copy(update={name: _with_defaults(given, name, values) for name, values in by_section.items()})
     if (config.stop.steps, config.stop.seconds, config.stop.score) == (None, None, None):
-        config = config.model_copy(update={"stop": config.stop.model_copy(update={"steps": DEFAULT_STEPS})})
+        config = config.model_copy(update={"stop": config.stop.model_copy(update={"steps": default_steps(given)})})
     if "model.separate_value" in parts.ignored_keys:
         config = config.model_copy(update={"model": config.model.model_copy(update={"separate_value": False})})
 
@@ -92,7 +93,11 @@ def _implied_by_shared_settings(
     given: Config, algorithm: Algorithm[Any], parts: Parts, beneath: Defaults, for_env: Defaults
 ) -> dict[str, Defaults]:
     implied: dict[str, Defaults] = {}
-    if parts.has_replay and beneath["replay"]["warmup"] > given.replay.capacity:
+    if (
+        parts.has_replay
+        and "capacity" in given.replay.model_fields_set
+        and beneath["replay"]["warmup"] > given.replay.capacity
+    ):
         implied["replay.capacity"] = {"replay": {"warmup": given.replay.capacity}}
     if "lr" in given.learner.model_fields_set and not given.learner.lr.is_plain_number:
         implied["the schedule in learner.lr"] = {"learner": {"lr_decay": False}}

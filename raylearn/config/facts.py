@@ -6,6 +6,7 @@ from dataclasses import replace
 from gymnasium import spaces
 
 from raylearn.algorithms.base import Facts
+from raylearn.algorithms.sizing import within
 from raylearn.config.schema import DEFAULT_STEPS, Config
 from raylearn.core.actions import ActionSpec, TooManyActionsError
 from raylearn.core.errors import SettingError, suggest
@@ -18,6 +19,7 @@ _SLOW_STEP_SECONDS = 0.005
 _USUAL_STEPS_PER_SECOND = 10_000
 _FIRST_MINUTES_SECONDS = 600
 _USUAL_MOST_WORKERS = 8
+_FEWEST_STEPS_PER_ENV = 4000
 
 
 def with_images(config: Config, description: EnvDescription) -> Config:
@@ -48,13 +50,18 @@ def obstacle_to_default(config: Config, description: EnvDescription) -> str:
     return ""
 
 
+def default_steps(config: Config) -> int:
+    """The budget of a run that has none. Each of many envs should still get through some episodes."""
+    return max(DEFAULT_STEPS, _FEWEST_STEPS_PER_ENV * config.rollout.envs_per_worker)
+
+
 def facts_of(config: Config, description: EnvDescription, cores: int, trial: TrialResult) -> Facts:
     step_seconds, moving_share = config.env.step_seconds or 0.0, 0.0 if config.deterministic else trial.moving_share
     rollout, model, stop = config.rollout, config.model, config.stop
     observations = ObservationSpec(description.observation_space, model.images)
-    timed_steps = stop.seconds and stop.seconds * _USUAL_STEPS_PER_SECOND
+    timed_steps = stop.seconds and stop.seconds * _USUAL_STEPS_PER_SECOND * within(1, rollout.envs_per_worker / 100, 10)
     facts = Facts(
-        steps=math.ceil(min(filter(None, (stop.steps, timed_steps)), default=DEFAULT_STEPS)),
+        steps=math.ceil(min(filter(None, (stop.steps, timed_steps)), default=default_steps(config))),
         is_slow=step_seconds > _SLOW_STEP_SECONDS,
         step_seconds=step_seconds,
         moving_share=moving_share,
@@ -72,6 +79,8 @@ def facts_of(config: Config, description: EnvDescription, cores: int, trial: Tri
         workers=rollout.workers if "workers" in rollout.model_fields_set else None,
         starts_trained=bool(config.init_from or config.demonstrations.source),
         shards=config.replay.shards,
+        envs_per_worker=rollout.envs_per_worker if "envs_per_worker" in rollout.model_fields_set else None,
+        is_batched=bool(description.batched_copies),
     )
     if not facts.is_slow:
         return facts

@@ -8,6 +8,7 @@ from typing import Any
 from raylearn.algorithms.base import OWN_SECTION, Facts
 from raylearn.algorithms.built_in import BUILT_IN, GENERAL_ALGORITHM, algorithm_class
 from raylearn.algorithms.parts import Defaults, Parts, Plan
+from raylearn.algorithms.sizing import within
 from raylearn.config.checks import check_combinations, check_exploration
 from raylearn.config.defaults import FOR_ENV, marked_keys, own_sections, resolve_defaults
 from raylearn.config.facts import facts_of, obstacle_to_default, with_images
@@ -40,7 +41,9 @@ from raylearn.envs.wrappers import NORMALIZERS
 from raylearn.exploration.base import Exploration, strategy_class
 from raylearn.exploration.wrapper import Wrapper
 from raylearn.models.spec import ModelSpec
-from raylearn.rollout.task import Task
+from raylearn.rollout.task import RolloutSettings, Task
+
+_MOST_BATCHED_EPISODES = 128
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,18 @@ class Planner:
         if self._obstacle:
             self._given = self._given.model_copy(update={"algorithm": GENERAL_ALGORITHM})
         self._algorithm = algorithm_class(self._given.algorithm)()
+        if copies := self.description.batched_copies:
+            self._given = self._given.model_copy(update={"rollout": self._batched_rollout(copies)})
+            self._sources |= dict.fromkeys(["rollout.vector", "rollout.envs_per_worker"], FOR_ENV)
+
+    def _batched_rollout(self, copies: int) -> RolloutSettings:
+        if "vector" in self._written.rollout.model_fields_set and self._written.rollout.vector != "native":
+            cause = f"{self._env.name} steps its copies itself, in each worker's process; leave this out"
+            raise SettingError("rollout.vector", cause)
+        if self._env.takes_num_envs:
+            copies = min(copies, self._algorithm.most_batched_copies or copies)
+        with blaming("rollout"):
+            return self._written.rollout.with_defaults(vector="native", envs_per_worker=copies)
 
     def _probe_evaluation_env(self, config: Config) -> None:
         settings = evaluation_env(self._env.settings, config.evaluation.env)
@@ -114,6 +129,8 @@ class Planner:
             is_one_of_several = rollout.workers > 1 or config.evaluation.episodes > 0
             shares_process = has_several or (config.runtime == "local" and is_one_of_several)
         copies = 2 if (shares_process or has_several) and self.description.seconds < QUICK_SECONDS else 1
+        if self._env.is_batched:
+            copies, shares_process = rollout.envs_per_worker, True
         options = EnvOptions(rollout.local_backend, 1 if shares_process else copies, config.faults.timeout_seconds)
         spec = ObservationSpec(self.description.observation_space, config.model.images)
         actions = ActionSpec(self.description.action_space, spec, joint=False)
@@ -175,6 +192,8 @@ class Planner:
         evaluation = {"max_episode_steps": max(27_000 if self._env.is_atari else 10_000, time_limit)}
         if self._env.is_atari:
             evaluation["every_steps"] = 250_000
+        if self._evaluation_env.is_batched and not facts.is_slow:  # further episodes cost it little
+            evaluation["episodes"] = within(10, facts.envs_per_worker or 0, _MOST_BATCHED_EPISODES)
         defaults: Defaults = {"evaluation": evaluation}
         if self._env.is_atari and self._env.settings.clip_rewards:  # Atari's preprocessing has set the rewards' scale
             defaults["learner"] = {"normalize_returns": False}

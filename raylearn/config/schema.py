@@ -25,7 +25,8 @@ DEFAULT_STEPS = 500_000
 
 class StopSettings(Settings):
     steps: PositiveCount | None = None
-    """Env steps over the whole run, resumes included (500,000 if nothing in this section is set)."""
+    """Env steps over the whole run, resumes included. If nothing in this section is set: 500,000, or 4,000 for each of
+    a worker's envs if that is more."""
     seconds: Positive | None = None
     """Training time over the whole run, resumes included and start-up excluded."""
     score: Number | None = None

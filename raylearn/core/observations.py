@@ -139,12 +139,12 @@ class ObservationSpec:
             batch[leaf.name] += leaf.space.start
         return batch
 
-    def conform(self, observation: Any) -> Observations:
-        """The leaves of one observation as an environment returns it. Raises ValueError naming the leaf."""
+    def conform(self, observation: Any, rows: tuple[int, ...] = ()) -> Observations:
+        """Copies the leaves of one observation, or of a batch of `rows`. Raises ValueError that names the leaf."""
         conformed = {}
         for leaf in self.leaves:
             try:
-                conformed[leaf.name] = leaf.conform(nest.at(observation, leaf.path))
+                conformed[leaf.name] = leaf.conform(nest.at(observation, leaf.path), rows)
             except LookupError:
                 raise ValueError(f"observation leaf {leaf.name!r} is missing") from None
             except (TypeError, ValueError, OverflowError) as error:
@@ -159,7 +159,7 @@ class ObservationSpec:
                 good, cause = (values == 0) | (values == 1), f"is not made of flags; {NOT_FLAGS}"
             elif leaf.kind == "categories":
                 sizes, starts = categories(leaf.space)
-                values = values.reshape(len(values), -1)
+                values = values.reshape(len(values), len(sizes))
                 good, cause = (values >= starts) & (values < starts + sizes), "is outside its space"
             elif values.dtype.kind == "f":
                 good, cause = np.isfinite(values), "holds NaN or infinity"

@@ -39,6 +39,8 @@ class BatchEnv(ABC):
     action_space: spaces.Space[Any]
     is_asynchronous = False
     """Whether `receive` may return before all slots that were sent an action have answered."""
+    shares_seed = False
+    """Whether all slots follow one seed, so that an episode depends on the others in its batch."""
 
     def __init__(self, envs: gymnasium.vector.VectorEnv[Any, Any, Any]) -> None:
         self._vector_env, self.slots, self.metadata = envs, envs.num_envs, envs.metadata

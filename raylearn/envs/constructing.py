@@ -1,17 +1,24 @@
 """Calling the user's constructor for one copy of an env."""
 
 import inspect
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
 
-from raylearn.core.errors import SettingError
+from raylearn.core.errors import ContractError, SettingError
 from raylearn.core.serialization import own_copy
 from raylearn.envs.legacy import LegacyEnv, accepts
 
 Env = gymnasium.Env[Any, Any]
 _ONE_DICT_ENDINGS = ("config", "cfg", "context", "ctx")
+
+
+_PLUMBING = (Path(gymnasium.__file__).parent, Path(__file__).parent)
+RETURNS = {"reset": "(observation, info)", "step": "(observation, reward, terminated, truncated, info)"}
 
 
 class EnvIdentity(NamedTuple):
@@ -39,12 +46,15 @@ class EnvContext(dict[str, Any]):
         )
 
 
+def parameters_of(constructor: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    with suppress(ValueError):  # a class written in C
+        return inspect.signature(constructor).parameters
+    return {}
+
+
 def arguments_for(constructor: Callable[..., Any], kwargs: dict[str, Any], identity: EnvIdentity) -> dict[str, Any]:
     kwargs = own_copy(kwargs)
-    try:
-        parameters = dict(inspect.signature(constructor).parameters)
-    except ValueError:  # a class written in C
-        return kwargs
+    parameters = parameters_of(constructor)
     apart: dict[str, Any] = {
         name: kwargs.pop(name) for name in ("env_index", "render_mode") if name in kwargs and name in parameters
     }
@@ -84,8 +94,17 @@ def adapt(env: Any) -> Env:
         cause = "raylearn trains one agent, so wrap it in an env that plays the others itself"
         raise SettingError("env.id", f"gave a {kind.__name__}, which is a multi-agent env; {cause}")
     if ancestors & {"VectorEnv", "VecEnv"}:
-        raise SettingError("env.id", f"gave a {kind.__name__}, a vector env; give one env, and raylearn makes copies")
+        cure = "name a gymnasium.vector.VectorEnv directly, or one env, of which raylearn makes copies"
+        raise SettingError("env.id", f"gave a {kind.__name__}, a vector env that cannot be used so; {cure}")
     for needed in ("observation_space", "action_space", "reset", "step"):
         if not hasattr(env, needed):
             raise SettingError("env.id", f"gave a {kind.__name__}, which has no {needed}")
     return env if keeps_interface(kind) else LegacyEnv(env)
+
+
+def wrong_return(error: BaseException, method: str) -> ContractError | None:
+    """If the error came from unpacking what the env's `reset` or `step` returned."""
+    raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+    if "unpack" in str(error) and any(raised_in.is_relative_to(folder) for folder in _PLUMBING):
+        return ContractError(f"{method} should return {RETURNS[method]}; {error}")
+    return None

@@ -14,7 +14,11 @@ from raylearn.core.seeding import seed_global_generators
 from raylearn.core.serialization import own_copy
 from raylearn.envs import masks, wrappers
 from raylearn.envs.atari import is_atari, make_atari
-from raylearn.envs.constructing import Env, EnvIdentity, adapt, arguments_for, keeps_interface
+from raylearn.envs.batched.attributes import Attributes
+from raylearn.envs.batched.autoreset import CheckedSimulator, ExplicitReset, SameStepReset, Simulator
+from raylearn.envs.batched.making import checked, registered_constructor, size_arguments, vector_wrapper
+from raylearn.envs.batched.wrappers import BatchedHistory, BatchedMasks, BatchedRule
+from raylearn.envs.constructing import Env, EnvIdentity, adapt, arguments_for, keeps_interface, parameters_of
 from raylearn.envs.display import draw_without_display
 from raylearn.envs.legacy import accepts
 from raylearn.envs.lookup import find_env
@@ -25,7 +29,8 @@ _KEYWORDS_OF_MAKE = ("id", "max_episode_steps", "disable_env_checker")
 
 
 class WrappedEnv(NamedTuple):
-    env: Env
+    env: Any
+    """A single env, or a batched simulator."""
     replaced: list[type]
     """The classes of the normalizing wrappers that were taken out."""
     kept_normalizers: list[type]
@@ -49,6 +54,8 @@ class EnvFactory:
         self.observation_space: Any = None
         self.action_space: Any = None
         self.info_mask_width, self.refuses_later_mask = 0, False
+        self.is_batched = False
+        self.takes_num_envs = self.finds_batched_mask = False
         self.layer_names: frozenset[str] = frozenset()
         self.whole_number_schedules: frozenset[str] = frozenset()
 
@@ -56,33 +63,66 @@ class EnvFactory:
     def source(self) -> Any:
         return find_env(self._source)
 
-    def __call__(self, render: bool = False, identity: EnvIdentity = _FIRST_COPY, rule: Any = None) -> Env:
-        """With a `rule`, which names a function of observation and info, the env has `scripted_action`."""
-        env = self.with_mask_in_info(self.make_wrapped(render, identity).env)
+    def __call__(self, render: bool = False, identity: EnvIdentity = _FIRST_COPY, rule: Any = None) -> Any:
+        """With a `rule`, which names a function of observation and info, the env has `scripted_action`. A batched
+        simulator comes back as one, with its own autoreset mode."""
+        env = self.make_wrapped(render, identity).env
+        if self.is_batched:
+            env = self.with_batched_additions(env, rule)
+            is_same_step = any(isinstance(layer, ExplicitReset) for layer in wrappers.layers_of(env))
+            return SameStepReset(env) if is_same_step else env
+        env = self.with_mask_in_info(env)
         if rule is not None:
             env = wrappers.RuleWrapper(env, plugins.load(rule, "function"))
         return self.with_history_and_mask(env)
 
     def wrapper_classes(self) -> list[Any]:
+        if self.is_batched:
+            return [vector_wrapper(reference) for reference in self._wrappers]
         built_in = {name: f"gymnasium.wrappers:{name}" for name in gymnasium.wrappers.__all__}
         return [plugins.load(reference, "env.wrappers", built_in) for reference in self._wrappers]
 
-    def make_wrapped(self, render: bool, identity: EnvIdentity) -> WrappedEnv:
-        """As far as the user's own wrappers."""
-        settings = self.settings
-        env: Env = wrappers.ReadableLastObservation(self._make_bare(render, identity))
-        for kind, wrapper in zip(self.wrapper_classes(), settings.wrappers):
+    def make_wrapped(self, render: bool, identity: EnvIdentity, copies: int | None = None) -> WrappedEnv:
+        """Makes the env as far as the user's own wrappers. `copies` is for a batched simulator."""
+        env = self._make_bare(render, identity, copies)
+        if self.is_batched:
+            inner = self._without_normalizers(env)
+            env, replaced, _ = self._with_wrappers(checked(inner.env))
+            kept = [type(normalizer) for normalizer in wrappers.normalizers_in(Attributes(env).layers)]
+            return WrappedEnv(CheckedSimulator(env) if self._wrappers else env, inner.replaced + replaced, kept)
+        wrapped = self._with_wrappers(wrappers.ReadableLastObservation(env))
+        if any(wrappers.text_leaves(wrapped.env.observation_space)):
+            return wrapped._replace(env=wrappers.ReadableLastObservation(wrappers.WithoutText(wrapped.env)))
+        return wrapped
+
+    def with_batched_additions(self, simulator: Simulator, rule: Any = None) -> Simulator:
+        """The mask stays in `infos`."""
+        if self.finds_batched_mask:
+            simulator = BatchedMasks(simulator, self.mask_key)
+        if rule is not None:
+            simulator = BatchedRule(simulator, plugins.load(rule, "function"))
+        self._refuse_stacked_mask(simulator.single_observation_space)
+        has_history = self.settings.frame_stack > 1 or self.settings.observes_previous
+        return BatchedHistory(simulator, self.settings) if has_history else simulator
+
+    def _with_wrappers(self, env: Any) -> WrappedEnv:
+        for kind, wrapper in zip(self.wrapper_classes(), self.settings.wrappers):
             env = kind(env, **own_copy(wrapper.kwargs))
+        return self._without_normalizers(env)
+
+    def _without_normalizers(self, env: Any) -> WrappedEnv:
         replaced, kept = [], []
-        for normalizer in wrappers.normalizers_in(env):
-            if settings.replace_normalizers and wrappers.can_take_out(env, normalizer):
+        for normalizer in wrappers.normalizers_in(wrappers.layers_of(env)):
+            if self.settings.replace_normalizers and wrappers.can_take_out(env, normalizer):
                 env = wrappers.taken_out(env, normalizer)
                 replaced.append(type(normalizer))
             else:
                 kept.append(type(normalizer))
-        if any(wrappers.text_leaves(env.observation_space)):
-            env = wrappers.ReadableLastObservation(wrappers.WithoutText(env))
         return WrappedEnv(env, replaced, kept)
+
+    def _refuse_stacked_mask(self, space: Any) -> None:
+        if self.settings.frame_stack > 1 and wrappers.has_mask(space):
+            raise SettingError("env.frame_stack", "would stack the action mask too; give the mask in info")
 
     def with_mask_in_info(self, env: Env) -> Env:
         has_method = self.settings.read_action_masks and masks.method_fits(env, masks.PLURAL_KEY)
@@ -92,9 +132,8 @@ class EnvFactory:
     def with_history_and_mask(self, env: Env) -> Env:
         """The last wrappers, whose work a loaded policy does itself."""
         settings = self.settings
+        self._refuse_stacked_mask(env.observation_space)
         if settings.frame_stack > 1:
-            if wrappers.has_mask(env.observation_space):
-                raise SettingError("env.frame_stack", "would stack the action mask too; give the mask in info")
             # Zeros are what ale-py's own vector env pads with; they are not in every space.
             padding = "zero" if self.is_atari else "reset"
             env = gymnasium.wrappers.FrameStackObservation(env, settings.frame_stack, padding_type=padding)
@@ -104,25 +143,41 @@ class EnvFactory:
             return masks.MaskFromInfo(env, self.info_mask_width)
         return masks.LateMaskCheck(env) if self.refuses_later_mask else env
 
-    def _make_bare(self, render: bool, identity: EnvIdentity) -> Env:
+    def _make_bare(self, render: bool, identity: EnvIdentity, copies: int | None) -> Any:
         source, limit = self.source, self.settings.max_episode_steps
         if render:
             draw_without_display()
         if identity.seed is not None:  # after the env's imports, which may bring PyTorch
             seed_global_generators(identity.seed)
         kwargs = {**self.settings.kwargs, **({"render_mode": "rgb_array"} if render else {})}
-        if isinstance(source, EnvSpec) and not self.is_atari:
-            return _make_registered(source, limit, kwargs, identity)
         if self.is_atari:
             env = make_atari(source, self.settings, kwargs)
-        else:
-            if render and not accepts(source, "render_mode"):
-                del kwargs["render_mode"]
-            constructor = own_copy(source) if isinstance(source, partial) else source
-            env = adapt(constructor(**arguments_for(constructor, kwargs, identity)))
-            if render:
-                env.unwrapped.render_mode = "rgb_array"
-        return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
+            return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
+        if isinstance(source, EnvSpec):
+            if (constructor := registered_constructor(source)) is None:
+                return _make_registered(source, limit, kwargs, identity)
+            limit, self.is_batched = limit or source.max_episode_steps, True
+            source = constructor
+        if render and not accepts(source, "render_mode"):
+            del kwargs["render_mode"]
+        self.takes_num_envs = bool(size_arguments(source, kwargs, 1))
+        if self.is_batched and limit:
+            if "max_episode_steps" not in parameters_of(source):
+                cause = "a batched simulator ends its own episodes, so its constructor has to take max_episode_steps"
+                raise SettingError("env.max_episode_steps", cause)
+            kwargs["max_episode_steps"] = limit
+        constructor = own_copy(source) if isinstance(source, partial) else source
+        built = constructor(**arguments_for(constructor, kwargs | size_arguments(source, kwargs, copies), identity))
+        if not isinstance(built, gymnasium.vector.VectorEnv):
+            built = adapt(built)
+        elif not self.is_batched:  # which only calling the constructor could show
+            self.is_batched = True
+            if limit:
+                built.close()
+                return self._make_bare(render, identity, copies)
+        if render:
+            built.unwrapped.render_mode = "rgb_array"
+        return gymnasium.wrappers.TimeLimit(built, limit) if limit and not self.is_batched else built
 
 
 @dataclass(frozen=True)
@@ -155,7 +210,7 @@ def _adapted(constructor: Callable[..., Any], /, **kwargs: Any) -> Env:
     return adapt(constructor(**kwargs))
 
 
-def make_env(env: Any, **settings: Any) -> Env:
+def make_env(env: Any, **settings: Any) -> Any:
     """The env as training sees it, but a mask in `info` stays there. `env` is anything that `env.id` takes; keywords
     are the other keys of the `env` section."""
     return EnvFactory(EnvSettings.parse({"id": env, **settings}, "env"))()

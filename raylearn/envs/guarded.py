@@ -10,9 +10,8 @@ import gymnasium
 from raylearn.core.errors import ContractError, describe
 from raylearn.core.info_numbers import numbers_in
 from raylearn.envs.batch import EpisodeEnd
-from raylearn.envs.constructing import Env
+from raylearn.envs.constructing import Env, wrong_return
 from raylearn.envs.factory import EnvCopy
-from raylearn.envs.probe import wrong_return
 
 
 class GuardedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):

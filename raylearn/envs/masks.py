@@ -1,7 +1,7 @@
 """Finding an env's action mask, and bringing it to where training reads it. A mask is used or refused."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
@@ -21,13 +21,14 @@ _NAMES_LEGAL_ACTIONS = re.compile(
     r"action_?mask|(legal|valid|avail|allowed|feasible)[a-z]*_?(actions|moves|action_?mask)", re.I
 )
 _MOST_KEYS = 10_000  # an env may make up new ones at every step
+MISSING = f"it gave no {MASK_KEY}, though its first reset did; only an episode's end may lack one"
 _IF_NONE = "To train without a mask, set env.mask_key=null"
 
 
 def flat_mask(mask: Any, action_space: Any) -> np.ndarray:
     """Gymnasium gives a MultiDiscrete space's mask as a tuple of arrays. Raises ContractError unless it is flags."""
     if not isinstance(mask, np.ndarray):
-        mask = _in_order_of(action_space, mask)
+        mask = in_order_of(action_space, mask)
         is_grouped = isinstance(mask, list) and mask and np.ndim(mask[0])
         mask = np.concatenate([np.ravel(group) for group in (mask if is_grouped else dict(nest.leaves(mask)).values())])
     entries = mask.ravel()
@@ -37,12 +38,12 @@ def flat_mask(mask: Any, action_space: Any) -> np.ndarray:
     return legal.view(np.int8)
 
 
-def _in_order_of(space: Any, mask: Any) -> Any:
+def in_order_of(space: Any, mask: Any) -> Any:
     """A Dict space sorts its keys, and a dict does not."""
     if isinstance(space, spaces.Dict) and isinstance(mask, dict) and mask.keys() <= space.keys():
-        return tuple(_in_order_of(part, mask[key]) for key, part in space.items() if key in mask)
+        return tuple(in_order_of(part, mask[key]) for key, part in space.items() if key in mask)
     if isinstance(space, spaces.Tuple) and isinstance(mask, tuple | list) and len(mask) == len(space):
-        return tuple(map(_in_order_of, space, mask))
+        return tuple(map(in_order_of, space, mask))
     return mask
 
 
@@ -76,27 +77,44 @@ def method_fits(env: Env, name: str) -> bool:
     )
 
 
-def refuse_unused_mask(env: Env, observation: Any, info: Any, reads_method: bool) -> None:
-    """For an env in which no mask was found: raise SettingError if it seems to have one all the same."""
-    if not (choices := _choices(env)):
+def refuse_unused_mask(
+    layers: list[Any],
+    has_attribute: Callable[[str], bool],
+    action_space: Any,
+    observation: Any,
+    info: Any,
+    reads_method: bool,
+) -> None:
+    """For an env in which no mask was found: raises SettingError if it seems to have one all the same."""
+    if not (choices := choice_count(action_space)):
         return
-    if reads_method and env.has_wrapper_attr(PLURAL_KEY):
+    if reads_method and has_attribute(PLURAL_KEY):
         cause = f"{PLURAL_KEY}() does not fit, because a wrapper changes the actions; give that wrapper its own"
         raise SettingError("env", f"{cause}. {_IF_NONE}")
-    if any(has_mask(getattr(layer, "observation_space", None)) for layer in layers_of(env)):
+    if any(has_mask(getattr(layer, "observation_space", None)) for layer in layers):
         raise SettingError("env", f"a wrapper hides the observation's {MASK_KEY}; give the mask in info. {_IF_NONE}")
-    methods = [name for layer in layers_of(env) for name in dir(type(layer)) if callable(getattr(type(layer), name, 0))]
+    methods = [name for layer in layers for name in dir(type(layer)) if callable(getattr(type(layer), name, 0))]
     suspects = [name for name in methods if _NAMES_LEGAL_ACTIONS.search(name) and name[0] != "_" and name != PLURAL_KEY]
-    suspects += [MASK_KEY] * env.has_wrapper_attr(MASK_KEY)
+    suspects += [MASK_KEY] * has_attribute(MASK_KEY)
     suspects += [name for name in _like_masks(choices, info, observation) if name != PLURAL_KEY]
     if suspects:
         cure = f"If it has a flag for each action that is true where that is legal, set env.mask_key={suspects[0]}"
         raise SettingError("env", f"{suspects[0]!r} looks like an action mask. {cure}. {_IF_NONE}")
 
 
-def _choices(env: Env) -> int:
-    leaves = (leaf for _, leaf in leaf_spaces(env.action_space, "action"))
+def refuse_late_mask(action_space: Any, info: dict[str, Any]) -> None:
+    for name in _like_masks(choice_count(action_space), info):
+        cause = f"its info has {name!r}, like an action mask, though its first reset's had none; give it there too"
+        raise ContractError(f"{cause}. {_IF_NONE}")
+
+
+def choice_count(action_space: Any) -> int:
+    leaves = (leaf for _, leaf in leaf_spaces(action_space, "action"))
     return sum(int(categories(leaf)[0].sum()) for leaf in leaves if not isinstance(leaf, spaces.Box))
+
+
+def space_with_mask(space: spaces.Space[Any], width: int) -> spaces.Dict:
+    return spaces.Dict([(UNMASKED_KEY, space), (MASK_KEY, spaces.MultiBinary(width))])
 
 
 def _like_masks(choices: int, *sources: Any) -> Iterator[str]:
@@ -145,15 +163,12 @@ class MaskFromInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env, width: int) -> None:
         super().__init__(env)
         self._all_legal = np.ones(width, np.int8)
-        parts = [(UNMASKED_KEY, env.observation_space), (MASK_KEY, spaces.MultiBinary(width))]
-        self.observation_space = spaces.Dict(parts)
+        self.observation_space = space_with_mask(env.observation_space, width)
 
     def _with_mask(self, observation: Any, info: Any, is_last: bool) -> dict[str, Any]:
         mask = (info or {}).get(MASK_KEY)
         if mask is None and not is_last:
-            raise ContractError(
-                f"it gave no {MASK_KEY}, though its first reset did; only an episode's end may lack one"
-            )
+            raise ContractError(MISSING)
         legal = self._all_legal if mask is None else flat_mask(mask, self.action_space)
         return {UNMASKED_KEY: observation, MASK_KEY: legal}
 
@@ -172,7 +187,6 @@ class LateMaskCheck(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
-        self._choices = _choices(env)
         self._harmless_keys: set[Any] = set()
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -190,9 +204,7 @@ class LateMaskCheck(gymnasium.Wrapper[Any, Any, Any, Any]):
     def _refuse_mask(self, info: Any) -> None:
         if not isinstance(info, dict) or self._harmless_keys.issuperset(info):
             return
-        for name in _like_masks(self._choices, info):
-            cause = f"its info has {name!r}, like an action mask, though its first reset's had none; give it there too"
-            raise ContractError(f"{cause}. {_IF_NONE}")
+        refuse_late_mask(self.action_space, info)
         if len(self._harmless_keys) < _MOST_KEYS:
             self._harmless_keys.update(
                 key for key, value in info.items() if value is not None or "mask" not in str(key)

@@ -3,15 +3,20 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from raylearn.core.errors import ContractError
+from raylearn.core.errors import ContractError, EnvError, InputError, describe
+from raylearn.core.seeding import seed_global_generators
 from raylearn.core.spaces import different_space
+from raylearn.envs.adapters.batched import BatchedEnvs
+from raylearn.envs.adapters.single import SingleEnvs
 from raylearn.envs.batch import BatchEnv
+from raylearn.envs.batched.autoreset import Simulator
+from raylearn.envs.batched.making import checked
 from raylearn.envs.constructing import EnvIdentity
 from raylearn.envs.factory import EnvCopy, EnvFactory
 from raylearn.envs.guarded import GuardedCopy
-from raylearn.envs.single import SingleEnvs
+from raylearn.envs.infos import FINAL_NUMBERS
 from raylearn.envs.vector.hosted import VectorEnv
-from raylearn.envs.vector.infos import FINAL_NUMBERS
+from raylearn.envs.vector.native import make_native
 
 
 @dataclass(frozen=True)
@@ -36,21 +41,38 @@ def open_envs(
     render: bool = False,
     rule: object = None,
 ) -> BatchEnv:
-    """Opens a slot for each identity. In envs for evaluation, an episode can fail without ending the others."""
+    """Opens a slot for each identity, or as many as a batched simulator of a fixed size has. In envs for evaluation,
+    an episode of a single env can fail without ending the others."""
     envs: BatchEnv
-    info_keys = () if for_evaluation else (FINAL_NUMBERS, "lives") if factory.is_atari else (FINAL_NUMBERS,)
-    copies = [EnvCopy(factory, identity, render, rule) for identity in identities]
-    vector_env = VectorEnv(
-        [GuardedCopy(**vars(copy)) for copy in copies] if for_evaluation else copies,
-        "inline" if options.backend == "native" else options.backend,
-        processes=options.processes,
-        timeout_seconds=options.timeout_seconds,
-        resources_per_env=options.resources_per_env,
-        info_keys=info_keys,
-        wait_seconds=options.wait_seconds,
-    )
-    envs = SingleEnvs(vector_env, None if for_evaluation else options.ready_envs, options.ready_timeout_seconds)
+    if factory.is_batched or (options.backend == "native" and not for_evaluation):
+        envs = BatchedEnvs(_simulator(factory, identities, render, rule), factory, for_evaluation)
+    else:
+        make_copy = GuardedCopy if for_evaluation else EnvCopy
+        copies = VectorEnv(
+            [make_copy(factory, identity, render, rule) for identity in identities],
+            "inline" if options.backend == "native" else options.backend,
+            processes=options.processes,
+            timeout_seconds=options.timeout_seconds,
+            resources_per_env=options.resources_per_env,
+            info_keys=() if for_evaluation else (FINAL_NUMBERS, "lives") if factory.is_atari else (FINAL_NUMBERS,),
+            wait_seconds=options.wait_seconds,
+        )
+        envs = SingleEnvs(copies, None if for_evaluation else options.ready_envs, options.ready_timeout_seconds)
     if mismatch := different_space(envs, factory):
         envs.close()
         raise ContractError("one copy of {} has the {} space {}, another {}".format(factory.name, *mismatch))
     return envs
+
+
+def _simulator(factory: EnvFactory, identities: Sequence[EnvIdentity], render: bool, rule: object) -> Simulator:
+    try:
+        if factory.is_batched:
+            return factory.with_batched_additions(
+                factory.make_wrapped(render, identities[0], len(identities)).env, rule
+            )
+        seed_global_generators(identities[0].seed or 0)
+        return checked(make_native(factory, len(identities)))
+    except (InputError, KeyboardInterrupt):
+        raise
+    except BaseException as error:
+        raise EnvError(f"{factory.name} could not be made: {describe(error)}") from error

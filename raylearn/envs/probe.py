@@ -1,11 +1,10 @@
 """Making one env in this process, to learn what it is like."""
 
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from numbers import Integral, Real
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -17,14 +16,17 @@ from raylearn.core.seeding import seeded_globally
 from raylearn.core.spaces import space_layout
 from raylearn.core.watchdog import watching_for_hangs
 from raylearn.envs import masks, wrappers
-from raylearn.envs.constructing import Env, EnvIdentity
+from raylearn.envs.adapters.batched import BatchedEnvs
+from raylearn.envs.batched.attributes import Attributes
+from raylearn.envs.batched.autoreset import Simulator
+from raylearn.envs.batched.wrappers import BatchedMasks
+from raylearn.envs.constructing import RETURNS, Env, EnvIdentity, wrong_return
 from raylearn.envs.factory import EnvFactory
+from raylearn.envs.infos import row_with_every_key
 from raylearn.envs.settings import AUTO
 
 QUICK_SECONDS = 1.0
 """An env that is made and reset in less time is tried more thoroughly."""
-_PLUMBING = (Path(gymnasium.__file__).parent, Path(__file__).parent)
-_RETURNS = {"reset": "(observation, info)", "step": "(observation, reward, terminated, truncated, info)"}
 
 
 class EnvDescription(NamedTuple):
@@ -38,40 +40,97 @@ class EnvDescription(NamedTuple):
     seconds: float
     attributes: frozenset[str]
     """The names that the env and its wrappers have after a reset."""
+    batched_copies: int | None
+    """How many copies a batched simulator has, unless it is asked for another number."""
 
 
 def probe(factory: EnvFactory, identity: EnvIdentity, timeout_seconds: float) -> EnvDescription:
     """Also tells the factory where the mask is, which wrappers the env has, and which schedules are of integers."""
     began_at = time.monotonic()
+    could_not_be_made = partial(
+        _failing_as, lambda cause: SettingError("env", f"{factory.name} could not be made: {cause}")
+    )
     with seeded_globally(0), watching_for_hangs(timeout_seconds):
-        with _failing_as(lambda cause: SettingError("env", f"{factory.name} could not be made: {cause}")):
+        env: Any
+        with could_not_be_made():
             env, replaced, kept_normalizers = factory.make_wrapped(False, identity)
         try:
             with _failing_as(lambda cause: EnvError(f"{factory.name} failed in its first reset: {cause}")):
-                _find_mask(factory, env, *_reset(env, factory.name, seed=0))
+                if factory.is_batched:
+                    _find_batched_mask(factory, env)
+                else:
+                    _find_mask(factory, env, *_reset(env, factory.name, seed=0))
                 seconds = time.monotonic() - began_at
-                if seconds < QUICK_SECONDS:
+                if seconds < QUICK_SECONDS and not factory.is_batched:
                     _reset(env, factory.name, seed=1)
-            with _failing_as(lambda cause: SettingError("env", f"{factory.name} could not be made: {cause}")):
-                env = factory.with_history_and_mask(env)
-            layers = wrappers.layers_of(env)
+            with could_not_be_made():
+                env = factory.with_batched_additions(env) if factory.is_batched else factory.with_history_and_mask(env)
+            if factory.is_batched:
+                attributes, adapter = Attributes(env), BatchedEnvs(env, factory, for_evaluation=False)
+                layers, has, get = attributes.layers, attributes.has, attributes.get
+                spaces, copies = (adapter.observation_space, adapter.action_space), env.num_envs
+            else:
+                layers, has, get = wrappers.layers_of(env), env.has_wrapper_attr, env.get_wrapper_attr
+                spaces, copies = (env.observation_space, env.action_space), None
             time_limit = factory.settings.max_episode_steps or getattr(env.spec, "max_episode_steps", None)
             left_out = [path for layer in layers if isinstance(layer, wrappers.WithoutText) for path in layer.left_out]
             factory.layer_names = frozenset(type(layer).__name__ for layer in layers)
-            names = frozenset(name for layer in layers for name in dir(layer))
-            factory.whole_number_schedules = _check_schedules(env, factory, names)
-            spaces = factory.observation_space, factory.action_space = env.observation_space, env.action_space
-            return EnvDescription(*spaces, time_limit, replaced, kept_normalizers, left_out, seconds, names)
+            names = frozenset(name for layer in layers for name in dir(layer)) | set(
+                filter(has, factory.settings.schedules)
+            )
+            factory.whole_number_schedules = _check_schedules(get, factory, names)
+            factory.observation_space, factory.action_space = spaces
+            return EnvDescription(*spaces, time_limit, replaced, kept_normalizers, left_out, seconds, names, copies)
         finally:
             with suppress(Exception, SystemExit):  # as in training
                 env.close()
 
 
+def _find_batched_mask(factory: EnvFactory, simulator: Simulator) -> None:
+    settings, attributes = factory.settings, Attributes(simulator)
+    key = factory.mask_key or (masks.PLURAL_KEY if settings.read_action_masks else None)
+    try:
+        observations, infos = simulator.reset(seed=0)
+        if wrappers.has_mask(simulator.single_observation_space):
+            _refuse_second_mask(factory)
+            return
+        mask = BatchedMasks(simulator, key).find(observations, infos)
+    except ContractError as error:
+        raise SettingError("env", f"{factory.name}: {error}") from None
+    if mask is not None:
+        factory.mask_key, factory.info_mask_width, factory.finds_batched_mask = key, mask.shape[1], True
+    else:
+        first = nest.take(observations, 0), row_with_every_key(infos)
+        _without_mask(factory, attributes.layers, attributes.has, simulator.single_action_space, *first)
+
+
+def _refuse_second_mask(factory: EnvFactory) -> None:
+    if factory.mask_key not in (None, MASK_KEY):
+        raise SettingError("env.mask_key", f"{factory.name} has the mask {MASK_KEY!r} in its observation already")
+
+
+def _without_mask(
+    factory: EnvFactory,
+    layers: list[Any],
+    has_attribute: Callable[[str], bool],
+    action_space: Any,
+    observation: Any,
+    info: Any,
+) -> None:
+    if factory.mask_key is not None:
+        cause = f"{factory.name} has no {factory.mask_key!r} in its first info or observation, and no such method"
+        raise SettingError("env.mask_key", cause)
+    if factory.settings.mask_key == AUTO:
+        masks.refuse_unused_mask(
+            layers, has_attribute, action_space, observation, info, factory.settings.read_action_masks
+        )
+        factory.refuses_later_mask = factory.settings.read_action_masks
+
+
 def _find_mask(factory: EnvFactory, env: Env, observation: Any, info: dict[str, Any]) -> None:
     settings = factory.settings
     if wrappers.has_mask(env.observation_space):
-        if factory.mask_key not in (None, MASK_KEY):
-            raise SettingError("env.mask_key", f"{factory.name} has the mask {MASK_KEY!r} in its observation already")
+        _refuse_second_mask(factory)
         mask, is_in_observation = nest.at(observation, (MASK_KEY,)), True
     else:
         has_plural = MASK_KEY not in info and masks.given_mask(masks.PLURAL_KEY, observation, info) is not None
@@ -86,25 +145,21 @@ def _find_mask(factory: EnvFactory, env: Env, observation: Any, info: dict[str, 
         except ContractError as error:
             raise SettingError("env", f"{factory.name}: {error}") from None
         factory.info_mask_width = 0 if is_in_observation else width
-    elif factory.mask_key is not None:
-        cause = f"{factory.name} has no {factory.mask_key!r} in its first info or observation, and no such method"
-        raise SettingError("env.mask_key", cause)
-    elif settings.mask_key == AUTO:
-        masks.refuse_unused_mask(env, observation, info, settings.read_action_masks)
-        factory.refuses_later_mask = settings.read_action_masks
+    else:
+        _without_mask(factory, wrappers.layers_of(env), env.has_wrapper_attr, env.action_space, observation, info)
 
 
 def unknown_attribute(name: str, env_name: str, names: frozenset[str]) -> str:
     return f"{env_name} has no attribute {name!r}{suggest(name, sorted(names - set(dir(gymnasium.Env))))}"
 
 
-def _check_schedules(env: Env, factory: EnvFactory, names: frozenset[str]) -> frozenset[str]:
+def _check_schedules(get_attribute: Callable[[str], Any], factory: EnvFactory, names: frozenset[str]) -> frozenset[str]:
     """Returns those for an integer whose points are whole numbers too."""
     whole = set()
     for name, schedule in factory.settings.schedules.items():
         if name not in names:
             raise SettingError(f"env.schedules.{name}", unknown_attribute(name, factory.name, names))
-        value = env.get_wrapper_attr(name)
+        value = get_attribute(name)
         if not isinstance(value, Real | None):
             raise SettingError(f"env.schedules.{name}", f"is a {type(value).__name__} in the env, not a number")
         if isinstance(value, Integral) and all(point.is_integer() for point in schedule.values):
@@ -127,19 +182,11 @@ def _reset(env: Env, name: str, seed: int) -> tuple[Any, dict[str, Any]]:
             raise SettingError("env", f"{name}: {explained}") from error
         raise
     if not isinstance(result, tuple | list) or len(result) != 2 or not isinstance(result[1], dict | None):
-        raise SettingError("env", f"{name}: reset should return {_RETURNS['reset']}, not {result!r:.80}")
+        raise SettingError("env", f"{name}: reset should return {RETURNS['reset']}, not {result!r:.80}")
     if _layouts(env) != before:
         cause = "set them once, in the constructor, and pad observations to the largest size"
         raise SettingError("env", f"{name} changes its spaces in reset; {cause}")
     return result[0], result[1] or {}
-
-
-def wrong_return(error: BaseException, method: str) -> ContractError | None:
-    """If the error came from unpacking what the env's `reset` or `step` returned."""
-    raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
-    if "unpack" in str(error) and any(raised_in.is_relative_to(folder) for folder in _PLUMBING):
-        return ContractError(f"{method} should return {_RETURNS[method]}; {error}")
-    return None
 
 
 @contextmanager

@@ -61,6 +61,11 @@ def _play(
         envs = open_envs(factory, identities, options)
     except EnvError as error:
         raise SettingError("env", str(error)) from error
+    if envs.slots != len(identities):
+        envs.close()
+        raise SettingError(
+            "rollout.envs_per_worker", f"is {len(identities):,}, but {factory.name} has {envs.slots:,} copies"
+        )
     generator = np.random.default_rng(seed)
     step_seconds: list[float] = []
     seen: list[Observations] = []

@@ -14,6 +14,7 @@ from gymnasium.wrappers import (
     PassiveEnvChecker,
     RecordEpisodeStatistics,
     TimeLimit,
+    vector,
 )
 
 from raylearn.core import nest, plugins
@@ -26,8 +27,20 @@ UNMASKED_KEY = "observation"
 PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY = "previous_action", "previous_reward"
 ADDED_KEYS = {MASK_KEY, PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY}
 """What may stand beside the env's own observation."""
-_PASSING = (gymnasium.ActionWrapper, TimeLimit, OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics)
-NORMALIZERS = {NormalizeObservation: "model.normalize_observations", NormalizeReward: "learner.normalize_returns"}
+_PASSING: tuple[type, ...] = (
+    gymnasium.ActionWrapper,
+    TimeLimit,
+    OrderEnforcing,
+    PassiveEnvChecker,
+    RecordEpisodeStatistics,
+)
+_PASSING += (gymnasium.vector.VectorActionWrapper, vector.RecordEpisodeStatistics)
+_OF_OBSERVATIONS = (gymnasium.ObservationWrapper, gymnasium.vector.VectorObservationWrapper)
+_OF_REWARDS = (gymnasium.RewardWrapper, NormalizeReward, gymnasium.vector.VectorRewardWrapper, vector.NormalizeReward)
+NORMALIZERS: dict[type, str] = {
+    **dict.fromkeys([NormalizeObservation, vector.NormalizeObservation], "model.normalize_observations"),
+    **dict.fromkeys([NormalizeReward, vector.NormalizeReward], "learner.normalize_returns"),
+}
 """Wrappers that keep statistics in each copy of an env, and the settings that do their job for a whole run."""
 
 
@@ -63,6 +76,17 @@ def has_mask(space: Any) -> bool:
     return isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
 
 
+def space_with_previous(space: Any, action_space: spaces.Space[Any], action: bool, reward: bool) -> spaces.Dict:
+    parts = [(UNMASKED_KEY, space)]
+    if has_mask(space):
+        parts.append((MASK_KEY, space[MASK_KEY]))
+    if action:
+        parts.append((PREVIOUS_ACTION_KEY, spaces.Box(-np.inf, np.inf, (spaces.flatdim(action_space),))))
+    if reward:
+        parts.append((PREVIOUS_REWARD_KEY, spaces.Box(-np.inf, np.inf, (1,))))
+    return spaces.Dict(parts)
+
+
 def with_previous(space: spaces.Dict, observation: Any, action: np.ndarray | None, reward: float) -> dict[str, Any]:
     """An observation of `WithPrevious`'s space. The action is flattened, or None at an episode's start."""
     joined = {UNMASKED_KEY: observation}
@@ -81,14 +105,9 @@ class WithPrevious(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Any, action: bool, reward: bool) -> None:
         super().__init__(env)
-        parts = [(UNMASKED_KEY, env.observation_space)]
-        if has_mask(env.observation_space):
-            parts.append((MASK_KEY, env.observation_space[MASK_KEY]))
-        if action:
-            parts.append((PREVIOUS_ACTION_KEY, spaces.Box(-np.inf, np.inf, (spaces.flatdim(env.action_space),))))
-        if reward:
-            parts.append((PREVIOUS_REWARD_KEY, spaces.Box(-np.inf, np.inf, (1,))))
-        self._space = self.observation_space = spaces.Dict(parts)
+        self._space = self.observation_space = space_with_previous(
+            env.observation_space, env.action_space, action, reward
+        )
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -113,8 +132,7 @@ class RuleWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def scripted_action(self) -> Any:
         if self._act is None:
-            self._act = self._rule() if isinstance(self._rule, type) else self._rule
-            getattr(self._act, "reset", lambda: None)()
+            self._act = started_rule(self._rule)
         return self._act(self._observation, self._info or {})
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -125,6 +143,13 @@ class RuleWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         self._observation, reward, terminated, truncated, self._info = self.env.step(action)
         return self._observation, reward, terminated, truncated, self._info
+
+
+def started_rule(rule: Callable[..., Any]) -> Callable[[Any, dict[str, Any]], Any]:
+    """Returns the rule, ready for a new episode."""
+    started = rule() if isinstance(rule, type) else rule
+    getattr(started, "reset", lambda: None)()
+    return started
 
 
 def require_rule(reference: object, key: str, built_in: dict[str, str] | None = None) -> None:
@@ -172,19 +197,17 @@ def _part_in(space: Any, value: Any) -> Any:
 
 def layers_of(env: Any) -> list[Any]:
     """From the outermost wrapper to the env itself, through those of the old `gym` too."""
-    is_wrapper = isinstance(env, LegacyEnv) or "Wrapper" in _ancestry(env)
+    is_wrapper = isinstance(env, LegacyEnv | gymnasium.vector.VectorWrapper) or "Wrapper" in _ancestry(env)
     return [env, *layers_of(env.env)] if is_wrapper else [env]
 
 
-def normalizers_in(env: Env) -> list[Any]:
+def normalizers_in(layers: list[Any]) -> list[Any]:
     """But for those whose statistics the user has fixed, which are the same in every copy."""
     names = {kind.__name__ for kind in NORMALIZERS}
-    return [
-        layer for layer in layers_of(env) if names & _ancestry(layer) and getattr(layer, "update_running_mean", True)
-    ]
+    return [layer for layer in layers if names & _ancestry(layer) and getattr(layer, "update_running_mean", True)]
 
 
-def can_take_out(env: Env, normalizer: Any) -> bool:
+def can_take_out(env: Any, normalizer: Any) -> bool:
     """Whether it is Gymnasium's own, and nothing around it may work on what it gives."""
     layers = layers_of(env)
     outside = layers[: layers.index(normalizer)]
@@ -198,17 +221,15 @@ def changes_steps(wrapper: type) -> bool:
     )
 
 
-def taken_out(env: Env, wrapper: Any) -> Env:
+def taken_out(env: Any, wrapper: Any) -> Any:
     for layer in layers_of(env)[:-1]:
         if layer.env is wrapper:
             layer.env = wrapper.env
-    inner: Env = wrapper.env
-    return inner if env is wrapper else env
+    return wrapper.env if env is wrapper else env
 
 
 def _passes_on(layer: Any, normalizer: Any) -> bool:
-    changes_rewards = isinstance(normalizer, NormalizeReward)
-    other_part = (gymnasium.ObservationWrapper,) if changes_rewards else (gymnasium.RewardWrapper, NormalizeReward)
+    other_part = _OF_OBSERVATIONS if isinstance(normalizer, _OF_REWARDS) else _OF_REWARDS
     return isinstance(layer, (*_PASSING, ReadableLastObservation, *other_part))
 
 

@@ -3,7 +3,6 @@
 import os
 from typing import Any, NamedTuple
 
-import gymnasium
 import numpy as np
 
 from raylearn.config.planning import ResolvedConfig
@@ -57,6 +56,7 @@ class Policy:
         self._state = initial_state(self._spec, 1)
         self._random = get_framework("numpy").generator(0)
         self._mask_key, self._samples = checkpoint["mask_key"], checkpoint["samples"]
+        self._mask_width = checkpoint["info_mask_width"]
 
     @property
     def samples(self) -> bool:
@@ -125,14 +125,14 @@ class Policy:
             raise InputError("this policy was trained without dqn.quantiles")
         return np.sort(in_reward_units(self._predict(observation, info, reward).quantiles[0], self._value_scale))
 
-    def make_env(self, render: bool = False) -> gymnasium.Env[Any, Any]:
+    def make_env(self, render: bool = False) -> Any:
         """The run's env with its wrappers and preprocessing. This imports the code that its config names."""
         layers = self._folder.layers()
         with layers.blaming_origin():
             config = layers.config()
             (identity,) = config.rollout.scoring_identities(1, None)
             factory = EnvFactory(config.env)
-            factory.mask_key = self._mask_key
+            factory.mask_key, factory.finds_batched_mask = self._mask_key, bool(self._mask_width)
             return factory(render, identity)
 
     def _choose(self, outputs: np.ndarray, observations: Observations, sample: bool | None) -> nest.Nest:

@@ -146,8 +146,11 @@ def score_run(
     by_rival, watchdog = {}, Watchdog()
     with OwnGenerators().in_use(), limited_threads(1), watchdog.running():
         for rival in rivals:
-            # A rule may remember things, so it plays one episode at a time.
-            with new_envs(identities[:1] if rival in rules else identities, rule=rules.get(rival)) as envs:
+            # A rule may remember things, so it plays one episode at a time. A batched simulator gives the same episodes
+            # only in a batch of the same size.
+            with new_envs(
+                identities[:1] if rival in rules and not factory.is_batched else identities, rule=rules.get(rival)
+            ) as envs:
                 selector = RuleSelector(spec, rival) if rival in rules else RandomSelector(spec)
                 by_rival[rival] = play(envs, selector)
         with new_envs(identities, render=gif_folder is not None) as envs, closing(_Gifs(gif_folder, envs)) as gifs:

@@ -35,7 +35,7 @@ class Episode:
     failure: str = ""
     """Why the env could not finish it; empty if it could."""
     checksum: int = 0
-    """Of all its observations."""
+    """A checksum of its observations, for as long as they are those of the episodes beside it."""
 
     @property
     def has_hung(self) -> bool:
@@ -100,6 +100,7 @@ class _Batch:
         self._envs, self._selector, self._spec, self.episodes = envs, selector, selector.spec.observations, episodes
         self.slots, self._scores, self._steps = np.arange(len(episodes)), np.zeros(len(episodes)), 0
         self._observations: Observations = {}
+        self._have_differed = False
 
     def play(self, max_steps: int, writers: list[GifWriter | None]) -> Iterator[None]:
         seeds = [episode.seed for episode in self.episodes]
@@ -121,9 +122,11 @@ class _Batch:
             episode.numbers = {} if episode.failure else ending.numbers
 
     def _step(self) -> None:
-        for values in self._observations.values():
-            for slot, row in zip(self.slots.tolist(), values):
-                self.episodes[slot].checksum = zlib.crc32(row.tobytes(), self.episodes[slot].checksum)
+        if not self._have_differed:
+            for values in self._observations.values():
+                for slot, row in zip(self.slots.tolist(), values):
+                    self.episodes[slot].checksum = zlib.crc32(row.tobytes(), self.episodes[slot].checksum)
+            self._have_differed = len({episode.checksum for episode in self.episodes}) > 1
         self._envs.send(self._selector.select(self._envs, self._observations, self.slots), self.slots)
         _, self._observations, rewards, terminated, truncated, *_ = self._envs.receive()
         self._steps += 1

@@ -1,6 +1,7 @@
 """Writing a GIF frame by frame, so that memory does not grow with the episode."""
 
 import traceback
+from contextlib import closing
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -18,9 +19,10 @@ def check_rendering(factory: EnvFactory, identity: EnvIdentity) -> None:
     """Raise InputError unless this env gives frames."""
     import_extra("PIL", "media", "Writing GIFs")
     try:
-        with factory(True, identity) as env:
+        with closing(factory(True, identity)) as env:
             env.reset(seed=0)
-            frame: Any = env.render()
+            frame = env.render()
+            frame = frame[0] if factory.is_batched and frame is not None else frame
     except (Exception, SystemExit) as error:
         if "pygame" in str(error):
             import_extra("pygame", "media", f"Rendering {factory.name}")

@@ -51,7 +51,9 @@ class ModelSelector(ActionSelector):
         if self._states is not None:
             self._states[slots] = states
         policy = self.spec.acting_policy(outputs, self.spec.actions.mask(observations), self._scale)
-        random = _RowByRow([self._generator(slot) for slot in slots.tolist()]) if self._sample else None
+        random: Generator | None = None
+        if self._sample:
+            random = self._generator(0) if envs.shares_seed else _RowByRow([*map(self._generator, slots.tolist())])
         return self.spec.actions.to_env(policy.mode() if random is None else policy.sample(random))
 
 

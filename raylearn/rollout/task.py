@@ -22,9 +22,9 @@ class RolloutSettings(Settings):
     workers: Annotated[PositiveCount, at_most(10_000)] = 1
     """Rollout workers."""
     envs_per_worker: Annotated[PositiveCount, at_most(_MOST_ENVS)] = 8
-    """Envs that a worker acts in at once."""
+    """Envs that a worker acts in at once. By default, a batched simulator keeps its own number of copies."""
     vector: Annotated[Literal["inline", "subprocess", "shared_memory", "ray", "native"], AnyCase] = "inline"
-    """Where a worker's envs run."""
+    """Where a worker's envs run. A batched simulator is always `native`."""
     processes: Annotated[PositiveCount | None, at_most(_MOST_ENVS)] = None
     """Processes or actors that share a worker's envs. Null: the worker's share of the cores, or one per
     env for `ray` and with `ready_envs`."""
@@ -45,6 +45,8 @@ class RolloutSettings(Settings):
     @property
     def episodes_at_once(self) -> int:
         """In an evaluation. Hosted or single envs may not bear company, so they keep a worker's count."""
+        if self.vector == "native":  # a batched simulator may have many more
+            return max(self.envs_per_worker, MAX_SIDE_BY_SIDE) if self.envs_per_worker > 1 else 1
         return self.envs_per_worker if self.is_hosted or self.envs_per_worker == 1 else MAX_SIDE_BY_SIDE
 
     @property

@@ -54,7 +54,7 @@ class RunControl:
 
     def _change(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> None:
         resolved = self._resolved
-        if resolved.config.rollout.vector == "native":
+        if resolved.config.rollout.vector == "native" and not resolved.plan.task.env.is_batched:
             raise InputError("with rollout.vector: native a callback cannot change the envs")
         if name not in resolved.env_attributes:
             raise InputError(unknown_attribute(name, resolved.plan.task.env.name, resolved.env_attributes))

@@ -15,10 +15,10 @@ from raylearn.core.observations import Observations
 from raylearn.core.seeding import derive_seed, seeded_globally
 from raylearn.core.spaces import different_space
 from raylearn.core.watchdog import watching_for_hangs
+from raylearn.envs.adapters.single import SingleEnvs
 from raylearn.envs.batch import BatchEnv
 from raylearn.envs.minari_dataset import as_trained_on, load_dataset, unordered_layout
 from raylearn.envs.opening import EnvOptions, open_envs
-from raylearn.envs.single import SingleEnvs
 from raylearn.envs.vector.hosted import VectorEnv
 from raylearn.envs.wrappers import require_rule
 from raylearn.learning.demonstrations import Demonstrations, DemonstrationSettings
@@ -30,6 +30,7 @@ from raylearn.rollout.task import Task
 
 _KEY = "demonstrations.source"
 _FUNCTION_STEPS = 10_000
+_FUNCTION_STEPS_PER_SLOT = 200  # a batched simulator of a fixed size should get beyond its episodes' first steps
 _COPIES = 6  # of each observation, while they are gathered, joined and sent
 _OVERHEAD_BYTES = 2500  # of the small arrays that hold one step
 
@@ -53,7 +54,7 @@ def record(task: Task, settings: DemonstrationSettings) -> Demonstrations:
                 options = EnvOptions(task.rollout.local_backend, 1, task.timeout_seconds)
                 rule = plugins.portable(settings.source, _KEY)
                 envs = open_envs(task.env, task.rollout.identities(0, 1, seed), options, rule=rule)
-                count = settings.steps or _FUNCTION_STEPS
+                count = settings.steps or max(_FUNCTION_STEPS, _FUNCTION_STEPS_PER_SLOT * envs.slots)
             with closing(envs), watching_for_hangs(task.timeout_seconds):
                 _require_fit(task, envs, name, count)
                 return Demonstrations(_collect(task, envs, name, count, seed), settings)
@@ -66,7 +67,7 @@ def _require_fit(task: Task, envs: BatchEnv, name: str, count: int) -> None:
         role, found, own = mismatch
         raise SettingError(_KEY, f"{name} has the {role} space {found}, but {task.env.name} has {own}")
     try:
-        require_memory(count, _COPIES * task.model.observations.bytes_each + _OVERHEAD_BYTES)
+        require_memory(count, _COPIES * task.model.observations.bytes_each + _OVERHEAD_BYTES // envs.slots)
     except InputError:
         raise SettingError("demonstrations.steps", f"{count:,} steps need more memory than this machine has") from None
 

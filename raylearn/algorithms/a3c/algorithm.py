@@ -7,7 +7,7 @@ from raylearn.algorithms.a3c.parts import SharedGradients
 from raylearn.algorithms.a3c.settings import A3CSettings
 from raylearn.algorithms.base import Algorithm, Facts
 from raylearn.algorithms.parts import Defaults
-from raylearn.algorithms.sizing import common_defaults, layered, steps_per_call, within
+from raylearn.algorithms.sizing import common_defaults, layered, many_envs, steps_per_call, within, worker_count
 from raylearn.learning.policy_gradient import POLICY_GRADIENT_KERNEL
 from raylearn.models.heads import ActorCriticHead
 from raylearn.rollout.task import RolloutSettings
@@ -24,6 +24,7 @@ class A3C(Algorithm[A3CSettings]):
     section = "a3c"
     Settings = A3CSettings
     Loss = A3CLoss
+    most_batched_copies = 16  # a gradient is of all a worker's envs, and a run needs thousands
 
     def parts(self, settings: A3CSettings) -> SharedGradients:
         return SharedGradients(
@@ -31,7 +32,7 @@ class A3C(Algorithm[A3CSettings]):
         )
 
     def defaults(self, settings: A3CSettings, facts: Facts) -> Defaults:
-        workers = facts.workers or min(16, facts.cores)
+        workers = worker_count(facts, min(16, facts.cores))
         defaults: Defaults = {
             "rollout": {"workers": workers},
             "model": {},
@@ -59,7 +60,9 @@ class A3C(Algorithm[A3CSettings]):
             defaults["a3c"] |= {"rollout_steps": within(4, facts.steps / _UPDATES / 2, 20)}
             if not facts.has_images:  # in so few updates, ReLU's outputs, which are all positive, pull to one action
                 defaults["model"] |= {"activation": "tanh"}
-        if settings.sharing == "learner":
+        if total := many_envs(facts, workers):
+            defaults["a3c"] |= {"rollout_steps": within(16, facts.steps / _UPDATES * workers / total, 32)}
+        elif settings.sharing == "learner":
             defaults = layered(defaults, _for_many_workers(settings, facts, defaults))
         return layered(common_defaults(facts), defaults)
 

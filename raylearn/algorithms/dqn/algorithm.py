@@ -5,7 +5,15 @@ from raylearn.algorithms.dqn.loss import DQNLoss
 from raylearn.algorithms.dqn.settings import DQNSettings
 from raylearn.algorithms.parts import Defaults
 from raylearn.algorithms.replayed import Replayed
-from raylearn.algorithms.sizing import common_defaults, envs_per_worker, layered, within
+from raylearn.algorithms.sizing import (
+    common_defaults,
+    envs_per_worker,
+    layered,
+    many_envs,
+    replay_for_many_envs,
+    within,
+    worker_count,
+)
 from raylearn.learning.engine import TargetNetwork
 from raylearn.learning.items.replay_sequences import SequenceLengths
 from raylearn.learning.objective import KernelReference
@@ -45,13 +53,15 @@ class DQN(Algorithm[DQNSettings]):
         own = _for_pictures(facts) if facts.has_images else _for_numbers(facts)
         if facts.is_recurrent:
             own = layered(own, _for_sequences(settings, facts))
+        workers = worker_count(facts, min(32, max(1, facts.cores if facts.is_slow else facts.cores - 3)))
+        if facts.is_recurrent and not facts.workers:  # each sends to one shard
+            workers = max(workers, facts.shards)
+        if total := many_envs(facts, workers):
+            own = layered(own, _for_many_envs(facts, own, total))
         learner, samples_per_insert = own["learner"], own["replay"]["samples_per_insert"]
         updates = facts.steps * samples_per_insert / learner["batch_size"]
         # Each copy carries values back by n steps, so even a short run needs some hundreds of them.
         target_every = within(_SHORTEST_TARGET_PERIOD, updates / _TARGET_COPIES, own["dqn"]["target_every"])
-        workers = facts.workers or min(32, max(1, facts.cores if facts.is_slow else facts.cores - 3))
-        if facts.is_recurrent and not facts.workers:  # each sends to one shard
-            workers = max(workers, facts.shards)
         sized: Defaults = {
             "rollout": {
                 "workers": workers,
@@ -63,9 +73,9 @@ class DQN(Algorithm[DQNSettings]):
         }
         if self.default_exploration == DQN.default_exploration and not facts.starts_trained:
             # Until Q means something, its best action is one arbitrary action, and a sparse reward is never found.
-            epsilon = {"start": 1.0, "end": 0.4, "steps": within(1, facts.steps / 5, 50_000)}
+            epsilon = {"start": 1.0, "end": 0.4, "steps": within(1, facts.steps / 5, max(50_000, 200 * total))}
             sized["exploration"] = {"epsilon": epsilon, "from_first_reward": True}
-        return layered(common_defaults(facts), own, sized)
+        return layered(common_defaults(facts), own, sized, replay_for_many_envs(facts, total, workers) if total else {})
 
     def implied_defaults(self, settings: DQNSettings) -> dict[str, Defaults]:
         return {
@@ -89,6 +99,18 @@ def _for_sequences(settings: DQNSettings, facts: Facts) -> Defaults:
         # The rewards of later exploring actions drown what a memory is worth to this one.
         defaults["dqn"] = {"target_every": 20, "n_step": 1}
     return defaults
+
+
+def _for_many_envs(facts: Facts, usual: Defaults, envs: int) -> Defaults:
+    """Their steps are cheap, so each is replayed less often, in larger minibatches."""
+    if facts.is_slow or facts.has_images:
+        return {}
+    return {
+        "learner": {"batch_size": max(usual["learner"]["batch_size"], min(envs, 256))},
+        "replay": {
+            "samples_per_insert": within(4, 8 * _FEWEST_SAMPLES / facts.steps, usual["replay"]["samples_per_insert"])
+        },
+    }
 
 
 def _for_pictures(facts: Facts) -> Defaults:

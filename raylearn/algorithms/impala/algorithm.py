@@ -5,7 +5,15 @@ from raylearn.algorithms.impala.loss import IMPALALoss
 from raylearn.algorithms.impala.settings import IMPALASettings
 from raylearn.algorithms.parts import Defaults
 from raylearn.algorithms.queued import Queued
-from raylearn.algorithms.sizing import common_defaults, envs_per_worker, layered, steps_per_call, within
+from raylearn.algorithms.sizing import (
+    common_defaults,
+    envs_per_worker,
+    layered,
+    many_envs,
+    steps_per_call,
+    within,
+    worker_count,
+)
 from raylearn.learning.policy_gradient import POLICY_GRADIENT_KERNEL
 from raylearn.models.heads import ActorCriticHead
 
@@ -20,6 +28,7 @@ class IMPALA(Algorithm[IMPALASettings]):
     section = "impala"
     Settings = IMPALASettings
     Loss = IMPALALoss
+    most_batched_copies = _ENVS  # nothing keeps the many updates of a larger round near the policy that played it
 
     def parts(self, settings: IMPALASettings) -> Queued:
         return Queued(
@@ -32,7 +41,7 @@ class IMPALA(Algorithm[IMPALASettings]):
         )
 
     def defaults(self, settings: IMPALASettings, facts: Facts) -> Defaults:
-        workers = facts.workers or min(8, facts.cores)
+        workers = worker_count(facts, min(8, facts.cores))
         defaults: Defaults = {
             "rollout": {"workers": workers, "envs_per_worker": envs_per_worker(facts, workers, _ENVS, at_least=4)},
             "model": {},
@@ -50,6 +59,11 @@ class IMPALA(Algorithm[IMPALASettings]):
             defaults["learner"] |= {"batch_size": 160, "gamma": 0.99 if facts.has_continuous_actions else 0.997}
         steps = min(steps_per_call(facts, workers, _LEARNER_STEPS_PER_SECOND), facts.steps / _UPDATES / workers)
         defaults["rollout"] |= {"block_steps": max(1, int(steps))}
+        if total := many_envs(facts, workers):  # a round's later minibatches should not be far off the policy
+            defaults["learner"] |= {
+                "batch_size": within(defaults["learner"]["batch_size"], total * settings.rollout_steps / 16, 4096)
+            }
+            defaults["impala"] |= {"max_lag": 0}
         if facts.is_slow:
             batch_size = within(8, facts.steps / _UPDATES, defaults["learner"]["batch_size"])
             defaults["learner"] |= {"batch_size": batch_size}

@@ -5,7 +5,7 @@ from raylearn.algorithms.parts import Defaults
 from raylearn.algorithms.ppo.loss import PPOLoss
 from raylearn.algorithms.ppo.settings import PPOSettings
 from raylearn.algorithms.queued import Queued
-from raylearn.algorithms.sizing import common_defaults, envs_per_worker, layered, within
+from raylearn.algorithms.sizing import common_defaults, envs_per_worker, layered, many_envs, within, worker_count
 from raylearn.learning.engine import Limit
 from raylearn.learning.objective import KernelReference
 from raylearn.models.heads import ActorCriticHead
@@ -16,6 +16,8 @@ _FEW_WORKERS = 32
 _ROUND_STEPS = 2048
 _SHORTEST_ROUND_STEPS = 128
 _ROUNDS = 25  # at least, since each may move the policy only a little
+_ROUNDS_OF_MANY = 100
+_MINIBATCHES_OF_MANY = 32
 
 
 class PPO(Algorithm[PPOSettings]):
@@ -37,8 +39,12 @@ class PPO(Algorithm[PPOSettings]):
         )
 
     def defaults(self, settings: PPOSettings, facts: Facts) -> Defaults:
-        workers = facts.workers or min(8, facts.cores)
-        envs = envs_per_worker(facts, workers, _ENVS, at_least=2)
+        workers = worker_count(facts, min(8, facts.cores))
+        envs = (
+            facts.envs_per_worker
+            if facts.is_batched and facts.envs_per_worker
+            else envs_per_worker(facts, workers, _ENVS, at_least=2)
+        )
         round_steps = within(_SHORTEST_ROUND_STEPS, facts.steps / _ROUNDS, _ROUND_STEPS)
         defaults: Defaults = {
             "rollout": {"workers": workers, "envs_per_worker": envs},
@@ -58,6 +64,13 @@ class PPO(Algorithm[PPOSettings]):
             defaults["rollout"] |= {"block_steps": max(1, round_steps // workers)}
             defaults["learner"] |= {"batch_size": within(32, round_steps / 4, 256)}
             defaults["ppo"] |= {"rollout_steps": 32}
+        if total := many_envs(facts, workers):
+            # The envs make a round large whatever its length. Trajectories that are too short give poor advantages.
+            rollout_steps = within(16, facts.steps / _ROUNDS_OF_MANY / total, 32 if facts.is_recurrent else 128)
+            batch_size = within(defaults["learner"]["batch_size"], total * rollout_steps / _MINIBATCHES_OF_MANY, 4096)
+            defaults["rollout"] |= {"block_steps": 1}
+            defaults["learner"] |= {"batch_size": batch_size}
+            defaults["ppo"] |= {"rollout_steps": rollout_steps, "epochs": 10 if facts.is_slow else 4}
         if facts.is_slow and workers <= _FEW_WORKERS:  # a few slow envs gain nothing by playing ahead
             defaults["ppo"] |= {"max_lag": 0}
         return layered(common_defaults(facts), defaults)

@@ -5,7 +5,15 @@ from raylearn.algorithms.parts import Defaults
 from raylearn.algorithms.replayed import Replayed
 from raylearn.algorithms.sac.loss import SACLoss
 from raylearn.algorithms.sac.settings import SACSettings
-from raylearn.algorithms.sizing import common_defaults, envs_per_worker, layered, within
+from raylearn.algorithms.sizing import (
+    common_defaults,
+    envs_per_worker,
+    layered,
+    many_envs,
+    replay_for_many_envs,
+    within,
+    worker_count,
+)
 from raylearn.learning.engine import TargetNetwork
 from raylearn.learning.objective import KernelReference
 from raylearn.models.heads import TwinCriticHead
@@ -14,6 +22,7 @@ _KERNEL = KernelReference("raylearn.algorithms.sac.kernel:SACKernel", checksum=4
 _ENVS = 8
 _BLOCKS = 200  # at least, so that a short run acts on what it has learned
 _FEW_FEATURES = 8
+_SAMPLES_OF_MANY = 8_000_000
 
 
 class SAC(Algorithm[SACSettings]):
@@ -33,7 +42,7 @@ class SAC(Algorithm[SACSettings]):
         )
 
     def defaults(self, settings: SACSettings, facts: Facts) -> Defaults:
-        workers = facts.workers or min(8, facts.cores if facts.is_slow else max(1, facts.cores - 3))
+        workers = worker_count(facts, min(8, facts.cores if facts.is_slow else max(1, facts.cores - 3)))
         warmup = within(64, facts.steps / 30, 1000)
         defaults: Defaults = {
             "rollout": {
@@ -55,6 +64,11 @@ class SAC(Algorithm[SACSettings]):
                 "updates_per_call": 64,
             }
             defaults["replay"] |= {"samples_per_insert": 256 if facts.is_slow else 32}
+        if total := many_envs(facts, workers):
+            defaults = layered(defaults, replay_for_many_envs(facts, total, workers))
+            if not (facts.is_slow or facts.has_images):  # their steps are cheap, so each is replayed less often
+                defaults["learner"] |= {"batch_size": min(total, 256)}
+                defaults["replay"] |= {"samples_per_insert": within(4, _SAMPLES_OF_MANY / facts.steps, 32)}
         if self.default_exploration == SAC.default_exploration and not facts.starts_trained:
-            defaults["exploration"] = {"random_steps": warmup}
+            defaults["exploration"] = {"random_steps": defaults["replay"]["warmup"]}
         return layered(common_defaults(facts), defaults)

@@ -13,13 +13,12 @@ from raylearn.core.errors import ContractError, EnvError, describe
 from raylearn.core.info_numbers import numbers_in
 from raylearn.core.observations import ObservationSpec
 from raylearn.core.serialization import own_copy
-from raylearn.envs.constructing import adapt
+from raylearn.envs.constructing import adapt, wrong_return
 from raylearn.envs.factory import EnvCopy
+from raylearn.envs.infos import FINAL_NUMBERS
 from raylearn.envs.legacy import LegacyEnv
-from raylearn.envs.probe import wrong_return
-from raylearn.envs.vector.infos import FINAL_NUMBERS
 
-Infos = list[tuple[int, dict[str, Any]]]
+InfosByEnv = list[tuple[int, dict[str, Any]]]
 """Env id and info, for the envs whose info is not empty."""
 _BESIDE_ANOTHER = (
     ". If it cannot share a process, set rollout.vector=subprocess, and rollout.processes to rollout.envs_per_worker. "
@@ -93,7 +92,7 @@ class EnvGroup:
         ]
 
     def reset(self, rows: Sequence[int], seeds: Sequence[int | None], options: Any) -> Any:
-        infos: Infos = []
+        infos: InfosByEnv = []
         for row, seed in zip(rows, seeds):
             try:
                 self._episode_steps[row] = 0
@@ -113,7 +112,7 @@ class EnvGroup:
         envs, episode_steps, keeps_info = self._envs, self._episode_steps, self._info_keys != ()
         if not isinstance(actions, np.ndarray):
             actions = [nest.take(actions, index) for index in range(len(rows))]
-        infos: Infos = []
+        infos: InfosByEnv = []
         for row, action in zip(rows, actions):
             try:
                 episode_steps[row] += 1
@@ -195,7 +194,7 @@ class EnvGroup:
             return {}
         return dict(info) if self._info_keys is None else {key: info[key] for key in self._info_keys if key in info}
 
-    def _reply(self, rows: Sequence[int], infos: Infos) -> tuple[Infos, list[np.ndarray] | None]:
+    def _reply(self, rows: Sequence[int], infos: InfosByEnv) -> tuple[InfosByEnv, list[np.ndarray] | None]:
         return infos, [array[list(rows)] for array in self._buffers] if self._sends_arrays else None
 
     def _failure(self, row: int, when: str, error: BaseException) -> EnvError:

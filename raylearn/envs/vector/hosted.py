@@ -16,9 +16,9 @@ from raylearn.core import heartbeat, nest
 from raylearn.core.errors import EnvError, EnvLostError, InputError, suggest
 from raylearn.core.machine import nameless_file, usable_cores
 from raylearn.core.observations import ObservationSpec
-from raylearn.envs.vector.group import Infos, make_buffers
+from raylearn.envs.infos import batch_infos
+from raylearn.envs.vector.group import InfosByEnv, make_buffers
 from raylearn.envs.vector.hosts import CLOSE_SECONDS, Host, HostOptions, InlineHost, ProcessHost
-from raylearn.envs.vector.infos import batch_infos
 
 _BACKENDS = ("inline", "subprocess", "shared_memory", "ray")
 _LOOK_SECONDS = 0.5
@@ -156,7 +156,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         self.send(actions, ids)
         return self._results(ids, self._take(self.num_envs, None)[1])
 
-    def _step_here(self, host: InlineHost, actions: Any) -> Infos:
+    def _step_here(self, host: InlineHost, actions: Any) -> InfosByEnv:
         """Nothing has to be queued or waited for."""
         try:
             return host.step(actions)
@@ -274,10 +274,10 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             del self._outstanding[host]
         return envs
 
-    def _take(self, min_ready: int, timeout_seconds: float | None) -> tuple[list[int], Infos]:
+    def _take(self, min_ready: int, timeout_seconds: float | None) -> tuple[list[int], InfosByEnv]:
         deadline = time.monotonic() + (np.inf if timeout_seconds is None else timeout_seconds)
         finished: list[int] = []
-        infos: Infos = []
+        infos: InfosByEnv = []
         try:
             while self._outstanding:
                 seconds_left = 0.0 if len(finished) >= min_ready else max(0.0, deadline - time.monotonic())
@@ -297,7 +297,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         self._stepping.difference_update(finished)
         return finished, infos
 
-    def _results(self, ids: Ids, infos: Infos) -> Step:
+    def _results(self, ids: Ids, infos: InfosByEnv) -> Step:
         if ids is None:
             *leaves, rewards, terminations, truncations = [buffer.copy() for buffer in self._buffers]
         else:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self
 
 from raylearn.core.errors import EnvLostError
 from raylearn.core.machine import nameless_file, thread_variables
-from raylearn.envs.vector.group import EnvGroup, Infos
+from raylearn.envs.vector.group import EnvGroup, InfosByEnv
 from raylearn.envs.vector.remote import read_reply, write_request
 
 CLOSE_SECONDS = 2.0
@@ -94,7 +94,7 @@ class InlineHost(Host):
             self._group, method, arguments = EnvGroup(*arguments), "spaces", ()
         return getattr(self._group, method)(*arguments)
 
-    def step(self, actions: Any) -> Infos:
+    def step(self, actions: Any) -> InfosByEnv:
         """All its envs, at once."""
         assert self._group is not None
         infos, _ = self._group.step(self.ids, actions)

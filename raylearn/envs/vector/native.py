@@ -11,14 +11,14 @@ from gymnasium.vector import AutoresetMode
 
 from raylearn.core import heartbeat, nest, plugins
 from raylearn.core.errors import InputError
-from raylearn.core.info_numbers import numbers_in
 from raylearn.core.serialization import own_copy
 from raylearn.envs.atari import native_kwargs, quiet_emulator
 from raylearn.envs.factory import EnvFactory
-from raylearn.envs.vector.infos import FINAL_NUMBERS, batch_infos, info_of
+from raylearn.envs.infos import batch_infos
 
 
-def _make(factory: EnvFactory, num_envs: int) -> Any:
+def make_native(factory: EnvFactory, num_envs: int) -> Any:
+    """The batched simulator that a single env's registration names as its twin."""
     spec, settings = factory.source, factory.settings
     if not isinstance(spec, EnvSpec) or not (spec.vector_entry_point or factory.is_atari):
         raise InputError(f"{factory.name} registers no vector_entry_point, which the native backend needs")
@@ -56,7 +56,7 @@ class NativeVectorEnv(gymnasium.vector.VectorWrapper):
     reset at once instead, through Gymnasium's `reset_mask` option."""
 
     def __init__(self, factory: EnvFactory, num_envs: int) -> None:
-        super().__init__(_make(factory, num_envs))
+        super().__init__(make_native(factory, num_envs))
         self._name = factory.name
         self._resets_itself = self.env.metadata.get("autoreset_mode") == AutoresetMode.SAME_STEP
         self.metadata = {**self.env.metadata, "autoreset_mode": AutoresetMode.SAME_STEP}
@@ -77,10 +77,6 @@ class NativeVectorEnv(gymnasium.vector.VectorWrapper):
                 (row, {"final_obs": nest.map_leaves(np.array, finals[row] if listed else nest.take(finals, row))})
                 for row in np.flatnonzero(ended).tolist()
             ]
-            last_infos = infos["final_info"] if isinstance(infos.get("final_info"), dict) else infos
-            for row, entry in entries:
-                if numbers := numbers_in({**info_of(last_infos, row), "final_obs": None}):
-                    entry[FINAL_NUMBERS] = tuple(numbers.items())
             infos = {**infos, **batch_infos(entries, self.num_envs)}
             if not self._resets_itself:
                 observations = self._reset_ended(ended, observations)

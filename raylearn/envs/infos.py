@@ -15,9 +15,31 @@ def final_numbers(infos: dict[str, Any], row: int) -> dict[str, float]:
 
 def info_of(infos: dict[str, Any], row: int) -> dict[str, Any]:
     """One env's, from a batch."""
-    present = [key for key in infos if not str(key).startswith("_") and infos.get(f"_{key}", [True] * (row + 1))[row]]
-    own = {key: info_of(infos[key], row) for key in present if isinstance(infos[key], dict)}
-    return own | {key: infos[key][row] for key in present if isinstance(infos[key], np.ndarray) and infos[key].ndim}
+    present = [
+        key for key in infos if not str(key).startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][row])
+    ]
+    return {key: _row_of(infos[key], row) for key in present}
+
+
+def _row_of(values: Any, row: int) -> Any:
+    """A value that has no rows is shared by all envs."""
+    if isinstance(values, dict):
+        return info_of(values, row)
+    return values[row] if isinstance(values, np.ndarray) and values.ndim and row < len(values) else values
+
+
+def row_with_every_key(infos: dict[str, Any]) -> dict[str, Any]:
+    """The first row of each array, whether or not the first env has that key."""
+    flags = {f"_{key}" for key in infos}
+    return {
+        key: row_with_every_key(value)
+        if isinstance(value, dict)
+        else value[0]
+        if isinstance(value, np.ndarray) and value.ndim
+        else value
+        for key, value in infos.items()
+        if key not in flags and key != "final_obs"
+    }
 
 
 def batch_infos(infos: list[tuple[int, dict[str, Any]]], length: int) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from raylearn.core import nest
 from raylearn.core.observations import ObservationSpec
 from raylearn.core.serialization import own_copy
 from raylearn.envs.batch import BatchEnv, EpisodeEnd, TimeStep
+from raylearn.envs.infos import final_numbers
 from raylearn.envs.vector.hosted import VectorEnv
-from raylearn.envs.vector.infos import final_numbers
 
 
 class SingleEnvs(BatchEnv):

@@ -1,0 +1,1 @@
+"""A `BatchEnv` for each kind of env."""

@@ -1,0 +1,236 @@
+"""The adapter for a batched simulator, whose copies are the slots. In training, nothing here loops over them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from raylearn.core import heartbeat, nest
+from raylearn.core.actions import ActionSpec
+from raylearn.core.errors import ContractError, EnvError, EnvLostError, describe
+from raylearn.core.info_numbers import numbers_in
+from raylearn.core.observations import MASK_KEY, Observations, ObservationSpec
+from raylearn.core.serialization import own_copy
+from raylearn.envs import masks
+from raylearn.envs.batch import BatchEnv, EpisodeEnd, TimeStep
+from raylearn.envs.batched.attributes import Attributes
+from raylearn.envs.batched.autoreset import FINAL_KEYS, ExplicitReset, Infos, Simulator
+from raylearn.envs.batched.wrappers import BatchedRule
+from raylearn.envs.factory import EnvFactory
+from raylearn.envs.infos import info_of, row_with_every_key
+from raylearn.envs.legacy import accepts
+from raylearn.envs.wrappers import UNMASKED_KEY, layers_of
+from raylearn.exploration.distributions import from_outputs
+
+_MOST_INFO_KEYS = 10_000
+
+
+class BatchedEnvs(BatchEnv):
+    """All copies step together. In a slot that was sent no action, any legal one is played."""
+
+    shares_seed = True
+
+    def __init__(self, simulator: Simulator, factory: EnvFactory, for_evaluation: bool) -> None:
+        super().__init__(simulator)
+        self._simulator, self._name, self._attributes = simulator, factory.name, Attributes(simulator)
+        self._resets_on_next_step = simulator.metadata["autoreset_mode"] is AutoresetMode.NEXT_STEP
+        self._has_info_mask, self._refuses_later_mask = bool(factory.info_mask_width), factory.refuses_later_mask
+        if self._has_info_mask:
+            self.observation_space = masks.space_with_mask(self.observation_space, factory.info_mask_width)
+        self._spec = ObservationSpec(self.observation_space)
+        self._actions = ActionSpec(self.action_space, self._spec, joint=False)
+        self._rule = next((layer for layer in layers_of(simulator) if isinstance(layer, BatchedRule)), None)
+        self._observations: Observations = {}
+        self._awaits_reset = np.zeros(self.slots, np.bool_)
+        self._sent: tuple[nest.Nest, np.ndarray] = None, np.arange(0)
+        self._info_keys: set[Any] = set()
+        self._latest_numbers = np.full(self.slots, None) if for_evaluation else None
+
+    def reset(self, seeds: Sequence[int]) -> TimeStep:
+        """The simulator takes one seed for all its copies, which is the first."""
+        with self._failing("reset"):
+            batch, infos = self._simulator.reset(seed=seeds[0])
+            self._observations = self._read(batch, infos)
+        flags = self._awaits_reset = np.zeros(self.slots, np.bool_)
+        first = TimeStep(
+            np.arange(self.slots),
+            self._observations,
+            np.zeros(self.slots),
+            flags,
+            flags,
+            {},
+            _no_numbers,
+            infos.get("lives"),
+        )
+        return _rows_of(first, np.arange(min(len(seeds), self.slots)))
+
+    def send(self, actions: nest.Nest, slots: np.ndarray) -> None:
+        if len(slots) < self.slots:
+            given, actions = actions, self._any_legal_actions()
+            for path, leaf in nest.leaves(actions):
+                leaf[slots] = nest.at(given, path)
+        self._sent = actions, slots
+
+    def receive(self) -> TimeStep:
+        actions, slots = self._sent
+        with self._failing("step"):
+            step = self._step(actions)
+        heartbeat.beat()
+        if self._latest_numbers is not None:
+            self._latest_numbers[slots] = step.final_numbers
+        return _rows_of(step, slots)
+
+    def set_attribute(self, name: str, value: object) -> None:
+        with self._failing(f"setting {name}"):
+            self._attributes.set(name, value)
+
+    def call_method(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        with self._failing(name):
+            self._attributes.call(name, *own_copy(arguments), **own_copy(keywords))
+
+    def rule_actions(self, slots: np.ndarray) -> Sequence[Any]:
+        assert self._rule is not None
+        ignored = self._any_legal_actions()
+        try:
+            return [
+                nest.take(ignored, slot) if self._awaits_reset[slot] else self._rule.action(slot)
+                for slot in slots.tolist()
+            ]
+        except (Exception, SystemExit) as error:
+            raise EnvError(f"the rule failed on a copy of {self._name}: {describe(error)}") from error
+
+    def render(self, slot: int) -> np.ndarray:
+        with self._failing("render"):
+            frames: Any = self._simulator.render()
+            return frames[slot]
+
+    def episode_ends(self, slots: Sequence[int]) -> Sequence[EpisodeEnd]:
+        """A failure of the simulator is not one slot's, and raises EnvLostError."""
+        assert self._latest_numbers is not None
+        return [EpisodeEnd("", (self._latest_numbers[slot] or _no_numbers)(slot)) for slot in slots]
+
+    def close(self) -> None:
+        with suppress(Exception, SystemExit):  # as for single envs
+            self._simulator.close()
+        self._simulator.closed = True
+
+    def _step(self, actions: nest.Nest) -> TimeStep:
+        batch, rewards, terminated, truncated, infos = self._simulator.step(actions)
+        observations = final = self._read(batch, infos)
+        ended, was_resetting, valid = terminated | truncated, self._awaits_reset, None
+        numbers: Callable[[int], dict[str, float]] = _no_numbers
+        if np.count_nonzero(was_resetting):
+            valid, rewards = ~was_resetting, np.where(was_resetting, 0.0, rewards)
+            self._require_next_step_reset(not (ended & was_resetting).any())
+        if np.count_nonzero(ended) or self._latest_numbers is not None:
+            numbers = partial(_numbers_of, _copied_numbers(infos, ended))
+        self._awaits_reset = ended & self._resets_on_next_step
+        if self._resets_on_next_step and np.count_nonzero(ended):
+            self._require_next_step_reset(not any(key in infos for key in FINAL_KEYS))
+            if ended.all():  # no copy has anything to do until it has been reset
+                self._observations, self._awaits_reset = final, ~ended
+                batch, _, *flags, infos = self._simulator.step(self._any_legal_actions())
+                self._require_next_step_reset(not np.any(flags))
+                observations = self._read(batch, infos)
+        elif np.count_nonzero(ended):
+            observations = self._reset_copies(ended, final)
+        self._observations = observations
+        return TimeStep(
+            np.arange(self.slots),
+            observations,
+            rewards,
+            terminated,
+            truncated,
+            final,
+            numbers,
+            infos.get("lives"),
+            valid,
+        )
+
+    def _reset_copies(self, ended: np.ndarray, before: Observations) -> Observations:
+        if ended.all():
+            return self._read(*self._simulator.reset())
+        cause = 'it does not reset its copies itself, so reset(options={"reset_mask": flags}) must reset only those'
+        if not accepts(self._simulator.unwrapped.reset, "options") and not self._resets_itself:
+            raise ContractError(cause)
+        after = self._read(*self._simulator.reset(options={"reset_mask": ended.copy()}))
+        if not self._resets_itself:
+            for name, values in after.items():
+                if not np.array_equal(values[~ended], before[name][~ended], equal_nan=True):
+                    raise ContractError(f"{cause}, and return the others' observations as they were")
+        return after
+
+    @cached_property
+    def _resets_itself(self) -> bool:
+        return any(isinstance(layer, ExplicitReset) for layer in layers_of(self._simulator))
+
+    def _require_next_step_reset(self, holds: bool) -> None:
+        if not holds:
+            cause = (
+                "it declares AutoresetMode.NEXT_STEP, but does not spend the step after an episode's end on the reset"
+            )
+            raise ContractError(f"{cause}; correct its metadata")
+
+    def _read(self, batch: nest.Nest, infos: Infos) -> Observations:
+        if self._refuses_later_mask and not self._info_keys.issuperset(infos):
+            masks.refuse_late_mask(self.action_space, row_with_every_key(infos))
+            self._info_keys = {*infos, *(self._info_keys if len(self._info_keys) < _MOST_INFO_KEYS else ())}
+        return self._spec.flatten({UNMASKED_KEY: batch, MASK_KEY: infos[MASK_KEY]} if self._has_info_mask else batch)
+
+    def _any_legal_actions(self) -> nest.Nest:
+        actions = self._actions
+        outputs = np.zeros((self.slots, actions.logits + 2 * actions.reals), np.float32)
+        return actions.to_env(from_outputs(actions.model_space, outputs, actions.mask(self._observations)).mode())
+
+    @contextmanager
+    def _failing(self, where: str) -> Iterator[None]:
+        try:
+            yield
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            self.close()
+            kind = ContractError if isinstance(error, ContractError) else EnvLostError
+            raise kind(f"{self._name} failed in {where}: {describe(error)}") from error
+
+
+def _rows_of(step: TimeStep, slots: np.ndarray) -> TimeStep:
+    if len(slots) == len(step.slots):
+        return step
+    numbers = step.final_numbers
+    rows = nest.take(step._replace(final_numbers=None), slots)  # type: ignore[arg-type]
+    return rows._replace(final_numbers=lambda row: numbers(slots[row]))
+
+
+def _no_numbers(row: int) -> dict[str, float]:
+    return {}
+
+
+def _copied_numbers(infos: Infos, ended: np.ndarray) -> tuple[Infos, Any, np.ndarray]:
+    """The simulator may reuse its arrays before they are read. Only those with one value for each copy are kept."""
+
+    def copied(values: Infos) -> Infos:
+        columns: Infos = {}
+        for key, value in values.items():
+            if isinstance(value, dict):
+                columns[key] = copied(value)
+            elif isinstance(value, int | float | np.generic):
+                columns[key] = np.full(len(ended), value)
+            elif isinstance(value, list) and len(value) == len(ended):
+                columns[key] = np.fromiter(value, object, len(value))
+            elif isinstance(value, np.ndarray) and value.size == len(ended):
+                columns[key] = value.flatten()
+        return columns
+
+    columns = copied({key: value for key, value in infos.items() if key not in (*FINAL_KEYS, MASK_KEY)})
+    return columns, columns.pop("final_info", None), ended
+
+
+def _numbers_of(copied: tuple[Infos, Any, np.ndarray], row: int) -> dict[str, float]:
+    infos, final_infos, ended = copied
+    if final_infos is None or not ended[row]:
+        return numbers_in(info_of(infos, row))
+    return numbers_in(info_of(final_infos, row) if isinstance(final_infos, dict) else final_infos[row])

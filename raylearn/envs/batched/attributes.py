@@ -1,0 +1,47 @@
+"""Reaching a batched simulator's attributes, or those of its copies if it is made of single envs."""
+
+from contextlib import suppress
+from typing import Any
+
+from raylearn.core.serialization import own_copy
+from raylearn.envs.batched.autoreset import Simulator
+from raylearn.envs.wrappers import layers_of
+
+
+class Attributes:
+    def __init__(self, simulator: Simulator) -> None:
+        self._layers = layers_of(simulator)
+        has_copies = all(hasattr(simulator.unwrapped, name) for name in ("call", "get_attr", "set_attr"))
+        self._copies: Any = simulator.unwrapped if has_copies else None
+
+    @property
+    def layers(self) -> list[Any]:
+        """With those of its first copy, if that is in this process."""
+        return self._layers + [layer for env in getattr(self._copies, "envs", [])[:1] for layer in layers_of(env)]
+
+    def has(self, name: str) -> bool:
+        if self._owner(name) is not None or self._copies is None:
+            return self._owner(name) is not None
+        with suppress(AttributeError):  # its copies are no Gymnasium envs
+            return bool(self._copies.call("has_wrapper_attr", name)[0])
+        return False
+
+    def get(self, name: str) -> Any:
+        """Of copies, the first one's."""
+        return self._copies.get_attr(name)[0] if (owner := self._owner(name)) is None else getattr(owner, name)
+
+    def set(self, name: str, value: object) -> None:
+        if (owner := self._owner(name)) is None:
+            self._copies.set_attr(name, [own_copy(value) for _ in range(self._copies.num_envs)])
+        else:
+            setattr(owner, name, own_copy(value))
+
+    def call(self, name: str, /, *arguments: Any, **keywords: Any) -> Any:
+        """An attribute that is no method is returned as it is. Copies give a list of their results."""
+        if (owner := self._owner(name)) is None:
+            return list(self._copies.call(name, *arguments, **keywords))
+        attribute = getattr(owner, name)
+        return attribute(*arguments, **keywords) if callable(attribute) else attribute
+
+    def _owner(self, name: str) -> Any:
+        return next((layer for layer in self._layers if hasattr(layer, name)), None)

@@ -1,0 +1,182 @@
+"""Checking what a batched simulator returns, and translating between Gymnasium's ways of resetting its copies."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorWrapper
+
+from raylearn.core import nest
+from raylearn.core.errors import ContractError, SettingError
+from raylearn.core.observations import Observations, ObservationSpec
+from raylearn.envs.infos import batch_infos
+
+Simulator = gymnasium.vector.VectorEnv[Any, Any, Any]
+Infos = dict[str, Any]
+VectorStep = tuple[nest.Nest, np.ndarray, np.ndarray, np.ndarray, Infos]
+
+_MODES = {mode.value.lower(): mode for mode in AutoresetMode}
+FINAL_KEYS = ("final_obs", "final_observation")
+_DECLARE = (
+    'Declare it as metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}, NEXT_STEP or DISABLED'
+)
+
+
+def autoreset_mode(simulator: Simulator) -> AutoresetMode:
+    """There is no default, since a wrong guess would silently link one episode to the next."""
+    declared = simulator.metadata.get("autoreset_mode", getattr(simulator.unwrapped, "autoreset_mode", None))
+    if mode := _MODES.get(re.sub("[ _-]", "", str(getattr(declared, "value", declared)).lower())):
+        return mode
+    raise SettingError("env", f"{type(simulator.unwrapped).__name__} does not say when it resets a copy. {_DECLARE}")
+
+
+class CheckedSimulator(VectorWrapper):
+    """Gives arrays of its own, in the shapes and types that the spaces promise, or raises ContractError."""
+
+    def __init__(self, simulator: Simulator) -> None:
+        super().__init__(simulator)
+        self.metadata = {**simulator.metadata, "autoreset_mode": autoreset_mode(simulator)}
+        self._spec = ObservationSpec(simulator.single_observation_space)
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> tuple[nest.Nest, Infos]:
+        result: Any = self.env.reset(seed=seed, **({} if options is None else {"options": options}))
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise ContractError(f"reset should return (observations, infos), not {result!r:.80}")
+        return self._spec.unflatten(self._conformed(result[0], self.num_envs)), self._infos(result[1])
+
+    def step(self, actions: Any) -> VectorStep:
+        result: Any = self.env.step(actions)
+        if not isinstance(result, tuple | list) or len(result) != 5:
+            raise ContractError("step should return (observations, rewards, terminations, truncations, infos)")
+        observations, infos = self._conformed(result[0], self.num_envs), self._infos(result[4])
+        rewards = self._column(result[1], "rewards", np.float64)
+        terminated, truncated = (
+            self._column(result[i], name, np.bool_) for i, name in ((2, "terminations"), (3, "truncations"))
+        )
+        if np.count_nonzero(ended := terminated | truncated):
+            observations = self._at_ends(observations, infos, ended, ended & ~terminated)
+            # Nobody acts on the observation after a termination, so it may be NaN or outside its space.
+            if self._spec.find_fault(nest.take(observations, terminated)):
+                for name, blank in self._spec.blank(1).items():
+                    observations[name][terminated] = blank
+        return self._spec.unflatten(observations), rewards, terminated, truncated, infos
+
+    def _at_ends(
+        self, observations: Observations, infos: Infos, ended: np.ndarray, truncated: np.ndarray
+    ) -> Observations:
+        """Returns the observations with each ended episode's final one."""
+        return observations
+
+    def _conformed(self, batch: nest.Nest, rows: int) -> Observations:
+        try:
+            return self._spec.conform(batch, (rows,))
+        except ValueError as error:
+            raise ContractError(f"in a batch of {rows:,}, {error}") from None
+
+    def _column(self, values: Any, name: str, dtype: type) -> np.ndarray:
+        """One flag may stand for all copies, but one reward may not: it could be their sum."""
+        array = np.asarray(values)
+        if array.dtype.kind not in "biuf" or array.size not in (
+            self.num_envs,
+            1 if dtype is np.bool_ else self.num_envs,
+        ):
+            raise ContractError(f"step should return {self.num_envs:,} {name}, one for each copy, not {values!r:.80}")
+        return np.full(self.num_envs, array.ravel(), dtype)
+
+    def _infos(self, infos: Any) -> Infos:
+        if isinstance(infos, list | tuple) and all(isinstance(info, dict | None) for info in infos):
+            return batch_infos([(row, info) for row, info in enumerate(infos) if info], self.num_envs)
+        if not isinstance(infos, dict | None):
+            raise ContractError(f"infos should be a dict with an array under each key, not {infos!r:.80}")
+        return infos or {}
+
+
+class ExplicitReset(CheckedSimulator):
+    """Shows a simulator that resets in the same step as one that waits to be reset. Wrappers then see each final
+    observation as an ordinary one, which Gymnasium's own need."""
+
+    def __init__(self, simulator: Simulator) -> None:
+        super().__init__(simulator)
+        self.metadata["autoreset_mode"] = AutoresetMode.DISABLED
+        self._after_reset: tuple[nest.Nest, Infos] | None = None
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> tuple[nest.Nest, Infos]:
+        after_reset, self._after_reset = self._after_reset, None
+        return after_reset if after_reset and seed is None else super().reset(seed=seed, options=options)
+
+    def _at_ends(
+        self, observations: Observations, infos: Infos, ended: np.ndarray, truncated: np.ndarray
+    ) -> Observations:
+        self._after_reset = self._spec.unflatten(observations), infos
+        given = next((infos[key] for key in FINAL_KEYS if key in infos), None)
+        with_final = {name: array.copy() for name, array in observations.items()}
+        for rows in (ended, truncated):  # after a termination, none is needed
+            try:
+                for name, values in (self._final_observations(given, rows, ended) if rows.any() else {}).items():
+                    with_final[name][rows] = values
+                break
+            except ContractError:
+                if rows is truncated:
+                    raise
+        return with_final
+
+    def _final_observations(self, given: Any, rows: np.ndarray, ended: np.ndarray) -> Observations:
+        if given is None:
+            raise ContractError('it resets in the same step, so at a time limit it must give infos["final_obs"]')
+        if isinstance(given, list) or (isinstance(given, np.ndarray) and given.dtype == object):
+            places = np.flatnonzero(rows if len(given) == self.num_envs else rows[ended])
+            try:
+                each = [self._spec.conform(given[place]) for place in places]
+            except (ValueError, IndexError) as error:
+                raise ContractError(f'in infos["final_obs"], {error}') from None
+            return nest.map_leaves(lambda *leaves: np.stack(leaves), *each)
+        with suppress(ContractError):  # it may hold only the rows of the copies that have ended
+            return nest.take(self._conformed(given, int(ended.sum())), rows[ended])
+        return nest.take(self._conformed(given, self.num_envs), rows)
+
+
+class SameStepReset(VectorWrapper):
+    """Undoes `ExplicitReset`, above the wrappers that needed it."""
+
+    def __init__(self, simulator: Simulator) -> None:
+        super().__init__(simulator)
+        self.metadata = {**simulator.metadata, "autoreset_mode": AutoresetMode.SAME_STEP}
+
+    def step(self, actions: Any) -> VectorStep:
+        observations, rewards, terminated, truncated, infos = self.env.step(actions)
+        if (ended := terminated | truncated).any():
+            final = {"final_obs": nest.map_leaves(np.array, observations), "_final_obs": ended}
+            observations, first_infos = self.env.reset(options={"reset_mask": ended})
+            infos = {**infos, **first_infos, **final}
+        return observations, rewards, terminated, truncated, infos
+
+
+class EpisodeAwareWrapper(VectorWrapper):
+    """For wrappers that keep something for each copy's episode. The simulator resets on the next step or on request."""
+
+    def __init__(self, simulator: Simulator) -> None:
+        super().__init__(simulator)
+        self._resets_on_next_step = simulator.metadata["autoreset_mode"] is AutoresetMode.NEXT_STEP
+        self._awaits_reset = np.zeros(self.num_envs, np.bool_)
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> tuple[nest.Nest, Infos]:
+        starting = (options or {}).get("reset_mask", np.ones(self.num_envs, np.bool_))
+        self._awaits_reset = self._awaits_reset & ~starting
+        return self.after_reset(*self.env.reset(seed=seed, options=options), starting)
+
+    def step(self, actions: Any) -> VectorStep:
+        observations, rewards, terminated, truncated, infos = step = self.env.step(actions)
+        starting, self._awaits_reset = self._awaits_reset, (terminated | truncated) & self._resets_on_next_step
+        observations, infos = self.after_step(actions, step)
+        if starting.any():
+            observations, infos = self.after_reset(step[0], step[4], starting)
+        return observations, rewards, terminated, truncated, infos
+
+    def after_reset(self, observations: nest.Nest, infos: Infos, starting: np.ndarray) -> tuple[nest.Nest, Infos]:
+        """The `starting` copies begin an episode, and only their rows are new. Returns the results for all."""
+        raise NotImplementedError
+
+    def after_step(self, actions: nest.Nest, step: VectorStep) -> tuple[nest.Nest, Infos]:
+        raise NotImplementedError
