@@ -52,19 +52,28 @@ def rule(state, info=None):
 
 
 class CallCentre(Simulation):
+    """The simulator's state does not say which kinds of call each team has, though a long call costs most after it has
+    waited. So the observation adds the kinds of the latest calls that went to each team."""
+
     observation_space = spaces.Dict(
-        kind=spaces.Discrete(3), minute=spaces.Box(0, np.inf, ()), present=spaces.Box(0, np.inf, (3,))
+        kind=spaces.Discrete(3),
+        minute=spaces.Box(0, np.inf, ()),
+        present=spaces.Box(0, np.inf, (3,)),
+        calls=spaces.Box(0, np.inf, (3, 3)),
     )
     action_space = spaces.Discrete(3)
 
     def run(self, agent, seed):
-        paid = 0.0
+        paid, sent = 0.0, [[], [], []]
 
         def route(state, cost):
             nonlocal paid
             agent.reward(paid - cost)
             paid = cost
-            return agent.act(state)
+            queues = [kinds[len(kinds) - count :] for kinds, count in zip(sent, state["present"])]
+            team = agent.act(state | {"calls": [[queue.count(kind) for kind in range(3)] for queue in queues]})
+            sent[team].append(state["kind"])
+            return team
 
         total = simulate(route, seed)
         agent.reward(paid - total)

@@ -195,5 +195,7 @@ def _failing_as(failure: Callable[[str], Exception]) -> Iterator[None]:
         yield
     except (InputError, KeyboardInterrupt):
         raise
+    except ContractError as error:
+        raise SettingError("env", str(error)) from error
     except BaseException as error:
         raise failure(describe(error)) from error

@@ -1,8 +1,11 @@
 """One setting changes one thing, a value means what was written, and config.yaml says what ran."""
 
+from pathlib import Path
+
 import pytest
 
 import raylearn
+from raylearn.__main__ import main
 from raylearn.config.planning import Planner
 from raylearn.core.interfaces import Clock
 from raylearn.learning.kept_demonstrations import KeptDemonstrations
@@ -99,3 +102,22 @@ def test_threads_stay_within_the_users_limit(monkeypatch):
 def test_heartbeats_follow_the_timeout(timeout_seconds, heartbeat_seconds):
     resolved = Planner(make_config(toy("Bandit"), f"faults.timeout_seconds={timeout_seconds}")).resolve(2)
     assert resolved.placements["worker"].heartbeat_seconds == pytest.approx(heartbeat_seconds)
+
+
+def test_a_dry_run_says_where_each_value_came_from(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.yaml").write_text("env: CartPole-v1\ndqn: {target_tau: 0.1}")
+    assert main(["train", "mine.yaml", "--dry-run", "seed=3"]) == 0
+    printed = capsys.readouterr()
+    lines = {line.split()[0]: " ".join(line.split()[1:]) for line in printed.out.splitlines()}
+    assert lines["seed"] == "3 command line" and lines["dqn.target_tau"] == "0.1 mine.yaml"
+    assert lines["dqn.target_every"] == "1 follows from dqn.target_tau"
+    assert lines["learner.gamma"].startswith("0.995 dqn's default") and lines["learner.lr_decay"] == "true default"
+    assert lines["env.step_seconds"].endswith("measured in the trial")
+    assert "dqn.target_every is 1, which follows from dqn.target_tau" in printed.err
+    assert [path.name for path in tmp_path.iterdir()] == ["mine.yaml"]
+
+
+def test_a_stated_cost_of_a_step_sizes_a_deterministic_run():
+    quick, slow = (stored("CartPole-v1", "deterministic=true", f"env.step_seconds={each}") for each in (0, 1))
+    assert slow["replay.samples_per_insert"] > quick["replay.samples_per_insert"]

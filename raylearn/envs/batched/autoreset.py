@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorWrapper
+from gymnasium.vector.utils import batch_space
 
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, SettingError
@@ -39,6 +40,8 @@ class CheckedSimulator(VectorWrapper):
         super().__init__(simulator)
         self.metadata = {**simulator.metadata, "autoreset_mode": autoreset_mode(simulator)}
         self._spec = ObservationSpec(simulator.single_observation_space)
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[nest.Nest, Infos]:
         result: Any = self.env.reset(seed=seed, **({} if options is None else {"options": options}))
