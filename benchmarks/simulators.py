@@ -58,9 +58,8 @@ def centre_learning():
             for first, count in ((0, 50), (1000, 300)):
                 scores = score_run(str(result.path), episode_count=count, seed=first, rivals=[rule])
                 lead = "{:,.0f} to {:,.0f}".format(*scores.lead_interval(rule))
-                print(
-                    f"seed {seed}, {count} shifts: {scores.mean:,.0f}, the rule {scores.rivals[rule].mean:,.0f}, lead {lead}"
-                )
+                rival = scores.rivals[rule].mean
+                print(f"seed {seed}, {count} shifts: {scores.mean:,.0f}, the rule {rival:,.0f}, lead {lead}")
         print(f"  {result.summary['steps']:,} decisions in {result.summary['train_seconds']:.0f} s", flush=True)
 
 
@@ -77,9 +76,8 @@ def centre_adapter():
             state, _, is_over, _, _ = env.step(centre.rule(state))
             decisions += 1
         adapted += time.process_time() - halfway
-    print(
-        f"a decision takes {1e6 * alone / decisions:.1f} µs, and the adapter adds {1e6 * (adapted - alone) / decisions:.1f}"
-    )
+    own, added = 1e6 * alone / decisions, 1e6 * (adapted - alone) / decisions
+    print(f"a decision takes {own:.1f} µs, and the adapter adds {added:.1f} µs")
 
 
 MEASUREMENTS = {each.__name__: each for each in (towers_learning, towers_collecting, centre_learning, centre_adapter)}
