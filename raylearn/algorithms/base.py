@@ -31,11 +31,11 @@ class Facts:
     can_be_compiled: bool
     """The model is one that the compiled path covers."""
     cores: int
-    """Of the whole cluster."""
+    """The cores of the whole cluster."""
     workers: int | None
     """`rollout.workers`, if the user set it."""
     shards: int = 1
-    """`replay.shards`."""
+    """The value of `replay.shards`."""
     starts_trained: bool = False
     """From another run's weights, or from demonstrations."""
     has_grids_only: bool = False
@@ -43,9 +43,9 @@ class Facts:
     has_plain_convolutions: bool = False
     """There are images that `model.conv` would apply to."""
     step_seconds: float = 0.0
-    """Of the env, in a short trial. 0 in a deterministic run."""
+    """What a step of the env takes, as stated or measured in the trial. It is 0 if neither was done."""
     moving_share: float = 0.0
-    """Of the pixels, how many changed in that trial."""
+    """The share of the pixels that changed during the trial."""
     has_own_encoder: bool = False
     """`model.encoder` is set, and gets the observations as they are."""
     envs_per_worker: int | None = None

@@ -30,11 +30,11 @@ REPLAY_KEYS += ("demonstrations.share",)
 
 class FirstUpdate(NamedTuple):
     steps: int
-    """That must be played before it."""
+    """The steps that must be played before the first update."""
     cure: str
     """How to have it sooner."""
     fewest_steps: int = 1
-    """With which a whole run can have one, since it learns from what it has when its steps run out."""
+    """The shortest run that has an update, since a run learns from what it has when its steps run out."""
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ class Queued(Parts):
     rollout_steps: int
     """Consecutive steps of one env in a trajectory."""
     epochs: int = 1
-    """Passes over a round."""
+    """How many times the learner goes over each round."""
     max_lag: int = 0
     """Rounds that workers may play ahead of the learner. With 0 the two take turns."""
     fresh_targets: bool = False

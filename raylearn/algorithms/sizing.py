@@ -91,7 +91,7 @@ def common_defaults(facts: Facts) -> Defaults:
 
 
 def layered(*each: Defaults) -> Defaults:
-    """Later ones win."""
+    """Merges layers of defaults, of which the later ones win."""
     merged: Defaults = {}
     for defaults in each:
         for section, values in defaults.items():

@@ -93,7 +93,7 @@ def check_exploration(config: Config, plan: Plan, parts: Parts) -> Exploration:
 
 
 def check_budget(config: Config, plan: Plan, parts: Parts) -> None:
-    """For a new run. Imitating demonstrations is learning too."""
+    """Refuses a new run that is too short to learn anything. Imitating demonstrations is learning too."""
     first, steps = parts.first_update(plan), config.stop.steps
     # Every env plays the last step, so a run may end a little later than it was told to.
     overshoot = config.rollout.workers * config.rollout.envs_per_worker - 1

@@ -30,7 +30,7 @@ def check_sizes(config: Config, model: ModelSpec) -> None:
 
 
 def check_memory(config: Config, plan: Plan, parts: Parts) -> None:
-    """For a run on this machine."""
+    """Refuses a run that cannot fit into this machine's memory."""
     task, rollout = plan.task, config.rollout
     actors = rollout.workers + config.learner.replicas + config.replay.shards
     if config.runtime == "ray":

@@ -72,7 +72,7 @@ def earlier_sweep_identity(shared_settings: State) -> str:
 
 
 def upgraded_tensors(state: State, version: int) -> State:
-    """For a checkpoint, or a file of a replay snapshot."""
+    """Upgrades a checkpoint, or a file of a replay snapshot."""
     if "shards" in state:
         return {"shards": [{"unit": None, **header} for header in state["shards"]]}
     if "learner" not in state:

@@ -112,7 +112,7 @@ class Planner:
             raise SettingError("evaluation.env", "has the {} space {}, but the training env has {}".format(*mismatch))
 
     def refuse_unsaved_statistics(self) -> None:
-        """For a new run. One that was begun with such an env can still be resumed and evaluated."""
+        """Only a new run calls this. One that was begun with such an env can still be resumed and evaluated."""
         for wrapper in (*self.description.kept_normalizers, *self._evaluation_description.kept_normalizers):
             if self._written.env.replace_normalizers:
                 cause = f"{wrapper.__name__} keeps statistics that cannot be saved, so the trained policy would be "

@@ -88,7 +88,7 @@ def _defaults_table(name: str, kind: type[Algorithm[Any]]) -> str:
 
 
 def settings_reference() -> str:
-    """In Markdown."""
+    """Returns the whole reference as Markdown."""
     tables = [_table("top level", _rows(Config, ""))]
     tables += [
         _table(name, _rows(kind, f"{name}.")) for name, kind in Config.sections().items() if name not in ALGORITHMS

@@ -59,7 +59,7 @@ class Config(BuiltInSections):
     """A validated config. Make one with `raylearn.load_config`."""
 
     format_version: Annotated[Integer, Field(ge=1)] = FORMAT_VERSION
-    """Of the config's format."""
+    """The version of the config's format."""
     algorithm: Annotated[Reference, AnyCase] = Field(
         default=DEFAULT_ALGORITHM,
         description=", ".join(f"`{name}`" for name in BUILT_IN)

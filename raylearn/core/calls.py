@@ -50,7 +50,7 @@ def payload_count(method: Callable[..., object]) -> int:
 @dataclass(frozen=True)
 class Placement:
     resources: Mapping[str, float] = field(default_factory=dict)
-    """By Ray's names: CPU, GPU, memory and custom ones."""
+    """What it reserves, under Ray's names: CPU, GPU, memory and custom ones."""
     threads: int = 1
     spread: bool = False
     near: object = None
@@ -96,7 +96,7 @@ class FailureCause(Enum):
     """It cannot go on either, and is not worth saving."""
     DIED = auto()
     INTERRUPTED = auto()
-    """As the driver asked. The actor is well."""
+    """The call ended early because the driver asked for that. The actor is well."""
 
 
 class CallError(Exception):
@@ -135,7 +135,7 @@ class Runtime(Protocol):
         """The earliest in the list that has finished, or None after the timeout."""
 
     def get(self, call: Call) -> CallResult:
-        """Of a finished call. Raises CallError or PayloadLostError."""
+        """Returns the result of a finished call. Raises CallError or PayloadLostError."""
 
     def fetch(self, payload: Payload[Content], timeout_seconds: float) -> Content:
         """Raises PayloadLostError."""

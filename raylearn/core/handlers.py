@@ -35,7 +35,7 @@ def handling(number: int, handler: Handler) -> Iterator[None]:
 
 
 def disregard(*numbers: int) -> None:
-    """For good. A signal that is blocked or ignored would stay so in every program that this process starts."""
+    """Handles these signals by doing nothing. One that is blocked or ignored would stay so in child programs."""
     for number in numbers:
         signal.signal(number, lambda *_: None)
         _own.append((number, signal.getsignal(number)))

@@ -1,6 +1,6 @@
-"""Signs of life from within a long call, and the places at which it can be cut short.
+"""Heartbeats that show a long call's progress, and are the places at which it can be cut short.
 
-A process serves one call at a time, so it has one pulse.
+A process serves one call at a time, so it has one count of beats.
 """
 
 import threading

@@ -19,14 +19,14 @@ def plain_text(name: object) -> str:
 
 
 def as_number(value: object) -> float | None:
-    """None for anything but one finite number or flag."""
+    """Returns None for anything but one finite number or flag."""
     if isinstance(value, np.ndarray | np.generic) and value.size == 1 and value.dtype.kind in "biuf":
         value = float(value.item())
     return float(value) if isinstance(value, int | float) and abs(value) < _LARGEST else None
 
 
 def numbers_in(info: object) -> dict[str, float]:
-    """Those of a nested dict are named `outer/inner`. Flags stay booleans."""
+    """A number in a nested dict is named `outer/inner`. Flags stay booleans."""
     return dict(islice(_walk(info, "", _DEEPEST), MOST_NAMES))
 
 

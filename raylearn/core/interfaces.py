@@ -21,7 +21,7 @@ class Weights(TypedDict):
     buffers: dict[str, np.ndarray]
     standardizer: Standardizer | None
     value_scale: ValueScale | None
-    """None: the model's values are in the rewards' own units."""
+    """The scale of the model's values. It is None while they are in the rewards' own units."""
     shared: State
     """What the learner shares with workers and a finished policy does not need."""
 
@@ -42,7 +42,7 @@ class EnvChange(NamedTuple):
     name: str
     arguments: tuple[Any, ...]
     keywords: dict[str, Any] | None
-    """None: the one argument is an attribute's new value. Otherwise a method is called."""
+    """The keywords of a method's call. If they are None, the one argument is an attribute's new value."""
 
     @property
     def sets_attribute(self) -> bool:
@@ -56,7 +56,7 @@ class Clock(NamedTuple):
     progress: float = 0.0
     """The share of its budget that is spent."""
     env_changes: tuple[EnvChange, ...] = ()
-    """For a worker: those that it may not have made yet."""
+    """The changes that the worker which gets this may not have made yet."""
 
 
 class NormalizerStats(NamedTuple):
@@ -66,7 +66,7 @@ class NormalizerStats(NamedTuple):
     returns: ReturnStats | None
     exploration: State | None
     episodes: int = 0
-    """How many have ended."""
+    """How many episodes have ended."""
 
 
 RECENT_EPISODES = 100
@@ -75,10 +75,10 @@ RECENT_EPISODES = 100
 
 class EpisodeStats(NamedTuple):
     score: float
-    """Raw: before clipping, scaling and bonuses."""
+    """The sum of the raw rewards, before clipping, scaling and bonuses."""
     length: int
     numbers: dict[str, float] = {}  # noqa: RUF012
-    """Of its last `info`."""
+    """The numbers in its last `info`."""
 
 
 @dataclass
@@ -104,16 +104,16 @@ class Report:
     samples: int = 0
     """Transitions made, or learned from."""
     version: int = 0
-    """Of the weights that were used, or that result."""
+    """The version of the weights that a worker used, or that a learner has reached."""
     scores: list[float] = field(default_factory=list)
     """The raw score of each episode that ended."""
     episodes: list[EpisodeStats] = field(default_factory=list)
     """The last RECENT_EPISODES of those episodes."""
     metrics: dict[str, float] = field(default_factory=dict)
     has_stats: bool = False
-    """A worker's notes hold something."""
+    """Whether the worker has statistics for the learner."""
     rewards: RewardSizes = field(default_factory=RewardSizes)
     longest_episode: int = 0
-    """In steps, finished or not."""
+    """The steps of the longest episode, finished or not."""
     has_time_limit: bool = False
     """An episode was cut off."""

@@ -21,7 +21,7 @@ class Standardizer(TypedDict):
 
 
 class ObservationStats(moments.Moments):
-    """Of each numeric feature."""
+    """The moments and the range of each numeric feature."""
 
     lowest: np.ndarray
     highest: np.ndarray
@@ -63,9 +63,10 @@ def merge_inputs(first: ObservationStats, second: ObservationStats) -> Observati
 def standardizer(seen: ObservationStats, dtype: np.dtype) -> Standardizer:
     """A feature that has not varied yet reads as 0, so that its first change cannot swamp the others.
 
-    A flag that is rarely set has a tiny deviation, and would read as huge. The variance over its bound
-    (mean − lowest)·(highest − mean) (Bhatia and Davis 2000) is 1 for a feature with two values and near 0 for a bell
-    curve; the deviation counts as at least that share of half the range. So a flag moves by 2, however rare it is.
+    A feature that has only two values is scaled by the distance between them, so that a rare value does not become a
+    huge input. The variance over its bound (mean − lowest)·(highest − mean) (Bhatia and Davis 2000) tells such a
+    feature: that ratio is 1 for two values and near 0 for a bell curve. The deviation counts as at least that share of
+    half the range.
     """
     mean, variance = seen["mean"], seen["variance"]
     below, above = np.maximum(mean - seen["lowest"], 0), np.maximum(seen["highest"] - mean, 0)

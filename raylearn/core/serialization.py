@@ -41,7 +41,7 @@ class UnsavedValue:
 
 
 def encode(value: Any) -> Any:
-    """As dicts with keys of text, lists, text, numbers and None. Any other type is a dict with a key like `$tuple`."""
+    """Turns a value into plain YAML. A type that YAML lacks becomes a dict with a key like `$tuple`."""
     kind = type(value)
     if kind is str and (public := without_credentials(value)) != value:
         return encode(UnsavedValue(PRIVATE_URI, UnsavedValue.of(public).fingerprint))
@@ -118,7 +118,7 @@ def _decode_dict(stored: dict[str, Any]) -> Any:
 
 
 def find_unsaved(values: Any, key: str = "") -> dict[str, UnsavedValue]:
-    """Among decoded values, by dotted key."""
+    """Finds the placeholders among decoded values, and returns them by dotted key."""
     if isinstance(values, UnsavedValue):
         return {key: values}
     found: dict[str, UnsavedValue] = {}

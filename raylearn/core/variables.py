@@ -31,7 +31,7 @@ def find_references(values: Any, path: KeyPath = ()) -> References:
 
 
 def substituted(values: Any, section: KeyPath = ()) -> Any:
-    """With the variables' values, as text. `section` is for the message about one that is not set."""
+    """Puts in the variables' values, as text. `section` is for the message about one that is not set."""
     filled = {}
     for path, text in find_references(values).items():
         for name in REFERENCE.findall(text):

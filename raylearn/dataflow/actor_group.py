@@ -19,7 +19,7 @@ _FAILURES_PER_DEATH = 0.25
 _POLL_SECONDS = 0.1
 _CLOSE_SECONDS = 1.0
 _LOOK_SECONDS = 0.5
-_LOOK_SECONDS_PER_MEMBER = 0.01  # asking for a pulse takes up to a tenth of that
+_LOOK_SECONDS_PER_MEMBER = 0.01  # asking for a heartbeat takes up to a tenth of that
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
@@ -39,7 +39,7 @@ class KeepsFailingError(TrainingError):
 
 
 class ActorLostError(Exception):
-    """The actor failed before it answered. The crew is already replacing it."""
+    """The actor failed before it answered. The group is already replacing it."""
 
 
 @dataclass
@@ -119,7 +119,7 @@ class ActorGroup:
         self._take_one_of([call for call, each in self._pending.items() if call is oldest_ordered or not each.ordered])
 
     def take_side_call(self) -> None:
-        """The same, while learning stands still."""
+        """Handles one finished side call, while learning stands still."""
         self._take_one_of([call for call, pending in self._pending.items() if not pending.ordered])
 
     def _take_one_of(self, candidates: list[Call]) -> None:
@@ -144,7 +144,7 @@ class ActorGroup:
         return not waiting or self.runtime.shortfall([member.place() for member in waiting]) is not None
 
     def remove(self, member: ManagedActor[Any]) -> None:
-        """For good."""
+        """Stops an actor without replacing it."""
         self._lose(member)
         self.members.remove(member)
 

@@ -51,7 +51,7 @@ class FlowContext:
     start: InitialState | None = None
     """What a new run's learner begins with, in place of random weights."""
     demonstrations: Demonstrations | None = None
-    """For a learner that keeps them."""
+    """The demonstrations, if the learner keeps them for its minibatches."""
 
 
 @dataclass
@@ -91,7 +91,7 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
         self._first_step = self.steps
         self._steps_in_flight = 0
         self._samples_reported = 0
-        """By the present learner."""
+        """The samples that the present learner has reported."""
         self._worker_states: dict[str, State] = dict(saved["workers"]) if saved else {}
 
     @abstractmethod

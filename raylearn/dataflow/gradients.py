@@ -18,7 +18,7 @@ class GradientSizes:
     lead: int
     """A worker goes on while at most this many of its results are still on their way into the weights."""
     shares_memory: bool
-    """The workers update the learner's memory themselves, and it only takes their notes."""
+    """The workers update the learner's memory themselves, and it only takes their statistics."""
 
 
 class GradientFlow(Flow[WorkerBlock, WorkerBlock]):

@@ -36,14 +36,14 @@ class ManagedActor(Generic[Component]):
     busy_seconds: float = 0.0
     ordered_calls: int = 0
     heard_at: float = field(default_factory=time.monotonic)
-    """Its last answer, or sign of progress."""
+    """When it last answered, or showed progress."""
     answered_at: float = 0.0
     beats: int = 0
     heartbeat_seconds: float = 0.0
     quiet_seconds: float = 0.0
     """How long it has owed an answer without any progress."""
     longest_quiet_seconds: float = 0.0
-    """Of the times after which it did go on."""
+    """The longest silence after which it did go on."""
     running_seconds: float = 0.0
     """How long its present call has taken so far."""
 

@@ -60,7 +60,7 @@ class QueuedFlow(Flow[WorkerBlock, WorkerBlock]):
         self._sizes = sizes
         self.closing_steps = max(self.closing_steps, (sizes.max_lag + 2) * sizes.workers * sizes.block_steps)
         self._rounds: deque[_Round[WorkerBlock]] = deque()
-        """Those that are not yet with the learner."""
+        """The rounds that have not yet gone to the learner."""
         self._start_learners(learner, sizes.replicas)
         self._start_workers(worker, sizes.workers)
 
@@ -84,7 +84,7 @@ class QueuedFlow(Flow[WorkerBlock, WorkerBlock]):
                 self._work(worker, own.steps_left, partial(self._arrived, own), otherwise=own.reopen)
 
     def _open_round(self) -> bool:
-        """Unless the run's steps are all given out. The last round is as short as they allow."""
+        """Opens a round, unless the run's steps are all given out. The last one is as short as they allow."""
         sizes = self._sizes
         first_step = self.steps + sum(slot.steps_left for each in self._rounds for slot in each.slots)
         round_steps = min(self.context.step_limit - first_step, sizes.workers * sizes.block_steps)

@@ -31,7 +31,7 @@ class RateLimiter:
         return self._ratio is None or self._unspent + earning * self._ratio < self._slack_samples
 
     def allowed_samples(self, at_most: int) -> int:
-        """Whole batches only."""
+        """Returns how many samples may be drawn now, in whole batches."""
         if self._warmup_left:
             return 0
         return (

@@ -54,7 +54,7 @@ class _Draw:
     samples: int
     shards_left: int
     parts: dict[int, Payload[ReplaySample | None]] = field(default_factory=dict)
-    """By the shard's index."""
+    """What each shard has drawn, by the shard's index."""
 
 
 def split_samples(samples: int, masses: np.ndarray, offset: float) -> np.ndarray:

@@ -27,11 +27,11 @@ class EnvIdentity(NamedTuple):
     env_index: int = 0
     """No other live copy of the run has it."""
     worker_index: int = 0
-    """As RLlib counts: workers from 1."""
+    """Workers are counted from 1, as RLlib does."""
     vector_index: int = 0
     workers: int = 0
     seed: int | None = None
-    """For the global generators of the process."""
+    """The seed for the global generators of the process."""
 
 
 class EnvContext(dict[str, Any]):

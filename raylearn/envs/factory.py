@@ -34,7 +34,7 @@ class WrappedEnv(NamedTuple):
     replaced: list[type]
     """The classes of the normalizing wrappers that were taken out."""
     kept_normalizers: list[type]
-    """Those of the ones that stay."""
+    """The classes of the normalizing wrappers that stay."""
 
 
 class EnvFactory:

@@ -43,7 +43,7 @@ def row_with_every_key(infos: dict[str, Any]) -> dict[str, Any]:
 
 
 def batch_infos(infos: list[tuple[int, dict[str, Any]]], length: int) -> dict[str, Any]:
-    """From rows and their infos. Values that do not stack as numbers become an array of objects."""
+    """Batches the infos of some rows. Values that do not stack as numbers become an array of objects."""
     by_key: dict[str, list[tuple[int, Any]]] = {}
     for row, info in infos:
         for key, value in info.items():

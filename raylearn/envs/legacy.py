@@ -39,7 +39,7 @@ class LegacyEnv(gymnasium.Env[Any, Any]):
         return getattr(self.env, name)
 
     def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
-        """On the layer that has it. The old wrappers read through to the env, but would keep what is written."""
+        """Sets it on the layer that has it. Old wrappers read through to the env, but would keep what is written."""
         layer = self.env
         while layer is not self._inner and name not in dir(layer):
             layer = layer.env

@@ -48,7 +48,7 @@ def in_order_of(space: Any, mask: Any) -> Any:
 
 
 def _entries(values: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Those of a nested dict are named `outer/inner`."""
+    """An entry of a nested dict is named `outer/inner`."""
     for key, value in values.items() if isinstance(values, Mapping) else ():
         yield f"{prefix}{key}", value
         yield from _entries(value, f"{prefix}{key}/")
@@ -183,7 +183,7 @@ class MaskFromInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 class LateMaskCheck(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """For an env whose first reset gave no mask. The model then has none, so a later one could only be dropped."""
+    """Refuses a mask from an env whose first reset gave none. The model has no place for it, so it would be lost."""
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)

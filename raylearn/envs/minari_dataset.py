@@ -22,7 +22,7 @@ _DATASET_ID = re.compile(r"[\w/.-]+-v\d+")
 
 
 def load_dataset(name: str) -> Any:
-    """From its folder, or from Minari's own by id. Nothing is downloaded."""
+    """Loads a dataset from its folder, or by id from Minari's own folder. Nothing is downloaded."""
     folder = Path(name).expanduser()
     if not folder.is_dir() and not _DATASET_ID.fullmatch(name):
         raise InputError(f"cannot take {name!r}; give {_SOURCES}")

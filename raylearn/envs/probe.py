@@ -36,7 +36,7 @@ class EnvDescription(NamedTuple):
     replaced: list[type]
     kept_normalizers: list[type]
     text_leaves: list[nest.Path]
-    """Those that are left out."""
+    """The leaves of text, which are left out of the observations."""
     seconds: float
     attributes: frozenset[str]
     """The names that the env and its wrappers have after a reset."""

@@ -159,7 +159,7 @@ def require_rule(reference: object, key: str, built_in: dict[str, str] | None = 
 
 
 def text_leaves(space: Any, path: nest.Path = ()) -> Iterator[nest.Path]:
-    """Those inside a Dict or Tuple. MiniGrid has a space of its own for its mission, known by its dtype."""
+    """Yields the paths of text inside a Dict or Tuple. MiniGrid's space for its mission is known by its dtype."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, child in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
             yield from text_leaves(child, (*path, key))
@@ -202,7 +202,7 @@ def layers_of(env: Any) -> list[Any]:
 
 
 def normalizers_in(layers: list[Any]) -> list[Any]:
-    """But for those whose statistics the user has fixed, which are the same in every copy."""
+    """A normalizer whose statistics the user has fixed does not count, since it is the same in every copy."""
     names = {kind.__name__ for kind in NORMALIZERS}
     return [layer for layer in layers if names & _ancestry(layer) and getattr(layer, "update_running_mean", True)]
 

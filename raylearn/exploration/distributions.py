@@ -33,7 +33,7 @@ class Distribution(ABC):
 
     @abstractmethod
     def zeros(self) -> Tensor:
-        """float32 [batch]."""
+        """Returns a float32 zero for each row."""
 
     @abstractmethod
     def mode(self) -> nest.Nest: ...
@@ -74,7 +74,7 @@ class Distribution(ABC):
 
 
 class Categorical(Distribution):
-    """From logits or Q-values [batch, choices]. Nonzero entries of `mask` are the legal choices."""
+    """Takes logits or Q-values of [batch, choices]. Nonzero entries of `mask` are the legal choices."""
 
     def __init__(self, logits: Tensor, mask: Tensor = None, *, framework: str | None = None) -> None:
         self.ops, self._framework = _operations(logits, framework), framework

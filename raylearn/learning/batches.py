@@ -30,7 +30,7 @@ class Inputs(NamedTuple):
     [time, sequence], flattened. For any other, each row counts as a sequence."""
 
     leaves: dict[str, Tensor]
-    """By the name of each leaf of the observation space."""
+    """The observations, by the name of each leaf of their space."""
     mask: Tensor | None
     first_states: Tensor | None = None
     ended: Tensor | None = None
@@ -100,7 +100,7 @@ class Transitions(NamedTuple):
     noise: Tensor | None = None
     """With critics: standard normal, [rows, 2, reals], for sampling an action at each of the two observations."""
     teaching: MarginTerms | None = None
-    """While some rows are demonstrations whose actions should be preferred."""
+    """This is set while some rows are demonstrations whose actions should be preferred."""
     value_limit: Tensor | None = None
     """A scalar that no true value's size can reach, by the rewards seen so far."""
 
@@ -164,13 +164,13 @@ class Trajectories(NamedTuple):
     values: np.ndarray
     """`Prediction.value` of each step's observation, under the learner's weights."""
     next_values: np.ndarray
-    """The same of the observation that the step led to, which at a time limit is the episode's last."""
+    """The value of the observation that the step led to, which at a time limit is the episode's last."""
     log_probs: np.ndarray
-    """Of the actions, under the learner's weights."""
+    """The actions' log-probabilities under the learner's weights."""
     acting_log_probs: np.ndarray
-    """Under the weights that the worker had."""
+    """Their log-probabilities under the weights that the worker had."""
     behaviour_log_probs: np.ndarray
-    """Under the exploration strategy; the same as those, if it samples the policy."""
+    """Their log-probabilities under the exploration strategy, which differ unless it samples the policy."""
 
 
 class Steps(NamedTuple, Generic[Targets]):
@@ -179,7 +179,7 @@ class Steps(NamedTuple, Generic[Targets]):
     observations: Inputs
     actions: nest.Nest
     acting_log_probs: Tensor
-    """Of the actions, under the weights that the worker had."""
+    """The actions' log-probabilities under the weights that the worker had."""
     targets: Targets
     """These rows of what the loss's `targets` returned."""
 

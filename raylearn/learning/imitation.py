@@ -60,7 +60,7 @@ class _ImitationLoss(TrajectoryLoss[DemonstrationSettings, Any]):
 
 
 def imitate(task: Task, demonstrations: Demonstrations, start: InitialState | None) -> InitialState:
-    """On this process's CPU. Also gives the normalizers their first statistics."""
+    """Trains on this process's CPU, and gives the normalizers their first statistics."""
     steps, settings = demonstrations
     plain = replace(task, exploration={"type": "stochastic_sampling"})
     optimizer = LearnerSettings(lr=constant(_LR), lr_decay=True, batch_size=_BATCH_SIZE, device="cpu")

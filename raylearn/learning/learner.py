@@ -32,7 +32,7 @@ class UpdateResult(NamedTuple):
 class LearnerSnapshot(NamedTuple):
     state: State
     samples: int
-    """Learned from since this learner was built."""
+    """The samples that this learner has learned from since it was built."""
 
 
 class InitialState(Statistics):
@@ -126,7 +126,7 @@ class Learner(ABC, Generic[Block]):
         return UpdateResult(report, Payload(weights), Payload(update.errors))
 
     def merge_stats(self, stats: NormalizerStats) -> Weights:
-        """Without learning anything."""
+        """Moves the normalizers without learning anything."""
         self._merge_all([stats], 0)
         self._restandardize()
         return self._current_weights()
@@ -173,7 +173,7 @@ class Learner(ABC, Generic[Block]):
             self.exploration.load_state_dict(state["exploration"])
 
     def open_group(self, host: str) -> int:
-        """On the first replica: listen for the others. Returns the port."""
+        """Makes the first replica listen for the others. Returns the port."""
         raise TypeError("this learner has no replicas")
 
     def join_group(self, own_host: str, first_host: str, port: int) -> None:

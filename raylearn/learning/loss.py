@@ -29,7 +29,7 @@ class Network(Protocol):
     def __call__(self, observations: Inputs) -> Prediction: ...
 
     def frozen(self, observations: Inputs) -> Prediction:
-        """The same, without a gradient."""
+        """Predicts without a gradient."""
 
 
 class Losses(NamedTuple):
@@ -40,7 +40,7 @@ class Losses(NamedTuple):
     metrics: Mapping[str, Tensor] = {}
     """Tensors whose means are logged under these names."""
     errors: Tensor | None = None
-    """With replay: one for each row. Their sizes are the new priorities."""
+    """A loss for replay gives an error for each row. Their sizes are the new priorities."""
 
 
 class Loss(ABC, Generic[OwnSettings]):

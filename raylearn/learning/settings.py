@@ -55,7 +55,7 @@ class LearnerSettings(Settings):
     and for large layers."""
 
     def on_real_device(self) -> "LearnerSettings":
-        """In the learner's process. Ray may have counted a GPU that PyTorch cannot use."""
+        """Settles `auto` in the learner's process, since Ray may have counted a GPU that PyTorch cannot use."""
         if self.device != "auto":
             return self
         import torch

@@ -124,7 +124,7 @@ class Model(nn.Module):
     def predict(
         self, observations: Tensors, state: torch.Tensor | None, ended: torch.Tensor | None, mask: torch.Tensor | None
     ) -> Prediction:
-        """The same outputs as a loss sees them."""
+        """Returns the outputs of `forward` as a loss sees them."""
         return self.head.predict(self._through_trunk(observations, state, ended)[0], mask)
 
     def _through_trunk(

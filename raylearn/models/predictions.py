@@ -32,7 +32,7 @@ class Prediction(ABC):
 
     @property
     def q(self) -> Tensor:
-        """[batch, actions]."""
+        """The Q-values, as [batch, actions]."""
         raise TypeError("this model has no Q-values; they need a QHead")
 
     def q_of(self, actions: nest.Nest) -> Tensor:

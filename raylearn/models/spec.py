@@ -80,7 +80,7 @@ class ModelSettings(Settings):
 class Standardizers(NamedTuple):
     numbers: Standardizer | None
     images: dict[str, Standardizer]
-    """By the leaf's name, for its flattened pixels."""
+    """A standardizer for each image's flattened pixels, by the leaf's name."""
 
 
 @dataclass(frozen=True)

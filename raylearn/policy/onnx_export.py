@@ -97,7 +97,7 @@ class _ExportedPolicy(nn.Module):
 
 
 class Signature(NamedTuple):
-    """By name, each one's type and shape in words."""
+    """The type and shape of each input and output in words, by its name."""
 
     inputs: dict[str, str]
     outputs: dict[str, str]

@@ -147,7 +147,7 @@ class Policy:
 
 
 def load_policy(path: str | os.PathLike[str], checkpoint: str = "best") -> Policy:
-    """From a run folder. `checkpoint` is `best`, `latest` or a checkpoint's name. Needs no Ray or GPU."""
+    """Loads a run folder's policy. `checkpoint` is `best`, `latest` or a checkpoint's name. Needs no Ray or GPU."""
     show_messages()
     folder = RunFolder.existing(path)
     return Policy(folder, folder.checkpoints.load(checkpoint))

@@ -54,7 +54,7 @@ class ObservationReader:
     def read(
         self, observation: Any, info: dict[str, Any] | None, reward: float | None, needs_mask: bool = True
     ) -> ModelInput:
-        """It changes no state."""
+        """Returns the model's input for an observation, without changing any state."""
         frames, mask = self._frames.copy(), self._given_mask(observation, info, needs_mask)
         try:
             if self._with_previous is None:

@@ -45,7 +45,7 @@ def interval_of(values: Sequence[float]) -> tuple[float, float] | None:
 class EpisodeScores:
     episodes: list[Episode]
     scores: list[float]
-    """An episode that failed counts as the worst that any player had."""
+    """An episode that failed counts as the worst that the policy or any rival had."""
     were_identical: bool
     """The seeds made no difference, so the episodes say nothing about other episodes."""
 
@@ -70,7 +70,7 @@ class Scores(EpisodeScores):
     gifs: dict[Path, bool]
     """Each GIF, and whether it was cut off at MAX_GIF_FRAMES."""
     rivals: dict[str, EpisodeScores]
-    """On the same episodes."""
+    """How each rival did in the same episodes."""
     is_held_out: bool
 
     def leads(self, rival: str) -> list[float]:

@@ -21,7 +21,7 @@ class FrameParcel(NamedTuple):
     """Tells one worker's numbering from another's."""
     first_number: int
     frames: np.ndarray
-    """Compressed."""
+    """The new frames, compressed."""
     still_needed: np.ndarray
     """The numbers that later parcels' stacks may use again."""
 
@@ -76,7 +76,7 @@ class FramePacker:
 
 
 def _are_equal(frames: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """bool [rows, frames]."""
+    """Compares frame by frame, and returns flags of [rows, frames]."""
     return np.asarray((frames == others).all(axis=tuple(range(2, frames.ndim))))
 
 
@@ -122,7 +122,7 @@ class FrameRing:
         return expand(self._frames.take(ids % self.capacity, axis=0), self._shape, self._dtype)
 
     def export(self, wanted: range) -> State:
-        """Those that are still here. `frames_lost_until` marks the end of those that are not."""
+        """Returns the wanted frames that are still here. `frames_lost_until` marks the end of those that are not."""
         ids = np.arange(max(wanted.start, self.oldest_id), wanted.stop)
         lost_until = min(wanted.stop, self.oldest_id) if len(ids) < len(wanted) else 0
         return {"frame_ids": ids, "frames": self.read(ids), "frames_lost_until": lost_until}

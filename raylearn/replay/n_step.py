@@ -33,13 +33,13 @@ def n_step_returns(
 
 class Windows(NamedTuple):
     before: nest.Nest
-    """Of each window's first step."""
+    """What was pushed as `before` with each window's first step."""
     returns: np.ndarray
     """The discounted sum of its rewards."""
     discounts: np.ndarray
     """The product of its discounts."""
     after: nest.Nest
-    """Of its last step."""
+    """What was pushed as `after` with each window's last step."""
 
 
 class NStep:

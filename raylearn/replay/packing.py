@@ -28,7 +28,7 @@ class ObservationPacking:
         return {name: values for name, values in observations.items() if name not in names}
 
     def leaves(self, stacks: np.ndarray) -> Observations:
-        """From [..., depth, frame_bytes]."""
+        """Unpacks the leaves from bytes of [..., depth, frame_bytes]."""
         parts = np.split(stacks, np.cumsum(self._widths)[:-1], -1)
         return {
             leaf.name: np.ascontiguousarray(part).view(leaf.space.dtype).reshape(*stacks.shape[:-2], *leaf.space.shape)

@@ -148,7 +148,7 @@ class PrioritizedReplay:
         self._set_priorities(slots, values)
 
     def _present(self, ids: np.ndarray) -> np.ndarray:
-        """Those of these items that are still stored."""
+        """Returns the ids of the items that are still stored."""
         return ids[(ids >= self._added - self.capacity) & self._filled[ids % self.capacity]]
 
     def _remove(self, slots: np.ndarray) -> None:

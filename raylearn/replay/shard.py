@@ -52,13 +52,13 @@ class ItemLayout(NamedTuple):
     """For each step of the capacity, before compression, as in a snapshot."""
     stacked: StackedFrames | None = None
     item_steps: int = 1
-    """That an item may span."""
+    """The most steps that an item may span."""
     capacity_steps: int = 1
-    """Of the capacity, for each item that there is room for."""
+    """How many steps of the capacity make room for one item."""
 
     @property
     def least_bytes_each(self) -> int:
-        """In memory, if the frames compress well."""
+        """The memory that a step takes if the frames compress well."""
         if self.stacked is None or not is_worth_compressing(self.stacked.shape, self.stacked.dtype):
             return self.bytes_each
         frame_bytes = math.prod(self.stacked.shape) * np.dtype(self.stacked.dtype).itemsize
@@ -93,7 +93,7 @@ class ReplaySample(NamedTuple):
 
 class ShardStatus(NamedTuple):
     size: int
-    """In steps."""
+    """The steps that the shard holds."""
     total_priority: float
 
 
@@ -127,7 +127,7 @@ class ReplayShard(PrioritizedReplay):
         self._frames: FrameRing | None = None
         self._frame_paths: Sequence[nest.Path] = ()
         self._expiring: list[_Run] = []
-        """A heap."""
+        """A heap of items, by the oldest frame that they need."""
         self._frames_lost_until = 0
         if layout.stacked is not None:
             # Each episode brings a frame or two more than it has steps.

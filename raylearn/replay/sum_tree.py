@@ -83,7 +83,7 @@ class SumTree:
         return self._leaves.take(np.asarray(indices))
 
     def set(self, indices: ArrayLike, priorities: ArrayLike) -> None:
-        """Of repeated indices the last wins. Bad input changes nothing."""
+        """If an index is repeated, its last priority wins. Bad input changes nothing."""
         slots, values = np.ravel(indices), np.array(priorities, np.float64)
         values = np.full(len(slots), values) if values.ndim == 0 else values.ravel()
         if len(slots) != len(values):

@@ -20,9 +20,9 @@ from raylearn.models.spec import ModelSpec
 
 class Choice(NamedTuple):
     actions: nest.Nest
-    """As the model sees them."""
+    """The actions as the model sees them."""
     env_actions: nest.Nest
-    """As the envs take them."""
+    """The same actions as the envs take them."""
     log_probs: np.ndarray
     behaviour_outputs: np.ndarray
 

@@ -26,12 +26,12 @@ GifFactory = Callable[[int], GifWriter | None]
 class Episode:
     seed: int
     score: float = 0.0
-    """Until it ended, was cut off or failed."""
+    """The sum of its rewards until it ended, was cut off or failed."""
     length: int = 0
     capped: bool = False
     """The episode was still going at the step limit."""
     numbers: dict[str, float] = field(default_factory=dict)
-    """Of its last `info`."""
+    """The numbers in its last `info`."""
     failure: str = ""
     """Why the env could not finish it; empty if it could."""
     checksum: int = 0
@@ -49,7 +49,7 @@ def counted_scores(episodes: Sequence[Episode], worst_elsewhere: float = math.in
 
 
 def describe_failures(episodes: Sequence[Episode]) -> str:
-    """Empty if none failed."""
+    """Returns an empty text if none failed."""
     if not (failed := [episode for episode in episodes if episode.failure]):
         return ""
     first = f"the one with seed {failed[0].seed}, after {failed[0].length:,} steps: {failed[0].failure}"

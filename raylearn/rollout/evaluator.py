@@ -75,7 +75,7 @@ class EvaluationResult(NamedTuple):
     further_episodes: list[Episode]
     clip: Clip | None
     samples: bool
-    """Whether these were played by sampling the actions."""
+    """Whether the episodes were played by sampling the actions."""
     were_identical: bool
 
 

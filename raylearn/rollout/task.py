@@ -44,7 +44,7 @@ class RolloutSettings(Settings):
 
     @property
     def episodes_at_once(self) -> int:
-        """In an evaluation. Hosted or single envs may not bear company, so they keep a worker's count."""
+        """How many an evaluation plays side by side. Envs that may need a process each keep a worker's count."""
         if self.vector == "native":  # a batched simulator may have many more
             return max(self.envs_per_worker, MAX_SIDE_BY_SIDE) if self.envs_per_worker > 1 else 1
         return self.envs_per_worker if self.is_hosted or self.envs_per_worker == 1 else MAX_SIDE_BY_SIDE
@@ -65,11 +65,11 @@ class RolloutSettings(Settings):
         return self.identities(self.workers, count, seed)
 
     def scoring_identities(self, count: int, seed: int | None) -> list[EnvIdentity]:
-        """For the evaluate command, and a loaded policy."""
+        """The identities of the envs of the evaluate command, and of a loaded policy."""
         return self.identities(self.workers + 1, count, seed)
 
     def identities(self, owner: int, count: int, seed: int | None) -> list[EnvIdentity]:
-        """`owner` counts the workers from 0, and then those two."""
+        """`owner` counts the workers from 0, then the evaluator, and then the evaluate command."""
         first = min(owner, self.workers) * self.envs_per_worker + max(0, owner - self.workers) * self.episodes_at_once
         seeds = [None if seed is None else derive_seed(seed, row) for row in range(count)]
         return [EnvIdentity(first + row, owner + 1, row, self.workers, seeds[row]) for row in range(count)]
@@ -90,7 +90,7 @@ class Task:
     resources_per_env: Mapping[str, float]
     timeout_seconds: float
     wait_seconds: float
-    """For resources that the cluster lacks."""
+    """How long to wait for resources that the cluster lacks."""
 
     @property
     def stacks_frames(self) -> bool:

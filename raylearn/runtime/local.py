@@ -27,7 +27,7 @@ class _StoredCopy:
 
 
 def _delivered(argument: object) -> Any:
-    """As an actor would get it: a copy, with its payloads opened."""
+    """Returns the argument as an actor would get it: a copy, with its payloads opened."""
     if isinstance(argument, Payload | list):
         return map_payloads(_StoredCopy.load, argument)
     return _StoredCopy(argument).load()

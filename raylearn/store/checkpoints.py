@@ -98,7 +98,7 @@ class Checkpoints:
         return self.best_path.rename(path)
 
     def remove_leftovers(self) -> None:
-        """Of writes that a kill cut short."""
+        """Removes what is left of writes that a kill cut short."""
         for path in self.folder.iterdir():
             if _PARTIAL_NAME.fullmatch(path.name):
                 path.unlink()

@@ -42,7 +42,7 @@ class _ThinnedCurve:
 
 
 class _Curves:
-    """Those of one run's metrics that may be plotted."""
+    """The metrics of one run that may be plotted."""
 
     def __init__(self, run_folder: Path, metrics: Sequence[str]) -> None:
         self.names: set[str] = set()

@@ -50,7 +50,7 @@ class Remote:
             raise kind(f"cannot use {self._uri}: {describe(error)}") from error
 
     def _local_files(self) -> dict[str, tuple[int, int]]:
-        """Without a snapshot that is not whole yet. Another thread may be writing and deleting meanwhile."""
+        """Leaves out a snapshot that is not whole yet. Another thread may be writing and deleting meanwhile."""
         snapshots = [manifest.parent for manifest in self._local.glob(f"checkpoints/replay-*/{_MANIFEST}")]
         files = {}
         for folder in [self._local, self._local / "tensorboard", self._local / "checkpoints", *snapshots]:

@@ -68,7 +68,7 @@ class RunFolder:
 
     @staticmethod
     def existing(location: str | os.PathLike[str]) -> "RunFolder":
-        """For reading, also while it is being written."""
+        """Opens a run for reading, also while it is being written."""
         folder = RunFolder(location)
         folder.require_run()
         folder.download(with_replay=False)

@@ -38,7 +38,7 @@ def conclude(ledger: Ledger, contests: list[list[Trial]]) -> str:
 
 
 def _plot(ledger: Ledger, standings: list[Standing]) -> str:
-    """Of the best settings. Returns where it is, or why there is none."""
+    """Plots the best settings. Returns where the plot is, or why there is none."""
     runs = [ledger.location(trial.folder) for standing in standings[:_MOST_CURVES] for trial in standing.scored]
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch) / "curves.png"

@@ -24,12 +24,12 @@ _LONGEST_SLUG = 60
 class Trial:
     folder: str
     point: Point
-    """Without credentials."""
+    """The settings that this trial tries, without credentials."""
     seed: int
     status: Literal["open", "finished", "stopped early", "failed"] = "open"
     error: str = ""
     scores: list[float] = field(default_factory=list)
-    """Of its best checkpoint, on fresh episodes."""
+    """The scores of its best checkpoint, on fresh episodes."""
     failed_games: list[int] = field(default_factory=list)
     were_identical: bool = False
     rung_scores: dict[str, float] = field(default_factory=dict)

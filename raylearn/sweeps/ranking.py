@@ -17,7 +17,7 @@ class Standing:
 
     trials: list[Trial]
     worst_score: float
-    """Of any episode of the trials that it is compared with. An episode that failed counts as that."""
+    """The worst episode of the trials that it is compared with. An episode that failed counts as that."""
 
     @property
     def scored(self) -> list[Trial]:
@@ -53,7 +53,7 @@ class Standing:
 
 
 def ranked(trials: list[Trial]) -> list[Standing]:
-    """Of trials that were scored on one env."""
+    """Ranks trials that were scored on one env."""
     by_point: dict[str, list[Trial]] = {}
     for trial in trials:
         by_point.setdefault(identity(trial.point), []).append(trial)
@@ -62,7 +62,7 @@ def ranked(trials: list[Trial]) -> list[Standing]:
 
 
 def table(standings: list[Standing]) -> str:
-    """In Markdown. With one seed the interval is over its episodes, and says nothing of another seed."""
+    """Returns Markdown. With one seed the interval is over its episodes, and says nothing of another seed."""
     has_seeds = len(standings[0].trials) > 1
     interval_title = f"95% interval over {'seeds' if has_seeds else 'episodes'}"
     rows = [["rank", *standings[0].trials[0].point, "score", interval_title, "runs", "best run"]]

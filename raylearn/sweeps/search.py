@@ -43,7 +43,7 @@ def _map_plain(function: Callable[[Any], Any], values: Any) -> Any:
 
 
 class _Range(NamedTuple):
-    """Of whole numbers, if both ends are written as such."""
+    """A range to draw from. It is of whole numbers if both ends are written as such."""
 
     low: float
     high: float

@@ -103,7 +103,7 @@ class _Sweep:
         return self._settings[identity(trial.point)]
 
     def fail_what_cannot_start(self) -> None:
-        """Before Ray starts. If nothing can, that is bad input; some combinations of a grid may well not work."""
+        """Runs before Ray starts. Some points of a grid may well not work, but if none does, that is bad input."""
         errors: dict[str, Exception] = {}
         waiting = [trial for trial in self.ledger.trials if trial.status == "open"]
         for key in dict.fromkeys(identity(trial.point) for trial in waiting):

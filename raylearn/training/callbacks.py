@@ -11,7 +11,7 @@ class Callback:
     """Override any of these. They run in the calling process; return True to stop the run."""
 
     def on_training_start(self, control: "RunControl") -> bool | None:
-        """Before the first step, also of a resume. Keep `control` to log values or to change the training envs."""
+        """Runs before the first step, also of a resume. Keep `control` to log values or to change the envs."""
 
     def on_metrics(self, metrics: dict[str, Any]) -> bool | None:
         """A row of metrics.jsonl."""

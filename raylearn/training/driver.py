@@ -146,7 +146,7 @@ class Training:
 
     @property
     def _total_seconds(self) -> float:
-        """With those before a resume."""
+        """The training time, including that before a resume."""
         return self._seconds_before + self._seconds
 
     def _time_share(self) -> float:
@@ -237,7 +237,7 @@ class Training:
         self._display.wait("an evaluation" if self._stopped_by is None else "the last evaluation")
 
     def _evaluate_final_weights(self, evaluations: Evaluations) -> None:
-        """Of the actors, only the evaluator still matters."""
+        """From here on, the evaluator is the only actor that matters."""
         self._actor_group.keep_only("evaluator")
         has_begun = False
         while self._signals.received is None and self.flow.weights is not None:

@@ -54,7 +54,7 @@ class Evaluations:
         return self._finished.popleft() if self._finished else None
 
     def begin(self, thresholds: ScoreThresholds) -> None:
-        """Unless the evaluator or the learner is being replaced."""
+        """Begins an evaluation, unless the evaluator or the learner is being replaced."""
         steps, weights = self._flow.steps, self._flow.weights
         if not self._member.ready or weights is None:
             return

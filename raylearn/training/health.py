@@ -46,7 +46,7 @@ class _Scores(NamedTuple):
 
 @dataclass
 class _Evidence:
-    """Over the whole run, resumes included."""
+    """What the whole run has shown, resumes included."""
 
     largest_reward: float = 0.0
     longest_episode: int = 0

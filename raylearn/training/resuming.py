@@ -38,7 +38,7 @@ class ResumeState:
     """How often a resume has changed the env that scores are from. Checkpoints record it, so that a best one, which
     holds no env arguments, can be told from that of another env."""
     replay_is_stale: str = ""
-    """Why, if it is."""
+    """Why the stored replay no longer fits. It is empty if the replay does."""
     best_is_stale: str = ""
 
     def clear_stale(self, checkpoints: Checkpoints) -> None:
@@ -121,7 +121,7 @@ def _best_staleness(best: State, saved: State, resolved: ResolvedConfig) -> str:
 
 
 def _changes(checkpoint: State, resolved: ResolvedConfig, mark: str) -> str:
-    """In words; empty if none of the settings with this mark has changed."""
+    """Says which of the settings with this mark have changed. The text is empty if none has."""
     before, now, changed = checkpoint["config"], resolved.stored_config, []
     for key in resolved.marked_keys[mark]:
         section, name = key.split(".")

@@ -47,7 +47,7 @@ class Scoreboard:
         return ScoreThresholds(best, math.inf if self._goal is None else self._goal, self._worst_episode)
 
     def state_dict(self) -> State:
-        """Its part of a step checkpoint."""
+        """Returns the scoreboard's part of a step checkpoint."""
         return {"samples": self.samples, "contest": self._contest, "worst_episode": self._worst_episode}
 
     def note_scores(self, scores: Iterable[float]) -> None:

@@ -95,7 +95,7 @@ class WarmStart:
 class StartingPoint(NamedTuple):
     start: InitialState | None = None
     demonstrations: Demonstrations | None = None
-    """Those that the learner keeps."""
+    """The demonstrations, if the learner keeps them."""
 
 
 def demonstrations_for(resolved: ResolvedConfig, is_resumed: bool) -> Demonstrations | None:

@@ -17,12 +17,12 @@ from raylearn.core.scales import Standardizer
 class Gradient(NamedTuple):
     values: np.ndarray
     version: int
-    """Of the weights it was computed with."""
+    """The version of the weights that it was computed with."""
     steps: int
 
 
 class VectorShape(NamedTuple):
-    """Of the flat parameter vector."""
+    """The layout of the flat parameter vector."""
 
     size: int
     value_slices: list[slice]

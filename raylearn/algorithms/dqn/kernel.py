@@ -18,7 +18,7 @@ class _Outputs(NamedTuple):
     evaluator: np.ndarray
     """The target network's, at the next observations."""
     selector: np.ndarray
-    """Those that choose the next action."""
+    """The outputs that choose the next action."""
     previous: np.ndarray
     """With Munchausen: the target network's, at the first observations."""
 
@@ -86,7 +86,7 @@ def _munchausen_bonus(outputs: np.ndarray, legal: np.ndarray, row: int, action: 
 def _margin_loss(
     outputs: np.ndarray, legal: np.ndarray, action: int, margin: float, share: float, d_outputs: np.ndarray
 ) -> float:
-    """Of one row. A difference of Q-values is that of the advantages."""
+    """Returns one row's margin loss. A difference of Q-values is that of the advantages."""
     rival, excess = action, 0.0
     for other in range(len(legal)):
         if legal[other] and other != action and outputs[other] + margin - outputs[action] > excess:

@@ -34,7 +34,7 @@ class _Draw(NamedTuple):
     actions: np.ndarray
     log_probs: np.ndarray
     shifts: np.ndarray
-    """σ·noise."""
+    """The noise, multiplied by the standard deviation."""
 
 
 class _CriticSums(NamedTuple):
@@ -85,7 +85,7 @@ def _goals(q_t: np.ndarray, log_probs: np.ndarray, batch: _Batch, rows: np.ndarr
 def _critic_loss(
     q_tm1: np.ndarray, goals: np.ndarray, weights: np.ndarray, rows: np.ndarray, errors: np.ndarray
 ) -> _CriticSums:
-    """Of one critic. Its outputs are replaced with their derivatives, and its half is added to the errors."""
+    """Returns one critic's loss. Its outputs become their derivatives, and half its error is added to the errors."""
     loss = mean_q = value_loss = 0.0
     for row, item in enumerate(rows):
         error = goals[row] - q_tm1[row, 0]

@@ -27,7 +27,7 @@ class Attributes:
         return False
 
     def get(self, name: str) -> Any:
-        """Of copies, the first one's."""
+        """Returns the simulator's attribute, or else that of its first copy."""
         return self._copies.get_attr(name)[0] if (owner := self._owner(name)) is None else getattr(owner, name)
 
     def set(self, name: str, value: object) -> None:

@@ -157,7 +157,7 @@ class SameStepReset(VectorWrapper):
 
 
 class EpisodeAwareWrapper(VectorWrapper):
-    """For wrappers that keep something for each copy's episode. The simulator resets on the next step or on request."""
+    """A wrapper that keeps something for each copy's episode. The simulator must not reset in the same step."""
 
     def __init__(self, simulator: Simulator) -> None:
         super().__init__(simulator)

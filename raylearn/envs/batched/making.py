@@ -17,7 +17,7 @@ _COPIES_WITHOUT_DEFAULT = 64
 
 
 def registered_constructor(spec: EnvSpec) -> Callable[..., Any] | None:
-    """For a registration that has only a batched simulator."""
+    """Returns the constructor if the registration has only a batched simulator, and otherwise None."""
     entry_point = spec.entry_point or spec.vector_entry_point
     constructor: Any = entry_point if callable(entry_point) else load_env_creator(str(entry_point))
     is_batched = spec.entry_point is None or (

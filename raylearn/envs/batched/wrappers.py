@@ -150,7 +150,7 @@ class BatchedHistory(EpisodeAwareWrapper):
         return self._observations(), step[4]
 
     def _flattened(self, actions: nest.Nest) -> np.ndarray:
-        """As `gymnasium.spaces.flatten` does for one action."""
+        """Does for a batch what `gymnasium.spaces.flatten` does for one action."""
         parts = []
         for path, leaf in leaf_spaces(self.single_action_space, "action"):
             values = np.reshape(nest.at(actions, path), (self.num_envs, -1))

@@ -38,7 +38,7 @@ class HostOptions(NamedTuple):
     """What a host is given."""
 
     descriptor: int | None
-    """Of the shared memory."""
+    """The file descriptor of the shared memory."""
     resources: Mapping[str, float]
     has_core: bool
     """There are no more hosts than cores."""
@@ -62,7 +62,7 @@ class Host(ABC):
     @classmethod
     @abstractmethod
     def ready(cls, hosts: Sequence[Self], timeout_seconds: float) -> list[Self]:
-        """Those with a reply, as soon as there is one."""
+        """Returns the hosts that have a reply, as soon as there is one."""
 
     def beats(self) -> int:
         """Grows while a long request makes progress."""

@@ -61,7 +61,7 @@ class Framework(ABC):
 
     @abstractmethod
     def to_float(self, x: Tensor) -> Tensor:
-        """As float32."""
+        """Converts to float32."""
 
     @abstractmethod
     def sum(self, x: Tensor) -> Tensor: ...

@@ -110,7 +110,7 @@ def _policy_gradient(outputs: np.ndarray, batch: PolicyBatch, rows: np.ndarray) 
 
 
 class PolicyGradientKernel(Kernel):
-    """Of `PolicyGradientLoss`."""
+    """The derivative of `PolicyGradientLoss`."""
 
     METRICS: ClassVar[tuple[str, ...]] = ("loss", "policy_loss", "value_loss", "entropy")
     batch: PolicyBatch

@@ -25,7 +25,7 @@ class Kernel(ABC):
     def __init__(self, online: CompiledNetwork, target: CompiledNetwork, loss: Loss[Any]) -> None:
         self.online, self.target, self._loss = online, target, loss
         self.errors = np.zeros(0, np.float32)
-        """For each row of the batch, where the loss has errors."""
+        """An error for each row of the batch, where the loss has errors."""
 
     @property
     def settings(self) -> Any:
@@ -75,7 +75,7 @@ class CompiledEngine(Engine):
         return {}
 
     def load_buffers(self, buffers: dict[str, np.ndarray]) -> None:
-        """Only an encoder of the user's has any."""
+        """Only a user's encoder has buffers, and this path never runs one."""
 
     def set_standardizer(self, standardizer: Standardizer | None) -> None:
         for network in self._networks:

@@ -10,7 +10,7 @@ from raylearn.models.compiled.network import CompiledNetwork, UnrollState
 
 
 class Minibatch(NamedTuple):
-    """For any network with the same standardizer."""
+    """Observations that are ready for any network with the same standardizer."""
 
     rows: np.ndarray
     seen: NetworkInputs
@@ -18,7 +18,7 @@ class Minibatch(NamedTuple):
     burn_in: "Minibatch | None" = None
 
     def through(self, network: CompiledNetwork) -> np.ndarray:
-        """Its outputs."""
+        """Runs the network on this minibatch, and returns its outputs."""
         if self.burn_in is None:
             return network.run(self.seen, self.unrolling)
         assert network.core is not None and self.unrolling is not None

@@ -32,7 +32,7 @@ class _Reach(NamedTuple):
 class _Wiring(NamedTuple):
     pairs: Pairs
     places: Places
-    """Of the outputs."""
+    """The places of the outputs."""
 
 
 class Picture(NamedTuple):
@@ -151,7 +151,7 @@ def _through_relu(slopes: np.ndarray, sums: np.ndarray, positions: np.ndarray) -
 
 
 class _Convolution:
-    """With ReLU. It reads squares of `cell_side` pixels as one position, where its kernel and stride allow that."""
+    """A convolution with ReLU. Where kernel and stride allow it, a square of `cell_side` pixels is one position."""
 
     def __init__(self, vectors: Vectors, slots: ConvSlots, cell_side: int) -> None:
         before, after, side, stride, padding = slots.geometry
@@ -181,7 +181,7 @@ class _Convolution:
 
 
 class Convolutions:
-    """Of one image of the observation."""
+    """The convolutions for one image of the observation."""
 
     def __init__(self, vectors: Vectors, leaf: Leaf, slots: list[ConvSlots]) -> None:
         first = slots[0].geometry

@@ -41,7 +41,7 @@ class FeatureParts(NamedTuple):
     images: list[_ConvOutputs]
     trains_images: bool = True
     actions: np.ndarray | None = None
-    """For a critic."""
+    """The actions that a critic reads beside the features."""
 
 
 NetworkInputs = np.ndarray | InputParts

@@ -100,7 +100,7 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
 
 @intrinsic
 def clip(typing: Any, value: Any, lowest: Any, highest: Any) -> Any:
-    """NaN stays."""
+    """Clips each number, and leaves NaN as it is."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lanes, low, high = (_spread(builder, each) for each in arguments)

@@ -41,7 +41,7 @@ def sum_rows(rows: np.ndarray, sums: np.ndarray) -> None:
 
 @compiled
 def standardize(features: np.ndarray, shift: np.ndarray, scale: np.ndarray, limit: float) -> None:
-    """In place, on the first columns."""
+    """Standardizes the first columns in place."""
     for row in range(len(features)):
         for column in range(len(shift)):
             value = (features[row, column] - shift[column]) * scale[column]

@@ -18,7 +18,7 @@ class _Tape(NamedTuple):
     """Before each step, with one more time for the state after the last."""
     cells: np.ndarray
     squashed_cells: np.ndarray
-    """After each step."""
+    """The tanh of the cells after each step."""
 
 
 @compiled

@@ -18,7 +18,7 @@ from raylearn.models.spec import ModelSpec
 class UnrollState(NamedTuple):
     first_states: np.ndarray
     ended: np.ndarray
-    """[time, sequence]."""
+    """The ends of episodes, as [time, sequence]."""
 
 
 @compiled

@@ -24,7 +24,7 @@ class Pairs(NamedTuple):
 
 
 def as_panels(matrices: np.ndarray) -> np.ndarray:
-    """From [tap, input, output]."""
+    """Rearranges weights that are given as [tap, input, output]."""
     return matrices.reshape(*matrices.shape[:2], -1, LANES).swapaxes(1, 2)
 
 

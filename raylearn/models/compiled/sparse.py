@@ -104,7 +104,7 @@ class SparseFeatures:
         self._scaling = self._scaling._replace(limit=STANDARDIZED_LIMIT)
 
     def table(self, observations: Observations, count: int) -> SparseTable | None:
-        """None if these observations differ too much from each other."""
+        """Returns None if these observations differ too much from each other."""
         spec = self._spec
         parts = [as_table(observations[leaf.name], self._dtype) for leaf in spec.numbers]
         numbers = as_table(_joined(parts, count), self._dtype)

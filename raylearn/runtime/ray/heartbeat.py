@@ -26,7 +26,7 @@ class HeartbeatChannel:
         return HeartbeatChannel(uuid.uuid4().hex)
 
     def report(self, beats: int) -> None:
-        """In the actor."""
+        """Publishes the actor's progress, and looks for the driver's request to stop."""
         with suppress(Exception):  # the driver takes silence for what it is
             internal_kv._internal_kv_put(f"{self.key}/beats", str(beats), namespace=_NAMESPACE)
             if internal_kv._internal_kv_exists(f"{self.key}/interrupt", namespace=_NAMESPACE):

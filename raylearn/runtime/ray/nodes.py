@@ -47,7 +47,7 @@ def nodes_to_keep_free(placement: Placement, nodes: Sequence[dict[str, Any]]) ->
 
 
 def avoiding(node_ids: Sequence[str]) -> dict[str, Any]:
-    """As an actor's options."""
+    """Returns the options that keep an actor off these nodes."""
     return {"label_selector": {"ray.io/node-id": f"!in({','.join(node_ids)})"}} if node_ids else {}
 
 

@@ -38,7 +38,7 @@ class Request(NamedTuple):
 class Reply(NamedTuple):
     answer: CallResult
     references: list[Any]
-    """For each payload, an object reference or a Packed."""
+    """For each payload, an object reference or an InlinePayload."""
     are_large: list[bool]
 
 
