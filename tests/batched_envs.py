@@ -118,3 +118,59 @@ class Broken(Uneven):
 def of_single_envs(name, mode, num_envs=3):
     makers = [lambda: gymnasium.make(name) if "-" in name else raylearn.envs.make_env(name)] * num_envs
     return gymnasium.vector.SyncVectorEnv(makers, autoreset_mode=mode)
+
+
+class Elapsed(gymnasium.vector.VectorWrapper):
+    """Pays the number of steps since the whole batch was reset."""
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return super().reset(seed=seed, options=options)
+
+    def step(self, actions):
+        observations, rewards, *rest = super().step(actions)
+        self.steps += 1
+        return observations, self.steps * rewards, *rest
+
+
+class Untidy(Uneven):
+    """It has noisy sensors, changes its actions in place, has a list of lives, and draws one picture of all copies."""
+
+    def observe(self):
+        return self.states + np.array([0, self.np_random.random(), 0], np.float32)
+
+    def infos(self):
+        return {"lives": [3] * self.num_envs}
+
+    def rewards(self, actions):
+        actions *= 0
+        return super().rewards(actions)
+
+    def render(self):
+        return np.zeros((12, 16, 3), np.uint8)
+
+
+def scribbling(observation, info):
+    observation -= 50
+    return 1
+
+
+class Walk(gymnasium.Env):
+    """Its mask cannot be had after the end."""
+
+    observation_space, action_space = spaces.Box(0, 9, (1,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.zeros(1, np.float32), {}
+
+    def action_masks(self):
+        return [[1, 0], [0, 1], [1, 0]][self.time]
+
+    def step(self, action):
+        self.time += 1
+        return np.full(1, self.time, np.float32), float(action), self.time == 3, False, {}
+
+
+def normalized_elsewhere():
+    return gymnasium.vector.AsyncVectorEnv([lambda: gymnasium.wrappers.NormalizeObservation(Walk())], context="fork")

@@ -177,7 +177,7 @@ class Planner:
             placements=placements_of(config, plan, parts),
             stored_config=stored,
             marked_keys={mark: marked_keys(self._algorithm, mark) for mark in (FIXED, REFILLS_REPLAY, RESETS_BEST)},
-            sources=sources | resolution.sources,
+            sources=resolution.sources | sources,
             notices=[
                 *default_notices(config, self._written, self._obstacle),
                 *resolution.notices,

@@ -14,9 +14,14 @@ from raylearn.core.seeding import seed_global_generators
 from raylearn.core.serialization import own_copy
 from raylearn.envs import masks, wrappers
 from raylearn.envs.atari import is_atari, make_atari
-from raylearn.envs.batched.attributes import Attributes
 from raylearn.envs.batched.autoreset import CheckedSimulator, ExplicitReset, SameStepReset, Simulator
-from raylearn.envs.batched.making import checked, registered_constructor, size_arguments, vector_wrapper
+from raylearn.envs.batched.making import (
+    checked,
+    registered_constructor,
+    size_arguments,
+    vector_wrapper,
+    with_vector_wrapper,
+)
 from raylearn.envs.batched.wrappers import BatchedHistory, BatchedMasks, BatchedRule
 from raylearn.envs.constructing import Env, EnvIdentity, adapt, arguments_for, keeps_interface, parameters_of
 from raylearn.envs.display import draw_without_display
@@ -86,10 +91,12 @@ class EnvFactory:
         """Makes the env as far as the user's own wrappers. `copies` is for a batched simulator."""
         env = self._make_bare(render, identity, copies)
         if self.is_batched:
-            inner = self._without_normalizers(env)
-            env, replaced, _ = self._with_wrappers(checked(inner.env))
-            kept = [type(normalizer) for normalizer in wrappers.normalizers_in(Attributes(env).layers)]
-            return WrappedEnv(CheckedSimulator(env) if self._wrappers else env, inner.replaced + replaced, kept)
+            env, replaced, _ = self._without_normalizers(env)
+            outermost = checked(env)
+            if self._wrappers:
+                env, also_replaced, _ = self._with_wrappers(CheckedSimulator(env))
+                outermost, replaced = checked(env), replaced + also_replaced
+            return WrappedEnv(outermost, replaced, [])  # the probe looks into its copies for those that stay
         wrapped = self._with_wrappers(wrappers.ReadableLastObservation(env))
         if any(wrappers.text_leaves(wrapped.env.observation_space)):
             return wrapped._replace(env=wrappers.ReadableLastObservation(wrappers.WithoutText(wrapped.env)))
@@ -107,7 +114,8 @@ class EnvFactory:
 
     def _with_wrappers(self, env: Any) -> WrappedEnv:
         for kind, wrapper in zip(self.wrapper_classes(), self.settings.wrappers):
-            env = kind(env, **own_copy(wrapper.kwargs))
+            kwargs = own_copy(wrapper.kwargs)
+            env = with_vector_wrapper(env, kind, kwargs) if self.is_batched else kind(env, **kwargs)
         return self._without_normalizers(env)
 
     def _without_normalizers(self, env: Any) -> WrappedEnv:

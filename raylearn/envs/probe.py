@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import gymnasium
+import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, EnvError, InputError, SettingError, describe, suggest
@@ -68,6 +69,7 @@ def probe(factory: EnvFactory, identity: EnvIdentity, timeout_seconds: float) ->
             if factory.is_batched:
                 attributes, adapter = Attributes(env), BatchedEnvs(env, factory, for_evaluation=False)
                 layers, has, get = attributes.layers, attributes.has, attributes.get
+                kept_normalizers = [type(normalizer) for normalizer in wrappers.normalizers_in(layers)]
                 spaces, copies = (adapter.observation_space, adapter.action_space), env.num_envs
             else:
                 layers, has, get = wrappers.layers_of(env), env.has_wrapper_attr, env.get_wrapper_attr
@@ -94,7 +96,7 @@ def _find_batched_mask(factory: EnvFactory, simulator: Simulator) -> None:
         if wrappers.has_mask(simulator.single_observation_space):
             _refuse_second_mask(factory)
             return
-        mask = BatchedMasks(simulator, key).find(observations, infos)
+        mask = BatchedMasks(simulator, key).find(observations, infos, np.ones(simulator.num_envs, np.bool_))
     except ContractError as error:
         raise SettingError("env", f"{factory.name}: {error}") from None
     if mask is not None:

@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from raylearn.core.errors import InputError, describe, import_extra
+from raylearn.envs.batched.making import frame_of
 from raylearn.envs.constructing import EnvIdentity
 from raylearn.envs.display import MUJOCO_CURE
 from raylearn.envs.factory import EnvFactory
@@ -22,7 +23,7 @@ def check_rendering(factory: EnvFactory, identity: EnvIdentity) -> None:
         with closing(factory(True, identity)) as env:
             env.reset(seed=0)
             frame = env.render()
-            frame = frame[0] if factory.is_batched and frame is not None else frame
+            frame = frame_of(frame, 0) if factory.is_batched else frame
     except (Exception, SystemExit) as error:
         if "pygame" in str(error):
             import_extra("pygame", "media", f"Rendering {factory.name}")

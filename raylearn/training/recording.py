@@ -41,9 +41,9 @@ def record(task: Task, settings: DemonstrationSettings) -> Demonstrations:
     name, seed = plugins.name_of(settings.source), derive_seed(task.seed, "demonstrations")
     with seeded_globally(seed):
         try:
-            if isinstance(settings.source, str) and ":" not in settings.source:
+            if _names_dataset(settings.source):
                 with blaming(_KEY):
-                    dataset = load_dataset(settings.source)
+                    dataset = load_dataset(name)
                     if not dataset.total_steps:
                         raise InputError(f"{name} is empty")
                     replaying = as_trained_on(dataset, task.env, task.model.action_space)
@@ -60,6 +60,19 @@ def record(task: Task, settings: DemonstrationSettings) -> Demonstrations:
                 return Demonstrations(_collect(task, envs, name, count, seed), settings)
         except EnvError as error:
             raise SettingError(_KEY, str(error)) from error
+
+
+def check_source(source: object) -> None:
+    """Raises SettingError unless the source can be found. Nothing is played."""
+    if _names_dataset(source):
+        with blaming(_KEY):
+            load_dataset(str(source))
+    elif source is not None:
+        require_rule(source, _KEY)
+
+
+def _names_dataset(source: object) -> bool:
+    return isinstance(source, str) and ":" not in source
 
 
 def _require_fit(task: Task, envs: BatchEnv, name: str, count: int) -> None:

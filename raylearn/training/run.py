@@ -26,6 +26,7 @@ from raylearn.training.callbacks import Callback
 from raylearn.training.driver import Training
 from raylearn.training.preparing import describe_settings, prepare
 from raylearn.training.progress import closing_words
+from raylearn.training.recording import check_source
 from raylearn.training.signals import Signals
 from raylearn.training.warm_start import begin, demonstrations_for
 
@@ -102,6 +103,11 @@ def dry_run(layers: Layers, resume: Resume) -> str:
         folder = _folder_to_resume(layers, resume) if resume else None
         resumed = RunFolder.existing(folder.location) if folder is not None and folder.holds_run() else None
         preparation = prepare(layers, resumed, None, stack)
+        config = preparation.resolved.config
+        with preparation.layers.blaming_origin():
+            if folder is None and config.output is not None:
+                _require_unused(RunFolder(config.output))
+            check_source(config.demonstrations.source)
         for notice in preparation.resolved.notices:
             log.info("%s", notice)
         return describe_settings(preparation)
@@ -130,9 +136,13 @@ def _claim_new(config: Config, env_name: str, stack: ExitStack) -> RunFolder:
     else:
         folder = RunFolder(config.output)
     stack.enter_context(folder.claimed())
+    _require_unused(folder)
+    return folder
+
+
+def _require_unused(folder: RunFolder) -> None:
     if folder.holds_run():
         raise SettingError("output", f"{folder.location} already holds a run; choose another folder, or --resume it")
-    return folder
 
 
 def _start_runtime(config: Config, run_name: str) -> Runtime:

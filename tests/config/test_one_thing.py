@@ -9,7 +9,7 @@ from raylearn.__main__ import main
 from raylearn.config.planning import Planner
 from raylearn.core.interfaces import Clock
 from raylearn.learning.kept_demonstrations import KeptDemonstrations
-from tests.helpers import applied, make_config, toy
+from tests.helpers import ROOT, applied, make_config, toy
 
 
 def stored(env, *overrides):
@@ -116,6 +116,8 @@ def test_a_dry_run_says_where_each_value_came_from(tmp_path, monkeypatch, capsys
     assert lines["env.step_seconds"].endswith("measured in the trial")
     assert "dqn.target_every is 1, which follows from dqn.target_tau" in printed.err
     assert [path.name for path in tmp_path.iterdir()] == ["mine.yaml"]
+    for mistake in (f"output={ROOT}/tests/stored_runs/v1/dqn", "demonstrations.source=no_such:rule"):
+        assert main(["train", "mine.yaml", "--dry-run", mistake]) == 2
 
 
 def test_a_stated_cost_of_a_step_sizes_a_deterministic_run():

@@ -6,9 +6,12 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.envs.registration import EnvSpec
+from PIL import Image
 
 import raylearn
 from raylearn.__main__ import main
+from raylearn.learning.demonstrations import DemonstrationSettings
+from raylearn.training.recording import record
 from tests.batched_envs import MODES, Uneven
 from tests.helpers import BRIEFEST, make_plan, rows, teach, weights_of, work
 
@@ -82,7 +85,7 @@ def test_masks_hold(mode, where):
 @pytest.mark.parametrize("mode", MODES)
 def test_wrappers_and_history_see_final_observations(mode):
     wrappers = [{"type": "TransformObservation", "kwargs": {"func": lambda x: 2 * x}}, "RecordEpisodeStatistics"]
-    env = batched("Uneven", mode=mode) | {"wrappers": wrappers[: 1 if mode == "Disabled" else 2]}
+    env = batched("Uneven", mode=mode) | {"wrappers": wrappers}
     experience, _ = experience_of(env, "env.frame_stack=2", "env.previous_action=true", "env.previous_reward=true")
     before, after = experience.observations, experience.next_observations
     times = before["observation"][:, 1, 2] / 2
@@ -125,6 +128,28 @@ def test_a_registration_may_have_only_a_batched_simulator(monkeypatch):
     assert make_plan("Only-v0").task.rollout.envs_per_worker == 4
 
 
+def test_a_wrapper_of_ones_own_is_not_reset_at_each_episodes_end():
+    experience, _ = experience_of(batched("Uneven", mode="SameStep"), "env.wrappers=[tests.batched_envs:Elapsed]")
+    assert experience.rewards[::4].tolist() == list(range(1, 31))
+
+
+def test_a_mask_is_not_asked_for_after_the_end():
+    _, report = experience_of(batched("of_single_envs", name="tests.batched_envs:Walk", mode="NextStep"))
+    assert set(report.scores) == {1}
+
+
+def test_an_untidy_simulator_gives_what_a_clean_one_does(train):
+    env = batched("Untidy", mode="Disabled")
+    experience, _ = experience_of(env, "env.previous_action=true")
+    assert (experience.next_observations["previous_action"].argmax(1) == experience.actions).all()
+    plan = make_plan(env)
+    taught = record(plan.task, DemonstrationSettings(source="tests.batched_envs:scribbling", steps=9)).steps
+    assert taught.observations["observation"].min() == 0
+    run = train(env, *BRIEFEST, "evaluation.episodes=4").path
+    assert main(["evaluate", str(run), "--gif", str(run)]) == 0
+    assert Image.open(run / "game-2.gif").size == (16, 12)
+
+
 def test_a_terminal_observation_may_be_anything():
     experience, _ = experience_of(batched("Broken", fault="nan at the end", mode="NextStep"))
     assert experience.terminated.any()
@@ -149,6 +174,8 @@ def test_an_exception_is_a_fault_that_the_run_survives(train, capsys):
         (batched("Uneven", mode="Disabled", declared="next_step"), [], "declares AutoresetMode.NEXT_STEP"),
         (batched("Broken", fault="no final_obs"), [], "must give infos"),
         (batched("Broken", fault="resets all", mode="Disabled"), [], "must reset only those"),
+        (batched("Broken", fault="resets all", mode="Disabled"), ["env.frame_stack=2"], "must reset only those"),
+        (batched("normalized_elsewhere"), ["env.read_action_masks=false", "env.mask_key=null"], "keeps statistics"),
         (batched("Broken", fault="one reward"), [], "4 rewards, one for each copy"),
         (batched("Broken", fault="rows"), [], r"in a batch of 4, .* shape \(2, 3\)"),
         (batched("Broken", fault="late mask"), [], "like an action mask"),

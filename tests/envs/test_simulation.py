@@ -1,4 +1,5 @@
 import ctypes
+import random
 import subprocess
 import threading
 from contextlib import suppress
@@ -7,6 +8,7 @@ import numpy as np
 import psutil
 import pytest
 import simpy
+import torch
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 
@@ -61,6 +63,25 @@ def test_an_abandoned_episode_runs_its_finally_blocks():
     assert env.events == ["finally"]
     env.close()
     assert env.events == ["finally", "finally", "close"]
+
+
+def test_episodes_that_take_turns_have_the_global_generators_and_grad_mode_to_themselves():
+    def run(self, agent, seed):
+        random.seed(seed)
+        with torch.no_grad():
+            for _ in range(3):
+                agent.act(int(torch.is_grad_enabled()))
+                agent.reward(random.random())
+
+    envs, before = [simulation(run)() for _ in range(2)], random.getstate()
+    for env in envs:
+        env.reset(seed=5)
+    steps = [[env.step(0)[:2] for env in envs] for _ in range(2)]
+    alone = random.Random(5)
+    assert steps == [[(0, alone.random())] * 2 for _ in range(2)]
+    assert torch.is_grad_enabled() and random.getstate() == before
+    for env in envs:
+        env.close()
 
 
 def in_simpy(agent):

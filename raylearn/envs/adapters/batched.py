@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
@@ -17,11 +18,11 @@ from raylearn.core.serialization import own_copy
 from raylearn.envs import masks
 from raylearn.envs.batch import BatchEnv, EpisodeEnd, TimeStep
 from raylearn.envs.batched.attributes import Attributes
-from raylearn.envs.batched.autoreset import FINAL_KEYS, ExplicitReset, Infos, Simulator
+from raylearn.envs.batched.autoreset import FINAL_KEYS, Infos, PartialReset, Simulator
+from raylearn.envs.batched.making import frame_of
 from raylearn.envs.batched.wrappers import BatchedRule
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.infos import info_of, row_with_every_key
-from raylearn.envs.legacy import accepts
 from raylearn.envs.wrappers import UNMASKED_KEY, layers_of
 from raylearn.exploration.distributions import from_outputs
 
@@ -43,6 +44,7 @@ class BatchedEnvs(BatchEnv):
         self._spec = ObservationSpec(self.observation_space)
         self._actions = ActionSpec(self.action_space, self._spec, joint=False)
         self._rule = next((layer for layer in layers_of(simulator) if isinstance(layer, BatchedRule)), None)
+        self._has_lives = factory.is_atari
         self._observations: Observations = {}
         self._awaits_reset = np.zeros(self.slots, np.bool_)
         self._sent: tuple[nest.Nest, np.ndarray] = None, np.arange(0)
@@ -63,7 +65,7 @@ class BatchedEnvs(BatchEnv):
             flags,
             {},
             _no_numbers,
-            infos.get("lives"),
+            infos["lives"] if self._has_lives else None,
         )
         return _rows_of(first, np.arange(min(len(seeds), self.slots)))
 
@@ -104,8 +106,7 @@ class BatchedEnvs(BatchEnv):
 
     def render(self, slot: int) -> np.ndarray:
         with self._failing("render"):
-            frames: Any = self._simulator.render()
-            return frames[slot]
+            return frame_of(self._simulator.render(), slot)
 
     def episode_ends(self, slots: Sequence[int]) -> Sequence[EpisodeEnd]:
         """A failure of the simulator is not one slot's, and raises EnvLostError."""
@@ -146,26 +147,18 @@ class BatchedEnvs(BatchEnv):
             truncated,
             final,
             numbers,
-            infos.get("lives"),
+            infos["lives"] if self._has_lives else None,
             valid,
         )
 
     def _reset_copies(self, ended: np.ndarray, before: Observations) -> Observations:
         if ended.all():
             return self._read(*self._simulator.reset())
-        cause = 'it does not reset its copies itself, so reset(options={"reset_mask": flags}) must reset only those'
-        if not accepts(self._simulator.unwrapped.reset, "options") and not self._resets_itself:
-            raise ContractError(cause)
-        after = self._read(*self._simulator.reset(options={"reset_mask": ended.copy()}))
-        if not self._resets_itself:
-            for name, values in after.items():
-                if not np.array_equal(values[~ended], before[name][~ended], equal_nan=True):
-                    raise ContractError(f"{cause}, and return the others' observations as they were")
-        return after
-
-    @cached_property
-    def _resets_itself(self) -> bool:
-        return any(isinstance(layer, ExplicitReset) for layer in layers_of(self._simulator))
+        first = self._read(*self._simulator.reset(options=PartialReset(reset_mask=ended.copy())))
+        observations = {name: values.copy() for name, values in before.items()}
+        for name, values in observations.items():
+            values[ended] = first[name][ended]
+        return observations
 
     def _require_next_step_reset(self, holds: bool) -> None:
         if not holds:
@@ -192,6 +185,9 @@ class BatchedEnvs(BatchEnv):
         except KeyboardInterrupt:
             raise
         except BaseException as error:
+            if isinstance(self._simulator.unwrapped, gymnasium.vector.AsyncVectorEnv):
+                for process in self._simulator.unwrapped.processes:  # closing would wait for one that hangs
+                    process.kill()
             self.close()
             kind = ContractError if isinstance(error, ContractError) else EnvLostError
             raise kind(f"{self._name} failed in {where}: {describe(error)}") from error

@@ -1,7 +1,10 @@
 """Reaching a batched simulator's attributes, or those of its copies if it is made of single envs."""
 
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from raylearn.core.serialization import own_copy
 from raylearn.envs.batched.autoreset import Simulator
@@ -14,10 +17,15 @@ class Attributes:
         has_copies = all(hasattr(simulator.unwrapped, name) for name in ("call", "get_attr", "set_attr"))
         self._copies: Any = simulator.unwrapped if has_copies else None
 
-    @property
+    @cached_property
     def layers(self) -> list[Any]:
-        """With those of its first copy, if that is in this process."""
-        return self._layers + [layer for env in getattr(self._copies, "envs", [])[:1] for layer in layers_of(env)]
+        """The simulator with its wrappers, and those of one copy. A copy that runs elsewhere is made here once more."""
+        if hasattr(self._copies, "envs"):
+            return self._layers + layers_of(self._copies.envs[0])
+        if hasattr(self._copies, "env_fns"):
+            with closing(self._copies.env_fns[0]()) as copy:
+                return self._layers + layers_of(copy)
+        return self._layers
 
     def has(self, name: str) -> bool:
         if self._owner(name) is not None or self._copies is None:
@@ -42,6 +50,14 @@ class Attributes:
             return list(self._copies.call(name, *arguments, **keywords))
         attribute = getattr(owner, name)
         return attribute(*arguments, **keywords) if callable(attribute) else attribute
+
+    def masks(self, name: str, wanted: np.ndarray) -> Any:
+        """Calls a method that gives masks. Many cannot answer after an episode's end, so where the copies can be asked
+        one by one, only the wanted ones are."""
+        if self._owner(name) is not None or not hasattr(self._copies, "envs"):
+            return self.call(name) if wanted.any() else None
+        found = (env.get_wrapper_attr(name) if flag else None for env, flag in zip(self._copies.envs, wanted))
+        return [mask() if callable(mask) else mask for mask in found]
 
     def _owner(self, name: str) -> Any:
         return next((layer for layer in self._layers if hasattr(layer, name)), None)

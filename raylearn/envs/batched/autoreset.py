@@ -13,12 +13,14 @@ from raylearn.core import nest
 from raylearn.core.errors import ContractError, SettingError
 from raylearn.core.observations import Observations, ObservationSpec
 from raylearn.envs.infos import batch_infos
+from raylearn.envs.legacy import accepts
 
 Simulator = gymnasium.vector.VectorEnv[Any, Any, Any]
 Infos = dict[str, Any]
 VectorStep = tuple[nest.Nest, np.ndarray, np.ndarray, np.ndarray, Infos]
 
 _MODES = {mode.value.lower(): mode for mode in AutoresetMode}
+_RESET_ONLY_THOSE = 'it does not reset its copies itself, so reset(options={"reset_mask": flags}) must reset only those'
 FINAL_KEYS = ("final_obs", "final_observation")
 _DECLARE = (
     'Declare it as metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}, NEXT_STEP or DISABLED'
@@ -33,6 +35,23 @@ def autoreset_mode(simulator: Simulator) -> AutoresetMode:
     raise SettingError("env", f"{type(simulator.unwrapped).__name__} does not say when it resets a copy. {_DECLARE}")
 
 
+class PartialReset(dict[str, Any]):
+    """The options of a reset of some copies. They note whether anyone has read the mask, and they keep it, which
+    Gymnasium's RecordEpisodeStatistics would take away from the simulator beneath it."""
+
+    was_read = False
+
+    def __getitem__(self, key: str) -> Any:
+        self.was_read |= key == "reset_mask"
+        return super().__getitem__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def pop(self, key: str, default: Any = None) -> Any:
+        return self.get(key, default)
+
+
 class CheckedSimulator(VectorWrapper):
     """Gives arrays of its own, in the shapes and types that the spaces promise, or raises ContractError."""
 
@@ -40,17 +59,27 @@ class CheckedSimulator(VectorWrapper):
         super().__init__(simulator)
         self.metadata = {**simulator.metadata, "autoreset_mode": autoreset_mode(simulator)}
         self._spec = ObservationSpec(simulator.single_observation_space)
+        self._latest: Observations = {}
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[nest.Nest, Infos]:
+        is_partial = options is not None and "reset_mask" in options
+        if is_partial and not accepts(self.env.reset, "options"):
+            raise ContractError(_RESET_ONLY_THOSE)
+        options = PartialReset(options) if is_partial else options
         result: Any = self.env.reset(seed=seed, **({} if options is None else {"options": options}))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise ContractError(f"reset should return (observations, infos), not {result!r:.80}")
-        return self._spec.unflatten(self._conformed(result[0], self.num_envs)), self._infos(result[1])
+        before, self._latest = self._latest, self._conformed(result[0], self.num_envs)
+        if is_partial and not options.was_read:  # it may have copied the options, so its observations decide
+            others = ~options["reset_mask"]
+            if not all(np.array_equal(values[others], self._latest[name][others]) for name, values in before.items()):
+                raise ContractError(_RESET_ONLY_THOSE)
+        return self._spec.unflatten(self._latest), self._infos(result[1])
 
     def step(self, actions: Any) -> VectorStep:
-        result: Any = self.env.step(actions)
+        result: Any = self.env.step(nest.map_leaves(np.array, actions))  # it may change them in place
         if not isinstance(result, tuple | list) or len(result) != 5:
             raise ContractError("step should return (observations, rewards, terminations, truncations, infos)")
         observations, infos = self._conformed(result[0], self.num_envs), self._infos(result[4])
@@ -58,12 +87,14 @@ class CheckedSimulator(VectorWrapper):
         terminated, truncated = (
             self._column(result[i], name, np.bool_) for i, name in ((2, "terminations"), (3, "truncations"))
         )
-        if np.count_nonzero(ended := terminated | truncated):
+        shows_final = self.metadata["autoreset_mode"] is not AutoresetMode.SAME_STEP
+        if shows_final and np.count_nonzero(ended := terminated | truncated):
             observations = self._at_ends(observations, infos, ended, ended & ~terminated)
             # Nobody acts on the observation after a termination, so it may be NaN or outside its space.
             if self._spec.find_fault(nest.take(observations, terminated)):
                 for name, blank in self._spec.blank(1).items():
                     observations[name][terminated] = blank
+        self._latest = observations
         return self._spec.unflatten(observations), rewards, terminated, truncated, infos
 
     def _at_ends(
@@ -97,8 +128,8 @@ class CheckedSimulator(VectorWrapper):
 
 
 class ExplicitReset(CheckedSimulator):
-    """Shows a simulator that resets in the same step as one that waits to be reset. Wrappers then see each final
-    observation as an ordinary one, which Gymnasium's own need."""
+    """Shows a simulator that resets in the same step as one that waits to be reset. Whatever lies above it then
+    sees each final observation as an ordinary one."""
 
     def __init__(self, simulator: Simulator) -> None:
         super().__init__(simulator)

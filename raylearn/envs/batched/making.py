@@ -5,12 +5,13 @@ from functools import partial
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import AutoresetMode
 
 from raylearn.core import plugins
 from raylearn.core.errors import SettingError
-from raylearn.envs.batched.autoreset import CheckedSimulator, ExplicitReset, Simulator, autoreset_mode
+from raylearn.envs.batched.autoreset import CheckedSimulator, ExplicitReset, SameStepReset, Simulator, autoreset_mode
 from raylearn.envs.constructing import parameters_of
 
 _COPIES_WITHOUT_DEFAULT = 64
@@ -35,12 +36,30 @@ def size_arguments(constructor: Callable[..., Any], kwargs: dict[str, Any], copi
 
 
 def checked(simulator: Simulator) -> Simulator:
-    """What wrappers and the adapter build on. It resets on the next step or on request, never in the same step."""
+    """Returns what the adapter builds on, which resets on the next step or on request, never in the same step."""
     for needed in ("num_envs", "single_observation_space", "single_action_space"):
         if getattr(simulator, needed, None) is None:
             raise SettingError("env.id", f"gave a {type(simulator).__name__}, which has no {needed}")
     is_same_step = autoreset_mode(simulator) is AutoresetMode.SAME_STEP
     return ExplicitReset(simulator) if is_same_step else CheckedSimulator(simulator)
+
+
+def with_vector_wrapper(simulator: Simulator, kind: Any, kwargs: dict[str, Any]) -> Simulator:
+    """A wrapper finds the simulator in the mode that it declares. Only a wrapper of observations, which would miss the
+    final ones of a simulator that resets in the same step, finds it waiting to be reset."""
+    changes_observations = isinstance(kind, type) and issubclass(kind, gymnasium.vector.VectorObservationWrapper)
+    if not changes_observations or autoreset_mode(simulator) is not AutoresetMode.SAME_STEP:
+        return kind(simulator, **kwargs)
+    if not kind.reset.__module__.startswith("gymnasium."):
+        cause = f"{kind.__name__} has a reset of its own, which a simulator that resets in the same step never calls"
+        raise SettingError("env.wrappers", cause)
+    return SameStepReset(kind(ExplicitReset(simulator), **kwargs))
+
+
+def frame_of(frames: Any, copy: int) -> Any:
+    """A simulator may render a picture for each copy, or one of them all."""
+    is_one_picture = isinstance(frames, np.ndarray) and (frames.ndim == 2 or frames.shape[2:] in ((1,), (3,), (4,)))
+    return frames if is_one_picture or frames is None else frames[min(copy, len(frames) - 1)]
 
 
 def vector_wrapper(reference: object) -> Any:

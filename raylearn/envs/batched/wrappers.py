@@ -40,32 +40,37 @@ class BatchedMasks(EpisodeAwareWrapper):
         self._has_reset_already = any(isinstance(layer, ExplicitReset) for layer in layers_of(simulator))
         self._mask: np.ndarray | None = None
 
-    def find(self, observations: nest.Nest, infos: Infos) -> np.ndarray | None:
+    def find(self, observations: nest.Nest, infos: Infos, wanted: np.ndarray) -> np.ndarray | None:
         mask = masks.given_mask(self._key, observations, infos)
         if (
             self._has_method
             and self._key
             and (mask is None or (self._key != masks.PLURAL_KEY and mask is infos.get(MASK_KEY)))
         ):
-            mask = self._attributes.call(self._key)
+            mask = self._attributes.masks(self._key, wanted)
         return None if mask is None else self._as_flags(mask)
 
     def after_reset(self, observations: nest.Nest, infos: Infos, starting: np.ndarray) -> tuple[nest.Nest, Infos]:
-        mask = self._required(observations, infos, starting)
+        mask = self._required(observations, infos, starting, wanted=starting)
         self._mask = mask if self._mask is None else np.where(starting[:, None], mask, self._mask)
         return observations, self._with_mask(infos)
 
     def after_step(self, actions: nest.Nest, step: VectorStep) -> tuple[nest.Nest, Infos]:
         observations, _, terminated, truncated, infos = step
-        self._mask = self._required(observations, infos, ~(ended := terminated | truncated))
+        ended = terminated | truncated
+        try:
+            self._mask = self._required(observations, infos, ~ended, wanted=~terminated)
+        except LookupError:  # as when an episode that was cut off has run past the end of its data
+            self._mask = self._required(observations, infos, ~ended, wanted=~ended)
         if self._has_reset_already and ended.any():  # so the mask of an ended copy is that of its next episode
             final_infos = infos.get("final_info")
             final = masks.given_mask(self._key, observations, final_infos if isinstance(final_infos, dict) else None)
             self._mask = np.where(ended[:, None], 1 if final is None else self._as_flags(final), self._mask)
         return observations, self._with_mask(infos)
 
-    def _required(self, observations: nest.Nest, infos: Infos, rows: np.ndarray) -> np.ndarray:
-        mask = self.find(observations, infos)
+    def _required(self, observations: nest.Nest, infos: Infos, rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """The `rows` must have a mask. Any others that lack one may take every action."""
+        mask = self.find(observations, infos, wanted)
         is_given = mask is not None and np.asarray(infos.get(f"_{self._key}", infos.get(f"_{MASK_KEY}", True)))
         if (rows & np.logical_not(is_given)).any():
             raise ContractError(masks.MISSING)
@@ -109,7 +114,8 @@ class BatchedRule(EpisodeAwareWrapper):
     def action(self, copy: int) -> Any:
         if self._instances[copy] is None:
             self._instances[copy] = started_rule(own_copy(self._rule) if hasattr(self._rule, "reset") else self._rule)
-        return self._instances[copy](nest.take(self._observations, copy), info_of(self._infos[copy], copy))
+        observation, info = own_copy((nest.take(self._observations, copy), info_of(self._infos[copy], copy)))
+        return self._instances[copy](observation, info)
 
     def after_reset(self, observations: nest.Nest, infos: Infos, starting: np.ndarray) -> tuple[nest.Nest, Infos]:
         self._observations, self._instances[starting], self._infos[starting] = observations, None, infos
