@@ -182,7 +182,7 @@ def figures_of(run, case, checkpoints=("best", "latest")):
     figures = {"steps": json.loads((run / "summary.json").read_text())["steps"]}
     for checkpoint in checkpoints:
         scores = score_run(
-            str(run), checkpoint=checkpoint, episodes=100, seed=case.first_episode, overrides=case.held_out
+            str(run), checkpoint=checkpoint, episode_count=100, seed=case.first_episode, overrides=case.held_out
         )
         figures[checkpoint] = plain(scores.mean)
     evaluations = [row for row in read_rows(run) if "evaluation_score" in row]

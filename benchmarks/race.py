@@ -64,7 +64,7 @@ def race_ours(track, seed, seconds):
 def score_mark(track, run, index):
     if not (run / f"checkpoints/mark-{index}.safetensors").exists():
         return None
-    episodes = {"episodes": len(EPISODE_SEEDS), "seed": EPISODE_SEEDS[0], "max_steps": MOST_EPISODE_STEPS}
+    episodes = {"episode_count": len(EPISODE_SEEDS), "seed": EPISODE_SEEDS[0], "max_steps": MOST_EPISODE_STEPS}
     return score_run(str(run), checkpoint=f"mark-{index}", overrides=track.held_out, **episodes).mean
 
 

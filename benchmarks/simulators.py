@@ -1,4 +1,4 @@
-"""A batched simulator and one that calls the agent, with default PPO: `simulators.py [MEASUREMENT ...]`."""
+"""A batched simulator and one that calls the agent, with PPO: `simulators.py [MEASUREMENT ...]`."""
 
 import json
 import statistics
@@ -51,11 +51,13 @@ def towers_collecting():
     print(f"a worker collects {statistics.median(rates):,.0f} steps a CPU second")
 
 
-def centre_learning():
+def centre_learning(*overrides):
     rule = f"{CENTRE_FILE}:rule"
     for seed in SEEDS:
-        with trained({"algorithm": "ppo", "env": f"{CENTRE_FILE}:CallCentre"}, f"seed={seed}") as result:
-            for first, count in ((0, 50), (1000, 300)):
+        with trained(
+            {"algorithm": "ppo", "env": f"{CENTRE_FILE}:CallCentre"}, f"seed={seed}", "runtime=local", *overrides
+        ) as result:
+            for first, count in ((0, 50), (5000, 300)):
                 scores = score_run(str(result.path), episode_count=count, seed=first, rivals=[rule])
                 lead = "{:,.0f} to {:,.0f}".format(*scores.lead_interval(rule))
                 rival = scores.rivals[rule].mean
@@ -63,24 +65,33 @@ def centre_learning():
         print(f"  {result.summary['steps']:,} decisions in {result.summary['train_seconds']:.0f} s", flush=True)
 
 
+def centre_small_steps():
+    centre_learning("ppo.epochs=4", "learner.lr=5e-4")
+
+
 def centre_adapter():
-    """The rule plays the same shifts directly, and through the Simulation's reset and step."""
+    """The rule plays some shifts directly, and its choices are played again through the Simulation's reset and step."""
     centre = plugins.import_module(CENTRE_FILE)
     env, alone, adapted, decisions = centre.CallCentre(), 0.0, 0.0, 0
     for seed in range(200):
+        teams = []
         began_at = time.process_time()
-        centre.simulate(centre.rule, seed)
+        centre.simulate(lambda state, cost, teams=teams: teams.append(centre.rule(state)) or teams[-1], seed)
         alone += (halfway := time.process_time()) - began_at
-        (state, _), is_over = env.reset(seed=seed), False
+        env.reset(seed=seed)
+        choices, is_over = iter(teams), False
         while not is_over:
-            state, _, is_over, _, _ = env.step(centre.rule(state))
+            _, _, is_over, _, _ = env.step(next(choices))
             decisions += 1
         adapted += time.process_time() - halfway
     own, added = 1e6 * alone / decisions, 1e6 * (adapted - alone) / decisions
     print(f"a decision takes {own:.1f} µs, and the adapter adds {added:.1f} µs")
 
 
-MEASUREMENTS = {each.__name__: each for each in (towers_learning, towers_collecting, centre_learning, centre_adapter)}
+MEASUREMENTS = {
+    each.__name__: each
+    for each in (towers_learning, towers_collecting, centre_learning, centre_small_steps, centre_adapter)
+}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or MEASUREMENTS:

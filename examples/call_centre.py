@@ -1,7 +1,9 @@
 """A SimPy model that owns its loop, and asks for a team whenever someone calls. It needs `pip install simpy`.
 
-python -m raylearn.train --algo ppo --env examples/call_centre.py:CallCentre
+python -m raylearn.train --algo ppo --env examples/call_centre.py:CallCentre ppo.epochs=4 learner.lr=5e-4
 python -m raylearn.evaluate RUN --episodes 50 --against examples/call_centre.py:rule
+
+Its costs are so noisy that PPO needs smaller steps than its defaults take.
 """
 
 import random
@@ -52,8 +54,8 @@ def rule(state, info=None):
 
 
 class CallCentre(Simulation):
-    """The simulator's state does not say which kinds of call each team has, though a long call costs most after it has
-    waited. So the observation adds the kinds of the latest calls that went to each team."""
+    """The simulator's state does not say which kinds of call each team has, so the observation counts the latest calls
+    that went to each. An untrained policy lets queues grow to hundreds, and logarithms keep short ones distinct."""
 
     observation_space = spaces.Dict(
         kind=spaces.Discrete(3),
@@ -71,7 +73,8 @@ class CallCentre(Simulation):
             agent.reward(paid - cost)
             paid = cost
             queues = [kinds[len(kinds) - count :] for kinds, count in zip(sent, state["present"])]
-            team = agent.act(state | {"calls": [[queue.count(kind) for kind in range(3)] for queue in queues]})
+            calls = [[queue.count(kind) for kind in range(3)] for queue in queues]
+            team = agent.act(state | {"present": np.log1p(state["present"]), "calls": np.log1p(calls)})
             sent[team].append(state["kind"])
             return team
 
