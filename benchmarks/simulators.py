@@ -76,7 +76,7 @@ def centre_adapter():
     for seed in range(200):
         teams = []
         began_at = time.process_time()
-        centre.simulate(lambda state, cost, teams=teams: teams.append(centre.rule(state)) or teams[-1], seed)
+        centre.simulate(lambda state, cost, teams=teams: teams.append(centre.rule(None, state)) or teams[-1], seed)
         alone += (halfway := time.process_time()) - began_at
         env.reset(seed=seed)
         choices, is_over = iter(teams), False

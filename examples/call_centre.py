@@ -47,7 +47,7 @@ def simulate(route, seed):
     return books["cost"]
 
 
-def rule(state, info=None):
+def rule(observation, state):
     """The caller's own team, unless two wait there already and the general team has someone free."""
     kind, present = int(state["kind"]), state["present"]
     return 2 if present[kind] >= STAFF[kind] + 2 and present[2] < STAFF[2] else kind
@@ -74,7 +74,7 @@ class CallCentre(Simulation):
             paid = cost
             queues = [kinds[len(kinds) - count :] for kinds, count in zip(sent, state["present"])]
             calls = [[queue.count(kind) for kind in range(3)] for queue in queues]
-            team = agent.act(state | {"present": np.log1p(state["present"]), "calls": np.log1p(calls)})
+            team = agent.act(state | {"present": np.log1p(state["present"]), "calls": np.log1p(calls)}, info=state)
             sent[team].append(state["kind"])
             return team
 

@@ -35,7 +35,7 @@ class Episode:
     failure: str = ""
     """Why the env could not finish it; empty if it could."""
     checksum: int = 0
-    """A checksum of its observations, for as long as they are those of the episodes beside it."""
+    """A checksum of its observations, which tells whether the seeds made a difference."""
 
     @property
     def has_hung(self) -> bool:
@@ -126,7 +126,8 @@ class _Batch:
             for values in self._observations.values():
                 for slot, row in zip(self.slots.tolist(), values):
                     self.episodes[slot].checksum = zlib.crc32(row.tobytes(), self.episodes[slot].checksum)
-            self._have_differed = len({episode.checksum for episode in self.episodes}) > 1
+            # That settles it, and for a batched simulator this loop would cost more than its step.
+            self._have_differed = self._envs.shares_seed and len({episode.checksum for episode in self.episodes}) > 1
         self._envs.send(self._selector.select(self._envs, self._observations, self.slots), self.slots)
         _, self._observations, rewards, terminated, truncated, *_ = self._envs.receive()
         self._steps += 1

@@ -157,7 +157,9 @@ def test_the_call_centre_scores_as_its_simulator_does(train):
     run = train(f"{example}:CallCentre", *BRIEFEST).path
     scores = score_run(str(run), episode_count=2, max_steps=10_000, rivals=[f"{example}:rule"]).rivals
     module = plugins.import_module(str(example))
-    assert scores[f"{example}:rule"].scores == pytest.approx([-module.simulate(module.rule, seed) for seed in (0, 1)])
+    assert scores[f"{example}:rule"].scores == pytest.approx(
+        [-module.simulate(lambda state, cost: module.rule(None, state), seed) for seed in (0, 1)]
+    )
 
 
 def test_a_program_in_another_language_leaves_no_process(train, tmp_path):

@@ -51,7 +51,7 @@ def test_each_env_gets_its_own_arguments(train):
         (untidy("wrapped_singleton"), "is the same object as another"),
         (Bandit(), "env.id: is an instance of Bandit; a run needs many envs"),
         ({"id": gymnasium.make("CartPole-v1")}, "is an instance of TimeLimit"),
-        (partial(gymnasium.make_vec, "CartPole-v1"), "a vector env; give one env"),
+        (type("VecEnv", (), {}), "a vector env that cannot be used so"),
         (untidy("ManyAgents"), "which is a multi-agent env"),
         (untidy("Parsing"), "Parsing could not be made: it raised SystemExit(2)"),
         (untidy("OnePerProcess"), "set rollout.vector=subprocess, and rollout.processes"),
