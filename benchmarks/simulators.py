@@ -70,22 +70,28 @@ def centre_small_steps():
 
 
 def centre_adapter():
-    """The rule plays some shifts directly, and its choices are played again through the Simulation's reset and step."""
+    """The rule plays some shifts directly, and its choices are played again through `reset` and `step`: of a Simulation
+    that passes the state on as it is, and of the example's, which also computes its observation."""
     centre = plugins.import_module(CENTRE_FILE)
-    env, alone, adapted, decisions = centre.CallCentre(), 0.0, 0.0, 0
+
+    class Bare(centre.CallCentre):
+        def run(self, agent, seed):
+            centre.simulate(lambda state, cost: agent.reward(cost) or agent.act(state), seed)
+
+    envs, decisions = {"bare": Bare(), "example": centre.CallCentre()}, 0
+    seconds = dict.fromkeys(["simulator", *envs], 0.0)
     for seed in range(200):
-        teams = []
-        began_at = time.process_time()
+        teams, began_at = [], time.process_time()
         centre.simulate(lambda state, cost, teams=teams: teams.append(centre.rule(None, state)) or teams[-1], seed)
-        alone += (halfway := time.process_time()) - began_at
-        env.reset(seed=seed)
-        choices, is_over = iter(teams), False
-        while not is_over:
-            _, _, is_over, _, _ = env.step(next(choices))
-            decisions += 1
-        adapted += time.process_time() - halfway
-    own, added = 1e6 * alone / decisions, 1e6 * (adapted - alone) / decisions
-    print(f"a decision takes {own:.1f} µs, and the adapter adds {added:.1f} µs")
+        seconds["simulator"] += time.process_time() - began_at
+        decisions += len(teams)
+        for name, env in envs.items():
+            began_at = time.process_time()
+            env.reset(seed=seed)
+            for team in teams:
+                env.step(team)
+            seconds[name] += time.process_time() - began_at
+    print("µs a decision:", {name: round(1e6 * total / decisions, 1) for name, total in seconds.items()})
 
 
 MEASUREMENTS = {
