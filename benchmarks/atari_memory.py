@@ -12,6 +12,7 @@ import psutil
 
 import raylearn
 from raylearn.config.planning import Planner
+from raylearn.config.survey import EnvSurvey
 from raylearn.core.calls import Payload
 from raylearn.core.compression import compress, expand
 from raylearn.core.interfaces import Clock
@@ -42,7 +43,7 @@ def microseconds_each(function, frames):
 
 def measure(game):
     settings = {"env": f"ALE/{game}-v5", "deterministic": True, "exploration": "random", "rollout.envs_per_worker": 2}
-    plan = Planner(raylearn.load_config(settings)).resolve(2).plan
+    plan = Planner(EnvSurvey(raylearn.load_config(settings))).resolve(2).plan
     worker, weights = plan.make_worker(0, 0), plan.make_learner(0).weights().weights
     blocks = [worker.work(weights, BLOCK_STEPS, Clock(0)).block.content for _ in range(PLAYED_STEPS // BLOCK_STEPS)]
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:

@@ -11,6 +11,7 @@ from tasks import Frames
 
 import raylearn
 from raylearn.config.planning import Planner
+from raylearn.config.survey import EnvSurvey
 from raylearn.core.calls import Payload
 from raylearn.core.interfaces import Clock
 from raylearn.core.machine import limited_threads, reuse_freed_memory
@@ -48,7 +49,7 @@ CASES = {
 def timer(env, overrides, compiled):
     """Returns a function that measures the seconds of an update, on what a worker has played."""
     settings = {"env": env, "runtime": "local", "model.compiled": compiled, "replay.capacity": 10_000}
-    plan = Planner(raylearn.load_config(settings, *overrides.split())).resolve(2).plan
+    plan = Planner(EnvSurvey(raylearn.load_config(settings, *overrides.split()))).resolve(2).plan
     learner, items = plan.make_learner(0), plan.make_parts().items(plan.task)
     worked = plan.make_worker(0, 0).work(learner.weights().weights, 2048, Clock(0))
     learner.merge_stats(worked.stats.content)

@@ -25,7 +25,7 @@ from raylearn.rollout.task import CALL_SECONDS_PER_WORKER
 from raylearn.rollout.worker import RolloutResult
 from raylearn.runtime.ray.runtime import RayRuntime
 from raylearn.runtime.settings import RaySettings
-from raylearn.training.progress import closing_words
+from raylearn.training.announcements import closing_words
 
 RESULTS = ROOT / "benchmarks/results/scaling.json"
 ALGORITHMS = ("dqn", "ppo", "impala", "a3c")

@@ -11,6 +11,7 @@ from common import ROOT, trained
 
 import raylearn
 from raylearn.config.planning import Planner
+from raylearn.config.survey import EnvSurvey
 from raylearn.core import plugins
 from raylearn.core.calls import Payload
 from raylearn.core.interfaces import Clock
@@ -41,7 +42,7 @@ def towers_learning():
 
 def towers_collecting():
     """All that a worker does for a block: acting, stepping, statistics and cutting trajectories."""
-    plan = Planner(raylearn.load_config(TOWERS, "deterministic=true")).resolve(cores=2).plan
+    plan = Planner(EnvSurvey(raylearn.load_config(TOWERS, "deterministic=true"))).resolve(cores=2).plan
     weights, steps = Payload(plan.make_learner(0).weights().weights.content), plan.make_parts().steps_at_once(plan)
     rates = []
     with closing(plan.make_worker(0, 0)) as worker, limited_threads(1):

@@ -13,6 +13,7 @@ import psutil
 
 import raylearn
 from raylearn.config.planning import Planner
+from raylearn.config.survey import EnvSurvey
 from raylearn.core.calls import Payload
 from raylearn.core.interfaces import Clock
 from raylearn.store.checkpoints import Checkpoints
@@ -49,7 +50,7 @@ def make_config(env, *overrides, **values):
 
 
 def make_plan(env, *overrides, **values):
-    return Planner(make_config(env, *overrides, **values)).resolve(2).plan
+    return Planner(EnvSurvey(make_config(env, *overrides, **values))).resolve(2).plan
 
 
 def weights_of(learner):

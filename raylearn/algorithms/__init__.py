@@ -14,7 +14,7 @@ from raylearn.learning.batches import Steps, Trajectories, Transitions
 from raylearn.learning.engine import Limit, TargetNetwork
 from raylearn.learning.equations import Estimates, vtrace
 from raylearn.learning.loss import Losses, Network, TrajectoryLoss, TransitionLoss
-from raylearn.models.heads import ActorCriticHead, QHead, TwinCriticHead
+from raylearn.models.heads import ActorCriticHead, CategoricalCriticHead, QHead, TwinCriticHead
 from raylearn.models.predictions import Prediction
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "SAC",
     "ActorCriticHead",
     "Algorithm",
+    "CategoricalCriticHead",
     "Estimates",
     "Facts",
     "Limit",

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Generic
 
 from raylearn.algorithms.parts import Defaults, Parts
 from raylearn.core import settings as core_settings
+from raylearn.core.interfaces import LONG_EPISODE_STEPS
 from raylearn.learning.loss import OwnSettings
 
 OWN_SECTION = "algorithm_settings"
@@ -52,6 +53,19 @@ class Facts:
     """`rollout.envs_per_worker`, if the user set it or a batched simulator has that many copies."""
     is_batched: bool = False
     """The env steps all those copies at once."""
+    budget_steps: int = 500_000
+    """The steps of the whole run, or what its time allows."""
+    episode_steps: int | None = None
+    """About how long an episode is, if that is known. One that outlasted a long trial counts as a year of steps."""
+    normalizes_returns: bool = True
+    """False if the user has turned `learner.normalize_returns` off."""
+
+    @property
+    def most_envs(self) -> int | None:
+        """If episodes are long: how many copies can each get through one within the budget."""
+        if self.episode_steps is None or self.episode_steps <= LONG_EPISODE_STEPS or self.is_batched:
+            return None
+        return max(1, self.budget_steps // self.episode_steps)
 
 
 class Algorithm(ABC, Generic[OwnSettings]):

@@ -21,6 +21,8 @@ BUILT_IN: dict[str, type[Algorithm[Any]]] = {"dqn": DQN, "a3c": A3C, "ppo": PPO,
 DEFAULT_ALGORITHM = "dqn"
 GENERAL_ALGORITHM = "ppo"
 """The default wherever the other does not apply."""
+FRUGAL_ALGORITHM = "sac"
+"""The default for continuous actions on a costly env."""
 
 
 class BuiltInSections(Settings):

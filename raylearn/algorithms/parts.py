@@ -47,6 +47,8 @@ class Plan:
     task: Task
     learner: LearnerSettings
     replay: ReplaySettings
+    hold_steps: int = 0
+    """Until this step only the critics learn, since the policy has imitated a teacher."""
 
     def make_worker(self, index: int, stream: int) -> Worker[Any]:
         return self.make_parts().make_worker(self, index, stream)

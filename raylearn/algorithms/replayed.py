@@ -60,7 +60,7 @@ class Replayed(Parts):
         return AddingWorker(plan.task, index, stream, self.items(plan.task).make_adder(stream))
 
     def make_learner(self, plan: Plan, rank: int) -> ReplayLearner:
-        return ReplayLearner(plan.task, plan.learner, self.objective, self.items(plan.task), rank)
+        return ReplayLearner(plan.task, plan.learner, self.objective, self.items(plan.task), rank, plan.hold_steps)
 
     def make_flow(self, plan: Plan, context: FlowContext) -> ReplayFlow:
         task, learner, items = plan.task, plan.learner, self.items(plan.task)

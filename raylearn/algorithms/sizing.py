@@ -27,7 +27,8 @@ def has_large_pictures(facts: Facts) -> bool:
 
 def worker_count(facts: Facts, usual: int) -> int:
     """One worker with a quick batched simulator plays more than the learner can take."""
-    return facts.workers or (1 if facts.is_batched and facts.step_seconds < _QUICKEST_STEP_SECONDS else usual)
+    is_quick_batch = facts.is_batched and facts.step_seconds < _QUICKEST_STEP_SECONDS
+    return facts.workers or (1 if is_quick_batch else min(usual, facts.most_envs or usual))
 
 
 def many_envs(facts: Facts, workers: int) -> int:
@@ -51,7 +52,8 @@ def envs_per_worker(facts: Facts, workers: int, total: int, at_least: int) -> in
     """More envs share the cost of acting. Slow ones are kept few, so that each gets through whole episodes."""
     if facts.is_slow:
         total, at_least = min(total, facts.steps // _STEPS_PER_SLOW_ENV), 2 if workers == 1 else 1
-    return max(at_least, total // workers)
+    usual = max(at_least, total // workers)
+    return within(1, facts.most_envs / workers, usual) if facts.most_envs else usual
 
 
 def steps_per_call(facts: Facts, workers: int, learner_steps_per_second: float = math.inf) -> float:
@@ -85,7 +87,7 @@ def common_defaults(facts: Facts) -> Defaults:
         "demonstrations": {"fade_steps": within(_SHORTEST_FADE_STEPS, facts.steps, 10**12)},
         "evaluation": {
             "every_steps": within(10_000, facts.steps / 20, max(50_000, 500 * (facts.envs_per_worker or 0))),
-            "confirm_steps": min(10_000, facts.steps // 10 if facts.is_slow else facts.steps),
+            "confirm_steps": min(10_000, facts.steps),
         },
     }
 

@@ -1,5 +1,7 @@
 """Refusing combinations of settings that cannot work, before anything expensive starts."""
 
+import difflib
+
 import cloudpickle
 
 from raylearn.algorithms.built_in import BUILT_IN
@@ -11,6 +13,7 @@ from raylearn.core.interfaces import Clock
 from raylearn.core.machine import keeping_directory
 from raylearn.envs.batched.making import checked
 from raylearn.envs.constructing import EnvIdentity
+from raylearn.envs.trial import TrialResult
 from raylearn.envs.vector.native import make_native
 from raylearn.exploration.base import Exploration
 from raylearn.learning.objective import make_engine
@@ -27,6 +30,7 @@ def check_combinations(config: Config, plan: Plan) -> None:
     # A key, whether it is in use, whether it can work, and why not.
     rules = [
         ("stop.score", config.stop.score is not None, evaluates, needs_evaluation),
+        ("evaluation.require", config.evaluation.require, evaluates, needs_evaluation),
         ("evaluation.video", config.evaluation.video, evaluates, needs_evaluation),
         (
             "model.normalize_observations",
@@ -105,6 +109,14 @@ def check_budget(config: Config, plan: Plan, parts: Parts) -> None:
     if steps + overshoot < first.fewest_steps:
         cause = f"is {steps:,}, and nothing would be learned, since the first update needs {first.steps:,} steps"
         raise SettingError("stop.steps", f"{cause}; raise it, or {first.cure}")
+
+
+def check_required_names(config: Config, trial: TrialResult) -> None:
+    """Before an episode's end a number may be missing yet, so then only a name that looks misspelt is refused."""
+    for name in () if config.evaluation.env else config.evaluation.require.keys() - trial.numbers.keys():
+        if trial.has_ended or difflib.get_close_matches(name, trial.numbers, cutoff=0.8):
+            found = ", ".join(trial.numbers) or "no numbers"
+            raise SettingError(f"evaluation.require.{name}", f"is not in the env's info, which has {found}")
 
 
 def check_portable(config: Config, plan: Plan) -> None:

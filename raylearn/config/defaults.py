@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from raylearn.algorithms.base import OWN_SECTION, Algorithm, Facts
 from raylearn.algorithms.built_in import BUILT_IN, algorithm_class
 from raylearn.algorithms.parts import Defaults, Parts
-from raylearn.algorithms.sizing import layered
+from raylearn.algorithms.sizing import layered, within
 from raylearn.config.facts import default_steps
 from raylearn.config.schema import Config
 from raylearn.core import plugins
@@ -59,6 +59,8 @@ def resolve_defaults(given: Config, algorithm: Algorithm[Any], facts: Facts, for
         (FOR_ENV, for_env),
     ]
     beneath = layered(*(defaults for _, defaults in layers))
+    if facts.most_envs:
+        layers.append(("follows from env.episode_steps", _fewer_envs(given, beneath, facts.most_envs)))
     implied |= _implied_by_shared_settings(given, algorithm, parts, beneath, for_env)
     layers += [(f"follows from {cause}", defaults) for cause, defaults in implied.items()]
     by_section = layered(*(defaults for _, defaults in layers))
@@ -87,6 +89,14 @@ def _inapplicable(facts: Facts) -> Defaults:
     has_pictures = facts.has_images and not facts.has_grids_only and not facts.has_own_encoder
     applies = {"normalize_observations": facts.can_standardize, "normalize_images": has_pictures}
     return {"model": {name: False for name in applies if not applies[name]}}
+
+
+def _fewer_envs(given: Config, beneath: Defaults, most_envs: int) -> Defaults:
+    """For an algorithm whose own defaults have more copies than can get through an episode."""
+    usual = _with_defaults(given, "rollout", beneath.get("rollout", {})).model_dump()
+    workers = usual["workers"] if "workers" in given.rollout.model_fields_set else min(usual["workers"], most_envs)
+    fewer = {"workers": workers, "envs_per_worker": within(1, most_envs / workers, usual["envs_per_worker"])}
+    return {"rollout": {name: count for name, count in fewer.items() if count < usual[name]}}
 
 
 def _implied_by_shared_settings(

@@ -2,20 +2,24 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 from gymnasium import spaces
 
 from raylearn.algorithms.base import Facts
+from raylearn.algorithms.built_in import DEFAULT_ALGORITHM, FRUGAL_ALGORITHM, GENERAL_ALGORITHM
 from raylearn.algorithms.sizing import within
 from raylearn.config.schema import DEFAULT_STEPS, Config
-from raylearn.core.actions import ActionSpec, TooManyActionsError
+from raylearn.core.actions import ActionSpec, Ranges, TooManyActionsError
 from raylearn.core.errors import SettingError, suggest
 from raylearn.core.observations import ObservationSpec, looks_like_grid, looks_like_picture
 from raylearn.core.spaces import leaf_spaces
 from raylearn.envs.probe import EnvDescription
 from raylearn.envs.trial import TrialResult
 
-_SLOW_STEP_SECONDS = 0.005
+SLOW_STEP_SECONDS = 0.005
+_TELLING_TRIAL_STEPS = 500
+_YEAR_STEPS = 50_000
 _USUAL_STEPS_PER_SECOND = 10_000
 _FIRST_MINUTES_SECONDS = 600
 _USUAL_MOST_WORKERS = 8
@@ -37,17 +41,31 @@ def with_images(config: Config, description: EnvDescription) -> Config:
     return config.model_copy(update={"model": model})
 
 
-def obstacle_to_default(config: Config, description: EnvDescription) -> str:
-    """If no algorithm was named: what keeps the default one from this run, in words."""
+class AlgorithmChoice(NamedTuple):
+    name: str
+    reason: str
+
+
+def chosen_algorithm(config: Config, description: EnvDescription, ranges: Ranges | None) -> AlgorithmChoice | None:
+    """The algorithm for a run that names none, unless that is the default one."""
     if "algorithm" in config.model_fields_set:
-        return ""
+        return None
+    observations = ObservationSpec(description.observation_space)
     if _has_continuous_actions(description):
-        return "continuous actions"
+        actions = ActionSpec(description.action_space, observations, joint=False, ranges=ranges)
+        has_settings_for_ppo = bool(config.model.lstm or config.ppo.model_fields_set)
+        if _is_slow(config) and actions.is_bounded and not actions.sizes and not has_settings_for_ppo:
+            return AlgorithmChoice(FRUGAL_ALGORITHM, "the env has continuous actions and costly steps")
+        return AlgorithmChoice(GENERAL_ALGORITHM, f"{DEFAULT_ALGORITHM} cannot take continuous actions")
     try:
-        ActionSpec(description.action_space, ObservationSpec(description.observation_space), joint=True)
+        ActionSpec(description.action_space, observations, joint=True)
     except TooManyActionsError:
-        return "so many combinations of actions"
-    return ""
+        return AlgorithmChoice(GENERAL_ALGORITHM, f"{DEFAULT_ALGORITHM} cannot take so many combinations of actions")
+    return None
+
+
+def _is_slow(config: Config) -> bool:
+    return (config.env.step_seconds or 0.0) > SLOW_STEP_SECONDS
 
 
 def default_steps(config: Config) -> int:
@@ -60,9 +78,11 @@ def facts_of(config: Config, description: EnvDescription, cores: int, trial: Tri
     rollout, model, stop = config.rollout, config.model, config.stop
     observations = ObservationSpec(description.observation_space, model.images)
     timed_steps = stop.seconds and stop.seconds * _USUAL_STEPS_PER_SECOND * within(1, rollout.envs_per_worker / 100, 10)
+    steps = math.ceil(min(filter(None, (stop.steps, timed_steps)), default=default_steps(config)))
+    outlasted_trial = not trial.has_ended and trial.episode_steps >= _TELLING_TRIAL_STEPS
     facts = Facts(
-        steps=math.ceil(min(filter(None, (stop.steps, timed_steps)), default=default_steps(config))),
-        is_slow=step_seconds > _SLOW_STEP_SECONDS,
+        steps=steps,
+        is_slow=_is_slow(config),
         step_seconds=step_seconds,
         moving_share=moving_share,
         has_images=bool(observations.images),
@@ -81,12 +101,16 @@ def facts_of(config: Config, description: EnvDescription, cores: int, trial: Tri
         shards=config.replay.shards,
         envs_per_worker=rollout.envs_per_worker if "envs_per_worker" in rollout.model_fields_set else None,
         is_batched=bool(description.batched_copies),
+        normalizes_returns=config.learner.normalize_returns,
+        budget_steps=steps,
+        episode_steps=config.env.episode_steps or (max(_YEAR_STEPS, trial.episode_steps) if outlasted_trial else None),
     )
     if not facts.is_slow:
         return facts
     at_once = 1 if config.runtime == "local" else facts.workers or min(cores, _USUAL_MOST_WORKERS)
-    seconds = min(stop.seconds or math.inf, _FIRST_MINUTES_SECONDS)
-    return replace(facts, steps=min(facts.steps, math.ceil(at_once * seconds / step_seconds)))
+    steps = math.ceil(min(steps, at_once * (stop.seconds or math.inf) / step_seconds))
+    first_steps = math.ceil(at_once * _FIRST_MINUTES_SECONDS / step_seconds)
+    return replace(facts, steps=min(steps, first_steps), budget_steps=steps)
 
 
 def _has_continuous_actions(description: EnvDescription) -> bool:

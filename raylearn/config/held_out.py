@@ -7,7 +7,7 @@ from typing import Any
 from raylearn.core.errors import SettingError
 from raylearn.envs.settings import EnvSettings
 
-_OF_TRAINING = ("schedules", "clip_rewards", "reward_scale", "step_seconds")
+_OF_TRAINING = ("schedules", "clip_rewards", "reward_scale", "step_seconds", "episode_steps", "action_range")
 
 
 @contextmanager

@@ -3,6 +3,9 @@
 from functools import partial
 from typing import Any
 
+from raylearn.algorithms.base import Facts
+from raylearn.config.action_ranges import ActionRanges
+from raylearn.config.facts import AlgorithmChoice
 from raylearn.config.schema import Config
 from raylearn.core import nest, plugins
 from raylearn.core.errors import SettingError
@@ -12,10 +15,34 @@ from raylearn.envs.factory import EnvFactory
 from raylearn.envs.probe import EnvDescription
 from raylearn.envs.wrappers import NORMALIZERS
 
+_SHOWN_RANGES = 12
 
-def default_notices(config: Config, written: Config, obstacle: str) -> list[str]:
-    cause = f"{written.algorithm} cannot take {obstacle}"
-    return [f"No algorithm was named, and {cause}: this is {config.algorithm}"] if obstacle else []
+
+def default_notices(choice: AlgorithmChoice | None) -> list[str]:
+    return [f"No algorithm was named, and {choice.reason}: this is {choice.name}"] if choice else []
+
+
+def range_notices(ranges: ActionRanges) -> list[str]:
+    if not ranges.sources or ranges.is_open.any() or (pairs := ranges.as_setting) is None:
+        return []
+    each = ", ".join("as declared" if pair is None else f"{pair[0]:g} to {pair[1]:g}" for pair in pairs[:_SHOWN_RANGES])
+    each += ", …" * (len(pairs) > _SHOWN_RANGES)
+    return [f"The actions' useful ranges were {' and '.join(ranges.sources)}: {each}. env.action_range sets others"]
+
+
+def length_notices(config: Config, written: Config, facts: Facts) -> list[str]:
+    """Says so where long episodes have cost the run its usual number of envs."""
+    copies = config.rollout.workers * config.rollout.envs_per_worker
+    if (
+        facts.most_envs is None
+        or copies * 2 <= facts.most_envs
+        or "envs_per_worker" in written.rollout.model_fields_set
+    ):
+        return []
+    few = f"so the run has only {copies} {'copy' if copies == 1 else 'copies'} of the env"
+    if config.env.episode_steps is None:
+        return [f"No episode ended in the trial, {few}. If you know their length, set env.episode_steps"]
+    return [f"An episode has about {config.env.episode_steps:,} steps, {few}, and each gets as far as it can"]
 
 
 def env_notices(config: Config, written: Config, description: EnvDescription) -> list[str]:

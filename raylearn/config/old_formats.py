@@ -16,12 +16,16 @@ _BELL_CURVE_DEVIATIONS = 3
 
 # The values that keep stored weights and statistics meaningful, for settings that came after them.
 _EARLIER_MODEL = {"images": None, "normalize_images": False}
-_SETTINGS_OF_VERSION_2: dict[str, dict[str, Any]] = {"env": {"mask_key": None}, "model": {"normalize_images": False}}
+_EARLIER_ENV = {"mask_key": None, "action_range": None}
+_SETTINGS_OF_VERSION_2: dict[str, dict[str, Any]] = {"env": _EARLIER_ENV, "model": {"normalize_images": False}}
 _SETTINGS_OF_VERSION_1: dict[str, dict[str, Any]] = {
-    "env": {"mask_key": None, "read_action_masks": False, "replace_normalizers": False},
+    "env": {**_EARLIER_ENV, "read_action_masks": False, "replace_normalizers": False},
     "model": _EARLIER_MODEL,
     "learner": {"normalize_returns": False},
 }
+
+
+_ADDED_TO_STORED_SECTIONS = {"sac": {"variant": "quick"}, "evaluation": {"part_steps": None}}
 
 
 def upgraded_config(stored: Any) -> Any:
@@ -32,6 +36,9 @@ def upgraded_config(stored: Any) -> Any:
     if not all(isinstance(stored.get(section) or {}, dict) for section in (*later, "rollout")):
         return stored
     added = {section: {**values, **(stored.get(section) or {})} for section, values in later.items()}
+    for section, values in _ADDED_TO_STORED_SECTIONS.items():
+        if isinstance(stored.get(section), dict):
+            added[section] = values | stored[section]
     if stored["format_version"] == 2:
         return stored | added
     strategy = stored.get("exploration")
@@ -80,12 +87,20 @@ def upgraded_tensors(state: State, version: int) -> State:
     state = {"observes_previous": False, "samples": False, "mask_key": None, "variables": {}, **state}
     if "flow" in state:  # it resumes a run
         state = {"contest": 0, "worst_episode": math.inf, **state, "flow": {"env_changes": [], **state["flow"]}}
+        state = {"rule_score": None, "calls": {}, **state}
+    if "score" in state:  # it is a best checkpoint
+        state = {"first_merit": [0.0, state["score"]], "breaches": {}, "part_steps": None, **state}
     learner = _learner_from_version_1(state["learner"]) if version < 2 else state["learner"]
     return {
         "contest": None,
         **state,
         "learner": _learner_from_version_2(learner) if version < 3 else learner,
-        "model": {"head_options": {}, **state["model"], "settings": _EARLIER_MODEL | state["model"]["settings"]},
+        "model": {
+            "head_options": {},
+            "action_range": None,
+            **state["model"],
+            "settings": _EARLIER_MODEL | state["model"]["settings"],
+        },
         "config": upgraded_config(state.get("config") or {}),
     }
 
@@ -114,5 +129,5 @@ def _learner_from_version_2(learner: State) -> State:
         reach = _BELL_CURVE_DEVIATIONS * np.sqrt(seen["variance"])
         seen = {**seen, "lowest": seen["mean"] - reach, "highest": seen["mean"] + reach}
     largest = max(0.0, -sizes["lowest_reward"], sizes["highest_reward"])
-    sizes = {**sizes, "largest_sizes": [largest, largest]}
+    sizes = {**sizes, "largest_sizes": [largest, largest], "largest_return": 0.0}
     return {**learner, "observations": seen, "returns": sizes, "inherited_steps": 0, "calm": None}

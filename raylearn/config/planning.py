@@ -6,42 +6,38 @@ from functools import reduce
 from typing import Any
 
 from raylearn.algorithms.base import OWN_SECTION, Facts
-from raylearn.algorithms.built_in import BUILT_IN, GENERAL_ALGORITHM, algorithm_class
+from raylearn.algorithms.built_in import BUILT_IN, algorithm_class
 from raylearn.algorithms.parts import Defaults, Parts, Plan
-from raylearn.algorithms.sizing import within
+from raylearn.algorithms.sizing import layered, within
+from raylearn.config.call_budget import call_defaults
 from raylearn.config.checks import check_combinations, check_exploration
 from raylearn.config.defaults import FOR_ENV, marked_keys, own_sections, resolve_defaults
-from raylearn.config.facts import facts_of, obstacle_to_default, with_images
-from raylearn.config.held_out import blaming_evaluation, evaluation_env
-from raylearn.config.limits import check_sizes, check_space_sizes
+from raylearn.config.facts import chosen_algorithm
+from raylearn.config.limits import check_sizes
 from raylearn.config.notices import (
     default_notices,
     env_notices,
+    length_notices,
     normalizer_warnings,
+    range_notices,
     schedule_notices,
     unsaved_warnings,
 )
 from raylearn.config.placement import check_device, placements_of, planned_device, reserved_gpus, wants_free_gpu
 from raylearn.config.schema import Config
 from raylearn.config.stored import storable
+from raylearn.config.survey import EnvSurvey
 from raylearn.core import plugins
-from raylearn.core.actions import ActionSpec
 from raylearn.core.calls import Placement
 from raylearn.core.errors import SettingError, blaming
-from raylearn.core.machine import keeping_directory, usable_cores
+from raylearn.core.machine import usable_cores
 from raylearn.core.observations import ObservationSpec
 from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST, Settings
-from raylearn.core.spaces import different_space
-from raylearn.envs.constructing import EnvIdentity
-from raylearn.envs.factory import EnvFactory
-from raylearn.envs.opening import EnvOptions
-from raylearn.envs.probe import QUICK_SECONDS, probe
-from raylearn.envs.trial import TrialResult, try_env
 from raylearn.envs.wrappers import NORMALIZERS
 from raylearn.exploration.base import Exploration, strategy_class
 from raylearn.exploration.wrapper import Wrapper
 from raylearn.models.spec import ModelSpec
-from raylearn.rollout.task import RolloutSettings, Task
+from raylearn.rollout.task import Task
 
 _MOST_BATCHED_EPISODES = 128
 
@@ -54,6 +50,8 @@ class ResolvedConfig:
     evaluation_task: Task
     env_attributes: frozenset[str]
     """The names that a callback may set or call."""
+    longest_episode_steps: int | None
+    """How long an evaluation's episodes may get, by their time limit or by the trial."""
     own_section: str
     placements: dict[str, Placement]
     stored_config: dict[str, Any]
@@ -67,92 +65,32 @@ class ResolvedConfig:
 
 
 class Planner:
-    """Making one probes the env. Then come `try_env` and, with what that has measured, `resolve`."""
+    """Resolves the settings by what a survey has found so far."""
 
-    @keeping_directory()
-    def __init__(self, config: Config) -> None:
-        algorithm_class(config.algorithm)  # a misspelt one is refused before the env is made
-        atari = config.env.atari.with_defaults(fire_first=config.rollout.vector == "native")
-        self._env = EnvFactory(config.env.model_copy(update={"atari": atari}))
-        self.description = probe(self._env, EnvIdentity(), config.start_seconds)
+    def __init__(self, survey: EnvSurvey) -> None:
+        self._survey, self._written, self.description = survey, survey.written, survey.description
+        self._env, self._given = survey.env, survey.config
         with blaming("env.id"):
-            spec = ObservationSpec(self.description.observation_space)
-            actions = ActionSpec(self.description.action_space, spec, joint=False)
-            self._obstacle = obstacle_to_default(config, self.description)
-        check_space_sizes(spec, actions)
-        self._evaluation_env, self._evaluation_description = self._env, self.description
-        if config.evaluation.env:
-            self._probe_evaluation_env(config)
-        self._written = config
-        self._given = with_images(config, self.description).model_copy(update={"env": self._env.settings})
-        for_env = ["model.images", *(["env.frame_stack", "env.clip_rewards"] if self._env.is_atari else [])]
-        self._sources = dict.fromkeys(for_env + ["algorithm"] * bool(self._obstacle), FOR_ENV)
-        if self._obstacle:
-            self._given = self._given.model_copy(update={"algorithm": GENERAL_ALGORITHM})
+            self._choice = chosen_algorithm(self._given, self.description, survey.ranges.as_setting)
+        if self._choice:
+            self._given = self._given.model_copy(update={"algorithm": self._choice.name})
         self._algorithm = algorithm_class(self._given.algorithm)()
-        if copies := self.description.batched_copies:
-            self._given = self._given.model_copy(update={"rollout": self._batched_rollout(copies)})
-            self._sources |= dict.fromkeys(["rollout.vector", "rollout.envs_per_worker"], FOR_ENV)
 
-    def _batched_rollout(self, copies: int) -> RolloutSettings:
-        if "vector" in self._written.rollout.model_fields_set and self._written.rollout.vector != "native":
-            cause = f"{self._env.name} steps its copies itself, in each worker's process; leave this out"
-            raise SettingError("rollout.vector", cause)
-        if self._env.takes_num_envs:
-            copies = min(copies, self._algorithm.most_batched_copies or copies)
-        with blaming("rollout"):
-            return self._written.rollout.with_defaults(vector="native", envs_per_worker=copies)
-
-    def _probe_evaluation_env(self, config: Config) -> None:
-        settings = evaluation_env(self._env.settings, config.evaluation.env)
-        with blaming_evaluation():
-            self._evaluation_env = EnvFactory(settings)
-            self._evaluation_description = probe(self._evaluation_env, EnvIdentity(), config.start_seconds)
-        if mismatch := different_space(self._evaluation_description, self.description):
-            raise SettingError("evaluation.env", "has the {} space {}, but the training env has {}".format(*mismatch))
-
-    def refuse_unsaved_statistics(self) -> None:
-        """Only a new run calls this. One that was begun with such an env can still be resumed and evaluated."""
-        for wrapper in (*self.description.kept_normalizers, *self._evaluation_description.kept_normalizers):
-            if self._written.env.replace_normalizers:
-                cause = f"{wrapper.__name__} keeps statistics that cannot be saved, so the trained policy would be "
-                cause += "of no use. Remove it and the wrappers that work on its output, such as a clip"
-                raise SettingError("env", f"{cause}: raylearn normalizes and clips by itself")
-
-    def try_env(self) -> TrialResult:
-        """With a second copy, where the run will have one and that is quick."""
-        config, rollout = self._given, self._given.rollout
-        has_several = rollout.envs_per_worker > 1
-        if rollout.is_hosted:
-            shares_process = rollout.envs_per_worker > rollout.env_processes(usable_cores())
-        else:
-            is_one_of_several = rollout.workers > 1 or config.evaluation.episodes > 0
-            shares_process = has_several or (config.runtime == "local" and is_one_of_several)
-        copies = 2 if (shares_process or has_several) and self.description.seconds < QUICK_SECONDS else 1
-        if self._env.is_batched:
-            copies, shares_process = rollout.envs_per_worker, True
-        options = EnvOptions(rollout.local_backend, 1 if shares_process else copies, config.faults.timeout_seconds)
-        spec = ObservationSpec(self.description.observation_space, config.model.images)
-        actions = ActionSpec(self.description.action_space, spec, joint=False)
-        return try_env(
-            self._env, rollout.identities(0, copies, config.seed), options, spec, actions, config.start_seconds
-        )
-
-    def resolve(self, cores: int, can_grow: bool = False, trial: TrialResult | None = None) -> ResolvedConfig:
+    def resolve(self, cores: int, can_grow: bool = False) -> ResolvedConfig:
         """The learner is on the CPU, unless the config names or reserves a device; see `with_free_gpus`."""
-        given, sources = self._given, dict(self._sources)
-        if trial is not None and given.env.step_seconds is None and not given.deterministic:
-            env = given.env.model_copy(update={"step_seconds": float(f"{trial.step_seconds:.2g}")})
-            given, sources["env.step_seconds"] = given.model_copy(update={"env": env}), "measured in the trial"
-        facts = facts_of(given, self.description, cores, trial or TrialResult(0.0))
-        resolution = resolve_defaults(given, self._algorithm, facts, self._env_defaults(facts))
+        survey, facts = self._survey, self._survey.facts(cores)
+        sources = survey.sources | ({"algorithm": FOR_ENV} if self._choice else {})
+        if survey.ranges.sources:
+            sources["env.action_range"] = " and ".join(survey.ranges.sources)
+        resolution = resolve_defaults(self._given, self._algorithm, facts, self._env_defaults(facts))
         config, own, make_parts = resolution.config, resolution.own, resolution.make_parts
         parts = make_parts()
         task = self._task(config, parts, resolution.exploration, cores, can_grow)
         device = planned_device(config, task.model, parts.learns_in_workers, free_gpus=0)
         learner = config.learner.model_copy(update={"device": device})
-        plan = Plan(plugins.name_of(config.algorithm), make_parts, task, learner, config.replay)
-
+        is_held = config.demonstrations.source is not None and "demonstrations.hold_steps" not in parts.ignored_keys
+        hold_steps = config.demonstrations.hold_steps if is_held else 0
+        plan = Plan(plugins.name_of(config.algorithm), make_parts, task, learner, config.replay, hold_steps)
         parts.check(plan)
         check_combinations(config, plan)
         check_device(config, device)
@@ -171,15 +109,18 @@ class Planner:
             config=config,
             plan=plan,
             parts=parts,
-            evaluation_task=replace(task, env=self._evaluation_env),
+            evaluation_task=replace(task, env=survey.evaluation_env),
             env_attributes=self.description.attributes,
+            longest_episode_steps=survey.longest_episode_steps,
             own_section=self._algorithm.section,
             placements=placements_of(config, plan, parts),
             stored_config=stored,
             marked_keys={mark: marked_keys(self._algorithm, mark) for mark in (FIXED, REFILLS_REPLAY, RESETS_BEST)},
             sources=resolution.sources | sources,
             notices=[
-                *default_notices(config, self._written, self._obstacle),
+                *default_notices(self._choice),
+                *range_notices(survey.ranges),
+                *length_notices(config, self._written, facts),
                 *resolution.notices,
                 *env_notices(config, self._written, self.description),
                 *schedule_notices(self._env),
@@ -188,13 +129,22 @@ class Planner:
         )
 
     def _env_defaults(self, facts: Facts) -> Defaults:
-        time_limit = self._evaluation_description.time_limit or 0
-        evaluation = {"max_episode_steps": max(27_000 if self._env.is_atari else 10_000, time_limit)}
+        survey, given = self._survey, self._given
+        longest_steps = survey.longest_episode_steps
+        usual_steps = 27_000 if self._env.is_atari else 10_000
+        evaluation: dict[str, Any] = {
+            "max_episode_steps": max(usual_steps, longest_steps or facts.is_slow * (facts.episode_steps or 0))
+        }
+        if facts.is_slow and facts.has_continuous_actions:  # noise on a real action hardly ever scores better
+            evaluation["sample"] = False
         if self._env.is_atari:
             evaluation["every_steps"] = 250_000
-        if self._evaluation_env.is_batched and not facts.is_slow:  # further episodes cost it little
+        if survey.evaluation_env.is_batched and not facts.is_slow:  # further episodes cost it little
             evaluation["episodes"] = within(10, facts.envs_per_worker or 0, _MOST_BATCHED_EPISODES)
-        defaults: Defaults = {"evaluation": evaluation}
+        plays_once = "sample" in evaluation or self._algorithm.section == "dqn"
+        spent_calls = survey.trial.step_calls + survey.search_calls
+        by_cost = call_defaults(given, facts, longest_steps, 1 if plays_once else 2, spent_calls)
+        defaults = layered({"evaluation": evaluation}, by_cost)
         if self._env.is_atari and self._env.settings.clip_rewards:  # Atari's preprocessing has set the rewards' scale
             defaults["learner"] = {"normalize_returns": False}
         images = ObservationSpec(self.description.observation_space, self._given.model.images).images
@@ -211,7 +161,8 @@ class Planner:
     def _task(self, config: Config, parts: Parts, strategy: dict[str, Any], cores: int, can_grow: bool) -> Task:
         encoder = plugins.portable(config.model.encoder, "model.encoder")
         settings = config.model.model_copy(update={"encoder": encoder})
-        model = ModelSpec(settings, self.description.observation_space, self.description.action_space, parts.head)
+        spaces = self.description.observation_space, self.description.action_space
+        model = ModelSpec(settings, *spaces, parts.head, self._survey.ranges.as_setting)
         with blaming("env.id"):
             parts.check_actions(model)
         check_sizes(config, model)

@@ -5,7 +5,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, PrivateAttr
 
-from raylearn.algorithms.built_in import BUILT_IN, DEFAULT_ALGORITHM, GENERAL_ALGORITHM, BuiltInSections
+from raylearn.algorithms.built_in import (
+    BUILT_IN,
+    DEFAULT_ALGORITHM,
+    FRUGAL_ALGORITHM,
+    GENERAL_ALGORITHM,
+    BuiltInSections,
+)
 from raylearn.core.plugins import Reference
 from raylearn.core.settings import AnyCase, Count, Integer, Number, Positive, PositiveCount, Settings
 from raylearn.core.variables import References, find_references, substituted, with_texts
@@ -63,7 +69,8 @@ class Config(BuiltInSections):
     algorithm: Annotated[Reference, AnyCase] = Field(
         default=DEFAULT_ALGORITHM,
         description=", ".join(f"`{name}`" for name in BUILT_IN)
-        + f" or `module:Class`. The default is `{GENERAL_ALGORITHM}` wherever `{DEFAULT_ALGORITHM}` does not apply.",
+        + f" or `module:Class`. The default is `{GENERAL_ALGORITHM}` wherever `{DEFAULT_ALGORITHM}` does not apply,"
+        f" except that continuous actions on a costly env get `{FRUGAL_ALGORITHM}`.",
     )
     seed: Count = 0
     """All randomness derives from it."""

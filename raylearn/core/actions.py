@@ -12,7 +12,11 @@ from raylearn.core.observations import Leaf, Observations, ObservationSpec
 from raylearn.core.spaces import categories, leaf_spaces, mirror
 
 MAX_JOINT_ACTIONS = 4096
-_UNBOUNDED_FROM = 1e30  # environments often write the largest float where they mean infinity
+UNBOUNDED_FROM = 1e30  # environments often write the largest float where they mean infinity
+
+
+Ranges = list[tuple[float, float] | None]
+"""The useful range of each real entry of an action, in the env's units. None leaves an entry's declared bounds."""
 
 
 class TooManyActionsError(InputError):
@@ -32,9 +36,17 @@ def _in_order_of(space: Any, masks: list[Leaf]) -> list[Leaf]:
 
 class ActionSpec:
     """Presents any action space as the model sees it: choices counted from 0, and one vector of reals
-    in which a bounded range is [-1, 1]. With `joint`, every combination of choices is a single action."""
+    in which a bounded or useful range is [-1, 1]. With `joint`, every combination of choices is a single action."""
 
-    def __init__(self, space: Any, observations: ObservationSpec, *, joint: bool, squashed: bool = False) -> None:
+    def __init__(
+        self,
+        space: Any,
+        observations: ObservationSpec,
+        *,
+        joint: bool,
+        squashed: bool = False,
+        ranges: Ranges | None = None,
+    ) -> None:
         self.space = space
         self._paths = [path for path, _ in leaf_spaces(space, "action")]
         self.parts = [part for _, part in leaf_spaces(space, "action")]
@@ -49,8 +61,13 @@ class ActionSpec:
         if not self.reals and not self.env_sizes:
             raise InputError("the action space is empty")
 
-        has_low, has_high = self.low > -_UNBOUNDED_FROM, self.high < _UNBOUNDED_FROM
-        low, high = np.where(has_low, self.low, 0), np.where(has_high, self.high, 0)
+        low, high = self.low.copy(), self.high.copy()
+        for entry, useful in enumerate(ranges or ()):
+            low[entry], high[entry] = useful or (low[entry], high[entry])
+        if squashed:  # its critics know no action beyond the useful range, whatever noise a strategy adds
+            self.low, self.high = low, high
+        has_low, has_high = low > -UNBOUNDED_FROM, high < UNBOUNDED_FROM
+        low, high = np.where(has_low, low, 0), np.where(has_high, high, 0)
         self.center = np.where(has_low & has_high, (low + high) / 2, low + high)
         self.radius = np.where(has_low & has_high, (high - low) / 2, 1)
         self.is_bounded = bool((has_low & has_high).all())
@@ -142,11 +159,17 @@ class ActionSpec:
         choices = np.concatenate(discrete, 1).astype(np.int64) - self.starts
         if self.combinations is not None:
             choices = np.ravel_multi_index(tuple(choices.T), self.env_sizes)[:, None]
-        reals = ((np.concatenate(boxes, 1) - self.center) / np.where(self.radius, self.radius, 1)).astype(np.float32)
-        if not self.sizes:
-            return reals
         choices = choices[:, 0] if len(self.sizes) == 1 else choices
-        return (choices, reals) if self.reals else choices
+        return self.with_env_reals((choices,), np.concatenate(boxes, 1)) if self.reals else choices
+
+    def env_reals(self, actions: nest.Nest) -> np.ndarray:
+        """[batch, reals]: the real entries in the env's units, unclipped."""
+        return self.center + self.radius * self.split(actions)[1]
+
+    def with_env_reals(self, actions: nest.Nest, env_reals: np.ndarray) -> nest.Nest:
+        """The same choices, with these real entries in place of their own."""
+        reals = ((env_reals - self.center) / np.where(self.radius, self.radius, 1)).astype(np.float32)
+        return (actions[0], reals) if self.sizes else reals
 
     def are_legal(self, actions: nest.Nest, mask: np.ndarray) -> np.ndarray:
         columns = self.split(actions)[0] + np.cumsum(self.sizes) - self.sizes

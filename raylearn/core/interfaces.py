@@ -69,6 +69,8 @@ class NormalizerStats(NamedTuple):
     """How many episodes have ended."""
 
 
+LONG_EPISODE_STEPS = 1000
+"""A longer episode is reported on while it goes on, and limits the number of envs."""
 RECENT_EPISODES = 100
 """The training metrics are means over this many episodes."""
 
@@ -109,6 +111,10 @@ class Report:
     """The raw score of each episode that ended."""
     episodes: list[EpisodeStats] = field(default_factory=list)
     """The last RECENT_EPISODES of those episodes."""
+    raw_rewards: float = 0.0
+    """The sum of the steps' rewards, before clipping, scaling and bonuses."""
+    ongoing_numbers: list[dict[str, float]] = field(default_factory=list)
+    """The numbers in the latest `info` of some long episodes that are still going."""
     metrics: dict[str, float] = field(default_factory=dict)
     has_stats: bool = False
     """Whether the worker has statistics for the learner."""

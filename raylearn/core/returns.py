@@ -66,18 +66,24 @@ class ReturnStats(TypedDict):
     highest_reward: float
     largest_sizes: list[float]
     """The sizes of the two largest rewards, the larger first. They stay when the sums are forgotten."""
+    largest_return: float
+    """The largest size of a discounted sum of rewards that goes on across time limits, as values do."""
 
 
 _SUMS = ("rewards", "undiscounted", "g_squares", "g_times_h", "h_squares")
 
 
 def _stats(
-    count: int, terminations: int, sums: Iterable[float], lowest: float, highest: float, largest_sizes: list[float]
+    count: int,
+    terminations: int,
+    sums: Iterable[float],
+    lowest: float,
+    highest: float,
+    largest_return: float,
+    largest_sizes: list[float],
 ) -> ReturnStats:
-    counts, extremes = (
-        {"count": count, "terminations": terminations},
-        {"lowest_reward": lowest, "highest_reward": highest},
-    )
+    counts = {"count": count, "terminations": terminations}
+    extremes = {"lowest_reward": lowest, "highest_reward": highest, "largest_return": largest_return}
     return cast(ReturnStats, {**counts, **dict(zip(_SUMS, sums)), **extremes, "largest_sizes": largest_sizes})
 
 
@@ -86,7 +92,7 @@ def _sums(stats: Mapping[str, Any]) -> list[float]:
 
 
 def no_returns() -> ReturnStats:
-    return _stats(0, 0, [0.0] * len(_SUMS), np.inf, -np.inf, [0.0, 0.0])
+    return _stats(0, 0, [0.0] * len(_SUMS), np.inf, -np.inf, 0.0, [0.0, 0.0])
 
 
 def two_largest(sizes: list[float]) -> list[float]:
@@ -102,10 +108,8 @@ def reward_limit(largest_sizes: list[float]) -> float:
 def reweighted(sizes: ReturnStats, count: int) -> ReturnStats:
     """The same scale, with the weight of `count` steps."""
     share = count / max(sizes["count"], 1)
-    sums = (share * each for each in _sums(sizes))
-    return _stats(
-        count, sizes["terminations"], sums, sizes["lowest_reward"], sizes["highest_reward"], sizes["largest_sizes"]
-    )
+    sums = {name: share * each for name, each in zip(_SUMS, _sums(sizes))}
+    return cast(ReturnStats, {**sizes, **sums, "count": count})
 
 
 def merge_returns(first: ReturnStats, second: ReturnStats) -> ReturnStats:
@@ -115,6 +119,7 @@ def merge_returns(first: ReturnStats, second: ReturnStats) -> ReturnStats:
         (one + other for one, other in zip(_sums(first), _sums(second))),
         min(first["lowest_reward"], second["lowest_reward"]),
         max(first["highest_reward"], second["highest_reward"]),
+        max(first["largest_return"], second["largest_return"]),
         two_largest([*first["largest_sizes"], *second["largest_sizes"]]),
     )
 
@@ -141,11 +146,16 @@ def value_scale(sizes: ReturnStats, is_centred: bool) -> ValueScale | None:
     return {"unit": unit, "shift": shift}
 
 
+def bounded_value_scale(sizes: ReturnStats, bound: float) -> ValueScale | None:
+    """The scale on which the largest return so far has the size `bound`. None before any reward."""
+    return {"unit": sizes["largest_return"] / bound, "shift": 0.0} if sizes["largest_return"] else None
+
+
 class ReturnMeter:
     """Follows G and H in each of a worker's envs."""
 
     def __init__(self, envs: int, gamma: float) -> None:
-        self._g, self._h = np.zeros(envs), np.zeros(envs)
+        self._sums = np.zeros((3, envs))
         self._gamma = gamma
         flags = np.zeros(0, np.bool_)
         self.measure(np.zeros(0, np.int64), np.zeros(0, np.float32), flags, flags)  # compile now
@@ -161,22 +171,22 @@ class ReturnMeter:
         """`earlier_sizes` are those of the largest rewards so far. They tell whether one of these is a one-off."""
         largest_sizes = two_largest([0.0, 0.0, *np.sort(np.abs(rewards))[-2:].tolist()])
         limit = reward_limit(two_largest([*largest_sizes, *earlier_sizes]))
-        measured = _follow(self._g, self._h, env_ids, rewards, terminated, ended, self._gamma, limit)
+        measured = _follow(self._sums, env_ids, rewards, terminated, ended, self._gamma, limit)
         return _stats(len(rewards), *measured, largest_sizes)
 
 
 @jit
 def _follow(
-    g_by_env: np.ndarray,
-    h_by_env: np.ndarray,
+    sums: np.ndarray,
     env_ids: np.ndarray,
     rewards: np.ndarray,
     terminated: np.ndarray,
     ended: np.ndarray,
     gamma: float,
     limit: float,
-) -> tuple[int, tuple[float, ...], float, float]:
-    terminations, lowest, highest = 0, np.inf, -np.inf
+) -> tuple[int, tuple[float, ...], float, float, float]:
+    g_by_env, h_by_env, uncut_by_env = sums[0], sums[1], sums[2]
+    terminations, lowest, highest, largest_return = 0, np.inf, -np.inf, 0.0
     total = undiscounted = g_squares = g_times_h = h_squares = 0.0
     for row, env in enumerate(env_ids):
         reward, lost = float(np.float64(rewards[row])), 1.0 if terminated[row] else 1.0 - gamma
@@ -185,10 +195,12 @@ def _follow(
         g, h = gamma * g_by_env[env] + reward, gamma * h_by_env[env] + lost
         goes_on = not (terminated[row] or ended[row])
         g_by_env[env], h_by_env[env] = g * goes_on, h * goes_on
+        uncut = gamma * uncut_by_env[env] + reward
+        uncut_by_env[env], largest_return = uncut * (not terminated[row]), max(largest_return, abs(uncut))
         terminations += terminated[row]
         total += reward
         undiscounted += lost
         g_squares += g * g
         g_times_h += g * h
         h_squares += h * h
-    return terminations, (total, undiscounted, g_squares, g_times_h, h_squares), lowest, highest
+    return terminations, (total, undiscounted, g_squares, g_times_h, h_squares), lowest, highest, largest_return

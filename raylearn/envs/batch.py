@@ -43,6 +43,8 @@ class BatchEnv(ABC):
     """Whether all slots follow one seed, so that an episode depends on the others in its batch."""
 
     def __init__(self, envs: gymnasium.vector.VectorEnv[Any, Any, Any]) -> None:
+        self.step_calls = 0
+        """The steps that the simulator has been asked for, over all its copies."""
         self._vector_env, self.slots, self.metadata = envs, envs.num_envs, envs.metadata
         self.observation_space, self.action_space = envs.single_observation_space, envs.single_action_space
 
@@ -64,6 +66,10 @@ class BatchEnv(ABC):
     @abstractmethod
     def receive(self) -> TimeStep:
         """Returns the slots that must act again, each with its reward since its last action."""
+
+    @abstractmethod
+    def latest_numbers(self, slots: np.ndarray) -> Sequence[dict[str, float]]:
+        """The numbers in the `info` of each slot's latest step."""
 
     @abstractmethod
     def set_attribute(self, name: str, value: object) -> None: ...

@@ -43,6 +43,8 @@ class EnvDescription(NamedTuple):
     """The names that the env and its wrappers have after a reset."""
     batched_copies: int | None
     """How many copies a batched simulator has, unless it is asked for another number."""
+    clipped_space: Any
+    """The action space whose bounds a `ClipAction` wrapper hides, if there is one."""
 
 
 def probe(factory: EnvFactory, identity: EnvIdentity, timeout_seconds: float) -> EnvDescription:
@@ -82,7 +84,10 @@ def probe(factory: EnvFactory, identity: EnvIdentity, timeout_seconds: float) ->
             )
             factory.whole_number_schedules = _check_schedules(get, factory, names)
             factory.observation_space, factory.action_space = spaces
-            return EnvDescription(*spaces, time_limit, replaced, kept_normalizers, left_out, seconds, names, copies)
+            clipped = wrappers.clipped_space(layers)
+            return EnvDescription(
+                *spaces, time_limit, replaced, kept_normalizers, left_out, seconds, names, copies, clipped
+            )
         finally:
             with suppress(Exception, SystemExit):  # as in training
                 env.close()

@@ -1,9 +1,9 @@
 """The `env` section."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator, model_validator
 
 from raylearn.core.errors import SettingError
 from raylearn.core.plugins import Reference
@@ -14,6 +14,7 @@ from raylearn.core.settings import (
     RESETS_BEST,
     Count,
     NonNegative,
+    Number,
     Positive,
     PositiveCount,
     Settings,
@@ -22,6 +23,9 @@ from raylearn.core.settings import (
 
 AUTO = "auto"
 _LARGEST_REWARD = 1e30  # so that sums of rewards stay finite in float32
+
+
+Pair = tuple[Number, Number]
 
 
 class WrapperSettings(Settings):
@@ -78,6 +82,12 @@ class EnvSettings(Settings):
     step_seconds: NonNegative | None = None
     """What one step of one copy takes, which some defaults follow. Null: it is measured in the trial, unless the run is
     deterministic."""
+    episode_steps: PositiveCount | None = None
+    """About how many steps an episode has, which the number of copies and the evaluations follow. If you leave it out,
+    the trial plays one episode to find out. Null: it is unknown."""
+    action_range: Annotated[Literal["auto"] | Pair | list[Pair | None] | None, FIXED] = "auto"
+    """The useful range of continuous actions: `[low, high]` for all entries, or a list with such a pair or null for
+    each. `auto` finds it where the declared bounds are very wide. Null: the declared bounds."""
     frame_stack: Annotated[PositiveCount, at_most(1024), FIXED] = 1
     """Observe this many of the latest observations (4 for Atari)."""
     previous_action: Annotated[bool, FIXED] = False
@@ -97,6 +107,16 @@ class EnvSettings(Settings):
             cause = "a run needs many envs, so give its id, its class, or a function that makes a new one each time"
             raise SettingError("", f"is an instance of {type(source).__name__}; {cause}")
         return source
+
+    @field_validator("action_range", mode="wrap")
+    @classmethod
+    def _explain_range(cls, source: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return validate(source)
+        except ValidationError:
+            raise ValueError(
+                "should be [low, high] in finite numbers, or a list of such a pair or null for each entry"
+            ) from None
 
     @property
     def observes_previous(self) -> bool:

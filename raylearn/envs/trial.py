@@ -1,10 +1,12 @@
 """Trying an env for a moment as training will use it, before anything expensive starts."""
 
 import time
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from raylearn.core import nest
 from raylearn.core.actions import ActionSpec
 from raylearn.core.errors import ContractError, EnvError, SettingError, TrainingError
 from raylearn.core.logging import log
@@ -12,6 +14,7 @@ from raylearn.core.machine import keeping_directory
 from raylearn.core.observations import NOT_FLAGS, Observations, ObservationSpec
 from raylearn.core.seeding import OwnGenerators
 from raylearn.core.watchdog import watching_for_hangs
+from raylearn.envs.batch import BatchEnv, TimeStep
 from raylearn.envs.constructing import EnvIdentity
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.opening import EnvOptions, open_envs
@@ -19,78 +22,119 @@ from raylearn.exploration.distributions import from_outputs
 
 _STEPS = 20
 _SECONDS = 0.25
+_DRAWN_AHEAD = 256
 
 
-class TrialResult(NamedTuple):
+@dataclass
+class TrialResult:
     step_seconds: float
     moving_share: float = 0.0
     """The share of the images' pixels that differ between the middle of the trial and its end."""
+    step_calls: int = 0
+    episode_steps: int = 0
+    """How far the first episode got."""
+    has_ended: bool = False
+    """Whether that was its end."""
+    numbers: dict[str, float] = field(default_factory=dict)
+    """The numbers in its latest `info`."""
 
 
-def try_env(
-    factory: EnvFactory,
-    identities: list[EnvIdentity],
-    options: EnvOptions,
-    spec: ObservationSpec,
-    actions: ActionSpec,
-    start_seconds: float,
-) -> TrialResult:
-    """A failure after the first step may be a rare one, which training survives, so it only gets a warning."""
-    with keeping_directory(), OwnGenerators().in_use(), watching_for_hangs(start_seconds):
-        try:
+def random_actions(
+    actions: ActionSpec, rows: int, mask: np.ndarray | None, generator: np.random.Generator
+) -> nest.Nest:
+    """Legal actions of `actions.model_space`, with reals in [-1, 1]."""
+    outputs = generator.uniform(-1, 1, (rows, actions.logits + 2 * actions.reals)).astype(np.float32)
+    return from_outputs(actions.model_space, outputs, mask, "numpy").mode()
+
+
+@dataclass(frozen=True)
+class Trial:
+    factory: EnvFactory
+    identities: list[EnvIdentity]
+    options: EnvOptions
+    spec: ObservationSpec
+    actions: ActionSpec
+    further_calls: Callable[[float], int]
+    """From a step's seconds to the calls that may be spent on seeing an episode end."""
+
+    def run(self, start_seconds: float) -> TrialResult:
+        """A failure after the first step may be a rare one, which training survives, so it only gets a warning."""
+        with keeping_directory(), OwnGenerators().in_use(), watching_for_hangs(start_seconds):
             try:
-                return _play(factory, identities, options, spec, actions, seed=0)
-            except TrainingError as error:
-                # It may be chance, so another seed is tried, unless that could cost another timeout.
-                if isinstance(error.__cause__ and error.__cause__.__cause__, TimeoutError):
-                    raise
-                return _play(factory, identities, options, spec, actions, seed=1)
-        except ContractError as error:
+                try:
+                    return self._play(seed=0)
+                except TrainingError as error:
+                    # It may be chance, so another seed is tried, unless that could cost another timeout.
+                    if isinstance(error.__cause__ and error.__cause__.__cause__, TimeoutError):
+                        raise
+                    return self._play(seed=1)
+            except ContractError as error:
+                raise SettingError("env", str(error)) from error
+
+    def _open(self) -> BatchEnv:
+        try:
+            envs = open_envs(self.factory, self.identities, self.options)
+        except EnvError as error:
             raise SettingError("env", str(error)) from error
+        if envs.slots != len(self.identities):
+            envs.close()
+            cause = f"is {len(self.identities):,}, but {self.factory.name} has {envs.slots:,} copies"
+            raise SettingError("rollout.envs_per_worker", cause)
+        return envs
 
+    def _play(self, seed: int) -> TrialResult:
+        envs, generator, result = self._open(), np.random.default_rng(seed), TrialResult(0.0)
+        step_seconds: list[float] = []
+        seen: list[Observations] = []
+        try:
+            step = envs.reset(range(seed * envs.slots, (seed + 1) * envs.slots))
+            while len(step_seconds) < _STEPS and (len(step_seconds) < 2 or sum(step_seconds) < _SECONDS):
+                self._require_sound(step.observations)
+                legal = random_actions(self.actions, envs.slots, self.actions.mask(step.observations), generator)
+                began_at = time.monotonic()
+                envs.send(self.actions.to_env(legal), step.slots)
+                step = envs.receive()
+                step_seconds.append(time.monotonic() - began_at)
+                # The first step may load or compile something, and any other may have waited for a core.
+                result.step_seconds = min(step_seconds) * self.options.processes / envs.slots
+                seen.append({leaf.name: step.observations[leaf.name] for leaf in self.spec.images})
+                _follow_first_episode(step, result)
+            self._play_on(envs, step, generator, result)
+        except ContractError:
+            raise
+        except EnvError as error:
+            if not step_seconds:
+                raise TrainingError(str(error)) from error
+            log.warning("In a trial before training, %s", error)
+        finally:
+            envs.close()
+        moved = [np.mean(earlier != seen[-1][name]) for name, earlier in seen[(len(seen) - 1) // 2].items()]
+        result.moving_share, result.step_calls = float(max(moved, default=0)), envs.step_calls
+        return result
 
-def _play(
-    factory: EnvFactory,
-    identities: list[EnvIdentity],
-    options: EnvOptions,
-    spec: ObservationSpec,
-    actions: ActionSpec,
-    seed: int,
-) -> TrialResult:
-    try:
-        envs = open_envs(factory, identities, options)
-    except EnvError as error:
-        raise SettingError("env", str(error)) from error
-    if envs.slots != len(identities):
-        envs.close()
-        raise SettingError(
-            "rollout.envs_per_worker", f"is {len(identities):,}, but {factory.name} has {envs.slots:,} copies"
-        )
-    generator = np.random.default_rng(seed)
-    step_seconds: list[float] = []
-    seen: list[Observations] = []
-    try:
-        step = envs.reset(range(seed * envs.slots, (seed + 1) * envs.slots))
-        while len(step_seconds) < _STEPS and (len(step_seconds) < 2 or sum(step_seconds) < _SECONDS):
-            if fault := spec.find_fault(step.observations):
-                raise (ContractError if NOT_FLAGS in fault[1] else EnvError)(
-                    f"env {fault[0]} ({factory.name}): {fault[1]}"
-                )
-            outputs = generator.uniform(-1, 1, (envs.slots, actions.logits + 2 * actions.reals)).astype(np.float32)
-            legal = from_outputs(actions.model_space, outputs, actions.mask(step.observations), "numpy").mode()
-            began_at = time.monotonic()
-            envs.send(actions.to_env(legal), step.slots)
+    def _play_on(self, envs: BatchEnv, step: TimeStep, generator: np.random.Generator, result: TrialResult) -> None:
+        """The first copy goes on alone. Its actions are drawn ahead where no mask can forbid them, which is quicker."""
+        actions, first = self.actions, np.arange(1)
+        last_call = envs.step_calls + self.further_calls(result.step_seconds)
+        drawn = actions.to_env(random_actions(actions, _DRAWN_AHEAD, None, generator))
+        while not result.has_ended and envs.step_calls < last_call:
+            chosen = nest.take(drawn, generator.integers(_DRAWN_AHEAD, size=1))
+            if (mask := actions.mask(step.observations)) is not None:
+                chosen = actions.to_env(random_actions(actions, 1, mask[:1], generator))
+            envs.send(chosen, first)
             step = envs.receive()
-            step_seconds.append(time.monotonic() - began_at)
-            seen.append({leaf.name: step.observations[leaf.name] for leaf in spec.images})
-    except ContractError:
-        raise
-    except EnvError as error:
-        if not step_seconds:
-            raise TrainingError(str(error)) from error
-        log.warning("In a trial before training, %s", error)
-    finally:
-        envs.close()
-    moved = [np.mean(earlier != seen[-1][name]) for name, earlier in seen[(len(seen) - 1) // 2].items()]
-    # The first step may load or compile something, and any other may have waited for a core.
-    return TrialResult(min(step_seconds) * options.processes / envs.slots, float(max(moved, default=0)))
+            _follow_first_episode(step, result)
+        if not result.has_ended:
+            (result.numbers,) = envs.latest_numbers(first)
+
+    def _require_sound(self, observations: Observations) -> None:
+        if fault := self.spec.find_fault(observations):
+            kind = ContractError if NOT_FLAGS in fault[1] else EnvError
+            raise kind(f"env {fault[0]} ({self.factory.name}): {fault[1]}")
+
+
+def _follow_first_episode(step: TimeStep, result: TrialResult) -> None:
+    if not result.has_ended:
+        result.episode_steps += 1
+        if step.terminated[0] or step.truncated[0]:
+            result.has_ended, result.numbers = True, step.final_numbers(0)

@@ -207,6 +207,16 @@ def normalizers_in(layers: list[Any]) -> list[Any]:
     return [layer for layer in layers if names & _ancestry(layer) and getattr(layer, "update_running_mean", True)]
 
 
+def clipped_space(layers: list[Any]) -> Any:
+    """The bounds that `ClipAction` clips to, unless a wrapper around it gives the actions other units."""
+    for layer in layers:
+        if "ClipAction" in _ancestry(layer):
+            return getattr(layer.env, "single_action_space", None) or layer.env.action_space
+        if {"ActionWrapper", "VectorActionWrapper"} & _ancestry(layer):
+            break
+    return None
+
+
 def can_take_out(env: Any, normalizer: Any) -> bool:
     """Whether it is Gymnasium's own, and nothing around it may work on what it gives."""
     layers = layers_of(env)

@@ -157,6 +157,7 @@ class SquashedGaussian(Distribution):
     def __init__(self, mean: Tensor, log_std: Tensor, *, framework: str | None = None) -> None:
         self.ops, self._framework = _operations(mean, framework), framework
         self._gaussian = DiagonalGaussian(mean, log_std, framework=framework)
+        self.log_std = self._gaussian.log_std
 
     def zeros(self) -> Tensor:
         return self._gaussian.zeros()

@@ -77,8 +77,8 @@ class Inputs(NamedTuple):
         )
 
 
-class MarginTerms(NamedTuple):
-    """DQfD's margin loss, for each row."""
+class TeachingTerms(NamedTuple):
+    """How strongly each row's action is preferred: by DQfD's margin loss, or by a pull on the policy's mode."""
 
     weights: Tensor
     """0 unless the row is a demonstration."""
@@ -99,10 +99,12 @@ class Transitions(NamedTuple):
     """The importance weights that undo the priorities. A row that only pads a sequence has 0."""
     noise: Tensor | None = None
     """With critics: standard normal, [rows, 2, reals], for sampling an action at each of the two observations."""
-    teaching: MarginTerms | None = None
+    teaching: TeachingTerms | None = None
     """This is set while some rows are demonstrations whose actions should be preferred."""
     value_limit: Tensor | None = None
     """A scalar that no true value's size can reach, by the rewards seen so far."""
+    policy_weight: Tensor | None = None
+    """With critics: a scalar that is 0 while a policy that has imitated a teacher waits for them to fit, and else 1."""
 
     def take(self, sequences: Tensor, rows: Tensor) -> Self:
         return self._replace(
@@ -128,7 +130,7 @@ class TransitionSequences(NamedTuple):
     discounts: Tensor
     next_times: Tensor
     weights: Tensor
-    teaching: MarginTerms | None = None
+    teaching: TeachingTerms | None = None
     value_limit: Tensor | None = None
 
     def take(self, sequences: Tensor, rows: Tensor) -> Transitions:

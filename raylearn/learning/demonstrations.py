@@ -8,13 +8,16 @@ from raylearn.core.experience import Experience
 from raylearn.core.plugins import Reference
 from raylearn.core.settings import Count, Fraction, Positive, PositiveCount, Settings, at_most
 
+FUNCTION_STEPS = 10_000
+
 
 class DemonstrationSettings(Settings):
     source: Reference | None = None
     """`module:function` or `file.py:function` from `(observation, info)` to an action, or the id or folder of a local
     Minari dataset."""
     steps: Annotated[PositiveCount | None, at_most(10**8)] = None
-    """Steps that the function plays (10,000), or at most so many of the dataset. They do not count as the run's."""
+    """Steps that the function plays (10,000, or on a costly env a tenth of the budget if that is less), or at most so
+    many of the dataset. They do not count as the run's."""
     updates: Annotated[Count, at_most(10**8)] = 3000
     """Of imitation, before the run plays itself."""
     share: Annotated[Fraction, Field(lt=1)] = 0.25
@@ -23,8 +26,18 @@ class DemonstrationSettings(Settings):
     """With Q-values: by how much the teacher's action should lead, on the scale of `learner.normalize_returns`, where
     values are near 1. Without that, in the rewards' units."""
     fade_steps: Annotated[PositiveCount, at_most(10**12)] = 100_000
-    """With Q-values: the margin's loss falls to 0 over this many steps, so that the agent can pass its teacher. The
-    built-ins take the run's budget, and at least 50,000."""
+    """With Q-values and with XQC: the pull towards the teacher's actions falls to 0 over this many steps, so that the
+    agent can pass its teacher. The built-ins take the run's budget, and DQN at least 50,000."""
+    hold_steps: Annotated[Count, at_most(10**12)] = 2000
+    """With SAC: until this step the policy stays as it has imitated, and only the critics learn."""
+
+    @property
+    def has_dataset(self) -> bool:
+        return isinstance(self.source, str) and ":" not in self.source
+
+    @property
+    def has_rule(self) -> bool:
+        return self.source is not None and not self.has_dataset
 
 
 class Demonstrations(NamedTuple):

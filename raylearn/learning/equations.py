@@ -103,3 +103,14 @@ def margin_loss(q: Tensor, actions: Tensor, margins: Tensor | float) -> Tensor:
     """max_a [Q(a) + margin·(a ≠ a_E)] − Q(a_E), for the teacher's actions a_E (Hester et al. 2018)."""
     is_other = q.new_ones(q.shape).scatter(1, actions[:, None], 0.0)
     return (q + margins * is_other).max(1).values - q.gather(1, actions[:, None])[:, 0]
+
+
+def projected(probabilities: Tensor, returns: Tensor, atoms: Tensor) -> Tensor:
+    """The distribution over evenly spaced `atoms` that shares the probability of each of [batch, N] `returns` between
+    its two neighbours, which keeps the mean of those within reach (Bellemare et al. 2017, eq. 7)."""
+    last = len(atoms) - 1
+    places = ((returns - atoms[0]) / (atoms[1] - atoms[0])).clamp(0, last)
+    below = places.floor().clamp(max=last - 1)
+    to_above = probabilities * (places - below)
+    shares = probabilities.new_zeros((len(probabilities), last + 1))
+    return shares.scatter_add_(1, below.long(), probabilities - to_above).scatter_add_(1, below.long() + 1, to_above)

@@ -4,7 +4,7 @@ import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.interfaces import Clock
-from raylearn.learning.batches import Batch
+from raylearn.learning.batches import Batch, Transitions
 from raylearn.learning.demonstrations import Demonstrations
 from raylearn.learning.items.replayed import Items
 from raylearn.learning.kept_demonstrations import KeptDemonstrations
@@ -16,8 +16,12 @@ from raylearn.rollout.task import Task
 
 
 class ReplayLearner(UpdatingLearner[ReplaySample | None]):
-    def __init__(self, task: Task, settings: LearnerSettings, objective: Objective, kind: Items, rank: int) -> None:
-        self._kind = kind
+    """The policy of a head with critics is not trained before the run's step `hold_steps`."""
+
+    def __init__(
+        self, task: Task, settings: LearnerSettings, objective: Objective, kind: Items, rank: int, hold_steps: int = 0
+    ) -> None:
+        self._kind, self._hold_steps = kind, hold_steps
         self._kept: KeptDemonstrations | None = None
         super().__init__(task, settings, objective, rank)
 
@@ -44,6 +48,8 @@ class ReplayLearner(UpdatingLearner[ReplaySample | None]):
         batch = batch._replace(value_limit=np.array(self.normalizers.value_limit / self.reward_unit, np.float32))
         if self._kept is not None:
             batch = batch._replace(teaching=self._kept.teaching(batch.observations, count, clock.step))
+        if clock.step < self._hold_steps and isinstance(batch, Transitions):
+            batch = batch._replace(policy_weight=np.zeros((), np.float32))
         updated = self._update(batch, minibatches, clock)
 
         is_used = np.bincount(minibatches.ravel(), minlength=count)[:count] > 0

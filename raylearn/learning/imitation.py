@@ -1,5 +1,6 @@
 """Teaching a model of any head to act as some demonstrations do, and to value their states."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from raylearn.core.calls import Payload
 from raylearn.core.experience import Experience
 from raylearn.core.interfaces import Clock, Weights
 from raylearn.core.schedules import constant
+from raylearn.exploration.distributions import SquashedGaussian
 from raylearn.learning.batches import Steps, Trajectories
 from raylearn.learning.demonstrations import Demonstrations, DemonstrationSettings
 from raylearn.learning.equations import vtrace
@@ -32,6 +34,7 @@ _FIRST_TEMPERATURE = 0.3
 _ROUNDS_PER_STATES = 5
 _SEQUENCE_STEPS = 32
 _REAL_STD = 0.3
+_SQUASHED_STD = 0.15
 _ENTROPY_WEIGHT = 0.3
 
 
@@ -45,10 +48,12 @@ class _ImitationLoss(TrajectoryLoss[DemonstrationSettings, Any]):
 
     def __call__(self, online: Network, target: Network, batch: Steps[Any], step: int) -> Losses:
         """`step` counts the rounds. A policy that copied a rule with certainty would never try anything else. So
-        choices keep some entropy, and the standard deviations of reals stay as they are."""
+        choices keep some entropy, and the standard deviations of reals are not fitted to it."""
         prediction, model, temperature = online(batch.observations), self._model, self._temperature(step)
         policy = prediction.policy.reshaped(temperature, _REAL_STD if model.actions.reals else None)
         imitation = -temperature * (policy.log_prob(batch.actions) + _ENTROPY_WEIGHT * policy.entropy())
+        if isinstance(prediction.policy, SquashedGaussian):  # which begins so wide that it would hide what it imitates
+            imitation = imitation + (prediction.policy.log_std - math.log(_SQUASHED_STD)).square().sum(1)
         values = prediction.return_estimates(batch.actions)
         return Losses(((values - batch.targets[:, None]).square().mean(1) + imitation).mean())
 

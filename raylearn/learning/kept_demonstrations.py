@@ -5,13 +5,13 @@ import numpy as np
 from raylearn.core import nest
 from raylearn.core.calls import Payload
 from raylearn.core.returns import RewardScale
-from raylearn.learning.batches import Inputs, MarginTerms
+from raylearn.learning.batches import Inputs, TeachingTerms
 from raylearn.learning.demonstrations import Demonstrations
 from raylearn.learning.items.replayed import Items
 from raylearn.replay.shard import ReplaySettings, ReplayShard
 from raylearn.rollout.task import Task
 
-_MARGIN_WEIGHT = 0.1  # beside half the squared TD error
+_TEACHING_WEIGHT = 0.1  # beside half the squared TD error, or beside the value that a policy climbs
 
 
 class KeptDemonstrations:
@@ -19,7 +19,7 @@ class KeptDemonstrations:
 
     def __init__(self, task: Task, kind: Items, demonstrations: Demonstrations) -> None:
         self._settings = demonstrations.settings
-        self._has_margin = "demonstrations.margin" not in task.model.head.unused_settings
+        self._teaches = "demonstrations.fade_steps" not in task.model.head.unused_settings
         inserts = kind.make_adder(stream=0).add(demonstrations.steps, RewardScale(None)).block
         capacity = max(
             len(inserts.errors) * kind.layout.capacity_steps, len(inserts.frames.frames) if inserts.frames else 0
@@ -41,11 +41,11 @@ class KeptDemonstrations:
         weights = np.concatenate([weights, np.repeat(weights[own].mean(1), places)])
         return nest.concatenate([items, drawn]), weights, np.concatenate([rows, own], 1)
 
-    def teaching(self, inputs: Inputs, own_items: int, step: int) -> MarginTerms | None:
-        weight = _MARGIN_WEIGHT * (1 - step / self._settings.fade_steps)
-        if weight <= 0 or not self._has_margin:
+    def teaching(self, inputs: Inputs, own_items: int, step: int) -> TeachingTerms | None:
+        weight = _TEACHING_WEIGHT * (1 - step / self._settings.fade_steps)
+        if weight <= 0 or not self._teaches:
             return None
         is_demonstration = np.tile(np.arange(inputs.sequences) >= own_items, inputs.sequence_steps)
-        return MarginTerms(
+        return TeachingTerms(
             np.float32(weight) * is_demonstration, np.full(inputs.rows, self._settings.margin, np.float32)
         )

@@ -222,7 +222,9 @@ class UpdatingLearner(Learner[Block]):
     def _update(
         self, batch: Batch, minibatches: Iterable[np.ndarray], clock: Clock, limit: Limit | None = None
     ) -> BatchStats:
-        return self.engine.update(batch, minibatches, UpdateRule(self.settings.rule(clock), clock.step, limit))
+        stats = self.engine.update(batch, minibatches, UpdateRule(self.settings.rule(clock), clock.step, limit))
+        self._buffers = self.engine.buffers()
+        return stats
 
     def _merge_all(self, stats: list[NormalizerStats], step: int) -> None:
         super()._merge_all(stats, step)

@@ -15,6 +15,7 @@ _RUN_METRICS = {"format_version", "steps", "episodes", "updates", "samples", "re
 _RUN_METRICS |= {"episode_length", "steps_per_second", "updates_per_second", "replay_size", "samples_per_insert"}
 _RUN_METRICS |= {"loss", "grad_norm", "lr", "policy_lag", "return_scale", "state_value", "staleness"}
 _RUN_METRICS |= {"dropped_gradients", "epsilon", "temperature", "noise_std", "parameter_noise_std", "novelty_bonus"}
+_RUN_METRICS |= {"reward_per_step", "simulator_calls"}
 
 
 def require_own_names(metrics: Iterable[str]) -> None:
@@ -26,10 +27,16 @@ def require_own_names(metrics: Iterable[str]) -> None:
 class Network(Protocol):
     """The model, as a loss sees it."""
 
-    def __call__(self, observations: Inputs) -> Prediction: ...
+    updates: int
+    """How many updates the online network has had."""
 
+    def __call__(self, observations: Inputs) -> Prediction: ...
     def frozen(self, observations: Inputs) -> Prediction:
         """Predicts without a gradient."""
+
+    def return_logits(self, observations: Inputs, actions: Tensor, beside: tuple[Inputs, Tensor]) -> Tensor:
+        """[batch, 2, atoms]: each categorical critic's distribution of the return that follows these actions. The
+        observations and actions `beside` them share in the statistics that its layers are normalized by."""
 
 
 class Losses(NamedTuple):

@@ -17,7 +17,7 @@ class _UnrolledOutputs(NamedTuple):
 
 class TrainedNetwork:
     def __init__(self, model: Model) -> None:
-        self._model = model
+        self._model, self.updates = model, 0
         self._latest: _UnrolledOutputs | None = None
 
     def __call__(self, observations: Inputs) -> Prediction:
@@ -26,6 +26,11 @@ class TrainedNetwork:
     def frozen(self, observations: Inputs) -> Prediction:
         with torch.no_grad():
             return self._predict(observations)
+
+    def return_logits(
+        self, observations: Inputs, actions: torch.Tensor, beside: tuple[Inputs, torch.Tensor]
+    ) -> torch.Tensor:
+        return self._model.return_logits([(observations.leaves, actions), (beside[0].leaves, beside[1])])
 
     def _predict(self, inputs: Inputs) -> Prediction:
         if inputs.picks is None:
@@ -52,3 +57,9 @@ class TrainedNetwork:
 class FrozenNetwork(TrainedNetwork):
     def __call__(self, observations: Inputs) -> Prediction:
         return self.frozen(observations)
+
+    def return_logits(
+        self, observations: Inputs, actions: torch.Tensor, beside: tuple[Inputs, torch.Tensor]
+    ) -> torch.Tensor:
+        with torch.no_grad():
+            return super().return_logits(observations, actions, beside)

@@ -108,6 +108,7 @@ class TorchEngine(Engine):
         own, share = self._replicas.own_part(sequences)
         rows = self._send(self._batch.observations.rows_of(own))
         minibatch = self._batch.take(self._send(own), rows)
+        self._online.updates = self._target.updates = self.version
         losses = self._loss(self._online, self._target, minibatch, self._step)
         _check(losses, minibatch)
         self._vectors["gradient"] = self._replicas.weighted_sum(self._model.gradient(losses.loss), share)
@@ -127,6 +128,7 @@ class TorchEngine(Engine):
 
     def _optimize(self, number: int, rule: OptimizerRule) -> None:
         self._norms.append(self._optimizer.step(self._vectors["gradient"], number, rule))
+        self._model.normalize_weights()
 
     def _move_target(self, tau: float) -> None:
         self._target_model.flat.lerp_(self._model.flat, tau)

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
 from torch import nn
 
-from raylearn.models.predictions import CriticPrediction, Prediction
-from raylearn.models.spec import ModelSpec
+from raylearn.models.normalized_layers import NormalizedPerceptron
+from raylearn.models.predictions import CriticPrediction, Prediction, return_atoms
+from raylearn.models.spec import ModelSettings, ModelSpec
 
-Perceptron = Callable[[list[int]], nn.Sequential]
-"""Builds fully connected layers between these widths, with the model's activation."""
+_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {"relu": partial(nn.ReLU, inplace=True), "tanh": nn.Tanh}
 
 
 class TrunkOutputs(NamedTuple):
@@ -27,23 +29,39 @@ class TrunkOutputs(NamedTuple):
 class HeadLayers(nn.Module):
     """The order in which the layers are made is their order in the stored vector of parameters."""
 
-    def __init__(self, spec: ModelSpec, feature_width: int, hidden_width: int, perceptron: Perceptron) -> None:
+    def __init__(self, spec: ModelSpec, feature_width: int, hidden_width: int) -> None:
         super().__init__()
         self._spec, shape = spec, spec.head_shape
-        stream = shape.stream_width
+        stream, perceptron = shape.stream_width, partial(self.perceptron, spec.settings)
         self.streams = nn.ModuleList([perceptron([hidden_width, stream]) for _ in range(2)] if stream else [])
         self.last = nn.Linear(stream or hidden_width, shape.last_width)
         widths = [feature_width + shape.action_inputs, *spec.settings.hidden]
         self.values = nn.ModuleList(
-            perceptron(widths).append(nn.Linear(widths[-1], 1)) for _ in range(shape.value_networks)
+            perceptron(widths).append(nn.Linear(widths[-1], shape.value_network_outputs))
+            for _ in range(shape.value_networks)
         )
 
-    def trunk_inputs(self, features: torch.Tensor) -> torch.Tensor:
-        return features
+    @staticmethod
+    def perceptron(settings: ModelSettings, widths: list[int]) -> nn.Sequential:
+        """Builds fully connected layers between these widths, for the head and for the trunk before it."""
+        layers = nn.Sequential()
+        for inputs, outputs in pairwise(widths):
+            layers.append(nn.Linear(inputs, outputs))
+            if settings.layer_norm:
+                layers.append(nn.LayerNorm(outputs))
+            layers.append(_ACTIVATIONS[settings.activation]())
+        return layers
+
+    def run_trunk(self, trunk: nn.Module, features: torch.Tensor, is_for_loss: bool) -> torch.Tensor:
+        return through(trunk, features)
 
     def predict(self, trunk: TrunkOutputs, mask: torch.Tensor | None) -> Prediction:
         """The outputs as a loss sees them."""
         return self._spec.read(self.forward(trunk), mask)
+
+    def return_logits(self, features: torch.Tensor, actions: torch.Tensor, rows: int) -> torch.Tensor:
+        """[rows, 2, atoms], for the first rows of a batch that is normalized as a whole."""
+        raise TypeError("this model has no distributions of returns; they need a CategoricalCriticHead")
 
 
 class QLayers(HeadLayers):
@@ -69,9 +87,9 @@ class ActorCriticLayers(HeadLayers):
 
 
 class TwinCriticLayers(HeadLayers):
-    def trunk_inputs(self, features: torch.Tensor) -> torch.Tensor:
+    def run_trunk(self, trunk: nn.Module, features: torch.Tensor, is_for_loss: bool) -> torch.Tensor:
         """Only the critics train the encoder (Yarats et al. 2021)."""
-        return features.detach()
+        return through(trunk, features.detach())
 
     def forward(self, trunk: TrunkOutputs) -> torch.Tensor:
         outputs = self.last.forward(trunk.hidden)
@@ -85,11 +103,46 @@ class TwinCriticLayers(HeadLayers):
 
         def critics(actions: torch.Tensor, trains_critics: bool) -> torch.Tensor:
             with nullcontext() if has_gradient else torch.no_grad():
-                inputs = torch.cat([trunk.features if trains_critics else trunk.features.detach(), actions], 1)
-                run = through if trains_critics else _through_fixed
-                return torch.cat([run(critic, inputs) for critic in self.values], 1)
+                features = trunk.features if trains_critics else trunk.features.detach()
+                return self._q_pair(features, actions, trains_critics)
 
         return CriticPrediction(self._spec.actions, outputs, critics, trunk.free_weights)
+
+    def _q_pair(self, features: torch.Tensor, actions: torch.Tensor, trains_critics: bool) -> torch.Tensor:
+        inputs, run = torch.cat([features, actions], 1), through if trains_critics else _through_fixed
+        return torch.cat([run(critic, inputs) for critic in self.values], 1)
+
+
+class CategoricalCriticLayers(TwinCriticLayers):
+    """Each network is normalized by a minibatch's own statistics where it is trained, and elsewhere by running ones."""
+
+    @staticmethod
+    def perceptron(settings: ModelSettings, widths: list[int]) -> nn.Sequential:
+        return NormalizedPerceptron(widths, _ACTIVATIONS[settings.activation])
+
+    def run_trunk(self, trunk: nn.Module, features: torch.Tensor, is_for_loss: bool) -> torch.Tensor:
+        assert isinstance(trunk, NormalizedPerceptron)
+        with trunk.using_batch_statistics(is_for_loss and torch.is_grad_enabled()):
+            return through(trunk, features.detach())
+
+    def return_logits(self, features: torch.Tensor, actions: torch.Tensor, rows: int) -> torch.Tensor:
+        inputs, logits = torch.cat([features, actions], 1), []
+        for critic in self.values:
+            assert isinstance(critic, NormalizedPerceptron)
+            *layers, last = critic
+            hidden = inputs
+            with critic.using_batch_statistics():
+                for layer in layers:
+                    hidden = layer.forward(hidden)
+            logits.append(last.forward(hidden[:rows]))
+        return torch.stack(logits, 1)
+
+    def _q_pair(self, features: torch.Tensor, actions: torch.Tensor, trains_critics: bool) -> torch.Tensor:
+        if trains_critics:
+            logits = self.return_logits(features, actions, len(actions))
+        else:
+            logits = super()._q_pair(features, actions, trains_critics).unflatten(1, (2, -1))
+        return logits.softmax(2) @ return_atoms(logits)
 
 
 def through(layers: nn.Module, hidden: torch.Tensor) -> torch.Tensor:
@@ -103,5 +156,9 @@ def _through_fixed(layers: nn.Module, hidden: torch.Tensor) -> torch.Tensor:
     if not hidden.requires_grad:
         with torch.no_grad():
             return through(layers, hidden)
-    weights = {name: parameter.detach() for name, parameter in layers.named_parameters()}
-    return torch.func.functional_call(layers, weights, hidden)
+    trained = [parameter.requires_grad_(False) for parameter in layers.parameters() if parameter.requires_grad]
+    try:
+        return through(layers, hidden)
+    finally:
+        for parameter in trained:
+            parameter.requires_grad_(True)

@@ -9,17 +9,20 @@ import numpy as np
 from gymnasium import spaces
 
 from raylearn.core import returns
-from raylearn.core.actions import ActionSpec
+from raylearn.core.actions import ActionSpec, Ranges
 from raylearn.core.errors import SettingError
 from raylearn.core.interfaces import State
 from raylearn.core.observations import ObservationSpec
 from raylearn.core.returns import ReturnStats, ValueScale
 from raylearn.exploration.base import Exploration
 from raylearn.exploration.frameworks import Tensor
-from raylearn.models.predictions import PolicyPrediction, Prediction, QPrediction
+from raylearn.models.predictions import LARGEST_ATOM, PolicyPrediction, Prediction, QPrediction
 
 _OF_POLICY_GRADIENTS = ("model.separate_value", "model.initial_std")
 _OF_Q_VALUES = ("demonstrations.margin", "demonstrations.fade_steps")
+_OF_CRITICS = ("demonstrations.hold_steps",)
+_ATOMS = 51
+_LARGEST_RETURN = 0.8 * LARGEST_ATOM  # leaves room for a policy that is better than any episode so far
 
 
 class HeadShape(NamedTuple):
@@ -37,6 +40,8 @@ class HeadShape(NamedTuple):
     """The width of a dueling head's two hidden layers, if it has those."""
     value_networks: int = 0
     """How many separate networks lead from the encoder's features to a value."""
+    value_network_outputs: int = 1
+    """The width of each one's last layer."""
     action_inputs: int = 0
     """How many entries of the action those networks read beside the features."""
     starts_orthogonal: bool = False
@@ -54,6 +59,8 @@ class Head(ABC):
     """The ways of acting that an evaluation compares: greedily (False), and by sampling (True)."""
     value_needs_mask: ClassVar[bool] = False
     """Whether a state's value depends on which actions are legal."""
+    section: ClassVar[str | None] = None
+    """The built-in algorithm whose settings choose among heads of this kind."""
     sparse_reward_strategies: ClassVar[str] = "rnd"
     """What to recommend to a run that finds no reward."""
 
@@ -65,8 +72,8 @@ class Head(ABC):
     @abstractmethod
     def shape(self, actions: ActionSpec, separate_value: bool, initial_std: float) -> HeadShape: ...
 
-    def action_spec(self, space: spaces.Space[Any], observations: ObservationSpec) -> ActionSpec:
-        return ActionSpec(space, observations, joint=False)
+    def action_spec(self, space: spaces.Space[Any], observations: ObservationSpec, ranges: Ranges | None) -> ActionSpec:
+        return ActionSpec(space, observations, joint=False, ranges=ranges)
 
     def unmet_need(self, actions: ActionSpec) -> tuple[str, str] | None:
         """If it cannot serve these actions: the kind that it needs, and the algorithms to use instead."""
@@ -107,7 +114,7 @@ class Head(ABC):
         return True
 
     def as_settings(self) -> dict[str, object]:
-        """The keys of the `dqn` section that give this head."""
+        """The keys of its `section` that give this head."""
         return {}
 
     def to_json(self) -> State:
@@ -127,7 +134,8 @@ class QHead(Head):
     rescaled: bool = False
 
     layers = "QLayers"
-    unused_settings = _OF_POLICY_GRADIENTS
+    section = "dqn"
+    unused_settings = (*_OF_POLICY_GRADIENTS, *_OF_CRITICS)
     learns_from = ("replay", "trajectories")
     sampling_choices = (False,)
     value_needs_mask = True
@@ -141,7 +149,7 @@ class QHead(Head):
         width = actions.logits + self.dueling + actions.logits * (self.quantiles or 0)
         return HeadShape(width, width, value_outputs=width, stream_width=self.stream_width)
 
-    def action_spec(self, space: spaces.Space[Any], observations: ObservationSpec) -> ActionSpec:
+    def action_spec(self, space: spaces.Space[Any], observations: ObservationSpec, ranges: Ranges | None) -> ActionSpec:
         return ActionSpec(space, observations, joint=True)
 
     def unmet_need(self, actions: ActionSpec) -> tuple[str, str] | None:
@@ -175,7 +183,7 @@ class ActorCriticHead(Head):
 
     name = "actor_critic"
     layers = "ActorCriticLayers"
-    unused_settings = _OF_Q_VALUES
+    unused_settings = (*_OF_Q_VALUES, *_OF_CRITICS)
     learns_from = ("trajectories",)
 
     def shape(self, actions: ActionSpec, separate_value: bool, initial_std: float) -> HeadShape:
@@ -203,6 +211,7 @@ class TwinCriticHead(Head):
 
     name = "twin_critic"
     layers = "TwinCriticLayers"
+    section = "sac"
     unused_settings = (*_OF_POLICY_GRADIENTS, *_OF_Q_VALUES)
     learns_from = ("replay",)
 
@@ -210,11 +219,13 @@ class TwinCriticHead(Head):
         reals = actions.reals
         return HeadShape(2 * reals, 2 * reals + 1, free_weights=(0.0,), value_networks=2, action_inputs=reals)
 
-    def action_spec(self, space: spaces.Space[Any], observations: ObservationSpec) -> ActionSpec:
-        return ActionSpec(space, observations, joint=False, squashed=True)
+    def action_spec(self, space: spaces.Space[Any], observations: ObservationSpec, ranges: Ranges | None) -> ActionSpec:
+        return ActionSpec(space, observations, joint=False, squashed=True, ranges=ranges)
 
     def unmet_need(self, actions: ActionSpec) -> tuple[str, str] | None:
-        return ("continuous actions with finite bounds", "ppo") if actions.sizes or not actions.is_bounded else None
+        if actions.sizes:
+            return "continuous actions", "ppo"
+        return None if actions.is_bounded else ("continuous actions with finite bounds", "ppo, or set env.action_range")
 
     def check(self, is_recurrent: bool, normalizes_returns: bool, algorithm: str) -> None:
         if is_recurrent:
@@ -227,8 +238,45 @@ class TwinCriticHead(Head):
     def loss_noise(self, actions: ActionSpec, rows: int, generator: np.random.Generator) -> np.ndarray:
         return generator.standard_normal((rows, 2, actions.reals), np.float32)
 
+    def as_settings(self) -> dict[str, object]:
+        return {"variant": "quick"}
 
-HEADS = {head.name: head for head in (QHead(), QHead(dueling=True), ActorCriticHead(), TwinCriticHead())}
+
+@dataclass(frozen=True)
+class CategoricalCriticHead(TwinCriticHead):
+    """The same outputs from normalized layers. Each critic gives a distribution over fixed returns, and its value is
+    that distribution's mean."""
+
+    name = "categorical_critic"
+    layers = "CategoricalCriticLayers"
+    unused_settings = (*_OF_POLICY_GRADIENTS, "model.layer_norm", "demonstrations.margin")
+
+    def shape(self, actions: ActionSpec, separate_value: bool, initial_std: float) -> HeadShape:
+        # No weight is proportional to the value, so none follows a change of the returns' scale.
+        shape = super().shape(actions, separate_value, initial_std)
+        return shape._replace(value_outputs=0, value_network_outputs=_ATOMS)
+
+    def check(self, is_recurrent: bool, normalizes_returns: bool, algorithm: str) -> None:
+        super().check(is_recurrent, normalizes_returns, algorithm)
+        if not normalizes_returns:
+            cause = "categorical critics have a fixed range of returns, and need it; or set sac.variant=quick"
+            raise SettingError("learner.normalize_returns", cause)
+
+    def value_scale(self, stats: ReturnStats) -> ValueScale | None:
+        return returns.bounded_value_scale(stats, _LARGEST_RETURN)
+
+    @property
+    def can_be_compiled(self) -> bool:
+        return False
+
+    def as_settings(self) -> dict[str, object]:
+        return {"variant": "xqc"}
+
+
+HEADS = {
+    head.name: head
+    for head in (QHead(), QHead(dueling=True), ActorCriticHead(), TwinCriticHead(), CategoricalCriticHead())
+}
 
 
 def head_from_json(source: State) -> Head:

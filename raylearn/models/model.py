@@ -1,12 +1,12 @@
 """The model's definition: encoder, fully connected layers, optional LSTM, heads."""
 
 import warnings
-from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import nn
 
+from raylearn.core import nest
 from raylearn.core.errors import SettingError, describe
 from raylearn.core.interfaces import DenseLayer, Weights
 from raylearn.core.observations import Observations
@@ -14,13 +14,12 @@ from raylearn.core.scales import Standardizer
 from raylearn.core.seeding import seeded_globally
 from raylearn.models import head_layers
 from raylearn.models.encoders import LeafEncoder, Tensors, UserEncoder
-from raylearn.models.head_layers import HeadLayers, TrunkOutputs, through
+from raylearn.models.head_layers import HeadLayers, TrunkOutputs
 from raylearn.models.initial import initialize
+from raylearn.models.normalized_layers import NormalizedPerceptron
 from raylearn.models.predictions import Prediction
 from raylearn.models.recurrence import step, unroll
 from raylearn.models.spec import ModelSpec
-
-_ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh}
 
 
 def to_tensor(array: np.ndarray, device: torch.device | str = "cpu") -> torch.Tensor:
@@ -52,12 +51,14 @@ class Model(nn.Module):
             self.free_weights = nn.Parameter(free_weights) if len(free_weights) else free_weights
             self.encoder = UserEncoder(spec) if settings.encoder else LeafEncoder(spec)
             widths = [self._encoded_width(), *settings.hidden]
-            self.trunk = self._perceptron(widths)
-            self.core = nn.LSTM(widths[-1], settings.lstm) if settings.lstm else None
             layers_class: type[HeadLayers] = getattr(head_layers, spec.head.layers)
-            self.head = layers_class(spec, widths[0], settings.lstm or widths[-1], self._perceptron)
+            self.trunk = layers_class.perceptron(settings, widths)
+            self.core = nn.LSTM(widths[-1], settings.lstm) if settings.lstm else None
+            self.head = layers_class(spec, widths[0], settings.lstm or widths[-1])
+        self._normalized = [module for module in self.modules() if isinstance(module, NormalizedPerceptron)]
         if seed is not None:
             self._initialize(seed)
+            self.normalize_weights()
         if seed and settings.encoder:
             self.encoder = _with_common_attributes(self.encoder, spec)
         if str(device).startswith("mps"):  # which has no float64
@@ -89,15 +90,6 @@ class Model(nn.Module):
             raise SettingError("model.encoder", cause) from error
         return width
 
-    def _perceptron(self, widths: list[int]) -> nn.Sequential:
-        layers = nn.Sequential()
-        for inputs, outputs in pairwise(widths):
-            layers.append(nn.Linear(inputs, outputs))
-            if self.spec.settings.layer_norm:
-                layers.append(nn.LayerNorm(outputs))
-            layers.append(_ACTIVATIONS[self.spec.settings.activation]())
-        return layers
-
     def _value_heads(self) -> list[nn.Linear]:
         """The last layers of the networks that give nothing but a value."""
         return [_dense([network])[-1] for network in self.head.values]
@@ -118,20 +110,25 @@ class Model(nn.Module):
     ) -> tuple[torch.Tensor, torch.Tensor | None]:
         """Outputs, and the LSTM's next state [envs, 2, width]. With `ended` [time, envs] the rows are
         [time, env] flattened, and an env's state is zeroed after each step that ends its episode."""
-        trunk, state = self._through_trunk(observations, state, ended)
+        trunk, state = self._through_trunk(observations, state, ended, is_for_loss=False)
         return self.head.forward(trunk), state
 
     def predict(
         self, observations: Tensors, state: torch.Tensor | None, ended: torch.Tensor | None, mask: torch.Tensor | None
     ) -> Prediction:
         """Returns the outputs of `forward` as a loss sees them."""
-        return self.head.predict(self._through_trunk(observations, state, ended)[0], mask)
+        return self.head.predict(self._through_trunk(observations, state, ended, is_for_loss=True)[0], mask)
+
+    def return_logits(self, pairs: list[tuple[Tensors, torch.Tensor]]) -> torch.Tensor:
+        """As `Network.return_logits`, for the first of these pairs of observations and actions."""
+        observations, actions = nest.map_leaves(lambda *parts: torch.cat(parts), *pairs)
+        return self.head.return_logits(self._encode(observations), actions, len(pairs[0][1]))
 
     def _through_trunk(
-        self, observations: Tensors, state: torch.Tensor | None, ended: torch.Tensor | None
+        self, observations: Tensors, state: torch.Tensor | None, ended: torch.Tensor | None, is_for_loss: bool
     ) -> tuple[TrunkOutputs, torch.Tensor | None]:
         features = self._encode(observations)
-        hidden = through(self.trunk, self.head.trunk_inputs(features))
+        hidden = self.head.run_trunk(self.trunk, features, is_for_loss)
         if self.core is not None:
             assert state is not None
             hidden, state = step(self.core, hidden, state) if ended is None else unroll(self.core, hidden, state, ended)
@@ -144,6 +141,11 @@ class Model(nn.Module):
             if parameter.data_ptr() != view.data_ptr():
                 parameter.data = view
         return self.encoder.forward(observations)
+
+    def normalize_weights(self) -> None:
+        """Brings the weights of normalized layers, if there are any, back to their fixed length."""
+        for perceptron in self._normalized:
+            perceptron.normalize_weights()
 
     def untie_parameters(self) -> None:
         """Give each parameter memory of its own. After this, `flat` no longer reaches them."""
@@ -159,11 +161,11 @@ class Model(nn.Module):
         return torch.cat([part.reshape(-1) for part in parts])
 
     def buffer_arrays(self) -> dict[str, np.ndarray]:
-        """The buffers of a user's encoder; the model itself has none to store."""
+        """The buffers of a user's encoder, and the running statistics of normalized layers."""
         return {
             name: buffer.numpy(force=True).copy()
             for name, buffer in self.named_buffers()
-            if name.startswith("encoder.module")
+            if name.startswith("encoder.module") or ".running_" in name
         }
 
     def load_buffers(self, buffers: dict[str, np.ndarray]) -> None:

@@ -14,6 +14,16 @@ TEMPERATURE_SPEED = 10.0
 """How much faster than a weight the temperature's logarithm moves. It may have orders of magnitude to go."""
 
 
+LARGEST_ATOM = 5.0
+"""A categorical critic's returns lie evenly between minus this and this, in learned units."""
+
+
+def return_atoms(logits: Tensor) -> Tensor:
+    """The return that each entry of a categorical critic's last axis stands for, in PyTorch."""
+    count = logits.shape[-1]
+    return (logits.new_ones(count).cumsum(0) - 1) * (2 * LARGEST_ATOM / (count - 1)) - LARGEST_ATOM
+
+
 class Prediction(ABC):
     """A model's outputs for a batch of observations, by name. Illegal actions are masked in all of them."""
 

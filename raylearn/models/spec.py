@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import Field
 
 from raylearn.core import scales
-from raylearn.core.actions import ActionSpec
+from raylearn.core.actions import ActionSpec, Ranges
 from raylearn.core.interfaces import DenseLayer, State
 from raylearn.core.observations import ObservationSpec
 from raylearn.core.plugins import Reference
@@ -89,6 +89,7 @@ class ModelSpec:
     observation_space: Any
     action_space: Any
     head: Head
+    action_range: Ranges | None = None
 
     @cached_property
     def observations(self) -> ObservationSpec:
@@ -96,7 +97,7 @@ class ModelSpec:
 
     @cached_property
     def actions(self) -> ActionSpec:
-        return self.head.action_spec(self.action_space, self.observations)
+        return self.head.action_spec(self.action_space, self.observations, self.action_range)
 
     @cached_property
     def head_shape(self) -> HeadShape:
@@ -165,6 +166,7 @@ class ModelSpec:
             "settings": self.settings.model_dump() | {"encoder_kwargs": encode(self.settings.encoder_kwargs)},
             "observation_space": space_to_json(self.observation_space),
             "action_space": space_to_json(self.action_space),
+            "action_range": self.action_range,
             **self.head.to_json(),
         }
 
@@ -175,4 +177,5 @@ class ModelSpec:
             space_from_json(source["observation_space"]),
             space_from_json(source["action_space"]),
             head_from_json(source),
+            source["action_range"],
         )

@@ -20,6 +20,7 @@ from raylearn.core.spaces import leaf_spaces
 from raylearn.models.model import Model, to_tensors
 from raylearn.models.network import initial_state
 from raylearn.models.spec import ModelSpec
+from raylearn.policy.policy import warn_of_breaches
 from raylearn.store.run_folder import RunFolder
 from raylearn.store.tensor_file import write_atomically
 
@@ -119,6 +120,7 @@ def export_onnx(
         import_extra(module, "onnx", "Exporting to ONNX")
     folder = RunFolder.existing(run)
     state = folder.checkpoints.load(checkpoint)
+    warn_of_breaches(state)
     if not file.parent.is_dir() or file.is_dir():
         raise InputError(f"cannot write {file}: it should be a file in a folder that exists")
     if not os.access(file.parent, os.W_OK):

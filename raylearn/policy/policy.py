@@ -9,7 +9,7 @@ from raylearn.config.planning import ResolvedConfig
 from raylearn.core import nest
 from raylearn.core.errors import InputError
 from raylearn.core.interfaces import State
-from raylearn.core.logging import show_messages
+from raylearn.core.logging import log, show_messages
 from raylearn.core.observations import Observations
 from raylearn.core.returns import in_reward_units
 from raylearn.envs.factory import EnvFactory
@@ -150,4 +150,12 @@ def load_policy(path: str | os.PathLike[str], checkpoint: str = "best") -> Polic
     """Loads a run folder's policy. `checkpoint` is `best`, `latest` or a checkpoint's name. Needs no Ray or GPU."""
     show_messages()
     folder = RunFolder.existing(path)
-    return Policy(folder, folder.checkpoints.load(checkpoint))
+    state = folder.checkpoints.load(checkpoint)
+    warn_of_breaches(state)
+    return Policy(folder, state)
+
+
+def warn_of_breaches(checkpoint: State) -> None:
+    """The best checkpoint of a run in which none kept the limits must not pass for one that did."""
+    if breaches := checkpoint.get("breaches"):
+        log.warning("This checkpoint did not keep the limits of evaluation.require: %s", "; ".join(breaches))

@@ -12,6 +12,8 @@ from raylearn.rollout.episodes import Episode, describe_failures
 
 def as_json(scores: Scores) -> dict[str, Any]:
     report = {**_figures(scores), "checkpoint_steps": scores.checkpoint_steps, "sampled": scores.samples, "against": {}}
+    if scores.breaches is not None:
+        report |= {"limits_kept": not scores.breaches, "breaches": scores.breaches}
     for name, rival in scores.rivals.items():
         lead = {"lead": statistics.fmean(scores.leads(name)), "lead_confidence_interval": scores.lead_interval(name)}
         report["against"][name] = _figures(rival) | lead
@@ -39,6 +41,8 @@ def in_words(scores: Scores) -> Iterator[str]:
     where += ", sampling its actions" * scores.samples
     yield f"mean {number(scores.mean)} over {len(scores.episodes)} episodes{_interval(scores.interval)} ({where})"
     yield from _numbers(scores)
+    if scores.breaches is not None:
+        yield f"limits broken: {'; '.join(scores.breaches)}" if scores.breaches else "limits kept"
     for name, rival in scores.rivals.items():
         leads = scores.leads(name)
         yield f"{_short(name)}: mean {number(rival.mean)}{_interval(rival.interval)}"

@@ -26,6 +26,7 @@ from raylearn.models.spec import ModelSpec
 from raylearn.policy.fit import require_same_spaces
 from raylearn.rollout.episodes import MOST_GAMES, Episode, EvaluationEnvs, GifFactory, counted_scores
 from raylearn.rollout.gif import GifWriter, check_rendering
+from raylearn.rollout.requirements import breaches
 from raylearn.rollout.selectors import ActionSelector, ModelSelector, RandomSelector, RuleSelector
 from raylearn.store.run_folder import RunFolder
 
@@ -72,6 +73,8 @@ class Scores(EpisodeScores):
     rivals: dict[str, EpisodeScores]
     """How each rival did in the same episodes."""
     is_held_out: bool
+    breaches: list[str] | None
+    """The limits of `evaluation.require` that these episodes do not keep, in words. None if there are no limits."""
 
     def leads(self, rival: str) -> list[float]:
         """The policy's score less the rival's, episode by episode."""
@@ -170,6 +173,7 @@ def score_run(
         gifs={path: writer.capped for path, writer in gifs.writers.items()},
         rivals={name: replace(each, scores=counted_scores(each.episodes, worst)) for name, each in by_rival.items()},
         is_held_out=is_held_out,
+        breaches=[*breaches(require, own.episodes)] if (require := config.evaluation.require) else None,
     )
 
 

@@ -11,11 +11,14 @@ import numpy as np
 from raylearn.core import nest
 from raylearn.core.errors import EnvError
 from raylearn.core.experience import Experience
-from raylearn.core.interfaces import RECENT_EPISODES, EpisodeStats, Report
+from raylearn.core.interfaces import LONG_EPISODE_STEPS, RECENT_EPISODES, EpisodeStats, Report
 from raylearn.core.observations import Observations
 from raylearn.envs.batch import BatchEnv, TimeStep
 from raylearn.models.network import initial_state
 from raylearn.models.spec import ModelSpec
+
+_LONG_EPISODE_SECONDS = 5.0
+_ONGOING_EPISODES = 16
 
 
 class Choice(NamedTuple):
@@ -59,6 +62,7 @@ class Collector:
         # For each slot, the recurrent state from before its current observation, and from after it.
         self._states, self._next_states = initial_state(model, envs.slots), initial_state(model, envs.slots)
         self._scores, self._lengths = np.zeros(envs.slots), np.zeros(envs.slots, np.int64)
+        self._began_at = np.zeros(envs.slots)
         self._all_valid = np.ones(envs.slots, np.bool_)
         self._observations: Observations = {}
         self._lives = np.zeros(envs.slots)
@@ -71,6 +75,7 @@ class Collector:
     def reset(self, seed: int) -> None:
         first = self._envs.reset(range(seed, seed + self._envs.slots))
         self._observations = self._checked(first.observations, first.slots)
+        self._began_at[:] = time.monotonic()
         if self._counts_lives:
             self._lives[:] = first.lives
 
@@ -105,7 +110,13 @@ class Collector:
         report.episodes = [EpisodeStats(score, length, numbers()) for score, length, numbers in self._recent_episodes]
         report.longest_episode = max(report.longest_episode, int(self._lengths.max()))
         self._recent_episodes.clear()
+        report.ongoing_numbers = self._ongoing_numbers()
         return report
+
+    def _ongoing_numbers(self) -> list[dict[str, float]]:
+        is_old = (self._began_at < time.monotonic() - _LONG_EPISODE_SECONDS) & (self._lengths > 0)
+        slots = np.flatnonzero(is_old | (self._lengths > LONG_EPISODE_STEPS))[:_ONGOING_EPISODES]
+        return list(self._envs.latest_numbers(slots)) if len(slots) else []
 
     def _rows(self, slots: np.ndarray) -> np.ndarray | slice:
         return slice(None) if len(slots) == self._envs.slots else slots
@@ -164,7 +175,7 @@ class Collector:
         self._start_episodes(slots)
 
     def _start_episodes(self, slots: np.ndarray) -> None:
-        self._scores[slots], self._lengths[slots] = 0, 0
+        self._scores[slots], self._lengths[slots], self._began_at[slots] = 0, 0, time.monotonic()
         if self._states is not None:
             self._states[slots] = 0
         self._behaviour.on_episode_start(slots)
@@ -192,4 +203,5 @@ class Collector:
             row = is_finite.argmin()
             where = f"env {experience.env_ids[row]} ({self._env_name})"
             raise EnvError(f"{where} gave the reward {experience.rewards[row]} near step {timestep + row} of the run")
+        self._report.raw_rewards += float(experience.rewards.sum())
         return experience

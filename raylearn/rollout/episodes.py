@@ -61,6 +61,11 @@ class EvaluationEnvs:
 
     def __init__(self, open_envs: Callable[[], BatchEnv]) -> None:
         self._open_envs, self.envs = open_envs, open_envs()
+        self._earlier_calls = 0
+
+    @property
+    def step_calls(self) -> int:
+        return self._earlier_calls + self.envs.step_calls
 
     def close(self) -> None:
         self.envs.close()
@@ -81,7 +86,7 @@ class EvaluationEnvs:
         the env draws on the global generators, it makes no difference how many run side by side."""
         for first in range(0, len(episodes), self.envs.slots):
             if self.envs.closed:
-                self.envs = self._open_envs()
+                self._earlier_calls, self.envs = self.step_calls, self._open_envs()
             batch = _Batch(self.envs, selector, episodes[first : first + self.envs.slots])
             writers = [film(first + slot) for slot in range(len(batch.episodes))]
             try:

@@ -4,6 +4,7 @@ import io
 import math
 import statistics
 import time
+from collections import Counter
 from collections.abc import Generator, Iterator
 from functools import partial
 from typing import Annotated, Any, NamedTuple
@@ -15,10 +16,11 @@ from raylearn.core.interfaces import Weights
 from raylearn.core.returns import ValueScale
 from raylearn.core.seeding import derive_seed
 from raylearn.core.settings import RESETS_BEST, Count, PositiveCount, Settings, at_most
-from raylearn.envs.opening import open_envs
+from raylearn.envs.opening import EnvOptions, open_envs
 from raylearn.models.network import make_network
 from raylearn.rollout.episodes import MOST_GAMES, Episode, EvaluationEnvs, counted_scores
 from raylearn.rollout.gif import GifWriter
+from raylearn.rollout.requirements import Requirement, breaches
 from raylearn.rollout.selectors import ModelSelector
 from raylearn.rollout.task import Task
 
@@ -51,15 +53,54 @@ class EvaluationSettings(Settings):
     0 believes any."""
     max_episode_steps: Annotated[PositiveCount, RESETS_BEST] = 10_000
     """An episode is cut off here (27,000 for Atari, or at the env's own limit if that is higher)."""
+    part_steps: Annotated[PositiveCount | None, RESETS_BEST] = None
+    """During training, play only this many of each episode's first steps. A costly env gets what its budget allows."""
+    require: Annotated[dict[str, Requirement], RESETS_BEST] = Field(default={})
+    """Limits on the numbers in an episode's last `info`, such as `{violation_share: {at_most: 0.02}}` or with
+    `at_least`. The best checkpoint, `stop.score` and a sweep's winner must keep them, as means over the episodes."""
     video: bool = False
     """Put a clip of each evaluation's first episode in TensorBoard."""
 
+    @property
+    def played_steps(self) -> int:
+        """The most steps that an episode has in an evaluation during training."""
+        return min(self.max_episode_steps, self.part_steps or self.max_episode_steps)
+
+
+class Merit(NamedTuple):
+    """Orders policies: first by how nearly they keep the limits, and then by their mean score."""
+
+    compliance: float
+    """0 if all limits are kept, and else minus the sum of the breaches."""
+    score: float
+
+
+def merit_of(episodes: list[Episode], settings: EvaluationSettings, worst_episode: float) -> Merit:
+    breached = sum(breaches(settings.require, episodes).values())
+    return Merit(-breached, statistics.fmean(counted_scores(episodes, worst_episode)))
+
+
+def open_evaluation_envs(
+    task: Task, episodes: int, options: EnvOptions, render: bool, rule: object = None
+) -> EvaluationEnvs:
+    rollout, seed = task.rollout, derive_seed(task.seed, "global", "evaluator")
+    identities = rollout.evaluator_identities(min(episodes, rollout.episodes_at_once), seed)
+    return EvaluationEnvs(
+        partial(open_envs, task.env, identities, options, for_evaluation=True, render=render, rule=rule)
+    )
+
+
+def first_evaluation_seed(task: Task, incarnation: int = 0) -> int:
+    """All evaluations play the same episodes, so that luck in them favours no checkpoint. An evaluator that replaces
+    another has others, since one of those may have been the end of it."""
+    return derive_seed(task.seed, "evaluation", incarnation)
+
 
 class ScoreThresholds(NamedTuple):
-    """The mean scores that would make a new best, and stop the run."""
+    """What the first episodes must reach to be a candidate for a new best, and to stop the run."""
 
-    best: float
-    goal: float
+    best: Merit
+    goal: Merit
     worst_episode: float = math.inf
     """The lowest score of any episode of the run, which is what a failed episode counts as."""
 
@@ -79,33 +120,35 @@ class EvaluationResult(NamedTuple):
     were_identical: bool
 
 
-class Evaluator:
-    """Plays in slices, so that a long evaluation is not taken for a hang. Between evaluations it has no
-    state: the episodes' seeds follow from the run's seed and the step."""
+class EvaluationProgress(NamedTuple):
+    calls: Counter[str]
+    """The simulator's steps since the last answer, for `evaluation` and for `confirmation`."""
+    result: EvaluationResult | None
+    """None until all episodes are over."""
 
-    def __init__(self, task: Task, settings: EvaluationSettings) -> None:
-        self._task, self._settings = task, settings
+
+class Evaluator:
+    """Plays in slices, so that a long evaluation is not taken for a hang."""
+
+    def __init__(self, task: Task, settings: EvaluationSettings, incarnation: int = 0) -> None:
+        self._task, self._settings, self._first_seed = task, settings, first_evaluation_seed(task, incarnation)
         self._network = make_network(task.model)
-        rollout, seed = task.rollout, derive_seed(task.seed, "global", "evaluator")
-        identities = rollout.evaluator_identities(min(settings.episodes, rollout.episodes_at_once), seed)
-        self._envs = EvaluationEnvs(
-            partial(open_envs, task.env, identities, task.env_options, for_evaluation=True, render=settings.video)
-        )
+        self._envs = open_evaluation_envs(task, settings.episodes, task.env_options, settings.video)
         self._value_scale: ValueScale | None = None
         self._playing: Iterator[EvaluationResult | None] = iter(())
+        self._calls: Counter[str] = Counter()
 
-    def begin(self, weights: Payload[Weights], step: int, thresholds: ScoreThresholds) -> EvaluationResult | None:
+    def begin(self, weights: Payload[Weights], thresholds: ScoreThresholds) -> EvaluationProgress:
         self._network.load(weights.content)
         self._value_scale = weights.content["value_scale"]
-        self._playing = self._evaluate(derive_seed(self._task.seed, "evaluation", step), thresholds)
+        self._playing = self._evaluate(self._first_seed, thresholds)
         return self.advance()
 
-    def advance(self) -> EvaluationResult | None:
-        """Play on. None until all episodes are over."""
-        deadline = time.monotonic() + _SLICE_SECONDS
+    def advance(self) -> EvaluationProgress:
+        deadline, self._calls = time.monotonic() + _SLICE_SECONDS, Counter()
         for evaluation in self._playing:
             if evaluation is not None or time.monotonic() > deadline:
-                return evaluation
+                return EvaluationProgress(self._calls, evaluation)
         raise RuntimeError("no evaluation is under way")
 
     def close(self) -> None:
@@ -118,8 +161,8 @@ class Evaluator:
         episodes = {samples: [Episode(first_seed + number) for number in range(episode_count)] for samples in ways}
         clips = {}
         for samples in ways:
-            clips[samples] = yield from self._play(episodes[samples], samples, films=self._settings.video)
-        if len(ways) == 2 and statistics.fmean(_leads(episodes[True], episodes[False], thresholds)) <= 0:
+            clips[samples] = yield from self._play(episodes[samples], samples, "evaluation", self._settings.video)
+        if len(ways) == 2 and not self._prefers_sampling(episodes, thresholds, standard_errors=0.0):
             ways = [False]
         count = self._further_count(episodes[ways[-1]], thresholds)
         for samples in ways:
@@ -133,44 +176,48 @@ class Evaluator:
                 ):  # each further one could cost a whole timeout
                     break
                 further_episodes = [Episode(seed) for seed in seeds[first : first + side_by_side]]
-                yield from self._play(further_episodes, samples)
+                yield from self._play(further_episodes, samples, "confirmation")
                 episodes[samples] += further_episodes
-        samples = (
-            _is_clearly_above_zero(_leads(episodes[True], episodes[False], thresholds)) if len(ways) == 2 else ways[0]
-        )
+        samples = self._prefers_sampling(episodes, thresholds, _CLEAR_STANDARD_ERRORS) if len(ways) == 2 else ways[0]
         first_episodes, further_episodes = episodes[samples][:episode_count], episodes[samples][episode_count:]
         yield EvaluationResult(
             first_episodes, further_episodes, clips[samples], samples, self._envs.were_identical(first_episodes)
         )
 
-    def _play(self, episodes: list[Episode], samples: bool, films: bool = False) -> Generator[None, None, Clip | None]:
+    def _play(
+        self, episodes: list[Episode], samples: bool, purpose: str, films: bool = False
+    ) -> Generator[None, None, Clip | None]:
         file, selector = io.BytesIO(), ModelSelector(self._task.model, self._network, self._value_scale, samples)
         writer = GifWriter(file, self._envs.envs.metadata, _CLIP_FRAMES, _CLIP_SIDE)
-        max_steps = self._settings.max_episode_steps
-        yield from self._envs.play(
+        max_steps, counted = self._settings.played_steps, self._envs.step_calls
+        for _ in self._envs.play(
             selector, episodes, max_steps, lambda number: writer if films and not number else None
-        )
+        ):
+            self._calls[purpose] += self._envs.step_calls - counted
+            counted = self._envs.step_calls
+            yield None
         return Clip(file.getvalue(), *writer.size) if writer.frames else None
 
     def _further_count(self, episodes: list[Episode], thresholds: ScoreThresholds) -> int:
         """A few equal scores may hide a rare disaster. They are believed only where episodes are long and the run goes
         on, since a solved task would otherwise pay for further episodes at every evaluation."""
         scores = counted_scores(episodes, thresholds.worst_episode)
-        mean = statistics.fmean(scores)
+        merit = merit_of(episodes, self._settings, thresholds.worst_episode)
         count = math.ceil(
             self._settings.confirm_steps / max(1.0, statistics.fmean(episode.length for episode in episodes))
         )
         is_believed = len(set(scores)) == 1 and count < _CHEAP_GAMES
-        needs_more = mean >= thresholds.goal or (mean >= thresholds.best and not is_believed)
+        needs_more = merit >= thresholds.goal or (merit >= thresholds.best and not is_believed)
         return min(count, _MOST_FURTHER_GAMES) if needs_more and not all(episode.failure for episode in episodes) else 0
 
-
-def _leads(episodes: list[Episode], others: list[Episode], thresholds: ScoreThresholds) -> list[float]:
-    scores = counted_scores(episodes + others, thresholds.worst_episode)
-    return [own - other for own, other in zip(scores[: len(episodes)], scores[len(episodes) :])]
-
-
-def _is_clearly_above_zero(leads: list[float]) -> bool:
-    """A policy that samples is harder to predict and to debug, so luck must not decide for it."""
-    standard_error = statistics.stdev(leads) / math.sqrt(len(leads)) if len(leads) > 1 else 0.0
-    return statistics.fmean(leads) > _CLEAR_STANDARD_ERRORS * standard_error
+    def _prefers_sampling(
+        self, episodes: dict[bool, list[Episode]], thresholds: ScoreThresholds, standard_errors: float
+    ) -> bool:
+        """A policy that samples is harder to predict and to debug, so luck must not decide for it."""
+        sampled, greedy = (merit_of(episodes[way], self._settings, thresholds.worst_episode) for way in (True, False))
+        if sampled.compliance != greedy.compliance:
+            return sampled.compliance > greedy.compliance
+        scores, count = counted_scores(episodes[True] + episodes[False], thresholds.worst_episode), len(episodes[True])
+        leads = [own - other for own, other in zip(scores[:count], scores[count:])]
+        standard_error = statistics.stdev(leads) / math.sqrt(count) if count > 1 else 0.0
+        return statistics.fmean(leads) > standard_errors * standard_error

@@ -30,6 +30,10 @@ def conclude(ledger: Ledger, contests: list[list[Trial]]) -> str:
     if len(scored) > 1:
         ledger.remove(_BEST_CONFIG)
         return "\n".join([tables, _NO_WINNER, curves])
+    if breaches := scored[0][0].best.breaches:
+        ledger.remove(_BEST_CONFIG)
+        cause = "No best run is named, since none kept the limits of evaluation.require"
+        return "\n".join([tables, f"{cause}. In the first, {'; '.join(breaches)}.", curves])
     winner = ledger.location(scored[0][0].best.folder)
     folder = RunFolder.existing(winner)
     config = yaml_reader.read_file(folder.path / CONFIG)

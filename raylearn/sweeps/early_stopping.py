@@ -1,4 +1,4 @@
-"""TrialOutcome the trials that lag behind, by asynchronous successive halving (Li et al. 2020)."""
+"""Stopping the trials that lag behind, by asynchronous successive halving (Li et al. 2020)."""
 
 import statistics
 
@@ -6,6 +6,7 @@ from raylearn.sweeps.host import Evaluation
 from raylearn.sweeps.ledger import Trial
 
 _RUNGS = (0.3, 0.6)  # as shares of the steps
+_BREACH_SCORE = -1e300  # below any policy that keeps the limits, and level with all that break them
 
 
 def lags_behind(trial: Trial, evaluation: Evaluation, rivals: list[Trial], most_steps: int) -> bool:
@@ -15,5 +16,5 @@ def lags_behind(trial: Trial, evaluation: Evaluation, rivals: list[Trial], most_
     if rung is None or rung in trial.rung_scores or evaluation.steps >= most_steps:
         return False
     others = [rival.rung_scores[rung] for rival in rivals if rung in rival.rung_scores]
-    trial.rung_scores[rung] = evaluation.score
-    return bool(others) and evaluation.score < statistics.median(others)
+    score = trial.rung_scores[rung] = evaluation.score if evaluation.keeps_limits else _BREACH_SCORE
+    return bool(others) and score < statistics.median(others)

@@ -28,6 +28,7 @@ class Evaluation(NamedTuple):
 
     steps: int
     score: float
+    keeps_limits: bool = True
 
 
 class TrialOutcome(NamedTuple):
@@ -38,6 +39,7 @@ class TrialOutcome(NamedTuple):
     scores: tuple[float, ...] = ()
     failed_games: tuple[int, ...] = ()
     were_identical: bool = False
+    breaches: tuple[str, ...] = ()
 
 
 LOST = TrialOutcome("its process or node died", may_pass=True)

@@ -32,6 +32,8 @@ class Trial:
     """The scores of its best checkpoint, on fresh episodes."""
     failed_games: list[int] = field(default_factory=list)
     were_identical: bool = False
+    breaches: list[str] = field(default_factory=list)
+    """The limits of `evaluation.require` that those episodes did not keep, in words."""
     rung_scores: dict[str, float] = field(default_factory=dict)
     """For early stopping: its evaluations, by the share of the steps at which they were compared."""
 

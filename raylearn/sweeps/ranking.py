@@ -33,7 +33,11 @@ class Standing:
 
     @property
     def best(self) -> Trial:
-        return max(self.scored, key=lambda trial: statistics.fmean(self.scores(trial)))
+        return max(self.scored, key=lambda trial: (not trial.breaches, statistics.fmean(self.scores(trial))))
+
+    @property
+    def breaching_runs(self) -> int:
+        return sum(bool(trial.breaches) for trial in self.scored)
 
     @property
     def failed_games(self) -> int:
@@ -47,9 +51,10 @@ class Standing:
         return " to ".join(map(number, ends or ()))
 
     @property
-    def order(self) -> tuple[int, float, int]:
-        """Settings under which a run failed do not win by their other seeds."""
-        return len(self.trials) - len(self.scored), -statistics.fmean(self.means or [0]), self.failed_games
+    def order(self) -> tuple[int, int, float, int]:
+        """Settings under which a run failed or broke a limit do not win by their other seeds."""
+        unscored = len(self.trials) - len(self.scored)
+        return unscored + self.breaching_runs, unscored, -statistics.fmean(self.means or [0]), self.failed_games
 
 
 def ranked(trials: list[Trial]) -> list[Standing]:
@@ -71,6 +76,7 @@ def table(standings: list[Standing]) -> str:
         statuses = Counter(trial.status for trial in standing.trials)
         runs = ", ".join(f"{count} {status}" for status, count in statuses.items())
         runs += f"; {standing.failed_games} episodes failed" * bool(standing.failed_games)
+        runs += f"; {standing.breaching_runs} broke the limits" * bool(standing.breaching_runs)
         if not standing.scored:
             rows.append(["", *values, "", "", runs, ""])
             continue

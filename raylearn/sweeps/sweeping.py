@@ -11,6 +11,7 @@ from raylearn.config.held_out import evaluation_env
 from raylearn.config.placement import reserved_gpus, wants_free_gpu
 from raylearn.config.planning import Planner
 from raylearn.config.schema import Config
+from raylearn.config.survey import EnvSurvey
 from raylearn.core import plugins
 from raylearn.core.calls import Placement, Runtime
 from raylearn.core.errors import EnvError, InputError
@@ -110,7 +111,7 @@ class _Sweep:
             setting = self._settings[key]
             try:
                 with self._search.layers(setting.point).blaming_origin():
-                    resolved = Planner(setting.config).resolve(cores=1)
+                    resolved = Planner(EnvSurvey(setting.config)).resolve(cores=1)
                     check_budget(resolved.config, resolved.plan, resolved.parts)
                 model, learns_in_workers = resolved.plan.task.model, resolved.parts.learns_in_workers
                 setting.wants_gpu = wants_free_gpu(resolved.config, model, learns_in_workers)
@@ -169,6 +170,7 @@ class _Sweep:
     def _record(self, trial: Trial, ending: TrialOutcome) -> None:
         trial.error, trial.were_identical = redacted(ending.error), ending.were_identical
         trial.scores, trial.failed_games = list(ending.scores), list(ending.failed_games)
+        trial.breaches = list(ending.breaches)
         if ending.error:
             trial.status = "failed"
             log.warning("%s failed: %s", trial.folder, ending.error)

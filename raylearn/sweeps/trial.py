@@ -56,7 +56,7 @@ class _Link(Callback):
         heartbeat.note_progress()  # with runtime: ray, the steps are played elsewhere
 
     def on_evaluation(self, evaluation: dict[str, Any]) -> bool:
-        self.send(Evaluation(evaluation["steps"], evaluation["confirmed_mean"]))
+        self.send(Evaluation(evaluation["steps"], evaluation["confirmed_mean"], evaluation["limits_kept"]))
         with suppress(EOFError, OSError):
             return bool(self._connection.recv())
         return True
@@ -80,6 +80,7 @@ def _work(job: Job, link: _Link) -> TrialOutcome:
         scores=tuple(scores.scores),
         failed_games=tuple(number for number, episode in enumerate(scores.episodes) if episode.failure),
         were_identical=scores.were_identical,
+        breaches=tuple(scores.breaches or ()),
     )
 
 

@@ -30,18 +30,27 @@ class MetricsAggregator:
         self.episodes = episodes
         self._recent: deque[EpisodeStats] = deque(maxlen=RECENT_EPISODES)
         self._values: dict[str, list[float]] = defaultdict(list)
+        self._steps, self._raw_rewards = 0, 0.0
+        self._ongoing: deque[dict[str, float]] = deque(maxlen=RECENT_EPISODES)
         self._info_names: set[str] = set()
         self._has_left_out = False
 
     def record(self, report: Report) -> None:
         self.episodes += len(report.scores)
         self._recent.extend(report.episodes)
+        self._steps, self._raw_rewards = self._steps + report.steps, self._raw_rewards + report.raw_rewards
+        self._ongoing.extend(report.ongoing_numbers)
         for name, value in report.metrics.items():
             self._values[name].append(value)
 
     def take(self) -> Row:
         row: Row = {name: statistics.fmean(values) for name, values in self._values.items()}
         self._values.clear()
+        if self._steps:
+            row["reward_per_step"] = self._raw_rewards / self._steps
+        row |= self.named("ongoing_info", mean_numbers(self._ongoing))
+        self._steps, self._raw_rewards = 0, 0.0
+        self._ongoing.clear()
         if self._recent:
             row["train_score"] = statistics.fmean(episode.score for episode in self._recent)
             row["episode_length"] = statistics.fmean(episode.length for episode in self._recent)

@@ -4,6 +4,7 @@ import importlib
 import math
 import signal
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -66,7 +67,10 @@ class Training:
         self._seconds_before, actor_group.restarts = totals.get("train_seconds", 0.0), totals.get("restarts", 0)
         self._metrics = MetricsAggregator(totals.get("episodes", 0))
         self._health = Health(resolved, totals)
-        self._scoreboard = Scoreboard(resolved, resume_state, folder.checkpoints.best_path)
+        self._scoreboard = Scoreboard(resolved, resume_state, folder.checkpoints.best_path, beginning.rule_score)
+        self._calls = Counter(saved["calls"] if saved else {})
+        """The simulator's steps by their purpose, apart from the training's."""
+        self._calls.update(beginning.calls)
         self._saved_steps: int = saved["steps"] if saved else 0
         self._may_load_snapshots = not resume_state.replay_is_stale
         context = FlowContext(
@@ -85,8 +89,8 @@ class Training:
         self._control = RunControl(self.flow, resolved)
         self._evaluations = None
         if self._config.evaluation.episodes:
-            placement = resolved.placements["evaluator"]
-            self._evaluations = Evaluations(self.flow, resolved.evaluation_task, self._config.evaluation, placement)
+            task, placement = resolved.evaluation_task, resolved.placements["evaluator"]
+            self._evaluations = Evaluations(self.flow, task, self._config.evaluation, placement, self._calls)
         self._stopped_by: str | None = None
         self._began_at = time.monotonic()
         self._stopped_at: float | None = None
@@ -159,6 +163,8 @@ class Training:
         seconds_left = (self._config.stop.seconds or math.inf) - self._seconds_before
         if seconds_left <= 0:
             self._stop("seconds")
+        if self._evaluations and self._stopped_by is None:  # weights that the run was given, before any update
+            self._evaluate_if_due(self._evaluations)
         with interrupting_after(seconds_left):
             while self._stopped_by is None:
                 flow.schedule()
@@ -206,7 +212,7 @@ class Training:
                 if self._scoreboard.best["score"] is None:
                     raise
                 log.warning("The last weights could not be evaluated, so the best checkpoint stays: %s", error)
-            saver.amend_last({"samples": self._scoreboard.samples})
+            saver.amend_last({"samples": self._scoreboard.samples, "calls": dict(self._calls)})
 
     def _stop(self, reason: str) -> None:
         self._stopped_by = self._stopped_by or reason
@@ -266,7 +272,11 @@ class Training:
 
     def _write_row(self, **extra: Any) -> None:
         flow = self.flow
-        row: Row = {"steps": flow.steps, "train_seconds": self._total_seconds}
+        row: Row = {
+            "steps": flow.steps,
+            "train_seconds": self._total_seconds,
+            "simulator_calls": flow.steps + self._calls.total(),
+        }
         row |= {"updates": flow.updates, "samples": flow.samples, "restarts": self._actor_group.restarts}
         seconds, steps, updates, busy = self._previous
         if (elapsed := self._seconds - seconds) > 0.1:  # a shorter span gives wild rates
@@ -298,6 +308,7 @@ class Training:
             **describe_policy(self._resolved),
             **self._scoreboard.state_dict(),
             "steps": self.flow.steps,
+            "calls": dict(self._calls),
             "config": self._resolved.stored_config,
             "variables": fingerprints(self._config.references),
             "totals": totals | self._health.state_dict(),
@@ -319,9 +330,9 @@ class Training:
             "episodes": self._metrics.episodes,
             "train_seconds": self._total_seconds,
             "startup_seconds": self._startup_seconds,
-            "best_score": self._scoreboard.best["score"],
-            "best_steps": self._scoreboard.best["steps"],
-            "best_samples": self._scoreboard.best["samples"],
+            "simulator_calls": self.flow.steps + self._calls.total(),
+            "calls": {"training": self.flow.steps, **+self._calls},
+            **self._scoreboard.summary(),
             "restarts": self._actor_group.restarts,
             "stopped_by": self._stopped_by,
             "busy": self._busy,

@@ -1,6 +1,6 @@
 """When the evaluator plays, and which weights were best."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,7 +9,13 @@ from raylearn.core.calls import Payload, PayloadLostError, Placement
 from raylearn.core.interfaces import Weights
 from raylearn.dataflow.flow import Flow
 from raylearn.dataflow.managed_actor import ManagedActor
-from raylearn.rollout.evaluator import EvaluationResult, EvaluationSettings, Evaluator, ScoreThresholds
+from raylearn.rollout.evaluator import (
+    EvaluationProgress,
+    EvaluationResult,
+    EvaluationSettings,
+    Evaluator,
+    ScoreThresholds,
+)
 from raylearn.rollout.task import Task
 
 _FETCH_SECONDS = 20.0
@@ -31,7 +37,11 @@ class Evaluations:
     """A deterministic run takes each result just when the next evaluation is due, so that stopping on a
     score does not depend on the clock. Any other takes it as soon as it is there."""
 
-    def __init__(self, flow: Flow[Any, Any], task: Task, settings: EvaluationSettings, placement: Placement) -> None:
+    def __init__(
+        self, flow: Flow[Any, Any], task: Task, settings: EvaluationSettings, placement: Placement, calls: Counter[str]
+    ) -> None:
+        """The evaluator's steps are added to `calls`."""
+        self._calls = calls
         self._flow, self._actor_group, self._settings = flow, flow.actor_group, settings
         self._finished: deque[FinishedEvaluation] = deque()
         self.is_playing = False
@@ -39,7 +49,12 @@ class Evaluations:
         """The last one to begin could not get them."""
         # Weights that the run was given may stay its best, so the first evaluation is then due at once.
         self._last_begun = _Moment(steps=flow.steps if flow.context.start is None else -1, updates=-1)
-        member = ManagedActor("evaluator", "evaluator", lambda _: partial(Evaluator, task, settings), lambda: placement)
+        member = ManagedActor(
+            "evaluator",
+            "evaluator",
+            lambda incarnation: partial(Evaluator, task, settings, incarnation),
+            lambda: placement,
+        )
         self._member = self._actor_group.start(member)
 
     def is_due(self) -> bool:
@@ -66,15 +81,16 @@ class Evaluations:
             self._last_begun, self.is_playing = before, False
             self.has_lost_weights = self._member.ready
 
-        def answered(evaluation: EvaluationResult | None) -> None:
-            if evaluation is None:
+        def answered(progress: EvaluationProgress) -> None:
+            self._calls.update(progress.calls)
+            if (evaluation := progress.result) is None:
                 self._actor_group.call(self._member, Evaluator.advance, then=answered, otherwise=lost, ordered=False)
             else:
                 self.is_playing = False
                 self._finished.append(FinishedEvaluation(steps, evaluation, partial(self._fetch, weights)))
 
         self._actor_group.call(
-            self._member, Evaluator.begin, weights, steps, thresholds, then=answered, otherwise=lost, ordered=False
+            self._member, Evaluator.begin, weights, thresholds, then=answered, otherwise=lost, ordered=False
         )
 
     def _fetch(self, weights: Payload[Weights]) -> Weights | None:

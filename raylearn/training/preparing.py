@@ -5,14 +5,17 @@ import os
 import sys
 import textwrap
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import NamedTuple
 
-from raylearn.config.checks import check_budget, check_by_trying, check_portable
+from raylearn.config.checks import check_budget, check_by_trying, check_portable, check_required_names
 from raylearn.config.layers import Layers
 from raylearn.config.planning import Planner, ResolvedConfig
 from raylearn.config.schema import Config
+from raylearn.config.survey import EnvSurvey
 from raylearn.core.logging import log
 from raylearn.core.machine import usable_cores
+from raylearn.learning.demonstrations import Demonstrations
 from raylearn.store.run_folder import RunFolder
 from raylearn.training.resuming import ResumeState, inherit
 from raylearn.training.warm_start import WarmStart
@@ -27,6 +30,8 @@ class Preparation(NamedTuple):
     resolved: ResolvedConfig
     resume_state: ResumeState
     warm_start: WarmStart | None
+    survey: EnvSurvey
+    cores: int
 
 
 def prepare(layers: Layers, resumed: RunFolder | None, most_cores: int | None, stack: ExitStack) -> Preparation:
@@ -41,13 +46,14 @@ def prepare(layers: Layers, resumed: RunFolder | None, most_cores: int | None, s
         layers = warm_start.beneath(layers)
         config = layers.config()
     with layers.blaming_origin():
-        planner, joins_cluster = Planner(config), _joins_cluster(config)
-        trial = planner.try_env()
+        survey, joins_cluster = EnvSurvey(config), _joins_cluster(config)
+        survey.try_env()
         cores = most_cores or (_cluster_cores(config, stack) if joins_cluster else usable_cores())
-        resolved = planner.resolve(cores, joins_cluster, trial)
+        resolved = Planner(survey).resolve(cores, joins_cluster)
         resume_state = ResumeState() if resumed is None else inherit(resumed, resolved)
         if resume_state.saved is None:
-            planner.refuse_unsaved_statistics()
+            survey.refuse_unsaved_statistics()
+            check_required_names(config, survey.trial)
             check_budget(resolved.config, resolved.plan, resolved.parts)
         check_portable(resolved.config, resolved.plan)
         if warm_start is not None:
@@ -55,7 +61,23 @@ def prepare(layers: Layers, resumed: RunFolder | None, most_cores: int | None, s
         check_by_trying(resolved.config, resolved.plan, resolved.parts, not joins_cluster)
     for warning in resolved.warnings:
         log.warning("%s", warning)
-    return Preparation(layers, resolved, resume_state, warm_start)
+    return Preparation(layers, resolved, resume_state, warm_start, survey, cores)
+
+
+def with_action_ranges(
+    preparation: Preparation, demonstrations: Demonstrations | None
+) -> tuple[ResolvedConfig, Demonstrations | None]:
+    """Spends steps of the env on the actions whose useful range is still open, and resolves the settings by that."""
+    survey, before = preparation.survey, preparation.resolved
+    if not survey.ranges.is_open.any():
+        return before, demonstrations
+    env_reals = demonstrations and before.plan.task.model.actions.env_reals(demonstrations.steps.actions)
+    survey.find_action_ranges(env_reals, preparation.cores)
+    resolved = Planner(survey).resolve(preparation.cores, _joins_cluster(before.config))
+    if demonstrations is None or env_reals is None:
+        return resolved, None
+    actions = resolved.plan.task.model.actions.with_env_reals(demonstrations.steps.actions, env_reals)
+    return resolved, Demonstrations(replace(demonstrations.steps, actions=actions), resolved.config.demonstrations)
 
 
 def describe_settings(preparation: Preparation) -> str:
@@ -69,6 +91,8 @@ def describe_settings(preparation: Preparation) -> str:
         )
         for key, value in own.items():
             source = layers.origin_of(key) or resolved.sources.get(key, "default")
+            if key == "env.action_range" and preparation.survey.ranges.is_open.any():
+                value, source = "auto", "found when the run starts, which takes steps of the env"
             rows.append((key, textwrap.shorten(json.dumps(value), _LONGEST_VALUE, placeholder=" …"), source))
     key_width = max(len(key) for key, _, _ in rows)
     return "\n".join(f"{key:{key_width}}  {value:{_VALUE_COLUMN}}  {source}" for key, value, source in rows)

@@ -1,12 +1,10 @@
-"""What the user sees while a run trains, and when it ends."""
+"""What the user sees while a run trains."""
 
 import logging
-import math
-import shlex
 import sys
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, NamedTuple
@@ -22,9 +20,6 @@ from raylearn.store.rows import Row
 _LINE_SECONDS = 5.0
 _RECENT_SECONDS = 10.0
 _LONG_WAIT_SECONDS = 3.0
-_SATURATED = 0.6
-_WORKER_ADVICE = "raise rollout.workers if cores are free, or make the env faster"
-_LOCAL_WORKER_ADVICE = "make the env faster, or run several rollout.workers with runtime=ray"
 
 
 class _Reading(NamedTuple):
@@ -56,6 +51,8 @@ class Display:
         steps, stop, total_seconds = row["steps"], self._stop, self._seconds_before + seconds
         rate = self._recent_rate(_Reading(seconds, steps))
         parts = [f"{steps:,} steps", f"{rate:,.0f} steps/s"]
+        if "train_score" not in self._shown and "reward_per_step" in self._shown:
+            parts.append(f"reward {number(self._shown['reward_per_step'])} a step")
         for label, name in (("score", "train_score"), ("eval", "evaluation_score")):
             if name in self._shown:
                 parts.append(f"{label} {number(self._shown[name])}")
@@ -100,39 +97,3 @@ def _waits(members: Sequence[ManagedActor[Any]]) -> str:
         elif not member.ready and member.incarnation:
             waits.append(f"{member.name} (being replaced)")
     return ", ".join(waits[:3]) + ", …" * (len(waits) > 3)
-
-
-def _advice(summary: dict[str, Any], advice: Mapping[str, str], is_local: bool) -> list[str]:
-    """None where the shares would mislead: in a very short run, or one that was held up by a fault."""
-    busy = summary["busy"]
-    advice = {"worker": _LOCAL_WORKER_ADVICE if is_local else _WORKER_ADVICE, **advice}
-    role = max((role for role in busy if role in advice), key=busy.get)
-    if summary["train_seconds"] < 1 or summary["restarts"]:
-        return []
-    named = [f"Bottleneck: the {role}; {advice[role]}."]
-    if is_local:  # the roles take turns, so the one with most of the time is the limit
-        return named if busy[role] > 0.5 else []
-    if busy[role] < _SATURATED:
-        return [f"Bottleneck: no one role, but the cores or the calls between roles; {advice['calls']}."]
-    return named
-
-
-def closing_words(summary: dict[str, Any], location: str, advice: Mapping[str, str], is_local: bool) -> str:
-    lines = [
-        f"Stopped by {summary['stopped_by']} after {summary['steps']:,} steps and {summary['updates']:,} updates, "
-        f"in {summary['train_seconds']:.1f} s of training and {summary['startup_seconds']:.1f} s of start-up."
-    ]
-    if summary["best_score"] is not None and summary["updates"]:
-        way = "sampling its actions" if summary["best_samples"] else "acting greedily"
-        lines.append(f"Best evaluation: {number(summary['best_score'])}, at step {summary['best_steps']:,}, {way}.")
-    busy = summary["busy"]
-    lines.append("Time spent working: " + ", ".join(f"{role} {share:.0%}" for role, share in busy.items()) + ".")
-    lines += _advice(summary, advice, is_local)
-    run = shlex.quote(location)
-    limits = {"steps": 2 * summary["steps"], "seconds": math.ceil(2 * summary["train_seconds"]), "score": "null"}
-    more = f" stop.{reason}={limits[reason]}" if (reason := summary["stopped_by"]) in limits else ""
-    lines += [
-        f"Evaluate: python -m raylearn.evaluate {run}",
-        f"Resume:   python -m raylearn.train --resume {run}{more}",
-    ]
-    return "\n".join(lines)

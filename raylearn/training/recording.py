@@ -1,18 +1,20 @@
 """Getting demonstrations from a function or a dataset, before anything expensive starts."""
 
 import statistics
+from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 
+from raylearn.config.planning import ResolvedConfig
 from raylearn.core import plugins
 from raylearn.core.errors import EnvError, InputError, SettingError, blaming
 from raylearn.core.experience import Experience
 from raylearn.core.logging import log, number
 from raylearn.core.machine import keeping_directory
 from raylearn.core.observations import Observations
-from raylearn.core.seeding import derive_seed, seeded_globally
+from raylearn.core.seeding import OwnGenerators, derive_seed, seeded_globally
 from raylearn.core.spaces import different_space
 from raylearn.core.watchdog import watching_for_hangs
 from raylearn.envs.adapters.single import SingleEnvs
@@ -21,15 +23,16 @@ from raylearn.envs.minari_dataset import as_trained_on, load_dataset, unordered_
 from raylearn.envs.opening import EnvOptions, open_envs
 from raylearn.envs.vector.hosted import VectorEnv
 from raylearn.envs.wrappers import require_rule
-from raylearn.learning.demonstrations import Demonstrations, DemonstrationSettings
+from raylearn.learning.demonstrations import FUNCTION_STEPS, Demonstrations, DemonstrationSettings
 from raylearn.models.spec import ModelSpec
 from raylearn.replay.storage import require_memory
 from raylearn.rollout.collector import Choice, Collector, Situation
+from raylearn.rollout.episodes import Episode
+from raylearn.rollout.evaluator import first_evaluation_seed, open_evaluation_envs
 from raylearn.rollout.selectors import RuleSelector
 from raylearn.rollout.task import Task
 
 _KEY = "demonstrations.source"
-_FUNCTION_STEPS = 10_000
 _FUNCTION_STEPS_PER_SLOT = 200  # a batched simulator of a fixed size should get beyond its episodes' first steps
 _COPIES = 6  # of each observation, while they are gathered, joined and sent
 _OVERHEAD_BYTES = 2500  # of the small arrays that hold one step
@@ -41,7 +44,7 @@ def record(task: Task, settings: DemonstrationSettings) -> Demonstrations:
     name, seed = plugins.name_of(settings.source), derive_seed(task.seed, "demonstrations")
     with seeded_globally(seed):
         try:
-            if _names_dataset(settings.source):
+            if settings.has_dataset:
                 with blaming(_KEY):
                     dataset = load_dataset(name)
                     if not dataset.total_steps:
@@ -54,7 +57,7 @@ def record(task: Task, settings: DemonstrationSettings) -> Demonstrations:
                 options = EnvOptions(task.rollout.local_backend, 1, task.timeout_seconds)
                 rule = plugins.portable(settings.source, _KEY)
                 envs = open_envs(task.env, task.rollout.identities(0, 1, seed), options, rule=rule)
-                count = settings.steps or max(_FUNCTION_STEPS, _FUNCTION_STEPS_PER_SLOT * envs.slots)
+                count = settings.steps or max(FUNCTION_STEPS, _FUNCTION_STEPS_PER_SLOT * envs.slots)
             with closing(envs), watching_for_hangs(task.timeout_seconds):
                 _require_fit(task, envs, name, count)
                 return Demonstrations(_collect(task, envs, name, count, seed), settings)
@@ -62,17 +65,38 @@ def record(task: Task, settings: DemonstrationSettings) -> Demonstrations:
             raise SettingError(_KEY, str(error)) from error
 
 
-def check_source(source: object) -> None:
+@keeping_directory()
+def score_rule(resolved: ResolvedConfig, calls: Counter[str]) -> float | None:
+    """The mean score of the teacher, if that is a rule, on the episodes that the evaluations play."""
+    task, settings, source = resolved.evaluation_task, resolved.config.evaluation, resolved.config.demonstrations.source
+    if not resolved.config.demonstrations.has_rule or not settings.episodes:
+        return None
+    episodes = [Episode(first_evaluation_seed(task) + number) for number in range(settings.episodes)]
+    # A rule may remember things, so it plays one episode at a time. A batched simulator gives the same episodes only in
+    # a batch of the same size.
+    at_once, options = (
+        len(episodes) if task.env.is_batched else 1,
+        EnvOptions(task.rollout.local_backend, 1, task.timeout_seconds),
+    )
+    try:
+        with OwnGenerators().in_use():
+            envs = open_evaluation_envs(task, at_once, options, render=False, rule=plugins.portable(source, _KEY))
+            with closing(envs), watching_for_hangs(task.timeout_seconds):
+                for _ in envs.play(RuleSelector(task.model, plugins.name_of(source)), episodes, settings.played_steps):
+                    pass
+    except EnvError as error:
+        raise SettingError(_KEY, str(error)) from error
+    calls["evaluation"] += envs.step_calls
+    return None if any(episode.failure for episode in episodes) else statistics.fmean(each.score for each in episodes)
+
+
+def check_source(settings: DemonstrationSettings) -> None:
     """Raises SettingError unless the source can be found. Nothing is played."""
-    if _names_dataset(source):
+    if settings.has_dataset:
         with blaming(_KEY):
-            load_dataset(str(source))
-    elif source is not None:
-        require_rule(source, _KEY)
-
-
-def _names_dataset(source: object) -> bool:
-    return isinstance(source, str) and ":" not in source
+            load_dataset(str(settings.source))
+    elif settings.has_rule:
+        require_rule(settings.source, _KEY)
 
 
 def _require_fit(task: Task, envs: BatchEnv, name: str, count: int) -> None:

@@ -1,5 +1,6 @@
 """What a resume may change, and what of the run folder a change makes stale."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,12 +29,22 @@ from raylearn.store.run_folder import RunFolder
 _LEAVE_REWARDS = [kind.process_rollout for kind in (Exploration, Wrapper, ParameterNoise, PerWorkerEpsilonGreedy)]
 
 
+NO_BEST: State = {
+    "score": None,
+    "steps": None,
+    "samples": False,
+    "first_merit": [-math.inf, -math.inf],  # on the episodes that every evaluation plays
+    "breaches": {},
+    "part_steps": None,  # where its episodes were cut, if they were
+}
+
+
 @dataclass
 class ResumeState:
     """What a run starts with. Finding it out writes nothing."""
 
     saved: State | None = None
-    best: State = field(default_factory=lambda: {"score": None, "steps": None, "samples": False})
+    best: State = field(default_factory=lambda: dict(NO_BEST))
     contest: int = 0
     """How often a resume has changed the env that scores are from. Checkpoints record it, so that a best one, which
     holds no env arguments, can be told from that of another env."""

@@ -2,11 +2,12 @@
 
 import itertools
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from raylearn.config.layers import Layers, Source
 from raylearn.config.planning import ResolvedConfig, with_free_gpus
@@ -20,13 +21,14 @@ from raylearn.core.machine import keeping_directory
 from raylearn.core.variables import substituted
 from raylearn.dataflow.actor_group import ActorGroup
 from raylearn.envs.atari import describe_atari
+from raylearn.learning.demonstrations import Demonstrations
 from raylearn.store.remote import OutageError
 from raylearn.store.run_folder import RunFolder
+from raylearn.training.announcements import announce_cost, closing_warnings, closing_words
 from raylearn.training.callbacks import Callback
 from raylearn.training.driver import Training
-from raylearn.training.preparing import describe_settings, prepare
-from raylearn.training.progress import closing_words
-from raylearn.training.recording import check_source
+from raylearn.training.preparing import Preparation, describe_settings, prepare, with_action_ranges
+from raylearn.training.recording import check_source, score_rule
 from raylearn.training.signals import Signals
 from raylearn.training.warm_start import begin, demonstrations_for
 
@@ -66,18 +68,20 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume, mo
         stack.enter_context(signals.handled())
         folder = _claim_for_resume(layers, resume, stack) if resume else None
         resumed = folder if folder is not None and folder.holds_run() else None
-        layers, resolved, resume_state, warm_start = prepare(layers, resumed, most_cores, stack)
+        preparation = prepare(layers, resumed, most_cores, stack)
+        layers, resolved, resume_state, warm_start, *_ = preparation
         config = resolved.config
         stack.enter_context(signals.handled())  # again, since joining a cluster installs a handler of Ray's
         with layers.blaming_origin():
             folder = folder or _claim_new(config, resolved.plan.task.env.name, stack)
-            demonstrations = demonstrations_for(resolved, is_resumed=resume_state.saved is not None)
+            resolved, demonstrations, rule_score, calls = _play_before_training(preparation)
             runtime = _start_runtime(config, folder.name)
             stack.enter_context(signals.handled())  # and so does starting a private Ray
             stack.callback(runtime.close)
             resolved = with_free_gpus(resolved, runtime.gpus)
             _await_room_for_envs(runtime, resolved)
             beginning = begin(resolved, warm_start, demonstrations, resume_state.saved)
+            beginning = beginning._replace(rule_score=rule_score, calls=calls)
             actor_group = ActorGroup(runtime, config.faults, config.ray.wait_seconds, config.deterministic)
             stack.callback(actor_group.close)
             training = Training(resolved, actor_group, folder, resume_state, beginning, callbacks, signals)
@@ -91,6 +95,8 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume, mo
             _announce(resolved, resume_state.saved, training.flow.learner_path)
             summary = training.run(started_at)
         log.info(closing_words(summary, str(folder.location), resolved.parts.advice, config.runtime == "local"))
+        for warning in closing_warnings(summary):
+            log.warning("%s", warning)
     signals.raise_if_received()
     return Result(folder.location, summary)
 
@@ -107,10 +113,32 @@ def dry_run(layers: Layers, resume: Resume) -> str:
         with preparation.layers.blaming_origin():
             if folder is None and config.output is not None:
                 _require_unused(RunFolder(config.output))
-            check_source(config.demonstrations.source)
+            check_source(config.demonstrations)
+        announce_cost(preparation.resolved, preparation.resume_state.saved)
         for notice in preparation.resolved.notices:
             log.info("%s", notice)
         return describe_settings(preparation)
+
+
+class _Groundwork(NamedTuple):
+    resolved: ResolvedConfig
+    demonstrations: Demonstrations | None
+    rule_score: float | None
+    calls: Counter[str]
+
+
+def _play_before_training(preparation: Preparation) -> _Groundwork:
+    """All that takes steps of the env in this process, after the trial."""
+    resolved, resume_state, survey = preparation.resolved, preparation.resume_state, preparation.survey
+    saved = resume_state.saved
+    announce_cost(resolved, saved)
+    demonstrations = demonstrations_for(resolved, is_resumed=saved is not None)
+    resolved, demonstrations = with_action_ranges(preparation, demonstrations)
+    calls = Counter(trial=survey.trial.step_calls, action_search=survey.search_calls)
+    if demonstrations is not None and demonstrations.settings.has_rule:
+        calls["demonstrations"] = len(demonstrations.steps)
+    is_scored = saved is not None and saved["contest"] == resume_state.contest
+    return _Groundwork(resolved, demonstrations, None if is_scored else score_rule(resolved, calls), calls)
 
 
 def _folder_to_resume(layers: Layers, resume: Resume) -> RunFolder:

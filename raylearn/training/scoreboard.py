@@ -14,7 +14,8 @@ from raylearn.core.logging import log
 from raylearn.learning.learner import policy_state
 from raylearn.policy.policy import describe_policy
 from raylearn.rollout.episodes import counted_scores, describe_failures
-from raylearn.rollout.evaluator import EvaluationResult, ScoreThresholds
+from raylearn.rollout.evaluator import EvaluationResult, Merit, ScoreThresholds, merit_of
+from raylearn.rollout.requirements import breaches
 from raylearn.store import tensor_file
 from raylearn.store.rows import Row
 from raylearn.training.evaluations import FinishedEvaluation
@@ -29,45 +30,66 @@ class EvaluationSummary(NamedTuple):
 
 
 class Scoreboard:
-    def __init__(self, resolved: ResolvedConfig, resume_state: ResumeState, best_path: Path) -> None:
+    def __init__(
+        self, resolved: ResolvedConfig, resume_state: ResumeState, best_path: Path, rule_score: float | None
+    ) -> None:
         self.best = resume_state.best
-        """Its `score`, its `steps`, and whether it `samples`."""
+        """It has the keys of `NO_BEST`."""
         saved, chosen = resume_state.saved or {}, resolved.config.evaluation.sample
         self.samples: bool = saved.get("samples", False) if chosen is None else chosen
         """Whether the newest weights play better by sampling, as far as is known."""
         is_same_contest = saved.get("contest") == resume_state.contest
         self._worst_episode: float = saved["worst_episode"] if is_same_contest else math.inf
+        self._rule_score = saved["rule_score"] if is_same_contest else rule_score
         self._resolved, self._best_path, self._goal = resolved, best_path, resolved.config.stop.score
-        self._contest = resume_state.contest
+        self._settings, self._contest = resolved.config.evaluation, resume_state.contest
         self._said: set[str] = set()
 
     @property
     def thresholds(self) -> ScoreThresholds:
-        best = -math.inf if self.best["score"] is None else self.best["score"]
-        return ScoreThresholds(best, math.inf if self._goal is None else self._goal, self._worst_episode)
+        goal = Merit(0.0, math.inf if self._goal is None else self._goal)
+        compliance, score = self.best["first_merit"]
+        # If only its further episodes broke a limit, any weights that keep the limits deserve those episodes too.
+        best = Merit(compliance, -math.inf if self.best["breaches"] and not compliance else score)
+        return ScoreThresholds(best, goal, self._worst_episode)
 
     def state_dict(self) -> State:
         """Returns the scoreboard's part of a step checkpoint."""
-        return {"samples": self.samples, "contest": self._contest, "worst_episode": self._worst_episode}
+        state = {"samples": self.samples, "contest": self._contest, "worst_episode": self._worst_episode}
+        return state | {"rule_score": self._rule_score}
+
+    def summary(self) -> Row:
+        """Returns the scoreboard's part of summary.json."""
+        summary = {f"best_{key}": self.best[key] for key in ("score", "steps", "samples", "part_steps")}
+        has_best = self.best["score"] is not None
+        if self._settings.require:
+            summary |= {"limits_kept": has_best and not self.best["breaches"], "breaches": [*self.best["breaches"]]}
+        if self._rule_score is not None and has_best:
+            summary |= {
+                "rule_score": self._rule_score,
+                "lead_over_rule": self.best["first_merit"][1] - self._rule_score,
+            }
+        return summary
 
     def note_scores(self, scores: Iterable[float]) -> None:
         self._worst_episode = min([self._worst_episode, *scores])
 
     def judge(self, finished: FinishedEvaluation) -> EvaluationSummary:
-        evaluation = finished.evaluation
+        evaluation, settings = finished.evaluation, self._settings
         episodes, all_episodes = evaluation.episodes, evaluation.episodes + evaluation.further_episodes
-        all_scores, failed = (
-            counted_scores(all_episodes, self._worst_episode),
-            sum(bool(g.failure) for g in all_episodes),
-        )
+        all_scores = counted_scores(all_episodes, self._worst_episode)
+        failed = sum(bool(episode.failure) for episode in all_episodes)
         self.note_scores(all_scores)
         self.samples = evaluation.samples
         scores, lengths = all_scores[: len(episodes)], [episode.length for episode in episodes]
-        mean, confirmed, best = statistics.fmean(scores), statistics.fmean(all_scores), self.thresholds.best
-        has_score = failed < len(all_episodes)
-        is_best = has_score and (confirmed > best or (confirmed == best and not failed))
+        first, overall = (merit_of(each, settings, self._worst_episode) for each in (episodes, all_episodes))
+        mean, confirmed, has_score = first.score, overall.score, failed < len(all_episodes)
+        breached, is_cut = breaches(settings.require, all_episodes), any(episode.capped for episode in all_episodes)
+        is_best = has_score and self._beats_best(first, overall, is_flawless=not failed)
         if is_best and (weights := finished.fetch_weights()) is not None:
             self.best = {"score": confirmed, "steps": finished.steps, "samples": evaluation.samples}
+            self.best |= {"first_merit": [*first], "breaches": breached}
+            self.best |= {"part_steps": settings.played_steps if is_cut else None}
             self._save_best(weights)
         self._tell(evaluation, finished.steps)
         row = {
@@ -78,11 +100,21 @@ class Scoreboard:
             "evaluation_sampled": int(evaluation.samples),
             "evaluation_steps": finished.steps,
             **({"evaluation_confirmed_score": confirmed} if evaluation.further_episodes else {}),
+            **({"evaluation_limits_kept": int(not breached)} if settings.require else {}),
         }
         result = {"steps": finished.steps, "mean": mean, "scores": scores, "lengths": lengths, "is_best": is_best}
         result |= {"confirmed_mean": confirmed, "info": mean_numbers(episode.numbers for episode in episodes)}
-        result |= {"failed": failed, "sampled": evaluation.samples}
-        return EvaluationSummary(row, result, has_score and confirmed >= self.thresholds.goal)
+        result |= {"failed": failed, "sampled": evaluation.samples, "limits_kept": not breached}
+        return EvaluationSummary(row, result, has_score and overall >= self.thresholds.goal)
+
+    def _beats_best(self, first: Merit, overall: Merit, is_flawless: bool) -> bool:
+        """Both on the episodes that all evaluations share, and with the further ones. Of equals the later wins."""
+        if self.best["score"] is None:
+            return True
+        best, best_first = Merit(-sum(self.best["breaches"].values()), self.best["score"]), self.thresholds.best
+        if overall.compliance != best.compliance:
+            return overall.compliance > best.compliance
+        return first >= best_first and (overall > best or (overall == best and is_flawless))
 
     def _save_best(self, weights: Weights) -> None:
         """It may be handed to someone else, so of the config it holds only what a warm start needs."""
@@ -95,7 +127,8 @@ class Scoreboard:
     def _tell(self, evaluation: EvaluationResult, steps: int) -> None:
         if failures := describe_failures(evaluation.episodes + evaluation.further_episodes):
             log.warning("In the evaluation at step %s, %s", f"{steps:,}", failures)
-        if (capped := sum(episode.capped for episode in evaluation.episodes)) and "capped" not in self._said:
+        capped, settings = sum(episode.capped for episode in evaluation.episodes), self._settings
+        if capped and settings.played_steps == settings.max_episode_steps and "capped" not in self._said:
             log.warning("%d evaluation episodes were cut off at evaluation.max_episode_steps", capped)
             self._said.add("capped")
         if evaluation.were_identical and "identical" not in self._said:

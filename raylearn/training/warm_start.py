@@ -1,5 +1,7 @@
 """Beginning a run with what another has learned, or a teacher knows."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -55,31 +57,33 @@ class WarmStart:
         spec, own = ModelSpec.from_json(self.checkpoint["model"]), self.config.get("algorithm")
         model = {name: getattr(spec.settings, name) for name in (*ModelSettings.marked(FIXED), "encoder")}
         model["encoder_kwargs"] = decode(self.checkpoint["model"]["settings"]["encoder_kwargs"])  # variables by name
-        if "model.separate_value" in spec.head.unused_settings:
-            del model["separate_value"]
+        model = {name: value for name, value in model.items() if f"model.{name}" not in spec.head.unused_settings}
         env = {key: value for key, value in self.config.get("env", {}).items() if key in INHERITED_ENV_KEYS}
+        env["action_range"] = spec.action_range
         values: State = {"model": model, "env": env, **({"algorithm": own} if own else {})}
-        if given.values.get("algorithm", own) == own and (own == "dqn" or "dqn" in self.config):
-            values["dqn"] = spec.head.as_settings()
+        section = spec.head.section
+        if section and given.values.get("algorithm", own) == own and (own == section or section in self.config):
+            values[section] = spec.head.as_settings()
         if not self._scales_returns:
             values["learner"] = {"normalize_returns": False}
         return Layers().add(values, f"init_from {self.name}").add_layers(given)
 
     def require_fit(self, resolved: ResolvedConfig) -> None:
         trained, offered = ModelSpec.from_json(self.checkpoint["model"]), resolved.plan.task.model
-        if trained.head.layers != offered.head.layers:
+        if trained.head.section != offered.head.section:
             own = self.config.get("algorithm", "another algorithm")
             raise SettingError(
                 "algorithm", f"{resolved.plan.algorithm_name} cannot use the weights of {own} in {self.name}"
             )
         for key, value in trained.head.as_settings().items():
-            self._require_same(f"dqn.{key}", value, offered.head.as_settings()[key])
+            self._require_same(f"{trained.head.section}.{key}", value, offered.head.as_settings()[key])
         for name in ModelSettings.marked(FIXED):
             if name != "encoder_kwargs":
                 self._require_same(f"model.{name}", getattr(trained.settings, name), getattr(offered.settings, name))
         self._require_same("model.encoder", bool(trained.settings.encoder), bool(offered.settings.encoder))
         self._require_same("learner.normalize_returns", self._scales_returns, resolved.config.learner.normalize_returns)
         require_same_spaces(trained, offered)
+        self._require_same("env.action_range", *(json.dumps(each.action_range) for each in (trained, offered)))
         if offered.settings.encoder:
             require_same_encoder(self.checkpoint, offered)
 
@@ -96,6 +100,10 @@ class StartingPoint(NamedTuple):
     start: InitialState | None = None
     demonstrations: Demonstrations | None = None
     """The demonstrations, if the learner keeps them."""
+    rule_score: float | None = None
+    """What the teacher scores on the evaluations' episodes."""
+    calls: Mapping[str, int] = {}
+    """The simulator's steps before training, by their purpose."""
 
 
 def demonstrations_for(resolved: ResolvedConfig, is_resumed: bool) -> Demonstrations | None:

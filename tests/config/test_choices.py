@@ -6,6 +6,7 @@ from gymnasium import spaces
 
 import raylearn
 from raylearn.config.planning import Planner
+from raylearn.config.survey import EnvSurvey
 from raylearn.core.machine import usable_cores
 from raylearn.envs.trial import TrialResult
 from raylearn.models.compiled.layout import Layout
@@ -16,7 +17,9 @@ BOARD = spaces.Box(0, 1, (10, 10, 4), np.bool_)
 
 
 def resolved(env, *overrides, step_seconds=0.0, moving_share=0.0):
-    return Planner(make_config(env, *overrides)).resolve(2, trial=TrialResult(step_seconds, moving_share))
+    survey = EnvSurvey(make_config(env, *overrides))
+    survey.take(TrialResult(step_seconds, moving_share))
+    return Planner(survey).resolve(2)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +65,7 @@ def test_pictures_in_which_much_moves_are_left_to_pytorch_and_its_threads(monkey
 
 def test_the_trial_sees_how_much_of_a_picture_moves():
     envs = "PongNoFrameskip-v4", applied("Showing", space=PICTURE)
-    pong, noise = (Planner(make_config(env)).try_env().moving_share for env in envs)
+    pong, noise = (EnvSurvey(make_config(env)).try_env().moving_share for env in envs)
     assert 0 < pong < 0.05 and noise > 0.9
 
 
@@ -134,7 +137,7 @@ def test_a_deterministic_run_is_not_sized_by_the_clock():
 
 def test_a_config_of_the_first_release_keeps_its_model_and_learns_by_todays_rules():
     source = raylearn.load_config(ROOT / "tests/stored_runs/v1/a3c/config.yaml")
-    config = Planner(source).resolve(2).config
+    config = Planner(EnvSurvey(source)).resolve(2).config
     assert (config.learner.normalize_returns, config.model.images, config.model.normalize_images) == (
         False,
         None,

@@ -6,6 +6,7 @@ import raylearn
 from raylearn import train as train_command
 from raylearn.config.planning import Planner
 from raylearn.config.reference import settings_reference
+from raylearn.config.survey import EnvSurvey
 from tests.helpers import ROOT, make_config, python, toy
 
 ENV = "env: {id: CartPole-v1}\n"
@@ -108,9 +109,9 @@ def test_the_stored_config_is_complete_and_valid_input(train, algorithm):
     schedule = "learner.lr={type: exponential, start: 1e-3, end: 1e-5, steps: 99}"
     result = train(toy("Bandit"), schedule, "stop.steps=200", algorithm=algorithm, exploration="rnd")
     config = raylearn.load_config(result.path / "config.yaml")
-    on_two, on_many = (Planner(config).resolve(cores).stored_config for cores in (2, 64))
+    on_two, on_many = (Planner(EnvSurvey(config)).resolve(cores).stored_config for cores in (2, 64))
     assert on_two == on_many == raylearn.config.yaml_reader.read_file(result.path / "config.yaml")
-    assert Planner(config).resolve(2).warnings == []
+    assert Planner(EnvSurvey(config)).resolve(2).warnings == []
 
 
 def test_settings_without_effect_get_a_warning(train, capsys):

@@ -9,6 +9,7 @@ import pytest
 from raylearn import InputError
 from raylearn.config.planning import Planner, with_free_gpus
 from raylearn.config.schema import Config
+from raylearn.config.survey import EnvSurvey
 from raylearn.core import machine
 from raylearn.core.settings import LARGEST_COUNT
 from tests.helpers import child_environment, make_config
@@ -102,7 +103,9 @@ def test_control_groups_of_both_versions_are_read(tmp_path, monkeypatch, members
 
 
 def resolved(*overrides, gpus=1):
-    return with_free_gpus(Planner(make_config("CartPole-v1", "runtime=ray", *overrides)).resolve(2), lambda: gpus)
+    return with_free_gpus(
+        Planner(EnvSurvey(make_config("CartPole-v1", "runtime=ray", *overrides))).resolve(2), lambda: gpus
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,14 @@ import pytest
 import raylearn
 from raylearn.__main__ import main
 from raylearn.config.planning import Planner
+from raylearn.config.survey import EnvSurvey
 from raylearn.core.interfaces import Clock
 from raylearn.learning.kept_demonstrations import KeptDemonstrations
 from tests.helpers import ROOT, applied, make_config, toy
 
 
 def stored(env, *overrides):
-    config = Planner(make_config(env, *overrides)).resolve(2).stored_config
+    config = Planner(EnvSurvey(make_config(env, *overrides))).resolve(2).stored_config
     return {
         f"{section}.{name}": value
         for section, values in config.items()
@@ -43,7 +44,7 @@ def test_nothing_else_changes(algorithm, override):
 
 def test_a_schedule_is_not_decayed_again():
     def last_rate(*overrides):
-        config = Planner(make_config("CartPole-v1", "algorithm=ppo", *overrides)).resolve(2).config
+        config = Planner(EnvSurvey(make_config("CartPole-v1", "algorithm=ppo", *overrides))).resolve(2).config
         return config.learner.rule(Clock(900, progress=0.9)).lr
 
     assert last_rate("learner.lr=1") == pytest.approx(0.1)
@@ -51,7 +52,7 @@ def test_a_schedule_is_not_decayed_again():
 
 
 def test_a_weight_in_the_rewards_units_follows_the_scale():
-    config = Planner(make_config("CartPole-v1", "algorithm=a3c", "a3c.entropy_weight=0.5")).resolve(2).config
+    config = Planner(EnvSurvey(make_config("CartPole-v1", "algorithm=a3c", "a3c.entropy_weight=0.5"))).resolve(2).config
     assert config.learner.normalize_returns
     assert config.learner.on_scale(config.a3c, reward_unit=100).entropy_weight(0) == pytest.approx(0.005)
 
@@ -86,7 +87,7 @@ def test_what_is_not_ambiguous_is_taken():
 def test_threads_stay_within_the_users_limit(monkeypatch):
     def threads():
         config = make_config(toy("Bandit"), "model.hidden=[2048,2048]")
-        return Planner(config).resolve(4).placements["learner"].threads
+        return Planner(EnvSurvey(config)).resolve(4).placements["learner"].threads
 
     for module in ("core.machine", "config.planning"):
         monkeypatch.setattr(f"raylearn.{module}.usable_cores", lambda: 4)
@@ -100,7 +101,7 @@ def test_threads_stay_within_the_users_limit(monkeypatch):
 
 @pytest.mark.parametrize(("timeout_seconds", "heartbeat_seconds"), [(300, 3), (3000, 30), (3, 0.2)])
 def test_heartbeats_follow_the_timeout(timeout_seconds, heartbeat_seconds):
-    resolved = Planner(make_config(toy("Bandit"), f"faults.timeout_seconds={timeout_seconds}")).resolve(2)
+    resolved = Planner(EnvSurvey(make_config(toy("Bandit"), f"faults.timeout_seconds={timeout_seconds}"))).resolve(2)
     assert resolved.placements["worker"].heartbeat_seconds == pytest.approx(heartbeat_seconds)
 
 

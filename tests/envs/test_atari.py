@@ -3,6 +3,7 @@ import pytest
 
 import raylearn
 from raylearn.config.planning import Planner
+from raylearn.config.survey import EnvSurvey
 from raylearn.envs import make_env
 from raylearn.envs.vector.native import NativeVectorEnv
 from tests.helpers import ROOT, make_plan, weights_of, work
@@ -70,7 +71,7 @@ def test_shipped_atari_configs_train_and_say_what_they_do(tmp_path, capsys, name
 @pytest.mark.parametrize("cores", [2, 64])
 def test_every_shipped_config_fits_any_machine(path, cores, monkeypatch):
     monkeypatch.chdir(ROOT)
-    planner = Planner(raylearn.load_config(path))
+    planner = Planner(EnvSurvey(raylearn.load_config(path)))
     assert planner.resolve(cores).config.rollout.workers in {2: (1, 2), 64: (8, 16, 32)}[cores]
     assert planner.resolve(cores).warnings == []
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from raylearn.exploration.distributions import SquashedGaussian
-from raylearn.learning.batches import Inputs, MarginTerms, Transitions
+from raylearn.learning.batches import Inputs, TeachingTerms, Transitions
 from raylearn.learning.objective import make_engine
 from raylearn.models.model import Model, to_tensors
 from raylearn.models.rescaling import squeezed, unsqueezed
@@ -68,7 +68,7 @@ def test_dqns_parts_in_every_combination(seed):
     plan = make_plan({"id": toy("Masked"), "kwargs": {"where": "observation"}}, dqn=dqn, model=model)
     online, target = models = random_models(plan.task.model, random)
     items, weights = random_items(random, ROWS, masked=True), random.random(ROWS, np.float32)
-    teaching = MarginTerms(np.float32(0.5) * (np.arange(ROWS) % 2 == 0), np.full(ROWS, 0.3, np.float32))
+    teaching = TeachingTerms(np.float32(0.5) * (np.arange(ROWS) % 2 == 0), np.full(ROWS, 0.3, np.float32))
     plain, learned = (h_inverse, h) if rescales else (torch.clone, torch.clone)
 
     def predict(model, observations, row):

@@ -11,6 +11,7 @@ from minari.data_collector import EpisodeBuffer
 
 import raylearn
 from raylearn.config.planning import Planner
+from raylearn.config.survey import EnvSurvey
 from raylearn.core import nest
 from raylearn.core.logging import show_messages
 from raylearn.training.recording import record
@@ -56,7 +57,7 @@ def recorded(tmp_path, monkeypatch):
 
 
 def demonstrated(env, source, *overrides):
-    resolved = Planner(make_config(env, f"demonstrations.source={source}", *overrides)).resolve(2)
+    resolved = Planner(EnvSurvey(make_config(env, f"demonstrations.source={source}", *overrides))).resolve(2)
     return record(resolved.plan.task, resolved.config.demonstrations).steps
 
 

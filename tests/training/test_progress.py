@@ -1,6 +1,6 @@
 import pytest
 
-from raylearn.training.progress import closing_words
+from raylearn.training.announcements import closing_words
 
 ADVICE = {"learner": "a", "replay": "b", "calls": "c"}
 

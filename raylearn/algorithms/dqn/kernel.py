@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raylearn.algorithms.dqn.loss import LOWEST_LOG_POLICY
-from raylearn.learning.batches import MarginTerms, ReplayedBatch, TransitionSequences
+from raylearn.learning.batches import ReplayedBatch, TeachingTerms, TransitionSequences
 from raylearn.learning.compiled.engine import Kernel
 from raylearn.learning.compiled.minibatches import HeldInputs, Minibatch, legal_actions
 from raylearn.models.compiled.loops import compiled, f32, take_rows
@@ -175,7 +175,7 @@ class DQNKernel(Kernel):
         else:
             self._sequences, self._after = None, HeldInputs(self.online, batch.next_observations)
             legal_t = legal_actions(self.online, batch.next_observations)
-        teaching = batch.teaching or MarginTerms(*np.zeros((2, before.rows)))
+        teaching = batch.teaching or TeachingTerms(*np.zeros((2, before.rows)))
         self._batch = _Batch(
             dueling=head.dueling,
             legal_tm1=legal_tm1,

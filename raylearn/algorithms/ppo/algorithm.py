@@ -55,6 +55,8 @@ class PPO(Algorithm[PPOSettings]):
                 "rollout_steps": within(8, round_steps / min(_ENVS, workers * envs), 128),
             },
         }
+        if facts.most_envs and facts.most_envs < _ENVS:  # the few envs play several trajectories for a round
+            defaults["rollout"] |= {"block_steps": max(1, round_steps // workers)}
         if facts.has_images:
             defaults["learner"] |= {"lr": 5e-4, "batch_size": within(32, round_steps / 4, 256)}
             defaults["ppo"] |= {"epochs": 4}

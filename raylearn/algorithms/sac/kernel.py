@@ -28,6 +28,7 @@ class _Batch(NamedTuple):
     weights: np.ndarray
     value_limit: float
     target_entropy: float
+    policy_weight: float
 
 
 class _Draw(NamedTuple):
@@ -105,7 +106,7 @@ def _policy_loss(
     reals = drawn.actions.shape[1]
     policy_loss = temperature_loss = entropy = 0.0
     for row, item in enumerate(rows):
-        share, log_prob = batch.weights[item] / len(rows), drawn.log_probs[row]
+        share, log_prob = batch.policy_weight * batch.weights[item] / len(rows), drawn.log_probs[row]
         policy_loss += share * (alpha * log_prob - q[row, 0])
         temperature_loss -= share * alpha * (log_prob + batch.target_entropy)
         entropy -= log_prob / len(rows)
@@ -125,7 +126,7 @@ class SACKernel(Kernel):
     _take_after: Callable[[np.ndarray], NetworkInputs]
 
     def hold(self, batch: Transitions, step: int) -> None:
-        assert batch.noise is not None
+        assert batch.noise is not None and batch.policy_weight is not None
         self._take_before = self.online.encoder.hold(batch.observations.leaves)
         self._take_after = self.online.encoder.hold(batch.next_observations.leaves)
         self._batch = _Batch(
@@ -138,6 +139,7 @@ class SACKernel(Kernel):
             weights=batch.weights.astype(np.float32),
             value_limit=math.inf if batch.value_limit is None else float(batch.value_limit),
             target_entropy=self.settings.target_entropy * batch.actions.shape[1],
+            policy_weight=float(batch.policy_weight),
         )
 
     def differentiate(self, sequences: np.ndarray) -> tuple[float, ...]:

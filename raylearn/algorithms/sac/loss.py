@@ -32,6 +32,6 @@ class SACLoss(TransitionLoss[SACSettings]):
         policy_losses = alpha.detach() * log_pi_tm1 - prediction.q_of(a_tm1)
         temperature_losses = -alpha * (log_pi_tm1.detach() + target_entropy)
 
-        loss = (batch.weights * (critic_losses + policy_losses + temperature_losses)).mean()
+        loss = (batch.weights * (critic_losses + batch.policy_weight * (policy_losses + temperature_losses))).mean()
         metrics = {"q": q_tm1, "value_loss": critic_losses, "entropy": -log_pi_tm1, "entropy_weight": alpha}
         return Losses(loss, metrics, errors=errors.abs().mean(1))

@@ -1,13 +1,16 @@
 """The `sac` section."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from raylearn.core.settings import FIXED, REFILLS_REPLAY, Number, Positive, PositiveCount, Settings, at_most
+from raylearn.core.settings import FIXED, REFILLS_REPLAY, AnyCase, Number, Positive, PositiveCount, Settings, at_most
 
 
 class SACSettings(Settings):
+    variant: Annotated[Literal["quick", "xqc"], AnyCase, FIXED] = "quick"
+    """`xqc` has normalized layers and categorical critics. It learns far more from a step and takes far longer over
+    it, so it is the default on a costly env without pictures."""
     n_step: Annotated[PositiveCount, at_most(1000), REFILLS_REPLAY] = 3
     """Rewards summed before bootstrapping."""
     target_tau: Annotated[Positive, Field(le=1)] = 0.02

@@ -12,7 +12,6 @@ from gymnasium.vector import AutoresetMode
 from raylearn.core import heartbeat, nest
 from raylearn.core.actions import ActionSpec
 from raylearn.core.errors import ContractError, EnvError, EnvLostError, describe
-from raylearn.core.info_numbers import numbers_in
 from raylearn.core.observations import MASK_KEY, Observations, ObservationSpec
 from raylearn.core.serialization import own_copy
 from raylearn.envs import masks
@@ -20,9 +19,10 @@ from raylearn.envs.batch import BatchEnv, EpisodeEnd, TimeStep
 from raylearn.envs.batched.attributes import Attributes
 from raylearn.envs.batched.autoreset import FINAL_KEYS, Infos, PartialReset, Simulator
 from raylearn.envs.batched.making import frame_of
+from raylearn.envs.batched.numbers import copied_numbers, numbers_of
 from raylearn.envs.batched.wrappers import BatchedRule
 from raylearn.envs.factory import EnvFactory
-from raylearn.envs.infos import info_of, row_with_every_key
+from raylearn.envs.infos import row_with_every_key
 from raylearn.envs.wrappers import UNMASKED_KEY, layers_of
 from raylearn.exploration.distributions import from_outputs
 
@@ -48,8 +48,9 @@ class BatchedEnvs(BatchEnv):
         self._observations: Observations = {}
         self._awaits_reset = np.zeros(self.slots, np.bool_)
         self._sent: tuple[nest.Nest, np.ndarray] = None, np.arange(0)
+        self._latest_infos: Infos = {}
         self._info_keys: set[Any] = set()
-        self._latest_numbers = np.full(self.slots, None) if for_evaluation else None
+        self._numbers_by_slot = np.full(self.slots, None) if for_evaluation else None
 
     def reset(self, seeds: Sequence[int]) -> TimeStep:
         """The simulator takes one seed for all its copies, which is the first."""
@@ -81,9 +82,13 @@ class BatchedEnvs(BatchEnv):
         with self._failing("step"):
             step = self._step(actions)
         heartbeat.beat()
-        if self._latest_numbers is not None:
-            self._latest_numbers[slots] = step.final_numbers
+        if self._numbers_by_slot is not None:
+            self._numbers_by_slot[slots] = step.final_numbers
         return _rows_of(step, slots)
+
+    def latest_numbers(self, slots: np.ndarray) -> Sequence[dict[str, float]]:
+        columns = copied_numbers(self._latest_infos, np.zeros(self.slots, np.bool_))
+        return [numbers_of(columns, slot) for slot in slots.tolist()]
 
     def set_attribute(self, name: str, value: object) -> None:
         with self._failing(f"setting {name}"):
@@ -110,8 +115,8 @@ class BatchedEnvs(BatchEnv):
 
     def episode_ends(self, slots: Sequence[int]) -> Sequence[EpisodeEnd]:
         """A failure of the simulator is not one slot's, and raises EnvLostError."""
-        assert self._latest_numbers is not None
-        return [EpisodeEnd("", (self._latest_numbers[slot] or _no_numbers)(slot)) for slot in slots]
+        assert self._numbers_by_slot is not None
+        return [EpisodeEnd("", (self._numbers_by_slot[slot] or _no_numbers)(slot)) for slot in slots]
 
     def close(self) -> None:
         with suppress(Exception, SystemExit):  # as for single envs
@@ -120,14 +125,15 @@ class BatchedEnvs(BatchEnv):
 
     def _step(self, actions: nest.Nest) -> TimeStep:
         batch, rewards, terminated, truncated, infos = self._simulator.step(actions)
+        self.step_calls, self._latest_infos = self.step_calls + self.slots, infos
         observations = final = self._read(batch, infos)
         ended, was_resetting, valid = terminated | truncated, self._awaits_reset, None
         numbers: Callable[[int], dict[str, float]] = _no_numbers
         if np.count_nonzero(was_resetting):
             valid, rewards = ~was_resetting, np.where(was_resetting, 0.0, rewards)
             self._require_next_step_reset(not (ended & was_resetting).any())
-        if np.count_nonzero(ended) or self._latest_numbers is not None:
-            numbers = partial(_numbers_of, _copied_numbers(infos, ended))
+        if np.count_nonzero(ended) or self._numbers_by_slot is not None:
+            numbers = partial(numbers_of, copied_numbers(infos, ended))
         self._awaits_reset = ended & self._resets_on_next_step
         if self._resets_on_next_step and np.count_nonzero(ended):
             self._require_next_step_reset(not any(key in infos for key in FINAL_KEYS))
@@ -203,30 +209,3 @@ def _rows_of(step: TimeStep, slots: np.ndarray) -> TimeStep:
 
 def _no_numbers(row: int) -> dict[str, float]:
     return {}
-
-
-def _copied_numbers(infos: Infos, ended: np.ndarray) -> tuple[Infos, Any, np.ndarray]:
-    """The simulator may reuse its arrays before they are read. Only those with one value for each copy are kept."""
-
-    def copied(values: Infos) -> Infos:
-        columns: Infos = {}
-        for key, value in values.items():
-            if isinstance(value, dict):
-                columns[key] = copied(value)
-            elif isinstance(value, int | float | np.generic):
-                columns[key] = np.full(len(ended), value)
-            elif isinstance(value, list) and len(value) == len(ended):
-                columns[key] = np.fromiter(value, object, len(value))
-            elif isinstance(value, np.ndarray) and value.size == len(ended):
-                columns[key] = value.flatten()
-        return columns
-
-    columns = copied({key: value for key, value in infos.items() if key not in (*FINAL_KEYS, MASK_KEY)})
-    return columns, columns.pop("final_info", None), ended
-
-
-def _numbers_of(copied: tuple[Infos, Any, np.ndarray], row: int) -> dict[str, float]:
-    infos, final_infos, ended = copied
-    if final_infos is None or not ended[row]:
-        return numbers_in(info_of(infos, row))
-    return numbers_in(info_of(final_infos, row) if isinstance(final_infos, dict) else final_infos[row])

@@ -32,6 +32,7 @@ class SingleEnvs(BatchEnv):
         return self._time_step(slots, batch, np.zeros(len(seeds)), flags, flags, infos)
 
     def send(self, actions: nest.Nest, slots: np.ndarray) -> None:
+        self.step_calls += len(slots)
         if self.is_asynchronous:
             self._envs.send(actions, slots)
         else:  # a whole step at once costs less than its two halves
@@ -43,6 +44,9 @@ class SingleEnvs(BatchEnv):
             return self._time_step(slots, *self._envs.step(actions, None if len(slots) == self.slots else slots))
         arrived = self._envs.receive(self._ready_envs, self._ready_timeout_seconds)
         return self._time_step(*(arrived if len(arrived[0]) else self._envs.receive(1)))
+
+    def latest_numbers(self, slots: np.ndarray) -> Sequence[dict[str, float]]:
+        return self._envs._latest_numbers(slots)
 
     def set_attribute(self, name: str, value: object) -> None:
         self._envs.set_attr(name, [own_copy(value) for _ in range(self.slots)])

@@ -48,6 +48,7 @@ class EnvGroup:
         self._info_keys = None if info_keys is None else tuple(key for key in info_keys if key != FINAL_NUMBERS)
         self._envs: list[Any] = []
         self._episode_steps = [0] * len(factories)
+        self._latest_infos: list[Any] = [None] * len(factories)
         try:
             for factory in factories:
                 self._envs.append(self._make(factory))
@@ -110,6 +111,7 @@ class EnvGroup:
     def step(self, rows: Sequence[int], actions: nest.Nest) -> Any:
         rewards, terminations, truncations = self._buffers[-3:]
         envs, episode_steps, keeps_info = self._envs, self._episode_steps, self._info_keys != ()
+        latest_infos = self._latest_infos
         if not isinstance(actions, np.ndarray):
             actions = [nest.take(actions, index) for index in range(len(rows))]
         infos: InfosByEnv = []
@@ -120,6 +122,7 @@ class EnvGroup:
                 if type(reward) is not float or type(terminated) is not bool or type(truncated) is not bool:
                     reward, terminated, truncated = _plain_outcome(reward, terminated, truncated)
                 rewards[row], terminations[row], truncations[row] = reward, terminated, truncated
+                latest_infos[row] = info
                 numbers = numbers_in(info) if (terminated or truncated) and self._keeps_numbers else None
                 info = self._filter(info) if keeps_info else None
                 if terminated or truncated:
@@ -152,6 +155,9 @@ class EnvGroup:
             except (Exception, SystemExit) as error:
                 raise self._failure(row, f"in {name}", error) from error
         return results
+
+    def latest_numbers(self, rows: Sequence[int]) -> list[dict[str, float]]:
+        return [numbers_in(self._latest_infos[row]) for row in rows]
 
     def run_method(self, rows: Sequence[int], name: str, arguments: tuple[Any, ...], kwargs: Any) -> list[None]:
         for row in rows:

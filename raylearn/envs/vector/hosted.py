@@ -206,6 +206,10 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         """On every env, each with a copy of the arguments. What it returns is dropped, and need not be fit to send."""
         self._ask(None, "run_method", lambda positions: (name, arguments, keywords))
 
+    def _latest_numbers(self, ids: Ids) -> tuple[dict[str, float], ...]:
+        """The numbers in the `info` of each env's latest step."""
+        return self._ask(ids, "latest_numbers", lambda positions: ())
+
     def render(self) -> tuple[Any, ...]:
         return self.call("render")
 

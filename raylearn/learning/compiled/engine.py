@@ -75,7 +75,7 @@ class CompiledEngine(Engine):
         return {}
 
     def load_buffers(self, buffers: dict[str, np.ndarray]) -> None:
-        """Only a user's encoder has buffers, and this path never runs one."""
+        """No model that this path covers has buffers."""
 
     def set_standardizer(self, standardizer: Standardizer | None) -> None:
         for network in self._networks:

@@ -1,0 +1,164 @@
+"""What is found out about a run's env before its settings are resolved: by a probe, a trial and a search of scales."""
+
+from functools import partial
+
+import numpy as np
+
+from raylearn.algorithms.base import Facts
+from raylearn.algorithms.built_in import algorithm_class
+from raylearn.config.action_ranges import ActionRanges
+from raylearn.config.call_budget import search_calls, trial_calls
+from raylearn.config.defaults import FOR_ENV
+from raylearn.config.facts import facts_of, with_images
+from raylearn.config.held_out import blaming_evaluation, evaluation_env
+from raylearn.config.limits import check_space_sizes
+from raylearn.config.schema import Config
+from raylearn.core.actions import ActionSpec
+from raylearn.core.errors import SettingError, blaming
+from raylearn.core.interfaces import LONG_EPISODE_STEPS
+from raylearn.core.logging import log
+from raylearn.core.machine import keeping_directory, usable_cores
+from raylearn.core.observations import ObservationSpec
+from raylearn.core.seeding import OwnGenerators
+from raylearn.core.spaces import different_space
+from raylearn.core.watchdog import watching_for_hangs
+from raylearn.envs.action_search import ActionSearch
+from raylearn.envs.constructing import EnvIdentity
+from raylearn.envs.factory import EnvFactory
+from raylearn.envs.opening import EnvOptions, open_envs
+from raylearn.envs.probe import QUICK_SECONDS, probe
+from raylearn.envs.trial import Trial, TrialResult
+from raylearn.rollout.task import RolloutSettings
+
+_MEASURED = "measured in the trial"
+
+
+class EnvSurvey:
+    """Making one probes the env. `config` is the user's, with all that has been found so far filled in."""
+
+    @keeping_directory()
+    def __init__(self, written: Config) -> None:
+        self.written, algorithm = written, algorithm_class(written.algorithm)  # refused before the env is made
+        atari = written.env.atari.with_defaults(fire_first=written.rollout.vector == "native")
+        self.env = EnvFactory(written.env.model_copy(update={"atari": atari}))
+        self.description = probe(self.env, EnvIdentity(), written.start_seconds)
+        with blaming("env.id"):
+            spec = ObservationSpec(self.description.observation_space)
+            actions = ActionSpec(self.description.action_space, spec, joint=False)
+        check_space_sizes(spec, actions)
+        self.ranges = ActionRanges.before_any_step(written.env, self.description)
+        self.evaluation_env, self.evaluation_description = self.env, self.description
+        if written.evaluation.env:
+            self._probe_evaluation_env()
+        self._config = with_images(written, self.description).model_copy(update={"env": self.env.settings})
+        for_env = ["model.images", *(["env.frame_stack", "env.clip_rewards"] if self.env.is_atari else [])]
+        self.sources = dict.fromkeys(for_env, FOR_ENV)
+        if copies := self.description.batched_copies:
+            rollout = self._batched_rollout(copies, algorithm.most_batched_copies)
+            self._config = self._config.model_copy(update={"rollout": rollout})
+            self.sources |= dict.fromkeys(["rollout.vector", "rollout.envs_per_worker"], FOR_ENV)
+        self.trial = TrialResult(0.0)
+        self.search_calls = 0
+
+    @property
+    def config(self) -> Config:
+        return _with_env(self._config, action_range=self.ranges.as_setting)
+
+    @property
+    def longest_episode_steps(self) -> int | None:
+        """Without a time limit, a trained policy's episodes may well be longer than the one that was seen."""
+        seen = self._config.env.episode_steps
+        return self.evaluation_description.time_limit or (seen and 2 * seen)
+
+    def facts(self, cores: int) -> Facts:
+        return facts_of(self._config, self.description, cores, self.trial)
+
+    def refuse_unsaved_statistics(self) -> None:
+        """Only a new run calls this. One that was begun with such an env can still be resumed and evaluated."""
+        for wrapper in (*self.description.kept_normalizers, *self.evaluation_description.kept_normalizers):
+            if self.written.env.replace_normalizers:
+                cause = f"{wrapper.__name__} keeps statistics that cannot be saved, so the trained policy would be "
+                cause += "of no use. Remove it and the wrappers that work on its output, such as a clip"
+                raise SettingError("env", f"{cause}: raylearn normalizes and clips by itself")
+
+    def try_env(self) -> TrialResult:
+        """With a second copy, where the run will have one and that is quick."""
+        config, rollout = self._config, self._config.rollout
+        has_several = rollout.envs_per_worker > 1
+        if rollout.is_hosted:
+            shares_process = rollout.envs_per_worker > rollout.env_processes(usable_cores())
+        else:
+            is_one_of_several = rollout.workers > 1 or config.evaluation.episodes > 0
+            shares_process = has_several or (config.runtime == "local" and is_one_of_several)
+        copies = 2 if (shares_process or has_several) and self.description.seconds < QUICK_SECONDS else 1
+        if self.env.is_batched:
+            copies, shares_process = rollout.envs_per_worker, True
+        options = EnvOptions(rollout.local_backend, 1 if shares_process else copies, config.faults.timeout_seconds)
+        identities = rollout.identities(0, copies, config.seed)
+        trial = Trial(self.env, identities, options, *self._specs(), self._further_calls)
+        return self.take(trial.run(config.start_seconds))
+
+    def take(self, trial: TrialResult) -> TrialResult:
+        """Fills in what a trial has measured, where the user has not stated it."""
+        self.trial, self._config = trial, self._with_step_seconds(trial.step_seconds)
+        if self._config.env.step_seconds != self.written.env.step_seconds:
+            self.sources["env.step_seconds"] = _MEASURED
+        if "episode_steps" not in self.written.env.model_fields_set:
+            steps = trial.episode_steps if trial.has_ended else self.description.time_limit
+            self._config = _with_env(self._config, episode_steps=steps)
+            self.sources["env.episode_steps"] = _MEASURED if trial.has_ended else FOR_ENV
+        return trial
+
+    def find_action_ranges(self, teachers_reals: np.ndarray | None, cores: int) -> None:
+        """Settles the entries that are open, by a teacher's actions where it has moved them, and else by trying."""
+        if teachers_reals is not None:
+            self.ranges = self.ranges.from_teacher(teachers_reals)
+        if not self.ranges.is_open.any():
+            return
+        config, rollout = self._config, self._config.rollout
+        identities = rollout.identities(0, rollout.envs_per_worker if self.env.is_batched else 1, config.seed)
+        options = EnvOptions(rollout.local_backend, 1, config.faults.timeout_seconds)
+        search = ActionSearch(partial(open_envs, self.env, identities, options), *self._specs(), self.ranges.known)
+        most_calls = search_calls(self.facts(cores))
+        log.info("The actions' bounds are very wide, so up to %s steps will try several scales", f"{most_calls:,}")
+        with keeping_directory(), OwnGenerators().in_use(), watching_for_hangs(config.start_seconds):
+            self.ranges = self.ranges.from_search(search, most_calls)
+        self.search_calls = search.step_calls
+
+    def _specs(self) -> tuple[ObservationSpec, ActionSpec]:
+        spec = ObservationSpec(self.description.observation_space, self._config.model.images)
+        return spec, ActionSpec(self.description.action_space, spec, joint=False, ranges=self.ranges.as_setting)
+
+    def _with_step_seconds(self, measured: float) -> Config:
+        if self._config.env.step_seconds is not None or self._config.deterministic:
+            return self._config
+        return _with_env(self._config, step_seconds=float(f"{measured:.2g}"))
+
+    def _further_calls(self, step_seconds: float) -> int:
+        """None where the length is stated, or a time limit shows that episodes are short."""
+        is_short = (self.description.time_limit or np.inf) <= LONG_EPISODE_STEPS
+        if is_short or self.env.is_atari or "episode_steps" in self.written.env.model_fields_set:
+            return 0
+        config = self._with_step_seconds(step_seconds)
+        return trial_calls(facts_of(config, self.description, usable_cores(), TrialResult(step_seconds)))
+
+    def _batched_rollout(self, copies: int, most_copies: int | None) -> RolloutSettings:
+        if "vector" in self.written.rollout.model_fields_set and self.written.rollout.vector != "native":
+            cause = f"{self.env.name} steps its copies itself, in each worker's process; leave this out"
+            raise SettingError("rollout.vector", cause)
+        if self.env.takes_num_envs:
+            copies = min(copies, most_copies or copies)
+        with blaming("rollout"):
+            return self.written.rollout.with_defaults(vector="native", envs_per_worker=copies)
+
+    def _probe_evaluation_env(self) -> None:
+        settings = evaluation_env(self.env.settings, self.written.evaluation.env)
+        with blaming_evaluation():
+            self.evaluation_env = EnvFactory(settings)
+            self.evaluation_description = probe(self.evaluation_env, EnvIdentity(), self.written.start_seconds)
+        if mismatch := different_space(self.evaluation_description, self.description):
+            raise SettingError("evaluation.env", "has the {} space {}, but the training env has {}".format(*mismatch))
+
+
+def _with_env(config: Config, **changes: object) -> Config:
+    return config.model_copy(update={"env": config.env.model_copy(update=changes)})
