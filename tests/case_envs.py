@@ -345,3 +345,84 @@ class Slow(Sign):
     def step(self, action):
         time.sleep(0.001)
         return super().step(action)
+
+
+class Year(gym.Env):
+    """A year of quarter hours, always from January. Heating (0) pays in its first half, and cooling (1) in the second.
+    The best score is its length."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, length=35_040):
+        self.length = length
+
+    def look(self):
+        self.warm = self.t >= self.length // 2
+        return np.array([(26 if self.warm else 5) + self.np_random.normal(), self.t % 96], np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.look(), {}
+
+    def step(self, action):
+        reward = float(action == self.warm)
+        self.t += 1
+        return self.look(), reward, False, self.t == self.length, {"day": self.t // 96}
+
+
+class Cue(gym.Env):
+    """Repeat the first step's cue on the fourth and last. Best 1, chance 1/3."""
+
+    observation_space = spaces.Box(0, 1, (4,), np.float32)
+    action_space = spaces.Discrete(3)
+
+    def look(self):
+        return np.append(np.eye(3)[self.cue] * (self.t == 0), self.t == 3).astype(np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.cue = 0, self.np_random.integers(3)
+        return self.look(), {}
+
+    def step(self, action):
+        reward = float(self.t == 3 and action == self.cue)
+        self.t += 1
+        return self.look(), reward, self.t == 4, False, {}
+
+
+class CountedServo(Servo):
+    """Counts the steps of all its copies in this process."""
+
+    calls = 0
+
+    def __init__(self, length=20, **kwargs):
+        super().__init__(**kwargs)
+        self.length = length
+
+    def pay(self, action):
+        CountedServo.calls += 1
+        return super().pay(action)
+
+
+class Speeding(Side):
+    """Going fast (1) pays 1, and `speeding` is the share of an episode's steps at which it did."""
+
+    length = 5
+
+    def pay(self, action):
+        self.fast_steps += action
+        return float(action)
+
+    def info(self):
+        self.fast_steps = self.fast_steps if self.t else 0
+        return {"speeding": self.fast_steps / self.length}
+
+
+def copying_rule(observation, info):
+    return observation[:1]
+
+
+def careful_rule(observation, info):
+    return 0

@@ -91,10 +91,13 @@ def upgraded_tensors(state: State, version: int) -> State:
     if "score" in state:  # it is a best checkpoint
         state = {"first_merit": [0.0, state["score"]], "breaches": {}, "part_steps": None, **state}
     learner = _learner_from_version_1(state["learner"]) if version < 2 else state["learner"]
+    learner = _learner_from_version_2(learner) if version < 3 else learner
+    if calm := learner.get("calm"):
+        learner = {**learner, "calm": {**calm, "returns": {"largest_return": 0.0, **calm["returns"]}}}
     return {
         "contest": None,
         **state,
-        "learner": _learner_from_version_2(learner) if version < 3 else learner,
+        "learner": {**learner, "returns": {"largest_return": 0.0, **learner["returns"]}},
         "model": {
             "head_options": {},
             "action_range": None,
@@ -129,5 +132,5 @@ def _learner_from_version_2(learner: State) -> State:
         reach = _BELL_CURVE_DEVIATIONS * np.sqrt(seen["variance"])
         seen = {**seen, "lowest": seen["mean"] - reach, "highest": seen["mean"] + reach}
     largest = max(0.0, -sizes["lowest_reward"], sizes["highest_reward"])
-    sizes = {**sizes, "largest_sizes": [largest, largest], "largest_return": 0.0}
+    sizes = {**sizes, "largest_sizes": [largest, largest]}
     return {**learner, "observations": seen, "returns": sizes, "inherited_steps": 0, "calm": None}

@@ -33,6 +33,7 @@ _EXAMPLE_FACTS = {
     "a few numbers": _PLAIN,
     "continuous actions": replace(_PLAIN, has_continuous_actions=True),
     "an LSTM": replace(_PLAIN, is_recurrent=True),
+    "a costly env": replace(_PLAIN, is_slow=True, step_seconds=0.05, steps=48_000),
     "pictures": replace(
         _PLAIN, has_images=True, has_plain_convolutions=True, pixels=4 * 84 * 84, can_standardize=False
     ),
@@ -83,7 +84,7 @@ def _defaults_table(name: str, kind: type[Algorithm[Any]]) -> str:
     for key in columns[0].get("exploration", {}):
         cells = [_shown(defaults["exploration"][key]) for defaults in columns]
         lines.append(f"| `exploration.{key}`, if no key of that section is set | {' | '.join(cells)} |")
-    example = f"{DEFAULT_STEPS:,} steps of a quick env on {_EXAMPLE_CORES} cores"
+    example = f"{DEFAULT_STEPS:,} steps on {_EXAMPLE_CORES} cores"
     return f"With `algorithm: {name}` these defaults hold instead, here for {example}:\n\n" + "\n".join(lines)
 
 

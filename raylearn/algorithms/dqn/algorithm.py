@@ -28,6 +28,8 @@ _BLOCK_BYTES = 32 << 20
 _BLOCKS = 50  # at least, so that a short run acts on what it has learned
 _FEWEST_SAMPLES = 1_000_000
 _TARGET_COPIES = 1000
+# With less, the steps without a reward are hardly drawn at first, and all values rush towards the rewarded ones.
+_PRIORITY_FLOOR = 0.1
 _SHORTEST_TARGET_PERIOD = 10
 
 
@@ -80,6 +82,7 @@ class DQN(Algorithm[DQNSettings]):
     def implied_defaults(self, settings: DQNSettings) -> dict[str, Defaults]:
         return {
             "dqn.target_tau": {"dqn": {"target_every": 1}} if settings.target_tau < 1 else {},
+            "dqn.double": {"dqn": {"munchausen": False}} if "double" in settings.model_fields_set else {},
             "dqn.rescale_values": {"learner": {"normalize_returns": False}} if settings.rescale_values else {},
         }
 
@@ -135,8 +138,9 @@ def _for_numbers(facts: Facts) -> Defaults:
     highest_ratio = 128 if facts.is_slow else 32 if facts.can_be_compiled else 16
     return {
         "learner": {"gamma": 0.995, "batch_size": _BATCH_SIZE, "updates_per_call": updates_per_call},
-        "replay": {"samples_per_insert": within(16, _FEWEST_SAMPLES / facts.steps, highest_ratio)},
-        "dqn": {"target_every": 50},
+        "replay": {"samples_per_insert": within(16, _FEWEST_SAMPLES / facts.steps, highest_ratio), "epsilon": _PRIORITY_FLOOR},
+        # The best action often leads by less than the Q-values' noise, unless Munchausen's targets widen the gap.
+        "dqn": {"target_every": 50, "munchausen": not facts.is_recurrent},
     }
 
 

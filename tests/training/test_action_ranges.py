@@ -1,0 +1,149 @@
+"""Declared bounds are often not the useful range of an action."""
+
+import gymnasium
+import numpy as np
+import pytest
+
+import raylearn
+from raylearn.config.planning import Planner
+from raylearn.config.survey import EnvSurvey
+from raylearn.core.errors import SettingError
+from tests.case_envs import Servo
+from tests.helpers import case, fresh_mean, make_config, make_plan, resume
+
+QUICK = ["evaluation.confirm_steps=0", "evaluation.sample=false", "deterministic=true"]
+
+
+class Fragile(Servo):
+    def pay(self, action):
+        if abs(action[0]) > 5:
+            raise OverflowError("the solver diverged")
+        return super().pay(action)
+
+
+class TwoServos(Servo):
+    """Its first entry is useful within ±1, and its second within ±1,000."""
+
+    def __init__(self):
+        super().__init__()
+        self.action_space = gymnasium.spaces.Box(-1e6, 1e6, (2,))
+
+    def pay(self, action):
+        return float(np.maximum(0, 1 - abs(action / [1, 1000] - self.x)).sum())
+
+
+class Deaf(Servo):
+    def pay(self, action):
+        return 1.0
+
+
+def in_other_units(name, factor, bound):
+    def make():
+        env = gymnasium.make(name)
+        low, high = env.action_space.low, env.action_space.high
+        space = gymnasium.spaces.Box(-bound, bound, low.shape)
+        return gymnasium.wrappers.TransformAction(env, lambda action: np.clip(action / factor, low, high), space)
+
+    return make
+
+
+def searched(env, *overrides):
+    survey = EnvSurvey(make_config(env, *overrides))
+    survey.find_action_ranges(None, cores=2)
+    return survey
+
+
+@pytest.mark.parametrize(
+    ("env", "useful"),
+    [
+        (case("Servo", low=-100, high=100), [1]),
+        (case("Servo", low=-1e6, high=1e6), [1]),
+        (case("Servo", low=-np.inf, high=np.inf, gain=200), [200]),
+        (case("Servo", low=0, high=np.inf, gain=50, offset=50), [100]),
+        ({"id": Fragile, "kwargs": {"low": -1e6, "high": 1e6}}, [1]),
+        (TwoServos, [1, 1000]),
+    ],
+)
+def test_trying_scales_finds_the_one_that_pays(env, useful):
+    found = [high for _, high in searched(env).ranges.as_setting]
+    assert all(0.99 * size <= high <= 3.5 * size for size, high in zip(useful, found, strict=True))
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        case("Servo", low=-1e6, high=1e6, gain=1e6),
+        in_other_units("MountainCarContinuous-v0", 100, 100),  # where any action only costs, until the goal is found
+        in_other_units("Pendulum-v1", 100, 200),
+        Deaf,
+    ],
+)
+def test_wide_bounds_stay_unless_something_shows_that_they_are_too_wide(env):
+    assert searched(env).ranges.as_setting is None
+
+
+def test_a_clip_inside_the_env_shows_in_its_observations():
+    ((_, high),) = searched(in_other_units("MountainCarContinuous-v0", 1, 1e4)).ranges.as_setting
+    assert 1 <= high <= 10
+
+
+def test_usual_bounds_and_those_that_clip_action_hides_cost_no_steps():
+    for wrappers, expected in (("[]", None), ("[ClipAction]", [(-2, 2)])):
+        survey = searched("Pendulum-v1", f"env.wrappers={wrappers}")
+        assert (survey.ranges.as_setting, survey.search_calls) == (expected, 0)
+
+
+def test_the_search_keeps_to_its_share_of_a_costly_budget():
+    survey = searched(TwoServos, "env.step_seconds=1", "stop.steps=10000")
+    assert 0 < survey.search_calls <= 600
+
+
+def test_an_unbounded_action_that_shows_no_scale_gets_ppo_and_sac_asks_for_the_range():
+    env = {"id": Deaf, "kwargs": {"low": 0, "high": np.inf}}
+    assert Planner(searched(env, "env.step_seconds=0.05")).resolve(2).config.algorithm == "ppo"
+    with pytest.raises(SettingError, match=r"set env\.action_range"):
+        Planner(searched(env, "algorithm=sac")).resolve(2)
+
+
+@pytest.mark.parametrize(("algorithm", "steps"), [("ppo", 8000), ("sac", 3000)])
+def test_the_defaults_learn_within_huge_bounds(tmp_path, capsys, algorithm, steps):
+    env, overrides = case("Servo", low=-1e6, high=1e6), [f"algorithm={algorithm}", f"stop.steps={steps}", *QUICK]
+    result = raylearn.run(make_config(env, *overrides, output=tmp_path / "run"))
+    assert "found by trying several scales: -" in capsys.readouterr().err
+    assert fresh_mean(result.path, 10) > 17
+    assert raylearn.load_policy(result.path).act([0.5, 0])[0] == pytest.approx(0.5, abs=0.2)
+    with pytest.raises(SettingError, match="cannot change"):
+        resume(result, "env.action_range=[-50, 50]")
+    overrides = [f"init_from={result.path}", "stop.steps=256", *QUICK]
+    warm = raylearn.run(make_config(env, *overrides, output=tmp_path / "warm")).summary
+    assert warm["best_score"] > 17 and "action_search" not in warm["calls"]
+
+
+def test_a_teacher_shows_the_range_and_is_imitated_within_it(tmp_path):
+    overrides = ["algorithm=sac", "stop.steps=1", "demonstrations.source=tests.case_envs:copying_rule", *QUICK]
+    overrides += ["demonstrations.steps=500", "demonstrations.updates=300"]
+    result = raylearn.run(make_config(case("Servo", low=-1e6, high=np.inf), *overrides, output=tmp_path))
+    assert raylearn.load_config(tmp_path / "config.yaml").env.action_range == [(-3, 3)]
+    assert result.summary["best_score"] > 18 and "action_search" not in result.summary["calls"]
+
+
+@pytest.mark.parametrize(("algorithm", "farthest"), [("sac", 8), ("ppo", 17)])
+def test_a_stated_range_is_the_models_unit_within_the_declared_bounds(algorithm, farthest):
+    actions = make_plan(case("Servo", low=2), f"algorithm={algorithm}", "env.action_range=[0, 8]").task.model.actions
+    assert actions.to_env(np.float32([[-4], [-1], [0], [1], [4]])).ravel().tolist() == [2, 2, 5, 8, farthest]
+
+
+@pytest.mark.parametrize(
+    ("env", "stated", "message"),
+    [
+        ("CartPole-v1", "[0, 1]", "has none"),
+        ("Pendulum-v1", "[[0, 1], [0, 1]]", "has 2 ranges, but the action has 1"),
+        ("Pendulum-v1", "[5, 6]", "leaves nothing of entry 0"),
+        ("Pendulum-v1", "[1, -1]", "leaves nothing of entry 0"),
+        ("Pendulum-v1", "[0, .inf]", r"should be \[low, high\]"),
+        ("Pendulum-v1", "3", r"should be \[low, high\]"),
+    ],
+)
+def test_a_range_that_cannot_be_used_is_refused(env, stated, message):
+    with pytest.raises(raylearn.InputError, match=f"env.action_range.*{message}"):
+        make_plan(env, f"env.action_range={stated}")
