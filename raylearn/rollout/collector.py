@@ -75,7 +75,7 @@ class Collector:
     def reset(self, seed: int) -> None:
         first = self._envs.reset(range(seed, seed + self._envs.slots))
         self._observations = self._checked(first.observations, first.slots)
-        self._began_at[:] = time.monotonic()
+        self._scores[:], self._lengths[:], self._began_at[:] = 0, 0, time.monotonic()
         if self._counts_lives:
             self._lives[:] = first.lives
 

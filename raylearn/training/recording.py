@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from raylearn.algorithms.sizing import within
 from raylearn.config.planning import ResolvedConfig
 from raylearn.core import plugins
 from raylearn.core.errors import EnvError, InputError, SettingError, blaming
@@ -34,13 +35,16 @@ from raylearn.rollout.task import Task
 
 _KEY = "demonstrations.source"
 _FUNCTION_STEPS_PER_SLOT = 200  # a batched simulator of a fixed size should get beyond its episodes' first steps
+_SHORTEST_PART_STEPS = 400
+_MOST_PARTS = 10
 _COPIES = 6  # of each observation, while they are gathered, joined and sent
 _OVERHEAD_BYTES = 2500  # of the small arrays that hold one step
 
 
 @keeping_directory()
-def record(task: Task, settings: DemonstrationSettings) -> Demonstrations:
-    """The same seed gives the same steps, so a resume has no need to store them."""
+def record(task: Task, settings: DemonstrationSettings, has_long_episodes: bool = False) -> Demonstrations:
+    """The same seed gives the same steps, so a resume has no need to store them. If they are only a small part of an
+    episode, a rule plays the beginnings of several, which may differ in their season or scenario."""
     name, seed = plugins.name_of(settings.source), derive_seed(task.seed, "demonstrations")
     with seeded_globally(seed):
         try:
@@ -60,7 +64,9 @@ def record(task: Task, settings: DemonstrationSettings) -> Demonstrations:
                 count = settings.steps or max(FUNCTION_STEPS, _FUNCTION_STEPS_PER_SLOT * envs.slots)
             with closing(envs), watching_for_hangs(task.timeout_seconds):
                 _require_fit(task, envs, name, count)
-                return Demonstrations(_collect(task, envs, name, count, seed), settings)
+                is_split = has_long_episodes and settings.has_rule and envs.slots == 1
+                parts = within(1, count / _SHORTEST_PART_STEPS, _MOST_PARTS) if is_split else 1
+                return Demonstrations(_collect(task, envs, name, count, seed, parts), settings)
         except EnvError as error:
             raise SettingError(_KEY, str(error)) from error
 
@@ -126,10 +132,14 @@ class _Teacher:
         """The envs restart the rule themselves."""
 
 
-def _collect(task: Task, envs: BatchEnv, name: str, count: int, seed: int) -> Experience:
+def _collect(task: Task, envs: BatchEnv, name: str, count: int, seed: int, parts: int) -> Experience:
     collector = Collector(envs, name, task.model, _Teacher(task.model, envs, name))
-    collector.reset(seed)
-    steps = collector.collect(count, timestep=0, version=0)
+    played = []
+    for part in range(parts):
+        collector.reset(seed + part)
+        played.append(collector.collect(len(range(part, count, parts)), timestep=0, version=0))
+        played[-1].ended[-1] = True
+    steps = Experience.concatenate(played)
     scores = collector.take_report().scores
     summary = f", with a mean score of {number(statistics.fmean(scores))}" if scores else ""
     log.info("Demonstrations: %s steps of %s%s", f"{len(steps):,}", name, summary)

@@ -1,6 +1,7 @@
 """Beginning a run with what another has learned, or a teacher knows."""
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from raylearn.core.logging import log
 from raylearn.core.machine import limited_threads
 from raylearn.core.serialization import decode
 from raylearn.core.settings import FIXED
-from raylearn.learning.demonstrations import Demonstrations
+from raylearn.learning.demonstrations import FUNCTION_STEPS, Demonstrations
 from raylearn.learning.learner import InitialState, start_of
 from raylearn.learning.normalizers import for_warm_start
 from raylearn.models.spec import ModelSettings, ModelSpec
@@ -111,7 +112,10 @@ def demonstrations_for(resolved: ResolvedConfig, is_resumed: bool) -> Demonstrat
     settings = resolved.config.demonstrations
     if settings.source is None or (is_resumed and not _keeps_demonstrations(resolved)):
         return None
-    return record(resolved.plan.task, settings)
+    episode_steps = resolved.config.env.episode_steps or math.inf
+    return record(
+        resolved.plan.task, settings, has_long_episodes=episode_steps > 2 * (settings.steps or FUNCTION_STEPS)
+    )
 
 
 def begin(

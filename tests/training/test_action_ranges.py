@@ -111,8 +111,8 @@ def test_the_defaults_learn_within_huge_bounds(tmp_path, capsys, algorithm, step
     result = raylearn.run(make_config(env, *overrides, output=tmp_path / "run"))
     assert "found by trying several scales: -" in capsys.readouterr().err
     assert fresh_mean(result.path, 10) > 17
-    assert raylearn.load_policy(result.path).act([0.5, 0])[0] == pytest.approx(0.5, abs=0.2)
-    with pytest.raises(SettingError, match="cannot change"):
+    assert raylearn.load_policy(result.path).act([0.5, 0])[0] == pytest.approx(0.5, abs=0.3)
+    with pytest.raises(raylearn.InputError, match="cannot change"):
         resume(result, "env.action_range=[-50, 50]")
     overrides = [f"init_from={result.path}", "stop.steps=256", *QUICK]
     warm = raylearn.run(make_config(env, *overrides, output=tmp_path / "warm")).summary

@@ -22,7 +22,11 @@ SHORT += ["learner.lr=0.01", "deterministic=true"]
 
 
 def test_the_best_checkpoint_and_the_goal_respect_the_limits(tmp_path, capsys):
-    result = raylearn.run(make_config(case("Speeding"), SLOWLY, *SHORT, *TAUGHT, "stop.score=4", output=tmp_path))
+    result = raylearn.run(
+        make_config(
+            case("Speeding"), SLOWLY, *SHORT, *TAUGHT, "stop.score=4", "evaluation.sample=false", output=tmp_path
+        )
+    )
     assert (result.summary["stopped_by"], result.summary["limits_kept"]) == ("steps", True)
     assert "within the limits" in capsys.readouterr().err
     last = rows(result.path)[-1]

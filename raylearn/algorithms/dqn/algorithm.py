@@ -138,7 +138,10 @@ def _for_numbers(facts: Facts) -> Defaults:
     highest_ratio = 128 if facts.is_slow else 32 if facts.can_be_compiled else 16
     return {
         "learner": {"gamma": 0.995, "batch_size": _BATCH_SIZE, "updates_per_call": updates_per_call},
-        "replay": {"samples_per_insert": within(16, _FEWEST_SAMPLES / facts.steps, highest_ratio), "epsilon": _PRIORITY_FLOOR},
+        "replay": {
+            "samples_per_insert": within(16, _FEWEST_SAMPLES / facts.steps, highest_ratio),
+            "epsilon": _PRIORITY_FLOOR,
+        },
         # The best action often leads by less than the Q-values' noise, unless Munchausen's targets widen the gap.
         "dqn": {"target_every": 50, "munchausen": not facts.is_recurrent},
     }

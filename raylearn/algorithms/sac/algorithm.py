@@ -90,12 +90,14 @@ class SAC(Algorithm[SACSettings]):
 def _for_xqc(facts: Facts) -> Defaults:
     """Each step is followed by one update."""
     defaults: Defaults = {
-        "sac": {"variant": "xqc", "n_step": 1, "target_tau": 0.01, "target_entropy": -0.5, "initial_temperature": 0.01},
+        "sac": {"variant": "xqc", "target_tau": 0.01, "target_entropy": -0.5, "initial_temperature": 0.01},
         "model": {"hidden": [128, 128, 128]},
         "learner": {"lr": 1.5e-3, "batch_size": 128, "updates_per_call": 64},
         "replay": {"samples_per_insert": 128},
         "demonstrations": {"fade_steps": facts.budget_steps},
     }
-    if not facts.starts_trained:
+    if facts.starts_trained:  # much noise would undo what it knows, and break the limits that a teacher keeps
+        defaults["sac"] |= {"target_entropy": -2.0, "initial_temperature": 0.0005}
+    else:
         defaults["replay"] |= {"warmup": within(128, facts.budget_steps / 25, 2000)}
     return defaults
