@@ -29,7 +29,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--samples", type=at_least(1), metavar="N", help="settings to draw, in place of the whole grid")
     parser.add_argument("--early-stop", action="store_true", help="end runs that lag behind (ASHA); needs stop.steps")
     parser.add_argument(
-        "--episodes", type=at_least(1), default=30, metavar="N", help="fresh episodes that rank a run (30)"
+        "--episodes",
+        type=at_least(1),
+        metavar="N",
+        help="fresh episodes that rank a run (30, or 3 if steps are costly)",
     )
     arguments = parser.parse_intermixed_args(argv)
     return exit_status(lambda: _sweep(arguments))

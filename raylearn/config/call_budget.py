@@ -21,8 +21,7 @@ _CHEAP_SEARCH_CALLS = 30_000
 _USUAL_EPISODES = 10
 _USUAL_EVALUATION_STEPS = 50_000
 _FEW_EPISODES = 3
-_PARTS = 5
-_FEWEST_EVALUATIONS_OF_PARTS = 4
+_PARTS = 10
 _STEPS_BETWEEN_PARTS = 25_000
 
 
@@ -45,7 +44,7 @@ def call_defaults(config: Config, facts: Facts, longest_steps: int | None, ways:
     """The sizes of demonstrations and evaluations. No episode should have more than `longest_steps`, if that is known.
     An evaluation plays each episode in so many `ways`, and `spent_calls` have gone into the trial and the search."""
     if not facts.is_slow:
-        return _for_cheap_steps(config.env.episode_steps or 0, facts)
+        return _for_cheap_steps(facts.episode_steps or 0, facts)
     defaults: Defaults = {}
     calls = _EXTRA_SHARE * facts.budget_steps - spent_calls
     early_evaluations = int(facts.starts_trained)
@@ -84,6 +83,6 @@ def _evaluations(
     if whole >= 2 + early or needs_whole:
         count = within(2, whole / _FEW_EPISODES - early, most) if longest_steps else _USUAL_EPISODES
         episodes = within(1, whole / (count + early), _USUAL_EPISODES) if longest_steps else _FEW_EPISODES
-    else:
-        count, episodes = within(_FEWEST_EVALUATIONS_OF_PARTS, facts.budget_steps / _STEPS_BETWEEN_PARTS, most), _PARTS
+    else:  # a few parts say little of a whole episode, so evaluations are rather few and broad
+        count, episodes = within(2, facts.budget_steps / _STEPS_BETWEEN_PARTS, most), _PARTS
     return count, episodes, None if needs_whole else max(1, int(steps / (count + early) / episodes))

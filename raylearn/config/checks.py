@@ -10,6 +10,7 @@ from raylearn.config.limits import check_memory
 from raylearn.config.schema import Config
 from raylearn.core.errors import SettingError, blaming, blaming_code, describe
 from raylearn.core.interfaces import Clock
+from raylearn.core.logging import log
 from raylearn.core.machine import keeping_directory
 from raylearn.envs.batched.making import checked
 from raylearn.envs.constructing import EnvIdentity
@@ -112,11 +113,18 @@ def check_budget(config: Config, plan: Plan, parts: Parts) -> None:
 
 
 def check_required_names(config: Config, trial: TrialResult) -> None:
-    """Before an episode's end a number may be missing yet, so then only a name that looks misspelt is refused."""
-    for name in () if config.evaluation.env else config.evaluation.require.keys() - trial.numbers.keys():
-        if trial.has_ended or difflib.get_close_matches(name, trial.numbers, cutoff=0.8):
-            found = ", ".join(trial.numbers) or "no numbers"
-            raise SettingError(f"evaluation.require.{name}", f"is not in the env's info, which has {found}")
+    """A number that the trial has not seen may still come at an episode's end, or with a rare event."""
+    evaluation, found = config.evaluation, ", ".join(trial.numbers) or "no numbers"
+    is_cut = evaluation.played_steps < max(config.env.episode_steps or 0, trial.episode_steps)
+    for name in () if evaluation.env else evaluation.require.keys() - trial.numbers.keys():
+        key, cause = f"evaluation.require.{name}", f"is not in the env's info, which has {found}"
+        if is_cut and not trial.has_ended:
+            raise SettingError(key, f"{cause}. Evaluations play only parts of episodes, so give it at every step")
+        if trial.has_ended and (not trial.numbers or difflib.get_close_matches(name, trial.numbers, cutoff=0.8)):
+            raise SettingError(key, cause)
+        log.warning(
+            "%s %s. An evaluation that lacks it counts as breaking the limit", key, cause.replace("is", "was", 1)
+        )
 
 
 def check_portable(config: Config, plan: Plan) -> None:

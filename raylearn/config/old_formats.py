@@ -87,7 +87,7 @@ def upgraded_tensors(state: State, version: int) -> State:
     state = {"observes_previous": False, "samples": False, "mask_key": None, "variables": {}, **state}
     if "flow" in state:  # it resumes a run
         state = {"contest": 0, "worst_episode": math.inf, **state, "flow": {"env_changes": [], **state["flow"]}}
-        state = {"rule_score": None, "calls": {}, **state}
+        state = {"rule_merit": None, "calls": {}, **state}
     if "score" in state:  # it is a best checkpoint
         state = {"first_merit": [0.0, state["score"]], "breaches": {}, "part_steps": None, **state}
     learner = _learner_from_version_1(state["learner"]) if version < 2 else state["learner"]

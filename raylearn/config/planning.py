@@ -132,16 +132,14 @@ class Planner:
         survey, given = self._survey, self._given
         longest_steps = survey.longest_episode_steps
         usual_steps = 27_000 if self._env.is_atari else 10_000
-        evaluation: dict[str, Any] = {
-            "max_episode_steps": max(usual_steps, longest_steps or facts.is_slow * (facts.episode_steps or 0))
-        }
+        evaluation: dict[str, Any] = {"max_episode_steps": max(usual_steps, longest_steps or facts.episode_steps or 0)}
         if facts.is_slow and facts.has_continuous_actions:  # noise on a real action hardly ever scores better
             evaluation["sample"] = False
         if self._env.is_atari:
             evaluation["every_steps"] = 250_000
         if survey.evaluation_env.is_batched and not facts.is_slow:  # further episodes cost it little
             evaluation["episodes"] = within(10, facts.envs_per_worker or 0, _MOST_BATCHED_EPISODES)
-        plays_once = "sample" in evaluation or self._algorithm.section == "dqn"
+        plays_once = "sample" in evaluation or given.evaluation.sample is not None or self._algorithm.section == "dqn"
         spent_calls = survey.trial.step_calls + survey.search_calls
         by_cost = call_defaults(given, facts, longest_steps, 1 if plays_once else 2, spent_calls)
         defaults = layered({"evaluation": evaluation}, by_cost)

@@ -9,7 +9,7 @@ from raylearn.algorithms.built_in import algorithm_class
 from raylearn.config.action_ranges import ActionRanges
 from raylearn.config.call_budget import search_calls, trial_calls
 from raylearn.config.defaults import FOR_ENV
-from raylearn.config.facts import facts_of, with_images
+from raylearn.config.facts import SLOW_STEP_SECONDS, facts_of, with_images
 from raylearn.config.held_out import blaming_evaluation, evaluation_env
 from raylearn.config.limits import check_space_sizes
 from raylearn.config.schema import Config
@@ -140,7 +140,11 @@ class EnvSurvey:
         if is_short or self.env.is_atari or "episode_steps" in self.written.env.model_fields_set:
             return 0
         config = self._with_step_seconds(step_seconds)
-        return trial_calls(facts_of(config, self.description, usable_cores(), TrialResult(step_seconds)))
+        calls = trial_calls(facts_of(config, self.description, usable_cores(), TrialResult(step_seconds)))
+        if config.env.step_seconds is None and step_seconds > SLOW_STEP_SECONDS:
+            cause = "A deterministic run treats its steps as cheap, and its trial may take up to %s of them"
+            log.warning(f"{cause}; set env.step_seconds=%.2g", f"{calls:,}", step_seconds)
+        return calls
 
     def _batched_rollout(self, copies: int, most_copies: int | None) -> RolloutSettings:
         if "vector" in self.written.rollout.model_fields_set and self.written.rollout.vector != "native":

@@ -52,6 +52,12 @@ def mean_numbers(each: Iterable[Mapping[str, float]]) -> dict[str, float]:
     }
 
 
+def is_in_all(name: str, each: list[dict[str, float]]) -> bool:
+    """Whether every episode has this number. A flag need only be in one."""
+    values = [numbers[name] for numbers in each if name in numbers]
+    return bool(values) and (len(values) == len(each) or _is_flag(name, values))
+
+
 def _is_flag(name: str, values: list[float]) -> bool:
     """Many envs give their success as 0.0 and 1.0."""
     return all(isinstance(value, bool) for value in values) or ("success" in name.lower() and set(values) <= {0, 1})

@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import model_validator
 
-from raylearn.core.info_numbers import mean_numbers
+from raylearn.core.info_numbers import is_in_all, mean_numbers
 from raylearn.core.logging import number
 from raylearn.core.settings import Number, Settings
 from raylearn.rollout.episodes import Episode
@@ -32,8 +32,8 @@ def breaches(require: Mapping[str, Requirement], episodes: Sequence[Episode]) ->
     if require and (failed := sum(bool(episode.failure) for episode in episodes)):
         return {f"{failed} of {len(episodes)} episodes failed, so their numbers are unknown": math.inf}
     for name, limits in require.items():
-        if name not in means:
-            found[f"{name} is not among the numbers in the episodes' last info"] = math.inf
+        if name not in means or not is_in_all(name, [episode.numbers for episode in episodes]):
+            found[f"{name} is missing from an episode's last info"] = math.inf
             continue
         for limit, sign, wording in ((limits.at_most, 1, "at most"), (limits.at_least, -1, "at least")):
             if limit is not None and (excess := sign * (means[name] - limit)) > 0:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from raylearn.config.checks import check_budget
+from raylearn.config.facts import SLOW_STEP_SECONDS
 from raylearn.config.held_out import evaluation_env
 from raylearn.config.placement import reserved_gpus, wants_free_gpu
 from raylearn.config.planning import Planner
@@ -32,6 +33,7 @@ from raylearn.sweeps.trial import Job
 from raylearn.training.signals import Signals
 
 _UPLOAD_PATIENCE_SECONDS = 120.0
+_EPISODES, _COSTLY_EPISODES = 30, 3
 
 
 @dataclass
@@ -56,7 +58,7 @@ def _start_ray(settings: RaySettings, name: str) -> Runtime:
     return RayRuntime(settings, name)
 
 
-def run_sweep(search: Search, seeds: int, episodes: int, stops_early: bool) -> str:
+def run_sweep(search: Search, seeds: int, episodes: int | None, stops_early: bool) -> str:
     """Returns the closing words. Raises TrainingError if no trial gave a policy."""
     show_messages()
     if (runs := seeds * len(search.points)) > MOST_RUNS:
@@ -67,6 +69,12 @@ def run_sweep(search: Search, seeds: int, episodes: int, stops_early: bool) -> s
         raise InputError("a sweep needs a folder for its runs: set output")
     if stops_early and not all(each.config.stop.steps and each.config.evaluation.episodes for each in settings):
         raise InputError("--early-stop compares evaluations at equal steps, so it needs stop.steps and evaluation")
+    if (step_seconds := first.env.step_seconds or 0.0) > SLOW_STEP_SECONDS:
+        episodes = episodes or _COSTLY_EPISODES
+        log.info(
+            "Ranking adds %d whole episodes to each run, at %g s a step; --episodes sets that", episodes, step_seconds
+        )
+    episodes = episodes or _EPISODES
     folder, signals = RunFolder(first.output), Signals()
     if folder.holds_run():
         raise InputError(f"output: {folder.location} holds a run; a sweep needs a folder of its own")

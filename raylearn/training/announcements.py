@@ -21,8 +21,10 @@ def announce_cost(resolved: ResolvedConfig, saved: State | None) -> None:
     """On a costly env: how long the run will take, and whether its evaluations see whole episodes."""
     config, rollout = resolved.config, resolved.config.rollout
     step_seconds, stop, evaluation = config.env.step_seconds or 0.0, config.stop, config.evaluation
-    if step_seconds > SLOW_STEP_SECONDS and stop.steps is not None:
-        steps = max(0, stop.steps - (saved["steps"] if saved else 0))
+    if step_seconds > SLOW_STEP_SECONDS and stop.steps is None and stop.seconds is None:
+        log.info("A step takes %g s, and the run has no end but stop.score", step_seconds)
+    elif step_seconds > SLOW_STEP_SECONDS:
+        steps = max(0, (stop.steps or math.inf) - (saved["steps"] if saved else 0))
         at_once = (1 if config.runtime == "local" else rollout.workers) * resolved.plan.task.env_options.processes
         steps = round(min(steps, at_once * (stop.seconds or math.inf) / step_seconds))
         ways = len(resolved.plan.task.model.head.sampling_choices) if evaluation.sample is None else 1
@@ -94,5 +96,6 @@ def closing_warnings(summary: dict[str, Any]) -> list[str]:
         warnings.append(f"No checkpoint kept the limits of evaluation.require. {nearest}")
     if summary.get("lead_over_rule", 0) < 0:
         lag, score = number(-summary["lead_over_rule"]), number(summary["rule_score"])
-        warnings.append(f"The best checkpoint is {lag} behind the rule, which scores {score} on the same episodes")
+        behind = f"The best checkpoint is {lag} behind the rule, which scores {score} on the same episodes"
+        warnings.append(behind + " but breaks the limits there" * (summary.get("rule_limits_kept") is False))
     return warnings

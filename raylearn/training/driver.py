@@ -67,7 +67,7 @@ class Training:
         self._seconds_before, actor_group.restarts = totals.get("train_seconds", 0.0), totals.get("restarts", 0)
         self._metrics = MetricsAggregator(totals.get("episodes", 0))
         self._health = Health(resolved, totals)
-        self._scoreboard = Scoreboard(resolved, resume_state, folder.checkpoints.best_path, beginning.rule_score)
+        self._scoreboard = Scoreboard(resolved, resume_state, folder.checkpoints.best_path, beginning.rule_merit)
         self._calls = Counter(saved["calls"] if saved else {})
         """The simulator's steps by their purpose, apart from the training's."""
         self._calls.update(beginning.calls)

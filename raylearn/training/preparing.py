@@ -53,7 +53,7 @@ def prepare(layers: Layers, resumed: RunFolder | None, most_cores: int | None, s
         resume_state = ResumeState() if resumed is None else inherit(resumed, resolved)
         if resume_state.saved is None:
             survey.refuse_unsaved_statistics()
-            check_required_names(config, survey.trial)
+            check_required_names(resolved.config, survey.trial)
             check_budget(resolved.config, resolved.plan, resolved.parts)
         check_portable(resolved.config, resolved.plan)
         if warm_start is not None:
@@ -67,13 +67,17 @@ def prepare(layers: Layers, resumed: RunFolder | None, most_cores: int | None, s
 def with_action_ranges(
     preparation: Preparation, demonstrations: Demonstrations | None
 ) -> tuple[ResolvedConfig, Demonstrations | None]:
-    """Spends steps of the env on the actions whose useful range is still open, and resolves the settings by that."""
-    survey, before = preparation.survey, preparation.resolved
-    if not survey.ranges.is_open.any():
-        return before, demonstrations
-    env_reals = demonstrations and before.plan.task.model.actions.env_reals(demonstrations.steps.actions)
-    survey.find_action_ranges(env_reals, preparation.cores)
-    resolved = Planner(survey).resolve(preparation.cores, _joins_cluster(before.config))
+    """Spends steps of the env on the actions whose useful range is still open, and resolves the settings by that. A
+    teacher's actions are brought into the ranges, beyond which a wrapper may have clipped them."""
+    survey, resolved = preparation.survey, preparation.resolved
+    if survey.ranges.as_setting is None:
+        return resolved, demonstrations
+    env_reals = None
+    if demonstrations is not None:
+        env_reals = resolved.plan.task.model.actions.env_reals(demonstrations.steps.actions).clip(*survey.ranges.known)
+    if survey.ranges.is_open.any():
+        survey.find_action_ranges(env_reals, preparation.cores)
+        resolved = Planner(survey).resolve(preparation.cores, _joins_cluster(resolved.config))
     if demonstrations is None or env_reals is None:
         return resolved, None
     actions = resolved.plan.task.model.actions.with_env_reals(demonstrations.steps.actions, env_reals)

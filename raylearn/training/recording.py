@@ -1,5 +1,6 @@
 """Getting demonstrations from a function or a dataset, before anything expensive starts."""
 
+import math
 import statistics
 from collections import Counter
 from contextlib import closing
@@ -29,7 +30,7 @@ from raylearn.models.spec import ModelSpec
 from raylearn.replay.storage import require_memory
 from raylearn.rollout.collector import Choice, Collector, Situation
 from raylearn.rollout.episodes import Episode
-from raylearn.rollout.evaluator import first_evaluation_seed, open_evaluation_envs
+from raylearn.rollout.evaluator import Merit, first_evaluation_seed, merit_of, open_evaluation_envs
 from raylearn.rollout.selectors import RuleSelector
 from raylearn.rollout.task import Task
 
@@ -72,8 +73,8 @@ def record(task: Task, settings: DemonstrationSettings, has_long_episodes: bool 
 
 
 @keeping_directory()
-def score_rule(resolved: ResolvedConfig, calls: Counter[str]) -> float | None:
-    """The mean score of the teacher, if that is a rule, on the episodes that the evaluations play."""
+def score_rule(resolved: ResolvedConfig, calls: Counter[str]) -> Merit | None:
+    """How the teacher, if that is a rule, does in the episodes that the evaluations play."""
     task, settings, source = resolved.evaluation_task, resolved.config.evaluation, resolved.config.demonstrations.source
     if not resolved.config.demonstrations.has_rule or not settings.episodes:
         return None
@@ -93,7 +94,7 @@ def score_rule(resolved: ResolvedConfig, calls: Counter[str]) -> float | None:
     except EnvError as error:
         raise SettingError(_KEY, str(error)) from error
     calls["evaluation"] += envs.step_calls
-    return None if any(episode.failure for episode in episodes) else statistics.fmean(each.score for each in episodes)
+    return None if any(episode.failure for episode in episodes) else merit_of(episodes, settings, math.inf)
 
 
 def check_source(settings: DemonstrationSettings) -> None:

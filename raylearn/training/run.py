@@ -22,6 +22,7 @@ from raylearn.core.variables import substituted
 from raylearn.dataflow.actor_group import ActorGroup
 from raylearn.envs.atari import describe_atari
 from raylearn.learning.demonstrations import Demonstrations
+from raylearn.rollout.evaluator import Merit
 from raylearn.store.remote import OutageError
 from raylearn.store.run_folder import RunFolder
 from raylearn.training.announcements import announce_cost, closing_warnings, closing_words
@@ -74,14 +75,14 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume, mo
         stack.enter_context(signals.handled())  # again, since joining a cluster installs a handler of Ray's
         with layers.blaming_origin():
             folder = folder or _claim_new(config, resolved.plan.task.env.name, stack)
-            resolved, demonstrations, rule_score, calls = _play_before_training(preparation)
+            resolved, demonstrations, rule_merit, calls = _play_before_training(preparation)
             runtime = _start_runtime(config, folder.name)
             stack.enter_context(signals.handled())  # and so does starting a private Ray
             stack.callback(runtime.close)
             resolved = with_free_gpus(resolved, runtime.gpus)
             _await_room_for_envs(runtime, resolved)
             beginning = begin(resolved, warm_start, demonstrations, resume_state.saved)
-            beginning = beginning._replace(rule_score=rule_score, calls=calls)
+            beginning = beginning._replace(rule_merit=rule_merit, calls=calls)
             actor_group = ActorGroup(runtime, config.faults, config.ray.wait_seconds, config.deterministic)
             stack.callback(actor_group.close)
             training = Training(resolved, actor_group, folder, resume_state, beginning, callbacks, signals)
@@ -123,7 +124,7 @@ def dry_run(layers: Layers, resume: Resume) -> str:
 class _Groundwork(NamedTuple):
     resolved: ResolvedConfig
     demonstrations: Demonstrations | None
-    rule_score: float | None
+    rule_merit: Merit | None
     calls: Counter[str]
 
 

@@ -31,7 +31,7 @@ class EvaluationSummary(NamedTuple):
 
 class Scoreboard:
     def __init__(
-        self, resolved: ResolvedConfig, resume_state: ResumeState, best_path: Path, rule_score: float | None
+        self, resolved: ResolvedConfig, resume_state: ResumeState, best_path: Path, rule_merit: Merit | None
     ) -> None:
         self.best = resume_state.best
         """It has the keys of `NO_BEST`."""
@@ -40,7 +40,7 @@ class Scoreboard:
         """Whether the newest weights play better by sampling, as far as is known."""
         is_same_contest = saved.get("contest") == resume_state.contest
         self._worst_episode: float = saved["worst_episode"] if is_same_contest else math.inf
-        self._rule_score = saved["rule_score"] if is_same_contest else rule_score
+        self._rule_merit = saved["rule_merit"] if is_same_contest else rule_merit and [*rule_merit]
         self._resolved, self._best_path, self._goal = resolved, best_path, resolved.config.stop.score
         self._settings, self._contest = resolved.config.evaluation, resume_state.contest
         self._said: set[str] = set()
@@ -48,15 +48,19 @@ class Scoreboard:
     @property
     def thresholds(self) -> ScoreThresholds:
         goal = Merit(0.0, math.inf if self._goal is None else self._goal)
-        compliance, score = self.best["first_merit"]
-        # If only its further episodes broke a limit, any weights that keep the limits deserve those episodes too.
-        best = Merit(compliance, -math.inf if self.best["breaches"] and not compliance else score)
-        return ScoreThresholds(best, goal, self._worst_episode)
+        # The first episodes may be harder than the further ones for all weights, or have been lucky for the best.
+        return ScoreThresholds(min(Merit(*self.best["first_merit"]), self._best_merit), goal, self._worst_episode)
+
+    @property
+    def _best_merit(self) -> Merit:
+        if self.best["score"] is None:
+            return Merit(-math.inf, -math.inf)
+        return Merit(-sum(self.best["breaches"].values()), self.best["score"])
 
     def state_dict(self) -> State:
         """Returns the scoreboard's part of a step checkpoint."""
         state = {"samples": self.samples, "contest": self._contest, "worst_episode": self._worst_episode}
-        return state | {"rule_score": self._rule_score}
+        return state | {"rule_merit": self._rule_merit}
 
     def summary(self) -> Row:
         """Returns the scoreboard's part of summary.json."""
@@ -64,11 +68,10 @@ class Scoreboard:
         has_best = self.best["score"] is not None
         if self._settings.require:
             summary |= {"limits_kept": has_best and not self.best["breaches"], "breaches": [*self.best["breaches"]]}
-        if self._rule_score is not None and has_best:
-            summary |= {
-                "rule_score": self._rule_score,
-                "lead_over_rule": self.best["first_merit"][1] - self._rule_score,
-            }
+        if self._rule_merit is not None and has_best:
+            rule, best = Merit(*self._rule_merit), Merit(*self.best["first_merit"])
+            summary |= {"rule_score": rule.score, "lead_over_rule": best.score - rule.score}
+            summary |= {"rule_limits_kept": not rule.compliance} if self._settings.require else {}
         return summary
 
     def note_scores(self, scores: Iterable[float]) -> None:
@@ -85,7 +88,10 @@ class Scoreboard:
         first, overall = (merit_of(each, settings, self._worst_episode) for each in (episodes, all_episodes))
         mean, confirmed, has_score = first.score, overall.score, failed < len(all_episodes)
         breached, is_cut = breaches(settings.require, all_episodes), any(episode.capped for episode in all_episodes)
-        is_best = has_score and self._beats_best(first, overall, is_flawless=not failed)
+        # Without further episodes, only the first ones can be compared. Of equals the later wins.
+        is_comparable = bool(evaluation.further_episodes) or first >= Merit(*self.best["first_merit"])
+        is_ahead = overall > self._best_merit or (overall == self._best_merit and not failed)
+        is_best = has_score and is_comparable and is_ahead
         if is_best and (weights := finished.fetch_weights()) is not None:
             self.best = {"score": confirmed, "steps": finished.steps, "samples": evaluation.samples}
             self.best |= {"first_merit": [*first], "breaches": breached}
@@ -105,16 +111,15 @@ class Scoreboard:
         result = {"steps": finished.steps, "mean": mean, "scores": scores, "lengths": lengths, "is_best": is_best}
         result |= {"confirmed_mean": confirmed, "info": mean_numbers(episode.numbers for episode in episodes)}
         result |= {"failed": failed, "sampled": evaluation.samples, "limits_kept": not breached}
-        return EvaluationSummary(row, result, has_score and overall >= self.thresholds.goal)
+        return EvaluationSummary(row, result, has_score and self._reaches_goal(overall, is_cut))
 
-    def _beats_best(self, first: Merit, overall: Merit, is_flawless: bool) -> bool:
-        """Both on the episodes that all evaluations share, and with the further ones. Of equals the later wins."""
-        if self.best["score"] is None:
-            return True
-        best, best_first = Merit(-sum(self.best["breaches"].values()), self.best["score"]), self.thresholds.best
-        if overall.compliance != best.compliance:
-            return overall.compliance > best.compliance
-        return first >= best_first and (overall > best or (overall == best and is_flawless))
+    def _reaches_goal(self, merit: Merit, is_cut: bool) -> bool:
+        """The score of a part of an episode says nothing about that of the whole."""
+        is_part = is_cut and self._settings.played_steps < self._settings.max_episode_steps
+        if is_part and self._goal is not None and "part" not in self._said:
+            log.warning("stop.score needs whole episodes, and these were cut; set evaluation.part_steps=null")
+            self._said.add("part")
+        return merit >= self.thresholds.goal and not is_part
 
     def _save_best(self, weights: Weights) -> None:
         """It may be handed to someone else, so of the config it holds only what a warm start needs."""

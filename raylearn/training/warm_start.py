@@ -20,6 +20,7 @@ from raylearn.learning.learner import InitialState, start_of
 from raylearn.learning.normalizers import for_warm_start
 from raylearn.models.spec import ModelSettings, ModelSpec
 from raylearn.policy.fit import require_same_encoder, require_same_spaces
+from raylearn.rollout.evaluator import Merit
 from raylearn.store.checkpoints import Checkpoints
 from raylearn.store.run_folder import CONFIG, RunFolder
 from raylearn.store.tensor_file import SUFFIX
@@ -101,8 +102,8 @@ class StartingPoint(NamedTuple):
     start: InitialState | None = None
     demonstrations: Demonstrations | None = None
     """The demonstrations, if the learner keeps them."""
-    rule_score: float | None = None
-    """What the teacher scores on the evaluations' episodes."""
+    rule_merit: Merit | None = None
+    """How the teacher does in the evaluations' episodes."""
     calls: Mapping[str, int] = {}
     """The simulator's steps before training, by their purpose."""
 

@@ -147,3 +147,16 @@ def test_a_stated_range_is_the_models_unit_within_the_declared_bounds(algorithm,
 def test_a_range_that_cannot_be_used_is_refused(env, stated, message):
     with pytest.raises(raylearn.InputError, match=f"env.action_range.*{message}"):
         make_plan(env, f"env.action_range={stated}")
+
+
+def saturated_rule(observation, info):
+    return 50 * observation[:1]
+
+
+def test_a_teachers_actions_are_those_that_clip_action_let_through(tmp_path):
+    overrides = ["algorithm=ppo", "stop.steps=1", "env.wrappers=[ClipAction]", "demonstrations.steps=300", *QUICK]
+    overrides += [f"demonstrations.source={__file__}:saturated_rule", "demonstrations.updates=200"]
+    policy = raylearn.load_policy(
+        raylearn.run(make_config(case("Servo", low=-1, high=1), *overrides, output=tmp_path)).path
+    )
+    assert policy.act([0.7, 0])[0] == pytest.approx(1, abs=0.4)

@@ -75,8 +75,10 @@ def test_the_default_sizes_keep_that_third_for_any_budget_and_length():
         assert evaluation.played_steps >= length or 5 * length > steps / 4
 
 
-def test_a_goal_is_never_held_against_a_part_of_an_episode():
-    assert tried(case("Year"), COSTLY, "stop.steps=5000").evaluation.part_steps
+def test_a_goal_is_never_held_against_a_part_of_an_episode(tmp_path, capsys):
+    first = raylearn.run(make_config(case("Year"), COSTLY, "algorithm=ppo", "stop.steps=1000", output=tmp_path))
+    assert resume(first, "stop.steps=1700", "stop.score=-1").summary["stopped_by"] == "steps"
+    assert "stop.score needs whole episodes" in capsys.readouterr().err
     assert tried(case("Year"), COSTLY, "stop.steps=5000", "stop.score=30000").evaluation.part_steps is None
 
 

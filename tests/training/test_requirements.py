@@ -51,7 +51,7 @@ def test_a_breach_is_measured_on_the_mean_and_an_unknown_number_is_one():
         return [*breaches(require, [Episode(0, numbers={"heat": heat}) for heat in heats]).values()]
 
     assert (sizes(10), sizes(5, 35), sizes(30), sizes(9)) == ([], [], [0.5], [0.1])
-    assert [*breaches(require, [Episode(0)]).values()] == [math.inf]
+    assert [*breaches(require, [Episode(0), Episode(1, numbers={"heat": 15})]).values()] == [math.inf]
     assert [*breaches(require, [Episode(0, numbers={"heat": 15}), Episode(1, failure="boom")]).values()] == [math.inf]
 
 
@@ -62,6 +62,7 @@ def test_a_breach_is_measured_on_the_mean_and_an_unknown_number_is_one():
         (["evaluation.require={speeding: {}}"], "needs at_most or at_least"),
         (["evaluation.require={speeding: {at_most: 0, at_least: 1}}"], "nothing could keep it"),
         (["evaluation.require={speeding: {below: 1}}"], "unknown key"),
+        ([SLOWLY, "env.id=tests.case_envs:Year", "env.step_seconds=1", "stop.steps=5000"], "give it at every step"),
         ([SLOWLY, "evaluation.episodes=0"], "needs evaluation"),
     ],
 )

@@ -37,7 +37,8 @@ class XQCLoss(TransitionLoss[SACSettings]):
 
         target_entropy = self.settings.target_entropy * batch.actions.shape[1]
         policy_losses = -alpha * (log_pi_t + target_entropy)
-        if online.updates % _UPDATES_PER_POLICY_UPDATE == 0:
+        # A policy that is held is not even run, since that would move its running statistics.
+        if online.updates % _UPDATES_PER_POLICY_UPDATE == 0 and batch.policy_weight:
             policy_losses = policy_losses + self.policy_losses(online, batch, alpha.detach())
 
         loss = (batch.weights * (critic_losses + batch.policy_weight * policy_losses)).mean()
