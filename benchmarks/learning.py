@@ -39,6 +39,7 @@ class Case:
     reward_factor: float = 1.0
     first_episode: int = 0
     held_out: tuple[str, ...] = ()
+    episodes: int = 100
 
 
 def default(algorithm, env, steps, **options):
@@ -60,7 +61,8 @@ DEFAULTS = {
         for name, steps in {"dqn": 700_000, "ppo": 300_000, "a3c": 300_000}.items()
     },
     "doorkey-dqn": default("dqn", "MiniGrid-DoorKey-5x5-v0", 200_000),
-    "doorkey-dqn-gamma": default("dqn", "MiniGrid-DoorKey-5x5-v0", 200_000, overrides=("learner.gamma=0.95",)),
+    "call-centre-dqn": default("dqn", f"{ROOT}/examples/call_centre.py:CallCentre", 150_000, seeds=3, episodes=50),
+    "lunarlander-dqn": default("dqn", "LunarLander-v3", 150_000, seeds=3),
     "doorkey-ppo": default("ppo", "MiniGrid-DoorKey-5x5-v0", 100_000),
     "hopper-ppo": default("ppo", "Hopper-v5", 1_000_000, seeds=3),
     "halfcheetah-ppo": default("ppo", "HalfCheetah-v5", 1_000_000, seeds=3),
@@ -92,6 +94,7 @@ SHIPPED = {
 }
 FAMILY = {
     "pendulum-sac-short": default("sac", "Pendulum-v1", 30_000, seeds=3),
+    "cue-dqn-lstm": default("dqn", f"{ROOT}/tests/case_envs.py:Cue", 20_000, overrides=("model.lstm=64",)),
     "halfcheetah-sac": default("sac", "HalfCheetah-v5", 500_000, seeds=3),
     **{
         f"{name}-{algorithm}{suffix}": default(
@@ -111,7 +114,7 @@ FAMILY = {
     },
     "freeway-dqn-long": default("dqn", f"{ROOT}/benchmarks/grids.py:freeway", 2_000_000, seeds=3),
 }
-_NO_PARTS = ("model.layer_norm=false",)
+_NO_PARTS = ("model.layer_norm=false", "dqn.munchausen=false", "replay.epsilon=0.001", "learner.normalize_returns=true")
 _PARTS = {
     "plain": (),
     "layer-norm": ("model.layer_norm=true",),
@@ -182,7 +185,11 @@ def figures_of(run, case, checkpoints=("best", "latest")):
     figures = {"steps": json.loads((run / "summary.json").read_text())["steps"]}
     for checkpoint in checkpoints:
         scores = score_run(
-            str(run), checkpoint=checkpoint, episode_count=100, seed=case.first_episode, overrides=case.held_out
+            str(run),
+            checkpoint=checkpoint,
+            episode_count=case.episodes,
+            seed=case.first_episode,
+            overrides=case.held_out,
         )
         figures[checkpoint] = plain(scores.mean)
     evaluations = [row for row in read_rows(run) if "evaluation_score" in row]

@@ -64,7 +64,7 @@ class InlineLadder(Exploration):
 
 
 DQN = "rollout.workers=1 rollout.envs_per_worker=16 rollout.block_steps=1024 replay.samples_per_insert=16"
-DQN += " replay.warmup=1000 dqn.target_every=100"
+DQN += " replay.warmup=1000 dqn.target_every=100 dqn.munchausen=false"
 A3C = "algorithm=a3c rollout.envs_per_worker=8 a3c.rollout_steps=5 model.activation=tanh"
 PPO = "algorithm=ppo rollout.workers=2 rollout.envs_per_worker=8 ppo.rollout_steps=128"
 PPO += " ppo.epochs=10 learner.batch_size=64"

@@ -91,6 +91,9 @@ def upgraded_tensors(state: State, version: int) -> State:
     if "score" in state:  # it is a best checkpoint
         state = {"first_merit": [0.0, state["score"]], "breaches": {}, "part_steps": None, **state}
     learner = _learner_from_version_1(state["learner"]) if version < 2 else state["learner"]
+    config = upgraded_config(state.get("config") or {})
+    if "flow" in state:
+        config = {**config, "env": {"action_range": None, **config["env"]}}
     learner = _learner_from_version_2(learner) if version < 3 else learner
     if calm := learner.get("calm"):
         learner = {**learner, "calm": {**calm, "returns": {"largest_return": 0.0, **calm["returns"]}}}
@@ -104,7 +107,7 @@ def upgraded_tensors(state: State, version: int) -> State:
             **state["model"],
             "settings": _EARLIER_MODEL | state["model"]["settings"],
         },
-        "config": upgraded_config(state.get("config") or {}),
+        "config": config,
     }
 
 

@@ -82,7 +82,7 @@ class EnvSettings(Settings):
     step_seconds: NonNegative | None = None
     """What one step of one copy takes, which some defaults follow. Null: it is measured in the trial, unless the run is
     deterministic."""
-    episode_steps: PositiveCount | None = None
+    episode_steps: Annotated[PositiveCount | None, at_most(10**12)] = None
     """About how many steps an episode has, which the number of copies and the evaluations follow. If you leave it out,
     the trial plays one episode to find out. Null: it is unknown."""
     action_range: Annotated[Literal["auto"] | Pair | list[Pair | None] | None, FIXED] = "auto"

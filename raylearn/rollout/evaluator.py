@@ -53,7 +53,7 @@ class EvaluationSettings(Settings):
     0 believes any."""
     max_episode_steps: Annotated[PositiveCount, RESETS_BEST] = 10_000
     """An episode is cut off here (27,000 for Atari, or at the env's own limit if that is higher)."""
-    part_steps: Annotated[PositiveCount | None, RESETS_BEST] = None
+    part_steps: Annotated[PositiveCount | None, at_most(10**12), RESETS_BEST] = None
     """During training, play only this many of each episode's first steps. A costly env gets what its budget allows."""
     require: Annotated[dict[str, Requirement], RESETS_BEST] = Field(default={})
     """Limits on the numbers in an episode's last `info`, such as `{violation_share: {at_most: 0.02}}` or with

@@ -38,7 +38,11 @@ def prepare(layers: Layers, resumed: RunFolder | None, most_cores: int | None, s
     """Tries the env, resolves the settings and checks them. It writes nothing. A cluster is joined for as long as the
     `stack` lasts, since the defaults follow its cores."""
     if resumed is not None:
-        layers = resumed.layers().add_layers(layers)
+        stored = resumed.layers()
+        action_range = stored.values.get("env", {}).get("action_range")
+        layers = stored.add_layers(layers)
+        if layers.values.get("env", {}).get("action_range", "auto") == "auto":  # it has been found already
+            layers.add({"env.action_range": action_range}, "the run that is resumed")
     config, warm_start = layers.config(), None
     if config.init_from and not (resumed is not None and resumed.checkpoints.has_any()):
         with layers.blaming_origin():

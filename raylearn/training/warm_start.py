@@ -80,7 +80,7 @@ class WarmStart:
         for key, value in trained.head.as_settings().items():
             self._require_same(f"{trained.head.section}.{key}", value, offered.head.as_settings()[key])
         for name in ModelSettings.marked(FIXED):
-            if name != "encoder_kwargs":
+            if name != "encoder_kwargs" and f"model.{name}" not in trained.head.unused_settings:
                 self._require_same(f"model.{name}", getattr(trained.settings, name), getattr(offered.settings, name))
         self._require_same("model.encoder", bool(trained.settings.encoder), bool(offered.settings.encoder))
         self._require_same("learner.normalize_returns", self._scales_returns, resolved.config.learner.normalize_returns)

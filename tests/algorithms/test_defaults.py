@@ -89,3 +89,15 @@ def test_a_schedule_that_a_resume_sets_is_taken_as_written(train):
         {"output": run, "stop.steps": 2000, "learner.lr": {"start": 1e-3, "end": 5e-4, "steps": 10}}, resume=True
     )
     assert [row["lr"] for row in rows(run) if "lr" in row][-1] == pytest.approx(5e-4)
+
+
+def test_r2d2_learns_a_short_cue_from_few_steps(train):
+    result = train(case("Cue"), "algorithm=dqn", "model.lstm=64", "stop.steps=20000", "deterministic=true")
+    assert fresh_mean(result.path, checkpoint="latest") == 1
+
+
+def test_dqn_on_numbers_widens_its_action_gaps_unless_double_q_is_asked_for():
+    def settings(*overrides):
+        return make_plan("CartPole-v1", "algorithm=dqn", *overrides).make_parts().loss.settings
+
+    assert settings().munchausen and not settings("dqn.double=true").munchausen

@@ -54,6 +54,13 @@ CASES = {
         "dqn.huber_delta": 2,
     },
     "dqn-pictures": {**REPLAYED, "env": "tests.case_envs:Dim", "model.conv": [[2, 8, 8]]},
+    "sac-xqc": {
+        **REPLAYED,
+        "algorithm": "sac",
+        "env": {"id": "tests.case_envs:Servo", "action_range": [-2, 2]},
+        "sac.variant": "xqc",
+        "replay.samples_per_insert": 8,
+    },
     "dqn-arguments": {**REPLAYED, "env": {"id": "tests.untidy_envs:Keeping", "kwargs": {"value": (1, np.ones(99))}}},
 }
 

@@ -114,6 +114,10 @@ def test_the_defaults_learn_within_huge_bounds(tmp_path, capsys, algorithm, step
     assert raylearn.load_policy(result.path).act([0.5, 0])[0] == pytest.approx(0.5, abs=0.3)
     with pytest.raises(raylearn.InputError, match="cannot change"):
         resume(result, "env.action_range=[-50, 50]")
+    assert (
+        resume(result, "env.action_range=auto").summary["calls"]["action_search"]
+        == result.summary["calls"]["action_search"]
+    )
     overrides = [f"init_from={result.path}", "stop.steps=256", *QUICK]
     warm = raylearn.run(make_config(env, *overrides, output=tmp_path / "warm")).summary
     assert warm["best_score"] > 17 and "action_search" not in warm["calls"]

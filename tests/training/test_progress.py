@@ -17,6 +17,8 @@ ADVICE = {"learner": "a", "replay": "b", "calls": "c"}
 def test_the_closing_words_name_the_bottleneck(learner, worker, is_local, said):
     summary = {"stopped_by": "steps", "steps": 1, "updates": 1, "restarts": 0, "best_score": None}
     summary |= {
+        "simulator_calls": 1,
+        "calls": {"training": 1},
         "train_seconds": 5,
         "startup_seconds": 1,
         "busy": {"learner": learner, "worker": worker, "evaluator": 1},

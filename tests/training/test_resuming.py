@@ -57,7 +57,7 @@ def test_what_a_change_makes_stale(train, capsys, override, refills, resets):
 def test_every_setting_of_the_env_says_what_changing_it_invalidates():
     env = Config.sections()["env"]
     marked = {name for mark in (FIXED, REFILLS_REPLAY, RESETS_BEST) for name in env.marked(mark)}
-    assert marked == {*env.model_fields} - {"schedules", "step_seconds"}  # neither changes what is stored
+    assert marked == {*env.model_fields} - {"schedules", "step_seconds", "episode_steps"}  # none changes what is stored
 
 
 def test_files_of_the_users_are_neither_read_nor_deleted(train):

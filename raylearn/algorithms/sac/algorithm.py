@@ -96,8 +96,6 @@ def _for_xqc(facts: Facts) -> Defaults:
         "replay": {"samples_per_insert": 128},
         "demonstrations": {"fade_steps": facts.budget_steps},
     }
-    if facts.starts_trained:  # much noise would undo what it knows, and break the limits that a teacher keeps
-        defaults["sac"] |= {"target_entropy": -2.0, "initial_temperature": 0.0005}
-    else:
+    if not facts.starts_trained:
         defaults["replay"] |= {"warmup": within(128, facts.budget_steps / 25, 2000)}
     return defaults
