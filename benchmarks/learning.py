@@ -26,6 +26,7 @@ from raylearn.store.rows import read_rows
 
 RESULTS = ROOT / "benchmarks/results/learning.jsonl"
 INVENTORY = f"{ROOT}/benchmarks/inventory.py:Inventory"
+CALL_CENTRE = f"{ROOT}/examples/call_centre.py:CallCentre"
 HELD_OUT = {"first_episode": 9000, "held_out": ("env.kwargs.history=1",)}
 GAMES = ("breakout", "freeway")
 REWARD_FACTORS = {"small": 1e-4, "large": 1e4}
@@ -61,7 +62,8 @@ DEFAULTS = {
         for name, steps in {"dqn": 700_000, "ppo": 300_000, "a3c": 300_000}.items()
     },
     "doorkey-dqn": default("dqn", "MiniGrid-DoorKey-5x5-v0", 200_000),
-    "call-centre-dqn": default("dqn", f"{ROOT}/examples/call_centre.py:CallCentre", 150_000, seeds=3, episodes=50),
+    "call-centre-dqn-short": default("dqn", CALL_CENTRE, 150_000, seeds=3, episodes=50),
+    "call-centre-dqn": default("dqn", CALL_CENTRE, 500_000, seeds=3, episodes=50),
     "lunarlander-dqn": default("dqn", "LunarLander-v3", 150_000, seeds=3),
     "doorkey-ppo": default("ppo", "MiniGrid-DoorKey-5x5-v0", 100_000),
     "hopper-ppo": default("ppo", "Hopper-v5", 1_000_000, seeds=3),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import raylearn
-from tests.helpers import applied, fresh_mean, latest, rows
+from tests.helpers import applied, case, fresh_mean, latest, make_plan, rows
 
 ALGORITHMS = ["dqn", "a3c", "ppo", "impala"]
 

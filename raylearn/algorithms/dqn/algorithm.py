@@ -1,5 +1,7 @@
 """DQN's parts and defaults."""
 
+import math
+
 from raylearn.algorithms.base import Algorithm, Facts
 from raylearn.algorithms.dqn.loss import DQNLoss
 from raylearn.algorithms.dqn.settings import DQNSettings
@@ -23,6 +25,7 @@ _KERNEL = KernelReference("raylearn.algorithms.dqn.kernel:DQNKernel", checksum=2
 _ENVS = 16
 _BATCH_SIZE = 64
 _SEQUENCES = 16
+_MOST_PADDING_FACTOR = 4
 _FEWEST_STEPS_PER_SEQUENCE = 5000  # of the budget, so that a short run still makes many updates
 _BLOCK_BYTES = 32 << 20
 _BLOCKS = 50  # at least, so that a short run acts on what it has learned
@@ -54,7 +57,7 @@ class DQN(Algorithm[DQNSettings]):
     def defaults(self, settings: DQNSettings, facts: Facts) -> Defaults:
         own = _for_pictures(facts) if facts.has_images else _for_numbers(facts)
         if facts.is_recurrent:
-            own = layered(own, _for_sequences(settings, facts))
+            own = layered(own, _for_sequences(settings, facts, own["replay"]["samples_per_insert"]))
         workers = worker_count(facts, min(32, max(1, facts.cores if facts.is_slow else facts.cores - 3)))
         if facts.is_recurrent and not facts.workers:  # each sends to one shard
             workers = max(workers, facts.shards)
@@ -93,9 +96,15 @@ class DQN(Algorithm[DQNSettings]):
         return idle
 
 
-def _for_sequences(settings: DQNSettings, facts: Facts) -> Defaults:
-    sequences = within(2, facts.steps / _FEWEST_STEPS_PER_SEQUENCE, _SEQUENCES)
-    defaults: Defaults = {"learner": {"batch_size": sequences * settings.sequence_steps, "updates_per_call": 8}}
+def _for_sequences(settings: DQNSettings, facts: Facts, samples_per_insert: int) -> Defaults:
+    """Sizes count padding, which is most of a sequence where episodes are short. So a minibatch then has more sequences,
+    with room for episodes to grow to twice the length that the trial saw."""
+    factor = within(1, settings.sequence_steps / (2 * (facts.episode_steps or math.inf)), _MOST_PADDING_FACTOR)
+    sequences = factor * within(2, facts.steps / _FEWEST_STEPS_PER_SEQUENCE, _SEQUENCES)
+    defaults: Defaults = {
+        "learner": {"batch_size": sequences * settings.sequence_steps, "updates_per_call": 8},
+        "replay": {"samples_per_insert": factor * samples_per_insert},
+    }
     if not facts.has_images:
         defaults["model"] = {"hidden": [64]}
         defaults["learner"] |= {"lr": 2e-3}
