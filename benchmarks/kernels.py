@@ -33,9 +33,9 @@ class Noise(Frames):
 
 
 CASES = {
-    "64×64": ("CartPole-v1", ""),
+    "64×64": ("CartPole-v1", "model.layer_norm=false"),
     "with layer norm": ("CartPole-v1", "model.layer_norm=true"),
-    "with two streams of 64": ("CartPole-v1", "dqn.stream_width=64"),
+    "with two streams of 64": ("CartPole-v1", "dqn.stream_width=64 model.layer_norm=false"),
     "an LSTM of 64": ("CartPole-v1", "model.lstm=64"),
     "one-hot: Taxi": ("Taxi-v4", ""),
     "sparse: MinAtar, flattened": (breakout, "model.images=[]"),

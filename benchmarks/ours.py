@@ -64,13 +64,13 @@ class InlineLadder(Exploration):
 
 
 DQN = "rollout.workers=1 rollout.envs_per_worker=16 rollout.block_steps=1024 replay.samples_per_insert=16"
-DQN += " replay.warmup=1000 dqn.target_every=100 dqn.munchausen=false"
+DQN += " replay.warmup=1000 dqn.target_every=100 dqn.munchausen=false model.layer_norm=false"
 A3C = "algorithm=a3c rollout.envs_per_worker=8 a3c.rollout_steps=5 model.activation=tanh"
 PPO = "algorithm=ppo rollout.workers=2 rollout.envs_per_worker=8 ppo.rollout_steps=128"
 PPO += " ppo.epochs=10 learner.batch_size=64"
 RECURRENT = "model.lstm=64 model.hidden=[64] rollout.block_steps=1024 learner.batch_size=128"
 GRID = "model.conv=[[16,3,1]] model.hidden=[128] learner.batch_size=32 replay.samples_per_insert=8"
-GRID += " model.layer_norm=false dqn.double=false learner.updates_per_call=128 rollout.block_steps=512"
+GRID += " dqn.double=false learner.updates_per_call=128 rollout.block_steps=512"
 SAC = "algorithm=sac model.hidden=[256,256] learner.batch_size=256 replay.samples_per_insert=256 sac.n_step=1"
 SAC += " rollout.envs_per_worker=16 rollout.block_steps=64 replay.warmup=0"
 NATURE = "model.conv=[[32,8,4],[64,4,2],[64,3,1]] model.hidden=[512] model.normalize_images=false"

@@ -15,7 +15,7 @@ _BELL_CURVE_DEVIATIONS = 3
 
 
 # The values that keep stored weights and statistics meaningful, for settings that came after them.
-_EARLIER_MODEL = {"images": None, "normalize_images": False}
+_EARLIER_MODEL = {"images": None, "normalize_images": False, "layer_norm": False}
 _EARLIER_ENV = {"mask_key": None, "action_range": None}
 _SETTINGS_OF_VERSION_2: dict[str, dict[str, Any]] = {"env": _EARLIER_ENV, "model": {"normalize_images": False}}
 _SETTINGS_OF_VERSION_1: dict[str, dict[str, Any]] = {

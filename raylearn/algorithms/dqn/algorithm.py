@@ -97,7 +97,7 @@ class DQN(Algorithm[DQNSettings]):
 
 
 def _for_sequences(settings: DQNSettings, facts: Facts, samples_per_insert: int) -> Defaults:
-    """Sizes count padding, which is most of a sequence where episodes are short. So a minibatch then has more sequences,
+    """Sizes count padding, which is most of a sequence where episodes are short. A minibatch then has more sequences,
     with room for episodes to grow to twice the length that the trial saw."""
     factor = within(1, settings.sequence_steps / (2 * (facts.episode_steps or math.inf)), _MOST_PADDING_FACTOR)
     sequences = factor * within(2, facts.steps / _FEWEST_STEPS_PER_SEQUENCE, _SEQUENCES)
@@ -146,6 +146,8 @@ def _for_numbers(facts: Facts) -> Defaults:
     # Few steps are replayed more often, where that costs little beside the env.
     highest_ratio = 128 if facts.is_slow else 32 if facts.can_be_compiled else 16
     return {
+        # Without layer norm, a greedy policy can go round in a loop of overrated states for most of a run.
+        "model": {"layer_norm": not facts.is_recurrent},
         "learner": {"gamma": 0.995, "batch_size": _BATCH_SIZE, "updates_per_call": updates_per_call},
         "replay": {
             "samples_per_insert": within(16, _FEWEST_SAMPLES / facts.steps, highest_ratio),
