@@ -103,7 +103,7 @@ class Transitions(NamedTuple):
     """This is set while some rows are demonstrations whose actions should be preferred."""
     value_limit: Tensor | None = None
     """A scalar that no true value's size can reach, by the rewards seen so far."""
-    policy_weight: Tensor | None = None
+    policy_weight: Tensor = np.ones((), np.float32)
     """With critics: a scalar that is 0 while a policy that has imitated a teacher waits for them to fit, and else 1."""
 
     def take(self, sequences: Tensor, rows: Tensor) -> Self:

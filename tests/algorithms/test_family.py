@@ -129,9 +129,13 @@ def test_sac_counts_a_rare_disaster_in_any_units(train, unit):
 @pytest.mark.parametrize(
     ("env", "overrides", "message"),
     [
-        (matching("discrete"), ["algorithm=sac"], "sac needs continuous actions with finite bounds"),
-        (matching("mixed"), ["algorithm=sac"], "sac needs continuous actions with finite bounds"),
-        (matching("unbounded"), ["algorithm=sac"], "sac needs continuous actions with finite bounds"),
+        (matching("discrete"), ["algorithm=sac"], "sac needs continuous actions, but"),
+        (matching("mixed"), ["algorithm=sac"], "sac needs continuous actions, but"),
+        (
+            matching("unbounded"),
+            ["algorithm=sac", "env.action_range=null"],
+            "sac needs continuous actions with finite bounds",
+        ),
         (matching("box"), ["algorithm=sac", "model.lstm=4"], "no memory"),
         (toy("Bandit"), ["dqn.stream_width=4", "dqn.dueling=false"], "dqn.stream_width: needs dqn.dueling"),
         (toy("Bandit"), ["dqn.rescale_values=true", "learner.normalize_returns=true"], "one of the two"),
@@ -146,7 +150,7 @@ def test_what_cannot_work_is_refused(env, overrides, message):
 
 
 def test_a_setting_that_does_nothing_is_named(train, capsys):
-    train(toy("Bandit"), "stop.steps=200", "dqn.burn_in_steps=3", "dqn.munchausen_share=0.5")
+    train(toy("Bandit"), "stop.steps=200", "dqn.burn_in_steps=3", "dqn.munchausen=false", "dqn.munchausen_share=0.5")
     said = capsys.readouterr().err
     assert "dqn.burn_in_steps has no effect without model.lstm" in said
     assert "dqn.munchausen_share has no effect without dqn.munchausen" in said

@@ -21,7 +21,7 @@ BRIEF = {
 def refusal(algorithm, kind, strategy):
     is_discrete = kind not in ("box", "mixed")
     if algorithm == "sac" and kind != "box":
-        return "needs continuous actions with finite bounds"
+        return "needs continuous actions"
     if not is_discrete and (algorithm == "dqn" or strategy in DISCRETE_ONLY):
         return "needs discrete actions"
     if strategy in CONTINUOUS_ONLY and kind != "box":

@@ -96,9 +96,10 @@ def test_only_the_ended_envs_state_resets():
 
 
 ACTIONS = {"actor_critic": Matching.SPACES["mixed"], "twin_critic": Matching.SPACES["box"]}
+WITH_VALUE_WEIGHTS = {name: head for name, head in HEADS.items() if name != "categorical_critic"}
 
 
-@pytest.mark.parametrize(("head", "separate"), [*((name, 0) for name in HEADS), ("actor_critic", 1)])
+@pytest.mark.parametrize(("head", "separate"), [*((name, 0) for name in WITH_VALUE_WEIGHTS), ("actor_critic", 1)])
 def test_both_paths_start_from_the_same_weights(head, separate):
     actions = ACTIONS.get(head, spaces.Discrete(3))
     settings = ModelSettings(hidden=[5, 30], separate_value=bool(separate), initial_std=0.5)
@@ -115,7 +116,7 @@ def test_both_paths_start_from_the_same_weights(head, separate):
         assert 0.25 < narrowing.abs().max() <= 9**-0.5
 
 
-@pytest.mark.parametrize("head", [*HEADS.values(), QHead(True, quantiles=3, stream_width=5)], ids=repr)
+@pytest.mark.parametrize("head", [*WITH_VALUE_WEIGHTS.values(), QHead(True, quantiles=3, stream_width=5)], ids=repr)
 @pytest.mark.parametrize("settings", [{}, {"lstm": 4}, {"hidden": []}, {"layer_norm": True}, {"separate_value": True}])
 def test_rescaling_multiplies_the_values_and_leaves_a_policy_alone(head, settings):
     has_policy = not isinstance(head, QHead)

@@ -110,7 +110,7 @@ class TimingOut(Sign):
 
 def test_after_a_hang_no_further_episodes_are_played(train):
     TimingOut.hangs = 0
-    settings = ["stop.steps=200", "evaluation.env.kwargs.prize=2", "evaluation.episodes=2"]
+    settings = ["stop.steps=200", "evaluation.env.kwargs.prize=2", "evaluation.episodes=2", "stop.score=-1e9"]
     train(TimingOut, *settings)
     assert 0 < TimingOut.hangs < 5
 

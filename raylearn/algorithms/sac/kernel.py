@@ -126,7 +126,7 @@ class SACKernel(Kernel):
     _take_after: Callable[[np.ndarray], NetworkInputs]
 
     def hold(self, batch: Transitions, step: int) -> None:
-        assert batch.noise is not None and batch.policy_weight is not None
+        assert batch.noise is not None
         self._take_before = self.online.encoder.hold(batch.observations.leaves)
         self._take_after = self.online.encoder.hold(batch.next_observations.leaves)
         self._batch = _Batch(

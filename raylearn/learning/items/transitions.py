@@ -105,7 +105,6 @@ class SingleTransitions(Items):
             next_observations=Inputs.of(model, items["next_observations"]),
             weights=weights.astype(np.float32),
             noise=model.head.loss_noise(model.actions, len(weights), generator),
-            policy_weight=np.ones((), np.float32),
         )
 
     def limited(self, items: nest.Nest, reward_limit: float) -> nest.Nest:
