@@ -48,7 +48,6 @@ CASES = {
         for name, kwargs in SERVOS.items()
     },
     "year": Case(f"{CASE_ENVS}:Year", 100_000, episodes=1),
-    "year-ppo": Case(f"{CASE_ENVS}:Year", 100_000, ("algorithm=ppo",), episodes=1),
 }
 
 

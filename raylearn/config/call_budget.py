@@ -22,6 +22,7 @@ _USUAL_EPISODES = 10
 _USUAL_EVALUATION_STEPS = 50_000
 _FEW_EPISODES = 3
 _PARTS = 10
+_SHORTEST_PART_STEPS = 100
 _STEPS_BETWEEN_PARTS = 25_000
 
 
@@ -84,5 +85,6 @@ def _evaluations(
         count = within(2, whole / _FEW_EPISODES - early, most) if longest_steps else _USUAL_EPISODES
         episodes = within(1, whole / (count + early), _USUAL_EPISODES) if longest_steps else _FEW_EPISODES
     else:  # a few parts say little of a whole episode, so evaluations are rather few and broad
-        count, episodes = within(2, facts.budget_steps / _STEPS_BETWEEN_PARTS, most), _PARTS
+        count = within(2, facts.budget_steps / _STEPS_BETWEEN_PARTS, most)
+        episodes = within(1, steps / (count + early) / _SHORTEST_PART_STEPS, _PARTS)
     return count, episodes, None if needs_whole else max(1, int(steps / (count + early) / episodes))

@@ -12,8 +12,7 @@ from raylearn.learning.equations import projected
 from raylearn.models.model import Model, to_tensors
 from raylearn.models.normalized_layers import NormalizedLayer
 from raylearn.policy.onnx_export import export_onnx
-from tests.case_envs import Servo
-from tests.helpers import case, fresh_mean, latest, make_config, make_plan, resume
+from tests.helpers import case, fresh_mean, latest, make_config, make_plan, resume, toy
 
 SMALL = ["algorithm=sac", "sac.variant=xqc", "model.hidden=[32]", "learner.batch_size=64", "deterministic=true"]
 SMALL += ["evaluation.confirm_steps=0", "evaluation.sample=false"]
@@ -53,20 +52,12 @@ def test_it_learns_the_policy_and_its_known_value(trained):
     assert np.mean([policy.value([x, 0]) for x in (-0.5, 0, 0.5)]) == pytest.approx(1, abs=0.15)
 
 
-class Paid(Servo):
-    """Pays 1 at every step, until a time limit."""
-
-    length = None
-
-    def pay(self, action):
-        return 1.0
-
-
 def test_a_time_limit_is_not_the_end_of_the_world(train):
     overrides = ["stop.steps=1000", "replay.samples_per_insert=32", "learner.gamma=0.9", "sac.target_tau=0.2"]
-    overrides += ["learner.lr=0.02", "env.max_episode_steps=5", "evaluation.episodes=0"]
-    result = train({"id": Paid, "kwargs": {"low": -1, "high": 1}}, *SMALL, *overrides)
-    assert raylearn.load_policy(result.path, "latest").value([0, 0]) == pytest.approx(10, abs=0.5)
+    overrides += ["learner.lr=0.02", "evaluation.episodes=0"]
+    result = train({"id": toy("Limited"), "kwargs": {"continuous": True}}, *SMALL, *overrides)
+    policy = raylearn.load_policy(result.path, "latest")
+    assert policy.value(policy.make_env().reset()[0]) == pytest.approx(10, abs=0.5)
 
 
 def test_weights_keep_their_length_and_a_row_does_not_depend_on_its_batch(trained):
