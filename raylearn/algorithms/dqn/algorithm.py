@@ -99,8 +99,10 @@ class DQN(Algorithm[DQNSettings]):
 def _for_sequences(settings: DQNSettings, facts: Facts, samples_per_insert: int) -> Defaults:
     """Sizes count padding, which is most of a sequence where episodes are short. A minibatch then has more sequences,
     with room for episodes to grow to twice the length that the trial saw."""
-    factor = within(1, settings.sequence_steps / (2 * (facts.episode_steps or math.inf)), _MOST_PADDING_FACTOR)
-    sequences = factor * within(2, facts.steps / _FEWEST_STEPS_PER_SEQUENCE, _SEQUENCES)
+    affordable = facts.steps / _FEWEST_STEPS_PER_SEQUENCE
+    padding = settings.sequence_steps / (2 * (facts.episode_steps or math.inf))
+    factor = within(1, min(padding, affordable), _MOST_PADDING_FACTOR)
+    sequences = factor * within(2, affordable, _SEQUENCES)
     defaults: Defaults = {
         "learner": {"batch_size": sequences * settings.sequence_steps, "updates_per_call": 8},
         "replay": {"samples_per_insert": factor * samples_per_insert},
