@@ -45,7 +45,7 @@ def call_defaults(config: Config, facts: Facts, longest_steps: int | None, ways:
     """The sizes of demonstrations and evaluations. No episode should have more than `longest_steps`, if that is known.
     An evaluation plays each episode in so many `ways`, and `spent_calls` have gone into the trial and the search."""
     if not facts.is_slow:
-        return _for_cheap_steps(facts.episode_steps or 0, facts)
+        return _for_cheap_steps(facts)
     defaults: Defaults = {}
     calls = _EXTRA_SHARE * facts.budget_steps - spent_calls
     early_evaluations = int(facts.starts_trained)
@@ -66,7 +66,8 @@ def call_defaults(config: Config, facts: Facts, longest_steps: int | None, ways:
     return defaults
 
 
-def _for_cheap_steps(episode_steps: int, facts: Facts) -> Defaults:
+def _for_cheap_steps(facts: Facts) -> Defaults:
+    episode_steps = facts.episode_steps or 0
     if episode_steps * _USUAL_EPISODES <= _USUAL_EVALUATION_STEPS or facts.is_batched:
         return {}
     episodes = within(2, _USUAL_EVALUATION_STEPS / episode_steps, _USUAL_EPISODES)

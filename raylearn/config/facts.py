@@ -17,7 +17,6 @@ from raylearn.core.spaces import leaf_spaces
 from raylearn.envs.probe import EnvDescription
 from raylearn.envs.trial import TrialResult
 
-SLOW_STEP_SECONDS = 0.005
 _TELLING_TRIAL_STEPS = 500
 _YEAR_STEPS = 50_000
 _USUAL_STEPS_PER_SECOND = 10_000
@@ -54,7 +53,7 @@ def chosen_algorithm(config: Config, description: EnvDescription, ranges: Ranges
     if _has_continuous_actions(description):
         actions = ActionSpec(description.action_space, observations, joint=False, ranges=ranges)
         has_settings_for_ppo = bool(config.model.lstm or config.ppo.model_fields_set)
-        if _is_slow(config) and actions.is_bounded and not actions.sizes and not has_settings_for_ppo:
+        if config.env.is_costly and actions.is_bounded and not actions.sizes and not has_settings_for_ppo:
             return AlgorithmChoice(FRUGAL_ALGORITHM, "the env has continuous actions and costly steps")
         return AlgorithmChoice(GENERAL_ALGORITHM, f"{DEFAULT_ALGORITHM} cannot take continuous actions")
     try:
@@ -62,10 +61,6 @@ def chosen_algorithm(config: Config, description: EnvDescription, ranges: Ranges
     except TooManyActionsError:
         return AlgorithmChoice(GENERAL_ALGORITHM, f"{DEFAULT_ALGORITHM} cannot take so many combinations of actions")
     return None
-
-
-def _is_slow(config: Config) -> bool:
-    return (config.env.step_seconds or 0.0) > SLOW_STEP_SECONDS
 
 
 def default_steps(config: Config) -> int:
@@ -82,7 +77,7 @@ def facts_of(config: Config, description: EnvDescription, cores: int, trial: Tri
     outlasted_trial = not trial.has_ended and trial.episode_steps >= _TELLING_TRIAL_STEPS
     facts = Facts(
         steps=steps,
-        is_slow=_is_slow(config),
+        is_slow=config.env.is_costly,
         step_seconds=step_seconds,
         moving_share=moving_share,
         has_images=bool(observations.images),

@@ -9,7 +9,7 @@ from raylearn.algorithms.built_in import algorithm_class
 from raylearn.config.action_ranges import ActionRanges
 from raylearn.config.call_budget import search_calls, trial_calls
 from raylearn.config.defaults import FOR_ENV
-from raylearn.config.facts import SLOW_STEP_SECONDS, facts_of, with_images
+from raylearn.config.facts import facts_of, with_images
 from raylearn.config.held_out import blaming_evaluation, evaluation_env
 from raylearn.config.limits import check_space_sizes
 from raylearn.config.schema import Config
@@ -27,6 +27,7 @@ from raylearn.envs.constructing import EnvIdentity
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.opening import EnvOptions, open_envs
 from raylearn.envs.probe import QUICK_SECONDS, probe
+from raylearn.envs.settings import SLOW_STEP_SECONDS
 from raylearn.envs.trial import Trial, TrialResult
 from raylearn.rollout.task import RolloutSettings
 

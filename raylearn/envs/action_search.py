@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from raylearn.core import nest
 from raylearn.core.actions import UNBOUNDED_FROM, ActionSpec
 from raylearn.core.errors import ContractError, EnvError
 from raylearn.core.observations import ObservationSpec
@@ -96,7 +97,7 @@ class ActionSearch:
             outcomes.append(at_rest)
             for each in sizes[1:]:
                 played = [self._play(envs, each, seed, length) for seed, length in enumerate(lengths)]
-                outcomes.append(_joined(played))
+                outcomes.append(nest.concatenate(played))
                 if _has_overshot(*outcomes):
                     break
         except ContractError:
@@ -115,7 +116,7 @@ class ActionSearch:
             outcome = self._play(envs, sizes, seed, most)
             lengths.append(min(most, 2 * math.ceil(outcome.is_played.sum() / envs.slots)))
             played.append(_Outcome(*(column[: lengths[-1] * envs.slots] for column in outcome)))
-        return lengths, _joined(played)
+        return lengths, nest.concatenate(played)
 
     def _play(self, envs: BatchEnv, sizes: np.ndarray, seed: int, length: int) -> _Outcome:
         actions, (low, high), generator = (
@@ -140,10 +141,6 @@ class ActionSearch:
             if not (goes_on := goes_on & ~(step.terminated | step.truncated)).any():
                 break
         return _Outcome(rewards.ravel(), features.reshape(rewards.size, width), is_played.ravel())
-
-
-def _joined(outcomes: list[_Outcome]) -> _Outcome:
-    return _Outcome(*map(np.concatenate, zip(*outcomes)))
 
 
 def _upsides(at_rest: _Outcome, tried: tuple[_Outcome, ...]) -> np.ndarray:

@@ -22,6 +22,7 @@ from raylearn.core.settings import (
 )
 
 AUTO = "auto"
+SLOW_STEP_SECONDS = 0.005
 _LARGEST_REWARD = 1e30  # so that sums of rewards stay finite in float32
 
 
@@ -117,6 +118,10 @@ class EnvSettings(Settings):
             raise ValueError(
                 "should be [low, high] in finite numbers, or a list of such a pair or null for each entry"
             ) from None
+
+    @property
+    def is_costly(self) -> bool:
+        return (self.step_seconds or 0.0) > SLOW_STEP_SECONDS
 
     @property
     def observes_previous(self) -> bool:

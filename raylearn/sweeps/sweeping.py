@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from raylearn.config.checks import check_budget
-from raylearn.config.facts import SLOW_STEP_SECONDS
 from raylearn.config.held_out import evaluation_env
 from raylearn.config.placement import reserved_gpus, wants_free_gpu
 from raylearn.config.planning import Planner
@@ -69,8 +68,8 @@ def run_sweep(search: Search, seeds: int, episodes: int | None, stops_early: boo
         raise InputError("a sweep needs a folder for its runs: set output")
     if stops_early and not all(each.config.stop.steps and each.config.evaluation.episodes for each in settings):
         raise InputError("--early-stop compares evaluations at equal steps, so it needs stop.steps and evaluation")
-    if (step_seconds := first.env.step_seconds or 0.0) > SLOW_STEP_SECONDS:
-        episodes = episodes or _COSTLY_EPISODES
+    if first.env.is_costly:
+        episodes, step_seconds = episodes or _COSTLY_EPISODES, first.env.step_seconds
         log.info(
             "Ranking adds %d whole episodes to each run, at %g s a step; --episodes sets that", episodes, step_seconds
         )

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
-from raylearn.config.facts import SLOW_STEP_SECONDS
 from raylearn.config.planning import ResolvedConfig
+from raylearn.core import plugins
 from raylearn.core.interfaces import State
 from raylearn.core.logging import log, number
+from raylearn.envs.atari import describe_atari
 from raylearn.learning.demonstrations import FUNCTION_STEPS
 
 _SATURATED = 0.6
@@ -21,9 +22,9 @@ def announce_cost(resolved: ResolvedConfig, saved: State | None) -> None:
     """On a costly env: how long the run will take, and whether its evaluations see whole episodes."""
     config, rollout = resolved.config, resolved.config.rollout
     step_seconds, stop, evaluation = config.env.step_seconds or 0.0, config.stop, config.evaluation
-    if step_seconds > SLOW_STEP_SECONDS and stop.steps is None and stop.seconds is None:
+    if config.env.is_costly and stop.steps is None and stop.seconds is None:
         log.info("A step takes %g s, and the run has no end but stop.score", step_seconds)
-    elif step_seconds > SLOW_STEP_SECONDS:
+    elif config.env.is_costly:
         steps = max(0, (stop.steps or math.inf) - (saved["steps"] if saved else 0))
         at_once = (1 if config.runtime == "local" else rollout.workers) * resolved.plan.task.env_options.processes
         steps = round(min(steps, at_once * (stop.seconds or math.inf) / step_seconds))
@@ -43,6 +44,25 @@ def announce_cost(resolved: ResolvedConfig, saved: State | None) -> None:
             "Evaluations play only the first %s steps of each episode (evaluation.part_steps)",
             f"{evaluation.part_steps:,}",
         )
+
+
+def announce_start(resolved: ResolvedConfig, saved: State | None, path: str) -> None:
+    task = resolved.plan.task
+    log.info(
+        "%s %s on %s: workers %d, envs per worker %d, path %s",
+        f"Resuming from step {saved['steps']:,}:" if saved else "Training",
+        plugins.name_of(resolved.config.algorithm),
+        task.env.name,
+        task.rollout.workers,
+        task.rollout.envs_per_worker,
+        path,
+    )
+    if task.env.is_atari:
+        log.info(describe_atari(task.env.settings))
+    for notice in resolved.notices:
+        log.info("%s", notice)
+    if resolved.plan.learner.device == "auto" and "cuda" not in path:
+        log.warning("The learner was given a GPU that its PyTorch cannot use, so it trains on the CPU")
 
 
 def _advice(summary: dict[str, Any], advice: Mapping[str, str], is_local: bool) -> list[str]:

@@ -15,17 +15,15 @@ from raylearn.config.schema import Config
 from raylearn.core import plugins
 from raylearn.core.calls import Placement, Runtime
 from raylearn.core.errors import InputError, SettingError, StorageError
-from raylearn.core.interfaces import State
 from raylearn.core.logging import log, show_messages
 from raylearn.core.machine import keeping_directory
 from raylearn.core.variables import substituted
 from raylearn.dataflow.actor_group import ActorGroup
-from raylearn.envs.atari import describe_atari
 from raylearn.learning.demonstrations import Demonstrations
 from raylearn.rollout.evaluator import Merit
 from raylearn.store.remote import OutageError
 from raylearn.store.run_folder import RunFolder
-from raylearn.training.announcements import announce_cost, closing_warnings, closing_words
+from raylearn.training.announcements import announce_cost, announce_start, closing_warnings, closing_words
 from raylearn.training.callbacks import Callback
 from raylearn.training.driver import Training
 from raylearn.training.preparing import Preparation, describe_settings, prepare, with_action_ranges
@@ -93,7 +91,7 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume, mo
             resume_state.clear_stale(folder.checkpoints)
             output = resolved.stored_config["output"] if ("output",) in config.references else folder.public_location
             folder.write_config({**resolved.stored_config, "output": output})
-            _announce(resolved, resume_state.saved, training.flow.learner_path)
+            announce_start(resolved, resume_state.saved, training.flow.learner_path)
             summary = training.run(started_at)
         log.info(closing_words(summary, str(folder.location), resolved.parts.advice, config.runtime == "local"))
         for warning in closing_warnings(summary):
@@ -217,22 +215,3 @@ def _explaining_storage_errors(folder: RunFolder) -> Iterator[None]:
         if folder.checkpoints.has_any():
             raise StorageError(f"{error}. The checkpoints from before, in {folder.location}, are intact") from error
         raise StorageError(f"{error}. No checkpoint was saved; make room there, or set another output") from error
-
-
-def _announce(resolved: ResolvedConfig, saved: State | None, path: str) -> None:
-    task = resolved.plan.task
-    log.info(
-        "%s %s on %s: workers %d, envs per worker %d, path %s",
-        f"Resuming from step {saved['steps']:,}:" if saved else "Training",
-        plugins.name_of(resolved.config.algorithm),
-        task.env.name,
-        task.rollout.workers,
-        task.rollout.envs_per_worker,
-        path,
-    )
-    if task.env.is_atari:
-        log.info(describe_atari(task.env.settings))
-    for notice in resolved.notices:
-        log.info("%s", notice)
-    if resolved.plan.learner.device == "auto" and "cuda" not in path:
-        log.warning("The learner was given a GPU that its PyTorch cannot use, so it trains on the CPU")

@@ -23,10 +23,9 @@ class XQCLoss(TransitionLoss[SACSettings]):
         alpha = self.settings.initial_temperature * next_prediction.temperature_factor ** (1 / _TEMPERATURE_SLOWNESS)
 
         # Replayed and fresh actions differ, so each critic is normalized by the statistics of both (Bhatt et al. 2024).
-        log_p_tm1 = online.return_logits(batch.observations, batch.actions, (batch.next_observations, a_t)).log_softmax(
-            2
-        )
-        p_t = target.return_logits(batch.next_observations, a_t, (batch.observations, batch.actions)).softmax(2)
+        replayed, fresh = (batch.observations, batch.actions), (batch.next_observations, a_t)
+        log_p_tm1 = online.return_logits(*replayed, beside=fresh).log_softmax(2)
+        p_t = target.return_logits(*fresh, beside=replayed).softmax(2)
         atoms = return_atoms(p_t)
         lower_p_t = p_t.take_along_dim((p_t @ atoms).argmin(1)[:, None, None], 1)[:, 0]
         # The bonus averages 0, so it takes up none of the atoms' range, and pays nothing for a longer or shorter life.
