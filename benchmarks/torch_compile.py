@@ -10,8 +10,9 @@ from tasks import rate
 
 from raylearn.core.machine import reuse_freed_memory
 from raylearn.models.heads import QHead
-from raylearn.models.model import Model, to_tensors
+from raylearn.models.model import Model
 from raylearn.models.spec import ModelSettings, ModelSpec
+from raylearn.models.tensors import to_tensors
 
 MODELS = {
     "the Nature CNN, batch 32": (spaces.Box(0, 255, (4, 84, 84), np.uint8), [512], 32),

@@ -36,7 +36,7 @@ def check_combinations(config: Config, plan: Plan) -> None:
         (
             "model.normalize_observations",
             model.normalize_observations,
-            observations.numbers and not model.encoder,
+            observations.has_numbers and not model.encoder,
             "applies to numeric leaves that are no images, under the built-in encoder; there are none",
         ),
         (
@@ -62,6 +62,12 @@ def check_combinations(config: Config, plan: Plan) -> None:
             config.env.schedules,
             rollout.vector != "native" or plan.task.env.is_batched,
             "cannot reach into a native vector env",
+        ),
+        (
+            "env.previous_action",
+            config.env.previous_action,
+            not model.choose_from,
+            "would be a row's number, which means nothing to model.choose_from; mark that row by a feature",
         ),
         ("model.encoder_kwargs", model.encoder_kwargs, model.encoder, "needs model.encoder"),
         ("rollout.processes", rollout.processes, is_hosted, needs_host),

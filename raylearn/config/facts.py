@@ -12,7 +12,8 @@ from raylearn.algorithms.sizing import within
 from raylearn.config.schema import DEFAULT_STEPS, Config
 from raylearn.core.actions import ActionSpec, Ranges, TooManyActionsError
 from raylearn.core.errors import SettingError, suggest
-from raylearn.core.observations import ObservationSpec, looks_like_grid, looks_like_picture
+from raylearn.core.leaves import looks_like_grid, looks_like_picture
+from raylearn.core.observations import ObservationSpec
 from raylearn.core.spaces import leaf_spaces
 from raylearn.envs.probe import EnvDescription
 from raylearn.envs.trial import TrialResult
@@ -25,9 +26,14 @@ _USUAL_MOST_WORKERS = 8
 _FEWEST_STEPS_PER_ENV = 4000
 
 
+def leaves_by_shape(config: Config, description: EnvDescription) -> ObservationSpec:
+    """The model's inputs, if all that have an image's axes were images."""
+    return config.model.model_copy(update={"images": None}).packer(description).observations
+
+
 def with_images(config: Config, description: EnvDescription) -> Config:
     """With `model.images` checked, or else chosen."""
-    model, by_shape = config.model, ObservationSpec(description.observation_space)
+    model, by_shape = config.model, leaves_by_shape(config, description)
     if model.conv is None and model.residual is None:
         images = [*filter(looks_like_picture, by_shape.images)] or filter(looks_like_grid, by_shape.images)
         model = model.with_defaults(images=[leaf.name for leaf in images])
@@ -71,7 +77,7 @@ def default_steps(config: Config) -> int:
 def facts_of(config: Config, description: EnvDescription, cores: int, trial: TrialResult) -> Facts:
     step_seconds, moving_share = config.env.step_seconds or 0.0, 0.0 if config.deterministic else trial.moving_share
     rollout, model, stop = config.rollout, config.model, config.stop
-    observations = ObservationSpec(description.observation_space, model.images)
+    observations = model.packer(description).observations
     timed_steps = stop.seconds and stop.seconds * _USUAL_STEPS_PER_SECOND * within(1, rollout.envs_per_worker / 100, 10)
     steps = math.ceil(min(filter(None, (stop.steps, timed_steps)), default=default_steps(config)))
     outlasted_trial = not trial.has_ended and trial.episode_steps >= _TELLING_TRIAL_STEPS
@@ -85,8 +91,11 @@ def facts_of(config: Config, description: EnvDescription, cores: int, trial: Tri
         has_plain_convolutions=bool(observations.images) and not model.encoder and not model.residual,
         has_own_encoder=bool(model.encoder),
         pixels=sum(leaf.size for leaf in observations.images),
-        can_standardize=bool(observations.numbers) and not model.encoder,
+        can_standardize=observations.has_numbers and not model.encoder,
         feature_width=observations.feature_width,
+        has_sets=bool(observations.sets),
+        picks_row=bool(model.choose_from),
+        set_bytes=trial.set_bytes,
         has_continuous_actions=_has_continuous_actions(description),
         is_recurrent=bool(model.lstm),
         can_be_compiled=model.can_be_compiled(observations),

@@ -5,11 +5,12 @@ from typing import Any
 
 from raylearn.algorithms.base import Facts
 from raylearn.config.action_ranges import ActionRanges
-from raylearn.config.facts import AlgorithmChoice
+from raylearn.config.facts import AlgorithmChoice, leaves_by_shape
 from raylearn.config.schema import Config
 from raylearn.core import nest, plugins
 from raylearn.core.errors import SettingError
 from raylearn.core.observations import ObservationSpec
+from raylearn.core.padding import choosable_leaves, own_name
 from raylearn.core.serialization import PRIVATE_URI, can_be_copied, decode, find_unsaved
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.probe import EnvDescription
@@ -48,10 +49,11 @@ def length_notices(config: Config, written: Config, facts: Facts) -> list[str]:
 def env_notices(config: Config, written: Config, description: EnvDescription) -> list[str]:
     notices = []
     if "images" not in written.model.model_fields_set and config.model.images is not None and not config.model.encoder:
-        for leaf in ObservationSpec(description.observation_space).images:
+        for leaf in leaves_by_shape(config, description).images:
             if leaf.name not in config.model.images:
                 cure = "list it in model.images for convolutions"
                 notices.append(f"{leaf.name!r} {leaf.space.shape} is read as numbers, not as a picture; {cure}")
+    notices += choice_notices(config, description)
     if description.text_leaves:
         names = ", ".join(nest.path_name(path, "observation") for path in description.text_leaves)
         notices.append(f"The policy cannot read text, so it does not see: {names}")
@@ -60,6 +62,18 @@ def env_notices(config: Config, written: Config, description: EnvDescription) ->
         state = "on" if getattr(getattr(config, section), setting) else "off"
         notices.append(f"{wrapper.__name__} is left out of the env, and {section}.{setting} is {state} in its place")
     return notices
+
+
+def choice_notices(config: Config, description: EnvDescription) -> list[str]:
+    """Says so if the actions may stand for the rows of just one leaf."""
+    leaves = choosable_leaves(
+        ObservationSpec(description.observation_space, config.model.images), description.action_space
+    )
+    if config.model.choose_from or config.model.encoder or len(leaves) != 1:
+        return []
+    name = own_name(leaves[0])
+    gain = "which learns far sooner and plays on any number of rows"
+    return [f"If an action picks a row of {name!r}, set model.choose_from={name}, {gain}"]
 
 
 def normalizer_warnings(description: EnvDescription) -> list[str]:

@@ -100,7 +100,7 @@ def upgraded_tensors(state: State, version: int) -> State:
     return {
         "contest": None,
         **state,
-        "learner": {**learner, "returns": {"largest_return": 0.0, **learner["returns"]}},
+        "learner": {"has_telling_mask": False, **learner, "returns": {"largest_return": 0.0, **learner["returns"]}},
         "model": {
             "head_options": {},
             "action_range": None,

@@ -31,7 +31,6 @@ from raylearn.core import plugins
 from raylearn.core.calls import Placement
 from raylearn.core.errors import SettingError, blaming
 from raylearn.core.machine import usable_cores
-from raylearn.core.observations import ObservationSpec
 from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST, Settings
 from raylearn.envs.wrappers import NORMALIZERS
 from raylearn.exploration.base import Exploration, strategy_class
@@ -109,7 +108,9 @@ class Planner:
             config=config,
             plan=plan,
             parts=parts,
-            evaluation_task=replace(task, env=survey.evaluation_env),
+            evaluation_task=replace(
+                task, env=survey.evaluation_env, model=task.model.in_spaces(survey.evaluation_description)
+            ),
             env_attributes=self.description.attributes,
             longest_episode_steps=survey.longest_episode_steps,
             own_section=self._algorithm.section,
@@ -145,7 +146,7 @@ class Planner:
         defaults = layered({"evaluation": evaluation}, by_cost)
         if self._env.is_atari and self._env.settings.clip_rewards:  # Atari's preprocessing has set the rewards' scale
             defaults["learner"] = {"normalize_returns": False}
-        images = ObservationSpec(self.description.observation_space, self._given.model.images).images
+        images = self._given.model.packer(self.description).observations.images
         for wrapper in self.description.replaced:
             section, name = NORMALIZERS[wrapper].split(".")
             if section != "model" or facts.can_standardize:
@@ -200,6 +201,13 @@ class Planner:
             idle["demonstrations"] = "without demonstrations.source"
         if config.evaluation.env and not config.evaluation.episodes:
             idle["evaluation.env"] = "on training, with evaluation.episodes at 0"
+        sets = config.model.packer(self.description).observations.sets if not config.model.encoder else []
+        has_graph = any(leaf.layout.edges for leaf in sets)
+        for name, applies in {"set_encoder": sets, "row_width": sets, "message_rounds": has_graph}.items():
+            if not applies and name in config.model.model_dump(exclude_defaults=True):
+                idle[f"model.{name}"] = (
+                    f"without a {'graph' if name == 'message_rounds' else 'set'} under the built-in encoder"
+                )
         atari = config.env.atari.model_copy(update={"fire_first": False})
         if atari.preprocess and not self._env.is_atari and _is_changed(atari):
             idle["env.atari"] = f"on {self._env.name}"

@@ -12,19 +12,20 @@ from raylearn.config.defaults import FOR_ENV
 from raylearn.config.facts import facts_of, with_images
 from raylearn.config.held_out import blaming_evaluation, evaluation_env
 from raylearn.config.limits import check_space_sizes
+from raylearn.config.notices import choice_notices
 from raylearn.config.schema import Config
 from raylearn.core.actions import ActionSpec
-from raylearn.core.errors import SettingError, blaming
+from raylearn.core.errors import SettingError, TrainingError, blaming
 from raylearn.core.interfaces import LONG_EPISODE_STEPS
 from raylearn.core.logging import log
 from raylearn.core.machine import keeping_directory, usable_cores
 from raylearn.core.observations import ObservationSpec
+from raylearn.core.packer import Packer
 from raylearn.core.seeding import OwnGenerators
-from raylearn.core.spaces import different_space
 from raylearn.core.watchdog import watching_for_hangs
 from raylearn.envs.action_search import ActionSearch
 from raylearn.envs.constructing import EnvIdentity
-from raylearn.envs.factory import EnvFactory
+from raylearn.envs.factory import SETS_CANNOT_BE_STACKED, EnvFactory
 from raylearn.envs.opening import EnvOptions, open_envs
 from raylearn.envs.probe import QUICK_SECONDS, probe
 from raylearn.envs.settings import SLOW_STEP_SECONDS
@@ -40,6 +41,8 @@ class EnvSurvey:
     @keeping_directory()
     def __init__(self, written: Config) -> None:
         self.written, algorithm = written, algorithm_class(written.algorithm)  # refused before the env is made
+        if written.env.frame_stack > 1 and (written.model.sets or written.model.choose_from):
+            raise SettingError("env.frame_stack", SETS_CANNOT_BE_STACKED)
         atari = written.env.atari.with_defaults(fire_first=written.rollout.vector == "native")
         self.env = EnvFactory(written.env.model_copy(update={"atari": atari}))
         self.description = probe(self.env, EnvIdentity(), written.start_seconds)
@@ -48,10 +51,10 @@ class EnvSurvey:
             actions = ActionSpec(self.description.action_space, spec, joint=False)
         check_space_sizes(spec, actions)
         self.ranges = ActionRanges.before_any_step(written.env, self.description)
+        self._config = with_images(written, self.description).model_copy(update={"env": self.env.settings})
         self.evaluation_env, self.evaluation_description = self.env, self.description
         if written.evaluation.env:
             self._probe_evaluation_env()
-        self._config = with_images(written, self.description).model_copy(update={"env": self.env.settings})
         for_env = ["model.images", *(["env.frame_stack", "env.clip_rewards"] if self.env.is_atari else [])]
         self.sources = dict.fromkeys(for_env, FOR_ENV)
         if copies := self.description.batched_copies:
@@ -97,7 +100,12 @@ class EnvSurvey:
         options = EnvOptions(rollout.local_backend, 1 if shares_process else copies, config.faults.timeout_seconds)
         identities = rollout.identities(0, copies, config.seed)
         trial = Trial(self.env, identities, options, *self._specs(), self._further_calls)
-        return self.take(trial.run(config.start_seconds))
+        try:
+            return self.take(trial.run(config.start_seconds))
+        except TrainingError as error:  # the env may have been given an action for a row that it does not have
+            if not (notices := choice_notices(config, self.description)):
+                raise
+            raise TrainingError(f"{error}. {notices[0]}") from error
 
     def take(self, trial: TrialResult) -> TrialResult:
         """Fills in what a trial has measured, where the user has not stated it."""
@@ -126,9 +134,11 @@ class EnvSurvey:
             self.ranges = self.ranges.from_search(search, most_calls)
         self.search_calls = search.step_calls
 
-    def _specs(self) -> tuple[ObservationSpec, ActionSpec]:
-        spec = ObservationSpec(self.description.observation_space, self._config.model.images)
-        return spec, ActionSpec(self.description.action_space, spec, joint=False, ranges=self.ranges.as_setting)
+    def _specs(self) -> tuple[Packer, ActionSpec]:
+        packer = self._config.model.packer(self.description)
+        return packer, ActionSpec(
+            self.description.action_space, packer.observations, joint=False, ranges=self.ranges.as_setting
+        )
 
     def _with_step_seconds(self, measured: float) -> Config:
         if self._config.env.step_seconds is not None or self._config.deterministic:
@@ -161,7 +171,7 @@ class EnvSurvey:
         with blaming_evaluation():
             self.evaluation_env = EnvFactory(settings)
             self.evaluation_description = probe(self.evaluation_env, EnvIdentity(), self.written.start_seconds)
-        if mismatch := different_space(self.evaluation_description, self.description):
+        if mismatch := self._config.model.misfit(self.evaluation_description, self.description):
             raise SettingError("evaluation.env", "has the {} space {}, but the training env has {}".format(*mismatch))
 
 

@@ -8,7 +8,8 @@ from gymnasium import spaces
 
 from raylearn.core import nest
 from raylearn.core.errors import InputError
-from raylearn.core.observations import Leaf, Observations, ObservationSpec
+from raylearn.core.leaves import Leaf
+from raylearn.core.observations import Observations, ObservationSpec
 from raylearn.core.spaces import categories, leaf_spaces, mirror
 
 MAX_JOINT_ACTIONS = 4096
@@ -95,8 +96,9 @@ class ActionSpec:
         self.model_space = seen[0] if len(seen) == 1 else spaces.Tuple(seen)
 
         self.masks = _in_order_of(space, observations.masks)
+        self._legal_rows = observations.legal_rows
         mask_width = sum(leaf.size for leaf in observations.masks)
-        if self.masks and mask_width != sum(self.env_sizes):
+        if self.masks and self._legal_rows is None and mask_width != sum(self.env_sizes):
             raise InputError(
                 f"action_mask has {mask_width} entries, but {space} has {sum(self.env_sizes)} choices; "
                 "a mask needs one entry for each choice of each discrete action"
@@ -180,6 +182,9 @@ class ActionSpec:
         observations, everything is."""
         if not self.masks:
             return None
+        if self._legal_rows is not None:
+            rows, _, actions = self._legal_rows.layout.unpack(observations[self._legal_rows.name])
+            return rows.flags(actions) | (rows.counts == 0)[:, None]
         parts = [observations[leaf.name] for leaf in self.masks]
         legal = np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1) != 0
         legal |= np.repeat(~np.logical_or.reduceat(legal, self._firsts, axis=1), self.env_sizes, axis=1)

@@ -67,6 +67,8 @@ class NormalizerStats(NamedTuple):
     exploration: State | None
     episodes: int = 0
     """How many episodes have ended."""
+    has_telling_mask: bool = False
+    """Where the action picks a row: whether the env's mask has said more than which rows exist."""
 
 
 LONG_EPISODE_STEPS = 1000

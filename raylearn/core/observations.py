@@ -1,128 +1,132 @@
 """How observations are laid out between the environment and the model."""
 
-import math
-from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Any, Literal
+import copy
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from raylearn.core import nest
 from raylearn.core.errors import InputError
-from raylearn.core.spaces import categories, leaf_spaces, mirror
+from raylearn.core.leaves import Fault, FeatureSpec, Leaf, describe_leaf
+from raylearn.core.sets import Rows, SetLayout, Table
+from raylearn.core.spaces import PackedSet, leaf_spaces, mirror
 
 Observations = dict[str, np.ndarray]
-"""A batch of observations: one array per leaf of the space, by the leaf's name, in the leaf's dtype."""
+"""A batch of observations: one array per leaf of the space, by the leaf's name, in the leaf's dtype. For a set or a
+graph that is an array of objects: the env's own values at first, and bytes once a `Packer` has packed them."""
 
 MASK_KEY = "action_mask"
 NOT_FLAGS = "a mask should hold 1 or True for each legal action, and 0 or False for each other"
-_SMALLEST_PICTURE_SIDE = 20
-_SMALLEST_GRID_SIDE = 8
-_BRIGHTEST_PIXELS = (1, 255, 65_535)
 
 
-@dataclass(frozen=True)
-class Leaf:
-    path: nest.Path
-    space: Any
-    name: str
-    kind: Literal["numbers", "categories", "image"]
-    scale: float
-    """Brings bytes and pixels to [0, 1]."""
+@dataclass(frozen=True, eq=False)
+class SetLeaf(Leaf):
+    """A `Sequence`, a `Graph` or a `PackedSet`."""
+
+    @cached_property
+    def layout(self) -> SetLayout:
+        return SetLayout(self.space, self.name)
 
     @property
-    def width(self) -> int:
-        return int(categories(self.space)[0].sum()) if self.kind == "categories" else self.size
+    def shape(self) -> tuple[int, ...]:
+        return ()
 
     @property
-    def size(self) -> int:
-        return math.prod(self.space.shape)
+    def dtype(self) -> np.dtype:
+        return np.dtype(object)
 
-    def conform(self, value: Any, rows: tuple[int, ...] = ()) -> np.ndarray:
-        """A copy of one observation's leaf, or a batch's. Lists, scalars, other dtypes and axes of length 1 do."""
-        given = np.asarray(value)
-        if given.dtype.kind not in "biuf":
-            given = np.array([float(entry) for entry in given.flat]).reshape(given.shape)
-        with np.errstate(invalid="ignore", over="ignore"):
-            array = given.astype(self.space.dtype)
-        if array.dtype.kind != "f" and given.dtype != array.dtype and (changed := array != given).any():
-            raise ValueError(f"holds {given[changed].flat[0]:g}, which its space's dtype {array.dtype} cannot hold")
-        if [n for n in array.shape if n != 1] != [n for n in (*rows, *self.space.shape) if n != 1]:
-            raise ValueError(f"has shape {array.shape}, but its space has shape {self.space.shape}")
-        return array.reshape((*rows, *self.space.shape))
+    @property
+    def bytes_each(self) -> int:
+        """The least that a set with a row takes."""
+        return super().bytes_each + self.layout.rows.record.itemsize
 
+    def blank(self, count: int) -> np.ndarray:
+        if isinstance(self.space, PackedSet):
+            return self.layout.pack_empty(count, self.space.places)
+        return np.fromiter([self.layout.empty_value()] * count, object, count)
 
-def looks_like_picture(leaf: Leaf) -> bool:
-    """It has an image's axes, is too large to be a game's board, and its entries have the range of pixels."""
-    space = leaf.space
-    if not _has_image_axes(space) or not isinstance(space, spaces.Box):
-        return False
-    sides = space.shape[1:3] if len(space.shape) == 4 else sorted(space.shape)[-2:]
-    has_pixel_range = (space.low >= -1).all() and (space.high == space.high.flat[0]).all()
-    return min(sides) >= _SMALLEST_PICTURE_SIDE and bool(has_pixel_range) and space.high.flat[0] in _BRIGHTEST_PIXELS
+    def conform(self, value: Any, rows: tuple[int, ...] = ()) -> Any:
+        """A copy of the value, or an array of copies. What is in them is checked when they are packed."""
+        if not rows:
+            return copy.deepcopy(value)
+        if len(value) != rows[0] or isinstance(value, dict | spaces.GraphInstance):
+            raise ValueError(f"should be a tuple with a {type(self.space).__name__}'s value for each of the batch")
+        return np.fromiter(map(copy.deepcopy, value), object, rows[0])
 
-
-def looks_like_grid(leaf: Leaf) -> bool:
-    """Planes of flags, with room for the same pattern in many places."""
-    space = leaf.space
-    if len(space.shape) != 3 or space.dtype.kind == "f":
-        return False
-    are_flags = isinstance(space, spaces.MultiBinary) or (space.low.min() == 0 and space.high.max() == 1)
-    return are_flags and sorted(space.shape)[1] >= _SMALLEST_GRID_SIDE and max(space.shape) < _SMALLEST_PICTURE_SIDE
+    def find_fault(self, values: np.ndarray) -> Fault | None:
+        if isinstance(self.space, PackedSet):
+            return None
+        sets = self.layout.read(values)
+        return sets if isinstance(sets, Fault) else self.layout.find_fault(sets)
 
 
-def _is_bytes(space: Any) -> bool:
-    return space.dtype == np.uint8 and isinstance(space, spaces.Box) and space.high.max() == 255
-
-
-def _has_image_axes(space: Any) -> bool:
-    sides = sorted(space.shape)
-    return (
-        (len(sides) == 2 and _is_bytes(space) and sides[0] >= 8)
-        or (len(sides) == 3 and sides[1] >= 3)
-        or (len(sides) == 4 and min(space.shape[1:3]) >= 3 and space.shape[3] <= 4)
-    )
-
-
-def _describe_leaf(path: nest.Path, space: Any, images: Collection[str] | None) -> Leaf:
+def _describe(path: nest.Path, space: Any, images: Collection[str] | None, any_length: Collection[str]) -> Leaf:
     name = nest.path_name(path, "observation")
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return Leaf(path, space, name, "categories", 1.0)
-    is_image = _has_image_axes(space) if images is None else name in images
-    brightest = 255 if _is_bytes(space) else 1
-    if images and is_image and isinstance(space, spaces.Box) and space.high.max() in _BRIGHTEST_PIXELS:
-        brightest = int(space.high.max())
-    return Leaf(path, space, name, "image" if is_image else "numbers", 1 / brightest)
+    if isinstance(space, spaces.Sequence | spaces.Graph | PackedSet):
+        return SetLeaf(path, space, name, "set")
+    return replace(describe_leaf(path, space, name, images), has_any_length=name in any_length)
 
 
-class ObservationSpec:
-    """The leaves of an observation space. Those that are no images join into one vector of features:
-    the numbers first, then a one-hot code for each category. An action mask is no input to the model,
-    unless there is nothing else. `images` names leaves; without it, all that have an image's axes are images."""
+class ObservationSpec(FeatureSpec):
+    """The leaves of an observation space. Those that are neither images nor sets join into one vector of features.
+    An action mask is no input to the model, unless there is nothing else. `images` names leaves; without it, all that
+    have an image's axes are images. `any_length` names the leaves whose first axis may have any length. With
+    `row_actions`, so many actions each pick a row of a set, and a last leaf beside the space's holds the legal ones."""
 
-    def __init__(self, space: Any, images: Collection[str] | None = None) -> None:
+    def __init__(
+        self,
+        space: Any,
+        images: Collection[str] | None = None,
+        any_length: Collection[str] = (),
+        row_actions: int | None = None,
+    ) -> None:
         self.space = space
-        self.leaves = [_describe_leaf(path, leaf, images) for path, leaf in leaf_spaces(space, "observation")]
+        self.leaves = [_describe(path, leaf, images, any_length) for path, leaf in leaf_spaces(space, "observation")]
+        self.legal_rows: SetLeaf | None = None
+        if row_actions is not None:
+            self.legal_rows = SetLeaf((MASK_KEY,), PackedSet(spaces.Dict(), places=row_actions), MASK_KEY, "set")
+            self.leaves.append(self.legal_rows)
         if not sum(leaf.size for leaf in self.leaves):
             raise InputError("the observation space is empty")
         if len({leaf.name for leaf in self.leaves}) < len(self.leaves):
             raise InputError("two leaves of the observation space have one name; avoid '/' in its keys")
         self.masks = [leaf for leaf in self.leaves if leaf.path[:1] == (MASK_KEY,)]
         inputs = [leaf for leaf in self.leaves if leaf.path[:1] != (MASK_KEY,)] or self.masks
-        self.numbers, self.categorical, self.images = (
-            [leaf for leaf in inputs if leaf.kind == kind] for kind in ("numbers", "categories", "image")
-        )
-        self.number_width = self.feature_width = sum(leaf.width for leaf in self.numbers)
-        self.feature_dtype = np.result_type(np.float32, *(leaf.space.dtype for leaf in self.numbers))
-        """Holds every number exactly, so that a small signal on a large offset lasts until it is standardized."""
-        self.hot_columns: dict[str, np.ndarray] = {}
-        """For each entry of a categorical leaf: add its value to this, to find its column."""
-        for leaf in self.categorical:
-            sizes, starts = categories(leaf.space)
-            self.hot_columns[leaf.name] = self.feature_width + np.cumsum(sizes) - sizes - starts
-            self.feature_width += leaf.width
-        self.bytes_each = sum(leaf.size * leaf.space.dtype.itemsize for leaf in self.leaves)
+        super().__init__(inputs)
+        self.images = [leaf for leaf in inputs if leaf.kind == "image"]
+        self.sets = [leaf for leaf in inputs if isinstance(leaf, SetLeaf)]
+        self.tables = [table for leaf in self.sets for table in leaf.layout.tables]
+        """The rows of each set, and the nodes and edges of each graph."""
+        if empty := [leaf.name for leaf in self.sets if not leaf.layout.rows.feature_width]:
+            raise InputError(f"the rows of {empty[0]!r} have no features")
+        self.bytes_each = sum(leaf.bytes_each for leaf in self.leaves)
+
+    @property
+    def has_numbers(self) -> bool:
+        """Whether there is anything to standardize but images."""
+        return any(part.numbers for part in (self, *self.tables))
+
+    @property
+    def summary_width(self) -> int:
+        return self.feature_width + sum(1 + table.feature_width for table in self.tables)
+
+    def summary(self, packed: Observations) -> np.ndarray:
+        """A fixed number of features without a model: each set's size and its mean row, and then the features."""
+        parts = []
+        for table, rows in self.rows_of_tables(packed):
+            sums = np.zeros((len(rows.counts), table.feature_width))
+            np.add.at(sums, rows.owners, table.features_of(rows))
+            parts += [rows.counts[:, None], sums / np.maximum(rows.counts, 1)[:, None]]
+        return np.concatenate([*parts, self.features(packed)], 1) if parts else self.features(packed)
+
+    def rows_of_tables(self, packed: Observations) -> Iterator[tuple[Table, Rows]]:
+        for leaf in self.sets:
+            rows, edges, _ = leaf.layout.unpack(packed[leaf.name])
+            yield from zip(leaf.layout.tables, [rows] if edges is None else [rows, edges])
 
     def flatten(self, batch: nest.Nest) -> Observations:
         return {leaf.name: nest.at(batch, leaf.path) for leaf in self.leaves}
@@ -134,10 +138,7 @@ class ObservationSpec:
 
     def blank(self, count: int) -> Observations:
         """A batch of valid observations, for tracing a model."""
-        batch = {leaf.name: np.zeros((count, *leaf.space.shape), leaf.space.dtype) for leaf in self.leaves}
-        for leaf in self.categorical:
-            batch[leaf.name] += leaf.space.start
-        return batch
+        return {leaf.name: leaf.blank(count) for leaf in self.leaves}
 
     def conform(self, observation: Any, rows: tuple[int, ...] = ()) -> Observations:
         """Copies the leaves of one observation, or of a batch of `rows`. Raises ValueError that names the leaf."""
@@ -151,37 +152,29 @@ class ObservationSpec:
                 raise ValueError(f"observation leaf {leaf.name!r} {error}") from None
         return conformed
 
-    def find_fault(self, observations: Observations) -> tuple[int, str] | None:
-        """The first row that the model cannot take, and why."""
+    def conform_each(self, observations: Collection[Any]) -> Observations:
+        """Makes a batch of single observations. Raises ValueError as `conform` does."""
+        each = [self.conform(observation) for observation in observations]
+        return {
+            leaf.name: np.fromiter((one[leaf.name] for one in each), object, len(each))
+            if isinstance(leaf, SetLeaf)
+            else np.stack([one[leaf.name] for one in each])
+            for leaf in self.leaves
+        }
+
+    def find_fault(self, observations: Observations) -> Fault | None:
         for leaf in self.leaves:
             values = observations[leaf.name]
-            if leaf.path[:1] == (MASK_KEY,):
-                good, cause = (values == 0) | (values == 1), f"is not made of flags; {NOT_FLAGS}"
-            elif leaf.kind == "categories":
-                sizes, starts = categories(leaf.space)
-                values = values.reshape(len(values), len(sizes))
-                good, cause = (values >= starts) & (values < starts + sizes), "is outside its space"
-            elif values.dtype.kind == "f":
-                good, cause = np.isfinite(values), "holds NaN or infinity"
-            else:
-                continue
-            if np.count_nonzero(good) < good.size:
-                return int(np.argwhere(~good)[0, 0]), f"observation leaf {leaf.name!r} {cause}"
+            is_mask = leaf.path[:1] == (MASK_KEY,) and leaf.kind != "set"
+            if fault := find_wrong_flag(leaf, values, NOT_FLAGS) if is_mask else leaf.find_fault(values):
+                return fault
         return None
 
-    def features(self, observations: Observations) -> np.ndarray:
-        """[batch, feature_width] of `feature_dtype`, writable and contiguous."""
-        count = len(observations[self.leaves[0].name])
-        if len(self.numbers) == 1 and not self.hot_columns and self.numbers[0].scale == 1:
-            values = observations[self.numbers[0].name]
-            return values.reshape(count, self.feature_width).astype(self.feature_dtype, "C")
-        features = np.zeros((count, self.feature_width), self.feature_dtype)
-        column = 0
-        for leaf in self.numbers:
-            values = observations[leaf.name].reshape(count, -1)
-            end = column + values.shape[1]
-            features[:, column:end] = values if leaf.scale == 1 else values * np.float32(leaf.scale)
-            column = end
-        for name, columns in self.hot_columns.items():
-            features[np.arange(count)[:, None], observations[name].reshape(count, -1) + columns] = 1
-        return features
+
+def find_wrong_flag(leaf: Leaf, values: np.ndarray, rule: str) -> Fault | None:
+    return leaf.first_failure((values == 0) | (values == 1), f"is not made of flags; {rule}", breaks_contract=True)
+
+
+def packed_bytes(observations: Observations) -> int:
+    """What the sets of a packed batch take."""
+    return sum(sum(map(len, values.flat)) for values in observations.values() if values.dtype == object)

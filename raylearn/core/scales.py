@@ -49,12 +49,24 @@ def no_inputs(width: int) -> ObservationStats:
 
 
 def measure_inputs(rows: np.ndarray) -> ObservationStats:
+    if not len(rows):
+        return no_inputs(rows.shape[1])
     return {**moments.measure(rows), "lowest": rows.min(0), "highest": rows.max(0)}
 
 
+def _is_unread(seen: ObservationStats) -> np.ndarray:
+    return seen["lowest"] > seen["highest"]
+
+
 def merge_inputs(first: ObservationStats, second: ObservationStats) -> ObservationStats:
+    """A set's features have no readings while the set is empty, and those steps must not count for them."""
+    merged = moments.merge(first, second)
+    for own, other in ((first, second), (second, first)):
+        if (is_unread := _is_unread(own)).any():
+            merged["mean"] = np.where(is_unread, other["mean"], merged["mean"])
+            merged["variance"] = np.where(is_unread, other["variance"], merged["variance"])
     return {
-        **moments.merge(first, second),
+        **merged,
         "lowest": np.minimum(first["lowest"], second["lowest"]),
         "highest": np.maximum(first["highest"], second["highest"]),
     }
@@ -73,7 +85,7 @@ def standardizer(seen: ObservationStats, dtype: np.dtype) -> Standardizer:
     two_valuedness = variance / np.maximum(np.maximum(below * above, variance), _SMALLEST_DEVIATION**2)
     deviation = np.maximum(np.sqrt(variance), two_valuedness * (below + above) / 2)
     rounding = np.maximum(_RESOLUTION * np.abs(mean), _SMALLEST_DEVIATION)
-    has_varied = (deviation > rounding) & (seen["count"] > 0)
+    has_varied = (deviation > rounding) & ~_is_unread(seen)
     return {"shift": mean.astype(dtype), "scale": (has_varied / np.maximum(deviation, rounding)).astype(np.float32)}
 
 

@@ -12,17 +12,36 @@ from raylearn.core.errors import InputError
 _LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
+class PackedSet(spaces.Space[bytes]):
+    """A set of rows as the model gets it, whichever way the env wrote it. With an `edge_space` it is a graph."""
+
+    def __init__(self, row_space: Any, edge_space: Any = None, places: int = 0) -> None:
+        super().__init__()
+        self.row_space, self.edge_space, self.places = row_space, edge_space, places
+
+    @staticmethod
+    def of(space: Any) -> "PackedSet":
+        """A graph without an edge space may still have links."""
+        if isinstance(space, spaces.Graph):
+            return PackedSet(space.node_space, spaces.Dict() if space.edge_space is None else space.edge_space)
+        return space if isinstance(space, PackedSet) else PackedSet(space.feature_space)
+
+
+_SET_SPACES = (spaces.Sequence, spaces.Graph, PackedSet)
+
+
 def leaf_spaces(space: Any, role: str, path: nest.Path = ()) -> Iterator[tuple[nest.Path, Any]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, child in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
             yield from leaf_spaces(child, role, (*path, key))
-    elif isinstance(space, _LEAF_SPACES):
+    elif isinstance(space, _LEAF_SPACES) or (role == "observation" and isinstance(space, _SET_SPACES)):
         yield path, space
     else:
         where = f" at {nest.path_name(path, role)!r}" if path else ""
+        sets = "Sequence, Graph, " * (role == "observation")
         raise InputError(
             f"the {role} space{where} is a {type(space).__name__}, which is not supported; "
-            "use Box, Discrete, MultiDiscrete, MultiBinary, and Dict or Tuple of those"
+            f"use Box, Discrete, MultiDiscrete, MultiBinary, {sets}and Dict or Tuple of those"
         )
 
 
@@ -51,6 +70,15 @@ def space_to_json(space: Any) -> dict[str, Any]:
         return {"type": "Dict", "spaces": [[key, space_to_json(part)] for key, part in space.spaces.items()]}
     if "Tuple" in kinds:
         return {"type": "Tuple", "spaces": [space_to_json(part) for part in space.spaces]}
+    if "Sequence" in kinds:
+        return {
+            "type": "Sequence",
+            "space": space_to_json(space.feature_space),
+            "stack": getattr(space, "stack", False),
+        }
+    if "Graph" in kinds:
+        edge_space = None if space.edge_space is None else space_to_json(space.edge_space)
+        return {"type": "Graph", "node_space": space_to_json(space.node_space), "edge_space": edge_space}
     if "Box" in kinds:
         low, high = (
             bound.flat[0].item() if bound.size and (bound == bound.flat[0]).all() else bound.tolist()
@@ -79,6 +107,9 @@ def space_layout(space: Any, role: str) -> Any:
         return [space_layout(child, role) for child in space]
     if isinstance(space, spaces.Box) and role == "observation":
         return space.shape, space.dtype
+    if isinstance(space, _SET_SPACES):
+        packed = PackedSet.of(space)
+        return type(space), space_layout(packed.row_space, role), space_layout(packed.edge_space, role)
     if not isinstance(space, _LEAF_SPACES):
         return type(space)
     described = space_to_json(space)
@@ -111,6 +142,11 @@ def space_from_json(source: dict[str, Any]) -> Any:
         return spaces.Dict([(key, space_from_json(part)) for key, part in fields["spaces"]])
     if kind == "Tuple":
         return spaces.Tuple([space_from_json(part) for part in fields["spaces"]])
+    if kind == "Sequence":
+        return spaces.Sequence(space_from_json(fields["space"]), stack=fields["stack"])
+    if kind == "Graph":
+        edge_space = fields["edge_space"] and space_from_json(fields["edge_space"])
+        return spaces.Graph(space_from_json(fields["node_space"]), edge_space)
     if kind == "Box":
         low, high = (np.full(fields["shape"], fields[end], fields["dtype"]) for end in ("low", "high"))
         return spaces.Box(low, high, dtype=fields["dtype"])

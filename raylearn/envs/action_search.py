@@ -11,7 +11,7 @@ import numpy as np
 from raylearn.core import nest
 from raylearn.core.actions import UNBOUNDED_FROM, ActionSpec
 from raylearn.core.errors import ContractError, EnvError
-from raylearn.core.observations import ObservationSpec
+from raylearn.core.packer import FaultyObservationError, Packer
 from raylearn.core.seeding import seed_global_generators
 from raylearn.envs.batch import BatchEnv
 from raylearn.envs.trial import random_actions
@@ -67,10 +67,8 @@ class ActionSearch:
     at rest and then at ever larger scales. A scale's upside is the mean of what its steps earn above the same steps at
     rest, with losses counted as 0. It grows while larger actions can still help, and falls once they overshoot."""
 
-    def __init__(
-        self, open_envs: Callable[[], BatchEnv], spec: ObservationSpec, actions: ActionSpec, bounds: Bounds
-    ) -> None:
-        self._open_envs, self._spec, self._actions, self._bounds = open_envs, spec, actions, bounds
+    def __init__(self, open_envs: Callable[[], BatchEnv], packer: Packer, actions: ActionSpec, bounds: Bounds) -> None:
+        self._open_envs, self._packer, self._actions, self._bounds = open_envs, packer, actions, bounds
         self.step_calls = 0
 
     def useful_size(self, entries: np.ndarray, other_sizes: np.ndarray, most_calls: int) -> float | None:
@@ -102,7 +100,7 @@ class ActionSearch:
                     break
         except ContractError:
             raise
-        except EnvError:
+        except (EnvError, FaultyObservationError):
             pass
         return outcomes
 
@@ -124,7 +122,7 @@ class ActionSearch:
             self._bounds.narrowed(sizes),
             np.random.default_rng(seed + 2**32),
         )
-        width = min(self._spec.feature_width, _MOST_FEATURES)
+        width = min(self._packer.observations.summary_width, _MOST_FEATURES)
         rewards, features = np.zeros((length, envs.slots)), np.zeros((length, envs.slots, width))
         is_played, goes_on = np.zeros((length, envs.slots), np.bool_), np.ones(envs.slots, np.bool_)
         seed_global_generators(seed)
@@ -134,10 +132,13 @@ class ActionSearch:
             reals = generator.uniform(low, high, (envs.slots, actions.reals))
             envs.send(actions.to_env(actions.with_env_reals(legal, reals)), step.slots)
             step = envs.receive()
-            if self._spec.find_fault(step.next_observations) or not np.isfinite(step.rewards).all():
+            if not np.isfinite(step.rewards).all():
                 raise EnvError("the simulator has blown up")
             rewards[time], is_played[time] = step.rewards * goes_on, goes_on
-            features[time] = self._spec.features(step.next_observations)[:, :width] * goes_on[:, None]
+            features[time] = (
+                self._packer.observations.summary(self._packer.pack(step.next_observations))[:, :width]
+                * goes_on[:, None]
+            )
             if not (goes_on := goes_on & ~(step.terminated | step.truncated)).any():
                 break
         return _Outcome(rewards.ravel(), features.reshape(rewards.size, width), is_played.ravel())

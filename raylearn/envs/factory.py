@@ -10,6 +10,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from raylearn.core import plugins
 from raylearn.core.errors import SettingError
+from raylearn.core.observations import ObservationSpec
 from raylearn.core.seeding import seed_global_generators
 from raylearn.core.serialization import own_copy
 from raylearn.envs import masks, wrappers
@@ -30,6 +31,7 @@ from raylearn.envs.lookup import find_env
 from raylearn.envs.settings import AUTO, EnvSettings
 
 _FIRST_COPY = EnvIdentity()
+SETS_CANNOT_BE_STACKED = "cannot stack sets, whose rows come and go; give the policy a memory with model.lstm"
 _KEYWORDS_OF_MAKE = ("id", "max_episode_steps", "disable_env_checker")
 
 
@@ -108,7 +110,7 @@ class EnvFactory:
             simulator = BatchedMasks(simulator, self.mask_key)
         if rule is not None:
             simulator = BatchedRule(simulator, plugins.load(rule, "function"))
-        self._refuse_stacked_mask(simulator.single_observation_space)
+        self._check_stacking(simulator.single_observation_space)
         has_history = self.settings.frame_stack > 1 or self.settings.observes_previous
         return BatchedHistory(simulator, self.settings) if has_history else simulator
 
@@ -128,7 +130,9 @@ class EnvFactory:
                 kept.append(type(normalizer))
         return WrappedEnv(env, replaced, kept)
 
-    def _refuse_stacked_mask(self, space: Any) -> None:
+    def _check_stacking(self, space: Any) -> None:
+        if self.settings.frame_stack > 1 and ObservationSpec(space).sets:
+            raise SettingError("env.frame_stack", SETS_CANNOT_BE_STACKED)
         if self.settings.frame_stack > 1 and wrappers.has_mask(space):
             raise SettingError("env.frame_stack", "would stack the action mask too; give the mask in info")
 
@@ -140,7 +144,7 @@ class EnvFactory:
     def with_history_and_mask(self, env: Env) -> Env:
         """The last wrappers, whose work a loaded policy does itself."""
         settings = self.settings
-        self._refuse_stacked_mask(env.observation_space)
+        self._check_stacking(env.observation_space)
         if settings.frame_stack > 1:
             # Zeros are what ale-py's own vector env pads with; they are not in every space.
             padding = "zero" if self.is_atari else "reset"

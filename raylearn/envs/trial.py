@@ -11,7 +11,8 @@ from raylearn.core.actions import ActionSpec
 from raylearn.core.errors import ContractError, EnvError, SettingError, TrainingError
 from raylearn.core.logging import log
 from raylearn.core.machine import keeping_directory
-from raylearn.core.observations import NOT_FLAGS, Observations, ObservationSpec
+from raylearn.core.observations import Observations, packed_bytes
+from raylearn.core.packer import FaultyObservationError, Packer
 from raylearn.core.seeding import OwnGenerators
 from raylearn.core.watchdog import watching_for_hangs
 from raylearn.envs.batch import BatchEnv, TimeStep
@@ -30,6 +31,8 @@ class TrialResult:
     step_seconds: float
     moving_share: float = 0.0
     """The share of the images' pixels that differ between the middle of the trial and its end."""
+    set_bytes: int = 0
+    """The most that an observation's sets took, packed."""
     step_calls: int = 0
     episode_steps: int = 0
     """How far the first episode got."""
@@ -52,7 +55,7 @@ class Trial:
     factory: EnvFactory
     identities: list[EnvIdentity]
     options: EnvOptions
-    spec: ObservationSpec
+    packer: Packer
     actions: ActionSpec
     further_calls: Callable[[float], int]
     """From a step's seconds to the calls that may be spent on seeing an episode end."""
@@ -89,15 +92,16 @@ class Trial:
         try:
             step = envs.reset(range(seed * envs.slots, (seed + 1) * envs.slots))
             while len(step_seconds) < _STEPS and (len(step_seconds) < 2 or sum(step_seconds) < _SECONDS):
-                self._require_sound(step.observations)
-                legal = random_actions(self.actions, envs.slots, self.actions.mask(step.observations), generator)
+                observations = self._packed(step.observations)
+                result.set_bytes = max(result.set_bytes, packed_bytes(observations) // envs.slots)
+                legal = random_actions(self.actions, envs.slots, self.actions.mask(observations), generator)
                 began_at = time.monotonic()
                 envs.send(self.actions.to_env(legal), step.slots)
                 step = envs.receive()
                 step_seconds.append(time.monotonic() - began_at)
                 # The first step may load or compile something, and any other may have waited for a core.
                 result.step_seconds = min(step_seconds) * self.options.processes / envs.slots
-                seen.append({leaf.name: step.observations[leaf.name] for leaf in self.spec.images})
+                seen.append({leaf.name: step.observations[leaf.name] for leaf in self.packer.observations.images})
                 _follow_first_episode(step, result)
             self._play_on(envs, step, generator, result)
         except ContractError:
@@ -119,18 +123,21 @@ class Trial:
         drawn = actions.to_env(random_actions(actions, _DRAWN_AHEAD, None, generator))
         while not result.has_ended and envs.step_calls < last_call:
             chosen = nest.take(drawn, generator.integers(_DRAWN_AHEAD, size=1))
-            if (mask := actions.mask(step.observations)) is not None:
-                chosen = actions.to_env(random_actions(actions, 1, mask[:1], generator))
+            if actions.masks:
+                mask = actions.mask(self._packed(nest.take(step.observations, first)))
+                chosen = actions.to_env(random_actions(actions, 1, mask, generator))
             envs.send(chosen, first)
             step = envs.receive()
             _follow_first_episode(step, result)
         if not result.has_ended:
             (result.numbers,) = envs.latest_numbers(first)
 
-    def _require_sound(self, observations: Observations) -> None:
-        if fault := self.spec.find_fault(observations):
-            kind = ContractError if NOT_FLAGS in fault[1] else EnvError
-            raise kind(f"env {fault[0]} ({self.factory.name}): {fault[1]}")
+    def _packed(self, observations: Observations) -> Observations:
+        try:
+            return self.packer.pack(observations)
+        except FaultyObservationError as error:
+            kind = ContractError if error.fault.breaks_contract else EnvError
+            raise kind(f"env {error.fault.row} ({self.factory.name}): {error}") from None
 
 
 def _follow_first_episode(step: TimeStep, result: TrialResult) -> None:

@@ -67,7 +67,7 @@ class ReadableLastObservation(gymnasium.Wrapper[Any, Any, Any, Any]):
         if self._observations is None:
             return observation is not None
         try:
-            return not self._observations.find_fault(nest.take(self._observations.conform(observation), np.newaxis))
+            return not self._observations.find_fault(self._observations.conform_each([observation]))
         except ValueError:
             return False
 

@@ -272,7 +272,8 @@ def from_outputs(space: Any, outputs: Tensor, mask: Tensor = None, framework: st
     """The distribution that a model's outputs describe: logits, then means, then log standard
     deviations. `space` is an `ActionSpec.model_space`."""
     if isinstance(space, spaces.Discrete):
-        return Categorical(outputs[:, : int(space.n)], mask, framework=framework)
+        count = int(space.n) if mask is None else mask.shape[1]  # a choice among rows may be of any size
+        return Categorical(outputs[:, :count], mask, framework=framework)
     if isinstance(space, spaces.MultiDiscrete):
         return MultiCategorical(outputs, space.nvec.tolist(), mask, framework=framework)
     if isinstance(space, spaces.Box):

@@ -45,9 +45,10 @@ class RandomNetworkDistillation(Wrapper):
         self._spec = ObservationSpec(self.observation_space)
         blank = {leaf.name: np.zeros((0, *leaf.space.shape)) for leaf in self._spec.images}
         image_width = sum(math.prod(_thumbnail(images).shape[1:]) for images in blank.values())
-        self._networks = Distillation(image_width + self._spec.feature_width, self.settings.width, self.seed)
+        self._networks = Distillation(image_width + self._spec.summary_width, self.settings.width, self.seed)
         # One-hot columns come last and stay as they are.
-        self._inputs = moments.no_moments(image_width + self._spec.number_width)
+        self._number_width = self._spec.summary_width - self._spec.feature_width + self._spec.number_width
+        self._inputs = moments.no_moments(image_width + self._number_width)
         self._errors = moments.no_moments(1)
         self._generator = np.random.default_rng(self.seed)
         self._unsent: list[np.ndarray] = []
@@ -75,7 +76,7 @@ class RandomNetworkDistillation(Wrapper):
             return
         features = contribution["features"]
         numbers = features[:, : len(self._inputs["mean"])].copy()
-        OutlierFilter().apply(numbers[:, numbers.shape[1] - self._spec.number_width :], None)
+        OutlierFilter().apply(numbers[:, numbers.shape[1] - self._number_width :], None)
         self._inputs = moments.merge(self._inputs, moments.measure(numbers))
         for part in np.array_split(self._standardize(features), math.ceil(len(features) / _ROWS_PER_UPDATE)):
             errors = self._networks.update(part, self.settings.lr(timestep))
@@ -83,7 +84,7 @@ class RandomNetworkDistillation(Wrapper):
 
     def _features(self, observations: Observations) -> np.ndarray:
         thumbnails = [_thumbnail(observations[leaf.name]) for leaf in self._spec.images]
-        parts = [*(part.reshape(len(part), -1) for part in thumbnails), self._spec.features(observations)]
+        parts = [*(part.reshape(len(part), -1) for part in thumbnails), self._spec.summary(observations)]
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
     def _standardize(self, features: np.ndarray) -> np.ndarray:

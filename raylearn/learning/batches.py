@@ -5,7 +5,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.observations import Observations
+from raylearn.core.observations import Observations, packed_bytes
 from raylearn.exploration.frameworks import Tensor
 from raylearn.models.spec import ModelSpec
 
@@ -64,7 +64,8 @@ class Inputs(NamedTuple):
 
     def chunks(self, model: ModelSpec) -> list[np.ndarray]:
         """Groups of sequences that are small enough for one forward pass."""
-        size = max(1, _CHUNK_BYTES // (self.sequence_steps * model.observations.bytes_each))
+        bytes_each = model.observations.bytes_each + packed_bytes(self.leaves) // self.rows
+        size = max(1, _CHUNK_BYTES // (self.sequence_steps * bytes_each))
         return [np.arange(first, min(first + size, self.sequences)) for first in range(0, self.sequences, size)]
 
     def take(self, sequences: Tensor, rows: Tensor) -> "Inputs":

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 
 from raylearn.learning.batches import Inputs
-from raylearn.models.encoders import Tensors
 from raylearn.models.model import Model
 from raylearn.models.predictions import Prediction
+from raylearn.models.tensors import Tensors
 
 
 class _UnrolledOutputs(NamedTuple):

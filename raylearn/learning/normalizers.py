@@ -24,6 +24,8 @@ class Statistics(TypedDict):
     returns: returns.ReturnStats
     inherited_steps: int
     """How much of their weight is from another run."""
+    has_telling_mask: bool
+    """Where the action picks a row: whether the env's mask has ever said more than which rows exist."""
 
 
 def for_warm_start(stored: State) -> Statistics:
@@ -35,6 +37,7 @@ def for_warm_start(stored: State) -> Statistics:
         "observations": observations and observations | {"count": steps},
         "returns": {**sizes, "largest_sizes": [0.0, 0.0]},
         "inherited_steps": steps,
+        "has_telling_mask": stored["has_telling_mask"],
     }
 
 
@@ -53,6 +56,7 @@ class Normalizers:
         self._calm_observations: scales.ObservationStats = {**scales.no_inputs(width), "count": np.zeros(width)}
         self._calm_returns = returns.no_returns()
         self._inherited_steps = self._episodes = 0
+        self._has_telling_mask = False
 
     @property
     def value_scale(self) -> returns.ValueScale | None:
@@ -78,6 +82,7 @@ class Normalizers:
         before = self.value_scale
         for note in stats:
             self._episodes += note.episodes
+            self._has_telling_mask |= note.has_telling_mask
             if self._observations is not None and note.observations is not None:
                 self._observations = self._with_inputs(self._observations, note.observations)
             if note.returns is not None:
@@ -92,7 +97,12 @@ class Normalizers:
         return factor if factor < _CALM_RATIO else 1.0
 
     def statistics(self) -> Statistics:
-        return {"observations": self._observations, "returns": self._returns, "inherited_steps": self._inherited_steps}
+        return {
+            "observations": self._observations,
+            "returns": self._returns,
+            "inherited_steps": self._inherited_steps,
+            "has_telling_mask": self._has_telling_mask,
+        }
 
     def state_dict(self) -> State:
         calm = {"observations": self._calm_observations, "returns": self._calm_returns, "episodes": self._episodes}
@@ -100,7 +110,7 @@ class Normalizers:
 
     def load_state_dict(self, state: State) -> None:
         self._observations, self._returns = state["observations"], state["returns"]
-        self._inherited_steps = state["inherited_steps"]
+        self._inherited_steps, self._has_telling_mask = state["inherited_steps"], state["has_telling_mask"]
         if calm := state["calm"]:
             self._calm_observations, self._calm_returns = calm["observations"], calm["returns"]
             self._episodes = calm["episodes"]

@@ -16,7 +16,8 @@ from raylearn.learning.networks import FrozenNetwork, TrainedNetwork
 from raylearn.learning.optimizer import FlatOptimizer
 from raylearn.learning.replicas import Replicas
 from raylearn.learning.settings import LearnerSettings, OptimizerRule
-from raylearn.models.model import Model, to_tensor
+from raylearn.models.model import Model
+from raylearn.models.tensors import to_input, to_tensor
 from raylearn.rollout.task import Task
 
 
@@ -152,7 +153,7 @@ class TorchEngine(Engine):
         return to_tensor(indices).to(self._device, non_blocking=self._device.type == "cuda")
 
     def _to_device(self, arrays: nest.Nest) -> Any:
-        return nest.map_leaves(lambda array: to_tensor(array, self._device), arrays)
+        return nest.map_leaves(lambda array: to_input(array, self._device), arrays)
 
 
 def _means(metrics: list[torch.Tensor]) -> torch.Tensor:

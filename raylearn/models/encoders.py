@@ -1,20 +1,26 @@
 """From raw observation leaves to one vector of features."""
 
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 
-from raylearn.core import plugins
-from raylearn.core.errors import SettingError, describe
-from raylearn.core.observations import Leaf
-from raylearn.core.scales import STANDARDIZED_LIMIT
-from raylearn.core.serialization import own_copy
+from raylearn.core.leaves import Leaf
+from raylearn.models.feature_layer import FeatureLayer, joined
 from raylearn.models.pictures import channels_first, conv_geometries, planes_of
-from raylearn.models.spec import ModelSettings, ModelSpec
+from raylearn.models.set_layers import SetEncoder
+from raylearn.models.spec import ModelSettings, ModelSpec, Standardizers
+from raylearn.models.tensors import Tensors, to_tensor
 
-Tensors = dict[str, torch.Tensor]
+
+class Encoded(NamedTuple):
+    features: torch.Tensor
+    rows: torch.Tensor | None = None
+    """Where the action picks a row: the features of each one."""
+    scores: torch.Tensor | None = None
+    """The logits or Q-values that an encoder of the user's has supplied."""
 
 
 class _ResidualBlock(nn.Module):
@@ -76,59 +82,29 @@ def _channels_last(images: torch.Tensor) -> torch.Tensor:
 
 
 class LeafEncoder(nn.Module):
-    """`ObservationSpec.features`, normalized on request, followed by a CNN's features for each image."""
-
-    shift: torch.Tensor
-    scale: torch.Tensor
-    hot_offsets: torch.Tensor
+    """The features, followed by a CNN's for each image and by a summary of each set."""
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        self._spec, self._normalizes = spec.observations, spec.settings.normalize_observations
+        self._spec, self._chosen = spec.observations, spec.packer.chosen
+        self.features = FeatureLayer(self._spec, spec.settings.normalize_observations)
         self.images = nn.ModuleList(ImageEncoder(leaf, spec.settings) for leaf in self._spec.images)
-        shift = np.zeros(self._spec.number_width, self._spec.feature_dtype)
-        self.register_buffer("shift", torch.from_numpy(shift), persistent=False)
-        self.register_buffer("scale", torch.ones(self._spec.number_width), persistent=False)
-        columns = torch.tensor([int(column) for hot in self._spec.hot_columns.values() for column in hot]).long()
-        self.register_buffer("hot_offsets", columns - self._spec.number_width, persistent=False)
+        self._set_encoders = [SetEncoder(leaf.layout, spec.settings) for leaf in self._spec.sets]
+        self.sets = nn.ModuleList(self._set_encoders)
 
-    def forward(self, observations: Tensors) -> torch.Tensor:
-        spec, parts = self._spec, []
-        if spec.numbers:
-            columns = [(_as_rows(observations[leaf.name]).to(self.shift.dtype), leaf) for leaf in spec.numbers]
-            numbers = _join([values if leaf.scale == 1 else values * leaf.scale for values, leaf in columns])
-            if self._normalizes:
-                numbers = ((numbers - self.shift) * self.scale).clamp(-STANDARDIZED_LIMIT, STANDARDIZED_LIMIT)
-            parts.append(numbers.float())
-        if spec.categorical:
-            values = _join([_as_rows(observations[leaf.name]).long() for leaf in spec.categorical])
-            blank = values.new_zeros((values.shape[0], spec.feature_width - spec.number_width)).float()
-            parts.append(blank.scatter(1, values + self.hot_offsets, 1.0))
+    def forward(self, observations: Tensors) -> Encoded:
+        spec, chosen_rows = self._spec, None
+        parts = [self.features.forward(observations)] if spec.feature_width else []
         parts += [encoder(observations[leaf.name]) for leaf, encoder in zip(spec.images, self.images)]
-        return _join(parts)
+        for leaf, encoder in zip(spec.sets, self._set_encoders):
+            rows, summary = encoder.forward(observations[leaf.name])
+            chosen_rows = rows if leaf is self._chosen else chosen_rows
+            parts.append(summary)
+        return Encoded(joined(parts), chosen_rows)
 
-
-class UserEncoder(nn.Module):
-    """Hands the user's module the observations nested as in their space: copies, which it may change."""
-
-    def __init__(self, spec: ModelSpec) -> None:
-        super().__init__()
-        self._spec = spec.observations
-        kind = plugins.load(spec.settings.encoder, "model.encoder")
-        try:
-            self.module = kind(spec.observation_space, **own_copy(spec.settings.encoder_kwargs))
-        except (Exception, SystemExit) as error:
-            raise SettingError("model.encoder", f"could not be built: {describe(error)}") from error
-        if not isinstance(self.module, nn.Module):
-            raise SettingError("model.encoder", "should build a torch.nn.Module")
-
-    def forward(self, observations: Tensors) -> torch.Tensor:
-        return self.module(self._spec.unflatten({name: leaf.clone() for name, leaf in observations.items()}))
-
-
-def _as_rows(batch: torch.Tensor) -> torch.Tensor:
-    return batch if batch.ndim == 2 else batch.reshape(batch.shape[0], -1)
-
-
-def _join(parts: list[torch.Tensor]) -> torch.Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+    def set_standardizers(self, standardizers: Standardizers) -> None:
+        tables = [table for encoder in self._set_encoders for table in encoder.tables]
+        pairs = [(self.features, standardizers.numbers), *zip(tables, standardizers.tables)]
+        for module, own in [*pairs, *zip(self.images, standardizers.images.values())]:
+            for name, values in (own or {}).items():
+                module.get_buffer(name).copy_(to_tensor(np.asarray(values)))

@@ -24,14 +24,18 @@ class TrunkOutputs(NamedTuple):
     hidden: torch.Tensor
     """The output of the fully connected layers, or of the LSTM after them."""
     free_weights: torch.Tensor
+    scores: torch.Tensor | None = None
+    """[batch, choices, outputs for each], if the choices have scores of their own. They are added to the outputs that
+    the head's layers give for all choices alike."""
 
 
 class HeadLayers(nn.Module):
     """The order in which the layers are made is their order in the stored vector of parameters."""
 
-    def __init__(self, spec: ModelSpec, feature_width: int, hidden_width: int) -> None:
+    def __init__(self, spec: ModelSpec, feature_width: int, hidden_width: int, has_scores: bool) -> None:
         super().__init__()
-        self._spec, shape = spec, spec.head_shape
+        self._spec, shape = spec, spec.layer_shape(has_scores)
+        self._logits = 1 if has_scores else spec.actions.logits
         stream, perceptron = shape.stream_width, partial(self.perceptron, spec.settings)
         self.streams = nn.ModuleList([perceptron([hidden_width, stream]) for _ in range(2)] if stream else [])
         self.last = nn.Linear(stream or hidden_width, shape.last_width)
@@ -66,10 +70,20 @@ class HeadLayers(nn.Module):
 
 class QLayers(HeadLayers):
     def forward(self, trunk: TrunkOutputs) -> torch.Tensor:
+        outputs, scores = self._own_outputs(trunk), trunk.scores
+        if scores is None:
+            return outputs
+        first_quantile = outputs.shape[1] - scores.shape[2] + 1
+        parts = [outputs[:, :1] + scores[:, :, 0], outputs[:, 1:first_quantile]]
+        if scores.shape[2] > 1:
+            parts.append((outputs[:, None, first_quantile:] + scores[:, :, 1:]).flatten(1))
+        return torch.cat(parts, 1)
+
+    def _own_outputs(self, trunk: TrunkOutputs) -> torch.Tensor:
         if not self.streams:
             return self.last.forward(trunk.hidden)
         # The last layer's row for the state value reads one stream, and its other rows the other.
-        row, (advantage_stream, value_stream) = self._spec.actions.logits, self.streams
+        row, (advantage_stream, value_stream) = self._logits, self.streams
         outputs = self.last.forward(through(advantage_stream, trunk.hidden))
         value = through(value_stream, trunk.hidden) @ self.last.weight[row] + self.last.bias[row]
         return torch.cat([outputs[:, :row], value[:, None], outputs[:, row + 1 :]], 1)
@@ -78,12 +92,16 @@ class QLayers(HeadLayers):
 class ActorCriticLayers(HeadLayers):
     def forward(self, trunk: TrunkOutputs) -> torch.Tensor:
         actions, outputs = self._spec.actions, self.last.forward(trunk.hidden)
-        if not actions.reals and not self.values:
+        if not actions.reals and not self.values and trunk.scores is None:
             return outputs
-        policy_width = actions.logits + actions.reals
+        policy_width = self._logits + actions.reals
+        # What all logits share makes no difference to a policy.
+        policy = (
+            [outputs[:, :policy_width]] if trunk.scores is None else [trunk.scores[:, :, 0], outputs[:, 1:policy_width]]
+        )
         log_stds = [trunk.free_weights.expand(outputs.shape[0], -1)] if actions.reals else []
         value = through(self.values[0], trunk.features) if self.values else outputs[:, policy_width:]
-        return torch.cat([outputs[:, :policy_width], *log_stds, value], 1)
+        return torch.cat([*policy, *log_stds, value], 1)
 
 
 class TwinCriticLayers(HeadLayers):

@@ -25,6 +25,11 @@ _ATOMS = 51
 _LARGEST_RETURN = 0.8 * LARGEST_ATOM  # leaves room for a policy that is better than any episode so far
 
 
+class ActionCounts(NamedTuple):
+    logits: int
+    reals: int
+
+
 class HeadShape(NamedTuple):
     """The sizes of a head's layers, for PyTorch and the compiled path alike."""
 
@@ -44,6 +49,10 @@ class HeadShape(NamedTuple):
     """The width of each one's last layer."""
     action_inputs: int = 0
     """How many entries of the action those networks read beside the features."""
+    outputs_per_choice: int = 1
+    """A logit or a Q-value, and its quantiles if it has those."""
+    choices_are_values: bool = False
+    """Whether those are values, which follow the scale of the returns."""
     starts_orthogonal: bool = False
     """Whether the model's layers begin with orthogonal weights."""
 
@@ -70,7 +79,7 @@ class Head(ABC):
         """What checkpoints call it."""
 
     @abstractmethod
-    def shape(self, actions: ActionSpec, separate_value: bool, initial_std: float) -> HeadShape: ...
+    def shape(self, actions: ActionCounts, separate_value: bool, initial_std: float) -> HeadShape: ...
 
     def action_spec(self, space: spaces.Space[Any], observations: ObservationSpec, ranges: Ranges | None) -> ActionSpec:
         return ActionSpec(space, observations, joint=False, ranges=ranges)
@@ -145,9 +154,12 @@ class QHead(Head):
     def name(self) -> str:
         return "dueling_q" if self.dueling else "q"
 
-    def shape(self, actions: ActionSpec, separate_value: bool, initial_std: float) -> HeadShape:
+    def shape(self, actions: ActionCounts, separate_value: bool, initial_std: float) -> HeadShape:
         width = actions.logits + self.dueling + actions.logits * (self.quantiles or 0)
-        return HeadShape(width, width, value_outputs=width, stream_width=self.stream_width)
+        per_choice = 1 + (self.quantiles or 0)
+        return HeadShape(
+            width, width, width, stream_width=self.stream_width, outputs_per_choice=per_choice, choices_are_values=True
+        )
 
     def action_spec(self, space: spaces.Space[Any], observations: ObservationSpec, ranges: Ranges | None) -> ActionSpec:
         return ActionSpec(space, observations, joint=True)
@@ -186,7 +198,7 @@ class ActorCriticHead(Head):
     unused_settings = (*_OF_Q_VALUES, *_OF_CRITICS)
     learns_from = ("trajectories",)
 
-    def shape(self, actions: ActionSpec, separate_value: bool, initial_std: float) -> HeadShape:
+    def shape(self, actions: ActionCounts, separate_value: bool, initial_std: float) -> HeadShape:
         return HeadShape(
             last_width=actions.logits + actions.reals + (not separate_value),
             output_width=actions.logits + 2 * actions.reals + 1,
@@ -215,7 +227,7 @@ class TwinCriticHead(Head):
     unused_settings = (*_OF_POLICY_GRADIENTS, *_OF_Q_VALUES)
     learns_from = ("replay",)
 
-    def shape(self, actions: ActionSpec, separate_value: bool, initial_std: float) -> HeadShape:
+    def shape(self, actions: ActionCounts, separate_value: bool, initial_std: float) -> HeadShape:
         reals = actions.reals
         return HeadShape(2 * reals, 2 * reals + 1, free_weights=(0.0,), value_networks=2, action_inputs=reals)
 
@@ -251,7 +263,7 @@ class CategoricalCriticHead(TwinCriticHead):
     layers = "CategoricalCriticLayers"
     unused_settings = (*_OF_POLICY_GRADIENTS, "model.layer_norm", "demonstrations.margin")
 
-    def shape(self, actions: ActionSpec, separate_value: bool, initial_std: float) -> HeadShape:
+    def shape(self, actions: ActionCounts, separate_value: bool, initial_std: float) -> HeadShape:
         # No weight is proportional to the value, so none follows a change of the returns' scale.
         shape = super().shape(actions, separate_value, initial_std)
         return shape._replace(value_outputs=0, value_network_outputs=_ATOMS)

@@ -1,41 +1,29 @@
 """The model's definition: encoder, fully connected layers, optional LSTM, heads."""
 
-import warnings
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import nn
 
-from raylearn.core import nest
 from raylearn.core.errors import SettingError, describe
 from raylearn.core.interfaces import DenseLayer, Weights
 from raylearn.core.observations import Observations
 from raylearn.core.scales import Standardizer
 from raylearn.core.seeding import seeded_globally
 from raylearn.models import head_layers
-from raylearn.models.encoders import LeafEncoder, Tensors, UserEncoder
+from raylearn.models.encoders import Encoded, LeafEncoder
 from raylearn.models.head_layers import HeadLayers, TrunkOutputs
 from raylearn.models.initial import initialize
 from raylearn.models.normalized_layers import NormalizedPerceptron
 from raylearn.models.predictions import Prediction
 from raylearn.models.recurrence import step, unroll
+from raylearn.models.scores import ChoiceScores, OwnScores, PointerScores, check_own_scores
 from raylearn.models.spec import ModelSpec
+from raylearn.models.tensors import Tensors, to_tensor, to_tensors, unpacked
+from raylearn.models.user_encoder import UserEncoder
 
-
-def to_tensor(array: np.ndarray, device: torch.device | str = "cpu") -> torch.Tensor:
-    """Shares the array's memory where it can. Ray's arrays are read-only, and nothing writes to these."""
-    if array.dtype == np.float64 and str(device).startswith("mps"):  # which has no such type
-        array = array.astype(np.float32)
-    if any(stride < 0 for stride in array.strides):
-        array = array.copy()
-    if not array.flags.writeable:
-        with warnings.catch_warnings(action="ignore"):
-            return torch.from_numpy(array).to(device)
-    return torch.from_numpy(array).to(device)
-
-
-def to_tensors(observations: Observations, device: torch.device | str = "cpu") -> Tensors:
-    return {name: to_tensor(array, device) for name, array in observations.items()}
+_BLANKS = 2
 
 
 class Model(nn.Module):
@@ -50,11 +38,16 @@ class Model(nn.Module):
             free_weights = torch.tensor(spec.head_shape.free_weights)
             self.free_weights = nn.Parameter(free_weights) if len(free_weights) else free_weights
             self.encoder = UserEncoder(spec) if settings.encoder else LeafEncoder(spec)
-            widths = [self._encoded_width(), *settings.hidden]
+            example = self._encoded_blanks()
+            has_scores = example.rows is not None or example.scores is not None
+            widths = [example.features.shape[1], *settings.hidden]
             layers_class: type[HeadLayers] = getattr(head_layers, spec.head.layers)
             self.trunk = layers_class.perceptron(settings, widths)
             self.core = nn.LSTM(widths[-1], settings.lstm) if settings.lstm else None
-            self.head = layers_class(spec, widths[0], settings.lstm or widths[-1])
+            self.head = layers_class(spec, widths[0], settings.lstm or widths[-1], has_scores)
+            self.scores: ChoiceScores | None = None
+            if has_scores:
+                self.scores = OwnScores(spec) if settings.encoder else PointerScores(spec, settings.lstm or widths[-1])
         self._normalized = [module for module in self.modules() if isinstance(module, NormalizedPerceptron)]
         if seed is not None:
             self._initialize(seed)
@@ -80,15 +73,22 @@ class Model(nn.Module):
             return [DenseLayer(offsets[id(layer.weight)], layer.in_features, layer.out_features) for layer in layers]
 
         self.value_slices = spec.value_slices(located(self._value_heads() or [self.head.last]))
-        self.last_layers = located(_dense([None if self.core else self.trunk, self.head.streams, self.head.last]))
+        if self.scores is not None and spec.head_shape.choices_are_values:
+            own = [(offsets[id(each)], each.numel()) for each in self.scores.proportional_parameters()]
+            self.value_slices += [slice(first, first + size) for first, size in own]
+        to_actions = [None if self.core else self.trunk, self.head.streams, self.head.last, self.scores]
+        self.last_layers = located(_dense(to_actions))
 
-    def _encoded_width(self) -> int:
+    def _encoded_blanks(self) -> Encoded:
         try:
-            _, width = self.encoder.eval()(to_tensors(self.spec.observations.blank(2))).shape
+            encoded = self.encoder.eval()(_blanks(self.spec))
+            _, _ = encoded.features.shape
         except Exception as error:
             cause = f"should turn a batch of observations into [batch, features]: {describe(error)}"
             raise SettingError("model.encoder", cause) from error
-        return width
+        if self.spec.settings.encoder:
+            check_own_scores(self.spec, encoded.scores, _BLANKS)
+        return encoded
 
     def _value_heads(self) -> list[nn.Linear]:
         """The last layers of the networks that give nothing but a value."""
@@ -101,7 +101,7 @@ class Model(nn.Module):
             for name, module in self.named_modules()
             if isinstance(module, nn.Linear | nn.Conv2d) and not name.startswith("encoder.module")
         }
-        heads = [layers.pop(head) for head in (self.head.last, *self._value_heads())]
+        heads = [layers.pop(head) for head in (self.head.last, *self._value_heads(), *_dense([self.scores])[-1:])]
         recurrent = [parameter.detach().numpy() for parameter in self.core.parameters()] if self.core else []
         initialize(self.spec, seed, layers.values(), heads, recurrent)
 
@@ -121,20 +121,26 @@ class Model(nn.Module):
 
     def return_logits(self, pairs: list[tuple[Tensors, torch.Tensor]]) -> torch.Tensor:
         """As `Network.return_logits`, for the first of these pairs of observations and actions."""
-        observations, actions = nest.map_leaves(lambda *parts: torch.cat(parts), *pairs)
-        return self.head.return_logits(self._encode(observations), actions, len(pairs[0][1]))
+        features = torch.cat([self._encode(self._unpacked(observations)).features for observations, _ in pairs])
+        return self.head.return_logits(features, torch.cat([actions for _, actions in pairs]), len(pairs[0][1]))
 
     def _through_trunk(
         self, observations: Tensors, state: torch.Tensor | None, ended: torch.Tensor | None, is_for_loss: bool
     ) -> tuple[TrunkOutputs, torch.Tensor | None]:
-        features = self._encode(observations)
-        hidden = self.head.run_trunk(self.trunk, features, is_for_loss)
+        observations = self._unpacked(observations)
+        encoded = self._encode(observations)
+        hidden = self.head.run_trunk(self.trunk, encoded.features, is_for_loss)
         if self.core is not None:
             assert state is not None
             hidden, state = step(self.core, hidden, state) if ended is None else unroll(self.core, hidden, state, ended)
-        return TrunkOutputs(features, hidden, self.free_weights), state
+        scores = None if self.scores is None else self.scores.forward(observations, encoded, hidden)
+        return TrunkOutputs(encoded.features, hidden, self.free_weights, scores), state
 
-    def _encode(self, observations: Tensors) -> torch.Tensor:
+    def _unpacked(self, observations: Tensors) -> Tensors:
+        spec = self.spec.observations
+        return unpacked(spec, observations, self.flat.device) if spec.sets else observations
+
+    def _encode(self, observations: Tensors) -> Encoded:
         """A user's encoder may move its weights elsewhere, as `flatten_parameters()` does on CUDA. Updates go to
         `flat`, so they are tied to that again."""
         for parameter, view in self._own_encoders_views:
@@ -178,10 +184,7 @@ class Model(nn.Module):
 
     def set_standardizer(self, standardizer: Standardizer | None) -> None:
         if standardizer is not None and isinstance(self.encoder, LeafEncoder):
-            numbers, images = self.spec.split(standardizer)
-            for module, own in [(self.encoder, numbers), *zip(self.encoder.images, images.values())]:
-                for name, values in (own or {}).items():
-                    module.get_buffer(name).copy_(to_tensor(np.asarray(values)))
+            self.encoder.set_standardizers(self.spec.split(standardizer))
 
     def load(self, weights: Weights) -> None:
         self.flat.copy_(to_tensor(weights["parameters"]))
@@ -189,17 +192,21 @@ class Model(nn.Module):
         self.set_standardizer(weights["standardizer"])
 
 
+def _blanks(spec: ModelSpec) -> Tensors:
+    return unpacked(spec.observations, to_tensors(spec.observations.blank(_BLANKS)), torch.device("cpu"))
+
+
 def _with_common_attributes(encoder: nn.Module, spec: ModelSpec) -> UserEncoder:
     """Only parameters and buffers travel. Whatever else an encoder draws at random must be what every other copy,
     built without a seed, has drawn."""
     with seeded_globally(0):
         common = UserEncoder(spec)
-        common.eval()(to_tensors(spec.observations.blank(2)))  # lazy layers take their shapes
+        common.eval()(_blanks(spec))  # lazy layers take their shapes
     common.load_state_dict(encoder.state_dict())
     return common
 
 
-def _dense(networks: list[nn.Module | None]) -> list[nn.Linear]:
+def _dense(networks: Sequence[nn.Module | None]) -> list[nn.Linear]:
     modules = [module for network in networks if network is not None for module in network.modules()]
     return [module for module in modules if isinstance(module, nn.Linear)]
 

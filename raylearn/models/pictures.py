@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raylearn.core.errors import SettingError
-from raylearn.core.observations import Leaf
+from raylearn.core.leaves import Leaf
 from raylearn.exploration.frameworks import Tensor
 
 ConvShape = tuple[int, int, int]

@@ -115,6 +115,7 @@ class QPrediction(Prediction):
     def __init__(self, actions: ActionSpec, outputs: Tensor, mask: Tensor, dueling: bool, rescaled: bool) -> None:
         super().__init__(actions, outputs, mask)
         self._dueling, self._rescaled = dueling, rescaled
+        self._count = actions.logits if mask is None else mask.shape[1]  # a choice among rows may be of any size
 
     @cached_property
     def policy(self) -> Distribution:
@@ -129,12 +130,12 @@ class QPrediction(Prediction):
 
     @cached_property
     def q(self) -> Tensor:
-        q = self._plain(self._dueling_q() if self._dueling else self._outputs[:, : self._actions.logits])
+        q = self._plain(self._dueling_q() if self._dueling else self._outputs[:, : self._count])
         return q if self._mask is None else framework_of(q).where(self._mask, q, ILLEGAL)
 
     @property
     def quantiles(self) -> Tensor:
-        count = self._actions.logits
+        count = self._count
         quantiles = self._outputs[:, count + self._dueling :]
         if not quantiles.shape[1]:
             return super().quantiles
@@ -145,7 +146,7 @@ class QPrediction(Prediction):
 
     def _dueling_q(self) -> Tensor:
         """Q = V + A − mean A (Wang et al. 2016, eq. 9), where the mean is over the legal actions."""
-        count = self._actions.logits
+        count = self._count
         advantages, value = self._outputs[:, :count], self._outputs[:, count : count + 1]
         if self._mask is None:
             mean = advantages.mean(1, keepdims=True)

@@ -1,6 +1,7 @@
 """What a model is made of. Needs no PyTorch, so compiled actors start without it."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple
@@ -9,18 +10,21 @@ from pydantic import Field
 
 from raylearn.core import scales
 from raylearn.core.actions import ActionSpec, Ranges
+from raylearn.core.errors import InputError
 from raylearn.core.interfaces import DenseLayer, State
 from raylearn.core.observations import ObservationSpec
+from raylearn.core.packer import Packer
 from raylearn.core.plugins import Reference
 from raylearn.core.returns import PLAIN, ValueScale
 from raylearn.core.scales import ObservationStats, Standardizer
 from raylearn.core.serialization import decode, encode
+from raylearn.core.sets import MOST_ROWS
 from raylearn.core.settings import FIXED, AnyCase, Positive, PositiveCount, Settings, at_most
-from raylearn.core.spaces import space_from_json, space_to_json
+from raylearn.core.spaces import HasSpaces, different_space, space_from_json, space_layout, space_to_json
 from raylearn.core.variables import substituted
 from raylearn.exploration.distributions import Distribution, from_outputs
 from raylearn.exploration.frameworks import Tensor
-from raylearn.models.heads import Head, HeadShape, head_from_json
+from raylearn.models.heads import ActionCounts, Head, HeadShape, head_from_json
 from raylearn.models.predictions import Prediction
 
 # The settings that the compiled path knows. A model with any other set runs in PyTorch.
@@ -28,6 +32,7 @@ _COMPILED_SETTINGS = {"hidden", "activation", "separate_value", "initial_std", "
 _COMPILED_SETTINGS |= {"images", "conv", "normalize_images", "layer_norm", "lstm"}
 LANES = 16
 """The compiled convolutions and LSTM work on this many channels at once."""
+_MOST_ATTENDING_ROWS = 1000  # the work grows with their square
 _Width = Annotated[PositiveCount, at_most(65_536)]
 _PIXELS_PER_FEATURE = 9  # after the usual convolutions
 
@@ -54,6 +59,17 @@ class ModelSettings(Settings):
     layers if a side is under 36 pixels."""
     residual: Annotated[list[_Width] | None, Field(min_length=1, max_length=16), FIXED] = None
     """In place of `conv`: the channels of each stage of IMPALA's residual encoder, whose own are `[16, 32, 32]`."""
+    sets: Annotated[dict[str, str], FIXED] = Field(default={})
+    """`{leaf: presence leaf}`: a padded Box whose rows are a set, and the flags of the rows that exist. `Sequence` and
+    `Graph` leaves need no entry."""
+    choose_from: Annotated[str | None, FIXED] = None
+    """The leaf whose rows or nodes a Discrete action picks from. The policy then plays on any number of them."""
+    set_encoder: Annotated[Literal["pooling", "attention"], AnyCase, FIXED] = "pooling"
+    """How a set's rows learn of each other: through their mean and maximum, or also by attending to one another."""
+    row_width: Annotated[PositiveCount, at_most(4096), FIXED] = 32
+    """The width of the layers that all rows of a set, or all nodes and edges of a graph, share."""
+    message_rounds: Annotated[PositiveCount, at_most(64), FIXED] = 8
+    """How many edges away a graph's node can see."""
     encoder: Reference | None = None
     """`module:Class` of your own encoder, in place of the ones chosen per leaf."""
     encoder_kwargs: Annotated[dict[str, Any], FIXED] = Field(default={})
@@ -67,7 +83,27 @@ class ModelSettings(Settings):
     compiled: bool = True
     """On a CPU, use compiled kernels if they cover the model. False forces PyTorch."""
 
+    def packer(self, env: HasSpaces) -> Packer:
+        most_rows = _MOST_ATTENDING_ROWS if self.set_encoder == "attention" else MOST_ROWS
+        return Packer(env, self.images, self.sets, self.choose_from, most_rows)
+
+    def misfit(self, offered: HasSpaces, trained: HasSpaces) -> tuple[str, Any, Any] | None:
+        """As `different_space`, but sets may have room for other numbers of rows, and so may actions that pick one."""
+        if (mismatch := different_space(offered, trained)) is None:
+            return None
+        with suppress(InputError):  # the settings may not even apply to those spaces
+            own, other = self.packer(trained), self.packer(offered)
+            layouts = [space_layout(each.observations.space, "observation") for each in (own, other)]
+            has_same_actions = space_layout(offered.action_space, "action") == space_layout(
+                trained.action_space, "action"
+            )
+            if layouts[0] == layouts[1] and (self.choose_from or has_same_actions):
+                return None
+        return mismatch
+
     def can_be_compiled(self, observations: ObservationSpec) -> bool:
+        if observations.sets:
+            return False
         widths = [self.lstm or LANES]
         if observations.images:
             if self.conv == [] or not self.hidden:
@@ -79,6 +115,8 @@ class ModelSettings(Settings):
 
 class Standardizers(NamedTuple):
     numbers: Standardizer | None
+    tables: list[Standardizer]
+    """One for the rows of each set, and for the nodes and the edges of each graph."""
     images: dict[str, Standardizer]
     """A standardizer for each image's flattened pixels, by the leaf's name."""
 
@@ -92,8 +130,12 @@ class ModelSpec:
     action_range: Ranges | None = None
 
     @cached_property
+    def packer(self) -> Packer:
+        return self.settings.packer(self)
+
+    @cached_property
     def observations(self) -> ObservationSpec:
-        return ObservationSpec(self.observation_space, self.settings.images)
+        return self.packer.observations
 
     @cached_property
     def actions(self) -> ActionSpec:
@@ -101,7 +143,12 @@ class ModelSpec:
 
     @cached_property
     def head_shape(self) -> HeadShape:
-        return self.head.shape(self.actions, self.settings.separate_value, self.settings.initial_std)
+        return self.layer_shape(has_scores=False)
+
+    def layer_shape(self, has_scores: bool) -> HeadShape:
+        """If each choice has a score from elsewhere, the head's own layers give only what all choices share."""
+        counts = ActionCounts(1 if has_scores else self.actions.logits, self.actions.reals)
+        return self.head.shape(counts, self.settings.separate_value, self.settings.initial_std)
 
     @cached_property
     def is_compiled(self) -> bool:
@@ -109,29 +156,37 @@ class ModelSpec:
 
     @cached_property
     def standardized_widths(self) -> list[int]:
-        """A standardizer covers the numbers and then each image, as far as the settings say."""
+        """A standardizer covers the numbers, each table of a set and then each image, as far as the settings say."""
         observations, settings = self.observations, self.settings
         pixels = [leaf.size for leaf in observations.images if settings.normalize_images]
-        return [observations.number_width * settings.normalize_observations, *pixels]
+        numbers = [part.number_width * settings.normalize_observations for part in (observations, *observations.tables)]
+        return [*numbers, *pixels]
 
     @property
     def standardizes(self) -> bool:
         return self.settings.normalize_observations or any(self.standardized_widths)
 
     def standardizer_for(self, seen: ObservationStats) -> Standardizer:
-        numbers, *images = scales.split_columns(seen, self.standardized_widths)
-        of_numbers = scales.standardizer(numbers, self.observations.feature_dtype)
-        return reduce(scales.beside, map(scales.pixel_standardizer, images), of_numbers)
+        parts, of_numbers = (
+            scales.split_columns(seen, self.standardized_widths),
+            (self.observations, *self.observations.tables),
+        )
+        numbers = [scales.standardizer(part, spec.feature_dtype) for part, spec in zip(parts, of_numbers)]
+        return reduce(scales.beside, [*numbers, *map(scales.pixel_standardizer, parts[len(numbers) :])])
 
     def split(self, standardizer: Standardizer) -> Standardizers:
-        numbers, *images = scales.split_columns(standardizer, self.standardized_widths)
+        numbers, *others = scales.split_columns(standardizer, self.standardized_widths)
+        tables, images = others[: len(self.observations.tables)], others[len(self.observations.tables) :]
         by_name = {leaf.name: own for leaf, own in zip(self.observations.images, images)}
-        return Standardizers(numbers if self.settings.normalize_observations else None, by_name)
+        if not self.settings.normalize_observations:
+            return Standardizers(None, [], by_name)
+        return Standardizers(numbers, tables, by_name)
 
     @property
     def rough_size(self) -> int:
         """About how many parameters it has, without building it. An encoder of the user's is not counted."""
-        settings, images, head = self.settings, self.observations.images, self.head_shape
+        settings, images = self.settings, self.observations.images
+        head = self.layer_shape(has_scores=bool(settings.choose_from))
         inputs = self.observations.feature_width + sum(leaf.size for leaf in images) // _PIXELS_PER_FEATURE
         widths = [0 if settings.encoder else inputs, *settings.hidden]
         size = sum(before * after for before, after in pairwise(widths)) * (1 + head.value_networks)
@@ -141,8 +196,16 @@ class ModelSpec:
         for width, kernel, _ in settings.conv or ():
             size, channels = size + len(images) * channels * width * kernel**2, width
         size += len(images) * sum(5 * 3 * 3 * width**2 for width in settings.residual or ())
+        for table in self.observations.tables:
+            size += settings.row_width * (table.feature_width + 2 * (settings.row_width + max(widths)))
         last = settings.lstm or widths[-1]
         return size + 2 * last * (head.stream_width or 0) + (head.stream_width or last) * head.last_width
+
+    def in_spaces(self, env: HasSpaces) -> "ModelSpec":
+        """The same model for an env that fits it, whose sets may have room for other numbers of rows."""
+        if not self.observations.sets:
+            return self
+        return replace(self, observation_space=env.observation_space, action_space=env.action_space)
 
     def read(self, outputs: Tensor, mask: Tensor = None) -> Prediction:
         return self.head.read(self.actions, outputs, mask)
@@ -154,8 +217,9 @@ class ModelSpec:
 
     def value_slices(self, layers: list[DenseLayer]) -> list[slice]:
         """Where the weights and biases that give values lie in the flat vector, given the layers that end in them."""
-        count, slices = self.head_shape.value_outputs, []
+        slices = []
         for offset, inputs, outputs in layers:
+            count = min(outputs, self.head_shape.value_outputs)
             first_bias = offset + inputs * outputs
             end = first_bias + outputs
             slices += [slice(first_bias - count * inputs, first_bias), slice(end - count, end)]

@@ -17,9 +17,10 @@ from raylearn.core import nest
 from raylearn.core.errors import InputError, TrainingError, import_extra
 from raylearn.core.returns import ValueScale, in_reward_units
 from raylearn.core.spaces import leaf_spaces
-from raylearn.models.model import Model, to_tensors
+from raylearn.models.model import Model
 from raylearn.models.network import initial_state
 from raylearn.models.spec import ModelSpec
+from raylearn.policy.onnx_inputs import EXAMPLE_BATCH, OnnxInput, onnx_inputs, read_inputs
 from raylearn.policy.policy import warn_of_breaches
 from raylearn.store.run_folder import RunFolder
 from raylearn.store.tensor_file import write_atomically
@@ -38,35 +39,21 @@ class _RuntimeGenerator:
 
 
 class _ExportedPolicy(nn.Module):
-    """`ActionSpec.mask` and `.to_env` again, in operations that can be traced."""
+    """The model and `ActionSpec.to_env`, in operations that can be traced."""
 
-    def __init__(self, model: Model, samples: bool, value_scale: ValueScale | None) -> None:
+    def __init__(self, model: Model, input_names: list[str], samples: bool, value_scale: ValueScale | None) -> None:
         super().__init__()
-        self._samples, self._value_scale = samples, value_scale
+        self._input_names, self._samples, self._value_scale = input_names, samples, value_scale
         self.model, self._spec, self._actions = model, model.spec, model.spec.actions
 
     def forward(self, inputs: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         spec = self._spec
-        observations = {leaf.name: tensor for leaf, tensor in zip(spec.observations.leaves, inputs)}
+        observations, mask = read_inputs(spec, dict(zip(self._input_names, inputs)))
         outputs, state = self.model(observations, inputs[-1] if spec.settings.lstm else None)
-        mask = self._mask(observations)
         policy = spec.acting_policy(outputs, mask, self._value_scale)
         chosen = policy.sample(_RuntimeGenerator()) if self._samples else policy.mode()
         value = in_reward_units(spec.read(outputs, mask).value, self._value_scale)
         return (*self._to_env(chosen), value, *([] if state is None else [state]))
-
-    def _mask(self, observations: dict[str, torch.Tensor]) -> torch.Tensor | None:
-        actions = self._actions
-        if not actions.masks:
-            return None
-        flat = torch.cat(
-            [observations[leaf.name].reshape(-1, leaf.size).bool() for leaf in self._spec.actions.masks], 1
-        )
-        groups = [group | ~group.any(1, keepdim=True) for group in flat.split(actions.env_sizes, 1)]
-        if actions.combinations is None:
-            return torch.cat(groups, 1)
-        each = [group[:, torch.tensor(column.tolist())] for group, column in zip(groups, actions.combinations.T)]
-        return torch.stack(each, 2).all(2)
 
     def _to_env(self, chosen: nest.Nest) -> list[torch.Tensor]:
         actions = self._actions
@@ -131,25 +118,24 @@ def export_onnx(
     model.load(state["learner"]["weights"])
     model.untie_parameters()  # the exporter would take views of one vector for shared weights
 
-    examples = to_tensors(spec.observations.blank(2))
-    if bool_mask and not spec.observations.masks:
+    if bool_mask and not spec.packer.given.masks:
         raise InputError("--bool-mask: this policy has no action mask")
-    examples |= {leaf.name: examples[leaf.name].bool() for leaf in spec.observations.masks if bool_mask}
-    if (memory := initial_state(spec, 2)) is not None:
-        examples["lstm_state"] = torch.from_numpy(memory)
+    examples = onnx_inputs(spec, bool_mask)
+    if (memory := initial_state(spec, EXAMPLE_BATCH)) is not None:
+        examples["lstm_state"] = OnnxInput(torch.from_numpy(memory))
     outputs = ["/".join(map(str, ("action", *path))) for path, _ in leaf_spaces(spec.action_space, "action")]
     outputs += ["value", *(["next_lstm_state"] if memory is not None else [])]
     inputs = [f"observation/{name}" if name in outputs else name for name in examples]
-    batch = torch.export.Dim("batch")
+    axes = [{0: "batch", **({1: each.row_axis} if each.row_axis else {})} for each in examples.values()]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                _ExportedPolicy(model, samples, state["learner"]["weights"]["value_scale"]).eval(),
-                (list(examples.values()),),
+                _ExportedPolicy(model, [*examples], samples, state["learner"]["weights"]["value_scale"]).eval(),
+                ([each.example for each in examples.values()],),
                 input_names=inputs,
                 output_names=outputs,
-                dynamic_shapes=([{0: batch}] * len(examples),),
+                dynamic_shapes=(axes,),
                 dynamo=True,
                 verbose=False,
             )

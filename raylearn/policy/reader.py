@@ -10,6 +10,7 @@ from raylearn.core import nest
 from raylearn.core.errors import ContractError, InputError
 from raylearn.core.interfaces import State
 from raylearn.core.observations import MASK_KEY, Observations, ObservationSpec
+from raylearn.core.packer import FaultyObservationError
 from raylearn.envs.masks import flat_mask, given_mask
 from raylearn.envs.wrappers import PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY, UNMASKED_KEY, with_previous
 from raylearn.models.spec import ModelSpec
@@ -25,7 +26,10 @@ class ObservationReader:
 
     def __init__(self, spec: ModelSpec, checkpoint: State) -> None:
         self._spec, self._mask_width = spec, checkpoint["info_mask_width"]
-        self._mask_key = checkpoint["mask_key"]
+        self._mask_key, self._packer = checkpoint["mask_key"], spec.packer
+        # A mask that has only ever said which rows exist need not be passed, since the rows say that too.
+        is_told_by_rows = spec.packer.chosen is not None and not spec.packer.needs_mask_for_presence
+        self._is_mask_optional = is_told_by_rows and not checkpoint["learner"]["has_telling_mask"]
         self._depth, self._pads_with_zeros = checkpoint["frame_stack"], checkpoint["zero_padding"]
         space = spec.observation_space[UNMASKED_KEY] if self._mask_width else spec.observation_space
         self._batched_space = space
@@ -40,6 +44,7 @@ class ObservationReader:
 
     def _given_mask(self, observation: Any, info: dict[str, Any] | None, is_needed: bool) -> Any:
         mask = given_mask(self._mask_key, observation, info) if self._mask_width else None
+        is_needed = (is_needed and not self._is_mask_optional) or self._packer.needs_mask_for_presence
         if mask is None and self._mask_width and is_needed:
             cure = f"pass the env's info, with the mask under {MASK_KEY!r}, as policy.make_env() gives it"
             raise InputError(f"this policy was trained with an action mask, and cannot do without; {cure}")
@@ -64,32 +69,38 @@ class ObservationReader:
             if self._mask_width:
                 legal = np.ones(self._mask_width) if mask is None else self._flat(mask)
                 observation = {UNMASKED_KEY: observation, MASK_KEY: legal}
-            observations = {name: leaf[None] for name, leaf in self._spec.observations.conform(observation).items()}
+            observations = self._packer.given.conform_each([observation])
         except InputError:
             raise
         except (LookupError, ValueError) as error:
             raise InputError(f"this policy takes observations of {self._given.space}: {error}") from None
-        if fault := self._spec.observations.find_fault(observations):
-            raise InputError(fault[1])
-        return ModelInput(observations, frames)
+        return ModelInput(self._packed(observations, has_mask=mask is not None), frames)
 
     def read_batch(self, batch: Any, info: dict[str, Any] | None) -> Observations:
         """Of observations that are stacked already, and have the previous action and reward."""
-        spec, observations, mask = self._spec.observations, {}, self._given_mask(batch, info, is_needed=True)
+        spec, observations, mask = self._packer.given, {}, self._given_mask(batch, info, is_needed=True)
         if mask is not None and not np.all((info or {}).get(f"_{MASK_KEY}", True)):  # how a vector env says so
             raise InputError(f"some rows of this batch have no {MASK_KEY}")
         try:
             if self._mask_width:
-                batch = {UNMASKED_KEY: batch, MASK_KEY: np.stack([*map(self._flat, mask)])}
+                batch = {UNMASKED_KEY: batch, MASK_KEY: None if mask is None else np.stack([*map(self._flat, mask)])}
             for leaf in spec.leaves:
+                if leaf.name == MASK_KEY and self._mask_width and mask is None:
+                    continue
                 observations[leaf.name] = leaf.conform(values := nest.at(batch, leaf.path), (len(values),))
             if len({len(values) for values in observations.values()}) > 1 or not len(values):
                 raise ValueError("its leaves should have the same number of rows, and at least one")
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(f"this policy takes batches of {self._batched_space}: {error}") from None
-        if fault := spec.find_fault(observations):
-            raise InputError(f"row {fault[0]}: {fault[1]}")
-        return observations
+        try:
+            return self._packed(observations, has_mask=mask is not None)
+        except FaultyObservationError as error:
+            raise InputError(f"row {error.fault.row}: {error}") from None
+
+    def _packed(self, observations: Observations, has_mask: bool) -> Observations:
+        if self._mask_width and not has_mask and self._packer.chosen is not None:
+            observations = {name: values for name, values in observations.items() if name != MASK_KEY}
+        return self._packer.pack(observations, is_any_size=True)
 
     def advance(self, read: ModelInput, action: Any) -> None:
         self._frames = read.frames

@@ -23,7 +23,7 @@ from raylearn.envs.probe import probe
 from raylearn.envs.wrappers import require_rule
 from raylearn.models.network import make_network
 from raylearn.models.spec import ModelSpec
-from raylearn.policy.fit import require_same_spaces
+from raylearn.policy.fit import require_fitting_spaces
 from raylearn.rollout.episodes import MOST_GAMES, Episode, EvaluationEnvs, GifFactory, counted_scores
 from raylearn.rollout.gif import GifWriter, check_rendering
 from raylearn.rollout.requirements import breaches
@@ -116,7 +116,8 @@ def score_run(
     with layers.blaming_origin():
         factory = EnvFactory(config.env)
         description = probe(factory, identities[0], config.start_seconds)
-        require_same_spaces(spec, description)
+        require_fitting_spaces(spec, description)
+    spec = spec.in_spaces(description)
     if gif_folder is not None:
         check_rendering(factory, identities[0]._replace(seed=None))
     network = make_network(spec)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from raylearn.core.observations import Leaf, Observations
+from raylearn.core.leaves import Leaf
+from raylearn.core.observations import Observations
 
 
 class ObservationPacking:
@@ -13,11 +14,11 @@ class ObservationPacking:
         self.depth = depth
         self._shared = shared
         self._widths = [leaf.size * leaf.space.dtype.itemsize // depth for leaf in shared]
-        self.frame_bytes = sum(self._widths)
+        self.frame_bytes = sum(self._widths) or 1  # replay counts steps by their frames, even if those hold nothing
 
     def stacks(self, observations: Observations) -> np.ndarray:
         """uint8 [rows, depth, frame_bytes]."""
-        parts = []
+        parts = [] if self._shared else [np.zeros((len(next(iter(observations.values()))), 1, 1), np.uint8)]
         for leaf in self._shared:
             values = np.ascontiguousarray(observations[leaf.name], leaf.space.dtype)
             parts.append(values.reshape(len(values), self.depth, -1).view(np.uint8))

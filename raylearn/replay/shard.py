@@ -205,11 +205,14 @@ class ReplayShard(PrioritizedReplay):
         """A snapshot is this header and its `pieces`, each small, so that saving never doubles memory."""
         frames_added = self._frames.added if self._frames else 0
         rows = max(min(self._added, self.capacity), frames_added - self._frames.oldest_id if self._frames else 0)
-        return {**self._counters(), "unit": self._unit, "frames_added": frames_added, "pieces": -(-rows // self._rows)}
+        string_bytes = self._storage.string_bytes if self._storage else 0
+        piece_rows = max(1, PIECE_BYTES // (self._bytes_each + 2 * string_bytes))
+        sizes = {"frames_added": frames_added, "pieces": -(-rows // piece_rows), "piece_rows": piece_rows}
+        return {**self._counters(), "unit": self._unit, **sizes}
 
     def snapshot_piece(self, header: State, index: int) -> State:
         """Of what was here at the header's time, oldest first, less what has been overwritten since."""
-        part = slice(index * self._rows, (index + 1) * self._rows)
+        part = slice(index * header["piece_rows"], (index + 1) * header["piece_rows"])
         ids = _newest(header["added"], self.capacity)[part]
         piece = self._export(self._present(np.arange(ids.start, ids.stop)) % self.capacity)
         if self._frames is not None:
@@ -241,10 +244,6 @@ class ReplayShard(PrioritizedReplay):
         self.restore_header(state["header"])
         for piece in state["pieces"]:
             self.restore_piece(piece)
-
-    @property
-    def _rows(self) -> int:
-        return max(1, PIECE_BYTES // self._bytes_each)
 
 
 def _newest(added: int, capacity: int) -> range:

@@ -27,16 +27,23 @@ def batch_length(batch: nest.Nest) -> int:
 
 
 class Storage:
-    """Each item is one packed record, so reading it costs one cache miss rather than one per field."""
+    """Each item is one packed record, so reading it costs one cache miss rather than one per field. Fields that hold
+    strings of bytes, as packed sets do, stand beside the records and take only the room that they need."""
 
     def __init__(self, capacity: int, example: nest.Nest) -> None:
         arrays = {path: np.asarray(leaf) for path, leaf in nest.leaves(example)}
-        if any(array.dtype.hasobject for array in arrays.values()):
-            raise ValueError("replay stores arrays of numbers, not Python objects")
+        self._paths, objects = [*arrays], {path: array for path, array in arrays.items() if array.dtype.hasobject}
+        strings = {id(entry): entry for array in objects.values() for entry in array.flat}.values()
+        if any(type(entry) is not bytes for entry in strings):
+            raise ValueError("replay stores arrays of numbers or of bytes, not other Python objects")
+        self.string_bytes = sum(map(len, strings)) // batch_length(example)
+        """What each of the first items took in strings of bytes. One that several items share counts once."""
+        arrays = {path: array for path, array in arrays.items() if path not in objects}
         self._fields = {path: f"f{number}" for number, path in enumerate(arrays)}
         self._structure = nest.map_leaves(lambda _: np.empty(0), example)
         record = np.dtype([(self._fields[path], a.dtype, a.shape[1:]) for path, a in arrays.items()])
-        require_memory(capacity, record.itemsize)
+        require_memory(capacity, record.itemsize + self.string_bytes)
+        self._strings = {path: np.empty((capacity, *array.shape[1:]), object) for path, array in objects.items()}
         self._records = np.zeros(capacity, record)
         self._bytes = self._records.view(np.uint8).reshape(capacity, -1)
         # NumPy copies a field much faster as one opaque value than as a short array.
@@ -44,24 +51,31 @@ class Storage:
 
     def write(self, slots: np.ndarray, batch: nest.Nest) -> None:
         arrays = {path: np.asarray(leaf) for path, leaf in nest.leaves(batch)}
-        if arrays.keys() != self._fields.keys():
-            raise ValueError(f"this batch has the fields {[*arrays]}, the first had {[*self._fields]}")
+        if arrays.keys() != set(self._paths):
+            raise ValueError(f"this batch has the fields {[*arrays]}, the first had {self._paths}")
         records = np.empty(len(slots), self._records.dtype)
-        for path, array in arrays.items():
-            column = records[self._fields[path]]
+        for path, name in self._fields.items():
+            array, column = arrays[path], records[name]
             if array.shape != column.shape or not np.can_cast(array.dtype, column.dtype, "same_kind"):
                 raise ValueError(
                     f"{nest.path_name(path, 'batch')!r} holds {array.dtype} items of shape "
                     f"{array.shape[1:]}, but the first batch's were {column.dtype} of {column.shape[1:]}"
                 )
             column[...] = array
-        self._bytes[slots] = records.view(np.uint8).reshape(len(slots), -1)
+        self._bytes[slots] = records.view(np.uint8).reshape(len(slots), self._records.itemsize)
+        for path, strings in self._strings.items():
+            strings[slots] = arrays[path]
 
     def read(self, slots: np.ndarray) -> nest.Nest:
         records = self._bytes.take(slots, axis=0).view(self._opaque)[:, 0]
 
         kinds, count = self._records.dtype, len(slots)
-        fields = (np.ndarray(count, kinds[name], records[name].copy()) for name in self._fields.values())
+        fields = (
+            self._strings[path][slots]
+            if (name := self._fields.get(path)) is None
+            else np.ndarray(count, kinds[name], records[name].copy())
+            for path in self._paths
+        )
         return nest.map_leaves(lambda _: next(fields), self._structure)
 
     def column(self, path: nest.Path) -> np.ndarray:

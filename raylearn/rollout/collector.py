@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.errors import EnvError
+from raylearn.core.errors import ContractError, EnvError
 from raylearn.core.experience import Experience
 from raylearn.core.interfaces import LONG_EPISODE_STEPS, RECENT_EPISODES, EpisodeStats, Report
 from raylearn.core.observations import Observations
+from raylearn.core.packer import FaultyObservationError
 from raylearn.envs.batch import BatchEnv, TimeStep
 from raylearn.models.network import initial_state
 from raylearn.models.spec import ModelSpec
@@ -74,7 +75,7 @@ class Collector:
 
     def reset(self, seed: int) -> None:
         first = self._envs.reset(range(seed, seed + self._envs.slots))
-        self._observations = self._checked(first.observations, first.slots)
+        self._observations = self._packed(first.observations, first.slots)
         self._scores[:], self._lengths[:], self._began_at[:] = 0, 0, time.monotonic()
         if self._counts_lives:
             self._lives[:] = first.lives
@@ -133,7 +134,8 @@ class Collector:
         slots, rows, terminated = step.slots, self._rows(step.slots), step.terminated
         self._scores[rows] += step.rewards
         self._lengths[rows] += 1
-        observations, ended = self._checked(step.observations, slots), terminated | step.truncated
+        observations = final = self._packed(step.observations, slots)
+        ended = terminated | step.truncated
         if self._counts_lives and step.lives is not None:
             terminated = terminated | ((step.lives < self._lives[rows]) & ~ended)
             self._lives[rows] = step.lives
@@ -141,10 +143,10 @@ class Collector:
         if self._states is not None and self._next_states is not None:
             self._states[slots] = next_states = self._next_states[slots]
         if np.count_nonzero(ended):
-            self._checked(step.next_observations, slots)
+            final = self._with_final(observations, step, ended)
             if np.count_nonzero(step.truncated):
                 self._report.has_time_limit = True
-                final_outputs, _ = self._behaviour.forward(*nest.take((step.next_observations, next_states), ended))
+                final_outputs, _ = self._behaviour.forward(*nest.take((final, next_states), ended))
             self._end_episodes(step, ended.nonzero()[0])
         if step.valid is not None:
             self._start_episodes(slots[~step.valid])
@@ -154,9 +156,7 @@ class Collector:
             next_outputs = next_outputs.copy()
             next_outputs[ended] = final_outputs
         valid = self._all_valid[: len(slots)] if step.valid is None else step.valid
-        self._outcomes.append(
-            (slots, valid, step.rewards, terminated, ended, step.next_observations, next_states, next_outputs)
-        )
+        self._outcomes.append((slots, valid, step.rewards, terminated, ended, final, next_states, next_outputs))
         if self._envs.is_asynchronous:
             for name, array in observations.items():
                 self._observations[name][slots] = array
@@ -180,11 +180,22 @@ class Collector:
             self._states[slots] = 0
         self._behaviour.on_episode_start(slots)
 
-    def _checked(self, observations: Observations, slots: np.ndarray) -> Observations:
-        if fault := self._model.observations.find_fault(observations):
-            slot = slots[fault[0]]
-            raise EnvError(f"env {slot} ({self._env_name}), step {self._lengths[slot]} of its episode: {fault[1]}")
-        return observations
+    def _packed(self, observations: Observations, slots: np.ndarray) -> Observations:
+        try:
+            return self._model.packer.pack(observations)
+        except FaultyObservationError as error:
+            slot, kind = slots[error.fault.row], ContractError if error.fault.breaks_contract else EnvError
+            raise kind(f"env {slot} ({self._env_name}), step {self._lengths[slot]} of its episode: {error}") from None
+
+    def _with_final(self, observations: Observations, step: TimeStep, ended: np.ndarray) -> Observations:
+        """What the actions led to. Where an episode goes on, its sets are the very same bytes as the next step's, so
+        they are sent and stored once."""
+        if not self._model.observations.sets:
+            return self._packed(step.next_observations, step.slots)
+        final = {name: array.copy() for name, array in observations.items()}
+        for name, values in self._packed(nest.take(step.next_observations, ended), step.slots[ended]).items():
+            final[name][ended] = values
+        return final
 
     def _finish(self, timestep: int, version: int) -> Experience:
         decisions, outcomes = (tuple(map(nest.concatenate, zip(*half))) for half in (self._decisions, self._outcomes))

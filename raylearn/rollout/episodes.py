@@ -11,6 +11,7 @@ import numpy as np
 from raylearn.core import nest
 from raylearn.core.errors import EnvLostError
 from raylearn.core.observations import Observations
+from raylearn.core.packer import FaultyObservationError
 from raylearn.core.seeding import seed_global_generators
 from raylearn.envs.batch import BatchEnv
 from raylearn.rollout.gif import GifWriter
@@ -102,7 +103,7 @@ class _Batch:
     """One episode in each env. `slots` are those whose episodes go on, and the observations have a row for each."""
 
     def __init__(self, envs: BatchEnv, selector: ActionSelector, episodes: list[Episode]) -> None:
-        self._envs, self._selector, self._spec, self.episodes = envs, selector, selector.spec.observations, episodes
+        self._envs, self._selector, self._packer, self.episodes = envs, selector, selector.spec.packer, episodes
         self.slots, self._scores, self._steps = np.arange(len(episodes)), np.zeros(len(episodes)), 0
         self._observations: Observations = {}
         self._have_differed = False
@@ -113,7 +114,7 @@ class _Batch:
         seed_global_generators(seeds[0])
         self._observations = self._envs.reset(seeds).observations
         self.end(np.array([bool(ending.failure) for ending in self._envs.episode_ends(self.slots.tolist())]))
-        while self._has_sound_episodes() and self._steps < max_steps:
+        while self._pack_observations() and self._steps < max_steps:
             for slot in self.slots if any(writers) else ():
                 if (writer := writers[slot]) is not None and writer.wants_frame():
                     writer.add(self._envs.render(int(slot)))
@@ -130,7 +131,9 @@ class _Batch:
         if not self._have_differed:
             for values in self._observations.values():
                 for slot, row in zip(self.slots.tolist(), values):
-                    self.episodes[slot].checksum = zlib.crc32(row.tobytes(), self.episodes[slot].checksum)
+                    self.episodes[slot].checksum = zlib.crc32(
+                        row if type(row) is bytes else row.tobytes(), self.episodes[slot].checksum
+                    )
             # That settles it, and for a batched simulator this loop would cost more than its step.
             self._have_differed = self._envs.shares_seed and len({episode.checksum for episode in self.episodes}) > 1
         self._envs.send(self._selector.select(self._envs, self._observations, self.slots), self.slots)
@@ -141,10 +144,15 @@ class _Batch:
         self.end(~is_finite, "its reward is NaN or infinite")
         self.end((terminated | truncated)[is_finite])
 
-    def _has_sound_episodes(self) -> bool:
-        while len(self.slots) and (fault := self._spec.find_fault(self._observations)):
-            self.end(np.arange(len(self.slots)) == fault[0], fault[1])
-        return bool(len(self.slots))
+    def _pack_observations(self) -> bool:
+        """An episode fails if the model cannot take its observation. Returns whether any goes on."""
+        while len(self.slots):
+            try:
+                self._observations = self._packer.pack(self._observations)
+                return True
+            except FaultyObservationError as error:
+                self.end(np.arange(len(self.slots)) == error.fault.row, str(error))
+        return False
 
     def end(self, has_ended: np.ndarray, failure: str = "") -> None:
         if has_ended.any():

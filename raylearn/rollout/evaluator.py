@@ -48,9 +48,9 @@ class EvaluationSettings(Settings):
     """Whether the policy samples its actions, here and wherever its checkpoints are used. Null: the episodes are played
     both ways, and it samples if that clearly scores better. Q-values are then always greedy."""
     confirm_steps: Annotated[Count, at_most(10**9)] = 10_000
-    """Weights that would be the best, or reach `stop.score`, play further episodes for about this many steps, up to
-    1,000 episodes, and the mean of all counts. Below `stop.score`, long episodes that all scored the same are believed.
-    0 believes any."""
+    """The last weights, and any that would be the best or reach `stop.score`, play further episodes for about this many
+    steps, up to 1,000 episodes, and the mean of all counts. Below `stop.score`, long episodes that all scored the same
+    are believed. 0 believes any."""
     max_episode_steps: Annotated[PositiveCount, RESETS_BEST] = 10_000
     """An episode is cut off here (27,000 for Atari, or at the env's own limit if that is higher)."""
     part_steps: Annotated[PositiveCount | None, at_most(10**12), RESETS_BEST] = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import repeat
 
 import numpy as np
 
@@ -17,10 +18,11 @@ _MEASURED_IMAGES = 4  # pixels are many, and those of a few rows do
 
 class ExperienceMeter:
     def __init__(self, task: Task) -> None:
-        self._model, self._filter = task.model, OutlierFilter()
+        self._model, self._has_telling_mask = task.model, False
+        self._filters = [OutlierFilter() for _ in range(1 + len(task.model.observations.tables))]
         self._images = task.model.observations.images if task.model.settings.normalize_images else []
         self._unmeasured: list[list[np.ndarray]] = []
-        """For each call of `add`, the rows of its numbers and then those of each image."""
+        """For each call of `add`, the rows of its numbers, of each table of a set, and then of each image."""
         self._return_meter = ReturnMeter(task.rollout.envs_per_worker, task.gamma) if task.normalizes_returns else None
         self.returns = no_returns()
         """The statistics of the returns since they were last taken."""
@@ -29,10 +31,12 @@ class ExperienceMeter:
         if self._return_meter is not None:
             steps = experience.env_ids, experience.rewards, experience.terminated, experience.ended
             self.returns = merge_returns(self.returns, self._return_meter.measure(*steps, largest_reward_sizes))
+        spec, observations = self._model.observations, experience.observations
+        self._has_telling_mask = self._has_telling_mask or self._model.packer.has_telling_mask(observations)
         if self._model.standardizes:
-            parts = [
-                self._model.observations.features(experience.observations)[:, : self._model.standardized_widths[0]]
-            ]
+            tables = [table.features_of(rows) for table, rows in spec.rows_of_tables(observations)]
+            widths = self._model.standardized_widths
+            parts = [features[:, :width] for features, width in zip([spec.features(observations), *tables], widths)]
             for leaf in self._images:
                 rows = np.linspace(0, len(experience) - 1, _MEASURED_IMAGES).astype(np.int64)
                 parts.append(experience.observations[leaf.name][rows].reshape(len(rows), -1) * np.float32(leaf.scale))
@@ -42,9 +46,13 @@ class ExperienceMeter:
         """Returns the statistics of all that was added since the last call, given the standardizer that is in use."""
         observations = None
         if self._unmeasured:
-            numbers, *images = (np.concatenate(part) for part in zip(*self._unmeasured))
-            self._filter.apply(numbers, standardizer)
-            observations = reduce(scales.beside, map(scales.measure_inputs, [numbers, *images]))
-        stats = NormalizerStats(observations, self.returns if self._return_meter else None, None)
+            parts, widths = [np.concatenate(part) for part in zip(*self._unmeasured)], self._model.standardized_widths
+            in_use = repeat(None) if standardizer is None else scales.split_columns(standardizer, widths)
+            for outliers, numbers, known in zip(self._filters, parts, in_use):
+                if len(numbers):
+                    outliers.apply(numbers, known)
+            observations = reduce(scales.beside, map(scales.measure_inputs, parts))
+        returns = self.returns if self._return_meter else None
+        stats = NormalizerStats(observations, returns, None, has_telling_mask=self._has_telling_mask)
         self._unmeasured, self.returns = [], no_returns()
         return stats

@@ -118,7 +118,7 @@ class Task:
             num_envs=envs,
             first_env=(worker or 0) * envs,
             total_envs=self.rollout.workers * envs,
-            observation_space=self.model.observation_space,
+            observation_space=self.model.observations.space,
         )
 
     @property

@@ -122,7 +122,8 @@ class Worker(ABC, Generic[Block]):
         report.metrics = {**self.exploration.metrics(timestep), **self._curriculum.metrics()}
         stats = self._meter.take(self._standardizer)
         stats = stats._replace(exploration=self.exploration.contribution(), episodes=len(report.scores))
-        report.has_stats = any(part is not None for part in (stats.observations, stats.returns, stats.exploration))
+        parts = (stats.observations, stats.returns, stats.exploration)
+        report.has_stats = stats.has_telling_mask or any(part is not None for part in parts)
         return report, stats
 
     def state_dict(self) -> State:

@@ -6,6 +6,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -22,6 +23,7 @@ from raylearn.core.interfaces import State
 FORMAT_VERSION = 3
 SUFFIX = ".safetensors"
 _ARRAY = "$array"
+_STRINGS = "$strings"
 _SMALLEST_COMPRESSED_BYTES = 1 << 16
 
 
@@ -63,6 +65,10 @@ def _checksum(structure: str, arrays: dict[str, np.ndarray]) -> str:
 
 
 def _set_arrays_aside(value: Any, name: str, arrays: dict[str, np.ndarray], compresses: bool) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.hasobject:
+        lengths = np.fromiter(map(len, value.flat), np.int64, value.size).reshape(value.shape)
+        parts = {_STRINGS: np.frombuffer(b"".join(value.flat), np.uint8), "lengths": lengths}
+        return _set_arrays_aside(parts, name, arrays, compresses)
     if isinstance(value, np.ndarray):
         while name in arrays:  # keys that contain a slash may collide
             name += "'"
@@ -79,6 +85,10 @@ def _set_arrays_aside(value: Any, name: str, arrays: dict[str, np.ndarray], comp
 
 
 def _restored(node: State, arrays: dict[str, np.ndarray]) -> Any:
+    if _STRINGS in node:
+        whole, lengths = node[_STRINGS].tobytes(), node["lengths"]
+        strings = (whole[start:end] for start, end in pairwise([0, *np.cumsum(lengths).tolist()]))
+        return np.fromiter(strings, object, lengths.size).reshape(lengths.shape)
     if _ARRAY not in node:
         return node
     if "lz4_of" not in node:

@@ -252,7 +252,7 @@ class Training:
                 self._record(finished)
             if evaluations.has_seen_latest or (has_begun and evaluations.has_lost_weights):
                 return
-            evaluations.begin(self._scoreboard.thresholds)
+            evaluations.begin(self._scoreboard.last_thresholds)
             has_begun = evaluations.is_playing
             self._take_while_evaluating()
 

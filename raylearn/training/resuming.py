@@ -19,7 +19,7 @@ from raylearn.exploration.parameter_noise import ParameterNoise
 from raylearn.exploration.per_worker_epsilon_greedy import PerWorkerEpsilonGreedy
 from raylearn.exploration.wrapper import Wrapper
 from raylearn.models.spec import ModelSpec
-from raylearn.policy.fit import require_same_encoder, require_same_spaces
+from raylearn.policy.fit import require_fitting_spaces, require_same_encoder
 from raylearn.store import tensor_file
 from raylearn.store.checkpoints import Checkpoints
 from raylearn.store.rows import refuse_newer_format
@@ -102,7 +102,7 @@ def _require_fit(saved: State, resolved: ResolvedConfig) -> None:
             raise SettingError(key, "cannot change when resuming, and its environment variable has another value")
     trained = ModelSpec.from_json(saved["model"])
     _require_same("algorithm", repr(trained.head), repr(model.head), "; that is its model's head")
-    require_same_spaces(trained, model)
+    require_fitting_spaces(trained, model, at_any_size=False)  # stored transitions have a flag for each action
     if model.settings.encoder:
         require_same_encoder(saved, model)
 

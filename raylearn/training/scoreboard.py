@@ -52,6 +52,11 @@ class Scoreboard:
         return ScoreThresholds(min(Merit(*self.best["first_merit"]), self._best_merit), goal, self._worst_episode)
 
     @property
+    def last_thresholds(self) -> ScoreThresholds:
+        """A run's last weights are often its best, so a few unlucky episodes do not rule them out."""
+        return self.thresholds._replace(best=Merit(-math.inf, -math.inf))
+
+    @property
     def _best_merit(self) -> Merit:
         if self.best["score"] is None:
             return Merit(-math.inf, -math.inf)

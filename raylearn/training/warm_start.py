@@ -19,7 +19,7 @@ from raylearn.learning.demonstrations import FUNCTION_STEPS, Demonstrations
 from raylearn.learning.learner import InitialState, start_of
 from raylearn.learning.normalizers import for_warm_start
 from raylearn.models.spec import ModelSettings, ModelSpec
-from raylearn.policy.fit import require_same_encoder, require_same_spaces
+from raylearn.policy.fit import require_fitting_spaces, require_same_encoder
 from raylearn.rollout.evaluator import Merit
 from raylearn.store.checkpoints import Checkpoints
 from raylearn.store.run_folder import CONFIG, RunFolder
@@ -84,7 +84,7 @@ class WarmStart:
                 self._require_same(f"model.{name}", getattr(trained.settings, name), getattr(offered.settings, name))
         self._require_same("model.encoder", bool(trained.settings.encoder), bool(offered.settings.encoder))
         self._require_same("learner.normalize_returns", self._scales_returns, resolved.config.learner.normalize_returns)
-        require_same_spaces(trained, offered)
+        require_fitting_spaces(trained, offered)
         self._require_same("env.action_range", *(json.dumps(each.action_range) for each in (trained, offered)))
         if offered.settings.encoder:
             require_same_encoder(self.checkpoint, offered)

@@ -8,7 +8,8 @@ import raylearn
 from raylearn.algorithms.a3c.shared_model import Gradient
 from raylearn.core.calls import Payload
 from raylearn.core.interfaces import Clock
-from raylearn.models.model import Model, to_tensors
+from raylearn.models.model import Model
+from raylearn.models.tensors import to_tensors
 from tests.helpers import ROOT, fresh_mean, latest, make_plan, matching, rows, teach, toy, weights_of, work
 
 PLAIN_UNITS = ["learner.normalize_returns=false", "model.normalize_observations=false"]

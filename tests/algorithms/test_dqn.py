@@ -9,7 +9,8 @@ import raylearn
 from raylearn.core import nest
 from raylearn.core.calls import Payload
 from raylearn.core.interfaces import Clock
-from raylearn.models.model import Model, to_tensors
+from raylearn.models.model import Model
+from raylearn.models.tensors import to_tensors
 from raylearn.replay.shard import ReplaySample
 from tests.helpers import latest, make_plan, toy, weights_of, work
 

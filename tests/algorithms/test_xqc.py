@@ -9,8 +9,9 @@ from raylearn.algorithms import SAC
 from raylearn.core import nest
 from raylearn.core.returns import ReturnMeter
 from raylearn.learning.equations import projected
-from raylearn.models.model import Model, to_tensors
+from raylearn.models.model import Model
 from raylearn.models.normalized_layers import NormalizedLayer
+from raylearn.models.tensors import to_tensors
 from raylearn.policy.onnx_export import export_onnx
 from tests.helpers import case, fresh_mean, latest, make_config, make_plan, resume, toy
 

@@ -10,8 +10,9 @@ import torch
 from raylearn.exploration.distributions import SquashedGaussian
 from raylearn.learning.batches import Inputs, TeachingTerms, Transitions
 from raylearn.learning.objective import make_engine
-from raylearn.models.model import Model, to_tensors
+from raylearn.models.model import Model
 from raylearn.models.rescaling import squeezed, unsqueezed
+from raylearn.models.tensors import to_tensors
 from tests.algorithms.test_dqn import random_items
 from tests.helpers import make_plan, matching, toy
 

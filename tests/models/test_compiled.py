@@ -8,8 +8,9 @@ from gymnasium import spaces
 from raylearn.models.compiled.network import CompiledNetwork, UnrollState
 from raylearn.models.compiled.sparse import SparseRows
 from raylearn.models.heads import ActorCriticHead, QHead
-from raylearn.models.model import Model, to_tensors
+from raylearn.models.model import Model
 from raylearn.models.spec import ModelSettings, ModelSpec
+from raylearn.models.tensors import to_tensors
 
 STEPS, SEQUENCES = 5, 3
 NUMBERS = spaces.Box(-3, 3, (5,))

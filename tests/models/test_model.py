@@ -6,8 +6,9 @@ from gymnasium import spaces
 from raylearn.core import nest, scales
 from raylearn.models.compiled.network import CompiledNetwork
 from raylearn.models.heads import HEADS, ActorCriticHead, QHead
-from raylearn.models.model import Model, TorchNetwork, to_tensors
+from raylearn.models.model import Model, TorchNetwork
 from raylearn.models.spec import ModelSettings, ModelSpec
+from raylearn.models.tensors import to_tensors
 from tests.helpers import latest, toy
 from tests.toy_envs import Matching, NestedBandit
 

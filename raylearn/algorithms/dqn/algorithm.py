@@ -143,7 +143,7 @@ def _for_pictures(facts: Facts) -> Defaults:
 
 
 def _for_numbers(facts: Facts) -> Defaults:
-    minibatch_bytes = _BATCH_SIZE * 2 * 4 * facts.feature_width
+    minibatch_bytes = _BATCH_SIZE * 2 * (4 * facts.feature_width + facts.set_bytes)
     updates_per_call = within(1, _BLOCK_BYTES / minibatch_bytes, 256 if facts.can_be_compiled else 64)
     # Few steps are replayed more often, where that costs little beside the env.
     highest_ratio = 128 if facts.is_slow else 32 if facts.can_be_compiled else 16

@@ -74,7 +74,8 @@ class CheckedSimulator(VectorWrapper):
         before, self._latest = self._latest, self._conformed(result[0], self.num_envs)
         if is_partial and not options.was_read:  # it may have copied the options, so its observations decide
             others = ~options["reset_mask"]
-            if not all(np.array_equal(values[others], self._latest[name][others]) for name, values in before.items()):
+            fixed = {name: values for name, values in before.items() if not values.dtype.hasobject}
+            if not all(np.array_equal(values[others], self._latest[name][others]) for name, values in fixed.items()):
                 raise ContractError(_RESET_ONLY_THOSE)
         return self._spec.unflatten(self._latest), self._infos(result[1])
 
@@ -162,10 +163,9 @@ class ExplicitReset(CheckedSimulator):
         if isinstance(given, list) or (isinstance(given, np.ndarray) and given.dtype == object):
             places = np.flatnonzero(rows if len(given) == self.num_envs else rows[ended])
             try:
-                each = [self._spec.conform(given[place]) for place in places]
+                return self._spec.conform_each([given[place] for place in places])
             except (ValueError, IndexError) as error:
                 raise ContractError(f'in infos["final_obs"], {error}') from None
-            return nest.map_leaves(lambda *leaves: np.stack(leaves), *each)
         with suppress(ContractError):  # it may hold only the rows of the copies that have ended
             return nest.take(self._conformed(given, int(ended.sum())), rows[ended])
         return nest.take(self._conformed(given, self.num_envs), rows)

@@ -1,6 +1,7 @@
 """What training adds to a batched simulator, for all its copies at once: masks, a rule, and the recent past."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -134,7 +135,8 @@ class BatchedHistory(EpisodeAwareWrapper):
         self._depth, self._observes_previous = settings.frame_stack, settings.observes_previous
         space = simulator.single_observation_space
         space = batch_space(space, self._depth) if self._depth > 1 else space
-        self._frames = create_empty_array(batch_space(simulator.single_observation_space, self._depth), self.num_envs)
+        self._frames = create_empty_array(space, self.num_envs) if self._depth > 1 else {}
+        self._latest: nest.Nest = None
         self._action = np.zeros((self.num_envs, spaces.flatdim(self.single_action_space)), np.float32)
         self._reward = np.zeros((self.num_envs, 1), np.float32)
         if self._observes_previous:
@@ -147,12 +149,18 @@ class BatchedHistory(EpisodeAwareWrapper):
         for path, frames in nest.leaves(self._frames):
             frames[starting] = nest.at(observations, path)[starting, None]
         self._action[starting], self._reward[starting] = 0, 0
+        self._latest = (
+            observations
+            if self._latest is None
+            else nest.map_leaves(partial(_where, starting), observations, self._latest)
+        )
         return self._observations(), infos
 
     def after_step(self, actions: nest.Nest, step: VectorStep) -> tuple[nest.Nest, Infos]:
         for path, frames in nest.leaves(self._frames):
             frames[:, :-1], frames[:, -1] = frames[:, 1:], nest.at(step[0], path)
         self._action[:], self._reward[:, 0] = self._flattened(actions), step[1]
+        self._latest = step[0]
         return self._observations(), step[4]
 
     def _flattened(self, actions: nest.Nest) -> np.ndarray:
@@ -168,7 +176,7 @@ class BatchedHistory(EpisodeAwareWrapper):
         return np.concatenate(parts, 1)
 
     def _observations(self) -> nest.Nest:
-        stacks = nest.map_leaves(lambda frames: np.array(frames if self._depth > 1 else frames[:, 0]), self._frames)
+        stacks = nest.map_leaves(np.array, self._frames if self._depth > 1 else self._latest)
         if not self._observes_previous:
             return stacks
         parts = {
@@ -179,3 +187,7 @@ class BatchedHistory(EpisodeAwareWrapper):
         return {
             key: parts[key] if key in parts else stacks[key] for key in cast(spaces.Dict, self.single_observation_space)
         }
+
+
+def _where(rows: np.ndarray, values: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
+    return np.where(rows.reshape(-1, *[1] * (values.ndim - 1)), values, otherwise)

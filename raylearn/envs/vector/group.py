@@ -28,8 +28,8 @@ _BESIDE_ANOTHER = (
 
 def make_buffers(spec: ObservationSpec, envs: int, descriptor: int | None = None) -> list[np.ndarray]:
     """One array per observation leaf, then rewards, terminations and truncations: in the file with this
-    descriptor, if there is one."""
-    layout = [((envs, *leaf.space.shape), np.dtype(leaf.space.dtype)) for leaf in spec.leaves]
+    descriptor, if there is one. Sets have no fixed size, so their arrays are never in it."""
+    layout = [((envs, *leaf.shape), leaf.dtype) for leaf in spec.leaves]
     layout += [((envs,), np.dtype(kind)) for kind in (np.float64, np.bool_, np.bool_)]
     if descriptor is None:
         return [np.zeros(shape, dtype) for shape, dtype in layout]
@@ -37,7 +37,10 @@ def make_buffers(spec: ObservationSpec, envs: int, descriptor: int | None = None
     with open(descriptor, "r+b", closefd=False) as file:
         file.truncate(ends[-1])
     memory = mmap.mmap(descriptor, int(ends[-1]))
-    return [np.ndarray(shape, dtype, memory, start) for (shape, dtype), start in zip(layout, ends)]
+    return [
+        np.zeros(shape, dtype) if dtype.hasobject else np.ndarray(shape, dtype, memory, start)
+        for (shape, dtype), start in zip(layout, ends)
+    ]
 
 
 class EnvGroup:
@@ -80,16 +83,23 @@ class EnvGroup:
     def attach(self, space: Any, total: int, shared: list[np.ndarray] | int | None) -> None:
         """Write into the vector env's buffers, or into the file that holds them, or else into own ones."""
         self._spec = ObservationSpec(space)
-        self._sends_arrays = shared is None
         if shared is None:
             self._buffers = make_buffers(self._spec, len(self._envs))
         else:
             whole = shared if isinstance(shared, list) else make_buffers(self._spec, total, shared)
             self._buffers = [array[self._first_id :] for array in whole]
+        is_elsewhere = not isinstance(shared, list)
+        self._unshared = [
+            index
+            for index, array in enumerate(self._buffers)
+            if shared is None or (is_elsewhere and array.dtype.hasobject)
+        ]
+        self._sets = [(leaf, array) for leaf, array in zip(self._spec.leaves, self._buffers) if leaf.kind == "set"]
         # Any number may be written to a float buffer. Other dtypes must match, or values would wrap.
         self._targets = [
             (leaf.path, array, array.shape[1:], None if array.dtype.kind == "f" else array.dtype)
             for leaf, array in zip(self._spec.leaves, self._buffers)
+            if leaf.kind != "set"
         ]
 
     def reset(self, rows: Sequence[int], seeds: Sequence[int | None], options: Any) -> Any:
@@ -185,6 +195,8 @@ class EnvGroup:
                 if value.shape != shape or (exact_dtype is not None and value.dtype != exact_dtype):
                     raise ValueError
                 array[row] = value
+            for leaf, array in self._sets:
+                array[row] = leaf.conform(nest.at(observation, leaf.path))
         except (AttributeError, LookupError, TypeError, ValueError):  # the slow way forgives, or explains
             for array, value in zip(self._buffers, self._conform(observation).values()):
                 array[row] = value
@@ -200,8 +212,9 @@ class EnvGroup:
             return {}
         return dict(info) if self._info_keys is None else {key: info[key] for key in self._info_keys if key in info}
 
-    def _reply(self, rows: Sequence[int], infos: InfosByEnv) -> tuple[InfosByEnv, list[np.ndarray] | None]:
-        return infos, [array[list(rows)] for array in self._buffers] if self._sends_arrays else None
+    def _reply(self, rows: Sequence[int], infos: InfosByEnv) -> tuple[InfosByEnv, dict[int, np.ndarray]]:
+        """With the rows of the buffers that the vector env cannot see, by each one's number."""
+        return infos, {index: self._buffers[index][list(rows)] for index in self._unshared}
 
     def _failure(self, row: int, when: str, error: BaseException) -> EnvError:
         name = type(_innermost(self._envs[row])).__name__

@@ -291,8 +291,8 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
                 for host in ready:
                     envs = self._pop(host)
                     new_infos, arrays = host.receive()
-                    for buffer, array in zip(self._buffers, arrays or ()):
-                        buffer[list(envs)] = array
+                    for index, array in arrays.items():
+                        self._buffers[index][list(envs)] = array
                     finished += envs
                     infos += new_infos
         except EnvError:

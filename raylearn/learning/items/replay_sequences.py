@@ -50,14 +50,21 @@ def sequence_errors(errors: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 def packing_of(task: Task) -> ObservationPacking:
-    """What is added to a stack of frames, such as a mask, is small and stays with each sequence."""
-    leaves, depth = task.model.observations.leaves, task.env.settings.frame_stack
+    """What is added to a stack of frames, such as a mask, is small and stays with each sequence. So do sets, whose
+    bytes overlapping sequences share as it is."""
+    leaves, depth = (
+        [leaf for leaf in task.model.observations.leaves if leaf.kind != "set"],
+        task.env.settings.frame_stack,
+    )
     return ObservationPacking([leaf for leaf in leaves if depth == 1 or not ADDED_KEYS & {*leaf.path}], depth)
 
 
 def sequence_layout(task: Task, lengths: SequenceLengths) -> ItemLayout:
     packing = packing_of(task)
-    rest_bytes = task.model.observations.bytes_each - packing.depth * packing.frame_bytes
+    rest_bytes = (
+        sum(leaf.size * leaf.dtype.itemsize for leaf in task.model.observations.leaves)
+        - packing.depth * packing.frame_bytes
+    )
     item_bytes = lengths.observation_count * (packing.depth * FRAME_NUMBER_BYTES + rest_bytes)
     item_bytes += lengths.steps * _STEP_BYTES + 2 * 4 * (task.model.settings.lstm or 0)
     capacity_steps = max(1, lengths.stride // 2)  # short episodes make more sequences

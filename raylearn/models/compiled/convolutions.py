@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raylearn.core.observations import Leaf
+from raylearn.core.leaves import Leaf
 from raylearn.core.scales import Standardizer
 from raylearn.models.compiled.changes import Places, as_table, find_background, find_changes, table_dtype
 from raylearn.models.compiled.lanes import load, store, where_positive

@@ -1,0 +1,50 @@
+"""Numbers and categories as one vector of features, in PyTorch."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from raylearn.core.leaves import FeatureSpec, Leaf
+from raylearn.core.scales import STANDARDIZED_LIMIT
+from raylearn.models.tensors import Tensors
+
+
+class FeatureLayer(nn.Module):
+    """`FeatureSpec.features`, standardized on request."""
+
+    shift: torch.Tensor
+    scale: torch.Tensor
+    hot_offsets: torch.Tensor
+
+    def __init__(self, spec: FeatureSpec, normalizes: bool) -> None:
+        super().__init__()
+        self._spec, self._normalizes = spec, normalizes
+        self.register_buffer(
+            "shift", torch.from_numpy(np.zeros(spec.number_width, spec.feature_dtype)), persistent=False
+        )
+        self.register_buffer("scale", torch.ones(spec.number_width), persistent=False)
+        columns = torch.tensor([int(column) for hot in spec.hot_columns.values() for column in hot]).long()
+        self.register_buffer("hot_offsets", columns - spec.number_width, persistent=False)
+
+    def forward(self, leaves: Tensors) -> torch.Tensor:
+        spec, parts = self._spec, []
+        if spec.numbers:
+            columns = [(_as_rows(leaves, leaf).to(self.shift.dtype), leaf) for leaf in spec.numbers]
+            numbers = joined([values if leaf.scale == 1 else values * leaf.scale for values, leaf in columns])
+            if self._normalizes:
+                numbers = ((numbers - self.shift) * self.scale).clamp(-STANDARDIZED_LIMIT, STANDARDIZED_LIMIT)
+            parts.append(numbers.float())
+        if spec.categorical:
+            values = joined([_as_rows(leaves, leaf).long() for leaf in spec.categorical])
+            blank = values.new_zeros((values.shape[0], spec.feature_width - spec.number_width)).float()
+            parts.append(blank.scatter(1, values + self.hot_offsets, 1.0))
+        return joined(parts)
+
+
+def joined(parts: list[torch.Tensor]) -> torch.Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+
+
+def _as_rows(leaves: Tensors, leaf: Leaf) -> torch.Tensor:
+    batch = leaves[leaf.name]
+    return batch if batch.ndim == 2 else batch.reshape(batch.shape[0], leaf.size)

@@ -1,0 +1,117 @@
+"""Observations as PyTorch's layers get them."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from raylearn.core.observations import Observations, ObservationSpec, SetLeaf
+from raylearn.core.sets import Rows, SetLayout, place_count
+
+Tensors = dict[str, Any]
+"""A tensor for each leaf, and for a set `PackedSets` or a `SetBatch`."""
+
+
+class PackedSets:
+    """A batch of sets, which is indexed like a tensor. It stays on the host until a model reads some of it."""
+
+    def __init__(self, packed: np.ndarray) -> None:
+        self.packed = packed
+
+    def __len__(self) -> int:
+        return len(self.packed)
+
+    def __getitem__(self, index: Any) -> "PackedSets":
+        parts = index if isinstance(index, tuple) else (index,)
+        on_host = tuple(part.numpy(force=True) if isinstance(part, torch.Tensor) else part for part in parts)
+        return PackedSets(self.packed[on_host])
+
+    def flatten(self, first_axis: int, last_axis: int) -> "PackedSets":
+        """Joins the axes of time and sequence, which are all that it has."""
+        return PackedSets(self.packed.ravel())
+
+
+def to_tensor(array: np.ndarray, device: torch.device | str = "cpu") -> torch.Tensor:
+    """Shares the array's memory where it can. Ray's arrays are read-only, and nothing writes to these."""
+    if array.dtype == np.float64 and str(device).startswith("mps"):  # which has no such type
+        array = array.astype(np.float32)
+    if any(stride < 0 for stride in array.strides):
+        array = array.copy()
+    if not array.flags.writeable:
+        with warnings.catch_warnings(action="ignore"):
+            return torch.from_numpy(array).to(device)
+    return torch.from_numpy(array).to(device)
+
+
+def to_input(array: np.ndarray, device: torch.device | str = "cpu") -> torch.Tensor | PackedSets:
+    return PackedSets(array) if array.dtype == object else to_tensor(array, device)
+
+
+def to_tensors(observations: Observations, device: torch.device | str = "cpu") -> Tensors:
+    return {name: to_input(array, device) for name, array in observations.items()}
+
+
+class EdgeBatch(NamedTuple):
+    columns: dict[str, torch.Tensor]
+    links: torch.Tensor
+    """[edges, 2]: each edge's source and target, as rows of the whole batch."""
+    ranks: torch.Tensor
+    """Its number among the edges of its graph."""
+    longest: int
+
+
+@dataclass(frozen=True)
+class SetBatch:
+    """The rows of a batch of sets, one set after another. There is no padding among them."""
+
+    columns: dict[str, torch.Tensor]
+    owners: torch.Tensor
+    """The set that each row belongs to."""
+    places: torch.Tensor
+    """The action that picks each row."""
+    ranks: torch.Tensor
+    """Each row's number within its set, which is below `longest`."""
+    counts: torch.Tensor
+    """float32 [batch, 1]: the rows of each set."""
+    longest: int
+    edges: EdgeBatch | None = None
+
+    @staticmethod
+    def of(layout: SetLayout, sets: PackedSets, device: torch.device) -> "SetBatch":
+        rows, edges, _ = layout.unpack(sets.packed)
+
+        def columns_of(table: Rows) -> dict[str, torch.Tensor]:
+            return {name: to_tensor(values, device) for name, values in table.columns.items()}
+
+        edge_batch = None
+        if edges is not None:
+            links = to_tensor(edges.indices + rows.firsts[edges.owners, None], device)
+            edge_batch = EdgeBatch(columns_of(edges), links, to_tensor(edges.ranks, device), edges.longest)
+        owners, places, ranks = (to_tensor(each, device) for each in (rows.owners, rows.indices, rows.ranks))
+        counts = to_tensor(rows.counts.astype(np.float32)[:, None], device)
+        return SetBatch(columns_of(rows), owners, places, ranks, counts, rows.longest, edge_batch)
+
+    def padded(self, values: torch.Tensor) -> torch.Tensor:
+        """[batch, longest, ...] from [rows, ...], with zeros where a set has no row."""
+        return scattered(values, self.owners, self.ranks, self.counts.shape[0], self.longest)
+
+    def by_action(self, values: torch.Tensor, actions: int) -> torch.Tensor:
+        """[batch, actions, ...] from [rows, ...], with zeros where an action has no row."""
+        return scattered(values, self.owners, self.places, self.counts.shape[0], actions)
+
+
+def scattered(values: torch.Tensor, owners: torch.Tensor, places: torch.Tensor, batch: int, width: int) -> torch.Tensor:
+    blank = values.new_zeros((batch * width, *values.shape[1:]))
+    return blank.index_put((owners * width + places,), values).reshape(batch, width, *values.shape[1:])
+
+
+def unpacked(spec: ObservationSpec, observations: Tensors, device: torch.device) -> Tensors:
+    """With a `SetBatch` for each packed set. The set of legal actions becomes the number of all actions."""
+    result = dict(observations)
+    for leaf in spec.leaves:
+        if isinstance(leaf, SetLeaf) and isinstance(sets := observations[leaf.name], PackedSets):
+            is_mask = leaf is spec.legal_rows
+            result[leaf.name] = place_count(sets.packed) if is_mask else SetBatch.of(leaf.layout, sets, device)
+    return result

@@ -1,0 +1,121 @@
+"""The inputs of an exported policy, and what `Packer` and `ActionSpec.mask` do, in operations that can be traced."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from raylearn.core.observations import MASK_KEY, SetLeaf
+from raylearn.core.padding import PaddedSet
+from raylearn.core.sets import Table
+from raylearn.models.spec import ModelSpec
+from raylearn.models.tensors import EdgeBatch, SetBatch, Tensors
+
+EXAMPLE_BATCH = 2
+_EXAMPLE_ROWS = 3  # the exporter takes an axis of length 0 or 1 for a fixed one
+_NO_ROW = 2**40  # the runtime refuses it as an index
+
+
+class OnnxInput(NamedTuple):
+    example: torch.Tensor
+    row_axis: str | None = None
+    """The name of its second axis, if that may have any length."""
+
+
+def onnx_inputs(spec: ModelSpec, bool_mask: bool) -> dict[str, OnnxInput]:
+    """The env's own leaves. A `Sequence` or a `Graph` is padded, and has flags for the rows and edges that exist."""
+    packer = spec.packer
+    inputs: dict[str, OnnxInput] = {}
+    axes = {packer.row_mask.name: "actions"} if packer.row_mask else {}
+    for number, (name, padded) in enumerate(packer.padded.items()):
+        is_chosen = packer.chosen is not None and packer.chosen.name == name
+        leaves = [*padded.columns, padded.presence, packer.row_mask if is_chosen else None]
+        axes |= {leaf.name: f"slots{number or ''}" for leaf in leaves if leaf}
+    for leaf in packer.given.leaves:
+        if isinstance(leaf, SetLeaf):
+            inputs |= _set_inputs(leaf, str(packer.given.sets.index(leaf) or ""))
+            continue
+        example, axis = leaf.blank(EXAMPLE_BATCH), axes[leaf.name] if leaf.has_any_length else None
+        if axis is not None:
+            example = example[:, :1].repeat(_EXAMPLE_ROWS + (axis == "actions"), 1)
+        is_flags = bool_mask and leaf in packer.given.masks
+        inputs[leaf.name] = OnnxInput(torch.from_numpy(example.astype(bool) if is_flags else example), axis)
+    return inputs
+
+
+def _set_inputs(leaf: SetLeaf, suffix: str) -> dict[str, OnnxInput]:
+    shape = (EXAMPLE_BATCH, _EXAMPLE_ROWS)
+
+    def of_table(table: Table, flags_name: str, axis: str) -> dict[str, OnnxInput]:
+        examples = {
+            column.name: column.blank(math.prod(shape)).reshape(*shape, *column.shape) for column in table.leaves
+        }
+        examples[flags_name] = np.ones(shape, np.bool_)
+        return {name: OnnxInput(torch.from_numpy(example), axis) for name, example in examples.items()}
+
+    inputs = of_table(leaf.layout.rows, f"{leaf.name}/present", f"rows{suffix}")
+    if leaf.layout.edges is not None:
+        inputs |= of_table(leaf.layout.edges, f"{leaf.name}/edges_present", f"edges{suffix}")
+        inputs[f"{leaf.name}/edge_links"] = OnnxInput(torch.zeros(*shape, 2, dtype=torch.int64), f"edges{suffix}")
+    return inputs
+
+
+def read_inputs(spec: ModelSpec, given: dict[str, torch.Tensor]) -> tuple[Tensors, torch.Tensor | None]:
+    """What the model takes, and the flags of the legal actions."""
+    observations: Tensors = {leaf.name: given[leaf.name] for leaf in spec.observations.leaves if leaf.kind != "set"}
+    mask = None
+    for leaf in spec.observations.sets:
+        padded = spec.packer.padded.get(leaf.name)
+        present, columns = _of_padded_box(leaf, padded, given) if padded else (given[f"{leaf.name}/present"], given)
+        observations[leaf.name] = _set_batch(leaf, present, columns)
+        if leaf is spec.packer.chosen:
+            mask = _legal_rows(present, given[MASK_KEY].flatten(1).bool() if spec.packer.row_mask else None)
+            observations[MASK_KEY] = mask.shape[1]
+    return observations, _legal_actions(spec, given) if mask is None else mask
+
+
+def _of_padded_box(leaf: SetLeaf, padded: PaddedSet, given: Tensors) -> tuple[torch.Tensor, Tensors]:
+    columns = {own.name: given[column.name] for own, column in zip(leaf.layout.rows.leaves, padded.columns)}
+    if padded.presence is None:
+        return torch.ones(given[leaf.name].shape[:2], dtype=torch.bool), columns
+    return given[padded.presence.name].flatten(1).bool(), columns
+
+
+def _set_batch(leaf: SetLeaf, present: torch.Tensor, given: Tensors) -> SetBatch:
+    def rows_of(table: Table, flags: torch.Tensor) -> tuple[Tensors, torch.Tensor, torch.Tensor]:
+        owners, places = flags.nonzero().unbind(1)
+        return {column.name: given[column.name][owners, places] for column in table.leaves}, owners, places
+
+    columns, owners, places = rows_of(leaf.layout.rows, present)
+    edges = None
+    if leaf.layout.edges is not None:
+        flags = given[f"{leaf.name}/edges_present"]
+        edge_columns, graphs, ranks = rows_of(leaf.layout.edges, flags)
+        row_numbers = torch.where(present, present.flatten().long().cumsum(0).reshape(present.shape) - 1, _NO_ROW)
+        links = row_numbers[graphs[:, None], given[f"{leaf.name}/edge_links"][graphs, ranks]]
+        edges = EdgeBatch(edge_columns, links, ranks, flags.shape[1])
+    return SetBatch(columns, owners, places, places, present.float().sum(1, keepdim=True), present.shape[1], edges)
+
+
+def _legal_rows(present: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
+    if mask is None:
+        return _or_else(present, torch.ones_like(present))
+    present = torch.cat([present, torch.zeros_like(mask)], 1)[:, : mask.shape[1]]
+    return _or_else(present & mask, _or_else(mask, _or_else(present, torch.ones_like(mask))))
+
+
+def _or_else(flags: torch.Tensor, otherwise: torch.Tensor) -> torch.Tensor:
+    return flags | (otherwise & ~flags.any(1, keepdim=True))
+
+
+def _legal_actions(spec: ModelSpec, given: Tensors) -> torch.Tensor | None:
+    actions = spec.actions
+    if not actions.masks:
+        return None
+    flat = torch.cat([given[leaf.name].reshape(-1, leaf.size).bool() for leaf in actions.masks], 1)
+    groups = [_or_else(group, torch.ones_like(group)) for group in flat.split(actions.env_sizes, 1)]
+    if actions.combinations is None:
+        return torch.cat(groups, 1)
+    each = [group[:, torch.tensor(column.tolist())] for group, column in zip(groups, actions.combinations.T)]
+    return torch.stack(each, 2).all(2)
