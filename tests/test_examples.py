@@ -71,5 +71,19 @@ def test_the_tutorials_commands(sweeps_locally, tmp_path, monkeypatch, capsys):
     assert for_empty > for_full
 
 
+def test_an_encoders_own_logits_pick_the_nearest_pair(train):
+    file = EXAMPLES / "own_logits.py"
+    overrides = [f"model.encoder={file}:PairScores", "stop.steps=3000", "evaluation.episodes=0"]
+    result = train(f"{file}:Fetching", *overrides, algorithm="ppo", deterministic=True)
+    assert fresh_mean(result.path, 200, checkpoint="latest") > -0.25
+
+
+def test_routes_are_learned_from_the_edges_and_hold_on_larger_networks(train):
+    """Random moves score about −32 there, and the shortest paths −5.5."""
+    overrides = ["model.choose_from=network", "stop.steps=4000", "ppo.epochs=4", "evaluation.episodes=0"]
+    result = train(f"{EXAMPLES}/routing.py:Routing", *overrides, deterministic=True)
+    assert fresh_mean(result.path, 50, checkpoint="latest", overrides=["env.kwargs.junctions=[24,36]"]) > -12
+
+
 def test_the_own_strategy_is_short():
     assert len((EXAMPLES / "own_strategy.py").read_text().splitlines()) < 30

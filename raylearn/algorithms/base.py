@@ -59,10 +59,6 @@ class Facts:
     """About how long an episode is, if that is known. One that outlasted a long trial counts as a year of steps."""
     normalizes_returns: bool = True
     """False if the user has turned `learner.normalize_returns` off."""
-    has_sets: bool = False
-    """Some inputs are sets or graphs."""
-    picks_row: bool = False
-    """The action picks a row of one of them."""
     set_bytes: int = 0
     """The most that an observation's sets took in the trial."""
 

@@ -62,6 +62,9 @@ def chosen_algorithm(config: Config, description: EnvDescription, ranges: Ranges
         if config.env.is_costly and actions.is_bounded and not actions.sizes and not has_settings_for_ppo:
             return AlgorithmChoice(FRUGAL_ALGORITHM, "the env has continuous actions and costly steps")
         return AlgorithmChoice(GENERAL_ALGORITHM, f"{DEFAULT_ALGORITHM} cannot take continuous actions")
+    has_settings_for_dqn = bool(config.dqn.model_fields_set or config.replay.model_fields_set)
+    if config.model.choose_from and not has_settings_for_dqn:
+        return AlgorithmChoice(GENERAL_ALGORITHM, "the action picks a row of a set")
     try:
         ActionSpec(description.action_space, observations, joint=True)
     except TooManyActionsError:
@@ -93,8 +96,6 @@ def facts_of(config: Config, description: EnvDescription, cores: int, trial: Tri
         pixels=sum(leaf.size for leaf in observations.images),
         can_standardize=observations.has_numbers and not model.encoder,
         feature_width=observations.feature_width,
-        has_sets=bool(observations.sets),
-        picks_row=bool(model.choose_from),
         set_bytes=trial.set_bytes,
         has_continuous_actions=_has_continuous_actions(description),
         is_recurrent=bool(model.lstm),

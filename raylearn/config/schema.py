@@ -70,7 +70,7 @@ class Config(BuiltInSections):
         default=DEFAULT_ALGORITHM,
         description=", ".join(f"`{name}`" for name in BUILT_IN)
         + f" or `module:Class`. The default is `{GENERAL_ALGORITHM}` wherever `{DEFAULT_ALGORITHM}` does not apply,"
-        f" except that continuous actions on a costly env get `{FRUGAL_ALGORITHM}`.",
+        f" and with `model.choose_from`, except that continuous actions on a costly env get `{FRUGAL_ALGORITHM}`.",
     )
     seed: Count = 0
     """All randomness derives from it."""

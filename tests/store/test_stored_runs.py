@@ -69,6 +69,8 @@ def test_a_resume_keeps_its_state_and_goes_on_learning(tmp_path, capsys, name):
 def replay_of(run):
     """Its pieces, with their items from the oldest on."""
     pieces = list(Checkpoints(run).snapshots.load(0))
+    for header in pieces[:1]:  # how it is cut is no state
+        header.pop("piece_rows", None)
     for piece in (piece for piece in pieces if "ids" in piece):
         piece |= nest.take({key: piece[key] for key in ("ids", "items", "priorities")}, np.argsort(piece["ids"]))
     return pieces

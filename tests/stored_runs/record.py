@@ -13,6 +13,7 @@ import numpy as np
 
 import raylearn
 from raylearn.core import nest
+from tests.set_envs import offers
 
 STEPS, RESUMED_STEPS = 480, 960
 SMALL = {"runtime": "local", "deterministic": True, "model.hidden": [8], "evaluation.episodes": 2}
@@ -60,6 +61,14 @@ CASES = {
         "env": {"id": "tests.case_envs:Servo", "action_range": [-2, 2]},
         "sac.variant": "xqc",
         "replay.samples_per_insert": 8,
+    },
+    "dqn-graph": {**REPLAYED, **offers("graph", forbids=True), "model.row_width": 4, "model.message_rounds": 2},
+    "ppo-attention": {
+        **ON_POLICY,
+        **offers("padded"),
+        "algorithm": "ppo",
+        "model.row_width": 4,
+        "model.set_encoder": "attention",
     },
     "dqn-arguments": {**REPLAYED, "env": {"id": "tests.untidy_envs:Keeping", "kwargs": {"value": (1, np.ones(99))}}},
 }

@@ -4,7 +4,9 @@ import pytest
 
 import raylearn
 from raylearn.__main__ import main
-from tests.helpers import applied, case, fresh_mean, rows, toy
+from raylearn.store import tensor_file
+from raylearn.store.checkpoints import Checkpoints
+from tests.helpers import applied, case, fresh_mean, resume, rows, toy
 
 
 @pytest.fixture
@@ -104,3 +106,12 @@ def test_long_episodes_that_all_score_the_same_are_confirmed_before_they_stop_th
     assert max(row.get("evaluation_score", 0) for row in rows(result.path)) == 3
     assert result.summary["stopped_by"] == stopped_by
     assert result.summary["best_score"] < 2.5
+
+
+def test_the_last_weights_play_further_episodes_however_their_first_ones_went(train):
+    env = {**applied("Gamble"), "wrappers": ["tests.applied_envs:AlwaysRisky"]}
+    first = train(env, "stop.steps=400", "evaluation.confirm_steps=100", deterministic=True)
+    best = Checkpoints(first.path).best_path
+    tensor_file.save(best, tensor_file.load(best) | {"score": 100.0, "first_merit": [0.0, 100.0]})
+    summary = resume(first, "stop.steps=800").summary
+    assert summary["calls"]["confirmation"] == first.summary["calls"]["confirmation"] + 100

@@ -44,10 +44,10 @@ def test_each_algorithm_learns_which_row_to_pick(train, algorithm, layout, steps
     assert fresh_mean(result.path, 200, checkpoint="latest", sample=False) > 0.75
 
 
-@pytest.mark.parametrize("variant", ["quick", "xqc"])
-def test_sac_reads_a_set(train, variant):
+@pytest.mark.parametrize(("variant", "steps"), [("quick", 2000), ("xqc", 600)])
+def test_sac_reads_a_set(train, variant, steps):
     """Always acting 0 scores −0.37."""
-    overrides = [f"sac.variant={variant}", "stop.steps=600", "model.hidden=[32, 32]", *QUIET]
+    overrides = [f"sac.variant={variant}", f"stop.steps={steps}", "model.hidden=[32, 32]", *QUIET]
     result = train("tests.set_envs:Centre", *overrides, algorithm="sac", deterministic=True)
     assert fresh_mean(result.path, 100, checkpoint="latest", sample=False) > -0.25
 
@@ -205,6 +205,11 @@ def test_the_run_says_when_it_could_choose_from_a_set(train, caplog):
     assert "If an action picks a row of 'offers', set model.choose_from=offers" in caplog.text
     with pytest.raises(raylearn.TrainingError, match=r"there is no offer.*set model.choose_from=offers"):
         train(offers(counts=(1, 1), slots=1000)["env"])
+
+
+def test_ppo_is_the_default_unless_dqn_has_settings():
+    assert plan(offers()).algorithm_name == "ppo"
+    assert plan(offers(), "replay.capacity=5000").algorithm_name == "dqn"
 
 
 def test_sets_within_sets_are_refused():
