@@ -45,7 +45,7 @@ def measure(game):
     settings = {"env": f"ALE/{game}-v5", "deterministic": True, "exploration": "random", "rollout.envs_per_worker": 2}
     plan = Planner(EnvSurvey(raylearn.load_config(settings))).resolve(2).plan
     worker, weights = plan.make_worker(0, 0), plan.make_learner(0).weights().weights
-    blocks = [worker.work(weights, BLOCK_STEPS, Clock(0)).block.content for _ in range(PLAYED_STEPS // BLOCK_STEPS)]
+    blocks = [worker.work([weights], BLOCK_STEPS, Clock(0)).block.content for _ in range(PLAYED_STEPS // BLOCK_STEPS)]
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         small, large = (pool.submit(resident_bytes, plan, pickle.dumps(blocks), size).result() for size in CAPACITIES)
     stored = blocks[-1].frames.frames

@@ -51,7 +51,7 @@ def timer(env, overrides, compiled):
     settings = {"env": env, "runtime": "local", "model.compiled": compiled, "replay.capacity": 10_000}
     plan = Planner(EnvSurvey(raylearn.load_config(settings, *overrides.split()))).resolve(2).plan
     learner, items = plan.make_learner(0), plan.make_parts().items(plan.task)
-    worked = plan.make_worker(0, 0).work(learner.weights().weights, 2048, Clock(0))
+    worked = plan.make_worker(0, 0).work([learner.weights().weights], 2048, Clock(0))
     learner.merge_stats(worked.stats.content)
     count = UPDATES * items.minibatch_items(plan.learner.batch_size)
     drawn = ReplayShard(plan.replay, items.layout, 0).exchange([worked.block], [], count, 0).drawn.content

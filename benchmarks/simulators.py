@@ -48,7 +48,7 @@ def towers_collecting():
     with closing(plan.make_worker(0, 0)) as worker, limited_threads(1):
         for _ in range(51):
             began_at = time.process_time()
-            rates.append(worker.work(weights, steps, Clock(0)).report.steps / (time.process_time() - began_at))
+            rates.append(worker.work([weights], steps, Clock(0)).report.steps / (time.process_time() - began_at))
     print(f"a worker collects {statistics.median(rates):,.0f} steps a CPU second")
 
 

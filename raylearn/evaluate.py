@@ -50,6 +50,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
             gif_folder=arguments.gif,
             rivals=arguments.against,
             on_training_env=arguments.training_env,
+            opening_moves=arguments.opening_moves,
         )
     print(json.dumps(as_json(scores)) if arguments.json else "\n".join(in_words(scores)))
     notes = sys.stderr if arguments.json else sys.stdout
@@ -72,9 +73,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         "--against",
         action="append",
         default=[],
-        metavar="random|file.py:function",
-        help="also play these episodes at random, or by a function or class of observation and info; may be repeated",
+        metavar="random|file.py:function|RUN",
+        help="also play these episodes at random, or by a function or class of observation and info. In a game between "
+        "teams this is the opponent, and may be a run. May be repeated",
     )
+    parser.add_argument("--opening-moves", type=at_least(0), metavar="N", help="random first moves in each game")
     parser.add_argument("--training-env", action="store_true", help="leave out the run's evaluation.env")
     parser.add_argument("--gif", type=Path, metavar="DIR", help="write a GIF of each episode here")
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")

@@ -8,7 +8,7 @@ import raylearn
 from raylearn.rollout.task import Task
 from tests.helpers import make_config
 
-PATIENT_FOLDERS = {"api", "core", "dataflow", "exploration", "learning", "models", "policy", "replay"}
+PATIENT_FOLDERS = {"agents", "api", "core", "dataflow", "exploration", "learning", "models", "policy", "replay"}
 PATIENT_FILES = {"test_atari.py", "test_defaults.py", "test_family.py", "test_outliers.py", "test_datasets.py"}
 PATIENT_FILES |= {"test_batched.py", "test_simulation.py"}
 

@@ -6,17 +6,19 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
 import raylearn
+from raylearn.config.layers import Layers
 from raylearn.config.planning import Planner
 from raylearn.config.survey import EnvSurvey
 from raylearn.core.calls import Payload
 from raylearn.core.interfaces import Clock
 from raylearn.store.checkpoints import Checkpoints
+from raylearn.training.preparing import prepare
 
 ROOT = Path(__file__).parent.parent
 BRIEFEST = ["stop.steps=200", "replay.warmup=0", "evaluation.episodes=1", "evaluation.confirm_steps=0"]
@@ -53,12 +55,31 @@ def make_plan(env, *overrides, **values):
     return Planner(EnvSurvey(make_config(env, *overrides, **values))).resolve(2).plan
 
 
+def tried(env, *overrides, **values):
+    """The resolved config, after a trial of the env."""
+    with ExitStack() as stack:
+        return prepare(Layers().add(make_config(env, *overrides, **values)), None, 2, stack).resolved
+
+
 def weights_of(learner):
     return learner.weights().weights.content
 
 
 def work(worker, weights, steps):
-    return worker.work(Payload(weights), steps, Clock(0))
+    return worker.work([Payload(weights)], steps, Clock(0))
+
+
+def recorded(worker):
+    """A list that gets each experience of the worker's first policy from now on."""
+    played, collect = [], worker.collect
+
+    def recording(*arguments, **options):
+        each = collect(*arguments, **options)
+        played.append(each[0])
+        return each
+
+    worker.collect = recording
+    return played
 
 
 def teach(learner, *worked):

@@ -61,6 +61,14 @@ class Facts:
     """False if the user has turned `learner.normalize_returns` off."""
     set_bytes: int = 0
     """The most that an observation's sets took in the trial."""
+    has_agents: bool = False
+    """The env has several agents."""
+    actions_per_step: int = 1
+    """The most actions that one policy takes in a step of the env."""
+    is_competitive: bool = False
+    """Teams that learn play against each other."""
+    has_hidden_information: bool = False
+    """Their game has chance, secrets or simultaneous moves."""
 
     @property
     def most_envs(self) -> int | None:

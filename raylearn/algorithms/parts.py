@@ -8,7 +8,8 @@ from typing import Any, ClassVar, NamedTuple
 
 from raylearn.core.actions import TooManyActionsError
 from raylearn.core.errors import InputError, SettingError
-from raylearn.dataflow.flow import Flow, FlowContext
+from raylearn.dataflow.context import FlowContext
+from raylearn.dataflow.flow import Flow
 from raylearn.exploration.base import Exploration
 from raylearn.exploration.wrapper import Wrapper
 from raylearn.learning.batches import Batch
@@ -49,6 +50,20 @@ class Plan:
     replay: ReplaySettings
     hold_steps: int = 0
     """Until this step only the critics learn, since the policy has imitated a teacher."""
+    other_tasks: tuple[Task, ...] = ()
+    """If the run has several policies, `task` is the first one's, and these are the others'."""
+
+    @property
+    def tasks(self) -> list[Task]:
+        return [self.task, *self.other_tasks]
+
+    @property
+    def by_policy(self) -> list["Plan"]:
+        return [replace(self, task=task, other_tasks=()) for task in self.tasks]
+
+    @property
+    def learner_makers(self) -> list[Callable[[int], Learner[Any]]]:
+        return [plan.make_learner for plan in self.by_policy]
 
     def make_worker(self, index: int, stream: int) -> Worker[Any]:
         return self.make_parts().make_worker(self, index, stream)
@@ -139,7 +154,9 @@ class Parts(ABC):
             cause = f"{plan.algorithm_name} needs {unmet[0]}, but {task.env.name} has {model.action_space}"
             raise SettingError("algorithm", f"{cause}; use {unmet[1]}")
         self.head.check(bool(model.settings.lstm), task.normalizes_returns, plan.algorithm_name)
-        if model.settings.lstm and model.settings.separate_value:
+        if model.state_size and not (model.settings.separate_value and not self.has_replay):
+            raise SettingError("agents.critic_state", "needs ppo, impala or a3c, with model.separate_value")
+        if model.settings.lstm and model.settings.separate_value and not model.state_size:
             raise SettingError("model.separate_value", "policy and value share the LSTM; leave this out")
         if plan.learner.replicas > plan.learner.batch_size:
             raise SettingError("learner.replicas", f"is above learner.batch_size ({plan.learner.batch_size})")

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from raylearn.algorithms.parts import REPLAY_KEYS, Defaults, FirstUpdate, Parts, Plan
 from raylearn.core.errors import SettingError, suggest
-from raylearn.dataflow.flow import FlowContext
+from raylearn.dataflow.context import FlowContext
 from raylearn.dataflow.queued import QueuedFlow, QueueSizes
 from raylearn.learning.batches import Steps
 from raylearn.learning.engine import Limit
@@ -58,7 +58,8 @@ class Queued(Parts):
             raise SettingError("algorithm", cause + suggest(self.limit.metric, names))
 
     def make_worker(self, plan: Plan, index: int, stream: int) -> AddingWorker[SequenceBlock | None]:
-        return AddingWorker(plan.task, index, stream, TrajectoryAdder(plan.task, self.rollout_steps))
+        adders = [TrajectoryAdder(task, self.rollout_steps) for task in plan.tasks]
+        return AddingWorker(plan.tasks, index, stream, adders)
 
     def make_learner(self, plan: Plan, rank: int) -> QueueLearner:
         schedule = EpochSchedule(self.epochs, self.fresh_targets, self.limit)
@@ -73,7 +74,7 @@ class Queued(Parts):
             block_steps=self._block_steps(plan),
             max_lag=self.max_lag,
         )
-        return QueuedFlow(context, plan.make_worker, plan.make_learner, sizes)
+        return QueuedFlow(context, plan.make_worker, plan.learner_makers, sizes)
 
     def _block_steps(self, plan: Plan) -> int:
         share_of_minibatch = -(-plan.learner.batch_size // plan.task.rollout.workers)

@@ -8,8 +8,9 @@ from typing import ClassVar
 from raylearn.algorithms.parts import Defaults, FirstUpdate, Parts, Plan
 from raylearn.algorithms.sizing import within
 from raylearn.core.errors import SettingError
-from raylearn.dataflow.flow import FlowContext
-from raylearn.dataflow.replayed import ReplayFlow, ReplaySizes
+from raylearn.dataflow.context import FlowContext
+from raylearn.dataflow.replay_feed import ReplayPlan, ReplaySizes
+from raylearn.dataflow.replayed import ReplayFlow
 from raylearn.learning.batches import Batch
 from raylearn.learning.from_replay import ReplayLearner
 from raylearn.learning.items.replay_sequences import OverlappingSequences, SequenceLengths
@@ -57,12 +58,15 @@ class Replayed(Parts):
         return SingleTransitions(task, self.n_step)
 
     def make_worker(self, plan: Plan, index: int, stream: int) -> AddingWorker[Inserts]:
-        return AddingWorker(plan.task, index, stream, self.items(plan.task).make_adder(stream))
+        return AddingWorker(plan.tasks, index, stream, [self.items(task).make_adder(stream) for task in plan.tasks])
 
     def make_learner(self, plan: Plan, rank: int) -> ReplayLearner:
         return ReplayLearner(plan.task, plan.learner, self.objective, self.items(plan.task), rank, plan.hold_steps)
 
     def make_flow(self, plan: Plan, context: FlowContext) -> ReplayFlow:
+        return ReplayFlow(context, plan.make_worker, plan.learner_makers, [*map(self._replay_plan, plan.by_policy)])
+
+    def _replay_plan(self, plan: Plan) -> ReplayPlan:
         task, learner, items = plan.task, plan.learner, self.items(plan.task)
         sizes = ReplaySizes(
             workers=task.rollout.workers,
@@ -72,10 +76,11 @@ class Replayed(Parts):
             item_steps=items.layout.item_steps,
             updates_per_call=learner.updates_per_call,
             pin_workers=items.layout.stacked is not None,
+            inserts_per_step=task.actions_per_step,
         )
         is_raw = "replay.epsilon" in learner.in_reward_units
         make_shard = partial(ReplayShard, plan.replay, items.layout, epsilon_in_reward_units=is_raw)
-        return ReplayFlow(context, plan.make_worker, plan.make_learner, make_shard, plan.replay, sizes)
+        return ReplayPlan(make_shard, plan.replay, sizes)
 
     def steps_at_once(self, plan: Plan) -> int:
         played, learner = plan.task.block_steps(), plan.learner
@@ -101,7 +106,7 @@ class Replayed(Parts):
         layout = self.items(task).layout
         # The sequences that all envs are still playing must find their first observations there.
         open_steps = task.rollout.workers * (
-            task.rollout.envs_per_worker * self.sequencing.observation_count + task.block_steps()
+            task.slots * self.sequencing.observation_count + task.block_steps() * task.actions_per_step
         )
         if task.model.settings.lstm and replay.capacity < open_steps:
             raise SettingError("replay.capacity", f"should be at least {open_steps:,}, for a sequence from each env")

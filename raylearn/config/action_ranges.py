@@ -1,5 +1,6 @@
 """The useful ranges of continuous actions: as stated, as a wrapper hides them, or as steps of the env have shown."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -71,6 +72,21 @@ class ActionRanges:
         rounded = np.array([float(f"{size:.2g}") for size in np.where(narrows, sizes, np.inf)])
         sources = (*self.sources, source) if narrows.any() and source not in self.sources else self.sources
         return replace(self, known=self.known.narrowed(rounded), is_open=self.is_open & ~entries, sources=sources)
+
+
+def policy_ranges(settings: EnvSettings, descriptions: Sequence[EnvDescription]) -> list[ActionRanges]:
+    """With several agents no scales are tried. A stated range is for each policy that has continuous actions."""
+    each = [ActionRanges.before_any_step(settings.model_copy(update={"action_range": "auto"}), d) for d in descriptions]
+    if settings.action_range == "auto":
+        if any(ranges.is_open.any() for ranges in each):
+            cause = "the actions' bounds are very wide, and with several agents their useful range is not searched for"
+            raise SettingError("env.action_range", f"{cause}. State it as [low, high], or set null to keep the bounds")
+        return each
+    has_reals = [bool(len(ranges.is_open)) for ranges in each]
+    return [
+        ActionRanges.before_any_step(settings, description) if has_own or not any(has_reals) else ranges
+        for description, ranges, has_own in zip(descriptions, each, has_reals)
+    ]
 
 
 def _stated(settings: EnvSettings, declared: Bounds) -> Bounds:

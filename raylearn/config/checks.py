@@ -24,7 +24,8 @@ from raylearn.rollout.gif import check_rendering
 
 
 def check_combinations(config: Config, plan: Plan) -> None:
-    rollout, model, observations = config.rollout, config.model, plan.task.model.observations
+    rollout, model, inputs = config.rollout, config.model, [task.model.observations for task in plan.tasks]
+    has_numbers, has_images = any(each.has_numbers for each in inputs), any(each.images for each in inputs)
     evaluates, is_hosted = config.evaluation.episodes, rollout.is_hosted
     needs_evaluation = "needs evaluation, but evaluation.episodes is 0"
     needs_host = "needs rollout.vector: subprocess, shared_memory or ray"
@@ -36,25 +37,25 @@ def check_combinations(config: Config, plan: Plan) -> None:
         (
             "model.normalize_observations",
             model.normalize_observations,
-            observations.has_numbers and not model.encoder,
+            has_numbers and not model.encoder,
             "applies to numeric leaves that are no images, under the built-in encoder; there are none",
         ),
         (
             "model.conv",
             model.conv is not None,
-            observations.images and not model.encoder,
+            has_images and not model.encoder,
             "applies to images under the built-in encoder; there are none",
         ),
         (
             "model.normalize_images",
             model.normalize_images,
-            observations.images and not model.encoder,
+            has_images and not model.encoder,
             "applies to images under the built-in encoder; there are none",
         ),
         (
             "model.residual",
             model.residual is not None,
-            observations.images and not model.encoder and model.conv is None,
+            has_images and not model.encoder and model.conv is None,
             "applies to images under the built-in encoder, in place of model.conv",
         ),
         (
@@ -153,12 +154,13 @@ def check_by_trying(config: Config, plan: Plan, parts: Parts, on_this_machine: b
     """The checks that are slow, or that hold only if the actors will run on this machine."""
     if on_this_machine:
         check_memory(config, plan, parts)
-    for leaf in plan.task.model.observations.images if config.model.conv else ():
-        conv_geometries(leaf, config.model.conv)
-    if config.model.encoder:
-        from raylearn.models.model import Model
+    for task in plan.tasks:
+        for leaf in task.model.observations.images if config.model.conv else ():
+            conv_geometries(leaf, config.model.conv)
+        if config.model.encoder:
+            from raylearn.models.model import Model
 
-        Model(plan.task.model)
+            Model(task.model)
     if config.algorithm not in BUILT_IN:
         _try_loss(plan, parts)
     if config.evaluation.video:
@@ -169,7 +171,9 @@ def check_by_trying(config: Config, plan: Plan, parts: Parts, on_this_machine: b
             checked(make_native(plan.task.env, 1)).close()
     if on_this_machine and parts.has_replay:
         with blaming("replay.capacity"):
-            require_memory(config.replay.capacity, parts.replay_layout(plan).least_bytes_each)
+            require_memory(
+                config.replay.capacity, sum(parts.replay_layout(own).least_bytes_each for own in plan.by_policy)
+            )
     if on_this_machine and config.learner.device not in ("auto", "cpu"):
         from raylearn.learning.torch_engine import choose_device
 

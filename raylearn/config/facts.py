@@ -1,6 +1,7 @@
 """What the defaults may know about a run: its inputs, its actions and its budget."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from raylearn.core.observations import ObservationSpec
 from raylearn.core.spaces import leaf_spaces
 from raylearn.envs.probe import EnvDescription
 from raylearn.envs.trial import TrialResult
+from raylearn.models.heads import Head
+from raylearn.models.spec import ModelSettings, ModelSpec
 
 _TELLING_TRIAL_STEPS = 500
 _YEAR_STEPS = 50_000
@@ -31,19 +34,37 @@ def leaves_by_shape(config: Config, description: EnvDescription) -> ObservationS
     return config.model.model_copy(update={"images": None}).packer(description).observations
 
 
-def with_images(config: Config, description: EnvDescription) -> Config:
+def with_images(config: Config, descriptions: Sequence[EnvDescription]) -> Config:
     """With `model.images` checked, or else chosen."""
-    model, by_shape = config.model, leaves_by_shape(config, description)
+    model, each = config.model, [leaves_by_shape(config, description) for description in descriptions]
     if model.conv is None and model.residual is None:
-        images = [*filter(looks_like_picture, by_shape.images)] or filter(looks_like_grid, by_shape.images)
-        model = model.with_defaults(images=[leaf.name for leaf in images])
-    shapes = {leaf.name: leaf.space.shape for leaf in (*by_shape.numbers, *by_shape.images)}
+        images = [[*filter(looks_like_picture, own.images)] or filter(looks_like_grid, own.images) for own in each]
+        model = model.with_defaults(images=[*dict.fromkeys(leaf.name for own in images for leaf in own)])
+    shapes = {leaf.name: leaf.space.shape for own in each for leaf in own.numbers}
+    shapes |= {leaf.name: leaf.space.shape for own in each for leaf in own.images}
     for name in model.images or ():
         if name not in shapes:
             raise SettingError("model.images", f"the observation has no numeric leaf {name!r}{suggest(name, shapes)}")
         if not 2 <= len(shapes[name]) <= 4:
             raise SettingError("model.images", f"{name!r} has the shape {shapes[name]}; an image has 2 to 4 axes")
     return config.model_copy(update={"model": model})
+
+
+def settings_for(model: ModelSettings, description: EnvDescription) -> ModelSettings:
+    """The settings are one for all policies. This leaves out those for inputs that only other policies have."""
+    if not description.is_of_agent:
+        return model
+    leaves = ObservationSpec(description.observation_space, ()).numbers
+    own = model.images and [leaf.name for leaf in leaves if leaf.name in model.images and len(leaf.shape) > 1]
+    inputs = model.model_copy(update={"images": own}).packer(description).observations
+    changes = {"images": own, "normalize_observations": model.normalize_observations and inputs.has_numbers}
+    no_images = {"normalize_images": False, "conv": None, "residual": None}
+    return model.model_copy(update=changes | ({} if inputs.images else no_images))
+
+
+def model_for(model: ModelSettings, description: EnvDescription, head: Head, ranges: Ranges | None) -> ModelSpec:
+    spaces = description.observation_space, description.action_space
+    return ModelSpec(settings_for(model, description), *spaces, head, ranges, description.state_size)
 
 
 class AlgorithmChoice(NamedTuple):
@@ -55,6 +76,9 @@ def chosen_algorithm(config: Config, description: EnvDescription, ranges: Ranges
     """The algorithm for a run that names none, unless that is the default one."""
     if "algorithm" in config.model_fields_set:
         return None
+    has_settings_for_dqn = bool(config.dqn.model_fields_set or config.replay.model_fields_set)
+    if description.is_of_agent and not has_settings_for_dqn:
+        return AlgorithmChoice(GENERAL_ALGORITHM, "the env has several agents")
     observations = ObservationSpec(description.observation_space)
     if _has_continuous_actions(description):
         actions = ActionSpec(description.action_space, observations, joint=False, ranges=ranges)
@@ -62,7 +86,6 @@ def chosen_algorithm(config: Config, description: EnvDescription, ranges: Ranges
         if config.env.is_costly and actions.is_bounded and not actions.sizes and not has_settings_for_ppo:
             return AlgorithmChoice(FRUGAL_ALGORITHM, "the env has continuous actions and costly steps")
         return AlgorithmChoice(GENERAL_ALGORITHM, f"{DEFAULT_ALGORITHM} cannot take continuous actions")
-    has_settings_for_dqn = bool(config.dqn.model_fields_set or config.replay.model_fields_set)
     if config.model.choose_from and not has_settings_for_dqn:
         return AlgorithmChoice(GENERAL_ALGORITHM, "the action picks a row of a set")
     try:
@@ -79,7 +102,7 @@ def default_steps(config: Config) -> int:
 
 def facts_of(config: Config, description: EnvDescription, cores: int, trial: TrialResult) -> Facts:
     step_seconds, moving_share = config.env.step_seconds or 0.0, 0.0 if config.deterministic else trial.moving_share
-    rollout, model, stop = config.rollout, config.model, config.stop
+    rollout, model, stop = config.rollout, settings_for(config.model, description), config.stop
     observations = model.packer(description).observations
     timed_steps = stop.seconds and stop.seconds * _USUAL_STEPS_PER_SECOND * within(1, rollout.envs_per_worker / 100, 10)
     steps = math.ceil(min(filter(None, (stop.steps, timed_steps)), default=default_steps(config)))
@@ -116,6 +139,17 @@ def facts_of(config: Config, description: EnvDescription, cores: int, trial: Tri
     steps = math.ceil(min(steps, at_once * (stop.seconds or math.inf) / step_seconds))
     first_steps = math.ceil(at_once * _FIRST_MINUTES_SECONDS / step_seconds)
     return replace(facts, steps=min(steps, first_steps), budget_steps=steps)
+
+
+def joint_facts(each: Sequence[Facts]) -> Facts:
+    """The defaults are one for all policies, and suit the one with the largest inputs."""
+    largest = max(each, key=lambda facts: (facts.pixels, facts.feature_width))
+    return replace(
+        largest,
+        can_standardize=any(facts.can_standardize for facts in each),
+        has_continuous_actions=any(facts.has_continuous_actions for facts in each),
+        can_be_compiled=all(facts.can_be_compiled for facts in each),
+    )
 
 
 def _has_continuous_actions(description: EnvDescription) -> bool:

@@ -32,7 +32,7 @@ def check_sizes(config: Config, model: ModelSpec) -> None:
 def check_memory(config: Config, plan: Plan, parts: Parts) -> None:
     """Refuses a run that cannot fit into this machine's memory."""
     task, rollout = plan.task, config.rollout
-    actors = rollout.workers + config.learner.replicas + config.replay.shards
+    actors = rollout.workers + (config.learner.replicas + config.replay.shards) * len(plan.tasks)
     if config.runtime == "ray":
         _require_memory("rollout.workers", actors * _ACTOR_BYTES, f"{actors:,} actors")
     if rollout.is_hosted:
@@ -41,7 +41,7 @@ def check_memory(config: Config, plan: Plan, parts: Parts) -> None:
         _require_memory("rollout.processes", processes * bytes_each, f"{processes:,} processes for envs")
     weights = task.model.rough_size
     _require_memory("model.hidden", weights * (_BYTES_PER_WEIGHT + 4 * rollout.workers), f"{weights:,} weights")
-    observations, steps = task.model.observations, parts.steps_at_once(plan)
+    observations, steps = task.model.observations, parts.steps_at_once(plan) * task.actions_per_step
     step_bytes = 2 * observations.bytes_each + 4 * observations.feature_width * task.model.is_compiled + 100
     what = f"the {steps:,} steps that one call holds, by learner.batch_size and the rollout's sizes,"
     _require_memory("rollout", steps * step_bytes, what)

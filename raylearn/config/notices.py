@@ -5,7 +5,7 @@ from typing import Any
 
 from raylearn.algorithms.base import Facts
 from raylearn.config.action_ranges import ActionRanges
-from raylearn.config.facts import AlgorithmChoice, leaves_by_shape
+from raylearn.config.facts import AlgorithmChoice, leaves_by_shape, settings_for
 from raylearn.config.schema import Config
 from raylearn.core import nest, plugins
 from raylearn.core.errors import SettingError
@@ -66,9 +66,8 @@ def env_notices(config: Config, written: Config, description: EnvDescription) ->
 
 def choice_notices(config: Config, description: EnvDescription) -> list[str]:
     """Says so if the actions may stand for the rows of just one leaf."""
-    leaves = choosable_leaves(
-        ObservationSpec(description.observation_space, config.model.images), description.action_space
-    )
+    images = settings_for(config.model, description).images
+    leaves = choosable_leaves(ObservationSpec(description.observation_space, images), description.action_space)
     if config.model.choose_from or config.model.encoder or len(leaves) != 1:
         return []
     name = own_name(leaves[0])
@@ -100,6 +99,8 @@ def unsaved_warnings(config: Config, stored: dict[str, Any]) -> list[str]:
     named |= {"demonstrations.source": config.demonstrations.source or ""}
     named |= {"evaluation.env.id": config.evaluation.env.get("id", "")}
     named |= {f"env.wrappers.{index}": wrapper.type for index, wrapper in enumerate(config.env.wrappers)}
+    named |= {f"agents.fixed.{agents}": player for agents, player in config.agents.fixed.items()}
+    named |= {f"evaluation.opponents.{index}": player for index, player in enumerate(config.evaluation.opponents)}
     for key, code in named.items():
         if not plugins.can_be_named(code) and not (key.endswith("env.id") and isinstance(code, partial)):
             kinds[key] = f"{type(code).__name__} without an importable name"

@@ -85,8 +85,14 @@ def upgraded_tensors(state: State, version: int) -> State:
     if "learner" not in state:
         return {"frames_lost_until": 0, **state} if "frames" in state else state
     state = {"observes_previous": False, "samples": False, "mask_key": None, "variables": {}, **state}
+    state = {"policy": "", "agents": [], "other_policies": [], "other_learners": [], **state}
     if "flow" in state:  # it resumes a run
-        state = {"contest": 0, "worst_episode": math.inf, **state, "flow": {"env_changes": [], **state["flow"]}}
+        state = {"contest": 0, "worst_episode": math.inf, **state, "flow": _upgraded_flow(state["flow"])}
+        workers = {
+            name: own if "explorations" in own else {"explorations": [own["exploration"]]}
+            for name, own in state["workers"].items()
+        }
+        state["workers"] = workers
         state = {"rule_merit": None, "calls": {}, **state}
     if "score" in state:  # it is a best checkpoint
         state = {"first_merit": [0.0, state["score"]], "breaches": {}, "part_steps": None, **state}
@@ -104,11 +110,18 @@ def upgraded_tensors(state: State, version: int) -> State:
         "model": {
             "head_options": {},
             "action_range": None,
+            "state_size": 0,
             **state["model"],
             "settings": _EARLIER_MODEL | state["model"]["settings"],
         },
         "config": config,
     }
+
+
+def _upgraded_flow(flow: State) -> State:
+    """A run had one policy, and so at most one rate limiter."""
+    flow = {"env_changes": [], "pool": None, **flow}
+    return {"limiters": [flow.pop("limiter")], **flow} if "limiter" in flow else flow
 
 
 def _learner_from_version_1(learner: State) -> State:

@@ -12,7 +12,7 @@ from raylearn.algorithms.sizing import layered, within
 from raylearn.config.call_budget import call_defaults
 from raylearn.config.checks import check_combinations, check_exploration
 from raylearn.config.defaults import FOR_ENV, marked_keys, own_sections, resolve_defaults
-from raylearn.config.facts import chosen_algorithm
+from raylearn.config.facts import chosen_algorithm, model_for, settings_for
 from raylearn.config.limits import check_sizes
 from raylearn.config.notices import (
     default_notices,
@@ -25,17 +25,18 @@ from raylearn.config.notices import (
 )
 from raylearn.config.placement import check_device, placements_of, planned_device, reserved_gpus, wants_free_gpu
 from raylearn.config.schema import Config
+from raylearn.config.seating import agent_defaults, agent_notices
 from raylearn.config.stored import storable
 from raylearn.config.survey import EnvSurvey
 from raylearn.core import plugins
 from raylearn.core.calls import Placement
 from raylearn.core.errors import SettingError, blaming
 from raylearn.core.machine import usable_cores
+from raylearn.core.seeding import derive_seed
 from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST, Settings
 from raylearn.envs.wrappers import NORMALIZERS
 from raylearn.exploration.base import Exploration, strategy_class
 from raylearn.exploration.wrapper import Wrapper
-from raylearn.models.spec import ModelSpec
 from raylearn.rollout.task import Task
 
 _MOST_BATCHED_EPISODES = 128
@@ -46,7 +47,7 @@ class ResolvedConfig:
     config: Config
     plan: Plan
     parts: Parts
-    evaluation_task: Task
+    evaluation_tasks: list[Task]
     env_attributes: frozenset[str]
     """The names that a callback may set or call."""
     longest_episode_steps: int | None
@@ -79,21 +80,30 @@ class Planner:
         """The learner is on the CPU, unless the config names or reserves a device; see `with_free_gpus`."""
         survey, facts = self._survey, self._survey.facts(cores)
         sources = survey.sources | ({"algorithm": FOR_ENV} if self._choice else {})
+        if survey.agents is not None:
+            sources |= {f"agents.{name}": FOR_ENV for name in ("policies", "teams", "self_play", "hidden_information")}
         if survey.ranges.sources:
             sources["env.action_range"] = " and ".join(survey.ranges.sources)
         resolution = resolve_defaults(self._given, self._algorithm, facts, self._env_defaults(facts))
         config, own, make_parts = resolution.config, resolution.own, resolution.make_parts
         parts = make_parts()
-        task = self._task(config, parts, resolution.exploration, cores, can_grow)
+        if facts.is_competitive and "sample" not in self._written.evaluation.model_fields_set:
+            # Greedy play may score better against the same opponents, but others could exploit it.
+            samples = facts.has_hidden_information and True in parts.head.sampling_choices
+            config = config.model_copy(update={"evaluation": config.evaluation.with_defaults(sample=samples)})
+            sources["evaluation.sample"] = "follows from agents.hidden_information"
+        task, *other_tasks = tasks = self._tasks(config, parts, resolution.exploration, cores, can_grow)
         device = planned_device(config, task.model, parts.learns_in_workers, free_gpus=0)
         learner = config.learner.model_copy(update={"device": device})
         is_held = config.demonstrations.source is not None and "demonstrations.hold_steps" not in parts.ignored_keys
         hold_steps = config.demonstrations.hold_steps if is_held else 0
-        plan = Plan(plugins.name_of(config.algorithm), make_parts, task, learner, config.replay, hold_steps)
-        parts.check(plan)
+        name = plugins.name_of(config.algorithm)
+        plan = Plan(name, make_parts, task, learner, config.replay, hold_steps, tuple(other_tasks))
+        for own_plan in plan.by_policy:
+            parts.check(own_plan)
         check_combinations(config, plan)
         check_device(config, device)
-        strategy = check_exploration(config, plan, parts)
+        strategy, *_ = [check_exploration(config, own_plan, parts) for own_plan in plan.by_policy]
 
         stored = config.model_dump(exclude={*BUILT_IN, OWN_SECTION}) | own_sections(self._algorithm, own)
         stored["exploration"] = {**_describe(task.exploration, strategy), "framework": config.exploration.framework}
@@ -101,6 +111,8 @@ class Planner:
         for key in parts.ignored_keys:
             section, _, name = key.rpartition(".")
             del (stored[section] if section else stored)[name]
+        if survey.agents is None:
+            del stored["agents"]
         stored = storable(stored, config)
         idle_keys = self._idle_keys(ignored, parts) | resolution.idle_keys
         idle = [f"{key} has no effect {where}" for key, where in idle_keys.items()]
@@ -108,9 +120,10 @@ class Planner:
             config=config,
             plan=plan,
             parts=parts,
-            evaluation_task=replace(
-                task, env=survey.evaluation_env, model=task.model.in_spaces(survey.evaluation_description)
-            ),
+            evaluation_tasks=[
+                replace(own, env=survey.evaluation_env, model=own.model.in_spaces(description))
+                for own, description in zip(tasks, survey.evaluation_descriptions)
+            ],
             env_attributes=self.description.attributes,
             longest_episode_steps=survey.longest_episode_steps,
             own_section=self._algorithm.section,
@@ -120,6 +133,7 @@ class Planner:
             sources=resolution.sources | sources,
             notices=[
                 *default_notices(self._choice),
+                *(agent_notices(config, survey.agents.roster, survey.agents.findings) if survey.agents else ()),
                 *range_notices(survey.ranges),
                 *length_notices(config, self._written, facts),
                 *resolution.notices,
@@ -143,10 +157,10 @@ class Planner:
         plays_once = "sample" in evaluation or given.evaluation.sample is not None or self._algorithm.section == "dqn"
         spent_calls = survey.trial.step_calls + survey.search_calls
         by_cost = call_defaults(given, facts, longest_steps, 1 if plays_once else 2, spent_calls)
-        defaults = layered({"evaluation": evaluation}, by_cost)
+        defaults = layered({"evaluation": evaluation}, agent_defaults(given, facts), by_cost)
         if self._env.is_atari and self._env.settings.clip_rewards:  # Atari's preprocessing has set the rewards' scale
             defaults["learner"] = {"normalize_returns": False}
-        images = self._given.model.packer(self.description).observations.images
+        images = settings_for(given.model, self.description).packer(self.description).observations.images
         for wrapper in self.description.replaced:
             section, name = NORMALIZERS[wrapper].split(".")
             if section != "model" or facts.can_standardize:
@@ -157,25 +171,27 @@ class Planner:
                 raise SettingError("env", f"{cause}, or keep it with env.replace_normalizers=false")
         return defaults
 
-    def _task(self, config: Config, parts: Parts, strategy: dict[str, Any], cores: int, can_grow: bool) -> Task:
-        encoder = plugins.portable(config.model.encoder, "model.encoder")
+    def _tasks(self, config: Config, parts: Parts, strategy: dict[str, Any], cores: int, can_grow: bool) -> list[Task]:
+        """One for each policy."""
+        survey, encoder = self._survey, plugins.portable(config.model.encoder, "model.encoder")
         settings = config.model.model_copy(update={"encoder": encoder})
-        spaces = self.description.observation_space, self.description.action_space
-        model = ModelSpec(settings, *spaces, parts.head, self._survey.ranges.as_setting)
-        with blaming("env.id"):
-            parts.check_actions(model)
-        check_sizes(config, model)
+        each = zip(survey.descriptions, survey.action_ranges)
+        models = [model_for(settings, description, parts.head, ranges) for description, ranges in each]
+        for model in models:
+            with blaming("env.id"):
+                parts.check_actions(model)
+            check_sizes(config, model)
         with blaming("exploration"):
             written = {"type": config.exploration.type, **(config.exploration.model_extra or {})}
             default = self._algorithm.default_exploration
             is_default = written["type"] in (None, default)
             exploration = _complete_exploration(strategy | written if is_default else written, default)
-        return Task(
+        task = Task(
             env=self._env,
-            model=model,
+            model=models[0],
             rollout=config.rollout,
             exploration=exploration,
-            framework=config.exploration.framework or ("numpy" if model.is_compiled else "torch"),
+            framework=config.exploration.framework or ("numpy" if models[0].is_compiled else "torch"),
             gamma=config.learner.gamma,
             normalizes_returns=config.learner.normalize_returns,
             seed=config.seed,
@@ -184,7 +200,11 @@ class Planner:
             resources_per_env=config.resources.env,
             timeout_seconds=config.faults.timeout_seconds,
             wait_seconds=config.ray.wait_seconds if can_grow else 0.0,
+            pool_share=config.agents.pool_share if config.agents.self_play else 0.0,
         )
+        names = survey.agents.roster.policies if survey.agents else [""]
+        seeds = [config.seed, *(derive_seed(config.seed, "policy", number) for number in range(1, len(models)))]
+        return [replace(task, policy=name, model=model, seed=seed) for name, model, seed in zip(names, models, seeds)]
 
     def _idle_keys(self, ignored: list[str], parts: Parts) -> dict[str, str]:
         """Those that the user set and that mean nothing to this run, each with where."""
@@ -201,13 +221,17 @@ class Planner:
             idle["demonstrations"] = "without demonstrations.source"
         if config.evaluation.env and not config.evaluation.episodes:
             idle["evaluation.env"] = "on training, with evaluation.episodes at 0"
-        sets = config.model.packer(self.description).observations.sets if not config.model.encoder else []
+        own = settings_for(config.model, self.description)
+        sets = own.packer(self.description).observations.sets if not config.model.encoder else []
         has_graph = any(leaf.layout.edges for leaf in sets)
         for name, applies in {"set_encoder": sets, "row_width": sets, "message_rounds": has_graph}.items():
             if not applies and name in config.model.model_dump(exclude_defaults=True):
                 idle[f"model.{name}"] = (
                     f"without a {'graph' if name == 'message_rounds' else 'set'} under the built-in encoder"
                 )
+        for name in () if config.agents.self_play else ("pool_share", "pool_size"):
+            if name in config.agents.model_dump(exclude_defaults=True):
+                idle[f"agents.{name}"] = "without self-play"
         atari = config.env.atari.model_copy(update={"fire_first": False})
         if atari.preprocess and not self._env.is_atari and _is_changed(atari):
             idle["env.atari"] = f"on {self._env.name}"
@@ -219,7 +243,7 @@ def with_free_gpus(resolved: ResolvedConfig, count_gpus: Callable[[], int]) -> R
     config, plan, parts = resolved.config, resolved.plan, resolved.parts
     if not wants_free_gpu(config, plan.task.model, parts.learns_in_workers):
         return resolved
-    device = planned_device(config, plan.task.model, parts.learns_in_workers, count_gpus())
+    device = planned_device(config, plan.task.model, parts.learns_in_workers, count_gpus() // len(plan.tasks))
     check_device(config, device)
     plan = replace(plan, learner=plan.learner.model_copy(update={"device": device}))
     return replace(resolved, plan=plan, placements=placements_of(config, plan, parts))

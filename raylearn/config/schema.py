@@ -16,6 +16,7 @@ from raylearn.core.plugins import Reference
 from raylearn.core.settings import AnyCase, Count, Integer, Number, Positive, PositiveCount, Settings
 from raylearn.core.variables import References, find_references, substituted, with_texts
 from raylearn.dataflow.actor_group import FaultSettings
+from raylearn.envs.agents.settings import AgentSettings
 from raylearn.envs.settings import EnvSettings
 from raylearn.learning.demonstrations import DemonstrationSettings
 from raylearn.learning.settings import LearnerSettings
@@ -70,7 +71,8 @@ class Config(BuiltInSections):
         default=DEFAULT_ALGORITHM,
         description=", ".join(f"`{name}`" for name in BUILT_IN)
         + f" or `module:Class`. The default is `{GENERAL_ALGORITHM}` wherever `{DEFAULT_ALGORITHM}` does not apply,"
-        f" and with `model.choose_from`, except that continuous actions on a costly env get `{FRUGAL_ALGORITHM}`.",
+        f" with `model.choose_from` and with several agents, except that"
+        f" continuous actions on a costly env get `{FRUGAL_ALGORITHM}`.",
     )
     seed: Count = 0
     """All randomness derives from it."""
@@ -84,6 +86,7 @@ class Config(BuiltInSections):
     """A run folder, for its best checkpoint, or a checkpoint's file. A new run starts with its weights and normalizers,
     and with its algorithm and model unless you set those."""
     env: EnvSettings
+    agents: AgentSettings = AgentSettings()
     demonstrations: DemonstrationSettings = DemonstrationSettings()
     stop: StopSettings = StopSettings()
     rollout: RolloutSettings = RolloutSettings()

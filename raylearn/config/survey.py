@@ -6,15 +6,17 @@ import numpy as np
 
 from raylearn.algorithms.base import Facts
 from raylearn.algorithms.built_in import algorithm_class
-from raylearn.config.action_ranges import ActionRanges
+from raylearn.config.action_ranges import ActionRanges, policy_ranges
+from raylearn.config.agent_survey import AgentSurvey
 from raylearn.config.call_budget import search_calls, trial_calls
 from raylearn.config.defaults import FOR_ENV
-from raylearn.config.facts import facts_of, with_images
+from raylearn.config.facts import facts_of, joint_facts, model_for, with_images
 from raylearn.config.held_out import blaming_evaluation, evaluation_env
 from raylearn.config.limits import check_space_sizes
 from raylearn.config.notices import choice_notices
 from raylearn.config.schema import Config
-from raylearn.core.actions import ActionSpec
+from raylearn.config.seating import RunLoader, refuse_without_agents
+from raylearn.core.actions import ActionSpec, Ranges
 from raylearn.core.errors import SettingError, TrainingError, blaming
 from raylearn.core.interfaces import LONG_EPISODE_STEPS
 from raylearn.core.logging import log
@@ -30,6 +32,7 @@ from raylearn.envs.opening import EnvOptions, open_envs
 from raylearn.envs.probe import QUICK_SECONDS, probe
 from raylearn.envs.settings import SLOW_STEP_SECONDS
 from raylearn.envs.trial import Trial, TrialResult
+from raylearn.models.heads import ActorCriticHead
 from raylearn.rollout.task import RolloutSettings
 
 _MEASURED = "measured in the trial"
@@ -39,20 +42,32 @@ class EnvSurvey:
     """Making one probes the env. `config` is the user's, with all that has been found so far filled in."""
 
     @keeping_directory()
-    def __init__(self, written: Config) -> None:
+    def __init__(self, written: Config, load_run: RunLoader | None = None) -> None:
         self.written, algorithm = written, algorithm_class(written.algorithm)  # refused before the env is made
         if written.env.frame_stack > 1 and (written.model.sets or written.model.choose_from):
             raise SettingError("env.frame_stack", SETS_CANNOT_BE_STACKED)
         atari = written.env.atari.with_defaults(fire_first=written.rollout.vector == "native")
         self.env = EnvFactory(written.env.model_copy(update={"atari": atari}))
-        self.description = probe(self.env, EnvIdentity(), written.start_seconds)
-        with blaming("env.id"):
-            spec = ObservationSpec(self.description.observation_space)
-            actions = ActionSpec(self.description.action_space, spec, joint=False)
-        check_space_sizes(spec, actions)
-        self.ranges = ActionRanges.before_any_step(written.env, self.description)
-        self._config = with_images(written, self.description).model_copy(update={"env": self.env.settings})
-        self.evaluation_env, self.evaluation_description = self.env, self.description
+        self.description = probe(self.env, EnvIdentity(), written.start_seconds, written.agents.critic_state)
+        self.descriptions = [self.description]
+        """The env as each policy sees it."""
+        self.agents = AgentSurvey(written, self.env, self.description, load_run) if self.env.has_agents else None
+        if self.agents is None:
+            refuse_without_agents(written, self.env.name)
+        else:
+            self.descriptions = self.agents.descriptions(self.env, self.description)
+            self.description = self.descriptions[0]
+        for description in self.descriptions:
+            with blaming("env.id"):
+                spec = ObservationSpec(description.observation_space)
+                actions = ActionSpec(description.action_space, spec, joint=False)
+            check_space_sizes(spec, actions)
+        self._policy_ranges = policy_ranges(written.env, self.descriptions) if self.agents else []
+        self.ranges = (
+            self._policy_ranges[0] if self.agents else ActionRanges.before_any_step(written.env, self.description)
+        )
+        self._config = with_images(written, self.descriptions).model_copy(update={"env": self.env.settings})
+        self.evaluation_env, self.evaluation_descriptions = self.env, self.descriptions
         if written.evaluation.env:
             self._probe_evaluation_env()
         for_env = ["model.images", *(["env.frame_stack", "env.clip_rewards"] if self.env.is_atari else [])]
@@ -66,20 +81,29 @@ class EnvSurvey:
 
     @property
     def config(self) -> Config:
-        return _with_env(self._config, action_range=self.ranges.as_setting)
+        if self.agents is None:
+            return _with_env(self._config, action_range=self.ranges.as_setting)
+        stated = None if self.written.env.action_range == "auto" else self.written.env.action_range
+        return _with_env(self._config, action_range=stated).model_copy(update={"agents": self.agents.settings})
+
+    @property
+    def action_ranges(self) -> list[Ranges | None]:
+        """For each policy."""
+        return [ranges.as_setting for ranges in self._policy_ranges or [self.ranges]]
 
     @property
     def longest_episode_steps(self) -> int | None:
         """Without a time limit, a trained policy's episodes may well be longer than the one that was seen."""
         seen = self._config.env.episode_steps
-        return self.evaluation_description.time_limit or (seen and 2 * seen)
+        return self.evaluation_descriptions[0].time_limit or (seen and 2 * seen)
 
     def facts(self, cores: int) -> Facts:
-        return facts_of(self._config, self.description, cores, self.trial)
+        facts = joint_facts([facts_of(self._config, each, cores, self.trial) for each in self.descriptions])
+        return facts if self.agents is None else self.agents.with_facts(facts)
 
     def refuse_unsaved_statistics(self) -> None:
         """Only a new run calls this. One that was begun with such an env can still be resumed and evaluated."""
-        for wrapper in (*self.description.kept_normalizers, *self.evaluation_description.kept_normalizers):
+        for wrapper in (*self.description.kept_normalizers, *self.evaluation_descriptions[0].kept_normalizers):
             if self.written.env.replace_normalizers:
                 cause = f"{wrapper.__name__} keeps statistics that cannot be saved, so the trained policy would be "
                 cause += "of no use. Remove it and the wrappers that work on its output, such as a clip"
@@ -99,6 +123,11 @@ class EnvSurvey:
             copies, shares_process = rollout.envs_per_worker, True
         options = EnvOptions(rollout.local_backend, 1 if shares_process else copies, config.faults.timeout_seconds)
         identities = rollout.identities(0, copies, config.seed)
+        if self.agents is not None:
+            each = zip(self.descriptions, self.action_ranges)
+            specs = [model_for(config.model, description, ActorCriticHead(), ranges) for description, ranges in each]
+            opening = partial(open_envs, self.env, identities, options, for_evaluation=True)
+            return self.take(self.agents.try_games(opening, specs, self._affordable_calls))
         trial = Trial(self.env, identities, options, *self._specs(), self._further_calls)
         try:
             return self.take(trial.run(config.start_seconds))
@@ -150,6 +179,9 @@ class EnvSurvey:
         is_short = (self.description.time_limit or np.inf) <= LONG_EPISODE_STEPS
         if is_short or self.env.is_atari or "episode_steps" in self.written.env.model_fields_set:
             return 0
+        return self._affordable_calls(step_seconds)
+
+    def _affordable_calls(self, step_seconds: float) -> int:
         config = self._with_step_seconds(step_seconds)
         calls = trial_calls(facts_of(config, self.description, usable_cores(), TrialResult(step_seconds)))
         if config.env.step_seconds is None and step_seconds > SLOW_STEP_SECONDS:
@@ -170,9 +202,16 @@ class EnvSurvey:
         settings = evaluation_env(self.env.settings, self.written.evaluation.env)
         with blaming_evaluation():
             self.evaluation_env = EnvFactory(settings)
-            self.evaluation_description = probe(self.evaluation_env, EnvIdentity(), self.written.start_seconds)
-        if mismatch := self._config.model.misfit(self.evaluation_description, self.description):
-            raise SettingError("evaluation.env", "has the {} space {}, but the training env has {}".format(*mismatch))
+            description = probe(self.evaluation_env, EnvIdentity(), self.written.start_seconds)
+            if self.evaluation_env.has_agents != self.env.has_agents:
+                raise SettingError("env", "should have several agents just if the training env has")
+            self.evaluation_descriptions = [description]
+            if self.agents is not None:
+                self.evaluation_descriptions = self.agents.seat_evaluation(self.evaluation_env, description)
+        for offered, trained in zip(self.evaluation_descriptions, self.descriptions):
+            if mismatch := self._config.model.misfit(offered, trained):
+                cause = "has the {} space {}, but the training env has {}".format(*mismatch)
+                raise SettingError("evaluation.env", cause)
 
 
 def _with_env(config: Config, **changes: object) -> Config:

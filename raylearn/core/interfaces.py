@@ -26,6 +26,14 @@ class Weights(TypedDict):
     """What the learner shares with workers and a finished policy does not need."""
 
 
+class Snapshot(NamedTuple):
+    """A past version of a run's policies, which plays as an opponent."""
+
+    number: int
+    """Counts a run's snapshots from 1."""
+    weights: list[Weights]
+
+
 class DenseLayer(NamedTuple):
     """From `offset` a flat parameter vector holds its weight [outputs, inputs], and then its bias."""
 
@@ -125,3 +133,9 @@ class Report:
     """The steps of the longest episode, finished or not."""
     has_time_limit: bool = False
     """An episode was cut off."""
+    is_empty: bool = False
+    """None of the policy's agents completed a step, so a worker's result has no block."""
+    policy: str = ""
+    """In a run with several policies, the name of the one that this is about."""
+    pool_games: list[tuple[int, float]] = field(default_factory=list)
+    """For each game against a snapshot: its number, and 1 for a win, a half for a draw or 0 for a loss."""

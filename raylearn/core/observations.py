@@ -20,6 +20,7 @@ Observations = dict[str, np.ndarray]
 graph that is an array of objects: the env's own values at first, and bytes once a `Packer` has packed them."""
 
 MASK_KEY = "action_mask"
+STATE_KEY = "(state)"
 NOT_FLAGS = "a mask should hold 1 or True for each legal action, and 0 or False for each other"
 
 
@@ -75,7 +76,8 @@ class ObservationSpec(FeatureSpec):
     """The leaves of an observation space. Those that are neither images nor sets join into one vector of features.
     An action mask is no input to the model, unless there is nothing else. `images` names leaves; without it, all that
     have an image's axes are images. `any_length` names the leaves whose first axis may have any length. With
-    `row_actions`, so many actions each pick a row of a set, and a last leaf beside the space's holds the legal ones."""
+    `row_actions`, so many actions each pick a row of a set, and a last leaf beside the space's holds the legal ones.
+    With a `state_size`, another such leaf holds the env's global state, which gives the last of the numbers."""
 
     def __init__(
         self,
@@ -83,6 +85,7 @@ class ObservationSpec(FeatureSpec):
         images: Collection[str] | None = None,
         any_length: Collection[str] = (),
         row_actions: int | None = None,
+        state_size: int = 0,
     ) -> None:
         self.space = space
         self.leaves = [_describe(path, leaf, images, any_length) for path, leaf in leaf_spaces(space, "observation")]
@@ -90,6 +93,8 @@ class ObservationSpec(FeatureSpec):
         if row_actions is not None:
             self.legal_rows = SetLeaf((MASK_KEY,), PackedSet(spaces.Dict(), places=row_actions), MASK_KEY, "set")
             self.leaves.append(self.legal_rows)
+        if state_size:
+            self.leaves.append(Leaf((STATE_KEY,), spaces.Box(-np.inf, np.inf, (state_size,)), STATE_KEY, "numbers"))
         if not sum(leaf.size for leaf in self.leaves):
             raise InputError("the observation space is empty")
         if len({leaf.name for leaf in self.leaves}) < len(self.leaves):

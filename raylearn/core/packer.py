@@ -7,7 +7,15 @@ import numpy as np
 
 from raylearn.core.errors import InputError
 from raylearn.core.leaves import Fault, Leaf
-from raylearn.core.observations import MASK_KEY, NOT_FLAGS, Observations, ObservationSpec, SetLeaf, find_wrong_flag
+from raylearn.core.observations import (
+    MASK_KEY,
+    NOT_FLAGS,
+    STATE_KEY,
+    Observations,
+    ObservationSpec,
+    SetLeaf,
+    find_wrong_flag,
+)
 from raylearn.core.padding import PaddedSet, check_choice, find_leaf, own_name, padded_sets, with_leaves
 from raylearn.core.sets import MOST_ROWS, Rows, Sets
 from raylearn.core.spaces import HasSpaces, PackedSet
@@ -32,7 +40,9 @@ class Packer:
         presence_names: Mapping[str, str] | None = None,
         choose_from: str | None = None,
         most_rows: int = MOST_ROWS,
+        state_size: int = 0,
     ) -> None:
+        self._state_size = state_size
         self.observation_space, self.action_space, self._most_rows = env.observation_space, env.action_space, most_rows
         given = ObservationSpec(self.observation_space, images=())
         chosen = None if choose_from is None else find_leaf(given, choose_from, "model.choose_from")
@@ -46,6 +56,7 @@ class Packer:
             self._packed_space(given, picks_row=chosen is not None),
             images,
             row_actions=None if chosen is None else int(self.action_space.n),
+            state_size=state_size,
         )
         """The layout of what `pack` returns."""
         first_columns = {column.name: name for name, each in self.padded.items() for column in each.columns}
@@ -64,6 +75,8 @@ class Packer:
 
     def pack(self, given: Observations, is_any_size: bool = False) -> Observations:
         """Raises FaultyObservationError. With `is_any_size` the data says how many actions there are, not the space."""
+        if self._state_size and STATE_KEY not in given:  # only the critic reads it, and acting needs no critic
+            given = {**given, STATE_KEY: np.zeros((len(next(iter(given.values()))), self._state_size), np.float32)}
         packed = given
         if self.observations.sets:
             sets = {leaf.name: self._read(leaf, given) for leaf in self.observations.sets}

@@ -1,57 +1,35 @@
-"""What every dataflow has: workers, a learner, the weights between them, and counters."""
+"""What every dataflow has: workers, a learner group for each policy, the weights between them, and counters."""
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-import numpy as np
-
-from raylearn.core.calls import AnyActor, Payload, PayloadLostError, Placement
-from raylearn.core.interfaces import Clock, Report, State, Weights
+from raylearn.core.calls import Payload, PayloadLostError, Placement
+from raylearn.core.interfaces import Clock, Snapshot, State, Weights
 from raylearn.core.logging import log
 from raylearn.core.seeding import derive_seed
-from raylearn.dataflow.actor_group import ActorGroup
+from raylearn.dataflow.context import FlowContext
 from raylearn.dataflow.env_changes import EnvChanges
+from raylearn.dataflow.learner_group import FETCH_SECONDS, LearnerGroup
 from raylearn.dataflow.managed_actor import ManagedActor
-from raylearn.learning.demonstrations import Demonstrations
-from raylearn.learning.learner import InitialState, Learner, LearnerSnapshot, UpdateResult, with_weights
+from raylearn.learning.learner import Learner, learner_entries, learner_states
 from raylearn.replay.shard import ReplayShard
 from raylearn.rollout.worker import RolloutResult, Worker
 
 _WORKER_STATE_SECONDS = 0.7
-_FETCH_SECONDS = 2.0
 _STRAGGLER_SECONDS = 5.0
 _CLOSING_SHARE = 0.05
+_STEPS_PER_OPPONENT = 1000  # a worker builds a network for each that it meets
 
 WorkerBlock = TypeVar("WorkerBlock")
 """What a worker sends."""
 LearnerBlock = TypeVar("LearnerBlock")
 """What the learner takes."""
-
-
-@dataclass(frozen=True)
-class FlowContext:
-    """The run that a dataflow works in."""
-
-    actor_group: ActorGroup
-    placements: dict[str, Placement]
-    seed: int
-    step_limit: float
-    time_share: Callable[[], float]
-    """How much of a budget of time is spent."""
-    record: Callable[[Report], None]
-    saved: State | None
-    """The checkpoint that the run resumes from."""
-    replay_snapshot: Callable[[int], Iterator[State]]
-    """A shard's snapshot: its header, then its pieces. Empty without one."""
-    start: InitialState | None = None
-    """What a new run's learner begins with, in place of random weights."""
-    demonstrations: Demonstrations | None = None
-    """The demonstrations, if the learner keeps them for its minibatches."""
 
 
 @dataclass
@@ -74,29 +52,36 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
         self.context, self.actor_group = context, context.actor_group
         saved = context.saved
         self.steps: int = saved["flow"]["steps"] if saved else 0
-        self.samples: int = saved["flow"]["samples"] if saved else 0
         self.env_changes = EnvChanges(saved["flow"]["env_changes"] if saved else [])
-        self.updates = 0
-        self.weights: Payload[Weights] | None = None
-        """The newest; None while the learner is being replaced."""
-        self.learner_path = ""
         self.closing_steps = _CLOSING_SHARE * context.step_limit
         """With this many steps to go, the run is about to end."""
-        self._learner_state: State | None = saved["learner"] if saved else None
-        """The newest that was captured."""
-        self._last_weights: Payload[Weights] | None = None
         self.workers: list[ManagedActor[Worker[WorkerBlock]]] = []
-        self.learners: list[ManagedActor[Learner[LearnerBlock]]] = []
+        self.groups: list[LearnerGroup[LearnerBlock]] = []
         self.shards: list[ManagedActor[ReplayShard]] = []
         self._first_step = self.steps
-        self._steps_in_flight = 0
-        self._samples_reported = 0
-        """The samples that the present learner has reported."""
+        self.steps_in_flight = 0
+        self._other_samples: int = saved["flow"]["samples"] if saved else 0
+        """The samples that no learner of this process has reported."""
         self._worker_states: dict[str, State] = dict(saved["workers"]) if saved else {}
+        self._steps_until_opponent: Counter[tuple[str, int]] = Counter()
 
     @abstractmethod
     def schedule(self) -> None:
         """Make every call that can be made now."""
+
+    @property
+    def updates(self) -> int:
+        return sum(group.updates for group in self.groups)
+
+    @property
+    def samples(self) -> int:
+        return self._other_samples + sum(group.samples for group in self.groups)
+
+    @property
+    def weights(self) -> list[Payload[Weights]] | None:
+        """The newest of each policy; None while a learner is being replaced."""
+        weights = [group.weights for group in self.groups if group.weights is not None]
+        return weights if len(weights) == len(self.groups) else None
 
     @property
     def finished(self) -> bool:
@@ -105,7 +90,7 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
         return self.steps >= self.context.step_limit and is_idle and self._is_whole
 
     def metrics(self) -> dict[str, float]:
-        return {}
+        return self.context.pool.metrics() if self.context.pool else {}
 
     def relieve_stragglers(self) -> None:
         """Near the end, a worker that makes no progress leaves its steps to one that is idle."""
@@ -113,7 +98,7 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
         if (
             self.actor_group.deterministic
             or left == float("inf")
-            or left > max(self.closing_steps, self._steps_in_flight)
+            or left > max(self.closing_steps, self.steps_in_flight)
         ):
             return
         if any(worker.ready and not worker.ordered_calls for worker in self.workers):
@@ -124,138 +109,89 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
                     self.actor_group.remove(worker)
 
     def begin_capture(self) -> Capture:
-        """The learner's state will include the calls that are queued there now, and the counters fit that."""
+        """The learners' states will include the calls that are queued there now, and the counters fit that."""
         ready = [worker for worker in self.workers if worker.ready]
         deadline = time.monotonic() + _WORKER_STATE_SECONDS
         capture = Capture(self._counters(), {worker.name for worker in ready}, deadline)
-        reported = self._samples_reported
+        states: list[State | None] = [None] * len(self.groups)
 
         def worker_answered(name: str, state: State) -> None:
             self._worker_states[name] = state
             capture.state = {**capture.state, "workers": dict(self._worker_states)}
             capture.workers_left.discard(name)
 
-        def learner_answered(captured: LearnerSnapshot) -> None:
-            capture.state["flow"]["samples"] += captured.samples - reported
-            capture.state["learner"] = captured.state
-            if np.isfinite(captured.state["weights"]["parameters"]).all():
-                self._learner_state = captured.state
+        def learner_answered(policy: int, state: State, further_samples: int) -> None:
+            capture.state["flow"]["samples"] += further_samples
+            states[policy] = state
+            if all(states):
+                capture.state |= learner_entries(states)
 
         def learner_lost() -> None:
             capture.is_lost = True
 
-        if not self.learners[0].ready:
+        if not all(group.first.ready for group in self.groups):
             learner_lost()
             return capture
         for worker in ready:
             answered, lost = partial(worker_answered, worker.name), partial(capture.workers_left.discard, worker.name)
             self.actor_group.call(worker, Worker.state_dict, then=answered, otherwise=lost, ordered=False)
-        self.actor_group.call(
-            self.learners[0], Learner.capture, then=learner_answered, otherwise=learner_lost, ordered=False
-        )
+        for policy, group in enumerate(self.groups):
+            group.capture(partial(learner_answered, policy), learner_lost)
         return capture
 
     def state_without_learner(self) -> State:
         """A checkpoint from what the driver has."""
-        return {**self._counters(), "learner": self._newest_learner_state()}
+        return self._counters() | learner_entries([group.newest_state() for group in self.groups])
 
     def held_state(self) -> State:
         """The same without asking anything of the runtime, so with the weights of the latest capture."""
-        return {**self._counters(), "learner": self._learner_state}
+        return self._counters() | learner_entries([group.held_state for group in self.groups])
 
     def settle(self, final: State) -> None:
         """Make the counters those of the final checkpoint, which includes calls still in flight."""
-        self.updates, self.samples = final["learner"]["weights"]["version"], final["flow"]["samples"]
+        self._other_samples += final["flow"]["samples"] - self.samples
+        for group, state in zip(self.groups, learner_states(final)):
+            group.updates = state["weights"]["version"]
 
     def refresh_weights(self) -> None:
-        self.weights = self.actor_group.ask(self.learners[0], Learner.weights).weights
-
-    def _counters(self) -> State:
-        counters = {"steps": self.steps, "samples": self.samples, "env_changes": self.env_changes.stored()}
-        return {"workers": dict(self._worker_states), "flow": counters | self._own_state()}
-
-    def _newest_learner_state(self) -> State:
-        state = self._learner_state
-        assert state is not None
-        if self._last_weights is not None and self.updates > state["weights"]["version"]:
-            with suppress(PayloadLostError):
-                weights = self.actor_group.runtime.fetch(self._last_weights, _FETCH_SECONDS)
-                if np.isfinite(weights["parameters"]).all():
-                    return with_weights(state, weights)
-        return state
+        for group in self.groups:
+            group.refresh_weights()
 
     def deliver(self) -> None:
         """Hand the replay shards what is waiting for them, so that a snapshot has it."""
 
-    def _own_state(self) -> State:
-        return {}
-
-    def _clock(self, step: int) -> Clock:
+    def clock(self, step: int) -> Clock:
         return Clock(step, max(step / self.context.step_limit, self.context.time_share()))
 
-    def _stream(self, *names: str | int) -> int:
+    def stream(self, *names: str | int) -> int:
         """A number that no other actor of this run has had, before or after a resume."""
         return derive_seed(self.context.seed, self._first_step, *names)
 
-    def _placement(self, role: str, near_learner: bool = False, **changes: Any) -> Placement:
-        near = self.learners[0].actor if near_learner else None
-        return replace(self.context.placements[role], near=near, **changes)
+    def placement(self, role: str, near: LearnerGroup[Any] | None = None, **changes: Any) -> Placement:
+        return replace(self.context.placements[role], near=near and near.first.actor, **changes)
 
-    def _start_learners(self, build: Callable[[int], Learner[LearnerBlock]], replicas: int = 1) -> None:
-        built: set[str] = set()
+    def _counters(self) -> State:
+        counters = {"steps": self.steps, "samples": self.samples, "env_changes": self.env_changes.stored()}
+        saved_pool = self.context.saved and self.context.saved["flow"]["pool"]  # kept while self-play is off
+        counters["pool"] = self.context.pool.state_dict() if self.context.pool else saved_pool
+        return {"workers": dict(self._worker_states), "flow": counters | self._own_state()}
 
-        def constructor(rank: int, incarnation: int) -> Callable[[], Learner[LearnerBlock]]:
-            return partial(build, rank)
+    def _own_state(self) -> State:
+        return {}
 
-        def on_built(member: ManagedActor[Learner[LearnerBlock]]) -> None:
-            built.add(member.name)
-            if len(built) == replicas:
-                self._restore_learners()
-
-        def on_lost(member: ManagedActor[Learner[LearnerBlock]]) -> None:
-            built.discard(member.name)
-            self.weights = None
-
-        place = partial(self._placement, "learner")
-        for rank in range(replicas):
-            name = "learner" if replicas == 1 else f"learner-{rank}"
-            member = ManagedActor("learner", name, partial(constructor, rank), place, on_built, on_lost, self.learners)
-            self.learners.append(self.actor_group.start(member))
-
-    def _restore_learners(self) -> None:
-        actor_group, (first, *others) = self.actor_group, self.learners
-        if others:
-            actors: list[ManagedActor[Any]] = self.learners
-            first_host, *other_hosts = (actor_group.ask(actor, AnyActor.host_address) for actor in actors)
-            port = actor_group.ask(first, Learner.open_group, first_host)
-            for learner, host in zip(others, other_hosts):
-                actor_group.call(learner, Learner.join_group, host, first_host, port, ordered=False)
-            actor_group.ask(first, Learner.join_group, first_host, first_host, port)
-        for learner in self.learners:
-            if self.context.demonstrations is not None:
-                actor_group.ask(learner, Learner.keep, self.context.demonstrations)
-            if self._learner_state is None and self.context.start is not None:
-                actor_group.ask(learner, Learner.begin_with, self.context.start)
-        if self._learner_state is None:
-            self._learner_state = actor_group.ask(first, Learner.state_dict)
-        else:
-            state = self._newest_learner_state()
-            for learner in self.learners:
-                actor_group.ask(learner, Learner.load_state_dict, state)
-        self.learner_path = actor_group.ask(first, Learner.path)
-        restored = actor_group.ask(first, Learner.weights)
-        if restored.report.version < self.updates:
-            log.warning("The learner goes back from update %d to %d", self.updates, restored.report.version)
-        self._samples_reported = 0
-        self._learned(restored)
-        for learner in self.learners:
-            learner.ready = True
+    def _start_learners(
+        self, builds: Sequence[Callable[[int], Learner[LearnerBlock]]], replicas: int = 1, on_one_node: bool = False
+    ) -> None:
+        for policy, build in enumerate(builds):
+            near = self.groups[0] if on_one_node and self.groups else None
+            place = partial(self.placement, "learner", near, same_node=near is not None)
+            self.groups.append(LearnerGroup(self.context, policy, build, replicas, place))
 
     def _start_workers(
         self, build: Callable[[int, int], Worker[WorkerBlock]], count: int, beside_learner: bool = False
     ) -> None:
         def constructor(index: int, incarnation: int) -> Callable[[], Worker[WorkerBlock]]:
-            return partial(build, index, self._stream("worker", index, incarnation))
+            return partial(build, index, self.stream("worker", index, incarnation))
 
         def on_built(worker: ManagedActor[Worker[WorkerBlock]]) -> None:
             # A replacement keeps its fresh randomness: the same actions might bring the same failure.
@@ -263,7 +199,9 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
                 self.actor_group.ask(worker, Worker.load_state_dict, self._worker_states[worker.name])
             worker.ready = True
 
-        place = partial(self._placement, "worker", beside_learner, same_node=beside_learner, spread=True)
+        place = partial(
+            self.placement, "worker", self.groups[0] if beside_learner else None, same_node=beside_learner, spread=True
+        )
         for index in range(count):
             member = ManagedActor("worker", f"worker-{index}", partial(constructor, index), place, on_built)
             self.workers.append(self.actor_group.start(member))
@@ -271,41 +209,69 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
     @property
     def _is_whole(self) -> bool:
         """No learner or shard is being replaced."""
-        return all(learner.ready for learner in self.learners) and all(shard.ready for shard in self.shards)
+        learners = (learner for group in self.groups for learner in group.members)
+        return all(learner.ready for learner in learners) and all(shard.ready for shard in self.shards)
 
     @property
     def _steps_left(self) -> float:
-        return self.context.step_limit - self.steps - self._steps_in_flight
+        return self.context.step_limit - self.steps - self.steps_in_flight
 
     def _work(
         self,
         worker: ManagedActor[Worker[WorkerBlock]],
         steps: int,
-        then: Callable[[RolloutResult[WorkerBlock]], None],
+        then: Callable[[list[RolloutResult[WorkerBlock]]], None],
         otherwise: Callable[[], None] = lambda: None,
     ) -> None:
-        def arrived(result: RolloutResult[WorkerBlock]) -> None:
-            self._steps_in_flight -= steps
-            self.steps += result.report.steps
+        """`then` gets a result for each policy. Each takes a call of its own, since it goes to another learner."""
+        results: dict[int, RolloutResult[WorkerBlock] | None] = {}
+
+        def arrived(policy: int, result: RolloutResult[WorkerBlock] | None) -> None:
+            results[policy] = result
+            if len(results) < len(self.groups):
+                return
+            self.steps_in_flight -= steps
+            whole = [result for _, result in sorted(results.items()) if result is not None]
+            if len(whole) < len(results):
+                otherwise()
+                return
+            self.steps += whole[0].report.steps
             self.env_changes.mark_made(worker, clock.env_changes)
-            then(result)
-            self.context.record(result.report)
+            then(whole)
+            for group, result in zip(self.groups, whole):
+                result.report.policy = group.name
+                self.context.record(result.report)
+            if self.context.pool:
+                self.context.pool.record(whole[0].report.pool_games)
 
-        def lost() -> None:
-            self._steps_in_flight -= steps
-            otherwise()
+        weights = self.weights
+        assert weights is not None
+        clock = self.clock(self.steps + self.steps_in_flight)._replace(env_changes=self.env_changes.due(worker))
+        self.steps_in_flight += steps
+        opponent, call = self._next_opponent(worker, steps, weights), self.actor_group.call
+        for policy in range(len(self.groups)):
+            answered, lost = partial(arrived, policy), partial(arrived, policy, None)
+            if policy:
+                call(worker, Worker.next_result, then=answered, otherwise=lost)
+            else:
+                call(worker, Worker.work, weights, steps, clock, opponent, then=answered, otherwise=lost)
 
-        assert self.weights is not None
-        clock = self._clock(self.steps + self._steps_in_flight)._replace(env_changes=self.env_changes.due(worker))
-        self._steps_in_flight += steps
-        self.actor_group.call(worker, Worker.work, self.weights, steps, clock, then=arrived, otherwise=lost)
+    def _next_opponent(
+        self, worker: ManagedActor[Worker[WorkerBlock]], steps: int, weights: list[Payload[Weights]]
+    ) -> Snapshot | None:
+        """None leaves a worker the opponent that it has."""
+        if (pool := self.context.pool) is None:
+            return None
+        if pool.is_due(self.steps):
+            with suppress(PayloadLostError):
+                pool.add(self.steps, [self.actor_group.runtime.fetch(each, FETCH_SECONDS) for each in weights])
+        key = worker.name, worker.incarnation
+        self._steps_until_opponent[key] -= steps
+        if self._steps_until_opponent[key] > 0 or (opponent := pool.draw()) is None:
+            return None
+        self._steps_until_opponent[key] = _STEPS_PER_OPPONENT
+        return opponent
 
-    def _note_lag(self, report: Report) -> None:
-        report.metrics["policy_lag"] = max(0, self.updates - report.version)
-
-    def _learned(self, learned: UpdateResult) -> None:
-        self.weights = self._last_weights = learned.weights
-        self.updates = learned.report.version
-        self.samples += learned.report.samples
-        self._samples_reported += learned.report.samples
-        self.context.record(learned.report)
+    def _note_lag(self, results: list[RolloutResult[WorkerBlock]]) -> None:
+        for group, (report, _, _) in zip(self.groups, results):
+            report.metrics["policy_lag"] = max(0, group.updates - report.version)

@@ -1,13 +1,14 @@
 """Workers compute gradients; the learner takes them as they come."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from raylearn.dataflow.flow import Flow, FlowContext, WorkerBlock
+from raylearn.dataflow.context import FlowContext
+from raylearn.dataflow.flow import Flow, WorkerBlock
 from raylearn.dataflow.managed_actor import ManagedActor
-from raylearn.learning.learner import Learner, UpdateResult
+from raylearn.learning.learner import Learner
 from raylearn.rollout.worker import RolloutResult, Worker
 
 
@@ -28,44 +29,39 @@ class GradientFlow(Flow[WorkerBlock, WorkerBlock]):
         self,
         context: FlowContext,
         worker: Callable[[int, int], Worker[WorkerBlock]],
-        learner: Callable[[int], Learner[WorkerBlock]],
+        learners: Sequence[Callable[[int], Learner[WorkerBlock]]],
         sizes: GradientSizes,
     ) -> None:
         super().__init__(context)
         self._sizes = sizes
-        self._inbox: list[RolloutResult[WorkerBlock]] = []
-        self._senders: list[str] = []
-        self._unlearned: Counter[str] = Counter()
-        self._start_learners(learner)
+        self._start_learners(learners, on_one_node=sizes.shares_memory)
+        self._inboxes: list[list[tuple[str, RolloutResult[WorkerBlock]]]] = [[] for _ in self.groups]
+        """For each policy, the results that its learner has not been sent yet, with their workers' names."""
+        self._unlearned: list[Counter[str]] = [Counter() for _ in self.groups]
         self._start_workers(worker, sizes.workers, beside_learner=sizes.shares_memory)
 
     def schedule(self) -> None:
-        if not self.learners[0].ready:
+        if not self._is_whole:
             return
-        if self._inbox and not self.learners[0].ordered_calls:
-            self._learn()
+        for policy, group in enumerate(self.groups):
+            if self._inboxes[policy] and not group.first.ordered_calls:
+                self._learn(policy)
         for worker in self.workers:
-            is_free = worker.ready and not worker.ordered_calls and self._unlearned[worker.name] <= self._sizes.lead
-            if is_free and self._steps_left > 0:
+            is_ahead = any(unlearned[worker.name] > self._sizes.lead for unlearned in self._unlearned)
+            if worker.ready and not worker.ordered_calls and not is_ahead and self._steps_left > 0:
                 steps = int(min(self._sizes.block_steps, self._steps_left))
                 self._work(worker, steps, partial(self._arrived, worker))
 
-    def _arrived(self, worker: ManagedActor[Worker[WorkerBlock]], result: RolloutResult[WorkerBlock]) -> None:
-        self._note_lag(result.report)
-        self.samples += result.report.samples
-        self._unlearned[worker.name] += 1
-        self._inbox.append(result)
-        self._senders.append(worker.name)
+    def _arrived(self, worker: ManagedActor[Worker[WorkerBlock]], results: list[RolloutResult[WorkerBlock]]) -> None:
+        self._note_lag(results)
+        for inbox, unlearned, result in zip(self._inboxes, self._unlearned, results):
+            self._other_samples += result.report.samples
+            unlearned[worker.name] += 1
+            inbox.append((worker.name, result))
 
-    def _learn(self) -> None:
-        blocks = [result.block for result in self._inbox]
-        stats = [result.stats for result in self._inbox if result.report.has_stats]
-        release = partial(self._unlearned.subtract, self._senders)
-        self._inbox, self._senders = [], []
-
-        def learned(result: UpdateResult) -> None:
-            release()
-            self._learned(result)
-
-        clock = self._clock(self.steps)
-        self.actor_group.call(self.learners[0], Learner.learn, blocks, stats, clock, then=learned, otherwise=release)
+    def _learn(self, policy: int) -> None:
+        (senders, results), self._inboxes[policy] = zip(*self._inboxes[policy]), []
+        stats = [result.stats for result in results if result.report.has_stats]
+        release = partial(self._unlearned[policy].subtract, senders)
+        blocks, clock = [result.block for result in results], self.clock(self.steps)
+        self.groups[policy].learn(blocks, stats, clock, then=lambda _: release(), otherwise=release)

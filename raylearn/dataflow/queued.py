@@ -1,14 +1,13 @@
 """Workers play rounds of trajectories; the learner takes the rounds in order."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Generic
 
-from raylearn.core.calls import Payload
-from raylearn.core.interfaces import NormalizerStats
-from raylearn.dataflow.flow import Flow, FlowContext, WorkerBlock
+from raylearn.dataflow.context import FlowContext
+from raylearn.dataflow.flow import Flow, WorkerBlock
 from raylearn.dataflow.managed_actor import ManagedActor
 from raylearn.learning.learner import Learner
 from raylearn.rollout.worker import RolloutResult, Worker
@@ -33,8 +32,12 @@ class _PlannedBlock(Generic[WorkerBlock]):
     steps_left: int
     worker: ManagedActor[Worker[WorkerBlock]] | None = None
     incarnation: int = 0
-    block: Payload[WorkerBlock] | None = None
-    stats: list[Payload[NormalizerStats]] = field(default_factory=list)
+    results: list[list[RolloutResult[WorkerBlock]]] = field(default_factory=list)
+    """For each call that has played some of its steps, each policy's result. The last call has the blocks."""
+
+    @property
+    def is_played(self) -> bool:
+        return self.steps_left <= 0
 
     def reopen(self) -> None:
         self.worker, self.steps_left = None, self.steps
@@ -53,7 +56,7 @@ class QueuedFlow(Flow[WorkerBlock, WorkerBlock]):
         self,
         context: FlowContext,
         worker: Callable[[int, int], Worker[WorkerBlock]],
-        learner: Callable[[int], Learner[WorkerBlock]],
+        learners: Sequence[Callable[[int], Learner[WorkerBlock]]],
         sizes: QueueSizes,
     ) -> None:
         super().__init__(context)
@@ -61,17 +64,18 @@ class QueuedFlow(Flow[WorkerBlock, WorkerBlock]):
         self.closing_steps = max(self.closing_steps, (sizes.max_lag + 2) * sizes.workers * sizes.block_steps)
         self._rounds: deque[_Round[WorkerBlock]] = deque()
         """The rounds that have not yet gone to the learner."""
-        self._start_learners(learner, sizes.replicas)
+        self._start_learners(learners, sizes.replicas)
         self._start_workers(worker, sizes.workers)
 
     def schedule(self) -> None:
         if not self._is_whole:
             return
-        while self._rounds and all(slot.block for slot in self._rounds[0].slots):
+        while self._rounds and all(slot.is_played for slot in self._rounds[0].slots):
             self._learn(self._rounds.popleft())
-        while len(self._rounds) + self.learners[0].ordered_calls <= self._sizes.max_lag and self._open_round():
+        rounds_at_learners = max(group.first.ordered_calls for group in self.groups)
+        while len(self._rounds) + rounds_at_learners <= self._sizes.max_lag and self._open_round():
             pass
-        slots = [slot for each in self._rounds for slot in each.slots if slot.block is None]
+        slots = [slot for each in self._rounds for slot in each.slots if not slot.is_played]
         for slot in slots:
             if slot.worker is not None and slot.worker.incarnation != slot.incarnation:
                 slot.reopen()  # the steps that it had gathered are gone
@@ -95,18 +99,12 @@ class QueuedFlow(Flow[WorkerBlock, WorkerBlock]):
         self._rounds.append(_Round(first_step, [_PlannedBlock(steps, steps) for _ in range(sizes.workers)]))
         return True
 
-    def _arrived(self, slot: _PlannedBlock[WorkerBlock], result: RolloutResult[WorkerBlock]) -> None:
-        slot.steps_left -= result.report.steps
-        if result.report.has_stats:
-            slot.stats.append(result.stats)
-        if slot.steps_left <= 0:
-            slot.block = result.block
+    def _arrived(self, slot: _PlannedBlock[WorkerBlock], results: list[RolloutResult[WorkerBlock]]) -> None:
+        slot.steps_left -= results[0].report.steps
+        slot.results.append(results)
 
     def _learn(self, played: _Round[WorkerBlock]) -> None:
-        blocks = [slot.block for slot in played.slots if slot.block is not None]
-        stats = [note for slot in played.slots for note in slot.stats]
-        clock = self._clock(played.first_step)
-        first, *others = self.learners
-        self.actor_group.call(first, Learner.learn, blocks, stats, clock, then=self._learned)
-        for other in others:
-            self.actor_group.call(other, Learner.learn, blocks, stats, clock)
+        for policy, group in enumerate(self.groups):
+            results = [each[policy] for slot in played.slots for each in slot.results]
+            stats = [result.stats for result in results if result.report.has_stats]
+            group.learn([slot.results[-1][policy].block for slot in played.slots], stats, self.clock(played.first_step))

@@ -1,118 +1,41 @@
-"""Workers fill replay shards; the learner takes blocks of minibatches from them and returns errors."""
+"""Workers fill each policy's replay, as fast as its learner's draws allow."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from functools import partial
 
-import numpy as np
-
-from raylearn.core.calls import Payload
-from raylearn.core.interfaces import NormalizerStats, State
-from raylearn.dataflow.flow import Flow, FlowContext
+from raylearn.core.interfaces import State
+from raylearn.dataflow.context import FlowContext
+from raylearn.dataflow.flow import Flow
 from raylearn.dataflow.managed_actor import ManagedActor
-from raylearn.dataflow.rate_limit import RateLimiter
-from raylearn.learning.learner import Learner, UpdateResult
-from raylearn.replay.shard import (
-    Errors,
-    ExchangeResult,
-    Inserts,
-    ReplaySample,
-    ReplaySettings,
-    ReplayShard,
-    ShardStatus,
-)
+from raylearn.dataflow.replay_feed import ReplayFeed, ReplayPlan
+from raylearn.learning.learner import Learner
+from raylearn.replay.shard import Inserts, ReplaySample
 from raylearn.rollout.worker import RolloutResult, Worker
-
-# One call runs while the next waits in the actor's queue, so that no actor idles for a round trip.
-_DEPTH = 2
-
-
-@dataclass(frozen=True)
-class ReplaySizes:
-    workers: int
-    replicas: int
-    block_steps: int
-    batch_size: int
-    item_steps: int
-    """All sizes are in steps, and shards draw items of this many."""
-    updates_per_call: int
-    pin_workers: bool
-    """Each worker sends to one shard only, because its blocks refer to frames sent before."""
-
-
-@dataclass(eq=False)
-class _Mailbox:
-    status: ShardStatus = field(default_factory=lambda: ShardStatus(0, 0.0))
-    inserts: list[Payload[Inserts]] = field(default_factory=list)
-    errors: list[Payload[list[Errors]]] = field(default_factory=list)
-    blocks: int = 0
-    """Blocks of items since the last draw or report, including those that a snapshot has taken early."""
-
-
-@dataclass(eq=False)
-class _Draw:
-    samples: int
-    shards_left: int
-    parts: dict[int, Payload[ReplaySample | None]] = field(default_factory=dict)
-    """What each shard has drawn, by the shard's index."""
-
-
-def split_samples(samples: int, masses: np.ndarray, offset: float) -> np.ndarray:
-    """How many of `samples` evenly spaced points, shifted by `offset` in [0, 1), fall on each mass."""
-    edges = np.floor(np.cumsum(masses) / masses.sum() * samples + offset).astype(np.int64)
-    edges[np.flatnonzero(masses)[-1] :] = samples
-    return np.diff(np.minimum(edges, samples), prepend=0)
 
 
 class ReplayFlow(Flow[Inserts, ReplaySample | None]):
-    """Transitions and errors ride along with a shard's next draw, so a cycle costs three calls."""
-
     def __init__(
         self,
         context: FlowContext,
         worker: Callable[[int, int], Worker[Inserts]],
-        learner: Callable[[int], Learner[ReplaySample | None]],
-        shard: Callable[[int], ReplayShard],
-        replay: ReplaySettings,
-        sizes: ReplaySizes,
+        learners: Sequence[Callable[[int], Learner[ReplaySample | None]]],
+        replays: Sequence[ReplayPlan],
     ) -> None:
         super().__init__(context)
-        self._sizes, self._ratio = sizes, replay.samples_per_insert
-        self._block_samples = sizes.batch_size * sizes.updates_per_call
-        # Each worker may play a block while its last one is still to be learned from.
-        slack = max((self._ratio or 0) * sizes.block_steps * _DEPTH * sizes.workers, _DEPTH * self._block_samples)
-        self._limiter = RateLimiter(self._ratio, replay.warmup, sizes.batch_size, slack)
-        if saved := context.saved:
-            self._limiter.load_state_dict(saved["flow"]["limiter"])
-        self._generator = np.random.default_rng(self._stream("shards"))
-        self._mailboxes: dict[ManagedActor[ReplayShard], _Mailbox] = {}
-        self._draws: list[_Draw] = []
-        self._stats: list[Payload[NormalizerStats]] = []
-        self._blocks_arrived = self._last_arrival = 0
-
-        def constructor(index: int, incarnation: int) -> Callable[[], ReplayShard]:
-            return partial(shard, self._stream("replay", index, incarnation))
-
-        self._start_learners(learner, sizes.replicas)
-        place = partial(self._placement, "replay", near_learner=True)
-        for index in range(replay.shards):
-            name = "replay" if replay.shards == 1 else f"replay-{index}"
-            member = ManagedActor("replay", name, partial(constructor, index), place, self._restore, self._forget)
-            self._mailboxes[member] = _Mailbox()
-            self.shards.append(self.actor_group.start(member))
-        self._start_workers(worker, sizes.workers)
+        self._sizes = replays[0].sizes
+        self._start_learners(learners, self._sizes.replicas)
+        self._feeds = [ReplayFeed(self, group, replay) for group, replay in zip(self.groups, replays)]
+        self.shards = [shard for feed in self._feeds for shard in feed.shards]
+        for feed, saved in zip(self._feeds, context.saved["flow"]["limiters"] if context.saved else ()):
+            feed.limiter.load_state_dict(saved)
+        self._start_workers(worker, self._sizes.workers)
         self._turns = list(self.workers)
 
     def schedule(self) -> None:
         if not self._is_whole:
             return
-        while self._draws and not self._draws[0].shards_left:
-            self._learn(self._draws.pop(0))
-        while len(self._draws) + self.learners[0].ordered_calls < _DEPTH and (samples := self._samples_to_draw()):
-            self._draw(samples)
-        for shard, mailbox in self._mailboxes.items():
-            if mailbox.blocks and not shard.ordered_calls and not self._will_draw_soon():
-                self._exchange(shard, 0, None)
+        for feed in self._feeds:
+            feed.schedule()
         while (worker := self._next_worker()) is not None:
             self._turns.remove(worker)
             self._turns.append(worker)
@@ -120,122 +43,29 @@ class ReplayFlow(Flow[Inserts, ReplaySample | None]):
             self._work(worker, steps, partial(self._arrived, worker))
 
     def metrics(self) -> dict[str, float]:
-        ratio = self.samples / max(1, self._limiter.inserts_after_warmup)
-        return {"replay_size": self._stored, "samples_per_insert": ratio}
+        ratio = self.samples / max(1, sum(feed.limiter.inserts_after_warmup for feed in self._feeds))
+        return super().metrics() | {
+            "replay_size": sum(feed.stored for feed in self._feeds),
+            "samples_per_insert": ratio,
+        }
 
     def deliver(self) -> None:
-        # The shard would take these in just before its next draw anyway, so this changes nothing that follows.
-        for shard, mailbox in self._mailboxes.items():
-            if shard.ready:
-                inserts, errors, mailbox.inserts, mailbox.errors = mailbox.inserts, mailbox.errors, [], []
-                self.actor_group.call(shard, ReplayShard.exchange, inserts, errors, 0, self.steps, ordered=False)
+        for feed in self._feeds:
+            feed.deliver()
 
     def _own_state(self) -> State:
-        # The learner's state will include the calls it has queued, but not the draws before them.
-        limiter = self._limiter.state_dict()
-        limiter["unspent"] += sum(draw.samples for draw in self._draws)
-        return {"limiter": limiter}
-
-    @property
-    def _stored(self) -> int:
-        return sum(mailbox.status.size for mailbox in self._mailboxes.values())
-
-    def _will_draw_soon(self) -> bool:
-        """With a single shard, messages can wait for its next draw. Several must report their masses."""
-        is_learning = self._draws or self.learners[0].ordered_calls
-        is_gathering = self._steps_in_flight and self._stored >= self._sizes.batch_size
-        return len(self.shards) == 1 and bool(is_learning or is_gathering) and not self._mailboxes_full()
-
-    def _mailboxes_full(self) -> bool:
-        return any(mailbox.blocks > self._sizes.workers for mailbox in self._mailboxes.values())
+        return {"limiters": [feed.state_dict() for feed in self._feeds]}
 
     def _next_worker(self) -> ManagedActor[Worker[Inserts]] | None:
         ready = [worker for worker in self._turns if worker.ready]
-        calls = sum(worker.ordered_calls for worker in ready)
-        if not ready or calls > len(ready) or self._steps_left <= 0 or self._mailboxes_full():
+        blocks = sum(worker.ordered_calls for worker in ready) / len(self.groups)
+        if not ready or blocks > len(ready) or self._steps_left <= 0:
             return None
-        starved = self._stored < self._sizes.batch_size and not calls
-        if not starved and not self._limiter.may_insert(self._steps_in_flight):
+        if not all(feed.has_room(has_busy_workers=blocks > 0) for feed in self._feeds):
             return None
         return min(ready, key=lambda worker: worker.ordered_calls)
 
-    def _arrived(self, worker: ManagedActor[Worker[Inserts]], result: RolloutResult[Inserts]) -> None:
-        self._note_lag(result.report)
-        turn = self.workers.index(worker) if self._sizes.pin_workers else self._blocks_arrived
-        mailbox = self._mailboxes[self.shards[turn % len(self.shards)]]
-        mailbox.inserts.append(result.block)
-        mailbox.blocks += 1
-        self._blocks_arrived += 1
-        self._last_arrival = result.report.samples
-        self._limiter.inserted(result.report.samples)
-        if result.report.has_stats:
-            self._stats.append(result.stats)
-
-    def _samples_to_draw(self) -> int:
-        if self._stored < self._sizes.batch_size or (self._ratio is None and self.steps >= self.context.step_limit):
-            return 0
-        samples = self._limiter.allowed_samples(self._block_samples)
-        # While more is on the way, a draw is worth its calls once about half of the workers have delivered.
-        round_samples = (self._ratio or 0) * self._last_arrival * self._sizes.workers
-        worthwhile = min(self._block_samples, round_samples) / 2
-        return samples if samples >= worthwhile or not self._steps_in_flight else 0
-
-    def _draw(self, samples: int) -> None:
-        masses = np.array([mailbox.status.total_priority for mailbox in self._mailboxes.values()])
-        counts = split_samples(samples // self._sizes.item_steps, masses, self._generator.random()).tolist()
-        draw = _Draw(samples, len(self.shards))
-        self._draws.append(draw)
-        self._limiter.sampled(samples)
-        for shard, count in zip(self.shards, counts):
-            self._exchange(shard, count, draw)
-
-    def _exchange(self, shard: ManagedActor[ReplayShard], count: int, draw: _Draw | None) -> None:
-        mailbox = self._mailboxes[shard]
-        inserts, errors = mailbox.inserts, mailbox.errors
-        mailbox.inserts, mailbox.errors, mailbox.blocks = [], [], 0
-
-        def answered(exchanged: ExchangeResult) -> None:
-            mailbox.status = exchanged.status
-            if draw is not None:
-                draw.shards_left -= 1
-                draw.parts[self.shards.index(shard)] = exchanged.drawn
-
-        def lost() -> None:
-            if draw is not None:
-                draw.shards_left -= 1
-
-        self.actor_group.call(
-            shard, ReplayShard.exchange, inserts, errors, count, self.steps, then=answered, otherwise=lost
-        )
-
-    def _learn(self, draw: _Draw) -> None:
-        if len(draw.parts) < len(self.shards):
-            self._limiter.sampled(-draw.samples)
-            return
-        parts = [draw.parts[index] for index in sorted(draw.parts)]
-        stats, self._stats = self._stats, []
-
-        def lost() -> None:
-            self._limiter.sampled(-draw.samples)
-
-        def learned(result: UpdateResult) -> None:
-            self._learned(result)
-            for mailbox in self._mailboxes.values():
-                mailbox.errors.append(result.errors)
-
-        clock = self._clock(self.steps)
-        first, *others = self.learners
-        self.actor_group.call(first, Learner.learn, parts, stats, clock, then=learned, otherwise=lost)
-        for other in others:
-            self.actor_group.call(other, Learner.learn, parts, stats, clock)
-
-    def _restore(self, shard: ManagedActor[ReplayShard]) -> None:
-        for number, part in enumerate(self.context.replay_snapshot(self.shards.index(shard))):
-            self.actor_group.ask(shard, ReplayShard.restore_piece if number else ReplayShard.restore_header, part)
-        self._mailboxes[shard].status = self.actor_group.ask(shard, ReplayShard.status)
-        shard.ready = True
-        if all(other.ready for other in self.shards):
-            self._limiter.holds(self._stored)
-
-    def _forget(self, shard: ManagedActor[ReplayShard]) -> None:
-        self._mailboxes[shard] = _Mailbox()
+    def _arrived(self, worker: ManagedActor[Worker[Inserts]], results: list[RolloutResult[Inserts]]) -> None:
+        self._note_lag(results)
+        for feed, result in zip(self._feeds, results):
+            feed.take(self.workers.index(worker), result)

@@ -13,8 +13,8 @@ from raylearn.core.actions import UNBOUNDED_FROM, ActionSpec
 from raylearn.core.errors import ContractError, EnvError
 from raylearn.core.packer import FaultyObservationError, Packer
 from raylearn.core.seeding import seed_global_generators
+from raylearn.envs.agents.scripted import random_actions
 from raylearn.envs.batch import BatchEnv
-from raylearn.envs.trial import random_actions
 
 _SCALE_RATIO = math.sqrt(10)
 _SMALLEST_SCALE = 0.03

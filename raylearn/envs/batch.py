@@ -12,6 +12,15 @@ from raylearn.core import nest
 from raylearn.core.observations import Observations
 
 
+class Player(NamedTuple):
+    """Who chooses a slot's actions."""
+
+    policy: int = 0
+    """The policy's place among those of the run."""
+    opponent: int = 0
+    """0 for the policy's newest weights, and else the number of a past version."""
+
+
 class TimeStep(NamedTuple):
     """What came of the latest actions of some slots. Each array has a row for each of those slots."""
 
@@ -29,12 +38,20 @@ class TimeStep(NamedTuple):
     """The lives that are left in an Atari game."""
     valid: np.ndarray | None = None
     """False where a slot ignored its action and only began a new episode. None means that all rows are valid."""
+    player: Player = Player()
+    has_acted: np.ndarray | None = None
+    """With several agents: False where the row only begins an agent's life."""
+    must_act: np.ndarray | None = None
+    """With several agents: False where the row only ends one. Its `observations` are then blank."""
 
 
 class BatchEnv(ABC):
     """Each kind of env has an adapter to this. `open_envs` chooses it."""
 
     slots: int
+    copies: int
+    """How many copies of the env there are. Without several agents, each is one slot."""
+    has_agents = False
     observation_space: spaces.Space[Any]
     action_space: spaces.Space[Any]
     is_asynchronous = False
@@ -45,7 +62,8 @@ class BatchEnv(ABC):
     def __init__(self, envs: gymnasium.vector.VectorEnv[Any, Any, Any]) -> None:
         self.step_calls = 0
         """The steps that the simulator has been asked for, over all its copies."""
-        self._vector_env, self.slots, self.metadata = envs, envs.num_envs, envs.metadata
+        self._vector_env, self.metadata = envs, envs.metadata
+        self.slots = self.copies = envs.num_envs
         self.observation_space, self.action_space = envs.single_observation_space, envs.single_action_space
 
     @property
@@ -66,6 +84,13 @@ class BatchEnv(ABC):
     @abstractmethod
     def receive(self) -> TimeStep:
         """Returns the slots that must act again, each with its reward since its last action."""
+
+    def others(self) -> Sequence[TimeStep]:
+        """`reset` and `receive` return the first player's slots. These are the other players' of the same step."""
+        return ()
+
+    def slot_name(self, slot: int) -> str:
+        return f"env {slot}"
 
     @abstractmethod
     def latest_numbers(self, slots: np.ndarray) -> Sequence[dict[str, float]]:

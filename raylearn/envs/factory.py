@@ -14,6 +14,10 @@ from raylearn.core.observations import ObservationSpec
 from raylearn.core.seeding import seed_global_generators
 from raylearn.core.serialization import own_copy
 from raylearn.envs import masks, wrappers
+from raylearn.envs.agents.game import innermost
+from raylearn.envs.agents.interfaces import has_agents, make_game
+from raylearn.envs.agents.roster import Roster
+from raylearn.envs.agents.seat import AgentView
 from raylearn.envs.atari import is_atari, make_atari
 from raylearn.envs.batched.autoreset import CheckedSimulator, ExplicitReset, SameStepReset, Simulator
 from raylearn.envs.batched.making import (
@@ -63,6 +67,10 @@ class EnvFactory:
         self.info_mask_width, self.refuses_later_mask = 0, False
         self.is_batched = False
         self.takes_num_envs = self.finds_batched_mask = False
+        self.has_agents = False
+        self.views: dict[str, EnvFactory] = {}
+        """With several agents: for each, a factory that knows its spaces and its mask."""
+        self.roster: Roster | None = None
         self.layer_names: frozenset[str] = frozenset()
         self.whole_number_schedules: frozenset[str] = frozenset()
 
@@ -72,8 +80,10 @@ class EnvFactory:
 
     def __call__(self, render: bool = False, identity: EnvIdentity = _FIRST_COPY, rule: Any = None) -> Any:
         """With a `rule`, which names a function of observation and info, the env has `scripted_action`. A batched
-        simulator comes back as one, with its own autoreset mode."""
+        simulator comes back as one, with its own autoreset mode. So does a PettingZoo env, until there is a roster."""
         env = self.make_wrapped(render, identity).env
+        if self.has_agents:
+            return make_game(env, self.roster, self.wrap_view, self.settings.max_episode_steps) if self.roster else env
         if self.is_batched:
             env = self.with_batched_additions(env, rule)
             is_same_step = any(isinstance(layer, ExplicitReset) for layer in wrappers.layers_of(env))
@@ -82,6 +92,10 @@ class EnvFactory:
         if rule is not None:
             env = wrappers.RuleWrapper(env, plugins.load(rule, "function"))
         return self.with_history_and_mask(env)
+
+    def wrap_view(self, agent: str, view: AgentView) -> Env:
+        own = self.views[agent]
+        return own.with_history_and_mask(own.with_mask_in_info(wrappers.without_text(view)))
 
     def wrapper_classes(self) -> list[Any]:
         if self.is_batched:
@@ -92,6 +106,8 @@ class EnvFactory:
     def make_wrapped(self, render: bool, identity: EnvIdentity, copies: int | None = None) -> WrappedEnv:
         """Makes the env as far as the user's own wrappers. `copies` is for a batched simulator."""
         env = self._make_bare(render, identity, copies)
+        if self.has_agents:
+            return WrappedEnv(self._with_agent_wrappers(env), [], [])
         if self.is_batched:
             env, replaced, _ = self._without_normalizers(env)
             outermost = checked(env)
@@ -119,6 +135,14 @@ class EnvFactory:
             kwargs = own_copy(wrapper.kwargs)
             env = with_vector_wrapper(env, kind, kwargs) if self.is_batched else kind(env, **kwargs)
         return self._without_normalizers(env)
+
+    def _with_agent_wrappers(self, env: Any) -> Any:
+        for kind, wrapper in zip(self.wrapper_classes(), self.settings.wrappers):
+            if isinstance(kind, type) and issubclass(kind, gymnasium.Env):
+                cause = f"{kind.__name__} wraps a single agent's env; {self.name} needs wrappers for PettingZoo"
+                raise SettingError("env.wrappers", cause)
+            env = kind(env, **own_copy(wrapper.kwargs))
+        return env
 
     def _without_normalizers(self, env: Any) -> WrappedEnv:
         replaced, kept = [], []
@@ -180,6 +204,11 @@ class EnvFactory:
             kwargs["max_episode_steps"] = limit
         constructor = own_copy(source) if isinstance(source, partial) else source
         built = constructor(**arguments_for(constructor, kwargs | size_arguments(source, kwargs, copies), identity))
+        if has_agents(built):
+            self.has_agents = True
+            if render:
+                innermost(built).render_mode = "rgb_array"
+            return built
         if not isinstance(built, gymnasium.vector.VectorEnv):
             built = adapt(built)
         elif not self.is_batched:  # which only calling the constructor could show

@@ -38,7 +38,7 @@ class GuardedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
             self._observation, self._info = self.env.reset(seed=seed, options=options)
         except (Exception, SystemExit) as error:
             self._fail(error, "reset")
-        return self._observation, {}
+        return self._observation, self._info or {}
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         try:
@@ -46,7 +46,7 @@ class GuardedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         except (Exception, SystemExit) as error:
             self._fail(error, "step")
             return self._observation, 0.0, True, False, {}
-        return self._observation, reward, terminated, truncated, {}
+        return self._observation, reward, terminated, truncated, self._info or {}
 
     def _fail(self, error: BaseException, method: str) -> None:
         if isinstance(error, ContractError) or wrong_return(error, method):  # that would be so in every episode

@@ -23,6 +23,8 @@ def find_env(reference: Any) -> Any:
         return reference
     module_name, colon, name = reference.rpartition(":")
     with blaming("env.id"):
+        if module_name.startswith("pettingzoo."):
+            import_extra("pettingzoo", "agents", reference)
         module = plugins.import_module(module_name) if colon else None
         if _ATARI_ID.match(name):
             import_extra("ale_py", "atari", name)

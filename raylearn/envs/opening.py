@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from raylearn.core.errors import ContractError, EnvError, InputError, describe
 from raylearn.core.seeding import seed_global_generators
 from raylearn.core.spaces import different_space
+from raylearn.envs.adapters.agents import AgentEnvs
 from raylearn.envs.adapters.batched import BatchedEnvs
 from raylearn.envs.adapters.single import SingleEnvs
+from raylearn.envs.agents.game import TURNS
 from raylearn.envs.batch import BatchEnv
 from raylearn.envs.batched.autoreset import Simulator
 from raylearn.envs.batched.making import checked
@@ -48,15 +50,18 @@ def open_envs(
         envs = BatchedEnvs(_simulator(factory, identities, render, rule), factory, for_evaluation)
     else:
         make_copy = GuardedCopy if for_evaluation else EnvCopy
+        info_keys = () if for_evaluation else (FINAL_NUMBERS, "lives") if factory.is_atari else (FINAL_NUMBERS,)
         copies = VectorEnv(
             [make_copy(factory, identity, render, rule) for identity in identities],
             "inline" if options.backend == "native" else options.backend,
             processes=options.processes,
             timeout_seconds=options.timeout_seconds,
             resources_per_env=options.resources_per_env,
-            info_keys=() if for_evaluation else (FINAL_NUMBERS, "lives") if factory.is_atari else (FINAL_NUMBERS,),
+            info_keys=(TURNS,) if factory.roster else info_keys,
             wait_seconds=options.wait_seconds,
         )
+        if factory.roster:
+            return AgentEnvs(copies, factory)
         envs = SingleEnvs(copies, None if for_evaluation else options.ready_envs, options.ready_timeout_seconds)
     if mismatch := different_space(envs, factory):
         envs.close()

@@ -18,6 +18,8 @@ from raylearn.core.spaces import space_layout
 from raylearn.core.watchdog import watching_for_hangs
 from raylearn.envs import masks, wrappers
 from raylearn.envs.adapters.batched import BatchedEnvs
+from raylearn.envs.agents.game import innermost
+from raylearn.envs.agents.interfaces import is_turn_based
 from raylearn.envs.batched.attributes import Attributes
 from raylearn.envs.batched.autoreset import Simulator
 from raylearn.envs.batched.wrappers import BatchedMasks
@@ -25,6 +27,7 @@ from raylearn.envs.constructing import RETURNS, Env, EnvIdentity, wrong_return
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.infos import row_with_every_key
 from raylearn.envs.settings import AUTO
+from raylearn.envs.sighting import sight_agents
 
 QUICK_SECONDS = 1.0
 """An env that is made and reset in less time is tried more thoroughly."""
@@ -45,9 +48,18 @@ class EnvDescription(NamedTuple):
     """How many copies a batched simulator has, unless it is asked for another number."""
     clipped_space: Any
     """The action space whose bounds a `ClipAction` wrapper hides, if there is one."""
+    agents: dict[str, "EnvDescription"] = {}  # noqa: RUF012
+    """If there are several agents, the env as each of them sees it. The spaces above are then the first one's."""
+    is_of_agent: bool = False
+    """Whether the spaces are those of one among several agents."""
+    is_turn_based: bool = False
+    state_size: int = 0
+    """The entries of the env's `state()`, if a critic is to read it."""
 
 
-def probe(factory: EnvFactory, identity: EnvIdentity, timeout_seconds: float) -> EnvDescription:
+def probe(
+    factory: EnvFactory, identity: EnvIdentity, timeout_seconds: float, reads_state: bool = False
+) -> EnvDescription:
     """Also tells the factory where the mask is, which wrappers the env has, and which schedules are of integers."""
     began_at = time.monotonic()
     could_not_be_made = partial(
@@ -58,6 +70,9 @@ def probe(factory: EnvFactory, identity: EnvIdentity, timeout_seconds: float) ->
         with could_not_be_made():
             env, replaced, kept_normalizers = factory.make_wrapped(False, identity)
         try:
+            if factory.has_agents:
+                with _failing_as(lambda cause: EnvError(f"{factory.name} failed in its first game: {cause}")):
+                    return _probe_agents(factory, env, began_at, reads_state)
             with _failing_as(lambda cause: EnvError(f"{factory.name} failed in its first reset: {cause}")):
                 if factory.is_batched:
                     _find_batched_mask(factory, env)
@@ -91,6 +106,19 @@ def probe(factory: EnvFactory, identity: EnvIdentity, timeout_seconds: float) ->
         finally:
             with suppress(Exception, SystemExit):  # as in training
                 env.close()
+
+
+def _probe_agents(factory: EnvFactory, env: Any, began_at: float, reads_state: bool) -> EnvDescription:
+    sighting = sight_agents(factory, env, _find_mask, reads_state)
+    inner = innermost(env)
+    names, limit = frozenset(dir(inner)), factory.settings.max_episode_steps
+    factory.whole_number_schedules = _check_schedules(partial(getattr, inner), factory, names)
+    seconds, agents = sighting.reset_at - began_at, {}
+    for agent, view in factory.views.items():
+        spaces, texts = (view.observation_space, view.action_space), sighting.text_leaves[agent]
+        own = EnvDescription(*spaces, limit, [], [], texts, seconds, names, None, None)
+        agents[agent] = own._replace(is_of_agent=True, is_turn_based=is_turn_based(env), state_size=sighting.state_size)
+    return next(iter(agents.values()))._replace(agents=agents)
 
 
 def _find_batched_mask(factory: EnvFactory, simulator: Simulator) -> None:

@@ -15,11 +15,11 @@ from raylearn.core.observations import Observations, packed_bytes
 from raylearn.core.packer import FaultyObservationError, Packer
 from raylearn.core.seeding import OwnGenerators
 from raylearn.core.watchdog import watching_for_hangs
+from raylearn.envs.agents.scripted import random_actions
 from raylearn.envs.batch import BatchEnv, TimeStep
 from raylearn.envs.constructing import EnvIdentity
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.opening import EnvOptions, open_envs
-from raylearn.exploration.distributions import from_outputs
 
 _STEPS = 20
 _SECONDS = 0.25
@@ -40,14 +40,6 @@ class TrialResult:
     """Whether that was its end."""
     numbers: dict[str, float] = field(default_factory=dict)
     """The numbers in its latest `info`."""
-
-
-def random_actions(
-    actions: ActionSpec, rows: int, mask: np.ndarray | None, generator: np.random.Generator
-) -> nest.Nest:
-    """Legal actions of `actions.model_space`, with reals in [-1, 1]."""
-    outputs = generator.uniform(-1, 1, (rows, actions.logits + 2 * actions.reals)).astype(np.float32)
-    return from_outputs(actions.model_space, outputs, mask, "numpy").mode()
 
 
 @dataclass(frozen=True)

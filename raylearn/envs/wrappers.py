@@ -187,6 +187,10 @@ class WithoutText(gymnasium.ObservationWrapper[Any, Any, Any]):
         return _part_in(self.observation_space, observation)
 
 
+def without_text(env: Env) -> Env:
+    return WithoutText(env) if any(text_leaves(env.observation_space)) else env
+
+
 def _part_in(space: Any, value: Any) -> Any:
     if isinstance(space, spaces.Dict):
         return {key: _part_in(child, value[key]) for key, child in space.items()}

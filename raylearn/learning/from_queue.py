@@ -50,7 +50,8 @@ class QueueLearner(UpdatingLearner[SequenceBlock | None]):
     def learn_from(self, blocks: list[SequenceBlock | None], clock: Clock) -> UpdateStats:
         if not self.task.model.head.can_learn_from(self.exploration, clock.step):
             return UpdateStats()
-        whole = [block for block in blocks if block is not None]
+        if not (whole := [block for block in blocks if block is not None]):
+            return UpdateStats()
         lag = max(0, self.engine.version - min(block.version for block in whole))
         parts = [_Round(block.expanded_sequences(self.task.model), self._cut_values(block)) for block in whole]
         played = nest.concatenate(parts, axis=1)

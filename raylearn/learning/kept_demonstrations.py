@@ -21,6 +21,7 @@ class KeptDemonstrations:
         self._settings = demonstrations.settings
         self._teaches = "demonstrations.fade_steps" not in task.model.head.unused_settings
         inserts = kind.make_adder(stream=0).add(demonstrations.steps, RewardScale(None)).block
+        assert inserts is not None
         capacity = max(
             len(inserts.errors) * kind.layout.capacity_steps, len(inserts.frames.frames) if inserts.frames else 0
         )

@@ -48,7 +48,7 @@ class Normalizers:
     as long as all before it, the older steps are forgotten. Each feature does so alone, and so do the returns."""
 
     def __init__(self, task: Task) -> None:
-        self._model, self._envs = task.model, task.rollout.workers * task.rollout.envs_per_worker
+        self._model, self._envs = task.model, task.rollout.workers * task.slots
         self._gamma = task.gamma
         width = sum(task.model.standardized_widths)
         self._observations = scales.no_inputs(width) if task.model.standardizes else None

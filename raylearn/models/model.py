@@ -129,12 +129,19 @@ class Model(nn.Module):
     ) -> tuple[TrunkOutputs, torch.Tensor | None]:
         observations = self._unpacked(observations)
         encoded = self._encode(observations)
-        hidden = self.head.run_trunk(self.trunk, encoded.features, is_for_loss)
+        hidden = self.head.run_trunk(self.trunk, self._without_state(encoded.features), is_for_loss)
         if self.core is not None:
             assert state is not None
             hidden, state = step(self.core, hidden, state) if ended is None else unroll(self.core, hidden, state, ended)
         scores = None if self.scores is None else self.scores.forward(observations, encoded, hidden)
         return TrunkOutputs(encoded.features, hidden, self.free_weights, scores), state
+
+    def _without_state(self, features: torch.Tensor) -> torch.Tensor:
+        """The policy gets zeros in place of the env's global state, which is for the value network alone."""
+        if not (size := self.spec.state_size):
+            return features
+        end = self.spec.observations.number_width
+        return torch.cat([features[:, : end - size], torch.zeros_like(features[:, :size]), features[:, end:]], 1)
 
     def _unpacked(self, observations: Tensors) -> Tensors:
         spec = self.spec.observations

@@ -12,7 +12,7 @@ from raylearn.core import scales
 from raylearn.core.actions import ActionSpec, Ranges
 from raylearn.core.errors import InputError
 from raylearn.core.interfaces import DenseLayer, State
-from raylearn.core.observations import ObservationSpec
+from raylearn.core.observations import STATE_KEY, ObservationSpec
 from raylearn.core.packer import Packer
 from raylearn.core.plugins import Reference
 from raylearn.core.returns import PLAIN, ValueScale
@@ -85,7 +85,7 @@ class ModelSettings(Settings):
 
     def packer(self, env: HasSpaces) -> Packer:
         most_rows = _MOST_ATTENDING_ROWS if self.set_encoder == "attention" else MOST_ROWS
-        return Packer(env, self.images, self.sets, self.choose_from, most_rows)
+        return Packer(env, self.images, self.sets, self.choose_from, most_rows, getattr(env, "state_size", 0))
 
     def misfit(self, offered: HasSpaces, trained: HasSpaces) -> tuple[str, Any, Any] | None:
         """As `different_space`, but sets may have room for other numbers of rows, and so may actions that pick one."""
@@ -102,7 +102,7 @@ class ModelSettings(Settings):
         return mismatch
 
     def can_be_compiled(self, observations: ObservationSpec) -> bool:
-        if observations.sets:
+        if observations.sets or observations.leaves[-1].name == STATE_KEY:
             return False
         widths = [self.lstm or LANES]
         if observations.images:
@@ -128,6 +128,8 @@ class ModelSpec:
     action_space: Any
     head: Head
     action_range: Ranges | None = None
+    state_size: int = 0
+    """The entries of the env's global state, if the value network reads that too."""
 
     @cached_property
     def packer(self) -> Packer:
@@ -231,6 +233,7 @@ class ModelSpec:
             "observation_space": space_to_json(self.observation_space),
             "action_space": space_to_json(self.action_space),
             "action_range": self.action_range,
+            "state_size": self.state_size,
             **self.head.to_json(),
         }
 
@@ -242,4 +245,5 @@ class ModelSpec:
             space_from_json(source["action_space"]),
             head_from_json(source),
             source["action_range"],
+            source["state_size"],
         )

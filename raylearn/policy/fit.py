@@ -13,6 +13,12 @@ def require_fitting_spaces(trained: ModelSpec, offered: HasSpaces, at_any_size: 
         raise SettingError("env", "the env's {} space is {}, but the model was trained on {}".format(*mismatch))
 
 
+def require_same_state(trained: ModelSpec, offered: ModelSpec) -> None:
+    if trained.state_size != offered.state_size:
+        cause = f"the model was trained with {trained.state_size} entries of the env's state()"
+        raise SettingError("agents.critic_state", f"{cause}, and would get {offered.state_size}")
+
+
 def require_same_encoder(saved: State, spec: ModelSpec) -> None:
     """It may have moved to another file, or been edited."""
     from raylearn.models.model import Model

@@ -20,6 +20,7 @@ from raylearn.core.spaces import leaf_spaces
 from raylearn.models.model import Model
 from raylearn.models.network import initial_state
 from raylearn.models.spec import ModelSpec
+from raylearn.policy.description import policy_of
 from raylearn.policy.onnx_inputs import EXAMPLE_BATCH, OnnxInput, onnx_inputs, read_inputs
 from raylearn.policy.policy import warn_of_breaches
 from raylearn.store.run_folder import RunFolder
@@ -52,8 +53,8 @@ class _ExportedPolicy(nn.Module):
         outputs, state = self.model(observations, inputs[-1] if spec.settings.lstm else None)
         policy = spec.acting_policy(outputs, mask, self._value_scale)
         chosen = policy.sample(_RuntimeGenerator()) if self._samples else policy.mode()
-        value = in_reward_units(spec.read(outputs, mask).value, self._value_scale)
-        return (*self._to_env(chosen), value, *([] if state is None else [state]))
+        values = [] if spec.state_size else [in_reward_units(spec.read(outputs, mask).value, self._value_scale)]
+        return (*self._to_env(chosen), *values, *([] if state is None else [state]))
 
     def _to_env(self, chosen: nest.Nest) -> list[torch.Tensor]:
         actions = self._actions
@@ -101,12 +102,17 @@ def _described(values: Iterable[Any]) -> dict[str, str]:
 
 
 def export_onnx(
-    run: str, file: Path, checkpoint: str = "best", bool_mask: bool = False, sample: bool | None = None
+    run: str,
+    file: Path,
+    checkpoint: str = "best",
+    bool_mask: bool = False,
+    sample: bool | None = None,
+    agent: str | None = None,
 ) -> Signature:
     for module in ("onnx", "onnxscript"):
         import_extra(module, "onnx", "Exporting to ONNX")
     folder = RunFolder.existing(run)
-    state = folder.checkpoints.load(checkpoint)
+    state = policy_of(folder.checkpoints.load(checkpoint), agent, "--agent")
     warn_of_breaches(state)
     if not file.parent.is_dir() or file.is_dir():
         raise InputError(f"cannot write {file}: it should be a file in a folder that exists")
@@ -124,7 +130,7 @@ def export_onnx(
     if (memory := initial_state(spec, EXAMPLE_BATCH)) is not None:
         examples["lstm_state"] = OnnxInput(torch.from_numpy(memory))
     outputs = ["/".join(map(str, ("action", *path))) for path, _ in leaf_spaces(spec.action_space, "action")]
-    outputs += ["value", *(["next_lstm_state"] if memory is not None else [])]
+    outputs += ["value"] * (not spec.state_size) + ["next_lstm_state"] * (memory is not None)
     inputs = [f"observation/{name}" if name in outputs else name for name in examples]
     axes = [{0: "batch", **({1: each.row_axis} if each.row_axis else {})} for each in examples.values()]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from raylearn.core.observations import MASK_KEY, SetLeaf
+from raylearn.core.observations import MASK_KEY, STATE_KEY, SetLeaf
 from raylearn.core.padding import PaddedSet
 from raylearn.core.sets import Table
 from raylearn.models.spec import ModelSpec
@@ -63,6 +63,8 @@ def _set_inputs(leaf: SetLeaf, suffix: str) -> dict[str, OnnxInput]:
 
 def read_inputs(spec: ModelSpec, given: dict[str, torch.Tensor]) -> tuple[Tensors, torch.Tensor | None]:
     """What the model takes, and the flags of the legal actions."""
+    if spec.state_size:
+        given = {**given, STATE_KEY: torch.zeros(next(iter(given.values())).shape[0], spec.state_size)}
     observations: Tensors = {leaf.name: given[leaf.name] for leaf in spec.observations.leaves if leaf.kind != "set"}
     mask = None
     for leaf in spec.observations.sets:

@@ -4,8 +4,8 @@ import os
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 
-from raylearn.config.planning import ResolvedConfig
 from raylearn.core import nest
 from raylearn.core.errors import InputError
 from raylearn.core.interfaces import State
@@ -13,26 +13,14 @@ from raylearn.core.logging import log, show_messages
 from raylearn.core.observations import Observations
 from raylearn.core.returns import in_reward_units
 from raylearn.envs.factory import EnvFactory
+from raylearn.exploration.distributions import Categorical
 from raylearn.exploration.frameworks import get_framework
 from raylearn.models.network import initial_state, make_network
 from raylearn.models.predictions import Prediction
 from raylearn.models.spec import ModelSpec
+from raylearn.policy.description import policy_of
 from raylearn.policy.reader import ObservationReader
 from raylearn.store.run_folder import RunFolder
-
-
-def describe_policy(resolved: ResolvedConfig) -> State:
-    """With the weights and whether it `samples`, all that a policy is rebuilt from."""
-    env, model = resolved.plan.task.env, resolved.plan.task.model.to_json()
-    model["settings"]["encoder_kwargs"] = resolved.stored_config["model"]["encoder_kwargs"]  # variables by their names
-    return {
-        "model": model,
-        "info_mask_width": env.info_mask_width,
-        "mask_key": env.mask_key,
-        "frame_stack": env.settings.frame_stack,
-        "zero_padding": env.is_atari,
-        "observes_previous": env.settings.observes_previous,
-    }
 
 
 class ActionBatch(NamedTuple):
@@ -46,7 +34,7 @@ class ActionBatch(NamedTuple):
 class Policy:
     """Acts in one env at a time, or on batches. Get one from `raylearn.load_policy`."""
 
-    def __init__(self, folder: RunFolder, checkpoint: State) -> None:
+    def __init__(self, folder: RunFolder | None, checkpoint: State) -> None:
         self._folder = folder
         self._spec = ModelSpec.from_json(checkpoint["model"])
         self._network = make_network(self._spec)
@@ -108,14 +96,32 @@ class Policy:
             raise InputError(f"for this batch the policy takes {need}")
         outputs, state = self._network.forward(batch, None if state is None else np.asarray(state, np.float32))
         prediction = self._spec.read(outputs, self._spec.actions.mask(batch))
+        values = np.array(in_reward_units(prediction.value, self._value_scale))
         return ActionBatch(
-            self._choose(outputs, batch, sample), np.array(in_reward_units(prediction.value, self._value_scale)), state
+            self._choose(outputs, batch, sample), values * np.nan if self._spec.state_size else values, state
         )
 
     def value(self, observation: Any, info: dict[str, Any] | None = None, *, reward: float | None = None) -> float:
         """The discounted return that the model expects, in training's reward units. It changes no state,
         so with an LSTM call it before `act`."""
+        if self._spec.state_size:
+            raise InputError(
+                "this policy's values need the env's state(), since it was trained with agents.critic_state"
+            )
         return float(in_reward_units(self._predict(observation, info, reward).value[0], self._value_scale))
+
+    def probabilities(
+        self, observation: Any, info: dict[str, Any] | None = None, *, reward: float | None = None
+    ) -> np.ndarray:
+        """For a Discrete action: how likely `act(sample=True)` is to choose each. It changes no state."""
+        if not isinstance(self._spec.action_space, spaces.Discrete):
+            raise InputError(f"only a Discrete action has probabilities, and this policy has {self._spec.action_space}")
+        observations = self._reader.read(observation, info, reward).observations
+        outputs, _ = self._network.forward(observations, self._state)
+        policy = self._spec.acting_policy(outputs, self._spec.actions.mask(observations), self._value_scale)
+        assert isinstance(policy, Categorical)
+        masses = np.exp(policy.logits[0].astype(np.float64) - policy.logits.max())
+        return masses / masses.sum()
 
     def quantiles(
         self, observation: Any, info: dict[str, Any] | None = None, *, reward: float | None = None
@@ -127,6 +133,7 @@ class Policy:
 
     def make_env(self, render: bool = False) -> Any:
         """The run's env with its wrappers and preprocessing. This imports the code that its config names."""
+        assert self._folder is not None
         layers = self._folder.layers()
         with layers.blaming_origin():
             config = layers.config()
@@ -146,13 +153,14 @@ class Policy:
         return self._spec.read(outputs, self._spec.actions.mask(read.observations))
 
 
-def load_policy(path: str | os.PathLike[str], checkpoint: str = "best") -> Policy:
-    """Loads a run folder's policy. `checkpoint` is `best`, `latest` or a checkpoint's name. Needs no Ray or GPU."""
+def load_policy(path: str | os.PathLike[str], checkpoint: str = "best", *, agent: object = None) -> Policy:
+    """Loads a run folder's policy. `checkpoint` is `best`, `latest` or a checkpoint's name. If the run has several
+    policies, name an `agent` or a policy. Needs no Ray or GPU."""
     show_messages()
     folder = RunFolder.existing(path)
     state = folder.checkpoints.load(checkpoint)
     warn_of_breaches(state)
-    return Policy(folder, state)
+    return Policy(folder, policy_of(state, agent, "agent="))
 
 
 def warn_of_breaches(checkpoint: State) -> None:

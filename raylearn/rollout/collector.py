@@ -1,218 +1,48 @@
-"""The one loop that steps a batch of envs and records what happens, for a policy, a rule or a dataset."""
+"""The one loop that steps a batch of envs, for a policy, several agents, a rule or a dataset."""
 
 import time
-from collections import deque
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Sequence
 
 import numpy as np
 
-from raylearn.core import nest
-from raylearn.core.errors import ContractError, EnvError
-from raylearn.core.experience import Experience
-from raylearn.core.interfaces import LONG_EPISODE_STEPS, RECENT_EPISODES, EpisodeStats, Report
-from raylearn.core.observations import Observations
-from raylearn.core.packer import FaultyObservationError
-from raylearn.envs.batch import BatchEnv, TimeStep
-from raylearn.models.network import initial_state
-from raylearn.models.spec import ModelSpec
-
-_LONG_EPISODE_SECONDS = 5.0
-_ONGOING_EPISODES = 16
-
-
-class Choice(NamedTuple):
-    actions: nest.Nest
-    """The actions as the model sees them."""
-    env_actions: nest.Nest
-    """The same actions as the envs take them."""
-    log_probs: np.ndarray
-    behaviour_outputs: np.ndarray
-
-
-class Situation(NamedTuple):
-    """Slots that wait for an action, and what the model makes of their observations."""
-
-    env_ids: np.ndarray
-    observations: Observations
-    mask: np.ndarray | None
-    states: np.ndarray | None
-    outputs: np.ndarray
-
-
-class Behaviour(Protocol):
-    """Whatever chooses the actions."""
-
-    def forward(self, observations: Observations, states: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
-        """Returns the model's outputs, and its next recurrent states."""
-
-    def choose(self, situation: Situation, timestep: int) -> Choice: ...
-
-    def on_episode_start(self, slots: np.ndarray) -> None: ...
+from raylearn.envs.batch import BatchEnv, Player
+from raylearn.rollout.recorder import Recorder
+from raylearn.rollout.sparring import Sparring
 
 
 class Collector:
-    """With `counts_lives`, a lost life ends the return but not the episode."""
+    """Has a recorder for each policy that learns. With `sparring`, past versions play some slots unrecorded."""
 
-    def __init__(
-        self, envs: BatchEnv, env_name: str, model: ModelSpec, behaviour: Behaviour, counts_lives: bool = False
-    ) -> None:
-        self._envs, self._env_name, self._model, self._behaviour = envs, env_name, model, behaviour
-        self._counts_lives, self._all_slots = counts_lives, np.arange(envs.slots)
-        # For each slot, the recurrent state from before its current observation, and from after it.
-        self._states, self._next_states = initial_state(model, envs.slots), initial_state(model, envs.slots)
-        self._scores, self._lengths = np.zeros(envs.slots), np.zeros(envs.slots, np.int64)
-        self._began_at = np.zeros(envs.slots)
-        self._all_valid = np.ones(envs.slots, np.bool_)
-        self._observations: Observations = {}
-        self._lives = np.zeros(envs.slots)
-        # A step is recorded in two halves, each as a tuple of fields of `Experience`, in their order.
-        self._decisions: list[tuple[Any, ...]] = []
-        self._outcomes: list[tuple[Any, ...]] = []
-        self._report = Report()
-        self._recent_episodes: deque[tuple[float, int, Callable[[], dict[str, float]]]] = deque(maxlen=RECENT_EPISODES)
+    def __init__(self, envs: BatchEnv, recorders: Sequence[Recorder], sparring: Sparring | None = None) -> None:
+        self._envs, self._recorders, self._sparring = envs, recorders, sparring
 
     def reset(self, seed: int) -> None:
-        first = self._envs.reset(range(seed, seed + self._envs.slots))
-        self._observations = self._packed(first.observations, first.slots)
-        self._scores[:], self._lengths[:], self._began_at[:] = 0, 0, time.monotonic()
-        if self._counts_lives:
-            self._lives[:] = first.lives
+        first = self._envs.reset(range(seed, seed + self._envs.copies))
+        steps = {step.player: step for step in (first, *self._envs.others()) if len(step.slots)}
+        for policy, recorder in enumerate(self._recorders):
+            recorder.reset(steps.pop(Player(policy), None))
+        if self._sparring is not None:
+            self._sparring.reset(steps.values())
 
-    def collect(
-        self, steps: int, timestep: int, version: int, seconds: float = np.inf, quotas: np.ndarray | None = None
-    ) -> Experience:
-        """Plays at least `steps` steps over all slots, unless `seconds` pass first. Slots that step asynchronously get
-        unequal shares, but none more than its entry of `quotas`, which is counted down. The rewards are raw."""
-        envs, deadline, sent, received = self._envs, time.monotonic() + seconds, 0, 0
-        steps_left = np.full(envs.slots, steps) if quotas is None else quotas
-        situation = self._situation(self._all_slots, self._observations)
-        if envs.is_asynchronous:  # its rows are about to be overwritten
-            self._observations = {name: array.copy() for name, array in self._observations.items()}
+    def play(self, steps: int, timestep: int, seconds: float = np.inf, quotas: Sequence[np.ndarray | None] = ()) -> int:
+        """Plays at least `steps` steps over all envs, unless `seconds` pass first, and returns how many it played.
+        Envs that step asynchronously get unequal shares, within each recorder's `quotas`."""
+        envs, recorders, deadline, sent, received = self._envs, self._recorders, time.monotonic() + seconds, 0, 0
+        for recorder, own in zip(recorders, quotas or [None] * len(recorders)):
+            recorder.begin(np.full(envs.copies, steps) if own is None else own)
         while True:
-            if envs.is_asynchronous:
-                situation = nest.take(situation, steps_left[situation.env_ids] > 0)
-            if (count := len(situation.env_ids)) and sent < steps and (not sent or time.monotonic() < deadline):
-                actions, env_actions, log_probs, outputs = self._behaviour.choose(situation, timestep + sent)
-                self._decisions.append((*situation, outputs, actions, log_probs))
-                envs.send(env_actions, situation.env_ids)
-                steps_left[self._rows(situation.env_ids)] -= 1
-                sent += count
+            if sent < steps and (not sent or time.monotonic() < deadline):
+                for recorder in recorders:
+                    count = recorder.act(timestep + sent)
+                if self._sparring is not None:
+                    self._sparring.act()
+                sent += envs.copies if envs.has_agents else count
             if received == sent:
-                self._report.steps += sent
-                return self._finish(timestep, version)
-            situation = self._observe(envs.receive())
-            received += len(situation.env_ids)
-
-    def take_report(self) -> Report:
-        """Returns the steps and episodes since the last report."""
-        report, self._report = self._report, Report()
-        report.episodes = [EpisodeStats(score, length, numbers()) for score, length, numbers in self._recent_episodes]
-        report.longest_episode = max(report.longest_episode, int(self._lengths.max()))
-        self._recent_episodes.clear()
-        report.ongoing_numbers = self._ongoing_numbers()
-        return report
-
-    def _ongoing_numbers(self) -> list[dict[str, float]]:
-        is_old = (self._began_at < time.monotonic() - _LONG_EPISODE_SECONDS) & (self._lengths > 0)
-        slots = np.flatnonzero(is_old | (self._lengths > LONG_EPISODE_STEPS))[:_ONGOING_EPISODES]
-        return list(self._envs.latest_numbers(slots)) if len(slots) else []
-
-    def _rows(self, slots: np.ndarray) -> np.ndarray | slice:
-        return slice(None) if len(slots) == self._envs.slots else slots
-
-    def _situation(self, slots: np.ndarray, observations: Observations) -> Situation:
-        states = None if self._states is None else self._states[slots]
-        outputs, next_states = self._behaviour.forward(observations, states)
-        if self._next_states is not None:
-            self._next_states[slots] = next_states
-        return Situation(slots, observations, self._model.actions.mask(observations), states, outputs)
-
-    def _observe(self, step: TimeStep) -> Situation:
-        """Records what came of some actions, and returns what to act on next."""
-        slots, rows, terminated = step.slots, self._rows(step.slots), step.terminated
-        self._scores[rows] += step.rewards
-        self._lengths[rows] += 1
-        observations = final = self._packed(step.observations, slots)
-        ended = terminated | step.truncated
-        if self._counts_lives and step.lives is not None:
-            terminated = terminated | ((step.lives < self._lives[rows]) & ~ended)
-            self._lives[rows] = step.lives
-        next_states = final_outputs = None
-        if self._states is not None and self._next_states is not None:
-            self._states[slots] = next_states = self._next_states[slots]
-        if np.count_nonzero(ended):
-            final = self._with_final(observations, step, ended)
-            if np.count_nonzero(step.truncated):
-                self._report.has_time_limit = True
-                final_outputs, _ = self._behaviour.forward(*nest.take((final, next_states), ended))
-            self._end_episodes(step, ended.nonzero()[0])
-        if step.valid is not None:
-            self._start_episodes(slots[~step.valid])
-        situation = self._situation(slots, observations)
-        next_outputs = situation.outputs
-        if final_outputs is not None:
-            next_outputs = next_outputs.copy()
-            next_outputs[ended] = final_outputs
-        valid = self._all_valid[: len(slots)] if step.valid is None else step.valid
-        self._outcomes.append((slots, valid, step.rewards, terminated, ended, final, next_states, next_outputs))
-        if self._envs.is_asynchronous:
-            for name, array in observations.items():
-                self._observations[name][slots] = array
-        else:
-            self._observations = observations
-        return situation
-
-    def _end_episodes(self, step: TimeStep, rows: np.ndarray) -> None:
-        slots = step.slots[rows]
-        scores, lengths = self._scores[slots].tolist(), self._lengths[slots].tolist()
-        self._report.scores += scores
-        self._report.longest_episode = max(self._report.longest_episode, max(lengths))
-        recent = slice(-RECENT_EPISODES, None)
-        numbers = [partial(step.final_numbers, row) for row in rows[recent].tolist()]  # read only if they stay recent
-        self._recent_episodes.extend(zip(scores[recent], lengths[recent], numbers))
-        self._start_episodes(slots)
-
-    def _start_episodes(self, slots: np.ndarray) -> None:
-        self._scores[slots], self._lengths[slots], self._began_at[slots] = 0, 0, time.monotonic()
-        if self._states is not None:
-            self._states[slots] = 0
-        self._behaviour.on_episode_start(slots)
-
-    def _packed(self, observations: Observations, slots: np.ndarray) -> Observations:
-        try:
-            return self._model.packer.pack(observations)
-        except FaultyObservationError as error:
-            slot, kind = slots[error.fault.row], ContractError if error.fault.breaks_contract else EnvError
-            raise kind(f"env {slot} ({self._env_name}), step {self._lengths[slot]} of its episode: {error}") from None
-
-    def _with_final(self, observations: Observations, step: TimeStep, ended: np.ndarray) -> Observations:
-        """What the actions led to. Where an episode goes on, its sets are the very same bytes as the next step's, so
-        they are sent and stored once."""
-        if not self._model.observations.sets:
-            return self._packed(step.next_observations, step.slots)
-        final = {name: array.copy() for name, array in observations.items()}
-        for name, values in self._packed(nest.take(step.next_observations, ended), step.slots[ended]).items():
-            final[name][ended] = values
-        return final
-
-    def _finish(self, timestep: int, version: int) -> Experience:
-        decisions, outcomes = (tuple(map(nest.concatenate, zip(*half))) for half in (self._decisions, self._outcomes))
-        self._decisions, self._outcomes = [], []
-        if self._envs.is_asynchronous:
-            # Sorting by slot lines up each slot's k-th decision with its k-th outcome, whenever that came.
-            decisions, outcomes = (
-                nest.take(half, np.argsort(half[0], kind="stable")) for half in (decisions, outcomes)
-            )
-        _, valid, *outcome = outcomes
-        fields: tuple[Any, ...] = (*decisions, *outcome, np.full(len(valid), version))
-        experience = Experience(*fields)
-        if np.count_nonzero(valid) < len(valid):
-            experience = experience.take(valid)
-        if not (is_finite := np.isfinite(experience.rewards)).all():
-            row = is_finite.argmin()
-            where = f"env {experience.env_ids[row]} ({self._env_name})"
-            raise EnvError(f"{where} gave the reward {experience.rewards[row]} near step {timestep + row} of the run")
-        self._report.raw_rewards += float(experience.rewards.sum())
-        return experience
+                return sent
+            first = envs.receive()
+            received = sent if envs.has_agents else received + len(first.slots)
+            for step in (first, *envs.others()):
+                if step.player.opponent and self._sparring is not None:
+                    self._sparring.observe(step)
+                elif len(step.slots):
+                    recorders[step.player.policy].observe(step)

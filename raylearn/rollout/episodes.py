@@ -5,6 +5,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 
@@ -37,6 +38,12 @@ class Episode:
     """Why the env could not finish it; empty if it could."""
     checksum: int = 0
     """A checksum of its observations, which tells whether the seeds made a difference."""
+    match: int = 0
+    """With several agents: the number of its `Match`."""
+    agent_scores: dict[str, float] = field(default_factory=dict)
+    """With several agents: the score of each that is being evaluated. `score` is their mean."""
+    outcome: float | None = None
+    """Against another team: 1 for a win, a half for a draw and 0 for a loss."""
 
     @property
     def has_hung(self) -> bool:
@@ -57,6 +64,15 @@ def describe_failures(episodes: Sequence[Episode]) -> str:
     return f"{len(failed):,} of {len(episodes):,} episodes failed, and count as the worst score seen; first {first}"
 
 
+class EpisodeBatch(Protocol):
+    """One episode in each of the first copies of some envs."""
+
+    def play(self, max_steps: int, writers: list[GifWriter | None]) -> Iterator[None]: ...
+
+    def fail(self, failure: str) -> None:
+        """Ends all episodes that go on."""
+
+
 class EvaluationEnvs:
     """Envs in which episodes are played side by side. They are opened anew if one of their processes is lost."""
 
@@ -74,7 +90,7 @@ class EvaluationEnvs:
     def were_identical(self, episodes: Sequence[Episode]) -> bool:
         """Whether the seeds made no difference. Copies of an env that ignores its seed go through the same episodes
         in step, so only episodes that were played side by side are compared."""
-        size = self.envs.slots if self.envs.slots > 1 else len(episodes)
+        size = self.envs.copies if self.envs.copies > 1 else len(episodes)
         batches = (episodes[first : first + size] for first in range(0, len(episodes), size))
         return len(episodes) > 1 and all(
             len({(episode.checksum, episode.score) for episode in each}) == 1 for each in batches
@@ -85,21 +101,30 @@ class EvaluationEnvs:
     ) -> Iterator[None]:
         """Fills in `episodes`, and yields after every step. All are played to their end from their own seed, so unless
         the env draws on the global generators, it makes no difference how many run side by side."""
-        for first in range(0, len(episodes), self.envs.slots):
+        return self.play_batches(lambda envs, some: _SingleAgentBatch(envs, selector, some), episodes, max_steps, film)
+
+    def play_batches(
+        self,
+        make_batch: Callable[[BatchEnv, list[Episode]], EpisodeBatch],
+        episodes: list[Episode],
+        max_steps: int,
+        film: GifFactory,
+    ) -> Iterator[None]:
+        for first in range(0, len(episodes), self.envs.copies):
             if self.envs.closed:
                 self._earlier_calls, self.envs = self.step_calls, self._open_envs()
-            batch = _Batch(self.envs, selector, episodes[first : first + self.envs.slots])
-            writers = [film(first + slot) for slot in range(len(batch.episodes))]
+            batch = make_batch(self.envs, some := episodes[first : first + self.envs.copies])
+            writers = [film(first + copy) for copy in range(len(some))]
             try:
                 yield from batch.play(max_steps, writers)
             except EnvLostError as error:
-                batch.end(np.ones(len(batch.slots), np.bool_), str(error))
+                batch.fail(str(error))
             finally:
                 for writer in filter(None, writers):
                     writer.close()
 
 
-class _Batch:
+class _SingleAgentBatch:
     """One episode in each env. `slots` are those whose episodes go on, and the observations have a row for each."""
 
     def __init__(self, envs: BatchEnv, selector: ActionSelector, episodes: list[Episode]) -> None:
@@ -153,6 +178,9 @@ class _Batch:
             except FaultyObservationError as error:
                 self.end(np.arange(len(self.slots)) == error.fault.row, str(error))
         return False
+
+    def fail(self, failure: str) -> None:
+        self.end(np.ones(len(self.slots), np.bool_), failure)
 
     def end(self, has_ended: np.ndarray, failure: str = "") -> None:
         if has_ended.any():

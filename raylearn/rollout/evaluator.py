@@ -5,20 +5,21 @@ import math
 import statistics
 import time
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
 from raylearn.core.calls import Payload
-from raylearn.core.interfaces import Weights
+from raylearn.core.interfaces import Snapshot, Weights
 from raylearn.core.returns import ValueScale
 from raylearn.core.seeding import derive_seed
 from raylearn.core.settings import RESETS_BEST, Count, PositiveCount, Settings, at_most
+from raylearn.envs.agents.settings import Opponent, as_list
 from raylearn.envs.opening import EnvOptions, open_envs
 from raylearn.models.network import make_network
-from raylearn.rollout.episodes import MOST_GAMES, Episode, EvaluationEnvs, counted_scores
+from raylearn.rollout.episodes import MOST_GAMES, Episode, EvaluationEnvs, GifFactory, counted_scores
 from raylearn.rollout.gif import GifWriter
 from raylearn.rollout.requirements import Requirement, breaches
 from raylearn.rollout.selectors import ModelSelector
@@ -29,7 +30,7 @@ _CLIP_FRAMES = 500
 _CLIP_SIDE = 320
 _MOST_FURTHER_GAMES = 1000
 _CHEAP_GAMES = 100
-_CLEAR_STANDARD_ERRORS = 2.0
+CLEAR_STANDARD_ERRORS = 2.0
 
 
 def _env_keys(source: Any) -> Any:
@@ -58,6 +59,12 @@ class EvaluationSettings(Settings):
     require: Annotated[dict[str, Requirement], RESETS_BEST] = Field(default={})
     """Limits on the numbers in an episode's last `info`, such as `{violation_share: {at_most: 0.02}}` or with
     `at_least`. The best checkpoint, `stop.score` and a sweep's winner must keep them, as means over the episodes."""
+    opponents: Annotated[list[Opponent], BeforeValidator(as_list), RESETS_BEST] = Field(default=[])
+    """With several teams: whom each team that learns is scored against. Each is `random`, `file.py:function` or a run.
+    Without any, that is `random`, or the players of `agents.fixed` if only one team learns."""
+    opening_moves: Annotated[Count, at_most(10_000), RESETS_BEST] = 0
+    """With several agents: so many first steps of each game are played at random, so that games differ. It is 2 where
+    teams play a game without chance or secrets."""
     video: bool = False
     """Put a clip of each evaluation's first episode in TensorBoard."""
 
@@ -105,6 +112,22 @@ class ScoreThresholds(NamedTuple):
     """The lowest score of any episode of the run, which is what a failed episode counts as."""
 
 
+class Rivals(NamedTuple):
+    """Where teams that learn play against each other: what new weights are compared with."""
+
+    best: list[Weights]
+    pool: list[Snapshot]
+
+
+class Challenge(NamedTuple):
+    """How new weights did beside the best ones, in the same games."""
+
+    holds_up: bool
+    """They were not clearly worse."""
+    pool_games: list[Episode]
+    """Their games against past versions."""
+
+
 class Clip(NamedTuple):
     gif: bytes
     width: int
@@ -118,6 +141,7 @@ class EvaluationResult(NamedTuple):
     samples: bool
     """Whether the episodes were played by sampling the actions."""
     were_identical: bool
+    challenge: Challenge | None = None
 
 
 class EvaluationProgress(NamedTuple):
@@ -130,17 +154,22 @@ class EvaluationProgress(NamedTuple):
 class Evaluator:
     """Plays in slices, so that a long evaluation is not taken for a hang."""
 
-    def __init__(self, task: Task, settings: EvaluationSettings, incarnation: int = 0) -> None:
-        self._task, self._settings, self._first_seed = task, settings, first_evaluation_seed(task, incarnation)
-        self._network = make_network(task.model)
+    def __init__(self, tasks: Sequence[Task], settings: EvaluationSettings, incarnation: int = 0) -> None:
+        self._tasks, self._task = tasks, (task := tasks[0])
+        self._settings, self._first_seed = settings, first_evaluation_seed(task, incarnation)
+        self._networks = [make_network(each.model) for each in tasks]
         self._envs = open_evaluation_envs(task, settings.episodes, task.env_options, settings.video)
-        self._value_scale: ValueScale | None = None
+        self._value_scales: list[ValueScale | None] = []
+        self._rivals: Rivals | None = None
         self._playing: Iterator[EvaluationResult | None] = iter(())
         self._calls: Counter[str] = Counter()
 
-    def begin(self, weights: Payload[Weights], thresholds: ScoreThresholds) -> EvaluationProgress:
-        self._network.load(weights.content)
-        self._value_scale = weights.content["value_scale"]
+    def begin(
+        self, weights: list[Payload[Weights]], thresholds: ScoreThresholds, rivals: Rivals | None = None
+    ) -> EvaluationProgress:
+        for network, own in zip(self._networks, weights):
+            network.load(own.content)
+        self._value_scales, self._rivals = [own.content["value_scale"] for own in weights], rivals
         self._playing = self._evaluate(self._first_seed, thresholds)
         return self.advance()
 
@@ -156,29 +185,23 @@ class Evaluator:
 
     def _evaluate(self, first_seed: int, thresholds: ScoreThresholds) -> Iterator[EvaluationResult | None]:
         """Both ways of acting play the same seeds. Sampling plays further episodes only if it is ahead."""
-        chosen, episode_count = self._settings.sample, self._settings.episodes
+        chosen = self._settings.sample
         ways = list(self._task.model.head.sampling_choices) if chosen is None else [chosen]
-        episodes = {samples: [Episode(first_seed + number) for number in range(episode_count)] for samples in ways}
-        clips = {}
+        episodes = {samples: self._new_episodes(first_seed, self._settings.episodes) for samples in ways}
+        clips, episode_count = {}, len(episodes[ways[0]])
         for samples in ways:
             clips[samples] = yield from self._play(episodes[samples], samples, "evaluation", self._settings.video)
         if len(ways) == 2 and not self._prefers_sampling(episodes, thresholds, standard_errors=0.0):
             ways = [False]
-        count = self._further_count(episodes[ways[-1]], thresholds)
+        count, side_by_side = self._further_count(episodes[ways[-1]], thresholds), self._envs.envs.slots
         for samples in ways:
-            seeds, side_by_side = (
-                range(first_seed + episode_count, first_seed + episode_count + count),
-                self._envs.envs.slots,
-            )
-            for first in range(0, count, side_by_side):
-                if any(
-                    episode.has_hung for episode in episodes[samples]
-                ):  # each further one could cost a whole timeout
+            further = self._new_episodes(first_seed + episode_count, count)
+            for first in range(0, len(further), side_by_side):
+                if any(episode.has_hung for episode in episodes[samples]):  # each further one could cost a timeout
                     break
-                further_episodes = [Episode(seed) for seed in seeds[first : first + side_by_side]]
-                yield from self._play(further_episodes, samples, "confirmation")
-                episodes[samples] += further_episodes
-        samples = self._prefers_sampling(episodes, thresholds, _CLEAR_STANDARD_ERRORS) if len(ways) == 2 else ways[0]
+                yield from self._play(further[first : first + side_by_side], samples, "confirmation")
+                episodes[samples] += further[first : first + side_by_side]
+        samples = self._prefers_sampling(episodes, thresholds, CLEAR_STANDARD_ERRORS) if len(ways) == 2 else ways[0]
         first_episodes, further_episodes = episodes[samples][:episode_count], episodes[samples][episode_count:]
         yield EvaluationResult(
             first_episodes, further_episodes, clips[samples], samples, self._envs.were_identical(first_episodes)
@@ -187,16 +210,28 @@ class Evaluator:
     def _play(
         self, episodes: list[Episode], samples: bool, purpose: str, films: bool = False
     ) -> Generator[None, None, Clip | None]:
-        file, selector = io.BytesIO(), ModelSelector(self._task.model, self._network, self._value_scale, samples)
+        file = io.BytesIO()
         writer = GifWriter(file, self._envs.envs.metadata, _CLIP_FRAMES, _CLIP_SIDE)
-        max_steps, counted = self._settings.played_steps, self._envs.step_calls
-        for _ in self._envs.play(
-            selector, episodes, max_steps, lambda number: writer if films and not number else None
-        ):
+        steps = self._steps_of(episodes, samples, lambda number: writer if films and not number else None)
+        yield from self._counted(steps, purpose)
+        return Clip(file.getvalue(), *writer.size) if writer.frames else None
+
+    def _new_episodes(self, first_seed: int, count: int) -> list[Episode]:
+        return [Episode(first_seed + number) for number in range(count)]
+
+    def _selectors(self, samples: bool) -> list[ModelSelector]:
+        each = zip(self._tasks, self._networks, self._value_scales)
+        return [ModelSelector(task.model, network, scale, samples) for task, network, scale in each]
+
+    def _steps_of(self, episodes: list[Episode], samples: bool, film: GifFactory) -> Iterator[None]:
+        return self._envs.play(self._selectors(samples)[0], episodes, self._settings.played_steps, film)
+
+    def _counted(self, steps: Iterator[None], purpose: str) -> Iterator[None]:
+        counted = self._envs.step_calls
+        for _ in steps:
             self._calls[purpose] += self._envs.step_calls - counted
             counted = self._envs.step_calls
             yield None
-        return Clip(file.getvalue(), *writer.size) if writer.frames else None
 
     def _further_count(self, episodes: list[Episode], thresholds: ScoreThresholds) -> int:
         """A few equal scores may hide a rare disaster. They are believed only where episodes are long and the run goes

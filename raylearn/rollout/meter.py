@@ -23,7 +23,7 @@ class ExperienceMeter:
         self._images = task.model.observations.images if task.model.settings.normalize_images else []
         self._unmeasured: list[list[np.ndarray]] = []
         """For each call of `add`, the rows of its numbers, of each table of a set, and then of each image."""
-        self._return_meter = ReturnMeter(task.rollout.envs_per_worker, task.gamma) if task.normalizes_returns else None
+        self._return_meter = ReturnMeter(task.slots, task.gamma) if task.normalizes_returns else None
         self.returns = no_returns()
         """The statistics of the returns since they were last taken."""
 

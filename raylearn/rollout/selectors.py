@@ -1,18 +1,20 @@
 """Ways of choosing the actions of whole episodes."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.errors import ContractError
+from raylearn.core.interfaces import Weights
 from raylearn.core.logging import log
 from raylearn.core.observations import Observations
 from raylearn.core.returns import ValueScale
-from raylearn.envs.batch import BatchEnv
+from raylearn.envs.batch import BatchEnv, TimeStep
 from raylearn.exploration.distributions import from_outputs
 from raylearn.exploration.frameworks import Generator, get_framework
-from raylearn.models.network import ActingNetwork, initial_state
+from raylearn.models.network import ActingNetwork, initial_state, make_network
 from raylearn.models.spec import ModelSpec
 
 
@@ -25,6 +27,9 @@ class ActionSelector(ABC):
     def begin(self, seeds: list[int]) -> None:
         """An episode starts in each slot."""
         self._seeds, self._generators = seeds, {}
+
+    def restart(self, slots: np.ndarray) -> None:  # noqa: B027
+        """The lives of the agents in these slots begin."""
 
     @abstractmethod
     def select(self, envs: BatchEnv, observations: Observations, slots: np.ndarray) -> nest.Nest:
@@ -46,6 +51,10 @@ class ModelSelector(ActionSelector):
         super().begin(seeds)
         self._states = initial_state(self.spec, len(seeds))
 
+    def restart(self, slots: np.ndarray) -> None:
+        if self._states is not None:
+            self._states[slots] = 0
+
     def select(self, envs: BatchEnv, observations: Observations, slots: np.ndarray) -> nest.Nest:
         outputs, states = self._network.forward(observations, nest.take(self._states, slots))
         if self._states is not None:
@@ -55,6 +64,31 @@ class ModelSelector(ActionSelector):
         if self._sample:
             random = self._generator(0) if envs.shares_seed else _RowByRow([*map(self._generator, slots.tolist())])
         return self.spec.actions.to_env(policy.mode() if random is None else policy.sample(random))
+
+
+def loaded_selectors(specs: Sequence[ModelSpec], weights: Sequence[Weights], sample: bool) -> list[ModelSelector]:
+    """A selector for each policy, with a network of its own."""
+    selectors = []
+    for spec, own in zip(specs, weights):
+        network = make_network(spec)
+        network.load(own)
+        selectors.append(ModelSelector(spec, network, own["value_scale"], sample))
+    return selectors
+
+
+def opponent_selectors(specs: Sequence[ModelSpec], weights: Sequence[Weights]) -> list[ModelSelector]:
+    """A past version samples its actions, unless it has only Q-values."""
+    return loaded_selectors(specs, weights, sample=True in specs[0].head.sampling_choices)
+
+
+def act_in_turn(envs: BatchEnv, selector: ActionSelector, step: TimeStep) -> None:
+    """Sends an action for each agent of a step whose turn it is. Raises FaultyObservationError."""
+    assert step.has_acted is not None
+    assert step.must_act is not None
+    selector.restart(step.slots[~step.has_acted | step.terminated | step.truncated])
+    if len(slots := step.slots[step.must_act]):
+        observations = selector.spec.packer.pack(nest.take(step.observations, step.must_act))
+        envs.send(selector.select(envs, observations, slots), slots)
 
 
 class _RowByRow:

@@ -13,6 +13,7 @@ from raylearn.exploration.base import Exploration, make_exploration
 from raylearn.models.spec import ModelSpec
 
 _MOST_ENVS = 65_536
+_FEWEST_TURNS = 8
 MAX_SIDE_BY_SIDE = 16
 CALL_SECONDS_PER_WORKER = 0.004
 """If calls to workers last this long for each worker that there is, they take about half of the driver's time."""
@@ -91,6 +92,35 @@ class Task:
     timeout_seconds: float
     wait_seconds: float
     """How long to wait for resources that the cluster lacks."""
+    policy: str = ""
+    """The name of the policy, if the env has several agents. Each policy of a run has a task."""
+    pool_share: float = 0.0
+    """The share of the games that are played against past versions."""
+
+    @property
+    def agents(self) -> tuple[str, ...]:
+        return self.env.roster.policies[self.policy] if self.env.roster else ()
+
+    @property
+    def view(self) -> EnvFactory:
+        """The factory that knows where this policy's mask is."""
+        return self.env.views[self.agents[0]] if self.agents else self.env
+
+    @property
+    def slots(self) -> int:
+        """How many slots a worker has, counting those of the other policies' agents."""
+        return self.rollout.envs_per_worker * (len(self.env.roster.agents) if self.env.roster else 1)
+
+    @property
+    def actions_per_step(self) -> int:
+        """The most actions that this policy takes in one step of an env."""
+        return len(self.agents) if self.env.roster and not self.env.roster.is_turn_based else 1
+
+    def sequence_steps(self, env_steps: int) -> int:
+        """About how many turns an agent has in so many steps of its env."""
+        if not self.env.roster or not self.env.roster.is_turn_based:
+            return env_steps
+        return max(min(env_steps, _FEWEST_TURNS), -(-env_steps // len(self.env.roster.agents)))
 
     @property
     def stacks_frames(self) -> bool:
@@ -109,7 +139,7 @@ class Task:
 
     def make_exploration(self, worker: int | None, *stream: int) -> Exploration:
         """A worker's strategy, or with None the learner's instance, which never acts."""
-        envs = self.rollout.envs_per_worker
+        envs = self.slots
         return make_exploration(
             self.exploration,
             self.model.actions.model_space,

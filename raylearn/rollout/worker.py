@@ -1,25 +1,23 @@
-"""The rollout worker: it acts with the learner's weights and an exploration strategy, and sends what it played."""
+"""The rollout worker: it plays its envs with the learners' weights, and sends what it played."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, NamedTuple, TypeVar
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from raylearn.core import nest
 from raylearn.core.calls import Payload
-from raylearn.core.errors import DivergenceError
 from raylearn.core.experience import Experience
-from raylearn.core.interfaces import Clock, NormalizerStats, Report, RewardSizes, State, Weights
-from raylearn.core.observations import Observations
-from raylearn.core.returns import PLAIN, RewardScale, ValueScale, no_returns, reward_limit, two_largest
-from raylearn.core.scales import Standardizer
+from raylearn.core.interfaces import Clock, NormalizerStats, Report, Snapshot, State, Weights
+from raylearn.core.returns import RewardScale
 from raylearn.core.seeding import derive_seed
+from raylearn.envs.adapters.agents import AgentEnvs
 from raylearn.envs.opening import open_envs
-from raylearn.exploration.distributions import from_outputs
-from raylearn.models.network import ActingNetwork, make_network
-from raylearn.rollout.collector import Choice, Collector, Situation
+from raylearn.rollout.collector import Collector
 from raylearn.rollout.curriculum import Curriculum
-from raylearn.rollout.meter import ExperienceMeter
+from raylearn.rollout.explorer import Explorer
+from raylearn.rollout.sparring import Sparring
 from raylearn.rollout.task import Task
 
 Block = TypeVar("Block")
@@ -31,141 +29,117 @@ class RolloutResult(NamedTuple, Generic[Block]):
     stats: Payload[NormalizerStats]
 
 
-class Worker(ABC, Generic[Block]):
-    """`stream` tells its randomness from that of the workers that it replaces or resumes."""
+class PolicyOutput(NamedTuple, Generic[Block]):
+    """What a worker has made of one policy's experience."""
 
-    def __init__(self, task: Task, index: int, stream: int) -> None:
-        self.task, self.index, self.slots = task, index, task.rollout.envs_per_worker
-        self.network = make_network(task.model)
-        self.exploration = task.make_exploration(index, stream)
-        self.exploration._layer_noise(self.network.last_layers)
-        self._perturbed: ActingNetwork | None = None
-        identities = task.rollout.identities(index, self.slots, derive_seed(task.seed, "global", index, stream))
-        self._envs = open_envs(task.env, identities, task.env_options)
-        counts_lives = task.env.is_atari and task.env.settings.atari.terminal_on_life_loss
-        self._collector = Collector(self._envs, task.env.name, task.model, self, counts_lives)
+    block: Block | None
+    samples: int = 0
+    metrics: dict[str, float] = {}  # noqa: RUF012
+
+
+class Worker(ABC, Generic[Block]):
+    """It has a task for each policy. `stream` tells its randomness from that of the workers that it replaces."""
+
+    def __init__(self, tasks: Sequence[Task], index: int, stream: int) -> None:
+        self.task, self.index = (task := tasks[0]), index
+        seed = derive_seed(task.seed, "global", index, stream)
+        envs = self._envs = open_envs(
+            task.env, task.rollout.identities(index, task.rollout.envs_per_worker, seed), task.env_options
+        )
+        self.explorers = [Explorer(each, envs, index, stream) for each in tasks]
+        self._sparring = None
+        if task.pool_share and isinstance(envs, AgentEnvs):
+            self._sparring = Sparring(envs, tasks, derive_seed(seed, "sparring"))
+        self._collector = Collector(envs, [explorer.recorder for explorer in self.explorers], self._sparring)
         self._env_seed = derive_seed(task.seed, "envs", index, stream)
         self._collector.reset(self._env_seed)
-        self._curriculum = Curriculum(self._envs, task.env.settings.schedules, task.env.whole_number_schedules)
-        self._has_played = False
-        self._meter, self._rewards = ExperienceMeter(task), RewardSizes()
-        self._version, self._learners_returns = 0, no_returns()
-        self._standardizer: Standardizer | None = None
-        self._value_scale: ValueScale | None = None
-        self.on_episode_start(np.arange(self.slots))
+        self._curriculum = Curriculum(envs, task.env.settings.schedules, task.env.whole_number_schedules)
+        self._has_played, self._steps = False, 0
+        self._results: deque[RolloutResult[Block]] = deque()
 
     @abstractmethod
-    def work(self, weights: Payload[Weights], steps: int, clock: Clock) -> RolloutResult[Block]:
-        """Plays `steps` steps, or fewer if they take long, and makes of them what the learner needs."""
+    def play(self, weights: list[Weights], steps: int, clock: Clock) -> list[PolicyOutput[Block]]:
+        """Plays `steps` steps, or fewer if they take long, and makes of them what each policy's learner needs."""
 
-    def follow(self, clock: Clock) -> None:
+    def work(
+        self, weights: list[Payload[Weights]], steps: int, clock: Clock, opponent: Snapshot | None = None
+    ) -> RolloutResult[Block]:
+        """Returns the first policy's result, whose report counts the steps. `next_result` gives each further one."""
+        self._follow(clock)
+        if opponent is not None and self._sparring is not None:
+            self._sparring.meet(opponent)
+        outputs = self.play([each.content for each in weights], steps, clock)
+        self._results = deque(self._result(*each, clock) for each in zip(self.explorers, outputs))
+        first = self._results[0].report
+        first.steps, self._steps = self._steps, 0
+        first.metrics |= self._curriculum.metrics()
+        if isinstance(self._envs, AgentEnvs):
+            first.pool_games = self._sparring.take_results() if self._sparring else []
+            self._envs.finished = []
+        return self.next_result()
+
+    def next_result(self) -> RolloutResult[Block]:
+        """If the call to `work` was lost, the result is empty."""
+        nothing: Any = None
+        return self._results.popleft() if self._results else RolloutResult(Report(), Payload(nothing), Payload(nothing))
+
+    def collect(
+        self, steps: int, timestep: int, seconds: float = np.inf, quotas: Sequence[np.ndarray | None] = ()
+    ) -> list[Experience | None]:
+        """Each policy's experience. It is None if none of that policy's agents has completed a step."""
+        self._steps += self._collector.play(steps, timestep, seconds, quotas)
+        return [explorer.take_experience(timestep) for explorer in self.explorers]
+
+    def state_dict(self) -> State:
+        return {"explorations": [explorer.state_dict() for explorer in self.explorers]}
+
+    def load_state_dict(self, state: State) -> None:
+        for explorer, own in zip(self.explorers, state["explorations"]):
+            explorer.load_state_dict(own)
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _follow(self, clock: Clock) -> None:
         """Brings the envs to where the run's curriculum is. A new worker's first episodes start again, under it."""
         if self._curriculum.follow(clock) and not self._has_played:
             self._collector.reset(self._env_seed)
         self._has_played = True
 
-    def load(self, weights: Weights) -> None:
-        self.network.load(weights)
-        self.exploration.load_shared_state(weights["shared"]["exploration"])
-        self._version, self._value_scale = weights["version"], weights["value_scale"]
-        self._standardizer, self._learners_returns = weights["standardizer"], weights["shared"]["scales"]["returns"]
-        parameters = self.exploration.perturb(weights["parameters"])
-        if parameters is None:
-            self._perturbed = None
-        else:
-            self._perturbed = self._perturbed or make_network(self.task.model)
-            self._perturbed.load({**weights, "parameters": parameters})
-
-    def collect(
-        self, steps: int, timestep: int, seconds: float = np.inf, quotas: np.ndarray | None = None
-    ) -> Experience:
-        """As `Collector.collect`, with the rewards that are learned from."""
-        experience = self._collector.collect(steps, timestep, self._version, seconds, quotas)
-        experience.rewards = self.task.env.settings.learned_rewards(experience.rewards)
-        experience = self.exploration.process_rollout(experience, timestep)
-        self._meter.add(experience, self._largest_reward_sizes())
-        self._rewards.add(experience.rewards, experience.ended & ~experience.terminated)
-        return experience
-
-    def forward(self, observations: Observations, states: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
-        return self.network.forward(observations, states)
-
-    def choose(self, situation: Situation, timestep: int) -> Choice:
-        model, ops, (slots, observations, mask, states, outputs) = self.task.model, self.exploration.ops, situation
-        if self._perturbed:
-            outputs, _ = self._perturbed.forward(observations, states)
-        logits = model.head.for_strategies(model.actions, outputs, mask, (self._value_scale or PLAIN)["unit"])
-        legal = None if mask is None else ops.constant(mask)
-        distribution = from_outputs(model.actions.model_space, ops.constant(logits), legal, self.exploration.framework)
-        if len(slots) < self.slots:
-            distribution.env_ids = slots
-        actions, log_probs = self.exploration.get_exploration_action(
-            action_distribution=distribution, timestep=timestep
-        )
-        actions = nest.map_leaves(ops.to_numpy, actions)
-        if model.actions.reals and not np.isfinite(outputs).all():
-            raise DivergenceError("the model's outputs turned NaN or infinite; try a lower learner.lr")
-        return Choice(actions, model.actions.to_env(actions), ops.to_numpy(log_probs), outputs)
-
-    def on_episode_start(self, slots: np.ndarray) -> None:
-        self.exploration.on_episode_start(slots)
-
-    def reward_scale(self) -> RewardScale:
-        """The learner's scale. Until it has one, this is the scale of the returns that it is about to hear of."""
-        scale = self._value_scale or self.task.model.head.value_scale(self._meter.returns)
-        return RewardScale(scale, reward_limit(self._largest_reward_sizes()))
-
-    def take_report(self, timestep: int) -> tuple[Report, NormalizerStats]:
-        """Returns all that has happened since the last report."""
-        report = self._collector.take_report()
-        report.version, report.rewards, self._rewards = self._version, self._rewards, RewardSizes()
-        report.metrics = {**self.exploration.metrics(timestep), **self._curriculum.metrics()}
-        stats = self._meter.take(self._standardizer)
-        stats = stats._replace(exploration=self.exploration.contribution(), episodes=len(report.scores))
-        parts = (stats.observations, stats.returns, stats.exploration)
-        report.has_stats = stats.has_telling_mask or any(part is not None for part in parts)
-        return report, stats
-
-    def state_dict(self) -> State:
-        return {"exploration": self.exploration.state_dict()}
-
-    def load_state_dict(self, state: State) -> None:
-        self.exploration.load_state_dict(state["exploration"])
-        self.on_episode_start(np.arange(self.slots))  # envs are not saved, so their episodes are new
-
-    def close(self) -> None:
-        self._envs.close()
-
-    def _largest_reward_sizes(self) -> list[float]:
-        return two_largest([*self._learners_returns["largest_sizes"], *self._meter.returns["largest_sizes"]])
-
-
-class AdderOutput(NamedTuple, Generic[Block]):
-    block: Block
-    samples: int
+    def _result(self, explorer: Explorer, output: PolicyOutput[Any], clock: Clock) -> RolloutResult[Block]:
+        report, stats = explorer.take_report(clock.step)
+        report.samples, report.is_empty = output.samples, output.block is None
+        report.metrics |= output.metrics
+        return RolloutResult(report, Payload(cast(Block, output.block)), Payload(stats))
 
 
 class Adder(ABC, Generic[Block]):
-    """Turns a worker's experience into blocks for the learner or replay. It may keep steps back for a later block."""
+    """Turns a policy's experience into blocks for the learner or replay. It may keep steps back for a later block."""
 
     def quotas(self, steps: int) -> np.ndarray | None:
-        """Returns how many of the next `steps` each slot may play, to be counted down. None allows any share."""
+        """Returns how many of the next `steps` each env may play, to be counted down. None allows any share."""
         return None
 
     @abstractmethod
-    def add(self, experience: Experience, scale: RewardScale) -> AdderOutput[Block]: ...
+    def add(self, experience: Experience, scale: RewardScale) -> PolicyOutput[Block]: ...
+
+    def add_nothing(self) -> PolicyOutput[Block]:
+        """The envs have played, but none of this policy's agents has completed a step."""
+        return PolicyOutput(None)
 
 
 class AddingWorker(Worker[Block]):
-    def __init__(self, task: Task, index: int, stream: int, adder: Adder[Block]) -> None:
-        super().__init__(task, index, stream)
-        self._adder = adder
+    def __init__(self, tasks: Sequence[Task], index: int, stream: int, adders: Sequence[Adder[Block]]) -> None:
+        super().__init__(tasks, index, stream)
+        self._adders = adders
 
-    def work(self, weights: Payload[Weights], steps: int, clock: Clock) -> RolloutResult[Block]:
-        self.follow(clock)
-        self.load(weights.content)
-        experience = self.collect(steps, clock.step, self.task.call_seconds, self._adder.quotas(steps))
-        added = self._adder.add(experience, self.reward_scale())
-        report, stats = self.take_report(clock.step)
-        report.samples = added.samples
-        return RolloutResult(report, Payload(added.block), Payload(stats))
+    def play(self, weights: list[Weights], steps: int, clock: Clock) -> list[PolicyOutput[Block]]:
+        for explorer, own in zip(self.explorers, weights):
+            explorer.load(own)
+        played = self.collect(
+            steps, clock.step, self.task.call_seconds, [adder.quotas(steps) for adder in self._adders]
+        )
+        return [
+            adder.add_nothing() if experience is None else adder.add(experience, explorer.reward_scale())
+            for explorer, adder, experience in zip(self.explorers, self._adders, played)
+        ]

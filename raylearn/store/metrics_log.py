@@ -19,9 +19,16 @@ from raylearn.store.tensor_file import replacing
 
 _NOT_PLOTTED = ("format_version", "steps", "evaluation_steps")
 _EPISODE_COUNTS = ("evaluation_capped", "evaluation_failed", "evaluation_sampled")
+_GAME_SCORES = (
+    "evaluation_win_rate",
+    "evaluation_against",
+    "evaluation_pool_score",
+    "evaluation_pool_win_rate",
+    "pool_win_rate",
+)
 # TensorBoard sorts its groups by name. Whatever is in none of these is about learning.
 _GROUPS = {
-    "1_scores": ("train_score", "evaluation_score", "evaluation_confirmed_score"),
+    "1_scores": ("train_score", "evaluation_score", "evaluation_confirmed_score", *_GAME_SCORES),
     "4_speed": ("steps_per_second", "updates_per_second", "policy_lag", "staleness", "samples_per_insert"),
     "5_counts": ("episodes", "updates", "samples", "restarts", "train_seconds", "replay_size", *_EPISODE_COUNTS),
     "6_lengths": ("episode_length", "evaluation_length"),
@@ -31,7 +38,7 @@ _GROUPS = {
 def grouped_tag(name: str) -> str:
     if name.startswith(("train_info/", "evaluation_info/", "schedule/", "custom/")):
         return f"2_{name}"
-    group = next((group for group, names in _GROUPS.items() if name in names), "3_learning")
+    group = next((group for group, names in _GROUPS.items() if name.partition("/")[0] in names), "3_learning")
     return f"{'4_speed' if name.startswith('busy_') else group}/{name}"
 
 

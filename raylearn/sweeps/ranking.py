@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from raylearn.core.info_numbers import plain_text
 from raylearn.core.logging import number
-from raylearn.policy.scoring import interval_of
+from raylearn.policy.scores import interval_of
 from raylearn.sweeps.ledger import Trial
 from raylearn.sweeps.search import identity
 

@@ -20,6 +20,7 @@ from raylearn.core.privacy import redacted
 from raylearn.core.serialization import encode
 from raylearn.core.settings import RESETS_BEST
 from raylearn.core.variables import REFERENCE
+from raylearn.policy.run_player import RunPlayer
 from raylearn.runtime.settings import RaySettings
 from raylearn.store.run_folder import RunFolder
 from raylearn.sweeps import early_stopping
@@ -118,7 +119,7 @@ class _Sweep:
             setting = self._settings[key]
             try:
                 with self._search.layers(setting.point).blaming_origin():
-                    resolved = Planner(EnvSurvey(setting.config)).resolve(cores=1)
+                    resolved = Planner(EnvSurvey(setting.config, RunPlayer)).resolve(cores=1)
                     check_budget(resolved.config, resolved.plan, resolved.parts)
                 model, learns_in_workers = resolved.plan.task.model, resolved.parts.learns_in_workers
                 setting.wants_gpu = wants_free_gpu(resolved.config, model, learns_in_workers)

@@ -4,6 +4,7 @@ import math
 import statistics
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from raylearn.core.info_numbers import MOST_NAMES, mean_numbers
@@ -30,6 +31,8 @@ class MetricsAggregator:
         self.episodes = episodes
         self._recent: deque[EpisodeStats] = deque(maxlen=RECENT_EPISODES)
         self._values: dict[str, list[float]] = defaultdict(list)
+        self._scores: dict[str, deque[float]] = defaultdict(partial(deque, maxlen=RECENT_EPISODES))
+        """With several policies, the recent scores of each."""
         self._steps, self._raw_rewards = 0, 0.0
         self._ongoing: deque[dict[str, float]] = deque(maxlen=RECENT_EPISODES)
         self._info_names: set[str] = set()
@@ -42,6 +45,10 @@ class MetricsAggregator:
         self._ongoing.extend(report.ongoing_numbers)
         for name, value in report.metrics.items():
             self._values[name].append(value)
+            if report.policy and "/" not in name:
+                self._values[f"{name}/{report.policy}"].append(value)
+        if report.policy:
+            self._scores[report.policy].extend(report.scores)
 
     def take(self) -> Row:
         row: Row = {name: statistics.fmean(values) for name, values in self._values.items()}
@@ -53,6 +60,9 @@ class MetricsAggregator:
         self._ongoing.clear()
         if self._recent:
             row["train_score"] = statistics.fmean(episode.score for episode in self._recent)
+            if by_policy := {name: statistics.fmean(scores) for name, scores in self._scores.items() if scores}:
+                row |= {f"train_score/{name}": score for name, score in by_policy.items()}
+                row["train_score"] = statistics.fmean(by_policy.values())
             row["episode_length"] = statistics.fmean(episode.length for episode in self._recent)
             row |= self.named("train_info", mean_numbers(episode.numbers for episode in self._recent))
         return {"episodes": self.episodes, **{name: value for name, value in row.items() if math.isfinite(value)}}

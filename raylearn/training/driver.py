@@ -18,9 +18,10 @@ from raylearn.core.logging import log
 from raylearn.core.privacy import redacted
 from raylearn.core.variables import fingerprints
 from raylearn.dataflow.actor_group import ActorGroup, ActorLostError, KeepsFailingError
-from raylearn.dataflow.flow import FlowContext
+from raylearn.dataflow.context import FlowContext
 from raylearn.dataflow.managed_actor import ManagedActor
-from raylearn.policy.policy import describe_policy
+from raylearn.dataflow.opponent_pool import OpponentPool
+from raylearn.policy.description import describe_policies
 from raylearn.store.rows import Row
 from raylearn.store.run_folder import RunFolder
 from raylearn.training.aggregator import MetricsAggregator, busy_shares
@@ -82,15 +83,17 @@ class Training:
             record=self._take_report,
             saved=saved,
             replay_snapshot=self._replay_snapshot,
-            start=beginning.start,
+            starts=beginning.starts,
             demonstrations=beginning.demonstrations,
+            policies=[task.policy if resolved.plan.other_tasks else "" for task in resolved.plan.tasks],
+            pool=OpponentPool.of_run(self._config.agents, self._config.seed, saved),
         )
         self.flow = resolved.parts.make_flow(resolved.plan, context)
         self._control = RunControl(self.flow, resolved)
         self._evaluations = None
         if self._config.evaluation.episodes:
-            task, placement = resolved.evaluation_task, resolved.placements["evaluator"]
-            self._evaluations = Evaluations(self.flow, task, self._config.evaluation, placement, self._calls)
+            tasks, placement = resolved.evaluation_tasks, resolved.placements["evaluator"]
+            self._evaluations = Evaluations(self.flow, tasks, self._config.evaluation, placement, self._calls)
         self._stopped_by: str | None = None
         self._began_at = time.monotonic()
         self._stopped_at: float | None = None
@@ -231,7 +234,7 @@ class Training:
         if finished := evaluations.take_finished():
             self._record(finished)
         if due and not evaluations.is_playing and self._stopped_by is None:
-            evaluations.begin(self._scoreboard.thresholds)
+            evaluations.begin(self._scoreboard.thresholds, self._scoreboard.best_weights)
 
     def _await(self, evaluations: Evaluations) -> None:
         while evaluations.is_playing and self._signals.received is None:
@@ -252,7 +255,7 @@ class Training:
                 self._record(finished)
             if evaluations.has_seen_latest or (has_begun and evaluations.has_lost_weights):
                 return
-            evaluations.begin(self._scoreboard.last_thresholds)
+            evaluations.begin(self._scoreboard.last_thresholds, self._scoreboard.best_weights)
             has_begun = evaluations.is_playing
             self._take_while_evaluating()
 
@@ -305,7 +308,7 @@ class Training:
         totals = {"train_seconds": self._total_seconds, "restarts": self._actor_group.restarts}
         totals["episodes"] = self._metrics.episodes
         return {
-            **describe_policy(self._resolved),
+            **describe_policies(self._resolved),
             **self._scoreboard.state_dict(),
             "steps": self.flow.steps,
             "calls": dict(self._calls),

@@ -14,18 +14,21 @@ from raylearn.rollout.evaluator import (
     EvaluationResult,
     EvaluationSettings,
     Evaluator,
+    Rivals,
     ScoreThresholds,
 )
+from raylearn.rollout.game_evaluator import GameEvaluator
 from raylearn.rollout.task import Task
 
 _FETCH_SECONDS = 20.0
+_POOL_OPPONENTS = 4
 
 
 class FinishedEvaluation(NamedTuple):
     steps: int
     """When the weights were taken."""
     evaluation: EvaluationResult
-    fetch_weights: Callable[[], Weights | None]
+    fetch_weights: Callable[[], list[Weights] | None]
 
 
 class _Moment(NamedTuple):
@@ -38,7 +41,12 @@ class Evaluations:
     score does not depend on the clock. Any other takes it as soon as it is there."""
 
     def __init__(
-        self, flow: Flow[Any, Any], task: Task, settings: EvaluationSettings, placement: Placement, calls: Counter[str]
+        self,
+        flow: Flow[Any, Any],
+        tasks: list[Task],
+        settings: EvaluationSettings,
+        placement: Placement,
+        calls: Counter[str],
     ) -> None:
         """The evaluator's steps are added to `calls`."""
         self._calls = calls
@@ -48,11 +56,11 @@ class Evaluations:
         self.has_lost_weights = False
         """The last one to begin could not get them."""
         # Weights that the run was given may stay its best, so the first evaluation is then due at once.
-        self._last_begun = _Moment(steps=flow.steps if flow.context.start is None else -1, updates=-1)
+        self._last_begun = _Moment(steps=-1 if flow.context.starts else flow.steps, updates=-1)
         member = ManagedActor(
             "evaluator",
             "evaluator",
-            lambda incarnation: partial(Evaluator, task, settings, incarnation),
+            lambda incarnation: partial(GameEvaluator if tasks[0].agents else Evaluator, tasks, settings, incarnation),
             lambda: placement,
         )
         self._member = self._actor_group.start(member)
@@ -68,8 +76,9 @@ class Evaluations:
     def take_finished(self) -> FinishedEvaluation | None:
         return self._finished.popleft() if self._finished else None
 
-    def begin(self, thresholds: ScoreThresholds) -> None:
-        """Begins an evaluation, unless the evaluator or the learner is being replaced."""
+    def begin(self, thresholds: ScoreThresholds, best: list[Weights] | None) -> None:
+        """Begins an evaluation, unless the evaluator or a learner is being replaced. The newest weights challenge the
+        `best` ones, if those are given."""
         steps, weights = self._flow.steps, self._flow.weights
         if not self._member.ready or weights is None:
             return
@@ -89,12 +98,14 @@ class Evaluations:
                 self.is_playing = False
                 self._finished.append(FinishedEvaluation(steps, evaluation, partial(self._fetch, weights)))
 
+        pool = self._flow.context.pool
+        rivals = None if best is None else Rivals(best, pool.spread(_POOL_OPPONENTS) if pool else [])
         self._actor_group.call(
-            self._member, Evaluator.begin, weights, thresholds, then=answered, otherwise=lost, ordered=False
+            self._member, Evaluator.begin, weights, thresholds, rivals, then=answered, otherwise=lost, ordered=False
         )
 
-    def _fetch(self, weights: Payload[Weights]) -> Weights | None:
+    def _fetch(self, weights: list[Payload[Weights]]) -> list[Weights] | None:
         try:
-            return self._actor_group.runtime.fetch(weights, _FETCH_SECONDS)
+            return [self._actor_group.runtime.fetch(own, _FETCH_SECONDS) for own in weights]
         except PayloadLostError:
             return None

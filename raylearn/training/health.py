@@ -68,6 +68,8 @@ class Health:
     def __init__(self, resolved: ResolvedConfig, totals: State) -> None:
         self._config, self._task = resolved.config, resolved.plan.task
         self._section = resolved.own_section
+        roster = self._task.env.roster
+        self._has_one_learner = roster is None or (len(roster.policies) == 1 and not roster.is_competitive)
         self._first_update = resolved.parts.first_update(resolved.plan)
         self._seen = _Evidence(**totals.get("health", {}))
         self._knows_beginning = not totals or "health" in totals
@@ -89,7 +91,8 @@ class Health:
         seen.has_time_limit |= report.has_time_limit
         seen.reward_sizes += report.rewards.total
         seen.truncated_reward_sizes += report.rewards.at_truncations
-        if "entropy" in report.metrics and "entropy_weight" not in report.metrics:  # a learned weight holds it
+        # A learned weight holds the entropy up. Against other learners, a better policy need not score more.
+        if "entropy" in report.metrics and "entropy_weight" not in report.metrics and self._has_one_learner:
             self._record_entropy(report.metrics["entropy"])
         if report.scores:
             self._record_scores(report.scores)

@@ -16,6 +16,7 @@ from raylearn.config.survey import EnvSurvey
 from raylearn.core.logging import log
 from raylearn.core.machine import usable_cores
 from raylearn.learning.demonstrations import Demonstrations
+from raylearn.policy.run_player import RunPlayer
 from raylearn.store.run_folder import RunFolder
 from raylearn.training.resuming import ResumeState, inherit
 from raylearn.training.warm_start import WarmStart
@@ -50,7 +51,7 @@ def prepare(layers: Layers, resumed: RunFolder | None, most_cores: int | None, s
         layers = warm_start.beneath(layers)
         config = layers.config()
     with layers.blaming_origin():
-        survey, joins_cluster = EnvSurvey(config), _joins_cluster(config)
+        survey, joins_cluster = EnvSurvey(config, RunPlayer), _joins_cluster(config)
         survey.try_env()
         cores = most_cores or (_cluster_cores(config, stack) if joins_cluster else usable_cores())
         resolved = Planner(survey).resolve(cores, joins_cluster)
@@ -74,7 +75,7 @@ def with_action_ranges(
     """Spends steps of the env on the actions whose useful range is still open, and resolves the settings by that. A
     teacher's actions are brought into the ranges, beyond which a wrapper may have clipped them."""
     survey, resolved = preparation.survey, preparation.resolved
-    if survey.ranges.as_setting is None:
+    if survey.ranges.as_setting is None or survey.agents is not None:
         return resolved, demonstrations
     env_reals = None
     if demonstrations is not None:

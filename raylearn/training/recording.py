@@ -28,9 +28,10 @@ from raylearn.envs.wrappers import require_rule
 from raylearn.learning.demonstrations import FUNCTION_STEPS, Demonstrations, DemonstrationSettings
 from raylearn.models.spec import ModelSpec
 from raylearn.replay.storage import require_memory
-from raylearn.rollout.collector import Choice, Collector, Situation
+from raylearn.rollout.collector import Collector
 from raylearn.rollout.episodes import Episode
 from raylearn.rollout.evaluator import Merit, first_evaluation_seed, merit_of, open_evaluation_envs
+from raylearn.rollout.recorder import Choice, Recorder, Situation
 from raylearn.rollout.selectors import RuleSelector
 from raylearn.rollout.task import Task
 
@@ -75,7 +76,11 @@ def record(task: Task, settings: DemonstrationSettings, has_long_episodes: bool 
 @keeping_directory()
 def score_rule(resolved: ResolvedConfig, calls: Counter[str]) -> Merit | None:
     """How the teacher, if that is a rule, does in the episodes that the evaluations play."""
-    task, settings, source = resolved.evaluation_task, resolved.config.evaluation, resolved.config.demonstrations.source
+    task, settings, source = (
+        resolved.evaluation_tasks[0],
+        resolved.config.evaluation,
+        resolved.config.demonstrations.source,
+    )
     if not resolved.config.demonstrations.has_rule or not settings.episodes:
         return None
     episodes = [Episode(first_evaluation_seed(task) + number) for number in range(settings.episodes)]
@@ -134,14 +139,18 @@ class _Teacher:
 
 
 def _collect(task: Task, envs: BatchEnv, name: str, count: int, seed: int, parts: int) -> Experience:
-    collector = Collector(envs, name, task.model, _Teacher(task.model, envs, name))
+    recorder = Recorder(envs, name, task.model, _Teacher(task.model, envs, name))
+    collector = Collector(envs, [recorder])
     played = []
     for part in range(parts):
         collector.reset(seed + part)
-        played.append(collector.collect(len(range(part, count, parts)), timestep=0, version=0))
-        played[-1].ended[-1] = True
+        collector.play(len(range(part, count, parts)), timestep=0)
+        experience = recorder.finish(timestep=0, version=0)
+        assert experience is not None
+        experience.ended[-1] = True
+        played.append(experience)
     steps = Experience.concatenate(played)
-    scores = collector.take_report().scores
+    scores = recorder.take_report().scores
     summary = f", with a mean score of {number(statistics.fmean(scores))}" if scores else ""
     log.info("Demonstrations: %s steps of %s%s", f"{len(steps):,}", name, summary)
     steps = steps.take(np.argsort(steps.env_ids, kind="stable"))

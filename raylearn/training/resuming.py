@@ -18,8 +18,10 @@ from raylearn.exploration.base import Exploration, strategy_class
 from raylearn.exploration.parameter_noise import ParameterNoise
 from raylearn.exploration.per_worker_epsilon_greedy import PerWorkerEpsilonGreedy
 from raylearn.exploration.wrapper import Wrapper
+from raylearn.learning.learner import learner_states
 from raylearn.models.spec import ModelSpec
-from raylearn.policy.fit import require_fitting_spaces, require_same_encoder
+from raylearn.policy.description import policies_of
+from raylearn.policy.fit import require_fitting_spaces, require_same_encoder, require_same_state
 from raylearn.store import tensor_file
 from raylearn.store.checkpoints import Checkpoints
 from raylearn.store.rows import refuse_newer_format
@@ -78,20 +80,22 @@ def inherit(folder: RunFolder, resolved: ResolvedConfig) -> ResumeState:
         before = saved["config"]["exploration"]
         if _strategy_shape(before) != _strategy_shape(now["exploration"]):
             log.warning("The exploration strategy has changed, so the new one starts afresh")
-            saved["workers"], saved["learner"]["exploration"] = {}, None
+            saved["workers"] = {}
+            for learner in learner_states(saved):
+                learner["exploration"] = None
         if _reward_changers(before) != _reward_changers(now["exploration"]):
             resume_state.replay_is_stale = "the exploration's bonus has changed"
         shards = checkpoints.snapshots.shards()
         if resolved.config.checkpoint.replay and shards and not resume_state.replay_is_stale:
             hint = "; with checkpoint.replay=false it can, and replay refills"
-            _require_same("replay.shards", shards, resolved.config.replay.shards, hint)
+            _require_same("replay.shards", shards // len(resolved.plan.tasks), resolved.config.replay.shards, hint)
     if checkpoints.best_path.exists():
         _inherit_best(resume_state, folder, resolved)
     return resume_state
 
 
 def _require_fit(saved: State, resolved: ResolvedConfig) -> None:
-    before, now, model = saved["config"], resolved.stored_config, resolved.plan.task.model
+    before, now = saved["config"], resolved.stored_config
     _require_same("algorithm", before["algorithm"], now["algorithm"])
     _require_same("model.encoder", bool(before["model"]["encoder"]), bool(now["model"]["encoder"]))
     for key in resolved.marked_keys[FIXED]:
@@ -100,11 +104,15 @@ def _require_fit(saved: State, resolved: ResolvedConfig) -> None:
             _require_same(key, _stored_value(before, section, name), now[section][name])
         if _has_other_variables(saved, resolved, key):
             raise SettingError(key, "cannot change when resuming, and its environment variable has another value")
-    trained = ModelSpec.from_json(saved["model"])
-    _require_same("algorithm", repr(trained.head), repr(model.head), "; that is its model's head")
-    require_fitting_spaces(trained, model, at_any_size=False)  # stored transitions have a flag for each action
-    if model.settings.encoder:
-        require_same_encoder(saved, model)
+    policies, tasks = policies_of(saved), resolved.plan.tasks
+    _require_same("agents.policies", [own["policy"] for own in policies], [task.policy for task in tasks])
+    for own, model in zip(policies, (task.model for task in tasks)):
+        trained = ModelSpec.from_json(own["model"])
+        _require_same("algorithm", repr(trained.head), repr(model.head), "; that is its model's head")
+        require_fitting_spaces(trained, model, at_any_size=False)  # stored transitions have a flag for each action
+        require_same_state(trained, model)
+        if model.settings.encoder:
+            require_same_encoder(own, model)
 
 
 def _inherit_best(resume_state: ResumeState, folder: RunFolder, resolved: ResolvedConfig) -> None:

@@ -91,7 +91,7 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume, mo
             resume_state.clear_stale(folder.checkpoints)
             output = resolved.stored_config["output"] if ("output",) in config.references else folder.public_location
             folder.write_config({**resolved.stored_config, "output": output})
-            announce_start(resolved, resume_state.saved, training.flow.learner_path)
+            announce_start(resolved, resume_state.saved, training.flow.groups[0].path)
             summary = training.run(started_at)
         log.info(closing_words(summary, str(folder.location), resolved.parts.advice, config.runtime == "local"))
         for warning in closing_warnings(summary):

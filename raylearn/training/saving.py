@@ -19,6 +19,7 @@ from raylearn.core.logging import log
 from raylearn.dataflow.actor_group import ActorLostError
 from raylearn.dataflow.flow import Capture, Flow
 from raylearn.dataflow.managed_actor import ManagedActor
+from raylearn.learning.learner import learner_states
 from raylearn.replay.shard import ReplayShard
 from raylearn.store.run_folder import RunFolder
 
@@ -91,7 +92,8 @@ class Saver:
     def save_last(self) -> bool:
         """The learner comes first: after SIGTERM there may be no time for the replay. Returns whether it answered."""
         self._abandon()
-        self._actor_group.runtime.interrupt(self._flow.learners[0].actor)  # other replicas are left waiting for it
+        for group in self._flow.groups:
+            self._actor_group.runtime.interrupt(group.first.actor)  # other replicas are left waiting for it
         has_answered = self._complete(self._last_checkpoint())
         self._complete(self._snapshot(_PATIENCE_SECONDS))
         return has_answered
@@ -240,7 +242,7 @@ class Saver:
 
 
 def _is_finite(state: State) -> bool:
-    return bool(np.isfinite(state["learner"]["weights"]["parameters"]).all())
+    return all(np.isfinite(learner["weights"]["parameters"]).all() for learner in learner_states(state))
 
 
 def _result_of(writing: futures.Future[Result]) -> Waiting[Result]:

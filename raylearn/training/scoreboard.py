@@ -11,14 +11,17 @@ from raylearn.config.planning import ResolvedConfig
 from raylearn.core.info_numbers import mean_numbers
 from raylearn.core.interfaces import State, Weights
 from raylearn.core.logging import log
-from raylearn.learning.learner import policy_state
-from raylearn.policy.policy import describe_policy
+from raylearn.core.privacy import redacted
+from raylearn.learning.learner import learner_entries, learner_states, policy_state
+from raylearn.policy.description import describe_policies
 from raylearn.rollout.episodes import counted_scores, describe_failures
 from raylearn.rollout.evaluator import EvaluationResult, Merit, ScoreThresholds, merit_of
+from raylearn.rollout.game_evaluator import opponent_names
 from raylearn.rollout.requirements import breaches
 from raylearn.store import tensor_file
 from raylearn.store.rows import Row
 from raylearn.training.evaluations import FinishedEvaluation
+from raylearn.training.game_metrics import game_metrics
 from raylearn.training.resuming import ResumeState
 from raylearn.training.warm_start import INHERITED_ENV_KEYS
 
@@ -44,6 +47,12 @@ class Scoreboard:
         self._resolved, self._best_path, self._goal = resolved, best_path, resolved.config.stop.score
         self._settings, self._contest = resolved.config.evaluation, resume_state.contest
         self._said: set[str] = set()
+        self._roster = resolved.evaluation_tasks[0].env.roster
+        self._is_competitive = self._roster is not None and self._roster.is_competitive
+        self.best_weights: list[Weights] | None = None
+        """The best checkpoint's weights, if later ones have to challenge them."""
+        if self._is_competitive and self.best["score"] is not None:
+            self.best_weights = [learner["weights"] for learner in learner_states(tensor_file.load(best_path))]
 
     @property
     def thresholds(self) -> ScoreThresholds:
@@ -71,6 +80,8 @@ class Scoreboard:
         """Returns the scoreboard's part of summary.json."""
         summary = {f"best_{key}": self.best[key] for key in ("score", "steps", "samples", "part_steps")}
         has_best = self.best["score"] is not None
+        if self._roster is not None and (opponents := opponent_names(self._roster, self._settings.opponents)):
+            summary["opponents"] = [redacted(name) for name in opponents]
         if self._settings.require:
             summary |= {"limits_kept": has_best and not self.best["breaches"], "breaches": [*self.best["breaches"]]}
         if self._rule_merit is not None and has_best:
@@ -96,12 +107,16 @@ class Scoreboard:
         # Without further episodes, only the first ones can be compared. Of equals the later wins.
         is_comparable = bool(evaluation.further_episodes) or first >= Merit(*self.best["first_merit"])
         is_ahead = overall > self._best_merit or (overall == self._best_merit and not failed)
+        if evaluation.challenge is not None:  # the limits still come first
+            is_comparable = True
+            is_ahead = (overall.compliance, evaluation.challenge.holds_up) >= (self._best_merit.compliance, True)
         is_best = has_score and is_comparable and is_ahead
         if is_best and (weights := finished.fetch_weights()) is not None:
             self.best = {"score": confirmed, "steps": finished.steps, "samples": evaluation.samples}
             self.best |= {"first_merit": [*first], "breaches": breached}
             self.best |= {"part_steps": settings.played_steps if is_cut else None}
             self._save_best(weights)
+            self.best_weights = [{**own, "shared": {}} for own in weights] if self._is_competitive else None
         self._tell(evaluation, finished.steps)
         row = {
             "evaluation_score": mean,
@@ -112,6 +127,7 @@ class Scoreboard:
             "evaluation_steps": finished.steps,
             **({"evaluation_confirmed_score": confirmed} if evaluation.further_episodes else {}),
             **({"evaluation_limits_kept": int(not breached)} if settings.require else {}),
+            **(game_metrics(self._roster, settings, evaluation) if self._roster else {}),
         }
         result = {"steps": finished.steps, "mean": mean, "scores": scores, "lengths": lengths, "is_best": is_best}
         result |= {"confirmed_mean": confirmed, "info": mean_numbers(episode.numbers for episode in episodes)}
@@ -126,13 +142,13 @@ class Scoreboard:
             self._said.add("part")
         return merit >= self.thresholds.goal and not is_part
 
-    def _save_best(self, weights: Weights) -> None:
+    def _save_best(self, weights: list[Weights]) -> None:
         """It may be handed to someone else, so of the config it holds only what a warm start needs."""
         stored = self._resolved.stored_config
         config = {"env": {key: stored["env"][key] for key in INHERITED_ENV_KEYS}}
         config |= {"algorithm": stored["algorithm"]} if stored["algorithm"] in BUILT_IN else {}
-        state = {**describe_policy(self._resolved), **self.best, "contest": self._contest, "config": config}
-        tensor_file.save(self._best_path, {**state, "learner": policy_state(weights)})
+        state = {**describe_policies(self._resolved), **self.best, "contest": self._contest, "config": config}
+        tensor_file.save(self._best_path, state | learner_entries([policy_state(own) for own in weights]))
 
     def _tell(self, evaluation: EvaluationResult, steps: int) -> None:
         if failures := describe_failures(evaluation.episodes + evaluation.further_episodes):

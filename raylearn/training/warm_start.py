@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -19,8 +19,10 @@ from raylearn.learning.demonstrations import FUNCTION_STEPS, Demonstrations
 from raylearn.learning.learner import InitialState, start_of
 from raylearn.learning.normalizers import for_warm_start
 from raylearn.models.spec import ModelSettings, ModelSpec
-from raylearn.policy.fit import require_fitting_spaces, require_same_encoder
+from raylearn.policy.description import policies_of
+from raylearn.policy.fit import require_fitting_spaces, require_same_encoder, require_same_state
 from raylearn.rollout.evaluator import Merit
+from raylearn.rollout.task import Task
 from raylearn.store.checkpoints import Checkpoints
 from raylearn.store.run_folder import CONFIG, RunFolder
 from raylearn.store.tensor_file import SUFFIX
@@ -63,6 +65,8 @@ class WarmStart:
         env = {key: value for key, value in self.config.get("env", {}).items() if key in INHERITED_ENV_KEYS}
         env["action_range"] = spec.action_range
         values: State = {"model": model, "env": env, **({"algorithm": own} if own else {})}
+        if spec.state_size:
+            values["agents"] = {"critic_state": True}
         section = spec.head.section
         if section and given.values.get("algorithm", own) == own and (own == section or section in self.config):
             values[section] = spec.head.as_settings()
@@ -71,7 +75,20 @@ class WarmStart:
         return Layers().add(values, f"init_from {self.name}").add_layers(given)
 
     def require_fit(self, resolved: ResolvedConfig) -> None:
-        trained, offered = ModelSpec.from_json(self.checkpoint["model"]), resolved.plan.task.model
+        for task in resolved.plan.tasks:
+            self._require_fit(self.policy_for(task), task.model, resolved)
+
+    def policy_for(self, task: Task) -> State:
+        """The one of the same name, or else that of one of the task's agents, or else the only one."""
+        policies = policies_of(self.checkpoint)
+        named = [own for own in policies if own["policy"] == task.policy]
+        found = named or [own for own in policies if {*own["agents"]} & {*task.agents}] or policies
+        if len(found) > 1:
+            raise SettingError("init_from", f"{self.name} has several policies, and no one of them is {task.policy!r}")
+        return found[0]
+
+    def _require_fit(self, policy: State, offered: ModelSpec, resolved: ResolvedConfig) -> None:
+        trained = ModelSpec.from_json(policy["model"])
         if trained.head.section != offered.head.section:
             own = self.config.get("algorithm", "another algorithm")
             raise SettingError(
@@ -85,9 +102,10 @@ class WarmStart:
         self._require_same("model.encoder", bool(trained.settings.encoder), bool(offered.settings.encoder))
         self._require_same("learner.normalize_returns", self._scales_returns, resolved.config.learner.normalize_returns)
         require_fitting_spaces(trained, offered)
+        require_same_state(trained, offered)
         self._require_same("env.action_range", *(json.dumps(each.action_range) for each in (trained, offered)))
         if offered.settings.encoder:
-            require_same_encoder(self.checkpoint, offered)
+            require_same_encoder(policy, offered)
 
     @property
     def _scales_returns(self) -> bool:
@@ -99,7 +117,8 @@ class WarmStart:
 
 
 class StartingPoint(NamedTuple):
-    start: InitialState | None = None
+    starts: Sequence[InitialState] = ()
+    """For each policy, unless they start from random weights."""
     demonstrations: Demonstrations | None = None
     """The demonstrations, if the learner keeps them."""
     rule_merit: Merit | None = None
@@ -122,15 +141,15 @@ def demonstrations_for(resolved: ResolvedConfig, is_resumed: bool) -> Demonstrat
 def begin(
     resolved: ResolvedConfig, warm_start: WarmStart | None, demonstrations: Demonstrations | None, saved: State | None
 ) -> StartingPoint:
-    task, start = resolved.plan.task, None
+    task, starts = resolved.plan.task, []
     if warm_start is not None and saved is None:
         log.info(
             "Starting with the weights that %s had at step %s", warm_start.name, f"{warm_start.checkpoint['steps']:,}"
         )
-        stored = warm_start.checkpoint["learner"]
-        start = start_of(stored["weights"], for_warm_start(stored))
+        learners = [warm_start.policy_for(own)["learner"] for own in resolved.plan.tasks]
+        starts = [start_of(learner["weights"], for_warm_start(learner)) for learner in learners]
     if demonstrations is None:
-        return StartingPoint(start)
+        return StartingPoint(starts)
     from raylearn.learning.imitation import imitate, with_states
 
     if saved is None:
@@ -138,12 +157,12 @@ def begin(
         import torch  # noqa: F401  # so that the limit reaches it
 
         with limited_threads(resolved.placements["learner"].threads):
-            start = imitate(task, demonstrations, start)
+            starts = [imitate(task, demonstrations, starts[0] if starts else None)]
     if not _keeps_demonstrations(resolved):
-        return StartingPoint(start)
-    weights = start["weights"] if start else saved["learner"]["weights"] if saved else None
+        return StartingPoint(starts)
+    weights = starts[0]["weights"] if starts else saved["learner"]["weights"] if saved else None
     assert weights is not None
-    return StartingPoint(start, demonstrations._replace(steps=with_states(task.model, demonstrations.steps, weights)))
+    return StartingPoint(starts, demonstrations._replace(steps=with_states(task.model, demonstrations.steps, weights)))
 
 
 def _keeps_demonstrations(resolved: ResolvedConfig) -> bool:

@@ -10,7 +10,7 @@ from raylearn.core.calls import Payload
 from raylearn.core.interfaces import Clock
 from raylearn.models.model import Model
 from raylearn.models.tensors import to_tensors
-from tests.helpers import ROOT, fresh_mean, latest, make_plan, matching, rows, teach, toy, weights_of, work
+from tests.helpers import ROOT, fresh_mean, latest, make_plan, matching, recorded, rows, teach, toy, weights_of, work
 
 PLAIN_UNITS = ["learner.normalize_returns=false", "model.normalize_observations=false"]
 
@@ -25,8 +25,7 @@ def test_three_updates_match_a_hand_written_reference(override, optimizer):
     reference.load(weights_of(learner))
     kind = torch.optim.Adam if optimizer == "adam" else torch.optim.RMSprop
     torch_optimizer = kind(reference.parameters(), 7e-4, eps=1e-5)
-    played, play = [], worker.collect
-    worker.collect = lambda *arguments, **options: played.append(play(*arguments, **options)) or played[-1]
+    played = recorded(worker)
     for _ in range(3):
         teach(learner, work(worker, weights_of(learner), 7))
         outputs = reference(to_tensors(played[-1].observations))[0]
@@ -85,13 +84,13 @@ def test_stale_gradients_are_dropped():
 def test_the_lstm_state_carries_over_rollouts_and_training_sees_what_acting_saw():
     plan = make_plan(toy("Counter"), "model.lstm=8", "rollout.envs_per_worker=8", algorithm="a3c")
     worker = plan.make_worker(0, 0)
-    worker.load(weights_of(plan.make_learner(0)))
-    last_ended = worker.collect(8 * 3, 0).ended[-8:]
-    rollout = worker.collect(8 * 6, 0)
+    worker.explorers[0].load(weights_of(plan.make_learner(0)))
+    last_ended = worker.collect(8 * 3, 0)[0].ended[-8:]
+    rollout = worker.collect(8 * 6, 0)[0]
     state = rollout.states[:8]
     assert last_ended.any() and not last_ended.all()
     assert (state.any((1, 2)) == ~last_ended).all()
-    replayed = worker.network.model(
+    replayed = worker.explorers[0].network.model(
         to_tensors(rollout.observations), torch.tensor(state), torch.tensor(rollout.ended).view(6, 8)
     )
     np.testing.assert_allclose(replayed[0].detach(), rollout.outputs, atol=1e-6)

@@ -72,8 +72,8 @@ def test_a_strategy_acts_on_plain_values_whatever_the_head():
     weights, worker = weights_of(plan.make_learner(0)), plan.make_worker(0, 0)
     weights["parameters"][:] = 0
     weights["parameters"][-9:] = [1, -1, 3, *[50] * 6]  # the biases: advantages, the value and quantiles
-    worker.load(weights)
-    rollout = worker.collect(64, 0)
+    worker.explorers[0].load(weights)
+    rollout = worker.collect(64, 0)[0]
     q = np.array([23.76, 7.952])  # h⁻¹(4) and h⁻¹(2)
     np.testing.assert_allclose(
         np.exp(rollout.log_probs), (np.exp(q / 10) / np.exp(q / 10).sum())[rollout.actions], 1e-2

@@ -4,7 +4,7 @@ import torch
 
 import raylearn
 from raylearn.models.model import Model
-from tests.helpers import make_plan, rows, teach, toy, weights_of, work
+from tests.helpers import make_plan, recorded, rows, teach, toy, weights_of, work
 
 
 @pytest.mark.parametrize("compiled", [True, False])
@@ -21,8 +21,7 @@ def test_a_round_matches_a_hand_written_reference(compiled):
     )
     learner, worker, model = plan.make_learner(0), plan.make_worker(0, 0), Model(plan.task.model)
     model.load(weights_of(learner))
-    played, play = [], worker.collect
-    worker.collect = lambda *arguments: played.append(play(*arguments)) or played[-1]
+    played = recorded(worker)
     metrics = teach(learner, work(worker, weights_of(learner), 64)).report.metrics
     (rollout,) = played
     assert rollout.terminated.any() and (rollout.ended & ~rollout.terminated).any()

@@ -23,8 +23,8 @@ def batched(name, /, **kwargs):
 def experience_of(env, *overrides, steps=120):
     plan = make_plan(env, *overrides)
     worker = plan.make_worker(0, 0)
-    worker.load(weights_of(plan.make_learner(0)))
-    return worker.collect(steps, 0), worker.take_report(0)[0]
+    worker.explorers[0].load(weights_of(plan.make_learner(0)))
+    return worker.collect(steps, 0)[0], worker.explorers[0].take_report(0)[0]
 
 
 @pytest.mark.parametrize("mode", MODES)

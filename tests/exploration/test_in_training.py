@@ -134,12 +134,14 @@ def test_parameter_noise_reaches_its_target_and_spares_the_values():
     weights, worker = weights_of(plan.make_learner(0)), plan.make_worker(0, 0)
     changed = []
     for _ in range(600):
-        worker.load(weights)
-        rollout = worker.collect(64, 0)
+        worker.explorers[0].load(weights)
+        rollout = worker.collect(64, 0)[0]
         changed.append(np.mean(rollout.actions != rollout.outputs[:, :2].argmax(1)) > 0.1)
     assert not any(changed[:10])
     assert 0.4 < np.mean(changed[300:]) < 0.6
-    np.testing.assert_allclose(rollout.outputs, worker.network.forward(rollout.observations, None)[0], atol=1e-6)
+    np.testing.assert_allclose(
+        rollout.outputs, worker.explorers[0].network.forward(rollout.observations, None)[0], atol=1e-6
+    )
 
 
 @pytest.mark.parametrize(("strategy", "finds_goal"), [("epsilon_greedy", False), ("ez_greedy", True), ("rnd", True)])
@@ -155,10 +157,10 @@ def test_the_sparse_chain(tmp_path, strategy, finds_goal):
 def test_parameter_noise_does_not_count_changes_among_illegal_actions():
     plan = make_plan(toy("Masked"), exploration="parameter_noise")
     worker = plan.make_worker(0, 0)
-    worker.load(weights_of(plan.make_learner(0)))
-    rollout = worker.collect(32, 0)
+    worker.explorers[0].load(weights_of(plan.make_learner(0)))
+    rollout = worker.collect(32, 0)[0]
     rollout.mask[:] = [True, True, False]
     rollout.outputs[:], rollout.behaviour_outputs[:] = [1, 0, 0, 0], [1, 0, 9, 0]
-    before = worker.exploration.std
-    worker.exploration.process_rollout(rollout, 0)
-    assert worker.exploration.std > before
+    before = worker.explorers[0].exploration.std
+    worker.explorers[0].exploration.process_rollout(rollout, 0)
+    assert worker.explorers[0].exploration.std > before

@@ -40,8 +40,8 @@ def test_the_compiled_policy_gradient_is_autograds(algorithm, seed):
     weights["parameters"] += random.normal(0, 0.2, len(weights["parameters"]))
     if weights["standardizer"] is not None:
         weights["standardizer"]["scale"] += 0.5
-    worker.load(weights)
-    rollout = worker.collect(40, 0)
+    worker.explorers[0].load(weights)
+    rollout = worker.collect(40, 0)[0]
     sequences = Sequences.of(task.model, rollout, rollout.by_slot(10))
     advantages, returns, drift = random.normal(size=(3, 40)).astype(np.float32)
     log_probs = sequences.acting_log_probs.ravel() + 0.3 * drift

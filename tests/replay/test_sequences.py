@@ -12,7 +12,7 @@ from raylearn.core.interfaces import Clock
 from raylearn.models.model import Model
 from raylearn.models.tensors import to_tensors
 from raylearn.replay.shard import ReplayShard
-from tests.helpers import make_plan, toy, weights_of, work
+from tests.helpers import make_plan, recorded, toy, weights_of, work
 
 CASES = {
     "plain": (toy("Episodic"), []),
@@ -33,8 +33,7 @@ def filled(env, overrides, blocks=12):
         noise = np.random.default_rng(seed).normal(0, 0.5, learner.engine.size)
         learner.engine.write(name, noise.astype(np.float32))
     shard = ReplayShard(plan.replay, plan.make_parts().items(plan.task).layout, 0)
-    played, play = [], worker.collect
-    worker.collect = lambda *arguments: played.append(play(*arguments)) or played[-1]
+    played = recorded(worker)
     try:
         worked = [work(worker, weights_of(learner), (2, 6, 30)[number % 3]) for number in range(blocks)]
     finally:

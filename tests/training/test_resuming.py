@@ -159,10 +159,12 @@ def test_what_an_encoder_draws_at_random_is_the_same_everywhere(train, algorithm
     plan = make_plan(toy("Bandit"), "seed=5", model=model, algorithm=algorithm)
     learner, worker = plan.make_learner(0), plan.make_worker(0, 0)
     learner.load_state_dict(stored)
-    worker.load(weights_of(learner))
-    learning = learner.engine._model if algorithm == "dqn" else worker._engine._model
-    assert torch.equal(learning.encoder.module.shift, worker.network.model.encoder.module.shift)
-    assert algorithm == "a3c" or torch.equal(learning.encoder.module.matrix, worker.network.model.encoder.module.matrix)
+    worker.explorers[0].load(weights_of(learner))
+    learning = learner.engine._model if algorithm == "dqn" else worker._sources[0]._engine._model
+    assert torch.equal(learning.encoder.module.shift, worker.explorers[0].network.model.encoder.module.shift)
+    assert algorithm == "a3c" or torch.equal(
+        learning.encoder.module.matrix, worker.explorers[0].network.model.encoder.module.matrix
+    )
 
 
 def test_a_checkpoint_holds_nothing_of_its_device(train):

@@ -10,7 +10,7 @@ from raylearn.algorithms.a3c.shared_model import Gradient
 from raylearn.algorithms.a3c.worker import A3CWorker
 from raylearn.algorithms.parts import REPLAY_KEYS, FirstUpdate, Parts, Plan
 from raylearn.core.errors import SettingError
-from raylearn.dataflow.flow import FlowContext
+from raylearn.dataflow.context import FlowContext
 from raylearn.dataflow.gradients import GradientFlow, GradientSizes
 from raylearn.learning.batches import Steps
 from raylearn.learning.items.trajectories import trial_steps
@@ -34,7 +34,7 @@ class SharedGradients(Parts):
     }
 
     def make_worker(self, plan: Plan, index: int, stream: int) -> A3CWorker:
-        return A3CWorker(plan, self.settings, self.objective, index, stream)
+        return A3CWorker(plan, self.settings, [plan.make_parts().objective for _ in plan.tasks], index, stream)
 
     def make_learner(self, plan: Plan, rank: int) -> A3CLearner:
         return A3CLearner(plan, self.settings, self.objective)
@@ -45,7 +45,7 @@ class SharedGradients(Parts):
         # Weights that lack several of a worker's own gradients would have it make the same corrections twice.
         sends_several = not in_memory and steps > self.settings.rollout_steps * rollout.envs_per_worker
         sizes = GradientSizes(rollout.workers, steps, lead=0 if sends_several else 2, shares_memory=in_memory)
-        return GradientFlow(context, plan.make_worker, plan.make_learner, sizes)
+        return GradientFlow(context, plan.make_worker, plan.learner_makers, sizes)
 
     def steps_at_once(self, plan: Plan) -> int:
         return plan.task.rollout.envs_per_worker * self.settings.rollout_steps

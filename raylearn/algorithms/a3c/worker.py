@@ -1,6 +1,7 @@
 """From rollouts to gradients."""
 
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,6 @@ import numpy as np
 from raylearn.algorithms.a3c.settings import A3CSettings
 from raylearn.algorithms.a3c.shared_model import Address, Gradient, SharedModel, VectorShape
 from raylearn.algorithms.parts import Plan
-from raylearn.core.calls import Payload
 from raylearn.core.errors import require_finite
 from raylearn.core.experience import Experience
 from raylearn.core.interfaces import Clock, Weights
@@ -16,7 +16,8 @@ from raylearn.learning.items.trajectories import CurrentEstimates, Sequences, fi
 from raylearn.learning.learner import mean_metrics
 from raylearn.learning.loss import TrajectoryLoss
 from raylearn.learning.objective import Objective, make_engine
-from raylearn.rollout.worker import RolloutResult, Worker
+from raylearn.rollout.explorer import Explorer
+from raylearn.rollout.worker import PolicyOutput, Worker
 
 
 class _GradientResult(NamedTuple):
@@ -25,9 +26,46 @@ class _GradientResult(NamedTuple):
 
 
 class A3CWorker(Worker[list[Gradient]]):
-    def __init__(self, plan: Plan, settings: A3CSettings, objective: Objective, index: int, stream: int) -> None:
-        super().__init__(plan.task, index, stream)
+    def __init__(
+        self, plan: Plan, settings: A3CSettings, objectives: Sequence[Objective], index: int, stream: int
+    ) -> None:
+        """Each policy has an objective of its own, since a loss's settings follow its scale of returns."""
+        super().__init__(plan.tasks, index, stream)
+        self._rollout_steps = settings.rollout_steps
+        self._sources = [
+            _GradientSource(own, settings, objective, explorer, index)
+            for own, objective, explorer in zip(plan.by_policy, objectives, self.explorers)
+        ]
+
+    def play(self, weights: list[Weights], steps: int, clock: Clock) -> list[PolicyOutput[list[Gradient]]]:
+        """A gradient for each rollout that fits in `steps`: to send, or applied at once in shared memory."""
+        for source, own in zip(self._sources, weights):
+            source.begin(own)
+        envs, deadline, played = self.task.rollout.envs_per_worker, time.monotonic() + self.task.call_seconds, 0
+        while played < steps and (not played or time.monotonic() < deadline):
+            now = clock._replace(step=clock.step + played)
+            for source in self._sources:
+                source.load_newest(now)
+            quotas = [np.full(envs, self._rollout_steps) for _ in self._sources]
+            rollouts = self.collect(envs * self._rollout_steps, now.step, quotas=quotas)
+            played += envs * self._rollout_steps
+            for source, rollout in zip(self._sources, rollouts):
+                if rollout is not None:
+                    source.learn_from(rollout, now)
+        return [source.output() for source in self._sources]
+
+    def close(self) -> None:
+        super().close()
+        for source in self._sources:
+            source.close()
+
+
+class _GradientSource:
+    """Differentiates one policy's rollouts."""
+
+    def __init__(self, plan: Plan, settings: A3CSettings, objective: Objective, explorer: Explorer, index: int) -> None:
         assert isinstance(objective.loss, TrajectoryLoss)
+        self.task, self.index, self._explorer = plan.task, index, explorer
         self._plan, self._settings, self._loss = plan, settings, objective.loss
         self._loss_settings = objective.loss.settings
         self._engine = make_engine(plan.task, plan.learner, objective)
@@ -37,48 +75,45 @@ class A3CWorker(Worker[list[Gradient]]):
         trial = trial_steps(plan.task, self._loss)
         self._engine.differentiate(trial, np.arange(trial.observations.sequences), 0)  # compile now
 
-    def work(self, weights: Payload[Weights], steps: int, clock: Clock) -> RolloutResult[list[Gradient]]:
-        """A gradient for each rollout that fits in `steps`: to send, or applied at once in shared memory."""
-        self.follow(clock)
-        current = weights.content
-        shared = self._attach(current["shared"]["memory"])
-        self._engine.load_buffers(current["buffers"])
-        self._engine.set_standardizer(current["standardizer"])
-        deadline = time.monotonic() + self.task.call_seconds
-        played = applied_steps = 0
-        unsent: list[Gradient] = []
-        each: list[dict[str, float]] = []
-        while played < steps and (not played or time.monotonic() < deadline):
-            now = clock._replace(step=clock.step + played)
-            if shared is not None:
-                current = _newest(current, shared)
-            elif unsent:
-                current = self._as_if_applied(current, unsent[-1], now)
-            rollout = self._play_rollout(current, now)
-            played += self.slots * self._settings.rollout_steps
-            if not self.exploration.covers_policy(now.step):  # a warm-up that no importance weight could correct
-                continue
-            gradient, metrics = self._differentiate(rollout, current, now)
-            if shared is None:
-                unsent.append(gradient)
-            else:
-                metrics |= shared.apply(gradient, now)
-                applied_steps += 0 if metrics["dropped_gradients"] else gradient.steps
-            each.append(metrics)
-        report, stats = self.take_report(clock.step)
-        report.samples = applied_steps
-        report.metrics |= mean_metrics(each)
-        return RolloutResult(report, Payload(unsent), Payload(stats))
+    def begin(self, weights: Weights) -> None:
+        self._weights, self._applied_steps = weights, 0
+        self._unsent: list[Gradient] = []
+        self._unforecast: Gradient | None = None
+        self._metrics: list[dict[str, float]] = []
+        self._attach(weights["shared"]["memory"])
+        self._engine.load_buffers(weights["buffers"])
+        self._engine.set_standardizer(weights["standardizer"])
+
+    def load_newest(self, clock: Clock) -> None:
+        if self._shared is not None:
+            self._weights = _newest(self._weights, self._shared)
+        elif self._unforecast is not None:
+            self._weights, self._unforecast = self._as_if_applied(self._weights, self._unforecast, clock), None
+        self._explorer.load(self._weights)
+        self._engine.write("parameters", self._weights["parameters"])
+
+    def learn_from(self, rollout: Experience, clock: Clock) -> None:
+        if not self._explorer.exploration.covers_policy(clock.step):  # no importance weight could correct a warm-up
+            return
+        gradient, metrics = self._differentiate(rollout, self._weights, clock)
+        if self._shared is None:
+            self._unsent.append(gradient)
+            self._unforecast = gradient
+        else:
+            metrics |= self._shared.apply(gradient, clock)
+            self._applied_steps += 0 if metrics["dropped_gradients"] else gradient.steps
+        self._metrics.append(metrics)
+
+    def output(self) -> PolicyOutput[list[Gradient]]:
+        return PolicyOutput(self._unsent, self._applied_steps, mean_metrics(self._metrics))
 
     def close(self) -> None:
-        super().close()
         for model in filter(None, (self._shared, self._forecast)):
             model.close()
 
-    def _attach(self, address: Address | None) -> SharedModel | None:
+    def _attach(self, address: Address | None) -> None:
         if address is not None and (self._shared is None or self._shared.address != address):
             self._shared = SharedModel(self._plan, self._settings.max_staleness, self._layout, address, self.index + 1)
-        return self._shared
 
     def _as_if_applied(self, weights: Weights, gradient: Gradient, clock: Clock) -> Weights:
         """A call's next rollout starts from what the learner is about to make of this gradient. Several
@@ -88,16 +123,10 @@ class A3CWorker(Worker[list[Gradient]]):
         forecast.apply(gradient._replace(version=forecast.version), clock)
         return {**weights, "parameters": forecast.parameters()}
 
-    def _play_rollout(self, weights: Weights, clock: Clock) -> Experience:
-        self.load(weights)
-        self._engine.write("parameters", weights["parameters"])
-        quotas = np.full(self.slots, self._settings.rollout_steps)
-        return self.collect(self.slots * self._settings.rollout_steps, clock.step, quotas=quotas)
-
     def _differentiate(self, rollout: Experience, weights: Weights, clock: Clock) -> _GradientResult:
         """The weights that played are those that learn, so the values from acting serve."""
-        model, scale = self.task.model, self.reward_scale()
-        table = rollout.by_slot(self._settings.rollout_steps)
+        model, scale = self.task.model, self._explorer.reward_scale()
+        table = rollout.by_slot(self.task.sequence_steps(self._settings.rollout_steps))
         sequences, unit = Sequences.of(model, rollout, table), scale.unit or 1.0
         values, next_values = (model.read(each).value[table.rows] for each in (rollout.outputs, rollout.next_outputs))
         self._loss.settings = self._plan.learner.on_scale(self._loss_settings, unit)

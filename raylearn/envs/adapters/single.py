@@ -49,7 +49,7 @@ class SingleEnvs(BatchEnv):
         return self._envs._latest_numbers(slots)
 
     def set_attribute(self, name: str, value: object) -> None:
-        self._envs.set_attr(name, [own_copy(value) for _ in range(self.slots)])
+        self._envs.set_attr(name, [own_copy(value) for _ in range(self.copies)])
 
     def call_method(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         self._envs._run_method(name, arguments, keywords)

@@ -13,6 +13,7 @@ from raylearn.core.errors import ContractError, EnvError, describe
 from raylearn.core.info_numbers import numbers_in
 from raylearn.core.observations import ObservationSpec
 from raylearn.core.serialization import own_copy
+from raylearn.envs.agents.game import Game
 from raylearn.envs.constructing import adapt, wrong_return
 from raylearn.envs.factory import EnvCopy
 from raylearn.envs.infos import FINAL_NUMBERS
@@ -224,7 +225,7 @@ class EnvGroup:
 
 def _innermost(env: Any) -> Any:
     inner = env.unwrapped
-    return getattr(inner.env, "unwrapped", inner.env) if isinstance(inner, LegacyEnv) else inner
+    return getattr(inner.env, "unwrapped", inner.env) if isinstance(inner, LegacyEnv | Game) else inner
 
 
 def _plain_outcome(reward: Any, terminated: Any, truncated: Any) -> tuple[float, bool, bool]:

@@ -19,7 +19,7 @@ from raylearn.replay.n_step import n_step_returns
 from raylearn.replay.packing import ObservationPacking
 from raylearn.replay.shard import Inserts, ItemLayout, StackedFrames
 from raylearn.rollout.task import Task
-from raylearn.rollout.worker import Adder, AdderOutput
+from raylearn.rollout.worker import Adder, PolicyOutput
 
 _WEIGHT_OF_MAX = 0.9  # η
 _STEP_BYTES = 9  # the action, the reward and a flag
@@ -99,12 +99,12 @@ class SequenceAdder(Adder[Inserts]):
     def __init__(self, task: Task, lengths: SequenceLengths, stream: int) -> None:
         self._model, self._gamma, self._lengths = task.model, task.gamma, lengths
         self._packing = packing_of(task)
-        self._packer = FramePacker(stream, task.rollout.envs_per_worker, self._packing.depth)
-        self._episode_steps = np.zeros(task.rollout.envs_per_worker, np.int64)
+        self._packer = FramePacker(stream, task.slots, self._packing.depth)
+        self._episode_steps = np.zeros(task.slots, np.int64)
         self._kept: list[_Steps] = []
         """The steps that later sequences still need."""
 
-    def add(self, experience: Experience, scale: RewardScale) -> AdderOutput[Inserts]:
+    def add(self, experience: Experience, scale: RewardScale) -> PolicyOutput[Inserts]:
         new = self._steps_of(experience, scale)
         require_finite("the Q-values", new.errors, int(experience.versions[-1]))
         steps = nest.concatenate([*self._kept, new])
@@ -125,7 +125,7 @@ class SequenceAdder(Adder[Inserts]):
         kept = nest.take(steps, slot_ends - np.arange(len(order)) <= needed_counts[steps.env_ids])
         self._kept, parcel = [kept], self._packer.parcel(kept.before.frames, kept.after.frames)
         items, errors = self._cut(steps, last, starts)
-        return AdderOutput(Inserts(items, errors / (scale.unit or 1.0), scale.unit, parcel), int(new_steps.sum()))
+        return PolicyOutput(Inserts(items, errors / (scale.unit or 1.0), scale.unit, parcel), int(new_steps.sum()))
 
     def _steps_of(self, experience: Experience, scale: RewardScale) -> _Steps:
         model, packing, unit = self._model, self._packing, scale.unit or 1.0

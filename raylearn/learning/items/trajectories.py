@@ -16,7 +16,7 @@ from raylearn.learning.loss import TrajectoryLoss, require_own_names
 from raylearn.models.network import initial_state
 from raylearn.models.spec import ModelSpec
 from raylearn.rollout.task import Task
-from raylearn.rollout.worker import Adder, AdderOutput
+from raylearn.rollout.worker import Adder, PolicyOutput
 
 
 class Sequences(NamedTuple):
@@ -95,7 +95,8 @@ class TrajectoryAdder(Adder[SequenceBlock | None]):
     """Gathers a block, over several calls if the envs are slow, so that its sequences do not depend on the clock."""
 
     def __init__(self, task: Task, sequence_steps: int) -> None:
-        self._model, self._usual_steps, self._sequence_steps = task.model, sequence_steps, sequence_steps
+        self._task, self._model = task, task.model
+        self._usual_steps = self._sequence_steps = sequence_steps
         self._quotas = np.zeros(task.rollout.envs_per_worker, np.int64)
         self._parts: list[Experience] = []
 
@@ -104,20 +105,24 @@ class TrajectoryAdder(Adder[SequenceBlock | None]):
         that does not divide into the usual sequences, as a run's last may not, has one sequence for each slot."""
         if steps != self._quotas.sum():
             self._quotas[:] = slot_steps = -(-steps // len(self._quotas))
-            self._sequence_steps = slot_steps if slot_steps % self._usual_steps else self._usual_steps
+            env_steps = slot_steps if slot_steps % self._usual_steps else self._usual_steps
+            self._sequence_steps = self._task.sequence_steps(env_steps)
             self._parts = []
         return self._quotas
 
-    def add(self, experience: Experience, scale: RewardScale) -> AdderOutput[SequenceBlock | None]:
+    def add(self, experience: Experience, scale: RewardScale) -> PolicyOutput[SequenceBlock | None]:
         self._parts.append(experience)
-        if self._quotas.any():
-            return AdderOutput(None, 0)
+        return self.add_nothing()
+
+    def add_nothing(self) -> PolicyOutput[SequenceBlock | None]:
+        if self._quotas.any() or not self._parts:
+            return PolicyOutput(None, 0)
         whole, self._parts = Experience.concatenate(self._parts), []
         block = SequenceBlock.of(self._model, whole, self._sequence_steps)
         observations = block.sequences.observations
         for leaf in self._model.observations.images:
             observations[leaf.name] = compress(observations[leaf.name], leaf.space.shape)
-        return AdderOutput(block, len(whole))
+        return PolicyOutput(block, len(whole))
 
 
 class CurrentEstimates(NamedTuple):

@@ -13,7 +13,7 @@ from raylearn.replay.frames import FramePacker, FrameParcel
 from raylearn.replay.n_step import NStep
 from raylearn.replay.shard import Inserts, ItemLayout, StackedFrames
 from raylearn.rollout.task import Task
-from raylearn.rollout.worker import Adder, AdderOutput
+from raylearn.rollout.worker import Adder, PolicyOutput
 
 _SCALAR_BYTES = 16  # the action, the return and the discount
 
@@ -36,13 +36,9 @@ class TransitionAdder(Adder[Inserts]):
     def __init__(self, task: Task, n_step: int, stream: int) -> None:
         self._model, self._gamma = task.model, task.gamma
         self._n_step = NStep(n_step)
-        self._packer = (
-            FramePacker(stream, task.rollout.envs_per_worker, task.env.settings.frame_stack)
-            if task.stacks_frames
-            else None
-        )
+        self._packer = FramePacker(stream, task.slots, task.env.settings.frame_stack) if task.stacks_frames else None
 
-    def add(self, experience: Experience, scale: RewardScale) -> AdderOutput[Inserts]:
+    def add(self, experience: Experience, scale: RewardScale) -> PolicyOutput[Inserts]:
         model = self._model
         actions = model.head.replayed_actions(experience.actions)
         q_tm1 = model.read(experience.outputs, experience.mask).return_estimates(actions)[:, 0]
@@ -74,7 +70,7 @@ class TransitionAdder(Adder[Inserts]):
             "discounts": windows.discounts,
             "next_observations": windows.after["observations"],
         }
-        return AdderOutput(Inserts(items, errors, unit, self._new_frames()), len(errors))
+        return PolicyOutput(Inserts(items, errors, unit, self._new_frames()), len(errors))
 
     def _new_frames(self) -> FrameParcel | None:
         waiting = self._n_step.waiting

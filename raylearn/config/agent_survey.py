@@ -1,0 +1,97 @@
+"""The part of an env's survey that is about its agents."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from raylearn.algorithms.base import Facts
+from raylearn.config.game_trial import GameFindings, try_games
+from raylearn.config.schema import Config
+from raylearn.config.seating import (
+    RunLoader,
+    refuse_with_agents,
+    require_opponents,
+    scripted_players,
+    seated,
+    with_findings,
+)
+from raylearn.envs.agents.roster import Roster, for_other_agents
+from raylearn.envs.batch import BatchEnv
+from raylearn.envs.factory import EnvFactory
+from raylearn.envs.probe import EnvDescription
+from raylearn.envs.settings import SLOW_STEP_SECONDS
+from raylearn.envs.trial import TrialResult
+from raylearn.models.spec import ModelSpec
+
+# Steps of whole games in the trial, unless they are costly.
+_FEWEST_CALLS = 1500
+_MOST_CALLS = 5000
+
+
+class AgentSurvey:
+    """Keeps the rosters of the training env and the evaluation env up to date with what has been found."""
+
+    def __init__(
+        self, written: Config, env: EnvFactory, description: EnvDescription, load_run: RunLoader | None
+    ) -> None:
+        refuse_with_agents(written)
+        self._written, self.settings = written, written.agents
+        self._opponents = scripted_players(written.evaluation.opponents, "evaluation.opponents", load_run)
+        self._scripted = scripted_players(written.agents.fixed.values(), "agents.fixed", load_run) | self._opponents
+        self._training = self._evaluation = env, description
+        self.findings: GameFindings | None = None
+        """None if the config states all that the trial could find."""
+        self.roster = self._seat()
+
+    @staticmethod
+    def descriptions(env: EnvFactory, description: EnvDescription) -> list[EnvDescription]:
+        """The env as each policy sees it."""
+        assert env.roster is not None
+        return [description.agents[agents[0]] for agents in env.roster.policies.values()]
+
+    def seat_evaluation(self, env: EnvFactory, description: EnvDescription) -> list[EnvDescription]:
+        self._evaluation = env, description
+        self._seat()
+        return self.descriptions(env, description)
+
+    def try_games(
+        self, open_envs: Callable[[], BatchEnv], specs: Sequence[ModelSpec], affordable_calls: Callable[[float], int]
+    ) -> TrialResult:
+        settings = self.settings
+        is_known = None not in (settings.teams, settings.hidden_information, self._written.env.episode_steps)
+
+        def calls(step_seconds: float) -> int:
+            is_cheap = (self._written.env.step_seconds or step_seconds) <= SLOW_STEP_SECONDS
+            affordable = 0 if is_known else max(affordable_calls(step_seconds), _FEWEST_CALLS * is_cheap)
+            return min(affordable, _MOST_CALLS)
+
+        findings = try_games(open_envs, specs, calls, self._written.start_seconds)
+        self.findings = findings if settings.teams is None else None
+        self.settings = with_findings(settings, self.roster, findings)
+        self.roster = self._seat()
+        env, description = self._evaluation
+        assert env.roster is not None
+        require_opponents(env.roster, description, self._opponents, "evaluation.opponents")
+        return findings.trial
+
+    def with_facts(self, facts: Facts) -> Facts:
+        roster = self.roster
+        return replace(
+            facts,
+            has_agents=True,
+            actions_per_step=1 if roster.is_turn_based else max(map(len, roster.policies.values())),
+            is_competitive=roster.is_competitive,
+            has_hidden_information=bool(self.settings.hidden_information),
+        )
+
+    def _seat(self) -> Roster:
+        (env, description), (evaluation_env, evaluation_description) = self._training, self._evaluation
+        env.roster = roster = seated(self.settings, description, self._scripted)
+        if evaluation_env is not env:
+            settings = for_other_agents(self.settings, roster, evaluation_description.agents)
+            evaluation_env.roster = in_order_of(roster, seated(settings, evaluation_description, self._scripted))
+        return roster
+
+
+def in_order_of(trained: Roster, roster: Roster) -> Roster:
+    """With its policies in the order of the run's weights."""
+    return replace(roster, policies={name: roster.policies[name] for name in trained.policies})

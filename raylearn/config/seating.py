@@ -1,0 +1,130 @@
+"""From the `agents` section to an env's roster, and what a run says about that."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from raylearn.algorithms.base import Facts
+from raylearn.algorithms.parts import Defaults
+from raylearn.algorithms.sizing import within
+from raylearn.config.game_trial import GameFindings
+from raylearn.config.schema import Config
+from raylearn.core import plugins
+from raylearn.core.errors import SettingError, blaming
+from raylearn.envs.agents.roster import Agents, Roster, make_roster
+from raylearn.envs.agents.scripted import FunctionPlayer, RandomPlayer, ScriptedPlayer
+from raylearn.envs.agents.settings import RANDOM, AgentSettings, names_run
+from raylearn.envs.probe import EnvDescription
+from raylearn.envs.wrappers import require_rule
+
+RunLoader = Callable[[str], ScriptedPlayer]
+"""Makes a player of the run at this location."""
+_SHOWN_AGENTS = 6
+_SNAPSHOTS = 40
+_FEWEST_SNAPSHOT_STEPS = 1000
+_EVALUATIONS = 20
+_EVALUATION_STEPS = 5000
+_OPENING_MOVES = 2
+
+
+def refuse_without_agents(config: Config, name: str) -> None:
+    changed = [f"agents.{key}" for key in config.agents.model_dump(exclude_defaults=True)]
+    changed += [f"evaluation.{key}" for key in ("opponents", "opening_moves") if getattr(config.evaluation, key)]
+    if changed:
+        raise SettingError(changed[0], f"needs an env with several agents, and {name} has one")
+
+
+def refuse_with_agents(config: Config) -> None:
+    unsupported = {
+        "demonstrations.source": config.demonstrations.source is not None,
+        "rollout.ready_envs": config.rollout.ready_envs,
+        "rollout.vector": config.rollout.vector == "native",
+    }
+    for key in (key for key, is_used in unsupported.items() if is_used):
+        raise SettingError(key, f"{'native ' * (key == 'rollout.vector')}does not work with several agents")
+    if config.agents.critic_state and config.model.encoder:
+        raise SettingError("agents.critic_state", "does not work with model.encoder, whose features the policy shares")
+
+
+def scripted_players(references: Iterable[object], key: str, load_run: RunLoader | None) -> dict[str, ScriptedPlayer]:
+    players: dict[str, ScriptedPlayer] = {}
+    for reference in references:
+        if reference == RANDOM:
+            players[RANDOM] = RandomPlayer()
+        elif names_run(reference) and load_run is not None:
+            with blaming(key):
+                players[str(reference)] = load_run(str(reference))
+        else:
+            require_rule(reference, key, {RANDOM: ""})
+            players[plugins.name_of(reference)] = FunctionPlayer(plugins.portable(reference, key))
+    return players
+
+
+def seated(settings: AgentSettings, description: EnvDescription, scripted: dict[str, ScriptedPlayer]) -> Roster:
+    roster = make_roster(settings, description.agents, description.is_turn_based)
+    for agent, name in roster.fixed.items():
+        with blaming("agents.fixed"):
+            scripted[name].require_fit(agent, description.agents[agent])
+    return replace(roster, scripted={RANDOM: RandomPlayer(), **scripted}, state_size=description.state_size)
+
+
+def require_opponents(roster: Roster, description: EnvDescription, names: Iterable[str], key: str) -> None:
+    """Raises SettingError unless these scripted players can play against each team that learns."""
+    for name in names:
+        if len(roster.teams) == 1:
+            raise SettingError(key, "needs teams that play against each other, and there is one; see agents.teams")
+        for agent in roster.agents:
+            if any(agent not in team for team in roster.learning_teams):
+                with blaming(key):
+                    roster.scripted[name].require_fit(agent, description.agents[agent])
+
+
+def with_findings(settings: AgentSettings, roster: Roster, findings: GameFindings) -> AgentSettings:
+    """Fills in what the user has left open, and spells out who plays what."""
+    teams: Sequence[Agents] = roster.teams if settings.teams is not None else findings.teams
+    if settings.teams is None and settings.self_play and len(teams) == 1:
+        alone = [(agent,) for agent in roster.agents]
+        teams = (
+            [*roster.policies.values(), *((agent,) for agent in roster.fixed)] if len(roster.policies) > 1 else alone
+        )
+    is_competitive = replace(roster, teams=tuple(teams)).is_competitive
+    if settings.self_play and not is_competitive:
+        raise SettingError("agents.self_play", "needs at least two teams that learn; see agents.teams and agents.fixed")
+    found = {"self_play": is_competitive, "hidden_information": findings.has_hidden_information}
+    changes: dict[str, object] = {name: value for name, value in found.items() if getattr(settings, name) is None}
+    changes |= {"policies": {name: [*own] for name, own in roster.policies.items()}, "teams": [*map(list, teams)]}
+    return settings.model_copy(update=changes)
+
+
+def agent_defaults(config: Config, facts: Facts) -> Defaults:
+    if not facts.has_agents:
+        return {}
+    defaults: Defaults = {
+        "agents": {"snapshot_steps": max(_FEWEST_SNAPSHOT_STEPS, facts.budget_steps // _SNAPSHOTS)},
+        "evaluation": {},
+    }
+    if config.agents.critic_state:
+        defaults["model"] = {"separate_value": True}
+    if len(config.agents.teams or ()) > 1:
+        has_fixed_start = not facts.has_hidden_information and (facts.episode_steps or 0) > 2 * _OPENING_MOVES
+        games = within(10, _EVALUATION_STEPS / (facts.episode_steps or _EVALUATION_STEPS), 100)
+        defaults["evaluation"] = {"episodes": games, "opening_moves": _OPENING_MOVES * has_fixed_start}
+    if facts.is_competitive:
+        defaults["evaluation"]["every_steps"] = max(10_000, facts.steps // _EVALUATIONS)
+    return defaults
+
+
+def agent_notices(config: Config, roster: Roster, findings: GameFindings | None) -> list[str]:
+    def listed(agents: tuple[str, ...]) -> str:
+        return ", ".join(agents[:_SHOWN_AGENTS]) + ", …" * (len(agents) > _SHOWN_AGENTS)
+
+    notices = [f"The policy {name!r} plays {listed(agents)}" for name, agents in roster.policies.items()]
+    if len(roster.teams) == 1:
+        teams = "The agents are one team, whose score is the mean of theirs"
+    else:
+        teams = f"The teams are {' against '.join(f'[{listed(team)}]' for team in roster.teams[:_SHOWN_AGENTS])}"
+        teams += ", with self-play" * bool(config.agents.self_play)
+    if findings is not None and not findings.has_seen_rewards:
+        teams += ". That is a guess, since random play earned no reward; agents.teams sets others"
+    if roster.is_competitive and config.agents.hidden_information and not config.evaluation.sample:
+        notices.append("The game has chance, secrets or simultaneous moves, so a greedy policy may be easy to exploit")
+    return [*notices, teams]

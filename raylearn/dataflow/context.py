@@ -1,0 +1,35 @@
+"""What a dataflow is given by its run."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from raylearn.core.calls import Placement
+from raylearn.core.interfaces import Report, State
+from raylearn.dataflow.actor_group import ActorGroup
+from raylearn.dataflow.opponent_pool import OpponentPool
+from raylearn.learning.demonstrations import Demonstrations
+from raylearn.learning.learner import InitialState
+
+
+@dataclass(frozen=True)
+class FlowContext:
+    """The run that a dataflow works in."""
+
+    actor_group: ActorGroup
+    placements: dict[str, Placement]
+    seed: int
+    step_limit: float
+    time_share: Callable[[], float]
+    """How much of a budget of time is spent."""
+    record: Callable[[Report], None]
+    saved: State | None
+    """The checkpoint that the run resumes from."""
+    replay_snapshot: Callable[[int], Iterator[State]]
+    """A shard's snapshot: its header, then its pieces. Empty without one."""
+    starts: Sequence[InitialState] = ()
+    """What each policy of a new run begins with, in place of random weights."""
+    demonstrations: Demonstrations | None = None
+    """The demonstrations, if the learner keeps them for its minibatches."""
+    policies: Sequence[str] = ("",)
+    """The names of the policies. If there is only one, its name is empty."""
+    pool: OpponentPool | None = None

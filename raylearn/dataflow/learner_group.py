@@ -1,0 +1,147 @@
+"""The learner of one policy: its replicas, its newest weights, and its recovery from a failure."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from raylearn.core.calls import AnyActor, Payload, PayloadLostError, Placement
+from raylearn.core.interfaces import Clock, NormalizerStats, State, Weights
+from raylearn.core.logging import log
+from raylearn.dataflow.context import FlowContext
+from raylearn.dataflow.managed_actor import ManagedActor
+from raylearn.learning.learner import Learner, LearnerSnapshot, UpdateResult, learner_states, with_weights
+
+FETCH_SECONDS = 2.0
+Block = TypeVar("Block")
+
+
+def actor_name(role: str, policy: str, index: int, count: int) -> str:
+    return "-".join(filter(None, [role, policy, str(index) if count > 1 else ""]))
+
+
+class LearnerGroup(Generic[Block]):
+    def __init__(
+        self,
+        context: FlowContext,
+        policy: int,
+        build: Callable[[int], Learner[Block]],
+        replicas: int,
+        place: Callable[[], Placement],
+    ) -> None:
+        self._context, self._actor_group, self.name = context, context.actor_group, context.policies[policy]
+        self._start = context.starts[policy] if context.starts else None
+        self.updates = self.samples = 0
+        """`samples` counts from this process's start."""
+        self.weights: Payload[Weights] | None = None
+        """The newest; None while the learner is being replaced."""
+        self.path = ""
+        self.held_state: State | None = learner_states(context.saved)[policy] if context.saved else None
+        """The newest state that was captured."""
+        self._last_weights: Payload[Weights] | None = None
+        self._samples_reported = 0
+        """The samples that the present learner has reported."""
+        self._built: set[str] = set()
+        self._replicas = replicas
+        self.members: list[ManagedActor[Learner[Block]]] = []
+        for rank in range(replicas):
+            name, constructor = actor_name("learner", self.name, rank, replicas), partial(_constructor, build, rank)
+            member = ManagedActor("learner", name, constructor, place, self._on_built, self._on_lost, self.members)
+            self.members.append(self._actor_group.start(member))
+
+    @property
+    def first(self) -> ManagedActor[Learner[Block]]:
+        return self.members[0]
+
+    def learn(
+        self,
+        blocks: list[Payload[Block]],
+        stats: list[Payload[NormalizerStats]],
+        clock: Clock,
+        then: Callable[[UpdateResult], None] = lambda result: None,
+        otherwise: Callable[[], None] = lambda: None,
+    ) -> None:
+        def learned(result: UpdateResult) -> None:
+            self._learned(result)
+            then(result)
+
+        self._actor_group.call(self.first, Learner.learn, blocks, stats, clock, then=learned, otherwise=otherwise)
+        for other in self.members[1:]:
+            self._actor_group.call(other, Learner.learn, blocks, stats, clock)
+
+    def capture(self, then: Callable[[State, int], None], otherwise: Callable[[], None]) -> None:
+        """`then` gets the learner's state, and the samples in it that had not been reported by now."""
+        reported = self._samples_reported
+
+        def answered(captured: LearnerSnapshot) -> None:
+            if np.isfinite(captured.state["weights"]["parameters"]).all():
+                self.held_state = captured.state
+            then(captured.state, captured.samples - reported)
+
+        self._actor_group.call(self.first, Learner.capture, then=answered, otherwise=otherwise, ordered=False)
+
+    def newest_state(self) -> State:
+        """The state that was captured last, with any newer weights that can still be fetched."""
+        state = self.held_state
+        assert state is not None
+        if self._last_weights is not None and self.updates > state["weights"]["version"]:
+            with suppress(PayloadLostError):
+                weights = self._actor_group.runtime.fetch(self._last_weights, FETCH_SECONDS)
+                if np.isfinite(weights["parameters"]).all():
+                    return with_weights(state, weights)
+        return state
+
+    def refresh_weights(self) -> None:
+        self.weights = self._actor_group.ask(self.first, Learner.weights).weights
+
+    def _on_built(self, member: ManagedActor[Learner[Block]]) -> None:
+        self._built.add(member.name)
+        if len(self._built) == self._replicas:
+            self._restore()
+
+    def _on_lost(self, member: ManagedActor[Learner[Block]]) -> None:
+        self._built.discard(member.name)
+        self.weights = None
+
+    def _restore(self) -> None:
+        actor_group, (first, *others) = self._actor_group, self.members
+        if others:
+            actors: list[ManagedActor[Any]] = self.members
+            first_host, *other_hosts = (actor_group.ask(actor, AnyActor.host_address) for actor in actors)
+            port = actor_group.ask(first, Learner.open_group, first_host)
+            for learner, host in zip(others, other_hosts):
+                actor_group.call(learner, Learner.join_group, host, first_host, port, ordered=False)
+            actor_group.ask(first, Learner.join_group, first_host, first_host, port)
+        for learner in self.members:
+            if self._context.demonstrations is not None:
+                actor_group.ask(learner, Learner.keep, self._context.demonstrations)
+            if self.held_state is None and self._start is not None:
+                actor_group.ask(learner, Learner.begin_with, self._start)
+        if self.held_state is None:
+            self.held_state = actor_group.ask(first, Learner.state_dict)
+        else:
+            state = self.newest_state()
+            for learner in self.members:
+                actor_group.ask(learner, Learner.load_state_dict, state)
+        self.path = actor_group.ask(first, Learner.path)
+        restored = actor_group.ask(first, Learner.weights)
+        if restored.report.version < self.updates:
+            log.warning("The learner goes back from update %d to %d", self.updates, restored.report.version)
+        self._samples_reported = 0
+        self._learned(restored)
+        for learner in self.members:
+            learner.ready = True
+
+    def _learned(self, learned: UpdateResult) -> None:
+        self.weights = self._last_weights = learned.weights
+        self.updates = learned.report.version
+        self.samples += learned.report.samples
+        self._samples_reported += learned.report.samples
+        learned.report.policy = self.name
+        self._context.record(learned.report)
+
+
+def _constructor(build: Callable[[int], Learner[Block]], rank: int, incarnation: int) -> Callable[[], Learner[Block]]:
+    return partial(build, rank)

@@ -1,0 +1,1 @@
+"""Envs with several agents, in either of PettingZoo's interfaces."""

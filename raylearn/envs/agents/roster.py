@@ -1,0 +1,153 @@
+"""Who plays each agent, and which agents play together."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from raylearn.core import plugins
+from raylearn.core.errors import SettingError, suggest
+from raylearn.core.spaces import HasSpaces, different_space
+from raylearn.envs.agents.scripted import ScriptedPlayer
+from raylearn.envs.agents.settings import AgentSettings
+
+Agents = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Roster:
+    agents: Agents
+    """The names of the env's `possible_agents`, in their order."""
+    is_turn_based: bool
+    policies: dict[str, Agents] = field(default_factory=dict)
+    fixed: dict[str, str] = field(default_factory=dict)
+    """For each agent that does not learn, the name of its scripted player."""
+    scripted: dict[str, ScriptedPlayer] = field(default_factory=dict)
+    """Those players, and the opponents of evaluations, by their names."""
+    teams: tuple[Agents, ...] = ()
+    state_size: int = 0
+    """The entries of the env's `state()`, if a critic reads it."""
+
+    @cached_property
+    def policy_numbers(self) -> list[int]:
+        """For each agent, the place of its policy in `policies`, or -1."""
+        numbers = {agent: number for number, agents in enumerate(self.policies.values()) for agent in agents}
+        return [numbers.get(agent, -1) for agent in self.agents]
+
+    @cached_property
+    def learning_teams(self) -> list[Agents]:
+        return [team for team in self.teams if not self.fixed.keys() >= set(team)]
+
+    @property
+    def is_competitive(self) -> bool:
+        """Whether agents that learn play against each other."""
+        return len(self.learning_teams) > 1
+
+    def outcome(self, team: Agents, scores: Sequence[float]) -> float:
+        """1 if the team's mean score is above each other team's, 0 if it is below one, and else a half."""
+        means = {each: sum(scores[self.agents.index(agent)] for agent in each) / len(each) for each in self.teams}
+        own, best_other = means.pop(team), max(means.values())
+        return 0.5 if own == best_other else float(own > best_other)
+
+
+def make_roster(settings: AgentSettings, spaces: Mapping[str, HasSpaces], is_turn_based: bool) -> Roster:
+    """Without `agents.teams`, all agents are one team."""
+    agents = tuple(spaces)
+    fixed: dict[str, str] = {}
+    for pattern, player in settings.fixed.items():
+        for agent in matching([pattern], agents, "agents.fixed"):
+            if fixed.setdefault(agent, plugins.name_of(player)) != plugins.name_of(player):
+                raise SettingError("agents.fixed", f"gives {agent} two players")
+    if len(fixed) == len(agents):
+        raise SettingError("agents.fixed", "names every agent, so none would learn")
+    policies = _named_policies(settings, spaces, fixed)
+    taken = {*fixed, *(agent for own in policies.values() for agent in own)}
+    for group in by_spaces({agent: spaces[agent] for agent in agents if agent not in taken}):
+        policies[_name_for(group, policies)] = group
+    # A config file may list them in another order than a checkpoint does.
+    policies = dict(sorted(policies.items(), key=lambda policy: agents.index(policy[1][0])))
+    return Roster(agents, is_turn_based, policies, fixed, teams=_teams(settings, agents))
+
+
+def for_other_agents(settings: AgentSettings, trained: Roster, spaces: Mapping[str, HasSpaces]) -> AgentSettings:
+    """The settings of a run for an env that may have more or fewer agents. A new agent joins the policy and the team
+    of the last known agent that has its spaces."""
+    known = [agent for agent in spaces if agent in trained.agents and agent not in trained.fixed]
+    like = {agent: agent for agent in spaces if agent in trained.agents}
+    for agent in (agent for agent in spaces if agent not in like):
+        if not (equals := [other for other in known if not different_space(spaces[agent], spaces[other])]):
+            raise SettingError("env", f"has the agent {agent}, and no agent of the run's policies has its spaces")
+        like[agent] = equals[-1]
+
+    def members(group: Agents) -> list[str]:
+        return [agent for agent in spaces if like[agent] in group]
+
+    if absent := [name for name, own in trained.policies.items() if not members(own)]:
+        raise SettingError("env", f"has none of the agents of the policy {absent[0]!r}")
+    changes = {
+        "policies": {name: members(own) for name, own in trained.policies.items()},
+        "fixed": {pattern: player for pattern, player in settings.fixed.items() if _matches([pattern], tuple(spaces))},
+        "teams": [members(team) for team in trained.teams if members(team)],
+    }
+    return settings.model_copy(update=changes)
+
+
+def matching(patterns: Sequence[str], agents: Agents, key: str) -> Agents:
+    for pattern in patterns:
+        if not _matches([pattern], agents):
+            hint = suggest(pattern, agents) or f"; the agents are {', '.join(agents):.200}"
+            raise SettingError(key, f"{pattern!r} matches no agent{hint}")
+    return _matches(patterns, agents)
+
+
+def by_spaces(spaces: Mapping[str, HasSpaces]) -> list[Agents]:
+    groups: list[list[str]] = []
+    for agent, own in spaces.items():
+        if group := next((group for group in groups if not different_space(own, spaces[group[0]])), None):
+            group.append(agent)
+        else:
+            groups.append([agent])
+    return [tuple(group) for group in groups]
+
+
+def _matches(patterns: Sequence[str], agents: Agents) -> Agents:
+    """An agent's own name is never taken for a pattern."""
+    wild = [pattern for pattern in patterns if pattern not in agents]
+    return tuple(agent for agent in agents if agent in patterns or any(fnmatchcase(agent, each) for each in wild))
+
+
+def _named_policies(
+    settings: AgentSettings, spaces: Mapping[str, HasSpaces], fixed: Mapping[str, str]
+) -> dict[str, Agents]:
+    policies, owners = {}, dict.fromkeys(fixed, "a player of agents.fixed")
+    for name, patterns in settings.policies.items():
+        key = f"agents.policies.{name}"
+        policies[name] = first, *_ = matching(patterns, tuple(spaces), key)
+        for agent in policies[name]:
+            if agent in owners:
+                raise SettingError(key, f"names {agent}, which has {owners[agent]} already")
+            owners[agent] = f"the policy {name!r}"
+            if mismatch := different_space(spaces[agent], spaces[first]):
+                role, own, other = mismatch
+                cause = f"{agent} has the {role} space {own}, but {first} has {other}; give them separate policies"
+                raise SettingError(key, cause)
+    return policies
+
+
+def _name_for(agents: Agents, taken: Mapping[str, Agents]) -> str:
+    """What their names have in common, as `robot` for `robot_0` and `robot_1`."""
+    stems = {re.sub(r"\W", "_", agent).rstrip("_0123456789")[:30] for agent in agents}
+    stem = stems.pop() if len(stems) == 1 else ""
+    names = (f"{stem or 'policy'}_{number}".removesuffix("_1") for number in range(1, len(taken) + 2))
+    return next(name for name in names if name not in taken)
+
+
+def _teams(settings: AgentSettings, agents: Agents) -> tuple[Agents, ...]:
+    if settings.teams is None:
+        return (agents,)
+    teams = tuple(matching(patterns, agents, "agents.teams") for patterns in settings.teams)
+    for agent in agents:
+        if (count := sum(agent in team for team in teams)) != 1:
+            raise SettingError("agents.teams", f"should name each agent once, but names {agent} {count} times")
+    return teams

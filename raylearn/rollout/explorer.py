@@ -1,0 +1,104 @@
+"""One policy in a worker: it acts with the learner's weights and an exploration strategy, and measures what it saw."""
+
+import numpy as np
+
+from raylearn.core import nest
+from raylearn.core.errors import DivergenceError
+from raylearn.core.experience import Experience
+from raylearn.core.interfaces import NormalizerStats, Report, RewardSizes, State, Weights
+from raylearn.core.observations import Observations
+from raylearn.core.returns import PLAIN, RewardScale, ValueScale, no_returns, reward_limit, two_largest
+from raylearn.core.scales import Standardizer
+from raylearn.envs.batch import BatchEnv
+from raylearn.exploration.distributions import from_outputs
+from raylearn.models.network import ActingNetwork, make_network
+from raylearn.rollout.meter import ExperienceMeter
+from raylearn.rollout.recorder import Choice, Recorder, Situation
+from raylearn.rollout.task import Task
+
+
+class Explorer:
+    def __init__(self, task: Task, envs: BatchEnv, index: int, stream: int) -> None:
+        self.task, self.slots = task, task.slots
+        self.network = make_network(task.model)
+        self.exploration = task.make_exploration(index, stream)
+        self.exploration._layer_noise(self.network.last_layers)
+        self._perturbed: ActingNetwork | None = None
+        counts_lives = task.env.is_atari and task.env.settings.atari.terminal_on_life_loss
+        self.recorder = Recorder(envs, task.env.name, task.model, self, counts_lives)
+        self._meter, self._rewards = ExperienceMeter(task), RewardSizes()
+        self._version, self._learners_returns = 0, no_returns()
+        self._standardizer: Standardizer | None = None
+        self._value_scale: ValueScale | None = None
+        self.on_episode_start(np.arange(self.slots))
+
+    def load(self, weights: Weights) -> None:
+        self.network.load(weights)
+        self.exploration.load_shared_state(weights["shared"]["exploration"])
+        self._version, self._value_scale = weights["version"], weights["value_scale"]
+        self._standardizer, self._learners_returns = weights["standardizer"], weights["shared"]["scales"]["returns"]
+        parameters = self.exploration.perturb(weights["parameters"])
+        if parameters is None:
+            self._perturbed = None
+        else:
+            self._perturbed = self._perturbed or make_network(self.task.model)
+            self._perturbed.load({**weights, "parameters": parameters})
+
+    def take_experience(self, timestep: int) -> Experience | None:
+        """As `Recorder.finish`, with the rewards that are learned from."""
+        if (experience := self.recorder.finish(timestep, self._version)) is None:
+            return None
+        experience.rewards = self.task.env.settings.learned_rewards(experience.rewards)
+        experience = self.exploration.process_rollout(experience, timestep)
+        self._meter.add(experience, self._largest_reward_sizes())
+        self._rewards.add(experience.rewards, experience.ended & ~experience.terminated)
+        return experience
+
+    def forward(self, observations: Observations, states: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+        return self.network.forward(observations, states)
+
+    def choose(self, situation: Situation, timestep: int) -> Choice:
+        model, ops, (slots, observations, mask, states, outputs) = self.task.model, self.exploration.ops, situation
+        if self._perturbed:
+            outputs, _ = self._perturbed.forward(observations, states)
+        logits = model.head.for_strategies(model.actions, outputs, mask, (self._value_scale or PLAIN)["unit"])
+        legal = None if mask is None else ops.constant(mask)
+        distribution = from_outputs(model.actions.model_space, ops.constant(logits), legal, self.exploration.framework)
+        if len(slots) < self.slots:
+            distribution.env_ids = slots
+        actions, log_probs = self.exploration.get_exploration_action(
+            action_distribution=distribution, timestep=timestep
+        )
+        actions = nest.map_leaves(ops.to_numpy, actions)
+        if model.actions.reals and not np.isfinite(outputs).all():
+            raise DivergenceError("the model's outputs turned NaN or infinite; try a lower learner.lr")
+        return Choice(actions, model.actions.to_env(actions), ops.to_numpy(log_probs), outputs)
+
+    def on_episode_start(self, slots: np.ndarray) -> None:
+        self.exploration.on_episode_start(slots)
+
+    def reward_scale(self) -> RewardScale:
+        """The learner's scale. Until it has one, this is the scale of the returns that it is about to hear of."""
+        scale = self._value_scale or self.task.model.head.value_scale(self._meter.returns)
+        return RewardScale(scale, reward_limit(self._largest_reward_sizes()))
+
+    def take_report(self, timestep: int) -> tuple[Report, NormalizerStats]:
+        """Returns all that has happened since the last report."""
+        report = self.recorder.take_report()
+        report.version, report.rewards, self._rewards = self._version, self._rewards, RewardSizes()
+        report.metrics = dict(self.exploration.metrics(timestep))
+        stats = self._meter.take(self._standardizer)
+        stats = stats._replace(exploration=self.exploration.contribution(), episodes=len(report.scores))
+        parts = (stats.observations, stats.returns, stats.exploration)
+        report.has_stats = stats.has_telling_mask or any(part is not None for part in parts)
+        return report, stats
+
+    def state_dict(self) -> State:
+        return self.exploration.state_dict()
+
+    def load_state_dict(self, state: State) -> None:
+        self.exploration.load_state_dict(state)
+        self.on_episode_start(np.arange(self.slots))  # envs are not saved, so their episodes are new
+
+    def _largest_reward_sizes(self) -> list[float]:
+        return two_largest([*self._learners_returns["largest_sizes"], *self._meter.returns["largest_sizes"]])
