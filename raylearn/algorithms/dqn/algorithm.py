@@ -80,6 +80,10 @@ class DQN(Algorithm[DQNSettings]):
             # Until Q means something, its best action is one arbitrary action, and a sparse reward is never found.
             epsilon = {"start": 1.0, "end": 0.4, "steps": within(1, facts.steps / 5, max(50_000, 200 * total))}
             sized["exploration"] = {"epsilon": epsilon, "from_first_reward": True}
+            if facts.is_competitive:  # nearly greedy players would repeat a few games, and meet no other opening
+                sized["exploration"]["alpha"] = 1
+        if facts.has_agents:  # a longer return would take in more of the other agents' exploring moves
+            sized["dqn"]["n_step"] = 1
         return layered(common_defaults(facts), own, sized, replay_for_many_envs(facts, total, workers) if total else {})
 
     def implied_defaults(self, settings: DQNSettings) -> dict[str, Defaults]:

@@ -12,7 +12,9 @@ from raylearn.models.heads import ActorCriticHead
 
 _KERNEL = KernelReference("raylearn.algorithms.ppo.kernel:PPOKernel", checksum=969574462)
 _ENVS = 16
+_ENVS_OF_GAMES = 64  # their steps are cheap beside acting, in which past versions take part
 _FEW_WORKERS = 32
+_FEATURES_OF_SMALL_BOARD = 64
 _ROUND_STEPS = 2048
 _SHORTEST_ROUND_STEPS = 128
 _ROUNDS = 25  # at least, since each may move the policy only a little
@@ -40,19 +42,21 @@ class PPO(Algorithm[PPOSettings]):
 
     def defaults(self, settings: PPOSettings, facts: Facts) -> Defaults:
         workers = worker_count(facts, min(8, facts.cores))
+        usual_envs = _ENVS_OF_GAMES if facts.is_competitive else _ENVS
         envs = (
             facts.envs_per_worker
             if facts.is_batched and facts.envs_per_worker
-            else envs_per_worker(facts, workers, _ENVS, at_least=2)
+            else envs_per_worker(facts, workers, usual_envs, at_least=2)
         )
-        round_steps = within(_SHORTEST_ROUND_STEPS, facts.steps / _ROUNDS, _ROUND_STEPS)
+        longest_round_steps = _ROUND_STEPS // 2 if facts.has_agents and not facts.is_competitive else _ROUND_STEPS
+        round_steps = within(_SHORTEST_ROUND_STEPS, facts.steps / _ROUNDS, longest_round_steps)
         defaults: Defaults = {
             "rollout": {"workers": workers, "envs_per_worker": envs},
             "model": {},
             "learner": {"optimizer_epsilon": 1e-5, "batch_size": within(32, round_steps / 4, 128)},
             "ppo": {
                 "entropy_weight": 0.0 if facts.has_continuous_actions else 0.01,
-                "rollout_steps": within(8, round_steps / min(_ENVS, workers * envs), 128),
+                "rollout_steps": within(8, round_steps / min(usual_envs, workers * envs), 128),
             },
         }
         if facts.most_envs and facts.most_envs < _ENVS:  # the few envs play several trajectories for a round
@@ -62,6 +66,8 @@ class PPO(Algorithm[PPOSettings]):
             defaults["ppo"] |= {"epochs": 4}
         else:
             defaults["model"] |= {"activation": "tanh", "separate_value": not facts.is_recurrent}
+        if facts.has_agents:
+            defaults = layered(defaults, _for_agents(facts, round_steps))
         if facts.is_recurrent:  # minibatches are whole trajectories, so those are shorter, in a round of the same size
             defaults["rollout"] |= {"block_steps": max(1, round_steps // workers)}
             defaults["learner"] |= {"batch_size": within(32, round_steps / 4, 256)}
@@ -80,3 +86,21 @@ class PPO(Algorithm[PPOSettings]):
     def implied_defaults(self, settings: PPOSettings) -> dict[str, Defaults]:
         """A round that was played ahead may be over `max_kl` before its first update."""
         return {} if settings.max_kl is None else {"ppo.max_kl": {"ppo": {"max_lag": 0}}}
+
+
+def _for_agents(facts: Facts, round_steps: int) -> Defaults:
+    """The other agents' choices are noise in an agent's returns, and their policies move too."""
+    learner: dict[str, object] = {"batch_size": within(32, round_steps / 4, 256)}
+    learner |= {} if facts.has_images else {"lr": 2e-3}
+    if not facts.is_competitive:
+        return {"learner": learner, "ppo": {"gae_lambda": 0.7, "epochs": 6}}
+    # Much entropy keeps every line of play in practice, and makes mixed strategies settle (Rudolph et al. 2025).
+    start, end = (0.01, 0.001) if facts.has_continuous_actions else (0.2, 0.1 if facts.has_hidden_information else 0.05)
+    ppo = {"entropy_weight": {"start": start, "end": end, "steps": facts.budget_steps}, "epochs": 3}
+    if facts.has_images:
+        return {"learner": learner, "ppo": ppo}
+    if facts.has_hidden_information:  # momentum and noisy steps make the players circle around an equilibrium
+        steady = {"optimizer": "rmsprop", "lr": 3e-3, "batch_size": within(32, round_steps / 4, 512)}
+        return {"learner": steady, "ppo": ppo | {"epochs": 1}}
+    width = 128 if facts.feature_width <= _FEATURES_OF_SMALL_BOARD else 256
+    return {"learner": learner, "ppo": ppo, "model": {"activation": "relu", "hidden": [width, width]}}
