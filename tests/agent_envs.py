@@ -262,3 +262,27 @@ class Spite(EpsilonGreedy):
 
     def process_rollout(self, rollout, timestep):
         return replace(rollout, rewards=-rollout.rewards)
+
+
+class Sides(Copying):
+    """Each red robot wins what each blue one loses."""
+
+    def __init__(self, each=2):
+        super().__init__()
+        self.possible_agents = [f"{side}_{number}" for side in ("red", "blue") for number in range(each)]
+
+    def paid(self, actions):
+        return {agent: (2 * self.cue - 1) * (1 if "red" in agent else -1) for agent in self.possible_agents}
+
+
+class WinOrNothing(Nim):
+    def move(self, mover, action):
+        return {agent: max(0, reward) for agent, reward in super().move(mover, action).items()}
+
+
+class Stillborn:
+    def __init__(self):
+        raise RuntimeError("no book of openings")
+
+    def __call__(self, observation, info):
+        return 0

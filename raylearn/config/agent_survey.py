@@ -15,12 +15,13 @@ from raylearn.config.seating import (
     with_findings,
 )
 from raylearn.envs.agents.roster import Roster, for_other_agents
+from raylearn.envs.agents.settings import AgentSettings
 from raylearn.envs.batch import BatchEnv
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.probe import EnvDescription
 from raylearn.envs.settings import SLOW_STEP_SECONDS
 from raylearn.envs.trial import TrialResult
-from raylearn.models.spec import ModelSpec
+from raylearn.models.spec import ModelSettings, ModelSpec
 
 # Steps of whole games in the trial, unless they are costly.
 _FEWEST_CALLS = 1500
@@ -54,8 +55,12 @@ class AgentSurvey:
         return self.descriptions(env, description)
 
     def try_games(
-        self, open_envs: Callable[[], BatchEnv], specs: Sequence[ModelSpec], affordable_calls: Callable[[float], int]
+        self,
+        open_envs: Callable[[], BatchEnv],
+        specs: Sequence[ModelSpec],
+        affordable_calls: Callable[[float], int],
     ) -> TrialResult:
+        """`specs` are those of the policies."""
         settings = self.settings
         is_known = None not in (settings.teams, settings.hidden_information, self._written.env.episode_steps)
 
@@ -64,7 +69,14 @@ class AgentSurvey:
             affordable = 0 if is_known else max(affordable_calls(step_seconds), _FEWEST_CALLS * is_cheap)
             return min(affordable, _MOST_CALLS)
 
-        findings = try_games(open_envs, specs, calls, self._written.start_seconds)
+        start_seconds, is_in_two_parts = self._written.start_seconds, bool(settings.fixed) and not is_known
+        findings = try_games(
+            open_envs, specs, lambda seconds: calls(seconds) // (4 if is_in_two_parts else 1), start_seconds
+        )
+        if is_in_two_parts:  # against a strong player all games end alike, which says nothing about the teams
+            at_random = try_games(open_envs, self._seat_all_at_random(specs), calls, start_seconds)
+            findings.trial.step_calls += at_random.trial.step_calls
+            findings = at_random._replace(trial=findings.trial)
         self.findings = findings if settings.teams is None else None
         self.settings = with_findings(settings, self.roster, findings)
         self.roster = self._seat()
@@ -82,6 +94,17 @@ class AgentSurvey:
             is_competitive=roster.is_competitive,
             has_hidden_information=bool(self.settings.hidden_information),
         )
+
+    def _seat_all_at_random(self, specs: Sequence[ModelSpec]) -> list[ModelSpec]:
+        """Gives the fixed agents policies of their own. Returns the specs of all policies."""
+        env, description = self._training
+        policies = {name: [*agents] for name, agents in self.roster.policies.items()}
+        env.roster = seated(AgentSettings(policies=policies), description, {})
+        own = dict(zip(policies, specs))
+        return [
+            own.get(name) or ModelSpec(ModelSettings(), view.observation_space, view.action_space, specs[0].head)
+            for name, view in zip(env.roster.policies, self.descriptions(env, description))
+        ]
 
     def _seat(self) -> Roster:
         (env, description), (evaluation_env, evaluation_description) = self._training, self._evaluation

@@ -48,17 +48,25 @@ class _Move(NamedTuple):
 
 
 class _NotingSelector(RandomSelector):
-    """Notes each game's moves, by the game's seed."""
+    """Notes each game's moves. The first two games get the same random choices, so that some moves recur."""
 
-    def __init__(self, spec: ModelSpec, games: dict[int, list[_Move]]) -> None:
+    def __init__(self, spec: ModelSpec, games: dict[int, list[_Move]], agents: int) -> None:
         super().__init__(spec)
-        self._games = games
+        self._games, self._agents = games, agents
+        self._next_game = 0
+
+    def begin(self, seeds: list[int]) -> None:
+        self._numbers = [self._next_game + slot // self._agents for slot in range(len(seeds))]
+        self._next_game = self._numbers[-1] + 1
+        super().begin(
+            [seed if game > 1 else slot % self._agents for slot, (game, seed) in enumerate(zip(self._numbers, seeds))]
+        )
 
     def select(self, envs: BatchEnv, observations: Observations, slots: np.ndarray) -> nest.Nest:
-        actions, agents = super().select(envs, observations, slots), envs.slots // envs.copies
+        actions = super().select(envs, observations, slots)
         for row, slot in enumerate(slots.tolist()):
-            move = _Move(bytes([slot % agents % 256]) + _as_bytes(observations, row), _as_bytes(actions, row))
-            self._games[self._seeds[slot - slot % agents]].append(move)
+            move = _Move((slot % self._agents).to_bytes(2) + _as_bytes(observations, row), _as_bytes(actions, row))
+            self._games[self._numbers[slot]].append(move)
         return actions
 
 
@@ -70,7 +78,6 @@ def try_games(
 ) -> GameFindings:
     """`affordable_calls` leads from a step's seconds to the calls that may go into whole games."""
     moves: dict[int, list[_Move]] = defaultdict(list)
-    selectors = [_NotingSelector(spec, moves) for spec in specs]
     scores: list[list[float]] = []
     games: list[Episode] = []
 
@@ -90,6 +97,7 @@ def try_games(
             with closing(envs):
                 assert isinstance(envs.envs, AgentEnvs)
                 roster, metadata = envs.envs.roster, envs.envs.metadata
+                selectors = [_NotingSelector(spec, moves, len(roster.agents)) for spec in specs]
                 step_seconds = min(play(_FIRST_STEPS), default=0.0) / envs.envs.copies
                 calls = affordable_calls(step_seconds)
                 while envs.step_calls < calls and len(games) < _MOST_GAMES and not _keep_failing(games):

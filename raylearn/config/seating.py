@@ -1,5 +1,6 @@
 """From the `agents` section to an env's roster, and what a run says about that."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -41,6 +42,16 @@ def refuse_with_agents(config: Config) -> None:
     }
     for key in (key for key, is_used in unsupported.items() if is_used):
         raise SettingError(key, f"{'native ' * (key == 'rollout.vector')}does not work with several agents")
+    players: dict[str, object] = {}
+    for player in (*config.agents.fixed.values(), *config.evaluation.opponents):
+        if (
+            (first := players.setdefault(name := plugins.name_of(player), player)) != player
+            and callable(first)
+            and callable(player)
+        ):
+            raise SettingError(
+                "agents.fixed", f"two different players are both called {name}; make each a named function"
+            )
     if config.agents.critic_state and config.model.encoder:
         raise SettingError("agents.critic_state", "does not work with model.encoder, whose features the policy shares")
 
@@ -105,7 +116,7 @@ def agent_defaults(config: Config, facts: Facts) -> Defaults:
     if config.agents.critic_state:
         defaults["model"] = {"separate_value": True}
     if len(config.agents.teams or ()) > 1:
-        has_fixed_start = not facts.has_hidden_information and (facts.episode_steps or 0) > 2 * _OPENING_MOVES
+        has_fixed_start = not facts.has_hidden_information and (facts.episode_steps or math.inf) > 2 * _OPENING_MOVES
         games = within(10, _EVALUATION_STEPS / (facts.episode_steps or _EVALUATION_STEPS), 100)
         defaults["evaluation"] = {"episodes": games, "opening_moves": _OPENING_MOVES * has_fixed_start}
     if facts.is_competitive:

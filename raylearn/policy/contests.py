@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 
 from raylearn.config.agent_survey import in_order_of
 from raylearn.config.schema import Config
 from raylearn.config.seating import require_opponents, scripted_players, seated
 from raylearn.core import plugins
+from raylearn.core.errors import blaming
 from raylearn.core.interfaces import State
 from raylearn.envs.agents.roster import Roster, for_other_agents
 from raylearn.envs.agents.settings import RANDOM, located
@@ -90,6 +92,9 @@ class AgentContest:
         self._roster = factory.roster = in_order_of(trained, seated(settings, description, self._scripted))
         opponents = opponent_names(self._roster, self._opponents)
         require_opponents(self._roster, description, opponents, _KEY)
+        for rival, agents in product(self.rivals, self._roster.policies.values()):
+            with blaming(_KEY):
+                self._scripted[self._names[rival]].require_fit(agents[0], description.agents[agents[0]])
         self._matches = matches_against(self._roster, opponents)
         descriptions = [description.agents[own[0]] for own in self._roster.policies.values()]
         self._selectors = _selectors(self._checkpoint, descriptions, samples)

@@ -24,7 +24,7 @@ def as_json(scores: Scores) -> dict[str, Any]:
         report["policies"] = scores.policies
     for name, rival in scores.rivals.items():
         lead = {"lead": statistics.fmean(scores.leads(name)), "lead_confidence_interval": scores.lead_interval(name)}
-        report["against"][name] = _figures(rival) | lead
+        report["against"][redacted(name)] = _figures(rival) | lead
     return report
 
 
@@ -69,7 +69,7 @@ def in_words(scores: Scores) -> Iterator[str]:
     yield from _numbers(scores)
     yield from (f"policy {name}: mean {number(mean)}" for name, mean in scores.policies.items())
     for name, by_team in scores.opponents.items():
-        yield f"against {short_name(name)}: {_record_in_words(_joined(by_team))}"
+        yield f"against {short_name(name, scores.opponents)}: {_record_in_words(_joined(by_team))}"
         yield from (f"  as {team}: {_record_in_words(own)}" for team, own in by_team.items() if len(by_team) > 1)
     if scores.breaches is not None:
         yield f"limits broken: {'; '.join(scores.breaches)}" if scores.breaches else "limits kept"

@@ -91,7 +91,8 @@ def closing_words(summary: dict[str, Any], location: str, advice: Mapping[str, s
     if summary["best_score"] is not None and summary["updates"]:
         way = "sampling its actions" if summary["best_samples"] else "acting greedily"
         way += f", on only the first {steps:,} steps of episodes" if (steps := summary["best_part_steps"]) else ""
-        way += f", against {' and '.join(map(short_name, names))}" if (names := summary.get("opponents")) else ""
+        if names := summary.get("opponents"):
+            way += f", against {' and '.join(short_name(name, names) for name in names)}"
         way += ", within the limits" * summary.get("limits_kept", False)
         lines.append(f"Best evaluation: {number(summary['best_score'])}, at step {summary['best_steps']:,}, {way}.")
     if summary.get("lead_over_rule", -1) >= 0:

@@ -21,7 +21,7 @@ def game_metrics(roster: Roster, settings: EvaluationSettings, evaluation: Evalu
     matches, scores = matches_against(roster, opponents), counted_scores(games)
     for opponent in opponents if len(opponents) > 1 else ():
         against = [score for game, score in zip(games, scores) if matches[game.match].opponent == opponent]
-        row[f"evaluation_against/{plain_text(short_name(opponent))}"] = statistics.fmean(against)
+        row[f"evaluation_against/{plain_text(short_name(opponent, opponents))}"] = statistics.fmean(against)
     if evaluation.challenge is not None:
         row["evaluation_pool_score"] = statistics.fmean(counted_scores(evaluation.challenge.pool_games))
         row["evaluation_pool_win_rate"] = win_rate(evaluation.challenge.pool_games)

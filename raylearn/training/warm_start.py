@@ -60,10 +60,15 @@ class WarmStart:
         """The settings that the weights need, under those that the user gave."""
         spec, own = ModelSpec.from_json(self.checkpoint["model"]), self.config.get("algorithm")
         model = {name: getattr(spec.settings, name) for name in (*ModelSettings.marked(FIXED), "encoder")}
+        for other in (ModelSpec.from_json(own["model"]).settings for own in self.checkpoint["other_policies"]):
+            # Each policy has only the settings for the kinds of input that it has.
+            model = {name: value or getattr(other, name) for name, value in model.items()}
+            model["images"] = model["images"] and [*dict.fromkeys([*model["images"], *(other.images or ())])]
         model["encoder_kwargs"] = decode(self.checkpoint["model"]["settings"]["encoder_kwargs"])  # variables by name
         model = {name: value for name, value in model.items() if f"model.{name}" not in spec.head.unused_settings}
         env = {key: value for key, value in self.config.get("env", {}).items() if key in INHERITED_ENV_KEYS}
-        env["action_range"] = spec.action_range
+        has_several = bool(self.checkpoint["other_policies"])
+        env["action_range"] = self.config.get("env", {}).get("action_range") if has_several else spec.action_range
         values: State = {"model": model, "env": env, **({"algorithm": own} if own else {})}
         if spec.state_size:
             values["agents"] = {"critic_state": True}

@@ -48,7 +48,7 @@ def test_the_default_opponent_is_random_and_games_are_filmed(nim, tmp_path, caps
     assert [Image.open(tmp_path / f"game-{number}.gif").n_frames for number in range(1, 5)] == [n + 1 for n in lengths]
 
 
-def test_a_game_is_cut_off_and_an_opponent_that_cheats_is_named(nim, capsys):
+def test_a_game_is_cut_off_and_an_opponent_that_fails_is_named(nim, capsys):
     assert all(report(capsys, nim, "--max-episode-steps", "2")["capped"])
-    assert main(["evaluate", nim, "--against", "tests.agent_envs:always_two", "--episodes", "40"]) != 0
-    assert "which the mask forbids" in capsys.readouterr().err
+    assert main(["evaluate", nim, "--against", "tests.agent_envs:Stillborn"]) != 0
+    assert "no book of openings" in capsys.readouterr().err

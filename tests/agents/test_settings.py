@@ -5,6 +5,7 @@ import pytest
 
 import raylearn
 from raylearn.config.game_trial import teams_by_scores
+from raylearn.envs.agents.settings import short_name
 from tests.agent_envs import agents
 from tests.helpers import ROOT, tried
 
@@ -41,6 +42,27 @@ def test_teams_follow_from_the_scores(seed):
     assert teams_by_scores(names, np.tile([1, 1, -1, -1], (3, 1))) == [("a", "b"), ("c", "d")]
 
 
+def test_teams_are_found_though_a_fixed_player_wins_every_game():
+    settings = tried(agents("WinOrNothing"), "agents.fixed={first: tests.agent_envs:perfect_nim}").config.agents
+    assert (settings.teams, settings.hidden_information) == ([["first"], ["second"]], False)
+
+
+@pytest.mark.parametrize("overrides", [[], ["agents.fixed={blue_*: random}"], ["agents.policies={a: red_*}"]])
+def test_further_agents_join_those_of_their_name(overrides):
+    roster = tried(agents("Sides"), "evaluation.env.kwargs.each=3", *overrides).evaluation_tasks[0].env.roster
+    assert roster.teams == (("red_0", "red_1", "red_2"), ("blue_0", "blue_1", "blue_2"))
+    assert roster.policy_numbers[2::3] == roster.policy_numbers[::3]
+
+
+def test_players_are_told_apart_by_their_names(train):
+    fixed = {"blue_0": lambda *_: 0, "blue_1": lambda *_: 1}
+    with pytest.raises(raylearn.InputError, match="two different players are both called"):
+        train(agents("Sides"), agents={"fixed": fixed})
+    names = ["/a/rules.py:flee", "/b/rules.py:flee", "s3://me:secret@bucket/run?key=secret"]
+    assert [short_name(name, names) for name in names[:2]] == ["a/rules.py/flee", "b/rules.py/flee"]
+    assert "secret" not in short_name(names[2])
+
+
 def test_what_the_user_states_wins_over_the_trial():
     assert not tried(agents("Nim"), "agents.self_play=false").plan.task.pool_share
     assert tried(agents("Signal"), "agents.self_play=true").config.agents.teams == [["scout"], ["driver"]]
@@ -63,6 +85,7 @@ def test_what_the_user_states_wins_over_the_trial():
         (agents("Nim"), "agents.fixed={first: tests.agent_envs:always_two}", "which the mask forbids"),
         (agents("Nim"), "agents.fixed={first: tests.agent_envs:copy_the_cue}", "copy_the_cue failed as first"),
         (agents("Nim"), "agents={fixed: {first: random}, self_play: true}", "needs at least two teams that learn"),
+        (agents("Nim"), "agents.fixed={first: tests.agent_envs:Stillborn}", "could not begin to play first"),
         (agents("Nim"), "agents.teams=[first]", "names second 0 times"),
         (agents("Nim"), "agents.critic_state=true", r"needs the state\(\) of"),
         (agents("Nim"), "env.wrappers=[FlattenObservation]", "needs wrappers for PettingZoo"),

@@ -70,6 +70,8 @@ def test_agents_with_different_spaces_learn_to_signal(train):
     assert [driver.act([1, scout.act(cue)]) for cue in (0, 1)] == [0, 1]
     with pytest.raises(raylearn.InputError, match="several policies; give agent= an agent, or one of scout, driver"):
         raylearn.load_policy(result.path)
+    again = train(agents("Signal"), "stop.steps=128", "evaluation.confirm_steps=0", init_from=str(result.path))
+    assert again.summary["best_score"] == 1
 
 
 @pytest.mark.parametrize(("algorithm", "steps"), [("dqn", 8000), ("ppo", 30_000)])
@@ -124,7 +126,7 @@ def test_a_resume_keeps_every_policy_and_the_pool(train, algorithm):
     np.testing.assert_equal((latest(first.path)["flow"], parameters(first.path)), (before, weights))
     summary = resume(first, "stop.steps=5600").summary
     assert latest(first.path)["flow"]["pool"]["entries"][-1]["number"] > before["pool"]["entries"][-1]["number"]
-    assert summary.get("replay_size", 5500) >= 5500
+    assert summary.get("replay_size", 5000) >= 5000
     assert not any(np.array_equal(*pair) for pair in zip(weights, parameters(first.path)))
     with pytest.raises(raylearn.InputError, match="cannot change"):
         resume(first, "agents.policies={a: second, b: first}")

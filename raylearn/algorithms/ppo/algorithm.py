@@ -99,8 +99,8 @@ def _for_agents(facts: Facts, round_steps: int) -> Defaults:
     ppo = {"entropy_weight": {"start": start, "end": end, "steps": facts.budget_steps}, "epochs": 3}
     if facts.has_images:
         return {"learner": learner, "ppo": ppo}
-    if facts.has_hidden_information:  # momentum and noisy steps make the players circle around an equilibrium
-        steady = {"optimizer": "rmsprop", "lr": 3e-3, "batch_size": within(32, round_steps / 4, 512)}
-        return {"learner": steady, "ppo": ppo | {"epochs": 1}}
+    if facts.has_hidden_information:  # momentum, lag and large steps make the players circle around an equilibrium
+        steady = {"optimizer": "rmsprop", "batch_size": within(32, round_steps / 4, 512)}
+        return {"learner": steady, "ppo": ppo | {"epochs": 1, "max_lag": 0}}
     width = 128 if facts.feature_width <= _FEATURES_OF_SMALL_BOARD else 256
     return {"learner": learner, "ppo": ppo, "model": {"activation": "relu", "hidden": [width, width]}}

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from raylearn.core import nest
-from raylearn.core.errors import ContractError
+from raylearn.core.errors import ContractError, describe
 from raylearn.core.info_numbers import mean_numbers, numbers_in
 from raylearn.envs.agents.roster import Roster
 from raylearn.envs.agents.scripted import RandomPlayer, ScriptedPlayer
@@ -133,7 +133,10 @@ class Game(gymnasium.Env[Any, Any], ABC):
         if (name := self._setup.scripted.get(seat.name)) is not None:
             player = self._scripted_player(number, name)
             if is_first:
-                player.begin(seat, self._generator)
+                try:
+                    player.begin(seat, self._generator)
+                except (Exception, SystemExit) as error:  # which must not pass for a failure of the env
+                    raise ContractError(f"{name} could not begin to play {seat.name}: {describe(error)}") from error
             self._scripted_actions[number] = player.act(seat, self._generator)
         elif is_first:
             self._turns.append(Turn(number, seen, is_first=True))

@@ -78,6 +78,8 @@ class TurnBasedGame(Game):
         self.env.reset(seed=seed)
         self._paid: dict[Any, float] = defaultdict(float)
         """The sums of `env.rewards` since each agent's last turn."""
+        self._unsettled = set(self.env.agents)
+        """The agents whose last rewards are still to be counted."""
         self._note_rewards()
         return self._next_turn()
 
@@ -101,6 +103,7 @@ class TurnBasedGame(Game):
             if not (terminated or truncated):
                 if len(present) < len(self._ids):
                     self._end_vanished(present)
+                self._unsettled.add(agent)
                 self._ask(number, env.observe(agent), reward, info)
                 return True
             self._end(number, reward, info, not terminated, None if terminated else env.observe(agent))
@@ -128,10 +131,14 @@ class TurnBasedGame(Game):
     def _end_vanished(self, present: list[Any]) -> None:
         env = self.env
         for number, agent in enumerate(self._ids):
-            if agent not in present and (self._seats[number].is_playing or self._paid.get(agent)):
+            if agent not in present and agent in self._unsettled:
                 reward = as_reward(env._cumulative_rewards.get(agent, env.rewards.get(agent, 0.0)))
                 truncated = bool(env.truncations.get(agent)) and not env.terminations.get(agent)
                 self._end(number, self._checked(agent, reward), env.infos.get(agent), truncated)
+
+    def _end(self, number: int, reward: float, info: Any, truncated: bool, observation: Any = None) -> None:
+        self._unsettled.discard(self._ids[number])
+        super()._end(number, reward, info, truncated, observation)
 
     def _note_rewards(self) -> None:
         self._steps_checked += 1

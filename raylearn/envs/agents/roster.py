@@ -71,13 +71,18 @@ def make_roster(settings: AgentSettings, spaces: Mapping[str, HasSpaces], is_tur
 
 
 def for_other_agents(settings: AgentSettings, trained: Roster, spaces: Mapping[str, HasSpaces]) -> AgentSettings:
-    """The settings of a run for an env that may have more or fewer agents. A new agent joins the policy and the team
-    of the last known agent that has its spaces."""
-    known = [agent for agent in spaces if agent in trained.agents and agent not in trained.fixed]
+    """The settings of a run for an env that may have more or fewer agents. A new agent plays as the known ones do that
+    have its spaces, and if there are any such, its name apart from the number."""
     like = {agent: agent for agent in spaces if agent in trained.agents}
-    for agent in (agent for agent in spaces if agent not in like):
-        if not (equals := [other for other in known if not different_space(spaces[agent], spaces[other])]):
-            raise SettingError("env", f"has the agent {agent}, and no agent of the run's policies has its spaces")
+    known = tuple(like)
+    for agent in (agent for agent in spaces if agent not in known):
+        equals = [other for other in known if not different_space(spaces[agent], spaces[other])]
+        equals = [other for other in equals if _stem(other) == _stem(agent)] or equals
+        groups = [*trained.policies.values(), *trained.teams]
+        if len({tuple(other in group for group in groups) for other in equals}) != 1:
+            raise SettingError(
+                "env", f"has the new agent {agent}, whose name and spaces do not tell its policy and team"
+            )
         like[agent] = equals[-1]
 
     def members(group: Agents) -> list[str]:
@@ -85,9 +90,10 @@ def for_other_agents(settings: AgentSettings, trained: Roster, spaces: Mapping[s
 
     if absent := [name for name, own in trained.policies.items() if not members(own)]:
         raise SettingError("env", f"has none of the agents of the policy {absent[0]!r}")
+    players = {agent: player for pattern, player in settings.fixed.items() for agent in _matches([pattern], known)}
     changes = {
         "policies": {name: members(own) for name, own in trained.policies.items()},
-        "fixed": {pattern: player for pattern, player in settings.fixed.items() if _matches([pattern], tuple(spaces))},
+        "fixed": {agent: players[like[agent]] for agent in spaces if like[agent] in players},
         "teams": [members(team) for team in trained.teams if members(team)],
     }
     return settings.model_copy(update=changes)
@@ -137,10 +143,14 @@ def _named_policies(
 
 def _name_for(agents: Agents, taken: Mapping[str, Agents]) -> str:
     """What their names have in common, as `robot` for `robot_0` and `robot_1`."""
-    stems = {re.sub(r"\W", "_", agent).rstrip("_0123456789")[:30] for agent in agents}
+    stems = {_stem(agent)[:30] for agent in agents}
     stem = stems.pop() if len(stems) == 1 else ""
     names = (f"{stem or 'policy'}_{number}".removesuffix("_1") for number in range(1, len(taken) + 2))
     return next(name for name in names if name not in taken)
+
+
+def _stem(agent: str) -> str:
+    return re.sub(r"\W", "_", agent).rstrip("_0123456789")
 
 
 def _teams(settings: AgentSettings, agents: Agents) -> tuple[Agents, ...]:

@@ -1,6 +1,8 @@
 """The `agents` section."""
 
 import os
+import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from raylearn.core import plugins
 from raylearn.core.plugins import Reference
+from raylearn.core.privacy import without_credentials
 from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST, Fraction, PositiveCount, Settings, at_most
 
 RANDOM = "random"
@@ -27,9 +30,15 @@ def located(opponent: Any) -> Any:
     return str(Path(opponent).expanduser().resolve()) if is_path else opponent
 
 
-def short_name(player: str) -> str:
-    """A function's name without its file, or a run's without its place."""
-    return player.rstrip("/").rpartition("/")[2].rpartition(":")[2]
+def short_name(player: str, others: Collection[str] = ()) -> str:
+    """A function's name without its file, or a run's without its place, unless another player's would be the same."""
+    own, *names = (
+        re.split("[/:]", without_credentials(name).rstrip("/")) for name in (player, *set(others) - {player})
+    )
+    parts = next(
+        (count for count in range(1, len(own)) if all(name[-count:] != own[-count:] for name in names)), len(own)
+    )
+    return "/".join(own[-parts:])
 
 
 def as_list(value: Any) -> Any:
