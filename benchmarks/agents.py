@@ -4,15 +4,13 @@ A run's best checkpoint is measured exactly, or on fresh games. Its line goes to
 run that is there already is skipped.
 """
 
-import argparse
-import json
 import statistics
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from common import ROOT, trained
+from common import ROOT, case_parser, run_missing, stored_runs, trained
 from games import exploitability, lost_lines
 
 import raylearn
@@ -58,11 +56,6 @@ CASES = {
 }
 
 
-def stored(name):
-    lines = RESULTS.read_text().splitlines() if RESULTS.exists() else []
-    return sorted((run for run in map(json.loads, lines) if run["case"] == name), key=lambda run: run["seed"])
-
-
 def train(name, seed, *overrides):
     case, began_at = CASES[name], time.process_time()
     with trained({"env": case.env}, *case.overrides, *overrides, f"seed={seed}", "runtime=local") as run:
@@ -76,8 +69,9 @@ def train(name, seed, *overrides):
 def print_table():
     print("| case | steps | CPU seconds | best checkpoint | each seed | last checkpoint |")
     print("| --- " * 6 + "|")
-    for name in filter(stored, CASES):
-        runs = stored(name)
+    for name in CASES:
+        if not (runs := stored_runs(RESULTS, name)):
+            continue
         medians = [
             number(statistics.median(run[key] for run in runs)) for key in ("steps", "cpu_seconds", "best", "latest")
         ]
@@ -86,13 +80,5 @@ def print_table():
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="CASE", help=", ".join(CASES))
-    parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2], help="with none, only print the table")
-    arguments = parser.parse_args()
-    for name in arguments.names or CASES:
-        for seed in sorted(set(arguments.seeds) - {run["seed"] for run in stored(name)}):
-            line = json.dumps(train(name, seed), separators=(",", ":"))
-            with RESULTS.open("a") as results:
-                results.write(line + "\n")
+    run_missing(RESULTS, case_parser(__doc__, CASES).parse_args(), train)
     print_table()

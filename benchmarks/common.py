@@ -1,5 +1,7 @@
 """What the benchmarks share."""
 
+import argparse
+import json
 import logging
 import os
 import tempfile
@@ -41,3 +43,24 @@ def proportional_bytes(root, fields=("Pss:",)):
                 lines = Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()
                 kilobytes += sum(int(line.split()[1]) for line in lines if line.startswith(fields))
     return 1024 * kilobytes
+
+
+def stored_runs(results, name):
+    lines = results.read_text().splitlines() if results.exists() else []
+    return sorted((run for run in map(json.loads, lines) if run["case"] == name), key=lambda run: run["seed"])
+
+
+def case_parser(description, cases):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("names", nargs="*", default=list(cases), metavar="CASE", help=", ".join(cases))
+    parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2], help="with none, only print the table")
+    return parser
+
+
+def run_missing(results, arguments, train):
+    """Adds the line that `train(name, seed)` returns to the results, for each run that is not there yet."""
+    for name in arguments.names:
+        for seed in sorted(set(arguments.seeds) - {run["seed"] for run in stored_runs(results, name)}):
+            line = json.dumps(train(name, seed), separators=(",", ":"))
+            with results.open("a") as file:
+                file.write(line + "\n")

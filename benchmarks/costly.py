@@ -4,13 +4,11 @@ A run's best and last checkpoints are scored on fresh episodes. Its line goes to
 run that is there already is skipped. No step really sleeps: `env.step_seconds` only states the cost.
 """
 
-import argparse
-import json
 import statistics
 import time
 from typing import NamedTuple
 
-from common import ROOT, trained
+from common import ROOT, case_parser, run_missing, stored_runs, trained
 
 from raylearn.core.logging import number
 from raylearn.policy.scoring import score_run
@@ -51,11 +49,6 @@ CASES = {
 }
 
 
-def stored(name):
-    lines = RESULTS.read_text().splitlines() if RESULTS.exists() else []
-    return sorted((run for run in map(json.loads, lines) if run["case"] == name), key=lambda run: run["seed"])
-
-
 def train(name, seed):
     case, began_at = CASES[name], time.process_time()
     with trained({"env": case.env, "stop.steps": case.steps}, *case.overrides, f"seed={seed}", "runtime=local") as run:
@@ -67,15 +60,15 @@ def train(name, seed):
             )
             figures = {"score": scores.mean, **(scores.numbers if "building" in name else {})}
             line[checkpoint] = {key: float(f"{value:.5g}") for key, value in figures.items()}
-    with RESULTS.open("a") as results:
-        results.write(json.dumps(line, separators=(",", ":")) + "\n")
+    return line
 
 
 def print_table():
     print("| case | calls in all | CPU seconds | figure | best checkpoint | each seed | last checkpoint |")
     print("| --- " * 7 + "|")
-    for name in filter(stored, CASES):
-        runs = stored(name)
+    for name in CASES:
+        if not (runs := stored_runs(RESULTS, name)):
+            continue
         calls = max(sum(run["calls"].values()) for run in runs)
         seconds = statistics.median(run["cpu_seconds"] for run in runs)
         for figure in runs[0]["best"]:
@@ -85,11 +78,5 @@ def print_table():
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="CASE", help=", ".join(CASES))
-    parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2], help="with none, only print the table")
-    arguments = parser.parse_args()
-    for name in arguments.names or CASES:
-        for seed in sorted(set(arguments.seeds) - {run["seed"] for run in stored(name)}):
-            train(name, seed)
+    run_missing(RESULTS, case_parser(__doc__, CASES).parse_args(), train)
     print_table()

@@ -4,7 +4,6 @@ A run's best checkpoint is scored on fresh episodes, of the size that it was tra
 goes to results/sets.jsonl as it ends, and a run that is there already is skipped.
 """
 
-import argparse
 import json
 import statistics
 import subprocess
@@ -14,7 +13,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from common import ROOT, quiet_ray_environment, trained
+from common import ROOT, case_parser, quiet_ray_environment, run_missing, stored_runs, trained
 from dispatch import RACE_GOAL
 
 from raylearn.core.logging import number
@@ -49,26 +48,21 @@ CASES = {
 }
 
 
-def stored(name):
-    lines = RESULTS.read_text().splitlines() if RESULTS.exists() else []
-    return sorted((run for run in map(json.loads, lines) if run["case"] == name), key=lambda run: run["seed"])
-
-
 def train(name, seed):
     case, began_at = CASES[name], time.process_time()
     with trained({"env": case.env, "stop.steps": case.steps}, *case.overrides, f"seed={seed}", "runtime=local") as run:
         line = {"case": name, "seed": seed, "cpu_seconds": round(time.process_time() - began_at)}
         for size, overrides in {"same": [], "larger": [case.larger]}.items():
             line[size] = round(score_run(str(run.path), episode_count=EPISODES, overrides=overrides).mean, 3)
-    with RESULTS.open("a") as results:
-        results.write(json.dumps(line, separators=(",", ":")) + "\n")
+    return line
 
 
 def print_table():
     print("| case | CPU seconds | same size | each seed | larger | each seed |")
     print("| --- " * 6 + "|")
-    for name in filter(stored, CASES):
-        runs = stored(name)
+    for name in CASES:
+        if not (runs := stored_runs(RESULTS, name)):
+            continue
         cells = [f"{statistics.median(run['cpu_seconds'] for run in runs):,.0f}"]
         for scores in ([run[size] for run in runs] for size in ("same", "larger")):
             cells += [number(statistics.median(scores)), "; ".join(map(number, scores))]
@@ -103,15 +97,11 @@ def race(peers_python, seeds):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="CASE", help=", ".join(CASES))
-    parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2], help="with none, only print the table")
+    parser = case_parser(__doc__, CASES)
     parser.add_argument("--race", metavar="PEERS_PYTHON", help=f"time the way to {RACE_GOAL} beside sb3-contrib")
     arguments = parser.parse_args()
     if arguments.race:
         race(arguments.race, arguments.seeds)
     else:
-        for name in arguments.names or CASES:
-            for seed in sorted(set(arguments.seeds) - {run["seed"] for run in stored(name)}):
-                train(name, seed)
+        run_missing(RESULTS, arguments, train)
         print_table()

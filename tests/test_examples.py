@@ -1,5 +1,6 @@
 """The examples that no other test runs."""
 
+import itertools
 import re
 import runpy
 import shlex
@@ -11,6 +12,7 @@ import onnxruntime
 import pytest
 
 from raylearn.__main__ import main
+from raylearn.policy.scoring import score_run
 from tests.helpers import ROOT, fresh_mean, rows
 
 EXAMPLES = ROOT / "examples"
@@ -83,6 +85,22 @@ def test_routes_are_learned_from_the_edges_and_hold_on_larger_networks(train):
     overrides = ["model.choose_from=network", "stop.steps=4000", "ppo.epochs=4", "evaluation.episodes=0"]
     result = train(f"{EXAMPLES}/routing.py:Routing", *overrides, deterministic=True)
     assert fresh_mean(result.path, 50, checkpoint="latest", overrides=["env.kwargs.junctions=[24,36]"]) > -12
+
+
+def test_the_pickers_rule_has_the_score_that_its_file_states(train):
+    file = EXAMPLES / "pickers.py"
+    result = train(f"{file}:Pickers", "stop.steps=200", "evaluation.episodes=0")
+    scores = score_run(str(result.path), checkpoint="latest", episode_count=100, rivals=[f"{file}:rule"])
+    assert scores.rivals[f"{file}:rule"].mean == pytest.approx(32.7, abs=0.05)
+
+
+def test_connect_four_is_played_in_the_terminal(train, output_of, monkeypatch):
+    result = train(f"{EXAMPLES}/connect4.py:Connect4", "stop.steps=200", "evaluation.confirm_steps=0")
+    answers = itertools.cycle("x1234567")
+    monkeypatch.setattr("builtins.input", lambda prompt: next(answers))
+    printed = output_of("connect4.py", str(result.path))
+    assert "Choose one of 1, 2, 3" in printed
+    assert printed.endswith(("You win.\n", "It is a draw.\n", "You lose.\n"))
 
 
 def test_the_own_strategy_is_short():

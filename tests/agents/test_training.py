@@ -91,7 +91,8 @@ def test_a_mixed_strategy_is_learned_and_stays_mixed(train):
 
     from raylearn.policy.onnx_export import export_onnx
 
-    result = train(agents("Pennies"), "stop.steps=30000", "evaluation.confirm_steps=200", deterministic=True)
+    overrides = ["stop.steps=40000", "learner.lr=3e-4", "evaluation.confirm_steps=200"]
+    result = train(agents("Pennies"), *overrides, deterministic=True)
     policy = raylearn.load_policy(result.path, agent="odd")
     assert [policy.probabilities(seat)[0] for seat in (0, 1)] == pytest.approx([3 / 8] * 2, abs=0.12)
     tails = policy.probabilities(1)[1]

@@ -55,7 +55,7 @@ def test_a_resume_keeps_its_state_and_goes_on_learning(tmp_path, capsys, name):
     before, replay_before = latest(run), replay_of(run)
     raylearn.run({"output": run}, resume=True)  # nothing is left to do, so what it saves is what it loaded
     after, replay_after = latest(run), replay_of(run)
-    for part in ("learner", "workers", "flow"):
+    for part in ("learner", "other_learners", "workers", "flow"):
         assert_holds(after[part], before[part])
     assert_holds(replay_after, replay_before)
     # Its last evaluation may have found that sampling plays better.

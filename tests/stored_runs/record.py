@@ -13,6 +13,9 @@ import numpy as np
 
 import raylearn
 from raylearn.core import nest
+from raylearn.policy.description import policies_of
+from raylearn.store.checkpoints import Checkpoints
+from tests.agent_envs import agents
 from tests.set_envs import offers
 
 STEPS, RESUMED_STEPS = 480, 960
@@ -70,12 +73,21 @@ CASES = {
         "model.row_width": 4,
         "model.set_encoder": "attention",
     },
+    "dqn-league": {
+        **REPLAYED,
+        "env": agents("Nim", mask_in="info"),
+        "agents": {"policies": {"opener": "first"}, "snapshot_steps": 150},
+        "evaluation.confirm_steps": 20,
+    },
+    "ppo-critic-state": {**ON_POLICY, "algorithm": "ppo", "env": agents("Lottery"), "agents.critic_state": True},
     "dqn-arguments": {**REPLAYED, "env": {"id": "tests.untidy_envs:Keeping", "kwargs": {"value": (1, np.ones(99))}}},
 }
 
 
 def behaviour(run, checkpoint, sample=None):
     """For a dozen steps of the policy's own play: its value, then the numbers in its action."""
+    if Checkpoints(Path(run)).load(checkpoint)["agents"]:
+        return agents_behaviour(run, checkpoint)
     policy = raylearn.load_policy(run, checkpoint)
     steps, is_over = [], True
     with policy.make_env() as env:
@@ -89,6 +101,17 @@ def behaviour(run, checkpoint, sample=None):
             observation, _, terminated, truncated, info = env.step(action)
             is_over = terminated or truncated
     return steps
+
+
+def agents_behaviour(run, checkpoint):
+    """Each policy's probabilities for each observation of a Discrete space."""
+    names = [own["policy"] for own in policies_of(Checkpoints(Path(run)).load(checkpoint))]
+    policies = [raylearn.load_policy(run, checkpoint, agent=name) for name in names]
+    env = policies[0].make_env()
+    observations = range(env.observation_space(env.possible_agents[0]).n)
+    return [
+        policy.probabilities(each, {"action_mask": [1, 1]}).tolist() for policy in policies for each in observations
+    ]
 
 
 def resumed(run, scratch):
