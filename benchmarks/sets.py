@@ -40,7 +40,6 @@ def dispatching(layout, *overrides, steps=100_000):
 
 CASES = {
     **{layout: dispatching(layout) for layout in ("sequence", "padded", "shuffled", "graph")},
-    "attention": dispatching("padded", "model.set_encoder=attention"),
     "dqn": dispatching("sequence", "algorithm=dqn", steps=50_000),
     "routing": Case(
         f"{ROOT}/examples/routing.py:Routing", 30_000, "env.kwargs.junctions=[24,36]", ("model.choose_from=network",)

@@ -94,7 +94,7 @@ def _for_agents(facts: Facts, round_steps: int) -> Defaults:
     learner |= {} if facts.has_images else {"lr": 2e-3}
     if not facts.is_competitive:
         return {"learner": learner, "ppo": {"gae_lambda": 0.7, "epochs": 6}}
-    # Much entropy keeps every line of play in practice, and makes mixed strategies settle (Rudolph et al. 2025).
+    # Much entropy keeps every line of play in practice, and makes mixed strategies settle (arXiv 2502.08938).
     start, end = (0.01, 0.001) if facts.has_continuous_actions else (0.2, 0.1 if facts.has_hidden_information else 0.05)
     ppo = {"entropy_weight": {"start": start, "end": end, "steps": facts.budget_steps}, "epochs": 3}
     if facts.has_images:
