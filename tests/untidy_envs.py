@@ -208,13 +208,8 @@ class Talking(Bandit):
         return {"mission": "go", "rest": ("now", super().observe())}
 
 
-class ManyAgents:
-    possible_agents = ("a", "b")
-
-    def observation_space(self, agent):
-        return spaces.Discrete(2)
-
-    action_space = reset = step = observation_space
+class MultiAgentEnv(Bandit):
+    """It has the name of RLlib's base class."""
 
 
 class Sluggish(Bandit):

@@ -16,6 +16,7 @@ from tests.helpers import child_environment, make_config
 
 # Nothing is allocated or repeated in proportion to these.
 OPEN_ENDED = {"seed", "stop.steps", "checkpoint.keep", "faults.max_restarts", "replay.warmup", "a3c.max_staleness"}
+OPEN_ENDED |= {"agents.snapshot_steps"}
 OPEN_ENDED |= {"env.max_episode_steps", "evaluation.max_episode_steps", "evaluation.every_steps", "dqn.target_every"}
 REFUSED = {
     "dqn.n_step=1e9": "at most 1,000",

@@ -5,7 +5,7 @@ import raylearn
 from raylearn.core.calls import Payload
 from raylearn.core.interfaces import Clock
 from raylearn.dataflow.rate_limit import RateLimiter
-from raylearn.dataflow.replayed import split_samples
+from raylearn.dataflow.replay_feed import split_samples
 from raylearn.learning.engine import BatchStats
 from raylearn.replay.shard import Inserts, ItemLayout, ReplayShard
 from raylearn.runtime.local import LocalRuntime

@@ -52,7 +52,7 @@ def test_each_env_gets_its_own_arguments(train):
         (Bandit(), "env.id: is an instance of Bandit; a run needs many envs"),
         ({"id": gymnasium.make("CartPole-v1")}, "is an instance of TimeLimit"),
         (type("VecEnv", (), {}), "a vector env that cannot be used so"),
-        (untidy("ManyAgents"), "which is a multi-agent env"),
+        (untidy("MultiAgentEnv"), "which is a multi-agent env"),
         (untidy("Parsing"), "Parsing could not be made: it raised SystemExit(2)"),
         (untidy("OnePerProcess"), "set rollout.vector=subprocess, and rollout.processes"),
         (untidy("Exclusive", name="taken", env_index=0), "let the constructor take env_index"),
