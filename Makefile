@@ -7,21 +7,24 @@ SANDBOX ?=
 # A command prefix for work that should get only the CPU time that is left over.
 IDLE = $(if $(shell command -v chrt),chrt --idle 0,nice -n 19)
 
-.PHONY: demo test test-ray test-patient quick lint docs benchmark
+.PHONY: demo test test-ray test-patient test-slow quick lint docs benchmark
 
 demo: $(VENV)/.installed
 	$(SANDBOX) $(BIN)/python -m raylearn.train configs/cartpole_dqn.yaml
 
 # Ray's tests often wait, and the patient ones run in those gaps.
 test: $(VENV)/.installed-dev
-	OMP_NUM_THREADS=1 $(SANDBOX) $(BIN)/python -m pytest -q -m "not ray and not patient" -n 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(SANDBOX) $(BIN)/python -m pytest -q -m "not ray and not patient and not slow" -n 2 --dist worksteal
 	$(MAKE) --no-print-directory --jobs=2 test-ray test-patient
 
 test-ray: $(VENV)/.installed-dev
-	$(SANDBOX) $(BIN)/python -m pytest -q -m ray
+	$(SANDBOX) $(BIN)/python -m pytest -q -m "ray and not slow"
 
 test-patient: $(VENV)/.installed-dev
-	OMP_NUM_THREADS=1 $(IDLE) $(SANDBOX) $(BIN)/python -m pytest -q -m patient -n 2 --dist worksteal --timeout 1200
+	OMP_NUM_THREADS=1 $(IDLE) $(SANDBOX) $(BIN)/python -m pytest -q -m "patient and not slow" -n 2 --dist worksteal --timeout 1200
+
+test-slow: $(VENV)/.installed-dev
+	$(SANDBOX) $(BIN)/python -m pytest -q -m slow
 
 # The numerics, the settings, the flows and the stored formats. No Ray, and little learning.
 QUICK = api config core dataflow learning models replay rollout store/test_stored_runs.py training/test_runs.py \

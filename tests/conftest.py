@@ -6,11 +6,12 @@ import pytest
 
 import raylearn
 from raylearn.rollout.task import Task
-from tests.helpers import make_config
+from tests.helpers import ROOT, make_config
 
 PATIENT_FOLDERS = {"agents", "api", "core", "dataflow", "exploration", "learning", "models", "policy", "replay"}
 PATIENT_FILES = {"test_atari.py", "test_defaults.py", "test_family.py", "test_outliers.py", "test_datasets.py"}
 PATIENT_FILES |= {"test_batched.py", "test_simulation.py"}
+SLOW = tuple(f"tests/{line}" for line in (ROOT / "tests/slow.txt").read_text().splitlines() if line[0] != "#")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -18,6 +19,8 @@ def pytest_collection_modifyitems(items):
     """Ray lowers its workers' priority, so any but an idle test would starve them. Those that share a Ray come last,
     since it lives to the end."""
     for item in items:
+        if item.nodeid.startswith(SLOW):
+            item.add_marker("slow")
         if item.path.parent.name == "runtime" or shares_ray(item):
             item.add_marker("ray")
         elif item.path.parent.name in PATIENT_FOLDERS or item.path.name in PATIENT_FILES:

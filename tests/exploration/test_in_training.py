@@ -115,10 +115,10 @@ def test_rnd_shares_one_predictor_and_leaves_scores_alone():
         report, _, stats = work(visitor, weights_of(learner), 1024)
         learner.learn([], [stats], Clock(0))
         assert all(episode.score <= 0.061 for episode in report.episodes)
-    other.load(weights_of(learner))
-    rollout = other.collect(16, 0)
+    other.explorers[0].load(weights_of(learner))
+    rollout = other.collect(16, 0)[0]
     rollout.rewards[:], rollout.next_observations["observation"][:] = 0, np.repeat([0, 28], 8)
-    bonus = other.exploration.process_rollout(rollout, 0).rewards
+    bonus = other.explorers[0].exploration.process_rollout(rollout, 0).rewards
     assert bonus[-1] > 20 * bonus[0] > 0
 
 

@@ -104,7 +104,8 @@ def test_a_node_hears_of_edges_either_way_and_as_far_as_the_rounds_reach():
         return model.encoder(unpacked(model.spec.observations, inputs, "cpu")).rows[0].tolist()
 
     assert [first_node(node) != first_node() for node in range(5)] == [True, True, True, True, False]
-    assert first_node(edges=(1, 2, 1, 1)) != first_node() != first_node(links=[[1, 0], *links[1:]])
+    # Only the largest messages get through, so the node behind the edge must have something to say.
+    assert first_node(2, edges=(1, 2, 1, 1)) != first_node(2) != first_node(2, links=[[1, 0], *links[1:]])
 
 
 @pytest.mark.parametrize("encoder", [None, "tests.set_encoders:Prices"])

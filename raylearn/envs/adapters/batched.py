@@ -203,8 +203,8 @@ def _rows_of(step: TimeStep, slots: np.ndarray) -> TimeStep:
     if len(slots) == len(step.slots):
         return step
     numbers = step.final_numbers
-    rows = nest.take(step._replace(final_numbers=None), slots)  # type: ignore[arg-type]
-    return rows._replace(final_numbers=lambda row: numbers(slots[row]))
+    rows = nest.take(step._replace(final_numbers=None, player=None), slots)  # type: ignore[arg-type]
+    return rows._replace(final_numbers=lambda row: numbers(slots[row]), player=step.player)
 
 
 def _no_numbers(row: int) -> dict[str, float]:
