@@ -17,11 +17,11 @@ from raylearn.policy.scoring import score_run
 
 TASKS = ["simple_spread_v4", "simple_speaker_listener_v4"]
 GAMES = 200
-START_AND_END_SECONDS = 20
+START_AND_END_SECONDS = 29
 
 
-def peer(python, task, recipe, seed, seconds):
-    command = [python, ROOT / "benchmarks/rllib_agents.py", task, recipe, str(seed), str(seconds)]
+def peer(python, task, seed, seconds):
+    command = [python, ROOT / "benchmarks/rllib_agents.py", task, str(seed), str(seconds)]
     done = subprocess.run(command, env=quiet_ray_environment(), capture_output=True, text=True, check=True)
     return json.loads(done.stdout.splitlines()[-1])
 
@@ -42,11 +42,10 @@ if __name__ == "__main__":
     parser.add_argument("--tasks", nargs="*", default=TASKS)
     parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2])
     parser.add_argument("--seconds", type=float, default=120, help="RLlib's time")
-    parser.add_argument("--recipe", default="quick", help="one of rllib_agents.py")
     arguments = parser.parse_args()
     for task in arguments.tasks:
         for seed in arguments.seeds:
-            theirs = peer(arguments.python, task, arguments.recipe, seed, arguments.seconds)
+            theirs = peer(arguments.python, task, seed, arguments.seconds)
             print(
                 f"{task}, seed {seed}: RLlib {theirs}, raylearn {ours(task, seed, arguments.seconds / 3)}", flush=True
             )

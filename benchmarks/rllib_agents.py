@@ -1,4 +1,4 @@
-"""RLlib's PPO on one of mpe2's tasks: `rllib_agents.py TASK RECIPE SEED SECONDS`.
+"""RLlib's PPO on one of mpe2's tasks: `rllib_agents.py TASK SEED SECONDS`.
 
 It runs in the peers' environment, and prints the mean score of an agent over fresh games once the time is up.
 """
@@ -19,10 +19,7 @@ from ray.tune.registry import register_env
 
 STARTED_AT = psutil.Process().create_time()
 GAMES = 200
-RECIPES = {
-    "mappo": {"runners": 1, "train_batch_size_per_learner": 3200, "minibatch_size": 3200, "num_epochs": 10, "lr": 7e-4},
-    "quick": {"runners": 2, "train_batch_size_per_learner": 2000, "minibatch_size": 500, "num_epochs": 6, "lr": 2e-3},
-}
+ROUNDS = {"train_batch_size_per_learner": 2000, "minibatch_size": 500, "num_epochs": 6, "lr": 2e-3}
 
 
 def policy_of(agent, *_, **__):
@@ -44,17 +41,17 @@ def scored(algorithm, env):
     return total / GAMES
 
 
-def main(task, recipe, seed, seconds):
-    make_env, settings = importlib.import_module(f"mpe2.{task}").parallel_env, dict(RECIPES[recipe])
+def main(task, seed, seconds):
+    make_env = importlib.import_module(f"mpe2.{task}").parallel_env
     ray.init(address="local", num_cpus=4, include_dashboard=False, log_to_driver=False)
     register_env(task, lambda _: ParallelPettingZooEnv(make_env()))
     config = (
         PPOConfig()
         .environment(task)
-        .env_runners(num_env_runners=settings.pop("runners"), num_envs_per_env_runner=8)
+        .env_runners(num_env_runners=2, num_envs_per_env_runner=8)
         .multi_agent(policies={*map(policy_of, make_env().possible_agents)}, policy_mapping_fn=policy_of)
         .rl_module(model_config=DefaultModelConfig(fcnet_hiddens=[64, 64], vf_share_layers=False))
-        .training(gamma=0.95, lambda_=0.8, entropy_coeff=0.01, vf_clip_param=1e4, clip_param=0.2, **settings)
+        .training(gamma=0.95, lambda_=0.8, entropy_coeff=0.01, vf_clip_param=1e4, clip_param=0.2, **ROUNDS)
         .debugging(seed=int(seed))
     )
     algorithm, steps = config.build_algo(), 0
