@@ -63,8 +63,6 @@ class Facts:
     """The most that an observation's sets took in the trial."""
     has_agents: bool = False
     """The env has several agents."""
-    actions_per_step: int = 1
-    """The most actions that one policy takes in a step of the env."""
     is_competitive: bool = False
     """Teams that learn play against each other."""
     has_hidden_information: bool = False

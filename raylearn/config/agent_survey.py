@@ -86,12 +86,10 @@ class AgentSurvey:
         return findings.trial
 
     def with_facts(self, facts: Facts) -> Facts:
-        roster = self.roster
         return replace(
             facts,
             has_agents=True,
-            actions_per_step=1 if roster.is_turn_based else max(map(len, roster.policies.values())),
-            is_competitive=roster.is_competitive,
+            is_competitive=self.roster.is_competitive,
             has_hidden_information=bool(self.settings.hidden_information),
         )
 

@@ -9,7 +9,6 @@ from itertools import combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, EnvError, SettingError
@@ -124,6 +123,8 @@ def try_games(
 
 def teams_by_scores(agents: Agents, scores: np.ndarray) -> list[Agents]:
     """From [games, agents]. Agents whose scores rise and fall together are a team, if the teams' scores are opposed."""
+    from scipy.sparse.csgraph import connected_components  # slow to import, and most runs have one agent
+
     are_equal = np.array([np.isclose(scores, own[:, None]).all(0) for own in scores.T])
     count, labels = connected_components(are_equal | (_correlations(scores) > _TEAMMATES_CORRELATION))
     if count == 1:

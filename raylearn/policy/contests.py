@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
-from raylearn.config.agent_survey import in_order_of
+from raylearn.config.agent_survey import AgentSurvey, in_order_of
 from raylearn.config.schema import Config
 from raylearn.config.seating import require_opponents, scripted_players, seated
 from raylearn.core import plugins
@@ -86,8 +86,7 @@ class AgentContest:
         policies = {own["policy"]: tuple(own["agents"]) for own in policies_of(self._checkpoint)}
         teams = tuple(map(tuple, self._settings.teams or ()))
         agents = tuple(agent for team in teams for agent in team)
-        fixed = {agent: "" for agent in agents if not any(agent in own for own in policies.values())}
-        trained = Roster(agents, description.is_turn_based, policies, fixed, teams=teams)
+        trained = Roster(agents, description.is_turn_based, policies, teams=teams)
         settings = for_other_agents(self._settings, trained, description.agents)
         self._roster = factory.roster = in_order_of(trained, seated(settings, description, self._scripted))
         opponents = opponent_names(self._roster, self._opponents)
@@ -96,8 +95,7 @@ class AgentContest:
             with blaming(_KEY):
                 self._scripted[self._names[rival]].require_fit(agents[0], description.agents[agents[0]])
         self._matches = matches_against(self._roster, opponents)
-        descriptions = [description.agents[own[0]] for own in self._roster.policies.values()]
-        self._selectors = _selectors(self._checkpoint, descriptions, samples)
+        self._selectors = _selectors(self._checkpoint, AgentSurvey.descriptions(factory, description), samples)
 
     def rule_of(self, rival: str | None) -> None:
         """The roster has every scripted player."""
