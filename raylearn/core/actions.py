@@ -116,21 +116,23 @@ class ActionSpec:
         """A batch of actions of `model_space` as valid actions of the environment."""
         if isinstance(self.space, spaces.Discrete):
             return (actions + self.space.start).astype(self.space.dtype, copy=False)
+        if isinstance(self.space, spaces.Box) and not self.sizes:
+            return _as_part(self.space, self._within_bounds(np.asarray(actions, np.float32)))
         choices, reals = self.split(actions)
         if self.combinations is not None:
             choices = self.combinations[choices[:, 0]]
-        choices = choices + self.starts
-        reals = np.minimum(np.maximum(self.center + self.radius * reals, self.low), self.high)
-        values = []
+        choices, reals, values = choices + self.starts, self._within_bounds(reals), []
         for part in self.parts:
             size = math.prod(part.shape)
             if isinstance(part, spaces.Box):
                 value, reals = reals[:, :size], reals[:, size:]
-                value = value if part.dtype is not None and part.dtype.kind == "f" else np.rint(value)
             else:
                 value, choices = choices[:, :size], choices[:, size:]
-            values.append(value.reshape(-1, *part.shape).astype(part.dtype))
+            values.append(_as_part(part, value))
         return mirror(self.space, iter(values))
+
+    def _within_bounds(self, reals: np.ndarray) -> np.ndarray:
+        return np.minimum(np.maximum(self.center + self.radius * reals, self.low), self.high)
 
     def conform(self, action: Any) -> tuple[nest.Nest, bool]:
         """One action as someone wrote it, as a batch of one in the env's own types, and whether it had to be clipped to
@@ -194,3 +196,8 @@ class ActionSpec:
         for first, size in zip(self._firsts, self.env_sizes):
             combined = (combined[:, :, None] & legal[:, None, first : first + size]).reshape(len(legal), -1)
         return combined
+
+
+def _as_part(part: Any, columns: np.ndarray) -> np.ndarray:
+    is_rounded = isinstance(part, spaces.Box) and np.dtype(part.dtype).kind != "f"
+    return (np.rint(columns) if is_rounded else columns).reshape(-1, *part.shape).astype(part.dtype)

@@ -1,6 +1,7 @@
 """Learning from rounds of trajectories."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,8 +88,11 @@ class QueueLearner(UpdatingLearner[SequenceBlock | None]):
     def _minibatches(self, sequences: np.ndarray, size: int, epochs: int) -> Iterator[np.ndarray]:
         """Shuffled anew for each epoch, and of equal sizes, so that no small remainder gets a whole update."""
         parts = -(-len(sequences) // max(1, size))
+        size, longer = divmod(len(sequences), parts)
+        ends = [part * size + min(part, longer) for part in range(parts + 1)]
         for _ in range(epochs):
-            yield from np.array_split(self.generator.permutation(sequences), parts)
+            order = self.generator.permutation(sequences)
+            yield from (order[start:end] for start, end in pairwise(ends))
 
     def _cut_values(self, block: SequenceBlock) -> np.ndarray:
         is_cut = block.sequences.is_cut

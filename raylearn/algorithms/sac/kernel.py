@@ -102,7 +102,7 @@ def _critic_loss(
 def _policy_loss(
     outputs: np.ndarray, drawn: _Draw, q: np.ndarray, slopes: np.ndarray, batch: _Batch, rows: np.ndarray, alpha: float
 ) -> _PolicySums:
-    """The outputs are replaced with their derivatives. `slopes` are those of q by the actions."""
+    """The outputs are replaced with their derivatives. The last `slopes` are those of q by the actions."""
     reals = drawn.actions.shape[1]
     policy_loss = temperature_loss = entropy = 0.0
     for row, item in enumerate(rows):
@@ -112,7 +112,7 @@ def _policy_loss(
         entropy -= log_prob / len(rows)
         for real in range(reals):
             action = drawn.actions[row, real]
-            d_u = share * (2 * alpha * action - slopes[row, real] * (1 - action * action))
+            d_u = share * (2 * alpha * action - slopes[row, real - reals] * (1 - action * action))
             d_log_std, odds = d_u * drawn.shifts[row, real] - share * alpha, _odds(outputs[row, reals + real])
             outputs[row, real] = d_u
             outputs[row, reals + real] = d_log_std * _LOG_STD_RANGE * odds / (1 + odds) ** 2
@@ -156,7 +156,7 @@ class SACKernel(Kernel):
 
     def _goals(self, rows: np.ndarray, alpha: float) -> np.ndarray:
         online, target, seen = self.online, self.target, self._take_after(rows)
-        drawn = _draw(online.policy.forward(online.encoder.forward(seen)), take_rows(self._batch.noise_t, rows))
+        drawn = _draw(online.trunk.forward(online.encoder.forward(seen)), take_rows(self._batch.noise_t, rows))
         judged = target.encoder.with_actions(target.encoder.forward(seen), drawn.actions)
         first, second = (critic.forward(judged) for critic in target.values)
         return _goals(np.minimum(first, second), drawn.log_probs, self._batch, rows, alpha)
@@ -172,15 +172,13 @@ class SACKernel(Kernel):
 
     def _train_policy(self, encoded: Features, rows: np.ndarray, alpha: float) -> _PolicySums:
         online, (first, second) = self.online, self.online.values
-        outputs = online.policy.forward(online.encoder.detached(encoded))
+        outputs = online.trunk.forward(online.encoder.detached(encoded))
         drawn = _draw(outputs, take_rows(self._batch.noise_tm1, rows))
         judged = online.encoder.with_actions(encoded, drawn.actions)
         first_q, second_q = first.forward(judged), second.forward(judged)
-        is_first_lower, slopes = first_q[:, 0] <= second_q[:, 0], np.empty_like(drawn.actions)
-        for critic, is_lower in ((first, is_first_lower), (second, ~is_first_lower)):
-            if len(own := is_lower.nonzero()[0]):
-                critic.keep_rows(own)
-                slopes[own] = critic.backward(np.ones((len(own), 1), np.float32), trains=False)[:, -slopes.shape[1] :]
+        is_first_lower = (first_q <= second_q).astype(np.float32)
+        by_second = second.backward(1 - is_first_lower, trains=False)
+        slopes = first.backward(is_first_lower, trains=False) + by_second
         sums = _policy_loss(outputs, drawn, np.minimum(first_q, second_q), slopes, self._batch, rows, alpha)
-        online.policy.backward(outputs)
+        online.trunk.backward(outputs)
         return sums

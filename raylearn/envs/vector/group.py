@@ -130,7 +130,7 @@ class EnvGroup:
             try:
                 episode_steps[row] += 1
                 observation, reward, terminated, truncated, info = envs[row].step(action)
-                if type(reward) is not float or type(terminated) is not bool or type(truncated) is not bool:
+                if not isinstance(reward, float) or type(terminated) is not bool or type(truncated) is not bool:
                     reward, terminated, truncated = _plain_outcome(reward, terminated, truncated)
                 rewards[row], terminations[row], truncations[row] = reward, terminated, truncated
                 latest_infos[row] = info

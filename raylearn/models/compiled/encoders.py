@@ -9,10 +9,14 @@ import numpy as np
 from raylearn.core import nest
 from raylearn.core.observations import Observations
 from raylearn.core.scales import STANDARDIZED_LIMIT, Standardizer
+from raylearn.models.compiled.activations import activated, through_activation
 from raylearn.models.compiled.convolutions import Convolutions, Picture
-from raylearn.models.compiled.dense import Dense, Layer, activate, through_activation
+from raylearn.models.compiled.lanes import load, store
+from raylearn.models.compiled.layers import Layer, Stack
 from raylearn.models.compiled.layout import Affine, Layout, Vectors
 from raylearn.models.compiled.loops import compiled, side_by_side, standardize, sum_rows, take_rows
+from raylearn.models.compiled.matrices import multiply
+from raylearn.models.compiled.perceptron import Perceptron, Stage
 from raylearn.models.compiled.products import add_backward, add_forward, as_panels, set_gradient
 from raylearn.models.compiled.sparse import SparseFeatures, SparseRows, add_rows, set_rows_gradient
 from raylearn.models.spec import LANES, ModelSpec
@@ -59,8 +63,9 @@ class PlainEncoder:
         # Copies, since numba would compile again for read-only arrays.
         self._standardizer = nest.map_leaves(np.array, self._spec.split(standardizer).numbers)
 
-    def first_layer(self, slots: Affine, activation: int) -> Layer:
-        return Dense(self._vectors, slots, activation, is_first=True)
+    def reader(self, stages: list[Stage]) -> Layer:
+        """These layers, of which the first reads what `forward` gives."""
+        return Perceptron(self._vectors, stages, is_first=True)
 
     def hold(self, observations: Observations) -> Callable[[np.ndarray], NetworkInputs]:
         """Returns a function that takes rows of them."""
@@ -107,8 +112,9 @@ class PartsEncoder(PlainEncoder):
         for name, own in self._spec.split(standardizer).images.items():
             self._images[name].set_standardizer(own)
 
-    def first_layer(self, slots: Affine, activation: int) -> Layer:
-        return _FromParts(self._vectors, slots, activation, self._spec.observations.feature_width, self._layout)
+    def reader(self, stages: list[Stage]) -> Layer:
+        first = _FromParts(self._vectors, *stages[0], self._spec.observations.feature_width, self._layout)
+        return Stack([first, Perceptron(self._vectors, stages[1:])]) if stages[1:] else first
 
     def hold(self, observations: Observations) -> Callable[[np.ndarray], NetworkInputs]:
         tables = [(layers, layers.table(observations[name])) for name, layers in self._images.items()]
@@ -155,19 +161,21 @@ def _count(observations: Observations) -> int:
 
 
 @compiled
-def _add_dense(inputs: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
-    products, samples = np.dot(inputs, weights).reshape(-1), sums[1:].reshape(-1)
-    for i in range(len(products)):
-        samples[i] += products[i]
+def _activate(sums: np.ndarray, bias: np.ndarray, activation: int) -> None:
+    for first in range(0, sums.size, len(bias)):
+        for column in range(0, len(bias), LANES):
+            store(sums, first + column, activated(load(sums, first + column) + load(bias, column), activation))
 
 
 @compiled
-def _set_dense_gradient(inputs: np.ndarray, d_outputs: np.ndarray, d_weights: np.ndarray) -> None:
-    np.dot(inputs.T, d_outputs, d_weights)
+def _through_activation(slopes: np.ndarray, outputs: np.ndarray, activation: int) -> None:
+    for at in range(0, slopes.size, LANES):
+        store(slopes, at, through_activation(load(slopes, at), load(outputs, at), activation))
 
 
 class _FromParts:
-    """A first fully connected layer. Its inputs are the features, each image's encoding, and a critic's actions."""
+    """A first fully connected layer. Its inputs are the features, each image's encoding, and a critic's actions.
+    Its width is a multiple of LANES."""
 
     def __init__(self, vectors: Vectors, slots: Affine, activation: int, features: int, layout: Layout) -> None:
         by_input, first = vectors.indices(slots.weight).T, slots.weight.offset
@@ -190,22 +198,19 @@ class _FromParts:
         if isinstance(inputs.features, SparseRows):
             add_rows(inputs.features, self._for_features, sums)
         elif len(self._for_features):
-            _add_dense(inputs.features, self._for_features, sums)
+            multiply(inputs.features, self._for_features, sums[1:], len(self._bias))
         for image, (weights, _) in zip(inputs.images, self._for_images):
             add_forward(image.values, image.picture.pairs_to_samples, weights, sums)
         if inputs.actions is not None:
-            _add_dense(inputs.actions, self._for_actions, sums)
+            sums[1:] += inputs.actions @ self._for_actions
         self._inputs, self._outputs = inputs, sums[1:]
-        activate(self._outputs, sums[0] + self._bias, self._activation)
+        _activate(self._outputs, sums[0] + self._bias, self._activation)
         return self._outputs
-
-    def keep_rows(self, rows: np.ndarray) -> None:
-        self._outputs = self._outputs[rows]
 
     def backward(self, d_outputs: np.ndarray, trains: bool = True) -> np.ndarray:
         """Unless it trains, returns the derivative by the actions."""
         inputs = self._inputs
-        through_activation(d_outputs, self._outputs, self._activation)
+        _through_activation(d_outputs, self._outputs, self._activation)
         if not trains:
             return d_outputs @ self._for_actions.T
         sum_rows(d_outputs, self._d_bias)
@@ -213,11 +218,11 @@ class _FromParts:
         if isinstance(inputs.features, SparseRows):
             set_rows_gradient(inputs.features, d_sums, self._d_for_features)
         elif len(self._for_features):
-            _set_dense_gradient(inputs.features, d_outputs, self._d_for_features)
+            multiply(inputs.features.T, d_outputs, self._d_for_features, len(self._bias))
         for image, (weights, d_weights) in zip(inputs.images, self._for_images):
             set_gradient(image.values, image.picture.pairs_to_samples, d_sums, d_weights)
             if inputs.trains_images:
                 add_backward(d_sums, image.picture.pairs_to_samples, weights, image.d_values)
         if inputs.actions is not None:
-            _set_dense_gradient(inputs.actions, d_outputs, self._d_for_actions)
+            multiply(inputs.actions.T, d_outputs, self._d_for_actions, len(self._bias))
         return d_outputs

@@ -10,11 +10,12 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from raylearn.models.spec import LANES
 
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
 class _LanesType(types.Type):
@@ -27,13 +28,14 @@ _LANES = _LanesType("Lanes")
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _VECTOR)
+        super().__init__(manager, kind, VECTOR)
 
 
-def _spread(builder: Any, value: Any) -> Any:
-    if value.type == _VECTOR:
+def spread(builder: Any, value: Any) -> Any:
+    """Puts a number into every lane, in the code that is being generated."""
+    if value.type == VECTOR:
         return value
-    first = builder.insert_element(_VECTOR(None), value, ir.IntType(32)(0))
+    first = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
 
 
@@ -46,7 +48,7 @@ def _define(function: Callable[..., Any], instruction: str) -> None:
     operands = [(_LANES, _LANES), (_LANES, types.float32), (types.float32, _LANES)]
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return getattr(builder, instruction)(*(_spread(builder, each) for each in arguments), flags=["contract"])
+        return getattr(builder, instruction)(*(spread(builder, each) for each in arguments), flags=["contract"])
 
     type_callable(function)(lambda context: lambda left, right: _LANES if (left, right) in operands else None)
     for pair in operands:
@@ -66,7 +68,7 @@ def _holds_floats(array: Any) -> bool:
 
 @intrinsic
 def zeros(typing: Any) -> Any:
-    return _LANES(), lambda context, builder, signature, arguments: _VECTOR(None)
+    return _LANES(), lambda context, builder, signature, arguments: VECTOR(None)
 
 
 @intrinsic
@@ -83,7 +85,7 @@ def entry(typing: Any, array: Any, index: Any) -> Any:
 def load(typing: Any, array: Any, index: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = _address(context, builder, array, *arguments)
-        return builder.load(builder.bitcast(address, _VECTOR.as_pointer()), align=4)
+        return builder.load(builder.bitcast(address, VECTOR.as_pointer()), align=4)
 
     return (_LANES(array, types.intp), lower) if _holds_floats(array) else None
 
@@ -92,7 +94,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = _address(context, builder, array, *arguments[:2])
-        builder.store(arguments[2], builder.bitcast(address, _VECTOR.as_pointer()), align=4)
+        builder.store(arguments[2], builder.bitcast(address, VECTOR.as_pointer()), align=4)
         return context.get_dummy_value()
 
     return (types.none(array, types.intp, _LANES), lower) if _holds_floats(array) else None
@@ -103,7 +105,7 @@ def clip(typing: Any, value: Any, lowest: Any, highest: Any) -> Any:
     """Clips each number, and leaves NaN as it is."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        lanes, low, high = (_spread(builder, each) for each in arguments)
+        lanes, low, high = (spread(builder, each) for each in arguments)
         lanes = builder.select(builder.fcmp_ordered("<", lanes, low), low, lanes)
         return builder.select(builder.fcmp_ordered(">", lanes, high), high, lanes)
 
@@ -115,6 +117,27 @@ def where_positive(typing: Any, tested: Any, value: Any) -> Any:
     """`value`, but 0 where `tested` is at most 0."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<=", arguments[0], _VECTOR(None)), _VECTOR(None), arguments[1])
+        return builder.select(builder.fcmp_ordered("<=", arguments[0], VECTOR(None)), VECTOR(None), arguments[1])
 
     return _LANES(_LANES, _LANES), lower
+
+
+@intrinsic
+def square_root(typing: Any, value: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(VECTOR, [VECTOR])
+        return builder.call(get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{LANES}f32"), arguments)
+
+    return _LANES(_LANES), lower
+
+
+@intrinsic
+def total(typing: Any, value: Any) -> Any:
+    """The sum of the lanes."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), VECTOR])
+        function = get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{LANES}f32")
+        return builder.call(function, [ir.FloatType()(0), *arguments], fastmath=["reassoc"])
+
+    return types.float32(_LANES), lower

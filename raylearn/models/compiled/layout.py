@@ -132,7 +132,7 @@ class Vectors:
     which an optimizer need not know. `write` and `in_model_order` translate."""
 
     def __init__(self, size: int) -> None:
-        self.parameters, self.gradient = _aligned_zeros(size), _aligned_zeros(size)
+        self.parameters, self.gradient = aligned_zeros(size), aligned_zeros(size)
         self._order: np.ndarray | None = None
         """For each entry here, its place in the model's vector. None while they are the same."""
         self._inverse: np.ndarray | None = None
@@ -163,7 +163,7 @@ class Vectors:
         return own.take(self._inverse, -1, mode="clip")
 
 
-def _aligned_zeros(size: int) -> np.ndarray:
+def aligned_zeros(size: int) -> np.ndarray:
     """Lanes that straddle two cache lines load at half the speed."""
     spare = np.zeros(size + 16, np.float32)
     first = -spare.ctypes.data % 64 // 4

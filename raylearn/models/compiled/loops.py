@@ -15,21 +15,6 @@ def compiled(function: Callable[..., Any]) -> Any:
     return compile_loop(function, fastmath={"contract", "reassoc", "arcp", "nsz"}, error_model="numpy")
 
 
-TANH_LIMIT = f32(7.9053111)
-
-
-@compiled
-def limited_tanh(x: Any) -> Any:
-    """Of a number or of lanes within ±TANH_LIMIT. A 13/6 rational fit, good to float32 rounding (coefficients as in
-    Eigen). Unlike libm it vectorizes."""
-    s = x * x
-    odd = (s * f32(-2.76076847742355e-16) + f32(2.00018790482477e-13)) * s + f32(-8.60467152213735e-11)
-    odd = (odd * s + f32(5.12229709037114e-08)) * s + f32(1.48572235717979e-05)
-    odd = (odd * s + f32(6.37261928875436e-04)) * s + f32(4.89352455891786e-03)
-    even = (s * f32(1.19825839466702e-06) + f32(1.18534705686654e-04)) * s + f32(2.26843463243900e-03)
-    return x * odd / (even * s + f32(4.89352518554385e-03))
-
-
 @compiled
 def sum_rows(rows: np.ndarray, sums: np.ndarray) -> None:
     for column in range(len(sums)):

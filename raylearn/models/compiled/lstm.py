@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from raylearn.models.compiled.dense import LINEAR, activate
-from raylearn.models.compiled.lanes import clip, load, store
-from raylearn.models.compiled.layout import LstmSlots, Vectors
-from raylearn.models.compiled.loops import TANH_LIMIT, compiled, f32, limited_tanh, sum_rows
+from raylearn.models.compiled.activations import tanh
+from raylearn.models.compiled.lanes import load, store
+from raylearn.models.compiled.layout import Affine, LstmSlots, Slot, Vectors
+from raylearn.models.compiled.loops import compiled, f32
+from raylearn.models.compiled.perceptron import Perceptron, Stage
 from raylearn.models.compiled.products import add_product, as_panels, set_outer_product, transpose
 from raylearn.models.spec import LANES
 
@@ -22,13 +23,8 @@ class _Tape(NamedTuple):
 
 
 @compiled
-def _tanh(x: Any) -> Any:
-    return limited_tanh(clip(x, -TANH_LIMIT, TANH_LIMIT))
-
-
-@compiled
 def _sigmoid(x: Any) -> Any:
-    return _tanh(x * f32(0.5)) * f32(0.5) + f32(0.5)
+    return tanh(x * f32(0.5)) * f32(0.5) + f32(0.5)
 
 
 @compiled
@@ -45,9 +41,9 @@ def _unroll(tape: _Tape, weights: np.ndarray, ended: np.ndarray) -> np.ndarray:
             for column in range(0, width, LANES):
                 at, first = row * width + column, row * 4 * width + column
                 taken, remembered = _sigmoid(load(gates, first)), _sigmoid(load(gates, first + width))
-                candidate, shown = _tanh(load(gates, first + 2 * width)), _sigmoid(load(gates, first + 3 * width))
+                candidate, shown = tanh(load(gates, first + 2 * width)), _sigmoid(load(gates, first + 3 * width))
                 cell = remembered * load(cells, at) + taken * candidate
-                squashed = _tanh(cell)
+                squashed = tanh(cell)
                 store(gates, first, taken)
                 store(gates, first + width, remembered)
                 store(gates, first + 2 * width, candidate)
@@ -92,26 +88,10 @@ def _unroll_back(
     set_outer_product(hiddens, rows, gates, rows, d_weights)
 
 
-@compiled
-def _from_inputs(inputs: np.ndarray, weight: np.ndarray, biases: np.ndarray) -> np.ndarray:
-    gates = np.dot(inputs, weight.T)
-    activate(gates, biases[0] + biases[1], LINEAR)
-    return gates
-
-
-@compiled
-def _to_inputs(
-    inputs: np.ndarray, d_gates: np.ndarray, weight: np.ndarray, d_weight: np.ndarray, d_biases: np.ndarray
-) -> np.ndarray:
-    np.dot(d_gates.T, inputs, d_weight)
-    sum_rows(d_gates, d_biases[0])
-    sum_rows(d_gates, d_biases[1])
-    return np.dot(d_gates, weight)
-
-
 class Lstm:
     def __init__(self, vectors: Vectors, slots: LstmSlots) -> None:
-        self._from_inputs, self._d_from_inputs = vectors.of(slots.from_inputs)
+        first_bias = Slot(slots.biases.offset, slots.biases.shape[1:])
+        self._from_inputs = Perceptron(vectors, [Stage(Affine(slots.from_inputs, first_bias))])
         panels = as_panels(vectors.indices(slots.from_hidden).T[None])[0]
         self._from_hidden, self._d_from_hidden = vectors.rearranged(slots.from_hidden.offset, panels)
         self._biases, self._d_biases = vectors.of(slots.biases)
@@ -123,7 +103,8 @@ class Lstm:
         count, _, width = states.shape
         hiddens, cells, squashed_cells = np.empty((3, len(inputs) + count, width), np.float32)
         hiddens[:count], cells[:count] = states[:, 0], states[:, 1]
-        gates = _from_inputs(inputs, self._from_inputs, self._biases)
+        gates = self._from_inputs.forward(inputs)
+        gates += self._biases[1]
         self._inputs, self._ended = inputs, np.array(ended, order="C")
         self._tape = _Tape(gates, hiddens, cells, squashed_cells[: len(inputs)])
         return _unroll(self._tape, self._from_hidden, self._ended)
@@ -134,4 +115,6 @@ class Lstm:
 
     def backward(self, d_outputs: np.ndarray) -> np.ndarray:
         _unroll_back(self._tape, self._from_hidden, self._ended, d_outputs, self._d_from_hidden)
-        return _to_inputs(self._inputs, self._tape.gates, self._from_inputs, self._d_from_inputs, self._d_biases)
+        d_inputs = self._from_inputs.backward(self._tape.gates)
+        self._d_biases[1] = self._d_biases[0]
+        return d_inputs

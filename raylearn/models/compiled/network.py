@@ -7,11 +7,13 @@ import numpy as np
 from raylearn.core.interfaces import Weights
 from raylearn.core.observations import Observations
 from raylearn.core.scales import Standardizer
-from raylearn.models.compiled.dense import LINEAR, RELU, TANH, Dense, Layer, Norm, Stack, Streams
+from raylearn.models.compiled.activations import RELU, TANH
 from raylearn.models.compiled.encoders import Features, NetworkInputs, make_encoder
-from raylearn.models.compiled.layout import Affine, Hidden, Layout, Vectors
+from raylearn.models.compiled.layers import Layer, Stack, Streams
+from raylearn.models.compiled.layout import Hidden, Layout, Vectors
 from raylearn.models.compiled.loops import compiled, side_by_side
 from raylearn.models.compiled.lstm import Lstm
+from raylearn.models.compiled.perceptron import Perceptron, Stage
 from raylearn.models.spec import ModelSpec
 
 
@@ -59,31 +61,30 @@ class CompiledNetwork:
         self.free, self.d_free = vectors.of(layout.free)
         self.encoder = make_encoder(spec, vectors, layout)
         self._activation = TANH if spec.settings.activation == "tanh" else RELU
-        self._trunk = self._stack(layout.trunk, is_first=True)
         self.core = Lstm(vectors, layout.core) if layout.core else None
-        self._head: Layer = Dense(vectors, layout.head, LINEAR)
+        trunk, head = self._stages(layout.trunk), Stage(layout.head)
+        self._after_trunk: Layer | None = None
         if layout.streams:
-            advantages, value = (self._stack(stream) for stream in layout.streams)
-            self._head = Streams(vectors, layout.head, spec.actions.logits, advantages, value)
-        self.policy = Stack([self._trunk, self._head])
-        """The main layers of a model without an LSTM."""
-        self.values = [self._stack(value.hidden, is_first=True, head=value.head) for value in layout.values]
+            advantages, value = (self._stages(stream) for stream in layout.streams)
+            self._after_trunk = Streams(vectors, layout.head, spec.actions.logits, advantages, value)
+        elif self.core:
+            self._after_trunk = Perceptron(vectors, [head])
+        self.trunk = self._after_encoder(trunk if self._after_trunk else [*trunk, head])
+        """The main layers, as far as an LSTM or two streams. Without those it ends in the head."""
+        self.values = [self._after_encoder([*self._stages(each.hidden), Stage(each.head)]) for each in layout.values]
         """A separate value, or two critics."""
         self._is_joined = not spec.head_shape.action_inputs and bool(len(self.free) or self.values)
         self._policy_width = spec.actions.logits + spec.actions.reals
         self._encoded: Features = self.free
 
-    def _stack(self, hidden: list[Hidden], is_first: bool = False, head: Affine | None = None) -> Stack:
-        layers: list[Layer] = []
+    def _stages(self, hidden: list[Hidden]) -> list[Stage]:
+        stages = []
         for dense, norm in hidden:
-            activation = LINEAR if norm else self._activation
-            if is_first and not layers:
-                layers.append(self.encoder.first_layer(dense, activation))
-            else:
-                layers.append(Dense(self.vectors, dense, activation))
-            if norm:
-                layers.append(Norm(self.vectors, norm, self._activation))
-        return Stack([*layers, Dense(self.vectors, head, LINEAR)] if head else layers)
+            stages += [Stage(dense), Stage(norm, self._activation)] if norm else [Stage(dense, self._activation)]
+        return stages
+
+    def _after_encoder(self, stages: list[Stage]) -> Layer:
+        return self.encoder.reader(stages) if stages else Stack([])
 
     def set_standardizer(self, standardizer: Standardizer | None) -> None:
         if standardizer is not None:
@@ -106,11 +107,12 @@ class CompiledNetwork:
     def run(self, seen: NetworkInputs, unrolling: UnrollState | None = None) -> np.ndarray:
         """The outputs of `Model.forward`."""
         encoded = self._encoded = self.encoder.forward(seen)
-        hidden = self._trunk.forward(encoded)
+        main = self.trunk.forward(encoded)
         if self.core is not None:
             assert unrolling is not None
-            hidden = self.core.forward(hidden, *unrolling)
-        main = self._head.forward(hidden)
+            main = self.core.forward(main, *unrolling)
+        if self._after_trunk is not None:
+            main = self._after_trunk.forward(main)
         if self._is_joined:
             values = self.values[0].forward(encoded) if self.values else main
             return _join(main, self.free, values, self._policy_width)
@@ -125,6 +127,7 @@ class CompiledNetwork:
             d_outputs, d_values = _split(d_outputs, self.d_free, bool(self.values))
             for value in self.values:
                 value.backward(d_values)
-        d_hidden = self._head.backward(d_outputs)
-        self._trunk.backward(d_hidden if self.core is None else self.core.backward(d_hidden))
+        if self._after_trunk is not None:
+            d_outputs = self._after_trunk.backward(d_outputs)
+        self.trunk.backward(d_outputs if self.core is None else self.core.backward(d_outputs))
         self.encoder.backward(self._encoded)
