@@ -14,7 +14,7 @@ def compile_loop(function: Function, **options: Any) -> Function:
 
     from raylearn.core.kernel_cache import KernelCache
 
-    compiled = njit(**options)(function)
+    compiled = njit(no_cfunc_wrapper=True, **options)(function)
     with suppress(RuntimeError):
         compiled._cache = KernelCache(function)
     return compiled

@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from raylearn.learning.settings import ADAM_BETAS, RMSPROP_DECAY
-from raylearn.models.compiled.loops import compiled, f32
+from raylearn.models.compiled.loops import f32, in_place
 
 # A dead unit's statistics decay into denormal numbers, on which many CPUs are a hundred times slower.
 _NEGLIGIBLE = f32(1e-30)
 
 
-@compiled
+@in_place
 def optimize(
     parameters: np.ndarray,
     statistics: np.ndarray,
@@ -52,7 +52,7 @@ def optimize(
     return norm
 
 
-@compiled
+@in_place
 def move_towards(slow: np.ndarray, fast: np.ndarray, tau: float) -> None:
     for i in range(len(slow)):
         slow[i] = f32(1 - tau) * slow[i] + f32(tau) * fast[i]

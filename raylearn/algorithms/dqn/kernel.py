@@ -9,7 +9,7 @@ from raylearn.algorithms.dqn.loss import LOWEST_LOG_POLICY
 from raylearn.learning.batches import ReplayedBatch, TeachingTerms, TransitionSequences
 from raylearn.learning.compiled.engine import Kernel
 from raylearn.learning.compiled.minibatches import HeldInputs, Minibatch, legal_actions
-from raylearn.models.compiled.loops import compiled, f32, take_rows
+from raylearn.models.compiled.loops import f32, in_place, take_rows
 from raylearn.models.heads import QHead
 
 
@@ -45,44 +45,44 @@ class _Batch(NamedTuple):
     lowest_log_policy: float
 
 
-@compiled
-def _q_value(outputs: np.ndarray, legal: np.ndarray, row: int, action: int, dueling: bool) -> float:
+@in_place
+def _q_value(outputs: np.ndarray, legal: np.ndarray, action: int, dueling: bool) -> float:
     if not dueling:
-        return outputs[row, action]
+        return outputs[action]
     total, count = f32(0), f32(0)
-    for other in range(legal.shape[1]):
-        total += outputs[row, other] * legal[row, other]
-        count += legal[row, other]
-    return outputs[row, action] + outputs[row, legal.shape[1]] - total / count
+    for other in range(len(legal)):
+        total += outputs[other] * legal[other]
+        count += legal[other]
+    return outputs[action] + outputs[len(legal)] - total / count
 
 
-@compiled
-def _best_action(outputs: np.ndarray, legal: np.ndarray, row: int) -> int:
+@in_place
+def _best_action(outputs: np.ndarray, legal: np.ndarray) -> int:
     best, highest = 0, f32(-np.inf)
-    for action in range(legal.shape[1]):
-        if legal[row, action] and outputs[row, action] > highest:
-            best, highest = action, outputs[row, action]
+    for action in range(len(legal)):
+        is_better = legal[action] & (outputs[action] > highest)  # no CPU could predict a branch on this
+        best, highest = best + is_better * (action - best), outputs[action] if is_better else highest
     return best
 
 
-@compiled
-def _soft_margin(outputs: np.ndarray, legal: np.ndarray, row: int, best: int, tau: float) -> float:
+@in_place
+def _soft_margin(outputs: np.ndarray, legal: np.ndarray, best: int, tau: float) -> float:
     """The soft value, less the best Q-value."""
-    total = 0.0
-    for action in range(legal.shape[1]):
-        if legal[row, action]:
-            total += math.exp((outputs[row, action] - outputs[row, best]) / tau)
-    return tau * math.log(total)
+    total = f32(0)
+    for action in range(len(legal)):
+        if legal[action]:
+            total += np.exp(f32((outputs[action] - outputs[best]) / tau))
+    return tau * np.log(total)
 
 
-@compiled
-def _munchausen_bonus(outputs: np.ndarray, legal: np.ndarray, row: int, action: int, batch: _Batch) -> float:
-    best = _best_action(outputs, legal, row)
-    gap = outputs[row, action] - outputs[row, best] - _soft_margin(outputs, legal, row, best, batch.tau)
+@in_place
+def _munchausen_bonus(outputs: np.ndarray, legal: np.ndarray, action: int, batch: _Batch) -> float:
+    best = _best_action(outputs, legal)
+    gap = outputs[action] - outputs[best] - _soft_margin(outputs, legal, best, batch.tau)
     return batch.alpha * max(gap, batch.tau * batch.lowest_log_policy)
 
 
-@compiled
+@in_place
 def _margin_loss(
     outputs: np.ndarray, legal: np.ndarray, action: int, margin: float, share: float, d_outputs: np.ndarray
 ) -> float:
@@ -96,13 +96,15 @@ def _margin_loss(
     return share * excess
 
 
-@compiled
-def _pinball(quantiles: np.ndarray, samples: np.ndarray, share: float, d_quantiles: np.ndarray) -> float:
+@in_place
+def _pinball(
+    quantiles: np.ndarray, r_t: float, discount_t: float, later: np.ndarray, share: float, d_quantiles: np.ndarray
+) -> float:
     count, loss = len(quantiles), f32(0)
     for i in range(count):
         level, slope = f32((i + 0.5) / count), f32(0)
         for j in range(count):
-            error = samples[j] - quantiles[i]
+            error = r_t + discount_t * later[j] - quantiles[i]
             weight = level - f32(error < 0)
             loss += weight * error
             slope += weight
@@ -110,7 +112,7 @@ def _pinball(quantiles: np.ndarray, samples: np.ndarray, share: float, d_quantil
     return share * float(loss) / count**2
 
 
-@compiled
+@in_place
 def _differentiate(
     online: np.ndarray,
     evaluator: np.ndarray,
@@ -119,43 +121,41 @@ def _differentiate(
     batch: _Batch,
     rows: np.ndarray,
     errors: np.ndarray,
-) -> tuple[np.ndarray, float, float]:
-    """Returns the derivative by `online`, the loss and the mean Q-value."""
-    legal, next_legal, dueling = take_rows(batch.legal_tm1, rows), take_rows(batch.legal_t, rows), batch.dueling
-    samples = np.empty(batch.quantiles, np.float32)
-    d_outputs = np.zeros(evaluator.shape, np.float32)
-    loss = mean_q = 0.0
+    d_outputs: np.ndarray,
+) -> tuple[float, float]:
+    """Adds the derivative by `online` to `d_outputs`. Returns the loss and the mean Q-value."""
+    dueling, loss, mean_q = batch.dueling, 0.0, 0.0
     for row, item in enumerate(rows):
+        legal, next_legal = batch.legal_tm1[item], batch.legal_t[item]
         action, share = batch.a_tm1[item], batch.weights[item] / len(rows)
-        a_t, r_t, discount_t = _best_action(selector, next_legal, row), batch.r_t[item], batch.discount_t[item]
-        q_t = _q_value(evaluator, next_legal, row, a_t, dueling)
+        a_t, r_t, discount_t = _best_action(selector[row], next_legal), batch.r_t[item], batch.discount_t[item]
+        q_t = _q_value(evaluator[row], next_legal, a_t, dueling)
         goal = r_t + discount_t * min(max(q_t, -f32(batch.value_limit)), f32(batch.value_limit))
         if batch.munchausen:
-            goal += discount_t * _soft_margin(evaluator, next_legal, row, a_t, batch.tau)
-            goal += _munchausen_bonus(previous, legal, row, action, batch)
-        q_tm1 = _q_value(online, legal, row, action, dueling)
+            goal += discount_t * _soft_margin(evaluator[row], next_legal, a_t, batch.tau)
+            goal += _munchausen_bonus(previous[row], legal, action, batch)
+        q_tm1 = _q_value(online[row], legal, action, dueling)
         error = errors[item] = goal - q_tm1
         quadratic = min(abs(error), batch.huber_delta)
         loss += share * quadratic * (abs(error) - 0.5 * quadratic)
         mean_q += q_tm1 / len(rows)
         d_q = d_outputs[row, action] = -share * math.copysign(quadratic, error)
         if dueling:
-            d_outputs[row, legal.shape[1]] = d_q
+            d_outputs[row, len(legal)] = d_q
             count = 0
-            for other in range(legal.shape[1]):
-                count += legal[row, other]
-            for other in range(legal.shape[1]):
-                d_outputs[row, other] -= d_q / count * legal[row, other]
+            for other in range(len(legal)):
+                count += legal[other]
+            for other in range(len(legal)):
+                d_outputs[row, other] -= d_q / count * legal[other]
         teaching_share = share * batch.teaching_weights[item]
         if teaching_share > 0:
-            loss += _margin_loss(online[row], legal[row], action, batch.margins[item], teaching_share, d_outputs[row])
+            loss += _margin_loss(online[row], legal, action, batch.margins[item], teaching_share, d_outputs[row])
         if batch.quantiles:
-            first = legal.shape[1] + dueling
-            for j in range(batch.quantiles):
-                samples[j] = r_t + discount_t * evaluator[row, first + a_t * batch.quantiles + j]
+            first = len(legal) + dueling
+            later = evaluator[row, first + a_t * batch.quantiles :]
             own = slice(first + action * batch.quantiles, first + (action + 1) * batch.quantiles)
-            loss += _pinball(online[row][own], samples, share, d_outputs[row][own])
-    return d_outputs, loss, mean_q
+            loss += _pinball(online[row][own], r_t, discount_t, later, share, d_outputs[row][own])
+    return loss, mean_q
 
 
 class DQNKernel(Kernel):
@@ -203,7 +203,8 @@ class DQNKernel(Kernel):
             outputs = self._of_transitions(before, self._after.take(sequences))
         else:
             outputs = self._of_sequences(before, self._sequences, len(sequences))
-        d_outputs, loss, mean_q = _differentiate(*outputs, self._batch, before.rows, self.errors)
+        d_outputs = np.zeros(outputs.evaluator.shape, np.float32)
+        loss, mean_q = _differentiate(*outputs, self._batch, before.rows, self.errors, d_outputs)
         self.online.backward(d_outputs)
         return loss, mean_q
 

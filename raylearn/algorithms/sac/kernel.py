@@ -10,7 +10,7 @@ from raylearn.exploration.distributions import HIGHEST_LOG_STD, LOWEST_LOG_STD
 from raylearn.learning.batches import Transitions
 from raylearn.learning.compiled.engine import Kernel
 from raylearn.models.compiled.encoders import Features, NetworkInputs
-from raylearn.models.compiled.loops import compiled, f32, take_rows
+from raylearn.models.compiled.loops import compiled, f32, in_place, take_rows
 from raylearn.models.predictions import TEMPERATURE_SPEED
 
 _LOG_STD_RANGE = HIGHEST_LOG_STD - LOWEST_LOG_STD
@@ -82,7 +82,7 @@ def _goals(q_t: np.ndarray, log_probs: np.ndarray, batch: _Batch, rows: np.ndarr
     return goals
 
 
-@compiled
+@in_place
 def _critic_loss(
     q_tm1: np.ndarray, goals: np.ndarray, weights: np.ndarray, rows: np.ndarray, errors: np.ndarray
 ) -> _CriticSums:
@@ -98,7 +98,7 @@ def _critic_loss(
     return _CriticSums(loss, mean_q, value_loss)
 
 
-@compiled
+@in_place
 def _policy_loss(
     outputs: np.ndarray, drawn: _Draw, q: np.ndarray, slopes: np.ndarray, batch: _Batch, rows: np.ndarray, alpha: float
 ) -> _PolicySums:

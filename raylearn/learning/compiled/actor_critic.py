@@ -8,7 +8,7 @@ from raylearn.learning.batches import Steps
 from raylearn.learning.compiled.engine import Kernel
 from raylearn.learning.compiled.minibatches import HeldInputs, legal_actions
 from raylearn.learning.equations import Estimates
-from raylearn.models.compiled.loops import compiled, f32
+from raylearn.models.compiled.loops import compiled, f32, in_place
 
 _HALF_LOG_TWO_PI = f32(0.5 * np.log(2 * np.pi))
 
@@ -79,7 +79,7 @@ def evaluate(outputs: np.ndarray, batch: PolicyBatch, rows: np.ndarray) -> Polic
     return PolicyOutputs(log_probs, log_prob_slopes, entropy / len(rows), entropy_slopes)
 
 
-@compiled
+@in_place
 def to_slopes(
     outputs: np.ndarray, batch: PolicyBatch, rows: np.ndarray, evaluated: PolicyOutputs, d_log_probs: np.ndarray
 ) -> float:

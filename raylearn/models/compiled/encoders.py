@@ -14,7 +14,7 @@ from raylearn.models.compiled.convolutions import Convolutions, Picture
 from raylearn.models.compiled.lanes import load, store
 from raylearn.models.compiled.layers import Layer, Stack
 from raylearn.models.compiled.layout import Affine, Layout, Vectors
-from raylearn.models.compiled.loops import compiled, side_by_side, standardize, sum_rows, take_rows
+from raylearn.models.compiled.loops import in_place, side_by_side, standardize, sum_rows, take_rows
 from raylearn.models.compiled.matrices import multiply
 from raylearn.models.compiled.perceptron import Perceptron, Stage
 from raylearn.models.compiled.products import add_backward, add_forward, as_panels, set_gradient
@@ -160,14 +160,14 @@ def _count(observations: Observations) -> int:
     return len(next(iter(observations.values())))
 
 
-@compiled
+@in_place
 def _activate(sums: np.ndarray, bias: np.ndarray, activation: int) -> None:
     for first in range(0, sums.size, len(bias)):
         for column in range(0, len(bias), LANES):
             store(sums, first + column, activated(load(sums, first + column) + load(bias, column), activation))
 
 
-@compiled
+@in_place
 def _through_activation(slopes: np.ndarray, outputs: np.ndarray, activation: int) -> None:
     for at in range(0, slopes.size, LANES):
         store(slopes, at, through_activation(load(slopes, at), load(outputs, at), activation))

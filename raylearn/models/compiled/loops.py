@@ -10,12 +10,17 @@ from raylearn.core.jit import compile_loop
 f32 = np.float32
 
 
-def compiled(function: Callable[..., Any]) -> Any:
+def compiled(function: Callable[..., Any], **options: bool) -> Any:
     """Reordering sums lets loops vectorize. NaN and infinity keep their meaning."""
-    return compile_loop(function, fastmath={"contract", "reassoc", "arcp", "nsz"}, error_model="numpy")
+    return compile_loop(function, fastmath={"contract", "reassoc", "arcp", "nsz"}, error_model="numpy", **options)
 
 
-@compiled
+def in_place(function: Callable[..., Any]) -> Any:
+    """For a loop that makes no array. It then counts no references, which costs more than a short loop's arithmetic."""
+    return compiled(function, _nrt=False)
+
+
+@in_place
 def sum_rows(rows: np.ndarray, sums: np.ndarray) -> None:
     for column in range(len(sums)):
         sums[column] = 0
@@ -24,7 +29,7 @@ def sum_rows(rows: np.ndarray, sums: np.ndarray) -> None:
             sums[column] += rows[row, column]
 
 
-@compiled
+@in_place
 def standardize(features: np.ndarray, shift: np.ndarray, scale: np.ndarray, limit: float) -> None:
     """Standardizes the first columns in place."""
     for row in range(len(features)):
@@ -39,7 +44,7 @@ def take_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     taken = np.empty((len(rows), array.shape[1]), array.dtype)
     for row in range(len(rows)):
         for column in range(array.shape[1]):
-            taken[row, column] = array[rows[row], column]
+            taken[row, column] = array[np.uint64(rows[row]), column]
     return taken
 
 

@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from raylearn.models.compiled.lanes import VECTOR, spread
-from raylearn.models.compiled.loops import compiled
+from raylearn.models.compiled.loops import in_place
 from raylearn.models.spec import LANES
 
 _INDEX, _LANE = ir.IntType(64), ir.IntType(32)
@@ -100,7 +100,7 @@ _narrow_tile = _tile(_NARROW_ROWS, 1, is_partial=False)
 _partial_tile = _tile(_NARROW_ROWS, 1, is_partial=True)
 
 
-@compiled
+@in_place
 def multiply(left: np.ndarray, right: np.ndarray, product: np.ndarray, columns: int) -> None:
     """Sets product[:, :columns] to left @ right[:, :columns]. Only `left` may be transposed or sliced."""
     wide, whole = columns - columns % (_WIDE_VECTORS * LANES), columns - columns % LANES
@@ -133,7 +133,7 @@ def _transpose_square(typing: Any, source: Any, target: Any, top: Any, first: An
     return (types.none(source, target, types.intp, types.intp), lower) if is_fit else None
 
 
-@compiled
+@in_place
 def transpose(source: np.ndarray, target: np.ndarray, rows: int, columns: int) -> None:
     """Sets target[:columns, :rows] to the transpose of source[:rows, :columns]."""
     whole_rows, whole_columns = rows - rows % LANES, columns - columns % LANES

@@ -11,7 +11,7 @@ import numpy as np
 from raylearn.models.compiled.activations import LINEAR, activated, through_activation
 from raylearn.models.compiled.lanes import load, square_root, store, total, zeros
 from raylearn.models.compiled.layout import Affine, Vectors, aligned_zeros
-from raylearn.models.compiled.loops import compiled, f32
+from raylearn.models.compiled.loops import compiled, f32, in_place
 from raylearn.models.compiled.matrices import multiply, transpose
 from raylearn.models.spec import LANES
 
@@ -25,7 +25,7 @@ class Stage(NamedTuple):
     activation: int = LINEAR
 
 
-@compiled
+@in_place
 def _add_bias(sums: np.ndarray, bias: np.ndarray, activation: int, columns: int) -> None:
     for feature in range(len(sums)):
         first, offset = feature * sums.shape[1], bias[feature]
@@ -33,7 +33,7 @@ def _add_bias(sums: np.ndarray, bias: np.ndarray, activation: int, columns: int)
             store(sums, at, activated(load(sums, at) + offset, activation))
 
 
-@compiled
+@in_place
 def _through_bias(slopes: np.ndarray, outputs: np.ndarray, d_bias: np.ndarray, activation: int, columns: int) -> None:
     for feature in range(len(slopes)):
         first, sums = feature * slopes.shape[1], zeros()
@@ -44,7 +44,7 @@ def _through_bias(slopes: np.ndarray, outputs: np.ndarray, d_bias: np.ndarray, a
         d_bias[feature] = total(sums)
 
 
-@compiled
+@in_place
 def _normalize(
     inputs: np.ndarray, weight: np.ndarray, precisions: np.ndarray, outputs: np.ndarray, columns: int
 ) -> None:
@@ -67,7 +67,7 @@ def _normalize(
             store(outputs, at, normal * weight[feature])
 
 
-@compiled
+@in_place
 def _through_norm(
     slopes: np.ndarray,
     normal: np.ndarray,
