@@ -50,6 +50,11 @@ def _whole_calls_at_idle_priority(request, monkeypatch):
         monkeypatch.setattr(Task, "call_seconds", math.inf)
 
 
+@pytest.fixture(autouse=True)
+def _no_first_checkpoint_by_the_clock(monkeypatch):
+    monkeypatch.setattr("raylearn.training.saving._FIRST_SAVE_SECONDS", math.inf)
+
+
 @pytest.fixture(scope="session")
 def private_ray():
     """One Ray for all tests that can share it, started as quietly as a run starts its own."""

@@ -39,6 +39,7 @@ from raylearn.exploration.base import Exploration, strategy_class
 from raylearn.exploration.wrapper import Wrapper
 from raylearn.rollout.task import Task
 
+_LONG_RUN_STEPS = 400_000
 _MOST_BATCHED_EPISODES = 128
 
 
@@ -152,6 +153,12 @@ class Planner:
             evaluation["sample"] = False
         if self._env.is_atari:
             evaluation["every_steps"] = 250_000
+        if (
+            facts.steps >= _LONG_RUN_STEPS
+            and not facts.is_slow
+            and "every_steps" not in given.evaluation.model_fields_set
+        ):
+            evaluation["early"] = 3
         if survey.evaluation_env.is_batched and not facts.is_slow:  # further episodes cost it little
             evaluation["episodes"] = within(10, facts.envs_per_worker or 0, _MOST_BATCHED_EPISODES)
         plays_once = "sample" in evaluation or given.evaluation.sample is not None or self._algorithm.section == "dqn"

@@ -42,7 +42,8 @@ class StopSettings(Settings):
 
 class CheckpointSettings(Settings):
     every_seconds: Positive = 60.0
-    """Training time between checkpoints. One is also written when the run stops."""
+    """Training time between checkpoints. One is also written when the run stops, and one after 5 s if there is
+    none by then."""
     keep: PositiveCount = 3
     """How many of the newest to keep, besides the best."""
     replay: bool = True

@@ -16,6 +16,7 @@ from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 _ROOT = Path(__file__).parents[2]
@@ -77,6 +78,11 @@ class KernelCache(FunctionCache):
         super().__init__(function)
         name = re.sub(r"-\d+\.py", ".py", self._impl.filename_base)  # without its line number
         self._cache_file = _Files(Path(self.cache_path), name, sources_digest(Path(function.__code__.co_filename)))
+
+    def load_overload(self, signature: object, context: object) -> object:
+        """numba would first import all that it can compile, which takes half a second in every actor."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
     def save_overload(self, signature: object, compiled: object) -> None:
         with suppress(OSError):

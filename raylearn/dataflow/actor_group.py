@@ -137,8 +137,8 @@ class ActorGroup:
         return max(_LOOK_SECONDS, _LOOK_SECONDS_PER_MEMBER * len(self.members))
 
     def can_start(self) -> bool:
-        """All are ready, or all but some workers for which the cluster has no room yet."""
-        waiting = [member for member in self.members if not member.ready]
+        """All that are awaited are ready, or all but some workers for which the cluster has no room yet."""
+        waiting = [each for each in self.members if not (each.ready or (each.placed and not each.is_awaited))]
         if any(member.placed for member in waiting) or self._is_stalled(waiting):
             return False
         return not waiting or self.runtime.shortfall([member.place() for member in waiting]) is not None

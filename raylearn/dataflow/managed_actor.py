@@ -26,6 +26,8 @@ class ManagedActor(Generic[Component]):
     on_lost: Callable[["ManagedActor[Component]"], None] = lambda member: None
     partners: Sequence["ManagedActor[Component]"] = ()
     """Members that cannot work without each other, so are replaced together."""
+    is_awaited: bool = True
+    """False if training may begin once it has a place, while it is still loading."""
     actor: object = None
     placed: bool = False
     ready: bool = False

@@ -43,6 +43,9 @@ class EvaluationSettings(Settings):
     checkpoint and `stop.score`, and `evaluate` uses them."""
     every_steps: PositiveCount = 10_000
     """Env steps between evaluations (250,000 for Atari). One that is due waits for the one before."""
+    early: Annotated[Count, at_most(30)] = 0
+    """Further evaluations before the first of those: at half of its steps, at a quarter, and so on. A long run on a
+    quick env has 3 unless `every_steps` is set, so that it has a best checkpoint within seconds."""
     episodes: Annotated[Count, at_most(MOST_GAMES), RESETS_BEST] = 10
     """Episodes in each. 0 turns evaluation off."""
     sample: Annotated[bool | None, RESETS_BEST] = None
@@ -67,6 +70,12 @@ class EvaluationSettings(Settings):
     teams play a game without chance or secrets."""
     video: bool = False
     """Put a clip of each evaluation's first episode in TensorBoard."""
+
+    def due_by(self, steps: int) -> int:
+        """How many evaluations have been due in the run's first `steps`."""
+        return steps // self.every_steps + sum(
+            steps << halvings >= self.every_steps for halvings in range(1, self.early + 1)
+        )
 
     @property
     def played_steps(self) -> int:

@@ -33,7 +33,9 @@ def announce_cost(resolved: ResolvedConfig, saved: State | None) -> None:
         episode_steps = min(evaluation.played_steps, resolved.longest_episode_steps or math.inf)
         each = ways * evaluation.episodes * episode_steps  # the most that an evaluation takes, unconfirmed
         before = config.demonstrations.has_rule * ((config.demonstrations.steps or FUNCTION_STEPS) + each)
-        beside = (math.ceil(steps / evaluation.every_steps) + (config.demonstrations.source is not None)) * each
+        beside = (
+            math.ceil(steps / evaluation.every_steps) + evaluation.early + (config.demonstrations.source is not None)
+        ) * each
         training = steps / at_once + beside if config.runtime == "local" else max(steps / at_once + each, beside)
         duration = timedelta(seconds=round(min((before + training) * step_seconds, 1e12)))
         calls = f"{steps:,} steps of training and about {round(before + beside):,} for teaching and evaluation"

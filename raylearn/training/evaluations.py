@@ -62,12 +62,12 @@ class Evaluations:
             "evaluator",
             lambda incarnation: partial(GameEvaluator if tasks[0].agents else Evaluator, tasks, settings, incarnation),
             lambda: placement,
+            is_awaited=self._actor_group.deterministic or bool(flow.context.starts),
         )
         self._member = self._actor_group.start(member)
 
     def is_due(self) -> bool:
-        every = self._settings.every_steps
-        return self._flow.steps // every > self._last_begun.steps // every
+        return self._settings.due_by(self._flow.steps) > self._settings.due_by(self._last_begun.steps)
 
     @property
     def has_seen_latest(self) -> bool:

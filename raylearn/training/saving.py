@@ -27,6 +27,7 @@ Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
 Waiting = Generator[futures.Future[Any] | None, None, Result]
 
+_FIRST_SAVE_SECONDS = 5.0
 _FIRST_CAPTURE_SECONDS = 1.0
 _CAPTURE_SECONDS = 2.0
 # The most of the run's time during which each may be under way.
@@ -54,7 +55,7 @@ class Saver:
         self._next_save_seconds = settings.every_seconds
         self._next_capture_seconds = _FIRST_CAPTURE_SECONDS
         self._next_snapshot_at = 0.0
-        self._has_warned_of_disk = False
+        self._has_warned_of_disk = self._has_policy = False
         self._last_saved: State | None = None
         self._uploader = futures.ThreadPoolExecutor(1)
         self._uploading = self._uploader.submit(folder.upload)
@@ -64,7 +65,8 @@ class Saver:
         if self._uploading.done():
             self._uploading.result()  # raises if the run has lost its lease
         if self._checkpointing is None:
-            if seconds >= self._next_save_seconds:
+            if self._is_first_due(seconds) or seconds >= self._next_save_seconds:
+                self._has_policy = True
                 self._checkpointing = self._checkpoint()
                 self._next_save_seconds = seconds + self._settings.every_seconds
             elif seconds >= self._next_capture_seconds:
@@ -73,6 +75,13 @@ class Saver:
             self._checkpointing = None
         if self._snapshotting is not None and _is_done(self._snapshotting):
             self._snapshotting = None
+
+    def _is_first_due(self, seconds: float) -> bool:
+        """A run that has learned something should have a policy to show, also long before its first evaluation."""
+        if self._has_policy or seconds < _FIRST_SAVE_SECONDS or not self._flow.updates:
+            return False
+        self._has_policy = self._folder.checkpoints.best_path.exists() or self._folder.checkpoints.has_any()
+        return not self._has_policy
 
     def save_held(self) -> None:
         """What the driver has in its own memory, without a call to the runtime, which may be going down."""

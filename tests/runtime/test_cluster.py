@@ -17,7 +17,8 @@ from ray.job_submission import JobStatus, JobSubmissionClient
 from ray.util.state import list_actors
 
 import raylearn
-from raylearn.runtime.ray.cluster import environment, private_imports, private_variables
+from raylearn.runtime.ray.cluster import environment, private_variables
+from raylearn.runtime.ray.internals import private_imports
 from raylearn.runtime.ray.runtime import EXPORTED_METRICS
 from tests.helpers import ROOT, fresh_mean, has_learned, require_resumable, toy, until
 

@@ -52,6 +52,7 @@ def test_ray_is_private_and_ctrl_c_leaves_a_resumable_run(tmp_path, tmp_path_fac
         *TRAIN, *words, "rollout.vector=shared_memory", "evaluation.episodes=0", cwd=tmp_path, **variables
     ) as driver:
         until(lambda: has_learned(tmp_path / "run"), driver)
+        until(lambda: "dashboard: http" in (tmp_path / "log").read_text(), driver)
         family = [driver, *driver.children(recursive=True)]
         assert all(address.is_loopback for address in addresses(family))
         url, token = re.search(

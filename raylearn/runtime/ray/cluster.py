@@ -10,19 +10,17 @@ import stat
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import psutil
 import ray
-from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from raylearn.core.errors import InputError, Interrupted, SettingError, TrainingError
 from raylearn.core.logging import log
 from raylearn.core.machine import usable_cores
+from raylearn.runtime.ray.internals import PrivateHead, private_imports
 from raylearn.runtime.settings import RaySettings
 
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR}
@@ -78,13 +76,15 @@ def joining_variables() -> dict[str, str]:
 def _start_private(settings: RaySettings, stack: ExitStack) -> None:
     variables, token = private_variables()
     stack.enter_context(private_imports())
-    stack.callback(_stop_private)
-    sizes: dict[str, Any] = {"num_cpus": usable_cores(), "object_store_memory": settings.object_store_bytes}
+    where = "RAY_AUTH_TOKEN" if "RAY_AUTH_TOKEN" in os.environ else token
+
+    def announce_dashboard(address: str) -> None:
+        log.info("Ray dashboard: http://%s (its token is in %s)", address, where)
+
+    head = PrivateHead(announce_dashboard if settings.dashboard else None)
+    stack.callback(head.stop)
     with environment(variables), _shielded_from_signals(), _explaining_failure():
-        context = ray.init("local", include_dashboard=settings.dashboard, **sizes, **_QUIET)
-    if context.dashboard_url:
-        where = "RAY_AUTH_TOKEN" if "RAY_AUTH_TOKEN" in os.environ else token
-        log.info("Ray dashboard: http://%s (its token is in %s)", context.dashboard_url, where)
+        head.start(num_cpus=usable_cores(), object_store_memory=settings.object_store_bytes, **_QUIET)
 
 
 @contextmanager
@@ -98,22 +98,6 @@ def _shielded_from_signals() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _stop_private() -> None:
-    """Ray would wait a second for each of its processes to heed a SIGTERM. They hold nothing that is to last."""
-    node: Any = ray._private.worker._global_node
-    workers = []
-    if node is not None:
-        kill_all = node.kill_all_processes
-        node.kill_all_processes = lambda **options: kill_all(**options | {"allow_graceful": False})
-        for started in (each for processes in node.all_processes.values() for each in processes):
-            with suppress(psutil.Error):
-                workers += psutil.Process(started.process.pid).children()
-    ray.shutdown()
-    for worker in workers:
-        with suppress(psutil.Error):
-            worker.kill()
-
-
 @contextmanager
 def _explaining_failure() -> Iterator[None]:
     try:
@@ -123,7 +107,7 @@ def _explaining_failure() -> Iterator[None]:
         if "AF_UNIX path" in cause:
             cure = "set RAY_TMPDIR to a short path, such as /tmp"
             raise InputError(f"the temp folder's path is too long for Ray's sockets; {cure}") from error
-        cure = "If the machine is busy, try again, or with ray.dashboard=false; runtime=local needs no Ray"
+        cure = "If the machine is busy, try again; runtime=local needs no Ray"
         raise TrainingError(f"Ray could not start: {cause.rstrip('.')}. {cure}") from error
 
 
@@ -145,21 +129,6 @@ def private_variables() -> tuple[dict[str, str], Path]:
     if token.is_file():
         return {**variables, "RAY_AUTH_TOKEN_PATH": str(token)}, token
     return variables, home / ".ray" / "auth_token"
-
-
-@contextmanager
-def private_imports() -> Iterator[None]:
-    """Ray read its switches on import, and it caches the first token that it sees. Under `uv run` it would
-    build the environment anew for workers that have it already."""
-    follows_uv, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV, False
-    listens_outside, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
-    AuthenticationTokenLoader.instance().reset_cache()
-    try:
-        yield
-    finally:
-        ray_constants.ENABLE_RAY_CLUSTER = listens_outside
-        ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = follows_uv
-        AuthenticationTokenLoader.instance().reset_cache()
 
 
 def _private_home() -> Path:

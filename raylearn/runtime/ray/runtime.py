@@ -10,7 +10,6 @@ from typing import Any
 
 import cloudpickle
 import ray
-from ray._private.state import available_resources_per_node
 from ray.exceptions import ObjectLostError, RayActorError, RayError, RayTaskError
 from ray.util.metrics import Gauge
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -34,6 +33,7 @@ from raylearn.runtime.ray.actor import start_actor
 from raylearn.runtime.ray.cluster import cluster_cores, connected, joining_variables
 from raylearn.runtime.ray.head import answers, unless_stopping
 from raylearn.runtime.ray.heartbeat import HeartbeatChannel
+from raylearn.runtime.ray.internals import free_resources
 from raylearn.runtime.ray.nodes import (
     avoiding,
     cluster_shortfall,
@@ -234,4 +234,4 @@ class RayRuntime:
 
 
 def _has_room(placement: Placement, node_id: str) -> bool:
-    return shortfall_of([placement], available_resources_per_node().get(node_id, {})) is None
+    return shortfall_of([placement], free_resources(node_id)) is None

@@ -1,0 +1,121 @@
+"""All that raylearn needs of Ray's private names. tests/runtime/test_private_ray.py shows when a release moves one."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import psutil
+import ray
+from ray._private import ray_constants, services
+from ray._private.node import Node
+from ray._private.state import available_resources_per_node
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+from raylearn.core.errors import describe
+from raylearn.core.logging import log
+
+_DASHBOARD_NICENESS = 19  # Ray gives its actors 15, and they should load first
+_LOOK_SECONDS = 0.01
+
+
+def free_resources(node_id: str) -> dict[str, float]:
+    return available_resources_per_node().get(node_id, {})
+
+
+@contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    usual = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, usual)
+
+
+@contextmanager
+def private_imports() -> Iterator[None]:
+    """Ray read its switches on import, and it caches the first token that it sees. Under `uv run` it would
+    build the environment anew for workers that have it already."""
+    with ExitStack() as stack:
+        stack.callback(AuthenticationTokenLoader.instance().reset_cache)
+        stack.enter_context(_replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+        stack.enter_context(_replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        AuthenticationTokenLoader.instance().reset_cache()
+        yield
+
+
+class PrivateHead:
+    """A Ray on this machine that starts and stops sooner than one of `ray.init` alone.
+
+    It has no autoscaler, since it never grows, and nothing waits for its dashboard.
+    """
+
+    def __init__(self, on_dashboard: Callable[[str], None] | None) -> None:
+        """`on_dashboard` gets the dashboard's address once that answers. Without it there is no dashboard."""
+        self._on_dashboard, self._start_api_server = on_dashboard, Node.start_api_server
+        self._dashboard: psutil.Process | None = None
+        self._dashboard_has_settled, self._is_stopping = threading.Event(), threading.Event()
+
+    def start(self, **options: Any) -> None:
+        with (
+            _replaced(Node, "start_monitor", lambda node: None),
+            _replaced(Node, "start_api_server", lambda node, **options: self._launch_dashboard(node)),
+        ):
+            ray.init("local", **options)
+
+    def stop(self) -> None:
+        """Ray would wait a second for each of its processes to heed a SIGTERM. They hold nothing that is to last."""
+        node: Any = ray._private.worker._global_node
+        workers = []
+        self._stop_dashboard()
+        if node is not None:
+            kill_all = node.kill_all_processes
+            node.kill_all_processes = lambda **options: kill_all(**options | {"allow_graceful": False})
+            for started in (each for processes in node.all_processes.values() for each in processes):
+                with suppress(psutil.Error):
+                    workers += psutil.Process(started.process.pid).children()
+        ray.shutdown()
+        for worker in workers:
+            with suppress(psutil.Error):
+                worker.kill()
+
+    def _launch_dashboard(self, node: Node) -> None:
+        """Returns once its process exists, so that it has the environment in which Ray starts."""
+        if self._on_dashboard is None:
+            return
+        driver = psutil.Process()
+        others = set(driver.children())
+        threading.Thread(target=self._keep_dashboard, args=(node, self._on_dashboard), daemon=True).start()
+        while not self._dashboard_has_settled.wait(_LOOK_SECONDS):
+            for child in set(driver.children()) - others:
+                with suppress(psutil.Error):
+                    if any(word.endswith("dashboard.py") for word in child.cmdline()):
+                        self._dashboard = child
+                        child.nice(_DASHBOARD_NICENESS)
+                        return
+
+    def _keep_dashboard(self, node: Node, on_dashboard: Callable[[str], None]) -> None:
+        try:
+            self._start_api_server(node, include_dashboard=True, raise_on_failure=True)
+            on_dashboard(node.webui_url)
+        except Exception as error:
+            if not self._is_stopping.is_set():
+                log.warning("Training goes on without Ray's dashboard, which could not start: %s", describe(error))
+        finally:
+            self._dashboard_has_settled.set()
+        self._is_stopping.wait()  # Linux ends the dashboard with the thread that started it
+
+    def _stop_dashboard(self) -> None:
+        """Ray learns of its process only once that answers, which a short run does not wait for."""
+        if self._dashboard is None:
+            return
+        with _replaced(services.logger, "disabled", True):
+            family = [self._dashboard]
+            with suppress(psutil.Error):
+                family += self._dashboard.children(recursive=True)
+            self._is_stopping.set()
+            for process in family:
+                with suppress(psutil.Error):
+                    process.kill()
+            self._dashboard_has_settled.wait()
