@@ -6,9 +6,11 @@ Each also runs with the CPU in the GPU's place, which shows that the check itsel
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 
 import raylearn
-from tests.helpers import fresh_mean, latest, resume, toy
+from raylearn.learning.capture import CudaRecorder
+from tests.helpers import applied, fresh_mean, latest, resume, toy
 
 needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
 pytestmark = pytest.mark.parametrize("device", [pytest.param("cuda", marks=needs_gpu), "cpu"])
@@ -57,3 +59,24 @@ def test_recurrent_layers_learn_and_the_callers_generators_are_left_alone(train,
     assert result.summary["updates"] > 0
     assert policy.value([1]) == policy.value([1])
     assert torch.equal(generators.get_rng_state(), before)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env", "overrides"),
+    [
+        ("dqn", {**applied("Showing", space=spaces.Box(0, 255, (40, 40), np.uint8)), "frame_stack": 4}, ""),
+        ("dqn", "CartPole-v1", "model.lstm=16 learner.batch_size=64 learner.updates_per_call=16"),
+        ("ppo", "CartPole-v1", "model.lstm=16"),
+        ("sac", "Pendulum-v1", ""),
+    ],
+)
+def test_cuda_graphs_pass_their_own_check(train, device, monkeypatch, caplog, algorithm, env, overrides):
+    recorded, record = [], CudaRecorder.record
+    monkeypatch.setattr(CudaRecorder, "record", lambda *arguments: recorded.append(1) or record(*arguments))
+    monkeypatch.setattr("raylearn.core.logging.log.propagate", True)
+    steps = {"cuda": 4096, "cpu": 256}[device]
+    settings = [f"learner.device={device}", f"rollout.device={device}", f"stop.steps={steps}", "model.compiled=false"]
+    settings += ["evaluation.episodes=0", "rollout.workers=1", "rollout.envs_per_worker=2", "rollout.block_steps=128"]
+    result = train(env, *settings, *overrides.split(), algorithm=algorithm)
+    assert result.summary["updates"] > 0 and bool(recorded) == (device == "cuda")
+    assert "without a CUDA graph" not in caplog.text

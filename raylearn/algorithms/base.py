@@ -67,6 +67,8 @@ class Facts:
     """Teams that learn play against each other."""
     has_hidden_information: bool = False
     """Their game has chance, secrets or simultaneous moves."""
+    has_gpu: bool = False
+    """The learner has a GPU."""
 
     @property
     def most_envs(self) -> int | None:

@@ -61,7 +61,8 @@ class Replayed(Parts):
         return AddingWorker(plan.tasks, index, stream, [self.items(task).make_adder(stream) for task in plan.tasks])
 
     def make_learner(self, plan: Plan, rank: int) -> ReplayLearner:
-        return ReplayLearner(plan.task, plan.learner, self.objective, self.items(plan.task), rank, plan.hold_steps)
+        items = self.items(plan.task)
+        return ReplayLearner(plan.task, plan.learner, self.objective, items, rank, plan.replay, plan.hold_steps)
 
     def make_flow(self, plan: Plan, context: FlowContext) -> ReplayFlow:
         return ReplayFlow(context, plan.make_worker, plan.learner_makers, [*map(self._replay_plan, plan.by_policy)])

@@ -72,6 +72,8 @@ def _network(facts: Facts) -> dict[str, object]:
         return {"conv": [(16, 3, 1)], "hidden": [128]}
     if not has_large_pictures(facts):
         return {"hidden": [128]}
+    if facts.has_gpu:
+        return {"conv": [(32, 8, 4), (64, 4, 2), (64, 3, 1)], "hidden": [512]}  # Mnih et al. 2015
     return {
         "conv": [(16, 8, 4), (32, 4, 2)],  # Mnih et al. 2013
         "hidden": [256],

@@ -174,10 +174,11 @@ def check_by_trying(config: Config, plan: Plan, parts: Parts, on_this_machine: b
             require_memory(
                 config.replay.capacity, sum(parts.replay_layout(own).least_bytes_each for own in plan.by_policy)
             )
-    if on_this_machine and config.learner.device not in ("auto", "cpu"):
-        from raylearn.learning.torch_engine import choose_device
+    for key, device in (("learner.device", config.learner.device), ("rollout.device", config.rollout.device)):
+        if on_this_machine and device not in ("auto", "cpu"):
+            from raylearn.models.devices import choose_device  # loads PyTorch
 
-        choose_device(config.learner.device)
+            choose_device(device, key)
 
 
 def _try_loss(plan: Plan, parts: Parts) -> None:

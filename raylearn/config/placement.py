@@ -12,7 +12,12 @@ from raylearn.models.spec import ModelSpec
 
 _SMALL_WEIGHTS = 1_000_000
 _MOST_THREADS = 8
+_GPU_PARTS = 10_000  # the finest that Ray counts in
 _THREADED_PRODUCTS = 20_000_000  # in a minibatch's forward pass
+
+
+def is_cuda(planned: str) -> bool:
+    return planned.startswith(("auto", "cuda"))
 
 
 def reserved_gpus(config: Config) -> float:
@@ -33,7 +38,10 @@ def planned_device(config: Config, model: ModelSpec, learns_in_workers: bool, fr
     return "auto" if takes_free_gpu or (reserved_gpus(config) and not learns_in_workers) else "cpu"
 
 
-def check_device(config: Config, device: str) -> None:
+def check_device(config: Config, device: str, learns_in_workers: bool) -> None:
+    if config.rollout.device == "cuda" and (learns_in_workers or config.deterministic):
+        cause = "a GPU's sums do not repeat exactly" if config.deterministic else "these workers learn on their CPUs"
+        raise SettingError("rollout.device", f"{cause}; use cpu")
     kind, _, index = device.partition(":")
     if kind == "cpu":
         return
@@ -50,17 +58,22 @@ def check_device(config: Config, device: str) -> None:
 
 
 def _gains_from_threads(plan: Plan, parts: Parts) -> bool:
-    """PyTorch's convolutions do, and large matrix products. The compiled convolutions have one thread."""
+    """PyTorch's convolutions do, and its large matrix products. The compiled path has one thread."""
     model = plan.task.model
+    if parts.objective.is_compiled(plan.task, plan.learner):
+        return False
     if model.observations.images:
-        return not parts.objective.is_compiled(plan.task, plan.learner)
+        return True
     return not parts.learns_in_workers and plan.learner.batch_size * model.rough_size >= _THREADED_PRODUCTS
 
 
 def placements_of(config: Config, plan: Plan, parts: Parts) -> dict[str, Placement]:
     resources, task, learns_in_workers = config.resources, plan.task, parts.learns_in_workers
-    on_gpu = plan.learner.device.startswith(("auto", "cuda"))
-    learner_resources = {**({"GPU": 1.0} if on_gpu else {}), **resources.learner}
+    acts_on_gpu = task.rollout.device != "cpu"
+    learner_share = 0.5 if acts_on_gpu and config.learner.replicas == 1 else 1.0
+    learner_resources = {**({"GPU": learner_share} if is_cuda(plan.learner.device) else {}), **resources.learner}
+    worker_share = max(1, _GPU_PARTS // 2 // task.rollout.workers) / _GPU_PARTS
+    worker_resources = {**({"GPU": worker_share} if acts_on_gpu else {}), **resources.worker}
     # Threads go to whoever computes the gradients, and never add up to more than the cores; the workers are mostly
     # idle while the learner is the slow one.
     cores = task.cores if _gains_from_threads(plan, parts) else 1
@@ -71,7 +84,7 @@ def placements_of(config: Config, plan: Plan, parts: Parts) -> dict[str, Placeme
     # A learner's heartbeat also tells it that the run is stopping, which cannot wait, and there are few learners.
     heartbeat_seconds = heartbeat.heartbeat_seconds(config.faults.timeout_seconds)
     return {
-        "worker": Placement(resources.worker, worker_threads, heartbeat_seconds=heartbeat_seconds, runs_envs=True),
+        "worker": Placement(worker_resources, worker_threads, heartbeat_seconds=heartbeat_seconds, runs_envs=True),
         "learner": Placement(learner_resources, config.learner.threads or learner_threads),
         "replay": Placement(resources.replay),
         "evaluator": Placement(resources.evaluator, runs_envs=True),

@@ -13,6 +13,7 @@ from raylearn.config.call_budget import call_defaults
 from raylearn.config.checks import check_combinations, check_exploration
 from raylearn.config.defaults import FOR_ENV, marked_keys, own_sections, resolve_defaults
 from raylearn.config.facts import chosen_algorithm, model_for, settings_for
+from raylearn.config.for_gpu import sized_for_gpu
 from raylearn.config.limits import check_sizes
 from raylearn.config.notices import (
     default_notices,
@@ -23,7 +24,14 @@ from raylearn.config.notices import (
     schedule_notices,
     unsaved_warnings,
 )
-from raylearn.config.placement import check_device, placements_of, planned_device, reserved_gpus, wants_free_gpu
+from raylearn.config.placement import (
+    check_device,
+    is_cuda,
+    placements_of,
+    planned_device,
+    reserved_gpus,
+    wants_free_gpu,
+)
 from raylearn.config.schema import Config
 from raylearn.config.seating import agent_defaults, agent_notices
 from raylearn.config.stored import storable
@@ -63,6 +71,9 @@ class ResolvedConfig:
     """Where the value of a key came from, if not from the user or the schema."""
     notices: list[str]
     warnings: list[str]
+    cores: int
+    can_grow: bool
+    """The run has joined a cluster."""
 
 
 class Planner:
@@ -77,15 +88,22 @@ class Planner:
             self._given = self._given.model_copy(update={"algorithm": self._choice.name})
         self._algorithm = algorithm_class(self._given.algorithm)()
 
-    def resolve(self, cores: int, can_grow: bool = False) -> ResolvedConfig:
-        """The learner is on the CPU, unless the config names or reserves a device; see `with_free_gpus`."""
-        survey, facts = self._survey, self._survey.facts(cores)
+    def resolve(self, cores: int, can_grow: bool = False, free_gpus: int = 0) -> ResolvedConfig:
+        """The device follows from the model that a CPU would get. With a GPU, the defaults are then chosen again."""
+        facts = self._survey.facts(cores)
+        for_cpu = self._resolve(facts, {}, can_grow, free_gpus)
+        if not (is_cuda(for_cpu.plan.learner.device) and _has_cuda_build()):
+            return for_cpu
+        return self._resolve(*sized_for_gpu(self._given, facts, not can_grow), can_grow, free_gpus)
+
+    def _resolve(self, facts: Facts, for_gpu: Defaults, can_grow: bool, free_gpus: int) -> ResolvedConfig:
+        survey, cores = self._survey, facts.cores
         sources = survey.sources | ({"algorithm": FOR_ENV} if self._choice else {})
         if survey.agents is not None:
             sources |= {f"agents.{name}": FOR_ENV for name in ("policies", "teams", "self_play", "hidden_information")}
         if survey.ranges.sources:
             sources["env.action_range"] = " and ".join(survey.ranges.sources)
-        resolution = resolve_defaults(self._given, self._algorithm, facts, self._env_defaults(facts))
+        resolution = resolve_defaults(self._given, self._algorithm, facts, layered(self._env_defaults(facts), for_gpu))
         config, own, make_parts = resolution.config, resolution.own, resolution.make_parts
         parts = make_parts()
         if facts.is_competitive and "sample" not in self._written.evaluation.model_fields_set:
@@ -94,7 +112,10 @@ class Planner:
             config = config.model_copy(update={"evaluation": config.evaluation.with_defaults(sample=samples)})
             sources["evaluation.sample"] = "follows from agents.hidden_information"
         task, *other_tasks = tasks = self._tasks(config, parts, resolution.exploration, cores, can_grow)
-        device = planned_device(config, task.model, parts.learns_in_workers, free_gpus=0)
+        device = planned_device(config, task.model, parts.learns_in_workers, free_gpus)
+        if config.rollout.device == "auto" and not is_cuda(device):
+            on_cpu = config.rollout.model_copy(update={"device": "cpu"})
+            task, *other_tasks = tasks = [replace(each, rollout=on_cpu) for each in tasks]
         learner = config.learner.model_copy(update={"device": device})
         is_held = config.demonstrations.source is not None and "demonstrations.hold_steps" not in parts.ignored_keys
         hold_steps = config.demonstrations.hold_steps if is_held else 0
@@ -103,7 +124,7 @@ class Planner:
         for own_plan in plan.by_policy:
             parts.check(own_plan)
         check_combinations(config, plan)
-        check_device(config, device)
+        check_device(config, device, parts.learns_in_workers)
         strategy, *_ = [check_exploration(config, own_plan, parts) for own_plan in plan.by_policy]
 
         stored = config.model_dump(exclude={*BUILT_IN, OWN_SECTION}) | own_sections(self._algorithm, own)
@@ -116,6 +137,8 @@ class Planner:
             del stored["agents"]
         stored = storable(stored, config)
         idle_keys = self._idle_keys(ignored, parts) | resolution.idle_keys
+        if (learner.threads or 1) > 1 and parts.objective.is_compiled(task, learner):
+            idle_keys["learner.threads"] = "on the compiled path; model.compiled=false uses PyTorch and its threads"
         idle = [f"{key} has no effect {where}" for key, where in idle_keys.items()]
         return ResolvedConfig(
             config=config,
@@ -141,6 +164,8 @@ class Planner:
                 *env_notices(config, self._written, self.description),
                 *schedule_notices(self._env),
             ],
+            cores=cores,
+            can_grow=can_grow,
             warnings=[*idle, *normalizer_warnings(self.description), *unsaved_warnings(config, stored)],
         )
 
@@ -245,15 +270,19 @@ class Planner:
         return idle
 
 
-def with_free_gpus(resolved: ResolvedConfig, count_gpus: Callable[[], int]) -> ResolvedConfig:
+def with_free_gpus(resolved: ResolvedConfig, survey: EnvSurvey, count_gpus: Callable[[], int]) -> ResolvedConfig:
     """Once the runtime has started, the learner takes a GPU if it wants one and there is one."""
-    config, plan, parts = resolved.config, resolved.plan, resolved.parts
-    if not wants_free_gpu(config, plan.task.model, parts.learns_in_workers):
+    config, plan = resolved.config, resolved.plan
+    if not wants_free_gpu(config, plan.task.model, resolved.parts.learns_in_workers) or not (gpus := count_gpus()):
         return resolved
-    device = planned_device(config, plan.task.model, parts.learns_in_workers, count_gpus() // len(plan.tasks))
-    check_device(config, device)
-    plan = replace(plan, learner=plan.learner.model_copy(update={"device": device}))
-    return replace(resolved, plan=plan, placements=placements_of(config, plan, parts))
+    return Planner(survey).resolve(resolved.cores, resolved.can_grow, gpus // len(plan.tasks))
+
+
+def _has_cuda_build() -> bool:
+    """Ray also counts the GPUs of a machine whose PyTorch cannot use them."""
+    import torch
+
+    return torch.backends.cuda.is_built()
 
 
 def _is_changed(settings: Settings) -> bool:

@@ -11,6 +11,8 @@ from raylearn.models.spec import ModelSpec
 
 Targets = TypeVar("Targets")
 _CHUNK_BYTES = 4 << 20
+_CHUNK_ROWS = 2048  # whose activations stay in a CPU's cache
+_GPU_CHUNK_BYTES = 32 << 20
 
 
 def as_rows(by_time: nest.Nest) -> nest.Nest:
@@ -62,10 +64,11 @@ class Inputs(NamedTuple):
             return sequences
         return (np.arange(0, self.rows, self.sequences)[:, None] + sequences).ravel()
 
-    def chunks(self, model: ModelSpec) -> list[np.ndarray]:
+    def chunks(self, model: ModelSpec, on_gpu: bool = False) -> list[np.ndarray]:
         """Groups of sequences that are small enough for one forward pass."""
         bytes_each = model.observations.bytes_each + packed_bytes(self.leaves) // self.rows
-        size = max(1, _CHUNK_BYTES // (self.sequence_steps * bytes_each))
+        rows = _GPU_CHUNK_BYTES // bytes_each if on_gpu else min(_CHUNK_BYTES // bytes_each, _CHUNK_ROWS)
+        size = max(1, rows // self.sequence_steps)
         return [np.arange(first, min(first + size, self.sequences)) for first in range(0, self.sequences, size)]
 
     def take(self, sequences: Tensor, rows: Tensor) -> "Inputs":

@@ -10,11 +10,14 @@ from raylearn.core import heartbeat
 from raylearn.core.errors import require_finite
 from raylearn.core.interfaces import DenseLayer, State
 from raylearn.core.scales import Standardizer
+from raylearn.exploration.frameworks import Tensor
 from raylearn.exploration.layer_noise import LayerNoise
 from raylearn.learning.batches import Batch, Inputs
 from raylearn.learning.settings import OptimizerRule
+from raylearn.replay.shard import ReplaySettings, StackedFrames
 
 if TYPE_CHECKING:
+    from raylearn.learning.device_frames import DeviceFrames
     from raylearn.learning.replicas import Replicas
 
 
@@ -67,7 +70,7 @@ class Engine(ABC):
         """Makes one update on each minibatch."""
         target, limit, first_version, sequences = self._target_network, rule.limit, self.version, 0
         self._hold(batch, rule.step)
-        for minibatch in minibatches:
+        for minibatch in self._placed(minibatches):
             heartbeat.beat()
             self._differentiate_with_noise(minibatch)
             if limit is not None and self._latest(limit.metric) > limit.at_most:
@@ -86,14 +89,14 @@ class Engine(ABC):
     def differentiate(self, batch: Batch, minibatch: np.ndarray, step: int) -> BatchStats:
         """Leaves the loss's gradient in the vector `gradient`, and changes no weights."""
         self._hold(batch, step)
-        self._differentiate(minibatch)
+        self._differentiate(*self._placed([minibatch]))
         return self._release()
 
     def rehearse(self, batch: Batch, rule: OptimizerRule) -> list[str]:
         """Goes through an update that changes nothing, so that kernels compile and mistakes show before training
         begins. Returns the names of the loss's metrics."""
         self._hold(batch, 0)
-        self._differentiate(np.arange(batch.observations.sequences))
+        self._differentiate(*self._placed([np.arange(batch.observations.sequences)]))
         self.write("gradient", np.zeros(self.size, np.float32))
         self._optimize(1, rule)
         self._move_target(0.0)
@@ -112,7 +115,15 @@ class Engine(ABC):
         for name in self._stored_vectors:
             self.write(name, state[name])
 
-    def _differentiate_with_noise(self, minibatch: np.ndarray) -> None:
+    def room_for_frames(self, stacked: StackedFrames, replay: ReplaySettings) -> "DeviceFrames | None":
+        """A place for a copy of replay's frames, if the engine has a device on which they fit."""
+        return None
+
+    def _placed(self, minibatches: Iterable[np.ndarray]) -> Iterable[Tensor]:
+        """As `_differentiate` takes them."""
+        return minibatches
+
+    def _differentiate_with_noise(self, minibatch: Tensor) -> None:
         if self.noise is None:
             self._differentiate(minibatch)
             return
@@ -154,7 +165,7 @@ class Engine(ABC):
         """Takes a batch, whose minibatches follow."""
 
     @abstractmethod
-    def _differentiate(self, sequences: np.ndarray) -> None:
+    def _differentiate(self, sequences: Tensor) -> None:
         """Compute the gradient of the loss on these sequences of the batch."""
 
     @abstractmethod

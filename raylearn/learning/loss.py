@@ -27,8 +27,9 @@ def require_own_names(metrics: Iterable[str]) -> None:
 class Network(Protocol):
     """The model, as a loss sees it."""
 
-    updates: int
-    """How many updates the online network has had."""
+    @property
+    def updates(self) -> int:
+        """How many updates the online network has had."""
 
     def __call__(self, observations: Inputs) -> Prediction: ...
     def frozen(self, observations: Inputs) -> Prediction:

@@ -16,6 +16,9 @@ from raylearn.rollout.task import Task
 if TYPE_CHECKING:
     from raylearn.learning.compiled.engine import Kernel
 
+# The kernels have one thread. From this many products in a minibatch's forward pass, PyTorch's threads are faster.
+_LARGE_PRODUCTS, _MANY_CORES = 200_000_000, 4
+
 
 def loss_checksum(kind: type[Loss[Any]]) -> int | None:
     """Of the source that a kernel is the derivative of, with the equations that it names. A class that was typed at a
@@ -26,6 +29,10 @@ def loss_checksum(kind: type[Loss[Any]]) -> int | None:
         return zlib.crc32("".join(map(inspect.getsource, [code, *named])).encode())
     except (OSError, AttributeError):
         return None
+
+
+# The kernels have one thread. From this many products in a minibatch's forward pass, PyTorch's threads are faster.
+_LARGE_PRODUCTS, _MANY_CORES = 200_000_000, 4
 
 
 @dataclass(frozen=True)
@@ -56,7 +63,9 @@ class Objective:
 
     def is_compiled(self, task: Task, settings: LearnerSettings) -> bool:
         is_covered = self.kernel is not None and self.kernel.covers(self.loss)
-        return is_covered and task.model.is_compiled and settings.device == "cpu" and settings.replicas == 1
+        is_plain = settings.device == "cpu" and settings.replicas == 1
+        is_large = not task.model.observations.images and settings.batch_size * task.model.rough_size >= _LARGE_PRODUCTS
+        return is_covered and task.model.is_compiled and is_plain and not (is_large and task.cores >= _MANY_CORES)
 
     def path(self, task: Task, settings: LearnerSettings) -> str:
         if self.is_compiled(task, settings):

@@ -5,14 +5,13 @@ import socket
 from datetime import timedelta
 from typing import NamedTuple
 
-import numpy as np
 import psutil
 import torch
 from torch import distributed
 
 
 class Part(NamedTuple):
-    sequences: np.ndarray
+    sequences: torch.Tensor
     share: float
 
 
@@ -42,7 +41,7 @@ class Replicas:
             self._backend, store=store, rank=self.rank, world_size=self.count, timeout=self._timeout
         )
 
-    def own_part(self, minibatch: np.ndarray) -> Part:
+    def own_part(self, minibatch: torch.Tensor) -> Part:
         """The first replicas take one more of an uneven minibatch. One for which none is left still has to
         join in the sums, so it takes any, with no weight."""
         if self.count == 1:

@@ -51,16 +51,16 @@ class LearnerSettings(Settings):
     replicas: Annotated[PositiveCount, at_most(256)] = 1
     """Learner actors that split each minibatch. On Ray only."""
     threads: Annotated[PositiveCount | None, at_most(1024)] = None
-    """A learner's CPU threads. Null: 1, or its share of this machine's cores, up to 8, for convolutions in PyTorch
-    and for large layers."""
+    """A learner's CPU threads. Null: 1, or its share of this machine's cores, up to 8, for convolutions and large
+    layers in PyTorch. The compiled path has one."""
 
     def on_real_device(self) -> "LearnerSettings":
-        """Settles `auto` in the learner's process, since Ray may have counted a GPU that PyTorch cannot use."""
+        """Settles `auto`, in the learner's process."""
         if self.device != "auto":
             return self
-        import torch
+        from raylearn.models.devices import choose_device  # loads PyTorch
 
-        return self.model_copy(update={"device": "cuda" if torch.cuda.is_available() else "cpu"})
+        return self.model_copy(update={"device": choose_device(self.device, "learner.device").type})
 
     def on_scale(self, own: OwnSettings, reward_unit: float) -> OwnSettings:
         """An algorithm's settings as its loss needs them, where `reward_unit` is learned as 1."""

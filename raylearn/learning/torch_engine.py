@@ -1,32 +1,30 @@
 """Any loss on any device, differentiated by autograd. A batch goes to the device once, and stays there."""
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
 
 from raylearn.core import heartbeat, nest
-from raylearn.core.errors import SettingError, TrainingError
+from raylearn.core.errors import TrainingError
 from raylearn.core.scales import Standardizer
 from raylearn.learning.batches import Batch, Inputs, Transitions
+from raylearn.learning.capture import FEWEST_MINIBATCHES, Captures, Derivative, recorder_for
+from raylearn.learning.device_frames import DeviceFrames
 from raylearn.learning.engine import BatchStats, Engine, TargetNetwork
 from raylearn.learning.loss import Loss, Losses, require_own_names
 from raylearn.learning.networks import FrozenNetwork, TrainedNetwork
 from raylearn.learning.optimizer import FlatOptimizer
 from raylearn.learning.replicas import Replicas
 from raylearn.learning.settings import LearnerSettings, OptimizerRule
+from raylearn.models.devices import choose_device, spare_bytes
 from raylearn.models.model import Model
 from raylearn.models.tensors import to_input, to_tensor
+from raylearn.replay.shard import ReplaySettings, StackedFrames
 from raylearn.rollout.task import Task
-
-
-def choose_device(name: str) -> torch.device:
-    device = torch.device(name)
-    available = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
-    if device.type in available and (device.index or 0) >= available[device.type]:
-        raise SettingError("learner.device", f"PyTorch finds no {name} device; use auto or cpu")
-    return device
 
 
 class TorchEngine(Engine):
@@ -40,7 +38,7 @@ class TorchEngine(Engine):
         rank: int,
     ) -> None:
         super().__init__(target_network)
-        self._device = choose_device(settings.device)
+        self._device = choose_device(settings.device, "learner.device")
         self._loss = loss
         self._model = self._target_model = Model(task.model, seed, self._device)
         if target_network is not None:
@@ -64,6 +62,13 @@ class TorchEngine(Engine):
         self._metrics: dict[str, list[torch.Tensor]] = defaultdict(list)
         self._shares: list[float] = []
         self._norms: list[torch.Tensor] = []
+        self._first_rows = torch.zeros(0)
+        """[time, 1]: the rows of the batch's first sequence."""
+        self._sent: dict[tuple[int, ...], tuple[np.ndarray, Any]] = {}
+        """The observations that `outputs` has sent to the device, by their place in memory, for the updates on them."""
+        recorder = recorder_for(self._device)
+        self.captures = recorder and Captures(recorder, self._derivative, self._is_repeatable)
+        self._minibatch_sizes: Counter[int] = Counter()
 
     @property
     def replicas(self) -> Replicas:
@@ -90,37 +95,75 @@ class TorchEngine(Engine):
         for model in self._models:
             model.rescale_values(factor)
 
+    def room_for_frames(self, stacked: StackedFrames, replay: ReplaySettings) -> DeviceFrames | None:
+        frame_bytes = math.prod(stacked.shape) * np.dtype(stacked.dtype).itemsize
+        fits = replay.shards * replay.shard_frames * frame_bytes <= spare_bytes(self._device)
+        return DeviceFrames(stacked, replay.shards, replay.shard_frames, self._device) if fits else None
+
     @torch.no_grad()
     def outputs(self, inputs: Inputs) -> np.ndarray:
-        by_time = []
-        for sequences in inputs.chunks(self._model.spec):
-            chunk = self._to_device(inputs.take(sequences, inputs.rows_of(sequences)))
+        self._sent = {}
+        by_time, sent = [], self._to_device(inputs)
+        self._sent = {_place_of(leaf): (leaf, sent.leaves[name]) for name, leaf in inputs.leaves.items()}
+        first_rows = self._first_rows_of(inputs)
+        for sequences in self._placed(inputs.chunks(self._model.spec, on_gpu=self._device.type != "cpu")):
+            chunk = sent.take(sequences, (first_rows + sequences).ravel())
             outputs, _ = self._model.forward(chunk.leaves, chunk.first_states, chunk.ended)
             by_time.append(outputs.unflatten(0, (inputs.sequence_steps, -1)))
             heartbeat.beat()
         return torch.cat(by_time, 1).flatten(0, 1).numpy(force=True)
 
     def _hold(self, batch: Batch, step: int) -> None:
-        self._batch, self._step = self._to_device(batch), step
+        if self.captures:  # a call that was cut short has left its graphs
+            self.captures.release()
+        self._batch, self._step, self._sent = self._to_device(batch), step, {}
+        self._first_rows = self._first_rows_of(batch.observations)
         self._errors = torch.zeros(batch.observations.rows, device=self._device)
 
-    def _differentiate(self, sequences: np.ndarray) -> None:
+    def _first_rows_of(self, inputs: Inputs) -> torch.Tensor:
+        return torch.arange(0, inputs.rows, inputs.sequences, device=self._device)[:, None]
+
+    def _placed(self, minibatches: Iterable[np.ndarray]) -> Iterable[torch.Tensor]:
+        """All go to a GPU in one copy."""
+        if self._device.type == "cpu" and not self.captures:
+            return map(to_tensor, minibatches)
+        listed = list(minibatches)
+        sizes = [len(minibatch) for minibatch in listed]
+        self._minibatch_sizes = Counter(sizes)
+        return to_tensor(np.concatenate(listed), self._device).split(sizes)
+
+    def _differentiate(self, sequences: torch.Tensor) -> None:
         assert self._batch is not None
         own, share = self._replicas.own_part(sequences)
-        rows = self._send(self._batch.observations.rows_of(own))
-        minibatch = self._batch.take(self._send(own), rows)
-        self._online.updates = self._target.updates = self.version
+        is_padded = self._batch.observations.valid is not None  # so each minibatch has another number of rows
+        if self.captures and not is_padded and self._minibatch_sizes[len(sequences)] >= FEWEST_MINIBATCHES:
+            derivative = self.captures.differentiate(own)
+        else:
+            derivative = self._derivative(own)
+        self._vectors["gradient"] = self._replicas.weighted_sum(derivative.gradient, share)
+        if derivative.errors is not None and share:  # a spare replica repeats another's rows
+            self._errors[derivative.rows] = derivative.errors
+        self._shares.append(share)
+        for name, values in derivative.metrics.items():
+            self._metrics[name].append(values)
+
+    def _derivative(self, sequences: torch.Tensor) -> Derivative:
+        assert self._batch is not None
+        rows = sequences if len(self._first_rows) == 1 else (self._first_rows + sequences).ravel()
+        minibatch = self._batch.take(sequences, rows)
+        for network in (self._online, self._target):
+            network.begin_minibatch(self.version)
         losses = self._loss(self._online, self._target, minibatch, self._step)
         _check(losses, minibatch)
-        self._vectors["gradient"] = self._replicas.weighted_sum(self._model.gradient(losses.loss), share)
-        if (
-            losses.errors is not None and isinstance(minibatch, Transitions) and share
-        ):  # a spare replica repeats another's rows
-            self._errors[rows] = losses.errors.detach()
-        self._shares.append(share)
-        for name, values in {"loss": losses.loss, **losses.metrics}.items():
-            metric = torch.as_tensor(values, dtype=torch.float32, device=self._device).detach()
-            self._metrics[name].append(metric)
+        errors = losses.errors.detach() if losses.errors is not None and isinstance(minibatch, Transitions) else None
+        metrics = {
+            name: torch.as_tensor(values, dtype=torch.float32, device=self._device).detach()
+            for name, values in {"loss": losses.loss, **losses.metrics}.items()
+        }
+        return Derivative(self._model.gradient(losses.loss), rows, errors, metrics)
+
+    def _is_repeatable(self) -> bool:
+        return not (self._online.has_told_updates or self._target.has_told_updates)
 
     def _latest(self, metric: str) -> float:
         if metric not in self._metrics:
@@ -148,12 +191,16 @@ class TorchEngine(Engine):
         errors = self._replicas.weighted_sum(self._errors, 1.0).numpy(force=True)
         return BatchStats(dict(zip(means, numbers.tolist())), errors)
 
-    def _send(self, indices: np.ndarray) -> torch.Tensor:
-        """A blocking copy would wait until the GPU has finished the update before."""
-        return to_tensor(indices).to(self._device, non_blocking=self._device.type == "cuda")
-
     def _to_device(self, arrays: nest.Nest) -> Any:
-        return nest.map_leaves(lambda array: to_input(array, self._device), arrays)
+        def send(array: Any) -> Any:
+            known = self._sent.get(_place_of(array)) if self._sent and isinstance(array, np.ndarray) else None
+            return to_input(array, self._device) if known is None else known[1]
+
+        return nest.map_leaves(send, arrays)
+
+
+def _place_of(array: np.ndarray) -> tuple[int, ...]:
+    return array.ctypes.data, array.dtype.num, *array.shape, *array.strides
 
 
 def _means(metrics: list[torch.Tensor]) -> torch.Tensor:

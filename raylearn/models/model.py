@@ -12,6 +12,7 @@ from raylearn.core.observations import Observations
 from raylearn.core.scales import Standardizer
 from raylearn.core.seeding import seeded_globally
 from raylearn.models import head_layers
+from raylearn.models.devices import choose_device
 from raylearn.models.encoders import Encoded, LeafEncoder
 from raylearn.models.head_layers import HeadLayers, TrunkOutputs
 from raylearn.models.initial import initialize
@@ -221,8 +222,9 @@ def _dense(networks: Sequence[nn.Module | None]) -> list[nn.Linear]:
 class TorchNetwork:
     """The `ActingNetwork` that runs the PyTorch model."""
 
-    def __init__(self, spec: ModelSpec) -> None:
-        self.model = Model(spec)
+    def __init__(self, spec: ModelSpec, device: str = "cpu") -> None:
+        self._device = choose_device(device, "rollout.device")
+        self.model = Model(spec, None, self._device)
         self.last_layers = self.model.last_layers
 
     def load(self, weights: Weights) -> None:
@@ -230,5 +232,6 @@ class TorchNetwork:
 
     def forward(self, observations: Observations, state: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
         with torch.inference_mode():
-            outputs, after = self.model(to_tensors(observations), None if state is None else to_tensor(state))
-        return outputs.numpy(), None if after is None else after.numpy()
+            before = None if state is None else to_tensor(state, self._device)
+            outputs, after = self.model(to_tensors(observations, self._device), before)
+        return outputs.numpy(force=True), None if after is None else after.numpy(force=True)

@@ -19,9 +19,9 @@ class ActingNetwork(Protocol):
         """Outputs, and the next recurrent state."""
 
 
-def make_network(spec: ModelSpec) -> ActingNetwork:
+def make_network(spec: ModelSpec, device: str = "cpu") -> ActingNetwork:
     # Imported here, so that each path starts without the other's libraries.
-    if spec.is_compiled:
+    if spec.is_compiled and device == "cpu":
         from raylearn.models.compiled.network import CompiledNetwork
 
         network = CompiledNetwork(spec)
@@ -29,7 +29,7 @@ def make_network(spec: ModelSpec) -> ActingNetwork:
         return network
     from raylearn.models.model import TorchNetwork
 
-    return TorchNetwork(spec)
+    return TorchNetwork(spec, device)
 
 
 def initial_state(spec: ModelSpec, envs: int) -> np.ndarray | None:

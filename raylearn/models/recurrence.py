@@ -15,6 +15,25 @@ def step(core: nn.LSTM, inputs: torch.Tensor, state: torch.Tensor) -> tuple[torc
 def unroll(
     core: nn.LSTM, inputs: torch.Tensor, state: torch.Tensor, ended: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor]:
+    """An env's state is zeroed after each step that `ended` [time, envs] marks."""
+    return (_by_stretches if inputs.is_cpu else _by_steps)(core, inputs, state, ended)
+
+
+def _by_steps(
+    core: nn.LSTM, inputs: torch.Tensor, state: torch.Tensor, ended: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The same operations wherever episodes end, so that nothing waits for a GPU, and a graph can hold them."""
+    hidden, cell, outputs = state[:, 0].contiguous(), state[:, 1].contiguous(), []
+    for now, goes_on in zip(inputs.unflatten(0, ended.shape), ~ended[:, :, None]):
+        hidden, cell = torch.lstm_cell(now, (hidden, cell), *core.parameters())
+        outputs.append(hidden)
+        hidden, cell = hidden * goes_on, cell * goes_on
+    return torch.cat(outputs), torch.stack([hidden, cell], 1)
+
+
+def _by_stretches(
+    core: nn.LSTM, inputs: torch.Tensor, state: torch.Tensor, ended: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
     """The LSTM runs over each stretch of time in which no episode ends."""
     by_time = inputs.unflatten(0, ended.shape)
     after_ends = (ended[:-1].any(1).nonzero()[:, 0] + 1).tolist()

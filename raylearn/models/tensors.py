@@ -45,7 +45,9 @@ def to_tensor(array: np.ndarray, device: torch.device | str = "cpu") -> torch.Te
     return torch.from_numpy(array).to(device)
 
 
-def to_input(array: np.ndarray, device: torch.device | str = "cpu") -> torch.Tensor | PackedSets:
+def to_input(array: np.ndarray | torch.Tensor, device: torch.device | str = "cpu") -> torch.Tensor | PackedSets:
+    if isinstance(array, torch.Tensor):
+        return array
     return PackedSets(array) if array.dtype == object else to_tensor(array, device)
 
 

@@ -18,6 +18,7 @@ from raylearn.replay.prioritized import PrioritizedReplay
 from raylearn.replay.storage import require_memory
 
 PIECE_BYTES = 4 << 20
+_SUPPLY_BYTES = 128 << 20
 
 
 class ReplaySettings(Settings):
@@ -36,6 +37,15 @@ class ReplaySettings(Settings):
     and learner each run at their own pace."""
     shards: Annotated[PositiveCount, at_most(1024)] = 1
     """Replay actors. Together they sample like one buffer."""
+
+    @property
+    def shard_capacity(self) -> int:
+        return -(-self.capacity // self.shards)
+
+    @property
+    def shard_frames(self) -> int:
+        """Each episode brings a frame or two more than it has steps."""
+        return self.shard_capacity + self.shard_capacity // 50 + 1024
 
 
 class StackedFrames(NamedTuple):
@@ -81,6 +91,19 @@ class Errors(NamedTuple):
     ids: np.ndarray
     errors: np.ndarray
     unit: float | None = None
+    frames_held_until: int | None = None
+    """If the learner keeps a copy of the shard's frames: the first id that it lacks."""
+
+
+class FrameSupply(NamedTuple):
+    """Frames with consecutive ids, for a learner that keeps a copy."""
+
+    first_id: int
+    frames: np.ndarray
+    oldest_id: int
+    """The shard has none before this."""
+    is_whole: bool
+    """They reach to the shard's newest frame, so the items name their frames by id."""
 
 
 class ReplaySample(NamedTuple):
@@ -89,6 +112,11 @@ class ReplaySample(NamedTuple):
     items: nest.Nest
     weights: np.ndarray
     """priority^−β. It differs from (N·P)^−β by a factor that all shards share and normalizing removes."""
+    supply: FrameSupply | None = None
+
+    @property
+    def names_frames(self) -> bool:
+        return self.supply is not None and self.supply.is_whole
 
 
 class ShardStatus(NamedTuple):
@@ -116,7 +144,7 @@ class ReplayShard(PrioritizedReplay):
     def __init__(
         self, settings: ReplaySettings, layout: ItemLayout, key: int, epsilon_in_reward_units: bool = False
     ) -> None:
-        capacity = -(-settings.capacity // settings.shards)
+        capacity = settings.shard_capacity
         require_memory(capacity, layout.least_bytes_each)
         items = -(-capacity // layout.capacity_steps)
         super().__init__(items, settings.alpha, settings.beta, settings.epsilon, seed=key)
@@ -129,10 +157,9 @@ class ReplayShard(PrioritizedReplay):
         self._expiring: list[_Run] = []
         """A heap of items, by the oldest frame that they need."""
         self._frames_lost_until = 0
+        self._learner_holds_until: int | None = None
         if layout.stacked is not None:
-            # Each episode brings a frame or two more than it has steps.
-            spare = capacity // 50 + 1024
-            self._frames = FrameRing(capacity + spare, layout.stacked.shape, layout.stacked.dtype)
+            self._frames = FrameRing(settings.shard_frames, layout.stacked.shape, layout.stacked.dtype)
             self._frame_paths = layout.stacked.paths
         rehearsal = PrioritizedReplay(1)  # compile now, not during the first call
         rehearsal.add(np.zeros(1))
@@ -146,12 +173,21 @@ class ReplayShard(PrioritizedReplay):
             self._insert(message.content)
         for new in (new for message in errors for new in message.content if new.shard_key == self._key):
             self._update(new.ids, self._priorities(new.errors, new.unit))
+            self._learner_holds_until = new.frames_held_until
         if not count or not len(self):
             return ExchangeResult(self.status(), Payload(None))
-        ids, items, priorities = self.read(self._generator.permutation(self._draw(count)))
-        return ExchangeResult(
-            self.status(), Payload(ReplaySample(self._key, ids, items, priorities ** -self._beta(step)))
-        )
+        slots, supply = self._generator.permutation(self._draw(count)), self._supply()
+        ids, items, priorities = self._read(slots) if supply and supply.is_whole else self.read(slots)
+        sample = ReplaySample(self._key, ids, items, priorities ** -self._beta(step), supply)
+        return ExchangeResult(self.status(), Payload(sample))
+
+    def _supply(self) -> FrameSupply | None:
+        """A learner that is far behind, as after a resume, catches up over several draws."""
+        if (ring := self._frames) is None or self._learner_holds_until is None:
+            return None
+        first = max(self._learner_holds_until, ring.oldest_id)
+        end = min(ring.added, first + max(1, _SUPPLY_BYTES // self._bytes_each))
+        return FrameSupply(first, ring.read(np.arange(first, end)), ring.oldest_id, end == ring.added)
 
     def read(self, slots: np.ndarray) -> tuple[np.ndarray, nest.Nest, np.ndarray]:
         """Returns the ids, the items with their frames, and the priorities."""

@@ -20,7 +20,7 @@ from raylearn.rollout.task import Task
 class Explorer:
     def __init__(self, task: Task, envs: BatchEnv, index: int, stream: int) -> None:
         self.task, self.slots = task, task.slots
-        self.network = make_network(task.model)
+        self.network = make_network(task.model, task.rollout.device)
         self.exploration = task.make_exploration(index, stream)
         self.exploration._layer_noise(self.network.last_layers)
         self._perturbed: ActingNetwork | None = None
@@ -41,7 +41,7 @@ class Explorer:
         if parameters is None:
             self._perturbed = None
         else:
-            self._perturbed = self._perturbed or make_network(self.task.model)
+            self._perturbed = self._perturbed or make_network(self.task.model, self.task.rollout.device)
             self._perturbed.load({**weights, "parameters": parameters})
 
     def take_experience(self, timestep: int) -> Experience | None:

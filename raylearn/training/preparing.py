@@ -32,7 +32,6 @@ class Preparation(NamedTuple):
     resume_state: ResumeState
     warm_start: WarmStart | None
     survey: EnvSurvey
-    cores: int
 
 
 def prepare(layers: Layers, resumed: RunFolder | None, most_cores: int | None, stack: ExitStack) -> Preparation:
@@ -66,7 +65,7 @@ def prepare(layers: Layers, resumed: RunFolder | None, most_cores: int | None, s
         check_by_trying(resolved.config, resolved.plan, resolved.parts, not joins_cluster)
     for warning in resolved.warnings:
         log.warning("%s", warning)
-    return Preparation(layers, resolved, resume_state, warm_start, survey, cores)
+    return Preparation(layers, resolved, resume_state, warm_start, survey)
 
 
 def with_action_ranges(
@@ -81,8 +80,8 @@ def with_action_ranges(
     if demonstrations is not None:
         env_reals = resolved.plan.task.model.actions.env_reals(demonstrations.steps.actions).clip(*survey.ranges.known)
     if survey.ranges.is_open.any():
-        survey.find_action_ranges(env_reals, preparation.cores)
-        resolved = Planner(survey).resolve(preparation.cores, _joins_cluster(resolved.config))
+        survey.find_action_ranges(env_reals, resolved.cores)
+        resolved = Planner(survey).resolve(resolved.cores, resolved.can_grow)
     if demonstrations is None or env_reals is None:
         return resolved, None
     actions = resolved.plan.task.model.actions.with_env_reals(demonstrations.steps.actions, env_reals)

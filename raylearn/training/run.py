@@ -77,7 +77,7 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume, mo
             runtime = _start_runtime(config, folder.name)
             stack.enter_context(signals.handled())  # and so does starting a private Ray
             stack.callback(runtime.close)
-            resolved = with_free_gpus(resolved, runtime.gpus)
+            resolved = with_free_gpus(resolved, preparation.survey, runtime.gpus)
             _await_room_for_envs(runtime, resolved)
             beginning = begin(resolved, warm_start, demonstrations, resume_state.saved)
             beginning = beginning._replace(rule_merit=rule_merit, calls=calls)

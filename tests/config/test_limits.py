@@ -104,9 +104,8 @@ def test_control_groups_of_both_versions_are_read(tmp_path, monkeypatch, members
 
 
 def resolved(*overrides, gpus=1):
-    return with_free_gpus(
-        Planner(EnvSurvey(make_config("CartPole-v1", "runtime=ray", *overrides))).resolve(2), lambda: gpus
-    )
+    survey = EnvSurvey(make_config("CartPole-v1", "runtime=ray", *overrides))
+    return with_free_gpus(Planner(survey).resolve(2), survey, lambda: gpus)
 
 
 @pytest.mark.parametrize(

@@ -123,7 +123,7 @@ def test_an_update_reads_nothing_back_from_the_device(algorithm):
     parts, settings = plan.make_parts(), plan.learner.model_copy(update={"device": "meta"})
     engine, batch = make_engine(plan.task, settings, parts.objective), parts.trial_batch(plan.task)
     engine._hold(batch, 0)
-    engine._differentiate(np.arange(2))
+    engine._differentiate(*engine._placed([np.arange(2)]))
     engine._optimize(1, settings.rule(Clock(0)))
     engine._move_target(0.5)
     with pytest.raises((NotImplementedError, RuntimeError), match="meta"):

@@ -139,6 +139,12 @@ def _for_pictures(facts: Facts) -> Defaults:
             "replay": {"samples_per_insert": within(4, _FEWEST_SAMPLES / facts.steps, 16)},
             "dqn": {"target_every": 100},
         }
+    if facts.has_gpu:  # on which a larger minibatch costs hardly more
+        return {
+            "learner": {"lr": 5e-4, "batch_size": within(_BATCH_SIZE, facts.steps / 2000, 256), "updates_per_call": 32},
+            "replay": {"samples_per_insert": 8},
+            "dqn": {"target_every": 250},
+        }
     return {
         "learner": {"lr": 5e-4, "batch_size": _BATCH_SIZE, "updates_per_call": 8},
         "replay": {"samples_per_insert": 6},
@@ -165,4 +171,6 @@ def _for_numbers(facts: Facts) -> Defaults:
 
 
 def _longest_block(facts: Facts, workers: int) -> int:
-    return 128 if facts.has_images and not facts.has_grids_only else within(256, 2048 / workers, 1024)
+    return (
+        128 if facts.has_images and not (facts.has_grids_only or facts.has_gpu) else within(256, 2048 / workers, 1024)
+    )

@@ -57,7 +57,7 @@ class SAC(Algorithm[SACSettings]):
             "replay": {"alpha": 0.0, "warmup": warmup},
         }
         if facts.has_images:
-            defaults["learner"] = {"lr": 3e-4, "batch_size": 64, "updates_per_call": 8}
+            defaults["learner"] = {"lr": 3e-4, "batch_size": 64, "updates_per_call": 32 if facts.has_gpu else 8}
             defaults["replay"] |= {"samples_per_insert": 16}
         else:
             is_small = facts.feature_width <= _FEW_FEATURES

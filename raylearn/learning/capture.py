@@ -1,0 +1,146 @@
+"""Replaying a loss's forward and backward pass as a CUDA graph, which saves launching its kernels one by one.
+
+A graph holds Python's numbers as constants, such as a schedule's value. Those last for one batch, so each batch is
+captured anew. That costs about two eager updates, and needs no tensor to stay where it is between batches.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, Protocol
+
+import torch
+
+from raylearn.core.errors import describe
+from raylearn.core.logging import log
+
+FEWEST_MINIBATCHES = 6
+"""Of one size in one batch, for a capture to pay."""
+_TOLERANCE = 0.01  # a GPU's sums come in any order, and its convolutions round to ten bits
+
+
+class Derivative(NamedTuple):
+    """What differentiating one minibatch gives."""
+
+    gradient: torch.Tensor
+    rows: torch.Tensor
+    errors: torch.Tensor | None
+    metrics: dict[str, torch.Tensor]
+
+
+Differentiate = Callable[[torch.Tensor], Derivative]
+
+
+class Recorder(Protocol):
+    def rehearse(self, run: Callable[[], Derivative]) -> tuple[Derivative, bool]:
+        """Runs it eagerly, and also returns whether it waited for the device."""
+
+    def record(self, run: Callable[[], Derivative]) -> tuple[Derivative, Callable[[], None]]:
+        """Returns its tensors, and a function that runs its operations again and thereby fills them."""
+
+
+class CudaRecorder:
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._stream = device, torch.cuda.Stream(device)
+        self._latest: torch.cuda.CUDAGraph | None = None
+        """The next graph takes over its pool of memory, which would be freed with it."""
+
+    def rehearse(self, run: Callable[[], Derivative]) -> tuple[Derivative, bool]:
+        usual = torch.cuda.get_sync_debug_mode()
+        with self._on_own_stream(), warnings.catch_warnings(record=True, action="always") as heard:
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                derivative = run()
+            finally:
+                torch.cuda.set_sync_debug_mode(usual)
+        return derivative, any("called a synchronizing" in str(warning.message) for warning in heard or ())
+
+    def record(self, run: Callable[[], Derivative]) -> tuple[Derivative, Callable[[], None]]:
+        graph = torch.cuda.CUDAGraph()
+        with self._on_own_stream():  # torch.cuda.graph would also empty the allocator's cache, for every batch
+            graph.capture_begin(self._latest.pool() if self._latest else None, capture_error_mode="thread_local")
+            try:
+                derivative = run()
+            finally:
+                graph.capture_end()
+        self._latest = graph
+        return derivative, graph.replay
+
+    @contextmanager
+    def _on_own_stream(self) -> Iterator[None]:
+        """CUDA captures nothing on the default stream."""
+        usual = torch.cuda.current_stream(self._device)
+        self._stream.wait_stream(usual)
+        try:
+            with torch.cuda.stream(self._stream):
+                yield
+        finally:
+            usual.wait_stream(self._stream)
+
+
+def recorder_for(device: torch.device) -> Recorder | None:
+    return CudaRecorder(device) if device.type == "cuda" else None
+
+
+class _Graph:
+    def __init__(self, recorder: Recorder, differentiate: Differentiate, sequences: torch.Tensor) -> None:
+        self._sequences = sequences.clone()
+        self._derivative, self._replay = recorder.record(lambda: self._with_means(differentiate(self._sequences)))
+
+    def _with_means(self, derivative: Derivative) -> Derivative:
+        self._means = torch.stack([values.mean() for values in derivative.metrics.values()])
+        return derivative
+
+    def __call__(self, sequences: torch.Tensor) -> Derivative:
+        """Only the metrics outlast the next replay of any graph."""
+        self._sequences.copy_(sequences)
+        self._replay()
+        return self._derivative._replace(metrics=dict(zip(self._derivative.metrics, self._means.clone())))
+
+
+class Captures:
+    """Differentiates by graphs, one for each size of minibatch. The first graph must agree with the eager pass on a
+    minibatch that it was not captured with. If it does not, or cannot be captured, all goes on eagerly."""
+
+    def __init__(self, recorder: Recorder, differentiate: Differentiate, is_repeatable: Callable[[], bool]) -> None:
+        self._recorder, self._differentiate, self._is_repeatable = recorder, differentiate, is_repeatable
+        self._graphs: dict[int, _Graph] = {}
+        self._rehearsed: dict[int, torch.Tensor] = {}
+        self._is_checked = self._has_failed = False
+        self.replays = 0
+
+    def release(self) -> None:
+        """The graphs read the batch that is being let go."""
+        self._graphs, self._rehearsed = {}, {}
+
+    def differentiate(self, sequences: torch.Tensor) -> Derivative:
+        size = len(sequences)
+        if self._has_failed:
+            return self._differentiate(sequences)
+        if size not in self._rehearsed:
+            derivative, has_waited = self._recorder.rehearse(lambda: self._differentiate(sequences))
+            self._rehearsed[size] = sequences
+            if has_waited or not self._is_repeatable():
+                self._give_up("the loss or the model does something else for each minibatch, or reads a tensor's value")
+            return derivative
+        if size not in self._graphs:
+            try:
+                self._graphs[size] = self._capture(self._rehearsed[size], sequences)
+            except Exception as error:
+                self._give_up(describe(error))
+                return self._differentiate(sequences)
+        self.replays += 1
+        return self._graphs[size](sequences)
+
+    def _capture(self, sequences: torch.Tensor, others: torch.Tensor) -> _Graph:
+        graph = _Graph(self._recorder, self._differentiate, sequences)
+        if not self._is_checked:
+            expected, found = self._differentiate(others).gradient, graph(others).gradient
+            if not (found - expected).norm() <= _TOLERANCE * expected.norm():
+                raise ArithmeticError("the graph's gradient differs from the eager one")
+            self._is_checked = True
+        return graph
+
+    def _give_up(self, cause: str) -> None:
+        self._has_failed = True
+        log.warning("The updates run without a CUDA graph, which is slower: %s", cause)
