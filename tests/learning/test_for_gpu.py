@@ -84,7 +84,7 @@ def learned_twice(monkeypatch, algorithm, env, overrides):
         (
             "ppo",
             "CartPole-v1",
-            "ppo.epochs=3 ppo.rollout_steps=37 ppo.clip.start=0.3 ppo.clip.end=0 ppo.clip.steps=600",
+            "ppo.epochs=3 ppo.rollout_steps=37 ppo.clip.start=0.3 ppo.clip.end=0.01 ppo.clip.steps=600",
         ),
         ("ppo", "Pendulum-v1", "ppo.epochs=2 model.lstm=8 ppo.rollout_steps=8"),
         ("sac", toy("PixelDial"), ""),
