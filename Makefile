@@ -46,7 +46,7 @@ docs: $(VENV)/.installed
 
 benchmark: $(VENV)/.installed-dev .venv-peers/.installed-peers
 	$(SANDBOX) $(BIN)/python benchmarks/speed.py --peers .venv-peers/bin/python
-	$(SANDBOX) $(BIN)/python benchmarks/latency.py --peers .venv-peers/bin/python
+	$(SANDBOX) $(BIN)/python benchmarks/latency.py
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

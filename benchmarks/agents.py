@@ -51,7 +51,6 @@ CASES = {
     "tictactoe-ppo": tic_tac_toe("ppo"),
     "kuhn": poker("kuhn_poker", 1_000_000),
     "leduc": poker("leduc_poker", 5_000_000),
-    "pickers": Case(f"{ROOT}/examples/pickers.py:Pickers", ("stop.steps=1e5",), partial(mean_score, 100, [])),
     "connect4": Case(f"{CONNECT4}:Connect4", ("stop.seconds=1800",), partial(mean_score, 400, [f"{CONNECT4}:rule"])),
 }
 

@@ -9,7 +9,6 @@ import numpy as np
 from gymnasium import spaces
 
 SLOTS, FAMILIES, MACHINES, SETUP_MINUTES = 40, 3, 2, 25.0
-RACE_GOAL = -700
 FEATURES = 4 + FAMILIES  # minutes, minutes until due, dollars a minute late, setup minutes, family (one-hot)
 
 

@@ -1,15 +1,7 @@
-"""MinAtar's games as their paper has them: all 6 actions, sticky one time in ten. Needs `pip install minatar`."""
-
-
-def game(name):
-    from minatar.gym import BaseEnv
-
-    return BaseEnv(name)
+"""MinAtar's Breakout as its paper has it: all 6 actions, sticky one time in ten. Needs `pip install minatar`."""
 
 
 def breakout():
-    return game("breakout")
+    from minatar.gym import BaseEnv
 
-
-def freeway():
-    return game("freeway")
+    return BaseEnv("breakout")

@@ -25,8 +25,7 @@ from raylearn.policy.scoring import score_run
 
 RESULTS = ROOT / "benchmarks/results/race.jsonl"
 OURS = "raylearn"
-SEEDS = range(3)
-START_AND_END_SECONDS = 15
+START_AND_END_SECONDS = 12
 """Left over by `stop.seconds`, which counts only training."""
 
 
@@ -96,14 +95,6 @@ class Results:
         with self.path.open("a") as file:
             file.write(line + "\n")
 
-    def best_recipe(self, name):
-        """On the first seed."""
-        return max(TRACKS[name].peers, key=lambda recipe: final_score(self.runs(name, recipe)[0]))
-
-    def is_complete(self, name):
-        has_heats = all(self.has(name, recipe, SEEDS[0]) for recipe in TRACKS[name].peers)
-        return has_heats and all(self.has(name, side, SEEDS[-1]) for side in (OURS, self.best_recipe(name)))
-
 
 def scores_of(run):
     """A mark with no policy yet is below any score."""
@@ -119,38 +110,35 @@ def median_curve(runs):
     return [statistics.median(scores) for scores in zip(*map(scores_of, runs))]
 
 
-def race(results, name, python):
+def race(results, name, seed, python):
     track, seconds = TRACKS[name], results.seconds
-    compile_kernels(track)
-    for seed in SEEDS:
-        for recipe in track.peers if seed == SEEDS[0] else [results.best_recipe(name)]:
-            if not results.has(name, recipe, seed):
-                results.add(name, recipe, seed, race_peer(python, name, recipe, seed, seconds))
-        if not results.has(name, OURS, seed):
-            results.add(name, OURS, seed, race_ours(track, seed, seconds))
+    if not results.has(name, track.peer, seed):
+        results.add(name, track.peer, seed, race_peer(python, name, track.peer, seed, seconds))
+    if not results.has(name, OURS, seed):
+        compile_kernels(track)
+        results.add(name, OURS, seed, race_ours(track, seed, seconds))
 
 
 def print_table(results, names):
     def finals(runs):
         return "; ".join(number(final_score(run)) for run in runs)
 
-    columns = "raylearn | each seed | the peer | each seed | raylearn has the peer's score after | other recipes"
-    print(f"| | {columns} |\n" + "| --- " * 7 + "|")
+    columns = "raylearn | each seed | the peer | each seed | raylearn has the peer's score after"
+    print(f"| | {columns} |\n" + "| --- " * 6 + "|")
     for name in names:
-        track, recipe = TRACKS[name], results.best_recipe(name)
-        ours, theirs = results.runs(name, OURS), results.runs(name, recipe)
+        track = TRACKS[name]
+        ours, theirs = results.runs(name, OURS), results.runs(name, track.peer)
         own, goal = (statistics.median(map(final_score, runs)) for runs in (ours, theirs))
         reached = [f"{share * results.seconds:.0f} s" for share, at in zip(MARKS, median_curve(ours)) if at >= goal]
-        others = ", ".join(f"{other} {finals(results.runs(name, other))}" for other in track.peers if other != recipe)
-        cells = [name, f"{track.algorithm} **{number(own)}**", finals(ours), f"{recipe} **{number(goal)}**"]
-        print("| " + " | ".join([*cells, finals(theirs), reached[0] if reached else "never", others]) + " |")
+        cells = [name, f"{track.algorithm} **{number(own)}**", finals(ours), f"{track.peer} **{number(goal)}**"]
+        print("| " + " | ".join([*cells, finals(theirs), reached[0] if reached else "never"]) + " |")
 
 
 def draw(results, names, path):
     figure = Figure(figsize=(11, 5), dpi=90, layout="constrained")
     times = [share * results.seconds for share in MARKS]
     for name, panel in zip(names, figure.subplots(2, len(TRACKS) // 2).flat):
-        for side, colour in ((OURS, "tab:blue"), (results.best_recipe(name), "tab:orange")):
+        for side, colour in ((OURS, "tab:blue"), (TRACKS[name].peer, "tab:orange")):
             runs = results.runs(name, side)
             for run in runs:
                 panel.plot(times, scores_of(run), color=colour, linewidth=0.6, alpha=0.5)
@@ -168,14 +156,15 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="TRACK", help=", ".join(TRACKS))
     parser.add_argument("--peers", required=True, help="the Python of an environment with peers.txt installed")
+    parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2], help="with none, only print the table")
     parser.add_argument("--seconds", type=int, default=120, help="of each run")
     parser.add_argument("--results", type=Path, default=RESULTS)
     parser.add_argument("--picture", type=Path, default=ROOT / "docs/images/race.png")
     arguments = parser.parse_args()
     results = Results(arguments.results, arguments.seconds)
-    for name in arguments.names or TRACKS:
-        if not results.is_complete(name):
-            race(results, name, arguments.peers)
-    complete = list(filter(results.is_complete, TRACKS))
+    for seed in arguments.seeds:
+        for name in arguments.names or TRACKS:
+            race(results, name, seed, arguments.peers)
+    complete = [name for name in TRACKS if results.runs(name, OURS)]
     print_table(results, complete)
     draw(results, complete, arguments.picture)

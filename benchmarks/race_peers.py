@@ -20,8 +20,7 @@ import torch
 from grids import breakout
 from gymnasium.wrappers import DtypeObservation, FlattenObservation
 from inventory import Inventory
-from peer_networks import use_grid_network_in_sbx
-from race_course import GAME_SEEDS, MARKS, MOST_GAME_STEPS, TRACKS
+from race_course import EPISODE_SEEDS, MARKS, MOST_EPISODE_STEPS, TRACKS
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 STARTED_AT = psutil.Process().create_time()
@@ -66,12 +65,6 @@ def registered(track):
     return partial(gymnasium.make, TRACKS[track].env)
 
 
-def zoo_mujoco_network():
-    from flax import linen
-
-    return {"log_std_init": -2, "activation_fn": linen.relu, "net_arch": [256, 256]}
-
-
 def sbx_ppo(make, envs, normalizes=True, falling=None, **settings):
     return Recipe("sbx", "PPO", make, envs, normalizes, settings, falling or {})
 
@@ -80,35 +73,6 @@ def tuned_for_speed(make, **settings):
     """RL Zoo tunes for a million steps, however long they take. These are about raylearn's own defaults."""
     sizes = {"n_steps": 128, "batch_size": 128, "n_epochs": 10, "policy_kwargs": {"log_std_init": -0.5}}
     return sbx_ppo(make, 16, falling={"learning_rate": 1e-3}, **{**sizes, **settings})
-
-
-def lunar_lander_dqn():
-    settings = {"learning_rate": 6.3e-4, "batch_size": 128, "buffer_size": 50_000, "learning_starts": 0}
-    settings |= {"target_update_interval": 250, "train_freq": 4, "gradient_steps": 4}
-    settings |= {"exploration_fraction": 12_000 / NO_STEP_LIMIT, "exploration_final_eps": 0.1}
-    settings |= {"policy_kwargs": {"net_arch": [256, 256]}}
-    return Recipe("sbx", "DQN", registered("LunarLander"), settings=settings)
-
-
-def hopper_ppo():
-    settings = {"batch_size": 32, "n_steps": 512, "gamma": 0.999, "learning_rate": 9.80828e-05, "n_epochs": 5}
-    settings |= {"ent_coef": 0.00229519, "gae_lambda": 0.99, "max_grad_norm": 0.7, "vf_coef": 0.835671}
-    return sbx_ppo(registered("Hopper"), 1, policy_kwargs=zoo_mujoco_network(), **settings)
-
-
-def half_cheetah_ppo():
-    settings = {"batch_size": 64, "n_steps": 512, "gamma": 0.98, "learning_rate": 2.0633e-05, "n_epochs": 20}
-    settings |= {"ent_coef": 0.000401762, "clip_range": 0.1, "gae_lambda": 0.92, "max_grad_norm": 0.8}
-    return sbx_ppo(registered("HalfCheetah"), 1, vf_coef=0.58096, policy_kwargs=zoo_mujoco_network(), **settings)
-
-
-def breakout_dqn():
-    """RL Zoo has none. The network of MinAtar's paper, with about raylearn's own defaults."""
-    use_grid_network_in_sbx()
-    settings = {"learning_rate": 1e-3, "batch_size": 64, "buffer_size": 100_000, "learning_starts": 1000, "n_steps": 3}
-    settings |= {"train_freq": 1, "gradient_steps": 1, "target_update_interval": 1600}
-    settings |= {"exploration_fraction": 30_000 / NO_STEP_LIMIT, "exploration_final_eps": 0.05}
-    return Recipe("sbx", "DQN", breakout, 16, settings=settings)
 
 
 def repeat_previous_ppo():
@@ -133,17 +97,9 @@ RECIPES = {
     ("LunarLander", "sbx-ppo-zoo"): lambda: sbx_ppo(
         registered("LunarLander"), 16, False, n_steps=1024, gae_lambda=0.98, gamma=0.999, n_epochs=4, ent_coef=0.01
     ),
-    ("LunarLander", "sbx-dqn-zoo"): lunar_lander_dqn,
     ("Pendulum", "sbx-sac-zoo"): lambda: Recipe("sbx", "SAC", registered("Pendulum"), settings={"learning_rate": 1e-3}),
-    # SBX has no gSDE, which RL Zoo adds.
-    ("Pendulum", "sbx-ppo-zoo"): lambda: sbx_ppo(
-        registered("Pendulum"), 4, False, n_steps=1024, gamma=0.9, learning_rate=1e-3
-    ),
-    ("Hopper", "sbx-ppo-zoo"): hopper_ppo,
     ("Hopper", "sbx-ppo"): lambda: tuned_for_speed(registered("Hopper")),
-    ("HalfCheetah", "sbx-ppo-zoo"): half_cheetah_ppo,
     ("HalfCheetah", "sbx-ppo"): lambda: tuned_for_speed(registered("HalfCheetah")),
-    ("Breakout", "sbx-dqn"): breakout_dqn,
     ("Breakout", "sbx-ppo"): lambda: tuned_for_speed(flat_breakout, n_epochs=4, ent_coef=0.01),
     ("DoorKey", "sbx-ppo-zoo"): lambda: sbx_ppo(door_key, 8, n_steps=128, learning_rate=2.5e-4),
     ("RepeatPrevious", "contrib-recurrent-ppo"): repeat_previous_ppo,
@@ -161,7 +117,7 @@ class Racer:
         kind = getattr(importlib.import_module(recipe.package), recipe.algorithm)
         policy = "MlpLstmPolicy" if recipe.algorithm == "RecurrentPPO" else "MlpPolicy"
         self.model = kind(policy, self.vector, seed=seed, **settings)
-        self.jax_state = {"DQN": "qf_state"}.get(recipe.algorithm, "actor_state") if recipe.package == "sbx" else None
+        self.jax_state = "actor_state" if recipe.package == "sbx" else None
 
     def time_share(self):
         return (time.time() - STARTED_AT) / self.seconds
@@ -188,12 +144,12 @@ class Racer:
             self.vector.obs_rms = statistics
 
     def score(self, snapshot):
-        """The greedy policy's mean over the race's games."""
+        """The greedy policy's mean over the race's episodes."""
         self.restore(*snapshot)
-        envs = [(self.recipe.make_held_out or self.recipe.make)() for _ in GAME_SEEDS]
-        observations = np.array([env.reset(seed=seed)[0] for env, seed in zip(envs, GAME_SEEDS)])
+        envs = [(self.recipe.make_held_out or self.recipe.make)() for _ in EPISODE_SEEDS]
+        observations = np.array([env.reset(seed=seed)[0] for env, seed in zip(envs, EPISODE_SEEDS)])
         playing, total, state = set(range(len(envs))), 0.0, None
-        for _ in range(MOST_GAME_STEPS):
+        for _ in range(MOST_EPISODE_STEPS):
             seen = self.vector.normalize_obs(observations) if self.recipe.normalizes else observations
             is_masked = self.recipe.algorithm == "MaskablePPO"
             masks = {"action_masks": np.array([env.action_masks() for env in envs])} if is_masked else {}

@@ -21,51 +21,34 @@ from common import ROOT, proportional_bytes, quiet_ray_environment
 from raylearn.core.machine import usable_cores
 
 
-def threaded(*names):
-    return [("peers", name, threads) for name in names for threads in sorted({1, usable_cores()})]
+def threaded(*names, side="peers"):
+    return [(side, name, threads) for name in names for threads in sorted({1, usable_cores()})]
 
 
-def single(*names, side="peers"):
-    return [(side, name, 1) for name in names]
+def single(*names):
+    return [("peers", name, 1) for name in names]
 
 
-# The baselines, then raylearn's measurements. The thread count is PyTorch's; SBX's JAX takes every core.
+# The baselines, then raylearn's measurements. The thread count is PyTorch's or OpenBLAS's; SBX's JAX takes every core.
 WORKLOADS = {
-    "dqn-small": (
-        single("sbx-dqn-small") + threaded("sb3-dqn-small"),
-        ["dqn-small"],
-    ),
-    "dqn-small-slower-peers": (threaded("tianshou-dqn-small", "rllib-dqn-small"), ["dqn-small"]),
-    "dqn-small-variants": (single("dqn-small", side="ours"), ["dqn-small-bare-ladder", "dqn-small-pytorch"]),
+    "dqn-small": (single("sbx-dqn-small") + threaded("sb3-dqn-small"), ["dqn-small", "dqn-small-long-blocks"]),
     "dqn-wide": (single("sbx-dqn-wide") + threaded("sb3-dqn-wide"), ["dqn-wide"]),
-    "dqn-nested": (threaded("sb3-dqn-nested"), ["dqn-nested"]),
-    "a3c-small": (threaded("sb3-a2c-small", "rllib-impala-small"), ["a3c-small-memory", "a3c-small-learner"]),
-    "ppo-small": (single("sbx-ppo-small") + threaded("sb3-ppo-small"), ["ppo-small", "ppo-small-synchronous"]),
-    "ppo-hopper": (
-        single("sbx-ppo-hopper", "sbx-ppo-hopper-subprocesses") + threaded("sb3-ppo-hopper"),
-        ["ppo-hopper", "ppo-hopper-synchronous"],
+    "dqn-pixels": (single("sbx-dqn-pixels") + threaded("sb3-dqn-pixels"), ["dqn-pixels"]),
+    "a3c-small": (threaded("sb3-a2c-small") + single("rllib-impala-small"), ["a3c-small-memory", "a3c-small-learner"]),
+    "ppo-pendulum": (
+        threaded("rltools-ppo-pendulum", side="rltools_peer") + single("sbx-ppo-pendulum"),
+        ["ppo-pendulum"],
     ),
-    "dqn-pixels": (single("sbx-dqn-pixels") + threaded("sb3-dqn-pixels"), ["dqn-pixels", "dqn-pixels-uncompressed"]),
-    "a3c-pixels": (threaded("sb3-a2c-pixels", "sb3-a2c-pixels-subprocesses"), ["a3c-pixels"]),
     "ppo-recurrent": (threaded("contrib-ppo-recurrent"), ["ppo-recurrent"]),
-    "sac-pendulum": (single("sbx-sac-pendulum") + threaded("sb3-sac-pendulum"), ["sac-pendulum"]),
-    "dqn-grid": (single("sbx-dqn-grid") + threaded("sb3-dqn-grid"), ["dqn-grid"]),
-    "dqn-default-grid": (single("dqn-default-cartpole", side="ours"), ["dqn-default-grid"]),
-    "replay": (single("tianshou-replay", "cpprb-replay"), ["replay", "replay-tenfold"]),
-    "vector-light": (
-        single("gymnasium-light", "gymnasium-shared-light", "tianshou-light"),
-        ["vector-light", "vector-light-per-core"],
-    ),
-    "vector-light-inline": (single("gymnasium-sync-light"), ["vector-light-inline"]),
-    "vector-frames": (single("gymnasium-shared-frames", "tianshou-frames"), ["vector-frames"]),
-    "uneven-envs": (single("uneven-synchronous", side="ours"), ["uneven-asynchronous"]),
+    "sac-small": (threaded("rltools-sac-small", side="rltools_peer") + single("sbx-sac-small"), ["sac-small"]),
+    "sac-wide": (single("sbx-sac-wide") + threaded("rltools-sac-wide", side="rltools_peer"), ["sac-wide"]),
 }
 
 
 def measure(peers_python, side, name, number):
     """The figures that the measurement prints, and the peak memory of its processes."""
-    command = [peers_python if side == "peers" else sys.executable, ROOT / f"benchmarks/{side}.py", name, str(number)]
-    peak_bytes, environment = 0, quiet_ray_environment() if side == "peers" else None
+    command = [sys.executable if side == "ours" else peers_python, ROOT / f"benchmarks/{side}.py", name, str(number)]
+    peak_bytes, environment = 0, None if side == "ours" else quiet_ray_environment()
     with tempfile.TemporaryFile("w+") as output:
         process = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT, env=environment)
         started = time.monotonic()
@@ -84,10 +67,8 @@ def measure(peers_python, side, name, number):
 
 def row(label, results, ratio=""):
     median_rate = statistics.median(result["rate"] for result in results)
-    ratios = [result["samples_per_insert"] for result in results if result.get("samples_per_insert")]
-    achieved = f"{statistics.median(ratios):.1f}" if ratios else ""
     megabytes = max(result["peak_bytes"] for result in results) / 1e6
-    return f"| {label} | {median_rate:,.0f} | {ratio} | {megabytes:,.0f} | {achieved} | {len(results)} |"
+    return f"| {label} | {median_rate:,.0f} | {ratio} | {megabytes:,.0f} | {len(results)} |"
 
 
 def compare(peers_python, baselines, names, rounds):
@@ -114,6 +95,6 @@ if __name__ == "__main__":
     parser.add_argument("--peers", required=True, help="the Python of an environment with peers.txt installed")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    print("| | per second | ratio (range) | peak MB | samples per insert | rounds |\n" + "| --- " * 6 + "|")
+    print("| | per second | ratio (range) | peak MB | rounds |\n" + "| --- " * 5 + "|")
     for workload in arguments.names or WORKLOADS:
         compare(arguments.peers, *WORKLOADS[workload], arguments.rounds)

@@ -16,7 +16,8 @@ from ray.cluster_utils import Cluster
 
 import raylearn
 from raylearn.policy.scoring import score_run
-from raylearn.runtime.ray.cluster import environment, private_imports, private_variables
+from raylearn.runtime.ray.cluster import environment, private_variables
+from raylearn.runtime.ray.internals import private_imports
 from raylearn.store.checkpoints import Checkpoints
 from raylearn.store.rows import read_rows
 

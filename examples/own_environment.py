@@ -17,15 +17,22 @@ class Thermostat(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.temperature = self.np_random.uniform(-3, 3)
+        self.temperature, self.steps = self.np_random.uniform(-3, 3), 0
         return [self.temperature], {}
 
     def step(self, action):
         self.temperature += 0.5 * action + self.np_random.normal(0, 0.2)
-        return [self.temperature], float(abs(self.temperature) < 1), False, False, {}
+        self.steps += 1
+        return [self.temperature], float(abs(self.temperature) < 1), False, self.steps == 50, {}
+
+
+def rule(observation, info):
+    """The usual thermostat, which waits until it is too warm or too cold."""
+    (temperature,) = observation
+    return -1 if temperature > 1 else 1 if temperature < -1 else 0
 
 
 if __name__ == "__main__":
-    result = raylearn.run({"env": {"id": Thermostat, "max_episode_steps": 50}, "stop": {"steps": 30_000}})
+    result = raylearn.run({"env": Thermostat, "stop": {"steps": 30_000}})
     policy = raylearn.load_policy(result.path)
     print("when cold:", policy.act([-2.0]), "when hot:", policy.act([2.0]))

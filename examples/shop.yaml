@@ -1,4 +1,4 @@
-# The run of docs/tutorial.md. Start it from the checkout's root.
+# The run of docs/guides/rule-of-thumb.md. Start it from the checkout's root.
 algorithm: ppo
 env: examples/shop.py:Shop
 evaluation:

@@ -1,11 +1,13 @@
 """The examples that no other test runs."""
 
 import itertools
+import json
 import re
 import runpy
 import shlex
 import shutil
 import sys
+from importlib.metadata import version
 
 import numpy as np
 import onnxruntime
@@ -62,15 +64,21 @@ def test_the_tutorials_commands(sweeps_locally, tmp_path, monkeypatch, capsys):
         words += ["stop.steps=18000", "evaluation.confirm_steps=0"] * ("output=runs/busy" in words)
         assert main([*module.split(".")[1:], *words]) == 0
     printed = capsys.readouterr()
-    assert float(re.search(r"policy less rule: \S+ 95% confidence interval (\S+)", printed.out)[1].replace(",", "")) > 0
+    assert float(re.search(r"lead over rule: \S+ 95% confidence interval (\S+)", printed.out)[1].replace(",", "")) > 0
     assert "Warning" not in printed.err
     assert re.search(r"^\| 2 +\| (dqn|ppo) .* 2 finished", printed.out, re.MULTILINE)
     assert rows("runs/busy")[-1]["schedule/demand_scale"] == pytest.approx(1.33)
 
     shelves = {"stock": np.float32([[0], [600]]), "coming": np.zeros((2, 2), np.float32), "weekday": np.array([2, 2])}
     inputs = {f"observation/{name}": leaf for name, leaf in shelves.items()} | {"action_mask": np.ones((2, 8), bool)}
-    for_empty, for_full = onnxruntime.InferenceSession("runs/busy.onnx").run(["action"], inputs)[0]
+    session = onnxruntime.InferenceSession("runs/busy.onnx")
+    for_empty, for_full = session.run(["action"], inputs)[0]
     assert for_empty > for_full
+    told = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
+    summary = json.loads((tmp_path / "runs/busy/summary.json").read_text())
+    assert (told["raylearn.steps"], told["raylearn.samples"]) == (summary["best_steps"], summary["best_samples"])
+    assert told["raylearn.inputs"].keys() == inputs.keys() and told["raylearn.outputs"]["action"] == "int64 [batch]"
+    assert told["raylearn.release"] == version("raylearn")
 
 
 def test_an_encoders_own_logits_pick_the_nearest_pair(train):

@@ -1,10 +1,12 @@
 """A policy as one ONNX file: raw observations in, the env's actions out."""
 
+import json
 import logging
 import math
 import os
 import warnings
 from collections.abc import Iterable
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +27,9 @@ from raylearn.policy.onnx_inputs import EXAMPLE_BATCH, OnnxInput, onnx_inputs, r
 from raylearn.policy.policy import warn_of_breaches
 from raylearn.store.run_folder import RunFolder
 from raylearn.store.tensor_file import write_atomically
+
+FORMAT_VERSION = 1
+"""Of the file's metadata."""
 
 
 class _RuntimeGenerator:
@@ -150,8 +155,12 @@ def export_onnx(
     assert program is not None
     proto = program.model_proto
     _remove_notes(proto)
+    signature = Signature(_described(program.model.graph.inputs), _described(program.model.graph.outputs), samples)
+    facts = {"format_version": FORMAT_VERSION, "release": version("raylearn"), "steps": state["steps"]}
+    for key, value in (facts | signature._asdict()).items():
+        proto.metadata_props.add(key=f"raylearn.{key}", value=json.dumps(value))
     write_atomically(file, proto.SerializeToString())
-    return Signature(_described(program.model.graph.inputs), _described(program.model.graph.outputs), samples)
+    return signature
 
 
 def _remove_notes(message: Any) -> None:

@@ -79,7 +79,7 @@ def in_words(scores: Scores) -> Iterator[str]:
         yield from _numbers(rival)
         counts = f"ahead in {sum(lead > 0 for lead in leads)} episodes, behind in {sum(lead < 0 for lead in leads)}"
         interval = _interval(scores.lead_interval(name))
-        yield f"policy less {short_name(name)}: {number(statistics.fmean(leads))}{interval}; {counts}"
+        yield f"lead over {short_name(name)}: {number(statistics.fmean(leads))}{interval}; {counts}"
 
 
 def notes_on(scores: Scores) -> Iterator[str]:

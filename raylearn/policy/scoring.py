@@ -18,7 +18,7 @@ from raylearn.envs.opening import EnvOptions, open_envs
 from raylearn.envs.probe import probe
 from raylearn.policy.contests import AgentContest, SingleContest
 from raylearn.policy.scores import EpisodeScores, Scores
-from raylearn.rollout.episodes import MOST_GAMES, EvaluationEnvs, counted_scores
+from raylearn.rollout.episodes import MOST_EPISODES, EvaluationEnvs, counted_scores
 from raylearn.rollout.gif import GifWriter, check_rendering
 from raylearn.rollout.requirements import breaches
 from raylearn.store.run_folder import RunFolder
@@ -45,8 +45,8 @@ def score_run(
     """Episode i is played from `env.reset(seed=seed + i)`. A rival is RANDOM, or names a rule. Where teams play against
     each other, the rivals are the opponents, and may be runs. Unless `sample` says otherwise, the policy acts as its
     checkpoint records. `given` is what the run was started with, for the values that its config.yaml cannot hold."""
-    if episode_count > MOST_GAMES:
-        raise InputError(f"--episodes: should be at most {MOST_GAMES:,}, got {episode_count:,}")
+    if episode_count > MOST_EPISODES:
+        raise InputError(f"--episodes: should be at most {MOST_EPISODES:,}, got {episode_count:,}")
     folder, gif_folder = RunFolder.existing(run), gif_folder and gif_folder.absolute()
     state = folder.checkpoints.load(checkpoint)
     samples = state["samples"] if sample is None else sample

@@ -18,7 +18,7 @@ from raylearn.envs.batch import BatchEnv
 from raylearn.rollout.gif import GifWriter
 from raylearn.rollout.selectors import ActionSelector
 
-MOST_GAMES = 100_000
+MOST_EPISODES = 100_000
 _TIMED_OUT = re.compile(r"no answer for|did not answer within")  # in this process, and in an env's own
 GifFactory = Callable[[int], GifWriter | None]
 """Gives the episode of this number a GIF to fill, or none."""

@@ -19,7 +19,7 @@ from raylearn.core.settings import RESETS_BEST, Count, PositiveCount, Settings, 
 from raylearn.envs.agents.settings import Opponent, as_list
 from raylearn.envs.opening import EnvOptions, open_envs
 from raylearn.models.network import make_network
-from raylearn.rollout.episodes import MOST_GAMES, Episode, EvaluationEnvs, GifFactory, counted_scores
+from raylearn.rollout.episodes import MOST_EPISODES, Episode, EvaluationEnvs, GifFactory, counted_scores
 from raylearn.rollout.gif import GifWriter
 from raylearn.rollout.requirements import Requirement, breaches
 from raylearn.rollout.selectors import ModelSelector
@@ -28,8 +28,8 @@ from raylearn.rollout.task import Task
 _SLICE_SECONDS = 0.5
 _CLIP_FRAMES = 500
 _CLIP_SIDE = 320
-_MOST_FURTHER_GAMES = 1000
-_CHEAP_GAMES = 100
+_MOST_FURTHER_EPISODES = 1000
+_CHEAP_EPISODES = 100
 CLEAR_STANDARD_ERRORS = 2.0
 
 
@@ -46,7 +46,7 @@ class EvaluationSettings(Settings):
     early: Annotated[Count, at_most(30)] = 0
     """Further evaluations before the first of those: at half of its steps, at a quarter, and so on. A long run on a
     quick env has 3 unless `every_steps` is set, so that it has a best checkpoint within seconds."""
-    episodes: Annotated[Count, at_most(MOST_GAMES), RESETS_BEST] = 10
+    episodes: Annotated[Count, at_most(MOST_EPISODES), RESETS_BEST] = 10
     """Episodes in each. 0 turns evaluation off."""
     sample: Annotated[bool | None, RESETS_BEST] = None
     """Whether the policy samples its actions, here and wherever its checkpoints are used. Null: the episodes are played
@@ -250,9 +250,11 @@ class Evaluator:
         count = math.ceil(
             self._settings.confirm_steps / max(1.0, statistics.fmean(episode.length for episode in episodes))
         )
-        is_believed = len(set(scores)) == 1 and count < _CHEAP_GAMES
+        is_believed = len(set(scores)) == 1 and count < _CHEAP_EPISODES
         needs_more = merit >= thresholds.goal or (merit >= thresholds.best and not is_believed)
-        return min(count, _MOST_FURTHER_GAMES) if needs_more and not all(episode.failure for episode in episodes) else 0
+        return (
+            min(count, _MOST_FURTHER_EPISODES) if needs_more and not all(episode.failure for episode in episodes) else 0
+        )
 
     def _prefers_sampling(
         self, episodes: dict[bool, list[Episode]], thresholds: ScoreThresholds, standard_errors: float

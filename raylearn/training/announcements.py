@@ -14,6 +14,13 @@ from raylearn.envs.agents.settings import short_name
 from raylearn.envs.atari import describe_atari
 from raylearn.learning.demonstrations import FUNCTION_STEPS
 
+_ENDINGS = {
+    "steps": "Reached stop.steps",
+    "seconds": "Reached stop.seconds",
+    "score": "Reached stop.score",
+    "callback": "A callback stopped the run",
+    "signal": "A signal stopped the run",
+}
 _SATURATED = 0.6
 _WORKER_ADVICE = "raise rollout.workers if cores are free, or make the env faster"
 _LOCAL_WORKER_ADVICE = "make the env faster, or run several rollout.workers with runtime=ray"
@@ -52,13 +59,13 @@ def announce_cost(resolved: ResolvedConfig, saved: State | None) -> None:
 def announce_start(resolved: ResolvedConfig, saved: State | None, path: str) -> None:
     task = resolved.plan.task
     log.info(
-        "%s %s on %s: workers %d, envs per worker %d, path %s",
+        "%s %s on %s. Workers: %d, with %d envs each. Updates run in: %s.",
         f"Resuming from step {saved['steps']:,}:" if saved else "Training",
         plugins.name_of(resolved.config.algorithm),
         task.env.name,
         task.rollout.workers,
         task.rollout.envs_per_worker,
-        path,
+        "compiled kernels" if path == "compiled" else path,
     )
     if task.env.is_atari:
         log.info(describe_atari(task.env.settings))
@@ -85,7 +92,7 @@ def _advice(summary: dict[str, Any], advice: Mapping[str, str], is_local: bool) 
 
 def closing_words(summary: dict[str, Any], location: str, advice: Mapping[str, str], is_local: bool) -> str:
     lines = [
-        f"Stopped by {summary['stopped_by']} after {summary['steps']:,} steps and {summary['updates']:,} updates, "
+        f"{_ENDINGS[summary['stopped_by']]} after {summary['steps']:,} steps and {summary['updates']:,} updates, "
         f"in {summary['train_seconds']:.1f} s of training and {summary['startup_seconds']:.1f} s of start-up."
     ]
     by_purpose = ", ".join(f"{purpose.replace('_', ' ')} {count:,}" for purpose, count in summary["calls"].items())
@@ -101,7 +108,11 @@ def closing_words(summary: dict[str, Any], location: str, advice: Mapping[str, s
         lead, score = number(summary["lead_over_rule"]), number(summary["rule_score"])
         lines.append(f"That checkpoint is {lead} ahead of the rule, which scores {score} on the same episodes.")
     busy = summary["busy"]
-    lines.append("Time spent working: " + ", ".join(f"{role} {share:.0%}" for role, share in busy.items()) + ".")
+    lines.append(
+        "Share of the time that each role was busy: "
+        + ", ".join(f"{role} {share:.0%}" for role, share in busy.items())
+        + "."
+    )
     lines += _advice(summary, advice, is_local)
     run = shlex.quote(location)
     limits = {"steps": 2 * summary["steps"], "seconds": math.ceil(2 * summary["train_seconds"]), "score": "null"}

@@ -77,7 +77,7 @@ def test_a_changed_loss_is_never_served_by_the_old_kernel(train, capsys):
 
     for algorithm, path in ((Doubled, "PyTorch"), (Same, "compiled")):
         train(toy("Bandit"), "stop.steps=200", algorithm=algorithm)
-        assert f"path {path}" in capsys.readouterr().err
+        assert f"Updates run in: {path}" in capsys.readouterr().err
 
 
 PIXELS = spaces.Dict(camera=spaces.Box(0, 255, (21, 20, 3), np.uint8), cell=spaces.Discrete(150))

@@ -98,7 +98,7 @@ def test_rivals_play_the_same_episodes(train, report, capsys):
     assert 4 < low < 5 < high < 6
     assert report(run, "--against", "random")["against"]["random"]["scores"] == against["random"]["scores"][:10]
     assert main(["evaluate", str(run), *words]) == 0
-    assert "policy less wrong_sign_rule: 10, 95% confidence interval 10 to 10; ahead in 40" in capsys.readouterr().out
+    assert "lead over wrong_sign_rule: 10, 95% confidence interval 10 to 10; ahead in 40" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("env", [toy("Masked"), matching("mixed"), matching("unbounded")])

@@ -48,11 +48,13 @@ class SAC(Algorithm[SACSettings]):
     def defaults(self, settings: SACSettings, facts: Facts) -> Defaults:
         workers = worker_count(facts, min(8, facts.cores if facts.is_slow else max(1, facts.cores - 3)))
         warmup = within(64, facts.steps / 30, 1000)
+        # Ray's calls for one block cost as much as 64 small updates, so a long run on a quick env has longer blocks.
+        longest_block = 128 if facts.is_slow or facts.has_images else within(128, facts.steps / 2000, 512)
         defaults: Defaults = {
             "rollout": {
                 "workers": workers,
                 "envs_per_worker": envs_per_worker(facts, workers, _ENVS, at_least=2),
-                "block_steps": within(1, facts.steps / _BLOCKS / workers, 128),
+                "block_steps": within(1, facts.steps / _BLOCKS / workers, longest_block),
             },
             "replay": {"alpha": 0.0, "warmup": warmup},
         }
@@ -65,7 +67,7 @@ class SAC(Algorithm[SACSettings]):
             defaults["learner"] = {
                 "lr": 2e-3,
                 "batch_size": 64 if is_small or facts.is_slow else 128,
-                "updates_per_call": 64,
+                "updates_per_call": longest_block // 2,
             }
             defaults["replay"] |= {"samples_per_insert": 256 if facts.is_slow else 32}
         if total := many_envs(facts, workers):

@@ -1,0 +1,5 @@
+algorithm: ppo
+env: CartPole-v1
+stop:
+  steps: 200_000
+  score: 500
