@@ -1,4 +1,4 @@
-"""A shop that orders one product, in its own units, and the rule that it follows today. See docs/guides/rule-of-thumb.md."""
+"""A shop that orders one product, and the rule that it follows today. See docs/guides/rule-of-thumb.md."""
 
 import gymnasium
 import numpy as np

@@ -14,7 +14,7 @@ from raylearn.core.padding import choosable_leaves, own_name
 from raylearn.core.serialization import PRIVATE_URI, can_be_copied, decode, find_unsaved
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.probe import EnvDescription
-from raylearn.envs.wrappers import NORMALIZERS
+from raylearn.envs.wrapper_stack import NORMALIZERS
 
 _SHOWN_RANGES = 12
 

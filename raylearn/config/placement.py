@@ -20,6 +20,11 @@ def is_cuda(planned: str) -> bool:
     return planned.startswith(("auto", "cuda"))
 
 
+def shares_gpu(config: Config, learner_device: str) -> bool:
+    """Whether workers can act on the learner's GPU."""
+    return learner_device in ("auto", "cuda") and config.learner.replicas == 1 and reserved_gpus(config) <= 0.5
+
+
 def reserved_gpus(config: Config) -> float:
     return config.resources.learner.get("GPU", 0) if config.runtime == "ray" else 0
 

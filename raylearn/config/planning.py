@@ -1,6 +1,7 @@
 """From a config to a plan: probing the env, and filling in the defaults."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -30,6 +31,7 @@ from raylearn.config.placement import (
     placements_of,
     planned_device,
     reserved_gpus,
+    shares_gpu,
     wants_free_gpu,
 )
 from raylearn.config.schema import Config
@@ -42,7 +44,7 @@ from raylearn.core.errors import SettingError, blaming
 from raylearn.core.machine import usable_cores
 from raylearn.core.seeding import derive_seed
 from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST, Settings
-from raylearn.envs.wrappers import NORMALIZERS
+from raylearn.envs.wrapper_stack import NORMALIZERS
 from raylearn.exploration.base import Exploration, strategy_class
 from raylearn.exploration.wrapper import Wrapper
 from raylearn.rollout.task import Task
@@ -94,7 +96,9 @@ class Planner:
         for_cpu = self._resolve(facts, {}, can_grow, free_gpus)
         if not (is_cuda(for_cpu.plan.learner.device) and _has_cuda_build()):
             return for_cpu
-        return self._resolve(*sized_for_gpu(self._given, facts, not can_grow), can_grow, free_gpus)
+        with suppress(SettingError):  # the user's other settings may not go with that arrangement of workers
+            return self._resolve(*sized_for_gpu(self._given, facts, not can_grow), can_grow, free_gpus)
+        return self._resolve(replace(facts, has_gpu=True), {}, can_grow, free_gpus)
 
     def _resolve(self, facts: Facts, for_gpu: Defaults, can_grow: bool, free_gpus: int) -> ResolvedConfig:
         survey, cores = self._survey, facts.cores
@@ -113,7 +117,7 @@ class Planner:
             sources["evaluation.sample"] = "follows from agents.hidden_information"
         task, *other_tasks = tasks = self._tasks(config, parts, resolution.exploration, cores, can_grow)
         device = planned_device(config, task.model, parts.learns_in_workers, free_gpus)
-        if config.rollout.device == "auto" and not is_cuda(device):
+        if config.rollout.device == "auto" and not shares_gpu(config, device):
             on_cpu = config.rollout.model_copy(update={"device": "cpu"})
             task, *other_tasks = tasks = [replace(each, rollout=on_cpu) for each in tasks]
         learner = config.learner.model_copy(update={"device": device})

@@ -22,7 +22,7 @@ from raylearn.learning.demonstrations import DemonstrationSettings
 from raylearn.learning.settings import LearnerSettings
 from raylearn.models.spec import ModelSettings
 from raylearn.replay.shard import ReplaySettings
-from raylearn.rollout.evaluator import EvaluationSettings
+from raylearn.rollout.evaluation_settings import EvaluationSettings
 from raylearn.rollout.task import RolloutSettings
 from raylearn.runtime.settings import RaySettings, ResourceSettings
 

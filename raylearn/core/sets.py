@@ -74,7 +74,7 @@ class Table(FeatureSpec):
     """The layout of a set's rows, or of a graph's edges."""
 
     def __init__(self, space: Any, name: str, index_shape: tuple[int, ...] = ()) -> None:
-        self.space, self.name, self._index_shape = space, name, index_shape
+        self.space, self.name = space, name
         self.leaves = [
             describe_leaf(path, leaf, "/".join(map(str, (name, *path))), images=())
             for path, leaf in leaf_spaces(space, "observation")

@@ -13,7 +13,7 @@ from raylearn.core.errors import SettingError
 from raylearn.core.observations import ObservationSpec
 from raylearn.core.seeding import seed_global_generators
 from raylearn.core.serialization import own_copy
-from raylearn.envs import masks, wrappers
+from raylearn.envs import masks, wrapper_stack, wrappers
 from raylearn.envs.agents.game import innermost
 from raylearn.envs.agents.interfaces import has_agents, make_game
 from raylearn.envs.agents.roster import Roster
@@ -86,7 +86,7 @@ class EnvFactory:
             return make_game(env, self.roster, self.wrap_view, self.settings.max_episode_steps) if self.roster else env
         if self.is_batched:
             env = self.with_batched_additions(env, rule)
-            is_same_step = any(isinstance(layer, ExplicitReset) for layer in wrappers.layers_of(env))
+            is_same_step = any(isinstance(layer, ExplicitReset) for layer in wrapper_stack.layers_of(env))
             return SameStepReset(env) if is_same_step else env
         env = self.with_mask_in_info(env)
         if rule is not None:
@@ -146,9 +146,9 @@ class EnvFactory:
 
     def _without_normalizers(self, env: Any) -> WrappedEnv:
         replaced, kept = [], []
-        for normalizer in wrappers.normalizers_in(wrappers.layers_of(env)):
-            if self.settings.replace_normalizers and wrappers.can_take_out(env, normalizer):
-                env = wrappers.taken_out(env, normalizer)
+        for normalizer in wrapper_stack.normalizers_in(wrapper_stack.layers_of(env)):
+            if self.settings.replace_normalizers and wrapper_stack.can_take_out(env, normalizer):
+                env = wrapper_stack.taken_out(env, normalizer)
                 replaced.append(type(normalizer))
             else:
                 kept.append(type(normalizer))

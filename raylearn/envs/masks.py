@@ -13,7 +13,8 @@ from raylearn.core.errors import ContractError, SettingError
 from raylearn.core.observations import MASK_KEY, NOT_FLAGS
 from raylearn.core.spaces import categories, leaf_spaces
 from raylearn.envs.constructing import Env
-from raylearn.envs.wrappers import UNMASKED_KEY, has_mask, layers_of
+from raylearn.envs.wrapper_stack import layers_of
+from raylearn.envs.wrappers import UNMASKED_KEY, has_mask
 
 PLURAL_KEY = "action_masks"
 """The name of sb3-contrib's method, which envs also use as a key."""

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from raylearn.core.errors import InputError, describe, import_extra
 from raylearn.core.observations import MASK_KEY
 from raylearn.core.spaces import leaf_spaces, space_layout
-from raylearn.envs import wrappers
+from raylearn.envs import wrapper_stack, wrappers
 from raylearn.envs.atari import ShrunkFrames
 from raylearn.envs.constructing import Env
 from raylearn.envs.factory import EnvFactory
@@ -74,7 +74,7 @@ def _require_same_wrappers(dataset: Any, factory: EnvFactory) -> None:
         name = getattr(kind, "__name__", str(kind))
         arguments = recorded.get(name, {})
         is_same = all(np.array_equal(arguments.get(key, value), value) for key, value in wrapper.kwargs.items())
-        if (not isinstance(kind, type) or wrappers.changes_steps(kind)) and not (name in recorded and is_same):
+        if (not isinstance(kind, type) or wrapper_stack.changes_steps(kind)) and not (name in recorded and is_same):
             cause = f"the dataset does not say that it was recorded with the same {name}, so its units may be others"
             raise InputError(f"{cause}. If it was, apply the wrapper in the function that env.id names")
 

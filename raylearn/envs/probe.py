@@ -16,7 +16,7 @@ from raylearn.core.observations import MASK_KEY
 from raylearn.core.seeding import seeded_globally
 from raylearn.core.spaces import space_layout
 from raylearn.core.watchdog import watching_for_hangs
-from raylearn.envs import masks, wrappers
+from raylearn.envs import masks, wrapper_stack, wrappers
 from raylearn.envs.adapters.batched import BatchedEnvs
 from raylearn.envs.agents.game import innermost
 from raylearn.envs.agents.interfaces import is_turn_based
@@ -86,10 +86,10 @@ def probe(
             if factory.is_batched:
                 attributes, adapter = Attributes(env), BatchedEnvs(env, factory, for_evaluation=False)
                 layers, has, get = attributes.layers, attributes.has, attributes.get
-                kept_normalizers = [type(normalizer) for normalizer in wrappers.normalizers_in(layers)]
+                kept_normalizers = [type(normalizer) for normalizer in wrapper_stack.normalizers_in(layers)]
                 spaces, copies = (adapter.observation_space, adapter.action_space), env.num_envs
             else:
-                layers, has, get = wrappers.layers_of(env), env.has_wrapper_attr, env.get_wrapper_attr
+                layers, has, get = wrapper_stack.layers_of(env), env.has_wrapper_attr, env.get_wrapper_attr
                 spaces, copies = (env.observation_space, env.action_space), None
             time_limit = factory.settings.max_episode_steps or getattr(env.spec, "max_episode_steps", None)
             left_out = [path for layer in layers if isinstance(layer, wrappers.WithoutText) for path in layer.left_out]
@@ -99,7 +99,7 @@ def probe(
             )
             factory.whole_number_schedules = _check_schedules(get, factory, names)
             factory.observation_space, factory.action_space = spaces
-            clipped = wrappers.clipped_space(layers)
+            clipped = wrapper_stack.clipped_space(layers)
             return EnvDescription(
                 *spaces, time_limit, replaced, kept_normalizers, left_out, seconds, names, copies, clipped
             )
@@ -181,7 +181,7 @@ def _find_mask(factory: EnvFactory, env: Env, observation: Any, info: dict[str, 
             raise SettingError("env", f"{factory.name}: {error}") from None
         factory.info_mask_width = 0 if is_in_observation else width
     else:
-        _without_mask(factory, wrappers.layers_of(env), env.has_wrapper_attr, env.action_space, observation, info)
+        _without_mask(factory, wrapper_stack.layers_of(env), env.has_wrapper_attr, env.action_space, observation, info)
 
 
 def unknown_attribute(name: str, env_name: str, names: frozenset[str]) -> str:
@@ -203,7 +203,7 @@ def _check_schedules(get_attribute: Callable[[str], Any], factory: EnvFactory, n
 
 
 def _layouts(env: Env) -> list[Any]:
-    layers = wrappers.layers_of(env)
+    layers = wrapper_stack.layers_of(env)
     observations = [space_layout(getattr(layer, "observation_space", None), "observation") for layer in layers]
     return [*observations, *(space_layout(getattr(layer, "action_space", None), "action") for layer in layers)]
 

@@ -7,41 +7,16 @@ from typing import Any, cast
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.wrappers import (
-    NormalizeObservation,
-    NormalizeReward,
-    OrderEnforcing,
-    PassiveEnvChecker,
-    RecordEpisodeStatistics,
-    TimeLimit,
-    vector,
-)
 
 from raylearn.core import nest, plugins
 from raylearn.core.errors import InputError, SettingError
 from raylearn.core.observations import MASK_KEY, ObservationSpec
 from raylearn.envs.constructing import Env
-from raylearn.envs.legacy import LegacyEnv
 
 UNMASKED_KEY = "observation"
 PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY = "previous_action", "previous_reward"
 ADDED_KEYS = {MASK_KEY, PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY}
 """What may stand beside the env's own observation."""
-_PASSING: tuple[type, ...] = (
-    gymnasium.ActionWrapper,
-    TimeLimit,
-    OrderEnforcing,
-    PassiveEnvChecker,
-    RecordEpisodeStatistics,
-)
-_PASSING += (gymnasium.vector.VectorActionWrapper, vector.RecordEpisodeStatistics)
-_OF_OBSERVATIONS = (gymnasium.ObservationWrapper, gymnasium.vector.VectorObservationWrapper)
-_OF_REWARDS = (gymnasium.RewardWrapper, NormalizeReward, gymnasium.vector.VectorRewardWrapper, vector.NormalizeReward)
-NORMALIZERS: dict[type, str] = {
-    **dict.fromkeys([NormalizeObservation, vector.NormalizeObservation], "model.normalize_observations"),
-    **dict.fromkeys([NormalizeReward, vector.NormalizeReward], "learner.normalize_returns"),
-}
-"""Wrappers that keep statistics in each copy of an env, and the settings that do their job for a whole run."""
 
 
 class ReadableLastObservation(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -197,55 +172,3 @@ def _part_in(space: Any, value: Any) -> Any:
     if isinstance(space, spaces.Tuple):
         return tuple(map(_part_in, space, value))
     return value
-
-
-def layers_of(env: Any) -> list[Any]:
-    """From the outermost wrapper to the env itself, through those of the old `gym` too."""
-    is_wrapper = isinstance(env, LegacyEnv | gymnasium.vector.VectorWrapper) or "Wrapper" in _ancestry(env)
-    return [env, *layers_of(env.env)] if is_wrapper else [env]
-
-
-def normalizers_in(layers: list[Any]) -> list[Any]:
-    """A normalizer whose statistics the user has fixed does not count, since it is the same in every copy."""
-    names = {kind.__name__ for kind in NORMALIZERS}
-    return [layer for layer in layers if names & _ancestry(layer) and getattr(layer, "update_running_mean", True)]
-
-
-def clipped_space(layers: list[Any]) -> Any:
-    """The bounds that `ClipAction` clips to, unless a wrapper around it gives the actions other units."""
-    for layer in layers:
-        if "ClipAction" in _ancestry(layer):
-            return getattr(layer.env, "single_action_space", None) or layer.env.action_space
-        if {"ActionWrapper", "VectorActionWrapper"} & _ancestry(layer):
-            break
-    return None
-
-
-def can_take_out(env: Any, normalizer: Any) -> bool:
-    """Whether it is Gymnasium's own, and nothing around it may work on what it gives."""
-    layers = layers_of(env)
-    outside = layers[: layers.index(normalizer)]
-    return type(normalizer) in NORMALIZERS and all(_passes_on(layer, normalizer) for layer in outside)
-
-
-def changes_steps(wrapper: type) -> bool:
-    """Whether a wrapper of this class may change the observations, actions or rewards that training sees."""
-    return wrapper not in NORMALIZERS and (
-        issubclass(wrapper, gymnasium.ActionWrapper) or not issubclass(wrapper, _PASSING)
-    )
-
-
-def taken_out(env: Any, wrapper: Any) -> Any:
-    for layer in layers_of(env)[:-1]:
-        if layer.env is wrapper:
-            layer.env = wrapper.env
-    return wrapper.env if env is wrapper else env
-
-
-def _passes_on(layer: Any, normalizer: Any) -> bool:
-    other_part = _OF_OBSERVATIONS if isinstance(normalizer, _OF_REWARDS) else _OF_REWARDS
-    return isinstance(layer, (*_PASSING, ReadableLastObservation, *other_part))
-
-
-def _ancestry(layer: object) -> set[str]:
-    return {kind.__name__ for kind in type(layer).__mro__}

@@ -6,7 +6,7 @@ captured anew. That costs about two eager updates, and needs no tensor to stay w
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple, Protocol
 
 import torch
@@ -42,8 +42,8 @@ class Recorder(Protocol):
 class CudaRecorder:
     def __init__(self, device: torch.device) -> None:
         self._device, self._stream = device, torch.cuda.Stream(device)
-        self._latest: torch.cuda.CUDAGraph | None = None
-        """The next graph takes over its pool of memory, which would be freed with it."""
+        self._first: torch.cuda.CUDAGraph | None = None
+        """Later graphs share its pool of memory, which would be freed with it."""
 
     def rehearse(self, run: Callable[[], Derivative]) -> tuple[Derivative, bool]:
         usual = torch.cuda.get_sync_debug_mode()
@@ -58,12 +58,15 @@ class CudaRecorder:
     def record(self, run: Callable[[], Derivative]) -> tuple[Derivative, Callable[[], None]]:
         graph = torch.cuda.CUDAGraph()
         with self._on_own_stream():  # torch.cuda.graph would also empty the allocator's cache, for every batch
-            graph.capture_begin(self._latest.pool() if self._latest else None, capture_error_mode="thread_local")
+            graph.capture_begin(self._first.pool() if self._first else None, capture_error_mode="thread_local")
             try:
                 derivative = run()
-            finally:
-                graph.capture_end()
-        self._latest = graph
+            except BaseException:
+                with suppress(RuntimeError):  # which would hide the cause
+                    graph.capture_end()
+                raise
+            graph.capture_end()
+        self._first = self._first or graph
         return derivative, graph.replay
 
     @contextmanager
@@ -110,7 +113,7 @@ class Captures:
         self.replays = 0
 
     def release(self) -> None:
-        """The graphs read the batch that is being let go."""
+        """Before a new batch. A graph takes its stream's cuBLAS workspace along, so none may go while one is in use."""
         self._graphs, self._rehearsed = {}, {}
 
     def differentiate(self, sequences: torch.Tensor) -> Derivative:

@@ -62,8 +62,11 @@ def learner_entries(states: Sequence[State | None]) -> State:
 
 def with_weights(state: State, weights: Weights) -> State:
     """A learner's state, brought up to weights that it sent out later. The optimizer's statistics stay behind."""
-    target = {"target": weights["parameters"]} if "target" in state else {}
-    return {**state, **target, **policy_state(weights)}
+    return _with_target(state, weights) | policy_state(weights)
+
+
+def _with_target(state: State, weights: Weights) -> State:
+    return state | ({"target": weights["parameters"]} if "target" in state else {})
 
 
 class UpdateStats(NamedTuple):
@@ -143,9 +146,7 @@ class Learner(ABC, Generic[Block]):
 
     def begin_with(self, start: InitialState) -> None:
         """The optimizer and the exploration stay new."""
-        state = self.state_dict()
-        target = {"target": start["weights"]["parameters"]} if "target" in state else {}
-        self.load_state_dict({**state, **target, **start})
+        self.load_state_dict({**_with_target(self.state_dict(), start["weights"]), **start})
         self._is_warm = True
 
     def keep(self, demonstrations: Demonstrations) -> None:

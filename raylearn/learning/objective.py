@@ -31,10 +31,6 @@ def loss_checksum(kind: type[Loss[Any]]) -> int | None:
         return None
 
 
-# The kernels have one thread. From this many products in a minibatch's forward pass, PyTorch's threads are faster.
-_LARGE_PRODUCTS, _MANY_CORES = 200_000_000, 4
-
-
 @dataclass(frozen=True)
 class KernelReference:
     """A kernel, and the one text of a loss that it is the derivative of. Any other loss, edit or new option runs in

@@ -114,7 +114,7 @@ class TorchEngine(Engine):
         return torch.cat(by_time, 1).flatten(0, 1).numpy(force=True)
 
     def _hold(self, batch: Batch, step: int) -> None:
-        if self.captures:  # a call that was cut short has left its graphs
+        if self.captures:
             self.captures.release()
         self._batch, self._step, self._sent = self._to_device(batch), step, {}
         self._first_rows = self._first_rows_of(batch.observations)

@@ -7,16 +7,17 @@ from collections.abc import Generator, Iterator, Sequence
 from raylearn.core import plugins
 from raylearn.envs.agents.roster import Roster
 from raylearn.envs.agents.settings import RANDOM
-from raylearn.rollout.episodes import Episode, GifFactory, counted_scores
+from raylearn.rollout.episodes import Episode, GifFactory
+from raylearn.rollout.evaluation_settings import EvaluationSettings
 from raylearn.rollout.evaluator import (
     CLEAR_STANDARD_ERRORS,
     Challenge,
     EvaluationResult,
-    EvaluationSettings,
     Evaluator,
     Merit,
     Rivals,
     ScoreThresholds,
+    paired_lead,
 )
 from raylearn.rollout.matches import games_of, matches_against, play_matches
 from raylearn.rollout.selectors import loaded_selectors, opponent_selectors
@@ -75,8 +76,6 @@ class GameEvaluator(Evaluator):
         for players, games in zip(contenders, (own, best)):
             steps = play_matches(self._envs, players, matches, games, settings.played_steps, settings.opening_moves)
             yield from self._counted(steps, "confirmation")
-        scores = counted_scores(own + best, thresholds.worst_episode)
-        leads = [new - old for new, old in zip(scores[: len(own)], scores[len(own) :])]
-        doubt = CLEAR_STANDARD_ERRORS * statistics.stdev(leads) / math.sqrt(len(leads))
+        lead, standard_error = paired_lead(own, best, thresholds.worst_episode)
         pool_games = [game for game in own if not isinstance(matches[game.match].opponent, str)]
-        return Challenge(statistics.fmean(leads) >= -doubt, pool_games)
+        return Challenge(lead >= -CLEAR_STANDARD_ERRORS * standard_error, pool_games)

@@ -34,8 +34,8 @@ class RolloutSettings(Settings):
     ready_timeout_seconds: Positive | None = None
     """With `ready_envs`: after this long, act on however many are ready."""
     device: Annotated[Literal["cpu", "auto", "cuda"], AnyCase] = "cpu"
-    """Where workers run the model to act. `auto` is a GPU if the learner has one, which they then share. Not with
-    `a3c`."""
+    """Where workers run the model to act. `auto` is the learner's GPU, if it has one and reserves no more than half of
+    it. Not with `a3c`."""
     block_steps: Annotated[PositiveCount, at_most(10_000_000)] = 1024
     """Env steps in one call to a worker, rounded up to whole rollouts. Unless the run is deterministic, a
     call also ends after half a second, or 4 ms for each worker if that is longer. Without replay, a round is one such

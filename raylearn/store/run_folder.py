@@ -28,6 +28,7 @@ from raylearn.store.tensor_file import write_atomically
 CONFIG = "config.yaml"
 _RETRY_SECONDS = 3.0
 _LOCK = ".lock"
+_UPLOAD_PATIENCE_SECONDS = 120.0
 
 
 class RunFolder:
@@ -146,11 +147,11 @@ class RunFolder:
                 log.warning("%s. The files are kept in %s, and will be sent again", error, self.path)
             self._is_behind = True
 
-    def upload_last(self, patience_seconds: float, should_give_up: Callable[[], bool]) -> None:
+    def upload_last(self, should_give_up: Callable[[], bool]) -> None:
         if self._remote is None:
             return
         self._removal.detach()  # until the upload is known to be whole
-        deadline = time.monotonic() + patience_seconds
+        deadline = time.monotonic() + _UPLOAD_PATIENCE_SECONDS
         self.upload()
         while self._is_behind:
             if time.monotonic() >= deadline or should_give_up():

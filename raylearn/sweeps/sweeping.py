@@ -32,7 +32,6 @@ from raylearn.sweeps.search import MOST_RUNS, Point, Search, identity, public
 from raylearn.sweeps.trial import Job
 from raylearn.training.signals import Signals
 
-_UPLOAD_PATIENCE_SECONDS = 120.0
 _EPISODES, _COSTLY_EPISODES = 30, 3
 
 
@@ -92,7 +91,7 @@ def run_sweep(search: Search, seeds: int, episodes: int | None, stops_early: boo
                 signals.raise_if_received()
             return redacted(conclude(sweep.ledger, list(sweep.contests.values())))
         finally:
-            folder.upload_last(_UPLOAD_PATIENCE_SECONDS, lambda: signals.received is not None)
+            folder.upload_last(lambda: signals.received is not None)
 
 
 class _Sweep:

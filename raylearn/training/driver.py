@@ -40,7 +40,6 @@ if TYPE_CHECKING:
     from raylearn.store.metrics_log import MetricsLog
 
 SUMMARY_FORMAT_VERSION = 1
-_UPLOAD_PATIENCE_SECONDS = 120.0
 
 
 class _Counters(NamedTuple):
@@ -322,7 +321,7 @@ class Training:
         self._notify(lambda callback: callback.on_checkpoint(path))
 
     def _upload_last(self) -> None:
-        self._folder.upload_last(_UPLOAD_PATIENCE_SECONDS, lambda: self._signals.received is not None)
+        self._folder.upload_last(lambda: self._signals.received is not None)
 
     def _write_summary(self, **extra: Any) -> dict[str, Any]:
         summary = {

@@ -9,14 +9,8 @@ from raylearn.core.calls import Payload, PayloadLostError, Placement
 from raylearn.core.interfaces import Weights
 from raylearn.dataflow.flow import Flow
 from raylearn.dataflow.managed_actor import ManagedActor
-from raylearn.rollout.evaluator import (
-    EvaluationProgress,
-    EvaluationResult,
-    EvaluationSettings,
-    Evaluator,
-    Rivals,
-    ScoreThresholds,
-)
+from raylearn.rollout.evaluation_settings import EvaluationSettings
+from raylearn.rollout.evaluator import EvaluationProgress, EvaluationResult, Evaluator, Rivals, ScoreThresholds
 from raylearn.rollout.game_evaluator import GameEvaluator
 from raylearn.rollout.task import Task
 

@@ -6,7 +6,8 @@ from raylearn.core.info_numbers import plain_text
 from raylearn.envs.agents.roster import Roster
 from raylearn.envs.agents.settings import short_name
 from raylearn.rollout.episodes import counted_scores
-from raylearn.rollout.evaluator import EvaluationResult, EvaluationSettings
+from raylearn.rollout.evaluation_settings import EvaluationSettings
+from raylearn.rollout.evaluator import EvaluationResult
 from raylearn.rollout.game_evaluator import opponent_names
 from raylearn.rollout.matches import matches_against, policy_scores, win_rate
 from raylearn.store.rows import Row

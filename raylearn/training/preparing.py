@@ -59,13 +59,17 @@ def prepare(layers: Layers, resumed: RunFolder | None, most_cores: int | None, s
             survey.refuse_unsaved_statistics()
             check_required_names(resolved.config, survey.trial)
             check_budget(resolved.config, resolved.plan, resolved.parts)
-        check_portable(resolved.config, resolved.plan)
         if warm_start is not None:
             warm_start.require_fit(resolved)
-        check_by_trying(resolved.config, resolved.plan, resolved.parts, not joins_cluster)
+        check_plan(resolved)
     for warning in resolved.warnings:
         log.warning("%s", warning)
     return Preparation(layers, resolved, resume_state, warm_start, survey)
+
+
+def check_plan(resolved: ResolvedConfig) -> None:
+    check_portable(resolved.config, resolved.plan)
+    check_by_trying(resolved.config, resolved.plan, resolved.parts, not resolved.can_grow)
 
 
 def with_action_ranges(

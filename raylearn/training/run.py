@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from raylearn.config.layers import Layers, Source
+from raylearn.config.placement import wants_free_gpu
 from raylearn.config.planning import ResolvedConfig, with_free_gpus
 from raylearn.config.schema import Config
 from raylearn.core import plugins
@@ -26,7 +27,7 @@ from raylearn.store.run_folder import RunFolder
 from raylearn.training.announcements import announce_cost, announce_start, closing_warnings, closing_words
 from raylearn.training.callbacks import Callback
 from raylearn.training.driver import Training
-from raylearn.training.preparing import Preparation, describe_settings, prepare, with_action_ranges
+from raylearn.training.preparing import Preparation, check_plan, describe_settings, prepare, with_action_ranges
 from raylearn.training.recording import check_source, score_rule
 from raylearn.training.signals import Signals
 from raylearn.training.warm_start import begin, demonstrations_for
@@ -77,7 +78,8 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume, mo
             runtime = _start_runtime(config, folder.name)
             stack.enter_context(signals.handled())  # and so does starting a private Ray
             stack.callback(runtime.close)
-            resolved = with_free_gpus(resolved, preparation.survey, runtime.gpus)
+            if (for_gpu := with_free_gpus(resolved, preparation.survey, runtime.gpus)) is not resolved:
+                check_plan(resolved := for_gpu)
             _await_room_for_envs(runtime, resolved)
             beginning = begin(resolved, warm_start, demonstrations, resume_state.saved)
             beginning = beginning._replace(rule_merit=rule_merit, calls=calls)
@@ -116,6 +118,11 @@ def dry_run(layers: Layers, resume: Resume) -> str:
         announce_cost(preparation.resolved, preparation.resume_state.saved)
         for notice in preparation.resolved.notices:
             log.info("%s", notice)
+        plan, parts = preparation.resolved.plan, preparation.resolved.parts
+        if plan.learner.device == "cpu" and wants_free_gpu(config, plan.task.model, parts.learns_in_workers):
+            log.info(
+                "These are the sizes for a CPU. A run that finds a GPU takes others, which learner.device=cuda shows"
+            )
         return describe_settings(preparation)
 
 

@@ -181,3 +181,12 @@ def test_a_run_with_a_gpus_arrangement_of_workers_learns_on_a_cpu(train, monkeyp
     env = applied("Showing", space=spaces.Box(0, 255, (4, 50, 50), np.uint8))
     result = train(env, "stop.steps=256", "evaluation.episodes=0", algorithm="ppo")
     assert result.summary["updates"] > 0 and "ready_envs: 1" in (result.path / "config.yaml").read_text()
+
+
+@pytest.mark.parametrize("setting", ["replay.shards=6", "replay.capacity=10000", "resources.learner.GPU=1"])
+def test_what_works_on_a_cpu_is_planned_for_one_gpu_too(monkeypatch, setting):
+    monkeypatch.setattr("torch.backends.cuda.is_built", lambda: True)
+    env = applied("Showing", space=spaces.Box(0, 255, (4, 84, 84), np.uint8))
+    config = make_config(env, "runtime=ray", "model.lstm=64", "stop.steps=1e7", setting)
+    run = Planner(EnvSurvey(config)).resolve(16, free_gpus=1)
+    assert run.placements["learner"].resources == {"GPU": 1} and not run.placements["worker"].resources

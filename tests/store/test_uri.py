@@ -17,7 +17,6 @@ from raylearn.__main__ import main
 from raylearn.policy.scoring import score_run
 from raylearn.store import lease, remote, run_folder
 from raylearn.sweeps import pool
-from raylearn.training import driver
 from tests.helpers import BRIEFEST, fresh_mean, make_config, toy
 
 
@@ -91,7 +90,7 @@ def test_an_outage_is_sat_out(answering, bucket, capsys):
 
 
 def test_after_a_lasting_outage_the_local_copy_is_kept(answering, bucket, monkeypatch):
-    monkeypatch.setattr(driver, "_UPLOAD_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("raylearn.store.run_folder._UPLOAD_PATIENCE_SECONDS", 0)
     answering(lambda request: "503 ServiceUnavailable" if "step-" in request["PATH_INFO"] else None)
     with pytest.raises(raylearn.TrainingError, match="The run is kept in") as raised:
         raylearn.run(make_config(toy("Bandit"), "stop.steps=3000", output="s3://runs/mine"))

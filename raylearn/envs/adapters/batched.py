@@ -23,7 +23,8 @@ from raylearn.envs.batched.numbers import copied_numbers, numbers_of
 from raylearn.envs.batched.wrappers import BatchedRule
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.infos import row_with_every_key
-from raylearn.envs.wrappers import UNMASKED_KEY, layers_of
+from raylearn.envs.wrapper_stack import layers_of
+from raylearn.envs.wrappers import UNMASKED_KEY
 from raylearn.exploration.distributions import from_outputs
 
 _MOST_INFO_KEYS = 10_000

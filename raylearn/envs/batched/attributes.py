@@ -8,7 +8,7 @@ import numpy as np
 
 from raylearn.core.serialization import own_copy
 from raylearn.envs.batched.autoreset import Simulator
-from raylearn.envs.wrappers import layers_of
+from raylearn.envs.wrapper_stack import layers_of
 
 
 class Attributes:

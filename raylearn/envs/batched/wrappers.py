@@ -18,11 +18,11 @@ from raylearn.envs.batched.attributes import Attributes
 from raylearn.envs.batched.autoreset import EpisodeAwareWrapper, ExplicitReset, Infos, Simulator, VectorStep
 from raylearn.envs.infos import info_of
 from raylearn.envs.settings import EnvSettings
+from raylearn.envs.wrapper_stack import layers_of
 from raylearn.envs.wrappers import (
     PREVIOUS_ACTION_KEY,
     PREVIOUS_REWARD_KEY,
     UNMASKED_KEY,
-    layers_of,
     space_with_previous,
     started_rule,
 )

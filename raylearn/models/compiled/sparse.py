@@ -11,7 +11,7 @@ from raylearn.models.compiled.lanes import load, store
 from raylearn.models.compiled.loops import compiled, f32
 from raylearn.models.spec import LANES
 
-_DENSEST_SHARE = 0.2  # above it, BLAS is as fast
+_DENSEST_SHARE = 0.2  # above it, a dense product is about as fast
 _TRIED_ROWS = 16
 
 

@@ -16,7 +16,7 @@ from raylearn.core.errors import describe
 from raylearn.core.logging import log
 
 _DASHBOARD_NICENESS = 19  # Ray gives its actors 15, and they should load first
-_LOOK_SECONDS = 0.01
+_LOOK_SECONDS, _SETTLE_SECONDS = 0.01, 1.0
 
 
 def free_resources(node_id: str) -> dict[str, float]:
@@ -108,14 +108,14 @@ class PrivateHead:
 
     def _stop_dashboard(self) -> None:
         """Ray learns of its process only once that answers, which a short run does not wait for."""
-        if self._dashboard is None:
-            return
-        with _replaced(services.logger, "disabled", True):
-            family = [self._dashboard]
+        family = []
+        if self._dashboard is not None:
             with suppress(psutil.Error):
-                family += self._dashboard.children(recursive=True)
-            self._is_stopping.set()
+                family = [self._dashboard, *self._dashboard.children(recursive=True)]
+        self._is_stopping.set()
+        with _replaced(services.logger, "disabled", True):
             for process in family:
                 with suppress(psutil.Error):
                     process.kill()
-            self._dashboard_has_settled.wait()
+            if family:
+                self._dashboard_has_settled.wait(_SETTLE_SECONDS)  # its thread would wait for a head that has died

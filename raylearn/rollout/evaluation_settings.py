@@ -1,0 +1,60 @@
+"""The `evaluation` section."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from raylearn.core.settings import RESETS_BEST, Count, PositiveCount, Settings, at_most
+from raylearn.envs.agents.settings import Opponent, as_list
+from raylearn.rollout.episodes import MOST_EPISODES
+from raylearn.rollout.requirements import Requirement
+
+
+def _env_keys(source: Any) -> Any:
+    return {"id": source} if isinstance(source, str) or callable(source) else source
+
+
+class EvaluationSettings(Settings):
+    env: Annotated[dict[str, Any], BeforeValidator(_env_keys), RESETS_BEST] = Field(default={})
+    """Keys of `env` that differ for evaluation, such as `evaluation.env.kwargs.history=1`. They decide the best
+    checkpoint and `stop.score`, and `evaluate` uses them."""
+    every_steps: PositiveCount = 10_000
+    """Env steps between evaluations (250,000 for Atari). One that is due waits for the one before."""
+    early: Annotated[Count, at_most(30)] = 0
+    """Further evaluations before the first of those: at half of its steps, at a quarter, and so on. A long run on a
+    quick env has 3 unless `every_steps` is set, so that it has a best checkpoint within seconds."""
+    episodes: Annotated[Count, at_most(MOST_EPISODES), RESETS_BEST] = 10
+    """Episodes in each. 0 turns evaluation off."""
+    sample: Annotated[bool | None, RESETS_BEST] = None
+    """Whether the policy samples its actions, here and wherever its checkpoints are used. Null: the episodes are played
+    both ways, and it samples if that clearly scores better. Q-values are then always greedy."""
+    confirm_steps: Annotated[Count, at_most(10**9)] = 10_000
+    """The last weights, and any that would be the best or reach `stop.score`, play further episodes for about this many
+    steps, up to 1,000 episodes, and the mean of all counts. Below `stop.score`, long episodes that all scored the same
+    are believed. 0 believes any."""
+    max_episode_steps: Annotated[PositiveCount, RESETS_BEST] = 10_000
+    """An episode is cut off here (27,000 for Atari, or at the env's own limit if that is higher)."""
+    part_steps: Annotated[PositiveCount | None, at_most(10**12), RESETS_BEST] = None
+    """During training, play only this many of each episode's first steps. A costly env gets what its budget allows."""
+    require: Annotated[dict[str, Requirement], RESETS_BEST] = Field(default={})
+    """Limits on the numbers in an episode's last `info`, such as `{violation_share: {at_most: 0.02}}` or with
+    `at_least`. The best checkpoint, `stop.score` and a sweep's winner must keep them, as means over the episodes."""
+    opponents: Annotated[list[Opponent], BeforeValidator(as_list), RESETS_BEST] = Field(default=[])
+    """With several teams: whom each team that learns is scored against. Each is `random`, `file.py:function` or a run.
+    Without any, that is `random`, or the players of `agents.fixed` if only one team learns."""
+    opening_moves: Annotated[Count, at_most(10_000), RESETS_BEST] = 0
+    """With several agents: so many first steps of each game are played at random, so that games differ. It is 2 where
+    teams play a game without chance or secrets."""
+    video: bool = False
+    """Put a clip of each evaluation's first episode in TensorBoard."""
+
+    def due_by(self, steps: int) -> int:
+        """How many evaluations have been due in the run's first `steps`."""
+        return steps // self.every_steps + sum(
+            steps << halvings >= self.every_steps for halvings in range(1, self.early + 1)
+        )
+
+    @property
+    def played_steps(self) -> int:
+        """The most steps that an episode has in an evaluation during training."""
+        return min(self.max_episode_steps, self.part_steps or self.max_episode_steps)
