@@ -53,8 +53,8 @@ def test_own_encoder_and_serving_it_with_onnx(train, output_of):
     assert output_of("serve_onnx.py", "policy.onnx", "CartPole-v1") == f"score: {fresh_mean(result.path, 1):g}\n"
 
 
-def test_the_tutorials_commands(sweeps_locally, tmp_path, monkeypatch, capsys):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
+def test_the_commands_of_the_guide_from_a_rule(sweeps_locally, tmp_path, monkeypatch, capsys):
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/guides/rule-of-thumb.md").read_text(), re.DOTALL)
     shutil.copytree(EXAMPLES, tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     for block in blocks:

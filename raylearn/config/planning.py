@@ -142,7 +142,7 @@ class Planner:
         stored = storable(stored, config)
         idle_keys = self._idle_keys(ignored, parts) | resolution.idle_keys
         if (learner.threads or 1) > 1 and parts.objective.is_compiled(task, learner):
-            idle_keys["learner.threads"] = "on the compiled path; model.compiled=false uses PyTorch and its threads"
+            idle_keys["learner.threads"] = "on compiled kernels; model.compiled=false uses PyTorch and its threads"
         idle = [f"{key} has no effect {where}" for key, where in idle_keys.items()]
         return ResolvedConfig(
             config=config,

@@ -56,7 +56,7 @@ class ExplorationSettings(Settings):
     type: Annotated[Reference, AnyCase] | None = None
     """A strategy's name or `module:Class`; its own settings stand beside this. Null: the algorithm's own."""
     framework: Annotated[str, AnyCase] | None = None
-    """`numpy`, `torch` or `tf`. Null: `numpy` on the compiled path, else `torch`."""
+    """`numpy`, `torch` or `tf`. Null: `numpy` with compiled kernels, else `torch`."""
 
 
 def _as_text(value: Any) -> Any:

@@ -106,7 +106,8 @@ def closing_words(summary: dict[str, Any], location: str, advice: Mapping[str, s
         lines.append(f"Best evaluation: {number(summary['best_score'])}, at step {summary['best_steps']:,}, {way}.")
     if summary.get("lead_over_rule", -1) >= 0:
         lead, score = number(summary["lead_over_rule"]), number(summary["rule_score"])
-        lines.append(f"That checkpoint is {lead} ahead of the rule, which scores {score} on the same episodes.")
+        where = f"On its first episodes, where the rule scores {score}"
+        lines.append(f"{where}, that checkpoint is {lead} ahead of the rule.")
     busy = summary["busy"]
     lines.append(
         "Share of the time that each role was busy: "

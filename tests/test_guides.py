@@ -1,0 +1,45 @@
+"""The guides' commands, as they are printed but with small budgets. test_examples.py runs the rule of thumb's in full."""
+
+import re
+import shlex
+
+import pytest
+
+from raylearn.__main__ import main
+from tests.helpers import ROOT
+
+BRIEF = ["runtime=local", "stop.steps=300", "evaluation.episodes=1", "evaluation.confirm_steps=0"]
+BRIEF += ["evaluation.max_episode_steps=20"]
+FURTHER = {"simulators": ["rollout.envs_per_worker=4"], "cluster": ["stop.steps=1000"]}
+FURTHER |= {"slow-simulator": ["stop.steps=150", "demonstrations.updates=2", "env.episode_steps=35040"]}
+GUIDES = [page for page in sorted(ROOT.glob("docs/guides/*.md")) if page.stem != "rule-of-thumb"]
+
+
+def blocks(page, language):
+    return "".join(re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)).replace("\\\n", "")
+
+
+def without_figures(line):
+    line = re.sub(r"\S*examples/|, (acting greedily|sampling its actions)|Reached stop\.\w+", "", line)
+    return re.sub(r"-?\d[\d,.:e+-]*", "", line).strip(" .")
+
+
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
+def test_the_commands_run_and_print_lines_like_the_guides(page, tmp_path, monkeypatch, capsys):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    commands = re.findall(r"python -m raylearn\.(\w+) (.*examples/.*)", blocks(page, "sh"))
+    assert commands
+    for command, words in commands:
+        brief = [*BRIEF, *FURTHER.get(page.stem, ())]
+        briefer = brief if command == "train" else ["--episodes", "4", "--max-episode-steps", "20"]
+        assert main([command, *shlex.split(words), *briefer]) == 0
+    printed = {without_figures(line) for line in "".join(capsys.readouterr()).splitlines()}
+    if page.stem not in ("gpu", "slow-simulator"):  # their lines depend on the device, and on what was learned
+        shown = [without_figures(line) for line in blocks(page, "text").splitlines() if "steps/s" not in line]
+        assert shown and set(shown) <= printed
+
+
+def test_the_first_guide_shows_the_examples_env():
+    shown = blocks(ROOT / "docs/guides/first-env.md", "python").partition("import raylearn")[0]
+    assert shown in (ROOT / "examples/own_environment.py").read_text()
