@@ -1,4 +1,4 @@
-"""The guides' commands, as they are printed but with small budgets. test_examples.py runs the rule of thumb's in full."""
+"""The guides' commands, as printed but with small budgets. test_examples.py runs the rule of thumb's in full."""
 
 import re
 import shlex
@@ -11,6 +11,7 @@ from tests.helpers import ROOT
 BRIEF = ["runtime=local", "stop.steps=300", "evaluation.episodes=1", "evaluation.confirm_steps=0"]
 BRIEF += ["evaluation.max_episode_steps=20"]
 FURTHER = {"simulators": ["rollout.envs_per_worker=4"], "cluster": ["stop.steps=1000"]}
+FURTHER |= {"gpu": ["stop.steps=128", "rollout.workers=1", "rollout.envs_per_worker=2", "learner.device=cpu"]}
 FURTHER |= {"slow-simulator": ["stop.steps=150", "demonstrations.updates=2", "env.episode_steps=35040"]}
 GUIDES = [page for page in sorted(ROOT.glob("docs/guides/*.md")) if page.stem != "rule-of-thumb"]
 
@@ -21,6 +22,7 @@ def blocks(page, language):
 
 def without_figures(line):
     line = re.sub(r"\S*examples/|, (acting greedily|sampling its actions)|Reached stop\.\w+", "", line)
+    line = re.sub(r", on only the first \d+ steps of episodes", "", line)
     return re.sub(r"-?\d[\d,.:e+-]*", "", line).strip(" .")
 
 

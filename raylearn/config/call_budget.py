@@ -7,7 +7,8 @@ from raylearn.algorithms.parts import Defaults
 from raylearn.algorithms.sizing import within
 from raylearn.config.schema import Config
 from raylearn.core.interfaces import LONG_EPISODE_STEPS
-from raylearn.learning.demonstrations import FUNCTION_STEPS
+from raylearn.envs.trial import TrialResult
+from raylearn.learning.demonstrations import FUNCTION_STEPS, DemonstrationSettings
 
 # On a costly env, these are shares of the training's steps.
 _EXTRA_SHARE = 0.33
@@ -19,6 +20,7 @@ _CHEAP_TRIAL_SECONDS = 3.0
 _MOST_TRIAL_CALLS = 60_000  # more than a year of ten-minute steps
 _CHEAP_SEARCH_CALLS = 30_000
 _USUAL_EPISODES = 10
+_USUAL_IMITATION_UPDATES = DemonstrationSettings.model_fields["updates"].default
 _USUAL_EVALUATION_STEPS = 50_000
 _FEW_EPISODES = 3
 _PARTS = 10
@@ -41,7 +43,9 @@ def search_calls(facts: Facts) -> int:
     return _CHEAP_SEARCH_CALLS * ((facts.envs_per_worker or 1) if facts.is_batched else 1)
 
 
-def call_defaults(config: Config, facts: Facts, longest_steps: int | None, ways: int, spent_calls: int) -> Defaults:
+def call_defaults(
+    config: Config, facts: Facts, longest_steps: int | None, ways: int, spent_calls: int, trial: TrialResult
+) -> Defaults:
     """The sizes of demonstrations and evaluations. No episode should have more than `longest_steps`, if that is known.
     An evaluation plays each episode in so many `ways`, and `spent_calls` have gone into the trial and the search."""
     if not facts.is_slow:
@@ -50,10 +54,12 @@ def call_defaults(config: Config, facts: Facts, longest_steps: int | None, ways:
     calls = _EXTRA_SHARE * facts.budget_steps - spent_calls
     early_evaluations = int(facts.starts_trained)
     if config.demonstrations.has_rule:
-        defaults["demonstrations"] = {"steps": within(1, _DEMONSTRATION_SHARE * facts.budget_steps, FUNCTION_STEPS)}
-        calls, early_evaluations = calls - defaults["demonstrations"]["steps"], early_evaluations + 1
+        steps = within(1, _DEMONSTRATION_SHARE * facts.budget_steps, FUNCTION_STEPS)
+        defaults["demonstrations"] = {"steps": steps, "updates": within(500, 5 * steps, _USUAL_IMITATION_UPDATES)}
+        calls, early_evaluations = calls - steps, early_evaluations + 1
     copies = (facts.envs_per_worker or 1) if facts.is_batched else 1  # which all step, whichever are scored
-    needs_whole = config.stop.score is not None  # a part's score cannot be held against that of an episode
+    # A part's score cannot be held against that of an episode, and a part may lack a number that has a limit.
+    needs_whole = config.stop.score is not None or bool(trial.numbers_at_end_only & config.evaluation.require.keys())
     count, episodes, part_steps = _evaluations(
         calls / ways / copies, early_evaluations, longest_steps, facts, needs_whole
     )

@@ -192,7 +192,7 @@ class Planner:
             evaluation["episodes"] = within(10, facts.envs_per_worker or 0, _MOST_BATCHED_EPISODES)
         plays_once = "sample" in evaluation or given.evaluation.sample is not None or self._algorithm.section == "dqn"
         spent_calls = survey.trial.step_calls + survey.search_calls
-        by_cost = call_defaults(given, facts, longest_steps, 1 if plays_once else 2, spent_calls)
+        by_cost = call_defaults(given, facts, longest_steps, 1 if plays_once else 2, spent_calls, survey.trial)
         defaults = layered({"evaluation": evaluation}, agent_defaults(given, facts), by_cost)
         if self._env.is_atari and self._env.settings.clip_rewards:  # Atari's preprocessing has set the rewards' scale
             defaults["learner"] = {"normalize_returns": False}

@@ -40,6 +40,12 @@ class TrialResult:
     """Whether that was its end."""
     numbers: dict[str, float] = field(default_factory=dict)
     """The numbers in its latest `info`."""
+    first_numbers: dict[str, float] | None = None
+    """Those of its first step, unless that ended it."""
+
+    @property
+    def numbers_at_end_only(self) -> set[str]:
+        return set() if self.first_numbers is None or not self.has_ended else {*self.numbers} - {*self.first_numbers}
 
 
 @dataclass(frozen=True)
@@ -95,6 +101,8 @@ class Trial:
                 result.step_seconds = min(step_seconds) * self.options.processes / envs.slots
                 seen.append({leaf.name: step.observations[leaf.name] for leaf in self.packer.observations.images})
                 _follow_first_episode(step, result)
+                if len(step_seconds) == 1 and not result.has_ended:
+                    (result.first_numbers,) = envs.latest_numbers(np.arange(1))
             self._play_on(envs, step, generator, result)
         except ContractError:
             raise

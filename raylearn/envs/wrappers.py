@@ -1,7 +1,9 @@
 """Wrappers that bring an env into the form that training reads."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any, cast
 
 import gymnasium
@@ -131,6 +133,14 @@ def require_rule(reference: object, key: str, built_in: dict[str, str] | None = 
     rule = plugins.load(reference, key, built_in)
     if not callable(rule) or (isinstance(rule, type) and not any("__call__" in vars(kind) for kind in rule.__mro__)):
         raise SettingError(key, "should be a function of an observation and an info, or a class with such a __call__")
+    try:
+        signature = inspect.signature(partial(rule.__call__, None) if isinstance(rule, type) else rule)
+    except ValueError:  # it was written in C
+        return
+    try:
+        signature.bind("observation", "info")
+    except TypeError:
+        raise SettingError(key, f"a rule takes (observation, info), but this one takes {signature}") from None
 
 
 def text_leaves(space: Any, path: nest.Path = ()) -> Iterator[nest.Path]:

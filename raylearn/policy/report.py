@@ -65,7 +65,8 @@ def in_words(scores: Scores) -> Iterator[str]:
         yield f"episode {index + 1}: score {scores.scores[index]:g}, length {episode.length}{_ending(episode)}{rivals}"
     where = f"checkpoint of step {scores.checkpoint_steps:,}" + ", on evaluation.env" * scores.is_held_out
     where += ", sampling its actions" * scores.samples
-    yield f"mean {number(scores.mean)} over {len(scores.episodes)} episodes{_interval(scores.interval)} ({where})"
+    played = f"{len(scores.episodes)} episodes" if len(scores.episodes) > 1 else "1 episode"
+    yield f"mean {number(scores.mean)} over {played}{_interval(scores.interval)} ({where})"
     yield from _numbers(scores)
     yield from (f"policy {name}: mean {number(mean)}" for name, mean in scores.policies.items())
     for name, by_team in scores.opponents.items():

@@ -72,9 +72,9 @@ def score_run(
     def play(rival: str | None, gifs: _Gifs) -> EpisodeScores:
         """The policy and each rival get new envs, since an env may keep something from episode to episode."""
         rule = contest.rule_of(rival)
-        # A rule may remember things, so it plays one episode at a time. A batched simulator gives the same episodes
-        # only in a batch of the same size.
-        own = identities[:1] if rule and not factory.is_batched else identities
+        # A rule may remember things, and an env that draws on the global generators repeats an episode only if it is
+        # alone. A batched simulator gives the same episodes only in a batch of the same size.
+        own = identities[:1] if contest.rivals and not factory.is_batched else identities
         options = EnvOptions(config.rollout.local_backend, len(own), config.faults.timeout_seconds)
 
         def make() -> BatchEnv:

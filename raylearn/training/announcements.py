@@ -59,7 +59,7 @@ def announce_cost(resolved: ResolvedConfig, saved: State | None) -> None:
 def announce_start(resolved: ResolvedConfig, saved: State | None, path: str) -> None:
     task = resolved.plan.task
     log.info(
-        "%s %s on %s. Workers: %d, with %d envs each. Updates run in: %s.",
+        "%s %s on %s. Workers: %d. Envs for each: %d. Updates run in: %s.",
         f"Resuming from step {saved['steps']:,}:" if saved else "Training",
         plugins.name_of(resolved.config.algorithm),
         task.env.name,
@@ -106,7 +106,7 @@ def closing_words(summary: dict[str, Any], location: str, advice: Mapping[str, s
         lines.append(f"Best evaluation: {number(summary['best_score'])}, at step {summary['best_steps']:,}, {way}.")
     if summary.get("lead_over_rule", -1) >= 0:
         lead, score = number(summary["lead_over_rule"]), number(summary["rule_score"])
-        where = f"On its first episodes, where the rule scores {score}"
+        where = f"On the episodes that every evaluation plays, where the rule scores {score}"
         lines.append(f"{where}, that checkpoint is {lead} ahead of the rule.")
     busy = summary["busy"]
     lines.append(

@@ -176,7 +176,9 @@ def _claim_new(config: Config, env_name: str, stack: ExitStack) -> RunFolder:
 
 def _require_unused(folder: RunFolder) -> None:
     if folder.holds_run():
-        raise SettingError("output", f"{folder.location} already holds a run; choose another folder, or --resume it")
+        raise SettingError(
+            "output", f"{folder.location} already holds a run; choose another folder, remove that one, or --resume it"
+        )
 
 
 def _start_runtime(config: Config, run_name: str) -> Runtime:

@@ -5,6 +5,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
+from raylearn.models.compiled.matrices import multiply, transpose
 from raylearn.models.compiled.network import CompiledNetwork, UnrollState
 from raylearn.models.compiled.sparse import SparseRows
 from raylearn.models.heads import ActorCriticHead, QHead
@@ -112,3 +113,31 @@ def test_work_is_skipped_only_where_little_differs():
 )
 def test_other_models_run_in_pytorch(settings):
     assert not ModelSpec(ModelSettings(**settings), pixels(20, 20), spaces.Discrete(2), QHead()).is_compiled
+
+
+def test_products_and_transposes_of_any_size_touch_only_their_own_entries():
+    random = np.random.default_rng(0)
+    for rows, depth, columns in random.integers(1, 150, (60, 3)):
+        left = random.standard_normal((rows, depth), np.float32)
+        right = random.standard_normal((depth, columns + 3), np.float32)
+        for order in "CF":
+            product = np.full((rows + 1, columns + 5), 7, np.float32)
+            multiply(np.asarray(left, order=order), right, product, columns)
+            np.testing.assert_allclose(product[:rows, :columns], left @ right[:, :columns], atol=1e-4)
+            assert (product[rows:] == 7).all() and (product[:, columns:] == 7).all()
+        transposed = np.full((columns + 1, depth + 2), 7, np.float32)
+        transpose(right, transposed, depth, columns)
+        assert (transposed[:columns, :depth] == right[:, :columns].T).all()
+        assert (transposed[columns:] == 7).all() and (transposed[:, depth:] == 7).all()
+
+
+def test_a_batch_leaves_nothing_behind_for_a_smaller_one():
+    spec = ModelSpec(ModelSettings(activation="tanh", layer_norm=True), NUMBERS, spaces.Discrete(2), QHead())
+    gradients = []
+    for earlier in (0, np.nan):
+        network = CompiledNetwork(spec)
+        network.vectors.parameters[:] = network.layout.initial_parameters(0)
+        for inputs in (np.full((80, 5), earlier, np.float32), np.linspace(-1, 1, 350, dtype=np.float32).reshape(70, 5)):
+            network.backward(network.run(inputs))
+        gradients.append(network.vectors.gradient)
+    assert np.isfinite(gradients).all() and (gradients[0] == gradients[1]).all()

@@ -66,7 +66,7 @@ def test_rows_are_standardized_without_their_padding(layout):
 @pytest.mark.parametrize("layout", ["stacked", "masked"])
 def test_a_block_costs_what_its_rows_cost(algorithm, layout):
     def block_bytes(**sizes):
-        made = plan(offers(layout, steps=50, **sizes), algorithm=algorithm)
+        made = plan(offers(layout, steps=50, **sizes), algorithm=algorithm, deterministic=True)  # whole calls
         block = work(made.make_worker(0, 0), weights_of(made.make_learner(0)), 256).block.content
         return len(pickle.dumps(block)) / 256
 

@@ -157,7 +157,13 @@ class Game(gymnasium.Env[Any, Any], ABC):
             self._turns.append(
                 Turn(number, seen, reward + seat.unpaid_reward, False, not truncated, truncated, numbers)
             )
+        elif seat.is_playing and info and self._is_all_scripted and seat.name not in self._roster.fixed:
+            self._last_numbers.append(numbers_in(info))  # a rule plays in the policies' place
         seat.is_playing, seat.unpaid_reward = False, 0.0
+
+    @property
+    def _is_all_scripted(self) -> bool:
+        return all(agent in self._setup.scripted for agent in self._roster.agents)
 
     def _scripted_player(self, number: int, name: str) -> ScriptedPlayer:
         if (number, name) not in self._copies:
