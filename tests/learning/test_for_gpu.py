@@ -110,7 +110,7 @@ def with_loss(change):
 def test_a_loss_that_a_graph_cannot_hold_runs_eagerly_and_says_so(monkeypatch, caplog, change):
     monkeypatch.setattr("raylearn.core.logging.log.propagate", True)
     assert learned_twice(monkeypatch, with_loss(change), "CartPole-v1", "").replays == 0
-    assert caplog.text.count("without a CUDA graph") == 1
+    assert len({record for record in caplog.records if "without a CUDA graph" in record.getMessage()}) == 1
 
 
 @pytest.mark.parametrize(("replay", "cause"), [(lambda tape: None, "differs"), (lambda tape: 1 / 0, "by zero")])

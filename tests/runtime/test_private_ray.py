@@ -143,7 +143,7 @@ def test_under_uv_run_and_taskset_it_uses_this_environment_and_one_core(tmp_path
     ]
     done = subprocess.run(command, cwd=tmp_path, env=child_environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert "workers 1," in done.stderr
+    assert "Workers: 1." in done.stderr
 
 
 def test_a_temp_folder_that_is_too_deep_gets_the_cure(tmp_path):

@@ -17,7 +17,7 @@ from raylearn.__main__ import main
 from raylearn.policy.scoring import score_run
 from raylearn.store import lease, remote, run_folder
 from raylearn.sweeps import pool
-from tests.helpers import BRIEFEST, fresh_mean, make_config, toy
+from tests.helpers import BRIEFEST, fresh_mean, make_config, toy, until
 
 
 @pytest.fixture
@@ -41,6 +41,7 @@ def test_train_resume_and_evaluate_on_s3(bucket, monkeypatch):
 
     class Intruder(raylearn.Callback):
         def on_checkpoint(self, path):
+            until(lambda: bucket.exists("runs/mine/config.yaml"))  # a quick run ends before its first upload has
             with pytest.raises(raylearn.InputError, match="another process is writing"):
                 raylearn.run({"output": "s3://runs/mine"}, resume=True)
 
