@@ -34,14 +34,14 @@ def quiet_ray_environment():
     return {**os.environ, **private_variables()[0]}
 
 
-def proportional_bytes(root, fields=("Pss:",)):
+def proportional_bytes(root):
     """The memory of a process and all under it. A page that several share counts once."""
     kilobytes = 0
     with suppress(psutil.Error):
         for process in [root, *root.children(recursive=True)]:
             with suppress(OSError):
                 lines = Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()
-                kilobytes += sum(int(line.split()[1]) for line in lines if line.startswith(fields))
+                kilobytes += sum(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
     return 1024 * kilobytes
 
 

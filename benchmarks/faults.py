@@ -10,22 +10,38 @@ import signal
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 
 import psutil
+import ray
 from common import ROOT
-from survival import cluster
+from ray.cluster_utils import Cluster
 from watched import ALGORITHMS, CARTPOLE, WatchedRun, actors
 
+from raylearn.runtime.ray.cluster import environment, private_variables
+from raylearn.runtime.ray.internals import private_imports
 from raylearn.store.checkpoints import Checkpoints
 from raylearn.store.rows import read_rows
 
 RESULTS = ROOT / "benchmarks/results/faults.jsonl"
+NODE = {"num_cpus": 2, "object_store_memory": 200_000_000}
 FAULTS_EACH = 25
 KINDS = ("kill", "freeze", "SIGTERM", "SIGHUP", "SIGKILL")
 SETTINGS = [*CARTPOLE, "checkpoint.every_seconds=2", "faults.timeout_seconds=4", "ray.wait_seconds=20"]
+
+
+@contextmanager
+def cluster():
+    with environment(private_variables()[0]), private_imports():
+        nodes = Cluster(initialize_head=True, head_node_args=NODE)
+        try:
+            ray.init(nodes.address, logging_level="error")
+            yield nodes
+        finally:
+            ray.shutdown()
+            nodes.shutdown()
 
 
 def seconds_lost(rows, updates_kept):
