@@ -73,7 +73,7 @@ def rllib_impala():
     return steps / seconds
 
 
-# SBX compiles a call's updates into one program. It is fastest with 256 of them, which is what raylearn makes.
+# SBX compiles a call's updates into one program. Its DQN is fastest with 256 of them, which raylearn makes too.
 SMALL = {"buffer_size": 20_000, "train_freq": 64, "gradient_steps": 256, "batch_size": 64, "n_steps": 3}
 SMALL |= {"learning_starts": 100}
 WIDE = {"policy_kwargs": {"net_arch": [256, 256]}}
