@@ -52,6 +52,8 @@ class MetricsAggregator:
 
     def take(self) -> Row:
         row: Row = {name: statistics.fmean(values) for name, values in self._values.items()}
+        # A mean would make a curriculum's stage depend on how many blocks fit between two rows.
+        row |= {name: values[-1] for name, values in self._values.items() if name.startswith("schedule/")}
         self._values.clear()
         if self._steps:
             row["reward_per_step"] = self._raw_rewards / self._steps
