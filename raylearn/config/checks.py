@@ -123,9 +123,9 @@ def check_required_names(config: Config, trial: TrialResult) -> None:
     """A number that the trial has not seen may still come at an episode's end, or with a rare event."""
     evaluation, found = config.evaluation, ", ".join(trial.numbers) or "no numbers"
     is_cut = evaluation.played_steps < max(config.env.episode_steps or 0, trial.episode_steps)
-    for name in trial.numbers_at_end_only & evaluation.require.keys() if is_cut and not evaluation.env else ():
+    if is_cut and not evaluation.env and (too_late := trial.numbers_at_end_only & evaluation.require.keys()):
         cause = "comes only at an episode's end, and evaluations play only parts; give it at every step"
-        raise SettingError(f"evaluation.require.{name}", f"{cause}, or set evaluation.part_steps=null")
+        raise SettingError(f"evaluation.require.{min(too_late)}", f"{cause}, or set evaluation.part_steps=null")
     for name in () if evaluation.env else evaluation.require.keys() - trial.numbers.keys():
         key, cause = f"evaluation.require.{name}", f"is not in the env's info, which has {found}"
         if is_cut and not trial.has_ended:

@@ -26,7 +26,7 @@ _YEAR_STEPS = 50_000
 _USUAL_STEPS_PER_SECOND = 10_000
 _FIRST_MINUTES_SECONDS = 600
 _USUAL_MOST_WORKERS = 8
-_FEWEST_STEPS_PER_ENV = 4000
+FEWEST_STEPS_PER_ENV = 4000
 
 
 def leaves_by_shape(config: Config, description: EnvDescription) -> ObservationSpec:
@@ -97,7 +97,7 @@ def chosen_algorithm(config: Config, description: EnvDescription, ranges: Ranges
 
 def default_steps(config: Config) -> int:
     """The budget of a run that has none. Each of many envs should still get through some episodes."""
-    return max(DEFAULT_STEPS, _FEWEST_STEPS_PER_ENV * config.rollout.envs_per_worker)
+    return max(DEFAULT_STEPS, FEWEST_STEPS_PER_ENV * config.rollout.envs_per_worker)
 
 
 def facts_of(config: Config, description: EnvDescription, cores: int, trial: TrialResult) -> Facts:

@@ -6,13 +6,13 @@ from typing import NamedTuple
 from raylearn.algorithms.base import Facts
 from raylearn.algorithms.parts import Defaults
 from raylearn.algorithms.sizing import has_large_pictures, within
+from raylearn.config.facts import FEWEST_STEPS_PER_ENV
 from raylearn.config.schema import Config
 
 _FEWEST_CORES = 8
 _CORES_PER_WORKER = 4
 _SPARE_CORES = 2  # for the learner and the driver
 _MOST_ENVS_PER_WORKER = 64
-_FEWEST_STEPS_PER_ENV = 4000
 
 
 class GpuSizing(NamedTuple):
@@ -34,7 +34,7 @@ def sized_for_gpu(given: Config, facts: Facts, is_one_machine: bool) -> GpuSizin
     # An even number of processes with equal numbers of envs can form two halves.
     processes += processes % 2
     envs = processes * within(
-        1, facts.steps / _FEWEST_STEPS_PER_ENV / workers / processes, _MOST_ENVS_PER_WORKER // processes
+        1, facts.steps / FEWEST_STEPS_PER_ENV / workers / processes, _MOST_ENVS_PER_WORKER // processes
     )
     rollout = {"workers": workers, "envs_per_worker": envs, "processes": processes, "ready_envs": envs // 2}
     rollout_defaults = {**rollout, "vector": "shared_memory", "device": "auto"}

@@ -16,7 +16,7 @@ from raylearn.rollout.task import Task
 if TYPE_CHECKING:
     from raylearn.learning.compiled.engine import Kernel
 
-# The kernels have one thread. From this many products in a minibatch's forward pass, PyTorch's threads are faster.
+# The kernels have one thread. From about so many products in a forward pass, PyTorch's threads should be faster.
 _LARGE_PRODUCTS, _MANY_CORES = 200_000_000, 4
 
 
