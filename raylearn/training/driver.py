@@ -3,32 +3,26 @@
 import importlib
 import math
 import signal
-import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from raylearn.config.planning import ResolvedConfig
 from raylearn.core import heartbeat
 from raylearn.core.errors import DivergenceError, Interrupted, TrainingError
-from raylearn.core.interfaces import Report, State
+from raylearn.core.interfaces import State
 from raylearn.core.logging import log
 from raylearn.core.privacy import redacted
-from raylearn.core.variables import fingerprints
 from raylearn.dataflow.actor_group import ActorGroup, ActorLostError, KeepsFailingError
 from raylearn.dataflow.context import FlowContext
-from raylearn.dataflow.managed_actor import ManagedActor
 from raylearn.dataflow.opponent_pool import OpponentPool
-from raylearn.policy.description import describe_policies
-from raylearn.store.rows import Row
 from raylearn.store.run_folder import RunFolder
-from raylearn.training.aggregator import MetricsAggregator, busy_shares
 from raylearn.training.callbacks import Callback
 from raylearn.training.control import RunControl
 from raylearn.training.evaluations import Evaluations, FinishedEvaluation
-from raylearn.training.health import Health
+from raylearn.training.logbook import Logbook
 from raylearn.training.progress import Display
 from raylearn.training.resuming import ResumeState
 from raylearn.training.saving import Saver
@@ -38,15 +32,6 @@ from raylearn.training.warm_start import StartingPoint
 
 if TYPE_CHECKING:
     from raylearn.store.metrics_log import MetricsLog
-
-SUMMARY_FORMAT_VERSION = 1
-
-
-class _Counters(NamedTuple):
-    seconds: float
-    steps: int
-    updates: int
-    busy_seconds: dict[ManagedActor[Any], float]
 
 
 class Training:
@@ -60,17 +45,12 @@ class Training:
         callbacks: Sequence[Callback],
         signals: Signals,
     ) -> None:
-        self._config, self._resolved = resolved.config, resolved
+        self._config = resolved.config
         self._actor_group, self._folder, saved = actor_group, folder, resume_state.saved
         self._callbacks, self._signals = callbacks, signals
-        totals = saved["totals"] if saved else {}
-        self._seconds_before, actor_group.restarts = totals.get("train_seconds", 0.0), totals.get("restarts", 0)
-        self._metrics = MetricsAggregator(totals.get("episodes", 0))
-        self._health = Health(resolved, totals)
         self._scoreboard = Scoreboard(resolved, resume_state, folder.checkpoints.best_path, beginning.rule_merit)
-        self._calls = Counter(saved["calls"] if saved else {})
-        """The simulator's steps by their purpose, apart from the training's."""
-        self._calls.update(beginning.calls)
+        self._logbook = logbook = Logbook(resolved, actor_group, self._scoreboard, saved)
+        logbook.calls.update(beginning.calls)
         self._saved_steps: int = saved["steps"] if saved else 0
         self._may_load_snapshots = not resume_state.replay_is_stale
         context = FlowContext(
@@ -79,7 +59,7 @@ class Training:
             seed=self._config.seed,
             step_limit=self._config.stop.steps or math.inf,
             time_share=self._time_share,
-            record=self._take_report,
+            record=logbook.record,
             saved=saved,
             replay_snapshot=self._replay_snapshot,
             starts=beginning.starts,
@@ -92,14 +72,9 @@ class Training:
         self._evaluations = None
         if self._config.evaluation.episodes:
             tasks, placement = resolved.evaluation_tasks, resolved.placements["evaluator"]
-            self._evaluations = Evaluations(self.flow, tasks, self._config.evaluation, placement, self._calls)
+            self._evaluations = Evaluations(self.flow, tasks, self._config.evaluation, placement, logbook.calls)
         self._stopped_by: str | None = None
-        self._began_at = time.monotonic()
-        self._stopped_at: float | None = None
-        self._startup_seconds = 0.0
-        self._previous = self._counters()
-        self._busy: Row = {}
-        self._display = Display(self._config.stop, self.flow.steps, self._seconds_before)
+        self._display = Display(self._config.stop, self.flow.steps, logbook.seconds_before)
         self._log: MetricsLog | None = None
 
     def await_actors(self) -> None:
@@ -114,17 +89,14 @@ class Training:
 
         self._may_load_snapshots = True  # a stale one has been removed by now
         self._log = MetricsLog(self._folder.path, self.flow.steps)
-        self._began_at = time.monotonic()
-        self._startup_seconds = self._began_at - started_at
-        for member in self._actor_group.members:
-            member.busy_seconds = 0.0
-        self._previous = self._counters()
+        self._logbook.start_clock(self.flow, started_at)
         with ExitStack() as stack:
             stack.callback(self._upload_last)
             stack.callback(self._log.close)
             stack.callback(self._display.close)
             self._display.open()
-            saver = Saver(self.flow, self._folder, self._config.checkpoint, self._describe, self._on_saved)
+            describe = partial(self._logbook.for_checkpoint, self.flow)
+            saver = Saver(self.flow, self._folder, self._config.checkpoint, describe, self._on_saved)
             stack.enter_context(closing(saver))
             try:
                 self._notify(lambda callback: callback.on_training_start(self._control))
@@ -137,32 +109,18 @@ class Training:
                 self._salvage(saver, error)
                 raise
 
-    def _take_report(self, report: Report) -> None:
-        self._metrics.record(report)
-        self._health.record(report)
-        self._scoreboard.note_scores(report.scores)
-
     def _replay_snapshot(self, shard: int) -> Iterator[State]:
         is_usable = self._config.checkpoint.replay and self._may_load_snapshots
         return self._folder.checkpoints.snapshots.load(shard) if is_usable else iter(())
 
-    @property
-    def _seconds(self) -> float:
-        return (self._stopped_at or time.monotonic()) - self._began_at
-
-    @property
-    def _total_seconds(self) -> float:
-        """The training time, including that before a resume."""
-        return self._seconds_before + self._seconds
-
     def _time_share(self) -> float:
         """A deterministic run must not learn from the clock."""
         budget = self._config.stop.seconds
-        return 0.0 if budget is None or self._config.deterministic else self._total_seconds / budget
+        return 0.0 if budget is None or self._config.deterministic else self._logbook.total_seconds / budget
 
     def _train(self, saver: Saver) -> None:
         flow, next_row = self.flow, 0.25
-        seconds_left = (self._config.stop.seconds or math.inf) - self._seconds_before
+        seconds_left = (self._config.stop.seconds or math.inf) - self._logbook.seconds_before
         if seconds_left <= 0:
             self._stop("seconds")
         if self._evaluations and self._stopped_by is None:  # weights that the run was given, before any update
@@ -179,7 +137,7 @@ class Training:
                 if self._signals.received is not None:
                     self._stop("signal")
                     return
-                seconds = self._seconds
+                seconds = self._logbook.seconds
                 if seconds >= seconds_left:
                     self._stop("seconds")
                 else:
@@ -190,8 +148,7 @@ class Training:
                     next_row = seconds + min(max(0.25, seconds / 100), 5.0)  # short runs get curves too
 
     def _finish(self, saver: Saver) -> None:
-        self._stopped_at = time.monotonic()
-        self._busy = busy_shares(self._actor_group.members, self._seconds)
+        self._logbook.stop_clock()
         if self._stopped_by == "signal":  # a kill may follow before a large model is written
             kept = f"resumes from step {self._saved_steps:,}" if self._saved_steps else "has no checkpoint"
             log.info("Saving. If that is cut short, the run %s", kept)
@@ -203,7 +160,7 @@ class Training:
         if self._stopped_by not in ("steps", "seconds") or self._actor_group.is_cut_off:
             return
         if not self.flow.updates and self._config.demonstrations.source is None:
-            raise TrainingError(f"nothing was learned: {self._health.nothing_learned(self.flow.steps)}")
+            raise TrainingError(f"nothing was learned: {self._logbook.health.nothing_learned(self.flow.steps)}")
         if self._evaluations:
             if has_learner:
                 with suppress(ActorLostError):
@@ -214,7 +171,7 @@ class Training:
                 if self._scoreboard.best["score"] is None:
                     raise
                 log.warning("The last weights could not be evaluated, so the best checkpoint stays: %s", error)
-            saver.amend_last({"samples": self._scoreboard.samples, "calls": dict(self._calls)})
+            saver.amend_last({"samples": self._scoreboard.samples, "calls": dict(self._logbook.calls)})
 
     def _stop(self, reason: str) -> None:
         self._stopped_by = self._stopped_by or reason
@@ -260,7 +217,7 @@ class Training:
 
     def _record(self, finished: FinishedEvaluation) -> None:
         summary = self._scoreboard.judge(finished)
-        self._write_row(**summary.row, **self._metrics.named("evaluation_info", summary.for_callbacks["info"]))
+        self._write_row(**summary.row, **self._logbook.metrics.named("evaluation_info", summary.for_callbacks["info"]))
         if (clip := finished.evaluation.clip) and self._log:
             self._log.write_clip(self.flow.steps, clip)
         self._notify(lambda callback: callback.on_evaluation(dict(summary.for_callbacks)))
@@ -268,33 +225,14 @@ class Training:
         if summary.reaches_goal:
             self._stop("score")
 
-    def _counters(self) -> _Counters:
-        busy = {member: member.worked_seconds for member in self._actor_group.members}
-        return _Counters(self._seconds, self.flow.steps, self.flow.updates, busy)
-
     def _write_row(self, **extra: Any) -> None:
-        flow = self.flow
-        row: Row = {
-            "steps": flow.steps,
-            "train_seconds": self._total_seconds,
-            "simulator_calls": flow.steps + self._calls.total(),
-        }
-        row |= {"updates": flow.updates, "samples": flow.samples, "restarts": self._actor_group.restarts}
-        seconds, steps, updates, busy = self._previous
-        if (elapsed := self._seconds - seconds) > 0.1:  # a shorter span gives wild rates
-            self._previous = self._counters()
-            row["steps_per_second"] = (flow.steps - steps) / elapsed
-            row["updates_per_second"] = max(0, flow.updates - updates) / elapsed
-            row |= {
-                f"busy_{role}": share for role, share in busy_shares(self._actor_group.members, elapsed, busy).items()
-            }
-        row |= {**flow.metrics(), **self._metrics.take(), **extra}
+        row = self._logbook.take_row(self.flow) | extra
         assert self._log is not None
         self._log.write(row)
-        self._health.check(row, is_last=self._stopped_at is not None)
+        self._logbook.health.check(row, is_last=self._logbook.has_stopped)
         if not self._actor_group.is_cut_off:
             self._actor_group.runtime.export_metrics(row)
-        self._display.show(row, self._seconds, self._actor_group.members)
+        self._display.show(row, self._logbook.seconds, self._actor_group.members)
         self._notify(lambda callback: callback.on_metrics(dict(row)))
         self._write_logged()
 
@@ -302,19 +240,6 @@ class Training:
         """What callbacks have logged joins the row that was just written."""
         if self._log is not None and (logged := self._control._take_logged()):
             self._log.write({"steps": self.flow.steps, **logged})
-
-    def _describe(self) -> State:
-        totals = {"train_seconds": self._total_seconds, "restarts": self._actor_group.restarts}
-        totals["episodes"] = self._metrics.episodes
-        return {
-            **describe_policies(self._resolved),
-            **self._scoreboard.state_dict(),
-            "steps": self.flow.steps,
-            "calls": dict(self._calls),
-            "config": self._resolved.stored_config,
-            "variables": fingerprints(self._config.references),
-            "totals": totals | self._health.state_dict(),
-        }
 
     def _on_saved(self, path: Path, steps: int) -> None:
         self._saved_steps = steps
@@ -324,31 +249,15 @@ class Training:
         self._folder.upload_last(lambda: self._signals.received is not None)
 
     def _write_summary(self, **extra: Any) -> dict[str, Any]:
-        summary = {
-            "format_version": SUMMARY_FORMAT_VERSION,
-            "steps": self.flow.steps,
-            "updates": self.flow.updates,
-            "samples": self.flow.samples,
-            "episodes": self._metrics.episodes,
-            "train_seconds": self._total_seconds,
-            "startup_seconds": self._startup_seconds,
-            "simulator_calls": self.flow.steps + self._calls.total(),
-            "calls": {"training": self.flow.steps, **+self._calls},
-            **self._scoreboard.summary(),
-            "restarts": self._actor_group.restarts,
-            "stopped_by": self._stopped_by,
-            "busy": self._busy,
-            **self.flow.metrics(),
-            **extra,
-        }
+        summary = self._logbook.summary(self.flow, self._stopped_by) | extra
         self._folder.write_summary(summary)
         return summary
 
     def _salvage(self, saver: Saver, error: BaseException) -> None:
         """Keep what can be kept of a run that failed."""
-        has_saved = self._stopped_at is not None
+        has_saved = self._logbook.has_stopped
         self._stopped_by, self._callbacks, self._actor_group.replaces = "error", (), False
-        self._busy = busy_shares(self._actor_group.members, self._seconds)
+        self._logbook.stop_clock()
         if not has_saved and not isinstance(error, DivergenceError):
             with suppress(Exception):
                 saver.save_last()
