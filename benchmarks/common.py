@@ -19,7 +19,7 @@ logging.getLogger("raylearn").setLevel(logging.WARNING)
 
 
 def one_ray():
-    """The Ray that a run would start, dashboard included, kept for many runs."""
+    """The Ray that a run would start, without its dashboard, kept for many runs."""
     return connected(RaySettings(address="local"))
 
 

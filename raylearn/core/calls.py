@@ -171,6 +171,9 @@ class Runtime(Protocol):
     def shortfall(self, placements: Sequence[Placement]) -> str | None:
         """What the cluster lacks to host these too, in words and numbers."""
 
+    def open_dashboard(self) -> None:
+        """Begins to load it, if the runtime has one that is not yet there."""
+
     def export_metrics(self, metrics: Mapping[str, float]) -> None: ...
 
     def close(self) -> None: ...

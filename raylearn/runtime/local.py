@@ -132,6 +132,9 @@ class LocalRuntime:
     def shortfall(self, placements: Sequence[Placement]) -> str | None:
         return None
 
+    def open_dashboard(self) -> None:
+        """There is none."""
+
     def export_metrics(self, metrics: Mapping[str, float]) -> None:
         """There is no dashboard to export to."""
 

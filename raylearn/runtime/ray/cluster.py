@@ -31,23 +31,24 @@ _BORROWED = ("HOME", "PYTHONUSERBASE")
 
 
 @contextmanager
-def connected(settings: RaySettings) -> Iterator[bool]:
-    """Yields whether the Ray is a private one. A connection that the caller made is left as it is."""
+def connected(settings: RaySettings) -> Iterator[PrivateHead | None]:
+    """Yields the head of a private Ray, if it has started one. A connection that the caller made is left as it is."""
     if ray.is_initialized():
-        yield False
+        yield None
         return
     address = settings.address or os.environ.get("RAY_ADDRESS") or "local"
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():  # ray.init replaces this handler
             stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+        head = None
         try:
             if address == "local":
-                _start_private(settings, stack)
+                head = _start_private(settings, stack)
             else:
                 _join(address, stack)
         except SystemExit:  # from Ray's own handler
             raise Interrupted(signal.SIGTERM) from None
-        yield address == "local"
+        yield head
 
 
 def _join(address: str, stack: ExitStack) -> None:
@@ -73,7 +74,7 @@ def joining_variables() -> dict[str, str]:
     return {"RAY_ADDRESS": context.gcs_address, "RAY_JOB_CONFIG_JSON_ENV_VAR": job_config}
 
 
-def _start_private(settings: RaySettings, stack: ExitStack) -> None:
+def _start_private(settings: RaySettings, stack: ExitStack) -> PrivateHead:
     variables, token = private_variables()
     stack.enter_context(private_imports())
     where = "RAY_AUTH_TOKEN" if "RAY_AUTH_TOKEN" in os.environ else token
@@ -81,10 +82,16 @@ def _start_private(settings: RaySettings, stack: ExitStack) -> None:
     def announce_dashboard(address: str) -> None:
         log.info("Ray dashboard: http://%s (its token is in %s)", address, where)
 
-    head = PrivateHead(announce_dashboard if settings.dashboard else None)
+    @contextmanager
+    def surroundings() -> Iterator[None]:
+        with environment(variables), _shielded_from_signals():
+            yield
+
+    head = PrivateHead(surroundings, announce_dashboard if settings.dashboard else None)
     stack.callback(head.stop)
-    with environment(variables), _shielded_from_signals(), _explaining_failure():
+    with _explaining_failure():
         head.start(num_cpus=usable_cores(), object_store_memory=settings.object_store_bytes, **_QUIET)
+    return head
 
 
 @contextmanager

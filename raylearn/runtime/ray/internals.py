@@ -1,8 +1,9 @@
 """All that raylearn needs of Ray's private names. tests/runtime/test_private_ray.py shows when a release moves one."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 import psutil
@@ -15,8 +16,8 @@ from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from raylearn.core.errors import describe
 from raylearn.core.logging import log
 
-_DASHBOARD_NICENESS = 19  # Ray gives its actors 15, and they should load first
-_LOOK_SECONDS, _SETTLE_SECONDS = 0.01, 1.0
+_DASHBOARD_NICENESS = 19  # Ray gives its actors 15, and they come first
+_LOOK_SECONDS, _SETTLE_SECONDS, _JOIN_SECONDS = 0.01, 1.0, 10
 
 
 def free_resources(node_id: str) -> dict[str, float]:
@@ -45,24 +46,45 @@ def private_imports() -> Iterator[None]:
         yield
 
 
+def _start_and_await_node(node: Any, start: Callable[[Node], None] = Node.start_ray_processes) -> None:
+    """Ray itself looks only once a second whether the node has joined. It explains a failure, if there is one."""
+    start(node)
+    deadline = time.monotonic() + _JOIN_SECONDS
+    while not (node.get_gcs_client().get_all_node_info(_JOIN_SECONDS) or node.dead_processes()):
+        if time.monotonic() > deadline:
+            return
+        time.sleep(_LOOK_SECONDS)
+
+
 class PrivateHead:
     """A Ray on this machine that starts and stops sooner than one of `ray.init` alone.
 
-    It has no autoscaler, since it never grows, and nothing waits for its dashboard.
+    It has no autoscaler, since it never grows. Its dashboard takes seconds of CPU time to load, so that is left until
+    the actors have started, and nothing waits for it.
     """
 
-    def __init__(self, on_dashboard: Callable[[str], None] | None) -> None:
-        """`on_dashboard` gets the dashboard's address once that answers. Without it there is no dashboard."""
-        self._on_dashboard, self._start_api_server = on_dashboard, Node.start_api_server
+    def __init__(
+        self, surroundings: Callable[[], AbstractContextManager[None]], on_dashboard: Callable[[str], None] | None
+    ) -> None:
+        """Ray's processes are launched within the `surroundings`. `on_dashboard` gets the dashboard's address once that
+        answers. Without it there is no dashboard."""
+        self._surroundings, self._on_dashboard = surroundings, on_dashboard
         self._dashboard: psutil.Process | None = None
         self._dashboard_has_settled, self._is_stopping = threading.Event(), threading.Event()
 
     def start(self, **options: Any) -> None:
         with (
+            self._surroundings(),
             _replaced(Node, "start_monitor", lambda node: None),
-            _replaced(Node, "start_api_server", lambda node, **options: self._launch_dashboard(node)),
+            _replaced(Node, "start_api_server", lambda node, **options: None),
+            _replaced(Node, "start_ray_processes", _start_and_await_node),
         ):
             ray.init("local", **options)
+
+    def open_dashboard(self) -> None:
+        if self._on_dashboard is not None:
+            with self._surroundings():
+                self._launch_dashboard(ray._private.worker._global_node, self._on_dashboard)
 
     def stop(self) -> None:
         """Ray would wait a second for each of its processes to heed a SIGTERM. They hold nothing that is to last."""
@@ -80,13 +102,11 @@ class PrivateHead:
             with suppress(psutil.Error):
                 worker.kill()
 
-    def _launch_dashboard(self, node: Node) -> None:
-        """Returns once its process exists, so that it has the environment in which Ray starts."""
-        if self._on_dashboard is None:
-            return
+    def _launch_dashboard(self, node: Any, on_dashboard: Callable[[str], None]) -> None:
+        """Returns once its process exists, so that it has the environment of this moment."""
         driver = psutil.Process()
         others = set(driver.children())
-        threading.Thread(target=self._keep_dashboard, args=(node, self._on_dashboard), daemon=True).start()
+        threading.Thread(target=self._keep_dashboard, args=(node, on_dashboard), daemon=True).start()
         while not self._dashboard_has_settled.wait(_LOOK_SECONDS):
             for child in set(driver.children()) - others:
                 with suppress(psutil.Error):
@@ -97,7 +117,7 @@ class PrivateHead:
 
     def _keep_dashboard(self, node: Node, on_dashboard: Callable[[str], None]) -> None:
         try:
-            self._start_api_server(node, include_dashboard=True, raise_on_failure=True)
+            node.start_api_server(include_dashboard=True, raise_on_failure=True)
             on_dashboard(node.webui_url)
         except Exception as error:
             if not self._is_stopping.is_set():

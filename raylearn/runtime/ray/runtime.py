@@ -86,7 +86,8 @@ class RayRuntime:
         self._gauges: dict[str, Gauge] = {}
         self._distrusted_until: dict[str, float] = {}
         self._connection = ExitStack()
-        self._is_private = self._connection.enter_context(connected(settings))
+        self._private_head = self._connection.enter_context(connected(settings))
+        self._is_private = self._private_head is not None
         self._lifelines, self._is_gone = lifelines(), False
 
     def spawn(self, name: str, build: Callable[[], object], placement: Placement) -> SpawnedActor:
@@ -219,6 +220,10 @@ class RayRuntime:
     def shortfall(self, placements: Sequence[Placement]) -> str | None:
         is_moot = self._is_private and not any(placement.resources for placement in placements)
         return None if is_moot else cluster_shortfall(placements)
+
+    def open_dashboard(self) -> None:
+        if self._private_head is not None:
+            self._private_head.open_dashboard()
 
     def export_metrics(self, metrics: Mapping[str, float]) -> None:
         for name in EXPORTED_METRICS.keys() & metrics.keys():
