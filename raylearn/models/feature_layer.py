@@ -32,7 +32,7 @@ class FeatureLayer(nn.Module):
             columns = [(_as_rows(leaves, leaf).to(self.shift.dtype), leaf) for leaf in spec.numbers]
             numbers = joined([values if leaf.scale == 1 else values * leaf.scale for values, leaf in columns])
             if self._normalizes:
-                numbers = ((numbers - self.shift) * self.scale).clamp(-STANDARDIZED_LIMIT, STANDARDIZED_LIMIT)
+                numbers = (numbers - self.shift).mul_(self.scale).clamp_(-STANDARDIZED_LIMIT, STANDARDIZED_LIMIT)
             parts.append(numbers.float())
         if spec.categorical:
             values = joined([_as_rows(leaves, leaf).long() for leaf in spec.categorical])

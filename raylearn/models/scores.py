@@ -39,7 +39,7 @@ class PointerScores(ChoiceScores):
         assert encoded.rows is not None
         sets: SetBatch = observations[self._chosen.name]
         whole = self.of_whole.forward(hidden).index_select(0, sets.owners)
-        by_row = self.last.forward((self.of_row.forward(encoded.rows) + whole).relu())
+        by_row = self.last.forward(self.of_row.forward(encoded.rows).add_(whole).relu_())
         return sets.by_action(by_row, observations[MASK_KEY])
 
 

@@ -1,7 +1,10 @@
 """Layers that all rows of a set share, so that neither their order nor their number matters."""
 
+from typing import Any
+
 import torch
 from torch import nn
+from torch.autograd.function import once_differentiable
 
 from raylearn.core.sets import SetLayout
 from raylearn.models.feature_layer import FeatureLayer
@@ -16,12 +19,33 @@ _MESSAGE_FADE = 0.2
 
 
 def _sum_by(groups: torch.Tensor, values: torch.Tensor, count: int) -> torch.Tensor:
-    return values.new_zeros((count, values.shape[1])).index_add(0, groups, values)
+    return values.new_zeros((count, values.shape[1])).index_add_(0, groups, values)
 
 
 def _raised(floors: torch.Tensor, groups: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     """For each group, the largest of its floor and its values."""
+    if torch.is_grad_enabled() and not torch.compiler.is_exporting():
+        return _Raising.apply(floors, groups, values)
     return floors.scatter_reduce(0, groups[:, None].expand_as(values), values, "amax")
+
+
+class _Raising(torch.autograd.Function):
+    """The gradient is PyTorch's own, in which equal values share it. PyTorch takes twice as long for that,
+    since its comparisons give flags that it then converts."""
+
+    @staticmethod
+    def forward(context: Any, floors: torch.Tensor, groups: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+        largest = _raised(floors, groups, values)
+        context.save_for_backward(floors, groups, values, largest)
+        return largest
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, d_largest: torch.Tensor) -> tuple[torch.Tensor, None, torch.Tensor]:
+        floors, groups, values, largest = context.saved_tensors
+        floor_wins, value_wins = largest.clone().eq_(floors), largest.index_select(0, groups).eq_(values)
+        shares = d_largest / floor_wins.index_add(0, groups, value_wins)
+        return floor_wins.mul_(shares), None, value_wins.mul_(shares.index_select(0, groups))
 
 
 class Attention(nn.Module):
@@ -68,9 +92,13 @@ class MessagePassing(nn.Module):
             learned = self.of_edges.forward(self.edge_features.forward(edges.columns)).reshape(-1, width)
             of_edges = of_edges + _MESSAGE_GAIN * learned
 
+        # A node sends its features plus what a layer makes of them, which together are one product.
+        weight = torch.eye(width, device=nodes.device).repeat(2, 1) + _MESSAGE_GAIN * self.of_senders.weight
+        bias = _MESSAGE_GAIN * self.of_senders.bias
+
         def messages(features: torch.Tensor) -> torch.Tensor:
-            sent = features[:, None] + _MESSAGE_GAIN * self.of_senders.forward(features).reshape(count, 2, width)
-            return sent.reshape(2 * count, width).index_select(0, senders) + of_edges
+            sent = nn.functional.linear(features, weight, bias)
+            return sent.reshape(2 * count, width).index_select(0, senders).add_(of_edges)
 
         own = nodes + _MESSAGE_GAIN * self.of_degrees.forward(degrees.log1p())
         first = messages(own)
@@ -97,7 +125,7 @@ class SetEncoder(nn.Module):
     def forward(self, sets: SetBatch) -> tuple[torch.Tensor, torch.Tensor]:
         """The features of each row, and a summary of each set: their mean, their maximum and the log of their number.
         The summary of an empty set is 0."""
-        rows = self.second.forward(self.first.forward(self.row_features.forward(sets.columns)).relu()).relu()
+        rows = self.second.forward(self.first.forward(self.row_features.forward(sets.columns)).relu_()).relu_()
         if self.messages is not None and sets.edges is not None:
             rows = self.messages.forward(rows, sets.edges)
         if self.attention is not None:

@@ -9,6 +9,7 @@ from raylearn.core import scales
 from raylearn.core.errors import SettingError
 from raylearn.models.heads import ActorCriticHead, QHead
 from raylearn.models.model import Model
+from raylearn.models.set_layers import _raised
 from raylearn.models.spec import ModelSettings, ModelSpec
 from raylearn.models.tensors import to_tensors, unpacked
 from tests.set_envs import LAYOUTS, Offers, offers
@@ -157,3 +158,14 @@ def test_steps_without_rows_leave_the_statistics_of_rows_alone():
     for merged in (scales.merge_inputs(read, unread), scales.merge_inputs(unread, read)):
         np.testing.assert_allclose([merged["mean"], merged["variance"]], [rows.mean(0), rows.var(0)])
     assert not scales.standardizer(unread, np.float32)["scale"].any()
+
+
+def test_the_largest_of_each_group_has_autograds_gradient_also_among_equal_values():
+    generator = torch.Generator().manual_seed(0)
+    floors, values = (torch.randint(4, (rows, 5), generator=generator).float().requires_grad_() for rows in (7, 20))
+    groups, slopes = torch.randint(6, (20,), generator=generator), torch.randn(7, 5, generator=generator)
+    plain = floors.scatter_reduce(0, groups[:, None].expand_as(values), values, "amax")
+    both = [
+        (each, torch.autograd.grad(each, [floors, values], slopes)) for each in (_raised(floors, groups, values), plain)
+    ]
+    torch.testing.assert_close(*both)
