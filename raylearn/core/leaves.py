@@ -63,6 +63,8 @@ class Leaf:
     def conform(self, value: Any, rows: tuple[int, ...] = ()) -> np.ndarray:
         """A copy of one observation's leaf, or a batch's. Lists, scalars, other dtypes and axes of length 1 do."""
         given, shape = np.asarray(value), self.shape
+        if given.dtype == self.dtype and given.shape == (*rows, *shape):
+            return given.copy()
         if given.dtype.kind not in "biuf":
             given = np.array([float(entry) for entry in given.flat]).reshape(given.shape)
         with np.errstate(invalid="ignore", over="ignore"):

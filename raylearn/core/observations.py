@@ -163,7 +163,7 @@ class ObservationSpec(FeatureSpec):
         return {
             leaf.name: np.fromiter((one[leaf.name] for one in each), object, len(each))
             if isinstance(leaf, SetLeaf)
-            else np.stack([one[leaf.name] for one in each])
+            else np.array([one[leaf.name] for one in each])
             for leaf in self.leaves
         }
 

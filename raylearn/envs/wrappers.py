@@ -34,7 +34,7 @@ class ReadableLastObservation(gymnasium.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         result = self.env.step(action)
         observation, reward, terminated, truncated, info = result
-        if terminated is False or not np.any(terminated) or self._is_readable(observation):
+        if terminated is False or not np.count_nonzero(terminated) or self._is_readable(observation):
             return result
         if (spec := self._observations) is None:
             return self.observation_space.sample(), reward, terminated, truncated, info

@@ -27,6 +27,7 @@ class PerWorkerEpsilonGreedy(EpsilonGreedy):
 
     def setup(self) -> None:
         super().setup()
+        self._known_rungs: np.ndarray = np.zeros(0, np.float32)
         self._first_reward_step: int | None = None
         self._unsent_reward_step: int | None = None
 
@@ -45,8 +46,10 @@ class PerWorkerEpsilonGreedy(EpsilonGreedy):
         return 0 if self._first_reward_step is None else timestep - self._first_reward_step
 
     def _rungs(self, count: int) -> np.ndarray:
-        last = max(1, (self.total_envs or count) - 1)
-        return np.arange(self.first_env, self.first_env + count, dtype=np.float32) / last
+        if len(self._known_rungs) != count:
+            last = max(1, (self.total_envs or count) - 1)
+            self._known_rungs = np.arange(self.first_env, self.first_env + count, dtype=np.float32) / last
+        return self._known_rungs
 
     def metrics(self, timestep: int) -> dict[str, float]:
         timestep = self._schedule_step(timestep)
