@@ -63,7 +63,7 @@ def check_device(config: Config, device: str, learns_in_workers: bool) -> None:
 
 
 def _gains_from_threads(plan: Plan, parts: Parts) -> bool:
-    """PyTorch's convolutions do, and its large matrix products. The compiled path has one thread."""
+    """PyTorch's convolutions do, and its large matrix products. The kernels do not use these threads."""
     model = plan.task.model
     if parts.objective.is_compiled(plan.task, plan.learner):
         return False

@@ -16,7 +16,9 @@ from raylearn.rollout.task import Task
 if TYPE_CHECKING:
     from raylearn.learning.compiled.engine import Kernel
 
-# The kernels have one thread. From about so many products in a forward pass, PyTorch's threads should be faster.
+# Of a forward pass. With fewer, handing work to a second thread costs about as much as it saves.
+_THREADED_PRODUCTS = 4_000_000
+# The kernels have at most two threads. From about so many products, PyTorch's threads should be faster.
 _LARGE_PRODUCTS, _MANY_CORES = 200_000_000, 4
 
 
@@ -69,6 +71,12 @@ class Objective:
         return "PyTorch" if settings.device == "cpu" else f"PyTorch on {settings.device}"
 
 
+def _kernel_threads(task: Task, settings: LearnerSettings) -> int:
+    """Only fully connected layers let another thread run beside them."""
+    is_worthwhile = settings.batch_size * task.model.rough_size >= _THREADED_PRODUCTS
+    return settings.threads or (task.cores if is_worthwhile and not task.model.observations.images else 1)
+
+
 def make_engine(task: Task, settings: LearnerSettings, objective: Objective, rank: int = 0) -> Engine:
     """With the run's initial weights, which are the same on both paths."""
     seed = derive_seed(task.seed, "model")
@@ -76,7 +84,8 @@ def make_engine(task: Task, settings: LearnerSettings, objective: Objective, ran
     if objective.kernel is not None and objective.is_compiled(task, settings):
         from raylearn.learning.compiled.engine import CompiledEngine
 
-        return CompiledEngine(task.model, seed, objective.kernel.load(), objective.loss, objective.target)
+        kernel, threads = objective.kernel.load(), _kernel_threads(task, settings)
+        return CompiledEngine(task.model, seed, kernel, objective.loss, objective.target, threads)
     from raylearn.learning.torch_engine import TorchEngine
 
     return TorchEngine(task, settings, objective.loss, objective.target, seed, rank)

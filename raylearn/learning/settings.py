@@ -52,7 +52,7 @@ class LearnerSettings(Settings):
     """Learner actors that split each minibatch. On Ray only."""
     threads: Annotated[PositiveCount | None, at_most(1024)] = None
     """A learner's CPU threads. Null: 1, or its share of this machine's cores, up to 8, for convolutions and large
-    layers in PyTorch. The compiled kernels have one."""
+    layers. The compiled kernels use one, or two for SAC."""
 
     def on_real_device(self) -> "LearnerSettings":
         """Settles `auto`, in the learner's process."""

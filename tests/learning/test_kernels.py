@@ -135,3 +135,16 @@ def test_a_copy_of_a_loss_is_not_served_by_its_kernel(tmp_path):
     (copied := tmp_path / "copied.py").write_text((ROOT / "raylearn/algorithms/dqn/loss.py").read_text())
     parts = DQN().parts(DQN.Settings())
     assert not parts.kernel.covers(runpy.run_path(str(copied))["DQNLoss"](DQN.Settings()))
+
+
+@pytest.mark.parametrize("env", ["Pendulum-v1", toy("PixelDial")])
+def test_sac_learns_the_very_same_with_a_second_thread(env):
+    plans = [make_plan(env, "learner.batch_size=32", f"learner.threads={count}", algorithm="sac") for count in (1, 2)]
+    learners = [plan.make_learner(0) for plan in plans]
+    assert [learner.engine._kernel._second_thread is not None for learner in learners] == [False, True]
+    worked = work(plans[0].make_worker(0, 0), copy.deepcopy(weights_of(learners[0])), 128)
+    shard = ReplayShard(plans[0].replay, plans[0].make_parts().items(plans[0].task).layout, 0)
+    worked = worked._replace(block=shard.exchange([worked.block], [], 20 * 32, 0).drawn)
+    alone, threaded = (teach(learner, worked) for learner in learners)
+    assert alone.report.version == 20 and alone.report.metrics == threaded.report.metrics
+    np.testing.assert_array_equal(*(each.weights.content["parameters"] for each in (alone, threaded)))

@@ -2,18 +2,22 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from raylearn.exploration.distributions import HIGHEST_LOG_STD, LOWEST_LOG_STD
 from raylearn.learning.batches import Transitions
 from raylearn.learning.compiled.engine import Kernel
+from raylearn.learning.loss import Loss
 from raylearn.models.compiled.encoders import Features, NetworkInputs
 from raylearn.models.compiled.loops import compiled, f32, in_place, take_rows
+from raylearn.models.compiled.network import CompiledNetwork
 from raylearn.models.predictions import TEMPERATURE_SPEED
 
-_LOG_STD_RANGE = HIGHEST_LOG_STD - LOWEST_LOG_STD
+_LOG_STD_RANGE = f32(HIGHEST_LOG_STD - LOWEST_LOG_STD)
+_ODDS_AT_ZERO = f32(-HIGHEST_LOG_STD / LOWEST_LOG_STD)
 _LOG_PROB_OFFSET = 0.5 * math.log(2 * math.pi) + 2 * math.log(2)  # the Gaussian's, and that of log(1 − tanh²u)
 
 
@@ -34,8 +38,10 @@ class _Batch(NamedTuple):
 class _Draw(NamedTuple):
     actions: np.ndarray
     log_probs: np.ndarray
-    shifts: np.ndarray
-    """The noise, multiplied by the standard deviation."""
+    shift_slopes: np.ndarray
+    """The derivative of σ·noise by the output that log σ comes from."""
+    log_std_slopes: np.ndarray
+    """That of log σ."""
 
 
 class _CriticSums(NamedTuple):
@@ -51,25 +57,25 @@ class _PolicySums(NamedTuple):
 
 
 @compiled
-def _odds(output: float) -> float:
-    """As in `SquashedGaussian`: log σ = lowest + range / (1 + odds)."""
-    return -HIGHEST_LOG_STD / LOWEST_LOG_STD * np.exp(min(max(-output, -60.0), 60.0))
-
-
-@compiled
-def _draw(outputs: np.ndarray, noise: np.ndarray) -> _Draw:
-    count, reals = noise.shape
-    actions, shifts, log_probs = np.empty_like(noise), np.empty_like(noise), np.zeros(count, np.float32)
-    for row in range(count):
-        for real in range(reals):
-            log_std = f32(LOWEST_LOG_STD + _LOG_STD_RANGE / (1 + _odds(outputs[row, reals + real])))
-            shifts[row, real] = np.exp(log_std) * noise[row, real]
-            u = outputs[row, real] + shifts[row, real]
+def _draw(outputs: np.ndarray, noise: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Returns the fields of a `_Draw`. As in `SquashedGaussian`, log σ = lowest + range / (1 + odds)."""
+    shape = len(rows), noise.shape[1]
+    actions, log_probs = np.empty(shape, np.float32), np.zeros(len(rows), np.float32)
+    shift_slopes, log_std_slopes = np.empty_like(actions), np.empty_like(actions)
+    for row, item in enumerate(rows):
+        for real in range(shape[1]):
+            odds = _ODDS_AT_ZERO * np.exp(min(max(-outputs[row, shape[1] + real], f32(-60)), f32(60)))
+            share = f32(1) / (f32(1) + odds)
+            log_std, z = f32(LOWEST_LOG_STD) + _LOG_STD_RANGE * share, noise[item, real]
+            shift = np.exp(log_std) * z
+            log_std_slopes[row, real] = _LOG_STD_RANGE * share * (odds * share)
+            shift_slopes[row, real] = shift * log_std_slopes[row, real]
+            u = outputs[row, real] + shift
             decay = np.exp(f32(-2) * abs(u))
-            actions[row, real] = math.copysign((1 - decay) / (1 + decay), u)
-            log_probs[row] += 2 * (abs(u) + np.log(f32(1) + decay)) - 0.5 * noise[row, real] ** 2 - log_std
-        log_probs[row] -= reals * _LOG_PROB_OFFSET
-    return _Draw(actions, log_probs, shifts)
+            actions[row, real] = math.copysign((f32(1) - decay) / (f32(1) + decay), u)
+            log_probs[row] += 2 * (abs(u) + np.log(f32(1) + decay)) - 0.5 * z * z - log_std
+        log_probs[row] -= shape[1] * _LOG_PROB_OFFSET
+    return actions, log_probs, shift_slopes, log_std_slopes
 
 
 @compiled
@@ -85,8 +91,9 @@ def _goals(q_t: np.ndarray, log_probs: np.ndarray, batch: _Batch, rows: np.ndarr
 @in_place
 def _critic_loss(
     q_tm1: np.ndarray, goals: np.ndarray, weights: np.ndarray, rows: np.ndarray, errors: np.ndarray
-) -> _CriticSums:
-    """Returns one critic's loss. Its outputs become their derivatives, and half its error is added to the errors."""
+) -> tuple[float, float, float]:
+    """Returns one critic's `_CriticSums`. Its outputs become their derivatives, and half its error is added to the
+    errors."""
     loss = mean_q = value_loss = 0.0
     for row, item in enumerate(rows):
         error = goals[row] - q_tm1[row, 0]
@@ -95,14 +102,15 @@ def _critic_loss(
         value_loss += 0.5 * error**2 / len(rows)
         mean_q += q_tm1[row, 0] / len(rows)
         q_tm1[row, 0] = -weights[item] * error / len(rows)
-    return _CriticSums(loss, mean_q, value_loss)
+    return loss, mean_q, value_loss
 
 
 @in_place
 def _policy_loss(
     outputs: np.ndarray, drawn: _Draw, q: np.ndarray, slopes: np.ndarray, batch: _Batch, rows: np.ndarray, alpha: float
-) -> _PolicySums:
-    """The outputs are replaced with their derivatives. The last `slopes` are those of q by the actions."""
+) -> tuple[float, float, float]:
+    """Returns the `_PolicySums`. The outputs are replaced with their derivatives. The last `slopes` are those of q by
+    the actions."""
     reals = drawn.actions.shape[1]
     policy_loss = temperature_loss = entropy = 0.0
     for row, item in enumerate(rows):
@@ -112,18 +120,24 @@ def _policy_loss(
         entropy -= log_prob / len(rows)
         for real in range(reals):
             action = drawn.actions[row, real]
-            d_u = share * (2 * alpha * action - slopes[row, real - reals] * (1 - action * action))
-            d_log_std, odds = d_u * drawn.shifts[row, real] - share * alpha, _odds(outputs[row, reals + real])
-            outputs[row, real] = d_u
-            outputs[row, reals + real] = d_log_std * _LOG_STD_RANGE * odds / (1 + odds) ** 2
-    return _PolicySums(policy_loss, temperature_loss, entropy)
+            d_u = outputs[row, real] = share * (2 * alpha * action - slopes[row, real - reals] * (1 - action * action))
+            from_entropy = share * alpha * drawn.log_std_slopes[row, real]
+            outputs[row, reals + real] = d_u * drawn.shift_slopes[row, real] - from_entropy
+    return policy_loss, temperature_loss, entropy
 
 
 class SACKernel(Kernel):
+    """The critics' loss and the policy's reach different weights, so two threads can differentiate them at once."""
+
     METRICS = ("loss", "q", "value_loss", "entropy", "entropy_weight")
     _batch: _Batch
     _take_before: Callable[[np.ndarray], NetworkInputs]
     _take_after: Callable[[np.ndarray], NetworkInputs]
+
+    def __init__(self, online: CompiledNetwork, target: CompiledNetwork, loss: Loss[Any], threads: int) -> None:
+        super().__init__(online, target, loss, threads)
+        self._second_thread = ThreadPoolExecutor(1) if threads > 1 else None
+        self._for_policy = CompiledNetwork(online.spec, online.vectors) if threads > 1 else online
 
     def hold(self, batch: Transitions, step: int) -> None:
         assert batch.noise is not None
@@ -145,40 +159,42 @@ class SACKernel(Kernel):
     def differentiate(self, sequences: np.ndarray) -> tuple[float, ...]:
         online, rows = self.online, sequences
         alpha = self.settings.initial_temperature * float(np.exp(TEMPERATURE_SPEED * online.free[0]))
-        goals = self._goals(rows, alpha)
-        encoded = online.encoder.forward(self._take_before(rows))
-        first, second = self._train_critics(encoded, rows, goals)
-        policy = self._train_policy(encoded, rows, alpha)
-        online.encoder.backward(encoded)
+        # An encoder keeps the activations of its latest pass, which has to be the one that is trained.
+        after = online.encoder.forward(seen_after := self._take_after(rows))
+        before = online.encoder.forward(self._take_before(rows))
+        pending = self._second_thread and self._second_thread.submit(self._train_policy, before, rows, alpha)
+        first, second = self._train_critics(before, rows, self._goals(seen_after, after, rows, alpha))
+        policy = pending.result() if pending else self._train_policy(before, rows, alpha)
+        online.encoder.backward(before)
         online.d_free[0] = TEMPERATURE_SPEED * policy.temperature_loss
         loss = first.loss + second.loss + policy.loss + policy.temperature_loss
         return loss, (first.q + second.q) / 2, first.value_loss + second.value_loss, policy.entropy, alpha
 
-    def _goals(self, rows: np.ndarray, alpha: float) -> np.ndarray:
-        online, target, seen = self.online, self.target, self._take_after(rows)
-        drawn = _draw(online.trunk.forward(online.encoder.forward(seen)), take_rows(self._batch.noise_t, rows))
-        judged = target.encoder.with_actions(target.encoder.forward(seen), drawn.actions)
+    def _goals(self, seen: NetworkInputs, encoded: Features, rows: np.ndarray, alpha: float) -> np.ndarray:
+        target = self.target
+        actions, log_probs, *_ = _draw(self.online.trunk.forward(encoded), self._batch.noise_t, rows)
+        judged = target.encoder.with_actions(target.encoder.forward(seen), actions)
         first, second = (critic.forward(judged) for critic in target.values)
-        return _goals(np.minimum(first, second), drawn.log_probs, self._batch, rows, alpha)
+        return _goals(np.minimum(first, second), log_probs, self._batch, rows, alpha)
 
     def _train_critics(self, encoded: Features, rows: np.ndarray, goals: np.ndarray) -> list[_CriticSums]:
         judged, sums = self.online.encoder.with_actions(encoded, take_rows(self._batch.a_tm1, rows)), []
         self.errors[rows] = 0
         for critic in self.online.values:
             q_tm1 = critic.forward(judged)
-            sums.append(_critic_loss(q_tm1, goals, self._batch.weights, rows, self.errors))
+            sums.append(_CriticSums(*_critic_loss(q_tm1, goals, self._batch.weights, rows, self.errors)))
             critic.backward(q_tm1)
         return sums
 
     def _train_policy(self, encoded: Features, rows: np.ndarray, alpha: float) -> _PolicySums:
-        online, (first, second) = self.online, self.online.values
-        outputs = online.trunk.forward(online.encoder.detached(encoded))
-        drawn = _draw(outputs, take_rows(self._batch.noise_tm1, rows))
-        judged = online.encoder.with_actions(encoded, drawn.actions)
+        network, (first, second) = self._for_policy, self._for_policy.values
+        outputs = network.trunk.forward(network.encoder.detached(encoded))
+        drawn = _Draw(*_draw(outputs, self._batch.noise_tm1, rows))
+        judged = network.encoder.with_actions(encoded, drawn.actions)
         first_q, second_q = first.forward(judged), second.forward(judged)
         is_first_lower = (first_q <= second_q).astype(np.float32)
         by_second = second.backward(1 - is_first_lower, trains=False)
         slopes = first.backward(is_first_lower, trains=False) + by_second
         sums = _policy_loss(outputs, drawn, np.minimum(first_q, second_q), slopes, self._batch, rows, alpha)
-        online.trunk.backward(outputs)
-        return sums
+        network.trunk.backward(outputs)
+        return _PolicySums(*sums)

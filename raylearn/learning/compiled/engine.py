@@ -22,7 +22,8 @@ class Kernel(ABC):
 
     METRICS: ClassVar[tuple[str, ...]]
 
-    def __init__(self, online: CompiledNetwork, target: CompiledNetwork, loss: Loss[Any]) -> None:
+    def __init__(self, online: CompiledNetwork, target: CompiledNetwork, loss: Loss[Any], threads: int) -> None:
+        """`threads` is how many it may use."""
         self.online, self.target, self._loss = online, target, loss
         self.errors = np.zeros(0, np.float32)
         """An error for each row of the batch, where the loss has errors."""
@@ -42,7 +43,13 @@ class Kernel(ABC):
 
 class CompiledEngine(Engine):
     def __init__(
-        self, spec: ModelSpec, seed: int, kernel: type[Kernel], loss: Loss[Any], target_network: TargetNetwork | None
+        self,
+        spec: ModelSpec,
+        seed: int,
+        kernel: type[Kernel],
+        loss: Loss[Any],
+        target_network: TargetNetwork | None,
+        threads: int,
     ) -> None:
         super().__init__(target_network)
         self._online = online = CompiledNetwork(spec)
@@ -61,7 +68,7 @@ class CompiledEngine(Engine):
         self._target[:] = self._parameters
         self.size, self.value_slices = online.layout.size, online.layout.value_slices
         self.last_layers = online.last_layers
-        self._kernel = kernel(online, target, loss)
+        self._kernel = kernel(online, target, loss, threads)
         self._metrics: list[tuple[float, ...]] = []
         self._norms: list[float] = []
 

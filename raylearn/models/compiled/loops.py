@@ -20,6 +20,11 @@ def in_place(function: Callable[..., Any]) -> Any:
     return compiled(function, _nrt=False)
 
 
+def without_gil(function: Callable[..., Any]) -> Any:
+    """For a long loop, beside which another thread may run."""
+    return compiled(function, nogil=True)
+
+
 @in_place
 def sum_rows(rows: np.ndarray, sums: np.ndarray) -> None:
     for column in range(len(sums)):

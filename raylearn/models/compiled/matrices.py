@@ -19,8 +19,9 @@ from raylearn.models.spec import LANES
 _INDEX, _LANE = ir.IntType(64), ir.IntType(32)
 _LANE_NUMBERS = ir.VectorType(_LANE, LANES)
 _FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
-# A tile's sums take 16 of AVX-512's 32 registers. Elsewhere a vector of lanes fills two registers or four.
-_WIDE_ROWS, _WIDE_VECTORS, _NARROW_ROWS = (4, 4, 8) if "+avx512f" in _FEATURES else (4, 1, 4)
+# A tile's sums take 16 of AVX-512's 32 registers, and a tall tile reads the right matrix less often than a broad one.
+# Elsewhere a vector of lanes fills two registers or four.
+_ROWS, _FLAT_ROWS, _WIDE_VECTORS = (8, 4, 2) if "+avx512f" in _FEATURES else (4, 4, 1)
 
 
 class _Matrix:
@@ -95,9 +96,10 @@ def _tile(height: int, vectors: int, is_partial: bool) -> Any:
     return tile
 
 
-_wide_tile = _tile(_WIDE_ROWS, _WIDE_VECTORS, is_partial=False)
-_narrow_tile = _tile(_NARROW_ROWS, 1, is_partial=False)
-_partial_tile = _tile(_NARROW_ROWS, 1, is_partial=True)
+_wide_tile = _tile(_ROWS, _WIDE_VECTORS, is_partial=False)
+_flat_tile = _tile(_FLAT_ROWS, _WIDE_VECTORS, is_partial=False)
+_narrow_tile = _tile(_ROWS, 1, is_partial=False)
+_partial_tile = _tile(_ROWS, 1, is_partial=True)
 
 
 @in_place
@@ -105,9 +107,12 @@ def multiply(left: np.ndarray, right: np.ndarray, product: np.ndarray, columns: 
     """Sets product[:, :columns] to left @ right[:, :columns]. Only `left` may be transposed or sliced."""
     wide, whole = columns - columns % (_WIDE_VECTORS * LANES), columns - columns % LANES
     for first in range(0, wide, _WIDE_VECTORS * LANES):
-        for top in range(0, len(left), _WIDE_ROWS):
-            _wide_tile(left, right, product, top, first, columns)
-    for top in range(0, len(left), _NARROW_ROWS):
+        for top in range(0, len(left), _ROWS):
+            if len(left) - top > _FLAT_ROWS:
+                _wide_tile(left, right, product, top, first, columns)
+            else:
+                _flat_tile(left, right, product, top, first, columns)
+    for top in range(0, len(left), _ROWS):
         for first in range(wide, whole, LANES):
             _narrow_tile(left, right, product, top, first, columns)
         if whole < columns:

@@ -53,11 +53,12 @@ def _split(d_outputs: np.ndarray, d_log_stds: np.ndarray, is_separate: bool) -> 
 
 
 class CompiledNetwork:
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: ModelSpec, shared: Vectors | None = None) -> None:
+        """With another network's vectors it has the same weights and gradient, and its own activations."""
         self.spec = spec
         self.layout = layout = Layout(spec)
         self.last_layers = layout.last_layers
-        self.vectors = vectors = Vectors(layout.size)
+        self.vectors = vectors = shared or Vectors(layout.size)
         self.free, self.d_free = vectors.of(layout.free)
         self.encoder = make_encoder(spec, vectors, layout)
         self._activation = TANH if spec.settings.activation == "tanh" else RELU

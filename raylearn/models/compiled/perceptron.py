@@ -11,7 +11,7 @@ import numpy as np
 from raylearn.models.compiled.activations import LINEAR, activated, through_activation
 from raylearn.models.compiled.lanes import load, square_root, store, total, zeros
 from raylearn.models.compiled.layout import Affine, Vectors, aligned_zeros
-from raylearn.models.compiled.loops import compiled, f32, in_place
+from raylearn.models.compiled.loops import f32, in_place, without_gil
 from raylearn.models.compiled.matrices import multiply, transpose
 from raylearn.models.spec import LANES
 
@@ -93,7 +93,7 @@ def _through_norm(
             store(slopes, at, precision * (load(slopes, at) - mean - along * load(normal, at)))
 
 
-@compiled
+@without_gil
 def _forward(stages: np.ndarray, parameters: np.ndarray, tape: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     """The tape gets the inputs and each stage's outputs, one beneath the other. A spare row follows each, in which a
     norm keeps its precisions."""
@@ -114,7 +114,7 @@ def _forward(stages: np.ndarray, parameters: np.ndarray, tape: np.ndarray, input
     return by_sample
 
 
-@compiled
+@without_gil
 def _backward(
     stages: np.ndarray,
     parameters: np.ndarray,
