@@ -5,15 +5,35 @@ from functools import partial
 from common import trained
 from tasks import serve
 
+from raylearn import Callback
+
+WARM_UP_SECONDS, TIMED_SECONDS = 5, 10
+"""Ray's dashboard loads during the warm-up, which is not timed. Neither are the peers' first steps."""
+
+
+class Timing(Callback):
+    """Steps arrive in blocks, so it keeps only the rows that show a new one."""
+
+    def __init__(self):
+        self.rows, self.steps = [], 0
+
+    def on_metrics(self, row):
+        if WARM_UP_SECONDS <= row["train_seconds"] < WARM_UP_SECONDS + TIMED_SECONDS and row["steps"] > self.steps:
+            self.rows.append(row)
+        self.steps = row["steps"]
+
+    def growth(self, name):
+        return self.rows[-1][name] - self.rows[0][name]
+
 
 def training(env, overrides):
-    with trained({"env": env, "evaluation": {"episodes": 0}}, *overrides.split()) as result:
-        summary = result.summary
-    return {
-        "rate": summary["steps"] / summary["train_seconds"],
-        "samples_per_insert": summary.get("samples_per_insert"),
-        "busy": summary["busy"],
-    }
+    source = {"env": env, "evaluation.episodes": 0, "stop": {"steps": 1e7, "seconds": WARM_UP_SECONDS + TIMED_SECONDS}}
+    with trained(source, *overrides.split(), callbacks=[timing := Timing()]) as result:
+        return {
+            "rate": timing.growth("steps") / timing.growth("train_seconds"),
+            "samples_per_insert": timing.growth("samples") / timing.growth("steps"),
+            "busy": result.summary["busy"],
+        }
 
 
 DQN = "rollout.workers=1 rollout.envs_per_worker=16 rollout.block_steps=1024 replay.samples_per_insert=16"
@@ -32,17 +52,17 @@ DQN_PONG = "rollout.workers=1 rollout.envs_per_worker=8 dqn.double=false replay.
 DQN_PONG += f" rollout.block_steps=128 dqn.target_every=1000 learner.batch_size=32 replay.samples_per_insert=8 {NATURE}"
 cartpole, pendulum = partial(partial, training, "CartPole-v1"), partial(partial, training, "Pendulum-v1")
 MEASUREMENTS = {
-    "dqn-small": cartpole(f"{DQN} stop.steps=4e5"),
-    "dqn-small-long-blocks": cartpole(f"{DQN} {LONG_BLOCKS} stop.steps=4e5"),
-    "dqn-small-pytorch": cartpole(f"{DQN} stop.steps=4e4 model.compiled=false"),
-    "dqn-wide": cartpole(f"{DQN} stop.steps=6e4 model.hidden=[256,256]"),
-    "dqn-pixels": partial(training, "PongNoFrameskip-v4", f"{DQN_PONG} stop.steps=3000"),
-    "a3c-small-memory": cartpole(f"{A3C} stop.steps=3e5 a3c.sharing=memory"),
-    "a3c-small-learner": cartpole(f"{A3C} stop.steps=1.5e5"),
-    "ppo-pendulum": pendulum(f"{PPO} model.activation=relu stop.steps=512000"),
-    "ppo-recurrent": cartpole(f"{PPO} {RECURRENT} stop.steps=102400"),
-    "sac-small": pendulum(f"{SAC_SMALL} stop.steps=4e4"),
-    "sac-wide": pendulum(f"{SAC_WIDE} stop.steps=3072"),
+    "dqn-small": cartpole(DQN),
+    "dqn-small-long-blocks": cartpole(f"{DQN} {LONG_BLOCKS}"),
+    "dqn-small-pytorch": cartpole(f"{DQN} model.compiled=false"),
+    "dqn-wide": cartpole(f"{DQN} model.hidden=[256,256]"),
+    "dqn-pixels": partial(training, "PongNoFrameskip-v4", DQN_PONG),
+    "a3c-small-memory": cartpole(f"{A3C} a3c.sharing=memory"),
+    "a3c-small-learner": cartpole(A3C),
+    "ppo-pendulum": pendulum(f"{PPO} model.activation=relu"),
+    "ppo-recurrent": cartpole(f"{PPO} {RECURRENT}"),
+    "sac-small": pendulum(SAC_SMALL),
+    "sac-wide": pendulum(SAC_WIDE),
 }
 
 if __name__ == "__main__":
