@@ -13,7 +13,7 @@ from raylearn.core.settings import Settings
 from raylearn.learning.batches import Steps, Trajectories, Transitions
 from raylearn.learning.engine import Limit, TargetNetwork
 from raylearn.learning.equations import Estimates, vtrace
-from raylearn.learning.loss import Losses, Network, TrajectoryLoss, TransitionLoss
+from raylearn.learning.loss import Losses, Network, TrajectoryLoss, TransitionLoss, takes_tensors
 from raylearn.models.heads import ActorCriticHead, CategoricalCriticHead, QHead, TwinCriticHead
 from raylearn.models.predictions import Prediction
 
@@ -44,5 +44,6 @@ __all__ = [
     "TransitionLoss",
     "Transitions",
     "TwinCriticHead",
+    "takes_tensors",
     "vtrace",
 ]

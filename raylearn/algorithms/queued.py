@@ -9,8 +9,9 @@ from raylearn.dataflow.context import FlowContext
 from raylearn.dataflow.queued import QueuedFlow, QueueSizes
 from raylearn.learning.batches import Steps
 from raylearn.learning.engine import Limit
+from raylearn.learning.first_stage import trial_steps
 from raylearn.learning.from_queue import EpochSchedule, QueueLearner
-from raylearn.learning.items.trajectories import SequenceBlock, TrajectoryAdder, trial_steps
+from raylearn.learning.items.trajectories import SequenceBlock, TrajectoryAdder
 from raylearn.learning.loss import TrajectoryLoss
 from raylearn.rollout.task import Task
 from raylearn.rollout.worker import AddingWorker

@@ -20,6 +20,11 @@ def as_rows(by_time: nest.Nest) -> nest.Nest:
     return nest.map_leaves(lambda leaf: leaf.reshape(leaf.shape[0] * leaf.shape[1], *leaf.shape[2:]), by_time)
 
 
+def _taken(tensor: Tensor | None, rows: Tensor) -> Tensor:
+    """`tensor[rows]`, which takes PyTorch longer. A field that is absent stays so."""
+    return None if tensor is None else tensor.index_select(0, rows)
+
+
 class BurnIn(NamedTuple):
     """Steps before a sequence, which only refresh its stored recurrent state. Arrays of [time, sequence, ...]."""
 
@@ -28,15 +33,15 @@ class BurnIn(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """Observations, with all else that a network needs to read them. A recurrent model's rows are
-    [time, sequence], flattened. For any other, each row counts as a sequence."""
+    """Observations, with all else that a network needs to read them. With `ended` the rows are [time, sequence],
+    flattened. Without it, each row counts as a sequence."""
 
     leaves: dict[str, Tensor]
     """The observations, by the name of each leaf of their space."""
     mask: Tensor | None
     first_states: Tensor | None = None
     ended: Tensor | None = None
-    """[time, sequence], with a recurrent model."""
+    """[time, sequence], for a recurrent model or for minibatches of whole sequences."""
     burn_in: BurnIn | None = None
     picks: Tensor | None = None
     """The model reads all rows in order, and row i of its prediction is for row picks[i]. So is row i of the mask."""
@@ -73,9 +78,9 @@ class Inputs(NamedTuple):
 
     def take(self, sequences: Tensor, rows: Tensor) -> "Inputs":
         return Inputs(
-            leaves={name: leaf[rows] for name, leaf in self.leaves.items()},
-            mask=None if self.mask is None else self.mask[rows],
-            first_states=None if self.first_states is None else self.first_states[sequences],
+            leaves={name: _taken(leaf, rows) for name, leaf in self.leaves.items()},
+            mask=_taken(self.mask, rows),
+            first_states=_taken(self.first_states, sequences),
             ended=None if self.ended is None else self.ended[:, sequences],
             burn_in=nest.take(self.burn_in, np.s_[:, sequences]),
         )
@@ -113,12 +118,12 @@ class Transitions(NamedTuple):
     def take(self, sequences: Tensor, rows: Tensor) -> Self:
         return self._replace(
             observations=self.observations.take(sequences, rows),
-            actions=self.actions[rows],
-            returns=self.returns[rows],
-            discounts=self.discounts[rows],
+            actions=_taken(self.actions, rows),
+            returns=_taken(self.returns, rows),
+            discounts=_taken(self.discounts, rows),
             next_observations=self.next_observations.take(sequences, rows),
-            weights=self.weights[rows],
-            noise=nest.take(self.noise, rows),
+            weights=_taken(self.weights, rows),
+            noise=_taken(self.noise, rows),
             teaching=nest.take(self.teaching, rows),
         )
 
@@ -148,18 +153,19 @@ class TransitionSequences(NamedTuple):
 
         return Transitions(
             observations=at(self.times),
-            actions=self.actions[rows],
-            returns=self.returns[rows],
-            discounts=self.discounts[rows],
+            actions=_taken(self.actions, rows),
+            returns=_taken(self.returns, rows),
+            discounts=_taken(self.discounts, rows),
             next_observations=at(self.next_times),
-            weights=self.weights[rows],
+            weights=_taken(self.weights, rows),
             teaching=nest.take(self.teaching, rows),
             value_limit=self.value_limit,
         )
 
 
 class Trajectories(NamedTuple):
-    """NumPy arrays of [time, sequence]. A sequence is consecutive steps of one env, and may span episodes."""
+    """NumPy arrays of [time, sequence], unless `targets` is marked with `takes_tensors`. A sequence is consecutive
+    steps of one env, and may span episodes."""
 
     actions: nest.Nest
     rewards: np.ndarray
@@ -197,10 +203,23 @@ class Steps(NamedTuple, Generic[Targets]):
         return Steps(
             observations=inputs,
             actions=nest.take(self.actions, rows),
-            acting_log_probs=self.acting_log_probs[rows],
+            acting_log_probs=_taken(self.acting_log_probs, rows),
             targets=nest.take(self.targets, rows),
         )
 
 
+class StepSequences(NamedTuple):
+    """Steps that get their targets anew in each minibatch of whole sequences, from the weights that it updates."""
+
+    steps: Steps[Any]
+    played: Trajectories
+    """These have a row for each step. Of the model's estimates they hold only the `next_values` where `is_cut`."""
+    is_cut: Tensor
+
+    @property
+    def observations(self) -> Inputs:
+        return self.steps.observations
+
+
 ReplayedBatch = Transitions | TransitionSequences
-Batch = ReplayedBatch | Steps[Any]
+Batch = ReplayedBatch | Steps[Any] | StepSequences

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raylearn.core.jit import jit
-from raylearn.exploration.frameworks import Tensor
+from raylearn.exploration.frameworks import Tensor, framework_of
 from raylearn.learning.batches import Trajectories
 
 
@@ -21,9 +21,13 @@ def td_target(rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor
     return rewards + discounts * next_values
 
 
-@jit
-def discounted_sums(x_t: np.ndarray, factor_t: np.ndarray) -> np.ndarray:
+def discounted_sums(x_t: Tensor, factor_t: Tensor) -> Tensor:
     """s_t = x_t + factor_t·s_{t+1} over [time, sequence], with one more row of zeros for the time after."""
+    return _sums_by_steps(x_t, factor_t) if isinstance(x_t, np.ndarray) else _sums_by_doubling(x_t, factor_t)
+
+
+@jit
+def _sums_by_steps(x_t: np.ndarray, factor_t: np.ndarray) -> np.ndarray:
     sums = np.zeros((len(x_t) + 1, x_t.shape[1]), np.float32)
     for t in range(len(x_t) - 1, -1, -1):
         for sequence in range(x_t.shape[1]):
@@ -31,8 +35,18 @@ def discounted_sums(x_t: np.ndarray, factor_t: np.ndarray) -> np.ndarray:
     return sums
 
 
+def _sums_by_doubling(x_t: Tensor, factor_t: Tensor) -> Tensor:
+    """Each pass doubles the steps that a sum spans, so a GPU needs few operations for a long sequence."""
+    sums, span = x_t.new_zeros((len(x_t) + 1, x_t.shape[1])), 1
+    sums[:-1] = x_t
+    while span < len(x_t):
+        sums[:-span] += factor_t * sums[span:]
+        factor_t, span = factor_t[:-span] * factor_t[span:], 2 * span
+    return sums
+
+
 def vtrace(
-    trajectories: Trajectories, lambda_: float = 1.0, rho: np.ndarray | float = 1.0, c: np.ndarray | float = 1.0
+    trajectories: Trajectories, lambda_: float = 1.0, rho: Tensor | float = 1.0, c: Tensor | float = 1.0
 ) -> Estimates:
     """V-trace with the truncated importance weights ρ and c (Espeholt et al. 2018, eq. 1 and remark 2).
     The advantages are r + γ·v_{s+1} − V(x_s), not yet weighted. No trace crosses an episode's end.
@@ -45,9 +59,10 @@ def vtrace(
     return Estimates(advantages=delta_t + trace_t * corrections[1:], returns=trajectories.values + corrections[:-1])
 
 
-def importance_weights(log_probs: np.ndarray, behaviour_log_probs: np.ndarray, at_most: float) -> np.ndarray:
+def importance_weights(log_probs: Tensor, behaviour_log_probs: Tensor, at_most: float) -> Tensor:
     """min(π(a) / μ(a), at_most)."""
-    return np.exp(np.minimum(log_probs - behaviour_log_probs, np.log(at_most), dtype=np.float32))
+    ops = framework_of(log_probs)
+    return ops.exp(ops.to_float(log_probs - behaviour_log_probs).clip(max=math.log(at_most)))
 
 
 def capped_weights(log_probs: np.ndarray, behaviour_log_probs: np.ndarray, at_most: float) -> dict[str, float]:

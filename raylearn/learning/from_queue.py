@@ -9,10 +9,11 @@ import numpy as np
 from raylearn.core import nest
 from raylearn.core.interfaces import Clock
 from raylearn.core.returns import RewardScale
-from raylearn.learning.batches import Inputs, Steps, as_rows
+from raylearn.learning.batches import Inputs, Steps
 from raylearn.learning.engine import Limit
-from raylearn.learning.items.trajectories import CurrentEstimates, SequenceBlock, Sequences, first_stage, trial_steps
-from raylearn.learning.learner import UpdateStats, UpdatingLearner, mean_metrics
+from raylearn.learning.first_stage import CurrentEstimates, FirstStage, first_stage, trial_steps, without_targets
+from raylearn.learning.items.trajectories import SequenceBlock, Sequences
+from raylearn.learning.learner import UpdateStats, UpdatingLearner
 from raylearn.learning.loss import TrajectoryLoss
 from raylearn.learning.objective import Objective
 from raylearn.learning.settings import LearnerSettings
@@ -56,41 +57,44 @@ class QueueLearner(UpdatingLearner[SequenceBlock | None]):
         lag = max(0, self.engine.version - min(block.version for block in whole))
         parts = [_Round(block.expanded_sequences(self.task.model), self._cut_values(block)) for block in whole]
         played = nest.concatenate(parts, axis=1)
-        if self._schedule.fresh_targets:
-            update = self._learn_by_sequences(played, clock)
-        else:
-            update = self._learn(played, self._schedule.epochs, self.settings.batch_size, clock)
+        learn = self._learn_by_sequences if self._schedule.fresh_targets else self._learn_by_steps
+        update = learn(played, clock)
         return UpdateStats(update.samples, {**update.metrics, "policy_lag": lag})
 
-    def _learn_by_sequences(self, played: _Round, clock: Clock) -> UpdateStats:
-        """Each minibatch is whole sequences, and gets its targets from the weights that it updates."""
-        steps, count = played.cut_values.shape
-        each = []
-        for columns in self._minibatches(np.arange(count), self.settings.batch_size // steps, self._schedule.epochs):
-            each.append(self._learn(nest.take(played, np.s_[:, columns]), 1, steps * len(columns), clock))
-            if not each[-1].samples:  # the limit was reached
-                break
-        return UpdateStats(sum(update.samples for update in each), mean_metrics([update.metrics for update in each]))
-
-    def _learn(self, played: _Round, epochs: int, batch_size: int, clock: Clock) -> UpdateStats:
-        sequences, shape = played.sequences, played.cut_values.shape
-        inputs = sequences.inputs(self.task.model)
-        prediction = self.task.model.read(self.engine.outputs(inputs), inputs.mask)
-        values = prediction.value.reshape(shape)
-        next_values = np.where(sequences.is_cut, played.cut_values, np.roll(values, -1, axis=0))
-        log_probs = prediction.policy.log_prob(as_rows(sequences.actions)).reshape(shape)
-        scale = RewardScale(self.value_scale, self.normalizers.reward_limit)
-        first = first_stage(self.task, self._loss, sequences, CurrentEstimates(values, next_values, log_probs), scale)
-        minibatches = self._minibatches(first.usable, batch_size // inputs.sequence_steps, epochs)
-        updated = self._update(first.batch, minibatches, clock, self._schedule.limit)
+    def _learn_by_steps(self, played: _Round, clock: Clock) -> UpdateStats:
+        """The round's targets are computed once, and its steps are shuffled."""
+        first = self._first_stage(played)
+        size = self.settings.batch_size // first.batch.observations.sequence_steps
+        updated = self._update(first.batch, self._minibatches(first.usable, size), clock, self._schedule.limit)
         return UpdateStats(updated.samples, updated.metrics | first.metrics)
 
-    def _minibatches(self, sequences: np.ndarray, size: int, epochs: int) -> Iterator[np.ndarray]:
+    def _learn_by_sequences(self, played: _Round, clock: Clock) -> UpdateStats:
+        """Each minibatch is whole sequences, and gets its targets from the weights that it updates. Those stay on the
+        device, so the first stage's metrics come from the first minibatch alone."""
+        steps, count = played.cut_values.shape
+        minibatches = list(self._minibatches(np.arange(count), self.settings.batch_size // steps))
+        metrics = self._first_stage(nest.take(played, np.s_[:, minibatches[0]])).metrics
+        batch = without_targets(self.task, *played, self._reward_scale)
+        updated = self._update(batch, minibatches, clock, self._schedule.limit)
+        return UpdateStats(updated.samples, updated.metrics | metrics)
+
+    def _first_stage(self, played: _Round) -> FirstStage:
+        sequences = played.sequences
+        inputs = sequences.inputs(self.task.model)
+        prediction = self.task.model.read(self.engine.outputs(inputs), inputs.mask)
+        estimates = CurrentEstimates.of(prediction, sequences.actions, sequences.is_cut, played.cut_values)
+        return first_stage(self.task, self._loss, sequences, estimates, self._reward_scale)
+
+    @property
+    def _reward_scale(self) -> RewardScale:
+        return RewardScale(self.value_scale, self.normalizers.reward_limit)
+
+    def _minibatches(self, sequences: np.ndarray, size: int) -> Iterator[np.ndarray]:
         """Shuffled anew for each epoch, and of equal sizes, so that no small remainder gets a whole update."""
         parts = -(-len(sequences) // max(1, size))
         size, longer = divmod(len(sequences), parts)
         ends = [part * size + min(part, longer) for part in range(parts + 1)]
-        for _ in range(epochs):
+        for _ in range(self._schedule.epochs):
             order = self.generator.permutation(sequences)
             yield from (order[start:end] for start, end in pairwise(ends))
 

@@ -1,7 +1,7 @@
 """What a loss is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from raylearn.core.errors import TrainingError
@@ -11,6 +11,7 @@ from raylearn.learning.batches import Inputs, Steps, Targets, Trajectories, Tran
 from raylearn.models.predictions import Prediction
 
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
+Method = TypeVar("Method", bound=Callable[..., object])
 _RUN_METRICS = {"format_version", "steps", "episodes", "updates", "samples", "restarts", "train_seconds", "train_score"}
 _RUN_METRICS |= {"episode_length", "steps_per_second", "updates_per_second", "replay_size", "samples_per_insert"}
 _RUN_METRICS |= {"loss", "grad_norm", "lr", "policy_lag", "return_scale", "state_value", "staleness"}
@@ -73,6 +74,13 @@ class TransitionLoss(Loss[OwnSettings]):
 
     @abstractmethod
     def __call__(self, online: Network, target: Network, batch: Transitions, step: int) -> Losses: ...
+
+
+def takes_tensors(targets: Method) -> Method:
+    """Marks a `targets` that works on tensors as it does on arrays, so that fresh targets need not leave a GPU. An
+    override without the mark gets NumPy."""
+    targets.takes_tensors = True  # type: ignore[attr-defined]
+    return targets
 
 
 class TrajectoryLoss(Loss[OwnSettings], Generic[OwnSettings, Targets]):

@@ -42,19 +42,27 @@ class TrainedNetwork:
     ) -> torch.Tensor:
         return self._model.return_logits([(observations.leaves, actions), (beside[0].leaves, beside[1])])
 
-    def _predict(self, inputs: Inputs) -> Prediction:
-        if inputs.picks is None:
-            return self._model.predict(inputs.leaves, self._first_states(inputs), inputs.ended, inputs.mask)
-        return self._model.spec.read(self._unrolled(inputs)[inputs.picks], inputs.mask)
-
-    def _unrolled(self, inputs: Inputs) -> torch.Tensor:
-        """A minibatch's observations and next observations are picks from the same sequences, which run once."""
+    def outputs(self, inputs: Inputs) -> torch.Tensor:
+        """For all rows. They are kept, since a minibatch's fresh targets and its loss read the same sequences, as do
+        its observations and next observations."""
         latest = self._latest
-        is_known = latest is not None and latest.leaves is inputs.leaves
-        if latest is None or not is_known or (torch.is_grad_enabled() and not latest.outputs.requires_grad):
+        if latest is None or not self._has_run(inputs):
             outputs, _ = self._model.forward(inputs.leaves, self._first_states(inputs), inputs.ended)
             latest = self._latest = _UnrolledOutputs(inputs.leaves, outputs)
         return latest.outputs
+
+    def _has_run(self, inputs: Inputs) -> bool:
+        latest = self._latest
+        if latest is None or latest.leaves is not inputs.leaves:
+            return False
+        return latest.outputs.requires_grad or not torch.is_grad_enabled()
+
+    def _predict(self, inputs: Inputs) -> Prediction:
+        if inputs.picks is not None:
+            return self._model.spec.read(self.outputs(inputs)[inputs.picks], inputs.mask)
+        if self._has_run(inputs):
+            return self._model.spec.read(self.outputs(inputs), inputs.mask)
+        return self._model.predict(inputs.leaves, self._first_states(inputs), inputs.ended, inputs.mask)
 
     def _first_states(self, inputs: Inputs) -> torch.Tensor | None:
         if inputs.burn_in is None:

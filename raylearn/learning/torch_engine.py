@@ -11,11 +11,12 @@ import torch
 from raylearn.core import heartbeat, nest
 from raylearn.core.errors import TrainingError
 from raylearn.core.scales import Standardizer
-from raylearn.learning.batches import Batch, Inputs, Transitions
+from raylearn.learning.batches import Batch, Inputs, Steps, StepSequences, Transitions
 from raylearn.learning.capture import FEWEST_MINIBATCHES, Captures, Derivative, recorder_for
 from raylearn.learning.device_frames import DeviceFrames
 from raylearn.learning.engine import BatchStats, Engine, TargetNetwork
-from raylearn.learning.loss import Loss, Losses, require_own_names
+from raylearn.learning.first_stage import fresh_targets
+from raylearn.learning.loss import Loss, Losses, TrajectoryLoss, require_own_names
 from raylearn.learning.networks import FrozenNetwork, TrainedNetwork
 from raylearn.learning.optimizer import FlatOptimizer
 from raylearn.learning.replicas import Replicas
@@ -125,8 +126,6 @@ class TorchEngine(Engine):
 
     def _placed(self, minibatches: Iterable[np.ndarray]) -> Iterable[torch.Tensor]:
         """All go to a GPU in one copy."""
-        if self._device.type == "cpu" and not self.captures:
-            return map(to_tensor, minibatches)
         listed = list(minibatches)
         sizes = [len(minibatch) for minibatch in listed]
         self._minibatch_sizes = Counter(sizes)
@@ -142,7 +141,7 @@ class TorchEngine(Engine):
             derivative = self._derivative(own)
         self._vectors["gradient"] = self._replicas.weighted_sum(derivative.gradient, share)
         if derivative.errors is not None and share:  # a spare replica repeats another's rows
-            self._errors[derivative.rows] = derivative.errors
+            self._errors.index_copy_(0, derivative.rows, derivative.errors.float())
         self._shares.append(share)
         for name, values in derivative.metrics.items():
             self._metrics[name].append(values)
@@ -150,9 +149,9 @@ class TorchEngine(Engine):
     def _derivative(self, sequences: torch.Tensor) -> Derivative:
         assert self._batch is not None
         rows = sequences if len(self._first_rows) == 1 else (self._first_rows + sequences).ravel()
-        minibatch = self._batch.take(sequences, rows)
         for network in (self._online, self._target):
             network.begin_minibatch(self.version)
+        minibatch = self._minibatch(self._batch, sequences, rows)
         losses = self._loss(self._online, self._target, minibatch, self._step)
         _check(losses, minibatch)
         errors = losses.errors.detach() if losses.errors is not None and isinstance(minibatch, Transitions) else None
@@ -161,6 +160,15 @@ class TorchEngine(Engine):
             for name, values in {"loss": losses.loss, **losses.metrics}.items()
         }
         return Derivative(self._model.gradient(losses.loss), rows, errors, metrics)
+
+    def _minibatch(self, batch: Batch, sequences: torch.Tensor, rows: torch.Tensor) -> Transitions | Steps[Any]:
+        if not isinstance(batch, StepSequences):
+            return batch.take(sequences, rows)
+        assert isinstance(self._loss, TrajectoryLoss)
+        steps = batch.steps.take(sequences, rows)
+        outputs, picks = self._online.outputs(steps.observations).detach(), steps.observations.picks
+        targets = fresh_targets(self._model.spec, self._loss, batch, rows, outputs)
+        return steps._replace(targets=targets if picks is None else nest.take(targets, picks))
 
     def _is_repeatable(self) -> bool:
         return not (self._online.has_told_updates or self._target.has_told_updates)

@@ -28,6 +28,9 @@ class PackedSets:
         on_host = tuple(part.numpy(force=True) if isinstance(part, torch.Tensor) else part for part in parts)
         return PackedSets(self.packed[on_host])
 
+    def index_select(self, axis: int, rows: torch.Tensor) -> "PackedSets":
+        return PackedSets(self.packed.take(rows.numpy(force=True), axis))
+
     def flatten(self, first_axis: int, last_axis: int) -> "PackedSets":
         """Joins the axes of time and sequence, which are all that it has."""
         return PackedSets(self.packed.ravel())

@@ -88,6 +88,8 @@ def learned_twice(monkeypatch, algorithm, env, overrides):
         ),
         ("ppo", "Pendulum-v1", "ppo.epochs=2 model.lstm=8 ppo.rollout_steps=8"),
         ("sac", toy("PixelDial"), ""),
+        ("impala", toy("NestedMasked"), "impala.rollout_steps=2"),
+        ("impala", "Pendulum-v1", "model.lstm=8 impala.rollout_steps=43"),
     ],
 )
 def test_captured_updates_are_the_eager_ones(monkeypatch, algorithm, env, overrides):

@@ -13,7 +13,7 @@ from raylearn.core.errors import SettingError
 from raylearn.dataflow.context import FlowContext
 from raylearn.dataflow.gradients import GradientFlow, GradientSizes
 from raylearn.learning.batches import Steps
-from raylearn.learning.items.trajectories import trial_steps
+from raylearn.learning.first_stage import trial_steps
 from raylearn.learning.loss import TrajectoryLoss
 from raylearn.rollout.task import Task
 

@@ -12,7 +12,8 @@ from raylearn.algorithms.parts import Plan
 from raylearn.core.errors import require_finite
 from raylearn.core.experience import Experience
 from raylearn.core.interfaces import Clock, Weights
-from raylearn.learning.items.trajectories import CurrentEstimates, Sequences, first_stage, trial_steps
+from raylearn.learning.first_stage import CurrentEstimates, first_stage, trial_steps
+from raylearn.learning.items.trajectories import Sequences
 from raylearn.learning.learner import mean_metrics
 from raylearn.learning.loss import TrajectoryLoss
 from raylearn.learning.objective import Objective, make_engine

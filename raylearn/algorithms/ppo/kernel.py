@@ -1,11 +1,12 @@
 """The derivative of `PPOLoss`, for the compiled path."""
 
+from typing import Any
+
 import numpy as np
 
 from raylearn.algorithms.ppo.loss import MAX_LOG_RATIO
-from raylearn.learning.batches import Steps
+from raylearn.learning.batches import Steps, StepSequences
 from raylearn.learning.compiled.actor_critic import PolicyBatch, PolicyGradientKernel, evaluate, to_slopes
-from raylearn.learning.equations import Estimates
 from raylearn.models.compiled.loops import compiled
 
 
@@ -35,7 +36,7 @@ class PPOKernel(PolicyGradientKernel):
     METRICS = ("loss", "policy_loss", "value_loss", "entropy", "kl", "clip_share")
     _clip: float
 
-    def hold(self, batch: Steps[Estimates], step: int) -> None:
+    def hold(self, batch: Steps[Any] | StepSequences, step: int) -> None:
         super().hold(batch, step)
         self._clip = self.settings.clip(step)
 

@@ -1,13 +1,15 @@
 """What the losses of a policy and a value share. Each adds its derivative by the log-probabilities."""
 
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from raylearn.learning.batches import Steps
+from raylearn.learning.batches import Steps, StepSequences
 from raylearn.learning.compiled.engine import Kernel
 from raylearn.learning.compiled.minibatches import HeldInputs, legal_actions
 from raylearn.learning.equations import Estimates
+from raylearn.learning.first_stage import fresh_targets
+from raylearn.learning.loss import TrajectoryLoss
 from raylearn.models.compiled.loops import compiled, f32, in_place
 
 _HALF_LOG_TWO_PI = f32(0.5 * np.log(2 * np.pi))
@@ -115,9 +117,13 @@ class PolicyGradientKernel(Kernel):
     METRICS: ClassVar[tuple[str, ...]] = ("loss", "policy_loss", "value_loss", "entropy")
     batch: PolicyBatch
     _inputs: HeldInputs
+    _sequences: StepSequences | None
 
-    def hold(self, batch: Steps[Estimates], step: int) -> None:
-        actions = self.online.spec.actions
+    def hold(self, batch: Steps[Any] | StepSequences, step: int) -> None:
+        actions, self._sequences = self.online.spec.actions, None
+        if isinstance(batch, StepSequences):
+            self._sequences = batch
+            batch = batch.steps._replace(targets=Estimates(*np.zeros((2, batch.observations.rows))))
         choices, reals = actions.split(batch.actions)
         self._inputs, self._valid = HeldInputs(self.online, batch.observations), batch.observations.valid
         self.batch = PolicyBatch(
@@ -136,6 +142,10 @@ class PolicyGradientKernel(Kernel):
     def differentiate(self, sequences: np.ndarray) -> tuple[float, ...]:
         minibatch = self._inputs.take(sequences)
         outputs = minibatch.through(self.online)
+        if self._sequences is not None:
+            assert isinstance(self._loss, TrajectoryLoss)
+            fresh = fresh_targets(self.online.spec, self._loss, self._sequences, minibatch.rows, outputs)
+            self.batch.advantages[minibatch.rows], self.batch.returns[minibatch.rows] = fresh.advantages, fresh.returns
         if self._valid is None:
             metrics = self.replace_with_slopes(outputs, minibatch.rows)
         else:

@@ -36,9 +36,9 @@ class HeldInputs:
 
     def take(self, sequences: np.ndarray) -> Minibatch:
         inputs = self._inputs
-        if inputs.first_states is None:
-            return Minibatch(sequences, self._take(sequences))
         rows = inputs.rows_of(sequences)
+        if inputs.first_states is None:
+            return Minibatch(rows, self._take(rows))
         ended = np.zeros((1, len(sequences)), np.bool_) if inputs.ended is None else inputs.ended[:, sequences]
         burn_in = None if self._burn_in is None else self._burn_in.take(sequences)
         return Minibatch(rows, self._take(rows), UnrollState(inputs.first_states[sequences], ended), burn_in)

@@ -1,22 +1,23 @@
-"""On-policy batches: cutting experience into sequences of equal length, and reading those as a loss's two stages."""
+"""On-policy batches: cutting experience into sequences of equal length."""
 
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.compression import compress, expand
-from raylearn.core.errors import TrainingError
 from raylearn.core.experience import Experience, SlotTable
 from raylearn.core.observations import Observations
-from raylearn.core.returns import PLAIN, RewardScale, in_reward_units, scaled_rewards
-from raylearn.learning.batches import Inputs, Steps, Trajectories, as_rows
-from raylearn.learning.loss import TrajectoryLoss, require_own_names
-from raylearn.models.network import initial_state
+from raylearn.core.returns import RewardScale
+from raylearn.learning.batches import Inputs, as_rows
 from raylearn.models.spec import ModelSpec
 from raylearn.rollout.task import Task
 from raylearn.rollout.worker import Adder, PolicyOutput
+
+
+def last_steps(valid: np.ndarray, ended: np.ndarray) -> np.ndarray:
+    """The steps after which an episode or a sequence ends."""
+    return valid & (ended | np.append(~valid[1:], np.ones_like(valid[:1]), 0))
 
 
 class Sequences(NamedTuple):
@@ -50,14 +51,9 @@ class Sequences(NamedTuple):
         )
 
     @property
-    def is_last(self) -> np.ndarray:
-        """The steps after which an episode or a sequence ends."""
-        return self.valid & (self.ended | np.append(~self.valid[1:], np.ones_like(self.valid[:1]), 0))
-
-    @property
     def is_cut(self) -> np.ndarray:
         """The steps whose return goes on, but not in the sequence: at its end, and at a time limit."""
-        return self.is_last & ~self.terminated
+        return last_steps(self.valid, self.ended) & ~self.terminated
 
     def inputs(self, model: ModelSpec) -> Inputs:
         inputs = Inputs.of(model, as_rows(self.observations))
@@ -123,70 +119,3 @@ class TrajectoryAdder(Adder[SequenceBlock | None]):
         for leaf in self._model.observations.images:
             observations[leaf.name] = compress(observations[leaf.name], leaf.space.shape)
         return PolicyOutput(block, len(whole))
-
-
-class CurrentEstimates(NamedTuple):
-    """What the weights that are being updated make of some sequences, as arrays of [time, sequence]."""
-
-    values: np.ndarray
-    next_values: np.ndarray
-    log_probs: np.ndarray
-
-
-class FirstStage(NamedTuple):
-    batch: Steps[Any]
-    usable: np.ndarray
-    """The sequences of the batch that a minibatch may list."""
-    metrics: dict[str, float]
-
-
-def first_stage(
-    task: Task, loss: TrajectoryLoss[Any, Any], sequences: Sequences, estimates: CurrentEstimates, scale: RewardScale
-) -> FirstStage:
-    """Computes the loss's targets, and makes the batch of its second stage."""
-    discounts, valid = np.float32(task.gamma) * ~sequences.terminated, sequences.valid
-    trajectories = Trajectories(
-        sequences.actions,
-        scaled_rewards(sequences.rewards.clip(-scale.limit, scale.limit), discounts, scale.values or PLAIN),
-        discounts,
-        sequences.ended,
-        *estimates,
-        sequences.acting_log_probs,
-        sequences.behaviour_log_probs,
-    )
-    inputs, is_padded = sequences.inputs(task.model), np.count_nonzero(valid) < valid.size
-    if is_padded:  # the valid steps are joined into one sequence, in which each joint is like a time limit
-        columns, times = valid.T.nonzero()
-        trajectories = nest.take(trajectories._replace(ended=sequences.is_last), (times[:, None], columns[:, None]))
-    targets = loss.targets(trajectories)
-    target_rows = nest.map_leaves(partial(_as_checked_rows, shape=trajectories.rewards.shape), targets)
-    usable = np.arange(inputs.sequences)
-    if is_padded:
-        target_rows = nest.take(target_rows, (np.cumsum(valid.T).reshape(valid.T.shape).T - 1).ravel())
-        if sequences.first_states is None:
-            usable = np.flatnonzero(valid)
-        else:
-            inputs = inputs._replace(valid=valid.ravel())
-    described = loss.describe(trajectories, targets)
-    require_own_names(described)
-    metrics = {name: value if type(value) is float else float(np.mean(value)) for name, value in described.items()}
-    metrics["state_value"] = in_reward_units(float(trajectories.values.sum()) / trajectories.values.size, scale.values)
-    batch = Steps(inputs, as_rows(sequences.actions), sequences.acting_log_probs.ravel(), target_rows)
-    return FirstStage(batch, usable, metrics)
-
-
-def _as_checked_rows(leaf: object, shape: tuple[int, ...]) -> np.ndarray:
-    if not isinstance(leaf, np.ndarray) or leaf.shape[:2] != shape:
-        raise TrainingError(f"a loss's targets should be NumPy arrays of [time, sequence], here {shape}")
-    return as_rows(leaf.astype(np.float32) if leaf.dtype == np.float64 else leaf)
-
-
-def trial_steps(task: Task, loss: TrajectoryLoss[Any, Any]) -> Steps[Any]:
-    """Takes a few blank steps through the loss's first stage."""
-    model, rows, zeros = task.model, np.zeros((3, 2), np.int64), np.zeros((3, 2), np.float32)
-    action = model.read(np.zeros((1, model.head_shape.output_width), np.float32)).policy.mode()
-    observations, actions, states = nest.take((model.observations.blank(1), action, initial_state(model, 1)), rows)
-    sequences = Sequences(
-        observations, actions, zeros, zeros > 0, zeros > 0, zeros == 0, zeros, zeros, nest.take(states, np.s_[:1])
-    )
-    return first_stage(task, loss, sequences, CurrentEstimates(zeros, zeros, zeros), RewardScale(None)).batch
