@@ -1,4 +1,7 @@
-"""Throughput beside an earlier commit's: `against_commit.py COMMIT [MEASUREMENT ...]`, with the names of ours.py."""
+"""Throughput beside an earlier commit's: `against_commit.py COMMIT [MEASUREMENT ...]`, with the names of ours.py.
+
+Each side runs its own ours.py, since the names of settings differ. See that both leave out the same start-up.
+"""
 
 import argparse
 import json

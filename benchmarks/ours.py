@@ -18,16 +18,18 @@ class Timing(Callback):
         self.rows, self.steps = [], 0
 
     def on_metrics(self, row):
-        if WARM_UP_SECONDS <= row["train_seconds"] < WARM_UP_SECONDS + TIMED_SECONDS and row["steps"] > self.steps:
+        is_over = row["train_seconds"] >= WARM_UP_SECONDS + TIMED_SECONDS
+        if row["train_seconds"] >= WARM_UP_SECONDS and row["steps"] > self.steps and not is_over:
             self.rows.append(row)
         self.steps = row["steps"]
+        return is_over
 
     def growth(self, name):
         return self.rows[-1][name] - self.rows[0][name]
 
 
 def training(env, overrides):
-    source = {"env": env, "evaluation.episodes": 0, "stop": {"steps": 1e7, "seconds": WARM_UP_SECONDS + TIMED_SECONDS}}
+    source = {"env": env, "evaluation.episodes": 0, "stop.steps": 5e6}
     with trained(source, *overrides.split(), callbacks=[timing := Timing()]) as result:
         return {
             "rate": timing.growth("steps") / timing.growth("train_seconds"),

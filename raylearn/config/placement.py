@@ -7,7 +7,6 @@ from raylearn.config.schema import Config
 from raylearn.core import heartbeat
 from raylearn.core.calls import Placement
 from raylearn.core.errors import SettingError
-from raylearn.core.machine import allowed_threads
 from raylearn.models.spec import ModelSpec
 
 _SMALL_WEIGHTS = 1_000_000
@@ -82,7 +81,7 @@ def placements_of(config: Config, plan: Plan, parts: Parts) -> dict[str, Placeme
     # Threads go to whoever computes the gradients, and never add up to more than the cores; the workers are mostly
     # idle while the learner is the slow one.
     cores = task.cores if _gains_from_threads(plan, parts) else 1
-    most_threads = min(_MOST_THREADS, allowed_threads())
+    most_threads = min(_MOST_THREADS, task.most_threads)
     worker_threads = min(most_threads, max(1, cores // task.rollout.workers)) if learns_in_workers else 1
     learner_threads = 1 if learns_in_workers else min(most_threads, max(1, cores // config.learner.replicas))
     worker_threads = max(1, int(resources.worker.get("CPU", worker_threads)))

@@ -41,7 +41,7 @@ from raylearn.config.survey import EnvSurvey
 from raylearn.core import plugins
 from raylearn.core.calls import Placement
 from raylearn.core.errors import SettingError, blaming
-from raylearn.core.machine import usable_cores
+from raylearn.core.machine import allowed_threads, usable_cores
 from raylearn.core.seeding import derive_seed
 from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST, Settings
 from raylearn.envs.wrapper_stack import NORMALIZERS
@@ -233,6 +233,7 @@ class Planner:
             seed=config.seed,
             deterministic=config.deterministic,
             cores=min(cores, usable_cores()),
+            most_threads=min(cores, allowed_threads()),
             resources_per_env=config.resources.env,
             timeout_seconds=config.faults.timeout_seconds,
             wait_seconds=config.ray.wait_seconds if can_grow else 0.0,

@@ -69,6 +69,12 @@ class Inputs(NamedTuple):
             return sequences
         return (np.arange(0, self.rows, self.sequences)[:, None] + sequences).ravel()
 
+    def steps_in(self, sequences: Tensor) -> int:
+        """How many rows these sequences have, without their padding."""
+        if self.valid is None:
+            return len(sequences) * self.sequence_steps
+        return int(self.valid.reshape(self.sequence_steps, -1)[:, sequences].sum())
+
     def chunks(self, model: ModelSpec, on_gpu: bool = False) -> list[np.ndarray]:
         """Groups of sequences that are small enough for one forward pass."""
         bytes_each = model.observations.bytes_each + packed_bytes(self.leaves) // self.rows

@@ -68,9 +68,9 @@ class Engine(ABC):
 
     def update(self, batch: Batch, minibatches: Iterable[np.ndarray], rule: UpdateRule) -> BatchStats:
         """Makes one update on each minibatch."""
-        target, limit, first_version, sequences = self._target_network, rule.limit, self.version, 0
+        target, limit, first_version, listed = self._target_network, rule.limit, self.version, list(minibatches)
         self._hold(batch, rule.step)
-        for minibatch in self._placed(minibatches):
+        for minibatch in self._placed(listed):
             heartbeat.beat()
             self._differentiate_with_noise(minibatch)
             if limit is not None and self._latest(limit.metric) > limit.at_most:
@@ -81,10 +81,10 @@ class Engine(ABC):
                 self._optimize_noise(self.noise, rule.optimizer)
             if target is not None and self.version % target.every == 0:
                 self._move_target(target.tau)
-            sequences += len(minibatch)
         metrics, errors, _ = self._release()
         require_finite("the loss", [metrics["loss"], metrics.get("grad_norm", 0)], first_version)
-        return BatchStats({**metrics, "lr": rule.optimizer.lr}, errors, sequences * batch.observations.sequence_steps)
+        samples = sum(map(batch.observations.steps_in, listed[: self.version - first_version]))
+        return BatchStats({**metrics, "lr": rule.optimizer.lr}, errors, samples)
 
     def differentiate(self, batch: Batch, minibatch: np.ndarray, step: int) -> BatchStats:
         """Leaves the loss's gradient in the vector `gradient`, and changes no weights."""
@@ -119,7 +119,7 @@ class Engine(ABC):
         """A place for a copy of replay's frames, if the engine has a device on which they fit."""
         return None
 
-    def _placed(self, minibatches: Iterable[np.ndarray]) -> Iterable[Tensor]:
+    def _placed(self, minibatches: list[np.ndarray]) -> Iterable[Tensor]:
         """As `_differentiate` takes them."""
         return minibatches
 

@@ -79,7 +79,7 @@ def fresh_targets(
     inputs, ops = batch.observations, framework_of(outputs)
     by_time = rows.reshape(inputs.sequence_steps, -1)
     played, is_cut, valid = nest.take((batch.played, batch.is_cut, inputs.valid), by_time)
-    prediction = model.read(outputs, nest.take(inputs.mask, rows))
+    prediction = model.read(outputs + 0, nest.take(inputs.mask, rows))  # a copy, which `targets` may write to
     estimates = CurrentEstimates.of(prediction, played.actions, is_cut, played.next_values)
     trajectories = played._replace(**estimates._asdict())
     if valid is None and hasattr(loss.targets, "takes_tensors"):
@@ -87,7 +87,7 @@ def fresh_targets(
     trajectories, valid = nest.map_leaves(ops.to_numpy, (trajectories, valid))
     trajectories = _without_padding(trajectories, valid)
     target_rows = _target_rows(loss.targets(trajectories), trajectories, valid)
-    return nest.map_leaves(partial(ops.constant, like=outputs), target_rows)
+    return nest.map_leaves(lambda leaf: ops.constant(leaf.copy(), outputs), target_rows)  # it may be a reversed view
 
 
 def trial_steps(task: Task, loss: TrajectoryLoss[Any, Any]) -> Steps[Any]:

@@ -63,7 +63,9 @@ class Objective:
         is_covered = self.kernel is not None and self.kernel.covers(self.loss)
         is_plain = settings.device == "cpu" and settings.replicas == 1
         is_large = not task.model.observations.images and settings.batch_size * task.model.rough_size >= _LARGE_PRODUCTS
-        return is_covered and task.model.is_compiled and is_plain and not (is_large and task.cores >= _MANY_CORES)
+        return (
+            is_covered and task.model.is_compiled and is_plain and not (is_large and task.most_threads >= _MANY_CORES)
+        )
 
     def path(self, task: Task, settings: LearnerSettings) -> str:
         if self.is_compiled(task, settings):
@@ -74,7 +76,7 @@ class Objective:
 def _kernel_threads(task: Task, settings: LearnerSettings) -> int:
     """Only fully connected layers let another thread run beside them."""
     is_worthwhile = settings.batch_size * task.model.rough_size >= _THREADED_PRODUCTS
-    return settings.threads or (task.cores if is_worthwhile and not task.model.observations.images else 1)
+    return settings.threads or (task.most_threads if is_worthwhile and not task.model.observations.images else 1)
 
 
 def make_engine(task: Task, settings: LearnerSettings, objective: Objective, rank: int = 0) -> Engine:

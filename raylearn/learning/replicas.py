@@ -2,6 +2,7 @@
 
 import os
 import socket
+from collections.abc import Callable
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -41,13 +42,13 @@ class Replicas:
             self._backend, store=store, rank=self.rank, world_size=self.count, timeout=self._timeout
         )
 
-    def own_part(self, minibatch: torch.Tensor) -> Part:
+    def own_part(self, minibatch: torch.Tensor, steps_in: Callable[[torch.Tensor], int]) -> Part:
         """The first replicas take one more of an uneven minibatch. One for which none is left still has to
-        join in the sums, so it takes any, with no weight."""
+        join in the sums, so it takes any, with no weight. A loss is a mean over steps, so shares count those."""
         if self.count == 1:
             return Part(minibatch, 1.0)
         own = minibatch[self.rank :: self.count]
-        return Part(own if len(own) else minibatch[:1], len(own) / len(minibatch))
+        return Part(own if len(own) else minibatch[:1], steps_in(own) / steps_in(minibatch))
 
     def weighted_sum(self, tensor: torch.Tensor, share: float) -> torch.Tensor:
         if self.count == 1:

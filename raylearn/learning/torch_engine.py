@@ -124,17 +124,17 @@ class TorchEngine(Engine):
     def _first_rows_of(self, inputs: Inputs) -> torch.Tensor:
         return torch.arange(0, inputs.rows, inputs.sequences, device=self._device)[:, None]
 
-    def _placed(self, minibatches: Iterable[np.ndarray]) -> Iterable[torch.Tensor]:
+    def _placed(self, minibatches: list[np.ndarray]) -> Iterable[torch.Tensor]:
         """All go to a GPU in one copy."""
-        listed = list(minibatches)
-        sizes = [len(minibatch) for minibatch in listed]
+        sizes = [len(minibatch) for minibatch in minibatches]
         self._minibatch_sizes = Counter(sizes)
-        return to_tensor(np.concatenate(listed), self._device).split(sizes)
+        return to_tensor(np.concatenate(minibatches), self._device).split(sizes)
 
     def _differentiate(self, sequences: torch.Tensor) -> None:
         assert self._batch is not None
-        own, share = self._replicas.own_part(sequences)
-        is_padded = self._batch.observations.valid is not None  # so each minibatch has another number of rows
+        inputs = self._batch.observations
+        own, share = self._replicas.own_part(sequences, inputs.steps_in)
+        is_padded = inputs.valid is not None  # so each minibatch has another number of rows
         if self.captures and not is_padded and self._minibatch_sizes[len(sequences)] >= FEWEST_MINIBATCHES:
             derivative = self.captures.differentiate(own)
         else:

@@ -91,6 +91,8 @@ class Task:
     seed: int
     deterministic: bool
     cores: int
+    most_threads: int
+    """For one process: the cores, unless the user's OMP_NUM_THREADS says fewer."""
     resources_per_env: Mapping[str, float]
     timeout_seconds: float
     wait_seconds: float

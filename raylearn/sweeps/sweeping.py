@@ -86,8 +86,8 @@ def run_sweep(search: Search, seeds: int, episodes: int | None, stops_early: boo
                 log.info("Training %d of %d runs, in %s", len(sweep.unscored), runs, folder.location)
                 # The signals are handled anew, since Ray installs a handler of its own.
                 with closing(_start_ray(first.ray, folder.name)) as runtime, signals.handled():
-                    runtime.open_dashboard()
                     signals.is_deferring = True
+                    runtime.open_dashboard()
                     sweep.train(runtime, signals, stops_early, beside_driver=isinstance(folder.location, Path))
                 signals.raise_if_received()
             return redacted(conclude(sweep.ledger, list(sweep.contests.values())))

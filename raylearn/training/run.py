@@ -88,8 +88,8 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume, mo
             training = Training(resolved, actor_group, folder, resume_state, beginning, callbacks, signals)
         log.info("Run folder: %s", folder.location)
         training.await_actors()
-        runtime.open_dashboard()
         signals.is_deferring = True
+        runtime.open_dashboard()
         with _explaining_storage_errors(folder):
             resume_state.clear_stale(folder.checkpoints)
             output = resolved.stored_config["output"] if ("output",) in config.references else folder.public_location

@@ -6,21 +6,26 @@ import numpy as np
 import pytest
 import torch
 
-from raylearn.algorithms import IMPALA
+from raylearn.algorithms import IMPALA, Estimates
 from raylearn.core import nest
 from raylearn.core.calls import Payload
 from raylearn.core.interfaces import Clock
+from raylearn.learning.batches import Inputs
 from raylearn.learning.equations import discounted_sums
 from raylearn.learning.learner import UpdateStats
+from raylearn.learning.replicas import Replicas
 from tests.helpers import make_plan, teach, toy, weights_of, work
 
 
 class Centred(IMPALA):
+    """It needs NumPy, writes to what it is given, and returns float64 and a reversed view."""
+
     class Loss(IMPALA.Loss):
         def targets(self, trajectories):
             assert isinstance(trajectories.values, np.ndarray)
-            advantages, returns = estimates = super().targets(trajectories)
-            return estimates._replace(advantages=advantages - np.median(advantages), returns=returns.astype(float))
+            advantages, returns = super().targets(trajectories)
+            trajectories.values[:] = returns
+            return Estimates(advantages.astype(float) - np.median(advantages), trajectories.values[::-1].copy()[::-1])
 
 
 def learn_one_by_one(learner):
@@ -68,7 +73,9 @@ def test_a_round_learns_what_its_minibatches_would_one_by_one(algorithm, env, ls
     worked = work(plan.make_worker(0, 0), first, 200)
     if is_padded:
         worked = worked._replace(block=Payload(padded_after_episodes(worked.block.content)))
-    found, expected = (teach(each, worked).weights.content for each in (learner, reference))
+    learned = teach(learner, worked)
+    assert learned.report.samples == worked.block.content.sequences.valid.sum()
+    found, expected = learned.weights.content, teach(reference, worked).weights.content
     assert found["version"] == expected["version"] == 5
     moves = [each["parameters"] - first["parameters"] for each in (found, expected)]
     np.testing.assert_allclose(*moves, atol=1e-3 * np.abs(moves[1]).max())
@@ -80,3 +87,17 @@ def test_tensors_get_the_discounted_sums_of_arrays(steps):
     terms, factors = random.normal(size=(steps, 5)), random.random((steps, 5)) * (random.random((steps, 5)) > 0.1)
     found = discounted_sums(torch.tensor(terms), torch.tensor(factors))
     np.testing.assert_allclose(found, discounted_sums(terms, factors), atol=1e-5)
+
+
+def test_a_reversed_view_will_do_as_the_targets_of_a_single_sequence():
+    words = "model.compiled=false learner.batch_size=10 impala.rollout_steps=10 rollout.envs_per_worker=2"
+    plan = make_plan("CartPole-v1", *words.split(), algorithm=Centred)
+    learner = plan.make_learner(0)
+    assert teach(learner, work(plan.make_worker(0, 0), weights_of(learner), 20)).report.version == 2
+
+
+def test_replicas_share_a_minibatch_by_its_steps_without_padding():
+    valid = torch.tensor([[True, True], [True, False], [True, False]])
+    inputs = Inputs({"observation": torch.zeros(6)}, None, ended=valid, valid=valid.ravel())
+    parts = [Replicas(rank, 2, torch.device("cpu"), 1).own_part(torch.arange(2), inputs.steps_in) for rank in (0, 1)]
+    assert [part.share for part in parts] == [0.75, 0.25]
