@@ -9,11 +9,13 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
+from raylearn.models.heads import QHead
 from raylearn.models.normalized_layers import NormalizedPerceptron
-from raylearn.models.predictions import CriticPrediction, Prediction, return_atoms
+from raylearn.models.predictions import CriticPrediction, Prediction, QPrediction, return_atoms
 from raylearn.models.spec import ModelSettings, ModelSpec
 
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {"relu": partial(nn.ReLU, inplace=True), "tanh": nn.Tanh}
+_FEW_ACTIONS = 64
 
 
 class TrunkOutputs(NamedTuple):
@@ -69,6 +71,23 @@ class HeadLayers(nn.Module):
 
 
 class QLayers(HeadLayers):
+    to_q_values: torch.Tensor | None
+
+    def __init__(self, spec: ModelSpec, feature_width: int, hidden_width: int, has_scores: bool) -> None:
+        super().__init__(spec, feature_width, hidden_width, has_scores)
+        assert isinstance(spec.head, QHead)
+        self._is_rescaled, count, matrix = spec.head.rescaled, spec.actions.logits, None
+        if spec.head.dueling and not spec.head.quantiles and count <= _FEW_ACTIONS:
+            matrix = torch.cat([torch.eye(count) - 1 / count, torch.ones(1, count)])
+        self.register_buffer("to_q_values", matrix, persistent=False)
+
+    def predict(self, trunk: TrunkOutputs, mask: torch.Tensor | None) -> Prediction:
+        """Where all actions are legal, Q = V + A − mean A is one product, which autograd differentiates far sooner."""
+        if mask is not None or self.to_q_values is None:
+            return super().predict(trunk, mask)
+        q = self.forward(trunk) @ self.to_q_values
+        return QPrediction(self._spec.actions, q, None, dueling=False, rescaled=self._is_rescaled)
+
     def forward(self, trunk: TrunkOutputs) -> torch.Tensor:
         outputs, scores = self._own_outputs(trunk), trunk.scores
         if scores is None:

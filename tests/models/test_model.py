@@ -159,3 +159,15 @@ def test_an_encoder_that_moves_its_weights_learns_the_same(train):
     settings = ["stop.steps=400", "evaluation.episodes=0", "deterministic=true"]
     runs = [train(toy("Bandit"), *settings, model={"encoder": encoder}).path for encoder in (Moving, Staying)]
     np.testing.assert_array_equal(*(latest(run)["learner"]["weights"]["parameters"] for run in runs))
+
+
+@pytest.mark.parametrize("rescaled", [False, True])
+def test_a_loss_sees_the_dueling_q_values_that_acting_does(rescaled):
+    head = QHead(dueling=True, rescaled=rescaled)
+    model = Model(ModelSpec(ModelSettings(), spaces.Box(-1, 1, (3,)), spaces.Discrete(5), head), seed=0)
+    generator = torch.Generator().manual_seed(0)
+    model.flat.copy_(0.3 * torch.randn(len(model.flat), generator=generator))
+    observations = {"observation": torch.randn(9, 3, generator=generator)}
+    found, expected = model.predict(observations, None, None, None), model.spec.read(model(observations)[0])
+    torch.testing.assert_close(found.q, expected.q, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(found.policy.entropy(), expected.policy.entropy(), rtol=1e-4, atol=1e-4)
