@@ -52,12 +52,16 @@ def mean_numbers(each: Iterable[Mapping[str, float]]) -> dict[str, float]:
     }
 
 
-def is_in_all(name: str, each: list[dict[str, float]]) -> bool:
-    """Whether every episode has this number. A flag need only be in one."""
+def episodes_behind(name: str, each: list[dict[str, float]]) -> int:
+    """How many of the episodes the mean of this number is over."""
     values = [numbers[name] for numbers in each if name in numbers]
-    return bool(values) and (len(values) == len(each) or _is_flag(name, values))
+    return len(each if _is_flag(name, values) else values)
+
+
+def is_success_flag(name: str, values: Iterable[float]) -> bool:
+    """Many envs give their success as 0.0 and 1.0."""
+    return "success" in name.lower() and set(values) <= {0, 1}
 
 
 def _is_flag(name: str, values: list[float]) -> bool:
-    """Many envs give their success as 0.0 and 1.0."""
-    return all(isinstance(value, bool) for value in values) or ("success" in name.lower() and set(values) <= {0, 1})
+    return all(isinstance(value, bool) for value in values) or is_success_flag(name, values)

@@ -1,7 +1,8 @@
 """The one way in: a batch of slots that take actions and give observations. A slot is one agent in one env."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -10,6 +11,8 @@ from gymnasium import spaces
 
 from raylearn.core import nest
 from raylearn.core.observations import Observations
+from raylearn.envs.agents.roster import SOLO, Roster
+from raylearn.envs.episodes import NOT_FINITE, EpisodeEnd, EpisodeResult, EpisodeSetup
 
 
 class Player(NamedTuple):
@@ -52,6 +55,7 @@ class BatchEnv(ABC):
     copies: int
     """How many copies of the env there are. Without several agents, each is one slot."""
     has_agents = False
+    roster: Roster = SOLO
     observation_space: spaces.Space[Any]
     action_space: spaces.Space[Any]
     is_asynchronous = False
@@ -65,6 +69,14 @@ class BatchEnv(ABC):
         self._vector_env, self.metadata = envs, envs.metadata
         self.slots = self.copies = envs.num_envs
         self.observation_space, self.action_space = envs.single_observation_space, envs.single_action_space
+        self.cast: Callable[[], Sequence[Player]] = lambda: self.own_players
+        """With several agents, it chooses each one's player for a game that begins."""
+        self._setup = EpisodeSetup({})
+
+    @cached_property
+    def own_players(self) -> list[Player]:
+        """For each agent, the newest weights of its policy."""
+        return [Player(number) for number in self.roster.policy_numbers]
 
     @property
     def closed(self) -> bool:
@@ -109,13 +121,34 @@ class BatchEnv(ABC):
     @abstractmethod
     def render(self, slot: int) -> np.ndarray: ...
 
+    def begin_episodes(self, seeds: Mapping[int, int], setup: EpisodeSetup) -> TimeStep:
+        """In envs that were opened for evaluation, begins an episode in each copy that has a seed."""
+        self._setup, self._scores, self._lengths = setup, np.zeros(self.copies), np.full(self.copies, -1)
+        return self._reset_for_episodes(seeds)
+
+    def take_results(self, step: TimeStep) -> list[EpisodeResult]:
+        """Call it with every step from the first on. Returns the episodes that this one has ended."""
+        slots, is_finite = step.slots, np.isfinite(step.rewards)
+        self._lengths[slots] += 1 if step.valid is None else step.valid
+        self._scores[slots] += np.where(is_finite, step.rewards, 0)
+        has_ended = step.terminated | step.truncated
+        rows = np.flatnonzero(has_ended | ~is_finite | (self._lengths[slots] == self._setup.max_steps)).tolist()
+        results = []
+        for row, end in zip(rows, self._episode_ends(step, rows) if rows else ()):
+            copy = int(slots[row])
+            score, length, is_capped = float(self._scores[copy]), int(self._lengths[copy]), not has_ended[row]
+            results.append(EpisodeResult(copy, [score], length, is_capped, end if is_finite[row] else NOT_FINITE))
+            self._scores[copy], self._lengths[copy] = 0, 0
+        return results
+
+    def abandon(self, copy: int, failure: str) -> EpisodeResult:
+        """Ends an episode that cannot go on."""
+        scores = [float(self._scores[copy])] * len(self.roster.agents)
+        return EpisodeResult(copy, scores, max(0, int(self._lengths[copy])), False, EpisodeEnd(failure, {}, {}))
+
     @abstractmethod
-    def episode_ends(self, slots: Sequence[int]) -> Sequence["EpisodeEnd"]:
-        """In envs that were opened for evaluation, how each slot's episode since `reset` has gone."""
+    def _reset_for_episodes(self, seeds: Mapping[int, int]) -> TimeStep:
+        """A copy that fails in its reset is shown as terminated."""
 
-
-class EpisodeEnd(NamedTuple):
-    failure: str
-    """What the env raised. It is empty if the env raised nothing."""
-    numbers: dict[str, float]
-    """The numbers in the episode's latest `info`."""
+    @abstractmethod
+    def _episode_ends(self, step: TimeStep, rows: Sequence[int]) -> Sequence[EpisodeEnd]: ...

@@ -9,7 +9,10 @@ import gymnasium
 
 from raylearn.core.errors import ContractError, describe
 from raylearn.core.info_numbers import numbers_in
-from raylearn.envs.batch import EpisodeEnd
+from raylearn.core.seeding import seed_global_generators
+from raylearn.envs.agents.game import Game
+from raylearn.envs.episodes import SOLE_AGENT, EpisodeEnd
+from raylearn.envs.tallies import InfoLog
 from raylearn.envs.constructing import Env, wrong_return
 from raylearn.envs.factory import EnvCopy
 
@@ -23,17 +26,26 @@ class GuardedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._make, self._failure = make, ""
         self._observation: Any = None
         self._info: Any = None
+        self._info_log: InfoLog | None = None
 
     def ending(self) -> EpisodeEnd:
-        return EpisodeEnd(self._failure, numbers_in(self._info))
+        tallies = {} if self._info_log is None else {SOLE_AGENT: self._info_log.tallies()}
+        if isinstance(self.env, Game):
+            tallies = self.env.tallies()
+        return EpisodeEnd(self._failure, numbers_in(self._info), tallies)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        """`options` has the episode's `setup`, which only a game takes."""
         if seed is None:
             return self._observation, {}
         if self._failure:
             with suppress(Exception, SystemExit):
                 self.env.close()
             self.env, self._failure = self._make(), ""
+        if not isinstance(self.env, Game):
+            tallied, options = options["setup"].tallied, None
+            self._info_log = InfoLog(tallied) if tallied else None
+        seed_global_generators(seed)  # here, since the env may have a process of its own
         try:
             self._observation, self._info = self.env.reset(seed=seed, options=options)
         except (Exception, SystemExit) as error:
@@ -46,6 +58,8 @@ class GuardedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         except (Exception, SystemExit) as error:
             self._fail(error, "step")
             return self._observation, 0.0, True, False, {}
+        if self._info_log is not None:
+            self._info_log.add(self._info)
         return self._observation, reward, terminated, truncated, self._info or {}
 
     def _fail(self, error: BaseException, method: str) -> None:

@@ -47,7 +47,7 @@ def open_envs(
     an episode of a single env can fail without ending the others."""
     envs: BatchEnv
     if factory.is_batched or (options.backend == "native" and not for_evaluation):
-        envs = BatchedEnvs(_simulator(factory, identities, render, rule), factory, for_evaluation)
+        envs = BatchedEnvs(_simulator(factory, identities, render, rule), factory)
     else:
         make_copy = GuardedCopy if for_evaluation else EnvCopy
         info_keys = () if for_evaluation else (FINAL_NUMBERS, "lives") if factory.is_atari else (FINAL_NUMBERS,)

@@ -35,6 +35,9 @@ class ActionSelector(ABC):
     def select(self, envs: BatchEnv, observations: Observations, slots: np.ndarray) -> nest.Nest:
         """Actions as the envs take them, for the slots whose episodes go on."""
 
+    def _generator_for(self, envs: BatchEnv, slots: np.ndarray) -> Generator:
+        return self._generator(0) if envs.shares_seed else _RowByRow([*map(self._generator, slots.tolist())])
+
     def _generator(self, slot: int) -> Generator:
         if slot not in self._generators:  # offset from the env's seed, whose stream it would otherwise repeat
             self._generators[slot] = get_framework("numpy").generator(self._seeds[slot] + 2**32)
@@ -60,10 +63,8 @@ class ModelSelector(ActionSelector):
         if self._states is not None:
             self._states[slots] = states
         policy = self.spec.acting_policy(outputs, self.spec.actions.mask(observations), self._scale)
-        random: Generator | None = None
-        if self._sample:
-            random = self._generator(0) if envs.shares_seed else _RowByRow([*map(self._generator, slots.tolist())])
-        return self.spec.actions.to_env(policy.mode() if random is None else policy.sample(random))
+        actions = policy.sample(self._generator_for(envs, slots)) if self._sample else policy.mode()
+        return self.spec.actions.to_env(actions)
 
 
 def loaded_selectors(specs: Sequence[ModelSpec], weights: Sequence[Weights], sample: bool) -> list[ModelSelector]:
@@ -82,13 +83,17 @@ def opponent_selectors(specs: Sequence[ModelSpec], weights: Sequence[Weights]) -
 
 
 def act_in_turn(envs: BatchEnv, selector: ActionSelector, step: TimeStep) -> None:
-    """Sends an action for each agent of a step whose turn it is. Raises FaultyObservationError."""
-    assert step.has_acted is not None
-    assert step.must_act is not None
-    selector.restart(step.slots[~step.has_acted | step.terminated | step.truncated])
-    if len(slots := step.slots[step.must_act]):
-        observations = selector.spec.packer.pack(nest.take(step.observations, step.must_act))
-        envs.send(selector.select(envs, observations, slots), slots)
+    """Sends an action for each slot of a step whose turn it is. Raises FaultyObservationError."""
+    begins_life = step.terminated | step.truncated
+    for continues_life in (step.has_acted, step.valid):
+        if continues_life is not None:
+            begins_life |= ~continues_life
+    selector.restart(step.slots[begins_life])
+    slots, observations = step.slots, step.observations
+    if step.must_act is not None and not step.must_act.all():
+        slots, observations = slots[step.must_act], nest.take(observations, step.must_act)
+    if len(slots):
+        envs.send(selector.select(envs, selector.spec.packer.pack(observations), slots), slots)
 
 
 class _RowByRow:
@@ -110,13 +115,12 @@ class RandomSelector(ActionSelector):
     """Uniform over the legal actions. If a real one has no bounds, the reals are standard normal."""
 
     def select(self, envs: BatchEnv, observations: Observations, slots: np.ndarray) -> nest.Nest:
-        actions, each = self.spec.actions, []
-        mask, outputs = actions.mask(observations), np.zeros((1, actions.logits + 2 * actions.reals), np.float32)
-        for row, slot in enumerate(slots.tolist()):
-            policy = from_outputs(actions.model_space, outputs, nest.take(mask, slice(row, row + 1)))
-            random = self._generator(slot)
-            each.append(policy.uniform(actions.model_space, random)[0] if actions.is_bounded else policy.sample(random))
-        return actions.to_env(nest.concatenate(each))
+        actions, random = self.spec.actions, self._generator_for(envs, slots)
+        outputs = np.zeros((len(slots), actions.logits + 2 * actions.reals), np.float32)
+        policy = from_outputs(actions.model_space, outputs, actions.mask(observations))
+        if actions.is_bounded:
+            return actions.to_env(policy.uniform(actions.model_space, random)[0])
+        return actions.to_env(policy.sample(random))
 
 
 class RuleSelector(ActionSelector):

@@ -1,6 +1,7 @@
 """The adapter for envs with several agents. Slot `copy × agents + agent` is that agent in that copy of the env."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,8 +11,9 @@ from raylearn.core import nest
 from raylearn.core.errors import ContractError
 from raylearn.core.observations import STATE_KEY, Observations, ObservationSpec
 from raylearn.envs.adapters.single import SingleEnvs
-from raylearn.envs.agents.game import TURNS, GameSetup, Turn, Turns
+from raylearn.envs.agents.game import TURNS, Turn, Turns
 from raylearn.envs.batch import Player, TimeStep
+from raylearn.envs.episodes import NOT_FINITE, EpisodeResult, EpisodeSetup
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.vector.hosted import VectorEnv
 
@@ -51,11 +53,6 @@ class AgentEnvs(SingleEnvs):
         self._specs = [ObservationSpec(view.observation_space) for view in views]
         self._blanks = [spec.unflatten(nest.take(spec.blank(1), 0)) for spec in self._specs]
         self._blank_state = np.zeros(self.roster.state_size, np.float32)
-        self.own_players = [Player(number) for number in self.roster.policy_numbers]
-        self.cast: Callable[[], Sequence[Player]] = lambda: self.own_players
-        """Chooses each agent's player for a game that begins."""
-        self.setup: GameSetup | None = None
-        """If it is set, each copy plays only the game that `reset` begins."""
         self.finished: list[GameResult] = []
         """The games that have ended, for whoever takes them from here."""
         self._players: list[Sequence[Player]] = [self.own_players] * self.copies
@@ -65,10 +62,16 @@ class AgentEnvs(SingleEnvs):
 
     def reset(self, seeds: Sequence[int]) -> TimeStep:
         """Takes a seed for each copy."""
-        copies = range(len(seeds))
+        return self._reset(dict(enumerate(seeds)), options=None)
+
+    def _reset_for_episodes(self, seeds: Mapping[int, int]) -> TimeStep:
+        return self._reset(seeds, {"setup": self._setup})
+
+    def _reset(self, seeds: Mapping[int, int], options: dict[str, EpisodeSetup] | None) -> TimeStep:
+        copies = [*seeds]
         self._actions, self.finished = {copy: {} for copy in copies}, []
-        _, infos = self._envs.reset(seed=list(seeds), options=self.setup and {"setup": self.setup}, ids=copies)
-        return self._time_steps(copies, infos, [True] * len(seeds), is_reset=True)
+        _, infos = self._envs.reset(seed=[*seeds.values()], options=options, ids=copies)
+        return self._time_steps(copies, infos, [True] * len(copies), is_reset=True)
 
     def send(self, actions: nest.Nest, slots: np.ndarray) -> None:
         if isinstance(actions, np.ndarray):
@@ -90,9 +93,21 @@ class AgentEnvs(SingleEnvs):
     def others(self) -> Sequence[TimeStep]:
         return self._others
 
-    def abandon(self, copy: int) -> None:
-        """The copy is no longer stepped."""
+    def take_results(self, step: TimeStep) -> list[EpisodeResult]:
+        """A game counts its agents' scores itself, and ends at the step limit."""
+        self._lengths += 1
+        games, self.finished, results = self.finished, [], []
+        for game, end in zip(games, self._envs.call("ending", ids=[game.copy for game in games]) if games else ()):
+            if game.scores is None or not math.isfinite(sum(game.scores)):
+                results.append(self.abandon(game.copy, end.failure or NOT_FINITE.failure))
+            else:
+                length = int(self._lengths[game.copy])
+                results.append(EpisodeResult(game.copy, game.scores, length, game.is_capped, end))
+        return results
+
+    def abandon(self, copy: int, failure: str) -> EpisodeResult:
         self._actions.pop(copy, None)
+        return super().abandon(copy, failure)
 
     def latest_numbers(self, slots: np.ndarray) -> Sequence[dict[str, float]]:
         """An agent's numbers are known only at the end of its life."""
@@ -111,7 +126,7 @@ class AgentEnvs(SingleEnvs):
             elif is_new and (turns is None or not is_reset):
                 self.finished.append(GameResult(copy, self._players[copy], None, False))
             if turns is None:
-                self.abandon(copy)
+                self._actions.pop(copy, None)
                 continue
             if is_new:
                 self._players[copy] = self.cast()

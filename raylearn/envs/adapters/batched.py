@@ -1,6 +1,6 @@
 """The adapter for a batched simulator, whose copies are the slots. In training, nothing here loops over them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -15,12 +15,14 @@ from raylearn.core.errors import ContractError, EnvError, EnvLostError, describe
 from raylearn.core.observations import MASK_KEY, Observations, ObservationSpec
 from raylearn.core.serialization import own_copy
 from raylearn.envs import masks
-from raylearn.envs.batch import BatchEnv, EpisodeEnd, TimeStep
+from raylearn.envs.batch import BatchEnv, TimeStep
 from raylearn.envs.batched.attributes import Attributes
 from raylearn.envs.batched.autoreset import FINAL_KEYS, Infos, PartialReset, Simulator
 from raylearn.envs.batched.making import frame_of
 from raylearn.envs.batched.numbers import copied_numbers, numbers_of
 from raylearn.envs.batched.wrappers import BatchedRule
+from raylearn.envs.episodes import SOLE_AGENT, EpisodeEnd
+from raylearn.envs.tallies import InfoLog
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.infos import row_with_every_key
 from raylearn.envs.wrapper_stack import layers_of
@@ -35,7 +37,7 @@ class BatchedEnvs(BatchEnv):
 
     shares_seed = True
 
-    def __init__(self, simulator: Simulator, factory: EnvFactory, for_evaluation: bool) -> None:
+    def __init__(self, simulator: Simulator, factory: EnvFactory) -> None:
         super().__init__(simulator)
         self._simulator, self._name, self._attributes = simulator, factory.name, Attributes(simulator)
         self._resets_on_next_step = simulator.metadata["autoreset_mode"] is AutoresetMode.NEXT_STEP
@@ -51,7 +53,7 @@ class BatchedEnvs(BatchEnv):
         self._sent: tuple[nest.Nest, np.ndarray] = None, np.arange(0)
         self._latest_infos: Infos = {}
         self._info_keys: set[Any] = set()
-        self._numbers_by_slot = np.full(self.slots, None) if for_evaluation else None
+        self._info_log = InfoLog((), self.slots)
 
     def reset(self, seeds: Sequence[int]) -> TimeStep:
         """The simulator takes one seed for all its copies, which is the first."""
@@ -83,8 +85,6 @@ class BatchedEnvs(BatchEnv):
         with self._failing("step"):
             step = self._step(actions)
         heartbeat.beat()
-        if self._numbers_by_slot is not None:
-            self._numbers_by_slot[slots] = step.final_numbers
         return _rows_of(step, slots)
 
     def latest_numbers(self, slots: np.ndarray) -> Sequence[dict[str, float]]:
@@ -114,10 +114,18 @@ class BatchedEnvs(BatchEnv):
         with self._failing("render"):
             return frame_of(self._simulator.render(), slot)
 
-    def episode_ends(self, slots: Sequence[int]) -> Sequence[EpisodeEnd]:
+    def _reset_for_episodes(self, seeds: Mapping[int, int]) -> TimeStep:
+        self._info_log = InfoLog(self._setup.tallied, self.slots)
+        return self.reset([*seeds.values()])
+
+    def _episode_ends(self, step: TimeStep, rows: Sequence[int]) -> Sequence[EpisodeEnd]:
         """A failure of the simulator is not one slot's, and raises EnvLostError."""
-        assert self._numbers_by_slot is not None
-        return [EpisodeEnd("", (self._numbers_by_slot[slot] or _no_numbers)(slot)) for slot in slots]
+        ends = []
+        for row in rows:
+            slot = step.slots[row]
+            tallies = self._info_log.tallies(slot, self._lengths[slot])
+            ends.append(EpisodeEnd("", step.final_numbers(row), {SOLE_AGENT: tallies}))
+        return ends
 
     def close(self) -> None:
         with suppress(Exception, SystemExit):  # as for single envs
@@ -133,14 +141,17 @@ class BatchedEnvs(BatchEnv):
         if np.count_nonzero(was_resetting):
             valid, rewards = ~was_resetting, np.where(was_resetting, 0.0, rewards)
             self._require_next_step_reset(not (ended & was_resetting).any())
-        if np.count_nonzero(ended) or self._numbers_by_slot is not None:
+        if np.count_nonzero(ended) or self._setup.max_steps:  # an evaluation may cut an episode at any step
             numbers = partial(numbers_of, copied_numbers(infos, ended))
+        if self._setup.tallied:
+            self._info_log.add_batch(infos, ended)
         self._awaits_reset = ended & self._resets_on_next_step
         if self._resets_on_next_step and np.count_nonzero(ended):
             self._require_next_step_reset(not any(key in infos for key in FINAL_KEYS))
             if ended.all():  # no copy has anything to do until it has been reset
                 self._observations, self._awaits_reset = final, ~ended
                 batch, _, *flags, infos = self._simulator.step(self._any_legal_actions())
+                self.step_calls += self.slots
                 self._require_next_step_reset(not np.any(flags))
                 observations = self._read(batch, infos)
         elif np.count_nonzero(ended):

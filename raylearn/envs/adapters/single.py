@@ -1,6 +1,6 @@
 """The adapter for Gymnasium envs, of which there is a copy in each slot."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,8 @@ import numpy as np
 from raylearn.core import nest
 from raylearn.core.observations import ObservationSpec
 from raylearn.core.serialization import own_copy
-from raylearn.envs.batch import BatchEnv, EpisodeEnd, TimeStep
+from raylearn.envs.batch import BatchEnv, TimeStep
+from raylearn.envs.episodes import EpisodeEnd
 from raylearn.envs.infos import final_numbers
 from raylearn.envs.vector.hosted import VectorEnv
 
@@ -60,8 +61,14 @@ class SingleEnvs(BatchEnv):
     def render(self, slot: int) -> np.ndarray:
         return self._envs.call("render", ids=[slot])[0]
 
-    def episode_ends(self, slots: Sequence[int]) -> Sequence[EpisodeEnd]:
-        return self._envs.call("ending", ids=slots)
+    def _reset_for_episodes(self, seeds: Mapping[int, int]) -> TimeStep:
+        slots = np.array([*seeds])
+        batch, infos = self._envs.reset(seed=[*seeds.values()], options={"setup": self._setup}, ids=slots)
+        has_failed = np.array([bool(end.failure) for end in self._envs.call("ending", ids=slots)])
+        return self._time_step(slots, batch, np.zeros(len(slots)), has_failed, np.zeros_like(has_failed), infos)
+
+    def _episode_ends(self, step: TimeStep, rows: Sequence[int]) -> Sequence[EpisodeEnd]:
+        return self._envs.call("ending", ids=step.slots[rows])
 
     def _time_step(
         self,

@@ -16,6 +16,8 @@ from raylearn.envs.agents.roster import Roster
 from raylearn.envs.agents.scripted import RandomPlayer, ScriptedPlayer
 from raylearn.envs.agents.seat import AgentView, Seat
 from raylearn.envs.constructing import Env
+from raylearn.envs.episodes import EpisodeSetup
+from raylearn.envs.tallies import InfoLog, Tallies
 
 TURNS = "turns"
 """The key of `info` that holds a step's `Turns`. The observation and the reward mean nothing."""
@@ -47,16 +49,6 @@ class Turns(NamedTuple):
     """The game has reached the `max_steps` of its setup."""
 
 
-class GameSetup(NamedTuple):
-    """What differs from training in one game. It is given as `reset(options={"setup": ...})`."""
-
-    scripted: Mapping[str, str]
-    """For each agent that a scripted player plays, that player's name."""
-    opening_moves: int = 0
-    """So many steps at the start are played at random."""
-    max_steps: int | None = None
-
-
 class Game(gymnasium.Env[Any, Any], ABC):
     """A step takes `{agent's number: action}` for the agents whose turn it was said to be, and steps the env once.
     Scripted players act in here, and get no turns. A subclass speaks one of PettingZoo's interfaces."""
@@ -75,12 +67,13 @@ class Game(gymnasium.Env[Any, Any], ABC):
             for agent in self._ids
         ]
         self._copies: dict[tuple[int, str], ScriptedPlayer] = {}
-        self._setup, self._generator = GameSetup(roster.fixed), np.random.default_rng(0)
+        self._setup, self._generator = EpisodeSetup(roster.fixed), np.random.default_rng(0)
         self._steps, self._scores = 0, [0.0] * len(self._ids)
         self._turns: list[Turn] = []
         self._has_truncated = False
         self._scripted_actions: dict[int, Any] = {}
         self._last_numbers: list[dict[str, float]] = []
+        self._info_logs: dict[str, InfoLog] = {}
 
     @abstractmethod
     def _begin(self, seed: int | None) -> bool:
@@ -93,9 +86,10 @@ class Game(gymnasium.Env[Any, Any], ABC):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:  # offset from the env's seed, whose stream it would otherwise repeat
             self._generator = np.random.default_rng(seed + 2**33)
-        self._setup = options["setup"] if options else GameSetup(self._roster.fixed)
+        self._setup = options["setup"] if options else EpisodeSetup(self._roster.fixed)
         self._steps, self._scores = 0, [0.0] * len(self._ids)
         self._turns, self._scripted_actions, self._last_numbers = [], {}, []
+        self._info_logs = {}
         for seat in self._seats:
             seat.is_playing, seat.unpaid_reward = False, 0.0
         if not self._begin(seed):
@@ -115,6 +109,19 @@ class Game(gymnasium.Env[Any, Any], ABC):
         turns = Turns(self._turns, self._state(), self._scores, is_cut and self._has_truncated)
         return _NOTHING, 0.0, True, False, {**mean_numbers(self._last_numbers), TURNS: turns}
 
+    def tallies(self) -> dict[str, Tallies]:
+        """For each agent that has taken part in this game, over all its lives."""
+        return {agent: info_log.tallies() for agent, info_log in self._info_logs.items()}
+
+    def _note(self, number: int, reward: float, info: Any) -> None:
+        self._scores[number] += reward
+        if self._setup.tallied and self._steps:
+            agent = self._seats[number].name
+            if agent not in self._info_logs:
+                self._info_logs[agent] = InfoLog(self._setup.tallied)
+            if info or self._seats[number].is_playing:
+                self._info_logs[agent].add(info)
+
     def _number_of(self, agent: Any) -> int:
         if agent not in self._numbers:
             raise ContractError(f"the agent {agent!r} is not in possible_agents")
@@ -122,7 +129,7 @@ class Game(gymnasium.Env[Any, Any], ABC):
 
     def _ask(self, number: int, observation: Any, reward: float, info: Any) -> None:
         seat = self._seats[number]
-        self._scores[number] += reward
+        self._note(number, reward, info)
         seen, is_first = seat.show(observation, reward, info), not seat.is_playing
         if is_first:
             seat.unpaid_reward += reward
@@ -144,10 +151,15 @@ class Game(gymnasium.Env[Any, Any], ABC):
             self._turns.append(Turn(number, seen, reward + seat.unpaid_reward))
             seat.unpaid_reward = 0.0
 
+    def _wait(self, number: int, reward: float, info: Any) -> None:
+        """The agent lives on, but has nothing to decide in this step."""
+        self._note(number, reward, info)
+        self._seats[number].unpaid_reward += reward
+
     def _end(self, number: int, reward: float, info: Any, truncated: bool, observation: Any = None) -> None:
         """A life that is truncated without an observation is taken to have stopped at its last one."""
         seat = self._seats[number]
-        self._scores[number] += reward
+        self._note(number, reward, info)
         self._has_truncated |= truncated
         if seat.is_playing and seat.name not in self._setup.scripted:
             seen = None

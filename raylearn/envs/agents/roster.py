@@ -11,6 +11,7 @@ from raylearn.core.errors import SettingError, suggest
 from raylearn.core.spaces import HasSpaces, different_space
 from raylearn.envs.agents.scripted import ScriptedPlayer
 from raylearn.envs.agents.settings import AgentSettings
+from raylearn.envs.episodes import SOLE_AGENT
 
 Agents = tuple[str, ...]
 
@@ -49,6 +50,10 @@ class Roster:
         means = {each: sum(scores[self.agents.index(agent)] for agent in each) / len(each) for each in self.teams}
         own, best_other = means.pop(team), max(means.values())
         return 0.5 if own == best_other else float(own > best_other)
+
+
+SOLO = Roster((SOLE_AGENT,), is_turn_based=False, policies={"": (SOLE_AGENT,)}, teams=((SOLE_AGENT,),))
+"""The roster of an env with one agent, which is a team of one."""
 
 
 def make_roster(settings: AgentSettings, spaces: Mapping[str, HasSpaces], is_turn_based: bool) -> Roster:

@@ -1,0 +1,42 @@
+"""What envs that were opened for evaluation are told about an episode, and what they tell of it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from raylearn.envs.tallies import Tallies
+
+SOLE_AGENT = ""
+"""The name of the agent in an env that has one."""
+
+
+class EpisodeSetup(NamedTuple):
+    """What differs from training in one episode. It is given as `reset(options={"setup": ...})`."""
+
+    scripted: Mapping[str, str]
+    """For each agent that a scripted player plays, that player's name."""
+    opening_moves: int = 0
+    """So many steps at the start of a game are played at random."""
+    max_steps: int | None = None
+    tallied: tuple[str, ...] = ()
+    """The names in `info` that are followed at every step."""
+
+
+class EpisodeEnd(NamedTuple):
+    failure: str
+    """What the env raised. It is empty if the env raised nothing."""
+    numbers: dict[str, float]
+    """The numbers in the episode's latest `info`."""
+    tallies: dict[str, Tallies]
+    """For each agent that took part."""
+
+
+class EpisodeResult(NamedTuple):
+    copy: int
+    scores: list[float]
+    """The sum of each agent's rewards."""
+    length: int
+    is_capped: bool
+    end: EpisodeEnd
+
+
+NOT_FINITE = EpisodeEnd("a reward is NaN or infinite", {}, {})

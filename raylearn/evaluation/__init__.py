@@ -1,0 +1,1 @@
+"""Playing whole episodes with fixed weights, and judging what came of them."""

@@ -1,0 +1,82 @@
+"""Confidence intervals for the mean of some episodes."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from raylearn.core.logging import number
+
+Interval = tuple[float, float]
+MISS_CHANCE = 0.05
+_FEWEST_FOR_TWO_OUTCOMES = 10
+_GROUP_EFFECT_CHANCE = 0.02
+
+
+def standard_error(values: Sequence[float]) -> float:
+    return float(np.std(values, ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else 0.0
+
+
+def share_interval(hits: int, count: int, miss_chance: float = MISS_CHANCE) -> Interval:
+    """For the chance of an event, by Clopper and Pearson. It also holds if the event never or always happened."""
+    lowest = special.betaincinv(hits, count - hits + 1, miss_chance / 2) if hits else 0.0
+    highest = special.betaincinv(hits + 1, count - hits, 1 - miss_chance / 2) if hits < count else 1.0
+    return float(lowest), float(highest)
+
+
+def mean_interval(
+    values: Sequence[float], groups: Sequence[int] | None = None, miss_chance: float = MISS_CHANCE
+) -> Interval | None:
+    """None for a single value. Values of one group count as one where the groups clearly differ."""
+    if len(values) < 2:
+        return None
+    array = np.asarray(values, np.float64)
+    lowest, highest = _independent_interval(array, miss_chance)
+    if groups is not None and (means := _differing_group_means(array, np.asarray(groups))) is not None:
+        by_group = _student_interval(means, miss_chance)
+        return min(lowest, by_group[0]), max(highest, by_group[1])
+    return lowest, highest
+
+
+def interval_in_words(interval: Interval | None) -> str:
+    """A clause to follow a figure. Values that were all the same give no width, and so no interval to state."""
+    if interval is None or interval[0] == interval[1]:
+        return ""
+    return ", 95% confidence interval {} to {}".format(*map(number, interval))
+
+
+def _independent_interval(values: np.ndarray, miss_chance: float) -> Interval:
+    outcomes = np.unique(values).tolist()
+    if len(outcomes) == 1:
+        return outcomes[0], outcomes[0]
+    if outcomes == [0, 1] or (len(outcomes) == 2 and len(values) >= _FEWEST_FOR_TWO_OUTCOMES):
+        low, high = outcomes
+        least, most = share_interval(int((values == high).sum()), len(values), miss_chance)
+        return low + least * (high - low), low + most * (high - low)
+    return _student_interval(values, miss_chance)
+
+
+def _student_interval(values: np.ndarray, miss_chance: float) -> Interval:
+    """Student's interval falls short on the side of a long tail, as rare disasters make one. So that side is widened by
+    the skewness term of the Cornish-Fisher expansion."""
+    count, mean, error = len(values), float(values.mean()), standard_error(values.tolist())
+    if not error:
+        return mean, mean
+    quantile = float(special.stdtrit(count - 1, 1 - miss_chance / 2))
+    skewness = float((((values - mean) / values.std()) ** 3).mean())
+    tail = error * skewness * (2 * quantile**2 + 1) / (6 * math.sqrt(count))
+    return mean - quantile * error + min(tail, 0.0), mean + quantile * error + max(tail, 0.0)
+
+
+def _differing_group_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray | None:
+    """None unless an analysis of variance finds that the groups differ by more than their members do."""
+    _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    between_freedom, within_freedom = len(sizes) - 1, len(values) - len(sizes)
+    if not between_freedom or not within_freedom:
+        return None
+    means = np.bincount(places, values) / sizes
+    between = (sizes * (means - values.mean()) ** 2).sum() / between_freedom
+    within = ((values - means[places]) ** 2).sum() / within_freedom
+    by_chance = within * special.fdtri(between_freedom, within_freedom, 1 - _GROUP_EFFECT_CHANCE)
+    return means if between > by_chance else None

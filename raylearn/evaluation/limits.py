@@ -1,0 +1,97 @@
+"""Limits on the env's own numbers, and how the steps of an episode make the number that a limit is on."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from raylearn.core.settings import AnyCase, Number, Settings
+from raylearn.envs.tallies import Tally
+from raylearn.evaluation.episodes import Episode
+
+Over = Literal["last", "sum", "mean", "max", "min"]
+NEEDS_OVER = (
+    "comes at several steps of an episode, so the limit must say how those make the episode's number. Add over: sum "
+    "if it is what one step cost, over: last if it is a running total or share, or else over: mean, max or min"
+)
+
+
+class Limit(Settings):
+    at_most: Number | None = None
+    at_least: Number | None = None
+    over: Annotated[Over, AnyCase] | None = None
+    share: Annotated[Number, Field(gt=0, le=1)] | None = None
+
+    @model_validator(mode="after")
+    def _can_be_kept(self) -> Self:
+        if self.at_most is None and self.at_least is None:
+            raise ValueError("needs at_most or at_least")
+        if self.at_most is not None and self.at_least is not None and self.at_least > self.at_most:
+            raise ValueError("has at_least above at_most, so nothing could keep it")
+        return self
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return -math.inf if self.at_least is None else self.at_least, math.inf if self.at_most is None else self.at_most
+
+
+class Sighting(NamedTuple):
+    """What a run has seen of a name in `info`. It tells what the name means in an episode that lacks it."""
+
+    is_flag: bool = True
+    is_at_end_only: bool = True
+    smallest_size: float = math.inf
+    """The smallest size other than 0 that the number of a whole episode has had."""
+
+
+Sightings = Mapping[str, Sighting]
+
+
+def over_of(name: str, limit: Limit, sighting: Sighting) -> Over | None:
+    """None if the user has to say. `cost` is what one step cost, as in Safety-Gymnasium."""
+    if limit.over is not None:
+        return limit.over
+    if sighting.is_flag:
+        return "max"
+    if name == "cost":
+        return "sum"
+    return "last" if sighting.is_at_end_only else None
+
+
+def episode_number(tally: Tally, over: Over, is_flag: bool) -> float | None:
+    """A flag that is missing is not set, and what is missing adds nothing to a sum. Any other number is unknown then."""
+    if not tally.given_steps:
+        return 0.0 if is_flag or over == "sum" else None
+    if over == "sum":
+        return tally.total
+    if over == "max":
+        return tally.highest
+    if over == "mean":
+        return tally.total / (tally.steps if is_flag else tally.given_steps)
+    if over == "min":
+        return 0.0 if is_flag and tally.given_steps < tally.steps else tally.lowest
+    return 0.0 if is_flag and not tally.is_in_last_step else tally.latest
+
+
+def with_sightings(
+    sightings: Sightings, limits: Mapping[str, Limit], episodes: Iterable[Episode], cuts_parts: bool
+) -> dict[str, Sighting]:
+    """Adds what these episodes show. With `cuts_parts`, one that was capped is only a part."""
+    known = dict(sightings)
+    for episode in episodes if limits else ():
+        for tallies in episode.tallies.values():
+            for name, tally in tallies.items():
+                if tally.given_steps and not tally.fault:
+                    known[name] = _with_tally(known.get(name, Sighting()), name, limits[name], tally, episode, cuts_parts)
+    return known
+
+
+def _with_tally(seen: Sighting, name: str, limit: Limit, tally: Tally, episode: Episode, cuts_parts: bool) -> Sighting:
+    is_at_end_only = tally.given_steps == 1 and tally.is_in_last_step and not episode.capped
+    seen = seen._replace(is_flag=seen.is_flag and tally.is_flag, is_at_end_only=seen.is_at_end_only and is_at_end_only)
+    over = over_of(name, limit, seen)
+    if over is None or (episode.capped and cuts_parts):
+        return seen
+    size = abs(episode_number(tally, over, seen.is_flag) or math.inf)
+    return seen._replace(smallest_size=min(seen.smallest_size, size))
