@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import time
 from collections.abc import Sequence
 
 from raylearn._command import add_config_arguments, config_files_and_overrides, exit_status, make_parser
@@ -17,6 +18,7 @@ _EXAMPLES = """
 
 
 def _train(arguments: argparse.Namespace) -> None:
+    started_at = time.monotonic()  # the imports below take a good part of the start-up
     if arguments.settings:
         from raylearn.config.reference import settings_reference
 
@@ -34,7 +36,7 @@ def _train(arguments: argparse.Namespace) -> None:
     if arguments.dry_run:
         print(dry_run(layers, resume))
     else:
-        run_layers(layers, (), resume)
+        run_layers(layers, (), resume, started_at=started_at)
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:

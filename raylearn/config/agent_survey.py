@@ -19,8 +19,8 @@ from raylearn.envs.agents.settings import AgentSettings
 from raylearn.envs.batch import BatchEnv
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.probe import EnvDescription
-from raylearn.envs.settings import SLOW_STEP_SECONDS
 from raylearn.envs.trial import TrialResult
+from raylearn.evaluation.budget import free_calls
 from raylearn.models.spec import ModelSettings, ModelSpec
 
 # Steps of whole games in the trial, unless they are costly.
@@ -47,7 +47,13 @@ class AgentSurvey:
     def descriptions(env: EnvFactory, description: EnvDescription) -> list[EnvDescription]:
         """The env as each policy sees it."""
         assert env.roster is not None
-        return [description.agents[agents[0]] for agents in env.roster.policies.values()]
+        firsts = [agents[0] for agents in env.roster.policies.values()]
+        return [description.agents[agent]._replace(observation_space=env.seen_by(agent)) for agent in firsts]
+
+    @property
+    def all_descriptions(self) -> tuple[list[EnvDescription], list[EnvDescription]]:
+        """Those of the training env and those of the evaluation env."""
+        return self.descriptions(*self._training), self.descriptions(*self._evaluation)
 
     def seat_evaluation(self, env: EnvFactory, description: EnvDescription) -> list[EnvDescription]:
         self._evaluation = env, description
@@ -63,10 +69,12 @@ class AgentSurvey:
         """`specs` are those of the policies."""
         settings = self.settings
         is_known = None not in (settings.teams, settings.hidden_information, self._written.env.episode_steps)
+        is_known = is_known and (settings.tell_side is not None or not self.roster.is_competitive)
 
         def calls(step_seconds: float) -> int:
-            is_cheap = (self._written.env.step_seconds or step_seconds) <= SLOW_STEP_SECONDS
-            affordable = 0 if is_known else max(affordable_calls(step_seconds), _FEWEST_CALLS * is_cheap)
+            measured_seconds = 0.0 if self._written.deterministic else step_seconds
+            free = free_calls(self._written.env.step_seconds or measured_seconds, is_batched=False)
+            affordable = 0 if is_known else max(affordable_calls(step_seconds), min(_FEWEST_CALLS, free // 2))
             return min(affordable, _MOST_CALLS)
 
         start_seconds, is_in_two_parts = self._written.start_seconds, bool(settings.fixed) and not is_known
@@ -78,7 +86,7 @@ class AgentSurvey:
             findings.trial.step_calls += at_random.trial.step_calls
             findings = at_random._replace(trial=findings.trial)
         self.findings = findings if settings.teams is None else None
-        self.settings = with_findings(settings, self.roster, findings)
+        self.settings = with_findings(self._written, self.roster, findings)
         self.roster = self._seat()
         env, description = self._evaluation
         assert env.roster is not None
@@ -109,10 +117,16 @@ class AgentSurvey:
         env.roster = roster = seated(self.settings, description, self._scripted)
         if evaluation_env is not env:
             settings = for_other_agents(self.settings, roster, evaluation_description.agents)
-            evaluation_env.roster = in_order_of(roster, seated(settings, evaluation_description, self._scripted))
+            evaluation_env.roster = as_trained(roster, seated(settings, evaluation_description, self._scripted))
         return roster
 
 
-def in_order_of(trained: Roster, roster: Roster) -> Roster:
-    """With its policies in the order of the run's weights."""
-    return replace(roster, policies={name: roster.policies[name] for name in trained.policies})
+def as_trained(trained: Roster, roster: Roster) -> Roster:
+    """With its policies in the order of the run's weights, and its teams on the sides that those know."""
+    sides = {}
+    for agents in roster.policies.values():
+        for teammates in roster.teams_of(agents):
+            if known := [trained.sides[agent] for agent in teammates if agent in trained.sides]:
+                sides |= dict.fromkeys(teammates, known[0])
+    policies = {name: roster.policies[name] for name in trained.policies}
+    return replace(roster, policies=policies, sides=sides, side_count=trained.side_count)

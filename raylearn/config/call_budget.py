@@ -1,97 +1,133 @@
-"""Sharing out the simulator's calls. On a costly env, all that is not training adds at most a third to the budget."""
+"""Sharing out the simulator's calls between trials, demonstrations and evaluations."""
 
 import math
+from typing import NamedTuple
 
 from raylearn.algorithms.base import Facts
 from raylearn.algorithms.parts import Defaults
 from raylearn.algorithms.sizing import within
 from raylearn.config.schema import Config
 from raylearn.core.interfaces import LONG_EPISODE_STEPS
-from raylearn.envs.trial import TrialResult
+from raylearn.evaluation.budget import Budget, free_calls
+from raylearn.evaluation.player import MOST_REHEARSAL_STEPS
 from raylearn.learning.demonstrations import FUNCTION_STEPS, DemonstrationSettings
 
-# On a costly env, these are shares of the training's steps.
-_EXTRA_SHARE = 0.33
+# These are shares of the training's steps.
 _TRIAL_SHARE = 0.02
 _SEARCH_SHARE = 0.06
 _DEMONSTRATION_SHARE = 0.1
 
-_CHEAP_TRIAL_SECONDS = 3.0
 _MOST_TRIAL_CALLS = 60_000  # more than a year of ten-minute steps
-_CHEAP_SEARCH_CALLS = 30_000
+_MOST_SEARCH_CALLS = 30_000
+_REHEARSAL_SHARE = 0.05  # of the evaluations' calls
+_REHEARSED_TRACES = 4
+_FEWEST_REHEARSAL_STEPS = 2
 _USUAL_EPISODES = 10
+_USUAL_BATCHED_EPISODES = 128
 _USUAL_IMITATION_UPDATES = DemonstrationSettings.model_fields["updates"].default
 _USUAL_EVALUATION_STEPS = 50_000
+_AMPLE_EVALUATIONS = 8
 _FEW_EPISODES = 3
 _PARTS = 10
 _SHORTEST_PART_STEPS = 100
 _STEPS_BETWEEN_PARTS = 25_000
 
 
+class EvaluationNeeds(NamedTuple):
+    longest_steps: int | None
+    """No episode should be longer, if that is known."""
+    ways: int
+    """In how many ways an evaluation plays each episode: greedily, sampling, or both."""
+    needs_whole: bool
+    """Parts of episodes would be of no use."""
+    copies: int
+    """How many copies a batched simulator steps at once, and else 1."""
+    has_fixed_copies: bool
+
+
+def budget_of(config: Config, facts: Facts, calls_before: int = 0) -> Budget:
+    return Budget(facts.budget_steps, config.evaluation.budget_share, _free_calls(facts), calls_before)
+
+
 def trial_calls(facts: Facts) -> int:
-    """The most that the trial spends on seeing an episode end."""
+    """The most that a trial spends on seeing episodes end."""
     if facts.is_slow:
         return min(int(_TRIAL_SHARE * facts.budget_steps), 2 * LONG_EPISODE_STEPS)
-    affordable = _CHEAP_TRIAL_SECONDS / facts.step_seconds if facts.step_seconds else math.inf
+    affordable = max(_TRIAL_SHARE * facts.budget_steps, _free_calls(facts) / 2)
     return int(min(affordable, facts.budget_steps / 2, _MOST_TRIAL_CALLS))
 
 
 def search_calls(facts: Facts) -> int:
     """The most that is spent on finding the actions' useful ranges."""
+    affordable = _SEARCH_SHARE * facts.budget_steps
     if facts.is_slow:
-        return min(int(_SEARCH_SHARE * facts.budget_steps), _CHEAP_SEARCH_CALLS)
-    return _CHEAP_SEARCH_CALLS * ((facts.envs_per_worker or 1) if facts.is_batched else 1)
+        return int(min(affordable, _MOST_SEARCH_CALLS))
+    copies = (facts.envs_per_worker or 1) if facts.is_batched else 1
+    return int(min(max(affordable, _free_calls(facts) / 2), _MOST_SEARCH_CALLS * copies))
 
 
-def call_defaults(
-    config: Config, facts: Facts, longest_steps: int | None, ways: int, spent_calls: int, trial: TrialResult
-) -> Defaults:
-    """The sizes of demonstrations and evaluations. No episode should have more than `longest_steps`, if that is known.
-    An evaluation plays each episode in so many `ways`, and `spent_calls` have gone into the trial and the search."""
-    if not facts.is_slow:
-        return _for_cheap_steps(facts)
+def rehearsal_steps(budget: Budget, copies: int) -> int:
+    """How far an env is played to find its habits."""
+    affordable = _REHEARSAL_SHARE * budget.calls / _REHEARSED_TRACES / copies
+    return within(_FEWEST_REHEARSAL_STEPS, affordable, MOST_REHEARSAL_STEPS)
+
+
+def call_defaults(config: Config, facts: Facts, needs: EvaluationNeeds, spent_calls: int) -> Defaults:
+    """The sizes of demonstrations and evaluations. `spent_calls` have gone into the trials and the search."""
     defaults: Defaults = {}
-    calls = _EXTRA_SHARE * facts.budget_steps - spent_calls
-    early_evaluations = int(facts.starts_trained)
     if config.demonstrations.has_rule:
-        steps = within(1, _DEMONSTRATION_SHARE * facts.budget_steps, FUNCTION_STEPS)
-        defaults["demonstrations"] = {"steps": steps, "updates": within(500, 5 * steps, _USUAL_IMITATION_UPDATES)}
-        calls, early_evaluations = calls - steps, early_evaluations + 1
-    copies = (facts.envs_per_worker or 1) if facts.is_batched else 1  # which all step, whichever are scored
-    # A part's score cannot be held against that of an episode, and a part may lack a number that has a limit.
-    needs_whole = config.stop.score is not None or bool(trial.numbers_at_end_only & config.evaluation.require.keys())
-    count, episodes, part_steps = _evaluations(
-        calls / ways / copies, early_evaluations, longest_steps, facts, needs_whole
-    )
-    defaults["evaluation"] = {
-        "every_steps": math.ceil(1.02 * facts.budget_steps / count),  # the last one is that of the final weights
-        "episodes": episodes * copies if copies < _USUAL_EPISODES else copies,
-        "part_steps": part_steps and part_steps * (episodes if copies >= _USUAL_EPISODES else 1),
-        "confirm_steps": 0,
-    }
+        steps = within(1, max(_DEMONSTRATION_SHARE * facts.budget_steps, _free_calls(facts) / 2), FUNCTION_STEPS)
+        if facts.is_slow or steps < FUNCTION_STEPS:
+            defaults["demonstrations"] = {"steps": steps, "updates": within(500, 5 * steps, _USUAL_IMITATION_UPDATES)}
+        spent_calls += config.demonstrations.steps or steps
+    calls = (1 - _REHEARSAL_SHARE) * budget_of(config, facts, spent_calls).calls
+    # Besides the evaluations, the best weights and any rule play at the end, and weights that were given at the start.
+    extra_plays = 1 + config.demonstrations.has_rule + needs.ways * facts.starts_trained
+    usual = _usual_evaluations(facts, needs, calls)
+    episodes = max(usual.get("episodes", _USUAL_EPISODES), needs.copies if needs.has_fixed_copies else 1)
+    least_calls = (2 * needs.ways + extra_plays) * episodes * (needs.longest_steps or 0)
+    is_ample = not facts.is_slow and calls >= least_calls
+    defaults["evaluation"] = usual if is_ample else _frugal_evaluations(facts, needs, calls, extra_plays)
+    written = config.evaluation.model_fields_set
+    defaults["evaluation"]["fixed_schedule"] = "every_steps" in written or "episodes" in written
     return defaults
 
 
-def _for_cheap_steps(facts: Facts) -> Defaults:
+def _free_calls(facts: Facts) -> int:
+    return free_calls(facts.step_seconds, facts.is_batched)
+
+
+def _usual_evaluations(facts: Facts, needs: EvaluationNeeds, calls: float) -> dict[str, int | None]:
+    if needs.copies > 1:  # further episodes cost a batched simulator little, and its copies may differ
+        all_copies_calls = _AMPLE_EVALUATIONS * needs.ways * needs.copies * (needs.longest_steps or math.inf)
+        most = needs.copies if calls >= all_copies_calls else _USUAL_BATCHED_EPISODES
+        return {"episodes": within(_USUAL_EPISODES, needs.copies, max(most, _USUAL_EPISODES))}
     episode_steps = facts.episode_steps or 0
-    if episode_steps * _USUAL_EPISODES <= _USUAL_EVALUATION_STEPS or facts.is_batched:
+    if episode_steps * _USUAL_EPISODES <= _USUAL_EVALUATION_STEPS:
         return {}
     episodes = within(2, _USUAL_EVALUATION_STEPS / episode_steps, _USUAL_EPISODES)
     every_steps = max(within(10_000, facts.steps / 20, _USUAL_EVALUATION_STEPS), episode_steps // 2)
-    return {"evaluation": {"episodes": episodes, "every_steps": every_steps}}
+    return {"episodes": episodes, "every_steps": every_steps}
 
 
-def _evaluations(
-    steps: float, early: int, longest_steps: int | None, facts: Facts, needs_whole: bool
-) -> tuple[int, int, int | None]:
-    """How many evaluations follow the `early` ones, their episodes, and the steps of each that may be played. Whole
-    episodes come first, since a part may miss what matters."""
+def _frugal_evaluations(facts: Facts, needs: EvaluationNeeds, calls: float, extra_plays: int) -> dict[str, int | None]:
+    """Whole episodes come first, since a part may miss what matters."""
+    longest_steps, ways, copies = needs.longest_steps, needs.ways, needs.copies
+    steps = calls / copies  # all copies step, whichever are scored
     most = max(_USUAL_EPISODES, 2 * facts.budget_steps // facts.steps)
     whole = int(steps // longest_steps) if longest_steps else 0
-    if whole >= 2 + early or needs_whole:
-        count = within(2, whole / _FEW_EPISODES - early, most) if longest_steps else _USUAL_EPISODES
-        episodes = within(1, whole / (count + early), _USUAL_EPISODES) if longest_steps else _FEW_EPISODES
+    if not longest_steps and needs.needs_whole:
+        count, episodes = _USUAL_EPISODES, _FEW_EPISODES
+    elif whole >= 2 * ways + extra_plays or needs.needs_whole:
+        count = within(2, (whole / _FEW_EPISODES - extra_plays) / ways, most)
+        episodes = within(1, whole / (count * ways + extra_plays), _USUAL_EPISODES)
     else:  # a few parts say little of a whole episode, so evaluations are rather few and broad
         count = within(2, facts.budget_steps / _STEPS_BETWEEN_PARTS, most)
-        episodes = within(1, steps / (count + early) / _SHORTEST_PART_STEPS, _PARTS)
-    return count, episodes, None if needs_whole else max(1, int(steps / (count + early) / episodes))
+        episodes = within(2, steps / (count * ways + extra_plays) / _SHORTEST_PART_STEPS, _PARTS)
+    if copies >= _USUAL_EPISODES:
+        episodes = 1
+    return {
+        "every_steps": math.ceil(1.02 * facts.budget_steps / count),  # the last one is that of the final weights
+        "episodes": episodes * copies,
+        "part_steps": None if needs.needs_whole else max(1, int(steps / (count * ways + extra_plays) / episodes)),
+    }

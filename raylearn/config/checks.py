@@ -20,7 +20,7 @@ from raylearn.exploration.base import Exploration
 from raylearn.learning.objective import make_engine
 from raylearn.models.pictures import conv_geometries
 from raylearn.replay.storage import require_memory
-from raylearn.rollout.gif import check_rendering
+from raylearn.evaluation.gif import check_rendering
 
 
 def check_combinations(config: Config, plan: Plan) -> None:
@@ -117,24 +117,6 @@ def check_budget(config: Config, plan: Plan, parts: Parts) -> None:
     if steps + overshoot < first.fewest_steps:
         cause = f"is {steps:,}, and nothing would be learned, since the first update needs {first.steps:,} steps"
         raise SettingError("stop.steps", f"{cause}; raise it, or {first.cure}")
-
-
-def check_required_names(config: Config, trial: TrialResult) -> None:
-    """A number that the trial has not seen may still come at an episode's end, or with a rare event."""
-    evaluation, found = config.evaluation, ", ".join(trial.numbers) or "no numbers"
-    is_cut = evaluation.played_steps < max(config.env.episode_steps or 0, trial.episode_steps)
-    if is_cut and not evaluation.env and (too_late := trial.numbers_at_end_only & evaluation.require.keys()):
-        cause = "comes only at an episode's end, and evaluations play only parts; give it at every step"
-        raise SettingError(f"evaluation.require.{min(too_late)}", f"{cause}, or set evaluation.part_steps=null")
-    for name in () if evaluation.env else evaluation.require.keys() - trial.numbers.keys():
-        key, cause = f"evaluation.require.{name}", f"is not in the env's info, which has {found}"
-        if is_cut and not trial.has_ended:
-            raise SettingError(key, f"{cause}. Evaluations play only parts of episodes, so give it at every step")
-        if trial.has_ended and (not trial.numbers or difflib.get_close_matches(name, trial.numbers, cutoff=0.8)):
-            raise SettingError(key, cause)
-        log.warning(
-            "%s %s. An evaluation that lacks it counts as breaking the limit", key, cause.replace("is", "was", 1)
-        )
 
 
 def check_portable(config: Config, plan: Plan) -> None:

@@ -10,62 +10,77 @@ from typing import NamedTuple
 
 import numpy as np
 
+from raylearn.config.alliances import Alliances, find_alliances
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, EnvError, SettingError
 from raylearn.core.logging import log
 from raylearn.core.machine import keeping_directory
-from raylearn.core.observations import Observations
+from raylearn.core.observations import STATE_KEY, Observations
 from raylearn.core.seeding import OwnGenerators
 from raylearn.core.watchdog import watching_for_hangs
-from raylearn.envs.adapters.agents import AgentEnvs
 from raylearn.envs.agents.roster import Agents
 from raylearn.envs.batch import BatchEnv
 from raylearn.envs.trial import TrialResult
+from raylearn.evaluation.episodes import Episode, describe_failures
+from raylearn.evaluation.fixtures import Contestant, Fixture
+from raylearn.evaluation.player import Attempt, EpisodePlayer, Habits
 from raylearn.models.spec import ModelSpec
-from raylearn.rollout.episodes import Episode, EvaluationEnvs, describe_failures
-from raylearn.rollout.matches import Match, play_matches
 from raylearn.rollout.selectors import RandomSelector
 
 _FIRST_STEPS = 20
 _MOST_GAMES = 200
 _FEWEST_GAMES = 4
-_TEAMMATES_CORRELATION = 0.5
-_OPPOSED_SHARE = 0.3  # of the correlation that equal teams have in a zero-sum game
-_CLEAR_STANDARD_ERRORS = 3.0
+_MOST_NOTED_MOVES = 20_000
+_FEWEST_TELLING_MOVES = 20
+
+
+class _Move(NamedTuple):
+    agent: str
+    observation: bytes
+    action: bytes
 
 
 class GameFindings(NamedTuple):
     trial: TrialResult
-    teams: list[Agents]
-    has_seen_rewards: bool
+    alliances: Alliances
     has_hidden_information: bool
+    games: list[list[_Move]]
 
-
-class _Move(NamedTuple):
-    observation: bytes
-    action: bytes
+    def observations_tell_apart(self, teams: Sequence[Agents]) -> bool:
+        """Whether an agent of one of these teams could tell from its observation which team that is. Either some part
+        of the observation names the team, or observations recur, and yet no two teams ever had the same."""
+        team_of = {agent: number for number, team in enumerate(teams) for agent in team}
+        seen: list[list[bytes]] = [[] for _ in teams]
+        for move in (move for game in self.games for move in game if move.agent in team_of):
+            seen[team_of[move.agent]].append(move.observation)
+        distinct = [set(own) for own in seen]
+        if min(map(len, seen)) < _FEWEST_TELLING_MOVES or any(one & other for one, other in combinations(distinct, 2)):
+            return False
+        return all(len(kinds) < len(own) for kinds, own in zip(distinct, seen)) or _have_own_marks(distinct)
 
 
 class _NotingSelector(RandomSelector):
     """Notes each game's moves. The first two games get the same random choices, so that some moves recur."""
 
-    def __init__(self, spec: ModelSpec, games: dict[int, list[_Move]], agents: int) -> None:
+    def __init__(self, spec: ModelSpec, games: dict[int, list[_Move]], agents: Agents) -> None:
         super().__init__(spec)
         self._games, self._agents = games, agents
-        self._next_game = 0
+        self._next_game = self._noted_moves = 0
 
     def begin(self, seeds: list[int]) -> None:
-        self._numbers = [self._next_game + slot // self._agents for slot in range(len(seeds))]
+        count = len(self._agents)
+        self._numbers = [self._next_game + slot // count for slot in range(len(seeds))]
         self._next_game = self._numbers[-1] + 1
-        super().begin(
-            [seed if game > 1 else slot % self._agents for slot, (game, seed) in enumerate(zip(self._numbers, seeds))]
-        )
+        super().begin([seed if game > 1 else slot % count for slot, (game, seed) in enumerate(zip(self._numbers, seeds))])
 
     def select(self, envs: BatchEnv, observations: Observations, slots: np.ndarray) -> nest.Nest:
         actions = super().select(envs, observations, slots)
-        for row, slot in enumerate(slots.tolist()):
-            move = _Move((slot % self._agents).to_bytes(2) + _as_bytes(observations, row), _as_bytes(actions, row))
-            self._games[self._numbers[slot]].append(move)
+        if self._noted_moves < _MOST_NOTED_MOVES:
+            self._noted_moves += len(slots)
+            seen = {name: values for name, values in observations.items() if name != STATE_KEY}
+            for row, slot in enumerate(slots.tolist()):
+                move = _Move(self._agents[slot % len(self._agents)], _as_bytes(seen, row), _as_bytes(actions, row))
+                self._games[self._numbers[slot]].append(move)
         return actions
 
 
@@ -77,30 +92,24 @@ def try_games(
 ) -> GameFindings:
     """`affordable_calls` leads from a step's seconds to the calls that may go into whole games."""
     moves: dict[int, list[_Move]] = defaultdict(list)
-    scores: list[list[float]] = []
     games: list[Episode] = []
+    player = EpisodePlayer(lambda copies, rule: open_envs(), 1, Habits())
 
     def play(max_steps: int) -> list[float]:
         """One game in each copy. Returns the seconds of each step."""
-        batch, times = [Episode(len(games) + copy) for copy in range(envs.envs.copies)], [time.monotonic()]
-        for _ in play_matches(envs, selectors, [Match()], batch, max_steps, opening_moves=0):
-            times.append(time.monotonic())
-            assert isinstance(envs.envs, AgentEnvs)
-            scores.extend(game.scores for game in envs.envs.finished if game.scores and np.isfinite(game.scores).all())
-        games.extend(batch)
+        attempt = Attempt(Contestant(selectors), Fixture(len(games), max_steps, notes_rewards=True))
+        times = [time.monotonic(), *(time.monotonic() for _ in player.play([attempt], copies))]
+        games.extend(attempt.episodes)
         return np.diff(times).tolist()
 
     try:
-        with keeping_directory(), OwnGenerators().in_use(), watching_for_hangs(start_seconds):
-            envs = EvaluationEnvs(open_envs)
-            with closing(envs):
-                assert isinstance(envs.envs, AgentEnvs)
-                roster, metadata = envs.envs.roster, envs.envs.metadata
-                selectors = [_NotingSelector(spec, moves, len(roster.agents)) for spec in specs]
-                step_seconds = min(play(_FIRST_STEPS), default=0.0) / envs.envs.copies
-                calls = affordable_calls(step_seconds)
-                while envs.step_calls < calls and len(games) < _MOST_GAMES and not _keep_failing(games):
-                    play(max(_FIRST_STEPS, calls // _FEWEST_GAMES))
+        with keeping_directory(), OwnGenerators().in_use(), watching_for_hangs(start_seconds), closing(player):
+            roster, copies = player.envs.roster, player.envs.copies
+            selectors = [_NotingSelector(spec, moves, roster.agents) for spec in specs]
+            step_seconds = min(play(_FIRST_STEPS), default=0.0) / copies
+            calls = affordable_calls(step_seconds)
+            while player.step_calls < calls and len(games) < _MOST_GAMES and not _keep_failing(games):
+                play(max(_FIRST_STEPS, min(calls // _FEWEST_GAMES, (calls - player.step_calls) // copies)))
     except (ContractError, EnvError) as error:
         raise SettingError("env", str(error)) from error
     if all(game.failure for game in games):
@@ -108,60 +117,42 @@ def try_games(
     if failures := describe_failures(games):
         log.warning("In a trial before training, %s", failures)
     whole = [game for game in games if not game.capped and not game.failure]
-    trial = TrialResult(step_seconds, step_calls=envs.step_calls, has_ended=bool(whole))
+    trial = TrialResult(step_seconds, step_calls=player.step_calls, has_ended=bool(whole))
     trial.episode_steps = round(statistics.fmean(game.length for game in whole or games))
-    trial.numbers = (whole or games)[0].numbers
-    table = np.array(scores)
-    if table.any():
-        teams = teams_by_scores(roster.agents, table)
-    else:  # games whose players take turns are mostly contests
-        is_contest = roster.is_turn_based and not metadata.get("is_parallelizable")
-        teams = [(agent,) for agent in roster.agents] if is_contest else [roster.agents]
-    is_open = roster.is_turn_based and _shows_every_move(list(moves.values()))
-    return GameFindings(trial, teams, bool(table.any()), not is_open)
+    alliances = find_alliances(roster.agents, _rewards_of(games), _rewards_of(whole))
+    is_open = roster.is_turn_based and _shows_every_move([*moves.values()])
+    return GameFindings(trial, alliances, not is_open, [*moves.values()])
 
 
-def teams_by_scores(agents: Agents, scores: np.ndarray) -> list[Agents]:
-    """From [games, agents]. Agents whose scores rise and fall together are a team, if the teams' scores are opposed."""
-    from scipy.sparse.csgraph import connected_components  # slow to import, and most runs have one agent
-
-    are_equal = np.array([np.isclose(scores, own[:, None]).all(0) for own in scores.T])
-    count, labels = connected_components(are_equal | (_correlations(scores) > _TEAMMATES_CORRELATION))
-    if count == 1:
-        return [agents]
-    by_team = np.stack([scores[:, labels == team].mean(1) for team in range(count)], 1)
-    is_zero_sum = any(np.allclose(each.sum(1), 0, atol=1e-6 * np.abs(each).max()) for each in (scores, by_team))
-    pairs, correlations = [*combinations(range(count), 2)], _correlations(by_team)
-    correlation = statistics.fmean(correlations[pair] for pair in pairs)
-    least = max(_OPPOSED_SHARE / (count - 1), min(0.9, _CLEAR_STANDARD_ERRORS / np.sqrt(len(scores) * len(pairs))))
-    if not is_zero_sum and (correlation > -least or len(scores) < _FEWEST_GAMES):
-        return [agents]
-    return [tuple(agent for agent, label in zip(agents, labels) if label == team) for team in range(count)]
+def _rewards_of(games: list[Episode]) -> list[np.ndarray]:
+    return [game.rewards for game in games if game.rewards is not None]
 
 
 def _keep_failing(games: list[Episode]) -> bool:
     return any(game.has_hung for game in games) or sum(bool(game.failure) for game in games) >= _FEWEST_GAMES
 
 
-def _correlations(scores: np.ndarray) -> np.ndarray:
-    """Between columns. It is 0 for one that never varies."""
-    centred = scores - scores.mean(0)
-    unit = centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-9 * np.abs(scores).max())
-    return unit.T @ unit
+def _have_own_marks(observations: list[set[bytes]]) -> bool:
+    """Whether the bytes that never change within a team tell all the teams apart."""
+    if len({len(observation) for own in observations for observation in own}) > 1:
+        return False
+    tables = [np.frombuffer(b"".join(own), np.uint8).reshape(len(own), -1) for own in observations]
+    is_constant = np.all([(table == table[0]).all(axis=0) for table in tables], axis=0)
+    return len({table[0, is_constant].tobytes() for table in tables}) == len(tables)
 
 
 def _shows_every_move(games: list[list[_Move]]) -> bool:
     """Whether the same move has always led to the same next observation, and different moves to different ones. Then
     there is no chance, and each player sees what the last one did. A move must have recurred to show that."""
-    results: dict[_Move, bytes] = {}
-    causes: dict[tuple[bytes, bytes], bytes] = {}
+    results: dict[_Move, tuple[str, bytes]] = {}
+    causes: dict[tuple[object, ...], bytes] = {}
     count = 0
     for moves in games:
-        for move, (result, _) in pairwise(moves):
-            count += 1
+        for move, following in pairwise(moves):
+            count, result = count + 1, (following.agent, following.observation)
             if results.setdefault(move, result) != result:
                 return False
-            if causes.setdefault((move.observation, result), move.action) != move.action:
+            if causes.setdefault((move.agent, move.observation, result), move.action) != move.action:
                 return False
     return len(results) < count
 

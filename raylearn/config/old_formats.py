@@ -30,8 +30,10 @@ _ADDED_TO_STORED_SECTIONS = {"sac": {"variant": "quick"}, "evaluation": {"part_s
 
 def upgraded_config(stored: Any) -> Any:
     """Adds the later settings that give its stored state a meaning. All others take today's defaults."""
-    if not isinstance(stored, dict) or stored.get("format_version") not in (1, 2):
+    if not isinstance(stored, dict) or stored.get("format_version") not in (1, 2, 3):
         return stored
+    if stored["format_version"] == 3:
+        return _without_sides(_with_limits_on_last_step(stored))
     later = _SETTINGS_OF_VERSION_1 if stored["format_version"] == 1 else _SETTINGS_OF_VERSION_2
     if not all(isinstance(stored.get(section) or {}, dict) for section in (*later, "rollout")):
         return stored
@@ -47,6 +49,24 @@ def upgraded_config(stored: Any) -> Any:
     is_native = (stored.get("rollout") or {}).get("vector") == "native"
     added["env"]["atari"] = {"fire_first": is_native, **(added["env"].get("atari") or {})}
     return stored | added
+
+
+def _with_limits_on_last_step(stored: State) -> State:
+    """Version 3 had no `over`, and its limits were on an episode's last `info`."""
+    evaluation = stored.get("evaluation")
+    if not isinstance(evaluation, dict) or not isinstance(evaluation.get("require"), dict):
+        return stored
+    limits = {
+        name: {"over": "last", "share": None, **limit} if isinstance(limit, dict) else limit
+        for name, limit in evaluation["require"].items()
+    }
+    return stored | {"evaluation": evaluation | {"require": limits}}
+
+
+def _without_sides(stored: State) -> State:
+    """No policy of version 3 was told its side."""
+    agents = stored.get("agents")
+    return stored | {"agents": {"tell_side": False, **agents}} if isinstance(agents, dict) and "teams" in agents else stored
 
 
 def may_be_same_setting(config: State, before: Any, now: Any) -> bool:
@@ -85,7 +105,8 @@ def upgraded_tensors(state: State, version: int) -> State:
     if "learner" not in state:
         return {"frames_lost_until": 0, **state} if "frames" in state else state
     state = {"observes_previous": False, "samples": False, "mask_key": None, "variables": {}, **state}
-    state = {"policy": "", "agents": [], "other_policies": [], "other_learners": [], **state}
+    state = {"policy": "", "agents": [], "other_policies": [], "other_learners": [], "sightings": {}, **state}
+    state = {"sides": {}, **state, "other_policies": [{"sides": {}, **own} for own in state["other_policies"]]}
     if "flow" in state:  # it resumes a run
         state = {"contest": 0, "worst_episode": math.inf, **state, "flow": _upgraded_flow(state["flow"])}
         workers = {
@@ -93,9 +114,10 @@ def upgraded_tensors(state: State, version: int) -> State:
             for name, own in state["workers"].items()
         }
         state["workers"] = workers
-        state = {"rule_merit": None, "calls": {}, **state}
+        state = {"calls": {}, **state}
     if "score" in state:  # it is a best checkpoint
-        state = {"first_merit": [0.0, state["score"]], "breaches": {}, "part_steps": None, **state}
+        breaches = [*state.get("breaches", ())]
+        state = {"limits": "broken" if breaches else None, "part_steps": None, **state, "breaches": breaches}
     learner = _learner_from_version_1(state["learner"]) if version < 2 else state["learner"]
     config = upgraded_config(state.get("config") or {})
     if "flow" in state:

@@ -10,7 +10,7 @@ from raylearn.algorithms.base import OWN_SECTION, Facts
 from raylearn.algorithms.built_in import BUILT_IN, algorithm_class
 from raylearn.algorithms.parts import Defaults, Parts, Plan
 from raylearn.algorithms.sizing import layered, within
-from raylearn.config.call_budget import call_defaults
+from raylearn.config.call_budget import EvaluationNeeds, budget_of, call_defaults, rehearsal_steps
 from raylearn.config.checks import check_combinations, check_exploration
 from raylearn.config.defaults import FOR_ENV, marked_keys, own_sections, resolve_defaults
 from raylearn.config.facts import chosen_algorithm, model_for, settings_for
@@ -45,12 +45,14 @@ from raylearn.core.machine import allowed_threads, usable_cores
 from raylearn.core.seeding import derive_seed
 from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST, Settings
 from raylearn.envs.wrapper_stack import NORMALIZERS
+from raylearn.evaluation.budget import Budget
+from raylearn.evaluation.evaluator import EvaluationPlan
 from raylearn.exploration.base import Exploration, strategy_class
 from raylearn.exploration.wrapper import Wrapper
 from raylearn.rollout.task import Task
 
 _LONG_RUN_STEPS = 400_000
-_MOST_BATCHED_EPISODES = 128
+_AMPLE_EVALUATION_CALLS = 20_000
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ class ResolvedConfig:
     config: Config
     plan: Plan
     parts: Parts
-    evaluation_tasks: list[Task]
+    evaluation_plan: EvaluationPlan
+    budget: Budget
     env_attributes: frozenset[str]
     """The names that a callback may set or call."""
     longest_episode_steps: int | None
@@ -104,7 +107,8 @@ class Planner:
         survey, cores = self._survey, facts.cores
         sources = survey.sources | ({"algorithm": FOR_ENV} if self._choice else {})
         if survey.agents is not None:
-            sources |= {f"agents.{name}": FOR_ENV for name in ("policies", "teams", "self_play", "hidden_information")}
+            found = ("policies", "teams", "opposed", "tell_side", "self_play", "hidden_information")
+            sources |= {f"agents.{name}": FOR_ENV for name in found}
         if survey.ranges.sources:
             sources["env.action_range"] = " and ".join(survey.ranges.sources)
         resolution = resolve_defaults(self._given, self._algorithm, facts, layered(self._env_defaults(facts), for_gpu))
@@ -144,14 +148,13 @@ class Planner:
         if (learner.threads or 1) > 1 and parts.objective.is_compiled(task, learner):
             idle_keys["learner.threads"] = "on compiled kernels; model.compiled=false uses PyTorch and its threads"
         idle = [f"{key} has no effect {where}" for key, where in idle_keys.items()]
+        budget = budget_of(config, facts, survey.spent_calls)
         return ResolvedConfig(
             config=config,
             plan=plan,
             parts=parts,
-            evaluation_tasks=[
-                replace(own, env=survey.evaluation_env, model=own.model.in_spaces(description))
-                for own, description in zip(tasks, survey.evaluation_descriptions)
-            ],
+            evaluation_plan=self._evaluation_plan(config, tasks, budget),
+            budget=budget,
             env_attributes=self.description.attributes,
             longest_episode_steps=survey.longest_episode_steps,
             own_section=self._algorithm.section,
@@ -173,12 +176,22 @@ class Planner:
             warnings=[*idle, *normalizer_warnings(self.description), *unsaved_warnings(config, stored)],
         )
 
+    def _evaluation_plan(self, config: Config, tasks: list[Task], budget: Budget) -> EvaluationPlan:
+        survey, descriptions = self._survey, self._survey.evaluation_descriptions
+        own_tasks = [
+            replace(task, env=survey.evaluation_env, model=task.model.in_spaces(description))
+            for task, description in zip(tasks, descriptions)
+        ]
+        steps = rehearsal_steps(budget, survey.evaluation_copies)
+        return EvaluationPlan(own_tasks, config.evaluation, descriptions[0].time_limit, steps)
+
     def _env_defaults(self, facts: Facts) -> Defaults:
         survey, given = self._survey, self._given
         longest_steps = survey.longest_episode_steps
         usual_steps = 27_000 if self._env.is_atari else 10_000
         evaluation: dict[str, Any] = {"max_episode_steps": max(usual_steps, longest_steps or facts.episode_steps or 0)}
-        if facts.is_slow and facts.has_continuous_actions:  # noise on a real action hardly ever scores better
+        is_tight = budget_of(given, facts).calls < _AMPLE_EVALUATION_CALLS
+        if (facts.is_slow or is_tight) and facts.has_continuous_actions:  # noise on a real action hardly ever pays
             evaluation["sample"] = False
         if self._env.is_atari:
             evaluation["every_steps"] = 250_000
@@ -188,11 +201,16 @@ class Planner:
             and "every_steps" not in given.evaluation.model_fields_set
         ):
             evaluation["early"] = 3
-        if survey.evaluation_env.is_batched and not facts.is_slow:  # further episodes cost it little
-            evaluation["episodes"] = within(10, facts.envs_per_worker or 0, _MOST_BATCHED_EPISODES)
         plays_once = "sample" in evaluation or given.evaluation.sample is not None or self._algorithm.section == "dqn"
-        spent_calls = survey.trial.step_calls + survey.search_calls
-        by_cost = call_defaults(given, facts, longest_steps, 1 if plays_once else 2, spent_calls, survey.trial)
+        needs = EvaluationNeeds(
+            longest_steps=longest_steps or facts.episode_steps,
+            ways=1 if plays_once or facts.is_competitive else 2,
+            # A part's score cannot be held against that of an episode, and a part may lack a number that has a limit.
+            needs_whole=given.stop.score is not None or bool(survey.limits.names_at_end_only),
+            copies=survey.evaluation_copies,
+            has_fixed_copies=not survey.evaluation_env.takes_num_envs,
+        )
+        by_cost = call_defaults(given, facts, needs, survey.spent_calls)
         defaults = layered({"evaluation": evaluation}, agent_defaults(given, facts), by_cost)
         if self._env.is_atari and self._env.settings.clip_rewards:  # Atari's preprocessing has set the rewards' scale
             defaults["learner"] = {"normalize_returns": False}

@@ -22,11 +22,11 @@ from raylearn.learning.demonstrations import DemonstrationSettings
 from raylearn.learning.settings import LearnerSettings
 from raylearn.models.spec import ModelSettings
 from raylearn.replay.shard import ReplaySettings
-from raylearn.rollout.evaluation_settings import EvaluationSettings
+from raylearn.evaluation.settings import EvaluationSettings
 from raylearn.rollout.task import RolloutSettings
 from raylearn.runtime.settings import RaySettings, ResourceSettings
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 DEFAULT_STEPS = 500_000
 
 

@@ -1,6 +1,8 @@
 """From the `agents` section to an env's roster, and what a run says about that."""
 
+import json
 import math
+import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -82,27 +84,41 @@ def require_opponents(roster: Roster, description: EnvDescription, names: Iterab
     """Raises SettingError unless these scripted players can play against each team that learns."""
     for name in names:
         if len(roster.teams) == 1:
-            raise SettingError(key, "needs teams that play against each other, and there is one; see agents.teams")
+            raise SettingError(key, "needs several teams, and there is one; see agents.teams")
         for agent in roster.agents:
             if any(agent not in team for team in roster.learning_teams):
                 with blaming(key):
                     roster.scripted[name].require_fit(agent, description.agents[agent])
 
 
-def with_findings(settings: AgentSettings, roster: Roster, findings: GameFindings) -> AgentSettings:
+def with_findings(written: Config, roster: Roster, findings: GameFindings) -> AgentSettings:
     """Fills in what the user has left open, and spells out who plays what."""
-    teams: Sequence[Agents] = roster.teams if settings.teams is not None else findings.teams
-    if settings.teams is None and settings.self_play and len(teams) == 1:
-        alone = [(agent,) for agent in roster.agents]
-        teams = (
-            [*roster.policies.values(), *((agent,) for agent in roster.fixed)] if len(roster.policies) > 1 else alone
-        )
-    is_competitive = replace(roster, teams=tuple(teams)).is_competitive
-    if settings.self_play and not is_competitive:
+    settings, alliances = written.agents, findings.alliances
+    teams = roster.teams if settings.teams is not None else tuple(alliances.teams)
+    is_stated = settings.teams is not None or bool(settings.self_play)
+    are_opposed = (is_stated or alliances.are_opposed) if settings.opposed is None else settings.opposed
+    if settings.teams is None and are_opposed and (len(teams) == 1 or not alliances.has_seen_rewards):
+        groups = [*roster.policies.values()] if len(roster.policies) > 1 else []
+        teams = (*groups, *((agent,) for agent in roster.agents if not any(agent in group for group in groups)))
+    roster = replace(roster, teams=teams, are_opposed=are_opposed and len(teams) > 1)
+    if settings.self_play and not roster.is_competitive:
         raise SettingError("agents.self_play", "needs at least two teams that learn; see agents.teams and agents.fixed")
-    found = {"self_play": is_competitive, "hidden_information": findings.has_hidden_information}
+
+    policies, needs_side = {}, False
+    for name, agents in roster.policies.items():
+        own_teams = roster.teams_of(agents)
+        is_blind = roster.are_opposed and len(own_teams) > 1 and not findings.observations_tell_apart(own_teams)
+        if is_blind and written.model.encoder and name not in settings.policies:  # it could not read a further input
+            policies |= {f"{name}_team_{number}": [*own] for number, own in enumerate(own_teams, 1)}
+        else:
+            policies[name], needs_side = [*agents], needs_side or is_blind
+    found = {
+        "tell_side": needs_side,
+        "self_play": roster.is_competitive,
+        "hidden_information": findings.has_hidden_information,
+    }
     changes: dict[str, object] = {name: value for name, value in found.items() if getattr(settings, name) is None}
-    changes |= {"policies": {name: [*own] for name, own in roster.policies.items()}, "teams": [*map(list, teams)]}
+    changes |= {"policies": policies, "teams": [*map(list, teams)], "opposed": roster.are_opposed}
     return settings.model_copy(update=changes)
 
 
@@ -115,7 +131,7 @@ def agent_defaults(config: Config, facts: Facts) -> Defaults:
     }
     if config.agents.critic_state:
         defaults["model"] = {"separate_value": True}
-    if len(config.agents.teams or ()) > 1:
+    if config.agents.are_opposed:
         has_fixed_start = not facts.has_hidden_information and (facts.episode_steps or math.inf) > 2 * _OPENING_MOVES
         games = within(10, _EVALUATION_STEPS / (facts.episode_steps or _EVALUATION_STEPS), 100)
         defaults["evaluation"] = {"episodes": games, "opening_moves": _OPENING_MOVES * has_fixed_start}
@@ -125,17 +141,31 @@ def agent_defaults(config: Config, facts: Facts) -> Defaults:
 
 
 def agent_notices(config: Config, roster: Roster, findings: GameFindings | None) -> list[str]:
-    def listed(agents: tuple[str, ...]) -> str:
-        return ", ".join(agents[:_SHOWN_AGENTS]) + ", …" * (len(agents) > _SHOWN_AGENTS)
-
-    notices = [f"The policy {name!r} plays {listed(agents)}" for name, agents in roster.policies.items()]
-    if len(roster.teams) == 1:
-        teams = "The agents are one team, whose score is the mean of theirs"
-    else:
-        teams = f"The teams are {' against '.join(f'[{listed(team)}]' for team in roster.teams[:_SHOWN_AGENTS])}"
-        teams += ", with self-play" * bool(config.agents.self_play)
-    if findings is not None and not findings.has_seen_rewards:
-        teams += ". That is a guess, since random play earned no reward; agents.teams sets others"
+    """`findings` is None if the user has stated the teams."""
+    notices = []
+    for name, agents in roster.policies.items():
+        told = ", and is told which side it is on" if agents[0] in roster.sides else ""
+        notices.append(f"The policy {name!r} plays {_listed(agents)}{told}")
     if roster.is_competitive and config.agents.hidden_information and not config.evaluation.sample:
         notices.append("The game has chance, secrets or simultaneous moves, so a greedy policy may be easy to exploit")
-    return [*notices, teams]
+    teams = [f"[{_listed(team)}]" for team in roster.teams]
+    if len(teams) == 1:
+        return [*notices, "The agents are one team, whose score is the mean of theirs"]
+    if roster.are_opposed:
+        against = " against ".join(teams[:_SHOWN_AGENTS]) + " against …" * (len(teams) > _SHOWN_AGENTS)
+        return [*notices, f"The teams are {against}" + ", with self-play" * bool(config.agents.self_play)]
+    each = f"Each of {_listed(teams)} plays for itself, and the score is the mean over the agents"
+    if findings is None:
+        return [*notices, each]
+    cause = "The trial's rewards do not show that one's gain is another's loss"
+    if not findings.alliances.has_seen_rewards:
+        cause = "Random play earned too few rewards to show who plays with whom"
+    as_rivals = "agents.opposed=true"
+    if len(roster.agents) <= _SHOWN_AGENTS:
+        as_rivals = shlex.quote(f"agents.teams={json.dumps(roster.teams, ensure_ascii=False)}")
+    as_one = shlex.quote('agents.teams=[["*"]]')
+    return [*notices, f"{each}. {cause}. If they are one team, add {as_one}; if they are opposed, add {as_rivals}"]
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:_SHOWN_AGENTS]) + ", …" * (len(names) > _SHOWN_AGENTS)

@@ -12,6 +12,7 @@ from raylearn.config.call_budget import search_calls, trial_calls
 from raylearn.config.defaults import FOR_ENV
 from raylearn.config.facts import facts_of, joint_facts, model_for, with_images
 from raylearn.config.held_out import blaming_evaluation, evaluation_env
+from raylearn.config.limit_trial import LimitFindings, try_limits
 from raylearn.config.limits import check_space_sizes
 from raylearn.config.notices import choice_notices
 from raylearn.config.schema import Config
@@ -29,13 +30,17 @@ from raylearn.envs.action_search import ActionSearch
 from raylearn.envs.constructing import EnvIdentity
 from raylearn.envs.factory import SETS_CANNOT_BE_STACKED, EnvFactory
 from raylearn.envs.opening import EnvOptions, open_envs
-from raylearn.envs.probe import QUICK_SECONDS, probe
+from raylearn.envs.probe import QUICK_SECONDS, EnvDescription, probe
 from raylearn.envs.settings import SLOW_STEP_SECONDS
 from raylearn.envs.trial import Trial, TrialResult
+from raylearn.envs.batch import BatchEnv
+from raylearn.evaluation.player import EpisodePlayer, Habits
 from raylearn.models.heads import ActorCriticHead
+from raylearn.models.spec import ModelSpec
 from raylearn.rollout.task import RolloutSettings
 
 _MEASURED = "measured in the trial"
+_MOST_LIMIT_TRIAL_CALLS = 2000  # beyond two episodes
 
 
 class EnvSurvey:
@@ -77,7 +82,20 @@ class EnvSurvey:
             self._config = self._config.model_copy(update={"rollout": rollout})
             self.sources |= dict.fromkeys(["rollout.vector", "rollout.envs_per_worker"], FOR_ENV)
         self.trial = TrialResult(0.0)
+        self.limits = LimitFindings()
         self.search_calls = 0
+
+    @property
+    def spent_calls(self) -> int:
+        return self.trial.step_calls + self.limits.step_calls + self.search_calls
+
+    @property
+    def evaluation_copies(self) -> int:
+        """How many copies step together in an evaluation on a batched simulator, and else 1."""
+        copies = self.evaluation_descriptions[0].batched_copies
+        if copies and self.evaluation_env.takes_num_envs and self.env.is_batched:
+            return self._config.rollout.envs_per_worker
+        return copies or 1
 
     @property
     def config(self) -> Config:
@@ -124,10 +142,11 @@ class EnvSurvey:
         options = EnvOptions(rollout.local_backend, 1 if shares_process else copies, config.faults.timeout_seconds)
         identities = rollout.identities(0, copies, config.seed)
         if self.agents is not None:
-            each = zip(self.descriptions, self.action_ranges)
-            specs = [model_for(config.model, description, ActorCriticHead(), ranges) for description, ranges in each]
+            specs = self._random_specs(self.descriptions)
             opening = partial(open_envs, self.env, identities, options, for_evaluation=True)
-            return self.take(self.agents.try_games(opening, specs, self._affordable_calls))
+            trial_result = self.agents.try_games(opening, specs, self._affordable_calls)
+            self._follow_roster(self.agents)
+            return self.take(trial_result)
         trial = Trial(self.env, identities, options, *self._specs(), self._further_calls)
         try:
             return self.take(trial.run(config.start_seconds))
@@ -135,6 +154,21 @@ class EnvSurvey:
             if not (notices := choice_notices(config, self.description)):
                 raise
             raise TrainingError(f"{error}. {notices[0]}") from error
+
+    def try_limits(self) -> None:
+        """On the env that will be evaluated."""
+        config, rollout = self._config, self._config.rollout
+        if not config.evaluation.require or not config.evaluation.episodes:
+            return
+        options = EnvOptions(rollout.local_backend, 1, config.faults.timeout_seconds)
+
+        def opening(copies: int, rule: object) -> BatchEnv:
+            identities = rollout.evaluator_identities(copies, config.seed)
+            return open_envs(self.evaluation_env, identities, options, for_evaluation=True)
+
+        player, specs = EpisodePlayer(opening, 1, Habits()), self._random_specs(self.evaluation_descriptions)
+        most_calls = min(trial_calls(self.facts(usable_cores())), _MOST_LIMIT_TRIAL_CALLS + 2 * (config.env.episode_steps or 0))
+        self.limits = try_limits(config.evaluation.require, player, specs, most_calls, config.start_seconds)
 
     def take(self, trial: TrialResult) -> TrialResult:
         """Fills in what a trial has measured, where the user has not stated it."""
@@ -162,6 +196,19 @@ class EnvSurvey:
         with keeping_directory(), OwnGenerators().in_use(), watching_for_hangs(config.start_seconds):
             self.ranges = self.ranges.from_search(search, most_calls)
         self.search_calls = search.step_calls
+
+    def _follow_roster(self, agents: AgentSurvey) -> None:
+        """The trial may have given a policy a further input, or split it."""
+        self.descriptions, self.evaluation_descriptions = agents.all_descriptions
+        self.description = self.descriptions[0]
+        self._policy_ranges = policy_ranges(self.written.env, self.descriptions)
+        model = with_images(self.written, self.descriptions).model
+        self._config = self._config.model_copy(update={"model": model})
+
+    def _random_specs(self, descriptions: list[EnvDescription]) -> list[ModelSpec]:
+        """For each policy, one that is good for playing at random."""
+        each = zip(descriptions, self.action_ranges)
+        return [model_for(self._config.model, description, ActorCriticHead(), ranges) for description, ranges in each]
 
     def _specs(self) -> tuple[Packer, ActionSpec]:
         packer = self._config.model.packer(self.description)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from raylearn.envs.tallies import Tallies
 
 SOLE_AGENT = ""
@@ -19,6 +21,8 @@ class EpisodeSetup(NamedTuple):
     max_steps: int | None = None
     tallied: tuple[str, ...] = ()
     """The names in `info` that are followed at every step."""
+    notes_rewards: bool = False
+    """Whether a game keeps every reward that it pays."""
 
 
 class EpisodeEnd(NamedTuple):
@@ -28,6 +32,8 @@ class EpisodeEnd(NamedTuple):
     """The numbers in the episode's latest `info`."""
     tallies: dict[str, Tallies]
     """For each agent that took part."""
+    rewards: np.ndarray | None = None
+    """[steps, agents], if the setup asked for them."""
 
 
 class EpisodeResult(NamedTuple):

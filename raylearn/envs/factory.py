@@ -18,6 +18,7 @@ from raylearn.envs.agents.game import innermost
 from raylearn.envs.agents.interfaces import has_agents, make_game
 from raylearn.envs.agents.roster import Roster
 from raylearn.envs.agents.seat import AgentView
+from raylearn.envs.agents.sides import WithSide, space_with_side
 from raylearn.envs.atari import is_atari, make_atari
 from raylearn.envs.batched.autoreset import CheckedSimulator, ExplicitReset, SameStepReset, Simulator
 from raylearn.envs.batched.making import (
@@ -95,7 +96,17 @@ class EnvFactory:
 
     def wrap_view(self, agent: str, view: AgentView) -> Env:
         own = self.views[agent]
-        return own.with_history_and_mask(own.with_mask_in_info(wrappers.without_text(view)))
+        env = own.with_history_and_mask(own.with_mask_in_info(wrappers.without_text(view)))
+        if self.roster is not None and agent in self.roster.sides:
+            return WithSide(env, self.roster.sides[agent], self.roster.side_count)
+        return env
+
+    def seen_by(self, agent: str) -> Any:
+        """The space of the agent's observations as its policy reads them."""
+        space = self.views[agent].observation_space
+        if self.roster is not None and agent in self.roster.sides:
+            return space_with_side(space, self.roster.side_count)
+        return space
 
     def wrapper_classes(self) -> list[Any]:
         if self.is_batched:

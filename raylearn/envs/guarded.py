@@ -29,9 +29,9 @@ class GuardedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._info_log: InfoLog | None = None
 
     def ending(self) -> EpisodeEnd:
-        tallies = {} if self._info_log is None else {SOLE_AGENT: self._info_log.tallies()}
         if isinstance(self.env, Game):
-            tallies = self.env.tallies()
+            return EpisodeEnd(self._failure, numbers_in(self._info), self.env.tallies(), self.env.noted_rewards())
+        tallies = {} if self._info_log is None else {SOLE_AGENT: self._info_log.tallies()}
         return EpisodeEnd(self._failure, numbers_in(self._info), tallies)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:

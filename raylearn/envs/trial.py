@@ -38,14 +38,6 @@ class TrialResult:
     """How far the first episode got."""
     has_ended: bool = False
     """Whether that was its end."""
-    numbers: dict[str, float] = field(default_factory=dict)
-    """The numbers in its latest `info`."""
-    first_numbers: dict[str, float] | None = None
-    """Those of its first step, unless that ended it."""
-
-    @property
-    def numbers_at_end_only(self) -> set[str]:
-        return set() if self.first_numbers is None or not self.has_ended else {*self.numbers} - {*self.first_numbers}
 
 
 @dataclass(frozen=True)
@@ -101,8 +93,6 @@ class Trial:
                 result.step_seconds = min(step_seconds) * self.options.processes / envs.slots
                 seen.append({leaf.name: step.observations[leaf.name] for leaf in self.packer.observations.images})
                 _follow_first_episode(step, result)
-                if len(step_seconds) == 1 and not result.has_ended:
-                    (result.first_numbers,) = envs.latest_numbers(np.arange(1))
             self._play_on(envs, step, generator, result)
         except ContractError:
             raise
@@ -129,8 +119,6 @@ class Trial:
             envs.send(chosen, first)
             step = envs.receive()
             _follow_first_episode(step, result)
-        if not result.has_ended:
-            (result.numbers,) = envs.latest_numbers(first)
 
     def _packed(self, observations: Observations) -> Observations:
         try:
@@ -143,5 +131,4 @@ class Trial:
 def _follow_first_episode(step: TimeStep, result: TrialResult) -> None:
     if not result.has_ended:
         result.episode_steps += 1
-        if step.terminated[0] or step.truncated[0]:
-            result.has_ended, result.numbers = True, step.final_numbers(0)
+        result.has_ended = bool(step.terminated[0] or step.truncated[0])

@@ -17,7 +17,8 @@ from raylearn.envs.constructing import Env
 
 UNMASKED_KEY = "observation"
 PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY = "previous_action", "previous_reward"
-ADDED_KEYS = {MASK_KEY, PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY}
+SIDE_KEY = "(side)"
+ADDED_KEYS = {MASK_KEY, PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY, SIDE_KEY}
 """What may stand beside the env's own observation."""
 
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from raylearn.envs.tallies import Tallies
 
 MOST_EPISODES = 100_000
@@ -34,6 +36,8 @@ class Episode:
     """For each of those agents, what it was told of the numbers that have limits."""
     outcome: float | None = None
     """Against an opposed team: 1 for a win, a half for a draw and 0 for a loss."""
+    rewards: np.ndarray | None = field(default=None, compare=False)
+    """[steps, agents], if the fixture asks for them."""
 
     @property
     def has_hung(self) -> bool:

@@ -31,6 +31,8 @@ class Match(NamedTuple):
     """None stands for all agents that learn."""
     opponent: Side | None = None
     """Who plays all agents outside the team. With None, they are played as in training."""
+    keeps_fixed: bool = False
+    """Whether the players of `agents.fixed` keep their places all the same."""
 
 
 def opponent_names(roster: Roster, opponents: Sequence[object]) -> list[str]:
@@ -60,6 +62,7 @@ class Fixture:
     """The names in `info` that have limits."""
     earlier_episodes: int = 0
     """In an env whose episodes follow one another, so many come before the first of these."""
+    notes_rewards: bool = False
 
     @property
     def deal_size(self) -> int:

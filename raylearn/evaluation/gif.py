@@ -2,7 +2,7 @@
 
 import traceback
 from contextlib import closing
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,12 @@ from raylearn.envs.factory import EnvFactory
 
 _DEFAULT_FPS = 30
 _SHORTEST_DELAY_CS = 2  # viewers slow anything shorter down to a tenth of a second
+
+
+class Clip(NamedTuple):
+    gif: bytes
+    width: int
+    height: int
 
 
 def check_rendering(factory: EnvFactory, identity: EnvIdentity) -> None:

@@ -1,11 +1,12 @@
 """Limits on the env's own numbers, and how the steps of an episode make the number that a limit is on."""
 
 import math
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Literal, NamedTuple, Self
+from collections.abc import Collection, Iterable, Mapping
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from raylearn.core.info_numbers import is_success_flag
 from raylearn.core.settings import AnyCase, Number, Settings
 from raylearn.envs.tallies import Tally
 from raylearn.evaluation.episodes import Episode
@@ -44,8 +45,19 @@ class Sighting(NamedTuple):
     smallest_size: float = math.inf
     """The smallest size other than 0 that the number of a whole episode has had."""
 
+    def joined(self, other: "Sighting") -> "Sighting":
+        return Sighting(
+            is_flag=self.is_flag and other.is_flag,
+            is_at_end_only=self.is_at_end_only and other.is_at_end_only,
+            smallest_size=min(self.smallest_size, other.smallest_size),
+        )
+
 
 Sightings = Mapping[str, Sighting]
+
+
+def sightings_from_json(stored: Mapping[str, Mapping[str, Any]]) -> dict[str, Sighting]:
+    return {name: Sighting(**fields) for name, fields in stored.items()}
 
 
 def over_of(name: str, limit: Limit, sighting: Sighting) -> Over | None:
@@ -84,6 +96,18 @@ def with_sightings(
             for name, tally in tallies.items():
                 if tally.given_steps and not tally.fault:
                     known[name] = _with_tally(known.get(name, Sighting()), name, limits[name], tally, episode, cuts_parts)
+    return known
+
+
+def with_final_numbers(
+    sightings: Sightings, names: Collection[str], each: Iterable[Mapping[str, float]]
+) -> dict[str, Sighting]:
+    """Adds those of the names that are among the last numbers of some episodes."""
+    known = dict(sightings)
+    for numbers in each:
+        for name in numbers.keys() & names:
+            is_flag = isinstance(numbers[name], bool) or is_success_flag(name, [numbers[name]])
+            known[name] = known.get(name, Sighting()).joined(Sighting(is_flag))
     return known
 
 

@@ -74,6 +74,13 @@ class EpisodePlayer:
             self._envs = self._open_envs(1 if self.habits.ignores_seeds else self._copies, self._rule)
         return self._envs
 
+    def open(self, rule: object = None) -> BatchEnv:
+        """Returns envs in which this rule, if there is one, can be asked."""
+        if rule != self._rule:
+            self.close()
+        self._rule = rule
+        return self.envs
+
     def close(self) -> None:
         if self._envs is not None:
             self._earlier_calls = self.step_calls
@@ -120,9 +127,9 @@ class EpisodePlayer:
             attempt.episodes = []
         attempt.habits, fixture, rule = self.habits, attempt.fixture, attempt.contestant.rule
         starts_over = self.habits.ignores_seeds and not attempt.episodes
-        if rule != self._rule or (starts_over and self._is_used):
+        if starts_over and self._is_used:
             self.close()
-        self._rule = rule
+        self.open(rule)
         unit = self.unit(fixture)
         if starts_over:
             yield from self._skip(fixture)

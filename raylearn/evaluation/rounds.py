@@ -31,6 +31,8 @@ class Round:
         self._match = match = fixture.matches[next(iter(episodes.values())).match]
         self._scored = [agent for agent in match.team or envs.roster.agents if agent not in envs.roster.fixed]
         others = [agent for agent in envs.roster.agents if match.team and agent not in match.team]
+        if match.keeps_fixed:
+            others = [agent for agent in others if agent not in envs.roster.fixed]
         scripted = dict(envs.roster.fixed)
         self._selectors: dict[Player, ActionSelector] = {}
         for is_opponent, (agents, own) in enumerate([(self._scored, side), (others, match.opponent)]):
@@ -39,7 +41,7 @@ class Round:
             elif own is not None:
                 self._selectors |= {Player(policy, is_opponent): selector for policy, selector in enumerate(own)}
         self._cast = [Player(own.policy, agent in others) for agent, own in zip(envs.roster.agents, envs.own_players)]
-        self._setup = EpisodeSetup(scripted, fixture.opening_moves, fixture.max_steps, fixture.tallied)
+        self._setup = EpisodeSetup(scripted, fixture.opening_moves, fixture.max_steps, fixture.tallied, fixture.notes_rewards)
         self._unfinished, self._skipping = set(episodes), set(episodes) if skips_first else set()
         self._is_acting = np.isin(np.arange(envs.copies), [*episodes])
         self._have_differed = False
@@ -128,6 +130,7 @@ class Round:
         if episode.failure:
             return
         episode.capped, episode.numbers = result.is_capped, result.end.numbers
+        episode.rewards = result.end.rewards
         episode.agent_scores = {agent: scores[agent] for agent in self._scored}
         episode.tallies = {agent: own for agent, own in result.end.tallies.items() if agent in episode.agent_scores}
         if self._match.team is not None and self._roster.are_opposed:

@@ -32,6 +32,12 @@ class Standard:
         worst_score = min([self.worst_score, *(episode.score for episode in episodes)])
         return replace(self, sightings=sightings, worst_score=worst_score)
 
+    def joined(self, other: "Standard") -> "Standard":
+        """With all that either has seen."""
+        sightings = {name: seen.joined(self.sightings.get(name, seen)) for name, seen in other.sightings.items()}
+        worst_score = min(self.worst_score, other.worst_score)
+        return replace(self, sightings={**self.sightings, **sightings}, worst_score=worst_score)
+
 
 @dataclass(frozen=True)
 class Scorecard:

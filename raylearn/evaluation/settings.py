@@ -4,10 +4,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from raylearn.core.settings import RESETS_BEST, Count, PositiveCount, Settings, at_most
+from raylearn.core.settings import RESETS_BEST, Count, Positive, PositiveCount, Settings, at_most
 from raylearn.envs.agents.settings import Opponent, as_list
-from raylearn.rollout.episodes import MOST_EPISODES
-from raylearn.rollout.requirements import Requirement
+from raylearn.evaluation.episodes import MOST_EPISODES
+from raylearn.evaluation.limits import Limit
 
 
 def _env_keys(source: Any) -> Any:
@@ -19,26 +19,34 @@ class EvaluationSettings(Settings):
     """Keys of `env` that differ for evaluation, such as `evaluation.env.kwargs.history=1`. They decide the best
     checkpoint and `stop.score`, and `evaluate` uses them."""
     every_steps: PositiveCount = 10_000
-    """Env steps between evaluations (250,000 for Atari). One that is due waits for the one before."""
+    """Env steps between evaluations (250,000 for Atari). One that is due waits for the one before, and unless
+    the schedule is fixed, until the budget pays for it."""
     early: Annotated[Count, at_most(30)] = 0
     """Further evaluations before the first of those: at half of its steps, at a quarter, and so on. A long run on a
     quick env has 3 unless `every_steps` is set, so that it has a best checkpoint within seconds."""
     episodes: Annotated[Count, at_most(MOST_EPISODES), RESETS_BEST] = 10
     """Episodes in each. 0 turns evaluation off."""
+    budget_share: Positive = 0.33
+    """Trials, demonstrations and evaluations add at most this share to the training's steps, and the run waits for
+    evaluations for at most this share of its time. About three seconds of them are always allowed."""
+    fixed_schedule: bool = False
+    """Play `episodes` every `every_steps` whatever that costs, and keep the budget for further episodes. It is true if
+    you set either of those."""
     sample: Annotated[bool | None, RESETS_BEST] = None
     """Whether the policy samples its actions, here and wherever its checkpoints are used. Null: the episodes are played
     both ways, and it samples if that clearly scores better. Q-values are then always greedy."""
     confirm_steps: Annotated[Count, at_most(10**9)] = 10_000
-    """The last weights, and any that would be the best or reach `stop.score`, play further episodes for about this many
-    steps, up to 1,000 episodes, and the mean of all counts. Below `stop.score`, long episodes that all scored the same
-    are believed. 0 believes any."""
+    """Weights that are close to the best ones, or would reach `stop.score`, play further episodes for up to this many
+    steps, and the best checkpoint's fresh episodes for twice as many. There are at most 1,000, within the budget."""
     max_episode_steps: Annotated[PositiveCount, RESETS_BEST] = 10_000
     """An episode is cut off here (27,000 for Atari, or at the env's own limit if that is higher)."""
     part_steps: Annotated[PositiveCount | None, at_most(10**12), RESETS_BEST] = None
-    """During training, play only this many of each episode's first steps. A costly env gets what its budget allows."""
-    require: Annotated[dict[str, Requirement], RESETS_BEST] = Field(default={})
-    """Limits on the numbers in an episode's last `info`, such as `{violation_share: {at_most: 0.02}}` or with
-    `at_least`. The best checkpoint, `stop.score` and a sweep's winner must keep them, as means over the episodes."""
+    """During training, play only this many of each episode's first steps. By default, it is what the budget allows
+    if that has no room for whole episodes."""
+    require: Annotated[dict[str, Limit], RESETS_BEST] = Field(default={})
+    """Limits on the numbers in `info`, such as `{violations: {at_most: 2, over: sum}}` or with `at_least`. `over` is
+    `last`, `sum`, `mean`, `max` or `min`, and makes an episode's number from those of its steps. The episodes' mean
+    must keep the limit, or with `share: 0.95` that share of the episodes, for every agent."""
     opponents: Annotated[list[Opponent], BeforeValidator(as_list), RESETS_BEST] = Field(default=[])
     """With several teams: whom each team that learns is scored against. Each is `random`, `file.py:function` or a run.
     Without any, that is `random`, or the players of `agents.fixed` if only one team learns."""
@@ -53,6 +61,10 @@ class EvaluationSettings(Settings):
         return steps // self.every_steps + sum(
             steps << halvings >= self.every_steps for halvings in range(1, self.early + 1)
         )
+
+    @property
+    def cuts_parts(self) -> bool:
+        return self.played_steps < self.max_episode_steps
 
     @property
     def played_steps(self) -> int:

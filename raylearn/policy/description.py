@@ -3,6 +3,7 @@
 from raylearn.config.planning import ResolvedConfig
 from raylearn.core.errors import InputError, suggest
 from raylearn.core.interfaces import State
+from raylearn.envs.agents.roster import SOLO
 from raylearn.learning.learner import learner_states
 from raylearn.rollout.task import Task
 
@@ -19,6 +20,7 @@ def _describe(task: Task, resolved: ResolvedConfig) -> State:
     return {
         "policy": task.policy,
         "agents": list(task.agents),
+        "sides": {agent: side for agent, side in (task.env.roster or SOLO).sides.items() if agent in task.agents},
         "model": model,
         "info_mask_width": env.info_mask_width,
         "mask_key": env.mask_key,
@@ -39,6 +41,18 @@ def policies_of(checkpoint: State) -> list[State]:
 
 def policy_of(checkpoint: State, agent: object, key: str) -> State:
     """The one that plays this agent, or has this name. `key` is how the user names an agent."""
+    policy = _named_policy(checkpoint, agent, key)
+    if policy["sides"] and str(agent) not in policy["sides"]:
+        choices = ", ".join(policy["agents"])
+        raise InputError(f"this policy plays for opposed teams, and must know its side; give {key} one of {choices:.200}")
+    return on_side_of(policy, str(agent))
+
+
+def on_side_of(policy: State, agent: str) -> State:
+    return {**policy, "side": policy["sides"].get(agent)}
+
+
+def _named_policy(checkpoint: State, agent: object, key: str) -> State:
     policies = policies_of(checkpoint)
     names = [name for own in policies for name in (*own["agents"], own["policy"])]
     if agent is None:

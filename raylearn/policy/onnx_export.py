@@ -47,14 +47,15 @@ class _RuntimeGenerator:
 class _ExportedPolicy(nn.Module):
     """The model and `ActionSpec.to_env`, in operations that can be traced."""
 
-    def __init__(self, model: Model, input_names: list[str], samples: bool, value_scale: ValueScale | None) -> None:
+    def __init__(self, model: Model, input_names: list[str], samples: bool, value_scale: ValueScale | None, side: int | None) -> None:
         super().__init__()
+        self._side = side
         self._input_names, self._samples, self._value_scale = input_names, samples, value_scale
         self.model, self._spec, self._actions = model, model.spec, model.spec.actions
 
     def forward(self, inputs: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         spec = self._spec
-        observations, mask = read_inputs(spec, dict(zip(self._input_names, inputs)))
+        observations, mask = read_inputs(spec, dict(zip(self._input_names, inputs)), self._side)
         outputs, state = self.model(observations, inputs[-1] if spec.settings.lstm else None)
         policy = spec.acting_policy(outputs, mask, self._value_scale)
         chosen = policy.sample(_RuntimeGenerator()) if self._samples else policy.mode()
@@ -142,7 +143,7 @@ def export_onnx(
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                _ExportedPolicy(model, [*examples], samples, state["learner"]["weights"]["value_scale"]).eval(),
+                _ExportedPolicy(model, [*examples], samples, state["learner"]["weights"]["value_scale"], state["side"]).eval(),
                 ([each.example for each in examples.values()],),
                 input_names=inputs,
                 output_names=outputs,

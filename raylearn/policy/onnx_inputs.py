@@ -9,6 +9,7 @@ import torch
 from raylearn.core.observations import MASK_KEY, STATE_KEY, SetLeaf
 from raylearn.core.padding import PaddedSet
 from raylearn.core.sets import Table
+from raylearn.envs.wrappers import SIDE_KEY
 from raylearn.models.spec import ModelSpec
 from raylearn.models.tensors import EdgeBatch, SetBatch, Tensors
 
@@ -33,6 +34,8 @@ def onnx_inputs(spec: ModelSpec, bool_mask: bool) -> dict[str, OnnxInput]:
         leaves = [*padded.columns, padded.presence, packer.row_mask if is_chosen else None]
         axes |= {leaf.name: f"slots{number or ''}" for leaf in leaves if leaf}
     for leaf in packer.given.leaves:
+        if leaf.name == SIDE_KEY:  # a file is for one side
+            continue
         if isinstance(leaf, SetLeaf):
             inputs |= _set_inputs(leaf, str(packer.given.sets.index(leaf) or ""))
             continue
@@ -61,8 +64,10 @@ def _set_inputs(leaf: SetLeaf, suffix: str) -> dict[str, OnnxInput]:
     return inputs
 
 
-def read_inputs(spec: ModelSpec, given: dict[str, torch.Tensor]) -> tuple[Tensors, torch.Tensor | None]:
+def read_inputs(spec: ModelSpec, given: dict[str, torch.Tensor], side: int | None) -> tuple[Tensors, torch.Tensor | None]:
     """What the model takes, and the flags of the legal actions."""
+    if side is not None:
+        given = {**given, SIDE_KEY: torch.full((next(iter(given.values())).shape[0],), side)}
     if spec.state_size:
         given = {**given, STATE_KEY: torch.zeros(next(iter(given.values())).shape[0], spec.state_size)}
     observations: Tensors = {leaf.name: given[leaf.name] for leaf in spec.observations.leaves if leaf.kind != "set"}

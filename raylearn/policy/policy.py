@@ -13,6 +13,7 @@ from raylearn.core.logging import log, show_messages
 from raylearn.core.observations import Observations
 from raylearn.core.returns import in_reward_units
 from raylearn.envs.factory import EnvFactory
+from raylearn.evaluation.compliance import Status
 from raylearn.exploration.distributions import Categorical
 from raylearn.exploration.frameworks import get_framework
 from raylearn.models.network import initial_state, make_network
@@ -155,7 +156,7 @@ class Policy:
 
 def load_policy(path: str | os.PathLike[str], checkpoint: str = "best", *, agent: object = None) -> Policy:
     """Loads a run folder's policy. `checkpoint` is `best`, `latest` or a checkpoint's name. If the run has several
-    policies, name an `agent` or a policy. Needs no Ray or GPU."""
+    policies or sides, name an `agent`. Needs no Ray or GPU."""
     show_messages()
     folder = RunFolder.existing(path)
     state = folder.checkpoints.load(checkpoint)
@@ -164,6 +165,7 @@ def load_policy(path: str | os.PathLike[str], checkpoint: str = "best", *, agent
 
 
 def warn_of_breaches(checkpoint: State) -> None:
-    """The best checkpoint of a run in which none kept the limits must not pass for one that did."""
+    """A best checkpoint that is not shown to keep the limits must not pass for one that is."""
     if breaches := checkpoint.get("breaches"):
-        log.warning("This checkpoint did not keep the limits of evaluation.require: %s", "; ".join(breaches))
+        claim = "did not keep" if checkpoint["limits"] == Status.BROKEN else "is not shown to keep"
+        log.warning("This checkpoint %s the limits of evaluation.require: %s", claim, "; ".join(breaches))

@@ -11,8 +11,9 @@ from raylearn.core.errors import ContractError, InputError
 from raylearn.core.interfaces import State
 from raylearn.core.observations import MASK_KEY, Observations, ObservationSpec
 from raylearn.core.packer import FaultyObservationError
+from raylearn.envs.agents.sides import space_without_side, with_side
 from raylearn.envs.masks import flat_mask, given_mask
-from raylearn.envs.wrappers import PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY, UNMASKED_KEY, with_previous
+from raylearn.envs.wrappers import PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY, SIDE_KEY, UNMASKED_KEY, with_previous
 from raylearn.models.spec import ModelSpec
 
 
@@ -31,7 +32,9 @@ class ObservationReader:
         is_told_by_rows = spec.packer.chosen is not None and not spec.packer.needs_mask_for_presence
         self._is_mask_optional = is_told_by_rows and not checkpoint["learner"]["has_telling_mask"]
         self._depth, self._pads_with_zeros = checkpoint["frame_stack"], checkpoint["zero_padding"]
-        space = spec.observation_space[UNMASKED_KEY] if self._mask_width else spec.observation_space
+        self._side: int | None = checkpoint["side"]
+        self._sideless_space = spec.observation_space if self._side is None else space_without_side(spec.observation_space)
+        space = self._sideless_space[UNMASKED_KEY] if self._mask_width else self._sideless_space
         self._batched_space = space
         self._with_previous = space if checkpoint["observes_previous"] else None
         self._given = ObservationSpec(space if self._with_previous is None else space[UNMASKED_KEY])
@@ -69,6 +72,8 @@ class ObservationReader:
             if self._mask_width:
                 legal = np.ones(self._mask_width) if mask is None else self._flat(mask)
                 observation = {UNMASKED_KEY: observation, MASK_KEY: legal}
+            if self._side is not None:
+                observation = with_side(self._sideless_space, observation, self._side)
             observations = self._packer.given.conform_each([observation])
         except InputError:
             raise
@@ -84,12 +89,16 @@ class ObservationReader:
         try:
             if self._mask_width:
                 batch = {UNMASKED_KEY: batch, MASK_KEY: None if mask is None else np.stack([*map(self._flat, mask)])}
+            if self._side is not None:
+                batch = with_side(self._sideless_space, batch, self._side)
             for leaf in spec.leaves:
-                if leaf.name == MASK_KEY and self._mask_width and mask is None:
+                if leaf.name == SIDE_KEY or (leaf.name == MASK_KEY and self._mask_width and mask is None):
                     continue
                 observations[leaf.name] = leaf.conform(values := nest.at(batch, leaf.path), (len(values),))
             if len({len(values) for values in observations.values()}) > 1 or not len(values):
                 raise ValueError("its leaves should have the same number of rows, and at least one")
+            if self._side is not None:
+                observations[SIDE_KEY] = np.full(len(values), self._side)
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(f"this policy takes batches of {self._batched_space}: {error}") from None
         try:

@@ -1,20 +1,23 @@
 """Scores, in words and as JSON."""
 
-import statistics
 from collections.abc import Iterator
 from typing import Any
 
+from raylearn.core.info_numbers import episodes_behind, plain_text
 from raylearn.core.logging import number
 from raylearn.core.privacy import redacted
 from raylearn.envs.agents.settings import short_name
-from raylearn.policy.scores import EpisodeScores, Scores
-from raylearn.rollout.episodes import Episode, describe_failures
+from raylearn.evaluation.compliance import Status
+from raylearn.evaluation.episodes import Episode, describe_failures
+from raylearn.evaluation.intervals import interval_in_words
+from raylearn.evaluation.scorecard import Lead, Scorecard
+from raylearn.policy.scores import Scores
+
+_MOST_LISTED_TEAMS = 16
 
 
 def as_json(scores: Scores) -> dict[str, Any]:
     report = {**_figures(scores), "checkpoint_steps": scores.checkpoint_steps, "sampled": scores.samples, "against": {}}
-    if scores.breaches is not None:
-        report |= {"limits_kept": not scores.breaches, "breaches": scores.breaches}
     if scores.opponents:
         report["opponents"] = {
             redacted(name): _record(_joined(by_team)) | {"as": {team: _record(own) for team, own in by_team.items()}}
@@ -22,14 +25,16 @@ def as_json(scores: Scores) -> dict[str, Any]:
         }
     if scores.policies:
         report["policies"] = scores.policies
-    for name, rival in scores.rivals.items():
-        lead = {"lead": statistics.fmean(scores.leads(name)), "lead_confidence_interval": scores.lead_interval(name)}
-        report["against"][redacted(name)] = _figures(rival) | lead
+    if scores.teams:
+        report["teams"] = scores.teams
+    for name, lead in scores.leads.items():
+        figures = _figures(lead.other) | {"lead": lead.mean, "lead_confidence_interval": lead.interval}
+        report["against"][redacted(name)] = figures
     return report
 
 
-def _figures(played: EpisodeScores) -> dict[str, Any]:
-    return {
+def _figures(played: Scorecard) -> dict[str, Any]:
+    figures = {
         "mean": played.mean,
         "scores": played.scores,
         "lengths": [episode.length for episode in played.episodes],
@@ -38,53 +43,82 @@ def _figures(played: EpisodeScores) -> dict[str, Any]:
         "identical": played.were_identical,
         "confidence_interval": played.interval,
         "info": played.numbers,
+        "info_episodes": _episodes_behind_numbers(played),
     }
+    if played.standard.limits:
+        status, breaches = played.compliance.status, played.compliance.breaches
+        figures |= {"limits": status.value, "limits_kept": status is Status.KEPT, "breaches": breaches}
+    return figures
 
 
-def _record(played: EpisodeScores) -> dict[str, Any]:
-    """A game that failed is lost."""
-    outcomes = [game.outcome or 0.0 for game in played.episodes]
-    counts = {"wins": outcomes.count(1), "draws": outcomes.count(0.5), "losses": outcomes.count(0)}
-    return {"mean": played.mean, "confidence_interval": played.interval, **counts}
+def _episodes_behind_numbers(played: Scorecard) -> dict[str, int]:
+    each = [episode.numbers for episode in played.episodes]
+    return {name: episodes_behind(name, each) for name in played.numbers}
 
 
-def _joined(by_team: dict[str, EpisodeScores]) -> EpisodeScores:
-    each = by_team.values()
-    games, scores = [game for own in each for game in own.episodes], [score for own in each for score in own.scores]
-    return EpisodeScores(games, scores, all(own.were_identical for own in each))
+def _record(played: Scorecard) -> dict[str, Any]:
+    """A game that failed is lost. Only opposed teams win or lose."""
+    record: dict[str, Any] = {"mean": played.mean, "confidence_interval": played.interval}
+    if played.win_rate is not None:
+        outcomes = [game.outcome or 0.0 for game in played.episodes]
+        record |= {"wins": outcomes.count(1), "draws": outcomes.count(0.5), "losses": outcomes.count(0)}
+    return record
 
 
-def _record_in_words(played: EpisodeScores) -> str:
-    counts = "wins {wins}, draws {draws}, losses {losses}".format(**_record(played))
-    return f"mean {number(played.mean)}{_interval(played.interval)}; {counts}"
+def _joined(by_team: dict[str, Scorecard]) -> Scorecard:
+    cards = [*by_team.values()]
+    return Scorecard([game for card in cards for game in card.episodes], cards[0].standard)
+
+
+def _record_in_words(played: Scorecard) -> str:
+    words = f"mean {number(played.mean)}{interval_in_words(played.interval)}"
+    if played.win_rate is None:
+        return words
+    return words + "; wins {wins}, draws {draws}, losses {losses}".format(**_record(played))
 
 
 def in_words(scores: Scores) -> Iterator[str]:
-    for index, episode in enumerate(scores.episodes):
-        rivals = "".join(f"; {short_name(name)} {rival.scores[index]:g}" for name, rival in scores.rivals.items())
+    beside = {name: lead.other for name, lead in scores.leads.items() if _is_of_same_episodes(lead, scores)}
+    for index, episode in enumerate(scores.episodes[: scores.asked_episodes]):
+        rivals = "".join(f"; {short_name(name)} {rival.scores[index]:g}" for name, rival in beside.items())
         yield f"episode {index + 1}: score {scores.scores[index]:g}, length {episode.length}{_ending(episode)}{rivals}"
     where = f"checkpoint of step {scores.checkpoint_steps:,}" + ", on evaluation.env" * scores.is_held_out
     where += ", sampling its actions" * scores.samples
     played = f"{len(scores.episodes)} episodes" if len(scores.episodes) > 1 else "1 episode"
-    yield f"mean {number(scores.mean)} over {played}{_interval(scores.interval)} ({where})"
+    yield f"mean {number(scores.mean)} over {played}{interval_in_words(scores.interval)} ({where})"
     yield from _numbers(scores)
     yield from (f"policy {name}: mean {number(mean)}" for name, mean in scores.policies.items())
+    if len(scores.teams) <= _MOST_LISTED_TEAMS:
+        yield from (f"team {plain_text(team)}: mean {number(mean)}" for team, mean in scores.teams.items())
     for name, by_team in scores.opponents.items():
         yield f"against {short_name(name, scores.opponents)}: {_record_in_words(_joined(by_team))}"
-        yield from (f"  as {team}: {_record_in_words(own)}" for team, own in by_team.items() if len(by_team) > 1)
-    if scores.breaches is not None:
-        yield f"limits broken: {'; '.join(scores.breaches)}" if scores.breaches else "limits kept"
-    for name, rival in scores.rivals.items():
-        leads = scores.leads(name)
-        yield f"{short_name(name)}: mean {number(rival.mean)}{_interval(rival.interval)}"
-        yield from _numbers(rival)
-        counts = f"ahead in {sum(lead > 0 for lead in leads)} episodes, behind in {sum(lead < 0 for lead in leads)}"
-        interval = _interval(scores.lead_interval(name))
-        yield f"lead over {short_name(name)}: {number(statistics.fmean(leads))}{interval}; {counts}"
+        if 1 < len(by_team) <= _MOST_LISTED_TEAMS:
+            yield from (f"  as {team}: {_record_in_words(own)}" for team, own in by_team.items())
+    yield from _limits(scores, indent="")
+    for name, lead in scores.leads.items():
+        yield from _rival_in_words(short_name(name), lead, _is_of_same_episodes(lead, scores))
+
+
+def _is_of_same_episodes(lead: Lead, scores: Scores) -> bool:
+    return lead.own.episodes[0] is scores.episodes[0]
+
+
+def _rival_in_words(name: str, lead: Lead, is_of_same_episodes: bool) -> Iterator[str]:
+    rival, own = lead.other, lead.own
+    yield f"{name}: mean {number(rival.mean)}{interval_in_words(rival.interval)}"
+    yield from _numbers(rival)
+    yield from _limits(rival, indent="  ")
+    if not is_of_same_episodes:
+        yield f"the policy in one team's place, with {name} as the others: mean {number(own.mean)}"
+    ahead, behind = sum(each > 0 for each in lead.each), sum(each < 0 for each in lead.each)
+    counts = f"ahead in {ahead} episodes, behind in {behind}"
+    yield f"lead over {name}: {number(lead.mean)}{interval_in_words(lead.interval)}; {counts}"
 
 
 def notes_on(scores: Scores) -> Iterator[str]:
     """What the figures alone would not say."""
+    if len(scores.episodes) > scores.asked_episodes:
+        yield f"The simulator's {scores.unit:,} copies may differ, so the figures are of {len(scores.episodes):,} episodes"
     if capped := sum(episode.capped for episode in scores.episodes):
         yield f"{capped} of the episodes were capped at {scores.max_steps:,} steps; see --max-episode-steps"
     for name, played in {"policy": scores, **scores.rivals}.items():
@@ -101,9 +135,14 @@ def _ending(episode: Episode) -> str:
     return " (failed)" if episode.failure else " (cut off at the step limit)" * episode.capped
 
 
-def _interval(interval: tuple[float, float] | None) -> str:
-    return ", 95% confidence interval {} to {}".format(*map(number, interval)) if interval else ""
+def _numbers(played: Scorecard) -> Iterator[str]:
+    counts, total = _episodes_behind_numbers(played), len(played.episodes)
+    for name, value in played.numbers.items():
+        yield f"  {name}: {number(value)}" + f" (in {counts[name]} of {total} episodes)" * (counts[name] < total)
 
 
-def _numbers(played: EpisodeScores) -> Iterator[str]:
-    return (f"  {name}: {number(value)}" for name, value in played.numbers.items())
+def _limits(played: Scorecard, indent: str) -> Iterator[str]:
+    if played.standard.limits:
+        compliance = played.compliance
+        findings = f": {'; '.join(compliance.breaches)}" if compliance.breaches else ""
+        yield f"{indent}limits {compliance.status}{findings}"

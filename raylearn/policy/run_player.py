@@ -9,7 +9,7 @@ from raylearn.core.interfaces import State
 from raylearn.core.spaces import HasSpaces, space_from_json, space_layout
 from raylearn.envs.agents.scripted import ScriptedPlayer
 from raylearn.envs.agents.seat import Seat
-from raylearn.policy.description import policies_of
+from raylearn.policy.description import on_side_of, policies_of
 from raylearn.policy.policy import Policy
 from raylearn.store.run_folder import RunFolder
 
@@ -49,9 +49,11 @@ class RunPlayer(ScriptedPlayer):
         chosen = [own for own in fitting if agent in own["agents"]] or fitting
         if len(chosen) != 1:
             raise InputError(f"{self._name} has no policy for {agent}, whose action space is {action_space}")
-        return chosen[0]
+        if chosen[0]["sides"] and agent not in chosen[0]["sides"]:
+            raise InputError(f"{self._name} has no agent called {agent}, so its policy does not know that one's side")
+        return on_side_of(chosen[0], agent)
 
 
 def _without_training(checkpoint: State) -> State:
-    """A run without a best checkpoint gives its latest, which also holds its config and all that a resume needs."""
+    """A run without evaluation gives its latest, which also holds its config and all that a resume needs."""
     return {key: value for key, value in checkpoint.items() if key not in ("config", "flow", "workers")}

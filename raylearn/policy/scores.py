@@ -1,66 +1,61 @@
 """What came of playing a stored policy."""
 
-import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from scipy import special
-
-from raylearn.core.info_numbers import mean_numbers
-from raylearn.rollout.episodes import Episode
-
-
-def interval_of(values: Sequence[float]) -> tuple[float, float] | None:
-    """The mean's 95% confidence interval, by Student's t."""
-    if len(values) < 2:
-        return None
-    half = float(special.stdtrit(len(values) - 1, 0.975)) * statistics.stdev(values) / len(values) ** 0.5
-    return statistics.fmean(values) - half, statistics.fmean(values) + half
+from raylearn.envs.agents.roster import Roster
+from raylearn.evaluation.fixtures import Match
+from raylearn.evaluation.intervals import Interval
+from raylearn.evaluation.scorecard import Lead, Scorecard
 
 
 @dataclass(frozen=True)
-class EpisodeScores:
-    episodes: list[Episode]
-    scores: list[float]
-    """An episode that failed counts as the worst that the policy or any rival had."""
-    were_identical: bool
-    """The seeds made no difference, so the episodes say nothing about other episodes."""
-
-    @property
-    def mean(self) -> float:
-        return statistics.fmean(self.scores)
-
-    @property
-    def interval(self) -> tuple[float, float] | None:
-        return None if self.were_identical else interval_of(self.scores)
-
-    @property
-    def numbers(self) -> dict[str, float]:
-        return mean_numbers(episode.numbers for episode in self.episodes)
-
-
-@dataclass(frozen=True)
-class Scores(EpisodeScores):
+class Scores(Scorecard):
     checkpoint_steps: int
     samples: bool
     max_steps: int
+    asked_episodes: int
+    """A batched simulator plays more, since all its copies count."""
+    unit: int
+    """Only multiples of so many episodes are a fair sample."""
+    step_calls: int
     gifs: dict[Path, bool]
     """Each GIF, and whether it was cut off at MAX_GIF_FRAMES."""
-    rivals: dict[str, EpisodeScores]
-    """How each rival did in the same episodes."""
+    leads: dict[str, Lead]
+    """Over each rival, in the same episodes."""
     is_held_out: bool
-    breaches: list[str] | None
-    """The limits of `evaluation.require` that these episodes do not keep, in words. None if there are no limits."""
-    opponents: dict[str, dict[str, EpisodeScores]] = field(default_factory=dict)
-    """Where teams play against each other: the games against each opponent, by the agents that the policy played."""
-    policies: dict[str, float] = field(default_factory=dict)
-    """With several policies, the mean score of each one's agents."""
-    opening_moves: int = 0
+    roster: Roster
+    matches: Sequence[Match]
+    opening_moves: int
 
-    def leads(self, rival: str) -> list[float]:
-        """The policy's score less the rival's, episode by episode."""
-        return [own - other for own, other in zip(self.scores, self.rivals[rival].scores)]
+    @property
+    def rivals(self) -> dict[str, Scorecard]:
+        return {name: lead.other for name, lead in self.leads.items()}
 
-    def lead_interval(self, rival: str) -> tuple[float, float] | None:
-        return None if self.were_identical else interval_of(self.leads(rival))
+    def lead_interval(self, rival: str) -> Interval | None:
+        return self.leads[rival].interval
+
+    @property
+    def opponents(self) -> dict[str, dict[str, Scorecard]]:
+        """Where teams play against each other: the games against each opponent, by the agents that the policy played."""
+        opponents: dict[str, dict[str, Scorecard]] = {}
+        for number, (team, opponent, _) in enumerate(self.matches):
+            if team is not None and (games := self.of_matches([number])).episodes:
+                name = opponent if isinstance(opponent, str) else "agents.fixed"
+                opponents.setdefault(name, {})[", ".join(team)] = games
+        return opponents
+
+    @property
+    def policies(self) -> dict[str, float]:
+        """With several policies, the mean score of each one's agents."""
+        means = {name: self.mean_of(agents) for name, agents in self.roster.policies.items()}
+        return {name: mean for name, mean in means.items() if mean is not None} if len(means) > 1 else {}
+
+    @property
+    def teams(self) -> dict[str, float]:
+        """Where several teams each play for themselves, the mean score of each."""
+        means = {", ".join(team): self.mean_of(team) for team in self.roster.learning_teams}
+        if len(means) == 1 or self.opponents:
+            return {}
+        return {team: mean for team, mean in means.items() if mean is not None}

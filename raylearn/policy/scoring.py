@@ -1,5 +1,7 @@
 """Playing a stored policy, for the evaluate command."""
 
+import math
+from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -16,14 +18,17 @@ from raylearn.envs.batch import BatchEnv
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.opening import EnvOptions, open_envs
 from raylearn.envs.probe import probe
-from raylearn.policy.contests import AgentContest, SingleContest
-from raylearn.policy.scores import EpisodeScores, Scores
-from raylearn.rollout.episodes import MOST_EPISODES, EvaluationEnvs, counted_scores
-from raylearn.rollout.gif import GifWriter, check_rendering
-from raylearn.rollout.requirements import breaches
+from raylearn.evaluation.episodes import MOST_EPISODES
+from raylearn.evaluation.gif import GifWriter, check_rendering
+from raylearn.evaluation.limits import sightings_from_json
+from raylearn.evaluation.player import MOST_REHEARSAL_STEPS, Attempt, EpisodePlayer
+from raylearn.evaluation.scorecard import Lead, Standard, scorecards
+from raylearn.policy.lineup import Lineup
+from raylearn.policy.scores import Scores
 from raylearn.store.run_folder import RunFolder
 
 MAX_GIF_FRAMES = 3000
+_COSTLY_REHEARSAL_STEPS = 10
 
 
 @keeping_directory()
@@ -52,65 +57,66 @@ def score_run(
     samples = state["samples"] if sample is None else sample
     layers, is_held_out = _layers_for_scoring(folder, given or Layers(), overrides, on_training_env)
     config = layers.config()
-    identities = config.rollout.scoring_identities(min(episode_count, config.rollout.episodes_at_once), seed)
     if opening_moves is not None and not state["agents"]:
         raise InputError("--opening-moves: this run's env has only one agent")
-    contest = AgentContest(state, config, rivals, opening_moves) if state["agents"] else SingleContest(state, rivals)
+    lineup, rollout, settings = Lineup(state, config, rivals), config.rollout, config.evaluation
+    (identity,) = rollout.scoring_identities(1, seed)
     with layers.blaming_origin():
         factory = EnvFactory(config.env)
-        description = probe(factory, identities[0], config.start_seconds)
+        description = probe(factory, identity, config.start_seconds)
         if factory.has_agents != bool(state["agents"]):
             raise SettingError("env", "should have several agents just if the run's env had")
-        contest.prepare(factory, description, samples)
+        lineup.fit_to(factory, description, samples)
     if gif_folder is not None:
-        check_rendering(factory, identities[0]._replace(seed=None))
+        check_rendering(factory, identity._replace(seed=None))
     is_other_env = overrides or on_training_env
-    max_steps = max_steps or max(
-        config.evaluation.max_episode_steps, (description.time_limit or 0) if is_other_env else 0
-    )
+    whole_steps = max(settings.max_episode_steps, (description.time_limit or 0) if is_other_env else 0)
+    opening_moves = settings.opening_moves if opening_moves is None else opening_moves
+    fixture = lineup.fixture(seed, max_steps or whole_steps, opening_moves, [*settings.require])
 
-    def play(rival: str | None, gifs: _Gifs) -> EpisodeScores:
-        """The policy and each rival get new envs, since an env may keep something from episode to episode."""
-        rule = contest.rule_of(rival)
-        # A rule may remember things, and an env that draws on the global generators repeats an episode only if it is
-        # alone. A batched simulator gives the same episodes only in a batch of the same size.
-        own = identities[:1] if contest.rivals and not factory.is_batched else identities
-        options = EnvOptions(config.rollout.local_backend, len(own), config.faults.timeout_seconds)
+    def make(copies: int, rule: object) -> BatchEnv:
+        watchdog.watch(config.start_seconds)
+        options = EnvOptions(rollout.local_backend, copies, config.faults.timeout_seconds)
+        identities, renders = rollout.scoring_identities(copies, seed), gif_folder is not None and rule is None
+        envs = open_envs(factory, identities, options, for_evaluation=True, render=renders, rule=rule)
+        watchdog.watch(config.faults.timeout_seconds)
+        return envs
 
-        def make() -> BatchEnv:
-            watchdog.watch(config.start_seconds)
-            envs = open_envs(factory, own, options, for_evaluation=True, render=gifs.is_wanted, rule=rule)
-            watchdog.watch(config.faults.timeout_seconds)
-            return envs
-
-        with closing(EvaluationEnvs(make)) as envs, closing(gifs):
-            episodes = contest.episodes(seed, episode_count)
-            for _ in contest.play(envs, rival, episodes, max_steps, partial(gifs.film, envs.envs.metadata)):
-                pass
-            return EpisodeScores(episodes, [], envs.were_identical(episodes))
-
-    watchdog, gifs = Watchdog(), _Gifs(gif_folder)
-    with OwnGenerators().in_use(), limited_threads(1), watchdog.running():
-        by_rival = {rival: play(rival, _Gifs(None)) for rival in contest.rivals}
-        own = play(None, gifs)
+    # The copies of a batch may differ, so it has as many as in training.
+    copies = rollout.envs_per_worker if factory.is_batched else min(episode_count, rollout.episodes_at_once)
+    watchdog, player = Watchdog(), EpisodePlayer(make, copies)
+    gifs = _Gifs(gif_folder, episode_count if factory.is_batched else math.inf)
+    own = Attempt(lineup.policy, fixture, lambda number: gifs.film(player.envs.metadata, number))
+    pairs = {rival: lineup.attempts_against(rival, own) for rival in lineup.rivals}
+    attempts = [*dict.fromkeys([own, *(attempt for pair in pairs.values() for attempt in pair)])]
+    with OwnGenerators().in_use(), limited_threads(1), watchdog.running(), closing(gifs), closing(player):
+        if episode_count > 1 or pairs:  # a single episode in a new env is the same whatever its habits
+            rehearsal_steps = _COSTLY_REHEARSAL_STEPS if config.env.is_costly else MOST_REHEARSAL_STEPS
+            deque(player.rehearse(fixture, lineup.specs, rehearsal_steps), maxlen=0)
+        unit = player.unit(fixture)
+        # Only two rounds can show that the copies of a batch share their luck.
+        count = max(episode_count, 2 * unit) if factory.is_batched and episode_count > 1 else episode_count
+        deque(player.play(attempts, count), maxlen=0)
     if all(episode.failure for episode in own.episodes):
         raise EnvError(f"every episode failed; the first, with seed {own.episodes[0].seed}: {own.episodes[0].failure}")
-    worst = min(episode.score for played in (own, *by_rival.values()) for episode in played.episodes)
-    return contest.with_details(
-        Scores(
-            episodes=own.episodes,
-            scores=counted_scores(own.episodes, worst),
-            were_identical=own.were_identical,
-            checkpoint_steps=state["steps"],
-            samples=samples,
-            max_steps=max_steps,
-            gifs={path: writer.capped for path, writer in gifs.writers.items()},
-            rivals={
-                name: replace(each, scores=counted_scores(each.episodes, worst)) for name, each in by_rival.items()
-            },
-            is_held_out=is_held_out,
-            breaches=[*breaches(require, own.episodes)] if (require := config.evaluation.require) else None,
-        )
+
+    standard = Standard(settings.require, sightings_from_json(state["sightings"]), cuts_parts=fixture.max_steps < whole_steps)
+    cards = dict(zip(attempts, scorecards(standard, *(attempt.episodes for attempt in attempts))))
+    return Scores(
+        episodes=own.episodes,
+        standard=cards[own].standard,
+        checkpoint_steps=state["steps"],
+        samples=samples,
+        max_steps=fixture.max_steps,
+        asked_episodes=episode_count if factory.is_batched else len(own.episodes),
+        unit=unit,
+        step_calls=player.step_calls,
+        gifs={path: writer.capped for path, writer in gifs.writers.items()},
+        leads={rival: Lead(cards[first], cards[second]) for rival, (first, second) in pairs.items()},
+        is_held_out=is_held_out,
+        roster=lineup.roster,
+        matches=lineup.matches,
+        opening_moves=opening_moves,
     )
 
 
@@ -132,14 +138,14 @@ def _layers_for_scoring(
 
 
 class _Gifs:
-    """A file for each episode, if there is a folder for them."""
+    """A file for each of the first `count` episodes, if there is a folder for them."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self._folder, self.is_wanted, self._files = folder, folder is not None, ExitStack()
+    def __init__(self, folder: Path | None, count: float) -> None:
+        self._folder, self._count, self._files = folder, count, ExitStack()
         self.writers: dict[Path, GifWriter] = {}
 
     def film(self, metadata: dict[str, Any], number: int) -> GifWriter | None:
-        if self._folder is None:
+        if self._folder is None or number >= self._count:
             return None
         path = self._folder / f"game-{number + 1}.gif"
         try:

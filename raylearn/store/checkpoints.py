@@ -74,14 +74,17 @@ class Checkpoints:
         return None
 
     def load(self, name: str) -> State:
-        """`best` (the latest, if the run has none), `latest`, or a file's name or path."""
+        """`best` (the latest, if the run has no evaluation), `latest`, or a file's name or path."""
         if name == "best" and self.best_path.exists():
             return _load_policy(self.best_path)
         if name in ("best", "latest"):
             if (state := self.latest()) is None:
                 raise InputError(f"{self.folder} holds no checkpoint yet")
+            if name == "best" and state["config"]["evaluation"]["episodes"]:
+                cause = f"{self.best_path} is missing, because it was removed or no evaluation has given a score yet"
+                raise InputError(f"{cause}; ask for the checkpoint 'latest' to get weights that were not evaluated")
             if name == "best":
-                log.warning("%s is missing, as when a run has not evaluated; using the latest", self.best_path)
+                log.info("This run had no evaluation, so its latest checkpoint is used")
             return state
         for path in (self.folder / name, self.folder / f"{name}{SUFFIX}", Path(name)):
             if path.is_file():

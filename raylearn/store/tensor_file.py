@@ -20,7 +20,7 @@ from raylearn.core import heartbeat
 from raylearn.core.errors import InputError, writing
 from raylearn.core.interfaces import State
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 SUFFIX = ".safetensors"
 _ARRAY = "$array"
 _STRINGS = "$strings"

@@ -12,7 +12,11 @@ from raylearn.core.interfaces import State
 from raylearn.core.logging import log, number
 from raylearn.envs.agents.settings import short_name
 from raylearn.envs.atari import describe_atari
+from raylearn.evaluation.budget import SHARE_BEFORE_END
+from raylearn.evaluation.compliance import Status
+from raylearn.evaluation.intervals import interval_in_words
 from raylearn.learning.demonstrations import FUNCTION_STEPS
+from raylearn.training.logbook import Times
 
 _ENDINGS = {
     "steps": "Reached stop.steps",
@@ -36,16 +40,16 @@ def announce_cost(resolved: ResolvedConfig, saved: State | None) -> None:
         steps = max(0, (stop.steps or math.inf) - (saved["steps"] if saved else 0))
         at_once = (1 if config.runtime == "local" else rollout.workers) * resolved.plan.task.env_options.processes
         steps = round(min(steps, at_once * (stop.seconds or math.inf) / step_seconds))
+        before = config.demonstrations.has_rule * (config.demonstrations.steps or FUNCTION_STEPS)
         ways = len(resolved.plan.task.model.head.sampling_choices) if evaluation.sample is None else 1
-        episode_steps = min(evaluation.played_steps, resolved.longest_episode_steps or math.inf)
-        each = ways * evaluation.episodes * episode_steps  # the most that an evaluation takes, unconfirmed
-        before = config.demonstrations.has_rule * ((config.demonstrations.steps or FUNCTION_STEPS) + each)
-        beside = (
-            math.ceil(steps / evaluation.every_steps) + evaluation.early + (config.demonstrations.source is not None)
-        ) * each
-        training = steps / at_once + beside if config.runtime == "local" else max(steps / at_once + each, beside)
+        each = ways * evaluation.episodes * min(evaluation.played_steps, resolved.longest_episode_steps or math.inf)
+        beside = max(0.0, evaluation.budget_share * steps - before) if evaluation.episodes else 0.0
+        if evaluation.fixed_schedule:
+            beside += (math.ceil(steps / evaluation.every_steps) + evaluation.early + 1) * each
+        closing = (1 - SHARE_BEFORE_END) * beside
+        training = steps / at_once + beside if config.runtime == "local" else max(steps / at_once + closing, beside)
         duration = timedelta(seconds=round(min((before + training) * step_seconds, 1e12)))
-        calls = f"{steps:,} steps of training and about {round(before + beside):,} for teaching and evaluation"
+        calls = f"{steps:,} steps of training and up to {round(before + beside):,} for teaching and evaluation"
         log.info(
             "At %g s a step, %s will take about %s, apart from the time for learning", step_seconds, calls, duration
         )
@@ -90,24 +94,60 @@ def _advice(summary: dict[str, Any], advice: Mapping[str, str], is_local: bool) 
     return named
 
 
-def closing_words(summary: dict[str, Any], location: str, advice: Mapping[str, str], is_local: bool) -> str:
+def _times_in_words(times: Times) -> str:
+    parts = {
+        "start-up": times.startup_seconds,
+        "training": times.train_seconds,
+        "closing evaluations": times.closing_evaluation_seconds,
+    }
+    parts["saving and shutting down"] = max(0.0, times.total_seconds - sum(parts.values()))
+    by_purpose = ", ".join(f"{purpose} {seconds:.1f}" for purpose, seconds in parts.items())
+    return f"Time: {times.total_seconds:.1f} s ({by_purpose})."
+
+
+def _best_in_words(summary: dict[str, Any]) -> list[str]:
+    way = "sampling its actions" if summary["best_samples"] else "acting greedily"
+    lines = [f"Best checkpoint: that of step {summary['best_steps']:,}, {way}."]
+    if summary["best_score"] is None:
+        return lines
+    count = summary["best_episodes"]
+    played = f"{count:,} fresh episodes" if count > 1 else "a single fresh episode"
+    if summary["best_episodes_identical"]:
+        played = f"{count:,} identical episodes"
+    if steps := summary["best_part_steps"]:
+        played = f"only the first {steps:,} steps of {played}"
+    if names := summary.get("opponents"):
+        played += f" against {' and '.join(short_name(name, names) for name in names)}"
+    lines.append(f"Score: {number(summary['best_score'])} on {played}{interval_in_words(summary['best_score_interval'])}.")
+    if "limits" in summary:
+        lines.append(f"Limits: {summary['limits']}.")
+    if "lead_over_rule" in summary:
+        lines.append(_lead_in_words(summary))
+    return lines
+
+
+def _lead_in_words(summary: dict[str, Any]) -> str:
+    count, interval = summary["rule_episodes"], summary["lead_over_rule_interval"]
+    played = "the same episodes" if count == summary["best_episodes"] else f"the first {count:,} of those episodes"
+    words = f"Lead over the rule: {number(summary['lead_over_rule'])}{interval_in_words(interval)}"
+    if interval is not None and interval[0] < 0 < interval[1]:
+        words += ", which is too close to call"
+    words += f". The rule scores {number(summary['rule_score'])} on {played}"
+    if "rule_limits" in summary:
+        words += f", and its limits are {summary['rule_limits']}"
+    return f"{words}."
+
+
+def closing_words(summary: dict[str, Any], times: Times, location: str, advice: Mapping[str, str], is_local: bool) -> str:
+    by_purpose = ", ".join(f"{purpose.replace('_', ' ')} {count:,}" for purpose, count in summary["calls"].items())
     lines = [
         f"{_ENDINGS[summary['stopped_by']]} after {summary['steps']:,} steps and {summary['updates']:,} updates, "
-        f"in {summary['train_seconds']:.1f} s of training and {summary['startup_seconds']:.1f} s of start-up."
+        f"in {summary['train_seconds']:.1f} s of training.",
+        _times_in_words(times),
+        f"Simulator calls: {summary['simulator_calls']:,} ({by_purpose}).",
     ]
-    by_purpose = ", ".join(f"{purpose.replace('_', ' ')} {count:,}" for purpose, count in summary["calls"].items())
-    lines.append(f"Simulator calls: {summary['simulator_calls']:,} ({by_purpose}).")
-    if summary["best_score"] is not None and summary["updates"]:
-        way = "sampling its actions" if summary["best_samples"] else "acting greedily"
-        way += f", on only the first {steps:,} steps of episodes" if (steps := summary["best_part_steps"]) else ""
-        if names := summary.get("opponents"):
-            way += f", against {' and '.join(short_name(name, names) for name in names)}"
-        way += ", within the limits" * summary.get("limits_kept", False)
-        lines.append(f"Best evaluation: {number(summary['best_score'])}, at step {summary['best_steps']:,}, {way}.")
-    if summary.get("lead_over_rule", -1) >= 0:
-        lead, score = number(summary["lead_over_rule"]), number(summary["rule_score"])
-        where = f"On the episodes that every evaluation plays, where the rule scores {score}"
-        lines.append(f"{where}, that checkpoint is {lead} ahead of the rule.")
+    if summary["best_steps"] is not None:
+        lines += _best_in_words(summary)
     busy = summary["busy"]
     lines.append(
         "Share of the time that each role was busy: "
@@ -128,11 +168,12 @@ def closing_words(summary: dict[str, Any], location: str, advice: Mapping[str, s
 def closing_warnings(summary: dict[str, Any]) -> list[str]:
     warnings = []
     if summary.get("limits_kept") is False:
-        nearest = f"The one saved as best is only the nearest: {'; '.join(summary['breaches'])}"
-        nearest = nearest if summary["breaches"] else "None could be scored"
-        warnings.append(f"No checkpoint kept the limits of evaluation.require. {nearest}")
-    if summary.get("lead_over_rule", 0) < 0:
-        lag, score = number(-summary["lead_over_rule"]), number(summary["rule_score"])
-        behind = f"The best checkpoint is {lag} behind the rule, which scores {score} on the same episodes"
-        warnings.append(behind + " but breaks the limits there" * (summary.get("rule_limits_kept") is False))
+        claim = "breaks" if summary["limits"] == Status.BROKEN else "is not shown to keep"
+        findings = "; ".join(summary["breaches"]) or "it has not played fresh episodes"
+        warnings.append(f"The best checkpoint {claim} the limits of evaluation.require: {findings}")
+    lead, interval = summary.get("lead_over_rule", 0), summary.get("lead_over_rule_interval")
+    is_clear = interval[1] < 0 if interval else summary.get("best_episodes_identical")
+    if lead < 0 and is_clear:
+        behind = f"The best checkpoint is {number(-lead)} behind the rule"
+        warnings.append(behind + ", but that breaks the limits" * (summary.get("rule_limits") == Status.BROKEN))
     return warnings

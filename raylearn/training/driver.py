@@ -3,6 +3,7 @@
 import importlib
 import math
 import signal
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -22,12 +23,14 @@ from raylearn.store.run_folder import RunFolder
 from raylearn.training.callbacks import Callback
 from raylearn.training.control import RunControl
 from raylearn.training.evaluations import Evaluations, FinishedEvaluation
-from raylearn.training.logbook import Logbook
+from raylearn.training.logbook import Logbook, Times
 from raylearn.training.progress import Display
+from raylearn.training.purse import Purse
 from raylearn.training.resuming import ResumeState
 from raylearn.training.saving import Saver
 from raylearn.training.scoreboard import Scoreboard
 from raylearn.training.signals import Signals, interrupting_after
+from raylearn.training.verdict import Verdict, play_rule
 from raylearn.training.warm_start import StartingPoint
 
 if TYPE_CHECKING:
@@ -45,10 +48,10 @@ class Training:
         callbacks: Sequence[Callback],
         signals: Signals,
     ) -> None:
-        self._config = resolved.config
+        self._resolved, self._config = resolved, resolved.config
         self._actor_group, self._folder, saved = actor_group, folder, resume_state.saved
         self._callbacks, self._signals = callbacks, signals
-        self._scoreboard = Scoreboard(resolved, resume_state, folder.checkpoints.best_path, beginning.rule_merit)
+        self._scoreboard = Scoreboard(resolved, resume_state, folder.checkpoints.best_path, beginning.sightings)
         self._logbook = logbook = Logbook(resolved, actor_group, self._scoreboard, saved)
         logbook.calls.update(beginning.calls)
         self._saved_steps: int = saved["steps"] if saved else 0
@@ -71,11 +74,19 @@ class Training:
         self._control = RunControl(self.flow, resolved)
         self._evaluations = None
         if self._config.evaluation.episodes:
-            tasks, placement = resolved.evaluation_tasks, resolved.placements["evaluator"]
-            self._evaluations = Evaluations(self.flow, tasks, self._config.evaluation, placement, logbook.calls)
+            purse = Purse(resolved, self.flow, sum(beginning.calls.values()), lambda: logbook.seconds)
+            self._evaluations = Evaluations(self.flow, resolved, purse, logbook.calls)
         self._stopped_by: str | None = None
         self._display = Display(self._config.stop, self.flow.steps, logbook.seconds_before)
         self._log: MetricsLog | None = None
+
+    @property
+    def times(self) -> Times:
+        return self._logbook.times
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self._scoreboard.verdict
 
     def await_actors(self) -> None:
         """Nothing is written until they have all started."""
@@ -157,21 +168,34 @@ class Training:
             saver.save_held()
         has_learner = not self._actor_group.is_cut_off and saver.save_last()
         self._write_row()
-        if self._stopped_by not in ("steps", "seconds") or self._actor_group.is_cut_off:
+        if self._stopped_by == "signal" or self._actor_group.is_cut_off:
             return
-        if not self.flow.updates and self._config.demonstrations.source is None:
+        has_used_budget = self._stopped_by in ("steps", "seconds")
+        if has_used_budget and not self.flow.updates and self._config.demonstrations.source is None:
             raise TrainingError(f"nothing was learned: {self._logbook.health.nothing_learned(self.flow.steps)}")
         if self._evaluations:
-            if has_learner:
+            if has_used_budget and has_learner:
                 with suppress(ActorLostError):
                     self.flow.refresh_weights()
-            try:
-                self._evaluate_final_weights(self._evaluations)
-            except KeepsFailingError as error:  # the same episodes would end its process again and again
-                if self._scoreboard.best["score"] is None:
-                    raise
-                log.warning("The last weights could not be evaluated, so the best checkpoint stays: %s", error)
-            saver.amend_last({"samples": self._scoreboard.samples, "calls": dict(self._logbook.calls)})
+            self._close_evaluations(self._evaluations, has_used_budget)
+            saver.amend_last({**self._scoreboard.state_dict(), "calls": dict(self._logbook.calls)})
+
+    def _close_evaluations(self, evaluations: Evaluations, evaluates_last_weights: bool) -> None:
+        """From here on, the evaluator is the only actor that matters."""
+        began_at = time.monotonic()
+        self._actor_group.keep_only("evaluator")
+        evaluations.purse.stop_training()
+        trouble = "The last weights could not be evaluated, so the best checkpoint stays, and has no score"
+        try:
+            if evaluates_last_weights:
+                self._evaluate_final_weights(evaluations)
+            trouble = "The best checkpoint could not be scored on fresh episodes"
+            self._give_verdict(evaluations)
+        except KeepsFailingError as error:  # the same episodes would end its process again and again
+            if self._scoreboard.best is None:
+                raise
+            log.warning("%s: %s", trouble, error)
+        self._logbook.closing_evaluation_seconds = time.monotonic() - began_at
 
     def _stop(self, reason: str) -> None:
         self._stopped_by = self._stopped_by or reason
@@ -189,8 +213,8 @@ class Training:
             self._await(evaluations)
         if finished := evaluations.take_finished():
             self._record(finished)
-        if due and not evaluations.is_playing and self._stopped_by is None:
-            evaluations.begin(self._scoreboard.thresholds, self._scoreboard.best_weights)
+        if due and not evaluations.is_playing and self._stopped_by is None and evaluations.is_affordable():
+            evaluations.begin(self._scoreboard.standard, self._scoreboard.best)
 
     def _await(self, evaluations: Evaluations) -> None:
         while evaluations.is_playing and self._signals.received is None:
@@ -202,8 +226,6 @@ class Training:
         self._display.wait("an evaluation" if self._stopped_by is None else "the last evaluation")
 
     def _evaluate_final_weights(self, evaluations: Evaluations) -> None:
-        """From here on, the evaluator is the only actor that matters."""
-        self._actor_group.keep_only("evaluator")
         has_begun = False
         while self._signals.received is None and self.flow.weights is not None:
             self._await(evaluations)
@@ -211,9 +233,24 @@ class Training:
                 self._record(finished)
             if evaluations.has_seen_latest or (has_begun and evaluations.has_lost_weights):
                 return
-            evaluations.begin(self._scoreboard.last_thresholds, self._scoreboard.best_weights)
+            evaluations.begin(self._scoreboard.standard, self._scoreboard.best, is_last=True)
             has_begun = evaluations.is_playing
             self._take_while_evaluating()
+
+    def _give_verdict(self, evaluations: Evaluations) -> None:
+        """The scores that chose the best checkpoint flatter it, so it plays episodes that it has never seen."""
+        if self._actor_group.deterministic:  # what is left of the budget must not depend on the clock
+            self._await(evaluations)
+        evaluations.abandon()
+        best = self._scoreboard.best
+        while best is not None and evaluations.fresh_episodes is None and self._signals.received is None:
+            evaluations.begin_verdict(best)
+            self._take_while_evaluating()
+            self._await(evaluations)
+        if (fresh := evaluations.fresh_episodes) is not None:
+            allowance, calls = evaluations.purse.left(), self._logbook.calls
+            rule_episodes = play_rule(self._resolved, fresh, allowance, calls, lambda: bool(self._signals.received))
+            self._scoreboard.give_verdict(fresh, rule_episodes)
 
     def _record(self, finished: FinishedEvaluation) -> None:
         summary = self._scoreboard.judge(finished)
@@ -222,7 +259,7 @@ class Training:
             self._log.write_clip(self.flow.steps, clip)
         self._notify(lambda callback: callback.on_evaluation(dict(summary.for_callbacks)))
         self._write_logged()
-        if summary.reaches_goal:
+        if finished.evaluation.reaches_goal:
             self._stop("score")
 
     def _write_row(self, **extra: Any) -> None:

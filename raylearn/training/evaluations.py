@@ -1,27 +1,30 @@
-"""When the evaluator plays, and which weights were best."""
+"""When the evaluator plays, and what it may spend."""
 
+import math
 from collections import Counter, deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from raylearn.core.calls import Payload, PayloadLostError, Placement
+from raylearn.config.planning import ResolvedConfig
+from raylearn.core.calls import Payload, PayloadLostError
 from raylearn.core.interfaces import Weights
 from raylearn.dataflow.flow import Flow
 from raylearn.dataflow.managed_actor import ManagedActor
-from raylearn.rollout.evaluation_settings import EvaluationSettings
-from raylearn.rollout.evaluator import EvaluationProgress, EvaluationResult, Evaluator, Rivals, ScoreThresholds
-from raylearn.rollout.game_evaluator import GameEvaluator
-from raylearn.rollout.task import Task
+from raylearn.evaluation.evaluator import EvaluationProgress, Evaluator, FreshEpisodes
+from raylearn.evaluation.scorecard import Standard
+from raylearn.evaluation.selection import Assignment, Evaluation, Incumbent
+from raylearn.training.purse import Purse
 
 _FETCH_SECONDS = 20.0
 _POOL_OPPONENTS = 4
 
 
 class FinishedEvaluation(NamedTuple):
+    serial: int
     steps: int
     """When the weights were taken."""
-    evaluation: EvaluationResult
+    evaluation: Evaluation
     fetch_weights: Callable[[], list[Weights] | None]
 
 
@@ -34,34 +37,33 @@ class Evaluations:
     """A deterministic run takes each result just when the next evaluation is due, so that stopping on a
     score does not depend on the clock. Any other takes it as soon as it is there."""
 
-    def __init__(
-        self,
-        flow: Flow[Any, Any],
-        tasks: list[Task],
-        settings: EvaluationSettings,
-        placement: Placement,
-        calls: Counter[str],
-    ) -> None:
+    def __init__(self, flow: Flow[Any, Any], resolved: ResolvedConfig, purse: Purse, calls: Counter[str]) -> None:
         """The evaluator's steps are added to `calls`."""
-        self._calls = calls
-        self._flow, self._actor_group, self._settings = flow, flow.actor_group, settings
+        self.purse, self._calls = purse, calls
+        self._flow, self._actor_group = flow, flow.actor_group
+        self._settings, self._goal = resolved.config.evaluation, resolved.config.stop.score
         self._finished: deque[FinishedEvaluation] = deque()
+        self._serial = 0
         self.is_playing = False
         self.has_lost_weights = False
         """The last one to begin could not get them."""
+        self.fresh_episodes: FreshEpisodes | None = None
         # Weights that the run was given may stay its best, so the first evaluation is then due at once.
         self._last_begun = _Moment(steps=-1 if flow.context.starts else flow.steps, updates=-1)
         member = ManagedActor(
             "evaluator",
             "evaluator",
-            lambda incarnation: partial(GameEvaluator if tasks[0].agents else Evaluator, tasks, settings, incarnation),
-            lambda: placement,
+            lambda incarnation: partial(Evaluator, resolved.evaluation_plan, incarnation),
+            lambda: resolved.placements["evaluator"],
             is_awaited=self._actor_group.deterministic or bool(flow.context.starts),
         )
         self._member = self._actor_group.start(member)
 
     def is_due(self) -> bool:
         return self._settings.due_by(self._flow.steps) > self._settings.due_by(self._last_begun.steps)
+
+    def is_affordable(self) -> bool:
+        return self._settings.fixed_schedule or self._last_begun.steps < 0 or self.purse.affords_evaluation()
 
     @property
     def has_seen_latest(self) -> bool:
@@ -70,33 +72,78 @@ class Evaluations:
     def take_finished(self) -> FinishedEvaluation | None:
         return self._finished.popleft() if self._finished else None
 
-    def begin(self, thresholds: ScoreThresholds, best: list[Weights] | None) -> None:
-        """Begins an evaluation, unless the evaluator or a learner is being replaced. The newest weights challenge the
-        `best` ones, if those are given."""
+    def begin(self, standard: Standard, best: Incumbent | None, is_last: bool = False) -> None:
+        """Begins an evaluation, unless the evaluator or a learner is being replaced."""
         steps, weights = self._flow.steps, self._flow.weights
         if not self._member.ready or weights is None:
             return
         before, self._last_begun = self._last_begun, _Moment(steps, self._flow.updates)
-        self.is_playing = True
         self.has_lost_weights = False
+        self._serial = serial = self._serial + 1
 
         def lost() -> None:
-            self._last_begun, self.is_playing = before, False
-            self.has_lost_weights = self._member.ready
+            self._last_begun, self.has_lost_weights = before, self._member.ready
+
+        def finished(evaluation: Evaluation) -> None:
+            self.purse.episode_calls = evaluation.episode_calls
+            self._finished.append(FinishedEvaluation(serial, steps, evaluation, partial(self._fetch, weights)))
+
+        purse, pool = self.purse, self._flow.context.pool
+        allowance = purse.for_last_evaluation() if is_last else purse.for_evaluation()
+        if before.steps < 0:  # nothing has been earned yet, but the plan has made room for this one
+            allowance = allowance._replace(calls=max(allowance.calls, purse.planned_calls), seconds=math.inf)
+        assignment = Assignment(
+            serial=serial,
+            standard=standard,
+            allowance=allowance,
+            goal=self._goal,
+            goal_allowance=purse.for_last_evaluation(),
+            best=best,
+            pool=pool.spread(_POOL_OPPONENTS) if pool and best else [],
+        )
+        self._play(Evaluator.begin, (weights, assignment), finished, lost)
+
+    def begin_verdict(self, best: Incumbent) -> None:
+        """Has the best weights play fresh episodes, unless the evaluator is being replaced."""
+
+        def finished(fresh_episodes: FreshEpisodes) -> None:
+            self.fresh_episodes = fresh_episodes
+
+        if self._member.ready:
+            self._serial += 1
+            self._play(Evaluator.begin_verdict, (best, self.purse.for_verdict()), finished, lambda: None)
+
+    def abandon(self) -> None:
+        """The evaluation that is under way is no longer wanted."""
+        self._serial, self.is_playing = self._serial + 1, False
+        self._finished.clear()
+
+    def _play(
+        self,
+        method: Callable[..., EvaluationProgress],
+        arguments: tuple[object, ...],
+        finished: Callable[[Any], None],
+        on_lost: Callable[[], None],
+    ) -> None:
+        serial, self.is_playing = self._serial, True
+
+        def lost() -> None:
+            if serial == self._serial:
+                self.is_playing = False
+                on_lost()
 
         def answered(progress: EvaluationProgress) -> None:
             self._calls.update(progress.calls)
-            if (evaluation := progress.result) is None:
+            self.purse.pay(progress.calls, progress.seconds)
+            if serial != self._serial:
+                return
+            if progress.result is None:
                 self._actor_group.call(self._member, Evaluator.advance, then=answered, otherwise=lost, ordered=False)
             else:
                 self.is_playing = False
-                self._finished.append(FinishedEvaluation(steps, evaluation, partial(self._fetch, weights)))
+                finished(progress.result)
 
-        pool = self._flow.context.pool
-        rivals = None if best is None else Rivals(best, pool.spread(_POOL_OPPONENTS) if pool else [])
-        self._actor_group.call(
-            self._member, Evaluator.begin, weights, thresholds, rivals, then=answered, otherwise=lost, ordered=False
-        )
+        self._actor_group.call(self._member, method, *arguments, then=answered, otherwise=lost, ordered=False)
 
     def _fetch(self, weights: list[Payload[Weights]]) -> list[Weights] | None:
         try:

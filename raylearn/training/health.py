@@ -69,7 +69,7 @@ class Health:
         self._config, self._task = resolved.config, resolved.plan.task
         self._section = resolved.own_section
         roster = self._task.env.roster
-        self._has_one_learner = roster is None or (len(roster.policies) == 1 and not roster.is_competitive)
+        self._has_one_learner = roster is None or (len(roster.policies) == 1 and len(roster.learning_teams) == 1)
         self._first_update = resolved.parts.first_update(resolved.plan)
         self._seen = _Evidence(**totals.get("health", {}))
         self._knows_beginning = not totals or "health" in totals

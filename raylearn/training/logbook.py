@@ -27,6 +27,15 @@ class _Counters(NamedTuple):
     busy_seconds: dict[ManagedActor[Any], float]
 
 
+class Times(NamedTuple):
+    """How this command has spent its time. The rest of the total went into saving and shutting down."""
+
+    startup_seconds: float
+    train_seconds: float
+    closing_evaluation_seconds: float
+    total_seconds: float
+
+
 class Logbook:
     def __init__(
         self, resolved: ResolvedConfig, actor_group: ActorGroup, scoreboard: Scoreboard, saved: State | None
@@ -41,6 +50,8 @@ class Logbook:
         self._began_at = time.monotonic()
         self._stopped_at: float | None = None
         self._startup_seconds = 0.0
+        self.closing_evaluation_seconds = 0.0
+        """What the last evaluation and the verdict took, after training had stopped."""
         self._previous = _Counters(0.0, 0, 0, {})
         self._busy: Row = {}
 
@@ -52,6 +63,11 @@ class Logbook:
     def total_seconds(self) -> float:
         """The training time, including that before a resume."""
         return self.seconds_before + self.seconds
+
+    @property
+    def times(self) -> Times:
+        total_seconds = self._startup_seconds + time.monotonic() - self._began_at
+        return Times(self._startup_seconds, self.seconds, self.closing_evaluation_seconds, total_seconds)
 
     @property
     def has_stopped(self) -> bool:
@@ -72,7 +88,7 @@ class Logbook:
     def record(self, report: Report) -> None:
         self.metrics.record(report)
         self.health.record(report)
-        self._scoreboard.note_scores(report.scores)
+        self._scoreboard.note_training(report)
 
     def take_row(self, flow: Flow[Any, Any]) -> Row:
         """The totals, with the rates and the means since the previous row."""
@@ -113,6 +129,7 @@ class Logbook:
             "episodes": self.metrics.episodes,
             "train_seconds": self.total_seconds,
             "startup_seconds": self._startup_seconds,
+            "closing_seconds": time.monotonic() - self._began_at - self.seconds,
             "simulator_calls": flow.steps + self.calls.total(),
             "calls": {"training": flow.steps, **+self.calls},
             **self._scoreboard.summary(),

@@ -8,8 +8,9 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import NamedTuple
 
-from raylearn.config.checks import check_budget, check_by_trying, check_portable, check_required_names
+from raylearn.config.checks import check_budget, check_by_trying, check_portable
 from raylearn.config.layers import Layers
+from raylearn.config.limit_trial import check_limits
 from raylearn.config.planning import Planner, ResolvedConfig
 from raylearn.config.schema import Config
 from raylearn.config.survey import EnvSurvey
@@ -52,19 +53,26 @@ def prepare(layers: Layers, resumed: RunFolder | None, most_cores: int | None, s
     with layers.blaming_origin():
         survey, joins_cluster = EnvSurvey(config, RunPlayer), _joins_cluster(config)
         survey.try_env()
+        survey.try_limits()
         cores = most_cores or (_cluster_cores(config, stack) if joins_cluster else usable_cores())
         resolved = Planner(survey).resolve(cores, joins_cluster)
         resume_state = ResumeState() if resumed is None else inherit(resumed, resolved)
         if resume_state.saved is None:
             survey.refuse_unsaved_statistics()
-            check_required_names(resolved.config, survey.trial)
             check_budget(resolved.config, resolved.plan, resolved.parts)
+        if resume_state.saved is None or resume_state.saved["contest"] != resume_state.contest:
+            _check_limits(resolved.config, survey)
         if warm_start is not None:
             warm_start.require_fit(resolved)
         check_plan(resolved)
     for warning in resolved.warnings:
         log.warning("%s", warning)
     return Preparation(layers, resolved, resume_state, warm_start, survey)
+
+
+def _check_limits(config: Config, survey: EnvSurvey) -> None:
+    episode_steps = max(config.env.episode_steps or 0, survey.trial.episode_steps)
+    check_limits(config.evaluation.require, survey.limits, plays_parts=config.evaluation.played_steps < episode_steps)
 
 
 def check_plan(resolved: ResolvedConfig) -> None:

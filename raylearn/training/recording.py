@@ -29,8 +29,6 @@ from raylearn.learning.demonstrations import FUNCTION_STEPS, Demonstrations, Dem
 from raylearn.models.spec import ModelSpec
 from raylearn.replay.storage import require_memory
 from raylearn.rollout.collector import Collector
-from raylearn.rollout.episodes import Episode
-from raylearn.rollout.evaluator import Merit, first_evaluation_seed, merit_of, open_evaluation_envs
 from raylearn.rollout.recorder import Choice, Recorder, Situation
 from raylearn.rollout.selectors import RuleSelector
 from raylearn.rollout.task import Task
@@ -71,35 +69,6 @@ def record(task: Task, settings: DemonstrationSettings, has_long_episodes: bool 
                 return Demonstrations(_collect(task, envs, name, count, seed, parts), settings)
         except EnvError as error:
             raise SettingError(_KEY, str(error)) from error
-
-
-@keeping_directory()
-def score_rule(resolved: ResolvedConfig, calls: Counter[str]) -> Merit | None:
-    """How the teacher, if that is a rule, does in the episodes that the evaluations play."""
-    task, settings, source = (
-        resolved.evaluation_tasks[0],
-        resolved.config.evaluation,
-        resolved.config.demonstrations.source,
-    )
-    if not resolved.config.demonstrations.has_rule or not settings.episodes:
-        return None
-    episodes = [Episode(first_evaluation_seed(task) + number) for number in range(settings.episodes)]
-    # A rule may remember things, so it plays one episode at a time. A batched simulator gives the same episodes only in
-    # a batch of the same size.
-    at_once, options = (
-        len(episodes) if task.env.is_batched else 1,
-        EnvOptions(task.rollout.local_backend, 1, task.timeout_seconds),
-    )
-    try:
-        with OwnGenerators().in_use():
-            envs = open_evaluation_envs(task, at_once, options, render=False, rule=plugins.portable(source, _KEY))
-            with closing(envs), watching_for_hangs(task.timeout_seconds):
-                for _ in envs.play(RuleSelector(task.model, plugins.name_of(source)), episodes, settings.played_steps):
-                    pass
-    except EnvError as error:
-        raise SettingError(_KEY, str(error)) from error
-    calls["evaluation"] += envs.step_calls
-    return None if any(episode.failure for episode in episodes) else merit_of(episodes, settings, math.inf)
 
 
 def check_source(settings: DemonstrationSettings) -> None:

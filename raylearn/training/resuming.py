@@ -1,6 +1,5 @@
 """What a resume may change, and what of the run folder a change makes stale."""
 
-import math
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -35,8 +34,8 @@ NO_BEST: State = {
     "score": None,
     "steps": None,
     "samples": False,
-    "first_merit": [-math.inf, -math.inf],  # on the episodes that every evaluation plays
-    "breaches": {},
+    "limits": None,  # whether it keeps them, as a `Status`
+    "breaches": [],
     "part_steps": None,  # where its episodes were cut, if they were
 }
 
@@ -53,6 +52,15 @@ class ResumeState:
     replay_is_stale: str = ""
     """Why the stored replay no longer fits. It is empty if the replay does."""
     best_is_stale: str = ""
+
+    def losses(self, checkpoints: Checkpoints) -> list[str]:
+        """Says what `clear_stale` would do."""
+        losses = []
+        if self.replay_is_stale and checkpoints.snapshots.newest():
+            losses.append(f"A resume would delete the stored replay, because {self.replay_is_stale}")
+        if self.best_is_stale:
+            losses.append(f"A resume would set the best checkpoint aside and start afresh, because {self.best_is_stale}")
+        return losses
 
     def clear_stale(self, checkpoints: Checkpoints) -> None:
         if self.replay_is_stale and checkpoints.snapshots.newest():

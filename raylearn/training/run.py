@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -21,15 +21,15 @@ from raylearn.core.machine import keeping_directory
 from raylearn.core.variables import substituted
 from raylearn.dataflow.actor_group import ActorGroup
 from raylearn.learning.demonstrations import Demonstrations
-from raylearn.rollout.evaluator import Merit
 from raylearn.store.remote import OutageError
 from raylearn.store.run_folder import RunFolder
 from raylearn.training.announcements import announce_cost, announce_start, closing_warnings, closing_words
 from raylearn.training.callbacks import Callback
 from raylearn.training.driver import Training
 from raylearn.training.preparing import Preparation, check_plan, describe_settings, prepare, with_action_ranges
-from raylearn.training.recording import check_source, score_rule
+from raylearn.training.recording import check_source
 from raylearn.training.signals import Signals
+from raylearn.training.verdict import Verdict
 from raylearn.training.warm_start import begin, demonstrations_for
 
 _LOOK_SECONDS = 0.5
@@ -42,6 +42,7 @@ class Result:
     """The run folder; a string only if it is a URI."""
     summary: dict[str, Any]
     """What summary.json holds."""
+    _verdict: Verdict | None = field(default=None, repr=False, compare=False)
 
 
 def run(config: Source, *, callbacks: Sequence[Callback] = (), resume: Resume = False) -> Result:
@@ -55,9 +56,15 @@ def run(config: Source, *, callbacks: Sequence[Callback] = (), resume: Resume = 
 
 
 @keeping_directory()
-def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume, most_cores: int | None = None) -> Result:
-    """`most_cores` is for a run that shares its machine, as in a sweep."""
-    started_at = time.monotonic()
+def run_layers(
+    layers: Layers,
+    callbacks: Sequence[Callback],
+    resume: Resume,
+    most_cores: int | None = None,
+    started_at: float | None = None,
+) -> Result:
+    """`most_cores` is for a run that shares its machine, as in a sweep. `started_at` is when the command began."""
+    started_at = started_at or time.monotonic()
     show_messages()
     if resume not in (True, False, "if_exists"):
         raise InputError(f"resume should be True, False or 'if_exists', got {resume!r}")
@@ -74,7 +81,7 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume, mo
         stack.enter_context(signals.handled())  # again, since joining a cluster installs a handler of Ray's
         with layers.blaming_origin():
             folder = folder or _claim_new(config, resolved.plan.task.env.name, stack)
-            resolved, demonstrations, rule_merit, calls = _play_before_training(preparation)
+            resolved, demonstrations, calls = _play_before_training(preparation)
             runtime = _start_runtime(config, folder.name)
             stack.enter_context(signals.handled())  # and so does starting a private Ray
             stack.callback(runtime.close)
@@ -82,7 +89,7 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume, mo
                 check_plan(resolved := for_gpu)
             _await_room_for_envs(runtime, resolved)
             beginning = begin(resolved, warm_start, demonstrations, resume_state.saved)
-            beginning = beginning._replace(rule_merit=rule_merit, calls=calls)
+            beginning = beginning._replace(sightings=preparation.survey.limits.sightings, calls=calls)
             actor_group = ActorGroup(runtime, config.faults, config.ray.wait_seconds, config.deterministic)
             stack.callback(actor_group.close)
             training = Training(resolved, actor_group, folder, resume_state, beginning, callbacks, signals)
@@ -96,11 +103,12 @@ def run_layers(layers: Layers, callbacks: Sequence[Callback], resume: Resume, mo
             folder.write_config({**resolved.stored_config, "output": output})
             announce_start(resolved, resume_state.saved, training.flow.groups[0].path)
             summary = training.run(started_at)
-        log.info(closing_words(summary, str(folder.location), resolved.parts.advice, config.runtime == "local"))
-        for warning in closing_warnings(summary):
-            log.warning("%s", warning)
+    times = training.times._replace(total_seconds=time.monotonic() - started_at)
+    log.info(closing_words(summary, times, str(folder.location), resolved.parts.advice, config.runtime == "local"))
+    for warning in closing_warnings(summary):
+        log.warning("%s", warning)
     signals.raise_if_received()
-    return Result(folder.location, summary)
+    return Result(folder.location, summary, training.verdict)
 
 
 @keeping_directory()
@@ -116,6 +124,9 @@ def dry_run(layers: Layers, resume: Resume) -> str:
             if folder is None and config.output is not None:
                 _require_unused(RunFolder(config.output))
             check_source(config.demonstrations)
+        if resumed is not None:
+            for loss in preparation.resume_state.losses(resumed.checkpoints):
+                log.warning("%s", loss)
         announce_cost(preparation.resolved, preparation.resume_state.saved)
         for notice in preparation.resolved.notices:
             log.info("%s", notice)
@@ -130,7 +141,6 @@ def dry_run(layers: Layers, resume: Resume) -> str:
 class _Groundwork(NamedTuple):
     resolved: ResolvedConfig
     demonstrations: Demonstrations | None
-    rule_merit: Merit | None
     calls: Counter[str]
 
 
@@ -141,11 +151,10 @@ def _play_before_training(preparation: Preparation) -> _Groundwork:
     announce_cost(resolved, saved)
     demonstrations = demonstrations_for(resolved, is_resumed=saved is not None)
     resolved, demonstrations = with_action_ranges(preparation, demonstrations)
-    calls = Counter(trial=survey.trial.step_calls, action_search=survey.search_calls)
+    calls = Counter(trial=survey.trial.step_calls + survey.limits.step_calls, action_search=survey.search_calls)
     if demonstrations is not None and demonstrations.settings.has_rule:
         calls["demonstrations"] = len(demonstrations.steps)
-    is_scored = saved is not None and saved["contest"] == resume_state.contest
-    return _Groundwork(resolved, demonstrations, None if is_scored else score_rule(resolved, calls), calls)
+    return _Groundwork(resolved, demonstrations, calls)
 
 
 def _folder_to_resume(layers: Layers, resume: Resume) -> RunFolder:

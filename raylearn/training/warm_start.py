@@ -15,13 +15,13 @@ from raylearn.core.logging import log
 from raylearn.core.machine import limited_threads
 from raylearn.core.serialization import decode
 from raylearn.core.settings import FIXED
+from raylearn.evaluation.limits import Sightings
 from raylearn.learning.demonstrations import FUNCTION_STEPS, Demonstrations
 from raylearn.learning.learner import InitialState, start_of
 from raylearn.learning.normalizers import for_warm_start
 from raylearn.models.spec import ModelSettings, ModelSpec
 from raylearn.policy.description import policies_of
 from raylearn.policy.fit import require_fitting_spaces, require_same_encoder, require_same_state
-from raylearn.rollout.evaluator import Merit
 from raylearn.rollout.task import Task
 from raylearn.store.checkpoints import Checkpoints
 from raylearn.store.run_folder import CONFIG, RunFolder
@@ -70,8 +70,10 @@ class WarmStart:
         has_several = bool(self.checkpoint["other_policies"])
         env["action_range"] = self.config.get("env", {}).get("action_range") if has_several else spec.action_range
         values: State = {"model": model, "env": env, **({"algorithm": own} if own else {})}
+        if self.checkpoint["agents"]:
+            values["agents"] = {"tell_side": any(own["sides"] for own in policies_of(self.checkpoint))}
         if spec.state_size:
-            values["agents"] = {"critic_state": True}
+            values["agents"]["critic_state"] = True
         section = spec.head.section
         if section and given.values.get("algorithm", own) == own and (own == section or section in self.config):
             values[section] = spec.head.as_settings()
@@ -126,8 +128,8 @@ class StartingPoint(NamedTuple):
     """For each policy, unless they start from random weights."""
     demonstrations: Demonstrations | None = None
     """The demonstrations, if the learner keeps them."""
-    rule_merit: Merit | None = None
-    """How the teacher does in the evaluations' episodes."""
+    sightings: Sightings = {}
+    """What the trial has seen of the numbers that have limits."""
     calls: Mapping[str, int] = {}
     """The simulator's steps before training, by their purpose."""
 

@@ -49,8 +49,7 @@ class AgentEnvs(SingleEnvs):
         self.roster, self._name = factory.roster, factory.name
         self._agents = len(self.roster.agents)
         self.slots = self.copies * self._agents
-        views = [factory.views[agents[0]] for agents in self.roster.policies.values()]
-        self._specs = [ObservationSpec(view.observation_space) for view in views]
+        self._specs = [ObservationSpec(factory.seen_by(agents[0])) for agents in self.roster.policies.values()]
         self._blanks = [spec.unflatten(nest.take(spec.blank(1), 0)) for spec in self._specs]
         self._blank_state = np.zeros(self.roster.state_size, np.float32)
         self.finished: list[GameResult] = []

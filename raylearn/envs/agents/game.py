@@ -74,6 +74,7 @@ class Game(gymnasium.Env[Any, Any], ABC):
         self._scripted_actions: dict[int, Any] = {}
         self._last_numbers: list[dict[str, float]] = []
         self._info_logs: dict[str, InfoLog] = {}
+        self._noted_rewards: list[list[float]] = []
 
     @abstractmethod
     def _begin(self, seed: int | None) -> bool:
@@ -89,7 +90,7 @@ class Game(gymnasium.Env[Any, Any], ABC):
         self._setup = options["setup"] if options else EpisodeSetup(self._roster.fixed)
         self._steps, self._scores = 0, [0.0] * len(self._ids)
         self._turns, self._scripted_actions, self._last_numbers = [], {}, []
-        self._info_logs = {}
+        self._info_logs, self._noted_rewards = {}, []
         for seat in self._seats:
             seat.is_playing, seat.unpaid_reward = False, 0.0
         if not self._begin(seed):
@@ -112,6 +113,12 @@ class Game(gymnasium.Env[Any, Any], ABC):
     def tallies(self) -> dict[str, Tallies]:
         """For each agent that has taken part in this game, over all its lives."""
         return {agent: info_log.tallies() for agent, info_log in self._info_logs.items()}
+
+    def noted_rewards(self) -> np.ndarray | None:
+        return np.array(self._noted_rewards).reshape(-1, len(self._ids)) if self._setup.notes_rewards else None
+
+    def _note_step(self, rewards: Mapping[Any, Any]) -> None:
+        self._noted_rewards.append([as_reward(rewards.get(agent, 0.0)) for agent in self._ids])
 
     def _note(self, number: int, reward: float, info: Any) -> None:
         self._scores[number] += reward

@@ -12,6 +12,7 @@ from raylearn.envs.agents.seat import AgentView
 from raylearn.envs.constructing import Env
 
 _CHECKED_STEPS = 500
+_ALL = "__all__"  # a flag for every agent, as in RLlib
 
 
 def has_agents(env: Any) -> bool:
@@ -27,13 +28,15 @@ def make_game(env: Any, roster: Roster, wrap: Callable[[str, AgentView], Env], t
 
 
 class ParallelGame(Game):
-    """All agents in `env.agents` act at once. The dicts that `step` returns may leave agents out, or list dead ones."""
+    """All agents in `env.agents` act at once. The dicts that `step` returns may leave agents out, or list dead ones.
+
+    Only a flag or the game's end ends a life. An agent that is absent, or gets no observation, is merely busy."""
 
     def _begin(self, seed: int | None) -> bool:
         result = self.env.reset(seed=seed)
         if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[0], Mapping):
             raise ContractError(f"reset should return (observations, infos) by agent, not {result!r:.80}")
-        self._asked: list[Any] = []
+        self._living: list[Any] = []
         return self._follow(result[0], {}, {}, {}, result[1] or {}, is_last=False)
 
     def _play(self, actions: dict[Any, Any], is_last: bool) -> bool:
@@ -42,6 +45,8 @@ class ParallelGame(Game):
             shape = "(observations, rewards, terminations, truncations, infos), each by agent"
             raise ContractError(f"step should return {shape}, not {result!r:.80}")
         observations, rewards, terminations, truncations, infos = result
+        if self._setup.notes_rewards:
+            self._note_step(rewards)
         return self._follow(observations, rewards, terminations, truncations, infos or {}, is_last)
 
     def _follow(
@@ -53,20 +58,28 @@ class ParallelGame(Game):
         infos: Mapping[Any, Any],
         is_last: bool,
     ) -> bool:
-        present, asked = set(self.env.agents), []
-        for agent in dict.fromkeys([*self._asked, *self.env.agents, *rewards]):
+        present, living = set(self.env.agents), []
+        all_terminated, all_truncated = bool(terminations.get(_ALL)), bool(truncations.get(_ALL))
+        goes_on = any(not terminations.get(agent) and not truncations.get(agent) for agent in present)
+        is_cut = not goes_on and any(truncations.values())
+        for agent in dict.fromkeys([*self._living, *self.env.agents, *rewards]):
+            if agent == _ALL:
+                continue
             number, reward = self._number_of(agent), as_reward(rewards.get(agent, 0.0))
-            terminated, truncated = bool(terminations.get(agent)), bool(truncations.get(agent))
-            if terminated or truncated or is_last or agent not in present:
-                truncated = not terminated and (truncated or agent in present)
+            truncated = bool(truncations.get(agent))
+            terminated = bool(terminations.get(agent)) or (all_terminated and not truncated)
+            is_there = agent in present or self._seats[number].is_playing
+            if terminated or truncated or all_truncated or is_last or not goes_on or not is_there:
+                truncated = not terminated and (truncated or all_truncated or is_cut or (is_last and goes_on))
                 self._end(number, reward, infos.get(agent), truncated, observations.get(agent))
-            elif agent in observations:
+                continue
+            living.append(agent)
+            if agent in present and agent in observations:
                 self._ask(number, observations[agent], reward, infos.get(agent))
-                asked.append(agent)
             else:
-                raise ContractError(f"{agent} is in env.agents and has not ended, but got no observation")
-        self._asked = asked
-        return bool(asked)
+                self._wait(number, reward, infos.get(agent))
+        self._living = living
+        return bool(living)
 
 
 class TurnBasedGame(Game):
@@ -141,6 +154,8 @@ class TurnBasedGame(Game):
         super()._end(number, reward, info, truncated, observation)
 
     def _note_rewards(self) -> None:
+        if self._setup.notes_rewards:
+            self._note_step(self.env.rewards)
         self._steps_checked += 1
         if self._steps_checked < _CHECKED_STEPS:
             for agent, reward in self.env.rewards.items():

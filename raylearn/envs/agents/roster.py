@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 
@@ -27,6 +27,11 @@ class Roster:
     scripted: dict[str, ScriptedPlayer] = field(default_factory=dict)
     """Those players, and the opponents of evaluations, by their names."""
     teams: tuple[Agents, ...] = ()
+    are_opposed: bool = False
+    """Whether one team's gain is another's loss. If not, each plays for itself."""
+    sides: dict[str, int] = field(default_factory=dict)
+    """For the agents whose policy is told which team it plays for, that team's number."""
+    side_count: int = 0
     state_size: int = 0
     """The entries of the env's `state()`, if a critic reads it."""
 
@@ -43,7 +48,12 @@ class Roster:
     @property
     def is_competitive(self) -> bool:
         """Whether agents that learn play against each other."""
-        return len(self.learning_teams) > 1
+        return self.are_opposed and len(self.learning_teams) > 1
+
+    def teams_of(self, agents: Agents) -> list[Agents]:
+        """These agents, by their teams."""
+        each = [tuple(agent for agent in team if agent in agents) for team in self.teams]
+        return [own for own in each if own]
 
     def outcome(self, team: Agents, scores: Sequence[float]) -> float:
         """1 if the team's mean score is above each other team's, 0 if it is below one, and else a half."""
@@ -72,7 +82,13 @@ def make_roster(settings: AgentSettings, spaces: Mapping[str, HasSpaces], is_tur
         policies[_name_for(group, policies)] = group
     # A config file may list them in another order than a checkpoint does.
     policies = dict(sorted(policies.items(), key=lambda policy: agents.index(policy[1][0])))
-    return Roster(agents, is_turn_based, policies, fixed, teams=_teams(settings, agents))
+    teams = _teams(settings, agents)
+    roster = Roster(agents, is_turn_based, policies, fixed, teams=teams, are_opposed=settings.are_opposed)
+    if not settings.tell_side:
+        return roster
+    told = {agent for own in policies.values() if len(roster.teams_of(own)) > 1 for agent in own}
+    sides = {agent: number for number, team in enumerate(teams) for agent in team if agent in told}
+    return replace(roster, sides=sides, side_count=len(teams))
 
 
 def for_other_agents(settings: AgentSettings, trained: Roster, spaces: Mapping[str, HasSpaces]) -> AgentSettings:
@@ -83,7 +99,7 @@ def for_other_agents(settings: AgentSettings, trained: Roster, spaces: Mapping[s
     for agent in (agent for agent in spaces if agent not in known):
         equals = [other for other in known if not different_space(spaces[agent], spaces[other])]
         equals = [other for other in equals if _stem(other) == _stem(agent)] or equals
-        groups = [*trained.policies.values(), *trained.teams]
+        groups = [*trained.policies.values(), *(trained.teams if settings.are_opposed else ())]
         if len({tuple(other in group for group in groups) for other in equals}) != 1:
             raise SettingError(
                 "env", f"has the new agent {agent}, whose name and spaces do not tell its policy and team"
@@ -101,6 +117,8 @@ def for_other_agents(settings: AgentSettings, trained: Roster, spaces: Mapping[s
         "fixed": {agent: players[like[agent]] for agent in spaces if like[agent] in players},
         "teams": [members(team) for team in trained.teams if members(team)],
     }
+    if len(trained.teams) == len(trained.agents) > 1 and not settings.are_opposed:
+        changes["teams"] = [[agent] for agent in spaces]
     return settings.model_copy(update=changes)
 
 

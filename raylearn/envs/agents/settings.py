@@ -59,9 +59,14 @@ class AgentSettings(Settings):
     fixed: Annotated[dict[_Pattern, Opponent], REFILLS_REPLAY, RESETS_BEST] = Field(default={})
     """`{agents: player}` for agents that do not learn. The player is `random`, `file.py:function` or a run."""
     teams: Annotated[list[_Patterns] | None, RESETS_BEST] = None
-    """The agents of each team. Teams play against each other. Null: the trial finds them from the rewards."""
+    """The agents of each team. Null: agents whose rewards were always equal in the trial are a team."""
+    opposed: bool | None = None
+    """Whether one team's gain is another's loss. If not, each plays for itself. Null: true if you state `teams` or
+    `self_play`, and else if the trial's rewards prove it."""
+    tell_side: Annotated[bool | None, FIXED] = None
+    """Give a policy that plays for several opposed teams its team as an input. Null: unless its observations tell."""
     self_play: bool | None = None
-    """Whether some games are played against a pool of past versions. Null: if several teams learn."""
+    """Whether some games are played against a pool of past versions. Null: if opposed teams learn."""
     hidden_information: bool | None = None
     """Whether the game has chance, secrets or simultaneous moves, so that a policy should mix its actions. Null: the
     trial finds out."""
@@ -73,3 +78,7 @@ class AgentSettings(Settings):
     """Env steps between additions to the pool. By default a fortieth of the run."""
     critic_state: Annotated[bool, FIXED] = False
     """Let the value network see the env's `state()` too, as in MAPPO. The policy acts without it."""
+
+    @property
+    def are_opposed(self) -> bool:
+        return len(self.teams or ()) > 1 and self.opposed is not False

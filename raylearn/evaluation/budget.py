@@ -1,0 +1,53 @@
+"""How much a run may spend on all that is not training, in calls of the simulator and in time."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+FREE_SECONDS = 3.0
+"""So much evaluation bothers nobody, so even the shortest run may have it."""
+SHARE_BEFORE_END = 0.6
+"""Of the evaluations' calls. The rest is kept for the last weights and for the verdict."""
+_OVERHEAD_SECONDS = 25e-6  # of choosing an action for one step of one copy
+_BATCHED_OVERHEAD_SECONDS = 0.5e-6
+
+
+def free_calls(step_seconds: float, is_batched: bool) -> int:
+    """The calls that take about `FREE_SECONDS`."""
+    overhead_seconds = _BATCHED_OVERHEAD_SECONDS if is_batched else _OVERHEAD_SECONDS
+    return int(FREE_SECONDS / (step_seconds + overhead_seconds))
+
+
+class Allowance(NamedTuple):
+    calls: float = math.inf
+    seconds: float = math.inf
+
+    def times(self, share: float) -> "Allowance":
+        return Allowance(self.calls * share, self.seconds * share)
+
+
+@dataclass(frozen=True)
+class Budget:
+    steps: int
+    """The steps of training that are planned, from the start or from the resume on."""
+    share: float
+    free_calls: int
+    calls_before: int = 0
+    """What trials and demonstrations have taken."""
+
+    @property
+    def calls(self) -> float:
+        """For all evaluations of the planned steps."""
+        return self.calls_by(self.steps)
+
+    def calls_by(self, steps: int) -> float:
+        """What evaluations may have taken once so many steps are trained. Half of the free calls are there at once, so
+        that a run which learns quickly is seen to do so. The other half come bit by bit, so that none goes unseen."""
+        progress = steps / self.steps if self.steps else 1.0
+        earned = (self.share * self.steps - self.calls_before) * progress
+        free = max(self.free_calls / 2, self.free_calls - self.calls_before)
+        return max(earned, free * (1 + min(progress, 1.0)) / 2)
+
+    def seconds_by(self, train_seconds: float) -> float:
+        """How long the run may have waited for evaluations by then."""
+        return max(FREE_SECONDS, self.share * train_seconds)

@@ -1,0 +1,223 @@
+"""One evaluation: how new weights should act, whether they reach the goal, and whether they are the best so far."""
+
+import io
+import math
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from raylearn.core.interfaces import Snapshot, Weights
+from raylearn.core.seeding import derive_seed
+from raylearn.evaluation.budget import Allowance
+from raylearn.evaluation.compliance import Status
+from raylearn.evaluation.fixtures import Contestant, Fixture, Side, matches_against, opponent_names
+from raylearn.evaluation.gif import Clip, GifWriter
+from raylearn.evaluation.intervals import standard_error
+from raylearn.evaluation.player import Attempt, EpisodePlayer
+from raylearn.evaluation.scorecard import CLEAR_STANDARD_ERRORS, Scorecard, Standard, compare, scorecards
+from raylearn.evaluation.settings import EvaluationSettings
+from raylearn.evaluation.spending import Spender
+from raylearn.models.spec import ModelSpec
+from raylearn.rollout.selectors import loaded_selectors, opponent_selectors
+
+MOST_CHOOSING_EPISODES = 1000
+_CLIP_FRAMES = 500
+_CLIP_SIDE = 320
+# Training usually improves a policy, and the best weights have been lucky in these very episodes.
+_ERRORS_NEEDED_BY_LATER_WEIGHTS = -1.0
+# Fewer episodes and steps than these may well hide a rare disaster.
+_CONVINCING_EPISODES = 100
+_CONVINCING_STEPS = 2000
+
+
+class Incumbent(NamedTuple):
+    """The best weights so far."""
+
+    serial: int
+    weights: list[Weights]
+    samples: bool
+
+
+class Assignment(NamedTuple):
+    serial: int
+    """Numbers the evaluations of a run."""
+    standard: Standard
+    allowance: Allowance
+    goal: float | None
+    goal_allowance: Allowance
+    """Weights that reach the goal end the run, so they may also spend what was kept for the last ones."""
+    best: Incumbent | None
+    pool: list[Snapshot]
+    """Past versions, where teams that learn play against each other."""
+
+
+class Evaluation(NamedTuple):
+    scorecard: Scorecard
+    first_episodes: int
+    """How many of the episodes were played before any was needed for a close comparison."""
+    samples: bool
+    is_best: bool
+    reaches_goal: bool
+    episode_calls: float
+    """What one episode has cost."""
+    clip: Clip | None
+    pool_scorecard: Scorecard | None
+
+
+class Selection:
+    """All that are compared play the same episodes, and play further ones only while the comparison is close."""
+
+    def __init__(
+        self,
+        spender: Spender,
+        player: EpisodePlayer,
+        settings: EvaluationSettings,
+        specs: Sequence[ModelSpec],
+        assignment: Assignment,
+    ) -> None:
+        self._spender, self._player, self._settings, self._specs = spender, player, settings, specs
+        self._assignment, self._standard = assignment, assignment.standard
+        self._films: dict[bool, tuple[io.BytesIO, GifWriter]] = {}
+        self._unbudgeted = Allowance(0, 0)
+
+    def run(
+        self, weights: list[Weights], fixture: Fixture, incumbent: Attempt | None
+    ) -> Generator[None, None, tuple[Evaluation, Attempt]]:
+        settings = self._settings
+        ways = self._specs[0].head.sampling_choices if settings.sample is None else [settings.sample]
+        attempts = {samples: self._attempt(weights, samples, fixture) for samples in ways}
+        allowance = Allowance() if settings.fixed_schedule else self._assignment.allowance
+        yield from self._spender.play([*attempts.values()], settings.episodes, allowance, "evaluation")
+        if settings.fixed_schedule:
+            self._unbudgeted = Allowance(self._spender.calls.total(), self._spender.seconds)
+        first_episodes = min(len(attempt.episodes) for attempt in attempts.values())
+        has_challenge = self._player.envs.roster.is_competitive and settings.confirm_steps > 0
+        if incumbent is not None and not has_challenge:
+            yield from self._spender.play([incumbent], first_episodes, allowance, "evaluation")
+
+        samples = ways[0]
+        if len(ways) == 2:
+            samples = yield from self._prefers_sampling(attempts, None if has_challenge else incumbent)
+        challenger, pool_scorecard = attempts[samples], None
+        reaches_goal = yield from self._reaches_goal(challenger)
+        is_best = not all(episode.failure for episode in challenger.episodes)
+        if is_best and incumbent is not None and has_challenge and not challenger.has_hung:
+            is_best, pool_scorecard = yield from self._challenge(challenger, incumbent)
+        elif is_best and incumbent is not None and incumbent.episodes:
+            is_best = yield from self._wins(challenger, incumbent, _ERRORS_NEEDED_BY_LATER_WEIGHTS)
+        elif incumbent is not None:
+            is_best = False
+
+        challenger.film = lambda _: None
+        evaluation = Evaluation(
+            scorecard=self._scorecards(challenger)[0],
+            first_episodes=first_episodes,
+            samples=samples,
+            is_best=is_best,
+            reaches_goal=reaches_goal,
+            episode_calls=self._spender.episode_calls(challenger),
+            clip=self._clip(samples),
+            pool_scorecard=pool_scorecard,
+        )
+        return evaluation, challenger
+
+    def _attempt(self, weights: list[Weights], samples: bool, fixture: Fixture) -> Attempt:
+        def film(number: int) -> GifWriter | None:
+            if number or not self._settings.video:
+                return None
+            file = io.BytesIO()
+            self._films[samples] = file, GifWriter(file, self._player.envs.metadata, _CLIP_FRAMES, _CLIP_SIDE)
+            return self._films[samples][1]
+
+        return Attempt(Contestant(loaded_selectors(self._specs, weights, samples)), fixture, film)
+
+    def _clip(self, samples: bool) -> Clip | None:
+        if samples not in self._films:
+            return None
+        file, writer = self._films[samples]
+        return Clip(file.getvalue(), *writer.size) if writer.frames else None
+
+    def _scorecards(self, *attempts: Attempt) -> list[Scorecard]:
+        cards = scorecards(self._standard, *(attempt.episodes for attempt in attempts))
+        self._standard = cards[0].standard
+        return cards
+
+    def _calls_left(self, allowance: Allowance) -> float:
+        """Episodes that the user has asked for by number are outside the budget."""
+        calls, seconds = self._unbudgeted
+        return self._spender.calls_left(Allowance(allowance.calls + calls, allowance.seconds + seconds))
+
+    def _most_episodes(self, attempt: Attempt, steps: float) -> int:
+        further = math.ceil(steps / self._spender.episode_calls(attempt))
+        return self._settings.episodes + min(further, MOST_CHOOSING_EPISODES)
+
+    def _play_more(self, attempts: Sequence[Attempt], steps: float) -> Generator[None, None, bool]:
+        """Doubles the episodes that they have in common. Half of the allowance is left for the next evaluations."""
+        common = min(len(attempt.episodes) for attempt in attempts)
+        count = min(2 * common, self._most_episodes(attempts[0], steps))
+        calls = self._calls_left(self._assignment.allowance) / 2
+        return (yield from self._spender.play_further(attempts, count, calls, "confirmation"))
+
+    def _prefers_sampling(self, attempts: dict[bool, Attempt], incumbent: Attempt | None) -> Generator[None, None, bool]:
+        """A policy that samples is harder to predict and to debug, so luck must not decide for it."""
+        while True:
+            comparison = compare(*self._scorecards(attempts[True], attempts[False]), CLEAR_STANDARD_ERRORS)
+            is_worth_knowing = comparison.is_close and comparison.lead > 0
+            if is_worth_knowing and incumbent is not None:
+                with_best = compare(*self._scorecards(attempts[True], incumbent), _ERRORS_NEEDED_BY_LATER_WEIGHTS)
+                is_worth_knowing = with_best.wins or with_best.is_close
+            if not (is_worth_knowing and (yield from self._play_more([*attempts.values()], self._settings.confirm_steps))):
+                return comparison.wins
+
+    def _reaches_goal(self, attempt: Attempt) -> Generator[None, None, bool]:
+        """The score of a part of an episode says nothing about that of the whole."""
+        goal, (card,) = self._assignment.goal, self._scorecards(attempt)
+        if goal is None or card.mean < goal or card.are_parts or card.failures == len(card.episodes):
+            return False
+        most = self._most_episodes(attempt, self._settings.confirm_steps)
+        while card.mean + CLEAR_STANDARD_ERRORS * standard_error(card.scores) >= goal:
+            if card.compliance.status is Status.BROKEN:
+                return False
+            count, calls = min(4 * len(card.episodes), most), self._calls_left(self._assignment.goal_allowance)
+            if not (yield from self._spender.play_further([attempt], count, calls, "confirmation")):
+                break
+            (card,) = self._scorecards(attempt)
+        return card.mean >= goal and not card.are_parts and card.compliance.status is Status.KEPT
+
+    def _wins(
+        self, challenger: Attempt, incumbent: Attempt, needed_errors: float, share_of_steps: float = 1.0
+    ) -> Generator[None, None, bool]:
+        steps = share_of_steps * self._settings.confirm_steps
+        while True:
+            if challenger.habits != incumbent.habits:  # one was played before a habit of the env was found
+                yield from self._replay(challenger, incumbent)
+            comparison = compare(*self._scorecards(challenger, incumbent), needed_errors)
+            count = min(len(challenger.episodes), len(incumbent.episodes))
+            is_thin = count < _CONVINCING_EPISODES and count * self._spender.episode_calls(challenger) < _CONVINCING_STEPS
+            is_in_doubt = comparison.is_close or (comparison.wins and is_thin)
+            if not (is_in_doubt and (yield from self._play_more([challenger, incumbent], steps))):
+                return comparison.wins
+
+    def _replay(self, *attempts: Attempt) -> Iterator[None]:
+        return self._spender.counted(self._player.play(attempts, 1), "confirmation")
+
+    def _challenge(self, challenger: Attempt, incumbent: Attempt) -> Generator[None, None, tuple[bool, Scorecard]]:
+        """A score against fixed opponents soon stops telling weights apart. So the new weights and the best ones play
+        against the best ones, the pool and the opponents that the user named. Training usually improves a policy by
+        less than these games can show, so only a clear loss counts."""
+        best, settings, roster = self._assignment.best, self._settings, self._player.envs.roster
+        assert best is not None
+        versions = [best.weights, *(snapshot.weights for snapshot in self._assignment.pool)]
+        opponents: list[Side] = [opponent_selectors(self._specs, weights) for weights in versions]
+        if settings.opponents:  # together they get about as many games as the past versions
+            named = opponent_names(roster, settings.opponents)
+            opponents += named * max(1, len(versions) // len(named))
+        seed = derive_seed(challenger.fixture.first_seed, "challenge")
+        fixture = replace(challenger.fixture, first_seed=seed, matches=matches_against(roster, opponents))
+        own, other = Attempt(challenger.contestant, fixture), Attempt(incumbent.contestant, fixture)
+        affordable = self._calls_left(self._assignment.allowance) / 4 / self._spender.episode_calls(challenger)
+        count = max(2, int(min(settings.episodes, affordable)))
+        yield from self._spender.counted(self._player.play([own, other], count), "confirmation")
+        wins = yield from self._wins(own, other, -CLEAR_STANDARD_ERRORS, share_of_steps=0.5)
+        against_past = [number for number, match in enumerate(fixture.matches) if not isinstance(match.opponent, str)]
+        return wins, self._scorecards(own)[0].of_matches(against_past)

@@ -1,0 +1,96 @@
+"""What a run says of its best checkpoint. It comes from episodes that chose nothing."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
+from typing import NamedTuple
+
+from raylearn.config.planning import ResolvedConfig
+from raylearn.core import heartbeat, plugins
+from raylearn.core.errors import EnvError
+from raylearn.core.logging import log
+from raylearn.core.machine import keeping_directory
+from raylearn.core.seeding import OwnGenerators
+from raylearn.core.watchdog import watching_for_hangs
+from raylearn.envs.opening import EnvOptions
+from raylearn.evaluation.budget import Allowance
+from raylearn.evaluation.compliance import Status
+from raylearn.evaluation.episodes import Episode
+from raylearn.evaluation.evaluator import FreshEpisodes
+from raylearn.evaluation.fixtures import Contestant
+from raylearn.evaluation.player import Attempt
+from raylearn.evaluation.scorecard import Lead, Scorecard
+from raylearn.evaluation.spending import Spender
+from raylearn.rollout.selectors import RuleSelector
+from raylearn.store.rows import Row
+
+
+class Verdict(NamedTuple):
+    best: Scorecard
+    rule: Scorecard | None
+    """The rule has played the same episodes, or the first of them."""
+    unit: int
+    """Only multiples of so many episodes are a fair sample."""
+
+    def summary(self) -> Row:
+        best, rule = self.best, self.rule
+        summary: Row = {
+            "best_score": best.mean,
+            "best_score_interval": best.interval and [*best.interval],
+            "best_episodes": len(best.episodes),
+            "best_episodes_identical": best.were_identical,
+        }
+        if best.standard.limits:
+            summary |= _limits(best, "")
+        if rule is not None:
+            lead = Lead(best, rule)
+            summary |= {"rule_score": rule.mean, "rule_episodes": len(rule.episodes), "lead_over_rule": lead.mean}
+            summary["lead_over_rule_interval"] = lead.interval and [*lead.interval]
+            if rule.standard.limits:
+                summary |= _limits(rule, "rule_")
+        return summary
+
+
+def _limits(scorecard: Scorecard, prefix: str) -> Row:
+    compliance = scorecard.compliance
+    return {
+        f"{prefix}limits": compliance.status.value,
+        f"{prefix}limits_kept": compliance.status is Status.KEPT,
+        f"{prefix}breaches": compliance.breaches,
+    }
+
+
+@keeping_directory()
+def play_rule(
+    resolved: ResolvedConfig,
+    fresh: FreshEpisodes,
+    allowance: Allowance,
+    calls: Counter[str],
+    is_stopping: Callable[[], bool],
+) -> list[Episode]:
+    """Plays the teacher, if that is a rule, in this process, since a rule need not be one that can be sent elsewhere.
+    Its steps are added to `calls`."""
+    teacher, plan = resolved.config.demonstrations, resolved.evaluation_plan
+    if not teacher.has_rule:
+        return []
+    task = plan.tasks[0]
+    selector = RuleSelector(task.model, plugins.name_of(teacher.source))
+    attempt = Attempt(Contestant([selector], plugins.portable(teacher.source, "demonstrations.source")), fresh.fixture)
+    player = plan.player(EnvOptions(task.rollout.local_backend, 1, task.timeout_seconds), habits=fresh.habits)
+    spender = Spender(player, max(episode.length for episode in fresh.episodes))
+    fewest = min(plan.settings.episodes if plan.settings.fixed_schedule else 2, len(fresh.episodes))
+    try:
+        with OwnGenerators().in_use(), watching_for_hangs(resolved.config.start_seconds), closing(player):
+            player.open(attempt.contestant.rule)
+            for count, own_allowance in ((fewest, Allowance()), (len(fresh.episodes), allowance)):
+                for _ in spender.play([attempt], count, own_allowance, "verdict"):
+                    if is_stopping():
+                        return []
+    except heartbeat.CallInterrupted:
+        return []
+    except EnvError as error:
+        log.warning("The rule could not be scored: %s", error)
+        return []
+    finally:
+        calls.update(spender.calls)
+    return attempt.episodes
