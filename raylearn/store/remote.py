@@ -15,6 +15,7 @@ from raylearn.store.lease import LEASE, Lease
 _PARTIAL = ".partial"
 # These have no folders. Asked to make one, they would create its bucket.
 _OBJECT_STORES = ("s3", "s3a", "gs", "gcs", "abfs", "az")
+_S3 = ("s3://", "s3a://")
 _MANIFEST = "manifest.safetensors"
 _PIECE = re.compile(r"checkpoints/replay-\d+/\d+-\d+\.safetensors")
 _OWN_PARTIAL = re.compile(r"(config\.yaml|summary\.json|metrics\.jsonl|(checkpoints|tensorboard)/.*)\.partial")
@@ -68,10 +69,32 @@ class Remote:
         """Without the empty objects by which some tools mark a folder."""
         with self._reaching(UnreachableError):
             self._system.invalidate_cache()
-            names = [path.removeprefix(self._root).lstrip("/") for path in self._system.find(self._root)]
+            names = [path.removeprefix(self._root).lstrip("/") for path in self._find()]
         folders = {str(parent) for name in names for parent in Path(name).parents}
         markers = {name for name in names if name in folders or name.endswith("/") or _OWN_FOLDERS.fullmatch(name)}
         return [name for name in names if name not in ("", LEASE, *markers) and ".." not in name.split("/")]
+
+    def _find(self) -> list[str]:
+        """With rights to a prefix only, S3 answers a question about a missing key with 403. s3fs asks one about a
+        folder in which it finds nothing, unless it was told to look for a prefix."""
+        parent, _, name = self._root.rpartition("/")
+        if parent and self._uri.startswith(_S3):
+            return self._system.find(parent, prefix=f"{name}/")
+        return self._system.find(self._root)
+
+    def read(self, name: str) -> bytes | None:
+        """None if there is no such file, which only a listing can tell under every kind of rights."""
+        if name not in self.files():
+            return None
+        with self._reaching(UnreachableError):
+            return bytes(self._system.cat_file(f"{self._root}/{name}"))
+
+    def remove(self, name: str) -> None:
+        if name in self.files():
+            with self._reaching(OutageError):
+                self._require_lease()
+                self._system.rm_file(f"{self._root}/{name}")
+        self._uploaded.pop(name, None)
 
     def download(self, with_replay: bool) -> None:
         with self._reaching(UnreachableError):
@@ -82,12 +105,20 @@ class Remote:
             cut_short |= {name for name in names if _OWN_PARTIAL.fullmatch(name)}
             for name in set(names) - cut_short:
                 if with_replay or not name.startswith("checkpoints/replay-"):
-                    (self._local / name).parent.mkdir(parents=True, exist_ok=True)
-                    with suppress(FileNotFoundError):  # a run that is still training has removed it
-                        self._system.get_file(f"{self._root}/{name}", str(self._local / name))
+                    self._get(name)
                     heartbeat.note_progress()
         # What an upload left when it was cut short has no local copy, so the next upload removes it.
         self._uploaded = self._local_files() | dict.fromkeys(cut_short, (0, 0))
+
+    def _get(self, name: str) -> None:
+        """A run that is still training may have removed the file since it was listed."""
+        (self._local / name).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with suppress(FileNotFoundError):
+                self._system.get_file(f"{self._root}/{name}", str(self._local / name))
+        except PermissionError:
+            if name in self.files():
+                raise
 
     def upload(self) -> None:
         """Checkpoints first, also those that come meanwhile; a snapshot's manifest after its pieces; and only then

@@ -81,6 +81,20 @@ class RunFolder:
             return any(file.partition("/")[0] in names for file in self._remote.files())
         return any((self.path / name).exists() for name in names)
 
+    def read(self, name: str) -> bytes | None:
+        """One file as it is at the location, without a download of the others. None if it is not there."""
+        if self._remote:
+            return self._remote.read(name)
+        if not (self.path / name).exists():
+            return None
+        return (self.path / name).read_bytes()
+
+    def remove(self, name: str) -> None:
+        """Removes one file, if it is there."""
+        (self.path / name).unlink(missing_ok=True)
+        if self._remote:
+            self._remote.remove(name)
+
     def layers(self) -> Layers:
         """The run's config, as it behaved when it was written."""
         values = yaml_reader.read_file(self.path / CONFIG)

@@ -20,6 +20,7 @@ _NO_WINNER = (
 
 def conclude(ledger: Ledger, contests: list[list[Trial]]) -> str:
     """Each contest holds the trials that were scored on one env. Returns the closing words."""
+    _require_all_ended(ledger)
     rankings = sorted(map(ranked, contests), key=lambda standings: not standings[0].scored)
     scored = [standings for standings in rankings if standings[0].scored]
     if not scored:
@@ -39,6 +40,15 @@ def conclude(ledger: Ledger, contests: list[list[Trial]]) -> str:
     config = yaml_reader.read_file(folder.path / CONFIG)
     ledger.write(_BEST_CONFIG, yaml_reader.dump({**config, "output": None}).encode())
     return "\n".join([tables, f"Best run:    {winner}", f"Best config: {ledger.location(_BEST_CONFIG)}", curves])
+
+
+def _require_all_ended(ledger: Ledger) -> None:
+    """A run whose folder was locked or out of reach may be the best of all."""
+    left = [trial for trial in ledger.trials if trial.status != "failed" and not trial.scores]
+    if left:
+        ledger.remove(_BEST_CONFIG)
+        cause = f"no best run is named, since {len(left)} of {len(ledger.trials)} runs are left for later"
+        raise TrainingError(f"{cause}; give the same command again to go on. The first met: {left[0].error}")
 
 
 def _plot(ledger: Ledger, standings: list[Standing]) -> str:

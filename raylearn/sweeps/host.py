@@ -40,6 +40,8 @@ class TrialOutcome(NamedTuple):
     failed_games: tuple[int, ...] = ()
     were_identical: bool = False
     breaches: tuple[str, ...] = ()
+    was_kept_out: bool = False
+    """Its folder was locked or out of reach, which says nothing about its settings."""
 
 
 LOST = TrialOutcome("its process or node died", may_pass=True)

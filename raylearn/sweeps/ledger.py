@@ -6,8 +6,6 @@ import re
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-import fsspec
-
 from raylearn.config.old_formats import earlier_sweep_identity, upgraded_sweep_trial
 from raylearn.core.errors import InputError, describe
 from raylearn.core.serialization import encode
@@ -63,16 +61,13 @@ class Ledger:
         self._folder.upload()
 
     def remove(self, name: str) -> None:
-        system, path = fsspec.url_to_fs(self.location(name))
-        if system.exists(path):
-            system.rm_file(path)
+        self._folder.remove(name)
 
     def _stored_trials(self) -> list[Trial]:
         try:
-            system, path = fsspec.url_to_fs(self.location(_FILE))
-            if not system.exists(path):
+            if (content := self._folder.read(_FILE)) is None:
                 return []
-            stored = json.loads(system.cat_file(path))
+            stored = json.loads(content)
             version = stored["format_version"]
             trials = [] if version > FORMAT_VERSION else [_read_trial(each, version) for each in stored["trials"]]
         except (OSError, LookupError, TypeError, ValueError) as error:

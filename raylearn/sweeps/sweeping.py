@@ -57,8 +57,24 @@ def _start_ray(settings: RaySettings, name: str) -> Runtime:
     return RayRuntime(settings, name)
 
 
+def _has_usable_gpus(runtime: Runtime, beside_driver: bool) -> bool:
+    """Ray also counts GPUs that PyTorch cannot use, as on Apple Silicon, and trials would take turns at such a one for
+    nothing. Only this node's can be tried from here."""
+    on_this_node = runtime.driver_resources().get("GPU", 0)
+    within_reach = on_this_node
+    if not beside_driver:
+        within_reach = runtime.gpus()
+    if within_reach > on_this_node:
+        return True
+    if not within_reach:
+        return False
+    import torch  # it takes seconds, which a sweep without GPUs need not spend
+
+    return torch.cuda.is_available()
+
+
 def run_sweep(search: Search, seeds: int, episodes: int | None, stops_early: bool) -> str:
-    """Returns the closing words. Raises TrainingError if no trial gave a policy."""
+    """Returns the closing words. Raises TrainingError if no trial gave a policy, or if some are left for later."""
     show_messages()
     if (runs := seeds * len(search.points)) > MOST_RUNS:
         raise InputError(f"--seeds: that makes {runs:,} runs, and the limit is {MOST_RUNS:,}")
@@ -146,7 +162,8 @@ class _Sweep:
                 self.ledger.save()
             return lags
 
-        has_gpus = bool(runtime.driver_resources().get("GPU") if beside_driver else runtime.gpus())
+        wants_gpus = any(setting.wants_gpu for setting in self._settings.values())
+        has_gpus = wants_gpus and _has_usable_gpus(runtime, beside_driver)
         joining = runtime.joining_variables()
         entries = [self._entry(trial, beside_driver, has_gpus, joining) for trial in self.unscored]
         Pool(runtime, signals, configs[0].ray.wait_seconds, lags_behind, self._record).run(entries)
@@ -179,7 +196,9 @@ class _Sweep:
         trial.error, trial.were_identical = redacted(ending.error), ending.were_identical
         trial.scores, trial.failed_games = list(ending.scores), list(ending.failed_games)
         trial.breaches = list(ending.breaches)
-        if ending.error:
+        if ending.was_kept_out:
+            log.warning("%s is left for later: %s", trial.folder, trial.error)
+        elif ending.error:
             trial.status = "failed"
             log.warning("%s failed: %s", trial.folder, ending.error)
         else:

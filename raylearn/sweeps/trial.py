@@ -97,8 +97,9 @@ def main(requests: int, lifeline: int) -> None:
     try:
         ending = _work(pickle.loads(job), link)
     except BaseException as error:
-        may_pass = isinstance(error, KeyboardInterrupt | OutageError | UnreachableError | BusyError)
-        ending = TrialOutcome(describe(error), may_pass)
+        was_kept_out = isinstance(error, OutageError | UnreachableError | BusyError)
+        may_pass = was_kept_out or isinstance(error, KeyboardInterrupt)
+        ending = TrialOutcome(describe(error), may_pass, was_kept_out=was_kept_out)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the host leaves now, and an env's exit handlers are still to run
     link.send(ending)
 

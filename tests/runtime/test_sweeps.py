@@ -1,6 +1,7 @@
 """Sweeps on real Ray."""
 
 import json
+import sys
 from contextlib import suppress
 
 import psutil
@@ -36,6 +37,28 @@ def test_sigterm_to_every_process_saves_the_trials_and_the_sweep_goes_on(tmp_pat
     assert "no effect" not in (tmp_path / "log").read_text()
     assert rows(long)[: len(kept)] == kept
     assert latest(long)["steps"] == pytest.approx(40_000, abs=100)
+
+
+NEVER_REAPING = """
+import ctypes, signal, subprocess, sys
+ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # PR_SET_CHILD_SUBREAPER: orphans come here, as to a container's first process
+command = subprocess.Popen([sys.executable, *sys.argv[1:]])
+signal.pause()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a process adopt orphans")
+def test_trials_save_and_exit_after_sigkill_to_a_sweep_that_nobody_reaps(tmp_path):
+    words = [*STAGED, "algorithm=a3c", "stop.steps=1e9", "output=sweep", "ray.dashboard=false"]
+    run = tmp_path / "sweep/000-seed_0"
+    with background("-c", NEVER_REAPING, "-m", "raylearn.sweep", *words, cwd=tmp_path) as parent:
+        until(lambda: has_learned(run), parent)
+        (sweep,) = parent.children()
+        (trial,) = (each for each in sweep.children(recursive=True) if "raylearn.sweeps.trial" in each.cmdline()[:3])
+        reached = rows(run)[-1]["steps"]
+        sweep.kill()
+        until(lambda: not is_alive(trial), parent)
+    assert latest(run)["steps"] >= reached
 
 
 def test_a_trial_may_have_actors_of_its_own(private_ray, tmp_path):

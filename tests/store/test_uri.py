@@ -122,6 +122,43 @@ def test_rights_to_one_prefix_are_enough_and_folder_markers_do_no_harm(answering
     assert raylearn.run({"output": "s3://runs/team/mine", "stop.steps": 400}, resume=True).summary["replay_size"] == 400
 
 
+@pytest.fixture
+def only_the_prefix(answering, bucket):
+    """Rights to team/mine/ alone. Whoever may not list the bucket gets 403 for a missing key, and not 404."""
+
+    def refusal(request):
+        key = request["PATH_INFO"].removeprefix("/runs").lstrip("/")
+        prefix = parse_qs(request["QUERY_STRING"]).get("prefix", [""])[0]
+        is_read = bool(key) and request["REQUEST_METHOD"] in ("GET", "HEAD")
+        is_missing = is_read and key not in next(iter(get_backend("s3").values()))["aws"].buckets["runs"].keys
+        if is_missing or not (key or prefix).startswith("team/mine/"):
+            return "403 AccessDenied"
+        return None
+
+    answering(refusal)
+
+
+def test_a_missing_key_that_gives_403_stops_neither_a_dry_run_nor_a_sweep(only_the_prefix, sweeps_locally, capsys):
+    words = ["--env", toy("Bandit"), *BRIEFEST, "output=s3://runs/team/mine"]
+    assert main(["train", *words, "--dry-run"]) == 0
+    assert main(["train", *words, "--dry-run", "--resume-if-exists"]) == 0
+    assert main(["sweep", *words]) == 0
+    assert "Best run:    s3://runs/team/mine/000-seed_0" in capsys.readouterr().out
+    assert main(["sweep", *words]) == 0
+    assert "Training" not in capsys.readouterr().err
+    assert main(["train", *words, "output=s3://runs/team/theirs", "--dry-run"]) == 2
+    assert "PermissionError" in capsys.readouterr().err
+
+
+def test_a_file_that_goes_during_a_download_is_left_out_though_that_gives_403(only_the_prefix, bucket, monkeypatch):
+    bucket.pipe_file("runs/team/mine/config.yaml", b"seed: 1")
+    folder, files = run_folder.RunFolder("s3://runs/team/mine"), remote.Remote.files
+    earlier = [["config.yaml", "checkpoints/step-1.safetensors"]]
+    monkeypatch.setattr(remote.Remote, "files", lambda own: earlier.pop() if earlier else files(own))
+    folder.download(with_replay=False)
+    assert [path.name for path in folder.path.rglob("*.*")] == ["config.yaml"]
+
+
 def test_a_file_system_that_takes_no_other_keywords_works(tmp_path):
     class Strict(LocalFileSystem):
         """Like sftp, which hands any keyword on to its client."""

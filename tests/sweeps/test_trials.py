@@ -8,12 +8,15 @@ import threading
 import time
 from pathlib import Path
 
+import gymnasium as gym
+import numpy as np
 import pytest
 
 import raylearn
 from raylearn.__main__ import main
 from raylearn.policy.scoring import score_run
 from raylearn.runtime.local import LocalRuntime
+from raylearn.store.run_folder import RunFolder
 from raylearn.sweeps import pool
 from tests.case_envs import Sign
 from tests.helpers import ROOT, latest, toy
@@ -128,3 +131,42 @@ def test_a_sweep_of_format_1_is_scored_again_and_not_trained_again(tmp_path):
     assert main(["sweep", *words, f"output={folder}"]) == 0
     assert [(trial["status"], len(trial["scores"])) for trial in trials(folder)] == [("finished", 3)] * 2
     assert before == {path: path.read_bytes() for path in folder.glob("*/checkpoints/*.safetensors")} != {}
+
+
+def test_no_winner_is_named_while_a_run_is_locked(tmp_path, capsys):
+    words = ["sweep", "--env", toy("Bandit"), *BRIEF, "faults.max_restarts=0", f"output={tmp_path}"]
+    words += ["learner.lr=0,1e-2"]
+    with RunFolder(tmp_path / "001-lr_0.01-seed_0").claimed():
+        assert main(words) == 1
+    assert "1 of 2 runs are left for later" in capsys.readouterr().err
+    assert [trial["status"] for trial in trials(tmp_path)] == ["finished", "open"]
+    assert not (tmp_path / "best.yaml").exists()
+    assert main(words) == 0
+    assert [(trial["status"], trial["error"]) for trial in trials(tmp_path)] == [("finished", "")] * 2
+
+
+@pytest.mark.parametrize(
+    ("scheme", "gpus_in_all", "torch_can_use_it", "reserved"),
+    [("", 1, False, 0), ("local://", 1, False, 0), ("", 3, False, 0), ("", 1, True, 1), ("local://", 3, False, 1)],
+)
+def test_trials_take_turns_only_at_a_gpu_that_they_can_use(
+    tmp_path, monkeypatch, scheme, gpus_in_all, torch_can_use_it, reserved
+):
+    entries = []
+    monkeypatch.setattr(LocalRuntime, "driver_resources", lambda _: {"CPU": 2, "GPU": 1})
+    monkeypatch.setattr(LocalRuntime, "gpus", lambda _: gpus_in_all)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: torch_can_use_it)
+    monkeypatch.setattr(pool.Pool, "run", lambda _, given: entries.extend(given))
+    main(["sweep", "--env", f"{HERE}:Pictures", "stop.steps=1e5", "--seeds", "2", f"output={scheme}{tmp_path}"])
+    assert [entry.placement.resources.get("GPU", 0) for entry in entries] == [reserved] * 2
+
+
+class Pictures(gym.Env):
+    observation_space, action_space = gym.spaces.Box(0, 255, (48, 48, 3), np.uint8), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.integers(0, 256, (48, 48, 3), np.uint8), {}
+
+    def step(self, action):
+        return self.reset()[0], float(action), True, False, {}
