@@ -47,6 +47,7 @@ signal.pause()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a process adopt orphans")
 def test_trials_save_and_exit_after_sigkill_to_a_sweep_that_nobody_reaps(tmp_path):
     words = [*STAGED, "algorithm=a3c", "stop.steps=1e9", "output=sweep", "ray.dashboard=false"]

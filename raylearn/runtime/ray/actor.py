@@ -19,6 +19,7 @@ from raylearn.core.machine import limited_threads, reuse_freed_memory, thread_va
 from raylearn.runtime.component_host import ComponentHost
 from raylearn.runtime.ray.cluster import restore_user_environment
 from raylearn.runtime.ray.heartbeat import HeartbeatChannel
+from raylearn.runtime.ray.orphans import end_with_parent
 from raylearn.runtime.ray.wire import read_request, write_reply
 
 
@@ -35,6 +36,7 @@ class ActorHost(ComponentHost):
             disregard(signal.SIGTERM)
         else:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Ray's handler raises SystemExit, which an env may too
+        end_with_parent()
         restore_user_environment()
         reuse_freed_memory()
         os.environ.update(thread_variables(threads))
