@@ -146,6 +146,28 @@ def test_under_uv_run_and_taskset_it_uses_this_environment_and_one_core(tmp_path
     assert "Workers: 1." in done.stderr
 
 
+@pytest.mark.slow
+def test_the_dashboard_comes_after_ray_would_have_given_up_on_it(tmp_path):
+    """Busy cores make it miss Ray's two deadlines. Here both have passed before it begins."""
+    deadlines = {"RAY_DASHBOARD_STARTUP_TIMEOUT_S": "0", "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "0"}
+    script = """if True:
+        import signal
+        from raylearn.core.logging import show_messages
+        from raylearn.runtime.ray.cluster import connected
+        from raylearn.runtime.settings import RaySettings
+
+        show_messages()
+        with connected(RaySettings(address="local", object_store_bytes=100_000_000)) as head:
+            head.open_dashboard()
+            while True:
+                signal.pause()
+        """
+    log = tmp_path / "log"
+    with background("-c", script, cwd=tmp_path, **deadlines) as driver:
+        until(lambda: re.search("Ray dashboard: |could not start", log.read_text()), driver)
+    assert "Ray dashboard: http://127.0.0.1" in log.read_text()
+
+
 def test_a_temp_folder_that_is_too_deep_gets_the_cure(tmp_path):
     (deep := tmp_path / ("x" * 100)).mkdir()
     done = python(*TRAIN, "--env", "CartPole-v1", cwd=tmp_path, TMPDIR=str(deep))

@@ -20,7 +20,7 @@ import ray
 from raylearn.core.errors import InputError, Interrupted, SettingError, TrainingError
 from raylearn.core.logging import log
 from raylearn.core.machine import usable_cores
-from raylearn.runtime.ray.internals import PrivateHead, private_imports
+from raylearn.runtime.ray.internals import DASHBOARD_VARIABLES, PrivateHead, private_imports
 from raylearn.runtime.settings import RaySettings
 
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR}
@@ -84,7 +84,7 @@ def _start_private(settings: RaySettings, stack: ExitStack) -> PrivateHead:
 
     @contextmanager
     def surroundings() -> Iterator[None]:
-        with environment(variables), _shielded_from_signals():
+        with environment(variables | DASHBOARD_VARIABLES), _shielded_from_signals():
             yield
 
     head = PrivateHead(surroundings, announce_dashboard if settings.dashboard else None)

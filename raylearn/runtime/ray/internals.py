@@ -17,6 +17,10 @@ from raylearn.core.errors import describe
 from raylearn.core.logging import log
 
 _DASHBOARD_NICENESS = 19  # Ray gives its actors 15, and they come first
+# On busy cores it loads for as long as the actors leave it no time. This is about the longest that `poll` can wait.
+_DASHBOARD_PATIENCE_SECONDS = 2_000_000
+DASHBOARD_VARIABLES = {"RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": str(_DASHBOARD_PATIENCE_SECONDS)}
+"""With these, the dashboard waits that long for each of its own modules."""
 _LOOK_SECONDS, _SETTLE_SECONDS, _JOIN_SECONDS = 0.01, 1.0, 10
 
 
@@ -117,7 +121,8 @@ class PrivateHead:
 
     def _keep_dashboard(self, node: Node, on_dashboard: Callable[[str], None]) -> None:
         try:
-            node.start_api_server(include_dashboard=True, raise_on_failure=True)
+            with _replaced(ray_constants, "RAY_DASHBOARD_STARTUP_TIMEOUT_S", _DASHBOARD_PATIENCE_SECONDS):
+                node.start_api_server(include_dashboard=True, raise_on_failure=True)
             on_dashboard(node.webui_url)
         except Exception as error:
             if not self._is_stopping.is_set():
