@@ -1,12 +1,15 @@
 """Simulators that own their loop and call the agent, such as SimPy models and vendors' callbacks."""
 
+import asyncio
 import pickle
 import random
 import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import wraps
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -27,11 +30,74 @@ class _GlobalState(NamedTuple):
     write: Callable[[Any], object]
 
 
-def _global_states() -> list[_GlobalState]:
-    states = [_GlobalState(random.getstate, random.setstate), _GlobalState(np.random.get_state, np.random.set_state)]
-    if torch := sys.modules.get("torch"):  # a loop under no_grad() would otherwise stop the learner's gradients
-        states.append(_GlobalState(torch.is_grad_enabled, torch.set_grad_enabled))
-    return states
+_GLOBAL_STATES = (
+    _GlobalState(random.getstate, random.setstate),
+    _GlobalState(np.random.get_state, np.random.set_state),
+)
+
+
+def _hand_over(switch: Callable[..., Any], *arguments: object) -> Any:
+    """Greenlets share what belongs to their thread: PyTorch's modes, and asyncio's running loop. So the side that
+    begins to wait sets its own aside, or a simulator under `no_grad()` would stop the learner's gradients."""
+    torch, loop = sys.modules.get("torch"), asyncio._get_running_loop()
+    has_torch_modes = torch is not None and _has_modes(torch)
+    if loop is None and not has_torch_modes:  # the usual case, which has to cost next to nothing
+        return switch(*arguments)
+    with ExitStack() as stack:
+        if loop is not None:
+            stack.enter_context(_outside_of(loop))
+        if torch is not None and has_torch_modes:
+            stack.enter_context(_without_modes(torch))
+        return switch(*arguments)
+
+
+def _has_modes(torch: ModuleType) -> bool:
+    return not torch.is_grad_enabled() or torch.is_inference_mode_enabled() or torch._C._is_any_autocast_enabled()
+
+
+@contextmanager
+def _without_modes(torch: ModuleType) -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))  # which also turns gradients on
+        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            stack.enter_context(torch.autocast(device, enabled=False))
+        yield
+
+
+@contextmanager
+def _outside_of(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+    hooks = sys.get_asyncgen_hooks()
+    asyncio._set_running_loop(None)
+    sys.set_asyncgen_hooks(None, None)
+    try:
+        yield
+    except GreenletExit:  # the loop would report each task or callback that this ends
+        loop.set_exception_handler(_report_unless_exit)
+        raise
+    finally:
+        asyncio._set_running_loop(loop)
+        sys.set_asyncgen_hooks(*hooks)
+
+
+def _report_unless_exit(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    if not isinstance(context.get("exception"), GreenletExit):
+        loop.default_exception_handler(context)
+
+
+@contextmanager
+def _exits_unreported() -> Iterator[None]:
+    """An exception cannot pass through C, so ctypes and cffi print each one that leaves a callback."""
+    usual_hook = sys.unraisablehook
+
+    def hook(unraisable: "sys.UnraisableHookArgs") -> None:
+        if not isinstance(unraisable.exc_value, GreenletExit):
+            usual_hook(unraisable)
+
+    sys.unraisablehook = hook
+    try:
+        yield
+    finally:
+        sys.unraisablehook = usual_hook
 
 
 class Agent:
@@ -54,7 +120,7 @@ class Agent:
             )
             raise self._misuse
         caller, self._waiting = self._waiting, getcurrent()  # the simulator may have greenlets of its own
-        return caller.switch(_Decision(observation, info or {}))
+        return _hand_over(caller.switch, _Decision(observation, info or {}))
 
     def reward(self, amount: float) -> None:
         """Rewards add up until the next action or the end. Any before the first action go to that one."""
@@ -125,18 +191,25 @@ class Simulation(gymnasium.Env[Any, Any], ABC):
     def __start(self, agent: Agent, seed: int) -> object:
         """Swapping a global state costs more than most steps, so that is done only for those that the episode has
         changed before its first decision, as `random.seed(seed)` does."""
-        callers = {state: state.read() for state in _global_states()}
+        callers = {state: state.read() for state in _GLOBAL_STATES}
         random.seed(own_seed := derive_seed(seed, "simulation"))
         np.random.seed(own_seed)
         seeded = {state: pickle.dumps(state.read()) for state in callers}
         try:
-            agent._episode = greenlet(self.run)
-            return agent._episode.switch(agent, seed)
+            agent._episode = greenlet(self.__play)
+            return _hand_over(agent._episode.switch, agent, seed)
         finally:
             for state, value in callers.items():
                 if pickle.dumps(own := state.read()) != seeded[state]:
                     agent._own_states[state] = own
                 state.write(value)
+
+    def __play(self, agent: Agent, seed: int) -> object:
+        try:
+            return self.run(agent, seed)
+        finally:
+            if torch := sys.modules.get("torch"):  # `run` may have turned them off for good
+                torch.set_grad_enabled(True)
 
     @staticmethod
     def __resume(agent: Agent, how: Callable[[greenlet, Any], Any], argument: object) -> Any:
@@ -148,7 +221,7 @@ class Simulation(gymnasium.Env[Any, Any], ABC):
         for state, value in agent._own_states.items():
             state.write(value)
         try:
-            return how(waiting, argument)
+            return _hand_over(how, waiting, argument)
         finally:
             for state, value in callers.items():
                 agent._own_states[state] = state.read()
@@ -157,8 +230,12 @@ class Simulation(gymnasium.Env[Any, Any], ABC):
     def __abandon(self) -> None:
         """A simulator may swallow the exception and ask again, as one does that is called through ctypes."""
         agent, self.__agent = self.__agent, None
-        for _ in range(_MOST_IGNORED_EXITS):
-            if agent is None or not agent._episode:
-                return
-            self.__resume(agent, greenlet.throw, GreenletExit)
-        raise ContractError("run() goes on though its episode was abandoned; it should not catch BaseException")
+        if agent is None or not agent._episode:
+            return
+        with _exits_unreported():
+            for _ in range(_MOST_IGNORED_EXITS):
+                self.__resume(agent, greenlet.throw, GreenletExit)
+                if not agent._episode:
+                    return
+        cure = "it should not catch BaseException, and a callback from C should stop its library on GreenletExit"
+        raise ContractError(f"run() goes on though its episode was abandoned; {cure}")

@@ -1,6 +1,9 @@
+import asyncio
 import ctypes
+import gc
 import random
 import subprocess
+import sys
 import threading
 from contextlib import suppress
 
@@ -98,9 +101,22 @@ def in_c(agent):
     ctypes.CDLL(None).qsort((ctypes.c_int * 4)(), 4, 4, compare)
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize("loop", [in_simpy, in_c])
-def test_a_loop_of_someone_elses_can_be_left(loop):
+def in_tasks(agent):
+    async def decide():
+        agent.act(0)
+
+    async def model():
+        asyncio.get_running_loop().call_soon(agent.act, 0)
+        await asyncio.wait([asyncio.create_task(decide()) for _ in range(2)])
+
+    asyncio.run(model())
+
+
+@pytest.mark.parametrize("loop", [in_simpy, in_c, in_tasks])
+def test_a_loop_of_someone_elses_can_be_left_quietly(loop, monkeypatch, caplog):
+    reported = []
+    monkeypatch.setattr(sys, "unraisablehook", reported.append)
+
     def run(self, agent, seed):
         try:
             loop(agent)
@@ -110,7 +126,70 @@ def test_a_loop_of_someone_elses_can_be_left(loop):
     env = simulation(run)()
     env.reset(seed=0)
     env.close()
+    gc.collect()  # asyncio reports a task's exception when the task goes
     assert env.events == ["finally", "close"]
+    assert (reported, caplog.records, sys.unraisablehook) == ([], [], reported.append)
+
+
+def modes():
+    return torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.is_autocast_enabled("cpu")
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_a_mode_of_pytorch_stays_with_the_side_that_entered_it(mode):
+    def run(self, agent, seed):
+        agent.act(0)
+        self.events.append(modes())
+        with mode():
+            agent.act(0)
+            self.events.append(modes())
+            agent.act(0)
+        torch.set_grad_enabled(False)
+
+    usual, envs = modes(), [simulation(run)() for _ in range(2)]
+    for env in envs:
+        env.reset(seed=0)
+        with mode():
+            inside = modes()
+            env.step(0)
+            assert modes() == inside != usual
+    for env in envs * 2:
+        assert modes() == usual
+        env.step(0)
+    assert modes() == usual
+    assert [env.events for env in envs] == [[usual, inside]] * 2
+
+
+def under_asyncio(self, agent, seed):
+    async def model():
+        for bit in (0, 1, 1):
+            await asyncio.sleep(0)
+            agent.reward(agent.act(bit) == bit)
+
+    asyncio.run(model())
+
+
+def under_inference_mode(self, agent, seed):
+    with torch.inference_mode():
+        for bit in (0, 1, 1):
+            agent.reward(agent.act(bit) == bit)
+
+
+def through_ctypes(self, agent, seed):
+    callback = ctypes.CFUNCTYPE(None, ctypes.c_int)(lambda bit: agent.reward(agent.act(bit) == bit))
+    for bit in (0, 1, 1):
+        callback(bit)
+
+
+@pytest.mark.parametrize("run", [under_asyncio, under_inference_mode, through_ctypes])
+def test_several_copies_learn_quietly_whatever_they_run_under(train, run, monkeypatch, caplog):
+    reported = []
+    monkeypatch.setattr(sys, "unraisablehook", reported.append)
+    words = ["stop.steps=1000", "learner.lr=1e-2", "model.compiled=false", "evaluation.confirm_steps=0"]
+    summary = train(simulation(run), *words, algorithm="ppo", deterministic=True).summary
+    gc.collect()
+    assert (summary["best_score"], summary["restarts"], reported) == (3, 0, [])
+    assert [record for record in caplog.records if record.name == "asyncio"] == []
 
 
 def test_an_exception_is_a_fault_with_its_own_traceback(train, capsys):
