@@ -28,6 +28,7 @@ _IF_NONE = "To train without a mask, set env.mask_key=null"
 
 def flat_mask(mask: Any, action_space: Any) -> np.ndarray:
     """Gymnasium gives a MultiDiscrete space's mask as a tuple of arrays. Raises ContractError unless it is flags."""
+    refuse_table(mask, action_space)
     if not isinstance(mask, np.ndarray):
         mask = in_order_of(action_space, mask)
         is_grouped = isinstance(mask, list) and mask and np.ndim(mask[0])
@@ -37,6 +38,31 @@ def flat_mask(mask: Any, action_space: Any) -> np.ndarray:
     if entries.dtype != bool and np.count_nonzero(legal) != np.count_nonzero(entries):
         raise ContractError(f"the action mask holds {entries[~legal & (entries != 0)].tolist()[0]!r}; {NOT_FLAGS}")
     return legal.view(np.int8)
+
+
+def refuse_table(mask: Any, space: Any) -> None:
+    """Raises ContractError for a mask with an axis for each part of the action, which says which combinations are
+    legal. With two parts of two choices it has as many flags as a mask for each part, and would pass for one."""
+    if isinstance(mask, np.ndarray):
+        if mask.ndim > 1:
+            _refuse_shape(mask.shape, space)
+        return
+    if isinstance(mask, list) and mask and all(isinstance(row, list) and len(row) == len(mask[0]) for row in mask):
+        _refuse_shape((len(mask), *np.shape(np.array(mask[0], object))), space)
+    if isinstance(space, spaces.Dict) and isinstance(mask, dict):
+        for key in mask.keys() & space.keys():
+            refuse_table(mask[key], space[key])
+    if isinstance(space, spaces.Tuple) and isinstance(mask, tuple | list) and len(mask) == len(space):
+        for own, part in zip(mask, space):
+            refuse_table(own, part)
+
+
+def _refuse_shape(shape: tuple[int, ...], space: Any) -> None:
+    if shape != _choice_sizes(space):
+        return
+    cause = f"the action mask has shape {shape}, that of a table of the legal combinations of {space}"
+    cure = "Give a mask for each part as a tuple of arrays, or make the action one Discrete choice of a combination"
+    raise ContractError(f"{cause}, and such masks are not supported. {cure}, with the table flattened as its mask")
 
 
 def in_order_of(space: Any, mask: Any) -> Any:
@@ -110,8 +136,13 @@ def refuse_late_mask(action_space: Any, info: dict[str, Any]) -> None:
 
 
 def choice_count(action_space: Any) -> int:
-    leaves = (leaf for _, leaf in leaf_spaces(action_space, "action"))
-    return sum(int(categories(leaf)[0].sum()) for leaf in leaves if not isinstance(leaf, spaces.Box))
+    return sum(_choice_sizes(action_space))
+
+
+def _choice_sizes(action_space: Any) -> tuple[int, ...]:
+    """How many choices each discrete part has."""
+    leaves = [leaf for _, leaf in leaf_spaces(action_space, "action") if not isinstance(leaf, spaces.Box)]
+    return tuple(int(size) for leaf in leaves for size in categories(leaf)[0])
 
 
 def space_with_mask(space: spaces.Space[Any], width: int) -> spaces.Dict:

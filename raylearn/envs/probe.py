@@ -128,6 +128,7 @@ def _find_batched_mask(factory: EnvFactory, simulator: Simulator) -> None:
         observations, infos = simulator.reset(seed=0)
         if wrappers.has_mask(simulator.single_observation_space):
             _refuse_second_mask(factory)
+            masks.refuse_table(nest.take(nest.at(observations, (MASK_KEY,)), 0), simulator.single_action_space)
             return
         mask = BatchedMasks(simulator, key).find(observations, infos, np.ones(simulator.num_envs, np.bool_))
     except ContractError as error:

@@ -83,7 +83,9 @@ class BatchedMasks(EpisodeAwareWrapper):
     def _as_flags(self, mask: Any) -> np.ndarray:
         space = self.single_action_space
         if isinstance(mask, dict | tuple):  # an array for each group of choices
-            mask = masks.in_order_of(space, _without_presence_flags(mask))
+            mask = _without_presence_flags(mask)
+            masks.refuse_table(nest.map_leaves(lambda group: group[0], mask), space)
+            mask = masks.in_order_of(space, mask)
             mask = np.concatenate([np.reshape(group, (len(group), -1)) for _, group in nest.leaves(mask)], 1)
         elif isinstance(mask, list) or np.asarray(mask).dtype == object:  # a mask for each copy
             all_legal = np.ones(masks.choice_count(space), np.int8)
@@ -92,7 +94,9 @@ class BatchedMasks(EpisodeAwareWrapper):
             raise ContractError(
                 f"the action mask has shape {np.shape(mask)}, and needs a row for each of {self.num_envs:,} copies"
             )
-        return masks.flat_mask(np.asarray(mask), space).reshape(self.num_envs, -1)
+        mask = np.asarray(mask)
+        masks.refuse_table(mask[0], space)
+        return masks.flat_mask(mask.ravel(), space).reshape(self.num_envs, -1)
 
 
 def _without_presence_flags(values: Any) -> Any:
