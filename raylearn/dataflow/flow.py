@@ -160,6 +160,10 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
     def deliver(self) -> None:
         """Hand the replay shards what is waiting for them, so that a snapshot has it."""
 
+    def await_refill(self) -> int:
+        """Holds learning back until replay is as full as at the checkpoint. Returns how many transitions that takes."""
+        return 0
+
     def clock(self, step: int) -> Clock:
         return Clock(step, max(step / self.context.step_limit, self.context.time_share()))
 

@@ -40,9 +40,17 @@ class RateLimiter:
 
     def holds(self, stored: int) -> None:
         """Replay was lost or restored and now holds this many, so the warm-up may begin again."""
-        self._warmup_left = max(0, self._warmup - stored)
-        if self._warmup_left:
+        self.await_inserts(max(0, self._warmup - stored))
+
+    def await_inserts(self, count: int) -> None:
+        """Nothing is sampled until so many more have come, and those earn no samples."""
+        self._warmup_left = count
+        if count:
             self._unspent = 0.0
+
+    @property
+    def awaited_inserts(self) -> int:
+        return self._warmup_left
 
     def state_dict(self) -> State:
         return {"unspent": self._unspent, "inserts_after_warmup": self.inserts_after_warmup}

@@ -27,6 +27,7 @@ from raylearn.rollout.worker import RolloutResult
 
 # One call runs while the next waits in the actor's queue, so that no actor idles for a round trip.
 _DEPTH = 2
+_FULL_ENOUGH = 0.95  # a full replay's size varies a little with the lengths of its episodes
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,9 @@ class ReplayFeed:
         self._draws: list[_Draw] = []
         self._stats: list[Payload[NormalizerStats]] = []
         self._blocks_arrived = self._last_arrival = 0
+        self._capacity, self._stored_at_checkpoint = replay.capacity, 0
+        self._refill_deadline: float | None = None
+        """While learning waits for a replay that was lost: the run's progress at which it goes on in any case."""
 
         def constructor(index: int, incarnation: int) -> Callable[[], ReplayShard]:
             return partial(make_shard, flow.stream("replay", index, incarnation, *policy))
@@ -107,6 +111,7 @@ class ReplayFeed:
             self.shards.append(self.actor_group.start(member))
 
     def schedule(self) -> None:
+        self._end_refill_if_due()
         while self._draws and not self._draws[0].shards_left:
             self._learn(self._draws.pop(0))
         while len(self._draws) + self._group.first.ordered_calls < _DEPTH and (samples := self._samples_to_draw()):
@@ -145,7 +150,36 @@ class ReplayFeed:
         # The learner's state will include the calls it has queued, but not the draws before them.
         limiter = self.limiter.state_dict()
         limiter["unspent"] += sum(draw.samples for draw in self._draws)
-        return limiter
+        if self._refill_deadline is None:
+            return limiter | {"stored": self.stored}
+        return limiter | {"stored": max(self.stored, self._stored_at_checkpoint)}
+
+    def load_state_dict(self, state: State) -> None:
+        self.limiter.load_state_dict(state)
+        self._stored_at_checkpoint = state.get("stored", 0)
+
+    def await_refill(self) -> int:
+        """Returns how many inserts learning waits for. Half of the remaining budget is kept for learning."""
+        wanted = min(self._stored_at_checkpoint, self._capacity)
+        if self.stored >= _FULL_ENOUGH * wanted:
+            return 0
+        if (missing := wanted - self.stored) > self.limiter.awaited_inserts:
+            self.limiter.await_inserts(missing)
+            self._refill_deadline = (1 + self._progress) / 2
+        return self.limiter.awaited_inserts
+
+    def _end_refill_if_due(self) -> None:
+        if self._refill_deadline is None:
+            return
+        if not self.limiter.awaited_inserts:
+            self._refill_deadline = None
+        elif self._progress >= self._refill_deadline:
+            self._refill_deadline = None
+            self.limiter.holds(self.stored)
+
+    @property
+    def _progress(self) -> float:
+        return self._flow.clock(self._flow.steps).progress
 
     @property
     def stored(self) -> int:

@@ -27,7 +27,7 @@ class ReplayFlow(Flow[Inserts, ReplaySample | None]):
         self._feeds = [ReplayFeed(self, group, replay) for group, replay in zip(self.groups, replays)]
         self.shards = [shard for feed in self._feeds for shard in feed.shards]
         for feed, saved in zip(self._feeds, context.saved["flow"]["limiters"] if context.saved else ()):
-            feed.limiter.load_state_dict(saved)
+            feed.load_state_dict(saved)
         self._start_workers(worker, self._sizes.workers)
         self._turns = list(self.workers)
 
@@ -52,6 +52,9 @@ class ReplayFlow(Flow[Inserts, ReplaySample | None]):
     def deliver(self) -> None:
         for feed in self._feeds:
             feed.deliver()
+
+    def await_refill(self) -> int:
+        return sum(feed.await_refill() for feed in self._feeds)
 
     def _own_state(self) -> State:
         return {"limiters": [feed.state_dict() for feed in self._feeds]}

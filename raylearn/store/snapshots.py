@@ -37,9 +37,9 @@ class Snapshots:
                 raise StorageError(f"the disk of {folder} is almost full")
         tensor_file.save(folder / f"{shard}-{index}{SUFFIX}", piece, compresses=True)
 
-    def finish(self, folder: Path, headers: list[State]) -> None:
-        """The previous snapshot goes only once this is whole."""
-        tensor_file.save(folder / _MANIFEST, {"shards": headers})
+    def finish(self, folder: Path, headers: list[State], steps: int) -> None:
+        """`steps` are the run's when the snapshot began. The previous one goes only once this is whole."""
+        tensor_file.save(folder / _MANIFEST, {"shards": [{**header, "run_steps": steps} for header in headers]})
         self.remove_all(but=folder)
 
     def remove_all(self, but: Path | None = None) -> None:
@@ -64,6 +64,13 @@ class Snapshots:
         with suppress(DamagedFileError):
             return len(_headers(folder)) if (folder := self.newest()) else None
         return None
+
+    def steps(self) -> int | None:
+        """The step up to which replay is saved: 0 without a snapshot that can be read, None if it does not say."""
+        with suppress(DamagedFileError):
+            if folder := self.newest():
+                return _headers(folder)[0].get("run_steps")
+        return 0
 
     def load(self, shard: int) -> Iterator[State]:
         """The shard's header, then its pieces."""

@@ -53,6 +53,7 @@ class Training:
         logbook.calls.update(beginning.calls)
         self._saved_steps: int = saved["steps"] if saved else 0
         self._may_load_snapshots = not resume_state.replay_is_stale
+        self._expects_replay = not resume_state.replay_is_stale
         context = FlowContext(
             actor_group=actor_group,
             placements=resolved.placements,
@@ -98,6 +99,8 @@ class Training:
             describe = partial(self._logbook.for_checkpoint, self.flow)
             saver = Saver(self.flow, self._folder, self._config.checkpoint, describe, self._on_saved)
             stack.enter_context(closing(saver))
+            if self._expects_replay:
+                saver.make_up_for_lost_replay()
             try:
                 self._notify(lambda callback: callback.on_training_start(self._control))
                 self._train(saver)

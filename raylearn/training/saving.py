@@ -93,6 +93,7 @@ class Saver:
             self._actor_group.is_cut_off = True
             self._flow.settle(state)
             self._on_saved(path, state["steps"])
+            self._warn_of_unsaved_replay(state["steps"], "Ray's processes were stopped too")
 
     def amend_last(self, changes: State) -> None:
         if self._last_saved is not None and any(self._last_saved[key] != value for key, value in changes.items()):
@@ -104,8 +105,34 @@ class Saver:
         for group in self._flow.groups:
             self._actor_group.runtime.interrupt(group.first.actor)  # other replicas are left waiting for it
         has_answered = self._complete(self._last_checkpoint())
+        steps = self._flow.steps
         self._complete(self._snapshot(_PATIENCE_SECONDS))
+        self._warn_of_unsaved_replay(steps, "no last snapshot could be written")
         return has_answered
+
+    def make_up_for_lost_replay(self) -> None:
+        """For a resume whose replay still fits. Learning from the little that is left would undo the policy."""
+        if not self._settings.replay:
+            return
+        lost, missing = self._unsaved_replay(self._flow.steps), self._flow.await_refill()
+        words = f"{lost} was not saved when the run stopped" if lost else "Replay is not as full as it was"
+        if missing:
+            words += f". Learning waits for {missing:,} new transitions, or for half of the remaining budget at most"
+        if lost or missing:
+            log.warning("%s", words)
+
+    def _warn_of_unsaved_replay(self, steps: int, cause: str) -> None:
+        if lost := self._unsaved_replay(steps):
+            log.warning("%s is lost, because %s. A resume lets replay fill before it learns", lost, cause)
+
+    def _unsaved_replay(self, steps: int) -> str | None:
+        """In words, what the newest snapshot lacks of the steps up to this one. None if it lacks nothing."""
+        if not (self._settings.replay and self._flow.shards):
+            return None
+        saved_steps = self._folder.checkpoints.snapshots.steps()
+        if saved_steps is None or saved_steps >= steps:
+            return None
+        return f"The replay of steps {saved_steps:,} to {steps:,}"
 
     def close(self) -> None:
         self._abandon()
@@ -206,6 +233,7 @@ class Saver:
         folder = yield from self._write(snapshots.begin)
         try:
             self._flow.deliver()
+            steps = self._flow.steps
             for number, shard in enumerate(shards):
                 header = yield from self._ask(
                     shard, incarnations[number], patience_seconds, ReplayShard.snapshot_header
@@ -216,7 +244,7 @@ class Saver:
                         shard, incarnations[number], patience_seconds, ReplayShard.snapshot_piece, header, index
                     )
                     yield from self._write(snapshots.write_piece, folder, number, index, piece)
-            finishing = self._writer.submit(snapshots.finish, folder, headers)
+            finishing = self._writer.submit(snapshots.finish, folder, headers, steps)
             is_whole = True
             yield from _result_of(finishing)
             self._upload()
