@@ -1,6 +1,7 @@
 """What the commands share: their parser's look, and turning errors into exit statuses."""
 
 import argparse
+import io
 import os
 import re
 import signal
@@ -69,6 +70,11 @@ def at_least(lowest: int) -> Callable[[str], int]:
 
 def exit_status(action: Callable[[], None]) -> int:
     """0 done, 2 the input is wrong, 1 the run failed, 128 + n after signal n."""
+    from raylearn.core import plugins
+
+    plugins.announce_anew()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # like stderr, it is to escape what the locale cannot show
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         action()
         sys.stdout.flush()

@@ -14,6 +14,7 @@ from raylearn.core.errors import InputError, SettingError
 from raylearn.core.schedules import Schedule
 from raylearn.core.serialization import decode, find_unsaved
 from raylearn.core.settings import Settings
+from raylearn.core.variables import ARGUMENTS
 
 Source = Config | Mapping[str, Any] | str | os.PathLike[str]
 _SHORTHANDS = {"env": "id", "exploration": "type", "demonstrations": "source"}
@@ -105,6 +106,11 @@ class Layers:
         path = key.split(".")
         return next((origin for origin, layer in reversed(self._origins) if _depth(layer, path) == len(path)), None)
 
+    def was_chosen(self, key: str) -> bool:
+        """Whether the user has set this key. A stored config does not count, since it also holds every default."""
+        path = key.split(".")
+        return any("format_version" not in layer and _depth(layer, path) == len(path) for _, layer in self._origins)
+
     @contextmanager
     def blaming_origin(self) -> Iterator[None]:
         """Put before a SettingError's message where its key was written."""
@@ -150,9 +156,7 @@ def _merged(old: Any, new: Any, are_arguments: bool = False) -> Any:
     # Another type of strategy or schedule has other keys. Among the arguments of a user's code, `type` is like any key.
     if not are_arguments and "type" in new and "type" in old and _spelling(new["type"]) != _spelling(old["type"]):
         old = {key: old[key] for key in old.keys() & {"framework"}}
-    changed = {
-        key: _merged(old.get(key), value, are_arguments or key in yaml_reader.ARGUMENTS) for key, value in new.items()
-    }
+    changed = {key: _merged(old.get(key), value, are_arguments or key in ARGUMENTS) for key, value in new.items()}
     return {**old, **changed}
 
 

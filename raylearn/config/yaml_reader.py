@@ -7,11 +7,9 @@ from typing import Any
 import yaml
 
 from raylearn.core.errors import InputError
-from raylearn.core.variables import REFERENCE
+from raylearn.core.variables import ARGUMENTS, REFERENCE
 
 MAX_BYTES = 1_000_000
-ARGUMENTS = ("kwargs", "encoder_kwargs")
-"""The keys under which values go to the user's own code, so that no schema says what type they have."""
 _MAX_DEPTH = 32
 _MAX_VALUES = 20_000
 _MERGE_TAG = "tag:yaml.org,2002:merge"

@@ -14,15 +14,61 @@ from typing import Annotated, Any
 from pydantic import PlainSerializer, PlainValidator
 
 from raylearn.core.errors import InputError, SettingError, blaming, describe, suggest
+from raylearn.core.logging import log
+
+_TRUSTED_PACKAGES = ("raylearn", "gymnasium")
+_stored_modules: set[str] = set()
+"""The files and modules that stored runs name."""
+_announced: set[str] = set()
+
+
+def note_stored(values: object) -> None:
+    """These are a stored run's settings. Whoever opens a run may not know that it names code, so importing any of that
+    is announced."""
+    if isinstance(values, Mapping):
+        note_stored(list(values.values()))
+    elif isinstance(values, list | tuple):
+        for child in values:
+            note_stored(child)
+    elif isinstance(values, str) and ":" in values:
+        _stored_modules.add(_identity(values.strip().rpartition(":")[0]))
+
+
+def announce_anew() -> None:
+    """Each command says for itself which code it runs, even if an earlier one in this process has said so."""
+    _stored_modules.clear()
+    _announced.clear()
+
+
+def _identity(module: str) -> str:
+    if module.endswith(".py"):
+        return os.path.realpath(os.path.expanduser(module))
+    return module
+
+
+def _announce_if_stored(module: str) -> None:
+    name = _identity(module)
+    if name not in _stored_modules or name in _announced:
+        return
+    _announced.add(name)
+    if module.endswith(".py"):
+        file: str | None = name
+    elif name == "__main__" or name.partition(".")[0] in _TRUSTED_PACKAGES:
+        return
+    else:
+        spec = importlib.util.find_spec(name)
+        file = spec.origin if spec else None
+    log.info("Running the code in %s, which a stored run names", file or name)
 
 
 def import_module(name: str) -> ModuleType:
     """Import a dotted name, from the working directory too, or a path that ends in `.py`."""
     try:
+        if not name.endswith(".py") and os.getcwd() not in sys.path:
+            sys.path.append(os.getcwd())
+        _announce_if_stored(name)
         if name.endswith(".py"):
             return _import_file(Path(name).expanduser().resolve())
-        if os.getcwd() not in sys.path:
-            sys.path.append(os.getcwd())
         return importlib.import_module(name)
     except (Exception, SystemExit) as error:
         raise InputError(f"cannot import {name!r}: {describe(error)}") from error

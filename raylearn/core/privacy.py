@@ -1,7 +1,10 @@
 """Keeping credentials out of what raylearn prints and stores."""
 
+import json
 import os
 import re
+from collections.abc import Mapping
+from urllib.parse import quote, quote_plus
 
 HIDDEN = "***"
 _NOT_A_SECRET = r"(?!\$\{env:\w+\}(?:[@&\s]|$))"
@@ -14,6 +17,45 @@ _IN_URIS = [
 ]
 _SECRET_VARIABLE = re.compile(r"(TOKEN|SECRET|PASSWORD|PASSWD|KEY)$", re.I)
 _SHORTEST_SECRET = 8  # a shorter value would also match ordinary words
+_ORDINARY = re.compile(r".{1,3}|[A-Za-z][a-z]{0,11}|[-+.\d]{1,7}")
+_private: dict[str, bool] = {}
+"""The texts that variables have brought into the arguments of the user's code, and whether each is an ordinary one: a
+word, a small number or a path, which raylearn's own sentences may hold by chance."""
+
+
+def note_private(value: str) -> None:
+    """From now on it is hidden, also in the spellings in which a message may quote it."""
+    escaped = [repr(value)[1:-1], json.dumps(value)[1:-1], quote(value, safe=""), quote_plus(value)]
+    for text in (value, *escaped, *value.splitlines()):
+        if text := text.strip():
+            _private[text] = bool(_ORDINARY.fullmatch(text)) or os.path.exists(text)
+
+
+def private_texts() -> dict[str, bool]:
+    """For another process, which may not have the variables, to hand to `adopt_private_texts`."""
+    return dict(_private)
+
+
+def adopt_private_texts(texts: Mapping[str, bool]) -> None:
+    _private.update(texts)
+
+
+def without_private_texts(text: str, *, is_foreign: bool = False) -> str:
+    """Only a foreign text, such as an env's error, can quote an ordinary one. There it is hidden where it stands by
+    itself, so that a value of 3 leaves 0.35 and int32 alone."""
+    for private, is_ordinary in sorted(_private.items(), key=lambda entry: -len(entry[0])):
+        if not is_ordinary:
+            text = text.replace(private, HIDDEN)
+        elif is_foreign:
+            text = re.sub(_by_itself(private), HIDDEN, text)
+    return text
+
+
+def _by_itself(private: str) -> str:
+    """A pattern. Letters may touch a number of several digits, as in "pin4821", since no word holds that by chance."""
+    if private.isdigit() and len(private) > 3:
+        return rf"(?<!\d){private}(?!\d)"
+    return rf"(?<![^\W_])(?<!\d[.,](?=\d)){re.escape(private)}(?![^\W_])(?!(?<=\d)[.,]\d)"
 
 
 def is_named_like_secret(variable: str) -> bool:
@@ -28,7 +70,8 @@ def without_credentials(text: str) -> str:
 
 
 def redacted(message: str) -> str:
-    """Also without the values of environment variables that are named like secrets, which an env's error may quote."""
+    """Also without private texts, and the values of environment variables that are named like secrets."""
+    message = without_private_texts(message)
     for name, value in os.environ.copy().items():
         if len(value) >= _SHORTEST_SECRET and is_named_like_secret(name):
             message = message.replace(value, HIDDEN)

@@ -7,9 +7,11 @@ from collections import defaultdict
 from typing import Any
 
 from raylearn.core.errors import SettingError
-from raylearn.core.privacy import is_named_like_secret
+from raylearn.core.privacy import is_named_like_secret, note_private
 
 REFERENCE = re.compile(r"\$\{env:(\w+)\}")
+ARGUMENTS = ("kwargs", "encoder_kwargs")
+"""The keys under which values go to the user's own code, so that no schema says what type they have."""
 KeyPath = tuple[Any, ...]
 References = dict[KeyPath, str]
 """The texts that name a variable, as they were written, by where they stand."""
@@ -39,7 +41,18 @@ def substituted(values: Any, section: KeyPath = ()) -> Any:
                 key = ".".join(map(str, (*section, *path)))
                 raise SettingError(key, f"needs the environment variable {name}, which is not set")
         filled[path] = REFERENCE.sub(lambda match: os.environ[match[1]], text)
+        _note_private_values(path, text, filled[path])
     return with_texts(values, filled)
+
+
+def _note_private_values(path: KeyPath, written: str, filled: str) -> None:
+    """Nothing tells a licence key from a map's name, so whatever goes to the user's code counts as private."""
+    is_argument = any(part in ARGUMENTS for key in path for part in str(key).split("."))
+    for name in REFERENCE.findall(written):
+        if (value := os.environ[name]) and (is_argument or is_named_like_secret(name)):
+            note_private(value)
+            for word in re.findall(rf"[^\W_]*{re.escape(value)}[^\W_]*", filled):  # as from "user${env:NUMBER}"
+                note_private(word)
 
 
 def fingerprints(references: References) -> dict[str, str]:

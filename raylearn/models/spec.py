@@ -14,7 +14,7 @@ from raylearn.core.errors import InputError
 from raylearn.core.interfaces import DenseLayer, State
 from raylearn.core.observations import STATE_KEY, ObservationSpec
 from raylearn.core.packer import Packer
-from raylearn.core.plugins import Reference
+from raylearn.core.plugins import Reference, note_stored
 from raylearn.core.returns import PLAIN, ValueScale
 from raylearn.core.scales import ObservationStats, Standardizer
 from raylearn.core.serialization import decode, encode
@@ -239,6 +239,7 @@ class ModelSpec:
 
     @staticmethod
     def from_json(source: State) -> "ModelSpec":
+        note_stored(source["settings"])
         return ModelSpec(
             ModelSettings.parse(substituted(decode(source["settings"]), ("model",)), "model"),
             space_from_json(source["observation_space"]),

@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import textwrap
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from raylearn.config.layers import Layers
 from raylearn.config.planning import Planner, ResolvedConfig
 from raylearn.config.schema import Config
 from raylearn.config.survey import EnvSurvey
+from raylearn.core import plugins
 from raylearn.core.logging import log
 from raylearn.core.machine import usable_cores
 from raylearn.learning.demonstrations import Demonstrations
@@ -47,10 +47,14 @@ def prepare(layers: Layers, resumed: RunFolder | None, most_cores: int | None, s
     if config.init_from and not (resumed is not None and resumed.checkpoints.has_any()):
         with layers.blaming_origin():
             warm_start = WarmStart.open(config.init_from)
+        plugins.note_stored(warm_start.config.get("algorithm"))
         layers = warm_start.beneath(layers)
         config = layers.config()
     with layers.blaming_origin():
         survey, joins_cluster = EnvSurvey(config, RunPlayer), _joins_cluster(config)
+        if not layers.was_chosen("rollout.envs_per_worker") and (copies := _other_fixed_size(survey)):
+            layers.add({"rollout.envs_per_worker": copies}, "default for this env")
+            survey = EnvSurvey(layers.config(), RunPlayer)
         survey.try_env()
         cores = most_cores or (_cluster_cores(config, stack) if joins_cluster else usable_cores())
         resolved = Planner(survey).resolve(cores, joins_cluster)
@@ -65,6 +69,15 @@ def prepare(layers: Layers, resumed: RunFolder | None, most_cores: int | None, s
     for warning in resolved.warnings:
         log.warning("%s", warning)
     return Preparation(layers, resolved, resume_state, warm_start, survey)
+
+
+def _other_fixed_size(survey: EnvSurvey) -> int | None:
+    """The copies of a batched simulator whose own arguments set that number, if the config has another. A stored
+    config has the number of the simulator that its run had."""
+    copies = survey.description.batched_copies
+    if survey.env.takes_num_envs or copies == survey.config.rollout.envs_per_worker:
+        return None
+    return copies
 
 
 def check_plan(resolved: ResolvedConfig) -> None:
@@ -105,9 +118,16 @@ def describe_settings(preparation: Preparation) -> str:
             source = layers.origin_of(key) or resolved.sources.get(key, "default")
             if key == "env.action_range" and preparation.survey.ranges.is_open.any():
                 value, source = "auto", "found when the run starts, which takes steps of the env"
-            rows.append((key, textwrap.shorten(json.dumps(value), _LONGEST_VALUE, placeholder=" …"), source))
+            rows.append((key, _shown(value), source))
     key_width = max(len(key) for key, _, _ in rows)
     return "\n".join(f"{key:{key_width}}  {value:{_VALUE_COLUMN}}  {source}" for key, value, source in rows)
+
+
+def _shown(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    if len(text) <= _LONGEST_VALUE:
+        return text
+    return f"{text[:_LONGEST_VALUE]} ..."
 
 
 def _joins_cluster(config: Config) -> bool:

@@ -49,7 +49,7 @@ Opponent = Annotated[Reference, BeforeValidator(located)]
 """A setting that is `random`, a function of observation and info, or a run."""
 _Pattern = Annotated[str, BeforeValidator(str)]
 _Patterns = Annotated[list[_Pattern], BeforeValidator(as_list), Field(min_length=1)]
-_PolicyName = Annotated[str, Field(pattern=r"^\w{1,40}$")]
+_PolicyName = Annotated[str, Field(pattern=r"^[\w\p{N}]{1,40}$")]  # pydantic's \w lacks digits such as ₂
 
 
 class AgentSettings(Settings):

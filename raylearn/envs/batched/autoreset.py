@@ -1,19 +1,22 @@
 """Checking what a batched simulator returns, and translating between Gymnasium's ways of resetting its copies."""
 
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorWrapper
 from gymnasium.vector.utils import batch_space
+from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, SettingError
 from raylearn.core.observations import Observations, ObservationSpec
 from raylearn.envs.infos import batch_infos
 from raylearn.envs.legacy import accepts
+from raylearn.envs.wrapper_stack import layers_of
 
 Simulator = gymnasium.vector.VectorEnv[Any, Any, Any]
 Infos = dict[str, Any]
@@ -22,6 +25,7 @@ VectorStep = tuple[nest.Nest, np.ndarray, np.ndarray, np.ndarray, Infos]
 _MODES = {mode.value.lower(): mode for mode in AutoresetMode}
 _RESET_ONLY_THOSE = 'it does not reset its copies itself, so reset(options={"reset_mask": flags}) must reset only those'
 FINAL_KEYS = ("final_obs", "final_observation")
+_STATISTICS = ("episode_start_times", "episode_returns", "episode_lengths", "prev_dones")
 _DECLARE = (
     'Declare it as metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}, NEXT_STEP or DISABLED'
 )
@@ -36,8 +40,7 @@ def autoreset_mode(simulator: Simulator) -> AutoresetMode:
 
 
 class PartialReset(dict[str, Any]):
-    """The options of a reset of some copies. They note whether anyone has read the mask, and they keep it, which
-    Gymnasium's RecordEpisodeStatistics would take away from the simulator beneath it."""
+    """The options of a reset of some copies. They note whether anyone has read the mask."""
 
     was_read = False
 
@@ -49,7 +52,19 @@ class PartialReset(dict[str, Any]):
         return self[key] if key in self else default  # noqa: SIM401
 
     def pop(self, key: str, default: Any = None) -> Any:
-        return self.get(key, default)
+        self.was_read |= key == "reset_mask"
+        return super().pop(key, default)
+
+
+@contextmanager
+def _keeping_statistics(simulator: Simulator, starting: np.ndarray) -> Iterator[None]:
+    """Gymnasium's vector envs take the mask out of the options before their copies get those. A RecordEpisodeStatistics
+    around one then finds no mask, and would start every copy's count again."""
+    recorders = [layer for layer in layers_of(simulator) if isinstance(layer, RecordEpisodeStatistics)]
+    before = [(recorder, name, getattr(recorder, name)) for recorder in recorders for name in _STATISTICS]
+    yield
+    for recorder, name, values in before:
+        setattr(recorder, name, np.where(starting, getattr(recorder, name), values))
 
 
 class CheckedSimulator(VectorWrapper):
@@ -64,19 +79,26 @@ class CheckedSimulator(VectorWrapper):
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[nest.Nest, Infos]:
-        is_partial = options is not None and "reset_mask" in options
-        if is_partial and not accepts(self.env.reset, "options"):
+        if options is None:
+            return self._reset(seed=seed)
+        if "reset_mask" not in options:
+            return self._reset(seed=seed, options=options)
+        if not accepts(self.env.reset, "options"):
             raise ContractError(_RESET_ONLY_THOSE)
-        options = PartialReset(options) if is_partial else options
-        result: Any = self.env.reset(seed=seed, **({} if options is None else {"options": options}))
+        starting, own_options, before = options["reset_mask"], PartialReset(options), self._latest
+        with _keeping_statistics(self.env, starting):
+            result = self._reset(seed=seed, options=own_options)
+        if not own_options.was_read:  # it may have copied the options, so its observations decide
+            for name, values in before.items():
+                if not values.dtype.hasobject and not np.array_equal(values[~starting], self._latest[name][~starting]):
+                    raise ContractError(_RESET_ONLY_THOSE)
+        return result
+
+    def _reset(self, **arguments: Any) -> tuple[nest.Nest, Infos]:
+        result: Any = self.env.reset(**arguments)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise ContractError(f"reset should return (observations, infos), not {result!r:.80}")
-        before, self._latest = self._latest, self._conformed(result[0], self.num_envs)
-        if is_partial and not options.was_read:  # it may have copied the options, so its observations decide
-            others = ~options["reset_mask"]
-            fixed = {name: values for name, values in before.items() if not values.dtype.hasobject}
-            if not all(np.array_equal(values[others], self._latest[name][others]) for name, values in fixed.items()):
-                raise ContractError(_RESET_ONLY_THOSE)
+        self._latest = self._conformed(result[0], self.num_envs)
         return self._spec.unflatten(self._latest), self._infos(result[1])
 
     def step(self, actions: Any) -> VectorStep:
@@ -92,7 +114,7 @@ class CheckedSimulator(VectorWrapper):
         if shows_final and np.count_nonzero(ended := terminated | truncated):
             observations = self._at_ends(observations, infos, ended, ended & ~terminated)
             # Nobody acts on the observation after a termination, so it may be NaN or outside its space.
-            if self._spec.find_fault(nest.take(observations, terminated)):
+            if terminated.any() and self._spec.find_fault(nest.take(observations, terminated)):
                 for name, blank in self._spec.blank(1).items():
                     observations[name][terminated] = blank
         self._latest = observations
