@@ -12,7 +12,7 @@ from types import ModuleType
 import numpy as np
 from numpy.typing import ArrayLike
 
-from raylearn.core.privacy import redacted
+from raylearn.core.privacy import redacted, without_private_texts
 
 
 class _RedactedError(Exception):
@@ -122,7 +122,13 @@ def describe(error: BaseException) -> str:
     if not str(error).strip() and (frames := traceback.extract_tb(error.__traceback__)):  # as from a bare assert
         last = frames[-1]
         return f"{type(error).__name__} in {last.filename}, line {last.lineno}" + f": {last.line}" * bool(last.line)
-    return f"{type(error).__name__}: {error}"
+    return f"{type(error).__name__}: {without_private_texts(str(error), is_foreign=True)}"
+
+
+def current_traceback() -> str:
+    """That of the exception which is being handled. Private texts are hidden, but its files and lines stay."""
+    lines = traceback.format_exc().splitlines(keepends=True)
+    return "".join(without_private_texts(line, is_foreign=not line.startswith('  File "')) for line in lines)
 
 
 def require_finite(what: str, values: ArrayLike, version: int) -> None:

@@ -11,6 +11,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from raylearn.core import plugins
 from raylearn.core.errors import SettingError
 from raylearn.core.observations import ObservationSpec
+from raylearn.core.privacy import adopt_private_texts, private_texts
 from raylearn.core.seeding import seed_global_generators
 from raylearn.core.serialization import own_copy
 from raylearn.envs import masks, wrapper_stack, wrappers
@@ -73,6 +74,12 @@ class EnvFactory:
         self.roster: Roster | None = None
         self.layer_names: frozenset[str] = frozenset()
         self.whole_number_schedules: frozenset[str] = frozenset()
+        self._private_texts = private_texts()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The process that makes the env words its errors, and so has to know what to hide in them."""
+        vars(self).update(state)
+        adopt_private_texts(self._private_texts)
 
     @property
     def source(self) -> Any:

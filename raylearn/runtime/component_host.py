@@ -1,13 +1,12 @@
 """Holding one component, the same way in both runtimes."""
 
 import time
-import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from raylearn.core import heartbeat
 from raylearn.core.calls import CallError, CallResult, FailureCause, payload_contents, with_payload_contents
-from raylearn.core.errors import ContractError, DivergenceError, InputError, TrainingError, describe
+from raylearn.core.errors import ContractError, DivergenceError, InputError, TrainingError, current_traceback, describe
 
 _OWN_METHODS = ("build", "ping", "host_address", "close")
 
@@ -34,7 +33,7 @@ class ComponentHost:
                 contents = payload_contents(result)
                 result = with_payload_contents(result, [None] * payloads)
         except (Exception, SystemExit, heartbeat.CallInterrupted) as error:
-            result = CallError(describe(error), traceback.format_exc(), _cause(error))
+            result = CallError(describe(error), current_traceback(), _cause(error))
         return Invocation(CallResult(result, time.perf_counter() - started), contents)
 
     def _run(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:

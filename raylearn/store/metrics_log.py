@@ -13,6 +13,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from raylearn.core.errors import writing
+from raylearn.core.privacy import without_private_texts
 from raylearn.rollout.evaluator import Clip
 from raylearn.store.rows import FORMAT_VERSION, METRICS, Row, parse_row, read_lines
 from raylearn.store.tensor_file import replacing
@@ -65,6 +66,7 @@ class MetricsLog:
         self._add_event(step=first_step + 1, session_log=SessionLog(status=SessionLog.START))  # purges those
 
     def write(self, row: Row) -> None:
+        row = {_public_name(name): value for name, value in row.items()}
         known = self._last if self._last.get("steps") == row["steps"] else {}
         if known:
             self._file.seek(self._last_starts_at)
@@ -92,6 +94,12 @@ class MetricsLog:
         for file in (self._file, self._events):
             with suppress(OSError):  # it would write again what has failed, and been reported, already
                 file.close()
+
+
+def _public_name(name: str) -> str:
+    """What follows a slash may be a key of the env's `info`, and so be made of one of its arguments."""
+    group, slash, own = name.partition("/")
+    return group + slash + without_private_texts(own)
 
 
 def _kept_lines(run_folder: Path, first_step: int) -> Iterator[bytes]:

@@ -19,7 +19,7 @@ from raylearn.config.layers import Layers
 from raylearn.core import heartbeat, plugins
 from raylearn.core.errors import InputError, writing
 from raylearn.core.logging import log
-from raylearn.core.privacy import without_credentials
+from raylearn.core.privacy import without_credentials, without_private_texts
 from raylearn.store.checkpoints import Checkpoints
 from raylearn.store.lease import BusyError
 from raylearn.store.remote import OutageError, Remote
@@ -103,6 +103,7 @@ class RunFolder:
             values = saved["config"]
         if not values:
             raise InputError(f"{self.location}/{CONFIG} is empty, and no checkpoint has a copy")
+        plugins.note_stored(values)
         return Layers().add(values, f"{self.location}/{CONFIG}")
 
     def require_run(self) -> None:
@@ -142,7 +143,7 @@ class RunFolder:
         self.checkpoints.remove_leftovers()
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        write_atomically(self.path / "summary.json", (json.dumps(summary, indent=2) + "\n").encode())
+        write_atomically(self.path / "summary.json", (json.dumps(_public(summary), indent=2) + "\n").encode())
 
     def download(self, with_replay: bool) -> None:
         if self._remote:
@@ -174,3 +175,12 @@ class RunFolder:
             heartbeat.note_progress()  # waiting is no hang, since it has a limit of its own
             self.upload()
         self._removal = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+
+def _public(values: dict[str, Any]) -> dict[str, Any]:
+    """The keys within a summary's entries may be those of the env's `info`, and so be made of one of its arguments."""
+    public = dict(values)
+    for key, entry in values.items():
+        if isinstance(entry, dict):
+            public[key] = {without_private_texts(str(name)): value for name, value in _public(entry).items()}
+    return public

@@ -10,7 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 
 from raylearn.core import heartbeat, nest, plugins
-from raylearn.core.errors import InputError
+from raylearn.core.errors import InputError, describe
 from raylearn.core.serialization import own_copy
 from raylearn.envs.atari import native_kwargs, quiet_emulator
 from raylearn.envs.factory import EnvFactory
@@ -48,7 +48,7 @@ def make_native(factory: EnvFactory, num_envs: int) -> Any:
     try:
         return creator(num_envs=num_envs, **own_copy(kwargs))
     except TypeError as error:
-        raise InputError(f"the vector env of {factory.name} could not be made: {error}") from error
+        raise InputError(f"the vector env of {factory.name} could not be made: {describe(error)}") from error
 
 
 class NativeVectorEnv(gymnasium.vector.VectorWrapper):

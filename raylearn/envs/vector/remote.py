@@ -1,13 +1,12 @@
 """Talking to a group of envs in another process."""
 
 import pickle
-import traceback
 from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
 
-from raylearn.core.errors import ContractError, EnvError, describe
+from raylearn.core.errors import ContractError, EnvError, current_traceback, describe
 from raylearn.core.seeding import seed_global_generators
 from raylearn.envs.vector.group import EnvGroup
 
@@ -40,7 +39,7 @@ class RemoteGroup:
                 return pickle.dumps((([(env, _sendable(info)) for env, info in result[0]], result[1]), None))
         except Exception as error:
             kind = ContractError if isinstance(error, ContractError) else EnvError
-            return pickle.dumps((None, _Failure(kind, describe(error), traceback.format_exc())))
+            return pickle.dumps((None, _Failure(kind, describe(error), current_traceback())))
 
 
 def _seed_process(rows: object, seeds: list[int | None], options: object) -> None:
