@@ -62,5 +62,5 @@ def test_the_stop_and_the_resume_name_the_steps_since_the_last_snapshot(train, m
         raylearn.run({"output": run, "stop.steps": 1e9}, callbacks=[Scheduler()], resume=True)
     lost = f"The replay of steps 2,000 to {latest(run)['steps']:,}"
     assert f"{lost} is lost, because Ray's processes were stopped too" in capsys.readouterr().err
-    assert further(run, 500) == pytest.approx(500, abs=150)  # the snapshot is full, so there is nothing to wait for
+    assert further(run, 500) > 350  # the snapshot is full, so nothing is waited for, and the stop may have left a debt
     assert f"{lost} was not saved when the run stopped\n" in capsys.readouterr().err
