@@ -11,6 +11,7 @@ from raylearn.config import yaml_reader
 from raylearn.config.old_formats import upgraded_config
 from raylearn.config.schema import FORMAT_VERSION, Config
 from raylearn.core.errors import InputError, SettingError
+from raylearn.core.plugins import note_stored
 from raylearn.core.schedules import Schedule
 from raylearn.core.serialization import decode, find_unsaved
 from raylearn.core.settings import Settings
@@ -80,8 +81,10 @@ class Layers:
             key, equals, text = override.partition("=")
             if not equals or not key.strip():
                 raise InputError(f"command line: {override!r} should be key.path=value")
-            value = yaml_reader.parse(text, f"command line: {key}", key.strip()) if key != "output" else text
-            self.add({key.strip(): decode(value)}, "command line")
+            readable = _as_utf8(text)
+            is_path = key == "output" or (readable != text and os.path.exists(text))  # which must keep its bytes
+            value = text if is_path else yaml_reader.parse(readable, f"command line: {key}", key.strip())
+            self.add({_as_utf8(key.strip()): decode(value)}, "command line")
         return self
 
     def add_layers(self, other: "Layers") -> "Layers":
@@ -124,8 +127,15 @@ class Layers:
             raise InputError(f"{closest[0]}: {error}" if closest else str(error)) from error
 
 
+def _as_utf8(word: str) -> str:
+    """In an ASCII locale, Python hands on the other bytes of the command line as surrogates."""
+    return word.encode(errors="surrogateescape").decode(errors="surrogateescape")
+
+
 def _decoded(values: Any) -> Any:
     """A file's values, with the arguments that it holds in their own types."""
+    if isinstance(values, Mapping) and "format_version" in values:
+        note_stored(values)
     return {key: decode(value) for key, value in values.items()} if isinstance(values, dict) else values
 
 

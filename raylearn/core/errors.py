@@ -116,7 +116,8 @@ def suggest(name: object, choices: Iterable[str]) -> str:
 
 def describe(error: BaseException) -> str:
     if isinstance(error, SystemExit):
-        return f"it raised SystemExit({error.code!r}), as sys.exit() and argparse do"
+        code = without_private_texts(repr(error.code), is_foreign=isinstance(error.code, str))
+        return f"it raised SystemExit({code}), as sys.exit() and argparse do"
     if isinstance(error, InputError | TrainingError | EnvError):
         return str(error)
     if not str(error).strip() and (frames := traceback.extract_tb(error.__traceback__)):  # as from a bare assert

@@ -53,6 +53,7 @@ class MetricsLog:
             for last_line in _kept_lines(run_folder, first_step):
                 file.write(last_line)
         self._last: Row = parse_row(last_line, run_folder) or {}
+        self._public_names: dict[str, str] = {}
         with writing(self._path):
             self._file = self._path.open("r+b")
             self._last_starts_at = self._file.seek(0, os.SEEK_END) - len(last_line)
@@ -66,7 +67,7 @@ class MetricsLog:
         self._add_event(step=first_step + 1, session_log=SessionLog(status=SessionLog.START))  # purges those
 
     def write(self, row: Row) -> None:
-        row = {_public_name(name): value for name, value in row.items()}
+        row = {self._public_name(name): value for name, value in row.items()}
         known = self._last if self._last.get("steps") == row["steps"] else {}
         if known:
             self._file.seek(self._last_starts_at)
@@ -81,6 +82,16 @@ class MetricsLog:
         values = [Summary.Value(tag=grouped_tag(name), simple_value=row[name]) for name in names]
         self._add_event(step=row["steps"], summary=Summary(value=values))
 
+    def _public_name(self, name: str) -> str:
+        """A key of the env's `info` may be made of one of its arguments. Two that differ only there stay apart."""
+        if name not in self._public_names:
+            group, slash, own = name.partition("/")
+            public = group + slash + without_private_texts(own, is_foreign=group.endswith("_info"))
+            while public in self._public_names.values():
+                public += "*"
+            self._public_names[name] = public
+        return self._public_names[name]
+
     def write_clip(self, step: int, clip: Clip) -> None:
         image = Summary.Image(height=clip.height, width=clip.width, colorspace=3, encoded_image_string=clip.gif)
         self._add_event(step=step, summary=Summary(value=[Summary.Value(tag="evaluation_clip", image=image)]))
@@ -94,12 +105,6 @@ class MetricsLog:
         for file in (self._file, self._events):
             with suppress(OSError):  # it would write again what has failed, and been reported, already
                 file.close()
-
-
-def _public_name(name: str) -> str:
-    """What follows a slash may be a key of the env's `info`, and so be made of one of its arguments."""
-    group, slash, own = name.partition("/")
-    return group + slash + without_private_texts(own)
 
 
 def _kept_lines(run_folder: Path, first_step: int) -> Iterator[bytes]:

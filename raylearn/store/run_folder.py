@@ -103,7 +103,6 @@ class RunFolder:
             values = saved["config"]
         if not values:
             raise InputError(f"{self.location}/{CONFIG} is empty, and no checkpoint has a copy")
-        plugins.note_stored(values)
         return Layers().add(values, f"{self.location}/{CONFIG}")
 
     def require_run(self) -> None:

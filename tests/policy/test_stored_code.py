@@ -22,6 +22,7 @@ def test_each_command_names_the_encoders_file_once(tmp_path, capsys):
     assert mentions(*train, f"init_from={theirs}", "--dry-run") == 1
     assert mentions(*train, f"init_from={theirs}", f"output={tmp_path}/next") == 1
     assert mentions("train", "--resume", theirs, "--dry-run") == 1
+    assert mentions("train", f"{theirs}/config.yaml", f"output={tmp_path}/again", "--dry-run") == 1
     assert mentions("evaluate", theirs, "--episodes", "1") == 1
     assert mentions("evaluate", plain, "--episodes", "1") == 0
 

@@ -26,9 +26,10 @@ with environment(private_variables()[0]), private_imports():
 def test_the_resume_says_what_the_stop_has_lost_and_fills_replay_again(tmp_path, capsys):
     words = ["--env", toy("Slow"), "env.kwargs.seconds=0.0005", "algorithm=dqn", "stop.steps=1e9", "output=run"]
     words += ["rollout.workers=1", "evaluation.episodes=0", "replay.warmup=100", "replay.samples_per_insert=1"]
+    words += ["checkpoint.every_seconds=1e6"]  # so that only interim ones come, which have no snapshot
     run = tmp_path / "run"
     with background("-c", CLUSTER, *words, cwd=tmp_path) as launcher:
-        until(lambda: list(run.glob("checkpoints/interim*")), launcher)
+        until(lambda: any(int(path.stem[5:]) > 1000 for path in run.glob("checkpoints/step-*.safetensors")), launcher)
         family = launcher.children(recursive=True)
         (driver,) = (member for member in launcher.children() if "raylearn.train" in member.cmdline())
         for member in family:

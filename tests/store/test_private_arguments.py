@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import closing
 
 import pytest
 
@@ -9,6 +10,7 @@ from raylearn.__main__ import main
 from raylearn.core import privacy
 from raylearn.core.errors import describe
 from raylearn.core.variables import substituted
+from raylearn.store.metrics_log import MetricsLog
 from tests.case_envs import Sign
 from tests.helpers import BRIEFEST, rows
 
@@ -52,6 +54,19 @@ def test_an_error_that_quotes_it_is_stored_without_it(tmp_path, monkeypatch, cap
     assert "the server refuses '***'" in json.loads((tmp_path / "summary.json").read_text())["error"]
     assert holders(secret, tmp_path) == []
     assert secret not in capsys.readouterr().err
+
+
+def test_the_names_of_numbers_hide_ordinary_values_and_stay_apart(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOGIN", "zebra")
+    monkeypatch.setenv("PIN", "482193")
+    substituted({"env": {"kwargs": {"login": "${env:LOGIN}", "pin": "${env:PIN}"}}})
+    with closing(MetricsLog(tmp_path, 0)) as metrics:
+        metrics.write({"steps": 1, "train_info/cost_of_zebra": 1.0, "train_info/cost_of_482193": 2.0})
+        metrics.write({"steps": 2, "train_info/cost_of_482193": 3.0})
+    costs = [(row.get("train_info/cost_of_***"), row["train_info/cost_of_****"]) for row in rows(tmp_path)]
+    assert costs == [(1, 2), (None, 3)]
+    assert holders("zebra", tmp_path) == holders("482193", tmp_path) == []
+    assert "SystemExit('no ***')" in describe(SystemExit("no zebra"))
 
 
 def test_a_sweep_stores_it_neither_in_errors_nor_in_the_names_of_numbers(tmp_path, monkeypatch, sweeps_locally):

@@ -17,12 +17,12 @@ def test_a_dry_run_shows_a_chinese_value_and_the_start_of_a_long_one(capsys):
 
 
 def test_a_dry_run_escapes_what_an_ascii_locale_cannot_show(tmp_path):
-    text = f"env: {{id: 'tests.case_envs:Sign', kwargs: {{site: 上海, note: {'long ' * 50}}}}}"
+    text = f"env: {{id: 'tests.case_envs:Sign', kwargs: {{site: 上海, dock: null, note: {'long ' * 50}}}}}"
     (tmp_path / "mine.yaml").write_text(text, encoding="utf-8")
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    done = python("-m", "raylearn.train", "mine.yaml", "--dry-run", cwd=tmp_path, **locale)
+    done = python("-m", "raylearn.train", "mine.yaml", "env.kwargs.dock=浦东", "--dry-run", cwd=tmp_path, **locale)
     assert done.returncode == 0, done.stderr
-    assert '"site": "\\u4e0a\\u6d77"' in done.stdout
+    assert '"site": "\\u4e0a\\u6d77", "dock": "\\u6d66\\u4e1c"' in done.stdout
 
 
 @pytest.mark.parametrize("stem", ["CO₂", "m²", "½", "机器人"])
