@@ -103,6 +103,7 @@ class RunFolder:
             values = saved["config"]
         if not values:
             raise InputError(f"{self.location}/{CONFIG} is empty, and no checkpoint has a copy")
+        plugins.note_stored(values)  # also if someone has taken its format_version out
         return Layers().add(values, f"{self.location}/{CONFIG}")
 
     def require_run(self) -> None:
