@@ -19,7 +19,7 @@ from raylearn.config.layers import Layers
 from raylearn.core import heartbeat, plugins
 from raylearn.core.errors import InputError, writing
 from raylearn.core.logging import log
-from raylearn.core.privacy import without_credentials
+from raylearn.core.privacy import without_credentials, without_private_texts
 from raylearn.store.checkpoints import Checkpoints
 from raylearn.store.lease import BusyError
 from raylearn.store.remote import OutageError, Remote
@@ -81,6 +81,20 @@ class RunFolder:
             return any(file.partition("/")[0] in names for file in self._remote.files())
         return any((self.path / name).exists() for name in names)
 
+    def read(self, name: str) -> bytes | None:
+        """One file as it is at the location, without a download of the others. None if it is not there."""
+        if self._remote:
+            return self._remote.read(name)
+        if not (self.path / name).exists():
+            return None
+        return (self.path / name).read_bytes()
+
+    def remove(self, name: str) -> None:
+        """Removes one file, if it is there."""
+        (self.path / name).unlink(missing_ok=True)
+        if self._remote:
+            self._remote.remove(name)
+
     def layers(self) -> Layers:
         """The run's config, as it behaved when it was written."""
         values = yaml_reader.read_file(self.path / CONFIG)
@@ -89,6 +103,7 @@ class RunFolder:
             values = saved["config"]
         if not values:
             raise InputError(f"{self.location}/{CONFIG} is empty, and no checkpoint has a copy")
+        plugins.note_stored(values)  # also if someone has taken its format_version out
         return Layers().add(values, f"{self.location}/{CONFIG}")
 
     def require_run(self) -> None:
@@ -128,7 +143,7 @@ class RunFolder:
         self.checkpoints.remove_leftovers()
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        write_atomically(self.path / "summary.json", (json.dumps(summary, indent=2) + "\n").encode())
+        write_atomically(self.path / "summary.json", (json.dumps(_public(summary), indent=2) + "\n").encode())
 
     def download(self, with_replay: bool) -> None:
         if self._remote:
@@ -160,3 +175,12 @@ class RunFolder:
             heartbeat.note_progress()  # waiting is no hang, since it has a limit of its own
             self.upload()
         self._removal = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+
+def _public(values: dict[str, Any]) -> dict[str, Any]:
+    """The keys within a summary's entries may be those of the env's `info`, and so be made of one of its arguments."""
+    public = dict(values)
+    for key, entry in values.items():
+        if isinstance(entry, dict):
+            public[key] = {without_private_texts(str(name)): value for name, value in _public(entry).items()}
+    return public
