@@ -163,5 +163,6 @@ class FeatureSpec:
             features[:, column:end] = values if leaf.scale == 1 else values * np.float32(leaf.scale)
             column = end
         for name, columns in self.hot_columns.items():
-            features[np.arange(count)[:, None], observations[name].reshape(count, len(columns)) + columns] = 1
+            values = observations[name].reshape(count, len(columns)).astype(np.int64, copy=False)
+            features[np.arange(count)[:, None], values + columns] = 1
         return features

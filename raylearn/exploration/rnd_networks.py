@@ -5,12 +5,12 @@ import torch
 from torch import nn
 
 from raylearn.core.interfaces import State
+from raylearn.core.seeding import seeded_globally
 
 
 class Distillation:
     def __init__(self, inputs: int, width: int, seed: int) -> None:
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
+        with seeded_globally(seed):
             self._target, self._predictor = self._both = nn.ModuleList(
                 nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width)) for _ in range(2)
             )

@@ -103,10 +103,13 @@ class _Graph:
 
 class Captures:
     """Differentiates by graphs, one for each size of minibatch. The first graph must agree with the eager pass on a
-    minibatch that it was not captured with. If it does not, or cannot be captured, all goes on eagerly."""
+    minibatch that it was not captured with. If it does not, or cannot be captured, all goes on eagerly.
 
-    def __init__(self, recorder: Recorder, differentiate: Differentiate, is_repeatable: Callable[[], bool]) -> None:
-        self._recorder, self._differentiate, self._is_repeatable = recorder, differentiate, is_repeatable
+    A replay skips all Python, and no number of trials can show that some code does the same at every call. So
+    `unknown_code` names any code in the pass that is not known to do so, and then nothing is captured."""
+
+    def __init__(self, recorder: Recorder, differentiate: Differentiate, unknown_code: str | None) -> None:
+        self._recorder, self._differentiate, self._unknown_code = recorder, differentiate, unknown_code
         self._graphs: dict[int, _Graph] = {}
         self._rehearsed: dict[int, torch.Tensor] = {}
         self._is_checked = self._has_failed = False
@@ -118,13 +121,15 @@ class Captures:
 
     def differentiate(self, sequences: torch.Tensor) -> Derivative:
         size = len(sequences)
+        if self._unknown_code is not None and not self._has_failed:
+            self._give_up(f"{self._unknown_code} may do something else at each call, which a graph would not repeat")
         if self._has_failed:
             return self._differentiate(sequences)
         if size not in self._rehearsed:
             derivative, has_waited = self._recorder.rehearse(lambda: self._differentiate(sequences))
             self._rehearsed[size] = sequences
-            if has_waited or not self._is_repeatable():
-                self._give_up("the loss or the model does something else for each minibatch, or reads a tensor's value")
+            if has_waited:
+                self._give_up("the model waits for the GPU within an update, as it does to unpack sets")
             return derivative
         if size not in self._graphs:
             try:

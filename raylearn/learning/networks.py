@@ -19,12 +19,9 @@ class TrainedNetwork:
     def __init__(self, model: Model) -> None:
         self._model, self._updates = model, 0
         self._latest: _UnrolledOutputs | None = None
-        self.has_told_updates = False
-        """A loss that asks for `updates` may do something else at each, so it cannot be replayed."""
 
     @property
     def updates(self) -> int:
-        self.has_told_updates = True
         return self._updates
 
     def begin_minibatch(self, updates: int) -> None:

@@ -67,6 +67,18 @@ class Objective:
             is_covered and task.model.is_compiled and is_plain and not (is_large and task.most_threads >= _MANY_CORES)
         )
 
+    def unknown_code(self, task: Task) -> str | None:
+        """Names the code of an update that is not known to run the same operations at every call, if there is any.
+        The unedited losses that have a kernel are known to. A subclass is not, since it may replace any method."""
+        kind = type(self.loss)
+        methods = [method for _, method in inspect.getmembers(kind, inspect.isfunction)]
+        is_built_in = all(code.__module__.startswith("raylearn.") for code in (kind, *methods))
+        if not (is_built_in and self.kernel is not None and self.kernel.covers(self.loss)):
+            return f"the loss {kind.__name__}"
+        if task.model.settings.encoder:
+            return "model.encoder"
+        return None
+
     def path(self, task: Task, settings: LearnerSettings) -> str:
         if self.is_compiled(task, settings):
             return "compiled"
@@ -90,4 +102,4 @@ def make_engine(task: Task, settings: LearnerSettings, objective: Objective, ran
         return CompiledEngine(task.model, seed, kernel, objective.loss, objective.target, threads)
     from raylearn.learning.torch_engine import TorchEngine
 
-    return TorchEngine(task, settings, objective.loss, objective.target, seed, rank)
+    return TorchEngine(task, settings, objective.loss, objective.target, seed, rank, objective.unknown_code(task))

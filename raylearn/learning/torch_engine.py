@@ -23,7 +23,7 @@ from raylearn.learning.replicas import Replicas
 from raylearn.learning.settings import LearnerSettings, OptimizerRule
 from raylearn.models.devices import choose_device, spare_bytes
 from raylearn.models.model import Model
-from raylearn.models.tensors import to_input, to_tensor
+from raylearn.models.tensors import computable_dtype, to_input, to_tensor
 from raylearn.replay.shard import ReplaySettings, StackedFrames
 from raylearn.rollout.task import Task
 
@@ -37,7 +37,9 @@ class TorchEngine(Engine):
         target_network: TargetNetwork | None,
         seed: int,
         rank: int,
+        unknown_code: str | None,
     ) -> None:
+        """`unknown_code` names what keeps an update from being captured as a CUDA graph, if anything does."""
         super().__init__(target_network)
         self._device = choose_device(settings.device, "learner.device")
         self._loss = loss
@@ -68,7 +70,7 @@ class TorchEngine(Engine):
         self._sent: dict[tuple[int, ...], tuple[np.ndarray, Any]] = {}
         """The observations that `outputs` has sent to the device, by their place in memory, for the updates on them."""
         recorder = recorder_for(self._device)
-        self.captures = recorder and Captures(recorder, self._derivative, self._is_repeatable)
+        self.captures = recorder and Captures(recorder, self._derivative, unknown_code)
         self._minibatch_sizes: Counter[int] = Counter()
 
     @property
@@ -97,7 +99,7 @@ class TorchEngine(Engine):
             model.rescale_values(factor)
 
     def room_for_frames(self, stacked: StackedFrames, replay: ReplaySettings) -> DeviceFrames | None:
-        frame_bytes = math.prod(stacked.shape) * np.dtype(stacked.dtype).itemsize
+        frame_bytes = math.prod(stacked.shape) * computable_dtype(np.dtype(stacked.dtype)).itemsize
         fits = replay.shards * replay.shard_frames * frame_bytes <= spare_bytes(self._device)
         return DeviceFrames(stacked, replay.shards, replay.shard_frames, self._device) if fits else None
 
@@ -169,9 +171,6 @@ class TorchEngine(Engine):
         outputs, picks = self._online.outputs(steps.observations).detach(), steps.observations.picks
         targets = fresh_targets(self._model.spec, self._loss, batch, rows, outputs)
         return steps._replace(targets=targets if picks is None else nest.take(targets, picks))
-
-    def _is_repeatable(self) -> bool:
-        return not (self._online.has_told_updates or self._target.has_told_updates)
 
     def _latest(self, metric: str) -> float:
         if metric not in self._metrics:

@@ -36,8 +36,16 @@ class PackedSets:
         return PackedSets(self.packed.ravel())
 
 
+def computable_dtype(dtype: np.dtype) -> np.dtype:
+    """PyTorch has few operations for unsigned types beyond a byte, so those become the next type with a sign."""
+    if dtype.kind == "u" and dtype.itemsize > 1:
+        return np.promote_types(dtype, np.int8)
+    return dtype
+
+
 def to_tensor(array: np.ndarray, device: torch.device | str = "cpu") -> torch.Tensor:
     """Shares the array's memory where it can. Ray's arrays are read-only, and nothing writes to these."""
+    array = array.astype(computable_dtype(array.dtype), copy=False)
     if array.dtype == np.float64 and str(device).startswith("mps"):  # which has no such type
         array = array.astype(np.float32)
     if any(stride < 0 for stride in array.strides):

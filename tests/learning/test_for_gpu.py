@@ -6,41 +6,21 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from torch.utils import _pytree as trees
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from raylearn.algorithms import DQN
+from raylearn.algorithms import DQN, IMPALA
 from raylearn.config.planning import Planner
 from raylearn.config.survey import EnvSurvey
 from raylearn.core.calls import Payload
 from raylearn.core.interfaces import Clock
-from raylearn.learning.loss import Losses
+from raylearn.exploration.rnd_networks import Distillation
+from raylearn.learning.loss import Losses, takes_tensors
 from raylearn.models import recurrence
 from raylearn.replay.shard import ReplayShard
 from tests.helpers import applied, make_config, make_plan, toy, weights_of, work
+from tests.pretend_gpu import Tape
 
 aten = torch.ops.aten
 WAITING = {aten._local_scalar_dense.default, aten.nonzero.default, aten.lift_fresh.default, aten.is_nonzero.default}
-
-
-class Tape(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_dispatch__(self, operation, kinds, arguments=(), keywords=None):
-        result = operation(*arguments, **(keywords or {}))
-        self.calls.append((operation, arguments, keywords or {}, result))
-        return result
-
-    def replay(self):
-        """As a graph does: the same operations on the same memory, and none of the Python around them."""
-        for operation, arguments, keywords, result in self.calls:
-            with torch.no_grad():
-                again = operation(*arguments, **keywords)
-            for old, new in zip(trees.tree_leaves(result), trees.tree_leaves(again)):
-                if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
-                    old.data.copy_(new)
 
 
 class TapeRecorder:
@@ -54,11 +34,11 @@ class TapeRecorder:
             return run(), tape.replay
 
 
-def learned_twice(monkeypatch, algorithm, env, overrides):
+def learned_twice(monkeypatch, algorithm, env, overrides, **values):
     """Two batches at different steps, by a learner that captures and by one that does not."""
     overrides += " model.compiled=false learner.batch_size=32 rollout.envs_per_worker=3"
     monkeypatch.setattr(recurrence, "_by_stretches", recurrence._by_steps)
-    plan = make_plan(env, *overrides.split(), algorithm=algorithm)
+    plan = make_plan(env, *overrides.split(), algorithm=algorithm, **values)
     eager = plan.make_learner(0)
     monkeypatch.setattr("raylearn.learning.torch_engine.recorder_for", lambda device: TapeRecorder())
     capturing, parts = plan.make_learner(0), plan.make_parts()
@@ -115,12 +95,75 @@ def test_a_loss_that_a_graph_cannot_hold_runs_eagerly_and_says_so(monkeypatch, c
     assert len({record for record in caplog.records if "without a CUDA graph" in record.getMessage()}) == 1
 
 
+class EveryFourthLoss(DQN):
+    class Loss(DQN.Loss):
+        calls = 0
+
+        def __call__(self, online, target, batch, step):
+            loss, metrics, errors = super().__call__(online, target, batch, step)
+            self.calls += 1
+            if self.calls % 4 == 0:
+                loss = loss + online(batch.observations).q.square().mean()
+            return Losses(loss, metrics, errors)
+
+
+class EverySixthTargets(IMPALA):
+    class Loss(IMPALA.Loss):
+        calls = 0
+
+        @takes_tensors
+        def targets(self, trajectories):
+            estimates = super().targets(trajectories)
+            self.calls += isinstance(trajectories.rewards, torch.Tensor)
+            if self.calls % 6 == 5:
+                return estimates._replace(advantages=-estimates.advantages)
+            return estimates
+
+
+class EverySixthFeatures(torch.nn.Module):
+    def __init__(self, space):
+        super().__init__()
+        self.calls = 0
+
+    def forward(self, observations):
+        self.calls += torch.is_grad_enabled()
+        if self.calls % 6 == 0:
+            return -observations
+        return observations
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "overrides", "model"),
+    [
+        (EveryFourthLoss, "", {}),
+        (EverySixthTargets, "impala.rollout_steps=2", {}),
+        ("dqn", "", {"encoder": EverySixthFeatures}),
+    ],
+)
+def test_code_of_ones_own_that_seldom_differs_is_never_captured(monkeypatch, algorithm, overrides, model):
+    assert learned_twice(monkeypatch, algorithm, "CartPole-v1", overrides, model=model).replays == 0
+
+
+def test_a_built_in_loss_whose_method_was_replaced_is_never_captured(monkeypatch):
+    usual = IMPALA.Loss.targets
+    monkeypatch.setattr(IMPALA.Loss, "targets", takes_tensors(lambda loss, trajectories: usual(loss, trajectories)))
+    assert learned_twice(monkeypatch, "impala", "CartPole-v1", "impala.rollout_steps=2").replays == 0
+
+
 @pytest.mark.parametrize(("replay", "cause"), [(lambda tape: None, "differs"), (lambda tape: 1 / 0, "by zero")])
 def test_a_graph_that_is_wrong_or_fails_is_never_used(monkeypatch, caplog, replay, cause):
     monkeypatch.setattr("raylearn.core.logging.log.propagate", True)
     monkeypatch.setattr(Tape, "replay", replay)
     assert learned_twice(monkeypatch, "dqn", "CartPole-v1", "").replays == 0
     assert cause in caplog.text
+
+
+def test_rnd_is_seeded_without_touching_the_callers_generators(monkeypatch):
+    cuda_seeds, before = [], torch.get_rng_state()
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", cuda_seeds.append)
+    first, again, other = (Distillation(3, 4, seed).weights() for seed in (1, 1, 2))
+    assert not cuda_seeds and torch.equal(torch.get_rng_state(), before)
+    assert (first == again).all() and (first != other).any()
 
 
 def test_both_ways_of_unrolling_agree():
