@@ -15,7 +15,8 @@ spec:
     rayVersion: "2.61.0"
     authOptions: {mode: token}
     headGroupSpec:
-      rayStartParams: {}
+      # With no CPUs on offer, the head is left to the driver and to Ray's own processes.
+      rayStartParams: {num-cpus: "0"}
       template:
         spec:
           containers:

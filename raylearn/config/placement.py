@@ -89,7 +89,9 @@ def placements_of(config: Config, plan: Plan, parts: Parts) -> dict[str, Placeme
     heartbeat_seconds = heartbeat.heartbeat_seconds(config.faults.timeout_seconds)
     return {
         "worker": Placement(worker_resources, worker_threads, heartbeat_seconds=heartbeat_seconds, runs_envs=True),
-        "learner": Placement(learner_resources, config.learner.threads or learner_threads),
+        "learner": Placement(
+            learner_resources, config.learner.threads or learner_threads, sees_peer_gpus=config.learner.replicas > 1
+        ),
         "replay": Placement(resources.replay),
         "evaluator": Placement(resources.evaluator, runs_envs=True),
     }

@@ -63,6 +63,8 @@ class Placement:
     """How often it reports progress from within a long call."""
     runs_envs: bool = False
     """It beats at every step, so a call without beats has hung."""
+    sees_peer_gpus: bool = False
+    """It exchanges tensors with other actors' GPUs, so those of its node must not be hidden from it."""
 
 
 @dataclass(eq=False)

@@ -19,12 +19,19 @@ from raylearn.core.machine import limited_threads, reuse_freed_memory, thread_va
 from raylearn.runtime.component_host import ComponentHost
 from raylearn.runtime.ray.cluster import restore_user_environment
 from raylearn.runtime.ray.heartbeat import HeartbeatChannel
+from raylearn.runtime.ray.internals import gpus_at_start
 from raylearn.runtime.ray.wire import read_request, write_reply
 
 
 class ActorHost(ComponentHost):
     def __init__(
-        self, name: str, line: HeartbeatChannel, threads: int, heartbeat_seconds: float, paths: list[str]
+        self,
+        name: str,
+        line: HeartbeatChannel,
+        threads: int,
+        heartbeat_seconds: float,
+        paths: list[str],
+        sees_peer_gpus: bool,
     ) -> None:
         super().__init__()
         self._name, self._threads = name, threads
@@ -36,6 +43,8 @@ class ActorHost(ComponentHost):
         else:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Ray's handler raises SystemExit, which an env may too
         restore_user_environment()
+        if sees_peer_gpus:
+            _show_peer_gpus()
         reuse_freed_memory()
         os.environ.update(thread_variables(threads))
         sys.path += [path for path in paths if path not in sys.path and os.path.exists(path)]
@@ -59,6 +68,20 @@ class ActorHost(ComponentHost):
 
     def host_address(self) -> str:
         return ray.util.get_node_ip_address()
+
+
+def _show_peer_gpus() -> None:
+    """Ray shows an actor only its own GPU, but NCCL copies directly between two only if each process sees both. Ray
+    Train widens the variable for the same reason. CUDA reads it once, before the peers are placed, so it gets all of
+    Ray's GPUs on this node. The actor's own comes first, which keeps it the one that `cuda` names."""
+    own = [str(gpu) for gpu in ray.get_gpu_ids()]
+    if not own:
+        return
+    node_id = ray.get_runtime_context().get_node_id()
+    count = next(int(node["Resources"]["GPU"]) for node in ray.nodes() if node["NodeID"] == node_id)
+    on_node = gpus_at_start() or [str(index) for index in range(count)]
+    peers = [gpu for gpu in on_node[:count] if gpu not in own]
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join([*own, *peers])
 
 
 @contextmanager
@@ -88,4 +111,6 @@ def start_actor(role: str, label: str, line: HeartbeatChannel, placement: Placem
     options["enable_task_events"] = False
     remote_class: Any = ray.remote(**options)(_role_class(role))
     paths = [os.path.abspath(path) for path in sys.path]
-    return remote_class.remote(label, line, placement.threads, placement.heartbeat_seconds, paths)
+    return remote_class.remote(
+        label, line, placement.threads, placement.heartbeat_seconds, paths, placement.sees_peer_gpus
+    )

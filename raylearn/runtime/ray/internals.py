@@ -11,6 +11,7 @@ import ray
 from ray._private import ray_constants, services
 from ray._private.node import Node
 from ray._private.state import available_resources_per_node
+from ray._private.worker import global_worker
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from raylearn.core.errors import describe
@@ -18,6 +19,11 @@ from raylearn.core.logging import log
 
 _DASHBOARD_NICENESS = 19  # Ray gives its actors 15, and they come first
 _LOOK_SECONDS, _SETTLE_SECONDS, _JOIN_SECONDS = 0.01, 1.0, 10
+
+
+def gpus_at_start() -> list[str] | None:
+    """In an actor: the GPUs that CUDA_VISIBLE_DEVICES named before Ray narrowed it, or None if it was not set."""
+    return global_worker.original_visible_accelerator_ids.get("GPU")
 
 
 def free_resources(node_id: str) -> dict[str, float]:
