@@ -7,7 +7,7 @@ SANDBOX ?=
 # A command prefix for work that should get only the CPU time that is left over.
 IDLE = $(if $(shell command -v chrt),chrt --idle 0,nice -n 19)
 
-.PHONY: demo test test-ray test-patient test-slow quick lint docs benchmark
+.PHONY: demo test test-ray test-patient test-slow test-lowest quick lint docs benchmark
 
 demo: $(VENV)/.installed
 	$(SANDBOX) $(BIN)/python -m raylearn.train configs/cartpole_dqn.yaml
@@ -25,6 +25,21 @@ test-patient: $(VENV)/.installed-dev
 
 test-slow: $(VENV)/.installed-dev
 	$(SANDBOX) $(BIN)/python -m pytest -q -m slow
+
+# Short trainings of every algorithm, on Ray too, their exports, and one use of each extra. These run at the lowest
+# versions that pyproject.toml allows, which have wheels only for Python 3.11.
+LOWEST = runtime/test_on_ray.py::test_deterministic_runs_agree_on_ray_and_locally \
+	algorithms/test_xqc.py::test_the_exported_policy_acts_as_the_loaded_one \
+	policy/test_commands.py \
+	policy/test_sets.py::test_evaluate_load_policy_and_onnx_agree_at_any_size \
+	store/test_stored_runs.py \
+	store/test_uri.py::test_train_resume_and_evaluate_on_s3 \
+	agents/test_training.py::test_agents_that_come_and_go_are_trained_by_every_flow \
+	envs/test_atari.py::test_learning_sees_lives_and_clipped_rewards_but_scores_are_whole_games \
+	training/test_datasets.py::test_raw_atari_frames_are_preprocessed \
+	exploration/test_contract.py::test_seeds_repeat_and_state_continues
+test-lowest: .venv-lowest/.installed
+	$(SANDBOX) .venv-lowest/bin/python -m pytest -q --disable-warnings $(addprefix tests/,$(LOWEST))
 
 # The numerics, the settings, the flows and the stored formats. No Ray, and little learning.
 QUICK = api config core dataflow learning models replay rollout store/test_stored_runs.py training/test_runs.py \
@@ -57,6 +72,14 @@ $(VENV)/.installed-dev: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
 	touch $@ $(VENV)/.installed
+
+# That PyTorch comes from PyPI with CUDA's libraries, so on Linux this takes about 9 GB.
+.venv-lowest/.installed: pyproject.toml tests/lower_bounds.py | $(VENV)/.installed-dev
+	$(PYTHON) -m venv --clear --without-pip .venv-lowest
+	$(PYTHON) tests/lower_bounds.py > .venv-lowest/pins.txt
+	$(BIN)/uv pip install -q --no-cache --python .venv-lowest/bin/python -r .venv-lowest/pins.txt -e . \
+		pytest pytest-timeout 'moto[server]'
+	touch $@
 
 .venv-peers/.installed-peers: benchmarks/peers.txt
 	$(PYTHON) -m venv .venv-peers

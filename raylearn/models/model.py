@@ -170,9 +170,13 @@ class Model(nn.Module):
     def gradient(self, loss: torch.Tensor) -> torch.Tensor:
         """The gradient of `loss`, laid out like `flat`. Frozen and unused parameters get zeros."""
         trained = [parameter for parameter in self._all_parameters if parameter.requires_grad]
-        found = iter(torch.autograd.grad(loss, trained, materialize_grads=True))
-        parts = [next(found) if p.requires_grad else torch.zeros_like(p) for p in self._all_parameters]
-        return torch.cat([part.reshape(-1) for part in parts])
+        # With `materialize_grads`, PyTorch 2.8 gives zeros that require a gradient, and they spread to the weights.
+        found = dict(zip(trained, torch.autograd.grad(loss, trained, allow_unused=True)))
+        parts = []
+        for parameter in self._all_parameters:
+            part = found.get(parameter)
+            parts.append(parameter.new_zeros(parameter.numel()) if part is None else part.reshape(-1))
+        return torch.cat(parts)
 
     def buffer_arrays(self) -> dict[str, np.ndarray]:
         """The buffers of a user's encoder, and the running statistics of normalized layers."""
