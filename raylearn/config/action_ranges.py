@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,25 @@ _WIDE_REACH = 30.0
 _WORTHWHILE_NARROWING = 9.9  # a learner copes with less, and a range that is too narrow costs more than a wide one
 _ROOM_BEYOND_TEACHER = 3.0
 _FEWEST_CALLS_PER_SCALE = 60
+_GAUSSIAN_OVERREACH = 3.5  # a little more than one step of the search
+_INHERITED = "taken from init_from"
+
+
+class InheritedRanges(NamedTuple):
+    """Those that the policy of a warm start was trained in. It acts as it did only for as long as they stay."""
+
+    bounds: Bounds
+    are_limits: bool
+    """The policy cannot act beyond them, as a squashed one cannot. To any other they are only a unit."""
+
+    def suit(self, useful_sizes: np.ndarray, rest: np.ndarray) -> np.ndarray:
+        """Flags the entries whose range is neither too narrow for these sizes, nor so wide that a new run would narrow
+        it. A size that is infinite is not known, and says nothing against a range."""
+        reach = np.maximum(self.bounds.high - rest, rest - self.bounds.low)
+        farthest = reach
+        if not self.are_limits:
+            farthest = _GAUSSIAN_OVERREACH * reach
+        return np.isinf(useful_sizes) | ((useful_sizes <= farthest) & (reach < _WORTHWHILE_NARROWING * useful_sizes))
 
 
 @dataclass(frozen=True)
@@ -26,6 +46,7 @@ class ActionRanges:
     is_open: np.ndarray
     """Flags the entries whose bounds are so wide that steps of the env have to show their useful size."""
     sources: tuple[str, ...] = ()
+    inherited: InheritedRanges | None = None
 
     @staticmethod
     def before_any_step(settings: EnvSettings, description: EnvDescription) -> "ActionRanges":
@@ -49,6 +70,19 @@ class ActionRanges:
         pairs = [None if keeps else (float(low), float(high)) for keeps, low, high in zip(is_declared, lows, highs)]
         return pairs if any(pairs) else None
 
+    def from_warm_start(self, trained: Ranges | None, are_limits: bool, is_same_env: bool) -> "ActionRanges":
+        """In another env the open entries stay open, since the same spaces do not make for the same useful sizes."""
+        low, high = self.declared.low.copy(), self.declared.high.copy()
+        for entry, pair in enumerate(trained or ()):
+            if pair is not None:
+                low[entry], high[entry] = pair
+        ranges = replace(self, inherited=InheritedRanges(Bounds(low, high), are_limits))
+        unknown_sizes = np.full(len(low), np.inf)
+        if is_same_env:
+            return replace(ranges, sources=())._settled(np.ones_like(self.is_open), unknown_sizes, _INHERITED)
+        is_clipped = self.known.reach < self.declared.reach
+        return ranges._keeping_inherited(~self.is_open, np.where(is_clipped, self.known.reach, unknown_sizes))
+
     def from_teacher(self, env_reals: np.ndarray) -> "ActionRanges":
         """An entry that the teacher never moves stays open."""
         sizes = _ROOM_BEYOND_TEACHER * np.abs(env_reals - self.known.rest).max(0)
@@ -69,9 +103,35 @@ class ActionRanges:
 
     def _settled(self, entries: np.ndarray, sizes: np.ndarray, source: str) -> "ActionRanges":
         narrows = entries & np.isfinite(sizes) & (_WORTHWHILE_NARROWING * sizes <= self.known.reach)
-        rounded = np.array([float(f"{size:.2g}") for size in np.where(narrows, sizes, np.inf)])
-        sources = (*self.sources, source) if narrows.any() and source not in self.sources else self.sources
-        return replace(self, known=self.known.narrowed(rounded), is_open=self.is_open & ~entries, sources=sources)
+        narrows &= ~self._inherited_suit(sizes)
+        rounded = _rounded(np.where(narrows, sizes, np.inf))
+        settled = replace(self, known=self.known.narrowed(rounded), is_open=self.is_open & ~entries)
+        if narrows.any():
+            settled = settled._with_source(source)
+        return settled._keeping_inherited(entries, sizes)
+
+    def _inherited_suit(self, sizes: np.ndarray) -> np.ndarray:
+        if self.inherited is None:
+            return np.zeros(len(sizes), np.bool_)
+        return self.inherited.suit(_rounded(sizes), self.declared.rest)
+
+    def _keeping_inherited(self, entries: np.ndarray, sizes: np.ndarray) -> "ActionRanges":
+        """These entries take their inherited ranges, where those suit their useful sizes."""
+        keeps = entries & self._inherited_suit(sizes)
+        if self.inherited is None or not keeps.any():
+            return self
+        low = np.where(keeps, self.inherited.bounds.low, self.known.low)
+        high = np.where(keeps, self.inherited.bounds.high, self.known.high)
+        return replace(self, known=Bounds(low, high))._with_source(_INHERITED)
+
+    def _with_source(self, source: str) -> "ActionRanges":
+        if source in self.sources:
+            return self
+        return replace(self, sources=(*self.sources, source))
+
+
+def _rounded(sizes: np.ndarray) -> np.ndarray:
+    return np.array([float(f"{size:.2g}") for size in sizes])
 
 
 def policy_ranges(settings: EnvSettings, descriptions: Sequence[EnvDescription]) -> list[ActionRanges]:

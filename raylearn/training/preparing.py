@@ -51,6 +51,8 @@ def prepare(layers: Layers, resumed: RunFolder | None, most_cores: int | None, s
         config = layers.config()
     with layers.blaming_origin():
         survey, joins_cluster = EnvSurvey(config, RunPlayer), _joins_cluster(config)
+        if warm_start is not None:
+            warm_start.hand_over_ranges(survey)
         survey.try_env()
         cores = most_cores or (_cluster_cores(config, stack) if joins_cluster else usable_cores())
         resolved = Planner(survey).resolve(cores, joins_cluster)

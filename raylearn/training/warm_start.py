@@ -1,14 +1,18 @@
 """Beginning a run with what another has learned, or a teacher knows."""
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from raylearn.config.layers import Layers
 from raylearn.config.planning import ResolvedConfig
+from raylearn.config.stored import storable
+from raylearn.config.survey import EnvSurvey
+from raylearn.core.actions import SquashedBox
 from raylearn.core.errors import SettingError, blaming
 from raylearn.core.interfaces import State
 from raylearn.core.logging import log
@@ -29,6 +33,7 @@ from raylearn.store.tensor_file import SUFFIX
 from raylearn.training.recording import record
 
 INHERITED_ENV_KEYS = ("frame_stack", "previous_action", "previous_reward")
+_ENV_IDENTITY_KEYS = ("id", "kwargs", "wrappers")
 
 
 @dataclass(frozen=True)
@@ -67,8 +72,10 @@ class WarmStart:
         model["encoder_kwargs"] = decode(self.checkpoint["model"]["settings"]["encoder_kwargs"])  # variables by name
         model = {name: value for name, value in model.items() if f"model.{name}" not in spec.head.unused_settings}
         env = {key: value for key, value in self.config.get("env", {}).items() if key in INHERITED_ENV_KEYS}
-        has_several = bool(self.checkpoint["other_policies"])
-        env["action_range"] = self.config.get("env", {}).get("action_range") if has_several else spec.action_range
+        if self.checkpoint["other_policies"]:
+            env["action_range"] = self.config.get("env", {}).get("action_range")
+        elif self.checkpoint["agents"]:  # one agent's ranges come from `hand_over_ranges`
+            env["action_range"] = spec.action_range
         values: State = {"model": model, "env": env, **({"algorithm": own} if own else {})}
         if spec.state_size:
             values["agents"] = {"critic_state": True}
@@ -78,6 +85,22 @@ class WarmStart:
         if not self._scales_returns:
             values["learner"] = {"normalize_returns": False}
         return Layers().add(values, f"init_from {self.name}").add_layers(given)
+
+    def hand_over_ranges(self, survey: EnvSurvey) -> None:
+        """Offers the ranges that the policy's actions had, unless the user has stated others. They are taken as they
+        are in the same env. In any other, or if the user asks for `auto`, they first have to prove useful."""
+        written, trained = survey.written.env, ModelSpec.from_json(self.checkpoint["model"])
+        if written.action_range != "auto" or survey.agents is not None:
+            return
+        if trained.actions.reals != len(survey.ranges.is_open):  # `require_fit` will name the spaces
+            return
+        before, now = self.config.get("env", {}), storable(survey.config.model_dump(), survey.config)["env"]
+        is_same_env = all(before.get(key) == now[key] for key in _ENV_IDENTITY_KEYS)
+        survey.ranges = survey.ranges.from_warm_start(
+            trained.action_range,
+            are_limits=isinstance(trained.actions.model_space, SquashedBox),
+            is_same_env=is_same_env and "action_range" not in written.model_fields_set,
+        )
 
     def require_fit(self, resolved: ResolvedConfig) -> None:
         for task in resolved.plan.tasks:
@@ -108,7 +131,6 @@ class WarmStart:
         self._require_same("learner.normalize_returns", self._scales_returns, resolved.config.learner.normalize_returns)
         require_fitting_spaces(trained, offered)
         require_same_state(trained, offered)
-        self._require_same("env.action_range", *(json.dumps(each.action_range) for each in (trained, offered)))
         if offered.settings.encoder:
             require_same_encoder(policy, offered)
 
@@ -151,6 +173,8 @@ def begin(
         log.info(
             "Starting with the weights that %s had at step %s", warm_start.name, f"{warm_start.checkpoint['steps']:,}"
         )
+        for own in resolved.plan.tasks:
+            _announce_new_ranges(ModelSpec.from_json(warm_start.policy_for(own)["model"]), own.model)
         learners = [warm_start.policy_for(own)["learner"] for own in resolved.plan.tasks]
         starts = [start_of(learner["weights"], for_warm_start(learner)) for learner in learners]
     if demonstrations is None:
@@ -168,6 +192,13 @@ def begin(
     weights = starts[0]["weights"] if starts else saved["learner"]["weights"] if saved else None
     assert weights is not None
     return StartingPoint(starts, demonstrations._replace(steps=with_states(task.model, demonstrations.steps, weights)))
+
+
+def _announce_new_ranges(trained: ModelSpec, offered: ModelSpec) -> None:
+    """The weights give actions as shares of their ranges, so a policy keeps its shape and its exploration."""
+    before, now = trained.actions, offered.actions
+    if not (np.array_equal(before.center, now.center) and np.array_equal(before.radius, now.radius)):
+        log.info("The actions have other ranges than in that run, and its policy's actions are stretched to fit them")
 
 
 def _keeps_demonstrations(resolved: ResolvedConfig) -> bool:
