@@ -69,6 +69,8 @@ class Facts:
     """Their game has chance, secrets or simultaneous moves."""
     has_gpu: bool = False
     """The learner has a GPU."""
+    set_gradient_bytes: int = 0
+    """About what the largest sets of the trial take for each step of a minibatch, while it is differentiated."""
 
     @property
     def most_envs(self) -> int | None:

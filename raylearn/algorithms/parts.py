@@ -52,6 +52,10 @@ class Plan:
     """Until this step only the critics learn, since the policy has imitated a teacher."""
     other_tasks: tuple[Task, ...] = ()
     """If the run has several policies, `task` is the first one's, and these are the others'."""
+    set_bytes: int = 0
+    """As in `Facts`. Spaces do not say how much memory a set takes, and the trial does."""
+    set_gradient_bytes: int = 0
+    """As in `Facts`."""
 
     @property
     def tasks(self) -> list[Task]:
@@ -133,6 +137,10 @@ class Parts(ABC):
     @abstractmethod
     def steps_at_once(self, plan: Plan) -> int:
         """The most that one call has to hold."""
+
+    def minibatch_steps(self, plan: Plan) -> int:
+        """The most that are differentiated together."""
+        return plan.learner.batch_size
 
     @abstractmethod
     def first_update(self, plan: Plan) -> FirstUpdate: ...

@@ -88,5 +88,10 @@ class Queued(Parts):
     def steps_at_once(self, plan: Plan) -> int:
         return max(plan.task.rollout.workers * plan.task.block_steps(self.rollout_steps), plan.learner.batch_size)
 
+    def minibatch_steps(self, plan: Plan) -> int:
+        if self.fresh_targets or plan.task.model.settings.lstm:  # a trajectory then stays whole
+            return max(plan.learner.batch_size, self.rollout_steps)
+        return plan.learner.batch_size
+
     def trial_batch(self, task: Task) -> Steps[Any]:
         return trial_steps(task, self.loss)

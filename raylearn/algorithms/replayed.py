@@ -88,6 +88,9 @@ class Replayed(Parts):
         earned = (plan.replay.samples_per_insert or math.inf) * played * plan.task.rollout.workers
         return int(max(played, learner.batch_size, min(earned, learner.batch_size * learner.updates_per_call)))
 
+    def minibatch_steps(self, plan: Plan) -> int:
+        return max(plan.learner.batch_size, self.items(plan.task).layout.item_steps)
+
     def first_update(self, plan: Plan) -> FirstUpdate:
         batch_size, ratio = plan.learner.batch_size, plan.replay.samples_per_insert
         fewest_steps = plan.replay.warmup + math.ceil(batch_size / (ratio or math.inf))

@@ -4,6 +4,8 @@ import math
 
 from raylearn.algorithms.base import Facts
 from raylearn.algorithms.parts import Defaults
+from raylearn.learning.demonstrations import FUNCTION_STEPS
+from raylearn.models.set_costs import most_minibatch_steps, steps_within
 from raylearn.replay.shard import ReplaySettings
 from raylearn.rollout.task import CALL_SECONDS_PER_WORKER
 
@@ -15,6 +17,11 @@ _FEW_ENVS = 64
 _USUAL_CAPACITY = ReplaySettings.model_fields["capacity"].default
 _STEPS_PER_SLOW_ENV = 2000
 _SHORTEST_FADE_STEPS = 50_000  # before that, Q-values are too rough to do without a teacher
+# The memory that sets may take by default. It does not follow the machine, so that a run is the same on any.
+_REPLAY_SET_BYTES = 2 << 30
+_DEMONSTRATED_SET_BYTES = 256 << 20
+_SET_BYTES_AT_ONCE = 128 << 20  # in a round or a draw, of which several copies are on their way
+_SHORTEST_TRAJECTORY_STEPS = 4
 
 
 def within(lowest: int, value: float, highest: int) -> int:
@@ -45,6 +52,47 @@ def replay_for_many_envs(facts: Facts, envs: int, workers: int) -> Defaults:
             "capacity": max(_USUAL_CAPACITY, envs * (64 if facts.has_images else 512)),
             "warmup": within(256, facts.steps / 20, max(1000, 16 * envs)),
         },
+    }
+
+
+def trajectory_steps_for_sets(facts: Facts, usual_steps: int) -> int:
+    """For a trajectory or a sequence that a minibatch has to hold whole."""
+    return min(usual_steps, max(_SHORTEST_TRAJECTORY_STEPS, most_minibatch_steps(facts.set_gradient_bytes)))
+
+
+def replay_for_sets(facts: Facts, usual: Defaults) -> Defaults:
+    """Lowers the `usual` sizes of minibatches, calls and replay to what fits into memory with the trial's sets."""
+    if not facts.set_bytes:
+        return {}
+    transition_bytes = 2 * facts.set_bytes  # an observation and the next
+    at_once = steps_within(_SET_BYTES_AT_ONCE, transition_bytes)
+    capacity = min(usual["replay"].get("capacity", _USUAL_CAPACITY), steps_within(_REPLAY_SET_BYTES, transition_bytes))
+    batch_size = min(usual["learner"]["batch_size"], most_minibatch_steps(facts.set_gradient_bytes))
+    return {
+        "rollout": {"block_steps": within(1, at_once / usual["rollout"]["workers"], usual["rollout"]["block_steps"])},
+        "learner": {
+            "batch_size": batch_size,
+            "updates_per_call": within(1, at_once / batch_size, usual["learner"]["updates_per_call"]),
+        },
+        "replay": {"capacity": capacity, "warmup": within(1, capacity / 2, usual["replay"]["warmup"])},
+    }
+
+
+def rounds_for_sets(facts: Facts, usual: Defaults, section: str, rollout_steps: int, stay_whole: bool) -> Defaults:
+    """Lowers the `usual` sizes of minibatches and rounds to what fits into memory with the trial's sets.
+    `rollout_steps` is the setting in `section`, and `stay_whole` says that a minibatch is whole trajectories."""
+    if not facts.set_bytes:
+        return {}
+    rollout, rollout_steps = usual["rollout"], usual[section].get("rollout_steps", rollout_steps)
+    worker_steps = max(1, steps_within(_SET_BYTES_AT_ONCE, facts.set_bytes) // rollout["workers"])
+    env_steps = worker_steps // (facts.envs_per_worker or rollout["envs_per_worker"])
+    rollout_steps = min(rollout_steps, max(_SHORTEST_TRAJECTORY_STEPS, env_steps))
+    if stay_whole:
+        rollout_steps = trajectory_steps_for_sets(facts, rollout_steps)
+    return {
+        "rollout": {"block_steps": min(rollout.get("block_steps", 1), worker_steps)},
+        "learner": {"batch_size": min(usual["learner"]["batch_size"], most_minibatch_steps(facts.set_gradient_bytes))},
+        section: {"rollout_steps": rollout_steps},
     }
 
 
@@ -82,11 +130,19 @@ def _network(facts: Facts) -> dict[str, object]:
     }
 
 
+def _demonstrations(facts: Facts) -> dict[str, int]:
+    defaults = {"fade_steps": within(_SHORTEST_FADE_STEPS, facts.steps, 10**12)}
+    most_steps = steps_within(_DEMONSTRATED_SET_BYTES, facts.set_bytes)
+    if most_steps < FUNCTION_STEPS:
+        defaults["steps"] = most_steps
+    return defaults
+
+
 def common_defaults(facts: Facts) -> Defaults:
     """A network and evaluations whose sizes fit the input and the budget."""
     return {
         "model": _network(facts),
-        "demonstrations": {"fade_steps": within(_SHORTEST_FADE_STEPS, facts.steps, 10**12)},
+        "demonstrations": _demonstrations(facts),
         "evaluation": {
             "every_steps": within(10_000, facts.steps / 20, max(50_000, 500 * (facts.envs_per_worker or 0))),
             "confirm_steps": min(10_000, facts.steps),

@@ -174,14 +174,20 @@ def check_by_trying(config: Config, plan: Plan, parts: Parts, on_this_machine: b
             checked(make_native(plan.task.env, 1)).close()
     if on_this_machine and parts.has_replay:
         with blaming("replay.capacity"):
-            require_memory(
-                config.replay.capacity, sum(parts.replay_layout(own).least_bytes_each for own in plan.by_policy)
-            )
+            require_memory(config.replay.capacity, sum(_replay_step_bytes(own, parts) for own in plan.by_policy))
     for key, device in (("learner.device", config.learner.device), ("rollout.device", config.rollout.device)):
         if on_this_machine and device not in ("auto", "cpu"):
             from raylearn.models.devices import choose_device  # loads PyTorch
 
             choose_device(device, key)
+
+
+def _replay_step_bytes(plan: Plan, parts: Parts) -> int:
+    """A set counts once, since a step mostly shares it with the one that led to it."""
+    step_bytes = parts.replay_layout(plan).least_bytes_each
+    if plan.task.model.observations.sets:
+        step_bytes += plan.set_bytes
+    return step_bytes
 
 
 def _try_loss(plan: Plan, parts: Parts) -> None:

@@ -19,6 +19,7 @@ from raylearn.core.spaces import leaf_spaces
 from raylearn.envs.probe import EnvDescription
 from raylearn.envs.trial import TrialResult
 from raylearn.models.heads import Head
+from raylearn.models.set_costs import gradient_bytes
 from raylearn.models.spec import ModelSettings, ModelSpec
 
 _TELLING_TRIAL_STEPS = 500
@@ -119,7 +120,8 @@ def facts_of(config: Config, description: EnvDescription, cores: int, trial: Tri
         pixels=sum(leaf.size for leaf in observations.images),
         can_standardize=observations.has_numbers and not model.encoder,
         feature_width=observations.feature_width,
-        set_bytes=trial.set_bytes,
+        set_bytes=trial.set_sizes.packed_bytes,
+        set_gradient_bytes=gradient_bytes(model, trial.set_sizes),
         has_continuous_actions=_has_continuous_actions(description),
         is_recurrent=bool(model.lstm),
         can_be_compiled=model.can_be_compiled(observations),

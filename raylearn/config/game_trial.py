@@ -14,7 +14,7 @@ from raylearn.core import nest
 from raylearn.core.errors import ContractError, EnvError, SettingError
 from raylearn.core.logging import log
 from raylearn.core.machine import keeping_directory
-from raylearn.core.observations import Observations
+from raylearn.core.observations import Observations, SetSizes
 from raylearn.core.seeding import OwnGenerators
 from raylearn.core.watchdog import watching_for_hangs
 from raylearn.envs.adapters.agents import AgentEnvs
@@ -53,6 +53,7 @@ class _NotingSelector(RandomSelector):
         super().__init__(spec)
         self._games, self._agents = games, agents
         self._next_game = 0
+        self.set_sizes = SetSizes()
 
     def begin(self, seeds: list[int]) -> None:
         self._numbers = [self._next_game + slot // self._agents for slot in range(len(seeds))]
@@ -63,6 +64,7 @@ class _NotingSelector(RandomSelector):
 
     def select(self, envs: BatchEnv, observations: Observations, slots: np.ndarray) -> nest.Nest:
         actions = super().select(envs, observations, slots)
+        self.set_sizes = self.set_sizes.at_least(self.spec.observations.largest_sets(observations))
         for row, slot in enumerate(slots.tolist()):
             move = _Move((slot % self._agents).to_bytes(2) + _as_bytes(observations, row), _as_bytes(actions, row))
             self._games[self._numbers[slot]].append(move)
@@ -110,6 +112,8 @@ def try_games(
     whole = [game for game in games if not game.capped and not game.failure]
     trial = TrialResult(step_seconds, step_calls=envs.step_calls, has_ended=bool(whole))
     trial.episode_steps = round(statistics.fmean(game.length for game in whole or games))
+    for selector in selectors:
+        trial.set_sizes = trial.set_sizes.at_least(selector.set_sizes)
     trial.numbers = (whole or games)[0].numbers
     table = np.array(scores)
     if table.any():

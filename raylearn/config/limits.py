@@ -43,8 +43,20 @@ def check_memory(config: Config, plan: Plan, parts: Parts) -> None:
     _require_memory("model.hidden", weights * (_BYTES_PER_WEIGHT + 4 * rollout.workers), f"{weights:,} weights")
     observations, steps = task.model.observations, parts.steps_at_once(plan) * task.actions_per_step
     step_bytes = 2 * observations.bytes_each + 4 * observations.feature_width * task.model.is_compiled + 100
+    step_bytes += plan.set_bytes
     what = f"the {steps:,} steps that one call holds, by learner.batch_size and the rollout's sizes,"
     _require_memory("rollout", steps * step_bytes, what)
+    _check_minibatch_of_sets(config, plan, parts)
+
+
+def _check_minibatch_of_sets(config: Config, plan: Plan, parts: Parts) -> None:
+    key, steps = "learner.batch_size", parts.minibatch_steps(plan)
+    if parts.learns_in_workers:
+        key = "rollout.envs_per_worker"
+        if config.runtime == "ray":  # where all workers differentiate at the same time
+            steps *= config.rollout.workers
+    what = f"the {steps:,} steps that are learned from at once, with sets as large as those of the trial,"
+    _require_memory(key, steps * plan.set_gradient_bytes, what)
 
 
 def _require(key: str, count: int, limit: int, what: str) -> None:

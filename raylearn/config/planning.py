@@ -125,6 +125,7 @@ class Planner:
         hold_steps = config.demonstrations.hold_steps if is_held else 0
         name = plugins.name_of(config.algorithm)
         plan = Plan(name, make_parts, task, learner, config.replay, hold_steps, tuple(other_tasks))
+        plan = replace(plan, set_bytes=facts.set_bytes, set_gradient_bytes=facts.set_gradient_bytes)
         for own_plan in plan.by_policy:
             parts.check(own_plan)
         check_combinations(config, plan)

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -22,6 +22,18 @@ graph that is an array of objects: the env's own values at first, and bytes once
 MASK_KEY = "action_mask"
 STATE_KEY = "(state)"
 NOT_FLAGS = "a mask should hold 1 or True for each legal action, and 0 or False for each other"
+
+
+class SetSizes(NamedTuple):
+    """How large the sets and graphs of one observation are, taken together."""
+
+    packed_bytes: int = 0
+    rows: int = 0
+    """The nodes of a graph count as rows."""
+    edges: int = 0
+
+    def at_least(self, other: "SetSizes") -> "SetSizes":
+        return SetSizes(*map(max, self, other))
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +144,22 @@ class ObservationSpec(FeatureSpec):
         for leaf in self.sets:
             rows, edges, _ = leaf.layout.unpack(packed[leaf.name])
             yield from zip(leaf.layout.tables, [rows] if edges is None else [rows, edges])
+
+    def largest_sets(self, packed: Observations) -> SetSizes:
+        """The most that any observation of the batch has."""
+        if not self.sets:
+            return SetSizes()
+        count = len(packed[self.sets[0].name])
+        sizes, rows, edges = np.zeros((3, count), np.int64)
+        for leaf in self.leaves:
+            if isinstance(leaf, SetLeaf):  # the set of legal actions takes room too, though no layer reads it
+                sizes += [len(one) for one in packed[leaf.name]]
+        for leaf in self.sets:
+            sets = leaf.layout.unpack(packed[leaf.name])
+            rows += sets.rows.counts
+            if sets.edges is not None:
+                edges += sets.edges.counts
+        return SetSizes(int(sizes.max()), int(rows.max()), int(edges.max()))
 
     def flatten(self, batch: nest.Nest) -> Observations:
         return {leaf.name: nest.at(batch, leaf.path) for leaf in self.leaves}

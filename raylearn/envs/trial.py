@@ -11,7 +11,7 @@ from raylearn.core.actions import ActionSpec
 from raylearn.core.errors import ContractError, EnvError, SettingError, TrainingError
 from raylearn.core.logging import log
 from raylearn.core.machine import keeping_directory
-from raylearn.core.observations import Observations, packed_bytes
+from raylearn.core.observations import Observations, SetSizes
 from raylearn.core.packer import FaultyObservationError, Packer
 from raylearn.core.seeding import OwnGenerators
 from raylearn.core.watchdog import watching_for_hangs
@@ -31,8 +31,8 @@ class TrialResult:
     step_seconds: float
     moving_share: float = 0.0
     """The share of the images' pixels that differ between the middle of the trial and its end."""
-    set_bytes: int = 0
-    """The most that an observation's sets took, packed."""
+    set_sizes: SetSizes = field(default_factory=SetSizes)
+    """The most that an observation's sets held."""
     step_calls: int = 0
     episode_steps: int = 0
     """How far the first episode got."""
@@ -91,7 +91,7 @@ class Trial:
             step = envs.reset(range(seed * envs.slots, (seed + 1) * envs.slots))
             while len(step_seconds) < _STEPS and (len(step_seconds) < 2 or sum(step_seconds) < _SECONDS):
                 observations = self._packed(step.observations)
-                result.set_bytes = max(result.set_bytes, packed_bytes(observations) // envs.slots)
+                self._note_sets(observations, result)
                 legal = random_actions(self.actions, envs.slots, self.actions.mask(observations), generator)
                 began_at = time.monotonic()
                 envs.send(self.actions.to_env(legal), step.slots)
@@ -117,20 +117,26 @@ class Trial:
         return result
 
     def _play_on(self, envs: BatchEnv, step: TimeStep, generator: np.random.Generator, result: TrialResult) -> None:
-        """The first copy goes on alone. Its actions are drawn ahead where no mask can forbid them, which is quicker."""
+        """The first copy goes on alone. Its actions are drawn ahead where no mask can forbid them, which is quicker.
+        Its sets are still measured, since they may grow in the course of an episode."""
         actions, first = self.actions, np.arange(1)
         last_call = envs.step_calls + self.further_calls(result.step_seconds)
         drawn = actions.to_env(random_actions(actions, _DRAWN_AHEAD, None, generator))
         while not result.has_ended and envs.step_calls < last_call:
             chosen = nest.take(drawn, generator.integers(_DRAWN_AHEAD, size=1))
-            if actions.masks:
-                mask = actions.mask(self._packed(nest.take(step.observations, first)))
-                chosen = actions.to_env(random_actions(actions, 1, mask, generator))
+            if actions.masks or self.packer.observations.sets:
+                observations = self._packed(nest.take(step.observations, first))
+                self._note_sets(observations, result)
+                if actions.masks:
+                    chosen = actions.to_env(random_actions(actions, 1, actions.mask(observations), generator))
             envs.send(chosen, first)
             step = envs.receive()
             _follow_first_episode(step, result)
         if not result.has_ended:
             (result.numbers,) = envs.latest_numbers(first)
+
+    def _note_sets(self, packed: Observations, result: TrialResult) -> None:
+        result.set_sizes = result.set_sizes.at_least(self.packer.observations.largest_sets(packed))
 
     def _packed(self, observations: Observations) -> Observations:
         try:

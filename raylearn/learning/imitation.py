@@ -22,11 +22,13 @@ from raylearn.learning.loss import Losses, Network, TrajectoryLoss
 from raylearn.learning.objective import Objective
 from raylearn.learning.settings import LearnerSettings
 from raylearn.models.network import initial_state, make_network
+from raylearn.models.set_costs import gradient_bytes, most_minibatch_steps
 from raylearn.models.spec import ModelSpec
 from raylearn.rollout.meter import ExperienceMeter
 from raylearn.rollout.task import Task
 
 _BATCH_SIZE = 128
+_MEASURED_STEPS = 64
 _LR = 3e-3
 _ROUNDS = 20  # each carries values across one more time limit
 _NARROWING_ROUNDS = 14
@@ -68,9 +70,10 @@ def imitate(task: Task, demonstrations: Demonstrations, start: InitialState | No
     """Trains on this process's CPU, and gives the normalizers their first statistics."""
     steps, settings = demonstrations
     plain = replace(task, exploration={"type": "stochastic_sampling"})
-    optimizer = LearnerSettings(lr=constant(_LR), lr_decay=True, batch_size=_BATCH_SIZE, device="cpu")
+    batch_size = _batch_size(task.model, steps)
+    optimizer = LearnerSettings(lr=constant(_LR), lr_decay=True, batch_size=batch_size, device="cpu")
     objective = Objective(_ImitationLoss(settings, task.model))
-    round_rows = settings.updates * _BATCH_SIZE // _ROUNDS
+    round_rows = settings.updates * batch_size // _ROUNDS
     passes = EpochSchedule(epochs=max(1, round(round_rows / len(steps))), fresh_targets=False, limit=None)
     learner = QueueLearner(plain, optimizer, objective, passes, rank=0)
     if start is not None:
@@ -82,11 +85,18 @@ def imitate(task: Task, demonstrations: Demonstrations, start: InitialState | No
         if number % _ROUNDS_PER_STATES == 0:
             steps = with_states(task.model, steps, weights)
         part = steps  # of more steps than a round needs, each round takes the next ones
-        if (count := max(round_rows, _BATCH_SIZE)) < len(steps):
+        if (count := max(round_rows, batch_size)) < len(steps):
             part = steps.take((number * round_rows + np.arange(count)) % len(steps))
         block = SequenceBlock.of(task.model, part, _SEQUENCE_STEPS if task.model.settings.lstm else len(part))
         weights = learner.learn([Payload(block)], [], Clock(number, number / _ROUNDS)).weights.content
     return start_of(weights, learner.normalizers.statistics())
+
+
+def _batch_size(model: ModelSpec, steps: Experience) -> int:
+    """Large sets allow only a smaller one. Some steps from all over the demonstrations show how large they are."""
+    rows = np.linspace(0, len(steps) - 1, _MEASURED_STEPS).astype(np.int64)
+    sizes = model.observations.largest_sets(nest.take(steps.observations, rows))
+    return min(_BATCH_SIZE, most_minibatch_steps(gradient_bytes(model.settings, sizes)))
 
 
 def with_states(model: ModelSpec, steps: Experience, weights: Weights) -> Experience:

@@ -10,6 +10,7 @@ from raylearn.algorithms.parts import Defaults
 from raylearn.algorithms.sizing import common_defaults, layered, many_envs, steps_per_call, within, worker_count
 from raylearn.learning.policy_gradient import POLICY_GRADIENT_KERNEL
 from raylearn.models.heads import ActorCriticHead
+from raylearn.models.set_costs import most_minibatch_steps
 from raylearn.rollout.task import RolloutSettings
 
 _UPDATES = 500  # at least, with a slow env
@@ -64,7 +65,22 @@ class A3C(Algorithm[A3CSettings]):
             defaults["a3c"] |= {"rollout_steps": within(16, facts.steps / _UPDATES * workers / total, 32)}
         elif settings.sharing == "learner":
             defaults = layered(defaults, _for_many_workers(settings, facts, defaults))
-        return layered(common_defaults(facts), defaults)
+        return layered(common_defaults(facts), defaults, _for_sets(settings, facts, defaults))
+
+
+def _for_sets(settings: A3CSettings, facts: Facts, defaults: Defaults) -> Defaults:
+    """A gradient is of the rollouts of all a worker's envs, which have to fit into memory together."""
+    rollout = RolloutSettings(**defaults["rollout"])
+    envs = facts.envs_per_worker or rollout.envs_per_worker
+    rollout_steps = defaults["a3c"].get("rollout_steps", settings.rollout_steps)
+    most_steps = most_minibatch_steps(facts.set_gradient_bytes)
+    if envs * rollout_steps <= most_steps:
+        return {}
+    envs = facts.envs_per_worker or within(1, most_steps / rollout_steps, envs)
+    return {
+        "rollout": {"envs_per_worker": envs, "block_steps": 1},
+        "a3c": {"rollout_steps": within(1, most_steps / envs, rollout_steps)},
+    }
 
 
 def _for_many_workers(settings: A3CSettings, facts: Facts, defaults: Defaults) -> Defaults:

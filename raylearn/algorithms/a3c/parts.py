@@ -50,6 +50,9 @@ class SharedGradients(Parts):
     def steps_at_once(self, plan: Plan) -> int:
         return plan.task.rollout.envs_per_worker * self.settings.rollout_steps
 
+    def minibatch_steps(self, plan: Plan) -> int:
+        return self.steps_at_once(plan)
+
     def first_update(self, plan: Plan) -> FirstUpdate:
         cure = "lower rollout.envs_per_worker, a3c.rollout_steps or a warm-up of the exploration"
         return FirstUpdate(self.steps_at_once(plan), cure)

@@ -13,6 +13,8 @@ from raylearn.algorithms.sizing import (
     layered,
     many_envs,
     replay_for_many_envs,
+    replay_for_sets,
+    trajectory_steps_for_sets,
     within,
     worker_count,
 )
@@ -84,7 +86,12 @@ class DQN(Algorithm[DQNSettings]):
                 sized["exploration"]["alpha"] = 1
         if facts.has_agents:  # a longer return would take in more of the other agents' exploring moves
             sized["dqn"]["n_step"] = 1
-        return layered(common_defaults(facts), own, sized, replay_for_many_envs(facts, total, workers) if total else {})
+        if facts.is_recurrent and facts.set_bytes:
+            sized["dqn"]["sequence_steps"] = trajectory_steps_for_sets(facts, settings.sequence_steps)
+        defaults = layered(common_defaults(facts), own, sized)
+        if total:
+            defaults = layered(defaults, replay_for_many_envs(facts, total, workers))
+        return layered(defaults, replay_for_sets(facts, defaults))
 
     def implied_defaults(self, settings: DQNSettings) -> dict[str, Defaults]:
         return {

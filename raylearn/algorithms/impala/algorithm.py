@@ -10,6 +10,7 @@ from raylearn.algorithms.sizing import (
     envs_per_worker,
     layered,
     many_envs,
+    rounds_for_sets,
     steps_per_call,
     within,
     worker_count,
@@ -68,4 +69,5 @@ class IMPALA(Algorithm[IMPALASettings]):
             batch_size = within(8, facts.steps / _UPDATES, defaults["learner"]["batch_size"])
             defaults["learner"] |= {"batch_size": batch_size}
             defaults["impala"] |= {"rollout_steps": within(4, batch_size / 2, 20)}
-        return layered(common_defaults(facts), defaults)
+        for_sets = rounds_for_sets(facts, defaults, "impala", settings.rollout_steps, stay_whole=True)
+        return layered(common_defaults(facts), defaults, for_sets)

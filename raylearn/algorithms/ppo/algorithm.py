@@ -5,7 +5,15 @@ from raylearn.algorithms.parts import Defaults
 from raylearn.algorithms.ppo.loss import PPOLoss
 from raylearn.algorithms.ppo.settings import PPOSettings
 from raylearn.algorithms.queued import Queued
-from raylearn.algorithms.sizing import common_defaults, envs_per_worker, layered, many_envs, within, worker_count
+from raylearn.algorithms.sizing import (
+    common_defaults,
+    envs_per_worker,
+    layered,
+    many_envs,
+    rounds_for_sets,
+    within,
+    worker_count,
+)
 from raylearn.learning.engine import Limit
 from raylearn.learning.objective import KernelReference
 from raylearn.models.heads import ActorCriticHead
@@ -81,7 +89,8 @@ class PPO(Algorithm[PPOSettings]):
             defaults["ppo"] |= {"rollout_steps": rollout_steps, "epochs": 10 if facts.is_slow else 4}
         if facts.is_slow and workers <= _FEW_WORKERS:  # a few slow envs gain nothing by playing ahead
             defaults["ppo"] |= {"max_lag": 0}
-        return layered(common_defaults(facts), defaults)
+        for_sets = rounds_for_sets(facts, defaults, "ppo", settings.rollout_steps, stay_whole=facts.is_recurrent)
+        return layered(common_defaults(facts), defaults, for_sets)
 
     def implied_defaults(self, settings: PPOSettings) -> dict[str, Defaults]:
         """A round that was played ahead may be over `max_kl` before its first update."""

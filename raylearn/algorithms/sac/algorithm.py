@@ -14,6 +14,7 @@ from raylearn.algorithms.sizing import (
     layered,
     many_envs,
     replay_for_many_envs,
+    replay_for_sets,
     within,
     worker_count,
 )
@@ -78,6 +79,7 @@ class SAC(Algorithm[SACSettings]):
         defaults["demonstrations"] = {"hold_steps": within(0, facts.budget_steps / 20, 2000)}
         if self._is_xqc(settings, facts):
             defaults = layered(defaults, _for_xqc(facts))
+        defaults = layered(defaults, replay_for_sets(facts, defaults))
         if self.default_exploration == SAC.default_exploration and not facts.starts_trained:
             defaults["exploration"] = {"random_steps": defaults["replay"]["warmup"]}
         return layered(common_defaults(facts), defaults)
