@@ -164,3 +164,54 @@ def test_a_teachers_actions_are_those_that_clip_action_let_through(tmp_path):
         raylearn.run(make_config(case("Servo", low=-1, high=1), *overrides, output=tmp_path)).path
     )
     assert policy.act([0.7, 0])[0] == pytest.approx(1, abs=0.4)
+
+
+class Wide(gymnasium.Env):
+    """The best action is `scale` times the observation, and scores 0. Doing nothing scores -5."""
+
+    observation_space = gymnasium.spaces.Box(-1, 1, (1,))
+    action_space = gymnasium.spaces.Box(-1e6, 1e6, (1,))
+
+    def __init__(self, scale, unused=None):
+        self.scale = scale
+
+    def observe(self):
+        self.x = self.np_random.uniform(-1, 1)
+        return np.float32([self.x])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        reward = -abs(float(action[0]) / self.scale - self.x)
+        self.time += 1
+        return self.observe(), reward, self.time >= 10, False, {}
+
+
+def wide(scale, **kwargs):
+    return {"id": Wide, "kwargs": {"scale": scale, **kwargs}}
+
+
+def range_of(result):
+    return raylearn.load_config(result.path / "config.yaml").env.action_range
+
+
+@pytest.mark.parametrize(("algorithm", "steps", "before", "now"), [("ppo", 8000, 5, 500), ("sac", 3000, 500, 5)])
+def test_a_warm_start_on_another_scale_is_as_good_as_a_new_run(train, algorithm, steps, before, now):
+    settings = [f"algorithm={algorithm}", f"stop.steps={steps}", *QUICK]
+    earlier, afresh = train(wide(before), *settings), train(wide(now), *settings)
+    warm = train(wide(now), *settings, f"init_from={earlier.path}")
+    assert range_of(warm) == range_of(afresh) != range_of(earlier)
+    assert fresh_mean(warm.path) > max(-1, fresh_mean(afresh.path) - 0.2)
+
+
+def test_a_warm_start_keeps_a_range_that_still_suits_and_takes_one_that_is_stated(train):
+    settings = ["algorithm=ppo", "stop.steps=256", "evaluation.episodes=1", *QUICK]
+    earlier = train(wide(5), *settings, "env.action_range=[-12, 12]")
+    settings.append(f"init_from={earlier.path}")
+    similar = train(wide(5, unused=1), *settings)
+    assert range_of(similar) == [(-12, 12)] and similar.summary["calls"]["action_search"] > 0
+    stated = train(wide(500), *settings, "env.action_range=[-600, 600]")
+    assert range_of(stated) == [(-600, 600)] and "action_search" not in stated.summary["calls"]
