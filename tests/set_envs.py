@@ -114,3 +114,45 @@ def offers(layout="stacked", **kwargs):
     sets = {"padded": {"offers": "there"}, "columns": {"offers": "there", "kinds": "there"}}.get(layout, {})
     env = {"id": "tests.set_envs:Offers", "kwargs": {"layout": layout, **kwargs}}
     return {"env": env, "model.choose_from": "offers", "model.sets": sets}
+
+
+class Jobs(gymnasium.Env):
+    """Pick the row with the largest first feature. With `is_growing`, there are that many rows only at the end."""
+
+    def __init__(self, rows=10, features=8, length=20, is_growing=False):
+        self.rows, self.features, self.length, self.is_growing = rows, features, length, is_growing
+        self.observation_space = spaces.Dict(jobs=spaces.Sequence(spaces.Box(0, 1, (features,)), stack=True))
+        self.action_space = spaces.Discrete(rows)
+
+    def observe(self):
+        rows = self.rows
+        if self.is_growing:
+            rows = max(1, rows * self.time // self.length)
+        self.jobs = self.np_random.random((rows, self.features), np.float32)
+        return {"jobs": self.jobs}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        reward = float(self.jobs[action, 0])
+        self.time += 1
+        return self.observe(), reward, self.time >= self.length, False, {}
+
+
+class Net(Jobs):
+    """The same on a graph, with three edges for each node."""
+
+    def __init__(self, rows=10):
+        super().__init__(rows, features=2)
+        self.observation_space = spaces.Dict(jobs=spaces.Graph(spaces.Box(0, 1, (2,)), spaces.Box(0, 1, (1,))))
+
+    def observe(self):
+        nodes, count = super().observe()["jobs"], 3 * self.rows
+        edges, links = (
+            self.np_random.random((count, 1), np.float32),
+            self.np_random.integers(self.rows, size=(count, 2)),
+        )
+        return {"jobs": spaces.GraphInstance(nodes, edges, links)}

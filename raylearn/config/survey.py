@@ -175,9 +175,11 @@ class EnvSurvey:
         return _with_env(self._config, step_seconds=float(f"{measured:.2g}"))
 
     def _further_calls(self, step_seconds: float) -> int:
-        """None where the length is stated, or a time limit shows that episodes are short."""
+        """The trial's further steps for seeing an episode end. They are 0 if its length is stated, or if a time limit
+        shows that it is short and there is no set that could grow in its course."""
         is_short = (self.description.time_limit or np.inf) <= LONG_EPISODE_STEPS
-        if is_short or self.env.is_atari or "episode_steps" in self.written.env.model_fields_set:
+        has_sets = bool(self._config.model.packer(self.description).observations.sets)
+        if (is_short and not has_sets) or self.env.is_atari or "episode_steps" in self.written.env.model_fields_set:
             return 0
         return self._affordable_calls(step_seconds)
 

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from raylearn.core import nest
 from raylearn.core.errors import SettingError, describe
 from raylearn.core.interfaces import DenseLayer, Weights
-from raylearn.core.observations import Observations
+from raylearn.core.observations import Observations, packed_bytes
 from raylearn.core.scales import Standardizer
 from raylearn.core.seeding import seeded_globally
 from raylearn.models import head_layers
@@ -25,6 +26,7 @@ from raylearn.models.tensors import Tensors, to_tensor, to_tensors, unpacked
 from raylearn.models.user_encoder import UserEncoder
 
 _BLANKS = 2
+_SET_BYTES_PER_PASS = 2 << 20
 
 
 class Model(nn.Module):
@@ -235,6 +237,16 @@ class TorchNetwork:
         self.model.load(weights)
 
     def forward(self, observations: Observations, state: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+        """The layers make a hundred times as much of a set, so many envs with large ones take several passes."""
+        set_bytes = packed_bytes(observations)
+        if set_bytes <= _SET_BYTES_PER_PASS:
+            return self._pass(observations, state)
+        count = len(next(iter(observations.values())))
+        size = max(1, count * _SET_BYTES_PER_PASS // set_bytes)
+        parts = [nest.take((observations, state), slice(first, first + size)) for first in range(0, count, size)]
+        return nest.concatenate([self._pass(*part) for part in parts])
+
+    def _pass(self, observations: Observations, state: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
         with torch.inference_mode():
             before = None if state is None else to_tensor(state, self._device)
             outputs, after = self.model(to_tensors(observations, self._device), before)
