@@ -15,7 +15,7 @@ from raylearn.core import nest
 from raylearn.core.errors import ContractError, EnvError, SettingError
 from raylearn.core.logging import log
 from raylearn.core.machine import keeping_directory
-from raylearn.core.observations import STATE_KEY, Observations
+from raylearn.core.observations import STATE_KEY, Observations, SetSizes
 from raylearn.core.seeding import OwnGenerators
 from raylearn.core.watchdog import watching_for_hangs
 from raylearn.envs.agents.roster import Agents
@@ -66,6 +66,7 @@ class _NotingSelector(RandomSelector):
         super().__init__(spec)
         self._games, self._agents = games, agents
         self._next_game = self._noted_moves = 0
+        self.set_sizes = SetSizes()
 
     def begin(self, seeds: list[int]) -> None:
         count = len(self._agents)
@@ -75,6 +76,7 @@ class _NotingSelector(RandomSelector):
 
     def select(self, envs: BatchEnv, observations: Observations, slots: np.ndarray) -> nest.Nest:
         actions = super().select(envs, observations, slots)
+        self.set_sizes = self.set_sizes.at_least(self.spec.observations.largest_sets(observations))
         if self._noted_moves < _MOST_NOTED_MOVES:
             self._noted_moves += len(slots)
             seen = {name: values for name, values in observations.items() if name != STATE_KEY}
@@ -119,6 +121,8 @@ def try_games(
     whole = [game for game in games if not game.capped and not game.failure]
     trial = TrialResult(step_seconds, step_calls=player.step_calls, has_ended=bool(whole))
     trial.episode_steps = round(statistics.fmean(game.length for game in whole or games))
+    for selector in selectors:
+        trial.set_sizes = trial.set_sizes.at_least(selector.set_sizes)
     alliances = find_alliances(roster.agents, _rewards_of(games), _rewards_of(whole))
     is_open = roster.is_turn_based and _shows_every_move([*moves.values()])
     return GameFindings(trial, alliances, not is_open, [*moves.values()])

@@ -56,6 +56,8 @@ def prepare(layers: Layers, resumed: RunFolder | None, most_cores: int | None, s
         if not layers.was_chosen("rollout.envs_per_worker") and (copies := _other_fixed_size(survey)):
             layers.add({"rollout.envs_per_worker": copies}, "default for this env")
             survey = EnvSurvey(layers.config(), RunPlayer)
+        if warm_start is not None:
+            warm_start.hand_over_ranges(survey)
         survey.try_env()
         survey.try_limits()
         cores = most_cores or (_cluster_cores(config, stack) if joins_cluster else usable_cores())

@@ -11,6 +11,7 @@ import ray
 from ray._private import ray_constants, services
 from ray._private.node import Node
 from ray._private.state import available_resources_per_node
+from ray._private.worker import global_worker
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from raylearn.core.errors import describe
@@ -22,6 +23,11 @@ _DASHBOARD_PATIENCE_SECONDS = 2_000_000
 DASHBOARD_VARIABLES = {"RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": str(_DASHBOARD_PATIENCE_SECONDS)}
 """With these, the dashboard waits that long for each of its own modules."""
 _LOOK_SECONDS, _SETTLE_SECONDS, _JOIN_SECONDS = 0.01, 1.0, 10
+
+
+def gpus_at_start() -> list[str] | None:
+    """In an actor: the GPUs that CUDA_VISIBLE_DEVICES named before Ray narrowed it, or None if it was not set."""
+    return global_worker.original_visible_accelerator_ids.get("GPU")
 
 
 def free_resources(node_id: str) -> dict[str, float]:
