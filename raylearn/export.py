@@ -30,7 +30,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("run", metavar="RUN", help="a run folder")
     parser.add_argument("--onnx", type=Path, required=True, metavar="FILE", help="the file to write")
     parser.add_argument("--checkpoint", default="best", metavar="NAME", help="best (default), latest, or a name")
-    parser.add_argument("--agent", metavar="NAME", help="an agent or a policy, if the run has several policies or sides")
+    parser.add_argument(
+        "--agent", metavar="NAME", help="an agent or a policy, if the run has several policies or sides"
+    )
     parser.add_argument("--bool-mask", action="store_true", help="take the action mask as booleans")
     add_sampling_arguments(parser)
     arguments = parser.parse_args(argv)

@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         "--episodes",
         type=at_least(1),
         metavar="N",
-        help="fresh episodes that rank a run (30, or 3 if steps are costly)",
+        help="rank each run on N further whole episodes, in place of those of its own verdict",
     )
     arguments = parser.parse_intermixed_args(argv)
     return exit_status(lambda: _sweep(arguments))

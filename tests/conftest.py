@@ -55,6 +55,12 @@ def _no_first_checkpoint_by_the_clock(monkeypatch):
     monkeypatch.setattr("raylearn.training.saving._FIRST_SAVE_SECONDS", math.inf)
 
 
+@pytest.fixture(autouse=True)
+def _no_budget_by_the_clock(monkeypatch):
+    """On a busy machine, a run would put off its evaluations."""
+    monkeypatch.setattr("raylearn.evaluation.budget.Budget.seconds_by", lambda *_: math.inf)
+
+
 @pytest.fixture(scope="session")
 def private_ray():
     """One Ray for all tests that can share it, started as quietly as a run starts its own."""

@@ -123,7 +123,7 @@ class AgentSurvey:
 
 def as_trained(trained: Roster, roster: Roster) -> Roster:
     """With its policies in the order of the run's weights, and its teams on the sides that those know."""
-    sides = {}
+    sides: dict[str, int] = {}
     for agents in roster.policies.values():
         for teammates in roster.teams_of(agents):
             if known := [trained.sides[agent] for agent in teammates if agent in trained.sides]:

@@ -59,7 +59,7 @@ def _has_constant_sum(table: np.ndarray) -> bool:
     if np.ptp(sums) > tolerance * table.shape[1] ** 0.5:
         return False
     if abs(sums[0]) <= tolerance:
-        return np.count_nonzero(table.any(axis=1)) >= _FEWEST_OBSERVATIONS
+        return int(table.any(axis=1).sum()) >= _FEWEST_OBSERVATIONS
     # Agents that are paid in turn, each for its own work, also have a constant sum now and then.
     _, repeats = np.unique(table, axis=0, return_counts=True)
     return len(table) - repeats.max() >= _FEWEST_OBSERVATIONS

@@ -84,7 +84,7 @@ def call_defaults(config: Config, facts: Facts, needs: EvaluationNeeds, spent_ca
     # Besides the evaluations, the best weights and any rule play at the end, and weights that were given at the start.
     extra_plays = 1 + config.demonstrations.has_rule + needs.ways * facts.starts_trained
     usual = _usual_evaluations(facts, needs, calls)
-    episodes = max(usual.get("episodes", _USUAL_EPISODES), needs.copies if needs.has_fixed_copies else 1)
+    episodes = max(usual.get("episodes") or _USUAL_EPISODES, needs.copies if needs.has_fixed_copies else 1)
     least_calls = (2 * needs.ways + extra_plays) * episodes * (needs.longest_steps or 0)
     is_ample = not facts.is_slow and calls >= least_calls
     defaults["evaluation"] = usual if is_ample else _frugal_evaluations(facts, needs, calls, extra_plays)

@@ -1,7 +1,5 @@
 """Refusing combinations of settings that cannot work, before anything expensive starts."""
 
-import difflib
-
 import cloudpickle
 
 from raylearn.algorithms.built_in import BUILT_IN
@@ -10,17 +8,15 @@ from raylearn.config.limits import check_memory
 from raylearn.config.schema import Config
 from raylearn.core.errors import SettingError, blaming, blaming_code, describe
 from raylearn.core.interfaces import Clock
-from raylearn.core.logging import log
 from raylearn.core.machine import keeping_directory
 from raylearn.envs.batched.making import checked
 from raylearn.envs.constructing import EnvIdentity
-from raylearn.envs.trial import TrialResult
 from raylearn.envs.vector.native import make_native
+from raylearn.evaluation.gif import check_rendering
 from raylearn.exploration.base import Exploration
 from raylearn.learning.objective import make_engine
 from raylearn.models.pictures import conv_geometries
 from raylearn.replay.storage import require_memory
-from raylearn.evaluation.gif import check_rendering
 
 
 def check_combinations(config: Config, plan: Plan) -> None:

@@ -72,7 +72,9 @@ class _NotingSelector(RandomSelector):
         count = len(self._agents)
         self._numbers = [self._next_game + slot // count for slot in range(len(seeds))]
         self._next_game = self._numbers[-1] + 1
-        super().begin([seed if game > 1 else slot % count for slot, (game, seed) in enumerate(zip(self._numbers, seeds))])
+        super().begin(
+            [seed if game > 1 else slot % count for slot, (game, seed) in enumerate(zip(self._numbers, seeds))]
+        )
 
     def select(self, envs: BatchEnv, observations: Observations, slots: np.ndarray) -> nest.Nest:
         actions = super().select(envs, observations, slots)

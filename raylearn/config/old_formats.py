@@ -66,7 +66,11 @@ def _with_limits_on_last_step(stored: State) -> State:
 def _without_sides(stored: State) -> State:
     """No policy of version 3 was told its side."""
     agents = stored.get("agents")
-    return stored | {"agents": {"tell_side": False, **agents}} if isinstance(agents, dict) and "teams" in agents else stored
+    return (
+        stored | {"agents": {"tell_side": False, **agents}}
+        if isinstance(agents, dict) and "teams" in agents
+        else stored
+    )
 
 
 def may_be_same_setting(config: State, before: Any, now: Any) -> bool:
@@ -90,7 +94,11 @@ def _may_be_same(before: Any, now: Any) -> bool:
 
 def upgraded_sweep_trial(trial: State, version: int) -> State:
     """Version 1 ranked on the episodes that `evaluate` plays, so its runs are scored again."""
-    return {**trial, "scores": []} if version == 1 else trial
+    if version > 2:
+        return trial
+    scores = [] if version == 1 else trial["scores"]
+    limits = "broken" if trial.get("breaches") else "kept"
+    return {**trial, "scores": scores, "groups": [*range(len(scores))], "asked_episodes": len(scores), "limits": limits}
 
 
 def earlier_sweep_identity(shared_settings: State) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from raylearn.algorithms.base import OWN_SECTION, Facts
 from raylearn.algorithms.built_in import BUILT_IN, algorithm_class
 from raylearn.algorithms.parts import Defaults, Parts, Plan
-from raylearn.algorithms.sizing import layered, within
+from raylearn.algorithms.sizing import layered
 from raylearn.config.call_budget import EvaluationNeeds, budget_of, call_defaults, rehearsal_steps
 from raylearn.config.checks import check_combinations, check_exploration
 from raylearn.config.defaults import FOR_ENV, marked_keys, own_sections, resolve_defaults

@@ -18,11 +18,11 @@ from raylearn.core.variables import References, find_references, substituted, wi
 from raylearn.dataflow.actor_group import FaultSettings
 from raylearn.envs.agents.settings import AgentSettings
 from raylearn.envs.settings import EnvSettings
+from raylearn.evaluation.settings import EvaluationSettings
 from raylearn.learning.demonstrations import DemonstrationSettings
 from raylearn.learning.settings import LearnerSettings
 from raylearn.models.spec import ModelSettings
 from raylearn.replay.shard import ReplaySettings
-from raylearn.evaluation.settings import EvaluationSettings
 from raylearn.rollout.task import RolloutSettings
 from raylearn.runtime.settings import RaySettings, ResourceSettings
 

@@ -13,7 +13,7 @@ from raylearn.config.game_trial import GameFindings
 from raylearn.config.schema import Config
 from raylearn.core import plugins
 from raylearn.core.errors import SettingError, blaming
-from raylearn.envs.agents.roster import Agents, Roster, make_roster
+from raylearn.envs.agents.roster import Roster, make_roster
 from raylearn.envs.agents.scripted import FunctionPlayer, RandomPlayer, ScriptedPlayer
 from raylearn.envs.agents.settings import RANDOM, AgentSettings, names_run
 from raylearn.envs.probe import EnvDescription
@@ -104,7 +104,8 @@ def with_findings(written: Config, roster: Roster, findings: GameFindings) -> Ag
     if settings.self_play and not roster.is_competitive:
         raise SettingError("agents.self_play", "needs at least two teams that learn; see agents.teams and agents.fixed")
 
-    policies, needs_side = {}, False
+    policies: dict[str, list[str]] = {}
+    needs_side = False
     for name, agents in roster.policies.items():
         own_teams = roster.teams_of(agents)
         is_blind = roster.are_opposed and len(own_teams) > 1 and not findings.observations_tell_apart(own_teams)

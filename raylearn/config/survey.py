@@ -27,13 +27,13 @@ from raylearn.core.packer import Packer
 from raylearn.core.seeding import OwnGenerators
 from raylearn.core.watchdog import watching_for_hangs
 from raylearn.envs.action_search import ActionSearch
+from raylearn.envs.batch import BatchEnv
 from raylearn.envs.constructing import EnvIdentity
 from raylearn.envs.factory import SETS_CANNOT_BE_STACKED, EnvFactory
 from raylearn.envs.opening import EnvOptions, open_envs
 from raylearn.envs.probe import QUICK_SECONDS, EnvDescription, probe
 from raylearn.envs.settings import SLOW_STEP_SECONDS
 from raylearn.envs.trial import Trial, TrialResult
-from raylearn.envs.batch import BatchEnv
 from raylearn.evaluation.player import EpisodePlayer, Habits
 from raylearn.models.heads import ActorCriticHead
 from raylearn.models.spec import ModelSpec
@@ -167,7 +167,9 @@ class EnvSurvey:
             return open_envs(self.evaluation_env, identities, options, for_evaluation=True)
 
         player, specs = EpisodePlayer(opening, 1, Habits()), self._random_specs(self.evaluation_descriptions)
-        most_calls = min(trial_calls(self.facts(usable_cores())), _MOST_LIMIT_TRIAL_CALLS + 2 * (config.env.episode_steps or 0))
+        most_calls = min(
+            trial_calls(self.facts(usable_cores())), _MOST_LIMIT_TRIAL_CALLS + 2 * (config.env.episode_steps or 0)
+        )
         self.limits = try_limits(config.evaluation.require, player, specs, most_calls, config.start_seconds)
 
     def take(self, trial: TrialResult) -> TrialResult:

@@ -84,7 +84,7 @@ def probe(
             with could_not_be_made():
                 env = factory.with_batched_additions(env) if factory.is_batched else factory.with_history_and_mask(env)
             if factory.is_batched:
-                attributes, adapter = Attributes(env), BatchedEnvs(env, factory, for_evaluation=False)
+                attributes, adapter = Attributes(env), BatchedEnvs(env, factory)
                 layers, has, get = attributes.layers, attributes.has, attributes.get
                 kept_normalizers = [type(normalizer) for normalizer in wrapper_stack.normalizers_in(layers)]
                 spaces, copies = (adapter.observation_space, adapter.action_space), env.num_envs

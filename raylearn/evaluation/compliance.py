@@ -71,7 +71,9 @@ class Evidence(NamedTuple):
 
 def compliance_of(limits: Mapping[str, Limit], evidence: Evidence) -> Compliance:
     episodes, finished = evidence.episodes, [episode for episode in evidence.episodes if not episode.failure]
-    findings = [_finding(name, limit, evidence._replace(episodes=finished)) for name, limit in limits.items() if finished]
+    findings = [
+        _finding(name, limit, evidence._replace(episodes=finished)) for name, limit in limits.items() if finished
+    ]
     if limits and (failed := len(episodes) - len(finished)):
         words = f"{failed:,} of {len(episodes):,} episodes failed, so their numbers are unknown"
         findings.append(Finding(Status.UNKNOWN, words, failed / len(episodes)))

@@ -139,7 +139,9 @@ class Evaluator:
         spender, settings, allowance = self._spender, self._plan.settings, allowance.times(_FIRST_SHARE)
         fixture = replace(self._plan.fixture("verdict", self._incarnation), earlier_episodes=self._most_episodes)
         attempt, unit = Attempt(self._attempt_of(best).contestant, fixture), self._player.unit(fixture)
-        fewest = max(settings.episodes, 2 * unit)  # only two rounds can show that the copies of a batch share their luck
+        fewest = max(
+            settings.episodes, 2 * unit
+        )  # only two rounds can show that the copies of a batch share their luck
         yield from spender.play([attempt], fewest, Allowance() if settings.fixed_schedule else allowance, "verdict")
         for share in (1, 2):
             further = min(int(share * settings.confirm_steps / spender.episode_calls(attempt)), MOST_CHOOSING_EPISODES)

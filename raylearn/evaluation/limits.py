@@ -72,7 +72,7 @@ def over_of(name: str, limit: Limit, sighting: Sighting) -> Over | None:
 
 
 def episode_number(tally: Tally, over: Over, is_flag: bool) -> float | None:
-    """A flag that is missing is not set, and what is missing adds nothing to a sum. Any other number is unknown then."""
+    """A flag that is missing is not set, and what is missing adds nothing to a sum. Any other number is unknown."""
     if not tally.given_steps:
         return 0.0 if is_flag or over == "sum" else None
     if over == "sum":
@@ -95,7 +95,9 @@ def with_sightings(
         for tallies in episode.tallies.values():
             for name, tally in tallies.items():
                 if tally.given_steps and not tally.fault:
-                    known[name] = _with_tally(known.get(name, Sighting()), name, limits[name], tally, episode, cuts_parts)
+                    known[name] = _with_tally(
+                        known.get(name, Sighting()), name, limits[name], tally, episode, cuts_parts
+                    )
     return known
 
 

@@ -133,7 +133,9 @@ class EpisodePlayer:
         unit = self.unit(fixture)
         if starts_over:
             yield from self._skip(fixture)
-        episodes = {number: fixture.episode(number) for number in range(len(attempt.episodes), -(-count // unit) * unit)}
+        episodes = {
+            number: fixture.episode(number) for number in range(len(attempt.episodes), -(-count // unit) * unit)
+        }
         for by_copy in self._rounds(attempt, [*episodes]):
             yield from self._play_round(attempt, {copy: episodes[number] for copy, number in by_copy.items()}, by_copy)
             if attempt.habits != self.habits:

@@ -41,7 +41,9 @@ class Round:
             elif own is not None:
                 self._selectors |= {Player(policy, is_opponent): selector for policy, selector in enumerate(own)}
         self._cast = [Player(own.policy, agent in others) for agent, own in zip(envs.roster.agents, envs.own_players)]
-        self._setup = EpisodeSetup(scripted, fixture.opening_moves, fixture.max_steps, fixture.tallied, fixture.notes_rewards)
+        self._setup = EpisodeSetup(
+            scripted, fixture.opening_moves, fixture.max_steps, fixture.tallied, fixture.notes_rewards
+        )
         self._unfinished, self._skipping = set(episodes), set(episodes) if skips_first else set()
         self._is_acting = np.isin(np.arange(envs.copies), [*episodes])
         self._have_differed = False

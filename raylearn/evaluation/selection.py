@@ -14,7 +14,7 @@ from raylearn.evaluation.fixtures import Contestant, Fixture, Side, matches_agai
 from raylearn.evaluation.gif import Clip, GifWriter
 from raylearn.evaluation.intervals import standard_error
 from raylearn.evaluation.player import Attempt, EpisodePlayer
-from raylearn.evaluation.scorecard import CLEAR_STANDARD_ERRORS, Scorecard, Standard, compare, scorecards
+from raylearn.evaluation.scorecard import CLEAR_STANDARD_ERRORS, Comparison, Scorecard, Standard, compare, scorecards
 from raylearn.evaluation.settings import EvaluationSettings
 from raylearn.evaluation.spending import Spender
 from raylearn.models.spec import ModelSpec
@@ -142,6 +142,10 @@ class Selection:
         self._standard = cards[0].standard
         return cards
 
+    def _compare(self, challenger: Attempt, incumbent: Attempt, needed_errors: float) -> Comparison:
+        own, other = self._scorecards(challenger, incumbent)
+        return compare(own, other, needed_errors)
+
     def _calls_left(self, allowance: Allowance) -> float:
         """Episodes that the user has asked for by number are outside the budget."""
         calls, seconds = self._unbudgeted
@@ -158,15 +162,19 @@ class Selection:
         calls = self._calls_left(self._assignment.allowance) / 2
         return (yield from self._spender.play_further(attempts, count, calls, "confirmation"))
 
-    def _prefers_sampling(self, attempts: dict[bool, Attempt], incumbent: Attempt | None) -> Generator[None, None, bool]:
+    def _prefers_sampling(
+        self, attempts: dict[bool, Attempt], incumbent: Attempt | None
+    ) -> Generator[None, None, bool]:
         """A policy that samples is harder to predict and to debug, so luck must not decide for it."""
         while True:
-            comparison = compare(*self._scorecards(attempts[True], attempts[False]), CLEAR_STANDARD_ERRORS)
+            comparison = self._compare(attempts[True], attempts[False], CLEAR_STANDARD_ERRORS)
             is_worth_knowing = comparison.is_close and comparison.lead > 0
             if is_worth_knowing and incumbent is not None:
-                with_best = compare(*self._scorecards(attempts[True], incumbent), _ERRORS_NEEDED_BY_LATER_WEIGHTS)
+                with_best = self._compare(attempts[True], incumbent, _ERRORS_NEEDED_BY_LATER_WEIGHTS)
                 is_worth_knowing = with_best.wins or with_best.is_close
-            if not (is_worth_knowing and (yield from self._play_more([*attempts.values()], self._settings.confirm_steps))):
+            if not (
+                is_worth_knowing and (yield from self._play_more([*attempts.values()], self._settings.confirm_steps))
+            ):
                 return comparison.wins
 
     def _reaches_goal(self, attempt: Attempt) -> Generator[None, None, bool]:
@@ -191,9 +199,11 @@ class Selection:
         while True:
             if challenger.habits != incumbent.habits:  # one was played before a habit of the env was found
                 yield from self._replay(challenger, incumbent)
-            comparison = compare(*self._scorecards(challenger, incumbent), needed_errors)
+            comparison = self._compare(challenger, incumbent, needed_errors)
             count = min(len(challenger.episodes), len(incumbent.episodes))
-            is_thin = count < _CONVINCING_EPISODES and count * self._spender.episode_calls(challenger) < _CONVINCING_STEPS
+            is_thin = (
+                count < _CONVINCING_EPISODES and count * self._spender.episode_calls(challenger) < _CONVINCING_STEPS
+            )
             is_in_doubt = comparison.is_close or (comparison.wins and is_thin)
             if not (is_in_doubt and (yield from self._play_more([challenger, incumbent], steps))):
                 return comparison.wins

@@ -44,7 +44,9 @@ def policy_of(checkpoint: State, agent: object, key: str) -> State:
     policy = _named_policy(checkpoint, agent, key)
     if policy["sides"] and str(agent) not in policy["sides"]:
         choices = ", ".join(policy["agents"])
-        raise InputError(f"this policy plays for opposed teams, and must know its side; give {key} one of {choices:.200}")
+        raise InputError(
+            f"this policy plays for opposed teams, and must know its side; give {key} one of {choices:.200}"
+        )
     return on_side_of(policy, str(agent))
 
 

@@ -47,7 +47,9 @@ class _RuntimeGenerator:
 class _ExportedPolicy(nn.Module):
     """The model and `ActionSpec.to_env`, in operations that can be traced."""
 
-    def __init__(self, model: Model, input_names: list[str], samples: bool, value_scale: ValueScale | None, side: int | None) -> None:
+    def __init__(
+        self, model: Model, input_names: list[str], samples: bool, value_scale: ValueScale | None, side: int | None
+    ) -> None:
         super().__init__()
         self._side = side
         self._input_names, self._samples, self._value_scale = input_names, samples, value_scale
@@ -143,7 +145,9 @@ def export_onnx(
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                _ExportedPolicy(model, [*examples], samples, state["learner"]["weights"]["value_scale"], state["side"]).eval(),
+                _ExportedPolicy(
+                    model, [*examples], samples, state["learner"]["weights"]["value_scale"], state["side"]
+                ).eval(),
                 ([each.example for each in examples.values()],),
                 input_names=inputs,
                 output_names=outputs,

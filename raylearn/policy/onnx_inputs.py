@@ -64,7 +64,9 @@ def _set_inputs(leaf: SetLeaf, suffix: str) -> dict[str, OnnxInput]:
     return inputs
 
 
-def read_inputs(spec: ModelSpec, given: dict[str, torch.Tensor], side: int | None) -> tuple[Tensors, torch.Tensor | None]:
+def read_inputs(
+    spec: ModelSpec, given: dict[str, torch.Tensor], side: int | None
+) -> tuple[Tensors, torch.Tensor | None]:
     """What the model takes, and the flags of the legal actions."""
     if side is not None:
         given = {**given, SIDE_KEY: torch.full((next(iter(given.values())).shape[0],), side)}

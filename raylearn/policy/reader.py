@@ -33,7 +33,9 @@ class ObservationReader:
         self._is_mask_optional = is_told_by_rows and not checkpoint["learner"]["has_telling_mask"]
         self._depth, self._pads_with_zeros = checkpoint["frame_stack"], checkpoint["zero_padding"]
         self._side: int | None = checkpoint["side"]
-        self._sideless_space = spec.observation_space if self._side is None else space_without_side(spec.observation_space)
+        self._sideless_space = (
+            spec.observation_space if self._side is None else space_without_side(spec.observation_space)
+        )
         space = self._sideless_space[UNMASKED_KEY] if self._mask_width else self._sideless_space
         self._batched_space = space
         self._with_previous = space if checkpoint["observes_previous"] else None

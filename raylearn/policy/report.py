@@ -118,7 +118,8 @@ def _rival_in_words(name: str, lead: Lead, is_of_same_episodes: bool) -> Iterato
 def notes_on(scores: Scores) -> Iterator[str]:
     """What the figures alone would not say."""
     if len(scores.episodes) > scores.asked_episodes:
-        yield f"The simulator's {scores.unit:,} copies may differ, so the figures are of {len(scores.episodes):,} episodes"
+        cause = f"The simulator's {scores.unit:,} copies may differ"
+        yield f"{cause}, so the figures are of {len(scores.episodes):,} episodes"
     if capped := sum(episode.capped for episode in scores.episodes):
         yield f"{capped} of the episodes were capped at {scores.max_steps:,} steps; see --max-episode-steps"
     for name, played in {"policy": scores, **scores.rivals}.items():

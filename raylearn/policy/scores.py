@@ -38,7 +38,7 @@ class Scores(Scorecard):
 
     @property
     def opponents(self) -> dict[str, dict[str, Scorecard]]:
-        """Where teams play against each other: the games against each opponent, by the agents that the policy played."""
+        """Where teams are opposed: the games against each opponent, by the agents that the policy played."""
         opponents: dict[str, dict[str, Scorecard]] = {}
         for number, (team, opponent, _) in enumerate(self.matches):
             if team is not None and (games := self.of_matches([number])).episodes:

@@ -4,8 +4,6 @@ import math
 from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -100,7 +98,9 @@ def score_run(
     if all(episode.failure for episode in own.episodes):
         raise EnvError(f"every episode failed; the first, with seed {own.episodes[0].seed}: {own.episodes[0].failure}")
 
-    standard = Standard(settings.require, sightings_from_json(state["sightings"]), cuts_parts=fixture.max_steps < whole_steps)
+    standard = Standard(
+        settings.require, sightings_from_json(state["sightings"]), cuts_parts=fixture.max_steps < whole_steps
+    )
     cards = dict(zip(attempts, scorecards(standard, *(attempt.episodes for attempt in attempts))))
     return Scores(
         episodes=own.episodes,

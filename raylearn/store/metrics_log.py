@@ -13,8 +13,8 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from raylearn.core.errors import writing
-from raylearn.evaluation.gif import Clip
 from raylearn.core.privacy import without_private_texts
+from raylearn.evaluation.gif import Clip
 from raylearn.store.rows import FORMAT_VERSION, METRICS, Row, parse_row, read_lines
 from raylearn.store.tensor_file import replacing
 

@@ -13,8 +13,9 @@ from raylearn.sweeps.ranking import Standing, ranked, table
 _MOST_CURVES = 10
 _BEST_CONFIG = "best.yaml"
 _NO_WINNER = (
-    "No best run is named, since these settings were scored on different envs, and only those within a table can be "
-    "compared. To rank them all, fix the env that scores them under evaluation.env."
+    "No best run is named, since these settings were scored on different envs, or with other opponents or limits. "
+    "Only those within a table can be compared. To rank them all, give them one evaluation.env, or state agents.teams "
+    "and evaluation.opponents."
 )
 
 
@@ -28,12 +29,16 @@ def conclude(ledger: Ledger, contests: list[list[Trial]]) -> str:
     tables = "\n\n".join(map(table, rankings))
     ledger.write("ranking.md", f"{tables}\n".encode())
     curves = f"Curves:      {_plot(ledger, [standing for standings in scored for standing in standings])}"
+    run_calls = sum(trial.run_calls for trial in ledger.trials)
+    ranking_calls = sum(trial.ranking_calls for trial in ledger.trials)
+    calls = f"Simulator calls: {run_calls + ranking_calls:,} (runs {run_calls:,}, further ranking {ranking_calls:,})"
+    tables = f"{tables}\n{calls}"
     if len(scored) > 1:
         ledger.remove(_BEST_CONFIG)
         return "\n".join([tables, _NO_WINNER, curves])
     if breaches := scored[0][0].best.breaches:
         ledger.remove(_BEST_CONFIG)
-        cause = "No best run is named, since none kept the limits of evaluation.require"
+        cause = "No best run is named, since none is shown to keep the limits of evaluation.require"
         return "\n".join([tables, f"{cause}. In the first, {'; '.join(breaches)}.", curves])
     winner = ledger.location(scored[0][0].best.folder)
     folder = RunFolder.existing(winner)

@@ -16,5 +16,5 @@ def lags_behind(trial: Trial, evaluation: Evaluation, rivals: list[Trial], most_
     if rung is None or rung in trial.rung_scores or evaluation.steps >= most_steps:
         return False
     others = [rival.rung_scores[rung] for rival in rivals if rung in rival.rung_scores]
-    score = trial.rung_scores[rung] = evaluation.score if evaluation.keeps_limits else _BREACH_SCORE
+    score = trial.rung_scores[rung] = _BREACH_SCORE if evaluation.breaks_limits else evaluation.score
     return bool(others) and score < statistics.median(others)

@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 from raylearn.core.machine import thread_variables
+from raylearn.evaluation.scorecard import Scorecard
 
 
 class TrialStart(NamedTuple):
@@ -28,7 +29,7 @@ class Evaluation(NamedTuple):
 
     steps: int
     score: float
-    keeps_limits: bool = True
+    breaks_limits: bool = False
 
 
 class TrialOutcome(NamedTuple):
@@ -36,10 +37,13 @@ class TrialOutcome(NamedTuple):
     may_pass: bool = False
     """The error was of the storage or the machine, so another attempt may go well."""
     stopped_early: bool = False
-    scores: tuple[float, ...] = ()
-    failed_games: tuple[int, ...] = ()
-    were_identical: bool = False
-    breaches: tuple[str, ...] = ()
+    scorecard: Scorecard | None = None
+    """Of its best checkpoint, on fresh episodes."""
+    unit: int = 1
+    part_steps: int | None = None
+    run_calls: int | None = None
+    """None if it did not train."""
+    ranking_calls: int = 0
     was_kept_out: bool = False
     """Its folder was locked or out of reach, which says nothing about its settings."""
 

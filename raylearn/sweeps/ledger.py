@@ -13,7 +13,7 @@ from raylearn.store.run_folder import RunFolder
 from raylearn.store.tensor_file import write_atomically
 from raylearn.sweeps.search import Point, Search, identity, public
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _FILE = "sweep.json"
 _LONGEST_SLUG = 60
 
@@ -30,8 +30,20 @@ class Trial:
     """The scores of its best checkpoint, on fresh episodes."""
     failed_games: list[int] = field(default_factory=list)
     were_identical: bool = False
+    groups: list[int] = field(default_factory=list)
+    """Episodes with the same number here may share their luck."""
+    unit: int = 1
+    """Only multiples of so many episodes are a fair sample."""
+    asked_episodes: int | None = None
+    """The `--episodes` that it was scored with. Without that, the scores are those of the run's own verdict."""
+    part_steps: int | None = None
+    """Where the episodes were cut, if they were only parts."""
+    limits: str = "kept"
     breaches: list[str] = field(default_factory=list)
-    """The limits of `evaluation.require` that those episodes did not keep, in words."""
+    """The limits of `evaluation.require` that those episodes do not show to be kept, in words."""
+    run_calls: int = 0
+    ranking_calls: int = 0
+    """The simulator's calls for scoring it, beyond those that its run counts."""
     rung_scores: dict[str, float] = field(default_factory=dict)
     """For early stopping: its evaluations, by the share of the steps at which they were compared."""
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from raylearn.core.info_numbers import plain_text
 from raylearn.core.logging import number
-from raylearn.policy.scores import interval_of
+from raylearn.evaluation.compliance import Status
+from raylearn.evaluation.intervals import mean_interval
 from raylearn.sweeps.ledger import Trial
 from raylearn.sweeps.search import identity
 
@@ -18,14 +19,18 @@ class Standing:
     trials: list[Trial]
     worst_score: float
     """The worst episode of the trials that it is compared with. An episode that failed counts as that."""
+    common_episodes: dict[int, int]
+    """For each seed, how many episodes all those trials have played."""
 
     @property
     def scored(self) -> list[Trial]:
         return [trial for trial in self.trials if trial.scores]
 
     def scores(self, trial: Trial) -> list[float]:
-        failed = set(trial.failed_games)
-        return [self.worst_score if episode in failed else score for episode, score in enumerate(trial.scores)]
+        """Of the episodes that it has in common with the others."""
+        count = max(trial.unit, self.common_episodes[trial.seed] // trial.unit * trial.unit)
+        failed, scores = set(trial.failed_games), trial.scores[:count]
+        return [self.worst_score if episode in failed else score for episode, score in enumerate(scores)]
 
     @property
     def means(self) -> list[float]:
@@ -37,7 +42,12 @@ class Standing:
 
     @property
     def breaching_runs(self) -> int:
-        return sum(bool(trial.breaches) for trial in self.scored)
+        return sum(trial.limits == Status.BROKEN for trial in self.scored)
+
+    @property
+    def doubtful_runs(self) -> int:
+        """Those that are not shown to keep the limits, nor to break them."""
+        return sum(trial.limits not in (Status.KEPT, Status.BROKEN) for trial in self.scored)
 
     @property
     def failed_games(self) -> int:
@@ -47,14 +57,25 @@ class Standing:
     def interval(self) -> str:
         if len(self.trials) == 1 and self.best.were_identical:
             return "none: identical episodes"
-        ends = interval_of(self.means if len(self.trials) > 1 else self.scores(self.best))
+        scores = self.scores(self.best)
+        ends = (
+            mean_interval(self.means)
+            if len(self.trials) > 1
+            else mean_interval(scores, self.best.groups[: len(scores)])
+        )
         return " to ".join(map(number, ends or ()))
 
     @property
-    def order(self) -> tuple[int, int, float, int]:
+    def order(self) -> tuple[int, int, int, float, int]:
         """Settings under which a run failed or broke a limit do not win by their other seeds."""
         unscored = len(self.trials) - len(self.scored)
-        return unscored + self.breaching_runs, unscored, -statistics.fmean(self.means or [0]), self.failed_games
+        return (
+            unscored + self.breaching_runs,
+            unscored,
+            self.doubtful_runs,
+            -statistics.fmean(self.means or [0]),
+            self.failed_games,
+        )
 
 
 def ranked(trials: list[Trial]) -> list[Standing]:
@@ -63,20 +84,27 @@ def ranked(trials: list[Trial]) -> list[Standing]:
     for trial in trials:
         by_point.setdefault(identity(trial.point), []).append(trial)
     worst = min((score for trial in trials for score in trial.scores), default=0.0)
-    return sorted((Standing(own, worst) for own in by_point.values()), key=lambda standing: standing.order)
+    common: dict[int, int] = {}
+    for trial in trials:
+        if trial.scores:
+            common[trial.seed] = min(len(trial.scores), common.get(trial.seed, len(trial.scores)))
+    return sorted((Standing(own, worst, common) for own in by_point.values()), key=lambda standing: standing.order)
 
 
 def table(standings: list[Standing]) -> str:
     """Returns Markdown. With one seed the interval is over its episodes, and says nothing of another seed."""
     has_seeds = len(standings[0].trials) > 1
     interval_title = f"95% interval over {'seeds' if has_seeds else 'episodes'}"
-    rows = [["rank", *standings[0].trials[0].point, "score", interval_title, "runs", "best run"]]
+    part_steps = next((trial.part_steps for standing in standings for trial in standing.scored), None)
+    score_title = f"score of the first {part_steps:,} steps" if part_steps else "score"
+    rows = [["rank", *standings[0].trials[0].point, score_title, interval_title, "runs", "best run"]]
     for rank, standing in enumerate(standings, 1):
         values = [plain_text(value).replace("|", "/") for value in standing.trials[0].point.values()]
         statuses = Counter(trial.status for trial in standing.trials)
         runs = ", ".join(f"{count} {status}" for status, count in statuses.items())
         runs += f"; {standing.failed_games} episodes failed" * bool(standing.failed_games)
         runs += f"; {standing.breaching_runs} broke the limits" * bool(standing.breaching_runs)
+        runs += f"; {standing.doubtful_runs} not shown to keep the limits" * bool(standing.doubtful_runs)
         if not standing.scored:
             rows.append(["", *values, "", "", runs, ""])
             continue

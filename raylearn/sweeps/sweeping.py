@@ -32,8 +32,6 @@ from raylearn.sweeps.search import MOST_RUNS, Point, Search, identity, public
 from raylearn.sweeps.trial import Job
 from raylearn.training.signals import Signals
 
-_EPISODES, _COSTLY_EPISODES = 30, 3
-
 
 @dataclass
 class _Setting:
@@ -44,11 +42,23 @@ class _Setting:
     wants_gpu: bool = False
 
     @property
+    def has_no_fixed_teammates(self) -> bool:
+        """Whether the stated teams show that."""
+        fixed = self.config.agents.fixed.keys()
+        fixed_teams = [team for team in self.config.agents.teams or () if fixed >= set(team)]
+        return fixed <= {pattern for team in fixed_teams for pattern in team}
+
+    @property
     def contest(self) -> str:
         """The same for settings whose scores can be compared."""
         env = evaluation_env(self.config.env, self.config.evaluation.env)
         scored_on = env.model_dump(include=set(env.marked(RESETS_BEST)))
-        return identity(encode([scored_on, self.config.evaluation.given().get("max_episode_steps")]))
+        evaluation, agents = self.config.evaluation, self.config.agents
+        rules = evaluation.model_dump(include={"max_episode_steps", "require", "opponents", "opening_moves"})
+        others = agents.model_dump(include={"fixed", "teams", "opposed"})
+        if evaluation.opponents and self.has_no_fixed_teammates:  # so the opponents take the place of all fixed players
+            others["fixed"] = [*others["fixed"]]
+        return identity(encode([scored_on, rules, others]))
 
 
 def _start_ray(settings: RaySettings, name: str) -> Runtime:
@@ -84,12 +94,6 @@ def run_sweep(search: Search, seeds: int, episodes: int | None, stops_early: boo
         raise InputError("a sweep needs a folder for its runs: set output")
     if stops_early and not all(each.config.stop.steps and each.config.evaluation.episodes for each in settings):
         raise InputError("--early-stop compares evaluations at equal steps, so it needs stop.steps and evaluation")
-    if first.env.is_costly:
-        episodes, step_seconds = episodes or _COSTLY_EPISODES, first.env.step_seconds
-        log.info(
-            "Ranking adds %d whole episodes to each run, at %g s a step; --episodes sets that", episodes, step_seconds
-        )
-    episodes = episodes or _EPISODES
     folder, signals = RunFolder(first.output), Signals()
     if folder.holds_run():
         raise InputError(f"output: {folder.location} holds a run; a sweep needs a folder of its own")
@@ -104,7 +108,10 @@ def run_sweep(search: Search, seeds: int, episodes: int | None, stops_early: boo
                 with closing(_start_ray(first.ray, folder.name)) as runtime, signals.handled():
                     signals.is_deferring = True
                     runtime.open_dashboard()
-                    sweep.train(runtime, signals, stops_early, beside_driver=isinstance(folder.location, Path))
+                    beside_driver = isinstance(folder.location, Path)
+                    sweep.train(runtime, signals, stops_early, beside_driver)
+                    if signals.received is None and sweep.unevenly_cut:
+                        sweep.train(runtime, signals, stops_early, beside_driver)
                 signals.raise_if_received()
             return redacted(conclude(sweep.ledger, list(sweep.contests.values())))
         finally:
@@ -112,8 +119,10 @@ def run_sweep(search: Search, seeds: int, episodes: int | None, stops_early: boo
 
 
 class _Sweep:
-    def __init__(self, search: Search, settings: list[_Setting], ledger: Ledger, episodes: int) -> None:
-        self._search, self.ledger, self._episodes = search, ledger, episodes
+    def __init__(self, search: Search, settings: list[_Setting], ledger: Ledger, episodes: int | None) -> None:
+        self._search, self.ledger = search, ledger
+        # Runs that are added to a sweep play the same episodes as those that are there.
+        self._episodes = episodes or next((trial.asked_episodes for trial in ledger.trials if trial.scores), None)
         self._settings = {identity(public(setting.point)): setting for setting in settings}
         self.contests: dict[str, list[Trial]] = defaultdict(list)
         for trial in ledger.trials:
@@ -121,8 +130,20 @@ class _Sweep:
 
     @property
     def unscored(self) -> list[Trial]:
-        trials = self.ledger.trials
-        return [trial for trial in trials if trial.status != "failed" and len(trial.scores) != self._episodes]
+        trials = [trial for trial in self.ledger.trials if trial.status != "failed"]
+        return [
+            trial for trial in trials if not trial.scores or trial.asked_episodes != self._episodes
+        ] or self.unevenly_cut
+
+    @property
+    def unevenly_cut(self) -> list[Trial]:
+        """Those that have played more of each episode than a run that they are compared with."""
+        scored = [trial for trial in self.ledger.trials if trial.scores]
+        return [trial for trial in scored if trial.part_steps != self._shortest_part(trial)]
+
+    def _shortest_part(self, trial: Trial) -> int | None:
+        rivals = [*self.contests[self._setting_of(trial).contest]] if self._episodes is None else []
+        return min((rival.part_steps for rival in rivals if rival.scores and rival.part_steps), default=None)
 
     def _setting_of(self, trial: Trial) -> _Setting:
         return self._settings[identity(trial.point)]
@@ -188,14 +209,20 @@ class _Sweep:
             variables |= joining
         threads, directory = int(resources["CPU"]), None if plugins.in_job_copy() else os.getcwd()
         job = Job(location, layers, trial.status == "open", self._episodes, threads if is_local else None, directory)
+        job = job._replace(part_steps=self._shortest_part(trial))
         patience_seconds = config.start_seconds + config.faults.timeout_seconds
         placement = Placement(resources, threads, beside_driver=beside_driver)
         return Entry(trial, job, placement, variables, patience_seconds, config.faults.max_restarts)
 
     def _record(self, trial: Trial, ending: TrialOutcome) -> None:
-        trial.error, trial.were_identical = redacted(ending.error), ending.were_identical
-        trial.scores, trial.failed_games = list(ending.scores), list(ending.failed_games)
-        trial.breaches = list(ending.breaches)
+        trial.error, trial.scores = redacted(ending.error), []
+        trial.run_calls = ending.run_calls or trial.run_calls
+        trial.ranking_calls += ending.ranking_calls
+        if (card := ending.scorecard) is not None:
+            trial.scores, trial.groups, trial.were_identical = card.scores, card.groups, card.were_identical
+            trial.failed_games = [number for number, episode in enumerate(card.episodes) if episode.failure]
+            trial.limits, trial.breaches = card.compliance.status.value, card.compliance.breaches
+            trial.unit, trial.part_steps, trial.asked_episodes = ending.unit, ending.part_steps, self._episodes
         if ending.was_kept_out:
             log.warning("%s is left for later: %s", trial.folder, trial.error)
         elif ending.error:

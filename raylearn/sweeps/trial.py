@@ -16,15 +16,20 @@ from raylearn.config.layers import Layers
 from raylearn.core import heartbeat
 from raylearn.core.errors import describe
 from raylearn.core.logging import log, show_messages
+from raylearn.core.seeding import derive_seed
+from raylearn.evaluation.compliance import Status
+from raylearn.evaluation.scorecard import Scorecard
 from raylearn.policy.scoring import score_run
 from raylearn.store.lease import BusyError
 from raylearn.store.remote import OutageError, UnreachableError
+from raylearn.store.run_folder import RunFolder
 from raylearn.sweeps.host import Evaluation, Progress, TrialOutcome, TrialStart
 from raylearn.training.callbacks import Callback
 from raylearn.training.run import run_layers
 
 _FIRST_RANKING_SEED = 1 << 30
 """Far from those that `evaluate` plays, so that the winner's score there is not one that it was chosen for."""
+_EPISODES, _COSTLY_EPISODES = 30, 3
 _PROGRESS_SECONDS = 1.0
 _SAVING_SECONDS = 300.0
 
@@ -34,9 +39,12 @@ class Job(NamedTuple):
     layers: Layers
     trains: bool
     """False: it only lacks its scores."""
-    episodes: int
+    episodes: int | None
+    """None takes the episodes of the run's own verdict."""
     most_cores: int | None
     directory: str | None
+    part_steps: int | None = None
+    """Where its episodes have to be cut, to be like those of the other runs."""
 
 
 class _Link(Callback):
@@ -56,7 +64,7 @@ class _Link(Callback):
         heartbeat.note_progress()  # with runtime: ray, the steps are played elsewhere
 
     def on_evaluation(self, evaluation: dict[str, Any]) -> bool:
-        self.send(Evaluation(evaluation["steps"], evaluation["confirmed_mean"], evaluation["limits_kept"]))
+        self.send(Evaluation(evaluation["steps"], evaluation["confirmed_mean"], evaluation["limits"] == Status.BROKEN))
         with suppress(EOFError, OSError):
             return bool(self._connection.recv())
         return True
@@ -72,15 +80,27 @@ def _stop_with_host(lifeline: int) -> None:
 def _work(job: Job, link: _Link) -> TrialOutcome:
     if job.directory is not None and os.path.isdir(job.directory):
         os.chdir(job.directory)
-    stopped_by = job.trains and run_layers(job.layers, [link], "if_exists", job.most_cores).summary["stopped_by"]
-    # A run's own best score flatters it, so all play the same fresh episodes.
-    scores = score_run(job.location, episode_count=job.episodes, seed=_FIRST_RANKING_SEED, given=job.layers)
-    return TrialOutcome(
-        stopped_early=stopped_by == "callback",
-        scores=tuple(scores.scores),
-        failed_games=tuple(number for number, episode in enumerate(scores.episodes) if episode.failure),
-        were_identical=scores.were_identical,
-        breaches=tuple(scores.breaches or ()),
+    if not job.trains:
+        return _scored_anew(job, TrialOutcome())
+    result = run_layers(job.layers, [link], "if_exists", job.most_cores)
+    summary, verdict = result.summary, result._verdict
+    outcome = TrialOutcome(stopped_early=summary["stopped_by"] == "callback", run_calls=summary["simulator_calls"])
+    if verdict is None or job.episodes is not None:
+        return _scored_anew(job, outcome)
+    part_steps = summary["best_part_steps"] if verdict.best.are_parts else None
+    return outcome._replace(scorecard=verdict.best, unit=verdict.unit, part_steps=part_steps)
+
+
+def _scored_anew(job: Job, outcome: TrialOutcome) -> TrialOutcome:
+    """Unless the user has named a number of episodes, these are the first of those that a verdict plays."""
+    count, seed = job.episodes, _FIRST_RANKING_SEED
+    if count is None:
+        config = RunFolder.existing(job.location).layers().add_layers(job.layers).config()
+        count, seed = _COSTLY_EPISODES if config.env.is_costly else _EPISODES, derive_seed(config.seed, "verdict", 0)
+    scores = score_run(job.location, episode_count=count, seed=seed, max_steps=job.part_steps, given=job.layers)
+    scorecard = Scorecard(scores.episodes, scores.standard)
+    return outcome._replace(
+        scorecard=scorecard, unit=scores.unit, part_steps=job.part_steps, ranking_calls=scores.step_calls
     )
 
 

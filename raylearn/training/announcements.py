@@ -118,7 +118,9 @@ def _best_in_words(summary: dict[str, Any]) -> list[str]:
         played = f"only the first {steps:,} steps of {played}"
     if names := summary.get("opponents"):
         played += f" against {' and '.join(short_name(name, names) for name in names)}"
-    lines.append(f"Score: {number(summary['best_score'])} on {played}{interval_in_words(summary['best_score_interval'])}.")
+    interval = summary["best_score_interval"]
+    spread = ", which all scored the same" if interval and interval[0] == interval[1] else interval_in_words(interval)
+    lines.append(f"Score: {number(summary['best_score'])} on {played}{spread}.")
     if "limits" in summary:
         lines.append(f"Limits: {summary['limits']}.")
     if "lead_over_rule" in summary:
@@ -138,7 +140,9 @@ def _lead_in_words(summary: dict[str, Any]) -> str:
     return f"{words}."
 
 
-def closing_words(summary: dict[str, Any], times: Times, location: str, advice: Mapping[str, str], is_local: bool) -> str:
+def closing_words(
+    summary: dict[str, Any], times: Times, location: str, advice: Mapping[str, str], is_local: bool
+) -> str:
     by_purpose = ", ".join(f"{purpose.replace('_', ' ')} {count:,}" for purpose, count in summary["calls"].items())
     lines = [
         f"{_ENDINGS[summary['stopped_by']]} after {summary['steps']:,} steps and {summary['updates']:,} updates, "

@@ -79,6 +79,8 @@ def prepare(layers: Layers, resumed: RunFolder | None, most_cores: int | None, s
 def _check_limits(config: Config, survey: EnvSurvey) -> None:
     episode_steps = max(config.env.episode_steps or 0, survey.trial.episode_steps)
     check_limits(config.evaluation.require, survey.limits, plays_parts=config.evaluation.played_steps < episode_steps)
+
+
 def _other_fixed_size(survey: EnvSurvey) -> int | None:
     """The copies of a batched simulator whose own arguments set that number, if the config has another. A stored
     config has the number of the simulator that its run had."""

@@ -1,22 +1,19 @@
 """Getting demonstrations from a function or a dataset, before anything expensive starts."""
 
-import math
 import statistics
-from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 
 from raylearn.algorithms.sizing import within
-from raylearn.config.planning import ResolvedConfig
 from raylearn.core import plugins
 from raylearn.core.errors import EnvError, InputError, SettingError, blaming
 from raylearn.core.experience import Experience
 from raylearn.core.logging import log, number
 from raylearn.core.machine import keeping_directory
 from raylearn.core.observations import Observations
-from raylearn.core.seeding import OwnGenerators, derive_seed, seeded_globally
+from raylearn.core.seeding import derive_seed, seeded_globally
 from raylearn.core.spaces import different_space
 from raylearn.core.watchdog import watching_for_hangs
 from raylearn.envs.adapters.single import SingleEnvs

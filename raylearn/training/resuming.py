@@ -59,7 +59,9 @@ class ResumeState:
         if self.replay_is_stale and checkpoints.snapshots.newest():
             losses.append(f"A resume would delete the stored replay, because {self.replay_is_stale}")
         if self.best_is_stale:
-            losses.append(f"A resume would set the best checkpoint aside and start afresh, because {self.best_is_stale}")
+            losses.append(
+                f"A resume would set the best checkpoint aside and start afresh, because {self.best_is_stale}"
+            )
         return losses
 
     def clear_stale(self, checkpoints: Checkpoints) -> None:

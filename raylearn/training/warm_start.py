@@ -19,7 +19,7 @@ from raylearn.core.logging import log
 from raylearn.core.machine import limited_threads
 from raylearn.core.serialization import decode
 from raylearn.core.settings import FIXED
-from raylearn.evaluation.limits import Sightings
+from raylearn.evaluation.limits import Sighting
 from raylearn.learning.demonstrations import FUNCTION_STEPS, Demonstrations
 from raylearn.learning.learner import InitialState, start_of
 from raylearn.learning.normalizers import for_warm_start
@@ -150,7 +150,7 @@ class StartingPoint(NamedTuple):
     """For each policy, unless they start from random weights."""
     demonstrations: Demonstrations | None = None
     """The demonstrations, if the learner keeps them."""
-    sightings: Sightings = {}
+    sightings: Mapping[str, Sighting] = {}
     """What the trial has seen of the numbers that have limits."""
     calls: Mapping[str, int] = {}
     """The simulator's steps before training, by their purpose."""

@@ -3,12 +3,12 @@
 import math
 
 import pytest
+from raylearn.rollout.episodes import Episode
+from raylearn.rollout.requirements import Requirement, breaches
 
 import raylearn
 from raylearn.policy.report import as_json
 from raylearn.policy.scoring import score_run
-from raylearn.rollout.episodes import Episode
-from raylearn.rollout.requirements import Requirement, breaches
 from raylearn.sweeps.early_stopping import lags_behind
 from raylearn.sweeps.host import Evaluation
 from raylearn.sweeps.ledger import Trial

@@ -22,9 +22,9 @@ from raylearn.envs.batched.making import frame_of
 from raylearn.envs.batched.numbers import copied_numbers, numbers_of
 from raylearn.envs.batched.wrappers import BatchedRule
 from raylearn.envs.episodes import SOLE_AGENT, EpisodeEnd
-from raylearn.envs.tallies import InfoLog
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.infos import row_with_every_key
+from raylearn.envs.tallies import InfoLog
 from raylearn.envs.wrapper_stack import layers_of
 from raylearn.envs.wrappers import UNMASKED_KEY
 from raylearn.exploration.distributions import from_outputs

@@ -19,8 +19,8 @@ from raylearn.core.machine import limited_threads, reuse_freed_memory, thread_va
 from raylearn.runtime.component_host import ComponentHost
 from raylearn.runtime.ray.cluster import restore_user_environment
 from raylearn.runtime.ray.heartbeat import HeartbeatChannel
-from raylearn.runtime.ray.orphans import end_with_parent
 from raylearn.runtime.ray.internals import gpus_at_start
+from raylearn.runtime.ray.orphans import end_with_parent
 from raylearn.runtime.ray.wire import read_request, write_reply
 
 
