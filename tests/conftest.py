@@ -8,7 +8,18 @@ import raylearn
 from raylearn.rollout.task import Task
 from tests.helpers import ROOT, make_config
 
-PATIENT_FOLDERS = {"agents", "api", "core", "dataflow", "exploration", "learning", "models", "policy", "replay"}
+PATIENT_FOLDERS = {
+    "agents",
+    "api",
+    "evaluation",
+    "core",
+    "dataflow",
+    "exploration",
+    "learning",
+    "models",
+    "policy",
+    "replay",
+}
 PATIENT_FILES = {"test_atari.py", "test_defaults.py", "test_family.py", "test_outliers.py", "test_datasets.py"}
 PATIENT_FILES |= {"test_batched.py", "test_simulation.py"}
 SLOW = tuple(f"tests/{line}" for line in (ROOT / "tests/slow.txt").read_text().splitlines() if line[0] != "#")

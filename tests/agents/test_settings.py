@@ -1,10 +1,8 @@
 """What the trial finds out about agents, and what is refused before anything starts."""
 
-import numpy as np
 import pytest
 
 import raylearn
-from raylearn.config.game_trial import teams_by_scores
 from raylearn.envs.agents.settings import short_name
 from tests.agent_envs import agents
 from tests.helpers import ROOT, tried
@@ -32,16 +30,6 @@ def test_the_trial_finds_policies_teams_and_hidden_information(env, policies, te
     assert config.algorithm == "ppo"
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_teams_follow_from_the_scores(seed):
-    random, names = np.random.default_rng(seed), tuple("abcd")
-    own, shared = random.normal(size=(50, 4)), random.normal(size=(50, 1))
-    assert teams_by_scores(names, own) == teams_by_scores(names, 3 * shared + own) == [names]
-    assert teams_by_scores(names, 3 * shared * [1, -1, 1, -1] + own + 100) == [("a", "c"), ("b", "d")]
-    assert teams_by_scores(names, np.eye(4)[own.argmax(1)]) == [(name,) for name in names]
-    assert teams_by_scores(names, np.tile([1, 1, -1, -1], (3, 1))) == [("a", "b"), ("c", "d")]
-
-
 def test_teams_are_found_though_a_fixed_player_wins_every_game():
     settings = tried(agents("WinOrNothing"), "agents.fixed={first: tests.agent_envs:perfect_nim}").config.agents
     assert (settings.teams, settings.hidden_information) == ([["first"], ["second"]], False)
@@ -49,7 +37,7 @@ def test_teams_are_found_though_a_fixed_player_wins_every_game():
 
 @pytest.mark.parametrize("overrides", [[], ["agents.fixed={blue_*: random}"], ["agents.policies={a: red_*}"]])
 def test_further_agents_join_those_of_their_name(overrides):
-    roster = tried(agents("Sides"), "evaluation.env.kwargs.each=3", *overrides).evaluation_tasks[0].env.roster
+    roster = tried(agents("Sides"), "evaluation.env.kwargs.each=3", *overrides).evaluation_plan.tasks[0].env.roster
     assert roster.teams == (("red_0", "red_1", "red_2"), ("blue_0", "blue_1", "blue_2"))
     assert roster.policy_numbers[2::3] == roster.policy_numbers[::3]
 

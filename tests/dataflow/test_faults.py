@@ -4,9 +4,9 @@ import sys
 
 import numpy as np
 import pytest
-from raylearn.rollout.evaluator import Evaluator
 
 import raylearn
+from raylearn.evaluation.evaluator import Evaluator
 from tests.helpers import Killer, applied, fresh_mean, latest, rows, toy
 from tests.simulated import SimulatedRuntime
 
