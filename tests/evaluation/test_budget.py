@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
@@ -56,7 +57,7 @@ def test_the_budget_never_shrinks_and_ends_at_its_share():
     budget = Budget(steps=90_000, share=1 / 3, free_calls=20_000, calls_before=4000)
     earned = [budget.calls_by(steps) for steps in range(0, 90_001, 1000)]
     assert (earned[0], earned[-1]) == (8000, pytest.approx(26_000))
-    assert all(before < after for before, after in zip(earned, earned[1:]))
+    assert all(before < after for before, after in pairwise(earned))
 
 
 def test_time_limits_the_calls_where_they_turn_out_slow():
