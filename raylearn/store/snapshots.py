@@ -66,11 +66,10 @@ class Snapshots:
         return None
 
     def steps(self) -> int | None:
-        """The step up to which replay is saved: 0 without a snapshot that can be read, None if it does not say."""
+        """The step up to which replay is saved: 0 without a snapshot, and None if it is damaged or does not say."""
         with suppress(DamagedFileError):
-            if folder := self.newest():
-                return _headers(folder)[0].get("run_steps")
-        return 0
+            return _headers(folder)[0].get("run_steps") if (folder := self.newest()) else 0
+        return None
 
     def load(self, shard: int) -> Iterator[State]:
         """The shard's header, then its pieces."""

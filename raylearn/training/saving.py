@@ -115,11 +115,11 @@ class Saver:
         if not self._settings.replay:
             return
         lost, missing = self._unsaved_replay(self._flow.steps), self._flow.await_refill()
-        words = f"{lost} was not saved when the run stopped" if lost else "Replay is not as full as it was"
-        if missing:
-            words += f". Learning waits for {missing:,} new transitions, or for half of the remaining budget at most"
-        if lost or missing:
-            log.warning("%s", words)
+        wait = f". Learning waits for {missing:,} new transitions, or for half of the remaining budget at most"
+        if lost:
+            log.warning("%s was not saved when the run stopped%s", lost, wait if missing else "")
+        elif missing:  # the cause, such as a damaged snapshot, has had its own warning
+            log.info("Replay is not as full as it was%s", wait)
 
     def _warn_of_unsaved_replay(self, steps: int, cause: str) -> None:
         if lost := self._unsaved_replay(steps):
