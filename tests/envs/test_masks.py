@@ -26,7 +26,9 @@ def test_a_mask_of_another_name_is_used_or_named(train, where, key):
     if key != "action_masks":
         with pytest.raises(raylearn.InputError, match=f"set env.mask_key={key}"):
             train(env, *BRIEFEST)
-        assert rows(train(env, *BRIEFEST, "stop.steps=800", "env.mask_key=null").path)[-1]["train_score"] < 15
+        # Play is random, since a learner would soon read the flags from the observation, mask or not.
+        unmasked = train(env, *BRIEFEST, "stop.steps=800", "env.mask_key=null", "exploration.type=random")
+        assert abs(rows(unmasked.path)[-1]["train_score"]) < 4
         env["mask_key"] = key
     run = train(env, *BRIEFEST, "stop.steps=800").path
     assert rows(run)[-1]["train_score"] == score_run(str(run), max_steps=20).mean == 20

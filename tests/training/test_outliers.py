@@ -21,10 +21,11 @@ def test_it_learns_as_if_there_were_no_outlier(train, env, algorithm):
     assert fresh_mean(run, checkpoint="latest") > 18.5
 
 
-@pytest.mark.parametrize("algorithm", ["dqn", "ppo"])
-def test_pixels_need_not_use_their_declared_range(train, algorithm):
-    settings = ["stop.steps=15000", "model.conv=[[16,4,4]]", "model.hidden=[32]"]
-    assert fresh_mean(train(case("Dim"), *QUIET, *settings, algorithm=algorithm).path, 10, checkpoint="latest") > 18.5
+@pytest.mark.parametrize(("algorithm", "steps"), [("dqn", 10_000), ("ppo", 6000)])
+def test_pixels_need_not_use_their_declared_range(train, algorithm, steps):
+    """In 6,000 steps DQN does not always get there even with pixels that use all of it."""
+    settings = [f"stop.steps={steps}", "model.conv=[[16,4,4]]", "model.hidden=[32]"]
+    assert fresh_mean(train(case("Dim"), *QUIET, *settings, algorithm=algorithm).path, 10, checkpoint="latest") > 19
 
 
 @pytest.mark.parametrize("algorithm", ["dqn", "ppo"])
