@@ -26,7 +26,7 @@ spec:
                 limits: {cpu: "2", memory: 8Gi}
     workerGroupSpecs:
       - groupName: workers
-        replicas: 2
+        replicas: 3
         rayStartParams: {}
         template:
           spec:
