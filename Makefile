@@ -24,7 +24,8 @@ test-patient: $(VENV)/.installed-dev
 	OMP_NUM_THREADS=1 $(IDLE) $(SANDBOX) $(BIN)/python -m pytest -q -m "patient and not slow" -n 2 --dist worksteal --timeout 1200
 
 test-slow: $(VENV)/.installed-dev
-	$(SANDBOX) $(BIN)/python -m pytest -q -m slow
+	OMP_NUM_THREADS=1 $(SANDBOX) $(BIN)/python -m pytest -q -m "slow and not ray" -n 2 --dist worksteal --timeout 1200
+	$(SANDBOX) $(BIN)/python -m pytest -q -m "slow and ray"
 
 # Short trainings of every algorithm, on Ray too, their exports, and one use of each extra. These run at the lowest
 # versions that pyproject.toml allows, which have wheels only for Python 3.11.
@@ -45,7 +46,7 @@ test-lowest: .venv-lowest/.installed
 QUICK = api config core dataflow learning models replay rollout store/test_stored_runs.py training/test_runs.py \
 	algorithms/test_dqn.py algorithms/test_ppo.py exploration/test_contract.py test_docs.py
 quick: $(VENV)/.installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -m "not ray" -n 2 --dist worksteal $(addprefix tests/,$(QUICK))
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -m "not ray and not slow" -n 2 --dist worksteal $(addprefix tests/,$(QUICK))
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -74,11 +75,11 @@ $(VENV)/.installed-dev: pyproject.toml constraints.txt
 	touch $@ $(VENV)/.installed
 
 # That PyTorch comes from PyPI with CUDA's libraries, so on Linux this takes about 9 GB.
-.venv-lowest/.installed: pyproject.toml tests/lower_bounds.py | $(VENV)/.installed-dev
+.venv-lowest/.installed: pyproject.toml constraints.txt tests/lower_bounds.py | $(VENV)/.installed-dev
 	$(PYTHON) -m venv --clear --without-pip .venv-lowest
 	$(PYTHON) tests/lower_bounds.py > .venv-lowest/pins.txt
-	$(BIN)/uv pip install -q --no-cache --python .venv-lowest/bin/python -r .venv-lowest/pins.txt -e . \
-		pytest pytest-timeout 'moto[server]'
+	grep -E '^(pytest|pytest-timeout|moto)==' constraints.txt >> .venv-lowest/pins.txt
+	$(BIN)/uv pip install -q --no-cache --python .venv-lowest/bin/python -r .venv-lowest/pins.txt -e . 'moto[server]'
 	touch $@
 
 .venv-peers/.installed-peers: benchmarks/peers.txt
