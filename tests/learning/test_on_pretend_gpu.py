@@ -1,4 +1,4 @@
-"""Whole runs on a pretend GPU, which refuses what CUDA would refuse. A3C is missing, since it never uses a GPU."""
+"""Whole runs on a pretend GPU, which refuses what CUDA would refuse."""
 
 import copy
 
@@ -7,6 +7,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
+from raylearn import InputError
 from raylearn.learning.device_frames import DeviceFrames
 from tests.helpers import applied, latest, resume, toy
 from tests.pretend_gpu import pretend_gpu
@@ -127,6 +128,15 @@ def test_a_run_gives_the_weights_that_it_gives_on_a_cpu(train, algorithm, env, o
     on_cpu = train(env, *settings, "learner.device=cpu", algorithm=algorithm)
     assert on_gpu.summary["updates"] == on_cpu.summary["updates"] > 0
     np.testing.assert_allclose(parameters(on_gpu), parameters(on_cpu), atol=1e-4)
+
+
+def test_a3c_trains_beside_a_gpu_and_leaves_it_alone(train):
+    settings = [*BRIEF, SMALL_CNN, "algorithm=a3c"]
+    with pretend_gpu() as gpu:
+        assert train(frames(), *settings).summary["updates"] > 0
+        with pytest.raises(InputError, match=r"learner\.device"):
+            train(frames(), *settings, "learner.device=cuda")
+    assert gpu.operations == 0
 
 
 def test_a_run_moves_between_the_cpu_and_the_gpu(train):
