@@ -32,7 +32,11 @@ class Job(NamedTuple):
     """Whether the env's class only wraps a simulator, and so is code that a user has to add."""
 
 
-BUILDING = ("env.step_seconds=0.05", "evaluation.require={violation_share: {at_most: 0.02, over: last}}", "stop.steps=37500")
+BUILDING = (
+    "env.step_seconds=0.05",
+    "evaluation.require={violation_share: {at_most: 0.02, over: last}}",
+    "stop.steps=37500",
+)
 JOBS = {
     "dispatch": Job("benchmarks/dispatch.py", "Dispatch", "atcs", ("model.choose_from=jobs", "stop.steps=1e5"), 200),
     "building": Job(

@@ -200,6 +200,14 @@ class Scenario(Side):
         return self.x.copy()
 
 
+class Rerun(Scenario):
+    """Every episode is the same."""
+
+    def reset(self, *, seed=None, options=None):
+        self.own = np.random.default_rng(0)
+        return super().reset(seed=seed)
+
+
 def unclipped_rule(observation, info):
     """A P controller for Servo with bounds of ±1; it leaves the clipping to the env."""
     return np.array([1.02 * observation[0]], np.float32)

@@ -18,6 +18,7 @@ _SEARCH_SHARE = 0.06
 _DEMONSTRATION_SHARE = 0.1
 
 _MOST_TRIAL_CALLS = 60_000  # more than a year of ten-minute steps
+_RARE_EVENT_CALLS = 2000
 _MOST_SEARCH_CALLS = 30_000
 _REHEARSAL_SHARE = 0.05  # of the evaluations' calls
 _REHEARSED_TRACES = 4
@@ -55,6 +56,15 @@ def trial_calls(facts: Facts) -> int:
         return min(int(_TRIAL_SHARE * facts.budget_steps), 2 * LONG_EPISODE_STEPS)
     affordable = max(_TRIAL_SHARE * facts.budget_steps, _free_calls(facts) / 2)
     return int(min(affordable, facts.budget_steps / 2, _MOST_TRIAL_CALLS))
+
+
+def limit_trial_calls(facts: Facts, has_seen_end: bool) -> int:
+    """The most that is spent on looking for the numbers that have limits. One may come only at an episode's end, so
+    there is room for an episode wherever that is not dear."""
+    episode_steps = facts.episode_steps or 0
+    calls = min(trial_calls(facts), _RARE_EVENT_CALLS + 2 * episode_steps)
+    is_episode_affordable = has_seen_end or episode_steps <= _TRIAL_SHARE * facts.budget_steps
+    return max(calls, 2 * episode_steps) if is_episode_affordable else calls
 
 
 def search_calls(facts: Facts) -> int:

@@ -8,7 +8,7 @@ from raylearn.algorithms.base import Facts
 from raylearn.algorithms.built_in import algorithm_class
 from raylearn.config.action_ranges import ActionRanges, policy_ranges
 from raylearn.config.agent_survey import AgentSurvey
-from raylearn.config.call_budget import search_calls, trial_calls
+from raylearn.config.call_budget import limit_trial_calls, search_calls, trial_calls
 from raylearn.config.defaults import FOR_ENV
 from raylearn.config.facts import facts_of, joint_facts, model_for, with_images
 from raylearn.config.held_out import blaming_evaluation, evaluation_env
@@ -40,7 +40,6 @@ from raylearn.models.spec import ModelSpec
 from raylearn.rollout.task import RolloutSettings
 
 _MEASURED = "measured in the trial"
-_MOST_LIMIT_TRIAL_CALLS = 2000  # beyond two episodes
 
 
 class EnvSurvey:
@@ -167,9 +166,7 @@ class EnvSurvey:
             return open_envs(self.evaluation_env, identities, options, for_evaluation=True)
 
         player, specs = EpisodePlayer(opening, 1, Habits()), self._random_specs(self.evaluation_descriptions)
-        most_calls = min(
-            trial_calls(self.facts(usable_cores())), _MOST_LIMIT_TRIAL_CALLS + 2 * (config.env.episode_steps or 0)
-        )
+        most_calls = limit_trial_calls(self.facts(usable_cores()), self.trial.has_ended)
         self.limits = try_limits(config.evaluation.require, player, specs, most_calls, config.start_seconds)
 
     def take(self, trial: TrialResult) -> TrialResult:

@@ -28,7 +28,7 @@ class Episode:
     """Why the env could not finish it; empty if it could."""
     numbers: dict[str, float] = field(default_factory=dict)
     """The numbers in its last `info`."""
-    checksum: int = 0
+    checksum: int = field(default=0, compare=False)
     """A checksum of its observations, which tells whether the seeds made a difference."""
     agent_scores: dict[str, float] = field(default_factory=dict)
     """The score of each agent that is being evaluated."""

@@ -39,8 +39,9 @@ class EvaluationPlan(NamedTuple):
         return min(self.settings.played_steps, self.time_limit or self.settings.played_steps)
 
     def player(self, options: EnvOptions, render: bool = False, habits: Habits | None = None) -> EpisodePlayer:
-        copies = min(self.settings.episodes, self.tasks[0].rollout.episodes_at_once)
-        return EpisodePlayer(partial(_open_envs, self.tasks[0], options, render), copies, habits)
+        task = self.tasks[0]
+        copies = min(self.settings.episodes, task.rollout.episodes_at_once)
+        return EpisodePlayer(partial(_open_envs, task, options, render), copies, habits, task.env.is_batched)
 
     def fixture(self, *purpose: str | int) -> Fixture:
         """Each purpose has episodes of its own."""

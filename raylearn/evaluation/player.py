@@ -28,7 +28,7 @@ class Habits(NamedTuple):
     """Its copies share something, such as the global generators, so a seed fixes an episode only if it is alone."""
     ignores_seeds: bool = False
     """A seed does not fix an episode. Each may follow on the last, as recorded days do, so they are played in order in
-    one copy, which is new for each contestant."""
+    one copy or batch, which is new for each contestant."""
     is_staggered: bool = False
     """It is a batched simulator whose first episodes are only parts."""
 
@@ -53,9 +53,12 @@ class Attempt:
 class EpisodePlayer:
     """Its methods are generators that yield after every step, so that a caller can play in slices."""
 
-    def __init__(self, open_envs: EnvOpener, copies: int, habits: Habits | None = None) -> None:
+    def __init__(
+        self, open_envs: EnvOpener, copies: int, habits: Habits | None = None, is_batched: bool = False
+    ) -> None:
         """With `habits`, which another player has found, it plays just as that one did."""
         self._open_envs, self._copies, self.habits = open_envs, copies, habits or Habits()
+        self._is_batched = is_batched
         self._stagger_test = StaggerTest() if habits is None else None
         self._envs: BatchEnv | None = None
         self._rule: object = None
@@ -71,7 +74,8 @@ class EpisodePlayer:
         """They are opened anew if one of their processes is lost."""
         if self._envs is None or self._envs.closed:
             self.close()
-            self._envs = self._open_envs(1 if self.habits.ignores_seeds else self._copies, self._rule)
+            plays_in_one_copy = self.habits.ignores_seeds and not self._is_batched
+            self._envs = self._open_envs(1 if plays_in_one_copy else self._copies, self._rule)
         return self._envs
 
     def open(self, rule: object = None) -> BatchEnv:

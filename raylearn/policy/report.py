@@ -5,7 +5,7 @@ from typing import Any
 
 from raylearn.core.info_numbers import episodes_behind, plain_text
 from raylearn.core.logging import number
-from raylearn.core.privacy import redacted
+from raylearn.core.privacy import redacted, without_private_texts
 from raylearn.envs.agents.settings import short_name
 from raylearn.evaluation.compliance import Status
 from raylearn.evaluation.episodes import Episode, describe_failures
@@ -42,13 +42,18 @@ def _figures(played: Scorecard) -> dict[str, Any]:
         "failures": [redacted(episode.failure) or None for episode in played.episodes],
         "identical": played.were_identical,
         "confidence_interval": played.interval,
-        "info": played.numbers,
-        "info_episodes": _episodes_behind_numbers(played),
+        "info": {_public(name): mean for name, mean in played.numbers.items()},
+        "info_episodes": {_public(name): count for name, count in _episodes_behind_numbers(played).items()},
     }
     if played.standard.limits:
         status, breaches = played.compliance.status, played.compliance.breaches
         figures |= {"limits": status.value, "limits_kept": status is Status.KEPT, "breaches": breaches}
     return figures
+
+
+def _public(name: str) -> str:
+    """An env may name a number after one of its arguments."""
+    return without_private_texts(name, is_foreign=True)
 
 
 def _episodes_behind_numbers(played: Scorecard) -> dict[str, int]:
@@ -139,7 +144,9 @@ def _ending(episode: Episode) -> str:
 def _numbers(played: Scorecard) -> Iterator[str]:
     counts, total = _episodes_behind_numbers(played), len(played.episodes)
     for name, value in played.numbers.items():
-        yield f"  {name}: {number(value)}" + f" (in {counts[name]} of {total} episodes)" * (counts[name] < total)
+        yield f"  {_public(name)}: {number(value)}" + f" (in {counts[name]} of {total} episodes)" * (
+            counts[name] < total
+        )
 
 
 def _limits(played: Scorecard, indent: str) -> Iterator[str]:

@@ -82,7 +82,7 @@ def score_run(
 
     # The copies of a batch may differ, so it has as many as in training.
     copies = rollout.envs_per_worker if factory.is_batched else min(episode_count, rollout.episodes_at_once)
-    watchdog, player = Watchdog(), EpisodePlayer(make, copies)
+    watchdog, player = Watchdog(), EpisodePlayer(make, copies, is_batched=factory.is_batched)
     gifs = _Gifs(gif_folder, episode_count if factory.is_batched else math.inf)
     own = Attempt(lineup.policy, fixture, lambda number: gifs.film(player.envs.metadata, number))
     pairs = {rival: lineup.attempts_against(rival, own) for rival in lineup.rivals}

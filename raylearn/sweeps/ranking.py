@@ -61,7 +61,7 @@ class Standing:
         ends = (
             mean_interval(self.means)
             if len(self.trials) > 1
-            else mean_interval(scores, self.best.groups[: len(scores)])
+            else mean_interval(scores, self.best.groups[: len(scores)] or None)
         )
         return " to ".join(map(number, ends or ()))
 

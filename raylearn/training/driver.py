@@ -78,6 +78,7 @@ class Training:
             purse = Purse(resolved, self.flow, sum(beginning.calls.values()), lambda: logbook.seconds)
             self._evaluations = Evaluations(self.flow, resolved, purse, logbook.calls)
         self._stopped_by: str | None = None
+        self._awaited = "an evaluation"
         self._display = Display(self._config.stop, self.flow.steps, logbook.seconds_before)
         self._log: MetricsLog | None = None
 
@@ -188,6 +189,7 @@ class Training:
         began_at = time.monotonic()
         self._actor_group.keep_only("evaluator")
         evaluations.purse.stop_training()
+        self._awaited = "the last evaluation"
         trouble = "The last weights could not be evaluated, so the best checkpoint stays, and has no score"
         try:
             if evaluates_last_weights:
@@ -226,7 +228,7 @@ class Training:
     def _take_while_evaluating(self) -> None:
         self._actor_group.take_side_call()
         heartbeat.note_progress()  # waiting is no hang, since the evaluator has a timeout of its own
-        self._display.wait("an evaluation" if self._stopped_by is None else "the last evaluation")
+        self._display.wait(self._awaited)
 
     def _evaluate_final_weights(self, evaluations: Evaluations) -> None:
         has_begun = False
@@ -245,6 +247,7 @@ class Training:
         if self._actor_group.deterministic:  # what is left of the budget must not depend on the clock
             self._await(evaluations)
         evaluations.abandon()
+        self._awaited = "the verdict"
         best = self._scoreboard.best
         while best is not None and evaluations.fresh_episodes is None and self._signals.received is None:
             evaluations.begin_verdict(best)

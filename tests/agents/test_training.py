@@ -127,7 +127,8 @@ def test_a_resume_keeps_every_policy_and_the_pool(train, algorithm):
     np.testing.assert_equal((latest(first.path)["flow"], parameters(first.path)), (before, weights))
     summary = resume(first, "stop.steps=5600").summary
     assert latest(first.path)["flow"]["pool"]["entries"][-1]["number"] > before["pool"]["entries"][-1]["number"]
-    assert summary.get("replay_size", 5000) >= 5000
+    if algorithm == "dqn":
+        assert summary["replay_size"] >= 5500
     assert not any(np.array_equal(*pair) for pair in zip(weights, parameters(first.path)))
     with pytest.raises(raylearn.InputError, match="cannot change"):
         resume(first, "agents.policies={a: second, b: first}")

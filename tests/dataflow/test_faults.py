@@ -107,5 +107,6 @@ def test_an_evaluator_that_dies_of_the_last_episodes_does_not_fail_the_run(train
 
     SimulatedRuntime(monkeypatch)
     settings = ["stop.steps=3000", "evaluation.every_steps=1024", "evaluation.confirm_steps=0"]
-    assert train(toy("Bandit"), *settings, callbacks=[Poison()]).summary["best_score"] == 1
+    result = train(toy("Bandit"), *settings, callbacks=[Poison()])
+    assert result.summary["best_score"] is None and fresh_mean(result.path) == 1
     assert "The last weights could not be evaluated" in capsys.readouterr().err

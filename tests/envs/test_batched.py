@@ -113,7 +113,7 @@ def test_a_run_from_its_curriculum_to_its_rivals(train, mode, capsys):
     capsys.readouterr()
     assert main(["evaluate", str(run), "--episodes", "6", "--against", rule, "--against", "random", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
-    assert [each["scores"] for each in (report, *report["against"].values())] == [[2, 3, 4, 5, 6, 2]] * 3
+    assert [each["scores"] for each in (report, *report["against"].values())] == [[2, 3, 4, 5] * 2] * 3
     policy = raylearn.load_policy(run)
     simulator = policy.make_env()
     observations, infos = simulator.reset(seed=0)

@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from PIL import Image, ImageSequence
+from scipy import stats
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import raylearn
@@ -57,9 +58,9 @@ def test_the_report_has_each_episode_and_an_interval(train, capsys):
     assert main(["evaluate", run, "--episodes", "4", "--checkpoint", "latest", "--sample"]) == 0
     *episodes, last = capsys.readouterr().out.splitlines()
     scores = [float(line.split()[3].rstrip(",")) for line in episodes]
-    half = 3.182 * np.std(scores, ddof=1) / 2
+    lowest = stats.binomtest(int(sum(scores)), 4).proportion_ci().low
     mean, low = re.match(r"mean (\S+) over 4 episodes, 95% confidence interval (\S+) to", last).groups()
-    assert (float(mean), float(low)) == pytest.approx((np.mean(scores), np.mean(scores) - half), abs=1e-3)
+    assert (float(mean), float(low)) == pytest.approx((np.mean(scores), lowest), abs=1e-3)
 
 
 def test_evaluate_refuses_what_cannot_work(train, capsys, tmp_path):

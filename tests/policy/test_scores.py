@@ -142,7 +142,7 @@ def test_a_policy_samples_only_if_that_is_better_or_asked_for(train, override, s
     assert raylearn.load_policy(run).samples == samples
 
 
-@pytest.mark.parametrize(("env", "identical"), [("Scenario", True), ("Side", False)])
+@pytest.mark.parametrize(("env", "identical"), [("Rerun", True), ("Scenario", False), ("Side", False)])
 def test_identical_episodes_give_no_interval(train, capsys, env, identical):
     report, stats = report_of(train(case(env), *BRIEFEST).path, capsys, "--max-episode-steps", "20")
     assert (report["identical"], report["confidence_interval"] is None, "identical" in stats) == (identical,) * 3

@@ -39,7 +39,7 @@ def test_all_but_training_adds_at_most_a_third(tmp_path, capsys, counted, length
     result = raylearn.run(make_config(env, "algorithm=ppo", COSTLY, "stop.steps=3000", *overrides, output=tmp_path))
     summary, said = result.summary, capsys.readouterr().err
     assert summary["simulator_calls"] == sum(summary["calls"].values()) == counted.calls <= 4000
-    assert summary["calls"].keys() == {"training", *purposes}
+    assert summary["calls"].keys() - {"confirmation"} == {"training", "verdict", *purposes}
     assert rows(result.path)[-1]["simulator_calls"] == counted.calls
     assert f"Simulator calls: {counted.calls:,} (training 3,0" in said
     assert "At 0.05 s a step, 3,000 steps of training" in said and "will take about 0:0" in said
@@ -49,10 +49,10 @@ def test_all_but_training_adds_at_most_a_third(tmp_path, capsys, counted, length
     )
 
 
-def test_the_search_and_confirmation_are_counted_and_a_resume_counts_on(tmp_path, counted):
+def test_the_search_and_the_verdict_are_counted_and_a_resume_counts_on(tmp_path, counted):
     overrides = ["algorithm=ppo", "stop.steps=512", "evaluation.confirm_steps=100"]
     first = raylearn.run(make_config(case("CountedServo"), *overrides, output=tmp_path))
-    assert first.summary["calls"]["action_search"] and first.summary["calls"]["confirmation"]
+    assert first.summary["calls"]["action_search"] and first.summary["calls"]["verdict"]
     assert first.summary["simulator_calls"] == counted.calls
     again = resume(first, "stop.steps=1024").summary
     assert again["simulator_calls"] == counted.calls
@@ -68,11 +68,11 @@ def test_the_default_sizes_keep_that_third_for_any_budget_and_length():
         survey.take(TrialResult(0.05, step_calls=steps // 50))
         config = Planner(survey).resolve(2).config
         evaluation = config.evaluation
-        count = (steps + 16) // evaluation.every_steps + 1 + 2 * is_taught
+        count = (steps + 16) // evaluation.every_steps + 2 + 2 * is_taught  # with the verdict
         calls = count * evaluation.episodes * min(length, evaluation.played_steps) + steps // 50
         assert calls + (config.demonstrations.steps or 0) <= steps / 3
-        assert (evaluation.confirm_steps, evaluation.sample) == (0, False)
-        assert evaluation.played_steps >= length or 5 * length > steps / 4
+        assert evaluation.sample is False
+        assert evaluation.played_steps >= length or 6 * length > steps / 5
 
 
 def test_a_goal_is_never_held_against_a_part_of_an_episode(tmp_path, capsys):

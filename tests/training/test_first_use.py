@@ -48,7 +48,7 @@ def test_episodes_stay_whole_if_a_limit_needs_their_end():
 def test_rivals_play_the_same_episodes_even_with_the_global_generators(train):
     run, name = str(train(f"{__file__}:ColdStore", *BRIEFEST).path), f"{__file__}:rule"
     scores = score_run(run, episode_count=5, rivals=[name, "random"], max_steps=24)
-    assert scores.leads(name) == scores.leads("random") == [0] * 5 and len(set(scores.scores)) == 5
+    assert scores.leads[name].each == scores.leads["random"].each == [0] * 5 and len(set(scores.scores)) == 5
     with pytest.raises(raylearn.InputError, match=r"takes \(observation, info\), but this one takes \(observation\)"):
         score_run(run, rivals=[f"{__file__}:short_rule"])
 

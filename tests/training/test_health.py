@@ -4,9 +4,7 @@ import pytest
 
 import raylearn
 from raylearn.__main__ import main
-from raylearn.store import tensor_file
-from raylearn.store.checkpoints import Checkpoints
-from tests.helpers import applied, case, fresh_mean, resume, rows, toy
+from tests.helpers import applied, case, fresh_mean, rows, toy
 
 
 @pytest.fixture
@@ -82,7 +80,7 @@ def test_a_resume_remembers_the_rewards_that_were_seen(train, capsys):
 
 def test_small_scores_keep_their_digits(train, capsys):
     run = train(applied("Sign", prize=1e-4), "stop.steps=3000", deterministic=True).path
-    assert "Best evaluation: 0.001," in capsys.readouterr().err
+    assert "Score: 0.001 on" in capsys.readouterr().err
     assert main(["evaluate", str(run)]) == 0
     assert "mean 0.001 over" in capsys.readouterr().out
 
@@ -106,12 +104,3 @@ def test_long_episodes_that_all_score_the_same_are_confirmed_before_they_stop_th
     assert max(row.get("evaluation_score", 0) for row in rows(result.path)) == 3
     assert result.summary["stopped_by"] == stopped_by
     assert result.summary["best_score"] < 2.5
-
-
-def test_the_last_weights_play_further_episodes_however_their_first_ones_went(train):
-    env = {**applied("Gamble"), "wrappers": ["tests.applied_envs:AlwaysRisky"]}
-    first = train(env, "stop.steps=400", "evaluation.confirm_steps=100", deterministic=True)
-    best = Checkpoints(first.path).best_path
-    tensor_file.save(best, tensor_file.load(best) | {"score": 100.0, "first_merit": [0.0, 100.0]})
-    summary = resume(first, "stop.steps=800").summary
-    assert summary["calls"]["confirmation"] == first.summary["calls"]["confirmation"] + 100

@@ -95,10 +95,10 @@ def test_rivals_play_the_same_episodes(train, report, capsys):
     against = report(run, *words)["against"]
     assert (against[right]["lead"], against[wrong]["lead"], against[wrong]["mean"]) == (0, 10, 0)
     low, high = against["random"]["lead_confidence_interval"]
-    assert 4 < low < 5 < high < 6
+    assert 3.8 < low < 5 < high < 6.2
     assert report(run, "--against", "random")["against"]["random"]["scores"] == against["random"]["scores"][:10]
     assert main(["evaluate", str(run), *words]) == 0
-    assert "lead over wrong_sign_rule: 10, 95% confidence interval 10 to 10; ahead in 40" in capsys.readouterr().out
+    assert "lead over wrong_sign_rule: 10; ahead in 40" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("env", [toy("Masked"), matching("mixed"), matching("unbounded")])

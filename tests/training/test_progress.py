@@ -1,6 +1,7 @@
 import pytest
 
 from raylearn.training.announcements import closing_words
+from raylearn.training.logbook import Times
 
 ADVICE = {"learner": "a", "replay": "b", "calls": "c"}
 
@@ -15,12 +16,11 @@ ADVICE = {"learner": "a", "replay": "b", "calls": "c"}
     ],
 )
 def test_the_closing_words_name_the_bottleneck(learner, worker, is_local, said):
-    summary = {"stopped_by": "steps", "steps": 1, "updates": 1, "restarts": 0, "best_score": None}
+    summary = {"stopped_by": "steps", "steps": 1, "updates": 1, "restarts": 0, "best_steps": None}
     summary |= {
         "simulator_calls": 1,
         "calls": {"training": 1},
         "train_seconds": 5,
-        "startup_seconds": 1,
         "busy": {"learner": learner, "worker": worker, "evaluator": 1},
     }
-    assert f"Bottleneck: {said}" in closing_words(summary, "run", ADVICE, is_local)
+    assert f"Bottleneck: {said}" in closing_words(summary, Times(1, 5, 0, 6), "run", ADVICE, is_local)

@@ -162,7 +162,7 @@ def test_callbacks_see_the_run_and_may_stop_it(train):
     watcher = Watcher()
     result = train("CartPole-v1", "checkpoint.every_seconds=0.1", "checkpoint.keep=1", *BRIEF[1:], callbacks=[watcher])
     assert result.summary["stopped_by"] == "callback"
-    assert watcher.seen["evaluation"]["confirmed_mean"] == result.summary["best_score"]
+    assert watcher.seen["evaluation"]["steps"] == result.summary["best_steps"] and result.summary["best_score"] > 0
     assert watcher.seen["metrics"]["steps"] == result.summary["steps"]
     assert list(result.path.glob("checkpoints/step-*")) == [watcher.seen["checkpoint"]]
 
