@@ -209,7 +209,9 @@ class _Sweep:
             variables |= joining
         threads, directory = int(resources["CPU"]), None if plugins.in_job_copy() else os.getcwd()
         job = Job(location, layers, trial.status == "open", self._episodes, threads if is_local else None, directory)
-        job = job._replace(part_steps=self._shortest_part(trial))
+        if part_steps := self._shortest_part(trial):
+            counts = [len(rival.scores) for rival in self.contests[setting.contest] if rival.part_steps == part_steps]
+            job = job._replace(part_steps=part_steps, part_count=max(counts))
         patience_seconds = config.start_seconds + config.faults.timeout_seconds
         placement = Placement(resources, threads, beside_driver=beside_driver)
         return Entry(trial, job, placement, variables, patience_seconds, config.faults.max_restarts)

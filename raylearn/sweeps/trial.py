@@ -45,6 +45,8 @@ class Job(NamedTuple):
     directory: str | None
     part_steps: int | None = None
     """Where its episodes have to be cut, to be like those of the other runs."""
+    part_count: int | None = None
+    """How many such parts those runs have played."""
 
 
 class _Link(Callback):
@@ -96,7 +98,8 @@ def _scored_anew(job: Job, outcome: TrialOutcome) -> TrialOutcome:
     count, seed = job.episodes, _FIRST_RANKING_SEED
     if count is None:
         config = RunFolder.existing(job.location).layers().add_layers(job.layers).config()
-        count, seed = _COSTLY_EPISODES if config.env.is_costly else _EPISODES, derive_seed(config.seed, "verdict", 0)
+        count = job.part_count or (_COSTLY_EPISODES if config.env.is_costly else _EPISODES)
+        seed = derive_seed(config.seed, "verdict", 0)
     scores = score_run(job.location, episode_count=count, seed=seed, max_steps=job.part_steps, given=job.layers)
     scorecard = Scorecard(scores.episodes, scores.standard)
     return outcome._replace(

@@ -17,7 +17,7 @@ class Callback:
         """A row of metrics.jsonl."""
 
     def on_evaluation(self, evaluation: dict[str, Any]) -> bool | None:
-        """`steps`, `mean`, `scores`, `lengths`, `info`, `is_best`, `limits`, and `confirmed_mean` with further episodes."""
+        """`steps`, `mean`, `scores`, `lengths`, `info`, `is_best`, `limits`, and `confirmed_mean` of all episodes."""
 
     def on_checkpoint(self, path: Path) -> bool | None:
         """A checkpoint that can resume the run has been written."""

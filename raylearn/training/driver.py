@@ -201,6 +201,7 @@ class Training:
                 raise
             log.warning("%s: %s", trouble, error)
         self._logbook.closing_evaluation_seconds = time.monotonic() - began_at
+        self._write_row()
 
     def _stop(self, reason: str) -> None:
         self._stopped_by = self._stopped_by or reason

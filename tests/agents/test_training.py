@@ -128,7 +128,8 @@ def test_a_resume_keeps_every_policy_and_the_pool(train, algorithm):
     summary = resume(first, "stop.steps=5600").summary
     assert latest(first.path)["flow"]["pool"]["entries"][-1]["number"] > before["pool"]["entries"][-1]["number"]
     if algorithm == "dqn":
-        assert summary["replay_size"] >= 5500
+        gained = summary["replay_size"] - first.summary["replay_size"]
+        assert 0.85 * 1600 < gained <= 1600  # a tenth of the moves are those of past versions, which are not stored
     assert not any(np.array_equal(*pair) for pair in zip(weights, parameters(first.path)))
     with pytest.raises(raylearn.InputError, match="cannot change"):
         resume(first, "agents.policies={a: second, b: first}")

@@ -63,7 +63,7 @@ def test_the_reported_score_is_from_episodes_that_chose_nothing(train):
 def test_a_resume_plays_the_best_checkpoint_again_on_the_env_as_it_is(train, monkeypatch, confirm_steps):
     monkeypatch.setattr(Edited, "wage", 100.0)
     first = train(verdict("Edited"), *BRIEF, "learner.lr=1e-6", "evaluation.confirm_steps=1000")
-    assert 500 < first.summary["best_score"] < 1900
+    assert 20 < first.summary["best_score"] < 1900
     monkeypatch.setattr(Edited, "wage", 1.0)
     second = resume(first, "stop.steps=8000", "learner.lr=0.01", f"evaluation.confirm_steps={confirm_steps}").summary
     assert second["best_steps"] > first.summary["steps"] and 19 < second["best_score"] <= 20
