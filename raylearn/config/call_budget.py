@@ -44,6 +44,8 @@ class EvaluationNeeds(NamedTuple):
     copies: int
     """How many copies a batched simulator steps at once, and else 1."""
     has_fixed_copies: bool
+    deal_size: int
+    """With several teams, how many games are played with each seed."""
 
 
 def budget_of(config: Config, facts: Facts, calls_before: int = 0) -> Budget:
@@ -94,7 +96,9 @@ def call_defaults(config: Config, facts: Facts, needs: EvaluationNeeds, spent_ca
     # Besides the evaluations, the best weights and any rule play at the end, and weights that were given at the start.
     extra_plays = 1 + config.demonstrations.has_rule + needs.ways * facts.starts_trained
     usual = _usual_evaluations(facts, needs, calls)
-    episodes = max(usual.get("episodes") or _USUAL_EPISODES, needs.copies if needs.has_fixed_copies else 1)
+    episodes = max(
+        usual.get("episodes") or _USUAL_EPISODES, needs.copies if needs.has_fixed_copies else needs.deal_size
+    )
     least_calls = (2 * needs.ways + extra_plays) * episodes * (needs.longest_steps or 0)
     is_ample = not facts.is_slow and calls >= least_calls
     defaults["evaluation"] = usual if is_ample else _frugal_evaluations(facts, needs, calls, extra_plays)
@@ -122,8 +126,8 @@ def _usual_evaluations(facts: Facts, needs: EvaluationNeeds, calls: float) -> di
 
 def _frugal_evaluations(facts: Facts, needs: EvaluationNeeds, calls: float, extra_plays: int) -> dict[str, int | None]:
     """Whole episodes come first, since a part may miss what matters."""
-    longest_steps, ways, copies = needs.longest_steps, needs.ways, needs.copies
-    steps = calls / copies  # all copies step, whichever are scored
+    longest_steps, ways, copies = needs.longest_steps, needs.ways, needs.copies * needs.deal_size
+    steps = calls / copies  # every copy of a batch steps, and every game of a deal is played
     most = max(_USUAL_EPISODES, 2 * facts.budget_steps // facts.steps)
     whole = int(steps // longest_steps) if longest_steps else 0
     if not longest_steps and needs.needs_whole:

@@ -44,15 +44,16 @@ from raylearn.core.errors import SettingError, blaming
 from raylearn.core.machine import allowed_threads, usable_cores
 from raylearn.core.seeding import derive_seed
 from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST, Settings
+from raylearn.envs.agents.roster import SOLO
 from raylearn.envs.wrapper_stack import NORMALIZERS
 from raylearn.evaluation.budget import Budget
 from raylearn.evaluation.evaluator import EvaluationPlan
+from raylearn.evaluation.fixtures import deal_size_of, matches_against, opponent_names
 from raylearn.exploration.base import Exploration, strategy_class
 from raylearn.exploration.wrapper import Wrapper
 from raylearn.rollout.task import Task
 
 _LONG_RUN_STEPS = 400_000
-_AMPLE_EVALUATION_CALLS = 20_000
 
 
 @dataclass(frozen=True)
@@ -191,8 +192,7 @@ class Planner:
         longest_steps = survey.longest_episode_steps
         usual_steps = 27_000 if self._env.is_atari else 10_000
         evaluation: dict[str, Any] = {"max_episode_steps": max(usual_steps, longest_steps or facts.episode_steps or 0)}
-        is_tight = budget_of(given, facts).calls < _AMPLE_EVALUATION_CALLS
-        if (facts.is_slow or is_tight) and facts.has_continuous_actions:  # noise on a real action hardly ever pays
+        if facts.is_slow and facts.has_continuous_actions:  # noise on a real action hardly ever scores better
             evaluation["sample"] = False
         if self._env.is_atari:
             evaluation["every_steps"] = 250_000
@@ -203,13 +203,15 @@ class Planner:
         ):
             evaluation["early"] = 3
         plays_once = "sample" in evaluation or given.evaluation.sample is not None or self._algorithm.section == "dqn"
+        roster = survey.evaluation_env.roster or SOLO
         needs = EvaluationNeeds(
             longest_steps=longest_steps or facts.episode_steps,
             ways=1 if plays_once or facts.is_competitive else 2,
             # A part's score cannot be held against that of an episode, and a part may lack a number that has a limit.
             needs_whole=given.stop.score is not None or bool(survey.limits.names_at_end_only),
             copies=survey.evaluation_copies,
-            has_fixed_copies=not survey.evaluation_env.takes_num_envs,
+            has_fixed_copies=survey.evaluation_env.is_batched and not survey.evaluation_env.takes_num_envs,
+            deal_size=deal_size_of(matches_against(roster, opponent_names(roster, given.evaluation.opponents))),
         )
         by_cost = call_defaults(given, facts, needs, survey.spent_calls)
         defaults = layered({"evaluation": evaluation}, agent_defaults(given, facts), by_cost)

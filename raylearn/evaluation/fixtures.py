@@ -50,6 +50,12 @@ def matches_against(roster: Roster, opponents: Sequence[Side]) -> list[Match]:
     return [Match()]
 
 
+def deal_size_of(matches: Sequence[Match]) -> int:
+    """All matches are played with each seed, so that the luck of a deal or an opening evens out. Where there are too
+    many for that, they take turns."""
+    return len(matches) if len(matches) <= _MOST_MATCHES_OF_A_DEAL else 1
+
+
 @dataclass(frozen=True)
 class Fixture:
     """An endless list of episodes. Contestants that play the same fixture can be compared episode by episode."""
@@ -66,9 +72,7 @@ class Fixture:
 
     @property
     def deal_size(self) -> int:
-        """All matches are played with each seed, so that the luck of a deal or an opening evens out. Where there are
-        too many for that, they take turns."""
-        return len(self.matches) if len(self.matches) <= _MOST_MATCHES_OF_A_DEAL else 1
+        return deal_size_of(self.matches)
 
     def episode(self, number: int) -> Episode:
         seed = self.first_seed + number // self.deal_size

@@ -60,6 +60,8 @@ class Evaluation(NamedTuple):
     reaches_goal: bool
     episode_calls: float
     """What one episode has cost."""
+    unit: int
+    """No fewer episodes than these can be played."""
     clip: Clip | None
     pool_scorecard: Scorecard | None
 
@@ -116,6 +118,7 @@ class Selection:
             is_best=is_best,
             reaches_goal=reaches_goal,
             episode_calls=self._spender.episode_calls(challenger),
+            unit=self._player.unit(fixture),
             clip=self._clip(samples),
             pool_scorecard=pool_scorecard,
         )

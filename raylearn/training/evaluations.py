@@ -85,7 +85,7 @@ class Evaluations:
             self._last_begun, self.has_lost_weights = before, self._member.ready
 
         def finished(evaluation: Evaluation) -> None:
-            self.purse.episode_calls = evaluation.episode_calls
+            self.purse.episode_calls, self.purse.unit = evaluation.episode_calls, evaluation.unit
             self._finished.append(FinishedEvaluation(serial, steps, evaluation, partial(self._fetch, weights)))
 
         purse, pool = self.purse, self._flow.context.pool

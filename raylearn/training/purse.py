@@ -32,6 +32,7 @@ class Purse:
         self._contestants_in_verdict = 1 + config.demonstrations.has_rule
         self.episode_calls: float = min(config.env.episode_steps or 0, settings.played_steps)
         """What an episode has cost lately."""
+        self.unit = 1
         self._calls = self._waited_seconds = self._seconds_a_call = 0.0
         self._has_stopped = False
         self._waited_in_training_seconds = 0.0
@@ -39,7 +40,7 @@ class Purse:
     @property
     def planned_calls(self) -> float:
         """For an evaluation's first episodes."""
-        return self._ways * self._episodes * self.episode_calls
+        return self._ways * max(self._episodes, self.unit) * self.episode_calls
 
     def stop_training(self) -> None:
         self._has_stopped = True
@@ -58,14 +59,14 @@ class Purse:
 
     def affords_evaluation(self) -> bool:
         allowance = self.for_evaluation()
-        largest = max(self._ways * self.episode_calls, _LARGEST_SHARE_OF_ONE * self._budget.calls)
+        largest = max(self._ways * self.unit * self.episode_calls, _LARGEST_SHARE_OF_ONE * self._budget.calls)
         needed = min(self.planned_calls, largest)
         return allowance.calls > needed and allowance.seconds > needed * self._seconds_a_call
 
     def for_evaluation(self) -> Allowance:
         """It leaves enough for each that plays at the end to have an episode."""
         earned = self._earned()
-        kept_calls = (self._ways + self._contestants_in_verdict) * self.episode_calls
+        kept_calls = (self._ways + self._contestants_in_verdict) * self.unit * self.episode_calls
         calls = min(SHARE_BEFORE_END * earned.calls, max(earned.calls, self._budget.calls) - kept_calls)
         seconds = SHARE_BEFORE_END * earned.seconds - self._waited_seconds if self._is_local else math.inf
         return Allowance(calls - self._calls, seconds)
