@@ -22,7 +22,7 @@ def blocks(page, language):
 
 def without_figures(line):
     line = re.sub(r"\S*examples/|, (acting greedily|sampling its actions)|Reached stop\.\w+", "", line)
-    line = re.sub(r", on only the first \d+ steps of episodes", "", line)
+    line = re.sub(r"^Score: .* episodes( against \w+)?.*", r"Score\1", line)  # a brief run has other kinds of episode
     return re.sub(r"-?\d[\d,.:e+-]*", "", line).strip(" .")
 
 

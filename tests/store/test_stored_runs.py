@@ -85,3 +85,10 @@ def assert_holds(new, old, path=""):
         np.testing.assert_allclose(new, old, rtol=1e-5, err_msg=path)
     elif old is not None:
         np.testing.assert_array_equal(new, old, err_msg=path)
+
+
+def test_a_limit_of_version_3_stays_on_the_last_step(tmp_path):
+    run = shutil.copytree(FOLDER / "v3/dqn-limits", tmp_path / "run")
+    summary = raylearn.run({"output": run}, resume=True).summary
+    assert latest(run)["config"]["evaluation"]["require"]["speeding"]["over"] == "last"
+    assert summary["limits_kept"] and not [*run.glob("checkpoints/best-until-*")]

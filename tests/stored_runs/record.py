@@ -80,6 +80,12 @@ CASES = {
         "evaluation.confirm_steps": 20,
     },
     "ppo-critic-state": {**ON_POLICY, "algorithm": "ppo", "env": agents("Lottery"), "agents.critic_state": True},
+    "ppo-sides": {**ON_POLICY, "algorithm": "ppo", "env": agents("Pennies"), "agents.tell_side": True},
+    "dqn-limits": {
+        **REPLAYED,
+        "env": "tests.case_envs:Speeding",
+        "evaluation.require": {"speeding": {"at_most": 2, "over": "last"}},
+    },
     "dqn-arguments": {**REPLAYED, "env": {"id": "tests.untidy_envs:Keeping", "kwargs": {"value": (1, np.ones(99))}}},
 }
 
@@ -105,7 +111,8 @@ def behaviour(run, checkpoint, sample=None):
 
 def agents_behaviour(run, checkpoint):
     """Each policy's probabilities for each observation of a Discrete space."""
-    names = [own["policy"] for own in policies_of(Checkpoints(Path(run)).load(checkpoint))]
+    stored = policies_of(Checkpoints(Path(run)).load(checkpoint))
+    names = [name for own in stored for name in own["sides"] or [own["policy"]]]
     policies = [raylearn.load_policy(run, checkpoint, agent=name) for name in names]
     env = policies[0].make_env()
     observations = range(env.observation_space(env.possible_agents[0]).n)
