@@ -17,8 +17,7 @@ _EXAMPLES = """
   python -m raylearn.train --settings"""
 
 
-def _train(arguments: argparse.Namespace) -> None:
-    started_at = time.monotonic()  # the imports below take a good part of the start-up
+def _train(arguments: argparse.Namespace, started_at: float) -> None:
     if arguments.settings:
         from raylearn.config.reference import settings_reference
 
@@ -55,7 +54,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return exit_status(lambda: _train(_parse(argv)))
+    started_at = time.monotonic()  # the imports that follow are a good part of the start-up
+    return exit_status(lambda: _train(_parse(argv), started_at))
 
 
 if __name__ == "__main__":

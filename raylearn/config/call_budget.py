@@ -8,7 +8,7 @@ from raylearn.algorithms.parts import Defaults
 from raylearn.algorithms.sizing import within
 from raylearn.config.schema import Config
 from raylearn.core.interfaces import LONG_EPISODE_STEPS
-from raylearn.evaluation.budget import Budget, free_calls
+from raylearn.evaluation.budget import FREE_SECONDS, FREE_SECONDS_WITH_GOAL, Budget, free_calls
 from raylearn.evaluation.player import MOST_REHEARSAL_STEPS
 from raylearn.learning.demonstrations import FUNCTION_STEPS, DemonstrationSettings
 
@@ -49,7 +49,9 @@ class EvaluationNeeds(NamedTuple):
 
 
 def budget_of(config: Config, facts: Facts, calls_before: int = 0) -> Budget:
-    return Budget(facts.budget_steps, config.evaluation.budget_share, _free_calls(facts), calls_before)
+    seconds = FREE_SECONDS if config.stop.score is None else FREE_SECONDS_WITH_GOAL
+    calls = free_calls(facts.step_seconds, facts.is_batched, seconds)
+    return Budget(facts.budget_steps, config.evaluation.budget_share, calls, calls_before, seconds)
 
 
 def trial_calls(facts: Facts) -> int:

@@ -6,16 +6,18 @@ from typing import NamedTuple
 
 FREE_SECONDS = 3.0
 """So much evaluation bothers nobody, so even the shortest run may have it."""
+FREE_SECONDS_WITH_GOAL = 6.0
+"""An evaluation that finds `stop.score` reached ends the run, so to put one off would save no time."""
 SHARE_BEFORE_END = 0.6
 """Of the evaluations' calls. The rest is kept for the last weights and for the verdict."""
 _OVERHEAD_SECONDS = 25e-6  # of choosing an action for one step of one copy
 _BATCHED_OVERHEAD_SECONDS = 0.5e-6
 
 
-def free_calls(step_seconds: float, is_batched: bool) -> int:
-    """The calls that take about `FREE_SECONDS`."""
+def free_calls(step_seconds: float, is_batched: bool, seconds: float = FREE_SECONDS) -> int:
+    """The calls that take about so long."""
     overhead_seconds = _BATCHED_OVERHEAD_SECONDS if is_batched else _OVERHEAD_SECONDS
-    return int(FREE_SECONDS / (step_seconds + overhead_seconds))
+    return int(seconds / (step_seconds + overhead_seconds))
 
 
 class Allowance(NamedTuple):
@@ -34,6 +36,7 @@ class Budget:
     free_calls: int
     calls_before: int = 0
     """What trials and demonstrations have taken."""
+    free_seconds: float = FREE_SECONDS
 
     @property
     def calls(self) -> float:
@@ -50,4 +53,4 @@ class Budget:
 
     def seconds_by(self, train_seconds: float) -> float:
         """How long the run may have waited for evaluations by then."""
-        return max(FREE_SECONDS, self.share * train_seconds)
+        return max(self.free_seconds, self.share * train_seconds)

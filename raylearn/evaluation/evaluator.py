@@ -24,7 +24,10 @@ from raylearn.rollout.selectors import loaded_selectors
 from raylearn.rollout.task import Task
 
 _SLICE_SECONDS = 0.5
-_FIRST_SHARE = 0.9  # of the verdict's allowance, since episodes may be longer than those before
+_SAFE_SHARE = 0.9  # of the verdict's allowance, since episodes may be longer than those before
+# These are multiples of `confirm_steps`.
+_SHARE_OF_VERDICT = 2.0
+_SHARE_IF_ALL_EQUAL = 0.5
 
 
 class EvaluationPlan(NamedTuple):
@@ -137,14 +140,14 @@ class Evaluator:
         """How many are played depends on their lengths, and on their scores only if those are all the same. To stop
         once the result looks clear would make the interval too narrow."""
         yield from self._rehearse()
-        spender, settings, allowance = self._spender, self._plan.settings, allowance.times(_FIRST_SHARE)
+        spender, settings, allowance = self._spender, self._plan.settings, allowance.times(_SAFE_SHARE)
         fixture = replace(self._plan.fixture("verdict", self._incarnation), earlier_episodes=self._most_episodes)
         attempt, unit = Attempt(self._attempt_of(best).contestant, fixture), self._player.unit(fixture)
         fewest = max(
             settings.episodes, 2 * unit
         )  # only two rounds can show that the copies of a batch share their luck
         yield from spender.play([attempt], fewest, Allowance() if settings.fixed_schedule else allowance, "verdict")
-        for share in (1, 2):
+        for share in (_SHARE_IF_ALL_EQUAL, _SHARE_OF_VERDICT):
             further = min(int(share * settings.confirm_steps / spender.episode_calls(attempt)), MOST_CHOOSING_EPISODES)
             yield from spender.play([attempt], settings.episodes + further, allowance, "verdict")
             if len({episode.score for episode in attempt.episodes}) == 1 and not settings.require:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
 
 from raylearn.core.logging import number
 
@@ -20,6 +19,8 @@ def standard_error(values: Sequence[float]) -> float:
 
 def share_interval(hits: int, count: int, miss_chance: float = MISS_CHANCE) -> Interval:
     """For the chance of an event, by Clopper and Pearson. It also holds if the event never or always happened."""
+    from scipy import special  # slow to import, and most processes of a run state no interval
+
     lowest = special.betaincinv(hits, count - hits + 1, miss_chance / 2) if hits else 0.0
     highest = special.betaincinv(hits + 1, count - hits, 1 - miss_chance / 2) if hits < count else 1.0
     return float(lowest), float(highest)
@@ -33,7 +34,11 @@ def mean_interval(
         return None
     array = np.asarray(values, np.float64)
     lowest, highest = _independent_interval(array, miss_chance)
-    if groups is not None and (means := _differing_group_means(array, np.asarray(groups))) is not None:
+    if (
+        groups is not None
+        and lowest < highest
+        and (means := _differing_group_means(array, np.asarray(groups))) is not None
+    ):
         by_group = _student_interval(means, miss_chance)
         return min(lowest, by_group[0]), max(highest, by_group[1])
     return lowest, highest
@@ -60,6 +65,8 @@ def _independent_interval(values: np.ndarray, miss_chance: float) -> Interval:
 def _student_interval(values: np.ndarray, miss_chance: float) -> Interval:
     """Student's interval falls short on the side of a long tail, as rare disasters make one. So that side is widened by
     the skewness term of the Cornish-Fisher expansion."""
+    from scipy import special
+
     count, mean, error = len(values), float(values.mean()), standard_error(values.tolist())
     if not error:
         return mean, mean
@@ -75,6 +82,8 @@ def _differing_group_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray
     between_freedom, within_freedom = len(sizes) - 1, len(values) - len(sizes)
     if not between_freedom or not within_freedom:
         return None
+    from scipy import special
+
     means = np.bincount(places, values) / sizes
     between = (sizes * (means - values.mean()) ** 2).sum() / between_freedom
     within = ((values - means[places]) ** 2).sum() / within_freedom

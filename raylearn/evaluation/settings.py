@@ -28,7 +28,7 @@ class EvaluationSettings(Settings):
     """Episodes in each. 0 turns evaluation off."""
     budget_share: Positive = 0.33
     """Trials, demonstrations and evaluations add at most this share to the training's steps, and the run waits for
-    evaluations for at most this share of its time. About three seconds of them are always allowed."""
+    evaluations for at most this share of its time. A few seconds of them are always allowed."""
     fixed_schedule: bool = False
     """Play `episodes` every `every_steps` whatever that costs, and keep the budget for further episodes. It is true if
     you set either of those."""
