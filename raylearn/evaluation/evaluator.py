@@ -74,6 +74,7 @@ class EvaluationProgress(NamedTuple):
     seconds: float
     result: Evaluation | FreshEpisodes | None
     """None until all episodes are over."""
+    may_end_run: bool
 
 
 class Evaluator:
@@ -88,6 +89,7 @@ class Evaluator:
         self._player.open()
         self._spender = Spender(self._player, plan.longest_steps)
         self._playing: Iterator[Evaluation | FreshEpisodes | None] = iter(())
+        self._selection: Selection | None = None
         self._has_rehearsed = False
         self._attempts: dict[int, Attempt] = {}
         """Those of the best weights and of the latest, by the serial numbers of their evaluations."""
@@ -105,14 +107,19 @@ class Evaluator:
 
     def advance(self) -> EvaluationProgress:
         began_at, calls_before = time.monotonic(), self._spender.calls.copy()
+        could_end_run = self._may_end_run
         for result in self._playing:
             seconds = time.monotonic() - began_at
-            if result is not None or seconds > _SLICE_SECONDS:
-                return EvaluationProgress(self._spender.calls - calls_before, seconds, result)
+            if result is not None or seconds > _SLICE_SECONDS or self._may_end_run != could_end_run:
+                return EvaluationProgress(self._spender.calls - calls_before, seconds, result, self._may_end_run)
         raise RuntimeError("no evaluation is under way")
 
     def close(self) -> None:
         self._player.close()
+
+    @property
+    def _may_end_run(self) -> bool:
+        return self._selection is not None and self._selection.may_end_run
 
     def _rehearse(self) -> Iterator[None]:
         if not self._has_rehearsed:
@@ -124,8 +131,9 @@ class Evaluator:
         yield from self._rehearse()
         self._attempts = {} if assignment.best is None else {assignment.best.serial: self._attempt_of(assignment.best)}
         incumbent = next(iter(self._attempts.values()), None)
-        selection = Selection(self._spender, self._player, self._plan.settings, self._specs, assignment)
-        evaluation, challenger = yield from selection.run(weights, self._fixture, incumbent)
+        self._selection = Selection(self._spender, self._player, self._plan.settings, self._specs, assignment)
+        evaluation, challenger = yield from self._selection.run(weights, self._fixture, incumbent)
+        self._selection = None
         self._attempts[assignment.serial] = challenger
         self._most_episodes = max(self._most_episodes, *(len(each.episodes) for each in self._attempts.values()))
         yield evaluation

@@ -81,6 +81,8 @@ class Selection:
         self._assignment, self._standard = assignment, assignment.standard
         self._films: dict[bool, tuple[io.BytesIO, GifWriter]] = {}
         self._unbudgeted = Allowance(0, 0)
+        self.may_end_run = False
+        """Whether the episodes so far reach the goal."""
 
     def run(
         self, weights: list[Weights], fixture: Fixture, incumbent: Attempt | None
@@ -101,7 +103,7 @@ class Selection:
         if len(ways) == 2:
             samples = yield from self._prefers_sampling(attempts, None if has_challenge else incumbent)
         challenger, pool_scorecard = attempts[samples], None
-        reaches_goal = yield from self._reaches_goal(challenger)
+        reaches_goal = self.may_end_run = yield from self._reaches_goal(challenger)
         is_best = not all(episode.failure for episode in challenger.episodes)
         if is_best and incumbent is not None and has_challenge and not challenger.has_hung:
             is_best, pool_scorecard = yield from self._challenge(challenger, incumbent)
@@ -185,7 +187,7 @@ class Selection:
         goal, (card,) = self._assignment.goal, self._scorecards(attempt)
         if goal is None or card.mean < goal or card.are_parts or card.failures == len(card.episodes):
             return False
-        most = self._most_episodes(attempt, self._settings.confirm_steps)
+        self.may_end_run, most = True, self._most_episodes(attempt, self._settings.confirm_steps)
         while card.mean + CLEAR_STANDARD_ERRORS * standard_error(card.scores) >= goal:
             if card.compliance.status is Status.BROKEN:
                 return False

@@ -217,10 +217,18 @@ class Training:
             if not due:
                 return
             self._await(evaluations)
+        elif evaluations.may_end_run and self._evaluator_lacks_core:
+            while evaluations.may_end_run and self._signals.received is None:
+                self._take_while_evaluating()
         if finished := evaluations.take_finished():
             self._record(finished)
         if due and not evaluations.is_playing and self._stopped_by is None and evaluations.is_affordable():
             evaluations.begin(self._scoreboard.standard, self._scoreboard.best)
+
+    @property
+    def _evaluator_lacks_core(self) -> bool:
+        """Training then only delays the episodes that may well end it. A costly env may be waiting, not computing."""
+        return self._resolved.cores < len(self._actor_group.members) and not self._config.env.is_costly
 
     def _await(self, evaluations: Evaluations) -> None:
         while evaluations.is_playing and self._signals.received is None:

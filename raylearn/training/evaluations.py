@@ -45,6 +45,8 @@ class Evaluations:
         self._finished: deque[FinishedEvaluation] = deque()
         self._serial = 0
         self.is_playing = False
+        self.may_end_run = False
+        """The one under way has reached the goal so far."""
         self.has_lost_weights = False
         """The last one to begin could not get them."""
         self.fresh_episodes: FreshEpisodes | None = None
@@ -129,7 +131,7 @@ class Evaluations:
 
         def lost() -> None:
             if serial == self._serial:
-                self.is_playing = False
+                self.is_playing = self.may_end_run = False
                 on_lost()
 
         def answered(progress: EvaluationProgress) -> None:
@@ -137,6 +139,7 @@ class Evaluations:
             self.purse.pay(progress.calls, progress.seconds)
             if serial != self._serial:
                 return
+            self.may_end_run = progress.may_end_run
             if progress.result is None:
                 self._actor_group.call(self._member, Evaluator.advance, then=answered, otherwise=lost, ordered=False)
             else:
