@@ -89,6 +89,15 @@ class Ledge(Reading):
         return 1.0, {"speed": 1.0} | ({"crashed": True, "damage": 3.0} if self.np_random.random() < 0.5 else {})
 
 
+class Shaft(Ledge):
+    """Action 0 pays 1. Action 1 pays 2, but once in 25 times loses 100."""
+
+    def outcome(self, action):
+        if action == 0:
+            return 1.0, {}
+        return -100.0 if self.np_random.random() < 0.04 else 2.0, {}
+
+
 class Diary(Reading):
     """Each reset takes the next of 20 recorded days, and day d pays d for each step. The mean score is 210."""
 
@@ -100,6 +109,19 @@ class Diary(Reading):
 
     def outcome(self, action):
         return float(self.day), {}
+
+
+class Endless(Reading):
+    """Each reset takes the next day of a record that never repeats, and an episode scores that day's number."""
+
+    day = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.day += 1
+        return super().reset(seed=seed)
+
+    def outcome(self, action):
+        return self.day / self.length + action * self.np_random.normal(0, 1e-6), {}
 
 
 class GlobalLuck(Reading):

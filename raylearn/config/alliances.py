@@ -24,7 +24,7 @@ def find_alliances(agents: Agents, games: Sequence[np.ndarray], whole_games: Seq
     rewards = np.concatenate([np.zeros((0, len(agents))), *games])
     members = _equal_columns(rewards)
     teams = [tuple(agents[number] for number in team) for team in members]
-    if np.count_nonzero(rewards.any(axis=1)) < _FEWEST_OBSERVATIONS:
+    if _unusual_rows(rewards) < _FEWEST_OBSERVATIONS:
         return Alliances(teams, are_opposed=False, has_seen_rewards=False)
     scores = np.array([game.sum(axis=0) for game in whole_games]).reshape(-1, len(agents))
     spokesmen = [team[0] for team in members]
@@ -38,11 +38,11 @@ def find_alliances(agents: Agents, games: Sequence[np.ndarray], whole_games: Seq
 
 
 def _equal_columns(rewards: np.ndarray) -> list[list[int]]:
-    """The numbers of the agents whose rewards were equal at every step, and often enough other than 0."""
+    """The numbers of the agents whose rewards were equal at every step, and often enough other than usual."""
     tolerance = _TOLERANCE * np.abs(rewards).max(initial=0)
     groups: list[list[int]] = []
     for number, own in enumerate(rewards.T):
-        is_telling = np.count_nonzero(own) >= _FEWEST_OBSERVATIONS
+        is_telling = _unusual_rows(own) >= _FEWEST_OBSERVATIONS
         equals = (group for group in groups if np.abs(own - rewards[:, group[0]]).max() <= tolerance)
         if is_telling and (group := next(equals, None)):
             group.append(number)
@@ -61,8 +61,13 @@ def _has_constant_sum(table: np.ndarray) -> bool:
     if abs(sums[0]) <= tolerance:
         return int(table.any(axis=1).sum()) >= _FEWEST_OBSERVATIONS
     # Agents that are paid in turn, each for its own work, also have a constant sum now and then.
+    return _unusual_rows(table) >= _FEWEST_OBSERVATIONS
+
+
+def _unusual_rows(table: np.ndarray) -> int:
+    """How many differ from the commonest one. A cost of time, which all pay at every step, says nothing of teams."""
     _, repeats = np.unique(table, axis=0, return_counts=True)
-    return len(table) - repeats.max() >= _FEWEST_OBSERVATIONS
+    return len(table) - int(repeats.max(initial=0))
 
 
 def _gains_only_by_loss(own: np.ndarray, other: np.ndarray) -> bool:

@@ -98,7 +98,7 @@ def _finding(name: str, limit: Limit, evidence: Evidence) -> Finding:
         subject = _subject(name, over, sighting) + (f" for {plain_text(agent)}" if agent else "")
         if len(values) == len(found):
             sample = _Sample(values, [group for _, group in own], sighting, agents=len(by_agent))
-            findings.append(_judged(subject, limit, sample, evidence))
+            findings.append(_judged(subject, limit.model_copy(update={"over": over}), sample, evidence))
         elif values:  # an agent that is never told the number has no such limit
             words = f"{subject} is missing from {len(found) - len(values):,} of {len(found):,} episodes"
             findings.append(Finding(Status.UNKNOWN, words, math.inf))
@@ -124,19 +124,24 @@ class _Sample(NamedTuple):
 
     def interval(self, miss_chance: float) -> Interval | None:
         """Episodes that all had the same number do not rule out a rare event, which is allowed for at the least size
-        that one is known to have."""
+        that one is known to have, or else at 1. A number that was always 1 may be a flag that is written as one."""
         values, count = self.values, len(self.values)
         if len(set(values)) > 1 or count == 1:
             return intervals.mean_interval(values, self.groups, miss_chance)
         _, unseen_chance = intervals.share_interval(0, count, miss_chance)
-        if self.sighting.is_flag and values[0] == 1:
+        if values[0] == 1:
             return 1 - unseen_chance, 1.0
-        size = 1.0 if self.sighting.is_flag else self.sighting.smallest_size
-        return (0.0, unseen_chance * size) if values[0] == 0 and math.isfinite(size) else (values[0], values[0])
+        if values[0] != 0:
+            return values[0], values[0]
+        if self.sighting.is_flag:
+            return 0.0, unseen_chance
+        size = self.sighting.smallest_size if math.isfinite(self.sighting.smallest_size) else 1.0
+        return -unseen_chance * size, unseen_chance * size
 
 
 def _judged(subject: str, limit: Limit, sample: _Sample, evidence: Evidence) -> Finding:
     low, high = limit.bounds
+    is_breach_final = _cannot_be_undone(limit, sample.values)
     wanted = " and ".join(
         f"{words} {bound:g}" for words, bound in (("at least", low), ("at most", high)) if math.isfinite(bound)
     )
@@ -150,9 +155,16 @@ def _judged(subject: str, limit: Limit, sample: _Sample, evidence: Evidence) -> 
     played = f"{len(values):,} episodes" if len(values) > 1 else "a single episode"
     if evidence.are_parts:
         played += ", of which only the first steps were played"
-        status = Status.BROKEN if status is Status.BROKEN else Status.UNKNOWN
+        status = Status.BROKEN if status is Status.BROKEN and is_breach_final else Status.UNKNOWN
     words = f"{subject} is {number(mean)} over {played}{intervals.interval_in_words(interval)}, and should be {wanted}"
     return Finding(status, words, _shortfall(low, high, values))
+
+
+def _cannot_be_undone(limit: Limit, values: list[float]) -> bool:
+    """Whether the rest of an episode could only make a breach worse."""
+    if limit.at_least is None:
+        return limit.over == "max" or (limit.over == "sum" and min(values) >= 0)
+    return limit.at_most is None and limit.over == "min"
 
 
 def _shortfall(low: float, high: float, values: list[float]) -> float:
@@ -167,7 +179,8 @@ def _status(low: float, high: float, sample: _Sample, are_identical: bool) -> St
     chance of a false alarm."""
     lowest, highest = min(sample.values), max(sample.values)
     interval, strict = sample.interval(MISS_CHANCE), sample.interval(MISS_CHANCE / sample.agents)
-    allows_no_exception = (high == 0 and lowest >= 0) or (low == 1 and sample.sighting.is_flag and highest <= 1)
+    needs_all_ones = low == 1 and set(sample.values) <= {0, 1}
+    allows_no_exception = (high == 0 and lowest >= 0) or (low == 0 and highest <= 0) or needs_all_ones
     is_within = low <= lowest and highest <= high
     if allows_no_exception and not is_within:
         return Status.BROKEN

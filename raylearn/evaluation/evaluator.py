@@ -93,16 +93,16 @@ class Evaluator:
         self._has_rehearsed = False
         self._attempts: dict[int, Attempt] = {}
         """Those of the best weights and of the latest, by the serial numbers of their evaluations."""
-        self._most_episodes = 0
 
     def begin(self, weights: list[Payload[Weights]], assignment: Assignment) -> EvaluationProgress:
         self._spender = Spender(self._player, self._plan.longest_steps)
         self._playing = self._evaluate([own.content for own in weights], assignment)
         return self.advance()
 
-    def begin_verdict(self, best: Incumbent, allowance: Allowance) -> EvaluationProgress:
+    def begin_verdict(self, best: Incumbent, allowance: Allowance, earlier_episodes: int) -> EvaluationProgress:
+        """The run's evaluations have played up to `earlier_episodes`."""
         self._spender = Spender(self._player, self._plan.longest_steps)
-        self._playing = self._play_fresh_episodes(best, allowance)
+        self._playing = self._play_fresh_episodes(best, allowance, earlier_episodes)
         return self.advance()
 
     def advance(self) -> EvaluationProgress:
@@ -135,7 +135,6 @@ class Evaluator:
         evaluation, challenger = yield from self._selection.run(weights, self._fixture, incumbent)
         self._selection = None
         self._attempts[assignment.serial] = challenger
-        self._most_episodes = max(self._most_episodes, *(len(each.episodes) for each in self._attempts.values()))
         yield evaluation
 
     def _attempt_of(self, best: Incumbent) -> Attempt:
@@ -144,12 +143,14 @@ class Evaluator:
             return self._attempts[best.serial]
         return Attempt(Contestant(loaded_selectors(self._specs, best.weights, best.samples)), self._fixture)
 
-    def _play_fresh_episodes(self, best: Incumbent, allowance: Allowance) -> Iterator[FreshEpisodes | None]:
+    def _play_fresh_episodes(
+        self, best: Incumbent, allowance: Allowance, earlier_episodes: int
+    ) -> Iterator[FreshEpisodes | None]:
         """How many are played depends on their lengths, and on their scores only if those are all the same. To stop
         once the result looks clear would make the interval too narrow."""
         yield from self._rehearse()
         spender, settings, allowance = self._spender, self._plan.settings, allowance.times(_SAFE_SHARE)
-        fixture = replace(self._plan.fixture("verdict", self._incarnation), earlier_episodes=self._most_episodes)
+        fixture = replace(self._plan.fixture("verdict", self._incarnation), earlier_episodes=earlier_episodes)
         attempt, unit = Attempt(self._attempt_of(best).contestant, fixture), self._player.unit(fixture)
         fewest = max(
             settings.episodes, 2 * unit

@@ -158,4 +158,5 @@ def compare(challenger: Scorecard, incumbent: Scorecard, needed_errors: float) -
     else:
         wins = lead.mean > needed_errors * error
     is_close = count == 1 or abs(lead.mean) < CLEAR_STANDARD_ERRORS * error
-    return Comparison(wins, is_close or (wins and is_in_doubt), lead.mean)
+    winner = own if wins else other
+    return Comparison(wins, is_close or winner.status is Status.TOO_CLOSE, lead.mean)

@@ -209,7 +209,7 @@ class Selection:
             is_thin = (
                 count < _CONVINCING_EPISODES and count * self._spender.episode_calls(challenger) < _CONVINCING_STEPS
             )
-            is_in_doubt = comparison.is_close or (comparison.wins and is_thin)
+            is_in_doubt = comparison.is_close or is_thin
             if not (is_in_doubt and (yield from self._play_more([challenger, incumbent], steps))):
                 return comparison.wins
 

@@ -63,6 +63,8 @@ class Standing:
             if len(self.trials) > 1
             else mean_interval(scores, self.best.groups[: len(scores)] or None)
         )
+        if ends is not None and ends[0] == ends[1]:
+            return "none: all scored the same"
         return " to ".join(map(number, ends or ()))
 
     @property

@@ -259,7 +259,7 @@ class Training:
         self._awaited = "the verdict"
         best = self._scoreboard.best
         while best is not None and evaluations.fresh_episodes is None and self._signals.received is None:
-            evaluations.begin_verdict(best)
+            evaluations.begin_verdict(best, self._scoreboard.choosing_episodes)
             self._take_while_evaluating()
             self._await(evaluations)
         if (fresh := evaluations.fresh_episodes) is not None:

@@ -105,7 +105,7 @@ class Evaluations:
         )
         self._play(Evaluator.begin, (weights, assignment), finished, lost)
 
-    def begin_verdict(self, best: Incumbent) -> None:
+    def begin_verdict(self, best: Incumbent, earlier_episodes: int) -> None:
         """Has the best weights play fresh episodes, unless the evaluator is being replaced."""
 
         def finished(fresh_episodes: FreshEpisodes) -> None:
@@ -113,7 +113,9 @@ class Evaluations:
 
         if self._member.ready:
             self._serial += 1
-            self._play(Evaluator.begin_verdict, (best, self.purse.for_verdict()), finished, lambda: None)
+            self._play(
+                Evaluator.begin_verdict, (best, self.purse.for_verdict(), earlier_episodes), finished, lambda: None
+            )
 
     def abandon(self) -> None:
         """The evaluation that is under way is no longer wanted."""

@@ -50,6 +50,8 @@ class Scoreboard:
         if saved.get("contest") == resume_state.contest:
             worst_score, sightings = saved["worst_episode"], {**sightings, **sightings_from_json(saved["sightings"])}
         self.standard = Standard(settings.require, sightings, worst_score, settings.cuts_parts)
+        self.choosing_episodes: int = saved.get("choosing_episodes", 0)
+        """The most episodes that any evaluation has played."""
         self._best_record = resume_state.best
         """What the best checkpoint's file says of it. It has the keys of `NO_BEST`."""
         self.best: Incumbent | None = None
@@ -66,6 +68,7 @@ class Scoreboard:
             "contest": self._contest,
             "worst_episode": self.standard.worst_score,
             "sightings": self._stored_sightings,
+            "choosing_episodes": self.choosing_episodes,
         }
 
     def summary(self) -> Row:
@@ -92,10 +95,13 @@ class Scoreboard:
         evaluation, settings = finished.evaluation, self._settings
         card, first = evaluation.scorecard, evaluation.scorecard.first(evaluation.first_episodes)
         self.standard, self.samples = self.standard.joined(card.standard), evaluation.samples
+        self.choosing_episodes = max(self.choosing_episodes, len(card.episodes))
         weights = finished.fetch_weights() if evaluation.is_best else None
         if weights is not None:
             self.best = Incumbent(finished.serial, _for_acting(weights), evaluation.samples)
             self._best_record = {"steps": finished.steps, "samples": evaluation.samples, **self._record_of(card)}
+            if settings.require and card.compliance.status is Status.KEPT:  # that may be the luck which chose it
+                self._best_record |= {"limits": Status.UNKNOWN.value, "breaches": ["it has not played fresh episodes"]}
             self._save_best(weights)
         self._tell(card, f"In the evaluation at step {finished.steps:,}")
         status, lengths = card.compliance.status, [episode.length for episode in first.episodes]

@@ -41,7 +41,7 @@ def test_what_follows_from_the_rewards(seed):
 def test_a_few_rewards_prove_nothing():
     rewards = np.zeros((500, 4))
     rewards[:3] = [1, 1, -1, -1]
-    assert found(rewards) == found(0 * rewards) == (ALONE, False)
+    assert found(rewards) == found(0 * rewards) == found(rewards - 0.01) == (ALONE, False)
 
 
 @pytest.mark.parametrize("kwargs", [{"count": 6, "length": 1000}, {"count": 200}])

@@ -1,5 +1,7 @@
 """Limits on the env's own numbers, and a rule that a run starts from."""
 
+from dataclasses import replace
+
 import pytest
 
 import raylearn
@@ -85,6 +87,10 @@ def test_over_makes_the_number_of_an_episode(over, value):
         ({"at_most": 0.1}, [[True, None]] * 20, "broken"),
         ({"at_most": 0.01}, [[False]] * 20, "too close to call"),
         ({"at_most": 0.01}, [[False]] * 400, "kept"),
+        ({"at_least": 0.999}, [[1.0]] * 20, "too close to call"),
+        ({"at_least": -0.1}, [[0.0]] * 20, "too close to call"),
+        ({"at_most": 2}, [[0.0]] * 20, "kept"),
+        ({"at_least": 1}, [[1.0]] * 20, "kept"),
         ({"at_most": 0}, [[False]] * 400 + [[True]], "broken"),
         ({"at_most": 10, "share": 0.9}, [[1]] * 80 + [[11]] * 20, "broken"),
         ({"at_most": 10, "share": 0.9}, [[1]] * 99 + [[10_000]], "kept"),
@@ -92,6 +98,39 @@ def test_over_makes_the_number_of_an_episode(over, value):
 )
 def test_kept_is_said_only_where_the_episodes_show_it(limit, episodes, status):
     assert cards(limit, episodes)[0].compliance.status == status
+
+
+@pytest.mark.parametrize(
+    ("limit", "status"),
+    [({"at_least": 300}, "not judged"), ({"at_most": 100}, "not judged"), ({"at_most": 5}, "broken")],
+)
+def test_parts_show_only_a_breach_that_the_rest_cannot_undo(limit, status):
+    parts = [replace(episode({"heat": 5}, {"heat": 5}, seed=seed), capped=True) for seed in range(20)]
+    standard = Standard({"heat": Limit(**limit, over="sum")}, cuts_parts=True)
+    assert scorecards(standard, parts)[0].compliance.status == status
+
+
+def test_a_first_checkpoint_that_was_lucky_is_found_out(train):
+    teacher = [
+        "demonstrations.source=tests.verdict_envs:always_1",
+        "demonstrations.steps=10",
+        "demonstrations.updates=20",
+    ]
+    result = train(verdict("Shaft"), *SHORT, *teacher, "stop.steps=6000", "evaluation.confirm_steps=1000")
+    first = next(row for row in rows(result.path) if "evaluation_score" in row)
+    assert (first["evaluation_steps"], first["evaluation_score"], result.summary["best_score"]) == (0, 2, 1)
+
+
+def test_a_checkpoint_without_a_verdict_does_not_pass_for_one_that_keeps_the_limits(train, capsys):
+    class Loader(raylearn.Callback):
+        def on_evaluation(self, evaluation):
+            raylearn.load_policy(train.folder / "run-0")
+            return True
+
+    result = train(verdict("Toll"), *SHORT, "evaluation.require={cost: {at_most: 50}}", callbacks=[Loader()])
+    assert "it has not played fresh episodes" in capsys.readouterr().err
+    raylearn.load_policy(result.path)
+    assert not capsys.readouterr().err
 
 
 def test_an_episode_that_failed_leaves_the_limits_open():

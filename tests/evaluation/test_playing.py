@@ -20,6 +20,12 @@ def test_recorded_days_are_played_in_their_order(train):
     assert (alone.mean, beside.mean, beside.leads[RULE].mean) == (210, 210, 0)
 
 
+def test_the_verdict_begins_after_the_days_that_chose_also_in_a_resume(train):
+    first = train(verdict("Endless"), *BRIEF, "evaluation.every_steps=256", "evaluation.confirm_steps=800")
+    again = resume(first, "evaluation.confirm_steps=0")
+    assert [round(result._verdict.best.scores[0]) for result in (first, again)] == [51, 51]
+
+
 @pytest.mark.parametrize(("kwargs", "truth"), [({"blocks": True}, 12.5), ({"staggered": True}, 20)])
 def test_all_copies_of_a_batch_count_and_only_whole_episodes(train, kwargs, truth):
     result = train(verdict("Fleet", **kwargs), *BRIEF, "stop.steps=20000")
