@@ -173,7 +173,8 @@ class Selection:
         """A policy that samples is harder to predict and to debug, so luck must not decide for it."""
         while True:
             comparison = self._compare(attempts[True], attempts[False], CLEAR_STANDARD_ERRORS)
-            is_worth_knowing = comparison.is_close and comparison.lead > 0
+            is_in_doubt = comparison.is_close or self._are_thin(*attempts.values())
+            is_worth_knowing = is_in_doubt and comparison.lead > 0
             if is_worth_knowing and incumbent is not None:
                 with_best = self._compare(attempts[True], incumbent, _ERRORS_NEEDED_BY_LATER_WEIGHTS)
                 is_worth_knowing = with_best.wins or with_best.is_close
@@ -205,13 +206,13 @@ class Selection:
             if challenger.habits != incumbent.habits:  # one was played before a habit of the env was found
                 yield from self._replay(challenger, incumbent)
             comparison = self._compare(challenger, incumbent, needed_errors)
-            count = min(len(challenger.episodes), len(incumbent.episodes))
-            is_thin = (
-                count < _CONVINCING_EPISODES and count * self._spender.episode_calls(challenger) < _CONVINCING_STEPS
-            )
-            is_in_doubt = comparison.is_close or is_thin
+            is_in_doubt = comparison.is_close or self._are_thin(challenger, incumbent)
             if not (is_in_doubt and (yield from self._play_more([challenger, incumbent], steps))):
                 return comparison.wins
+
+    def _are_thin(self, *attempts: Attempt) -> bool:
+        count = min(len(attempt.episodes) for attempt in attempts)
+        return count < _CONVINCING_EPISODES and count * self._spender.episode_calls(attempts[0]) < _CONVINCING_STEPS
 
     def _replay(self, *attempts: Attempt) -> Iterator[None]:
         return self._spender.counted(self._player.play(attempts, 1), "confirmation")

@@ -19,7 +19,7 @@ from raylearn.envs.probe import probe
 from raylearn.evaluation.episodes import MOST_EPISODES
 from raylearn.evaluation.gif import GifWriter, check_rendering
 from raylearn.evaluation.limits import sightings_from_json
-from raylearn.evaluation.player import MOST_REHEARSAL_STEPS, Attempt, EpisodePlayer
+from raylearn.evaluation.player import MOST_REHEARSAL_STEPS, Attempt, EpisodePlayer, Habits
 from raylearn.evaluation.scorecard import Lead, Standard, scorecards
 from raylearn.policy.lineup import Lineup
 from raylearn.policy.scores import Scores
@@ -88,7 +88,9 @@ def score_run(
     pairs = {rival: lineup.attempts_against(rival, own) for rival in lineup.rivals}
     attempts = [*dict.fromkeys([own, *(attempt for pair in pairs.values() for attempt in pair)])]
     with OwnGenerators().in_use(), limited_threads(1), watchdog.running(), closing(gifs), closing(player):
-        if episode_count > 1 or pairs:  # a single episode in a new env is the same whatever its habits
+        if config.env.is_costly and not factory.is_batched and not rollout.is_hosted:
+            player.habits = Habits(ignores_seeds=True)  # that way suits any env, and is no slower in one process
+        elif episode_count > 1 or pairs:  # a single episode in a new env is the same whatever its habits
             rehearsal_steps = _COSTLY_REHEARSAL_STEPS if config.env.is_costly else MOST_REHEARSAL_STEPS
             deque(player.rehearse(fixture, lineup.specs, rehearsal_steps), maxlen=0)
         unit = player.unit(fixture)

@@ -210,8 +210,8 @@ class _Sweep:
         threads, directory = int(resources["CPU"]), None if plugins.in_job_copy() else os.getcwd()
         job = Job(location, layers, trial.status == "open", self._episodes, threads if is_local else None, directory)
         if part_steps := self._shortest_part(trial):
-            counts = [len(rival.scores) for rival in self.contests[setting.contest] if rival.part_steps == part_steps]
-            job = job._replace(part_steps=part_steps, part_count=max(counts))
+            counts = [len(rival.scores) for rival in self.contests[setting.contest] if rival.scores]
+            job = job._replace(part_steps=part_steps, part_count=min(counts))
         patience_seconds = config.start_seconds + config.faults.timeout_seconds
         placement = Placement(resources, threads, beside_driver=beside_driver)
         return Entry(trial, job, placement, variables, patience_seconds, config.faults.max_restarts)

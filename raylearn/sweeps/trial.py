@@ -46,7 +46,7 @@ class Job(NamedTuple):
     part_steps: int | None = None
     """Where its episodes have to be cut, to be like those of the other runs."""
     part_count: int | None = None
-    """How many such parts those runs have played."""
+    """How many episodes all those runs have played."""
 
 
 class _Link(Callback):

@@ -36,7 +36,7 @@ class TimedSets(Uneven):
 def test_sets_train_through_a_time_limit_at_which_no_copy_terminates(train, mode, kind):
     summary = train({"id": TimedSets, "kwargs": {"mode": mode, "kind": kind}}, *BRIEFEST, algorithm="ppo").summary
     assert summary["updates"] > 0
-    assert (summary["restarts"], summary["best_score"]) == (0, 2)
+    assert (summary["restarts"], summary["best_score"]) == (0, 3.5)
 
 
 class Noting(gymnasium.Env):

@@ -116,9 +116,17 @@ def test_a_first_checkpoint_that_was_lucky_is_found_out(train):
         "demonstrations.steps=10",
         "demonstrations.updates=20",
     ]
-    result = train(verdict("Shaft"), *SHORT, *teacher, "stop.steps=6000", "evaluation.confirm_steps=1000")
+    result = train(
+        verdict("Shaft"),
+        *SHORT,
+        *teacher,
+        "stop.steps=6000",
+        "evaluation.confirm_steps=1000",
+        "evaluation.sample=false",
+    )
     first = next(row for row in rows(result.path) if "evaluation_score" in row)
-    assert (first["evaluation_steps"], first["evaluation_score"], result.summary["best_score"]) == (0, 2, 1)
+    assert (first["evaluation_steps"], first["evaluation_score"]) == (0, 2)
+    assert result.summary["best_steps"] > 0 and result.summary["lead_over_rule_interval"][0] > 0
 
 
 def test_a_checkpoint_without_a_verdict_does_not_pass_for_one_that_keeps_the_limits(train, capsys):

@@ -244,6 +244,6 @@ def test_a_sweep_outlives_an_outage(answering, bucket, sweeps_locally, monkeypat
         return "503 ServiceUnavailable" if is_refused else None
 
     answering(outage)
-    assert main(["sweep", "--env", toy("Bandit"), *BRIEFEST, "output=s3://runs/sweep"]) == 0
+    assert main(["sweep", "--env", toy("Bandit"), *BRIEFEST, "--episodes=2", "output=s3://runs/sweep"]) == 0
     assert [bool(ending.error) for ending in endings] == [True, False]
     assert "1 finished" in bucket.cat_file("runs/sweep/ranking.md").decode()
