@@ -61,6 +61,10 @@ class Compliance(NamedTuple):
         """In words, all that is not shown to be kept."""
         return [each.words for each in self.findings if each.status is not Status.KEPT]
 
+    def as_json(self) -> dict[str, str | bool | list[str]]:
+        """As a run's summary and the evaluate command give it."""
+        return {"limits": self.status.value, "limits_kept": self.status is Status.KEPT, "breaches": self.breaches}
+
 
 class Evidence(NamedTuple):
     episodes: Sequence[Episode]

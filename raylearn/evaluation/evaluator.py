@@ -152,9 +152,8 @@ class Evaluator:
         spender, settings, allowance = self._spender, self._plan.settings, allowance.times(_SAFE_SHARE)
         fixture = replace(self._plan.fixture("verdict", self._incarnation), earlier_episodes=earlier_episodes)
         attempt, unit = Attempt(self._attempt_of(best).contestant, fixture), self._player.unit(fixture)
-        fewest = max(
-            settings.episodes, 2 * unit
-        )  # only two rounds can show that the copies of a batch share their luck
+        # Only two rounds can show that the copies of a batch share their luck.
+        fewest = max(settings.episodes, 2 * unit)
         yield from spender.play([attempt], fewest, Allowance() if settings.fixed_schedule else allowance, "verdict")
         for share in (_SHARE_IF_ALL_EQUAL, _SHARE_OF_VERDICT):
             further = min(int(share * settings.confirm_steps / spender.episode_calls(attempt)), MOST_CHOOSING_EPISODES)

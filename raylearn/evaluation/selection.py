@@ -88,7 +88,7 @@ class Selection:
         self, weights: list[Weights], fixture: Fixture, incumbent: Attempt | None
     ) -> Generator[None, None, tuple[Evaluation, Attempt]]:
         settings = self._settings
-        ways = self._specs[0].head.sampling_choices if settings.sample is None else [settings.sample]
+        ways = settings.ways_of_acting(self._specs[0].head)
         attempts = {samples: self._attempt(weights, samples, fixture) for samples in ways}
         allowance = Allowance() if settings.fixed_schedule else self._assignment.allowance
         yield from self._spender.play([*attempts.values()], settings.episodes, allowance, "evaluation")

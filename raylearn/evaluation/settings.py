@@ -1,5 +1,6 @@
 """The `evaluation` section."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
@@ -8,6 +9,7 @@ from raylearn.core.settings import RESETS_BEST, Count, Positive, PositiveCount, 
 from raylearn.envs.agents.settings import Opponent, as_list
 from raylearn.evaluation.episodes import MOST_EPISODES
 from raylearn.evaluation.limits import Limit
+from raylearn.models.heads import Head
 
 
 def _env_keys(source: Any) -> Any:
@@ -61,6 +63,10 @@ class EvaluationSettings(Settings):
         return steps // self.every_steps + sum(
             steps << halvings >= self.every_steps for halvings in range(1, self.early + 1)
         )
+
+    def ways_of_acting(self, head: Head) -> Sequence[bool]:
+        """For each time that an evaluation plays its episodes, whether the actions are sampled."""
+        return head.sampling_choices if self.sample is None else [self.sample]
 
     @property
     def cuts_parts(self) -> bool:

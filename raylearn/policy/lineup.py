@@ -16,7 +16,7 @@ from raylearn.envs.agents.settings import RANDOM, located
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.probe import EnvDescription
 from raylearn.envs.wrappers import require_rule
-from raylearn.evaluation.fixtures import Contestant, Fixture, Match, matches_against, opponent_names
+from raylearn.evaluation.fixtures import Contestant, Match, matches_against, opponent_names
 from raylearn.evaluation.player import Attempt
 from raylearn.models.spec import ModelSpec
 from raylearn.policy.description import policies_of
@@ -73,9 +73,6 @@ class Lineup:
             fixture = replace(fixture, matches=[match._replace(keeps_fixed=True) for match in others])
             own = Attempt(self.policy, fixture)
         return own, Attempt(Contestant(reference), fixture)
-
-    def fixture(self, first_seed: int, max_steps: int, opening_moves: int, tallied: Sequence[str]) -> Fixture:
-        return Fixture(first_seed, max_steps, self.matches, opening_moves, tuple(tallied))
 
     def _seat(self, factory: EnvFactory, description: EnvDescription) -> list[EnvDescription]:
         stored, teams = policies_of(self._checkpoint), tuple(map(tuple, self._settings.teams or ()))

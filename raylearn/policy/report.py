@@ -7,7 +7,6 @@ from raylearn.core.info_numbers import episodes_behind, plain_text
 from raylearn.core.logging import number
 from raylearn.core.privacy import redacted, without_private_texts
 from raylearn.envs.agents.settings import short_name
-from raylearn.evaluation.compliance import Status
 from raylearn.evaluation.episodes import Episode, describe_failures
 from raylearn.evaluation.intervals import interval_in_words
 from raylearn.evaluation.scorecard import Lead, Scorecard
@@ -46,8 +45,7 @@ def _figures(played: Scorecard) -> dict[str, Any]:
         "info_episodes": {_public(name): count for name, count in _episodes_behind_numbers(played).items()},
     }
     if played.standard.limits:
-        status, breaches = played.compliance.status, played.compliance.breaches
-        figures |= {"limits": status.value, "limits_kept": status is Status.KEPT, "breaches": breaches}
+        figures |= played.compliance.as_json()
     return figures
 
 

@@ -17,6 +17,7 @@ from raylearn.envs.factory import EnvFactory
 from raylearn.envs.opening import EnvOptions, open_envs
 from raylearn.envs.probe import probe
 from raylearn.evaluation.episodes import MOST_EPISODES
+from raylearn.evaluation.fixtures import Fixture
 from raylearn.evaluation.gif import GifWriter, check_rendering
 from raylearn.evaluation.limits import sightings_from_json
 from raylearn.evaluation.player import MOST_REHEARSAL_STEPS, Attempt, EpisodePlayer, Habits
@@ -70,7 +71,7 @@ def score_run(
     is_other_env = overrides or on_training_env
     whole_steps = max(settings.max_episode_steps, (description.time_limit or 0) if is_other_env else 0)
     opening_moves = settings.opening_moves if opening_moves is None else opening_moves
-    fixture = lineup.fixture(seed, max_steps or whole_steps, opening_moves, [*settings.require])
+    fixture = Fixture(seed, max_steps or whole_steps, lineup.matches, opening_moves, tuple(settings.require))
 
     def make(copies: int, rule: object) -> BatchEnv:
         watchdog.watch(config.start_seconds)

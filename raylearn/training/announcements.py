@@ -41,7 +41,7 @@ def announce_cost(resolved: ResolvedConfig, saved: State | None) -> None:
         at_once = (1 if config.runtime == "local" else rollout.workers) * resolved.plan.task.env_options.processes
         steps = round(min(steps, at_once * (stop.seconds or math.inf) / step_seconds))
         before = config.demonstrations.has_rule * (config.demonstrations.steps or FUNCTION_STEPS)
-        ways = len(resolved.plan.task.model.head.sampling_choices) if evaluation.sample is None else 1
+        ways = len(evaluation.ways_of_acting(resolved.plan.task.model.head))
         each = ways * evaluation.episodes * min(evaluation.played_steps, resolved.longest_episode_steps or math.inf)
         beside = max(0.0, evaluation.budget_share * steps - before) if evaluation.episodes else 0.0
         if evaluation.fixed_schedule:

@@ -28,7 +28,7 @@ class Purse:
         self._budget = replace(resolved.budget, steps=max(0, planned_steps), calls_before=calls_before)
         self._reads_clock, self._is_local = not config.deterministic, config.runtime == "local"
         self._episodes, self._is_schedule_fixed = settings.episodes, settings.fixed_schedule
-        self._ways = len(resolved.plan.task.model.head.sampling_choices) if settings.sample is None else 1
+        self._ways = len(settings.ways_of_acting(resolved.plan.task.model.head))
         self._contestants_in_verdict = 1 + config.demonstrations.has_rule
         self.episode_calls: float = min(config.env.episode_steps or 0, settings.played_steps)
         """What an episode has cost lately."""

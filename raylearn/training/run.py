@@ -103,7 +103,7 @@ def run_layers(
             folder.write_config({**resolved.stored_config, "output": output})
             announce_start(resolved, resume_state.saved, training.flow.groups[0].path)
             summary = training.run(started_at)
-    times = training.times._replace(total_seconds=time.monotonic() - started_at)
+    times = training.times  # read only now, so that the shutdown is in it
     log.info(closing_words(summary, times, str(folder.location), resolved.parts.advice, config.runtime == "local"))
     for warning in closing_warnings(summary):
         log.warning("%s", warning)

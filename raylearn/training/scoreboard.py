@@ -16,7 +16,7 @@ from raylearn.evaluation.compliance import Status
 from raylearn.evaluation.episodes import Episode, describe_failures
 from raylearn.evaluation.evaluator import FreshEpisodes
 from raylearn.evaluation.fixtures import opponent_names
-from raylearn.evaluation.limits import Sighting, Sightings, sightings_from_json, with_final_numbers
+from raylearn.evaluation.limits import Sightings, sightings_from_json, with_final_numbers
 from raylearn.evaluation.scorecard import Scorecard, Standard, scorecards
 from raylearn.evaluation.selection import Incumbent
 from raylearn.learning.learner import learner_entries, learner_states, policy_state
@@ -150,7 +150,7 @@ class Scoreboard:
 
     @property
     def _stored_sightings(self) -> State:
-        return {name: Sighting._asdict(sighting) for name, sighting in self.standard.sightings.items()}
+        return {name: sighting._asdict() for name, sighting in self.standard.sightings.items()}
 
     def _record_of(self, card: Scorecard) -> State:
         is_cut = any(episode.capped for episode in card.episodes)

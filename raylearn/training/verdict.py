@@ -14,7 +14,6 @@ from raylearn.core.seeding import OwnGenerators
 from raylearn.core.watchdog import watching_for_hangs
 from raylearn.envs.opening import EnvOptions
 from raylearn.evaluation.budget import Allowance
-from raylearn.evaluation.compliance import Status
 from raylearn.evaluation.episodes import Episode
 from raylearn.evaluation.evaluator import FreshEpisodes
 from raylearn.evaluation.fixtures import Contestant
@@ -41,23 +40,14 @@ class Verdict(NamedTuple):
             "best_episodes_identical": best.were_identical,
         }
         if best.standard.limits:
-            summary |= _limits(best, "")
+            summary |= best.compliance.as_json()
         if rule is not None:
             lead = Lead(best, rule)
             summary |= {"rule_score": rule.mean, "rule_episodes": len(rule.episodes), "lead_over_rule": lead.mean}
             summary["lead_over_rule_interval"] = lead.interval and [*lead.interval]
             if rule.standard.limits:
-                summary |= _limits(rule, "rule_")
+                summary |= {f"rule_{key}": value for key, value in rule.compliance.as_json().items()}
         return summary
-
-
-def _limits(scorecard: Scorecard, prefix: str) -> Row:
-    compliance = scorecard.compliance
-    return {
-        f"{prefix}limits": compliance.status.value,
-        f"{prefix}limits_kept": compliance.status is Status.KEPT,
-        f"{prefix}breaches": compliance.breaches,
-    }
 
 
 @keeping_directory()
