@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 from common import ROOT, case_parser, run_missing, stored_runs
 
-from raylearn.core import plugins
 from raylearn.core.logging import number
 from raylearn.policy.scoring import score_run
+from raylearn.settings import plugins
 
 RESULTS = ROOT / "benchmarks/results/jobs.jsonl"
 

@@ -17,8 +17,8 @@ from common import ROOT, stored_runs, trained
 
 import raylearn
 from raylearn.core.logging import number
-from raylearn.core.machine import usable_cores
 from raylearn.policy.scoring import score_run
+from raylearn.process.machine import usable_cores
 
 RESULTS = ROOT / "benchmarks/results/learning.jsonl"
 SEEDS, EPISODES = range(3), 100

@@ -19,10 +19,10 @@ from virtual import RayCosts, VirtualRuntime
 
 import raylearn
 from raylearn.algorithms.sizing import within
-from raylearn.core.calls import Payload, Placement
-from raylearn.core.interfaces import Report
+from raylearn.records.messages import Report
 from raylearn.rollout.task import CALL_SECONDS_PER_WORKER
 from raylearn.rollout.worker import RolloutResult
+from raylearn.runtime.calls import Payload, Placement
 from raylearn.runtime.ray.runtime import RayRuntime
 from raylearn.runtime.settings import RaySettings
 from raylearn.training.announcements import closing_words

@@ -18,7 +18,7 @@ import numpy as np
 import psutil
 from common import ROOT, proportional_bytes, quiet_ray_environment
 
-from raylearn.core.machine import usable_cores
+from raylearn.process.machine import usable_cores
 
 
 def threaded(*names, side="peers"):

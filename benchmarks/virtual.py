@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from unittest import mock
 
-from raylearn.core.calls import AnyActor, Call, SpawnedActor
+from raylearn.runtime.calls import AnyActor, Call, SpawnedActor
 from raylearn.runtime.local import LocalRuntime
 
 PLAYED_COPIES = 5

@@ -70,7 +70,7 @@ def at_least(lowest: int) -> Callable[[str], int]:
 
 def exit_status(action: Callable[[], None]) -> int:
     """0 done, 2 the input is wrong, 1 the run failed, 128 + n after signal n."""
-    from raylearn.core import plugins
+    from raylearn.settings import plugins
 
     plugins.announce_anew()
     if isinstance(sys.stdout, io.TextIOWrapper):  # like stderr, it is to escape what the locale cannot show

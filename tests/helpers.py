@@ -13,10 +13,10 @@ import psutil
 
 import raylearn
 from raylearn.config.layers import Layers
-from raylearn.config.planning import Planner
-from raylearn.config.survey import EnvSurvey
-from raylearn.core.calls import Payload
-from raylearn.core.interfaces import Clock
+from raylearn.planning.planner import Planner
+from raylearn.planning.survey import EnvSurvey
+from raylearn.records.messages import Clock
+from raylearn.runtime.calls import Payload
 from raylearn.store.checkpoints import Checkpoints
 from raylearn.training.preparing import prepare
 

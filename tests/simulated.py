@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raylearn.core.calls import Call, CallError, FailureCause, SpawnedActor
+from raylearn.runtime.calls import Call, CallError, FailureCause, SpawnedActor
 from raylearn.runtime.local import LocalRuntime
 
 

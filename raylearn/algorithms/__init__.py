@@ -8,14 +8,14 @@ from raylearn.algorithms.ppo.algorithm import PPO
 from raylearn.algorithms.queued import Queued
 from raylearn.algorithms.replayed import Replayed
 from raylearn.algorithms.sac.algorithm import SAC
-from raylearn.core.schedules import Scheduled
-from raylearn.core.settings import Settings
 from raylearn.learning.batches import Steps, Trajectories, Transitions
 from raylearn.learning.engine import Limit, TargetNetwork
 from raylearn.learning.equations import Estimates, vtrace
 from raylearn.learning.loss import Losses, Network, TrajectoryLoss, TransitionLoss, takes_tensors
 from raylearn.models.heads import ActorCriticHead, CategoricalCriticHead, QHead, TwinCriticHead
 from raylearn.models.predictions import Prediction
+from raylearn.settings.base import Settings
+from raylearn.settings.schedules import Scheduled
 
 __all__ = [
     "A3C",

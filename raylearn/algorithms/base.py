@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Generic
 
 from raylearn.algorithms.parts import Defaults, Parts
-from raylearn.core import settings as core_settings
-from raylearn.core.interfaces import LONG_EPISODE_STEPS
 from raylearn.learning.loss import OwnSettings
+from raylearn.records.messages import LONG_EPISODE_STEPS
+from raylearn.settings.base import Settings as BaseSettings
 
 OWN_SECTION = "algorithm_settings"
 
@@ -83,7 +83,7 @@ class Facts:
 class Algorithm(ABC, Generic[OwnSettings]):
     """Names a loss, and how experience reaches it. Use a subclass as `algorithm: file.py:Class`."""
 
-    Settings: ClassVar[type[core_settings.Settings]] = core_settings.Settings
+    Settings: ClassVar[type[BaseSettings]] = BaseSettings
     """Its own settings, which users give under `algorithm_settings`."""
     default_exploration: ClassVar[str | dict[str, Any]] = "stochastic_sampling"
     """A strategy's name, or an `exploration` section."""

@@ -13,9 +13,9 @@ from raylearn.algorithms.ppo.algorithm import PPO
 from raylearn.algorithms.ppo.settings import PPOSettings
 from raylearn.algorithms.sac.algorithm import SAC
 from raylearn.algorithms.sac.settings import SACSettings
-from raylearn.core import plugins
 from raylearn.core.errors import SettingError
-from raylearn.core.settings import Settings
+from raylearn.settings import plugins
+from raylearn.settings.base import Settings
 
 BUILT_IN: dict[str, type[Algorithm[Any]]] = {"dqn": DQN, "a3c": A3C, "ppo": PPO, "impala": IMPALA, "sac": SAC}
 DEFAULT_ALGORITHM = "dqn"

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
-from raylearn.core.actions import TooManyActionsError
 from raylearn.core.errors import InputError, SettingError
 from raylearn.dataflow.context import FlowContext
 from raylearn.dataflow.flow import Flow
@@ -23,6 +22,7 @@ from raylearn.models.spec import ModelSpec
 from raylearn.replay.shard import ItemLayout, ReplaySettings
 from raylearn.rollout.task import Task
 from raylearn.rollout.worker import Worker
+from raylearn.spaces.actions import TooManyActionsError
 
 Defaults = dict[str, dict[str, Any]]
 REPLAY_KEYS: tuple[str, ...] = ("replay", "checkpoint.replay", "resources.replay", "learner.updates_per_call")

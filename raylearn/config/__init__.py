@@ -1,1 +1,1 @@
-"""From files, flags and overrides to a checked plan."""
+"""A run's config: its schema, and how it is read from files and flags, and stored."""

@@ -11,11 +11,11 @@ from raylearn.config import yaml_reader
 from raylearn.config.old_formats import upgraded_config
 from raylearn.config.schema import FORMAT_VERSION, Config
 from raylearn.core.errors import InputError, SettingError
-from raylearn.core.plugins import note_stored
-from raylearn.core.schedules import Schedule
-from raylearn.core.serialization import decode, find_unsaved
-from raylearn.core.settings import Settings
-from raylearn.core.variables import ARGUMENTS
+from raylearn.settings.base import Settings
+from raylearn.settings.plugins import note_stored
+from raylearn.settings.schedules import Schedule
+from raylearn.settings.serialization import decode, find_unsaved
+from raylearn.settings.variables import ARGUMENTS
 
 Source = Config | Mapping[str, Any] | str | os.PathLike[str]
 _SHORTHANDS = {"env": "id", "exploration": "type", "demonstrations": "source"}

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from raylearn.core import returns, scales
-from raylearn.core.interfaces import State
-from raylearn.core.serialization import decode
+from raylearn.records.messages import State
+from raylearn.settings.serialization import decode
+from raylearn.units import returns, scales
 
 _VERSION_1_VARIANCE_FLOOR = 1e-8
 _BELL_CURVE_DEVIATIONS = 3

@@ -10,10 +10,10 @@ from pydantic.fields import FieldInfo
 from raylearn.algorithms.base import Algorithm, Facts
 from raylearn.algorithms.built_in import BUILT_IN as ALGORITHMS
 from raylearn.config.schema import DEFAULT_STEPS, Config
-from raylearn.core.schedules import Schedule
-from raylearn.core.settings import FIXED, LARGEST_COUNT, REFILLS_REPLAY, RESETS_BEST, Settings
 from raylearn.exploration.base import BUILT_IN as STRATEGIES
 from raylearn.exploration.base import strategy_class
+from raylearn.settings.base import FIXED, LARGEST_COUNT, REFILLS_REPLAY, RESETS_BEST, Settings
+from raylearn.settings.schedules import Schedule
 
 _EXAMPLE_CORES = 4
 _PLAIN = Facts(

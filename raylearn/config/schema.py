@@ -12,9 +12,6 @@ from raylearn.algorithms.built_in import (
     GENERAL_ALGORITHM,
     BuiltInSections,
 )
-from raylearn.core.plugins import Reference
-from raylearn.core.settings import AnyCase, Count, Integer, Number, Positive, PositiveCount, Settings
-from raylearn.core.variables import References, find_references, substituted, with_texts
 from raylearn.dataflow.actor_group import FaultSettings
 from raylearn.envs.agents.settings import AgentSettings
 from raylearn.envs.settings import EnvSettings
@@ -25,6 +22,9 @@ from raylearn.models.spec import ModelSettings
 from raylearn.replay.shard import ReplaySettings
 from raylearn.rollout.task import RolloutSettings
 from raylearn.runtime.settings import RaySettings, ResourceSettings
+from raylearn.settings.base import AnyCase, Count, Integer, Number, Positive, PositiveCount, Settings
+from raylearn.settings.plugins import Reference
+from raylearn.settings.variables import References, find_references, substituted, with_texts
 
 FORMAT_VERSION = 4
 DEFAULT_STEPS = 500_000

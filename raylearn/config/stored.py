@@ -10,9 +10,9 @@ from raylearn.config.held_out import evaluation_env
 from raylearn.config.schema import FORMAT_VERSION, Config
 from raylearn.core.errors import InputError
 from raylearn.core.privacy import without_credentials
-from raylearn.core.serialization import UnsavedValue, decode, encode
-from raylearn.core.variables import with_texts
 from raylearn.envs.settings import EnvSettings
+from raylearn.settings.serialization import UnsavedValue, decode, encode
+from raylearn.settings.variables import with_texts
 
 _SURELY_READABLE_CHARACTERS = 20_000
 

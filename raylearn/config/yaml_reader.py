@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from raylearn.core.errors import InputError
-from raylearn.core.variables import ARGUMENTS, REFERENCE
+from raylearn.settings.variables import ARGUMENTS, REFERENCE
 
 MAX_BYTES = 1_000_000
 _MAX_DEPTH = 32

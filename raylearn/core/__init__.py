@@ -1,1 +1,1 @@
-"""What every layer shares: interfaces, nests of arrays, spaces, schedules, seeding and errors."""
+"""What any layer may need, and that knows nothing of RL: errors, the log, nests of arrays, seeds, compiled loops."""

@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar, TypeVarTuple
 
-from raylearn.core import heartbeat
-from raylearn.core.calls import AnyActor, Call, CallError, FailureCause, PayloadLostError, Runtime
 from raylearn.core.errors import DivergenceError, TrainingError
 from raylearn.core.logging import log
-from raylearn.core.settings import Count, Positive, Settings
 from raylearn.dataflow.managed_actor import Component, ManagedActor
+from raylearn.process import heartbeat
+from raylearn.runtime.calls import AnyActor, Call, CallError, FailureCause, PayloadLostError, Runtime
+from raylearn.settings.base import Count, Positive, Settings
 
 _CALLS_TO_FORGIVE = 20
 # An actor that vanishes was more likely preempted than at fault, unless its very first call ended it.

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from raylearn.core.calls import Placement
-from raylearn.core.interfaces import Report, State
 from raylearn.dataflow.actor_group import ActorGroup
 from raylearn.dataflow.opponent_pool import OpponentPool
 from raylearn.learning.demonstrations import Demonstrations
 from raylearn.learning.learner import InitialState
+from raylearn.records.messages import Report, State
+from raylearn.runtime.calls import Placement
 
 
 @dataclass(frozen=True)

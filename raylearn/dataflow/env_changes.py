@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from raylearn.core.interfaces import EnvChange
-from raylearn.core.serialization import decode, encode
 from raylearn.dataflow.managed_actor import ManagedActor
+from raylearn.records.messages import EnvChange
+from raylearn.settings.serialization import decode, encode
 
 
 class EnvChanges:

@@ -9,8 +9,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from raylearn.core.calls import Payload, PayloadLostError, Placement
-from raylearn.core.interfaces import Clock, Snapshot, State, Weights
 from raylearn.core.logging import log
 from raylearn.core.seeding import derive_seed
 from raylearn.dataflow.context import FlowContext
@@ -18,8 +16,10 @@ from raylearn.dataflow.env_changes import EnvChanges
 from raylearn.dataflow.learner_group import FETCH_SECONDS, LearnerGroup
 from raylearn.dataflow.managed_actor import ManagedActor
 from raylearn.learning.learner import Learner, learner_entries, learner_states
+from raylearn.records.messages import Clock, Snapshot, State, Weights
 from raylearn.replay.shard import ReplayShard
 from raylearn.rollout.worker import RolloutResult, Worker
+from raylearn.runtime.calls import Payload, PayloadLostError, Placement
 
 _WORKER_STATE_SECONDS = 0.7
 _STRAGGLER_SECONDS = 5.0

@@ -7,12 +7,12 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from raylearn.core.calls import AnyActor, Payload, PayloadLostError, Placement
-from raylearn.core.interfaces import Clock, NormalizerStats, State, Weights
 from raylearn.core.logging import log
 from raylearn.dataflow.context import FlowContext
 from raylearn.dataflow.managed_actor import ManagedActor
 from raylearn.learning.learner import Learner, LearnerSnapshot, UpdateResult, learner_states, with_weights
+from raylearn.records.messages import Clock, NormalizerStats, State, Weights
+from raylearn.runtime.calls import AnyActor, Payload, PayloadLostError, Placement
 
 FETCH_SECONDS = 2.0
 Block = TypeVar("Block")

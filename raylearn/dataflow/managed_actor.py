@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from raylearn.core.calls import Placement
+from raylearn.runtime.calls import Placement
 
 Component = TypeVar("Component")
 

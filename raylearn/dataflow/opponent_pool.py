@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raylearn.core.interfaces import Snapshot, State, Weights
 from raylearn.core.seeding import derive_seed
 from raylearn.envs.agents.settings import AgentSettings
+from raylearn.records.messages import Snapshot, State, Weights
 
 _RECENT_GAMES = 200
 _LEAST_PRIORITY = 0.01  # an opponent that is always beaten may become hard again

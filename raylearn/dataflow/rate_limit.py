@@ -1,6 +1,6 @@
 """Holding the ratio of samples to inserts."""
 
-from raylearn.core.interfaces import State
+from raylearn.records.messages import State
 
 
 class RateLimiter:

@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raylearn.core.calls import Payload
-from raylearn.core.interfaces import NormalizerStats, State
 from raylearn.dataflow.flow import Flow
 from raylearn.dataflow.learner_group import LearnerGroup, actor_name
 from raylearn.dataflow.managed_actor import ManagedActor
 from raylearn.dataflow.rate_limit import RateLimiter
 from raylearn.learning.learner import UpdateResult
+from raylearn.records.messages import NormalizerStats, State
 from raylearn.replay.shard import (
     Errors,
     ExchangeResult,
@@ -24,6 +23,7 @@ from raylearn.replay.shard import (
     ShardStatus,
 )
 from raylearn.rollout.worker import RolloutResult
+from raylearn.runtime.calls import Payload
 
 # One call runs while the next waits in the actor's queue, so that no actor idles for a round trip.
 _DEPTH = 2

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from raylearn.core.interfaces import State
 from raylearn.dataflow.context import FlowContext
 from raylearn.dataflow.flow import Flow
 from raylearn.dataflow.managed_actor import ManagedActor
 from raylearn.dataflow.replay_feed import ReplayFeed, ReplayPlan
 from raylearn.learning.learner import Learner
+from raylearn.records.messages import State
 from raylearn.replay.shard import Inserts, ReplaySample
 from raylearn.rollout.worker import RolloutResult, Worker
 

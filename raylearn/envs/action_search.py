@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.actions import UNBOUNDED_FROM, ActionSpec
 from raylearn.core.errors import ContractError, EnvError
-from raylearn.core.packer import FaultyObservationError, Packer
 from raylearn.core.seeding import seed_global_generators
 from raylearn.envs.agents.scripted import random_actions
 from raylearn.envs.batch import BatchEnv
+from raylearn.spaces.actions import UNBOUNDED_FROM, ActionSpec
+from raylearn.spaces.packer import FaultyObservationError, Packer
 
 _SCALE_RATIO = math.sqrt(10)
 _SMALLEST_SCALE = 0.03

@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium import spaces
 
 from raylearn.core import nest
-from raylearn.core.observations import Observations
 from raylearn.envs.agents.roster import SOLO, Roster
 from raylearn.envs.episodes import NOT_FINITE, EpisodeEnd, EpisodeResult, EpisodeSetup
+from raylearn.spaces.observations import Observations
 
 
 class Player(NamedTuple):

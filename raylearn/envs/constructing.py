@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import gymnasium
 
 from raylearn.core.errors import ContractError, SettingError
-from raylearn.core.serialization import own_copy
 from raylearn.envs.legacy import LegacyEnv, accepts
+from raylearn.settings.serialization import own_copy
 
 Env = gymnasium.Env[Any, Any]
 _ONE_DICT_ENDINGS = ("config", "cfg", "context", "ctx")

@@ -8,12 +8,9 @@ from typing import Any, NamedTuple
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from raylearn.core import plugins
 from raylearn.core.errors import SettingError
-from raylearn.core.observations import ObservationSpec
 from raylearn.core.privacy import adopt_private_texts, private_texts
 from raylearn.core.seeding import seed_global_generators
-from raylearn.core.serialization import own_copy
 from raylearn.envs import masks, wrapper_stack, wrappers
 from raylearn.envs.agents.game import innermost
 from raylearn.envs.agents.interfaces import has_agents, make_game
@@ -35,6 +32,9 @@ from raylearn.envs.display import draw_without_display
 from raylearn.envs.legacy import accepts
 from raylearn.envs.lookup import find_env
 from raylearn.envs.settings import AUTO, EnvSettings
+from raylearn.settings import plugins
+from raylearn.settings.serialization import own_copy
+from raylearn.spaces.observations import ObservationSpec
 
 _FIRST_COPY = EnvIdentity()
 SETS_CANNOT_BE_STACKED = "cannot stack sets, whose rows come and go; give the policy a memory with model.lstm"

@@ -8,13 +8,13 @@ from typing import Any
 import gymnasium
 
 from raylearn.core.errors import ContractError, describe
-from raylearn.core.info_numbers import numbers_in
 from raylearn.core.seeding import seed_global_generators
 from raylearn.envs.agents.game import Game
 from raylearn.envs.constructing import Env, wrong_return
 from raylearn.envs.episodes import SOLE_AGENT, EpisodeEnd
 from raylearn.envs.factory import EnvCopy
 from raylearn.envs.tallies import InfoLog
+from raylearn.records.info_numbers import numbers_in
 
 
 class GuardedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):

@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from raylearn.core import plugins
-from raylearn.core.spaces import space_from_json, space_to_json
+from raylearn.settings import plugins
+from raylearn.spaces.structure import space_from_json, space_to_json
 
 
 def accepts(function: Any, keyword: str) -> bool:

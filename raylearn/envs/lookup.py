@@ -10,9 +10,9 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from raylearn.core import plugins
 from raylearn.core.errors import SettingError, blaming, import_extra, suggest
 from raylearn.envs.legacy import make_registered
+from raylearn.settings import plugins
 
 _ATARI_ID = re.compile(r"ALE/|\w+(NoFrameskip|Deterministic)-v")
 

@@ -10,11 +10,11 @@ from gymnasium import spaces
 
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, SettingError
-from raylearn.core.observations import MASK_KEY, NOT_FLAGS
-from raylearn.core.spaces import categories, leaf_spaces
 from raylearn.envs.constructing import Env
 from raylearn.envs.wrapper_stack import layers_of
 from raylearn.envs.wrappers import UNMASKED_KEY, has_mask
+from raylearn.spaces.observations import MASK_KEY, NOT_FLAGS
+from raylearn.spaces.structure import categories, leaf_spaces
 
 PLURAL_KEY = "action_masks"
 """The name of sb3-contrib's method, which envs also use as a key."""

@@ -9,12 +9,12 @@ import numpy as np
 from gymnasium import spaces
 
 from raylearn.core.errors import InputError, describe, import_extra
-from raylearn.core.observations import MASK_KEY
-from raylearn.core.spaces import leaf_spaces, space_layout
 from raylearn.envs import wrapper_stack, wrappers
 from raylearn.envs.atari import ShrunkFrames
 from raylearn.envs.constructing import Env
 from raylearn.envs.factory import EnvFactory
+from raylearn.spaces.observations import MASK_KEY
+from raylearn.spaces.structure import leaf_spaces, space_layout
 
 _SOURCES = "a function as file.py:function, a Minari dataset's folder, or the id of one that is on this machine"
 _CHANGES_UNITS = re.compile(r"Normalize|Transform|Rescale|ClipReward")

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from raylearn.core.errors import ContractError, EnvError, InputError, describe
 from raylearn.core.seeding import seed_global_generators
-from raylearn.core.spaces import different_space
 from raylearn.envs.adapters.agents import AgentEnvs
 from raylearn.envs.adapters.batched import BatchedEnvs
 from raylearn.envs.adapters.single import SingleEnvs
@@ -19,6 +18,7 @@ from raylearn.envs.guarded import GuardedCopy
 from raylearn.envs.infos import FINAL_NUMBERS
 from raylearn.envs.vector.hosted import VectorEnv
 from raylearn.envs.vector.native import make_native
+from raylearn.spaces.structure import different_space
 
 
 @dataclass(frozen=True)

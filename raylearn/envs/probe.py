@@ -12,10 +12,7 @@ import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, EnvError, InputError, SettingError, describe, suggest
-from raylearn.core.observations import MASK_KEY
 from raylearn.core.seeding import seeded_globally
-from raylearn.core.spaces import space_layout
-from raylearn.core.watchdog import watching_for_hangs
 from raylearn.envs import masks, wrapper_stack, wrappers
 from raylearn.envs.adapters.batched import BatchedEnvs
 from raylearn.envs.agents.game import innermost
@@ -28,6 +25,9 @@ from raylearn.envs.factory import EnvFactory
 from raylearn.envs.infos import row_with_every_key
 from raylearn.envs.settings import AUTO
 from raylearn.envs.sighting import sight_agents
+from raylearn.process.watchdog import watching_for_hangs
+from raylearn.spaces.observations import MASK_KEY
+from raylearn.spaces.structure import space_layout
 
 QUICK_SECONDS = 1.0
 """An env that is made and reset in less time is tried more thoroughly."""

@@ -6,9 +6,7 @@ import numpy as np
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator, model_validator
 
 from raylearn.core.errors import SettingError
-from raylearn.core.plugins import Reference
-from raylearn.core.schedules import ScheduledNumber
-from raylearn.core.settings import (
+from raylearn.settings.base import (
     FIXED,
     REFILLS_REPLAY,
     RESETS_BEST,
@@ -20,6 +18,8 @@ from raylearn.core.settings import (
     Settings,
     at_most,
 )
+from raylearn.settings.plugins import Reference
+from raylearn.settings.schedules import ScheduledNumber
 
 AUTO = "auto"
 SLOW_STEP_SECONDS = 0.005

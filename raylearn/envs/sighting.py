@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from raylearn.core import heartbeat, nest
+from raylearn.core import nest
 from raylearn.core.errors import SettingError, describe
 from raylearn.envs import wrappers
 from raylearn.envs.agents.game import flat_state
@@ -16,6 +16,7 @@ from raylearn.envs.agents.seat import AgentView
 from raylearn.envs.agents.settings import RANDOM
 from raylearn.envs.constructing import Env
 from raylearn.envs.factory import EnvFactory
+from raylearn.process import heartbeat
 
 _MOST_AGENTS = 1000
 _MOST_STEPS = 2000

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from raylearn.core.info_numbers import as_number, is_success_flag, plain_text
+from raylearn.records.info_numbers import as_number, is_success_flag, plain_text
 
 _MISSING = object()
 _FIRST_ROOM_STEPS = 64

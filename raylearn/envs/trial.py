@@ -7,19 +7,19 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.actions import ActionSpec
 from raylearn.core.errors import ContractError, EnvError, SettingError, TrainingError
 from raylearn.core.logging import log
-from raylearn.core.machine import keeping_directory
-from raylearn.core.observations import Observations, SetSizes
-from raylearn.core.packer import FaultyObservationError, Packer
 from raylearn.core.seeding import OwnGenerators
-from raylearn.core.watchdog import watching_for_hangs
 from raylearn.envs.agents.scripted import random_actions
 from raylearn.envs.batch import BatchEnv, TimeStep
 from raylearn.envs.constructing import EnvIdentity
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.opening import EnvOptions, open_envs
+from raylearn.process.machine import keeping_directory
+from raylearn.process.watchdog import watching_for_hangs
+from raylearn.spaces.actions import ActionSpec
+from raylearn.spaces.observations import Observations, SetSizes
+from raylearn.spaces.packer import FaultyObservationError, Packer
 
 _STEPS = 20
 _SECONDS = 0.25

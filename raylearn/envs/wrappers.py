@@ -10,10 +10,11 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from raylearn.core import nest, plugins
+from raylearn.core import nest
 from raylearn.core.errors import InputError, SettingError
-from raylearn.core.observations import MASK_KEY, ObservationSpec
 from raylearn.envs.constructing import Env
+from raylearn.settings import plugins
+from raylearn.spaces.observations import MASK_KEY, ObservationSpec
 
 UNMASKED_KEY = "observation"
 PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY = "previous_action", "previous_reward"

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from raylearn.core.info_numbers import plain_text
 from raylearn.core.logging import number
 from raylearn.envs.tallies import Tally
 from raylearn.evaluation import intervals
 from raylearn.evaluation.episodes import Episode
 from raylearn.evaluation.intervals import MISS_CHANCE, Interval
 from raylearn.evaluation.limits import NEEDS_OVER, Limit, Over, Sighting, Sightings, episode_number, over_of
+from raylearn.records.info_numbers import plain_text
 
 _FEWEST_WITHOUT_EXCEPTION = 10
 _OVER_IN_WORDS: dict[Over, str] = {

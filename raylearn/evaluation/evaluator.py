@@ -7,8 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from raylearn.core.calls import Payload
-from raylearn.core.interfaces import Weights
 from raylearn.core.seeding import derive_seed
 from raylearn.envs.agents.roster import SOLO
 from raylearn.envs.batch import BatchEnv
@@ -20,8 +18,10 @@ from raylearn.evaluation.player import Attempt, EpisodePlayer, Habits
 from raylearn.evaluation.selection import MOST_CHOOSING_EPISODES, Assignment, Evaluation, Incumbent, Selection
 from raylearn.evaluation.settings import EvaluationSettings
 from raylearn.evaluation.spending import Spender
+from raylearn.records.messages import Weights
 from raylearn.rollout.selectors import loaded_selectors
 from raylearn.rollout.task import Task
+from raylearn.runtime.calls import Payload
 
 _SLICE_SECONDS = 0.5
 _SAFE_SHARE = 0.9  # of the verdict's allowance, since episodes may be longer than those before

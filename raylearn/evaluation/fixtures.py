@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raylearn.core import plugins
 from raylearn.envs.agents.roster import Agents, Roster
 from raylearn.envs.agents.settings import RANDOM
 from raylearn.evaluation.episodes import Episode
 from raylearn.rollout.selectors import ActionSelector
+from raylearn.settings import plugins
 
 _MOST_MATCHES_OF_A_DEAL = 16
 Side = Sequence[ActionSelector] | str

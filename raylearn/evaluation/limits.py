@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from raylearn.core.info_numbers import is_success_flag
-from raylearn.core.settings import AnyCase, Number, Settings
 from raylearn.envs.tallies import Tally
 from raylearn.evaluation.episodes import Episode
+from raylearn.records.info_numbers import is_success_flag
+from raylearn.settings.base import AnyCase, Number, Settings
 
 Over = Literal["last", "sum", "mean", "max", "min"]
 NEEDS_OVER = (

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from raylearn.core.errors import EnvLostError
-from raylearn.core.packer import FaultyObservationError
 from raylearn.core.seeding import derive_seed, seed_global_generators
 from raylearn.envs.batch import BatchEnv, Player, TimeStep
 from raylearn.envs.episodes import EpisodeResult, EpisodeSetup
@@ -16,6 +15,7 @@ from raylearn.evaluation.episodes import Episode
 from raylearn.evaluation.fixtures import Fixture, Side
 from raylearn.evaluation.gif import GifWriter
 from raylearn.rollout.selectors import ActionSelector, act_in_turn
+from raylearn.spaces.packer import FaultyObservationError
 
 
 class Round:

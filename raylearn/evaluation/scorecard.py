@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from raylearn.core.info_numbers import mean_numbers
 from raylearn.evaluation.compliance import Compliance, Evidence, Status, compliance_of
 from raylearn.evaluation.episodes import Episode
 from raylearn.evaluation.intervals import Interval, mean_interval, standard_error
 from raylearn.evaluation.limits import Limit, Sightings, with_sightings
+from raylearn.records.info_numbers import mean_numbers
 
 CLEAR_STANDARD_ERRORS = 2.0
 

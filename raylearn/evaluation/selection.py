@@ -6,7 +6,6 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from raylearn.core.interfaces import Snapshot, Weights
 from raylearn.core.seeding import derive_seed
 from raylearn.evaluation.budget import Allowance
 from raylearn.evaluation.compliance import Status
@@ -18,6 +17,7 @@ from raylearn.evaluation.scorecard import CLEAR_STANDARD_ERRORS, Comparison, Sco
 from raylearn.evaluation.settings import EvaluationSettings
 from raylearn.evaluation.spending import Spender
 from raylearn.models.spec import ModelSpec
+from raylearn.records.messages import Snapshot, Weights
 from raylearn.rollout.selectors import loaded_selectors, opponent_selectors
 
 MOST_CHOOSING_EPISODES = 1000

@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from raylearn.core.settings import RESETS_BEST, Count, Positive, PositiveCount, Settings, at_most
 from raylearn.envs.agents.settings import Opponent, as_list
 from raylearn.evaluation.episodes import MOST_EPISODES
 from raylearn.evaluation.limits import Limit
 from raylearn.models.heads import Head
+from raylearn.settings.base import RESETS_BEST, Count, Positive, PositiveCount, Settings, at_most
 
 
 def _env_keys(source: Any) -> Any:

@@ -1,6 +1,5 @@
 """Exploration strategies, written once for NumPy, PyTorch and TensorFlow."""
 
-from raylearn.core.schedules import Scheduled
 from raylearn.exploration.base import Exploration, make_exploration
 from raylearn.exploration.distributions import (
     Categorical,
@@ -20,6 +19,7 @@ from raylearn.exploration.random import Random
 from raylearn.exploration.rnd import RandomNetworkDistillation
 from raylearn.exploration.soft_q import SoftQ
 from raylearn.exploration.stochastic_sampling import StochasticSampling
+from raylearn.settings.schedules import Scheduled
 
 __all__ = [
     "Categorical",

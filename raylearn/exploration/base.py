@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from raylearn.core import nest, plugins, settings
+from raylearn.core import nest
 from raylearn.core.errors import InputError, SettingError
-from raylearn.core.experience import Experience
-from raylearn.core.interfaces import DenseLayer, State
-from raylearn.core.schedules import Schedule
-from raylearn.core.spaces import categories, leaf_spaces
 from raylearn.exploration.distributions import Distribution
 from raylearn.exploration.frameworks import Tensor, Variable, get_framework
 from raylearn.exploration.layer_noise import LayerNoise
+from raylearn.records.experience import Experience
+from raylearn.records.messages import DenseLayer, State
+from raylearn.settings import base as settings
+from raylearn.settings import plugins
+from raylearn.settings.schedules import Schedule
+from raylearn.spaces.structure import categories, leaf_spaces
 
 BUILT_IN = {
     name: f"raylearn.exploration.{name}:{kind}"

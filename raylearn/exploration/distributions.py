@@ -9,9 +9,9 @@ import numpy as np
 from gymnasium import spaces
 
 from raylearn.core import nest
-from raylearn.core.actions import SquashedBox
-from raylearn.core.spaces import categories
 from raylearn.exploration.frameworks import Framework, Generator, Tensor, framework_of, get_framework
+from raylearn.spaces.actions import SquashedBox
+from raylearn.spaces.structure import categories
 
 ILLEGAL = -1e30
 """The logit of a masked action: finite, so that probability × log-probability stays 0, not NaN."""

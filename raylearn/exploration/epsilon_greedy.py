@@ -3,10 +3,10 @@
 from typing import Any
 
 from raylearn.core import nest
-from raylearn.core.schedules import Schedule, ScheduledFraction
 from raylearn.exploration.base import Exploration
 from raylearn.exploration.distributions import Distribution
 from raylearn.exploration.frameworks import Tensor
+from raylearn.settings.schedules import Schedule, ScheduledFraction
 
 
 class EpsilonGreedy(Exploration):

@@ -7,11 +7,11 @@ import numpy as np
 from pydantic import field_validator
 
 from raylearn.core import nest
-from raylearn.core.schedules import Schedule, Scheduled, ScheduledFraction, ScheduledPositive, constant
 from raylearn.exploration.base import Exploration
 from raylearn.exploration.distributions import ILLEGAL, Distribution
 from raylearn.exploration.epsilon_greedy import EpsilonGreedy
 from raylearn.exploration.frameworks import Tensor
+from raylearn.settings.schedules import Schedule, Scheduled, ScheduledFraction, ScheduledPositive, constant
 
 
 class EzGreedy(EpsilonGreedy):

@@ -5,10 +5,10 @@ from typing import Any
 from gymnasium import spaces
 
 from raylearn.core import nest
-from raylearn.core.schedules import ScheduledPositive, constant
 from raylearn.exploration.base import Exploration
 from raylearn.exploration.distributions import Distribution
 from raylearn.exploration.frameworks import Tensor
+from raylearn.settings.schedules import ScheduledPositive, constant
 
 
 class GaussianNoise(Exploration):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from raylearn.core.interfaces import DenseLayer
+from raylearn.records.messages import DenseLayer
 
 
 class LayerNoise:

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.interfaces import DenseLayer, State
-from raylearn.core.settings import Positive
 from raylearn.exploration.base import Exploration
 from raylearn.exploration.distributions import Distribution
 from raylearn.exploration.frameworks import Tensor
 from raylearn.exploration.layer_noise import LayerNoise
+from raylearn.records.messages import DenseLayer, State
+from raylearn.settings.base import Positive
 
 
 class NoisyNets(Exploration):

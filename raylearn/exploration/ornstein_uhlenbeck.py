@@ -4,10 +4,10 @@ from itertools import count
 from typing import Any
 
 from raylearn.core import nest
-from raylearn.core.schedules import ScheduledFraction, constant
 from raylearn.exploration.distributions import Distribution
 from raylearn.exploration.frameworks import Tensor
 from raylearn.exploration.gaussian_noise import GaussianNoise
+from raylearn.settings.schedules import ScheduledFraction, constant
 
 
 class OrnsteinUhlenbeck(GaussianNoise):

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.experience import Experience
-from raylearn.core.interfaces import State
-from raylearn.core.schedules import ScheduledPositive, constant
-from raylearn.core.settings import Positive
 from raylearn.exploration.distributions import from_outputs
 from raylearn.exploration.wrapper import Wrapper
+from raylearn.records.experience import Experience
+from raylearn.records.messages import State
+from raylearn.settings.base import Positive
+from raylearn.settings.schedules import ScheduledPositive, constant
 
 
 class ParameterNoise(Wrapper):

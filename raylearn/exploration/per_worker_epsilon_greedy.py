@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.experience import Experience
-from raylearn.core.interfaces import State
-from raylearn.core.schedules import Scheduled, ScheduledFraction, constant
 from raylearn.exploration.base import Exploration
 from raylearn.exploration.distributions import Distribution
 from raylearn.exploration.epsilon_greedy import EpsilonGreedy
 from raylearn.exploration.frameworks import Tensor
+from raylearn.records.experience import Experience
+from raylearn.records.messages import State
+from raylearn.settings.schedules import Scheduled, ScheduledFraction, constant
 
 
 class PerWorkerEpsilonGreedy(EpsilonGreedy):

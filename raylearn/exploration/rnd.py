@@ -6,15 +6,15 @@ from typing import Annotated
 
 import numpy as np
 
-from raylearn.core import moments, scales
 from raylearn.core.errors import InputError
-from raylearn.core.experience import Experience
-from raylearn.core.interfaces import State
-from raylearn.core.observations import Observations, ObservationSpec
-from raylearn.core.outliers import OutlierFilter
-from raylearn.core.schedules import Scheduled, constant
-from raylearn.core.settings import PositiveCount, at_most
 from raylearn.exploration.wrapper import Wrapper
+from raylearn.records.experience import Experience
+from raylearn.records.messages import State
+from raylearn.settings.base import PositiveCount, at_most
+from raylearn.settings.schedules import Scheduled, constant
+from raylearn.spaces.observations import Observations, ObservationSpec
+from raylearn.units import moments, scales
+from raylearn.units.outliers import OutlierFilter
 
 _ROWS_PER_UPDATE = 64
 _ROWS_PER_ROLLOUT = 512

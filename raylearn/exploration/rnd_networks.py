@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from raylearn.core.interfaces import State
 from raylearn.core.seeding import seeded_globally
+from raylearn.records.messages import State
 
 
 class Distillation:

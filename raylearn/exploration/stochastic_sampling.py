@@ -3,11 +3,11 @@
 from typing import Any
 
 from raylearn.core import nest
-from raylearn.core.schedules import ScheduledPositive, constant
-from raylearn.core.settings import Count
 from raylearn.exploration.base import Exploration
 from raylearn.exploration.distributions import Distribution
 from raylearn.exploration.frameworks import Tensor
+from raylearn.settings.base import Count
+from raylearn.settings.schedules import ScheduledPositive, constant
 
 
 class StochasticSampling(Exploration):

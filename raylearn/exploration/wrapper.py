@@ -7,13 +7,13 @@ from pydantic import Field, field_validator
 
 from raylearn.core import nest
 from raylearn.core.errors import blaming
-from raylearn.core.experience import Experience
-from raylearn.core.interfaces import DenseLayer, State
 from raylearn.core.seeding import derive_seed
 from raylearn.exploration.base import Exploration, make_exploration
 from raylearn.exploration.distributions import Distribution
 from raylearn.exploration.frameworks import Tensor
 from raylearn.exploration.layer_noise import LayerNoise
+from raylearn.records.experience import Experience
+from raylearn.records.messages import DenseLayer, State
 
 
 class Wrapper(Exploration):

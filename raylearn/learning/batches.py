@@ -5,9 +5,9 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.observations import Observations, packed_bytes
 from raylearn.exploration.frameworks import Tensor
 from raylearn.models.spec import ModelSpec
+from raylearn.spaces.observations import Observations, packed_bytes
 
 Targets = TypeVar("Targets")
 _CHUNK_BYTES = 4 << 20

@@ -4,9 +4,9 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from raylearn.core.experience import Experience
-from raylearn.core.plugins import Reference
-from raylearn.core.settings import Count, Fraction, Positive, PositiveCount, Settings, at_most
+from raylearn.records.experience import Experience
+from raylearn.settings.base import Count, Fraction, Positive, PositiveCount, Settings, at_most
+from raylearn.settings.plugins import Reference
 
 FUNCTION_STEPS = 10_000
 

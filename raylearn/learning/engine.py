@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from raylearn.core import heartbeat
 from raylearn.core.errors import require_finite
-from raylearn.core.interfaces import DenseLayer, State
-from raylearn.core.scales import Standardizer
 from raylearn.exploration.frameworks import Tensor
 from raylearn.exploration.layer_noise import LayerNoise
 from raylearn.learning.batches import Batch, Inputs
 from raylearn.learning.settings import OptimizerRule
+from raylearn.process import heartbeat
+from raylearn.records.messages import DenseLayer, State
 from raylearn.replay.shard import ReplaySettings, StackedFrames
+from raylearn.units.scales import Standardizer
 
 if TYPE_CHECKING:
     from raylearn.learning.device_frames import DeviceFrames

@@ -7,7 +7,6 @@ import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.errors import TrainingError
-from raylearn.core.returns import PLAIN, RewardScale, in_reward_units, scaled_rewards
 from raylearn.exploration.frameworks import Tensor, framework_of
 from raylearn.learning.batches import Steps, StepSequences, Trajectories, as_rows
 from raylearn.learning.items.trajectories import Sequences, last_steps
@@ -16,6 +15,7 @@ from raylearn.models.network import initial_state
 from raylearn.models.predictions import Prediction
 from raylearn.models.spec import ModelSpec
 from raylearn.rollout.task import Task
+from raylearn.units.returns import PLAIN, RewardScale, in_reward_units, scaled_rewards
 
 
 class CurrentEstimates(NamedTuple):

@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.interfaces import Clock
-from raylearn.core.returns import RewardScale
 from raylearn.learning.batches import Inputs, Steps
 from raylearn.learning.engine import Limit
 from raylearn.learning.first_stage import CurrentEstimates, FirstStage, first_stage, trial_steps, without_targets
@@ -17,7 +15,9 @@ from raylearn.learning.learner import UpdateStats, UpdatingLearner
 from raylearn.learning.loss import TrajectoryLoss
 from raylearn.learning.objective import Objective
 from raylearn.learning.settings import LearnerSettings
+from raylearn.records.messages import Clock
 from raylearn.rollout.task import Task
+from raylearn.units.returns import RewardScale
 
 
 class EpochSchedule(NamedTuple):
@@ -45,7 +45,7 @@ class QueueLearner(UpdatingLearner[SequenceBlock | None]):
     def trial_batch(self) -> Steps[Any]:
         return trial_steps(self.task, self._loss)
 
-    def holds_inputs_still(self) -> bool:
+    def defers_normalizer_update(self) -> bool:
         """Moved statistics would change the ratio to the acting policy. The first weights had none to keep."""
         return self.engine.version > 0 or self._is_warm
 

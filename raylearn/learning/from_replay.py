@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.interfaces import Clock
 from raylearn.learning.batches import Batch, Transitions
 from raylearn.learning.demonstrations import Demonstrations
 from raylearn.learning.items.replayed import Items
@@ -13,6 +12,7 @@ from raylearn.learning.kept_demonstrations import KeptDemonstrations
 from raylearn.learning.learner import UpdateStats, UpdatingLearner
 from raylearn.learning.objective import Objective
 from raylearn.learning.settings import LearnerSettings
+from raylearn.records.messages import Clock
 from raylearn.replay.shard import Errors, ReplaySample, ReplaySettings
 from raylearn.rollout.task import Task
 

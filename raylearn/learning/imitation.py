@@ -7,10 +7,6 @@ from typing import Any
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.calls import Payload
-from raylearn.core.experience import Experience
-from raylearn.core.interfaces import Clock, Weights
-from raylearn.core.schedules import constant
 from raylearn.exploration.distributions import SquashedGaussian
 from raylearn.learning.batches import Steps, Trajectories
 from raylearn.learning.demonstrations import Demonstrations, DemonstrationSettings
@@ -24,8 +20,12 @@ from raylearn.learning.settings import LearnerSettings
 from raylearn.models.network import initial_state, make_network
 from raylearn.models.set_costs import gradient_bytes, most_minibatch_steps
 from raylearn.models.spec import ModelSpec
+from raylearn.records.experience import Experience
+from raylearn.records.messages import Clock, Weights
 from raylearn.rollout.meter import ExperienceMeter
 from raylearn.rollout.task import Task
+from raylearn.runtime.calls import Payload
+from raylearn.settings.schedules import constant
 
 _BATCH_SIZE = 128
 _MEASURED_STEPS = 64

@@ -3,13 +3,13 @@
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.calls import Payload
-from raylearn.core.returns import RewardScale
 from raylearn.learning.batches import Inputs, TeachingTerms
 from raylearn.learning.demonstrations import Demonstrations
 from raylearn.learning.items.replayed import Items
 from raylearn.replay.shard import ReplaySettings, ReplayShard
 from raylearn.rollout.task import Task
+from raylearn.runtime.calls import Payload
+from raylearn.units.returns import RewardScale
 
 _TEACHING_WEIGHT = 0.1  # beside half the squared TD error, or beside the value that a policy climbs
 

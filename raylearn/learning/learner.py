@@ -6,10 +6,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from raylearn.core import returns, scales
-from raylearn.core.calls import Payload
 from raylearn.core.errors import require_finite
-from raylearn.core.interfaces import Clock, NormalizerStats, Report, State, Weights
 from raylearn.core.seeding import derive_seed
 from raylearn.learning.batches import Batch
 from raylearn.learning.demonstrations import Demonstrations
@@ -17,8 +14,11 @@ from raylearn.learning.engine import BatchStats, Limit, UpdateRule
 from raylearn.learning.normalizers import Normalizers, Statistics
 from raylearn.learning.objective import Objective, make_engine
 from raylearn.learning.settings import LearnerSettings
+from raylearn.records.messages import Clock, NormalizerStats, Report, State, Weights
 from raylearn.replay.shard import Errors
 from raylearn.rollout.task import Task
+from raylearn.runtime.calls import Payload
+from raylearn.units import returns, scales
 
 Block = TypeVar("Block")
 
@@ -110,7 +110,7 @@ class Learner(ABC, Generic[Block]):
     @abstractmethod
     def learn_from(self, blocks: list[Block], clock: Clock) -> UpdateStats: ...
 
-    def holds_inputs_still(self) -> bool:
+    def defers_normalizer_update(self) -> bool:
         """Whether to learn from blocks before the observations' statistics move."""
         return False
 
@@ -124,7 +124,7 @@ class Learner(ABC, Generic[Block]):
 
     def learn(self, blocks: list[Payload[Block]], stats: list[Payload[NormalizerStats]], clock: Clock) -> UpdateResult:
         self._merge_all([note.content for note in stats], clock.step)
-        holds_still = self.holds_inputs_still()
+        holds_still = self.defers_normalizer_update()
         if stats and not holds_still:
             self._restandardize()
         update = self.learn_from([block.content for block in blocks], clock)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from raylearn.core.errors import TrainingError
-from raylearn.core.settings import Settings
 from raylearn.exploration.frameworks import Tensor
 from raylearn.learning.batches import Inputs, Steps, Targets, Trajectories, Transitions
 from raylearn.models.predictions import Prediction
+from raylearn.settings.base import Settings
 
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
 Method = TypeVar("Method", bound=Callable[..., object])

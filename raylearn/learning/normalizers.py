@@ -5,9 +5,9 @@ from typing import Any, TypedDict, cast
 
 import numpy as np
 
-from raylearn.core import returns, scales
-from raylearn.core.interfaces import NormalizerStats, State
+from raylearn.records.messages import NormalizerStats, State
 from raylearn.rollout.task import Task
+from raylearn.units import returns, scales
 
 _CALM_RATIO = 20.0
 _FEWEST_CALM_STEPS = 1024
@@ -56,7 +56,7 @@ class Normalizers:
         self._calm_observations: scales.ObservationStats = {**scales.no_inputs(width), "count": np.zeros(width)}
         self._calm_returns = returns.no_returns()
         self._inherited_steps = self._episodes = 0
-        self._has_telling_mask = False
+        self._mask_restricts_rows = False
 
     @property
     def value_scale(self) -> returns.ValueScale | None:
@@ -82,7 +82,7 @@ class Normalizers:
         before = self.value_scale
         for note in stats:
             self._episodes += note.episodes
-            self._has_telling_mask |= note.has_telling_mask
+            self._mask_restricts_rows |= note.mask_restricts_rows
             if self._observations is not None and note.observations is not None:
                 self._observations = self._with_inputs(self._observations, note.observations)
             if note.returns is not None:
@@ -101,7 +101,7 @@ class Normalizers:
             "observations": self._observations,
             "returns": self._returns,
             "inherited_steps": self._inherited_steps,
-            "has_telling_mask": self._has_telling_mask,
+            "has_telling_mask": self._mask_restricts_rows,
         }
 
     def state_dict(self) -> State:
@@ -110,7 +110,7 @@ class Normalizers:
 
     def load_state_dict(self, state: State) -> None:
         self._observations, self._returns = state["observations"], state["returns"]
-        self._inherited_steps, self._has_telling_mask = state["inherited_steps"], state["has_telling_mask"]
+        self._inherited_steps, self._mask_restricts_rows = state["inherited_steps"], state["has_telling_mask"]
         if calm := state["calm"]:
             self._calm_observations, self._calm_returns = calm["observations"], calm["returns"]
             self._episodes = calm["episodes"]

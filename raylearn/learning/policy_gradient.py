@@ -3,12 +3,12 @@
 from abc import abstractmethod
 from typing import TypeVar
 
-from raylearn.core.schedules import Scheduled, constant
-from raylearn.core.settings import Fraction, NonNegative, Settings
 from raylearn.learning.batches import Steps, Trajectories
 from raylearn.learning.equations import Estimates, explained_variance
 from raylearn.learning.loss import Losses, Network, TrajectoryLoss
 from raylearn.learning.objective import KernelReference
+from raylearn.settings.base import Fraction, NonNegative, Settings
+from raylearn.settings.schedules import Scheduled, constant
 
 POLICY_GRADIENT_KERNEL = KernelReference(
     "raylearn.learning.compiled.actor_critic:PolicyGradientKernel", checksum=3242806757

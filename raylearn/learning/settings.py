@@ -5,9 +5,9 @@ from typing import Annotated, Literal, NamedTuple, TypeVar
 
 from pydantic import Field
 
-from raylearn.core.interfaces import Clock
-from raylearn.core.schedules import Scheduled, constant
-from raylearn.core.settings import FIXED, REFILLS_REPLAY, AnyCase, Fraction, Positive, PositiveCount, Settings, at_most
+from raylearn.records.messages import Clock
+from raylearn.settings.base import FIXED, REFILLS_REPLAY, AnyCase, Fraction, Positive, PositiveCount, Settings, at_most
+from raylearn.settings.schedules import Scheduled, constant
 
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
 ADAM_BETAS = (0.9, 0.999)

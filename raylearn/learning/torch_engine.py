@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from raylearn.core import heartbeat, nest
+from raylearn.core import nest
 from raylearn.core.errors import TrainingError
-from raylearn.core.scales import Standardizer
 from raylearn.learning.batches import Batch, Inputs, Steps, StepSequences, Transitions
 from raylearn.learning.capture import FEWEST_MINIBATCHES, Captures, Derivative, recorder_for
 from raylearn.learning.device_frames import DeviceFrames
@@ -24,8 +23,10 @@ from raylearn.learning.settings import LearnerSettings, OptimizerRule
 from raylearn.models.devices import choose_device, spare_bytes
 from raylearn.models.model import Model
 from raylearn.models.tensors import computable_dtype, to_input, to_tensor
+from raylearn.process import heartbeat
 from raylearn.replay.shard import ReplaySettings, StackedFrames
 from raylearn.rollout.task import Task
+from raylearn.units.scales import Standardizer
 
 
 class TorchEngine(Engine):

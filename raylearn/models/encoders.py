@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from raylearn.core.leaves import Leaf
 from raylearn.models.feature_layer import FeatureLayer, joined
 from raylearn.models.pictures import channels_first, conv_geometries, planes_of
 from raylearn.models.set_layers import SetEncoder
 from raylearn.models.spec import ModelSettings, ModelSpec, Standardizers
 from raylearn.models.tensors import Tensors, to_tensor
+from raylearn.spaces.leaves import Leaf
 
 
 class Encoded(NamedTuple):

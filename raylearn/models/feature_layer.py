@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from raylearn.core.leaves import FeatureSpec, Leaf
-from raylearn.core.scales import STANDARDIZED_LIMIT
 from raylearn.models.tensors import Tensors
+from raylearn.spaces.leaves import FeatureSpec, Leaf
+from raylearn.units.scales import STANDARDIZED_LIMIT
 
 
 class FeatureLayer(nn.Module):

@@ -8,15 +8,15 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from raylearn.core import returns
-from raylearn.core.actions import ActionSpec, Ranges
 from raylearn.core.errors import SettingError
-from raylearn.core.interfaces import State
-from raylearn.core.observations import ObservationSpec
-from raylearn.core.returns import ReturnStats, ValueScale
 from raylearn.exploration.base import Exploration
 from raylearn.exploration.frameworks import Tensor
 from raylearn.models.predictions import LARGEST_ATOM, PolicyPrediction, Prediction, QPrediction
+from raylearn.records.messages import State
+from raylearn.spaces.actions import ActionSpec, Ranges
+from raylearn.spaces.observations import ObservationSpec
+from raylearn.units import returns
+from raylearn.units.returns import ReturnStats, ValueScale
 
 _OF_POLICY_GRADIENTS = ("model.separate_value", "model.initial_std")
 _OF_Q_VALUES = ("demonstrations.margin", "demonstrations.fade_steps")

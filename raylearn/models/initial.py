@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from raylearn.core.machine import limited_threads
 from raylearn.models.spec import ModelSpec
+from raylearn.process.machine import limited_threads
 
 Layer = tuple[np.ndarray, np.ndarray]
 """A weight [outputs, ...] and its bias."""

@@ -8,9 +8,6 @@ from torch import nn
 
 from raylearn.core import nest
 from raylearn.core.errors import SettingError, describe
-from raylearn.core.interfaces import DenseLayer, Weights
-from raylearn.core.observations import Observations, packed_bytes
-from raylearn.core.scales import Standardizer
 from raylearn.core.seeding import seeded_globally
 from raylearn.models import head_layers
 from raylearn.models.devices import choose_device
@@ -24,6 +21,9 @@ from raylearn.models.scores import ChoiceScores, OwnScores, PointerScores, check
 from raylearn.models.spec import ModelSpec
 from raylearn.models.tensors import Tensors, to_tensor, to_tensors, unpacked
 from raylearn.models.user_encoder import UserEncoder
+from raylearn.records.messages import DenseLayer, Weights
+from raylearn.spaces.observations import Observations, packed_bytes
+from raylearn.units.scales import Standardizer
 
 _BLANKS = 2
 _SET_BYTES_PER_PASS = 2 << 20

@@ -4,9 +4,9 @@ from typing import Protocol
 
 import numpy as np
 
-from raylearn.core.interfaces import DenseLayer, Weights
-from raylearn.core.observations import Observations
 from raylearn.models.spec import ModelSpec
+from raylearn.records.messages import DenseLayer, Weights
+from raylearn.spaces.observations import Observations
 
 
 class ActingNetwork(Protocol):

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from raylearn.core.errors import SettingError
-from raylearn.core.leaves import Leaf
 from raylearn.exploration.frameworks import Tensor
+from raylearn.spaces.leaves import Leaf
 
 ConvShape = tuple[int, int, int]
 """Channels, kernel and stride."""

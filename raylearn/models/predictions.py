@@ -5,10 +5,10 @@ from functools import cached_property
 from typing import Protocol
 
 from raylearn.core import nest
-from raylearn.core.actions import ActionSpec
 from raylearn.exploration.distributions import ILLEGAL, Distribution, from_outputs
 from raylearn.exploration.frameworks import Tensor, framework_of
 from raylearn.models.rescaling import unsqueezed
+from raylearn.spaces.actions import ActionSpec
 
 TEMPERATURE_SPEED = 10.0
 """How much faster than a weight the temperature's logarithm moves. It may have orders of magnitude to go."""

@@ -4,10 +4,10 @@ import torch
 from torch import nn
 
 from raylearn.core.errors import SettingError
-from raylearn.core.observations import MASK_KEY
 from raylearn.models.encoders import Encoded
 from raylearn.models.spec import ModelSpec
 from raylearn.models.tensors import SetBatch, Tensors
+from raylearn.spaces.observations import MASK_KEY
 
 
 class ChoiceScores(nn.Module):

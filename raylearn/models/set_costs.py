@@ -1,7 +1,7 @@
 """The memory that learning from sets takes. It grows with their rows, which no space declares."""
 
-from raylearn.core.observations import SetSizes
 from raylearn.models.spec import ModelSettings
+from raylearn.spaces.observations import SetSizes
 
 _MINIBATCH_BYTES = 512 << 20
 _FLOAT_BYTES = 4

@@ -6,10 +6,10 @@ import torch
 from torch import nn
 from torch.autograd.function import once_differentiable
 
-from raylearn.core.sets import SetLayout
 from raylearn.models.feature_layer import FeatureLayer
 from raylearn.models.spec import ModelSettings
 from raylearn.models.tensors import EdgeBatch, SetBatch
+from raylearn.spaces.sets import SetLayout
 
 _HEAD_WIDTH = 16
 _ABSENT = -1e9  # finite, so that an empty set gives no NaN

@@ -8,24 +8,24 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from raylearn.core import scales
-from raylearn.core.actions import ActionSpec, Ranges
 from raylearn.core.errors import InputError
-from raylearn.core.interfaces import DenseLayer, State
-from raylearn.core.observations import STATE_KEY, ObservationSpec
-from raylearn.core.packer import Packer
-from raylearn.core.plugins import Reference, note_stored
-from raylearn.core.returns import PLAIN, ValueScale
-from raylearn.core.scales import ObservationStats, Standardizer
-from raylearn.core.serialization import decode, encode
-from raylearn.core.sets import MOST_ROWS
-from raylearn.core.settings import FIXED, AnyCase, Positive, PositiveCount, Settings, at_most
-from raylearn.core.spaces import HasSpaces, different_space, space_from_json, space_layout, space_to_json
-from raylearn.core.variables import substituted
 from raylearn.exploration.distributions import Distribution, from_outputs
 from raylearn.exploration.frameworks import Tensor
 from raylearn.models.heads import ActionCounts, Head, HeadShape, head_from_json
 from raylearn.models.predictions import Prediction
+from raylearn.records.messages import DenseLayer, State
+from raylearn.settings.base import FIXED, AnyCase, Positive, PositiveCount, Settings, at_most
+from raylearn.settings.plugins import Reference, note_stored
+from raylearn.settings.serialization import decode, encode
+from raylearn.settings.variables import substituted
+from raylearn.spaces.actions import ActionSpec, Ranges
+from raylearn.spaces.observations import STATE_KEY, ObservationSpec
+from raylearn.spaces.packer import Packer
+from raylearn.spaces.sets import MOST_ROWS
+from raylearn.spaces.structure import HasSpaces, different_space, space_from_json, space_layout, space_to_json
+from raylearn.units import scales
+from raylearn.units.returns import PLAIN, ValueScale
+from raylearn.units.scales import ObservationStats, Standardizer
 
 # The settings that the compiled path knows. A model with any other set runs in PyTorch.
 _COMPILED_SETTINGS = {"hidden", "activation", "separate_value", "initial_std", "normalize_observations", "compiled"}

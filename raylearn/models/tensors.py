@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from raylearn.core.observations import Observations, ObservationSpec, SetLeaf
-from raylearn.core.sets import Rows, SetLayout, place_count
+from raylearn.spaces.observations import Observations, ObservationSpec, SetLeaf
+from raylearn.spaces.sets import Rows, SetLayout, place_count
 
 Tensors = dict[str, Any]
 """A tensor for each leaf, and for a set `PackedSets` or a `SetBatch`."""

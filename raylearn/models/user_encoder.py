@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from raylearn.core import plugins
 from raylearn.core.errors import SettingError, describe
-from raylearn.core.serialization import own_copy
-from raylearn.core.sets import SetLayout, Table
-from raylearn.core.spaces import mirror
 from raylearn.models.encoders import Encoded
 from raylearn.models.spec import ModelSpec
 from raylearn.models.tensors import SetBatch, Tensors, scattered
+from raylearn.settings import plugins
+from raylearn.settings.serialization import own_copy
+from raylearn.spaces.sets import SetLayout, Table
+from raylearn.spaces.structure import mirror
 
 
 class PaddedRows(NamedTuple):

@@ -1,10 +1,10 @@
 """What a checkpoint says of its policies, besides their weights."""
 
-from raylearn.config.planning import ResolvedConfig
 from raylearn.core.errors import InputError, suggest
-from raylearn.core.interfaces import State
 from raylearn.envs.agents.roster import SOLO
 from raylearn.learning.learner import learner_states
+from raylearn.planning.planner import ResolvedConfig
+from raylearn.records.messages import State
 from raylearn.rollout.task import Task
 
 

@@ -1,10 +1,10 @@
 """Whether a stored model fits an env."""
 
 from raylearn.core.errors import SettingError
-from raylearn.core.interfaces import State
 from raylearn.core.logging import log
-from raylearn.core.spaces import HasSpaces, different_space
 from raylearn.models.spec import ModelSpec
+from raylearn.records.messages import State
+from raylearn.spaces.structure import HasSpaces, different_space
 
 
 def require_fitting_spaces(trained: ModelSpec, offered: HasSpaces, at_any_size: bool = True) -> None:

@@ -4,12 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 
-from raylearn.config.agent_survey import AgentSurvey, as_trained
 from raylearn.config.schema import Config
-from raylearn.config.seating import require_opponents, scripted_players, seated
-from raylearn.core import plugins
 from raylearn.core.errors import blaming
-from raylearn.core.interfaces import State
 from raylearn.envs.agents.roster import SOLO, Roster, for_other_agents
 from raylearn.envs.agents.scripted import ScriptedPlayer
 from raylearn.envs.agents.settings import RANDOM, located
@@ -19,10 +15,14 @@ from raylearn.envs.wrappers import require_rule
 from raylearn.evaluation.fixtures import Contestant, Match, matches_against, opponent_names
 from raylearn.evaluation.player import Attempt
 from raylearn.models.spec import ModelSpec
+from raylearn.planning.agent_survey import AgentSurvey, as_trained
+from raylearn.planning.seating import require_opponents, scripted_players, seated
 from raylearn.policy.description import policies_of
 from raylearn.policy.fit import require_fitting_spaces
 from raylearn.policy.run_player import RunPlayer
+from raylearn.records.messages import State
 from raylearn.rollout.selectors import RandomSelector, RuleSelector, loaded_selectors
+from raylearn.settings import plugins
 
 _KEY = "--against"
 

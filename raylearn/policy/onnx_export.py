@@ -17,16 +17,16 @@ from torch import nn
 
 from raylearn.core import nest
 from raylearn.core.errors import InputError, TrainingError, import_extra
-from raylearn.core.returns import ValueScale, in_reward_units
-from raylearn.core.spaces import leaf_spaces
 from raylearn.models.model import Model
 from raylearn.models.network import initial_state
 from raylearn.models.spec import ModelSpec
 from raylearn.policy.description import policy_of
 from raylearn.policy.onnx_inputs import EXAMPLE_BATCH, OnnxInput, onnx_inputs, read_inputs
 from raylearn.policy.policy import warn_of_breaches
+from raylearn.spaces.structure import leaf_spaces
 from raylearn.store.run_folder import RunFolder
 from raylearn.store.tensor_file import write_atomically
+from raylearn.units.returns import ValueScale, in_reward_units
 
 FORMAT_VERSION = 1
 """Of the file's metadata."""

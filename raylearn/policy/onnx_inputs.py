@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from raylearn.core.observations import MASK_KEY, STATE_KEY, SetLeaf
-from raylearn.core.padding import PaddedSet
-from raylearn.core.sets import Table
 from raylearn.envs.wrappers import SIDE_KEY
 from raylearn.models.spec import ModelSpec
 from raylearn.models.tensors import EdgeBatch, SetBatch, Tensors
+from raylearn.spaces.observations import MASK_KEY, STATE_KEY, SetLeaf
+from raylearn.spaces.padding import PaddedSet
+from raylearn.spaces.sets import Table
 
 EXAMPLE_BATCH = 2
 _EXAMPLE_ROWS = 3  # the exporter takes an axis of length 0 or 1 for a fixed one

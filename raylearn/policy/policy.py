@@ -8,10 +8,7 @@ from gymnasium import spaces
 
 from raylearn.core import nest
 from raylearn.core.errors import InputError
-from raylearn.core.interfaces import State
 from raylearn.core.logging import log, show_messages
-from raylearn.core.observations import Observations
-from raylearn.core.returns import in_reward_units
 from raylearn.envs.factory import EnvFactory
 from raylearn.evaluation.compliance import Status
 from raylearn.exploration.distributions import Categorical
@@ -21,7 +18,10 @@ from raylearn.models.predictions import Prediction
 from raylearn.models.spec import ModelSpec
 from raylearn.policy.description import policy_of
 from raylearn.policy.reader import ObservationReader
+from raylearn.records.messages import State
+from raylearn.spaces.observations import Observations
 from raylearn.store.run_folder import RunFolder
+from raylearn.units.returns import in_reward_units
 
 
 class ActionBatch(NamedTuple):

@@ -8,13 +8,13 @@ from gymnasium import spaces
 
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, InputError
-from raylearn.core.interfaces import State
-from raylearn.core.observations import MASK_KEY, Observations, ObservationSpec
-from raylearn.core.packer import FaultyObservationError
 from raylearn.envs.agents.sides import space_without_side, with_side
 from raylearn.envs.masks import flat_mask, given_mask
 from raylearn.envs.wrappers import PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY, SIDE_KEY, UNMASKED_KEY, with_previous
 from raylearn.models.spec import ModelSpec
+from raylearn.records.messages import State
+from raylearn.spaces.observations import MASK_KEY, Observations, ObservationSpec
+from raylearn.spaces.packer import FaultyObservationError
 
 
 class ModelInput(NamedTuple):

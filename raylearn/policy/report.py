@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from raylearn.core.info_numbers import episodes_behind, plain_text
 from raylearn.core.logging import number
 from raylearn.core.privacy import redacted, without_private_texts
 from raylearn.envs.agents.settings import short_name
@@ -11,6 +10,7 @@ from raylearn.evaluation.episodes import Episode, describe_failures
 from raylearn.evaluation.intervals import interval_in_words
 from raylearn.evaluation.scorecard import Lead, Scorecard
 from raylearn.policy.scores import Scores
+from raylearn.records.info_numbers import episodes_behind, plain_text
 
 _MOST_LISTED_TEAMS = 16
 

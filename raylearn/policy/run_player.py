@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from raylearn.core.errors import ContractError, InputError
-from raylearn.core.interfaces import State
-from raylearn.core.spaces import HasSpaces, space_from_json, space_layout
 from raylearn.envs.agents.scripted import ScriptedPlayer
 from raylearn.envs.agents.seat import Seat
 from raylearn.policy.description import on_side_of, policies_of
 from raylearn.policy.policy import Policy
+from raylearn.records.messages import State
+from raylearn.spaces.structure import HasSpaces, space_from_json, space_layout
 from raylearn.store.run_folder import RunFolder
 
 

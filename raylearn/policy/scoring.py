@@ -9,9 +9,7 @@ from typing import Any
 
 from raylearn.config.layers import Layers
 from raylearn.core.errors import EnvError, InputError, SettingError
-from raylearn.core.machine import keeping_directory, limited_threads
 from raylearn.core.seeding import OwnGenerators
-from raylearn.core.watchdog import Watchdog
 from raylearn.envs.batch import BatchEnv
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.opening import EnvOptions, open_envs
@@ -24,6 +22,8 @@ from raylearn.evaluation.player import MOST_REHEARSAL_STEPS, Attempt, EpisodePla
 from raylearn.evaluation.scorecard import Lead, Standard, scorecards
 from raylearn.policy.lineup import Lineup
 from raylearn.policy.scores import Scores
+from raylearn.process.machine import keeping_directory, limited_threads
+from raylearn.process.watchdog import Watchdog
 from raylearn.store.run_folder import RunFolder
 
 MAX_GIF_FRAMES = 3000

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.compression import compress, expand
-from raylearn.core.interfaces import State
+from raylearn.records.messages import State
+from raylearn.replay.compression import compress, expand
 from raylearn.replay.storage import require_memory
 
 UNKNOWN = -1

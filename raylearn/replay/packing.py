@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from raylearn.core.leaves import Leaf
-from raylearn.core.observations import Observations
+from raylearn.spaces.leaves import Leaf
+from raylearn.spaces.observations import Observations
 
 
 class ObservationPacking:

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from raylearn.core import nest
-from raylearn.core.interfaces import State
 from raylearn.core.jit import jit
-from raylearn.core.schedules import Schedule
+from raylearn.records.messages import State
 from raylearn.replay.storage import Storage, batch_length, require_memory
 from raylearn.replay.sum_tree import SumTree
+from raylearn.settings.schedules import Schedule
 
 
 class Sample(NamedTuple):

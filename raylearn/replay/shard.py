@@ -8,14 +8,14 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.calls import Payload
-from raylearn.core.compression import BEST_RATIO, is_worth_compressing
-from raylearn.core.interfaces import State
-from raylearn.core.schedules import ScheduledFraction, constant
-from raylearn.core.settings import IN_REWARD_UNITS, Count, NonNegative, Positive, PositiveCount, Settings, at_most
+from raylearn.records.messages import State
+from raylearn.replay.compression import BEST_RATIO, is_worth_compressing
 from raylearn.replay.frames import UNKNOWN, FrameParcel, FrameRing
 from raylearn.replay.prioritized import PrioritizedReplay
 from raylearn.replay.storage import require_memory
+from raylearn.runtime.calls import Payload
+from raylearn.settings.base import IN_REWARD_UNITS, Count, NonNegative, Positive, PositiveCount, Settings, at_most
+from raylearn.settings.schedules import ScheduledFraction, constant
 
 PIECE_BYTES = 4 << 20
 _SUPPLY_BYTES = 128 << 20

@@ -4,7 +4,7 @@ import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.errors import InputError
-from raylearn.core.machine import usable_memory_bytes
+from raylearn.process.machine import usable_memory_bytes
 
 BOOKKEEPING_BYTES = 11  # per item: a flag, and its share of the sum tree
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from raylearn.core.interfaces import Clock
-from raylearn.core.schedules import Schedule
 from raylearn.envs.batch import BatchEnv
+from raylearn.records.messages import Clock
+from raylearn.settings.schedules import Schedule
 
 
 class Curriculum:

@@ -4,17 +4,17 @@ import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.errors import DivergenceError
-from raylearn.core.experience import Experience
-from raylearn.core.interfaces import NormalizerStats, Report, RewardSizes, State, Weights
-from raylearn.core.observations import Observations
-from raylearn.core.returns import PLAIN, RewardScale, ValueScale, no_returns, reward_limit, two_largest
-from raylearn.core.scales import Standardizer
 from raylearn.envs.batch import BatchEnv
 from raylearn.exploration.distributions import from_outputs
 from raylearn.models.network import ActingNetwork, make_network
+from raylearn.records.experience import Experience
+from raylearn.records.messages import NormalizerStats, Report, RewardSizes, State, Weights
 from raylearn.rollout.meter import ExperienceMeter
 from raylearn.rollout.recorder import Choice, Recorder, Situation
 from raylearn.rollout.task import Task
+from raylearn.spaces.observations import Observations
+from raylearn.units.returns import PLAIN, RewardScale, ValueScale, no_returns, reward_limit, two_largest
+from raylearn.units.scales import Standardizer
 
 
 class Explorer:
@@ -90,7 +90,7 @@ class Explorer:
         stats = self._meter.take(self._standardizer)
         stats = stats._replace(exploration=self.exploration.contribution(), episodes=len(report.scores))
         parts = (stats.observations, stats.returns, stats.exploration)
-        report.has_stats = stats.has_telling_mask or any(part is not None for part in parts)
+        report.has_stats = stats.mask_restricts_rows or any(part is not None for part in parts)
         return report, stats
 
     def state_dict(self) -> State:

@@ -6,19 +6,19 @@ from itertools import repeat
 
 import numpy as np
 
-from raylearn.core import scales
-from raylearn.core.experience import Experience
-from raylearn.core.interfaces import NormalizerStats
-from raylearn.core.outliers import OutlierFilter
-from raylearn.core.returns import ReturnMeter, merge_returns, no_returns
+from raylearn.records.experience import Experience
+from raylearn.records.messages import NormalizerStats
 from raylearn.rollout.task import Task
+from raylearn.units import scales
+from raylearn.units.outliers import OutlierFilter
+from raylearn.units.returns import ReturnMeter, merge_returns, no_returns
 
 _MEASURED_IMAGES = 4  # pixels are many, and those of a few rows do
 
 
 class ExperienceMeter:
     def __init__(self, task: Task) -> None:
-        self._model, self._has_telling_mask = task.model, False
+        self._model, self._mask_restricts_rows = task.model, False
         self._filters = [OutlierFilter() for _ in range(1 + len(task.model.observations.tables))]
         self._images = task.model.observations.images if task.model.settings.normalize_images else []
         self._unmeasured: list[list[np.ndarray]] = []
@@ -32,7 +32,7 @@ class ExperienceMeter:
             steps = experience.env_ids, experience.rewards, experience.terminated, experience.ended
             self.returns = merge_returns(self.returns, self._return_meter.measure(*steps, largest_reward_sizes))
         spec, observations = self._model.observations, experience.observations
-        self._has_telling_mask = self._has_telling_mask or self._model.packer.has_telling_mask(observations)
+        self._mask_restricts_rows = self._mask_restricts_rows or self._model.packer.mask_restricts_rows(observations)
         if self._model.standardizes:
             tables = [table.features_of(rows) for table, rows in spec.rows_of_tables(observations)]
             widths = self._model.standardized_widths
@@ -53,6 +53,6 @@ class ExperienceMeter:
                     outliers.apply(numbers, known)
             observations = reduce(scales.beside, map(scales.measure_inputs, parts))
         returns = self.returns if self._return_meter else None
-        stats = NormalizerStats(observations, returns, None, has_telling_mask=self._has_telling_mask)
+        stats = NormalizerStats(observations, returns, None, mask_restricts_rows=self._mask_restricts_rows)
         self._unmeasured, self.returns = [], no_returns()
         return stats

@@ -10,13 +10,13 @@ import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, EnvError
-from raylearn.core.experience import Experience
-from raylearn.core.interfaces import LONG_EPISODE_STEPS, RECENT_EPISODES, EpisodeStats, Report
-from raylearn.core.observations import Observations
-from raylearn.core.packer import FaultyObservationError
 from raylearn.envs.batch import BatchEnv, TimeStep
 from raylearn.models.network import initial_state
 from raylearn.models.spec import ModelSpec
+from raylearn.records.experience import Experience
+from raylearn.records.messages import LONG_EPISODE_STEPS, RECENT_EPISODES, EpisodeStats, Report
+from raylearn.spaces.observations import Observations
+from raylearn.spaces.packer import FaultyObservationError
 
 _LONG_EPISODE_SECONDS = 5.0
 _ONGOING_EPISODES = 16

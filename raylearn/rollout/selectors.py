@@ -7,15 +7,15 @@ import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.errors import ContractError
-from raylearn.core.interfaces import Weights
 from raylearn.core.logging import log
-from raylearn.core.observations import Observations
-from raylearn.core.returns import ValueScale
 from raylearn.envs.batch import BatchEnv, TimeStep
 from raylearn.exploration.distributions import from_outputs
 from raylearn.exploration.frameworks import Generator, get_framework
 from raylearn.models.network import ActingNetwork, initial_state, make_network
 from raylearn.models.spec import ModelSpec
+from raylearn.records.messages import Weights
+from raylearn.spaces.observations import Observations
+from raylearn.units.returns import ValueScale
 
 
 class ActionSelector(ABC):

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from raylearn.core.errors import EnvError
-from raylearn.core.interfaces import Snapshot
-from raylearn.core.packer import FaultyObservationError
 from raylearn.core.seeding import derive_seed
 from raylearn.envs.adapters.agents import AgentEnvs
 from raylearn.envs.batch import Player, TimeStep
+from raylearn.records.messages import Snapshot
 from raylearn.rollout.selectors import ModelSelector, act_in_turn, opponent_selectors
 from raylearn.rollout.task import Task
+from raylearn.spaces.packer import FaultyObservationError
 
 
 class Sparring:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from raylearn.core.seeding import derive_seed
-from raylearn.core.settings import AnyCase, Positive, PositiveCount, Settings, at_most
 from raylearn.envs.constructing import EnvIdentity
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.opening import EnvOptions
 from raylearn.exploration.base import Exploration, make_exploration
 from raylearn.models.spec import ModelSpec
+from raylearn.settings.base import AnyCase, Positive, PositiveCount, Settings, at_most
 
 _MOST_ENVS = 65_536
 _FEWEST_TURNS = 8

@@ -7,18 +7,18 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from raylearn.core.calls import Payload
-from raylearn.core.experience import Experience
-from raylearn.core.interfaces import Clock, NormalizerStats, Report, Snapshot, State, Weights
-from raylearn.core.returns import RewardScale
 from raylearn.core.seeding import derive_seed
 from raylearn.envs.adapters.agents import AgentEnvs
 from raylearn.envs.opening import open_envs
+from raylearn.records.experience import Experience
+from raylearn.records.messages import Clock, NormalizerStats, Report, Snapshot, State, Weights
 from raylearn.rollout.collector import Collector
 from raylearn.rollout.curriculum import Curriculum
 from raylearn.rollout.explorer import Explorer
 from raylearn.rollout.sparring import Sparring
 from raylearn.rollout.task import Task
+from raylearn.runtime.calls import Payload
+from raylearn.units.returns import RewardScale
 
 Block = TypeVar("Block")
 

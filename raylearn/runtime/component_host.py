@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from raylearn.core import heartbeat
-from raylearn.core.calls import CallError, CallResult, FailureCause, payload_contents, with_payload_contents
 from raylearn.core.errors import ContractError, DivergenceError, InputError, TrainingError, current_traceback, describe
+from raylearn.process import heartbeat
+from raylearn.runtime.calls import CallError, CallResult, FailureCause, payload_contents, with_payload_contents
 
 _OWN_METHODS = ("build", "ping", "host_address", "close")
 

@@ -7,10 +7,19 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from raylearn.core.calls import Call, CallResult, Content, Payload, Placement, SpawnedActor, map_payloads, payload_count
-from raylearn.core.machine import keeping_directory, limited_threads, usable_cores
 from raylearn.core.seeding import OwnGenerators
-from raylearn.core.watchdog import Watchdog
+from raylearn.process.machine import keeping_directory, limited_threads, usable_cores
+from raylearn.process.watchdog import Watchdog
+from raylearn.runtime.calls import (
+    Call,
+    CallResult,
+    Content,
+    Payload,
+    Placement,
+    SpawnedActor,
+    map_payloads,
+    payload_count,
+)
 from raylearn.runtime.component_host import ComponentHost, Invocation, unwrap
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from raylearn.core.settings import Integer, NonNegative, Positive, Settings
+from raylearn.settings.base import Integer, NonNegative, Positive, Settings
 
 _RAY_NAMES = {"cpu": "CPU", "cpus": "CPU", "num_cpus": "CPU", "gpu": "GPU", "gpus": "GPU", "num_gpus": "GPU"}
 _DEVICES = ("GPU", "TPU", "NPU", "HPU", "neuron_cores")

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from raylearn.core.errors import InputError
-from raylearn.core.interfaces import State
 from raylearn.core.logging import log
+from raylearn.records.messages import State
 from raylearn.store import tensor_file
 from raylearn.store.snapshots import Snapshots
 from raylearn.store.tensor_file import SUFFIX, DamagedFileError, numbered

@@ -11,7 +11,7 @@ import numpy as np
 from raylearn.config import yaml_reader
 from raylearn.core import nest
 from raylearn.core.errors import InputError, import_extra, suggest
-from raylearn.core.info_numbers import plain_text
+from raylearn.records.info_numbers import plain_text
 from raylearn.store.rows import read_rows
 from raylearn.store.run_folder import CONFIG, RunFolder
 

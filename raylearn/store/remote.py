@@ -8,8 +8,8 @@ from pathlib import Path
 
 import fsspec
 
-from raylearn.core import heartbeat
 from raylearn.core.errors import InputError, StorageError, describe, import_extra
+from raylearn.process import heartbeat
 from raylearn.store.lease import LEASE, Lease
 
 _PARTIAL = ".partial"

@@ -16,10 +16,11 @@ import filelock
 
 from raylearn.config import yaml_reader
 from raylearn.config.layers import Layers
-from raylearn.core import heartbeat, plugins
 from raylearn.core.errors import InputError, writing
 from raylearn.core.logging import log
 from raylearn.core.privacy import without_credentials, without_private_texts
+from raylearn.process import heartbeat
+from raylearn.settings import plugins
 from raylearn.store.checkpoints import Checkpoints
 from raylearn.store.lease import BusyError
 from raylearn.store.remote import OutageError, Remote

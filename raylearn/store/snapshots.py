@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from raylearn.core.errors import StorageError, writing
-from raylearn.core.interfaces import State
 from raylearn.core.logging import log
+from raylearn.records.messages import State
 from raylearn.store import tensor_file
 from raylearn.store.tensor_file import SUFFIX, DamagedFileError, numbered
 

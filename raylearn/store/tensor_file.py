@@ -16,9 +16,9 @@ from lz4 import block
 from safetensors import SafetensorError
 
 from raylearn.config.old_formats import upgraded_tensors
-from raylearn.core import heartbeat
 from raylearn.core.errors import InputError, writing
-from raylearn.core.interfaces import State
+from raylearn.process import heartbeat
+from raylearn.records.messages import State
 
 FORMAT_VERSION = 4
 SUFFIX = ".safetensors"

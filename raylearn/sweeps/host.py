@@ -11,8 +11,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
-from raylearn.core.machine import thread_variables
 from raylearn.evaluation.scorecard import Scorecard
+from raylearn.process.machine import thread_variables
 
 
 class TrialStart(NamedTuple):
@@ -34,7 +34,7 @@ class Evaluation(NamedTuple):
 
 class TrialOutcome(NamedTuple):
     error: str = ""
-    may_pass: bool = False
+    is_retryable: bool = False
     """The error was of the storage or the machine, so another attempt may go well."""
     stopped_early: bool = False
     scorecard: Scorecard | None = None
@@ -48,7 +48,7 @@ class TrialOutcome(NamedTuple):
     """Its folder was locked or out of reach, which says nothing about its settings."""
 
 
-LOST = TrialOutcome("its process or node died", may_pass=True)
+LOST = TrialOutcome("its process or node died", is_retryable=True)
 
 
 class TrialHost:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from raylearn.config.old_formats import earlier_sweep_identity, upgraded_sweep_trial
 from raylearn.core.errors import InputError, describe
-from raylearn.core.serialization import encode
+from raylearn.settings.serialization import encode
 from raylearn.store.run_folder import RunFolder
 from raylearn.store.tensor_file import write_atomically
 from raylearn.sweeps.search import Point, Search, identity, public

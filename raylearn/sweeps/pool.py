@@ -12,9 +12,9 @@ from functools import partial
 import cloudpickle
 import psutil
 
-from raylearn.core.calls import Call, CallError, Placement, Runtime
 from raylearn.core.errors import InputError, TrainingError
 from raylearn.core.logging import log
+from raylearn.runtime.calls import Call, CallError, Placement, Runtime
 from raylearn.sweeps.host import LOST, Evaluation, TrialHost, TrialOutcome, TrialStart
 from raylearn.sweeps.ledger import Trial
 from raylearn.sweeps.trial import Job
@@ -136,9 +136,9 @@ class Pool:
         self._running[self._runtime.call(entry.actor, TrialHost.listen, _LISTEN_SECONDS)] = entry
 
     def _end(self, entry: Entry, ending: TrialOutcome) -> None:
-        if ending.may_pass and self._signals.received is not None:
+        if ending.is_retryable and self._signals.received is not None:
             return  # it has saved, and goes on next time
-        if not ending.may_pass or entry.retries >= entry.most_retries:
+        if not ending.is_retryable or entry.retries >= entry.most_retries:
             self._on_ended(entry.trial, ending)
             return
         log.warning("%s will be resumed: %s", entry.trial.folder, ending.error)

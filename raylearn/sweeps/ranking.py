@@ -4,10 +4,10 @@ import statistics
 from collections import Counter
 from dataclasses import dataclass
 
-from raylearn.core.info_numbers import plain_text
 from raylearn.core.logging import number
 from raylearn.evaluation.compliance import Status
 from raylearn.evaluation.intervals import mean_interval
+from raylearn.records.info_numbers import plain_text
 from raylearn.sweeps.ledger import Trial
 from raylearn.sweeps.search import identity
 

@@ -14,7 +14,7 @@ from raylearn.config import yaml_reader
 from raylearn.config.layers import Layers
 from raylearn.core.errors import InputError
 from raylearn.core.privacy import without_credentials
-from raylearn.core.serialization import decode
+from raylearn.settings.serialization import decode
 
 Point = dict[str, Any]
 """Values by dotted key, as YAML gives them."""

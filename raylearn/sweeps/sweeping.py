@@ -6,22 +6,22 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from raylearn.config.checks import check_budget
 from raylearn.config.held_out import evaluation_env
-from raylearn.config.placement import reserved_gpus, wants_free_gpu
-from raylearn.config.planning import Planner
 from raylearn.config.schema import Config
-from raylearn.config.survey import EnvSurvey
-from raylearn.core import plugins
-from raylearn.core.calls import Placement, Runtime
 from raylearn.core.errors import EnvError, InputError
 from raylearn.core.logging import log, show_messages
 from raylearn.core.privacy import redacted
-from raylearn.core.serialization import encode
-from raylearn.core.settings import RESETS_BEST
-from raylearn.core.variables import REFERENCE
+from raylearn.planning.checks import check_budget
+from raylearn.planning.placement import reserved_gpus, wants_free_gpu
+from raylearn.planning.planner import Planner
+from raylearn.planning.survey import EnvSurvey
 from raylearn.policy.run_player import RunPlayer
+from raylearn.runtime.calls import Placement, Runtime
 from raylearn.runtime.settings import RaySettings
+from raylearn.settings import plugins
+from raylearn.settings.base import RESETS_BEST
+from raylearn.settings.serialization import encode
+from raylearn.settings.variables import REFERENCE
 from raylearn.store.run_folder import RunFolder
 from raylearn.sweeps import early_stopping
 from raylearn.sweeps.conclusion import conclude

@@ -13,13 +13,13 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from raylearn.config.layers import Layers
-from raylearn.core import heartbeat
 from raylearn.core.errors import describe
 from raylearn.core.logging import log, show_messages
 from raylearn.core.seeding import derive_seed
 from raylearn.evaluation.compliance import Status
 from raylearn.evaluation.scorecard import Scorecard
 from raylearn.policy.scoring import score_run
+from raylearn.process import heartbeat
 from raylearn.store.lease import BusyError
 from raylearn.store.remote import OutageError, UnreachableError
 from raylearn.store.run_folder import RunFolder
@@ -121,8 +121,8 @@ def main(requests: int, lifeline: int) -> None:
         ending = _work(pickle.loads(job), link)
     except BaseException as error:
         was_kept_out = isinstance(error, OutageError | UnreachableError | BusyError)
-        may_pass = was_kept_out or isinstance(error, KeyboardInterrupt)
-        ending = TrialOutcome(describe(error), may_pass, was_kept_out=was_kept_out)
+        is_retryable = was_kept_out or isinstance(error, KeyboardInterrupt)
+        ending = TrialOutcome(describe(error), is_retryable, was_kept_out=was_kept_out)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the host leaves now, and an env's exit handlers are still to run
     link.send(ending)
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from raylearn.core.info_numbers import MOST_NAMES, mean_numbers
-from raylearn.core.interfaces import RECENT_EPISODES, EpisodeStats, Report
 from raylearn.core.logging import log
 from raylearn.dataflow.managed_actor import ManagedActor
+from raylearn.records.info_numbers import MOST_NAMES, mean_numbers
+from raylearn.records.messages import RECENT_EPISODES, EpisodeStats, Report
 from raylearn.store.rows import Row
 
 

@@ -6,9 +6,6 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
-from raylearn.config.planning import ResolvedConfig
-from raylearn.core import plugins
-from raylearn.core.interfaces import State
 from raylearn.core.logging import log, number
 from raylearn.envs.agents.settings import short_name
 from raylearn.envs.atari import describe_atari
@@ -16,6 +13,9 @@ from raylearn.evaluation.budget import SHARE_BEFORE_END
 from raylearn.evaluation.compliance import Status
 from raylearn.evaluation.intervals import interval_in_words
 from raylearn.learning.demonstrations import FUNCTION_STEPS
+from raylearn.planning.planner import ResolvedConfig
+from raylearn.records.messages import State
+from raylearn.settings import plugins
 from raylearn.training.logbook import Times
 
 _ENDINGS = {

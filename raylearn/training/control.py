@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from raylearn.config.planning import ResolvedConfig
 from raylearn.core.errors import InputError
-from raylearn.core.info_numbers import MOST_NAMES, as_number, plain_text
-from raylearn.core.serialization import decode, encode, find_unsaved
 from raylearn.dataflow.flow import Flow
 from raylearn.envs.probe import unknown_attribute
+from raylearn.planning.planner import ResolvedConfig
+from raylearn.records.info_numbers import MOST_NAMES, as_number, plain_text
+from raylearn.settings.serialization import decode, encode, find_unsaved
 from raylearn.store.rows import Row
 
 

@@ -10,15 +10,15 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from raylearn.config.planning import ResolvedConfig
-from raylearn.core import heartbeat
 from raylearn.core.errors import DivergenceError, Interrupted, TrainingError
-from raylearn.core.interfaces import State
 from raylearn.core.logging import log
 from raylearn.core.privacy import redacted
 from raylearn.dataflow.actor_group import ActorGroup, ActorLostError, KeepsFailingError
 from raylearn.dataflow.context import FlowContext
 from raylearn.dataflow.opponent_pool import OpponentPool
+from raylearn.planning.planner import ResolvedConfig
+from raylearn.process import heartbeat
+from raylearn.records.messages import State
 from raylearn.store.run_folder import RunFolder
 from raylearn.training.callbacks import Callback
 from raylearn.training.control import RunControl

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from raylearn.config.planning import ResolvedConfig
-from raylearn.core.calls import Payload, PayloadLostError
-from raylearn.core.interfaces import Weights
 from raylearn.dataflow.flow import Flow
 from raylearn.dataflow.managed_actor import ManagedActor
 from raylearn.evaluation.evaluator import EvaluationProgress, Evaluator, FreshEpisodes
 from raylearn.evaluation.scorecard import Standard
 from raylearn.evaluation.selection import Assignment, Evaluation, Incumbent
+from raylearn.planning.planner import ResolvedConfig
+from raylearn.records.messages import Weights
+from raylearn.runtime.calls import Payload, PayloadLostError
 from raylearn.training.purse import Purse
 
 _FETCH_SECONDS = 20.0

@@ -1,11 +1,11 @@
 """The metrics of an evaluation with several agents."""
 
-from raylearn.core.info_numbers import plain_text
 from raylearn.envs.agents.roster import Roster
 from raylearn.envs.agents.settings import short_name
 from raylearn.evaluation.fixtures import matches_against, opponent_names
 from raylearn.evaluation.scorecard import Scorecard
 from raylearn.evaluation.settings import EvaluationSettings
+from raylearn.records.info_numbers import plain_text
 from raylearn.store.rows import Row
 
 

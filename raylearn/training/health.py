@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
-from raylearn.config.planning import ResolvedConfig
-from raylearn.core.interfaces import Report, State
 from raylearn.core.logging import log, number
+from raylearn.planning.planner import ResolvedConfig
+from raylearn.records.messages import Report, State
 from raylearn.store.rows import Row
 
 _UPDATE_PATIENCE_SECONDS = 120.0

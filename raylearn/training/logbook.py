@@ -4,13 +4,13 @@ import time
 from collections import Counter
 from typing import Any, NamedTuple
 
-from raylearn.config.planning import ResolvedConfig
-from raylearn.core.interfaces import Report, State
-from raylearn.core.variables import fingerprints
 from raylearn.dataflow.actor_group import ActorGroup
 from raylearn.dataflow.flow import Flow
 from raylearn.dataflow.managed_actor import ManagedActor
+from raylearn.planning.planner import ResolvedConfig
 from raylearn.policy.description import describe_policies
+from raylearn.records.messages import Report, State
+from raylearn.settings.variables import fingerprints
 from raylearn.store.rows import Row
 from raylearn.training.aggregator import MetricsAggregator, busy_shares
 from raylearn.training.health import Health

@@ -7,17 +7,17 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import NamedTuple
 
-from raylearn.config.checks import check_budget, check_by_trying, check_portable
 from raylearn.config.layers import Layers
-from raylearn.config.limit_trial import check_limits
-from raylearn.config.planning import Planner, ResolvedConfig
 from raylearn.config.schema import Config
-from raylearn.config.survey import EnvSurvey
-from raylearn.core import plugins
 from raylearn.core.logging import log
-from raylearn.core.machine import usable_cores
 from raylearn.learning.demonstrations import Demonstrations
+from raylearn.planning.checks import check_budget, check_by_trying, check_portable
+from raylearn.planning.limit_trial import check_limits
+from raylearn.planning.planner import Planner, ResolvedConfig
+from raylearn.planning.survey import EnvSurvey
 from raylearn.policy.run_player import RunPlayer
+from raylearn.process.machine import usable_cores
+from raylearn.settings import plugins
 from raylearn.store.run_folder import RunFolder
 from raylearn.training.resuming import ResumeState, inherit
 from raylearn.training.warm_start import WarmStart

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from raylearn.config.planning import ResolvedConfig
 from raylearn.dataflow.flow import Flow
 from raylearn.evaluation.budget import SHARE_BEFORE_END, Allowance
+from raylearn.planning.planner import ResolvedConfig
 
 _LARGEST_SHARE_OF_ONE = 0.15  # an evaluation that would cost more of the budget plays fewer episodes
 _SHARE_OF_LAST_WEIGHTS = 0.5  # of what is left at the end

@@ -7,15 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from raylearn.algorithms.sizing import within
-from raylearn.core import plugins
 from raylearn.core.errors import EnvError, InputError, SettingError, blaming
-from raylearn.core.experience import Experience
 from raylearn.core.logging import log, number
-from raylearn.core.machine import keeping_directory
-from raylearn.core.observations import Observations
 from raylearn.core.seeding import derive_seed, seeded_globally
-from raylearn.core.spaces import different_space
-from raylearn.core.watchdog import watching_for_hangs
 from raylearn.envs.adapters.single import SingleEnvs
 from raylearn.envs.batch import BatchEnv
 from raylearn.envs.minari_dataset import as_trained_on, load_dataset, unordered_layout
@@ -24,11 +18,17 @@ from raylearn.envs.vector.hosted import VectorEnv
 from raylearn.envs.wrappers import require_rule
 from raylearn.learning.demonstrations import FUNCTION_STEPS, Demonstrations, DemonstrationSettings
 from raylearn.models.spec import ModelSpec
+from raylearn.process.machine import keeping_directory
+from raylearn.process.watchdog import watching_for_hangs
+from raylearn.records.experience import Experience
 from raylearn.replay.storage import require_memory
 from raylearn.rollout.collector import Collector
 from raylearn.rollout.recorder import Choice, Recorder, Situation
 from raylearn.rollout.selectors import RuleSelector
 from raylearn.rollout.task import Task
+from raylearn.settings import plugins
+from raylearn.spaces.observations import Observations
+from raylearn.spaces.structure import different_space
 
 _KEY = "demonstrations.source"
 _FUNCTION_STEPS_PER_SLOT = 200  # a batched simulator of a fixed size should get beyond its episodes' first steps

@@ -5,22 +5,22 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from raylearn.config.old_formats import may_be_same_setting
-from raylearn.config.planning import ResolvedConfig
 from raylearn.config.schema import Config
 from raylearn.core.errors import InputError, SettingError
-from raylearn.core.interfaces import State
 from raylearn.core.logging import log
-from raylearn.core.serialization import decode, encode
-from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST
-from raylearn.core.variables import fingerprints, substituted
 from raylearn.exploration.base import Exploration, strategy_class
 from raylearn.exploration.parameter_noise import ParameterNoise
 from raylearn.exploration.per_worker_epsilon_greedy import PerWorkerEpsilonGreedy
 from raylearn.exploration.wrapper import Wrapper
 from raylearn.learning.learner import learner_states
 from raylearn.models.spec import ModelSpec
+from raylearn.planning.planner import ResolvedConfig
 from raylearn.policy.description import policies_of
 from raylearn.policy.fit import require_fitting_spaces, require_same_encoder, require_same_state
+from raylearn.records.messages import State
+from raylearn.settings.base import FIXED, REFILLS_REPLAY, RESETS_BEST
+from raylearn.settings.serialization import decode, encode
+from raylearn.settings.variables import fingerprints, substituted
 from raylearn.store import tensor_file
 from raylearn.store.checkpoints import Checkpoints
 from raylearn.store.rows import refuse_newer_format

@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from raylearn.config.layers import Layers, Source
-from raylearn.config.placement import wants_free_gpu
-from raylearn.config.planning import ResolvedConfig, with_free_gpus
 from raylearn.config.schema import Config
-from raylearn.core import plugins
-from raylearn.core.calls import Placement, Runtime
 from raylearn.core.errors import InputError, SettingError, StorageError
 from raylearn.core.logging import log, show_messages
-from raylearn.core.machine import keeping_directory
-from raylearn.core.variables import substituted
 from raylearn.dataflow.actor_group import ActorGroup
 from raylearn.learning.demonstrations import Demonstrations
+from raylearn.planning.placement import wants_free_gpu
+from raylearn.planning.planner import ResolvedConfig, with_free_gpus
+from raylearn.process.machine import keeping_directory
+from raylearn.runtime.calls import Placement, Runtime
+from raylearn.settings import plugins
+from raylearn.settings.variables import substituted
 from raylearn.store.remote import OutageError
 from raylearn.store.run_folder import RunFolder
 from raylearn.training.announcements import announce_cost, announce_start, closing_warnings, closing_words

@@ -14,12 +14,12 @@ import numpy as np
 
 from raylearn.config.schema import CheckpointSettings
 from raylearn.core.errors import DivergenceError, StorageError
-from raylearn.core.interfaces import State
 from raylearn.core.logging import log
 from raylearn.dataflow.actor_group import ActorLostError
 from raylearn.dataflow.flow import Capture, Flow
 from raylearn.dataflow.managed_actor import ManagedActor
 from raylearn.learning.learner import learner_states
+from raylearn.records.messages import State
 from raylearn.replay.shard import ReplayShard
 from raylearn.store.run_folder import RunFolder
 

@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from raylearn.algorithms.built_in import BUILT_IN
-from raylearn.config.planning import ResolvedConfig
-from raylearn.core.interfaces import Report, State, Weights
 from raylearn.core.logging import log
 from raylearn.core.privacy import redacted
 from raylearn.evaluation.compliance import Status
@@ -20,7 +18,9 @@ from raylearn.evaluation.limits import Sightings, sightings_from_json, with_fina
 from raylearn.evaluation.scorecard import Scorecard, Standard, scorecards
 from raylearn.evaluation.selection import Incumbent
 from raylearn.learning.learner import learner_entries, learner_states, policy_state
+from raylearn.planning.planner import ResolvedConfig
 from raylearn.policy.description import describe_policies
+from raylearn.records.messages import Report, State, Weights
 from raylearn.store import tensor_file
 from raylearn.store.rows import Row
 from raylearn.training.evaluations import FinishedEvaluation

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from types import FrameType
 
-from raylearn.core import heartbeat
 from raylearn.core.errors import Interrupted
-from raylearn.core.handlers import handling
-from raylearn.core.watchdog import calling_after
+from raylearn.process import heartbeat
+from raylearn.process.handlers import handling
+from raylearn.process.watchdog import calling_after
 
 _SAME_PRESS_SECONDS = 1.0
 _OVERTIME_SECONDS = 1.0

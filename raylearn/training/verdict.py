@@ -5,13 +5,9 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple
 
-from raylearn.config.planning import ResolvedConfig
-from raylearn.core import heartbeat, plugins
 from raylearn.core.errors import EnvError
 from raylearn.core.logging import log
-from raylearn.core.machine import keeping_directory
 from raylearn.core.seeding import OwnGenerators
-from raylearn.core.watchdog import watching_for_hangs
 from raylearn.envs.opening import EnvOptions
 from raylearn.evaluation.budget import Allowance
 from raylearn.evaluation.episodes import Episode
@@ -20,7 +16,12 @@ from raylearn.evaluation.fixtures import Contestant
 from raylearn.evaluation.player import Attempt
 from raylearn.evaluation.scorecard import Lead, Scorecard
 from raylearn.evaluation.spending import Spender
+from raylearn.planning.planner import ResolvedConfig
+from raylearn.process import heartbeat
+from raylearn.process.machine import keeping_directory
+from raylearn.process.watchdog import watching_for_hangs
 from raylearn.rollout.selectors import RuleSelector
+from raylearn.settings import plugins
 from raylearn.store.rows import Row
 
 

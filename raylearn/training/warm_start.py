@@ -9,24 +9,24 @@ from typing import NamedTuple
 import numpy as np
 
 from raylearn.config.layers import Layers
-from raylearn.config.planning import ResolvedConfig
 from raylearn.config.stored import storable
-from raylearn.config.survey import EnvSurvey
-from raylearn.core.actions import SquashedBox
 from raylearn.core.errors import SettingError, blaming
-from raylearn.core.interfaces import State
 from raylearn.core.logging import log
-from raylearn.core.machine import limited_threads
-from raylearn.core.serialization import decode
-from raylearn.core.settings import FIXED
 from raylearn.evaluation.limits import Sighting
 from raylearn.learning.demonstrations import FUNCTION_STEPS, Demonstrations
 from raylearn.learning.learner import InitialState, start_of
 from raylearn.learning.normalizers import for_warm_start
 from raylearn.models.spec import ModelSettings, ModelSpec
+from raylearn.planning.planner import ResolvedConfig
+from raylearn.planning.survey import EnvSurvey
 from raylearn.policy.description import policies_of
 from raylearn.policy.fit import require_fitting_spaces, require_same_encoder, require_same_state
+from raylearn.process.machine import limited_threads
+from raylearn.records.messages import State
 from raylearn.rollout.task import Task
+from raylearn.settings.base import FIXED
+from raylearn.settings.serialization import decode
+from raylearn.spaces.actions import SquashedBox
 from raylearn.store.checkpoints import Checkpoints
 from raylearn.store.run_folder import CONFIG, RunFolder
 from raylearn.store.tensor_file import SUFFIX

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from raylearn.core.calls import Payload
-from raylearn.core.experience import Experience
-from raylearn.core.interfaces import Clock, Snapshot
+from raylearn.records.experience import Experience
+from raylearn.records.messages import Clock, Snapshot
+from raylearn.runtime.calls import Payload
 from tests.agent_envs import agents
 from tests.helpers import make_plan, recorded, tried, weights_of
 

@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 
 import raylearn
-from raylearn.config.alliances import find_alliances
+from raylearn.planning.alliances import find_alliances
 from raylearn.policy.onnx_export import export_onnx
 from raylearn.policy.report import as_json, in_words
 from raylearn.policy.scoring import score_run

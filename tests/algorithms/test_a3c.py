@@ -6,10 +6,10 @@ import torch
 
 import raylearn
 from raylearn.algorithms.a3c.shared_model import Gradient
-from raylearn.core.calls import Payload
-from raylearn.core.interfaces import Clock
 from raylearn.models.model import Model
 from raylearn.models.tensors import to_tensors
+from raylearn.records.messages import Clock
+from raylearn.runtime.calls import Payload
 from tests.helpers import ROOT, fresh_mean, latest, make_plan, matching, recorded, rows, teach, toy, weights_of, work
 
 PLAIN_UNITS = ["learner.normalize_returns=false", "model.normalize_observations=false"]

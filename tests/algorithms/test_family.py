@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import raylearn
-from raylearn.core.interfaces import DenseLayer
 from raylearn.exploration.layer_noise import LayerNoise
+from raylearn.records.messages import DenseLayer
 from tests.helpers import applied, fresh_mean, latest, make_plan, matching, resume, rows, toy, weights_of
 
 QUIET = ["evaluation.episodes=0", "deterministic=true"]

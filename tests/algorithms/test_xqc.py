@@ -7,12 +7,12 @@ import torch
 import raylearn
 from raylearn.algorithms import SAC
 from raylearn.core import nest
-from raylearn.core.returns import ReturnMeter
 from raylearn.learning.equations import projected
 from raylearn.models.model import Model
 from raylearn.models.normalized_layers import NormalizedLayer
 from raylearn.models.tensors import to_tensors
 from raylearn.policy.onnx_export import export_onnx
+from raylearn.units.returns import ReturnMeter
 from tests.helpers import case, fresh_mean, latest, make_config, make_plan, resume, toy
 
 SMALL = ["algorithm=sac", "sac.variant=xqc", "model.hidden=[32]", "learner.batch_size=64", "deterministic=true"]

@@ -5,11 +5,11 @@ import pytest
 from gymnasium import spaces
 
 import raylearn
-from raylearn.config.planning import Planner
-from raylearn.config.survey import EnvSurvey
-from raylearn.core.machine import usable_cores
 from raylearn.envs.trial import TrialResult
 from raylearn.models.compiled.layout import Layout
+from raylearn.planning.planner import Planner
+from raylearn.planning.survey import EnvSurvey
+from raylearn.process.machine import usable_cores
 from tests.helpers import ROOT, applied, latest, make_config, matching, toy
 
 PICTURE = spaces.Box(0, 255, (84, 84, 3), np.uint8)

@@ -4,9 +4,9 @@ import pytest
 
 import raylearn
 from raylearn import train as train_command
-from raylearn.config.planning import Planner
 from raylearn.config.reference import settings_reference
-from raylearn.config.survey import EnvSurvey
+from raylearn.planning.planner import Planner
+from raylearn.planning.survey import EnvSurvey
 from tests.helpers import ROOT, make_config, python, toy
 
 ENV = "env: {id: CartPole-v1}\n"

@@ -7,11 +7,11 @@ import sys
 import pytest
 
 from raylearn import InputError
-from raylearn.config.planning import Planner, with_free_gpus
 from raylearn.config.schema import Config
-from raylearn.config.survey import EnvSurvey
-from raylearn.core import machine
-from raylearn.core.settings import LARGEST_COUNT
+from raylearn.planning.planner import Planner, with_free_gpus
+from raylearn.planning.survey import EnvSurvey
+from raylearn.process import machine
+from raylearn.settings.base import LARGEST_COUNT
 from tests.helpers import child_environment, make_config
 
 # Nothing is allocated or repeated in proportion to these.

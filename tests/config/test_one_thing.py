@@ -6,10 +6,10 @@ import pytest
 
 import raylearn
 from raylearn.__main__ import main
-from raylearn.config.planning import Planner
-from raylearn.config.survey import EnvSurvey
-from raylearn.core.interfaces import Clock
 from raylearn.learning.kept_demonstrations import KeptDemonstrations
+from raylearn.planning.planner import Planner
+from raylearn.planning.survey import EnvSurvey
+from raylearn.records.messages import Clock
 from tests.helpers import ROOT, applied, make_config, toy
 
 
@@ -89,7 +89,7 @@ def test_threads_stay_within_the_users_limit(monkeypatch):
         config = make_config(toy("Bandit"), "model.hidden=[2048,2048]")
         return Planner(EnvSurvey(config)).resolve(4).placements["learner"].threads
 
-    for module in ("core.machine", "config.planning"):
+    for module in ("process.machine", "planning.planner"):
         monkeypatch.setattr(f"raylearn.{module}.usable_cores", lambda: 4)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     assert threads() == 4

@@ -6,10 +6,10 @@ import torch
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from raylearn import InputError
-from raylearn.core.observations import packed_bytes
 from raylearn.models.model import Model, TorchNetwork
 from raylearn.models.network import initial_state
 from raylearn.models.tensors import to_tensors
+from raylearn.spaces.observations import packed_bytes
 from tests.helpers import tried
 from tests.set_envs import Jobs, Net
 
@@ -77,7 +77,7 @@ def test_a_set_that_grows_is_measured_late_in_its_episode(limit):
     ],
 )
 def test_stated_sizes_that_cannot_fit_are_refused_at_once(monkeypatch, kind, rows, overrides, key):
-    for module in ("config.limits", "replay.storage"):
+    for module in ("planning.sizes", "replay.storage"):
         monkeypatch.setattr(f"raylearn.{module}.usable_memory_bytes", lambda: 16 * GB)
     with pytest.raises(InputError, match=f"{key}.*GB of memory"):
         resolved(kind, *overrides.split(), rows=rows)

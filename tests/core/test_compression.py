@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from raylearn.core.compression import compress, expand
 from raylearn.core.errors import InputError
 from raylearn.replay import storage
+from raylearn.replay.compression import compress, expand
 from raylearn.replay.frames import FrameParcel, FrameRing
 
 

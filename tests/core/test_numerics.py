@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from raylearn.core import moments, returns, scales
-from raylearn.core.schedules import Schedule
+from raylearn.settings.schedules import Schedule
+from raylearn.units import moments, returns, scales
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ from gymnasium import spaces
 
 from raylearn import InputError
 from raylearn.core import nest
-from raylearn.core.actions import ActionSpec
-from raylearn.core.observations import ObservationSpec
-from raylearn.core.spaces import space_from_json, space_to_json
+from raylearn.spaces.actions import ActionSpec
+from raylearn.spaces.observations import ObservationSpec
+from raylearn.spaces.structure import space_from_json, space_to_json
 from tests.toy_envs import Matching, NestedBandit
 
 PLAIN = ObservationSpec(spaces.Discrete(2))

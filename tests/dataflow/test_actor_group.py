@@ -2,9 +2,9 @@ from contextlib import nullcontext
 
 import pytest
 
-from raylearn.core.calls import AnyActor, CallError, FailureCause, Placement
 from raylearn.dataflow.actor_group import ActorGroup, FaultSettings, KeepsFailingError
 from raylearn.dataflow.managed_actor import ManagedActor
+from raylearn.runtime.calls import AnyActor, CallError, FailureCause, Placement
 from raylearn.runtime.local import LocalRuntime
 
 

@@ -95,7 +95,7 @@ def test_a_run_that_is_stopped_counts_what_its_learner_had_in_hand(train, monkey
         return call(runtime, actor, method, *arguments)
 
     monkeypatch.setattr(LocalRuntime, "call", interrupted_at_learning)
-    monkeypatch.setattr("raylearn.core.heartbeat.WATCH_SECONDS", 1e9)  # no call counts as long
+    monkeypatch.setattr("raylearn.process.heartbeat.WATCH_SECONDS", 1e9)  # no call counts as long
     with pytest.raises(KeyboardInterrupt):
         train("CartPole-v1", "rollout.workers=2", "evaluation.episodes=0", algorithm=algorithm)
     assert "If that is cut short, the run has no checkpoint" in capsys.readouterr().err

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 import raylearn
-from raylearn.core.calls import Payload
-from raylearn.core.interfaces import Clock
 from raylearn.dataflow.rate_limit import RateLimiter
 from raylearn.dataflow.replay_feed import split_samples
 from raylearn.learning.engine import BatchStats
+from raylearn.records.messages import Clock
 from raylearn.replay.shard import Inserts, ItemLayout, ReplayShard
+from raylearn.runtime.calls import Payload
 from raylearn.runtime.local import LocalRuntime
 from tests.dataflow.calls import RecordedCalls
 from tests.helpers import make_plan, rows, toy

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import raylearn
-from raylearn.config.planning import Planner
-from raylearn.config.survey import EnvSurvey
 from raylearn.envs import make_env
 from raylearn.envs.vector.native import NativeVectorEnv
+from raylearn.planning.planner import Planner
+from raylearn.planning.survey import EnvSurvey
 from tests.helpers import ROOT, make_plan, weights_of, work
 
 

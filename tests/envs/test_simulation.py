@@ -16,9 +16,9 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 
 import raylearn
-from raylearn.core import plugins
 from raylearn.envs import Simulation
 from raylearn.policy.scoring import score_run
+from raylearn.settings import plugins
 from tests.helpers import BRIEFEST, ROOT, rows
 
 

@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 import raylearn
 from raylearn import InputError, TrainingError
-from raylearn.core.serialization import own_copy
+from raylearn.settings.serialization import own_copy
 from raylearn.training import run as run_module
 from tests import untidy_envs
 from tests.helpers import fresh_mean, latest, make_config, python, resume, rows, toy, untidy

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import raylearn
-from raylearn.core.interfaces import Clock
 from raylearn.exploration import EpsilonGreedy
 from raylearn.exploration.base import BUILT_IN
+from raylearn.records.messages import Clock
 from tests.helpers import ROOT, fresh_mean, make_plan, matching, rows, teach, toy, weights_of, work
 
 DISCRETE_ONLY = {"epsilon_greedy", "per_worker_epsilon_greedy", "ez_greedy", "soft_q"}

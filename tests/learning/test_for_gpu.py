@@ -8,14 +8,14 @@ import torch
 from gymnasium import spaces
 
 from raylearn.algorithms import DQN, IMPALA
-from raylearn.config.planning import Planner
-from raylearn.config.survey import EnvSurvey
-from raylearn.core.calls import Payload
-from raylearn.core.interfaces import Clock
 from raylearn.exploration.rnd_networks import Distillation
 from raylearn.learning.loss import Losses, takes_tensors
 from raylearn.models import recurrence
+from raylearn.planning.planner import Planner
+from raylearn.planning.survey import EnvSurvey
+from raylearn.records.messages import Clock
 from raylearn.replay.shard import ReplayShard
+from raylearn.runtime.calls import Payload
 from tests.helpers import applied, make_config, make_plan, toy, weights_of, work
 from tests.pretend_gpu import Tape
 
@@ -221,7 +221,7 @@ def test_a_run_with_a_gpus_arrangement_of_workers_learns_on_a_cpu(train, monkeyp
     monkeypatch.setattr("torch.backends.cuda.is_built", lambda: True)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     monkeypatch.setattr("raylearn.runtime.local.LocalRuntime.gpus", lambda runtime: 1)
-    monkeypatch.setattr("raylearn.config.for_gpu._FEWEST_CORES", 1)
+    monkeypatch.setattr("raylearn.planning.for_gpu._FEWEST_CORES", 1)
     monkeypatch.setattr("raylearn.training.preparing.usable_cores", lambda: 4)
     env = applied("Showing", space=spaces.Box(0, 255, (4, 50, 50), np.uint8))
     result = train(env, "stop.steps=256", "evaluation.episodes=0", algorithm="ppo")

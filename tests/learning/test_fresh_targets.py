@@ -8,12 +8,12 @@ import torch
 
 from raylearn.algorithms import IMPALA, Estimates
 from raylearn.core import nest
-from raylearn.core.calls import Payload
-from raylearn.core.interfaces import Clock
 from raylearn.learning.batches import Inputs
 from raylearn.learning.equations import discounted_sums
 from raylearn.learning.learner import UpdateStats
 from raylearn.learning.replicas import Replicas
+from raylearn.records.messages import Clock
+from raylearn.runtime.calls import Payload
 from tests.helpers import make_plan, teach, toy, weights_of, work
 
 

@@ -9,13 +9,13 @@ from gymnasium import spaces
 
 from raylearn.algorithms import DQN, Losses
 from raylearn.algorithms.built_in import BUILT_IN
-from raylearn.config.planning import Planner
-from raylearn.config.survey import EnvSurvey
-from raylearn.core.interfaces import Clock
 from raylearn.learning.batches import Steps, as_rows
 from raylearn.learning.equations import Estimates
 from raylearn.learning.items.trajectories import Sequences
 from raylearn.learning.objective import loss_checksum, make_engine
+from raylearn.planning.planner import Planner
+from raylearn.planning.survey import EnvSurvey
+from raylearn.records.messages import Clock
 from raylearn.replay.shard import ReplayShard
 from tests.helpers import ROOT, applied, make_config, make_plan, matching, teach, toy, weights_of, work
 
@@ -155,7 +155,7 @@ def test_sac_learns_the_very_same_with_a_second_thread(env):
 @pytest.mark.parametrize(("limit", "has_second"), [("2", True), ("1", False)])
 def test_a_wide_sac_takes_a_second_thread_unless_the_user_allows_only_one(monkeypatch, limit, has_second):
     monkeypatch.setenv("OMP_NUM_THREADS", limit)
-    monkeypatch.setattr("raylearn.core.machine.usable_cores", lambda: 2)
+    monkeypatch.setattr("raylearn.process.machine.usable_cores", lambda: 2)
     config = make_config("Pendulum-v1", "model.hidden=[256,256]", algorithm="sac")
     learner = Planner(EnvSurvey(config)).resolve(2).plan.make_learner(0)
     assert (learner.engine._kernel._second_thread is not None) == has_second

@@ -2,7 +2,7 @@
 
 import pytest
 
-from raylearn.core.interfaces import Clock
+from raylearn.records.messages import Clock
 from tests.helpers import make_plan, toy, weights_of, work
 
 

@@ -3,12 +3,13 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from raylearn.core import nest, scales
+from raylearn.core import nest
 from raylearn.models.compiled.network import CompiledNetwork
 from raylearn.models.heads import HEADS, ActorCriticHead, QHead
 from raylearn.models.model import Model, TorchNetwork
 from raylearn.models.spec import ModelSettings, ModelSpec
 from raylearn.models.tensors import to_tensors
+from raylearn.units import scales
 from tests.helpers import latest, toy
 from tests.toy_envs import Matching, NestedBandit
 

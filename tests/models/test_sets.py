@@ -5,13 +5,13 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from raylearn.core import scales
 from raylearn.core.errors import SettingError
 from raylearn.models.heads import ActorCriticHead, QHead
 from raylearn.models.model import Model
 from raylearn.models.set_layers import _raised
 from raylearn.models.spec import ModelSettings, ModelSpec
 from raylearn.models.tensors import to_tensors, unpacked
+from raylearn.units import scales
 from tests.set_envs import LAYOUTS, Offers, offers
 
 HEADS = [ActorCriticHead(), QHead(), QHead(dueling=True, quantiles=3, stream_width=8)]

@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from raylearn.core import nest
-from raylearn.core.calls import Payload
-from raylearn.core.interfaces import Clock
 from raylearn.models.model import Model
 from raylearn.models.tensors import to_tensors
+from raylearn.records.messages import Clock
 from raylearn.replay.shard import ReplayShard
+from raylearn.runtime.calls import Payload
 from tests.helpers import make_plan, recorded, toy, weights_of, work
 
 CASES = {

@@ -3,10 +3,10 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from raylearn.core.calls import Payload
 from raylearn.learning.items.transitions import transition_layout
 from raylearn.replay import shard as shard_module
 from raylearn.replay.shard import Errors, Inserts, ItemLayout, ReplaySettings, ReplayShard
+from raylearn.runtime.calls import Payload
 from tests.helpers import make_plan, toy, weights_of, work
 
 

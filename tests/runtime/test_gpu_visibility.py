@@ -10,8 +10,8 @@ import os
 
 import ray
 
-from raylearn.config.planning import Planner
-from raylearn.config.survey import EnvSurvey
+from raylearn.planning.planner import Planner
+from raylearn.planning.survey import EnvSurvey
 from raylearn.runtime.ray.cluster import environment, private_variables
 from raylearn.runtime.ray.runtime import RayRuntime
 from raylearn.runtime.settings import RaySettings

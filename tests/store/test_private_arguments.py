@@ -9,7 +9,7 @@ import pytest
 from raylearn.__main__ import main
 from raylearn.core import privacy
 from raylearn.core.errors import describe
-from raylearn.core.variables import substituted
+from raylearn.settings.variables import substituted
 from raylearn.store.metrics_log import MetricsLog
 from tests.case_envs import Sign
 from tests.helpers import BRIEFEST, rows

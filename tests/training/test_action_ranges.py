@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import raylearn
-from raylearn.config.planning import Planner
-from raylearn.config.survey import EnvSurvey
 from raylearn.core.errors import SettingError
+from raylearn.planning.planner import Planner
+from raylearn.planning.survey import EnvSurvey
 from tests.case_envs import Servo
 from tests.helpers import case, fresh_mean, make_config, make_plan, resume
 

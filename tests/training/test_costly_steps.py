@@ -5,9 +5,9 @@ import itertools
 import pytest
 
 import raylearn
-from raylearn.config.planning import Planner
-from raylearn.config.survey import EnvSurvey
 from raylearn.envs.trial import TrialResult
+from raylearn.planning.planner import Planner
+from raylearn.planning.survey import EnvSurvey
 from tests.case_envs import CountedServo
 from tests.helpers import case, make_config, resume, rows
 

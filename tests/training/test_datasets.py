@@ -10,10 +10,10 @@ from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 
 import raylearn
-from raylearn.config.planning import Planner
-from raylearn.config.survey import EnvSurvey
 from raylearn.core import nest
 from raylearn.core.logging import show_messages
+from raylearn.planning.planner import Planner
+from raylearn.planning.survey import EnvSurvey
 from raylearn.training.recording import record
 from tests.case_envs import Servo, Side, Slots
 from tests.helpers import case, make_config

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import raylearn
-from raylearn.core import plugins
 from raylearn.policy.scoring import score_run
+from raylearn.settings import plugins
 from tests.helpers import BRIEFEST, ROOT, rows, toy, tried
 
 LIMIT = "evaluation.require={warm_share: {at_most: 0.05}}"

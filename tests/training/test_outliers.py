@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import raylearn
-from raylearn.core.outliers import OutlierFilter
+from raylearn.units.outliers import OutlierFilter
 from tests.helpers import case, fresh_mean, rows
 
 QUIET = ["evaluation.episodes=0", "deterministic=true"]

@@ -11,7 +11,7 @@ import torch
 import raylearn
 from raylearn import InputError, TrainingError
 from raylearn.config.schema import Config
-from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST
+from raylearn.settings.base import FIXED, REFILLS_REPLAY, RESETS_BEST
 from raylearn.store import tensor_file
 from raylearn.store.checkpoints import Checkpoints
 from tests.helpers import fresh_mean, latest, make_plan, resume, rows, toy, untidy, weights_of

@@ -213,7 +213,7 @@ def test_ppo_is_the_default_unless_dqn_has_settings():
 
 
 def test_sets_within_sets_are_refused():
-    from raylearn.core.observations import ObservationSpec
+    from raylearn.spaces.observations import ObservationSpec
 
     with pytest.raises(raylearn.InputError, match="hold a set or a graph of their own"):
         ObservationSpec(spaces.Sequence(spaces.Dict(inner=spaces.Sequence(spaces.Discrete(2)))))

@@ -8,13 +8,13 @@ import pytest
 
 import raylearn
 from raylearn.core import nest
-from raylearn.core.actions import ActionSpec
-from raylearn.core.calls import Payload
-from raylearn.core.interfaces import Clock
-from raylearn.core.observations import ObservationSpec
 from raylearn.exploration.distributions import from_outputs
 from raylearn.learning.demonstrations import DemonstrationSettings
+from raylearn.records.messages import Clock
 from raylearn.replay.shard import ReplaySample
+from raylearn.runtime.calls import Payload
+from raylearn.spaces.actions import ActionSpec
+from raylearn.spaces.observations import ObservationSpec
 from raylearn.training.recording import record
 from tests.applied_envs import Sign, sign_rule
 from tests.helpers import ROOT, applied, fresh_mean, make_plan, matching, resume, toy, weights_of, work

@@ -3,10 +3,10 @@
 from raylearn.algorithms.a3c.settings import A3CSettings
 from raylearn.algorithms.a3c.shared_model import Gradient, SharedModel, VectorShape
 from raylearn.algorithms.parts import Plan
-from raylearn.core import heartbeat
-from raylearn.core.interfaces import Clock, State
 from raylearn.learning.learner import Learner, UpdateStats, mean_metrics
 from raylearn.learning.objective import Objective, make_engine
+from raylearn.process import heartbeat
+from raylearn.records.messages import Clock, State
 
 
 class A3CLearner(Learner[list[Gradient]]):

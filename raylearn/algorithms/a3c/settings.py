@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal
 
-from raylearn.core.schedules import Scheduled, constant
-from raylearn.core.settings import IN_REWARD_UNITS, AnyCase, AtLeastOne, Count, PositiveCount, at_most
 from raylearn.learning.policy_gradient import ActorCriticSettings
+from raylearn.settings.base import IN_REWARD_UNITS, AnyCase, AtLeastOne, Count, PositiveCount, at_most
+from raylearn.settings.schedules import Scheduled, constant
 
 
 class A3CSettings(ActorCriticSettings):

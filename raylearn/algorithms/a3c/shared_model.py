@@ -8,10 +8,10 @@ import numpy as np
 
 from raylearn.algorithms.parts import Plan
 from raylearn.core.errors import require_finite
-from raylearn.core.interfaces import Clock, State
-from raylearn.core.machine import nameless_file
-from raylearn.core.returns import ValueScale
-from raylearn.core.scales import Standardizer
+from raylearn.process.machine import nameless_file
+from raylearn.records.messages import Clock, State
+from raylearn.units.returns import ValueScale
+from raylearn.units.scales import Standardizer
 
 
 class Gradient(NamedTuple):

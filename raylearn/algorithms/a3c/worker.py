@@ -10,13 +10,13 @@ from raylearn.algorithms.a3c.settings import A3CSettings
 from raylearn.algorithms.a3c.shared_model import Address, Gradient, SharedModel, VectorShape
 from raylearn.algorithms.parts import Plan
 from raylearn.core.errors import require_finite
-from raylearn.core.experience import Experience
-from raylearn.core.interfaces import Clock, Weights
 from raylearn.learning.first_stage import CurrentEstimates, first_stage, trial_steps
 from raylearn.learning.items.trajectories import Sequences
 from raylearn.learning.learner import mean_metrics
 from raylearn.learning.loss import TrajectoryLoss
 from raylearn.learning.objective import Objective, make_engine
+from raylearn.records.experience import Experience
+from raylearn.records.messages import Clock, Weights
 from raylearn.rollout.explorer import Explorer
 from raylearn.rollout.worker import PolicyOutput, Worker
 

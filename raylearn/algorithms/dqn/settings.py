@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from raylearn.core.errors import SettingError
-from raylearn.core.settings import (
+from raylearn.settings.base import (
     FIXED,
     IN_REWARD_UNITS,
     REFILLS_REPLAY,

@@ -2,8 +2,8 @@
 
 from typing import Annotated
 
-from raylearn.core.settings import Count, Positive, PositiveCount, at_most
 from raylearn.learning.policy_gradient import ActorCriticSettings
+from raylearn.settings.base import Count, Positive, PositiveCount, at_most
 
 
 class IMPALASettings(ActorCriticSettings):

@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
-from raylearn.core.schedules import ScheduledPositive, constant
-from raylearn.core.settings import AtLeastOne, Count, Positive, PositiveCount, at_most
 from raylearn.learning.policy_gradient import ActorCriticSettings
+from raylearn.settings.base import AtLeastOne, Count, Positive, PositiveCount, at_most
+from raylearn.settings.schedules import ScheduledPositive, constant
 
 
 class PPOSettings(ActorCriticSettings):

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from raylearn.core.settings import FIXED, REFILLS_REPLAY, AnyCase, Number, Positive, PositiveCount, Settings, at_most
+from raylearn.settings.base import FIXED, REFILLS_REPLAY, AnyCase, Number, Positive, PositiveCount, Settings, at_most
 
 
 class SACSettings(Settings):

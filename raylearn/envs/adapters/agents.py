@@ -9,13 +9,13 @@ import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.errors import ContractError
-from raylearn.core.observations import STATE_KEY, Observations, ObservationSpec
 from raylearn.envs.adapters.single import SingleEnvs
 from raylearn.envs.agents.game import TURNS, Turn, Turns
 from raylearn.envs.batch import Player, TimeStep
 from raylearn.envs.episodes import NOT_FINITE, EpisodeResult, EpisodeSetup
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.vector.hosted import VectorEnv
+from raylearn.spaces.observations import STATE_KEY, Observations, ObservationSpec
 
 
 class GameResult(NamedTuple):

@@ -9,11 +9,8 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from raylearn.core import heartbeat, nest
-from raylearn.core.actions import ActionSpec
+from raylearn.core import nest
 from raylearn.core.errors import ContractError, EnvError, EnvLostError, describe
-from raylearn.core.observations import MASK_KEY, Observations, ObservationSpec
-from raylearn.core.serialization import own_copy
 from raylearn.envs import masks
 from raylearn.envs.batch import BatchEnv, TimeStep
 from raylearn.envs.batched.attributes import Attributes
@@ -28,6 +25,10 @@ from raylearn.envs.tallies import InfoLog
 from raylearn.envs.wrapper_stack import layers_of
 from raylearn.envs.wrappers import UNMASKED_KEY
 from raylearn.exploration.distributions import from_outputs
+from raylearn.process import heartbeat
+from raylearn.settings.serialization import own_copy
+from raylearn.spaces.actions import ActionSpec
+from raylearn.spaces.observations import MASK_KEY, Observations, ObservationSpec
 
 _MOST_INFO_KEYS = 10_000
 

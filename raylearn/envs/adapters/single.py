@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.observations import ObservationSpec
-from raylearn.core.serialization import own_copy
 from raylearn.envs.batch import BatchEnv, TimeStep
 from raylearn.envs.episodes import EpisodeEnd
 from raylearn.envs.infos import final_numbers
 from raylearn.envs.vector.hosted import VectorEnv
+from raylearn.settings.serialization import own_copy
+from raylearn.spaces.observations import ObservationSpec
 
 
 class SingleEnvs(BatchEnv):

@@ -11,13 +11,13 @@ from gymnasium import spaces
 
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, describe
-from raylearn.core.info_numbers import mean_numbers, numbers_in
 from raylearn.envs.agents.roster import Roster
 from raylearn.envs.agents.scripted import RandomPlayer, ScriptedPlayer
 from raylearn.envs.agents.seat import AgentView, Seat
 from raylearn.envs.constructing import Env
 from raylearn.envs.episodes import EpisodeSetup
 from raylearn.envs.tallies import InfoLog, Tallies
+from raylearn.records.info_numbers import mean_numbers, numbers_in
 
 TURNS = "turns"
 """The key of `info` that holds a step's `Turns`. The observation and the reward mean nothing."""

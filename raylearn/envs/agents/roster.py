@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 
-from raylearn.core import plugins
 from raylearn.core.errors import SettingError, suggest
-from raylearn.core.spaces import HasSpaces, different_space
 from raylearn.envs.agents.scripted import ScriptedPlayer
 from raylearn.envs.agents.settings import AgentSettings
 from raylearn.envs.episodes import SOLE_AGENT
+from raylearn.settings import plugins
+from raylearn.spaces.structure import HasSpaces, different_space
 
 Agents = tuple[str, ...]
 

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from raylearn.core import nest, plugins
-from raylearn.core.actions import ActionSpec
+from raylearn.core import nest
 from raylearn.core.errors import ContractError, describe
-from raylearn.core.spaces import HasSpaces
 from raylearn.envs.agents.seat import Seat
 from raylearn.envs.wrappers import started_rule
 from raylearn.exploration.distributions import from_outputs
+from raylearn.settings import plugins
+from raylearn.spaces.actions import ActionSpec
+from raylearn.spaces.structure import HasSpaces
 
 
 def random_actions(

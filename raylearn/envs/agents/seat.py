@@ -7,11 +7,11 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from raylearn.core.actions import ActionSpec
-from raylearn.core.observations import MASK_KEY, ObservationSpec
 from raylearn.envs.constructing import Env
 from raylearn.envs.masks import choice_count, flat_mask
 from raylearn.envs.wrappers import has_mask
+from raylearn.spaces.actions import ActionSpec
+from raylearn.spaces.observations import MASK_KEY, ObservationSpec
 
 
 class AgentView(gymnasium.Env[Any, Any]):

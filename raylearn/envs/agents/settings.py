@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from raylearn.core import plugins
-from raylearn.core.plugins import Reference
 from raylearn.core.privacy import without_credentials
-from raylearn.core.settings import FIXED, REFILLS_REPLAY, RESETS_BEST, Fraction, PositiveCount, Settings, at_most
+from raylearn.settings import plugins
+from raylearn.settings.base import FIXED, REFILLS_REPLAY, RESETS_BEST, Fraction, PositiveCount, Settings, at_most
+from raylearn.settings.plugins import Reference
 
 RANDOM = "random"
 

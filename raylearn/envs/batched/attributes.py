@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from raylearn.core.serialization import own_copy
 from raylearn.envs.batched.autoreset import Simulator
 from raylearn.envs.wrapper_stack import layers_of
+from raylearn.settings.serialization import own_copy
 
 
 class Attributes:

@@ -13,10 +13,10 @@ from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, SettingError
-from raylearn.core.observations import Observations, ObservationSpec
 from raylearn.envs.infos import batch_infos
 from raylearn.envs.legacy import accepts
 from raylearn.envs.wrapper_stack import layers_of
+from raylearn.spaces.observations import Observations, ObservationSpec
 
 Simulator = gymnasium.vector.VectorEnv[Any, Any, Any]
 Infos = dict[str, Any]

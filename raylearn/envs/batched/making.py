@@ -9,10 +9,10 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import AutoresetMode
 
-from raylearn.core import plugins
 from raylearn.core.errors import SettingError
 from raylearn.envs.batched.autoreset import CheckedSimulator, ExplicitReset, SameStepReset, Simulator, autoreset_mode
 from raylearn.envs.constructing import parameters_of
+from raylearn.settings import plugins
 
 _COPIES_WITHOUT_DEFAULT = 64
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from raylearn.core.info_numbers import numbers_in
-from raylearn.core.observations import MASK_KEY
 from raylearn.envs.batched.autoreset import FINAL_KEYS, Infos
 from raylearn.envs.infos import info_of
+from raylearn.records.info_numbers import numbers_in
+from raylearn.spaces.observations import MASK_KEY
 
 
 def copied_numbers(infos: Infos, ended: np.ndarray) -> tuple[Infos, Any, np.ndarray]:

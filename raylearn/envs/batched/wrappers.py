@@ -10,9 +10,6 @@ from gymnasium.vector.utils import batch_space, create_empty_array
 
 from raylearn.core import nest
 from raylearn.core.errors import ContractError
-from raylearn.core.observations import MASK_KEY
-from raylearn.core.serialization import own_copy
-from raylearn.core.spaces import categories, leaf_spaces
 from raylearn.envs import masks
 from raylearn.envs.batched.attributes import Attributes
 from raylearn.envs.batched.autoreset import EpisodeAwareWrapper, ExplicitReset, Infos, Simulator, VectorStep
@@ -26,6 +23,9 @@ from raylearn.envs.wrappers import (
     space_with_previous,
     started_rule,
 )
+from raylearn.settings.serialization import own_copy
+from raylearn.spaces.observations import MASK_KEY
+from raylearn.spaces.structure import categories, leaf_spaces
 
 
 class BatchedMasks(EpisodeAwareWrapper):

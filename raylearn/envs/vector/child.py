@@ -9,9 +9,9 @@ from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
 
-from raylearn.core import heartbeat
 from raylearn.envs.vector.hosts import CLOSE_SECONDS, eager_poll
 from raylearn.envs.vector.remote import RemoteGroup
+from raylearn.process import heartbeat
 
 
 def _die_with_parent(lifeline: int) -> None:

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from raylearn.core import heartbeat, nest
+from raylearn.core import nest
 from raylearn.core.errors import ContractError, EnvError, describe
-from raylearn.core.info_numbers import numbers_in
-from raylearn.core.observations import ObservationSpec
-from raylearn.core.serialization import own_copy
 from raylearn.envs.agents.game import Game
 from raylearn.envs.constructing import adapt, wrong_return
 from raylearn.envs.factory import EnvCopy
 from raylearn.envs.infos import FINAL_NUMBERS
 from raylearn.envs.legacy import LegacyEnv
+from raylearn.process import heartbeat
+from raylearn.records.info_numbers import numbers_in
+from raylearn.settings.serialization import own_copy
+from raylearn.spaces.observations import ObservationSpec
 
 InfosByEnv = list[tuple[int, dict[str, Any]]]
 """Env id and info, for the envs whose info is not empty."""

@@ -12,13 +12,14 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from raylearn.core import heartbeat, nest
+from raylearn.core import nest
 from raylearn.core.errors import EnvError, EnvLostError, InputError, suggest
-from raylearn.core.machine import nameless_file, usable_cores
-from raylearn.core.observations import ObservationSpec
 from raylearn.envs.infos import batch_infos
 from raylearn.envs.vector.group import InfosByEnv, make_buffers
 from raylearn.envs.vector.hosts import CLOSE_SECONDS, Host, HostOptions, InlineHost, ProcessHost
+from raylearn.process import heartbeat
+from raylearn.process.machine import nameless_file, usable_cores
+from raylearn.spaces.observations import ObservationSpec
 
 _BACKENDS = ("inline", "subprocess", "shared_memory", "ray")
 _LOOK_SECONDS = 0.5

@@ -14,9 +14,9 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, Self
 
 from raylearn.core.errors import EnvLostError
-from raylearn.core.machine import nameless_file, thread_variables
 from raylearn.envs.vector.group import EnvGroup, InfosByEnv
 from raylearn.envs.vector.remote import read_reply, write_request
+from raylearn.process.machine import nameless_file, thread_variables
 
 CLOSE_SECONDS = 2.0
 _EAGER_SECONDS = 0.0003

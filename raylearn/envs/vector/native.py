@@ -9,12 +9,14 @@ from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 
-from raylearn.core import heartbeat, nest, plugins
+from raylearn.core import nest
 from raylearn.core.errors import InputError, describe
-from raylearn.core.serialization import own_copy
 from raylearn.envs.atari import native_kwargs, quiet_emulator
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.infos import batch_infos
+from raylearn.process import heartbeat
+from raylearn.settings import plugins
+from raylearn.settings.serialization import own_copy
 
 
 def make_native(factory: EnvFactory, num_envs: int) -> Any:

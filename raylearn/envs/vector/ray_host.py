@@ -9,11 +9,11 @@ import cloudpickle
 import ray
 from ray.exceptions import RayError
 
-from raylearn.core.calls import Placement
 from raylearn.core.errors import EnvLostError
-from raylearn.core.heartbeat import heartbeat_seconds
 from raylearn.envs.vector.hosts import Host, HostOptions
 from raylearn.envs.vector.remote import RemoteGroup, read_reply, write_request
+from raylearn.process.heartbeat import heartbeat_seconds
+from raylearn.runtime.calls import Placement
 from raylearn.runtime.component_host import unwrap
 from raylearn.runtime.ray.actor import start_actor
 from raylearn.runtime.ray.cluster import connected

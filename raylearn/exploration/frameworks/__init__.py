@@ -11,9 +11,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from raylearn.core import plugins
 from raylearn.core.errors import SettingError, import_extra
-from raylearn.core.schedules import Schedule
+from raylearn.settings import plugins
+from raylearn.settings.schedules import Schedule
 
 Tensor = Any
 """A tensor of some framework. Python's operators, slicing and `.shape` work on all of them."""

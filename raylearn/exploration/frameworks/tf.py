@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from raylearn.core.schedules import Schedule
 from raylearn.exploration.frameworks import Framework, Tensor, Variable
+from raylearn.settings.schedules import Schedule
 
 
 class _Generator:

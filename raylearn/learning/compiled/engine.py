@@ -5,8 +5,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from raylearn.core import heartbeat
-from raylearn.core.scales import Standardizer
 from raylearn.learning.batches import Batch, Inputs
 from raylearn.learning.compiled.minibatches import HeldInputs
 from raylearn.learning.engine import BatchStats, Engine, TargetNetwork
@@ -15,6 +13,8 @@ from raylearn.learning.optimizer_kernels import move_towards, optimize
 from raylearn.learning.settings import OptimizerRule
 from raylearn.models.compiled.network import CompiledNetwork
 from raylearn.models.spec import ModelSpec
+from raylearn.process import heartbeat
+from raylearn.units.scales import Standardizer
 
 
 class Kernel(ABC):

@@ -6,20 +6,20 @@ import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.errors import require_finite
-from raylearn.core.experience import Experience
-from raylearn.core.observations import Observations
-from raylearn.core.returns import RewardScale
 from raylearn.envs.wrappers import ADDED_KEYS
 from raylearn.learning.batches import BurnIn, Inputs, TransitionSequences, as_rows
 from raylearn.learning.equations import td_target
 from raylearn.learning.items.replayed import FRAME_NUMBER_BYTES, Items
 from raylearn.models.network import initial_state
+from raylearn.records.experience import Experience
 from raylearn.replay.frames import FramePacker
 from raylearn.replay.n_step import n_step_returns
 from raylearn.replay.packing import ObservationPacking
 from raylearn.replay.shard import Inserts, ItemLayout, StackedFrames
 from raylearn.rollout.task import Task
 from raylearn.rollout.worker import Adder, PolicyOutput
+from raylearn.spaces.observations import Observations
+from raylearn.units.returns import RewardScale
 
 _WEIGHT_OF_MAX = 0.9  # η
 _STEP_BYTES = 9  # the action, the reward and a flag

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.compression import compress, expand
-from raylearn.core.experience import Experience, SlotTable
-from raylearn.core.observations import Observations
-from raylearn.core.returns import RewardScale
 from raylearn.learning.batches import Inputs, as_rows
 from raylearn.models.spec import ModelSpec
+from raylearn.records.experience import Experience, SlotTable
+from raylearn.replay.compression import compress, expand
 from raylearn.rollout.task import Task
 from raylearn.rollout.worker import Adder, PolicyOutput
+from raylearn.spaces.observations import Observations
+from raylearn.units.returns import RewardScale
 
 
 def last_steps(valid: np.ndarray, ended: np.ndarray) -> np.ndarray:

@@ -4,16 +4,16 @@ import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.errors import require_finite
-from raylearn.core.experience import Experience
-from raylearn.core.returns import ONE_OFF_RATIO, RewardScale
 from raylearn.learning.batches import Inputs, Transitions
 from raylearn.learning.equations import td_target
 from raylearn.learning.items.replayed import FRAME_NUMBER_BYTES, Items
+from raylearn.records.experience import Experience
 from raylearn.replay.frames import FramePacker, FrameParcel
 from raylearn.replay.n_step import NStep
 from raylearn.replay.shard import Inserts, ItemLayout, StackedFrames
 from raylearn.rollout.task import Task
 from raylearn.rollout.worker import Adder, PolicyOutput
+from raylearn.units.returns import ONE_OFF_RATIO, RewardScale
 
 _SCALAR_BYTES = 16  # the action, the return and the discount
 

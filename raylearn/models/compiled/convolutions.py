@@ -8,8 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raylearn.core.leaves import Leaf
-from raylearn.core.scales import Standardizer
 from raylearn.models.compiled.changes import Places, as_table, find_background, find_changes, table_dtype
 from raylearn.models.compiled.lanes import load, store, where_positive
 from raylearn.models.compiled.layout import ConvSlots, Vectors
@@ -17,6 +15,8 @@ from raylearn.models.compiled.loops import compiled, f32, sum_rows
 from raylearn.models.compiled.products import Pairs, add_backward, add_forward, as_panels, set_gradient
 from raylearn.models.pictures import ConvGeometry, Planes, channels_first
 from raylearn.models.spec import LANES
+from raylearn.spaces.leaves import Leaf
+from raylearn.units.scales import Standardizer
 
 
 class _Reach(NamedTuple):

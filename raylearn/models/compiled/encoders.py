@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.observations import Observations
-from raylearn.core.scales import STANDARDIZED_LIMIT, Standardizer
 from raylearn.models.compiled.activations import activated, through_activation
 from raylearn.models.compiled.convolutions import Convolutions, Picture
 from raylearn.models.compiled.lanes import load, store
@@ -20,6 +18,8 @@ from raylearn.models.compiled.perceptron import Perceptron, Stage
 from raylearn.models.compiled.products import add_backward, add_forward, as_panels, set_gradient
 from raylearn.models.compiled.sparse import SparseFeatures, SparseRows, add_rows, set_rows_gradient
 from raylearn.models.spec import LANES, ModelSpec
+from raylearn.spaces.observations import Observations
+from raylearn.units.scales import STANDARDIZED_LIMIT, Standardizer
 
 _FEWEST_SPARSE_FEATURES = 128
 

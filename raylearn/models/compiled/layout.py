@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raylearn.core.interfaces import DenseLayer
 from raylearn.models.initial import initialize
 from raylearn.models.pictures import ConvGeometry, conv_geometries
 from raylearn.models.spec import ModelSpec
+from raylearn.records.messages import DenseLayer
 
 
 class Slot(NamedTuple):

@@ -4,9 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raylearn.core.interfaces import Weights
-from raylearn.core.observations import Observations
-from raylearn.core.scales import Standardizer
 from raylearn.models.compiled.activations import RELU, TANH
 from raylearn.models.compiled.encoders import Features, NetworkInputs, make_encoder
 from raylearn.models.compiled.layers import Layer, Stack, Streams
@@ -15,6 +12,9 @@ from raylearn.models.compiled.loops import compiled, side_by_side
 from raylearn.models.compiled.lstm import Lstm
 from raylearn.models.compiled.perceptron import Perceptron, Stage
 from raylearn.models.spec import ModelSpec
+from raylearn.records.messages import Weights
+from raylearn.spaces.observations import Observations
+from raylearn.units.scales import Standardizer
 
 
 class UnrollState(NamedTuple):

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raylearn.core.observations import Observations, ObservationSpec
-from raylearn.core.scales import STANDARDIZED_LIMIT, Standardizer
 from raylearn.models.compiled.changes import Places, as_table, find_background, find_changes, table_dtype
 from raylearn.models.compiled.lanes import load, store
 from raylearn.models.compiled.loops import compiled, f32
 from raylearn.models.spec import LANES
+from raylearn.spaces.observations import Observations, ObservationSpec
+from raylearn.units.scales import STANDARDIZED_LIMIT, Standardizer
 
 _DENSEST_SHARE = 0.2  # above it, a dense product is about as fast
 _TRIED_ROWS = 16

@@ -12,10 +12,10 @@ from typing import Any
 
 import ray
 
-from raylearn.core import heartbeat
-from raylearn.core.calls import Placement
-from raylearn.core.handlers import disregard
-from raylearn.core.machine import limited_threads, reuse_freed_memory, thread_variables
+from raylearn.process import heartbeat
+from raylearn.process.handlers import disregard
+from raylearn.process.machine import limited_threads, reuse_freed_memory, thread_variables
+from raylearn.runtime.calls import Placement
 from raylearn.runtime.component_host import ComponentHost
 from raylearn.runtime.ray.cluster import restore_user_environment
 from raylearn.runtime.ray.heartbeat import HeartbeatChannel

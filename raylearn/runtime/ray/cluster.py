@@ -19,7 +19,7 @@ import ray
 
 from raylearn.core.errors import InputError, Interrupted, SettingError, TrainingError
 from raylearn.core.logging import log
-from raylearn.core.machine import usable_cores
+from raylearn.process.machine import usable_cores
 from raylearn.runtime.ray.internals import DASHBOARD_VARIABLES, PrivateHead, private_imports
 from raylearn.runtime.settings import RaySettings
 

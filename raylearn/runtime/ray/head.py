@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from raylearn.core import heartbeat
+from raylearn.process import heartbeat
 
 Result = TypeVar("Result")
 _PATIENCE_SECONDS = 0.2

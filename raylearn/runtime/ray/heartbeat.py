@@ -11,7 +11,7 @@ from functools import partial
 
 from ray.experimental import internal_kv
 
-from raylearn.core import heartbeat
+from raylearn.process import heartbeat
 from raylearn.runtime.ray.head import unless_stopping
 
 _NAMESPACE = "raylearn"

@@ -7,7 +7,7 @@ from typing import Any
 
 import ray
 
-from raylearn.core.calls import Placement
+from raylearn.runtime.calls import Placement
 from raylearn.runtime.ray.head import answers
 
 NO_CPUS = "no node has any CPUs, and a node with num-cpus 0 is kept free"

@@ -14,7 +14,8 @@ from ray.exceptions import ObjectLostError, RayActorError, RayError, RayTaskErro
 from ray.util.metrics import Gauge
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from raylearn.core.calls import (
+from raylearn.core.errors import SettingError
+from raylearn.runtime.calls import (
     Call,
     CallError,
     CallResult,
@@ -26,7 +27,6 @@ from raylearn.core.calls import (
     SpawnedActor,
     payload_count,
 )
-from raylearn.core.errors import SettingError
 from raylearn.runtime.component_host import ComponentHost, unwrap
 from raylearn.runtime.ray import wire
 from raylearn.runtime.ray.actor import start_actor

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import ray
 
-from raylearn.core.calls import CallResult, map_payloads
+from raylearn.runtime.calls import CallResult, map_payloads
 from raylearn.runtime.component_host import Invocation
 
 _LARGE_BYTES = 80_000

@@ -1,0 +1,1 @@
+"""What components hand each other: experience, weights and reports."""

@@ -1,0 +1,203 @@
+"""How actions are laid out between the model and the environment."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from raylearn.core import nest
+from raylearn.core.errors import InputError
+from raylearn.spaces.leaves import Leaf
+from raylearn.spaces.observations import Observations, ObservationSpec
+from raylearn.spaces.structure import categories, leaf_spaces, mirror
+
+MAX_JOINT_ACTIONS = 4096
+UNBOUNDED_FROM = 1e30  # environments often write the largest float where they mean infinity
+
+
+Ranges = list[tuple[float, float] | None]
+"""The useful range of each real entry of an action, in the env's units. None leaves an entry's declared bounds."""
+
+
+class TooManyActionsError(InputError):
+    pass
+
+
+class SquashedBox(spaces.Box):
+    """Reals in [-1, 1] whose policy is the tanh of a Gaussian."""
+
+
+def _in_order_of(space: Any, masks: list[Leaf]) -> list[Leaf]:
+    """A Dict of masks may have the keys of a Dict of actions in another order."""
+    by_path = {leaf.path[1:]: leaf for leaf in masks}
+    ordered = [by_path[path] for path, _ in leaf_spaces(space, "action") if path in by_path]
+    return ordered if len(ordered) == len(masks) else masks
+
+
+class ActionSpec:
+    """Presents any action space as the model sees it: choices counted from 0, and one vector of reals
+    in which a bounded or useful range is [-1, 1]. With `joint`, every combination of choices is a single action."""
+
+    def __init__(
+        self,
+        space: Any,
+        observations: ObservationSpec,
+        *,
+        joint: bool,
+        squashed: bool = False,
+        ranges: Ranges | None = None,
+    ) -> None:
+        self.space = space
+        self._paths = [path for path, _ in leaf_spaces(space, "action")]
+        self.parts = [part for _, part in leaf_spaces(space, "action")]
+        boxes = [part for part in self.parts if isinstance(part, spaces.Box)]
+        choices = [categories(part) for part in self.parts if not isinstance(part, spaces.Box)]
+        self.env_sizes = [int(size) for sizes, _ in choices for size in sizes]
+        self._firsts = np.cumsum(self.env_sizes) - self.env_sizes
+        self.starts = np.array([start for _, starts in choices for start in starts], np.int64)
+        self.low = np.array([bound for box in boxes for bound in box.low.flat], np.float64)
+        self.high = np.array([bound for box in boxes for bound in box.high.flat], np.float64)
+        self.reals = len(self.low)
+        if not self.reals and not self.env_sizes:
+            raise InputError("the action space is empty")
+
+        low, high = self.low.copy(), self.high.copy()
+        for entry, useful in enumerate(ranges or ()):
+            low[entry], high[entry] = useful or (low[entry], high[entry])
+        if squashed:  # its critics know no action beyond the useful range, whatever noise a strategy adds
+            self.low, self.high = low, high
+        has_low, has_high = low > -UNBOUNDED_FROM, high < UNBOUNDED_FROM
+        low, high = np.where(has_low, low, 0), np.where(has_high, high, 0)
+        self.center = np.where(has_low & has_high, (low + high) / 2, low + high)
+        self.radius = np.where(has_low & has_high, (high - low) / 2, 1)
+        self.is_bounded = bool((has_low & has_high).all())
+
+        self.sizes = self.env_sizes
+        self.combinations: np.ndarray | None = None
+        if joint and len(self.sizes) > 1:
+            self.sizes = [math.prod(self.env_sizes)]
+            if self.sizes[0] > MAX_JOINT_ACTIONS:
+                raise TooManyActionsError(
+                    f"{space} has {self.sizes[0]:,} combinations, and a Q-network needs an output for each; "
+                    f"the limit is {MAX_JOINT_ACTIONS:,}"
+                )
+            self.combinations = np.indices(self.env_sizes).reshape(len(self.env_sizes), -1).T
+        self.logits = sum(self.sizes)
+
+        seen: list[spaces.Space[Any]] = []
+        if self.sizes:
+            one = len(self.sizes) == 1
+            seen.append(spaces.Discrete(self.sizes[0]) if one else spaces.MultiDiscrete(self.sizes))
+        if self.reals:
+            seen_low = np.where(has_low, np.where(has_high, -1, 0), -np.inf).astype(np.float32)
+            seen_high = np.where(has_high, np.where(has_low, 1, 0), np.inf).astype(np.float32)
+            seen.append((SquashedBox if squashed else spaces.Box)(seen_low, seen_high))
+        self.model_space = seen[0] if len(seen) == 1 else spaces.Tuple(seen)
+
+        self.masks = _in_order_of(space, observations.masks)
+        self._legal_rows = observations.legal_rows
+        mask_width = sum(leaf.size for leaf in observations.masks)
+        if self.masks and self._legal_rows is None and mask_width != sum(self.env_sizes):
+            raise InputError(
+                f"action_mask has {mask_width} entries, but {space} has {sum(self.env_sizes)} choices; "
+                "a mask needs one entry for each choice of each discrete action"
+            )
+
+    def split(self, actions: nest.Nest) -> tuple[np.ndarray, np.ndarray]:
+        """Actions of `model_space` as int64 choices [batch, groups] and float32 reals [batch, reals]."""
+        parts = actions if isinstance(actions, tuple) else (actions,)
+        count = len(parts[0])
+        choices = parts[0].reshape(count, -1) if self.sizes else np.empty((count, 0))
+        reals = parts[-1] if self.reals else np.empty((count, 0))
+        return np.ascontiguousarray(choices, np.int64), np.ascontiguousarray(reals, np.float32)
+
+    def to_env(self, actions: nest.Nest) -> nest.Nest:
+        """A batch of actions of `model_space` as valid actions of the environment."""
+        if isinstance(self.space, spaces.Discrete):
+            return (actions + self.space.start).astype(self.space.dtype, copy=False)
+        if isinstance(self.space, spaces.Box) and not self.sizes:
+            return _as_part(self.space, self._within_bounds(np.asarray(actions, np.float32)))
+        choices, reals = self.split(actions)
+        if self.combinations is not None:
+            choices = self.combinations[choices[:, 0]]
+        choices, reals, values = choices + self.starts, self._within_bounds(reals), []
+        for part in self.parts:
+            size = math.prod(part.shape)
+            if isinstance(part, spaces.Box):
+                value, reals = reals[:, :size], reals[:, size:]
+            else:
+                value, choices = choices[:, :size], choices[:, size:]
+            values.append(_as_part(part, value))
+        return mirror(self.space, iter(values))
+
+    def _within_bounds(self, reals: np.ndarray) -> np.ndarray:
+        return np.minimum(np.maximum(self.center + self.radius * reals, self.low), self.high)
+
+    def conform(self, action: Any) -> tuple[nest.Nest, bool]:
+        """One action as someone wrote it, as a batch of one in the env's own types, and whether it had to be clipped to
+        its bounds. Raises ValueError."""
+        values, is_clipped = [], False
+        for path, part in zip(self._paths, self.parts):
+            try:
+                given = np.array(nest.at(action, path), np.float64).reshape(1, *part.shape)
+            except (LookupError, TypeError, ValueError):
+                given = np.full((1, *part.shape), np.nan)
+            with np.errstate(invalid="ignore", over="ignore"):
+                if isinstance(part, spaces.Box) and np.isfinite(given).all():
+                    given, unclipped = given.clip(part.low, part.high), given
+                    is_clipped |= not np.allclose(given, unclipped, rtol=1e-6, atol=0)
+                value = given.astype(part.dtype)
+            is_exact = np.isfinite(value).all() if value.dtype.kind == "f" else (value == given).all()
+            if not (is_exact and part.contains(value[0])):
+                raise ValueError(f"is not in {self.space}: {action!r:.80}")
+            values.append(value)
+        return mirror(self.space, iter(values)), is_clipped
+
+    def from_env(self, actions: nest.Nest) -> nest.Nest:
+        """The inverse of `to_env`."""
+        leaves = [nest.at(actions, path) for path in self._paths]
+        discrete, boxes = [np.empty((len(leaves[0]), 0), np.int64)], [np.empty((len(leaves[0]), 0))]
+        for leaf, part in zip(leaves, self.parts):
+            (boxes if isinstance(part, spaces.Box) else discrete).append(leaf.reshape(len(leaf), -1))
+        choices = np.concatenate(discrete, 1).astype(np.int64) - self.starts
+        if self.combinations is not None:
+            choices = np.ravel_multi_index(tuple(choices.T), self.env_sizes)[:, None]
+        choices = choices[:, 0] if len(self.sizes) == 1 else choices
+        return self.with_env_reals((choices,), np.concatenate(boxes, 1)) if self.reals else choices
+
+    def env_reals(self, actions: nest.Nest) -> np.ndarray:
+        """[batch, reals]: the real entries in the env's units, unclipped."""
+        return self.center + self.radius * self.split(actions)[1]
+
+    def with_env_reals(self, actions: nest.Nest, env_reals: np.ndarray) -> nest.Nest:
+        """The same choices, with these real entries in place of their own."""
+        reals = ((env_reals - self.center) / np.where(self.radius, self.radius, 1)).astype(np.float32)
+        return (actions[0], reals) if self.sizes else reals
+
+    def are_legal(self, actions: nest.Nest, mask: np.ndarray) -> np.ndarray:
+        columns = self.split(actions)[0] + np.cumsum(self.sizes) - self.sizes
+        return np.asarray(np.take_along_axis(mask, columns, 1).all(1))
+
+    def mask(self, observations: Observations) -> np.ndarray | None:
+        """bool [batch, logits], or None without masks. Where nothing is legal, as in many final
+        observations, everything is."""
+        if not self.masks:
+            return None
+        if self._legal_rows is not None:
+            rows, _, actions = self._legal_rows.layout.unpack(observations[self._legal_rows.name])
+            return rows.flags(actions) | (rows.counts == 0)[:, None]
+        parts = [observations[leaf.name] for leaf in self.masks]
+        legal = np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1) != 0
+        legal |= np.repeat(~np.logical_or.reduceat(legal, self._firsts, axis=1), self.env_sizes, axis=1)
+        if self.combinations is None:
+            return legal
+        combined = np.ones((len(legal), 1), np.bool_)
+        for first, size in zip(self._firsts, self.env_sizes):
+            combined = (combined[:, :, None] & legal[:, None, first : first + size]).reshape(len(legal), -1)
+        return combined
+
+
+def _as_part(part: Any, columns: np.ndarray) -> np.ndarray:
+    is_rounded = isinstance(part, spaces.Box) and np.dtype(part.dtype).kind != "f"
+    return (np.rint(columns) if is_rounded else columns).reshape(-1, *part.shape).astype(part.dtype)

@@ -1,0 +1,127 @@
+"""Which leaves of an observation are the rows of a set, and which set the action picks from."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from gymnasium import spaces
+
+from raylearn.core import nest
+from raylearn.core.errors import SettingError, suggest
+from raylearn.spaces.leaves import Leaf
+from raylearn.spaces.observations import ObservationSpec, SetLeaf
+from raylearn.spaces.sets import MOST_ROWS
+from raylearn.spaces.structure import categories
+
+_ADDED_LEVEL = "observation/"  # where a mask or the previous reward has been put beside the env's own observation
+
+
+class PaddedSet(NamedTuple):
+    """Leaves of [places, ...] that share their rows."""
+
+    columns: list[Leaf]
+    presence: Leaf | None
+    """The flags of the rows that exist. Without them, all do."""
+
+    @property
+    def row_space(self) -> Any:
+        each = [_row_space(leaf) for leaf in self.columns]
+        return each[0] if len(each) == 1 else spaces.Tuple(each)
+
+
+def own_name(leaf: Leaf) -> str:
+    """The leaf's name in the observation that the env itself gives."""
+    return leaf.name.replace(_ADDED_LEVEL, "")
+
+
+def find_leaf(observations: ObservationSpec, name: str, key: str) -> Leaf:
+    by_name = {own_name(leaf): leaf for leaf in observations.leaves} | {leaf.name: leaf for leaf in observations.leaves}
+    if name not in by_name:
+        names = [own_name(leaf) for leaf in observations.leaves]
+        raise SettingError(key, f"the observation has no leaf {name!r}{suggest(name, names) or f'; it has {names}'}")
+    return by_name[name]
+
+
+def padded_sets(
+    observations: ObservationSpec, presence_names: Mapping[str, str], chosen: Leaf | None
+) -> list[PaddedSet]:
+    """Leaves that have the same presence leaf are columns of one set."""
+    by_presence: dict[str | None, PaddedSet] = {}
+
+    def add(leaf: Leaf, presence: Leaf | None, key: str) -> None:
+        _check_rows(leaf, presence, key)
+        by_presence.setdefault(presence.name if presence else None, PaddedSet([], presence)).columns.append(leaf)
+
+    presence_of = {
+        find_leaf(observations, name, "model.sets").name: find_leaf(observations, presence, "model.sets")
+        for name, presence in presence_names.items()
+    }
+    for leaf in observations.leaves:  # in the space's order, which a stored config cannot change
+        if leaf.name in presence_of:
+            add(leaf, presence_of[leaf.name], "model.sets")
+        elif leaf is chosen and not isinstance(leaf, SetLeaf):
+            add(leaf, observations.masks[0] if observations.masks else None, "model.choose_from")
+    if shared := by_presence.keys() & {leaf.name for padded in by_presence.values() for leaf in padded.columns}:
+        raise SettingError("model.sets", f"{shared.pop()!r} cannot be both a set and the flags of a set's rows")
+    return list(by_presence.values())
+
+
+def check_choice(chosen: Leaf, observations: ObservationSpec, action_space: Any) -> None:
+    key = "model.choose_from"
+    if not isinstance(action_space, spaces.Discrete):
+        raise SettingError(key, f"needs a Discrete action, which picks a row, but the env has {action_space}")
+    if chosen in observations.masks:
+        raise SettingError(key, "names the action mask; name the leaf that has a row of features for each action")
+    if not isinstance(chosen, SetLeaf) and chosen.shape[:1] != (action_space.n,):
+        cause = (
+            f"{own_name(chosen)!r} has the shape {chosen.shape}, and needs a row for each of {action_space.n} actions"
+        )
+        raise SettingError(key, f"{cause}. An action such as waiting needs a row too, with a feature that marks it")
+
+
+def choosable_leaves(observations: ObservationSpec, action_space: Any) -> list[Leaf]:
+    """The leaves whose rows the actions may stand for."""
+    if not isinstance(action_space, spaces.Discrete):
+        return []
+    tables = [leaf for leaf in observations.numbers if len(leaf.shape) == 2 and leaf.shape[0] == action_space.n]
+    return [*observations.sets, *tables]
+
+
+def with_leaves(space: Any, new: Mapping[nest.Path, Any], path: nest.Path = ()) -> Any:
+    """The space with other leaves at these paths. None drops one, and an empty Dict keeps its place in a Tuple."""
+    if path in new:
+        return spaces.Dict() if new[path] is None else new[path]
+    if isinstance(space, spaces.Dict):
+        kept = [key for key in space if new.get((*path, key), space) is not None]
+        return spaces.Dict([(key, with_leaves(space[key], new, (*path, key))) for key in kept])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(with_leaves(child, new, (*path, index)) for index, child in enumerate(space))
+    return space
+
+
+def _check_rows(leaf: Leaf, presence: Leaf | None, key: str) -> None:
+    name = own_name(leaf)
+    if isinstance(leaf, SetLeaf):
+        raise SettingError(key, f"{name!r} is a {type(leaf.space).__name__}, which is a set already; leave it out")
+    if not leaf.shape:
+        raise SettingError(key, f"{name!r} is a single value, and has no rows")
+    if leaf.shape[0] > MOST_ROWS:
+        raise SettingError(key, f"{name!r} has {leaf.shape[0]:,} rows, and the limit is {MOST_ROWS:,}")
+    if presence is not None and (isinstance(presence, SetLeaf) or presence.size != leaf.shape[0]):
+        raise SettingError(
+            key, f"{own_name(presence)!r} should have a flag for each of the {leaf.shape[0]} rows of {name!r}"
+        )
+    if leaf.kind == "categories" and any(
+        part.reshape(leaf.shape[0], -1).std(0).any() for part in categories(leaf.space)
+    ):
+        raise SettingError(key, f"the rows of {name!r} have different numbers of categories")
+
+
+def _row_space(leaf: Leaf) -> Any:
+    space = leaf.space
+    if isinstance(space, spaces.Box):
+        return spaces.Box(space.low.min(0), space.high.max(0), leaf.shape[1:], space.dtype)
+    if isinstance(space, spaces.MultiBinary):
+        return spaces.Box(0, 1, leaf.shape[1:], space.dtype)
+    if len(leaf.shape) == 1:
+        return spaces.Discrete(int(space.nvec[0]), start=int(space.start[0]))
+    return spaces.MultiDiscrete(space.nvec[0], space.dtype, start=space.start[0])

@@ -1,0 +1,1 @@
+"""Taking the env's units out of observations and returns."""
