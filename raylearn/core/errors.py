@@ -16,6 +16,8 @@ from raylearn.core.privacy import redacted, without_private_texts
 
 
 class _RedactedError(Exception):
+    """An error whose message hides credentials."""
+
     def __str__(self) -> str:
         return redacted(super().__str__())
 
@@ -33,7 +35,9 @@ class SettingError(InputError):
         self.cause = cause
 
     def __str__(self) -> str:
-        return redacted(f"{self.key}: {self.cause}" if self.key else self.cause)
+        if not self.key:
+            return redacted(self.cause)
+        return redacted(f"{self.key}: {self.cause}")
 
 
 class TrainingError(_RedactedError, RuntimeError):
@@ -87,16 +91,21 @@ def blaming_code(key: str, what: str) -> Iterator[None]:
     except (SettingError, KeyboardInterrupt):
         raise
     except BaseException as error:
-        package = Path(__file__).parents[1]
-        frames = traceback.extract_tb(error.__traceback__)
-        own = next((frame for frame in frames if not Path(frame.filename).is_relative_to(package)), None)
-        where = f" ({own.filename}, line {own.lineno})" if own else ""
-        raise SettingError(key, f"{what}{where}: {describe(error)}") from error
+        raise SettingError(key, f"{what}{_line_outside_raylearn(error)}: {describe(error)}") from error
+
+
+def _line_outside_raylearn(error: BaseException) -> str:
+    """Names the traceback's first line outside raylearn, in brackets. The text is empty if there is none."""
+    package = Path(__file__).parents[1]
+    for frame in traceback.extract_tb(error.__traceback__):
+        if not Path(frame.filename).is_relative_to(package):
+            return f" ({frame.filename}, line {frame.lineno})"
+    return ""
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Tells a failure of raylearn's own files from an OSError of the user's code."""
+    """Turns an OSError into a StorageError, so that it is not taken for a failure of the user's code."""
     try:
         yield
     except OSError as error:
@@ -115,19 +124,23 @@ def suggest(name: object, choices: Iterable[str]) -> str:
 
 
 def describe(error: BaseException) -> str:
+    """Words any exception for a message, with private texts hidden."""
     if isinstance(error, SystemExit):
         code = without_private_texts(repr(error.code), is_foreign=isinstance(error.code, str))
         return f"it raised SystemExit({code}), as sys.exit() and argparse do"
     if isinstance(error, InputError | TrainingError | EnvError):
         return str(error)
-    if not str(error).strip() and (frames := traceback.extract_tb(error.__traceback__)):  # as from a bare assert
-        last = frames[-1]
-        return f"{type(error).__name__} in {last.filename}, line {last.lineno}" + f": {last.line}" * bool(last.line)
+    if not str(error).strip() and error.__traceback__:  # a bare assert has no message, so its line stands in
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        place = f"{type(error).__name__} in {last.filename}, line {last.lineno}"
+        if not last.line:
+            return place
+        return f"{place}: {last.line}"
     return f"{type(error).__name__}: {without_private_texts(str(error), is_foreign=True)}"
 
 
 def current_traceback() -> str:
-    """That of the exception which is being handled. Private texts are hidden, but its files and lines stay."""
+    """The traceback of the exception being handled. Private texts are hidden, but its files and lines stay."""
     lines = traceback.format_exc().splitlines(keepends=True)
     return "".join(without_private_texts(line, is_foreign=not line.startswith('  File "')) for line in lines)
 

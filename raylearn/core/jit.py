@@ -9,7 +9,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def compile_loop(function: Function, **options: Any) -> Function:
-    """Cached on disk, where numba finds a folder that it may write to."""
+    """Compiles the function, and caches the machine code on disk if numba finds a folder that it may write to."""
     from numba import njit
 
     from raylearn.core.kernel_cache import KernelCache
@@ -21,7 +21,7 @@ def compile_loop(function: Function, **options: Any) -> Function:
 
 
 def jit(function: Function) -> Function:
-    """numba is imported at the first call, so that a process which makes none starts sooner.
+    """Compiles the function at its first call, so that a process which makes none never imports numba.
     Other compiled code cannot call the result."""
 
     @cache

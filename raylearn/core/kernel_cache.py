@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 from numba.core.caching import FunctionCache
@@ -27,31 +27,39 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
+class _SourceFile(NamedTuple):
+    digest: str
+    imports: list[Path]
+    """The files of raylearn that it imports."""
+
+
 @cache
-def _read(source: Path) -> tuple[str, list[Path]]:
-    """Its digest, and the files of raylearn that it imports."""
-    content, modules = source.read_bytes(), []
+def _read(source: Path) -> _SourceFile:
+    content = source.read_bytes()
+    modules = []
     for package, names in _IMPORT.findall(content.decode()):
         modules += [package, *(f"{package}.{name}" for name in re.findall(r"\w+", names))]
     paths = (_ROOT / f"{module.replace('.', '/')}.py" for module in modules)
-    return _digest(content), [path for path in paths if path.is_file()]
+    return _SourceFile(_digest(content), [path for path in paths if path.is_file()])
 
 
 @cache
 def sources_digest(source: Path) -> str:
-    """Of a file and all that it imports from raylearn, however indirectly."""
+    """A digest of the file and of all that it imports from raylearn, however indirectly."""
     sources = [source]
-    for each in sources:
-        sources += [imported for imported in _read(each)[1] if imported not in sources]
-    return _digest(" ".join([numba.__version__, *(_read(each)[0] for each in sources)]).encode())
+    for each in sources:  # the list grows as imports are found
+        sources += [imported for imported in _read(each).imports if imported not in sources]
+    return _digest(" ".join([numba.__version__, *(_read(each).digest for each in sources)]).encode())
 
 
 class _Files:
-    """One for each signature and CPU, with no index, so that processes which compile at once cannot mix them up.
-    A file that cannot be read or written only means compiling."""
+    """Keeps a file for each signature and CPU, with no index, so that processes which compile at once cannot mix them
+    up. If a file cannot be read or written, the loop is compiled again."""
 
     def __init__(self, folder: Path, name: str, sources: str) -> None:
-        self._folder, self._name, self._sources = folder, name, sources
+        self._folder = folder
+        self._name = name
+        self._sources = sources
 
     def _path(self, key: object) -> Path:
         return self._folder / f"{self._name}.{self._sources}.{_digest(repr(key).encode())}.nbc"

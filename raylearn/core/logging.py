@@ -10,7 +10,8 @@ log = logging.getLogger("raylearn")
 
 
 def _redact(record: logging.LogRecord) -> bool:
-    record.msg, record.args = redacted(record.getMessage()), ()
+    record.msg = redacted(record.getMessage())
+    record.args = ()
     return True
 
 
@@ -21,9 +22,11 @@ class _CurrentStderr(logging.Handler):
     """Looks the stream up each time, since the progress bar and notebooks replace it."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        message = record.getMessage()
+        if record.levelno >= logging.WARNING:
+            message = f"Warning: {message}"
         with suppress(OSError):  # a closed terminal must not keep the run from saving
-            print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+            print(message, file=sys.stderr, flush=True)
 
 
 def show_messages() -> None:
@@ -36,5 +39,7 @@ def show_messages() -> None:
 
 
 def number(value: float) -> str:
-    """To four significant digits, whatever the env's units."""
-    return f"{value:,.0f}" if 1e4 <= abs(value) + 0.5 < 1e15 else f"{value:.4g}"
+    """Formats a value with at least four significant digits, whatever the env's units."""
+    if 1e4 <= abs(value) + 0.5 < 1e15:
+        return f"{value:,.0f}"
+    return f"{value:.4g}"

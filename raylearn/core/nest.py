@@ -17,7 +17,7 @@ def _is_sequence(node: Nest) -> bool:
 
 
 def map_leaves(function: Callable[..., Any], first: Nest, *others: Nest) -> Nest:
-    """None stands for a part that is absent, and stays None."""
+    """Calls the function on the matching leaves of the nests. None stands for an absent part, and stays None."""
     if isinstance(first, np.ndarray):
         return function(first, *others)
     if first is None:
@@ -26,14 +26,19 @@ def map_leaves(function: Callable[..., Any], first: Nest, *others: Nest) -> Nest
         return {key: map_leaves(function, first[key], *[other[key] for other in others]) for key in first}
     if _is_sequence(first):
         children = [map_leaves(function, *group) for group in zip(first, *others)]
-        return first._make(children) if hasattr(first, "_make") else type(first)(children)
+        if hasattr(first, "_make"):  # a named tuple
+            return first._make(children)
+        return type(first)(children)
     return function(first, *others)
 
 
 def leaves(node: Nest, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    if isinstance(node, dict) or _is_sequence(node):
-        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+    if isinstance(node, dict):
+        for key, child in node.items():
             yield from leaves(child, (*path, key))
+    elif _is_sequence(node):
+        for index, child in enumerate(node):
+            yield from leaves(child, (*path, index))
     else:
         yield path, node
 
@@ -46,13 +51,17 @@ def at(node: Nest, path: Path) -> Any:
 
 def replaced(node: Nest, path: Path, leaf: Any) -> Nest:
     """A copy of nested dicts, with another leaf at `path`."""
-    return {**node, path[0]: replaced(node[path[0]], path[1:], leaf)} if path else leaf
+    if not path:
+        return leaf
+    return {**node, path[0]: replaced(node[path[0]], path[1:], leaf)}
 
 
 def take(node: Nest, rows: Any) -> Nest:
     if isinstance(node, np.ndarray):
         return node[rows]
-    return None if node is None else map_leaves(lambda leaf: leaf[rows], node)
+    if node is None:
+        return None
+    return map_leaves(lambda leaf: leaf[rows], node)
 
 
 def concatenate(nodes: Sequence[Nest], axis: int = 0) -> Nest:

@@ -18,7 +18,7 @@ def derive_seed(seed: int, *names: str | int) -> int:
 
 
 def seed_global_generators(seed: int) -> None:
-    """Python's, NumPy's and PyTorch's on the CPU, for users' code that draws on them."""
+    """Seeds Python's, NumPy's and PyTorch's CPU generator, for users' code that draws on them."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
     if torch := sys.modules.get("torch"):
@@ -32,8 +32,10 @@ class _GlobalStates(NamedTuple):
 
     @staticmethod
     def read() -> "_GlobalStates":
-        torch = sys.modules.get("torch")
-        return _GlobalStates(random.getstate(), np.random.get_state(legacy=False), torch and torch.get_rng_state())
+        torch_state = None
+        if torch := sys.modules.get("torch"):
+            torch_state = torch.get_rng_state()
+        return _GlobalStates(python=random.getstate(), numpy=np.random.get_state(legacy=False), torch=torch_state)
 
     def write(self) -> None:
         random.setstate(self.python)
@@ -62,6 +64,7 @@ class OwnGenerators:
 
 @contextmanager
 def seeded_globally(seed: int) -> Iterator[None]:
+    """Seeds the global generators within the block, and gives the caller's states back after it."""
     with OwnGenerators().in_use():
         seed_global_generators(seed)
         yield
