@@ -20,8 +20,9 @@ def _as_number(value: Any) -> Any:
 
 
 def _as_name(value: Any) -> Any:
-    is_plain_name = isinstance(value, str) and ":" not in value
-    return value.strip().lower().replace("-", "_") if is_plain_name else value
+    if isinstance(value, str) and ":" not in value:
+        return value.strip().lower().replace("-", "_")
+    return value
 
 
 Integer = Annotated[int, BeforeValidator(_as_number)]
@@ -72,7 +73,8 @@ class Settings(BaseModel):
         path = [str(part) for part in fault["loc"]]
         raised = fault.get("ctx", {}).get("error")
         if isinstance(raised, SettingError):
-            path, cause = [*path, raised.key], raised.cause
+            path.append(raised.key)
+            cause = raised.cause
         elif fault["type"] == "extra_forbidden":
             cause = "unknown key" + cls._suggest_key(path)
         elif fault["type"] == "less_than_equal" and fault["ctx"]["le"] > 1:
@@ -88,12 +90,12 @@ class Settings(BaseModel):
     @classmethod
     def sections(cls) -> dict[str, type["Settings"]]:
         """The fields that are settings classes themselves."""
-        return {
-            name: kind
-            for name, field in cls.model_fields.items()
-            for kind in (field.annotation, *get_args(field.annotation))
-            if isinstance(kind, type) and issubclass(kind, Settings)
-        }
+        sections = {}
+        for name, field in cls.model_fields.items():
+            for kind in (field.annotation, *get_args(field.annotation)):
+                if isinstance(kind, type) and issubclass(kind, Settings):
+                    sections[name] = kind
+        return sections
 
     @classmethod
     def marked(cls, mark: str) -> list[str]:
@@ -122,4 +124,6 @@ class Settings(BaseModel):
 def _given(value: Any) -> Any:
     if type(value) is list:
         return [_given(each) for each in value]
-    return value.given() if isinstance(value, Settings) else value
+    if isinstance(value, Settings):
+        return value.given()
+    return value

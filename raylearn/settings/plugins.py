@@ -23,8 +23,8 @@ _announced: set[str] = set()
 
 
 def note_stored(values: object) -> None:
-    """These are a stored run's settings. Whoever opens a run may not know that it names code, so importing any of that
-    is announced."""
+    """Notes the code that a stored run's settings name. Whoever opens a run may not know that it names code, so
+    importing any of that is announced."""
     if isinstance(values, Mapping):
         note_stored(list(values.values()))
     elif isinstance(values, list | tuple):
@@ -51,14 +51,14 @@ def _announce_if_stored(module: str) -> None:
     if name not in _stored_modules or name in _announced:
         return
     _announced.add(name)
-    if module.endswith(".py"):
-        file: str | None = name
-    elif name == "__main__" or name.partition(".")[0] in _TRUSTED_PACKAGES:
-        return
-    else:
+    file = name
+    if not module.endswith(".py"):
+        if name == "__main__" or name.partition(".")[0] in _TRUSTED_PACKAGES:
+            return
         spec = importlib.util.find_spec(name)
-        file = spec.origin if spec else None
-    log.info("Running the code in %s, which a stored run names", file or name)
+        if spec and spec.origin:
+            file = spec.origin
+    log.info("Running the code in %s, which a stored run names", file)
 
 
 def import_module(name: str) -> ModuleType:
@@ -95,9 +95,10 @@ def load(reference: Any, key: str, built_in: Mapping[str, str] | None = None) ->
     """The object that `reference`, the value of config key `key`, names. An object stands for itself."""
     if not isinstance(reference, str):
         return reference
-    module_name, colon, attribute = (built_in or {}).get(reference, reference).rpartition(":")
+    built_in = built_in or {}
+    module_name, colon, attribute = built_in.get(reference, reference).rpartition(":")
     if not colon:
-        hint = suggest(reference, built_in or ())
+        hint = suggest(reference, built_in)
         raise SettingError(key, f"unknown name {reference!r}{hint} (name your own as module:Name)")
     with blaming(key):
         module = import_module(module_name)
@@ -113,23 +114,27 @@ def load(reference: Any, key: str, built_in: Mapping[str, str] | None = None) ->
 
 def portable(reference: Any, key: str) -> Any:
     """`reference` in a form that another process can load: the main script's objects travel by value."""
-    in_main_script = isinstance(reference, str) and reference.startswith("__main__:")
-    return load(reference, key) if in_main_script else reference
+    if isinstance(reference, str) and reference.startswith("__main__:"):
+        return load(reference, key)
+    return reference
 
 
 def name_of(reference: Any) -> str:
     if isinstance(reference, str):
         return reference
-    named = reference if hasattr(reference, "__qualname__") else type(reference)
-    return f"{named.__module__}:{named.__qualname__}"
+    if not hasattr(reference, "__qualname__"):
+        reference = type(reference)
+    return f"{reference.__module__}:{reference.__qualname__}"
 
 
 def can_be_named(reference: Any) -> bool:
-    """Whether `name_of` leads back to it. Not so for a lambda, a partial, or a class made inside a function."""
+    """Whether `name_of` leads back to it. It does not for a lambda, a partial, or a class made inside a function."""
     if isinstance(reference, str):
         return True
     module_name, _, path = name_of(reference).partition(":")
-    found = reduce(lambda owner, name: getattr(owner, name, None), path.split("."), sys.modules.get(module_name))
+    found = sys.modules.get(module_name)
+    for name in path.split("."):
+        found = getattr(found, name, None)
     return found is not None and bool(found == reference)
 
 
@@ -143,13 +148,17 @@ def _validate(reference: Any) -> Any:
         return reference
     if not isinstance(reference, str) or not reference.strip():
         raise ValueError("should be a name")
-    return reference.strip() if in_job_copy() else absolute(reference.strip())
+    if in_job_copy():
+        return reference.strip()
+    return absolute(reference.strip())
 
 
 def absolute(reference: str) -> str:
-    """With a file's whole path, so that it is found from any directory."""
+    """Gives a reference to a file its whole path, so that it is found from any directory."""
     file, _, attribute = reference.rpartition(":")
-    return f"{Path(file).expanduser().resolve()}:{attribute}" if file.endswith(".py") else reference
+    if not file.endswith(".py"):
+        return reference
+    return f"{Path(file).expanduser().resolve()}:{attribute}"
 
 
 Reference = Annotated[Any, PlainValidator(_validate), PlainSerializer(name_of)]

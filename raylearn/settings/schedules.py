@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_right
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Annotated, Any
@@ -34,27 +35,35 @@ class Schedule:
 
     def __call__(self, step: float) -> float:
         after = bisect_right(self.steps, step)
-        if after in (0, len(self.steps)):
-            return self.values[-1 if after else 0]
+        if after == 0:
+            return self.values[0]
+        if after == len(self.steps):
+            return self.values[-1]
         share = (step - self.steps[after - 1]) / (self.steps[after] - self.steps[after - 1])
         start, end = self.values[after - 1 : after + 1]
-        return start * (end / start) ** share if self.exponential else start + (end - start) * share
+        if self.exponential:
+            return start * (end / start) ** share
+        return start + (end - start) * share
 
     @staticmethod
     def parse(source: Any) -> "Schedule":
-        """From a number, or a mapping with `type` and that type's keys."""
+        """Reads a number, or a mapping with `type` and that type's keys."""
         if isinstance(source, Schedule):
             return source
         if not isinstance(source, Mapping):
             return Schedule((0.0,), (_finite(source),), is_plain_number=True)
-        kind = str(source.get("type", "piecewise" if "points" in source else "linear")).lower()
+        default_kind = "piecewise" if "points" in source else "linear"
+        kind = str(source.get("type", default_kind)).lower()
         if kind not in _KEYS:
             raise ValueError(f"unknown schedule type {kind!r}{suggest(kind, _KEYS)}")
         if set(source) - {"type"} != _KEYS[kind]:
             raise ValueError(f"a {kind} schedule takes exactly the keys {', '.join(sorted(_KEYS[kind]))}")
         if kind == "constant":
             return Schedule((0.0,), (_finite(source["value"]),))
-        points = source.get("points", [(0, source.get("start")), (source.get("steps"), source.get("end"))])
+        if kind == "piecewise":
+            points = source["points"]
+        else:
+            points = [(0, source["start"]), (source["steps"], source["end"])]
         try:
             steps, values = zip(*[(_finite(step), _finite(value)) for step, value in points])
         except (TypeError, ValueError):
@@ -63,7 +72,7 @@ class Schedule:
             raise ValueError("a schedule's steps should increase")
         if kind == "exponential" and min(values) <= 0:
             raise ValueError("an exponential schedule's values should be above 0")
-        return Schedule(steps, values, kind == "exponential")
+        return Schedule(steps, values, exponential=kind == "exponential")
 
     def to_config(self) -> Any:
         if len(self.values) == 1:
@@ -75,11 +84,10 @@ class Schedule:
 
 
 def _finite(source: Any) -> float:
-    try:
-        if not isinstance(source, bool) and math.isfinite(number := float(source)):
+    with suppress(TypeError, ValueError):
+        number = float(source)
+        if math.isfinite(number) and not isinstance(source, bool):
             return number
-    except (TypeError, ValueError):
-        pass
     raise ValueError("should be a finite number or a schedule")
 
 

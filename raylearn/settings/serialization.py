@@ -6,6 +6,7 @@ import hashlib
 import io
 import pickle
 from collections import OrderedDict
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -43,7 +44,8 @@ class UnsavedValue:
 def encode(value: Any) -> Any:
     """Turns a value into plain YAML. A type that YAML lacks becomes a dict with a key like `$tuple`."""
     kind = type(value)
-    if kind is str and (public := without_credentials(value)) != value:
+    if kind is str and without_credentials(value) != value:
+        public = without_credentials(value)
         return encode(UnsavedValue(PRIVATE_URI, UnsavedValue.of(public).fingerprint))
     if value is None or kind in (str, int, float, bool):
         return value
@@ -53,9 +55,10 @@ def encode(value: Any) -> Any:
         if all(type(key) is str and not key.startswith("$") for key in value):
             return {key: encode(child) for key, child in value.items()}
         return {"$dict": [[encode(key), encode(child)] for key, child in value.items()]}
-    for tag, collection in _COLLECTIONS.items():
-        if kind is collection:
-            return {tag: [encode(child) for child in (value if kind is tuple else sorted(value, key=repr))]}
+    if kind is tuple:
+        return {"$tuple": [encode(child) for child in value]}
+    if kind in (set, frozenset):
+        return {f"${kind.__name__}": [encode(child) for child in sorted(value, key=repr)]}
     if isinstance(value, np.generic) and value.dtype.kind in "biufU":
         return {"$scalar": value.item(), "dtype": value.dtype.str}
     if kind is np.ndarray and not value.dtype.hasobject:
@@ -66,8 +69,9 @@ def encode(value: Any) -> Any:
         return {"$partial": encode(value.func), "args": encode(list(value.args)), "kwargs": encode(value.keywords)}
     if callable(value) and plugins.can_be_named(value):
         return {"$import": plugins.name_of(value)}
-    unsaved = value if isinstance(value, UnsavedValue) else UnsavedValue.of(value)
-    return {"$unsaved": unsaved.kind, "fingerprint": unsaved.fingerprint}
+    if not isinstance(value, UnsavedValue):
+        value = UnsavedValue.of(value)
+    return {"$unsaved": value.kind, "fingerprint": value.fingerprint}
 
 
 def _encode_array(array: np.ndarray) -> dict[str, Any]:
@@ -79,7 +83,7 @@ def _encode_array(array: np.ndarray) -> dict[str, Any]:
 
 
 def decode(stored: Any) -> Any:
-    """What `encode` was given, with an Unsaved wherever it cannot be had. Any other value stands for itself."""
+    """Returns what `encode` was given, with an `UnsavedValue` for what was lost. Any other value stands for itself."""
     if type(stored) is list:
         return [decode(child) for child in stored]
     if type(stored) is not dict:
@@ -107,7 +111,9 @@ def _decode_dict(stored: dict[str, Any]) -> Any:
     if "$partial" in stored:
         function, args, kwargs = decode([stored["$partial"], stored["args"], stored["kwargs"]])
         missing = find_unsaved([function, args, kwargs])
-        return next(iter(missing.values())) if missing else partial(function, *args, **kwargs)
+        if missing:
+            return next(iter(missing.values()))
+        return partial(function, *args, **kwargs)
     if "$import" in stored:
         with suppress(InputError):
             return plugins.load(stored["$import"], "")
@@ -122,13 +128,22 @@ def find_unsaved(values: Any, key: str = "") -> dict[str, UnsavedValue]:
     if isinstance(values, UnsavedValue):
         return {key: values}
     found: dict[str, UnsavedValue] = {}
-    if isinstance(values, dict | list | tuple):
-        for name, child in values.items() if isinstance(values, dict) else enumerate(values):
-            found |= find_unsaved(child, f"{key}.{name}" if key else str(name))
-    for member in values if isinstance(values, dict | set | frozenset) else ():
-        for unsaved in find_unsaved(member).values():
-            found[key] = unsaved
+    for name, child in _named_children(values):
+        child_key = f"{key}.{name}" if key else str(name)
+        found |= find_unsaved(child, child_key)
+    if isinstance(values, dict | set | frozenset):  # a dict's keys and a set's members have no key of their own
+        for member in values:
+            for unsaved in find_unsaved(member).values():
+                found[key] = unsaved
     return found
+
+
+def _named_children(values: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(values, dict):
+        return values.items()
+    if isinstance(values, list | tuple):
+        return enumerate(values)
+    return ()
 
 
 def can_be_copied(value: Any) -> bool:
@@ -139,10 +154,15 @@ def can_be_copied(value: Any) -> bool:
 
 
 def own_copy(value: Any) -> Any:
-    """A deep copy, but for what cannot be copied, such as a lock, and arrays that cannot be written to."""
-    arrays = [child for child in (value.values() if type(value) is dict else [value]) if isinstance(child, np.ndarray)]
+    """Makes a deep copy. It shares read-only arrays, and whatever cannot be copied, such as a lock."""
+    children = [value]
+    if type(value) is dict:
+        children = list(value.values())
+    shared = {id(child): child for child in children if isinstance(child, np.ndarray) and not child.flags.writeable}
     with suppress(*_UNCOPYABLE):
-        return copy.deepcopy(value, {id(array): array for array in arrays if not array.flags.writeable})
+        return copy.deepcopy(value, shared)
     if type(value) is dict:
         return {key: own_copy(child) for key, child in value.items()}
-    return type(value)(map(own_copy, value)) if type(value) in (list, tuple) else value
+    if type(value) in (list, tuple):
+        return type(value)(map(own_copy, value))
+    return value

@@ -20,12 +20,14 @@ References = dict[KeyPath, str]
 def _children(value: Any) -> list[tuple[Any, Any]]:
     if type(value) is dict:
         return list(value.items())
-    return list(enumerate(value)) if type(value) in (list, tuple) else []
+    if type(value) in (list, tuple):
+        return list(enumerate(value))
+    return []
 
 
 def find_references(values: Any, path: KeyPath = ()) -> References:
-    if isinstance(values, str):
-        return {path: values} if REFERENCE.search(values) else {}
+    if isinstance(values, str) and REFERENCE.search(values):
+        return {path: values}
     found: References = {}
     for key, child in _children(values):
         found |= find_references(child, (*path, key))
@@ -49,15 +51,16 @@ def _note_private_values(path: KeyPath, written: str, filled: str) -> None:
     """Nothing tells a licence key from a map's name, so whatever goes to the user's code counts as private."""
     is_argument = any(part in ARGUMENTS for key in path for part in str(key).split("."))
     for name in REFERENCE.findall(written):
-        if (value := os.environ[name]) and (is_argument or is_named_like_secret(name)):
+        value = os.environ[name]
+        if value and (is_argument or is_named_like_secret(name)):
             note_private(value)
             for word in re.findall(rf"[^\W_]*{re.escape(value)}[^\W_]*", filled):  # as from "user${env:NUMBER}"
                 note_private(word)
 
 
 def fingerprints(references: References) -> dict[str, str]:
-    """By `section.key`: enough to notice that a variable has another value, and too little to tell which. One that is
-    named like a secret may be renewed without changing what the setting means."""
+    """A short digest for each `section.key`: enough to notice that a variable has another value, and too little to
+    tell which. A variable that is named like a secret is left out, since renewing it does not change the setting."""
     values: dict[str, list[str]] = defaultdict(list)
     for path, text in references.items():
         names = [name for name in REFERENCE.findall(text) if not is_named_like_secret(name)]
@@ -69,10 +72,13 @@ def with_texts(values: Any, texts: References) -> Any:
     """A copy with each text in its place, where `values` has that place."""
     if () in texts:
         return texts[()]
-    if not texts or not (children := _children(values)):
+    children = _children(values)
+    if not texts or not children:
         return values
-    replaced = [
-        (key, with_texts(child, {path[1:]: text for path, text in texts.items() if path[0] == key}))
-        for key, child in children
-    ]
-    return dict(replaced) if type(values) is dict else type(values)(child for _, child in replaced)
+    replaced = {}
+    for key, child in children:
+        childs_texts = {path[1:]: text for path, text in texts.items() if path[0] == key}
+        replaced[key] = with_texts(child, childs_texts)
+    if type(values) is dict:
+        return replaced
+    return type(values)(replaced.values())
