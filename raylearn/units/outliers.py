@@ -31,7 +31,8 @@ class OutlierFilter:
             top, fence = _usual_top_and_fence(ascending)
             for column in np.flatnonzero(ascending[-1] > fence):
                 is_outlier = sign * rows[:, column].astype(np.float64) > fence[column]
-                if known is not None and known["scale"][column] and len(np.unique(rows[is_outlier, column])) > 1:
+                are_several_values = len(np.unique(rows[is_outlier, column])) > 1
+                if known is not None and known["scale"][column] and are_several_values:
                     distances = np.abs(rows[:, column] - known["shift"][column], dtype=np.float64)
                     is_outlier &= distances * known["scale"][column] > STANDARDIZED_LIMIT
                 rows[is_outlier, column] = sign * top[column]
@@ -40,6 +41,8 @@ class OutlierFilter:
 def _usual_top_and_fence(ascending: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each column, the top of its usual range, and the value beyond which a reading is far."""
     ranks = np.cumsum(np.diff(ascending, axis=0, prepend=ascending[:1]) > 0, axis=0)
-    outer, columns = (ranks[-1] + 1) // 10, np.arange(ascending.shape[1])
-    bottom, top = (ascending[(ranks >= rank).argmax(0), columns] for rank in (outer, ranks[-1] - outer - 1))
+    outer_count = (ranks[-1] + 1) // 10
+    columns = np.arange(ascending.shape[1])
+    bottom = ascending[(ranks >= outer_count).argmax(0), columns]
+    top = ascending[(ranks >= ranks[-1] - outer_count - 1).argmax(0), columns]
     return top, np.where(top > bottom, top + _FAR_RANGES * (top - bottom), np.inf)

@@ -1,8 +1,8 @@
 """Taking the env's units out of returns."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypedDict, cast
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -37,12 +37,16 @@ class RewardScale(NamedTuple):
 
     @property
     def unit(self) -> float | None:
-        return self.values["unit"] if self.values else None
+        if not self.values:
+            return None
+        return self.values["unit"]
 
 
 def in_reward_units(values: Values, scale: ValueScale | None) -> Values:
     """A model's values are in learned units, and are converted only where a user sees them."""
-    return values if scale is None else scale["shift"] + scale["unit"] * values
+    if scale is None:
+        return values
+    return scale["shift"] + scale["unit"] * values
 
 
 def scaled_rewards(rewards: np.ndarray, discounts: np.ndarray, scale: ValueScale) -> np.ndarray:
@@ -70,29 +74,20 @@ class ReturnStats(TypedDict):
     """The largest size of a discounted sum of rewards that goes on across time limits, as values do."""
 
 
-_SUMS = ("rewards", "undiscounted", "g_squares", "g_times_h", "h_squares")
-
-
-def _stats(
-    count: int,
-    terminations: int,
-    sums: Iterable[float],
-    lowest: float,
-    highest: float,
-    largest_return: float,
-    largest_sizes: list[float],
-) -> ReturnStats:
-    counts = {"count": count, "terminations": terminations}
-    extremes = {"lowest_reward": lowest, "highest_reward": highest, "largest_return": largest_return}
-    return cast(ReturnStats, {**counts, **dict(zip(_SUMS, sums)), **extremes, "largest_sizes": largest_sizes})
-
-
-def _sums(stats: Mapping[str, Any]) -> list[float]:
-    return [stats[name] for name in _SUMS]
-
-
 def no_returns() -> ReturnStats:
-    return _stats(0, 0, [0.0] * len(_SUMS), np.inf, -np.inf, 0.0, [0.0, 0.0])
+    return ReturnStats(
+        count=0,
+        terminations=0,
+        rewards=0.0,
+        undiscounted=0.0,
+        g_squares=0.0,
+        g_times_h=0.0,
+        h_squares=0.0,
+        lowest_reward=np.inf,
+        highest_reward=-np.inf,
+        largest_return=0.0,
+        largest_sizes=[0.0, 0.0],
+    )
 
 
 def two_largest(sizes: list[float]) -> list[float]:
@@ -102,42 +97,63 @@ def two_largest(sizes: list[float]) -> list[float]:
 def reward_limit(largest_sizes: list[float]) -> float:
     """The largest size with which a reward is learned. A simulator's one blow-up is so kept from drowning all else. As
     soon as anything like it comes again, both count in full, since that is a risk of the task."""
-    return ONE_OFF_RATIO * largest_sizes[1] or math.inf
+    second_largest = largest_sizes[1]
+    if second_largest == 0:
+        return math.inf
+    return ONE_OFF_RATIO * second_largest
 
 
 def reweighted(sizes: ReturnStats, count: int) -> ReturnStats:
-    """The same scale, with the weight of `count` steps."""
+    """Statistics that give the same scale, with the weight of `count` steps."""
     share = count / max(sizes["count"], 1)
-    sums = {name: share * each for name, each in zip(_SUMS, _sums(sizes))}
-    return cast(ReturnStats, {**sizes, **sums, "count": count})
+    return {
+        **sizes,
+        "count": count,
+        "rewards": share * sizes["rewards"],
+        "undiscounted": share * sizes["undiscounted"],
+        "g_squares": share * sizes["g_squares"],
+        "g_times_h": share * sizes["g_times_h"],
+        "h_squares": share * sizes["h_squares"],
+    }
 
 
 def merge_returns(first: ReturnStats, second: ReturnStats) -> ReturnStats:
-    return _stats(
-        first["count"] + second["count"],
-        first["terminations"] + second["terminations"],
-        (one + other for one, other in zip(_sums(first), _sums(second))),
-        min(first["lowest_reward"], second["lowest_reward"]),
-        max(first["highest_reward"], second["highest_reward"]),
-        max(first["largest_return"], second["largest_return"]),
-        two_largest([*first["largest_sizes"], *second["largest_sizes"]]),
+    return ReturnStats(
+        count=first["count"] + second["count"],
+        terminations=first["terminations"] + second["terminations"],
+        rewards=first["rewards"] + second["rewards"],
+        undiscounted=first["undiscounted"] + second["undiscounted"],
+        g_squares=first["g_squares"] + second["g_squares"],
+        g_times_h=first["g_times_h"] + second["g_times_h"],
+        h_squares=first["h_squares"] + second["h_squares"],
+        lowest_reward=min(first["lowest_reward"], second["lowest_reward"]),
+        highest_reward=max(first["highest_reward"], second["highest_reward"]),
+        largest_return=max(first["largest_return"], second["largest_return"]),
+        largest_sizes=two_largest([*first["largest_sizes"], *second["largest_sizes"]]),
     )
 
 
 def value_scale(sizes: ReturnStats, is_centred: bool) -> ValueScale | None:
-    """None before any reward. The unit is the root mean square of the discounted sums. A rare reward would be huge on
-    that scale, and clipping it would bias the values; so the unit grows instead.
+    """Returns None before any reward. The unit is the root mean square of the discounted sums. A rare reward would be
+    huge on that scale, and clipping it would bias the values; so the unit grows instead.
 
     A centred scale is shifted by the one value that fits all steps best (reward centring, Naik et al. 2024). A running
     cost that no action changes then takes up none of the model's range."""
     limit = reward_limit(sizes["largest_sizes"])
-    lowest, highest = max(sizes["lowest_reward"], -limit), min(sizes["highest_reward"], limit)
+    lowest = max(sizes["lowest_reward"], -limit)
+    highest = min(sizes["highest_reward"], limit)
     if not sizes["count"] or lowest == highest == 0:
         return None
-    shift = sizes["rewards"] / sizes["undiscounted"] if is_centred and sizes["undiscounted"] else 0.0
+    shift = 0.0
+    if is_centred and sizes["undiscounted"]:
+        shift = sizes["rewards"] / sizes["undiscounted"]
     squares = sizes["g_squares"] - 2 * shift * sizes["g_times_h"] + shift**2 * sizes["h_squares"]
-    shifted_at_end = abs(shift) if sizes["terminations"] else 0.0
-    largest_reward = highest - lowest + shifted_at_end if shift else max(-lowest, highest)
+    if shift:
+        largest_reward = highest - lowest
+        if sizes["terminations"]:  # an episode's last step has the whole shift taken from its reward
+            largest_reward += abs(shift)
+    else:
+        largest_reward = max(-lowest, highest)
     unit = max(
         (max(squares, 0.0) / sizes["count"]) ** 0.5,
         largest_reward / _LARGEST_SCALED_REWARD,
@@ -147,12 +163,14 @@ def value_scale(sizes: ReturnStats, is_centred: bool) -> ValueScale | None:
 
 
 def bounded_value_scale(sizes: ReturnStats, bound: float) -> ValueScale | None:
-    """The scale on which the largest return so far has the size `bound`. None before any reward."""
-    return {"unit": sizes["largest_return"] / bound, "shift": 0.0} if sizes["largest_return"] else None
+    """The scale on which the largest return so far has the size `bound`, or None before any reward."""
+    if not sizes["largest_return"]:
+        return None
+    return {"unit": sizes["largest_return"] / bound, "shift": 0.0}
 
 
 class ReturnMeter:
-    """Follows G and H in each of a worker's envs."""
+    """Follows the G and H of `ReturnStats` in each of a worker's envs."""
 
     def __init__(self, envs: int, gamma: float) -> None:
         self._sums = np.zeros((3, envs))
@@ -172,7 +190,21 @@ class ReturnMeter:
         largest_sizes = two_largest([0.0, 0.0, *np.sort(np.abs(rewards))[-2:].tolist()])
         limit = reward_limit(two_largest([*largest_sizes, *earlier_sizes]))
         measured = _follow(self._sums, env_ids, rewards, terminated, ended, self._gamma, limit)
-        return _stats(len(rewards), *measured, largest_sizes)
+        terminations, sums, lowest, highest, largest_return = measured
+        total, undiscounted, g_squares, g_times_h, h_squares = sums
+        return ReturnStats(
+            count=len(rewards),
+            terminations=terminations,
+            rewards=total,
+            undiscounted=undiscounted,
+            g_squares=g_squares,
+            g_times_h=g_times_h,
+            h_squares=h_squares,
+            lowest_reward=lowest,
+            highest_reward=highest,
+            largest_return=largest_return,
+            largest_sizes=largest_sizes,
+        )
 
 
 @jit
@@ -185,18 +217,24 @@ def _follow(
     gamma: float,
     limit: float,
 ) -> tuple[int, tuple[float, ...], float, float, float]:
+    """Advances each env's sums. It returns plain tuples, which numba hands to Python faster than a record."""
     g_by_env, h_by_env, uncut_by_env = sums[0], sums[1], sums[2]
-    terminations, lowest, highest, largest_return = 0, np.inf, -np.inf, 0.0
+    terminations = 0
+    lowest, highest = np.inf, -np.inf
+    largest_return = 0.0
     total = undiscounted = g_squares = g_times_h = h_squares = 0.0
     for row, env in enumerate(env_ids):
-        reward, lost = float(np.float64(rewards[row])), 1.0 if terminated[row] else 1.0 - gamma
+        reward = float(np.float64(rewards[row]))
+        lost = 1.0 if terminated[row] else 1.0 - gamma
         lowest, highest = min(lowest, reward), max(highest, reward)
         reward = min(max(reward, -limit), limit)
-        g, h = gamma * g_by_env[env] + reward, gamma * h_by_env[env] + lost
+        g = gamma * g_by_env[env] + reward
+        h = gamma * h_by_env[env] + lost
         goes_on = not (terminated[row] or ended[row])
         g_by_env[env], h_by_env[env] = g * goes_on, h * goes_on
         uncut = gamma * uncut_by_env[env] + reward
-        uncut_by_env[env], largest_return = uncut * (not terminated[row]), max(largest_return, abs(uncut))
+        uncut_by_env[env] = uncut * (not terminated[row])
+        largest_return = max(largest_return, abs(uncut))
         terminations += terminated[row]
         total += reward
         undiscounted += lost

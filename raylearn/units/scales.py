@@ -32,7 +32,8 @@ Columns = TypeVar("Columns", Standardizer, ObservationStats)
 
 def split_columns(whole: Columns, widths: list[int]) -> list[Columns]:
     def part(first: int, end: int) -> Any:
-        return {name: value[first:end] if isinstance(value, np.ndarray) else value for name, value in whole.items()}
+        columns = {name: value[first:end] for name, value in whole.items() if isinstance(value, np.ndarray)}
+        return {**whole, **columns}
 
     return [part(end - width, end) for width, end in zip(widths, accumulate(widths))]
 
@@ -40,7 +41,10 @@ def split_columns(whole: Columns, widths: list[int]) -> list[Columns]:
 def beside(first: Columns, second: Columns) -> Columns:
     """The columns of both, with the first one's count."""
     left, right = cast(dict[str, Any], first), cast(dict[str, Any], second)
-    joined = {name: value if name == "count" else np.append(value, right[name]) for name, value in left.items()}
+    joined = dict(left)
+    for name, columns in left.items():
+        if name != "count":
+            joined[name] = np.append(columns, right[name])
     return cast(Columns, joined)
 
 
@@ -62,7 +66,8 @@ def merge_inputs(first: ObservationStats, second: ObservationStats) -> Observati
     """A set's features have no readings while the set is empty, and those steps must not count for them."""
     merged = moments.merge(first, second)
     for own, other in ((first, second), (second, first)):
-        if (is_unread := _is_unread(own)).any():
+        is_unread = _is_unread(own)
+        if is_unread.any():
             merged["mean"] = np.where(is_unread, other["mean"], merged["mean"])
             merged["variance"] = np.where(is_unread, other["variance"], merged["variance"])
     return {
@@ -81,7 +86,8 @@ def standardizer(seen: ObservationStats, dtype: np.dtype) -> Standardizer:
     half the range.
     """
     mean, variance = seen["mean"], seen["variance"]
-    below, above = np.maximum(mean - seen["lowest"], 0), np.maximum(seen["highest"] - mean, 0)
+    below = np.maximum(mean - seen["lowest"], 0)
+    above = np.maximum(seen["highest"] - mean, 0)
     two_valuedness = variance / np.maximum(np.maximum(below * above, variance), _SMALLEST_DEVIATION**2)
     deviation = np.maximum(np.sqrt(variance), two_valuedness * (below + above) / 2)
     rounding = np.maximum(_RESOLUTION * np.abs(mean), _SMALLEST_DEVIATION)
@@ -93,11 +99,14 @@ def pixel_standardizer(seen: ObservationStats) -> Standardizer:
     """Most pixels hardly ever change. Their deviation counts as a share of the whole image's range."""
     whole_range = max(0.0, seen["highest"].max() - seen["lowest"].min())
     deviation = np.maximum(np.sqrt(seen["variance"]), _STILL_PIXEL_SHARE * whole_range)
-    scale = 1 / deviation if whole_range else np.zeros_like(deviation)
+    if whole_range:
+        scale = 1 / deviation
+    else:
+        scale = np.zeros_like(deviation)
     return {"shift": seen["mean"].astype(np.float32), "scale": scale.astype(np.float32)}
 
 
 def floored_standardizer(seen: moments.Moments, variance_floor: float) -> Standardizer:
-    """The usual rule, which depends on the features' units."""
+    """Divides by √(variance + floor), as most libraries do. The result depends on the features' units."""
     scale = (seen["variance"] + variance_floor) ** -0.5
     return {"shift": seen["mean"].astype(np.float32), "scale": scale.astype(np.float32)}
