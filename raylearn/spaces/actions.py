@@ -32,7 +32,9 @@ def _in_order_of(space: Any, masks: list[Leaf]) -> list[Leaf]:
     """A Dict of masks may have the keys of a Dict of actions in another order."""
     by_path = {leaf.path[1:]: leaf for leaf in masks}
     ordered = [by_path[path] for path, _ in leaf_spaces(space, "action") if path in by_path]
-    return ordered if len(ordered) == len(masks) else masks
+    if len(ordered) != len(masks):
+        return masks
+    return ordered
 
 
 class ActionSpec:
@@ -64,7 +66,8 @@ class ActionSpec:
 
         low, high = self.low.copy(), self.high.copy()
         for entry, useful in enumerate(ranges or ()):
-            low[entry], high[entry] = useful or (low[entry], high[entry])
+            if useful:
+                low[entry], high[entry] = useful
         if squashed:  # its critics know no action beyond the useful range, whatever noise a strategy adds
             self.low, self.high = low, high
         has_low, has_high = low > -UNBOUNDED_FROM, high < UNBOUNDED_FROM
@@ -87,12 +90,9 @@ class ActionSpec:
 
         seen: list[spaces.Space[Any]] = []
         if self.sizes:
-            one = len(self.sizes) == 1
-            seen.append(spaces.Discrete(self.sizes[0]) if one else spaces.MultiDiscrete(self.sizes))
+            seen.append(_choice_space(self.sizes))
         if self.reals:
-            seen_low = np.where(has_low, np.where(has_high, -1, 0), -np.inf).astype(np.float32)
-            seen_high = np.where(has_high, np.where(has_low, 1, 0), np.inf).astype(np.float32)
-            seen.append((SquashedBox if squashed else spaces.Box)(seen_low, seen_high))
+            seen.append(_real_space(has_low, has_high, squashed))
         self.model_space = seen[0] if len(seen) == 1 else spaces.Tuple(seen)
 
         self.masks = _in_order_of(space, observations.masks)
@@ -106,10 +106,14 @@ class ActionSpec:
 
     def split(self, actions: nest.Nest) -> tuple[np.ndarray, np.ndarray]:
         """Actions of `model_space` as int64 choices [batch, groups] and float32 reals [batch, reals]."""
-        parts = actions if isinstance(actions, tuple) else (actions,)
-        count = len(parts[0])
-        choices = parts[0].reshape(count, -1) if self.sizes else np.empty((count, 0))
-        reals = parts[-1] if self.reals else np.empty((count, 0))
+        if not isinstance(actions, tuple):
+            actions = (actions,)
+        count = len(actions[0])
+        choices = reals = np.empty((count, 0))
+        if self.sizes:
+            choices = actions[0].reshape(count, -1)
+        if self.reals:
+            reals = actions[-1]
         return np.ascontiguousarray(choices, np.int64), np.ascontiguousarray(reals, np.float32)
 
     def to_env(self, actions: nest.Nest) -> nest.Nest:
@@ -121,7 +125,9 @@ class ActionSpec:
         choices, reals = self.split(actions)
         if self.combinations is not None:
             choices = self.combinations[choices[:, 0]]
-        choices, reals, values = choices + self.starts, self._within_bounds(reals), []
+        choices = choices + self.starts
+        reals = self._within_bounds(reals)
+        values = []
         for part in self.parts:
             size = math.prod(part.shape)
             if isinstance(part, spaces.Box):
@@ -137,7 +143,8 @@ class ActionSpec:
     def conform(self, action: Any) -> tuple[nest.Nest, bool]:
         """One action as someone wrote it, as a batch of one in the env's own types, and whether it had to be clipped to
         its bounds. Raises ValueError."""
-        values, is_clipped = [], False
+        values = []
+        is_clipped = False
         for path, part in zip(self._paths, self.parts):
             try:
                 given = np.array(nest.at(action, path), np.float64).reshape(1, *part.shape)
@@ -145,10 +152,14 @@ class ActionSpec:
                 given = np.full((1, *part.shape), np.nan)
             with np.errstate(invalid="ignore", over="ignore"):
                 if isinstance(part, spaces.Box) and np.isfinite(given).all():
-                    given, unclipped = given.clip(part.low, part.high), given
+                    unclipped = given
+                    given = unclipped.clip(part.low, part.high)
                     is_clipped |= not np.allclose(given, unclipped, rtol=1e-6, atol=0)
                 value = given.astype(part.dtype)
-            is_exact = np.isfinite(value).all() if value.dtype.kind == "f" else (value == given).all()
+            if value.dtype.kind == "f":
+                is_exact = np.isfinite(value).all()
+            else:
+                is_exact = (value == given).all()
             if not (is_exact and part.contains(value[0])):
                 raise ValueError(f"is not in {self.space}: {action!r:.80}")
             values.append(value)
@@ -157,14 +168,22 @@ class ActionSpec:
     def from_env(self, actions: nest.Nest) -> nest.Nest:
         """The inverse of `to_env`."""
         leaves = [nest.at(actions, path) for path in self._paths]
-        discrete, boxes = [np.empty((len(leaves[0]), 0), np.int64)], [np.empty((len(leaves[0]), 0))]
+        count = len(leaves[0])
+        discrete = [np.empty((count, 0), np.int64)]
+        boxes = [np.empty((count, 0))]
         for leaf, part in zip(leaves, self.parts):
-            (boxes if isinstance(part, spaces.Box) else discrete).append(leaf.reshape(len(leaf), -1))
+            if isinstance(part, spaces.Box):
+                boxes.append(leaf.reshape(count, -1))
+            else:
+                discrete.append(leaf.reshape(count, -1))
         choices = np.concatenate(discrete, 1).astype(np.int64) - self.starts
         if self.combinations is not None:
             choices = np.ravel_multi_index(tuple(choices.T), self.env_sizes)[:, None]
-        choices = choices[:, 0] if len(self.sizes) == 1 else choices
-        return self.with_env_reals((choices,), np.concatenate(boxes, 1)) if self.reals else choices
+        if len(self.sizes) == 1:
+            choices = choices[:, 0]
+        if not self.reals:
+            return choices
+        return self.with_env_reals((choices,), np.concatenate(boxes, 1))
 
     def env_reals(self, actions: nest.Nest) -> np.ndarray:
         """[batch, reals]: the real entries in the env's units, unclipped."""
@@ -173,7 +192,9 @@ class ActionSpec:
     def with_env_reals(self, actions: nest.Nest, env_reals: np.ndarray) -> nest.Nest:
         """The same choices, with these real entries in place of their own."""
         reals = ((env_reals - self.center) / np.where(self.radius, self.radius, 1)).astype(np.float32)
-        return (actions[0], reals) if self.sizes else reals
+        if not self.sizes:
+            return reals
+        return actions[0], reals
 
     def are_legal(self, actions: nest.Nest, mask: np.ndarray) -> np.ndarray:
         columns = self.split(actions)[0] + np.cumsum(self.sizes) - self.sizes
@@ -198,6 +219,22 @@ class ActionSpec:
         return combined
 
 
+def _choice_space(sizes: list[int]) -> spaces.Space[Any]:
+    if len(sizes) == 1:
+        return spaces.Discrete(sizes[0])
+    return spaces.MultiDiscrete(sizes)
+
+
+def _real_space(has_low: np.ndarray, has_high: np.ndarray, squashed: bool) -> spaces.Box:
+    """An entry with two bounds lies in [-1, 1]. One with a single bound has that at 0."""
+    low = np.where(has_low, np.where(has_high, -1, 0), -np.inf).astype(np.float32)
+    high = np.where(has_high, np.where(has_low, 1, 0), np.inf).astype(np.float32)
+    if squashed:
+        return SquashedBox(low, high)
+    return spaces.Box(low, high)
+
+
 def _as_part(part: Any, columns: np.ndarray) -> np.ndarray:
-    is_rounded = isinstance(part, spaces.Box) and np.dtype(part.dtype).kind != "f"
-    return (np.rint(columns) if is_rounded else columns).reshape(-1, *part.shape).astype(part.dtype)
+    if isinstance(part, spaces.Box) and np.dtype(part.dtype).kind != "f":
+        columns = np.rint(columns)
+    return columns.reshape(-1, *part.shape).astype(part.dtype)

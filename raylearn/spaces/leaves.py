@@ -46,7 +46,10 @@ class Leaf:
 
     @property
     def width(self) -> int:
-        return int(categories(self.space)[0].sum()) if self.kind == "categories" else self.size
+        """The number of features that it makes."""
+        if self.kind == "categories":
+            return int(categories(self.space)[0].sum())
+        return self.size
 
     @property
     def size(self) -> int:
@@ -58,19 +61,25 @@ class Leaf:
 
     def blank(self, count: int) -> np.ndarray:
         zeros = np.zeros((count, *self.shape), self.dtype)
-        return zeros + np.asarray(self.space.start, self.dtype) if self.kind == "categories" else zeros
+        if self.kind == "categories":
+            return zeros + np.asarray(self.space.start, self.dtype)
+        return zeros
 
     def conform(self, value: Any, rows: tuple[int, ...] = ()) -> np.ndarray:
-        """A copy of one observation's leaf, or a batch's. Lists, scalars, other dtypes and axes of length 1 do."""
-        given, shape = np.asarray(value), self.shape
+        """Copies one observation's leaf, or a batch's, in the space's dtype and shape. It accepts lists, scalars, other
+        dtypes and axes of length 1, and raises ValueError for the rest."""
+        given = np.asarray(value)
+        shape = self.shape
         if given.dtype == self.dtype and given.shape == (*rows, *shape):
             return given.copy()
         if given.dtype.kind not in "biuf":
             given = np.array([float(entry) for entry in given.flat]).reshape(given.shape)
         with np.errstate(invalid="ignore", over="ignore"):
             array = given.astype(self.dtype)
-        if array.dtype.kind != "f" and given.dtype != array.dtype and (changed := array != given).any():
-            raise ValueError(f"holds {given[changed].flat[0]:g}, which its space's dtype {array.dtype} cannot hold")
+        if array.dtype.kind != "f" and given.dtype != array.dtype:
+            changed = given[array != given]
+            if changed.size:
+                raise ValueError(f"holds {changed[0]:g}, which its space's dtype {array.dtype} cannot hold")
         if self.has_any_length:
             shape = (array.size // math.prod((*rows, *shape[1:])), *shape[1:])
         if [n for n in array.shape if n != 1] != [n for n in (*rows, *shape) if n != 1]:
@@ -82,7 +91,9 @@ class Leaf:
             sizes, starts = categories(self.space)
             values = values.reshape(len(values), len(sizes))
             return self.first_failure((values >= starts) & (values < starts + sizes), "is outside its space")
-        return self.first_failure(np.isfinite(values), "holds NaN or infinity") if values.dtype.kind == "f" else None
+        if values.dtype.kind == "f":
+            return self.first_failure(np.isfinite(values), "holds NaN or infinity")
+        return None
 
     def first_failure(self, is_good: np.ndarray, cause: str, breaks_contract: bool = False) -> Fault | None:
         if np.count_nonzero(is_good) == is_good.size:
@@ -95,13 +106,16 @@ def looks_like_picture(leaf: Leaf) -> bool:
     space = leaf.space
     if not _has_image_axes(space) or not isinstance(space, spaces.Box):
         return False
-    sides = space.shape[1:3] if len(space.shape) == 4 else sorted(space.shape)[-2:]
+    if len(space.shape) == 4:
+        sides = list(space.shape[1:3])
+    else:
+        sides = sorted(space.shape)[-2:]
     has_pixel_range = (space.low >= -1).all() and (space.high == space.high.flat[0]).all()
     return min(sides) >= _SMALLEST_PICTURE_SIDE and bool(has_pixel_range) and space.high.flat[0] in _BRIGHTEST_PIXELS
 
 
 def looks_like_grid(leaf: Leaf) -> bool:
-    """Planes of flags, with room for the same pattern in many places."""
+    """It consists of planes of flags, with room for the same pattern in many places."""
     space = leaf.space
     if len(space.shape) != 3 or space.dtype.kind == "f":
         return False
@@ -124,21 +138,25 @@ def _has_image_axes(space: Any) -> bool:
 
 def describe_leaf(path: nest.Path, space: Any, name: str, images: Collection[str] | None) -> Leaf:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return Leaf(path, space, name, "categories", 1.0)
-    is_image = _has_image_axes(space) if images is None else name in images
+        return Leaf(path, space, name, "categories")
+    if images is None:
+        is_image = _has_image_axes(space)
+    else:
+        is_image = name in images
     brightest = 255 if _is_bytes(space) else 1
     if images and is_image and isinstance(space, spaces.Box) and space.high.max() in _BRIGHTEST_PIXELS:
         brightest = int(space.high.max())
-    return Leaf(path, space, name, "image" if is_image else "numbers", 1 / brightest)
+    if is_image:
+        return Leaf(path, space, name, "image", scale=1 / brightest)
+    return Leaf(path, space, name, "numbers", scale=1 / brightest)
 
 
 class FeatureSpec:
     """Joins leaves into one vector of features: the numbers first, then a one-hot code for each category."""
 
     def __init__(self, leaves: list[Leaf]) -> None:
-        self.numbers, self.categorical = (
-            [leaf for leaf in leaves if leaf.kind == kind] for kind in ("numbers", "categories")
-        )
+        self.numbers = [leaf for leaf in leaves if leaf.kind == "numbers"]
+        self.categorical = [leaf for leaf in leaves if leaf.kind == "categories"]
         self.number_width = self.feature_width = sum(leaf.width for leaf in self.numbers)
         self.feature_dtype = np.result_type(np.float32, *(leaf.space.dtype for leaf in self.numbers))
         """Holds every number exactly, so that a small signal on a large offset lasts until it is standardized."""
@@ -160,7 +178,9 @@ class FeatureSpec:
         for leaf in self.numbers:
             values = observations[leaf.name].reshape(count, leaf.size)
             end = column + values.shape[1]
-            features[:, column:end] = values if leaf.scale == 1 else values * np.float32(leaf.scale)
+            if leaf.scale != 1:
+                values = values * np.float32(leaf.scale)
+            features[:, column:end] = values
             column = end
         for name, columns in self.hot_columns.items():
             values = observations[name].reshape(count, len(columns)).astype(np.int64, copy=False)

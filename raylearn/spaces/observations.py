@@ -74,7 +74,9 @@ class SetLeaf(Leaf):
         if isinstance(self.space, PackedSet):
             return None
         sets = self.layout.read(values)
-        return sets if isinstance(sets, Fault) else self.layout.find_fault(sets)
+        if isinstance(sets, Fault):
+            return sets
+        return self.layout.find_fault(sets)
 
 
 def _describe(path: nest.Path, space: Any, images: Collection[str] | None, any_length: Collection[str]) -> Leaf:
@@ -86,10 +88,12 @@ def _describe(path: nest.Path, space: Any, images: Collection[str] | None, any_l
 
 class ObservationSpec(FeatureSpec):
     """The leaves of an observation space. Those that are neither images nor sets join into one vector of features.
-    An action mask is no input to the model, unless there is nothing else. `images` names leaves; without it, all that
-    have an image's axes are images. `any_length` names the leaves whose first axis may have any length. With
-    `row_actions`, so many actions each pick a row of a set, and a last leaf beside the space's holds the legal ones.
-    With a `state_size`, another such leaf holds the env's global state, which gives the last of the numbers."""
+    An action mask is no input to the model, unless there is nothing else.
+
+    `images` names the leaves that are images; without it, all that have an image's axes are.
+    `any_length` names the leaves whose first axis may have any length.
+    `row_actions` is the number of actions that each pick a row of a set. It adds a leaf that holds the legal ones.
+    `state_size` adds a leaf for the env's global state, which gives the last of the numbers."""
 
     def __init__(
         self,
@@ -138,12 +142,16 @@ class ObservationSpec(FeatureSpec):
             sums = np.zeros((len(rows.counts), table.feature_width))
             np.add.at(sums, rows.owners, table.features_of(rows))
             parts += [rows.counts[:, None], sums / np.maximum(rows.counts, 1)[:, None]]
-        return np.concatenate([*parts, self.features(packed)], 1) if parts else self.features(packed)
+        if not parts:
+            return self.features(packed)
+        return np.concatenate([*parts, self.features(packed)], 1)
 
     def rows_of_tables(self, packed: Observations) -> Iterator[tuple[Table, Rows]]:
         for leaf in self.sets:
             rows, edges, _ = leaf.layout.unpack(packed[leaf.name])
-            yield from zip(leaf.layout.tables, [rows] if edges is None else [rows, edges])
+            yield leaf.layout.rows, rows
+            if leaf.layout.edges is not None and edges is not None:
+                yield leaf.layout.edges, edges
 
     def largest_sets(self, packed: Observations) -> SetSizes:
         """The most that any observation of the batch has."""
@@ -159,7 +167,7 @@ class ObservationSpec(FeatureSpec):
             rows += sets.rows.counts
             if sets.edges is not None:
                 edges += sets.edges.counts
-        return SetSizes(int(sizes.max()), int(rows.max()), int(edges.max()))
+        return SetSizes(packed_bytes=int(sizes.max()), rows=int(rows.max()), edges=int(edges.max()))
 
     def flatten(self, batch: nest.Nest) -> Observations:
         return {leaf.name: nest.at(batch, leaf.path) for leaf in self.leaves}
@@ -188,18 +196,23 @@ class ObservationSpec(FeatureSpec):
     def conform_each(self, observations: Collection[Any]) -> Observations:
         """Makes a batch of single observations. Raises ValueError as `conform` does."""
         each = [self.conform(observation) for observation in observations]
-        return {
-            leaf.name: np.fromiter((one[leaf.name] for one in each), object, len(each))
-            if isinstance(leaf, SetLeaf)
-            else np.array([one[leaf.name] for one in each])
-            for leaf in self.leaves
-        }
+        batch = {}
+        for leaf in self.leaves:
+            values = [one[leaf.name] for one in each]
+            if isinstance(leaf, SetLeaf):
+                batch[leaf.name] = np.fromiter(values, object, len(values))
+            else:
+                batch[leaf.name] = np.array(values)
+        return batch
 
     def find_fault(self, observations: Observations) -> Fault | None:
         for leaf in self.leaves:
             values = observations[leaf.name]
-            is_mask = leaf.path[:1] == (MASK_KEY,) and leaf.kind != "set"
-            if fault := find_wrong_flag(leaf, values, NOT_FLAGS) if is_mask else leaf.find_fault(values):
+            if leaf.path[:1] == (MASK_KEY,) and leaf.kind != "set":
+                fault = find_wrong_flag(leaf, values, NOT_FLAGS)
+            else:
+                fault = leaf.find_fault(values)
+            if fault:
                 return fault
         return None
 
@@ -209,5 +222,5 @@ def find_wrong_flag(leaf: Leaf, values: np.ndarray, rule: str) -> Fault | None:
 
 
 def packed_bytes(observations: Observations) -> int:
-    """What the sets of a packed batch take."""
+    """The memory that the sets of a packed batch take."""
     return sum(sum(map(len, values.flat)) for values in observations.values() if values.dtype == object)

@@ -43,31 +43,48 @@ class Packer:
         state_size: int = 0,
     ) -> None:
         self._state_size = state_size
-        self.observation_space, self.action_space, self._most_rows = env.observation_space, env.action_space, most_rows
+        self._most_rows = most_rows
+        self.observation_space = env.observation_space
+        self.action_space = env.action_space
         given = ObservationSpec(self.observation_space, images=())
-        chosen = None if choose_from is None else find_leaf(given, choose_from, "model.choose_from")
-        if chosen is not None:
-            check_choice(chosen, given, self.action_space)
-        self.padded = {each.columns[0].name: each for each in padded_sets(given, presence_names or {}, chosen)}
-        """By the name that each has once it is packed."""
-        self.row_mask = given.masks[0] if chosen and given.masks else None
+        self.row_mask: Leaf | None = None
         """The env's own mask, where the action picks a row."""
-        self.observations = ObservationSpec(
-            self._packed_space(given, picks_row=chosen is not None),
-            images,
-            row_actions=None if chosen is None else int(self.action_space.n),
-            state_size=state_size,
-        )
+        chosen = None
+        row_actions = None
+        if choose_from is not None:
+            chosen = find_leaf(given, choose_from, "model.choose_from")
+            check_choice(chosen, given, self.action_space)
+            row_actions = int(self.action_space.n)
+            if given.masks:
+                self.row_mask = given.masks[0]
+        self.padded = {each.columns[0].name: each for each in padded_sets(given, presence_names or {}, chosen)}
+        """The padded sets, by the name that each has once it is packed."""
+        packed_space = self._packed_space(given, picks_row=chosen is not None)
+        self.observations = ObservationSpec(packed_space, images, row_actions=row_actions, state_size=state_size)
         """The layout of what `pack` returns."""
-        first_columns = {column.name: name for name, each in self.padded.items() for column in each.columns}
-        chosen_name = chosen and first_columns.get(chosen.name, chosen.name)
-        self.chosen = next((leaf for leaf in self.observations.sets if leaf.name == chosen_name), None)
+        self.chosen = self._packed_set_of(chosen)
         """The set whose rows the action picks from."""
-        resizable = [each for each in self.padded.values() if chosen or each.presence not in given.masks]
-        leaves = [self.row_mask, *(leaf for each in resizable for leaf in (*each.columns, each.presence))]
-        self.given = ObservationSpec(self.observation_space, (), {leaf.name for leaf in leaves if leaf})
+        any_length = self._resizable_leaves(given, picks_row=chosen is not None)
+        self.given = ObservationSpec(self.observation_space, images=(), any_length=any_length)
         """The layout of what `pack` takes, at any size."""
         self._given_sets = {leaf.name: leaf for leaf in self.given.sets}
+
+    def _packed_set_of(self, given: Leaf | None) -> SetLeaf | None:
+        """The packed set that a leaf of the env's observation becomes, or is a column of."""
+        if given is None:
+            return None
+        set_names = {column.name: name for name, each in self.padded.items() for column in each.columns}
+        name = set_names.get(given.name, given.name)
+        return next((leaf for leaf in self.observations.sets if leaf.name == name), None)
+
+    def _resizable_leaves(self, given: ObservationSpec, picks_row: bool) -> set[str]:
+        """The names of the leaves that may have any number of rows. A set whose presence is the action mask has a row
+        for each action, so it keeps its size unless the action picks a row."""
+        leaves = [self.row_mask]
+        for each in self.padded.values():
+            if picks_row or each.presence not in given.masks:
+                leaves += [*each.columns, each.presence]
+        return {leaf.name for leaf in leaves if leaf is not None}
 
     @property
     def needs_mask_for_presence(self) -> bool:
@@ -79,22 +96,29 @@ class Packer:
             given = {**given, STATE_KEY: np.zeros((len(next(iter(given.values()))), self._state_size), np.float32)}
         packed = given
         if self.observations.sets:
-            sets = {leaf.name: self._read(leaf, given) for leaf in self.observations.sets}
-            if self.chosen is not None:
-                legal = self._legal_actions(self.chosen, sets[self.chosen.name].rows, given, is_any_size)
-                sets[MASK_KEY] = legal
-            packed = {
-                leaf.name: leaf.layout.pack(sets[leaf.name]) if isinstance(leaf, SetLeaf) else given[leaf.name]
-                for leaf in self.observations.leaves
-            }
+            packed = self._pack_sets(given, is_any_size)
         _refuse(self.observations.find_fault(packed))
+        return packed
+
+    def _pack_sets(self, given: Observations, is_any_size: bool) -> Observations:
+        sets = {leaf.name: self._read(leaf, given) for leaf in self.observations.sets}
+        if self.chosen is not None:
+            sets[MASK_KEY] = self._legal_actions(self.chosen, sets[self.chosen.name].rows, given, is_any_size)
+        packed = {}
+        for leaf in self.observations.leaves:
+            if isinstance(leaf, SetLeaf):
+                packed[leaf.name] = leaf.layout.pack(sets[leaf.name])
+            else:
+                packed[leaf.name] = given[leaf.name]
         return packed
 
     def mask_restricts_rows(self, packed: Observations) -> bool:
         """Whether the env's mask says more here than which rows exist."""
-        if self.chosen is None or self.row_mask is None or (mask := self.observations.legal_rows) is None:
+        mask = self.observations.legal_rows
+        if self.chosen is None or self.row_mask is None or mask is None:
             return False
-        rows, legal = (leaf.layout.unpack(packed[leaf.name]).rows for leaf in (self.chosen, mask))
+        rows = self.chosen.layout.unpack(packed[self.chosen.name]).rows
+        legal = mask.layout.unpack(packed[mask.name]).rows
         return not (np.array_equal(rows.counts, legal.counts) and np.array_equal(rows.indices, legal.indices))
 
     def _packed_space(self, given: ObservationSpec, picks_row: bool) -> Any:
@@ -102,8 +126,11 @@ class Packer:
         for each in self.padded.values():
             new |= {leaf.path: None for leaf in (*each.columns, each.presence) if leaf and leaf not in given.masks}
             new[each.columns[0].path] = PackedSet(each.row_space)
-        new |= {leaf.path: None for leaf in given.masks if picks_row}
-        return with_leaves(self.observation_space, new) if new else self.observation_space
+        if picks_row:
+            new |= {leaf.path: None for leaf in given.masks}
+        if not new:
+            return self.observation_space
+        return with_leaves(self.observation_space, new)
 
     def _read(self, leaf: SetLeaf, given: Observations) -> Sets:
         if leaf.name in self.padded:
@@ -126,17 +153,22 @@ class Packer:
             actions = given[chosen.name].shape[1]
             _require_same_length(self.padded[chosen.name].columns[0], actions, self.row_mask, mask)
         else:
-            free_count = rows.longest if mask is None else mask.shape[1]
-            actions = free_count if is_any_size else int(self.action_space.n)
+            if not is_any_size:
+                actions = int(self.action_space.n)
+            elif mask is None:
+                actions = rows.longest
+            else:
+                actions = mask.shape[1]
             _require_at_most(chosen, rows, actions, f"the action space has only {actions:,} actions to pick them with")
         if mask is None:
-            return Sets(Rows(rows.counts, rows.indices, {}), None, actions)
+            return Sets(Rows(rows.counts, rows.indices, columns={}), places=actions)
         present = rows.flags(actions)
         legal = present & mask
-        if not (has_any := legal.any(1, keepdims=True)).all():
+        has_any = legal.any(1, keepdims=True)
+        if not has_any.all():
             legal = np.where(has_any, legal, np.where(mask.any(1, keepdims=True), mask, present))
             legal[legal.all(1) & ~present.any(1)] = False
-        return Sets(Rows.at(legal, {}), None, actions)
+        return Sets(Rows.at(legal, {}), places=actions)
 
 
 def _present_rows(padded: PaddedSet, packed: SetLeaf, given: Observations) -> Sets:
@@ -163,7 +195,8 @@ def _require_same_length(column: Leaf, rows: int, flags_leaf: Leaf | None, flags
 
 
 def _require_at_most(leaf: Leaf, rows: Rows, limit: int, reason: str) -> None:
-    if rows.counts[longest := int(rows.counts.argmax())] > limit:
+    longest = int(rows.counts.argmax())
+    if rows.counts[longest] > limit:
         cause = f"observation leaf {own_name(leaf)!r} has {rows.counts[longest]:,} rows, and {reason}"
         _refuse(Fault(longest, cause, breaks_contract=True))
 

@@ -25,7 +25,9 @@ class PaddedSet(NamedTuple):
     @property
     def row_space(self) -> Any:
         each = [_row_space(leaf) for leaf in self.columns]
-        return each[0] if len(each) == 1 else spaces.Tuple(each)
+        if len(each) == 1:
+            return each[0]
+        return spaces.Tuple(each)
 
 
 def own_name(leaf: Leaf) -> str:
@@ -37,7 +39,8 @@ def find_leaf(observations: ObservationSpec, name: str, key: str) -> Leaf:
     by_name = {own_name(leaf): leaf for leaf in observations.leaves} | {leaf.name: leaf for leaf in observations.leaves}
     if name not in by_name:
         names = [own_name(leaf) for leaf in observations.leaves]
-        raise SettingError(key, f"the observation has no leaf {name!r}{suggest(name, names) or f'; it has {names}'}")
+        hint = suggest(name, names) or f"; it has {names}"
+        raise SettingError(key, f"the observation has no leaf {name!r}{hint}")
     return by_name[name]
 
 
@@ -49,7 +52,8 @@ def padded_sets(
 
     def add(leaf: Leaf, presence: Leaf | None, key: str) -> None:
         _check_rows(leaf, presence, key)
-        by_presence.setdefault(presence.name if presence else None, PaddedSet([], presence)).columns.append(leaf)
+        presence_name = presence.name if presence else None
+        by_presence.setdefault(presence_name, PaddedSet([], presence)).columns.append(leaf)
 
     presence_of = {
         find_leaf(observations, name, "model.sets").name: find_leaf(observations, presence, "model.sets")
@@ -59,8 +63,10 @@ def padded_sets(
         if leaf.name in presence_of:
             add(leaf, presence_of[leaf.name], "model.sets")
         elif leaf is chosen and not isinstance(leaf, SetLeaf):
-            add(leaf, observations.masks[0] if observations.masks else None, "model.choose_from")
-    if shared := by_presence.keys() & {leaf.name for padded in by_presence.values() for leaf in padded.columns}:
+            mask = next(iter(observations.masks), None)
+            add(leaf, mask, "model.choose_from")
+    shared = by_presence.keys() & {leaf.name for padded in by_presence.values() for leaf in padded.columns}
+    if shared:
         raise SettingError("model.sets", f"{shared.pop()!r} cannot be both a set and the flags of a set's rows")
     return list(by_presence.values())
 
@@ -89,9 +95,12 @@ def choosable_leaves(observations: ObservationSpec, action_space: Any) -> list[L
 def with_leaves(space: Any, new: Mapping[nest.Path, Any], path: nest.Path = ()) -> Any:
     """The space with other leaves at these paths. None drops one, and an empty Dict keeps its place in a Tuple."""
     if path in new:
-        return spaces.Dict() if new[path] is None else new[path]
+        if new[path] is None:
+            return spaces.Dict()
+        return new[path]
     if isinstance(space, spaces.Dict):
-        kept = [key for key in space if new.get((*path, key), space) is not None]
+        dropped = {at for at, leaf in new.items() if leaf is None}
+        kept = [key for key in space if (*path, key) not in dropped]
         return spaces.Dict([(key, with_leaves(space[key], new, (*path, key))) for key in kept])
     if isinstance(space, spaces.Tuple):
         return spaces.Tuple(with_leaves(child, new, (*path, index)) for index, child in enumerate(space))
@@ -110,10 +119,10 @@ def _check_rows(leaf: Leaf, presence: Leaf | None, key: str) -> None:
         raise SettingError(
             key, f"{own_name(presence)!r} should have a flag for each of the {leaf.shape[0]} rows of {name!r}"
         )
-    if leaf.kind == "categories" and any(
-        part.reshape(leaf.shape[0], -1).std(0).any() for part in categories(leaf.space)
-    ):
-        raise SettingError(key, f"the rows of {name!r} have different numbers of categories")
+    if leaf.kind == "categories":
+        sizes_and_starts = [part.reshape(leaf.shape[0], -1) for part in categories(leaf.space)]
+        if any(by_row.std(0).any() for by_row in sizes_and_starts):
+            raise SettingError(key, f"the rows of {name!r} have different numbers of categories")
 
 
 def _row_space(leaf: Leaf) -> Any:

@@ -95,9 +95,12 @@ class Table(FeatureSpec):
             else:
                 column = [nest.at(row, leaf.path) for row in value]
             is_tidy = type(column) is np.ndarray and column.dtype == leaf.dtype and column.shape[1:] == leaf.shape
-            if not is_tidy:
-                column = leaf.conform(column, (len(column),)) if len(column) else leaf.blank(0)
-            columns[leaf.name] = column
+            if is_tidy:
+                columns[leaf.name] = column
+            elif len(column):
+                columns[leaf.name] = leaf.conform(column, (len(column),))
+            else:
+                columns[leaf.name] = leaf.blank(0)
         if len({len(column) for column in columns.values()}) > 1:
             raise ValueError("has parts with different numbers of rows")
         return columns
@@ -115,15 +118,15 @@ class Table(FeatureSpec):
         records = np.empty(len(rows.indices), self.record)
         for name, column in {_INDEX: rows.indices, **rows.columns}.items():
             records[name] = column
-        whole, ends = records.tobytes(), np.cumsum(rows.counts) * self.record.itemsize
+        whole = records.tobytes()
+        ends = np.cumsum(rows.counts) * self.record.itemsize
         return [whole[start:end] for start, end in pairwise([0, *ends.tolist()])]
 
     def unpack(self, parts: list[bytes]) -> Rows:
         records = np.frombuffer(b"".join(parts), self.record)
         counts = np.fromiter(map(len, parts), np.int64, len(parts)) // self.record.itemsize
-        return Rows(
-            counts, records[_INDEX].astype(np.int64), {leaf.name: records[leaf.name].copy() for leaf in self.leaves}
-        )
+        columns = {leaf.name: records[leaf.name].copy() for leaf in self.leaves}
+        return Rows(counts, records[_INDEX].astype(np.int64), columns)
 
 
 class SetLayout:
@@ -131,31 +134,39 @@ class SetLayout:
 
     def __init__(self, space: Any, name: str) -> None:
         packed = PackedSet.of(space)
-        self._name, self._is_stacked = name, getattr(space, "stack", True)
-        self.rows = Table(packed.row_space, name if packed.edge_space is None else f"{name}/nodes")
-        self.edges = None if packed.edge_space is None else Table(packed.edge_space, f"{name}/edges", (2,))
+        self._name = name
+        self._is_stacked = getattr(space, "stack", True)
+        self.edges: Table | None = None
+        if packed.edge_space is None:
+            self.rows = Table(packed.row_space, name)
+        else:
+            self.rows = Table(packed.row_space, f"{name}/nodes")
+            self.edges = Table(packed.edge_space, f"{name}/edges", index_shape=(2,))
 
     @property
     def tables(self) -> list[Table]:
-        return [self.rows] if self.edges is None else [self.rows, self.edges]
+        if self.edges is None:
+            return [self.rows]
+        return [self.rows, self.edges]
 
     def empty_value(self) -> Any:
         """A set without rows, or a graph without nodes, as an env would give it."""
-        return () if self.edges is None else spaces.GraphInstance(np.empty(0), None, None)
+        if self.edges is None:
+            return ()
+        return spaces.GraphInstance(np.empty(0), None, None)
 
     def read(self, values: np.ndarray) -> Sets | Fault:
         """Gathers a batch of an env's own values."""
         row_columns, edge_columns, links = [], [], []
         for row, value in enumerate(values):
             try:
-                nodes, edges, own_links = (value, None, None) if self.edges is None else _graph_parts(value)
-                row_columns.append(self.rows.read(nodes, self._is_stacked))
-                _require_at_most(node_count := _count(row_columns[-1]), MOST_ROWS, "rows")
-                if self.edges is not None:
-                    links.append(_checked_links(own_links, node_count))
-                    edge_columns.append(self.edges.read(() if edges is None else edges, is_stacked=True))
-                    if self.edges.leaves and _count(edge_columns[-1]) != len(links[-1]):
-                        raise ValueError(f"has {_count(edge_columns[-1])} edges, but {len(links[-1])} edge_links")
+                if self.edges is None:
+                    row_columns.append(self._read_rows(value))
+                else:
+                    nodes, edges, own_links = _graph_parts(value)
+                    row_columns.append(self._read_rows(nodes))
+                    links.append(_checked_links(own_links, node_count=_count(row_columns[-1])))
+                    edge_columns.append(_read_edges(self.edges, edges, link_count=len(links[-1])))
             except ValueError as error:
                 return Fault(row, f"observation leaf {self._name!r} {error}", breaks_contract=True)
             except (LookupError, TypeError, OverflowError):
@@ -168,22 +179,32 @@ class SetLayout:
             return Sets(rows)
         return Sets(rows, Rows(np.array([*map(len, links)]), np.concatenate(links), nest.concatenate(edge_columns)))
 
+    def _read_rows(self, value: Any) -> dict[str, np.ndarray]:
+        columns = self.rows.read(value, self._is_stacked)
+        _require_at_most(_count(columns), MOST_ROWS, "rows")
+        return columns
+
     def find_fault(self, sets: Sets) -> Fault | None:
-        in_edges = self.edges.find_fault(sets.edges) if self.edges and sets.edges else None
-        return self.rows.find_fault(sets.rows) or in_edges
+        fault = self.rows.find_fault(sets.rows)
+        if fault is None and self.edges and sets.edges:
+            return self.edges.find_fault(sets.edges)
+        return fault
 
     def pack(self, sets: Sets) -> np.ndarray:
         headers = [_HEADER.pack(sets.places, count) for count in sets.rows.counts.tolist()]
-        edges = [self.edges.pack(sets.edges)] if self.edges and sets.edges else []
-        return np.fromiter(map(b"".join, zip(headers, self.rows.pack(sets.rows), *edges)), object, len(headers))
+        parts = [headers, self.rows.pack(sets.rows)]
+        if self.edges and sets.edges:
+            parts.append(self.edges.pack(sets.edges))
+        return np.fromiter(map(b"".join, zip(*parts)), object, len(headers))
 
     def pack_empty(self, count: int, places: int) -> np.ndarray:
         return np.fromiter([_HEADER.pack(places, 0)] * count, object, count)
 
     def unpack(self, packed: np.ndarray) -> Sets:
-        each, start = packed.tolist(), _HEADER.size
+        each = packed.tolist()
+        start = _HEADER.size
         if self.edges is None:
-            return Sets(self.rows.unpack([one[start:] for one in each]), None, place_count(packed))
+            return Sets(self.rows.unpack([one[start:] for one in each]), places=place_count(packed))
         ends = [start + _HEADER.unpack_from(one)[1] * self.rows.record.itemsize for one in each]
         rows = self.rows.unpack([one[start:end] for one, end in zip(each, ends)])
         return Sets(rows, self.edges.unpack([one[end:] for one, end in zip(each, ends)]))
@@ -191,7 +212,9 @@ class SetLayout:
 
 def place_count(packed: np.ndarray) -> int:
     """`Sets.places`, without unpacking the rows."""
-    return _HEADER.unpack_from(packed[0])[0] if len(packed) else 0
+    if not len(packed):
+        return 0
+    return _HEADER.unpack_from(packed[0])[0]
 
 
 def _count(columns: dict[str, np.ndarray]) -> int:
@@ -204,9 +227,18 @@ def _graph_parts(graph: Any) -> tuple[Any, Any, Any]:
     return getattr(graph, "nodes", None), getattr(graph, "edges", None), getattr(graph, "edge_links", None)
 
 
+def _read_edges(table: Table, edges: Any, link_count: int) -> dict[str, np.ndarray]:
+    if edges is None:
+        edges = ()
+    columns = table.read(edges, is_stacked=True)
+    if table.leaves and _count(columns) != link_count:
+        raise ValueError(f"has {_count(columns)} edges, but {link_count} edge_links")
+    return columns
+
+
 def _checked_links(given: Any, node_count: int) -> np.ndarray:
-    links = np.asarray(() if given is None else given)
-    if not links.size:
+    links = np.asarray(given)
+    if given is None or not links.size:
         return np.empty((0, 2), np.int64)
     if links.ndim != 2 or links.shape[1] != 2:
         raise ValueError(
@@ -215,7 +247,8 @@ def _checked_links(given: Any, node_count: int) -> np.ndarray:
     _require_at_most(len(links), MOST_EDGES, "edges")
     with np.errstate(invalid="ignore"):
         nodes = links.astype(np.int64)
-    if (is_wrong := (nodes != links) | (nodes < 0) | (nodes >= node_count)).any():
+    is_wrong = (nodes != links) | (nodes < 0) | (nodes >= node_count)
+    if is_wrong.any():
         source, target = links[is_wrong.any(1)][0].tolist()
         raise ValueError(
             f"has an edge from node {source} to node {target}, but only {node_count} nodes, counted from 0"

@@ -17,31 +17,44 @@ class PackedSet(spaces.Space[bytes]):
 
     def __init__(self, row_space: Any, edge_space: Any = None, places: int = 0) -> None:
         super().__init__()
-        self.row_space, self.edge_space, self.places = row_space, edge_space, places
+        self.row_space = row_space
+        self.edge_space = edge_space
+        self.places = places
 
     @staticmethod
     def of(space: Any) -> "PackedSet":
-        """A graph without an edge space may still have links."""
-        if isinstance(space, spaces.Graph):
-            return PackedSet(space.node_space, spaces.Dict() if space.edge_space is None else space.edge_space)
-        return space if isinstance(space, PackedSet) else PackedSet(space.feature_space)
+        if isinstance(space, PackedSet):
+            return space
+        if not isinstance(space, spaces.Graph):
+            return PackedSet(space.feature_space)
+        if space.edge_space is None:  # such a graph may still have links
+            return PackedSet(space.node_space, spaces.Dict())
+        return PackedSet(space.node_space, space.edge_space)
 
 
 _SET_SPACES = (spaces.Sequence, spaces.Graph, PackedSet)
 
 
 def leaf_spaces(space: Any, role: str, path: nest.Path = ()) -> Iterator[tuple[nest.Path, Any]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, child in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+    """Yields each leaf with its path. `role` is "observation" or "action", and only the first may hold sets."""
+    if isinstance(space, spaces.Dict):
+        for key, child in space.items():
             yield from leaf_spaces(child, role, (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, child in enumerate(space):
+            yield from leaf_spaces(child, role, (*path, index))
     elif isinstance(space, _LEAF_SPACES) or (role == "observation" and isinstance(space, _SET_SPACES)):
         yield path, space
     else:
-        where = f" at {nest.path_name(path, role)!r}" if path else ""
-        sets = "Sequence, Graph, " * (role == "observation")
+        subject = f"the {role} space"
+        if path:
+            subject += f" at {nest.path_name(path, role)!r}"
+        supported = "Box, Discrete, MultiDiscrete, MultiBinary"
+        if role == "observation":
+            supported += ", Sequence, Graph"
         raise InputError(
-            f"the {role} space{where} is a {type(space).__name__}, which is not supported; "
-            f"use Box, Discrete, MultiDiscrete, MultiBinary, {sets}and Dict or Tuple of those"
+            f"{subject} is a {type(space).__name__}, which is not supported; "
+            f"use {supported}, and Dict or Tuple of those"
         )
 
 
@@ -58,8 +71,10 @@ def categories(space: Any) -> tuple[np.ndarray, np.ndarray]:
     """The number of choices and the first choice, for each entry of a discrete leaf space."""
     if isinstance(space, spaces.MultiBinary):
         sizes, starts = np.full(space.shape, 2), np.zeros(space.shape)
+    elif isinstance(space, spaces.Discrete):
+        sizes, starts = space.n, space.start
     else:
-        sizes, starts = space.n if isinstance(space, spaces.Discrete) else space.nvec, space.start
+        sizes, starts = space.nvec, space.start
     return np.ravel(sizes).astype(np.int64), np.ravel(starts).astype(np.int64)
 
 
@@ -77,13 +92,12 @@ def space_to_json(space: Any) -> dict[str, Any]:
             "stack": getattr(space, "stack", False),
         }
     if "Graph" in kinds:
-        edge_space = None if space.edge_space is None else space_to_json(space.edge_space)
+        edge_space = None
+        if space.edge_space is not None:
+            edge_space = space_to_json(space.edge_space)
         return {"type": "Graph", "node_space": space_to_json(space.node_space), "edge_space": edge_space}
     if "Box" in kinds:
-        low, high = (
-            bound.flat[0].item() if bound.size and (bound == bound.flat[0]).all() else bound.tolist()
-            for bound in (space.low, space.high)
-        )
+        low, high = _bound_to_json(space.low), _bound_to_json(space.high)
         return {"type": "Box", "low": low, "high": high, "shape": [*space.shape], "dtype": space.dtype.name}
     if "Discrete" in kinds:
         return {"type": "Discrete", "n": int(space.n), "start": int(getattr(space, "start", 0)), **_odd_dtype(space)}
@@ -95,12 +109,21 @@ def space_to_json(space: Any) -> dict[str, Any]:
     raise InputError(f"the space {type(space).__name__} is not supported")
 
 
+def _bound_to_json(bound: np.ndarray) -> Any:
+    """A bound that is the same throughout is written as one number."""
+    if bound.size and (bound == bound.flat[0]).all():
+        return bound.flat[0].item()
+    return bound.tolist()
+
+
 def _odd_dtype(space: Any) -> dict[str, str]:
-    return {} if space.dtype == np.int64 else {"dtype": np.dtype(space.dtype).name}
+    if space.dtype == np.int64:
+        return {}
+    return {"dtype": np.dtype(space.dtype).name}
 
 
 def space_layout(space: Any, role: str) -> Any:
-    """What a model depends on: neither an observation's bounds, nor the dtype of choices."""
+    """All about a space that a model depends on. That leaves out an observation's bounds and the dtype of choices."""
     if isinstance(space, spaces.Dict):
         return [(key, space_layout(child, role)) for key, child in space.items()]
     if isinstance(space, spaces.Tuple):
@@ -113,7 +136,9 @@ def space_layout(space: Any, role: str) -> Any:
     if not isinstance(space, _LEAF_SPACES):
         return type(space)
     described = space_to_json(space)
-    return described if isinstance(space, spaces.Box) else {**described, "dtype": None}
+    if isinstance(space, spaces.Box):
+        return described
+    return {**described, "dtype": None}
 
 
 class HasSpaces(Protocol):
@@ -145,7 +170,9 @@ def space_from_json(source: dict[str, Any]) -> Any:
     if kind == "Sequence":
         return spaces.Sequence(space_from_json(fields["space"]), stack=fields["stack"])
     if kind == "Graph":
-        edge_space = fields["edge_space"] and space_from_json(fields["edge_space"])
+        edge_space = None
+        if fields["edge_space"]:
+            edge_space = space_from_json(fields["edge_space"])
         return spaces.Graph(space_from_json(fields["node_space"]), edge_space)
     if kind == "Box":
         low, high = (np.full(fields["shape"], fields[end], fields["dtype"]) for end in ("low", "high"))
