@@ -60,18 +60,19 @@ class Exploration:
         observation_space: spaces.Space[Any] | None = None,
         **own_settings: Any,
     ) -> None:
-        self.action_space, self.observation_space = action_space, observation_space
-        self.framework, self.seed = framework, seed
-        self.num_envs, self.first_env, self.total_envs = num_envs, first_env, total_envs
+        self.action_space = action_space
+        self.observation_space = observation_space
+        self.framework = framework
+        self.seed = seed
+        self.num_envs = num_envs
+        self.first_env = first_env
+        self.total_envs = total_envs
         self.ops = get_framework(framework)
         self.random = self.ops.generator(seed)
         self.settings = self.Settings.parse(own_settings)
         self._variables: dict[str, Variable] = {}
         self._parts = [part for _, part in leaf_spaces(action_space, "action")]
-        self._starts = [
-            None if isinstance(part, spaces.Box) or not categories(part)[1].any() else categories(part)[1]
-            for part in self._parts
-        ]
+        self._starts = [_first_choices(part) for part in self._parts]
         self.setup()
 
     def get_exploration_action(
@@ -87,11 +88,20 @@ class Exploration:
             lambda: (action_distribution.mode(), action_distribution.zeros()),
         )
         if any(start is not None for start in self._starts):
-            starts = iter(self._starts)
-            actions = nest.map_leaves(
-                lambda leaf: leaf if (start := next(starts)) is None else leaf + self.ops.constant(start, leaf), actions
-            )
+            actions = self._counted_from_starts(actions)
         return actions, log_probs
+
+    def _counted_from_starts(self, actions: nest.Nest) -> nest.Nest:
+        """Strategies count choices from 0, and a space may count them from elsewhere."""
+        starts = iter(self._starts)
+
+        def shifted(leaf: Tensor) -> Tensor:
+            start = next(starts)
+            if start is None:
+                return leaf
+            return leaf + self.ops.constant(start, leaf)
+
+        return nest.map_leaves(shifted, actions)
 
     # What a strategy overrides.
 
@@ -116,7 +126,7 @@ class Exploration:
         return None
 
     def _layer_noise(self, layers: list[DenseLayer]) -> LayerNoise | None:
-        """Told once, in workers and learner, where the model's last layers lie. The learner trains what it returns."""
+        """Workers and learner call this once, with the model's last layers. The learner trains what it returns."""
         return None
 
     def process_rollout(self, rollout: Experience, timestep: int) -> Experience:
@@ -160,15 +170,15 @@ class Exploration:
         return self.ops.evaluate(schedule, timestep)
 
     def env_count(self, distribution: Distribution | None) -> int:
+        rows = None
+        if distribution is not None and distribution.env_ids is None:  # then it has a row for each env
+            rows = distribution.zeros().shape[0]
         if self.num_envs is None:
-            known = distribution is not None and distribution.env_ids is None
-            self.num_envs = distribution.zeros().shape[0] if distribution and known else None
+            self.num_envs = rows
         if self.num_envs is None:
             raise InputError(f"{type(self).__name__} cannot tell how many envs there are; pass num_envs")
-        if distribution is not None and distribution.env_ids is None:
-            rows = distribution.zeros().shape[0]
-            if rows not in (None, self.num_envs):
-                raise InputError(f"got {rows} rows for {self.num_envs} envs; set the distribution's env_ids")
+        if rows not in (None, self.num_envs):
+            raise InputError(f"got {rows} rows for {self.num_envs} envs; set the distribution's env_ids")
         return self.num_envs
 
     def variable(
@@ -193,6 +203,16 @@ class Exploration:
             raise SettingError("type", f"{type(self).__name__} needs {need}, not {self.action_space}")
 
 
+def _first_choices(part: spaces.Space[Any]) -> np.ndarray | None:
+    """The first choice of each entry of a discrete space, or None if there is nothing to add to an action."""
+    if isinstance(part, spaces.Box):
+        return None
+    _, starts = categories(part)
+    if not starts.any():
+        return None
+    return starts
+
+
 def strategy_class(reference: Any) -> type[Exploration]:
     if isinstance(reference, str) and ":" not in reference:
         reference = reference.lower().replace("-", "_")
@@ -205,10 +225,13 @@ def strategy_class(reference: Any) -> type[Exploration]:
 def make_exploration(config: Mapping[str, Any] | str, action_space: Any, **arguments: Any) -> Exploration:
     """The strategy that `config` names: a name, or a mapping with `type` and that strategy's settings.
     `arguments` are those of `Exploration`."""
-    own = {"type": config} if isinstance(config, str) else dict(config)
+    if isinstance(config, str):
+        config = {"type": config}
+    own = dict(config)
     if "type" not in own:
         raise SettingError("type", "is required")
     kind = strategy_class(own.pop("type"))
-    for key in own.keys() & arguments.keys():
-        raise SettingError(key, "unknown key")
+    clashing = own.keys() & arguments.keys()
+    if clashing:
+        raise SettingError(min(clashing), "unknown key")
     return kind(action_space, **arguments, **own)

@@ -1,8 +1,10 @@
 """Batches of action distributions, in any framework. Discrete choices count from 0."""
 
 import math
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,12 +18,14 @@ from raylearn.spaces.structure import categories
 ILLEGAL = -1e30
 """The logit of a masked action: finite, so that probability × log-probability stays 0, not NaN."""
 LOWEST_LOG_STD, HIGHEST_LOG_STD = -7.0, 1.0
-"""Of a model's squashed Gaussian."""
+"""The range of the log standard deviation of a model's squashed Gaussian."""
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 def _operations(tensor: Tensor, framework: str | None) -> Framework:
-    return framework_of(tensor) if framework is None else get_framework(framework)
+    if framework is None:
+        return framework_of(tensor)
+    return get_framework(framework)
 
 
 class Distribution(ABC):
@@ -59,28 +63,34 @@ class Distribution(ABC):
         """Row by row, `actions` where `condition` holds."""
 
         def choose(first: Tensor, second: Tensor) -> Tensor:
-            return self.ops.where(condition if len(first.shape) == 1 else condition[:, None], first, second)
+            if len(first.shape) == 1:
+                return self.ops.where(condition, first, second)
+            return self.ops.where(condition[:, None], first, second)
 
         return nest.map_leaves(choose, actions, otherwise)
 
     def same(self, actions: nest.Nest, others: nest.Nest) -> Tensor:
         """bool [batch]: whether the whole action is the same."""
-        result = None
+        equal_parts = []
         for (_, first), (_, second) in zip(nest.leaves(actions), nest.leaves(others)):
-            flat = len(first.shape) == 1
-            equal = first == second if flat else self.ops.sum(self.ops.to_float(first != second)) == 0
-            result = equal if result is None else result & equal
-        return result
+            if len(first.shape) == 1:
+                equal_parts.append(first == second)
+            else:
+                equal_parts.append(self.ops.sum(self.ops.to_float(first != second)) == 0)
+        return reduce(operator.and_, equal_parts)
 
 
 class Categorical(Distribution):
     """Takes logits or Q-values of [batch, choices]. Nonzero entries of `mask` are the legal choices."""
 
     def __init__(self, logits: Tensor, mask: Tensor = None, *, framework: str | None = None) -> None:
-        self.ops, self._framework = _operations(logits, framework), framework
-        self.mask = None if mask is None else self.ops.to_float(mask) != 0
-        self._unmasked = logits = self.ops.to_float(logits)
-        self.logits = logits if mask is None else self.ops.where(self.mask, logits, ILLEGAL)
+        self.ops = _operations(logits, framework)
+        self._framework = framework
+        self.logits = self._unmasked = self.ops.to_float(logits)
+        self.mask = None
+        if mask is not None:
+            self.mask = self.ops.to_float(mask) != 0
+            self.logits = self.ops.where(self.mask, self._unmasked, ILLEGAL)
 
     def zeros(self) -> Tensor:
         return self.ops.zeros_like(self.logits[:, 0])
@@ -114,7 +124,8 @@ class DiagonalGaussian(Distribution):
     """From `mean` [batch, size] and a `log_std` that broadcasts to it. Samples are not clipped."""
 
     def __init__(self, mean: Tensor, log_std: Tensor, *, framework: str | None = None) -> None:
-        self.ops, self._framework = _operations(mean, framework), framework
+        self.ops = _operations(mean, framework)
+        self._framework = framework
         self.mean = self.ops.to_float(mean)
         self.log_std = self.ops.zeros_like(self.mean) + log_std
 
@@ -136,11 +147,15 @@ class DiagonalGaussian(Distribution):
 
     def reshaped(self, temperature: Any, std: Any = None) -> "DiagonalGaussian":
         spread = self.ops.zeros_like(self.mean) + temperature
-        log_std = self.log_std + self.ops.log(spread) if std is None else self.ops.log(spread * std)
+        if std is None:
+            log_std = self.log_std + self.ops.log(spread)
+        else:
+            log_std = self.ops.log(spread * std)
         return DiagonalGaussian(self.mean, log_std, framework=self._framework)
 
     def uniform(self, space: Any, random: Generator) -> tuple[Tensor, Tensor]:
-        low, width = (np.ravel(array).astype(np.float32) for array in (space.low, space.high - space.low))
+        low = np.ravel(space.low).astype(np.float32)
+        width = np.ravel(space.high - space.low).astype(np.float32)
         actions = self.ops.constant(low, self.mean)
         actions = actions + self.ops.constant(width, self.mean) * random.uniform(self.mean)
         return actions, self.zeros() - float(np.log(width[width > 0]).sum())
@@ -155,7 +170,8 @@ class SquashedGaussian(Distribution):
     """The tanh of a diagonal Gaussian (Haarnoja et al. 2018, appendix C)."""
 
     def __init__(self, mean: Tensor, log_std: Tensor, *, framework: str | None = None) -> None:
-        self.ops, self._framework = _operations(mean, framework), framework
+        self.ops = _operations(mean, framework)
+        self._framework = framework
         self._gaussian = DiagonalGaussian(mean, log_std, framework=framework)
         self.log_std = self._gaussian.log_std
 
@@ -183,7 +199,8 @@ class SquashedGaussian(Distribution):
     def entropy(self) -> Tensor:
         """It has no closed form; this is Gauss-Hermite quadrature."""
         nodes, weights = np.polynomial.hermite_e.hermegauss(21)
-        mean, std = self._gaussian.mean, self.ops.exp(self._gaussian.log_std)
+        mean = self._gaussian.mean
+        std = self.ops.exp(self._gaussian.log_std)
         pairs = zip(nodes.tolist(), (weights / weights.sum()).tolist())
         return self._gaussian.entropy() + sum(weight * self._log_slope(mean + node * std) for node, weight in pairs)
 
@@ -234,12 +251,14 @@ class TupleDistribution(Distribution):
         return sum(part.entropy() for part in self.parts)
 
     def reshaped(self, temperature: Any, std: Any = None) -> "TupleDistribution":
-        reshaped = object.__new__(type(self))
+        reshaped = object.__new__(type(self))  # a subclass's constructor takes other arguments
         TupleDistribution.__init__(reshaped, [part.reshaped(temperature, std) for part in self.parts])
         return reshaped
 
     def uniform(self, space: Any, random: Generator) -> tuple[nest.Nest, Tensor]:
-        children = space if isinstance(space, spaces.Tuple) else [None] * len(self.parts)
+        children: Sequence[Any] = [None] * len(self.parts)  # a categorical part needs no space
+        if isinstance(space, spaces.Tuple):
+            children = space
         actions, log_probs = zip(*[part.uniform(child, random) for part, child in zip(self.parts, children)])
         return self._join(actions), sum(log_probs)
 
@@ -251,9 +270,12 @@ class MultiCategorical(TupleDistribution):
     def __init__(
         self, logits: Tensor, sizes: Sequence[int], mask: Tensor = None, *, framework: str | None = None
     ) -> None:
-        groups = [slice(int(end - size), int(end)) for size, end in zip(sizes, np.cumsum(sizes))]
-        masks = [None if mask is None else mask[:, group] for group in groups]
-        super().__init__([Categorical(logits[:, g], m, framework=framework) for g, m in zip(groups, masks)])
+        parts = []
+        for size, end in zip(sizes, np.cumsum(sizes)):
+            group = slice(int(end - size), int(end))
+            group_mask = None if mask is None else mask[:, group]
+            parts.append(Categorical(logits[:, group], group_mask, framework=framework))
+        super().__init__(parts)
 
     def _join(self, actions: Sequence[Tensor]) -> Tensor:
         return self.ops.stack(actions)
@@ -272,7 +294,9 @@ def from_outputs(space: Any, outputs: Tensor, mask: Tensor = None, framework: st
     """The distribution that a model's outputs describe: logits, then means, then log standard
     deviations. `space` is an `ActionSpec.model_space`."""
     if isinstance(space, spaces.Discrete):
-        count = int(space.n) if mask is None else mask.shape[1]  # a choice among rows may be of any size
+        count = int(space.n)
+        if mask is not None:  # a choice among rows may be of any size
+            count = mask.shape[1]
         return Categorical(outputs[:, :count], mask, framework=framework)
     if isinstance(space, spaces.MultiDiscrete):
         return MultiCategorical(outputs, space.nvec.tolist(), mask, framework=framework)

@@ -34,7 +34,8 @@ class EzGreedy(EpsilonGreedy):
             return mu
 
     def explore(self, distribution: Distribution, timestep: Any) -> tuple[nest.Nest, Tensor]:
-        ops, rows = self.ops, distribution.env_ids
+        ops = self.ops
+        rows = distribution.env_ids
         fresh, log_probs, at_random = self._flip(distribution, self.value(self.settings.epsilon, timestep))
         numbers = count()
         memory = nest.map_leaves(

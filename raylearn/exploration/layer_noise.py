@@ -13,11 +13,12 @@ class LayerNoise:
         first = layers[0].offset
         self._layers = [layer._replace(offset=layer.offset - first) for layer in layers]
         size = self._end(self._layers[-1])
-        self._span, self._generator = slice(first, first + size), generator
+        self._span = slice(first, first + size)
+        self._generator = generator
         self._epsilon = np.zeros(size, np.float32)
         self.deviations = np.zeros(size, np.float32)
         self.statistics = np.zeros((2, size), np.float32)
-        """The optimizer's, for the deviations."""
+        """The optimizer's statistics for the deviations."""
         for layer in self._layers:
             self.deviations[layer.offset : self._end(layer)] = initial_std / layer.inputs**0.5
 
@@ -33,7 +34,7 @@ class LayerNoise:
         return noisy
 
     def gradient(self, by_parameters: np.ndarray) -> np.ndarray:
-        """By the deviations, given the one at the latest noisy parameters."""
+        """The gradient by the deviations, given the one at the latest noisy parameters."""
         return by_parameters[self._span] * self._epsilon
 
     def _factor(self, size: int) -> np.ndarray:

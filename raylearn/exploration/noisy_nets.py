@@ -36,13 +36,19 @@ class NoisyNets(Exploration):
         return self._noise
 
     def perturb(self, parameters: np.ndarray) -> np.ndarray | None:
-        return None if self._noise is None else self._noise.added_to(parameters)
+        if self._noise is None:
+            return None
+        return self._noise.added_to(parameters)
 
     def metrics(self, timestep: int) -> dict[str, float]:
-        return {} if self._noise is None else {"parameter_noise_std": float(np.abs(self._noise.deviations).mean())}
+        if self._noise is None:
+            return {}
+        return {"parameter_noise_std": float(np.abs(self._noise.deviations).mean())}
 
     def shared_state(self) -> State:
-        return {} if self._noise is None else {"deviations": self._noise.deviations.copy()}
+        if self._noise is None:
+            return {}
+        return {"deviations": self._noise.deviations.copy()}
 
     def load_shared_state(self, state: State) -> None:
         if self._noise is not None:

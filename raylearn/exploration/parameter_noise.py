@@ -41,20 +41,25 @@ class ParameterNoise(Wrapper):
         if self._direction is None:
             self._direction = self._generator.standard_normal(len(parameters), np.float32)
         from_inner = super().perturb(parameters)
-        return (parameters if from_inner is None else from_inner) + np.float32(self.std) * self._direction
+        if from_inner is not None:
+            parameters = from_inner
+        return parameters + np.float32(self.std) * self._direction
 
     def process_rollout(self, rollout: Experience, timestep: int) -> Experience:
-        plain, noisy = (
-            [leaf for _, leaf in nest.leaves(from_outputs(self.action_space, outputs, rollout.mask).mode())]
-            for outputs in (rollout.outputs, rollout.behaviour_outputs)
-        )
-        distance = max(
-            np.sqrt(np.mean((first - second) ** 2)) if first.dtype.kind == "f" else np.mean(first != second)
-            for first, second in zip(plain, noisy)
-        )
+        plain = self._deterministic_actions(rollout.outputs, rollout.mask)
+        noisy = self._deterministic_actions(rollout.behaviour_outputs, rollout.mask)
+        distance = max(map(_distance, plain, noisy))
         factor = 1 + self.settings.adaptation(timestep)
-        self.std *= factor if distance < self.settings.target_distance(timestep) else 1 / factor
+        if distance < self.settings.target_distance(timestep):
+            self.std *= factor
+        else:
+            self.std *= 1 / factor
         return super().process_rollout(rollout, timestep)
+
+    def _deterministic_actions(self, outputs: np.ndarray | None, mask: np.ndarray | None) -> list[np.ndarray]:
+        """An array for each part of the action."""
+        actions = from_outputs(self.action_space, outputs, mask).mode()
+        return [leaf for _, leaf in nest.leaves(actions)]
 
     def metrics(self, timestep: int) -> dict[str, float]:
         return {**super().metrics(timestep), "parameter_noise_std": self.std}
@@ -64,4 +69,11 @@ class ParameterNoise(Wrapper):
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        self.std, self._generator.bit_generator.state = state["std"], state["generator"]
+        self.std = state["std"]
+        self._generator.bit_generator.state = state["generator"]
+
+
+def _distance(plain: np.ndarray, noisy: np.ndarray) -> float:
+    if plain.dtype.kind == "f":
+        return np.sqrt(np.mean((plain - noisy) ** 2))
+    return np.mean(plain != noisy)

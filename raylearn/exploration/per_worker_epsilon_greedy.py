@@ -43,9 +43,12 @@ class PerWorkerEpsilonGreedy(EpsilonGreedy):
     def _schedule_step(self, timestep: Any) -> Any:
         if not self.settings.from_first_reward:
             return timestep
-        return 0 if self._first_reward_step is None else timestep - self._first_reward_step
+        if self._first_reward_step is None:
+            return 0
+        return timestep - self._first_reward_step
 
     def _rungs(self, count: int) -> np.ndarray:
+        """Each env's place on the ladder, i/(N − 1)."""
         if len(self._known_rungs) != count:
             last = max(1, (self.total_envs or count) - 1)
             self._known_rungs = np.arange(self.first_env, self.first_env + count, dtype=np.float32) / last
@@ -62,8 +65,11 @@ class PerWorkerEpsilonGreedy(EpsilonGreedy):
         return rollout
 
     def contribution(self) -> State | None:
-        step, self._unsent_reward_step = self._unsent_reward_step, None
-        return None if step is None else {"reward_step": step}
+        step = self._unsent_reward_step
+        if step is None:
+            return None
+        self._unsent_reward_step = None
+        return {"reward_step": step}
 
     def merge(self, contribution: State, timestep: int) -> None:
         if self._first_reward_step is None:

@@ -43,8 +43,8 @@ class RandomNetworkDistillation(Wrapper):
         if self.observation_space is None:
             raise InputError("RandomNetworkDistillation needs the observation_space")
         self._spec = ObservationSpec(self.observation_space)
-        blank = {leaf.name: np.zeros((0, *leaf.space.shape)) for leaf in self._spec.images}
-        image_width = sum(math.prod(_thumbnail(images).shape[1:]) for images in blank.values())
+        blanks = [leaf.blank(0) for leaf in self._spec.images]
+        image_width = sum(math.prod(_thumbnail(images).shape[1:]) for images in blanks)
         self._networks = Distillation(image_width + self._spec.summary_width, self.settings.width, self.seed)
         # One-hot columns come last and stay as they are.
         self._number_width = self._spec.summary_width - self._spec.feature_width + self._spec.number_width
@@ -66,9 +66,12 @@ class RandomNetworkDistillation(Wrapper):
         return replace(rollout, rewards=rollout.rewards + bonus)
 
     def contribution(self) -> State | None:
-        unsent, self._unsent = self._unsent, []
         inner = super().contribution()
-        return {**(inner or {}), "features": np.concatenate(unsent)} if unsent else inner
+        if not self._unsent:
+            return inner
+        features = np.concatenate(self._unsent)
+        self._unsent = []
+        return {**(inner or {}), "features": features}
 
     def merge(self, contribution: State, timestep: int) -> None:
         super().merge(contribution, timestep)
@@ -118,7 +121,8 @@ class RandomNetworkDistillation(Wrapper):
 
     def _load_own_shared_state(self, state: State) -> None:
         self._networks.load_weights(state["networks"])
-        self._inputs, self._errors = state["inputs"], state["errors"]
+        self._inputs = state["inputs"]
+        self._errors = state["errors"]
 
 
 def _thumbnail(images: np.ndarray) -> np.ndarray:

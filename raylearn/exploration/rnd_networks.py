@@ -8,12 +8,16 @@ from raylearn.core.seeding import seeded_globally
 from raylearn.records.messages import State
 
 
+def _network(inputs: int, width: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width))
+
+
 class Distillation:
     def __init__(self, inputs: int, width: int, seed: int) -> None:
         with seeded_globally(seed):
-            self._target, self._predictor = self._both = nn.ModuleList(
-                nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width)) for _ in range(2)
-            )
+            self._target = _network(inputs, width)
+            self._predictor = _network(inputs, width)
+            self._both = nn.ModuleList([self._target, self._predictor])
             for parameter in self._target.requires_grad_(False).parameters():
                 if parameter.ndim == 2:  # a target with strong weights tells observations further apart
                     nn.init.orthogonal_(parameter, 2**0.5)

@@ -37,7 +37,9 @@ class StochasticSampling(Exploration):
 
     def _sample(self, distribution: Distribution, timestep: Any) -> tuple[nest.Nest, Tensor]:
         if self._reshapes:
-            std = None if self.settings.std is None else self.value(self.settings.std, timestep)
+            std = None
+            if self.settings.std is not None:
+                std = self.value(self.settings.std, timestep)
             distribution = distribution.reshaped(self.value(self.settings.temperature, timestep), std)
         actions = distribution.sample(self.random)
         return actions, distribution.log_prob(actions)
@@ -46,4 +48,6 @@ class StochasticSampling(Exploration):
         return self.is_discrete or timestep >= self.settings.random_steps  # a Gaussian has no bounds
 
     def metrics(self, timestep: int) -> dict[str, float]:
-        return {"temperature": self.settings.temperature(timestep)} if self._reshapes else {}
+        if not self._reshapes:
+            return {}
+        return {"temperature": self.settings.temperature(timestep)}

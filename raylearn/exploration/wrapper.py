@@ -27,14 +27,21 @@ class Wrapper(Exploration):
         @field_validator("inner", mode="before")
         @classmethod
         def _from_name(cls, inner: Any) -> Any:
-            return {"type": inner} if isinstance(inner, str) else inner
+            if isinstance(inner, str):
+                return {"type": inner}
+            return inner
 
     def setup(self) -> None:
-        shared = ("framework", "num_envs", "first_env", "total_envs", "observation_space")
-        arguments = {name: getattr(self, name) for name in shared}
         with blaming("inner"):
             self.inner = make_exploration(
-                self.settings.inner, self.action_space, seed=derive_seed(self.seed, "inner"), **arguments
+                self.settings.inner,
+                self.action_space,
+                framework=self.framework,
+                seed=derive_seed(self.seed, "inner"),
+                num_envs=self.num_envs,
+                first_env=self.first_env,
+                total_envs=self.total_envs,
+                observation_space=self.observation_space,
             )
 
     def get_exploration_action(
@@ -64,7 +71,9 @@ class Wrapper(Exploration):
 
     def contribution(self) -> State | None:
         inner = self.inner.contribution()
-        return None if inner is None else {"inner": inner}
+        if inner is None:
+            return None
+        return {"inner": inner}
 
     def merge(self, contribution: State, timestep: int) -> None:
         if "inner" in contribution:

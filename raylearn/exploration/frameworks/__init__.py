@@ -37,10 +37,14 @@ class Variable:
         self._array = initial.copy()
 
     def read(self, rows: Any, like: Tensor) -> Tensor:
-        return self._ops.constant(self._array.copy() if rows is None else self._array[rows], like)
+        if rows is None:
+            return self._ops.constant(self._array.copy(), like)
+        return self._ops.constant(self._array[rows], like)
 
     def write(self, rows: Any, value: Tensor) -> None:
-        self._array[slice(None) if rows is None else rows] = self._ops.to_numpy(value)
+        if rows is None:
+            rows = slice(None)
+        self._array[rows] = self._ops.to_numpy(value)
 
 
 class Framework(ABC):
@@ -88,7 +92,9 @@ class Framework(ABC):
         return Variable(self, initial)
 
     def cond(self, condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
-        return if_true() if condition else if_false()
+        if condition:
+            return if_true()
+        return if_false()
 
     def evaluate(self, schedule: Schedule, timestep: Any) -> Any:
         """A scalar that mixes with float32 tensors."""
@@ -96,6 +102,8 @@ class Framework(ABC):
 
 
 _EXTRAS = {"tf": "tensorflow"}
+"""The package of each framework that is an optional extra."""
+_NAMES_BY_PACKAGE = {package: name for name, package in _EXTRAS.items()}
 
 
 @cache
@@ -110,4 +118,4 @@ def get_framework(name: str) -> Framework:
 
 def framework_of(tensor: Tensor) -> Framework:
     package = type(tensor).__module__.partition(".")[0]
-    return get_framework(next((name for name in _EXTRAS if _EXTRAS[name] == package), package))
+    return get_framework(_NAMES_BY_PACKAGE.get(package, package))

@@ -36,7 +36,9 @@ class _Variable(Variable):
             self._variable = tf.Variable(initial, trainable=False)
 
     def read(self, rows: Any, like: Tensor) -> Tensor:
-        return self._variable.read_value() if rows is None else tf.gather(self._variable, rows)
+        if rows is None:
+            return self._variable.read_value()
+        return tf.gather(self._variable, rows)
 
     def write(self, rows: Any, value: Tensor) -> None:
         if rows is None:
@@ -89,8 +91,12 @@ class Operations(Framework):
         if not tf.is_tensor(timestep):
             return super().evaluate(schedule, timestep)
         step = tf.cast(timestep, tf.float64)
-        values = np.log(schedule.values) if schedule.exponential else np.array(schedule.values)
+        values = np.array(schedule.values)
+        if schedule.exponential:
+            values = np.log(values)
         value = tf.constant(values[0])
         for (start, end), rise in zip(pairwise(schedule.steps), np.diff(values)):
             value += rise * tf.clip_by_value((step - start) / (end - start), 0, 1)
-        return tf.cast(tf.exp(value) if schedule.exponential else value, tf.float32)
+        if schedule.exponential:
+            value = tf.exp(value)
+        return tf.cast(value, tf.float32)

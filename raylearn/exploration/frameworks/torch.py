@@ -36,8 +36,12 @@ class Operations(Framework):
         self.zeros_like = torch.zeros_like
 
     def constant(self, array: np.ndarray, like: Tensor = None) -> Tensor:
-        tensor = torch.from_numpy(array if array.flags.writeable else array.copy())
-        return tensor if like is None else tensor.to(like.device)
+        if not array.flags.writeable:  # PyTorch warns of read-only arrays
+            array = array.copy()
+        tensor = torch.from_numpy(array)
+        if like is None:
+            return tensor
+        return tensor.to(like.device)
 
     def to_numpy(self, x: Tensor) -> np.ndarray:
         return x.numpy(force=True)
