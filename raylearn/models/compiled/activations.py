@@ -27,11 +27,15 @@ def tanh(lanes: Any) -> Any:
 def activated(sums: Any, activation: int) -> Any:
     if activation == RELU:
         return clip(sums, f32(0), f32(np.inf))
-    return tanh(sums) if activation == TANH else sums
+    if activation == TANH:
+        return tanh(sums)
+    return sums
 
 
 @compiled
 def through_activation(slopes: Any, outputs: Any, activation: int) -> Any:
     if activation == RELU:
         return where_positive(outputs, slopes)
-    return slopes * (f32(1) - outputs * outputs) if activation == TANH else slopes
+    if activation == TANH:
+        return slopes * (f32(1) - outputs * outputs)
+    return slopes

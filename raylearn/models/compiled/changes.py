@@ -21,20 +21,25 @@ class Places(NamedTuple):
 
 def as_table(leaf: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """A row for each observation. Always read-only, as Ray's arrays are, so that numba compiles for one kind."""
-    numbers = leaf.view(np.uint8) if leaf.dtype == np.bool_ else leaf
-    table = np.ascontiguousarray(numbers, dtype).reshape(len(leaf), -1)
+    if leaf.dtype == np.bool_:
+        leaf = leaf.view(np.uint8)
+    table = np.ascontiguousarray(leaf, dtype).reshape(len(leaf), -1)
     table.flags.writeable = False
     return table
 
 
 def table_dtype(dtypes: list[np.dtype], otherwise: np.dtype) -> np.dtype:
-    return np.dtype(np.uint8) if np.result_type(np.uint8, *dtypes) == np.uint8 else otherwise
+    """Bytes and flags stay bytes, which compare fastest."""
+    if np.result_type(np.uint8, *dtypes) == np.uint8:
+        return np.dtype(np.uint8)
+    return otherwise
 
 
 @compiled
 def find_background(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Each entry's median over five of the rows."""
-    count, background = len(rows), np.empty(table.shape[1], table.dtype)
+    count = len(rows)
+    background = np.empty(table.shape[1], table.dtype)
     a, b, c = table[rows[0]], table[rows[count // 5]], table[rows[2 * count // 5]]
     d, e = table[rows[3 * count // 5]], table[rows[4 * count // 5]]
     for i in range(len(background)):
@@ -48,15 +53,18 @@ def find_changes(
     table: np.ndarray, rows: np.ndarray, background: np.ndarray, position_of: np.ndarray, count: int
 ) -> Places:
     """`position_of` maps each entry of a row to one of `count` positions, or to `count` if nothing reads it."""
-    starts, positions = np.zeros(len(rows) + 2, np.int32), np.empty((len(rows) + 1) * count + 1, np.int32)
+    starts = np.zeros(len(rows) + 2, np.int32)
+    positions = np.empty((len(rows) + 1) * count + 1, np.int32)
     for position in range(count):
         positions[position] = position
     starts[1] = found = count
     differs = np.zeros((len(background) + 7) // 8 * 8, np.uint8)
-    words, seen_in = differs.view(np.uint64), np.full(count + 1, -1, np.int32)
+    words = differs.view(np.uint64)  # one test of a word skips eight entries that are the same
+    seen_in = np.full(count + 1, -1, np.int32)  # the latest sample that differed at each position
     unread = np.uint32(count)
     for sample, row in enumerate(rows):
-        values, seen_in[count] = table[row], sample
+        values = table[row]
+        seen_in[count] = sample  # so that the unread position never counts as found
         for i in range(len(values)):
             differs[i] = values[i] != background[i]
         for word in range(len(words)):

@@ -58,11 +58,16 @@ def _reach(geometry: ConvGeometry) -> _Reach:
 
 @compiled
 def _wire(inputs: Places, reach: _Reach) -> _Wiring:
-    samples, count = len(inputs.starts) - 1, reach.position_count
+    """Finds the outputs that these inputs reach, and the pairs of rows that each tap connects."""
+    samples = len(inputs.starts) - 1
+    count = reach.position_count
     sources = np.empty((reach.tap_count, min(len(inputs.positions), samples * count)), np.int32)
-    targets, counts = np.empty_like(sources), np.zeros(reach.tap_count, np.uint32)
-    starts, positions = np.zeros(samples + 1, np.int32), np.empty(samples * count + 1, np.int32)
-    row_of, found = np.arange(count), count
+    targets = np.empty_like(sources)
+    counts = np.zeros(reach.tap_count, np.uint32)
+    starts = np.zeros(samples + 1, np.int32)
+    positions = np.empty(samples * count + 1, np.int32)
+    row_of = np.arange(count)  # the latest output row of each position
+    found = count
     for position in range(count):
         positions[position] = position
     for sample in range(samples):
@@ -83,9 +88,11 @@ def _wire(inputs: Places, reach: _Reach) -> _Wiring:
 
 @compiled
 def _wire_to_samples(inputs: Places) -> Pairs:
-    samples, count = len(inputs.starts) - 1, inputs.starts[1]
+    samples = len(inputs.starts) - 1
+    count = inputs.starts[1]
     sources = np.empty((count, samples), np.int32)
-    targets, counts = np.empty_like(sources), np.zeros(count, np.uint32)
+    targets = np.empty_like(sources)
+    counts = np.zeros(count, np.uint32)
     for sample in range(samples):
         for source in range(inputs.starts[sample], inputs.starts[sample + 1]):
             tap = inputs.positions[source]
@@ -104,7 +111,9 @@ def _gather_cells(
     shifts: np.ndarray,
     scales: np.ndarray,
 ) -> np.ndarray:
-    cells, levels = np.empty((len(places.positions), entries.shape[1]), np.float32), np.empty_like(scales)
+    """The standardized background, followed by each sample's differences from it."""
+    cells = np.empty((len(places.positions), entries.shape[1]), np.float32)
+    levels = np.empty_like(scales)
     for position in range(len(entries)):
         for i in range(entries.shape[1]):
             levels[position, i] = background[entries[position, i]]
@@ -123,16 +132,22 @@ def _forward(
     inputs: np.ndarray, wiring: _Wiring, weights: np.ndarray, bias: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the values after ReLU, and each row's whole value before it."""
-    positions, width = wiring.places.positions, len(bias)
-    sums, outputs = np.zeros((len(positions), width), np.float32), np.empty((len(positions), width), np.float32)
+    positions = wiring.places.positions
+    width = len(bias)
+    sums = np.zeros((len(positions), width), np.float32)
+    outputs = np.empty((len(positions), width), np.float32)
     add_forward(inputs, wiring.pairs, weights, sums)
     for row, position in enumerate(positions):
         for column in range(0, width, LANES):
             at, behind = row * width + column, position * width + column
-            total = load(sums, at) + (load(bias, column) if row == position else load(sums, behind))
-            active = where_positive(total, total)
+            if row == position:  # a row of the background
+                total = load(sums, at) + load(bias, column)
+                output = where_positive(total, total)
+            else:
+                total = load(sums, at) + load(sums, behind)
+                output = where_positive(total, total) - load(outputs, behind)
             store(sums, at, total)
-            store(outputs, at, active if row == position else active - load(outputs, behind))
+            store(outputs, at, output)
     return outputs, sums
 
 
@@ -155,14 +170,15 @@ class _Convolution:
 
     def __init__(self, vectors: Vectors, slots: ConvSlots, cell_side: int) -> None:
         before, after, side, stride, padding = slots.geometry
-        taps, depth = side // cell_side, before.channels * cell_side**2
+        taps = side // cell_side
+        depth = before.channels * cell_side**2
         cells = Planes(depth, before.height // cell_side, before.width // cell_side)
         self.reach = _reach(ConvGeometry(cells, after, taps, stride // cell_side, padding))
         indices = vectors.indices(slots.affine.weight).reshape(-1, before.channels, taps, cell_side, taps, cell_side)
         matrices = indices.transpose(2, 4, 1, 3, 5, 0).reshape(taps**2, depth, after.channels)
         self._weights, self._d_weights = vectors.rearranged(slots.affine.weight.offset, as_panels(matrices))
         self._bias, self._d_bias = vectors.of(slots.affine.bias)
-        self._inputs = self._sums = self._bias
+        self._inputs = self._sums = self._bias  # placeholders until the first `forward`
 
     def forward(self, inputs: np.ndarray, wiring: _Wiring) -> np.ndarray:
         self._inputs = inputs
@@ -187,12 +203,13 @@ class Convolutions:
         first = slots[0].geometry
         cell_side = 1 if first.padding else math.gcd(first.kernel, first.stride)
         self._leaf = leaf
-        self._layers = [_Convolution(vectors, each, 1 if index else cell_side) for index, each in enumerate(slots)]
+        self._layers = [_Convolution(vectors, slots[0], cell_side)]
+        self._layers += [_Convolution(vectors, later, cell_side=1) for later in slots[1:]]
         planes = channels_first(np.arange(leaf.size, dtype=np.uint32).reshape(1, *leaf.space.shape))[0]
         height, width = first.before.height // cell_side, first.before.width // cell_side
         squares = planes[:, : height * cell_side, : width * cell_side].reshape(-1, height, cell_side, width, cell_side)
         self._entries = np.ascontiguousarray(squares.transpose(1, 3, 0, 2, 4).reshape(height * width, -1))
-        """[cell, entry]: where in a flattened image."""
+        """[cell, entry]: where each entry of each cell lies in a flattened image."""
         self._cell_of = np.full(leaf.size, height * width, np.uint32)
         self._cell_of[self._entries] = np.arange(height * width)[:, None]
         self._shifts = np.zeros(self._entries.shape, np.float32)

@@ -10,11 +10,10 @@ from raylearn.core import nest
 from raylearn.models.compiled.activations import activated, through_activation
 from raylearn.models.compiled.convolutions import Convolutions, Picture
 from raylearn.models.compiled.lanes import load, store
-from raylearn.models.compiled.layers import Layer, Stack
 from raylearn.models.compiled.layout import Affine, Layout, Vectors
 from raylearn.models.compiled.loops import in_place, side_by_side, standardize, sum_rows, take_rows
 from raylearn.models.compiled.matrices import multiply
-from raylearn.models.compiled.perceptron import Perceptron, Stage
+from raylearn.models.compiled.perceptron import Layer, Perceptron, Stack, Stage
 from raylearn.models.compiled.products import add_backward, add_forward, as_panels, set_gradient
 from raylearn.models.compiled.sparse import SparseFeatures, SparseRows, add_rows, set_rows_gradient
 from raylearn.models.spec import LANES, ModelSpec
@@ -56,7 +55,8 @@ class PlainEncoder:
     """A few features, as one matrix."""
 
     def __init__(self, spec: ModelSpec, vectors: Vectors) -> None:
-        self._spec, self._vectors = spec, vectors
+        self._spec = spec
+        self._vectors = vectors
         self._standardizer: Standardizer | None = None
 
     def set_standardizer(self, standardizer: Standardizer) -> None:
@@ -64,11 +64,11 @@ class PlainEncoder:
         self._standardizer = nest.map_leaves(np.array, self._spec.split(standardizer).numbers)
 
     def reader(self, stages: list[Stage]) -> Layer:
-        """These layers, of which the first reads what `forward` gives."""
+        """Builds these layers, of which the first reads what `forward` gives."""
         return Perceptron(self._vectors, stages, is_first=True)
 
     def hold(self, observations: Observations) -> Callable[[np.ndarray], NetworkInputs]:
-        """Returns a function that takes rows of them."""
+        """Prepares the observations once, and returns a function that takes a minibatch of their rows."""
         return partial(take_rows, self._features(observations))
 
     def see_all(self, observations: Observations) -> NetworkInputs:
@@ -78,7 +78,7 @@ class PlainEncoder:
         return seen
 
     def backward(self, encoded: Any) -> None:
-        """After that of every first layer that has read it."""
+        """Call it after the `backward` of every first layer that has read `encoded`."""
 
     def with_actions(self, encoded: Any, actions: np.ndarray) -> Features:
         return side_by_side(encoded, actions)
@@ -99,11 +99,14 @@ class PartsEncoder(PlainEncoder):
 
     def __init__(self, spec: ModelSpec, vectors: Vectors, layout: Layout) -> None:
         super().__init__(spec, vectors)
-        images, self._layout = spec.observations.images, layout
+        self._layout = layout
         self._images = {
-            leaf.name: Convolutions(vectors, leaf, slots) for leaf, slots in zip(images, layout.convolutions)
+            leaf.name: Convolutions(vectors, leaf, slots)
+            for leaf, slots in zip(spec.observations.images, layout.convolutions)
         }
-        self._sparse = SparseFeatures(spec.observations) if _may_be_sparse(spec) else None
+        self._sparse: SparseFeatures | None = None
+        if _may_be_sparse(spec):
+            self._sparse = SparseFeatures(spec.observations)
 
     def set_standardizer(self, standardizer: Standardizer) -> None:
         super().set_standardizer(standardizer)
@@ -114,16 +117,25 @@ class PartsEncoder(PlainEncoder):
 
     def reader(self, stages: list[Stage]) -> Layer:
         first = _FromParts(self._vectors, *stages[0], self._spec.observations.feature_width, self._layout)
-        return Stack([first, Perceptron(self._vectors, stages[1:])]) if stages[1:] else first
+        if len(stages) == 1:
+            return first
+        return Stack([first, Perceptron(self._vectors, stages[1:])])
 
     def hold(self, observations: Observations) -> Callable[[np.ndarray], NetworkInputs]:
         tables = [(layers, layers.table(observations[name])) for name, layers in self._images.items()]
-        take: Callable[[np.ndarray], Any]
-        if self._sparse and (sparse_table := self._sparse.table(observations, _count(observations))):
-            take = partial(self._sparse.take, sparse_table)
-        else:
-            take = partial(take_rows, self._features(observations))
-        return lambda rows: InputParts(len(rows), take(rows), [layers.take(table, rows) for layers, table in tables])
+        take_features = self._hold_features(observations)
+
+        def take(rows: np.ndarray) -> InputParts:
+            return InputParts(len(rows), take_features(rows), [layers.take(table, rows) for layers, table in tables])
+
+        return take
+
+    def _hold_features(self, observations: Observations) -> Callable[[np.ndarray], np.ndarray | SparseRows]:
+        if self._sparse is not None:
+            table = self._sparse.table(observations, _count(observations))
+            if table is not None:
+                return partial(self._sparse.take, table)
+        return partial(take_rows, self._features(observations))
 
     def see_all(self, observations: Observations) -> NetworkInputs:
         return self.hold(observations)(np.arange(_count(observations)))
@@ -147,8 +159,9 @@ class PartsEncoder(PlainEncoder):
 
 
 def make_encoder(spec: ModelSpec, vectors: Vectors, layout: Layout) -> PlainEncoder:
-    has_parts = spec.observations.images or _may_be_sparse(spec)
-    return PartsEncoder(spec, vectors, layout) if has_parts else PlainEncoder(spec, vectors)
+    if spec.observations.images or _may_be_sparse(spec):
+        return PartsEncoder(spec, vectors, layout)
+    return PlainEncoder(spec, vectors)
 
 
 def _may_be_sparse(spec: ModelSpec) -> bool:
@@ -178,10 +191,12 @@ class _FromParts:
     Its width is a multiple of LANES."""
 
     def __init__(self, vectors: Vectors, slots: Affine, activation: int, features: int, layout: Layout) -> None:
-        by_input, first = vectors.indices(slots.weight).T, slots.weight.offset
+        by_input = vectors.indices(slots.weight).T
+        first = slots.weight.offset
         width = by_input.shape[1]
         self._for_features, self._d_for_features = vectors.rearranged(first, by_input[:features])
-        self._for_images, column = [], features
+        self._for_images = []
+        column = features
         for layers in layout.convolutions:
             planes = layers[-1].geometry.after
             end = column + planes.positions * planes.channels
@@ -191,7 +206,9 @@ class _FromParts:
         self._for_actions, self._d_for_actions = vectors.rearranged(first + column * width, by_input[column:])
         self._bias, self._d_bias = vectors.of(slots.bias)
         self._activation = activation
-        self._inputs, self._outputs = FeatureParts(0, self._bias, []), self._bias
+        # These are placeholders until the first `forward`.
+        self._inputs = FeatureParts(0, self._bias, [])
+        self._outputs = self._bias
 
     def forward(self, inputs: FeatureParts) -> np.ndarray:
         sums = np.zeros((inputs.rows + 1, len(self._bias)), np.float32)  # the background's, then the samples'
@@ -203,7 +220,8 @@ class _FromParts:
             add_forward(image.values, image.picture.pairs_to_samples, weights, sums)
         if inputs.actions is not None:
             sums[1:] += inputs.actions @ self._for_actions
-        self._inputs, self._outputs = inputs, sums[1:]
+        self._inputs = inputs
+        self._outputs = sums[1:]
         _activate(self._outputs, sums[0] + self._bias, self._activation)
         return self._outputs
 

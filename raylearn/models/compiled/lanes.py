@@ -50,7 +50,12 @@ def _define(function: Callable[..., Any], instruction: str) -> None:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return getattr(builder, instruction)(*(spread(builder, each) for each in arguments), flags=["contract"])
 
-    type_callable(function)(lambda context: lambda left, right: _LANES if (left, right) in operands else None)
+    def result_type(left: Any, right: Any) -> Any:
+        if (left, right) in operands:
+            return _LANES
+        return None
+
+    type_callable(function)(lambda context: result_type)
     for pair in operands:
         lower_builtin(function, *pair)(lower)
 
@@ -63,6 +68,7 @@ _define(operator.truediv, "fdiv")
 
 
 def _holds_floats(array: Any) -> bool:
+    """For any other array an intrinsic returns None, which tells numba that it does not apply."""
     return array.dtype == types.float32 and array.layout == "C"
 
 
@@ -78,7 +84,9 @@ def entry(typing: Any, array: Any, index: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, array, *arguments))
 
-    return (types.float32(array, types.intp), lower) if _holds_floats(array) else None
+    if not _holds_floats(array):
+        return None
+    return types.float32(array, types.intp), lower
 
 
 @intrinsic
@@ -87,7 +95,9 @@ def load(typing: Any, array: Any, index: Any) -> Any:
         address = _address(context, builder, array, *arguments)
         return builder.load(builder.bitcast(address, VECTOR.as_pointer()), align=4)
 
-    return (_LANES(array, types.intp), lower) if _holds_floats(array) else None
+    if not _holds_floats(array):
+        return None
+    return _LANES(array, types.intp), lower
 
 
 @intrinsic
@@ -97,7 +107,9 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
         builder.store(arguments[2], builder.bitcast(address, VECTOR.as_pointer()), align=4)
         return context.get_dummy_value()
 
-    return (types.none(array, types.intp, _LANES), lower) if _holds_floats(array) else None
+    if not _holds_floats(array):
+        return None
+    return types.none(array, types.intp, _LANES), lower
 
 
 @intrinsic

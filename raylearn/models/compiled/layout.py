@@ -43,7 +43,7 @@ class LstmSlots(NamedTuple):
     from_inputs: Slot
     from_hidden: Slot
     biases: Slot
-    """PyTorch has two, which add up."""
+    """PyTorch has two biases, which add up."""
 
 
 class ValueSlots(NamedTuple):
@@ -55,7 +55,8 @@ class Layout:
     """In the order of `Model.parameters()`, and in PyTorch's shapes."""
 
     def __init__(self, spec: ModelSpec) -> None:
-        self._spec, settings = spec, spec.settings
+        self._spec = spec
+        settings = spec.settings
         self.size = 0
         self.free = self._slot(len(spec.head_shape.free_weights))
         """The temperature's weight, or the log standard deviations."""
@@ -66,9 +67,14 @@ class Layout:
         encoded = sum(math.prod(layers[-1].geometry.after) for layers in self.convolutions)
         widths = [spec.observations.feature_width + encoded, *settings.hidden]
         self.trunk = self._hidden(widths)
-        self.core = self._lstm(widths[-1], settings.lstm) if settings.lstm else None
-        last, stream = settings.lstm or widths[-1], spec.head_shape.stream_width
-        self.streams = [self._hidden([last, stream]) for _ in range(2)] if stream else []
+        self.core: LstmSlots | None = None
+        if settings.lstm:
+            self.core = self._lstm(widths[-1], settings.lstm)
+        last = settings.lstm or widths[-1]
+        stream = spec.head_shape.stream_width
+        self.streams: list[list[Hidden]] = []
+        if stream:
+            self.streams = [self._hidden([last, stream]) for _ in range(2)]
         self.head = self._affine(spec.head_shape.last_width, stream or last)
         value_widths = [widths[0] + spec.head_shape.action_inputs, *settings.hidden]
         self.values = [self._value(value_widths) for _ in range(spec.head_shape.value_networks)]
@@ -76,7 +82,9 @@ class Layout:
 
         value_heads = [value.head for value in self.values] or [self.head]
         self.value_slices = spec.value_slices([head.located for head in value_heads])
-        to_actions = [*([] if self.core else self.trunk), *(layer for stream in self.streams for layer in stream)]
+        to_actions = [layer for stream in self.streams for layer in stream]
+        if self.core is None:
+            to_actions = [*self.trunk, *to_actions]
         self.last_layers = [*(layer.dense.located for layer in to_actions), self.head.located]
 
     def initial_parameters(self, seed: int) -> np.ndarray:
@@ -114,11 +122,14 @@ class Layout:
         return ConvSlots(geometry, self._affine(after.channels, before.channels, kernel, kernel))
 
     def _hidden(self, widths: list[int]) -> list[Hidden]:
-        has_norms = self._spec.settings.layer_norm
-        return [
-            Hidden(self._affine(outputs, inputs), self._affine(outputs) if has_norms else None)
-            for inputs, outputs in pairwise(widths)
-        ]
+        layers = []
+        for inputs, outputs in pairwise(widths):
+            dense = self._affine(outputs, inputs)
+            norm = None
+            if self._spec.settings.layer_norm:
+                norm = self._affine(outputs)
+            layers.append(Hidden(dense, norm))
+        return layers
 
     def _lstm(self, inputs: int, width: int) -> LstmSlots:
         return LstmSlots(self._slot(4 * width, inputs), self._slot(4 * width, width), self._slot(2, 4 * width))
@@ -152,7 +163,10 @@ class Vectors:
         return self.of(slot)
 
     def write(self, own: np.ndarray, in_model_order: np.ndarray) -> None:
-        own[...] = in_model_order if self._order is None else in_model_order.take(self._order, -1, mode="clip")
+        if self._order is None:
+            own[...] = in_model_order
+        else:
+            own[...] = in_model_order.take(self._order, -1, mode="clip")
 
     def in_model_order(self, own: np.ndarray) -> np.ndarray:
         if self._order is None:

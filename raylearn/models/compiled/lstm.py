@@ -16,7 +16,7 @@ from raylearn.models.spec import LANES
 class _Tape(NamedTuple):
     gates: np.ndarray
     hiddens: np.ndarray
-    """Before each step, with one more time for the state after the last."""
+    """The state before each step, with one more time for the state after the last."""
     cells: np.ndarray
     squashed_cells: np.ndarray
     """The tanh of the cells after each step."""
@@ -32,7 +32,8 @@ def _unroll(tape: _Tape, weights: np.ndarray, ended: np.ndarray) -> np.ndarray:
     """`tape.gates` comes with the inputs' share, and `hiddens` and `cells` with their first time."""
     gates, hiddens, cells, squashed_cells = tape
     count, width = ended.shape[1], cells.shape[1]
-    outputs, rows = np.empty_like(squashed_cells), np.arange(len(gates), dtype=np.int32)
+    outputs = np.empty_like(squashed_cells)
+    rows = np.arange(len(gates), dtype=np.int32)
     for time in range(len(ended)):
         now = rows[time * count : (time + 1) * count]
         add_product(hiddens, now, weights, gates, now)
@@ -61,10 +62,12 @@ def _unroll_back(
 ) -> None:
     """`tape.gates` becomes the derivative by the gates' inputs."""
     gates, hiddens, cells, squashed_cells = tape
-    count, width, one = ended.shape[1], cells.shape[1], f32(1)
+    count, width = ended.shape[1], cells.shape[1]
+    one = f32(1)
     transposed = np.empty((width // LANES, 4 * width, LANES), np.float32)
     transpose(weights, transposed)
-    d_hiddens, d_cells = np.zeros_like(cells), np.zeros((count, width), np.float32)
+    d_hiddens = np.zeros_like(cells)
+    d_cells = np.zeros((count, width), np.float32)
     rows = np.arange(len(gates), dtype=np.int32)
     for time in range(len(ended) - 1, -1, -1):
         now = rows[time * count : (time + 1) * count]
@@ -95,6 +98,7 @@ class Lstm:
         panels = as_panels(vectors.indices(slots.from_hidden).T[None])[0]
         self._from_hidden, self._d_from_hidden = vectors.rearranged(slots.from_hidden.offset, panels)
         self._biases, self._d_biases = vectors.of(slots.biases)
+        # These are placeholders until the first `forward`.
         self._inputs = self._ended = self._biases
         self._tape = _Tape(*[self._biases] * 4)
 
@@ -105,7 +109,8 @@ class Lstm:
         hiddens[:count], cells[:count] = states[:, 0], states[:, 1]
         gates = self._from_inputs.forward(inputs)
         gates += self._biases[1]
-        self._inputs, self._ended = inputs, np.array(ended, order="C")
+        self._inputs = inputs
+        self._ended = np.array(ended, order="C")
         self._tape = _Tape(gates, hiddens, cells, squashed_cells[: len(inputs)])
         return _unroll(self._tape, self._from_hidden, self._ended)
 

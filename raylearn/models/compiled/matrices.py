@@ -18,10 +18,16 @@ from raylearn.models.spec import LANES
 
 _INDEX, _LANE = ir.IntType(64), ir.IntType(32)
 _LANE_NUMBERS = ir.VectorType(_LANE, LANES)
-_FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_FEATURES = config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = binding.get_host_cpu_features().flatten()
 # A tile's sums take 16 of AVX-512's 32 registers, and a tall tile reads the right matrix less often than a broad one.
 # Elsewhere a vector of lanes fills two registers or four.
-_ROWS, _FLAT_ROWS, _WIDE_VECTORS = (8, 4, 2) if "+avx512f" in _FEATURES else (4, 4, 1)
+if "+avx512f" in _FEATURES:
+    _ROWS, _WIDE_VECTORS = 8, 2
+else:
+    _ROWS, _WIDE_VECTORS = 4, 1
+_FLAT_ROWS = 4
 
 
 class _Matrix:
@@ -29,7 +35,8 @@ class _Matrix:
 
     def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
         array = context.make_array(kind)(context, builder, value)
-        self._builder, self._data = builder, array.data
+        self._builder = builder
+        self._data = array.data
         self._strides = [builder.ashr(size, _INDEX(2)) for size in cgutils.unpack_tuple(builder, array.strides)]
         if kind.layout == "C":
             self._strides[1] = _INDEX(1)
@@ -123,7 +130,8 @@ def multiply(left: np.ndarray, right: np.ndarray, product: np.ndarray, columns: 
 def _transpose_square(typing: Any, source: Any, target: Any, top: Any, first: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         source, target = (_Matrix(context, builder, *each) for each in zip(signature.args[:2], arguments))
-        (top, first), half = arguments[2:], LANES // 2
+        top, first = arguments[2:]
+        half = LANES // 2
         rows = [source.load(builder.add(top, _INDEX(row)), first) for row in range(LANES)]
         zips = [[start + lane // 2 + lane % 2 * LANES for lane in range(LANES)] for start in (0, half)]
         # Interleaving the upper rows with the lower ones moves one bit of the row's number into the column's.
@@ -134,8 +142,9 @@ def _transpose_square(typing: Any, source: Any, target: Any, top: Any, first: An
             target.store(builder.add(first, _INDEX(row)), top, lanes)
         return context.get_dummy_value()
 
-    is_fit = source.layout == target.layout == "C" and source.dtype == target.dtype == types.float32
-    return (types.none(source, target, types.intp, types.intp), lower) if is_fit else None
+    if source.layout == target.layout == "C" and source.dtype == target.dtype == types.float32:
+        return types.none(source, target, types.intp, types.intp), lower
+    return None
 
 
 @in_place
@@ -146,5 +155,6 @@ def transpose(source: np.ndarray, target: np.ndarray, rows: int, columns: int) -
         for first in range(0, whole_columns, LANES):
             _transpose_square(source, target, top, first)
     for column in range(np.uint64(columns)):
-        for row in range(np.uint64(whole_rows if column < whole_columns else 0), np.uint64(rows)):
+        first_left = whole_rows if column < whole_columns else 0  # the squares have covered the rows above
+        for row in range(np.uint64(first_left), np.uint64(rows)):
             target[column, row] = source[row, column]

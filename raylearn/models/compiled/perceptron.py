@@ -1,16 +1,16 @@
-"""Fully connected layers, with layer norms between them, as one compiled call each way.
+"""Fully connected layers, with layer norms between them, as one compiled call each way, and the ways to combine them.
 
 Inside, each feature is a row and each sample a column. A vector of lanes then holds one feature of sixteen samples, so
 layers of any width fill the registers, and a norm needs no sum across lanes.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from raylearn.models.compiled.activations import LINEAR, activated, through_activation
 from raylearn.models.compiled.lanes import load, square_root, store, total, zeros
-from raylearn.models.compiled.layout import Affine, Vectors, aligned_zeros
+from raylearn.models.compiled.layout import Affine, Slot, Vectors, aligned_zeros
 from raylearn.models.compiled.loops import f32, in_place, without_gil
 from raylearn.models.compiled.matrices import multiply, transpose
 from raylearn.models.spec import LANES
@@ -28,7 +28,8 @@ class Stage(NamedTuple):
 @in_place
 def _add_bias(sums: np.ndarray, bias: np.ndarray, activation: int, columns: int) -> None:
     for feature in range(len(sums)):
-        first, offset = feature * sums.shape[1], bias[feature]
+        first = feature * sums.shape[1]
+        offset = bias[feature]
         for at in range(first, first + columns, LANES):
             store(sums, at, activated(load(sums, at) + offset, activation))
 
@@ -36,7 +37,8 @@ def _add_bias(sums: np.ndarray, bias: np.ndarray, activation: int, columns: int)
 @in_place
 def _through_bias(slopes: np.ndarray, outputs: np.ndarray, d_bias: np.ndarray, activation: int, columns: int) -> None:
     for feature in range(len(slopes)):
-        first, sums = feature * slopes.shape[1], zeros()
+        first = feature * slopes.shape[1]
+        sums = zeros()
         for at in range(first, first + columns, LANES):
             slope = through_activation(load(slopes, at), load(outputs, at), activation)
             store(slopes, at, slope)
@@ -49,7 +51,8 @@ def _normalize(
     inputs: np.ndarray, weight: np.ndarray, precisions: np.ndarray, outputs: np.ndarray, columns: int
 ) -> None:
     """`inputs` become (x − mean)/σ, and `precisions` each sample's 1/σ."""
-    pitch, share = inputs.shape[1], f32(1 / len(inputs))
+    pitch = inputs.shape[1]
+    share = f32(1 / len(inputs))
     for column in range(0, columns, LANES):
         sums = squares = zeros()
         for at in range(column, inputs.size, pitch):
@@ -76,7 +79,8 @@ def _through_norm(
     d_weight: np.ndarray,
     columns: int,
 ) -> None:
-    pitch, share = normal.shape[1], f32(1 / len(normal))
+    pitch = normal.shape[1]
+    share = f32(1 / len(normal))
     for feature in range(len(normal)):
         sums = zeros()
         for at in range(feature * pitch, feature * pitch + columns, LANES):
@@ -88,7 +92,9 @@ def _through_norm(
         for at in range(column, normal.size, pitch):
             sums += load(slopes, at)
             along += load(slopes, at) * load(normal, at)
-        mean, along, precision = sums * share, along * share, load(precisions, column)
+        mean = sums * share
+        along = along * share
+        precision = load(precisions, column)
         for at in range(column, normal.size, pitch):
             store(slopes, at, precision * (load(slopes, at) - mean - along * load(normal, at)))
 
@@ -97,18 +103,21 @@ def _through_norm(
 def _forward(stages: np.ndarray, parameters: np.ndarray, tape: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     """The tape gets the inputs and each stage's outputs, one beneath the other. A spare row follows each, in which a
     norm keeps its precisions."""
-    samples, top, width = len(inputs), 0, inputs.shape[1]
-    columns = -(-samples // LANES) * LANES
+    samples, width = inputs.shape
+    columns = -(-samples // LANES) * LANES  # rounded up to whole vectors
+    top = 0
     transpose(inputs, tape, samples, width)
     for index in range(len(stages)):
         weight_at, bias_at, after, activation, is_norm = stages[index]
-        before, outputs = tape[top : top + width], tape[top + width + 1 : top + width + 1 + after]
+        before = tape[top : top + width]
+        outputs = tape[top + width + 1 : top + width + 1 + after]
         if is_norm:
             _normalize(before, parameters[weight_at:], tape[top + width], outputs, columns)
         else:
             multiply(parameters[weight_at : weight_at + after * width].reshape(after, width), before, outputs, columns)
         _add_bias(outputs, parameters[bias_at:], activation, columns)
-        top, width = top + width + 1, after
+        top += width + 1
+        width = after
     by_sample = np.empty((samples, width), np.float32)
     transpose(tape[top:], by_sample, width, samples)
     return by_sample
@@ -128,15 +137,18 @@ def _backward(
 ) -> np.ndarray:
     """`scratch` has three parts with room for any stage's outputs: two for slopes, and one for samples as rows."""
     samples, width = d_outputs.shape
-    top, columns = len(tape) - width - 1, -(-samples // LANES) * LANES
-    slopes, earlier_slopes, by_sample = scratch[0], scratch[1], scratch[2].reshape(tape.shape[1], -1)
-    discarded = by_sample[0]
+    columns = -(-samples // LANES) * LANES  # rounded up to whole vectors
+    top = len(tape) - width - 1
+    slopes, earlier_slopes = scratch[0], scratch[1]
+    by_sample = scratch[2].reshape(tape.shape[1], -1)
+    discarded = by_sample[0]  # takes the small gradients of a pass that does not train
     slopes[:width, samples:columns] = 0
     transpose(d_outputs, slopes, samples, width)
     for index in range(len(stages) - 1, -1, -1):
         weight_at, bias_at, after, activation, is_norm = stages[index]
         width = stages[index - 1, 2] if index else input_width
-        _through_bias(slopes[:after], tape[top:], gradient[bias_at:] if trains else discarded, activation, columns)
+        d_bias = gradient[bias_at:] if trains else discarded
+        _through_bias(slopes[:after], tape[top:], d_bias, activation, columns)
         top -= width + 1
         before = tape[top : top + width]
         if is_norm:
@@ -165,7 +177,9 @@ def _pitch(count: int) -> int:
 class Perceptron:
     def __init__(self, vectors: Vectors, stages: list[Stage], is_first: bool = False) -> None:
         """Nothing comes before a first one, so it passes nothing back while it trains."""
-        self._parameters, self._gradient, self._is_first = vectors.parameters, vectors.gradient, is_first
+        self._parameters = vectors.parameters
+        self._gradient = vectors.gradient
+        self._is_first = is_first
         self._widths = [stages[0].slots.weight.shape[-1], *(stage.slots.bias.shape[0] for stage in stages)]
         self._stages = np.array(
             [
@@ -177,12 +191,16 @@ class Perceptron:
         self._lay_out(0)
 
     def _lay_out(self, samples: int) -> None:
-        pitch, tape_rows, widest = _pitch(samples), sum(self._widths) + len(self._widths), _pitch(max(self._widths))
+        pitch = _pitch(samples)
+        tape_rows = sum(self._widths) + len(self._widths)
+        widest = _pitch(max(self._widths))
         size = (tape_rows + 3 * widest) * pitch
         if len(self._room) < size:
             self._room = aligned_zeros(size)
         rows = self._room[:size].reshape(-1, pitch)
-        self._samples, self._tape, self._scratch = samples, rows[:tape_rows], rows[tape_rows:].reshape(3, -1, pitch)
+        self._samples = samples
+        self._tape = rows[:tape_rows]
+        self._scratch = rows[tape_rows:].reshape(3, -1, pitch)
         self._tape[: self._widths[0], samples:] = 0  # an earlier NaN in a spare lane would reach the gradient
 
     def forward(self, inputs: np.ndarray) -> np.ndarray:
@@ -202,3 +220,50 @@ class Perceptron:
             trains,
             not (trains and self._is_first),
         )
+
+
+class Layer(Protocol):
+    def forward(self, inputs: Any) -> np.ndarray: ...
+
+    def backward(self, d_outputs: np.ndarray, trains: bool = True) -> np.ndarray:
+        """For the latest `forward`: the derivative by its inputs. It may change `d_outputs`, and if it `trains`, it
+        overwrites its part of the gradient."""
+
+
+class Stack:
+    def __init__(self, layers: list[Layer]) -> None:
+        self._layers = layers
+
+    def forward(self, inputs: Any) -> np.ndarray:
+        for layer in self._layers:
+            inputs = layer.forward(inputs)
+        return inputs
+
+    def backward(self, d_outputs: np.ndarray, trains: bool = True) -> np.ndarray:
+        for layer in reversed(self._layers):
+            d_outputs = layer.backward(d_outputs, trains)
+        return d_outputs
+
+
+class Streams:
+    """A head whose row for the state value reads one stream, and whose other rows read the other."""
+
+    def __init__(
+        self, vectors: Vectors, head: Affine, value_row: int, advantages: list[Stage], value: list[Stage]
+    ) -> None:
+        width = head.weight.shape[1]
+        row = Affine(Slot(head.weight.offset + value_row * width, (1, width)), Slot(head.bias.offset + value_row, (1,)))
+        self._advantages = Perceptron(vectors, [*advantages, Stage(head)])
+        self._value = Perceptron(vectors, [*value, Stage(row)])
+        self._column = slice(value_row, value_row + 1)
+
+    def forward(self, inputs: np.ndarray) -> np.ndarray:
+        outputs = self._advantages.forward(inputs)
+        outputs[:, self._column] = self._value.forward(inputs)
+        return outputs
+
+    def backward(self, d_outputs: np.ndarray, trains: bool = True) -> np.ndarray:
+        d_value = d_outputs[:, self._column].copy()
+        d_outputs[:, self._column] = 0
+        # In this order: the first zeroes the gradient of the head's value row, and the second writes it.
+        return self._advantages.backward(d_outputs, trains) + self._value.backward(d_value, trains)

@@ -33,7 +33,8 @@ def add_product(
     inputs: np.ndarray, sources: np.ndarray, panels: np.ndarray, outputs: np.ndarray, targets: np.ndarray
 ) -> None:
     """outputs[targets] += inputs[sources] @ one tap's matrix. Four rows at a time; a short last group repeats a row."""
-    depth, width, last = inputs.shape[1], outputs.shape[1], len(sources) - 1
+    depth, width = inputs.shape[1], outputs.shape[1]
+    last = len(sources) - 1
     for first in range(0, len(sources), 4):
         second, third, fourth = min(first + 1, last), min(first + 2, last), min(first + 3, last)
         in_0, in_1 = sources[first] * depth, sources[second] * depth
@@ -57,7 +58,7 @@ def add_product(
 
 @compiled
 def transpose(panels: np.ndarray, transposed: np.ndarray) -> None:
-    """One tap's matrix, for the product that runs backwards."""
+    """Transposes one tap's matrix, for the product that runs backwards."""
     for block in range(len(transposed)):
         for panel in range(len(panels)):
             for output in range(LANES):
@@ -87,7 +88,8 @@ def set_outer_product(
                     sum_0, sum_1 = load(d_panels, at_0), load(d_panels, at_1)
                     sum_2, sum_3 = load(d_panels, at_2), load(d_panels, at_3)
                 for pair in range(count):
-                    slopes, row = load(gathered, pair * LANES), sources[np.uint64(start + pair)] * depth
+                    slopes = load(gathered, pair * LANES)
+                    row = sources[np.uint64(start + pair)] * depth
                     sum_0 += entry(inputs, row + first) * slopes
                     sum_1 += entry(inputs, row + second) * slopes
                     sum_2 += entry(inputs, row + third) * slopes

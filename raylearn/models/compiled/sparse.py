@@ -66,23 +66,29 @@ def _take(table: SparseTable, rows: np.ndarray, columns: np.ndarray, scaling: _S
 @compiled
 def add_rows(inputs: SparseRows, weights: np.ndarray, sums: np.ndarray) -> None:
     """`weights` is [input, output]."""
-    (starts, positions), width = inputs.places, sums.shape[1]
+    starts, positions = inputs.places
+    width = sums.shape[1]
     for sample in range(len(sums)):
         for index in range(starts[sample], starts[sample + 1]):
             value, row = inputs.values[index], positions[index]
-            for column in range(0, width if value else 0, LANES):
+            if value == 0:
+                continue
+            for column in range(0, width, LANES):
                 at = sample * width + column
                 store(sums, at, load(sums, at) + value * load(weights, row * width + column))
 
 
 @compiled
 def set_rows_gradient(inputs: SparseRows, d_sums: np.ndarray, d_weights: np.ndarray) -> None:
-    (starts, positions), width = inputs.places, d_sums.shape[1]
+    starts, positions = inputs.places
+    width = d_sums.shape[1]
     d_weights.reshape(-1)[:] = 0
     for sample in range(len(d_sums)):
         for index in range(starts[sample], starts[sample + 1]):
             value, row = inputs.values[index], positions[index]
-            for column in range(0, width if value else 0, LANES):
+            if value == 0:
+                continue
+            for column in range(0, width, LANES):
                 at = row * width + column
                 store(d_weights, at, load(d_weights, at) + value * load(d_sums, sample * width + column))
 
@@ -91,16 +97,21 @@ class SparseFeatures:
     """The twin of `ObservationSpec.features` and its standardizing."""
 
     def __init__(self, spec: ObservationSpec) -> None:
-        self._spec, width = spec, spec.number_width
+        self._spec = spec
+        width = spec.number_width
         self._dtype = table_dtype([leaf.space.dtype for leaf in spec.numbers], spec.feature_dtype)
         self._columns = np.arange(width, dtype=np.uint32)
         factors = np.repeat([leaf.scale for leaf in spec.numbers], [leaf.size for leaf in spec.numbers])
         self._scaling = _Scaling(
-            factors.astype(np.float32), np.zeros(width, spec.feature_dtype), np.ones(width, f32), np.inf
+            factors=factors.astype(np.float32),
+            shift=np.zeros(width, spec.feature_dtype),
+            scale=np.ones(width, f32),
+            limit=np.inf,
         )
 
     def set_standardizer(self, standardizer: Standardizer) -> None:
-        self._scaling.shift[:], self._scaling.scale[:] = standardizer["shift"], standardizer["scale"]
+        self._scaling.shift[:] = standardizer["shift"]
+        self._scaling.scale[:] = standardizer["scale"]
         self._scaling = self._scaling._replace(limit=STANDARDIZED_LIMIT)
 
     def table(self, observations: Observations, count: int) -> SparseTable | None:
@@ -112,11 +123,17 @@ class SparseFeatures:
         table = SparseTable(numbers, _joined(hot, count).astype(np.int64, "C"))
         trial = numbers[:: -(-count // _TRIED_ROWS)]
         changed = np.count_nonzero(trial[1:] != trial[:-1]) / max(1, len(trial) - 1)
-        return table if changed + table.hot_columns.shape[1] <= _DENSEST_SHARE * spec.feature_width else None
+        if changed + table.hot_columns.shape[1] > _DENSEST_SHARE * spec.feature_width:
+            return None
+        return table
 
     def take(self, table: SparseTable, rows: np.ndarray) -> SparseRows:
         return _take(table, rows, self._columns, self._scaling)
 
 
 def _joined(parts: list[np.ndarray], count: int) -> np.ndarray:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts or [np.zeros((count, 0))], 1)
+    if not parts:
+        return np.zeros((count, 0))
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate(parts, 1)
