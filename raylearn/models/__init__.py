@@ -1,1 +1,1 @@
-"""The model: its PyTorch definition, and a compiled twin for perceptrons."""
+"""The model: its PyTorch definition, and a compiled twin of the layers that run fastest without PyTorch."""

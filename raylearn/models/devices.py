@@ -8,7 +8,9 @@ from raylearn.core.errors import SettingError
 def choose_device(name: str, setting: str) -> torch.device:
     """`auto` is settled only here, in the actor, since Ray may have counted a GPU that PyTorch cannot use."""
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        if torch.cuda.is_available():
+            return torch.device("cuda")
+        return torch.device("cpu")
     device = torch.device(name)
     available = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
     if device.type in available and (device.index or 0) >= available[device.type]:
@@ -18,4 +20,7 @@ def choose_device(name: str, setting: str) -> torch.device:
 
 def spare_bytes(device: torch.device) -> int:
     """How much of a GPU's memory may hold data for good. The other half is for updates, and for workers that act."""
-    return torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else 0
+    if device.type != "cuda":
+        return 0
+    free_bytes, _ = torch.cuda.mem_get_info(device)
+    return free_bytes // 2

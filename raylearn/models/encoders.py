@@ -13,6 +13,7 @@ from raylearn.models.set_layers import SetEncoder
 from raylearn.models.spec import ModelSettings, ModelSpec, Standardizers
 from raylearn.models.tensors import Tensors, to_tensor
 from raylearn.spaces.leaves import Leaf
+from raylearn.units.scales import Standardizer
 
 
 class Encoded(NamedTuple):
@@ -55,7 +56,9 @@ class ImageEncoder(nn.Module):
 
     def __init__(self, leaf: Leaf, settings: ModelSettings) -> None:
         super().__init__()
-        self._shape, self._scale, self._normalizes = leaf.space.shape, leaf.scale, settings.normalize_images
+        self._shape = leaf.space.shape
+        self._scale = leaf.scale
+        self._normalizes = settings.normalize_images
         if self._normalizes:
             self.register_buffer("shift", torch.zeros(leaf.size), persistent=False)
             self.register_buffer("scale", torch.ones(leaf.size), persistent=False)
@@ -67,7 +70,10 @@ class ImageEncoder(nn.Module):
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         pixels = _channels_last(images).float()
         if self._scale != 1:
-            pixels = pixels * self._scale if images.is_floating_point() else pixels.mul_(self._scale)  # a copy by now
+            if images.is_floating_point():
+                pixels = pixels * self._scale
+            else:  # the conversion has made a copy, which may be changed
+                pixels.mul_(self._scale)
         if self._normalizes:
             shift, scale = (_channels_last(each.view(1, *self._shape)) for each in (self.shift, self.scale))
             pixels = (pixels - shift).mul_(scale)
@@ -78,7 +84,9 @@ def _channels_last(images: torch.Tensor) -> torch.Tensor:
     """Convolutions run fastest with that order in memory. Stacking planes is faster than a permuted copy."""
     planes = channels_first(images)
     pixels = planes.permute(0, 2, 3, 1)
-    return pixels if pixels.is_contiguous() else torch.stack(planes.unbind(1), 3)
+    if pixels.is_contiguous():
+        return pixels
+    return torch.stack(planes.unbind(1), 3)
 
 
 class LeafEncoder(nn.Module):
@@ -86,25 +94,37 @@ class LeafEncoder(nn.Module):
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        self._spec, self._chosen = spec.observations, spec.packer.chosen
+        self._spec = spec.observations
+        self._chosen = spec.packer.chosen
         self.features = FeatureLayer(self._spec, spec.settings.normalize_observations)
         self.images = nn.ModuleList(ImageEncoder(leaf, spec.settings) for leaf in self._spec.images)
         self._set_encoders = [SetEncoder(leaf.layout, spec.settings) for leaf in self._spec.sets]
         self.sets = nn.ModuleList(self._set_encoders)
 
     def forward(self, observations: Tensors) -> Encoded:
-        spec, chosen_rows = self._spec, None
-        parts = [self.features.forward(observations)] if spec.feature_width else []
+        spec = self._spec
+        chosen_rows = None
+        parts = []
+        if spec.feature_width:
+            parts.append(self.features.forward(observations))
         parts += [encoder(observations[leaf.name]) for leaf, encoder in zip(spec.images, self.images)]
         for leaf, encoder in zip(spec.sets, self._set_encoders):
             rows, summary = encoder.forward(observations[leaf.name])
-            chosen_rows = rows if leaf is self._chosen else chosen_rows
+            if leaf is self._chosen:
+                chosen_rows = rows
             parts.append(summary)
         return Encoded(joined(parts), chosen_rows)
 
     def set_standardizers(self, standardizers: Standardizers) -> None:
         tables = [table for encoder in self._set_encoders for table in encoder.tables]
-        pairs = [(self.features, standardizers.numbers), *zip(tables, standardizers.tables)]
-        for module, own in [*pairs, *zip(self.images, standardizers.images.values())]:
-            for name, values in (own or {}).items():
-                module.get_buffer(name).copy_(to_tensor(np.asarray(values)))
+        if standardizers.numbers is not None:
+            _set_standardizer(self.features, standardizers.numbers)
+        for table, standardizer in zip(tables, standardizers.tables):
+            _set_standardizer(table, standardizer)
+        for image, standardizer in zip(self.images, standardizers.images.values()):
+            _set_standardizer(image, standardizer)
+
+
+def _set_standardizer(module: nn.Module, standardizer: Standardizer) -> None:
+    for name, values in standardizer.items():
+        module.get_buffer(name).copy_(to_tensor(np.asarray(values)))

@@ -18,19 +18,19 @@ class FeatureLayer(nn.Module):
 
     def __init__(self, spec: FeatureSpec, normalizes: bool) -> None:
         super().__init__()
-        self._spec, self._normalizes = spec, normalizes
-        self.register_buffer(
-            "shift", torch.from_numpy(np.zeros(spec.number_width, spec.feature_dtype)), persistent=False
-        )
+        self._spec = spec
+        self._normalizes = normalizes
+        shift = torch.from_numpy(np.zeros(spec.number_width, spec.feature_dtype))
+        self.register_buffer("shift", shift, persistent=False)
         self.register_buffer("scale", torch.ones(spec.number_width), persistent=False)
         columns = torch.tensor([int(column) for hot in spec.hot_columns.values() for column in hot]).long()
         self.register_buffer("hot_offsets", columns - spec.number_width, persistent=False)
 
     def forward(self, leaves: Tensors) -> torch.Tensor:
-        spec, parts = self._spec, []
+        spec = self._spec
+        parts = []
         if spec.numbers:
-            columns = [(_as_rows(leaves, leaf).to(self.shift.dtype), leaf) for leaf in spec.numbers]
-            numbers = joined([values if leaf.scale == 1 else values * leaf.scale for values, leaf in columns])
+            numbers = joined([self._scaled(leaves, leaf) for leaf in spec.numbers])
             if self._normalizes:
                 numbers = (numbers - self.shift).mul_(self.scale).clamp_(-STANDARDIZED_LIMIT, STANDARDIZED_LIMIT)
             parts.append(numbers.float())
@@ -40,11 +40,21 @@ class FeatureLayer(nn.Module):
             parts.append(blank.scatter(1, values + self.hot_offsets, 1.0))
         return joined(parts)
 
+    def _scaled(self, leaves: Tensors, leaf: Leaf) -> torch.Tensor:
+        values = _as_rows(leaves, leaf).to(self.shift.dtype)
+        if leaf.scale == 1:
+            return values
+        return values * leaf.scale
+
 
 def joined(parts: list[torch.Tensor]) -> torch.Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+    if len(parts) == 1:
+        return parts[0]
+    return torch.cat(parts, 1)
 
 
 def _as_rows(leaves: Tensors, leaf: Leaf) -> torch.Tensor:
     batch = leaves[leaf.name]
-    return batch if batch.ndim == 2 else batch.reshape(batch.shape[0], leaf.size)
+    if batch.ndim == 2:
+        return batch
+    return batch.reshape(batch.shape[0], leaf.size)

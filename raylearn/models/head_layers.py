@@ -1,7 +1,6 @@
-"""The PyTorch layers of each kind of head."""
+"""The PyTorch layers of each kind of head, and those that give each choice a score of its own."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,10 +8,13 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
+from raylearn.models.encoders import Encoded
 from raylearn.models.heads import QHead
 from raylearn.models.normalized_layers import NormalizedPerceptron
 from raylearn.models.predictions import CriticPrediction, Prediction, QPrediction, return_atoms
 from raylearn.models.spec import ModelSettings, ModelSpec
+from raylearn.models.tensors import SetBatch, Tensors
+from raylearn.spaces.observations import MASK_KEY
 
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {"relu": partial(nn.ReLU, inplace=True), "tanh": nn.Tanh}
 _FEW_ACTIONS = 64
@@ -36,14 +38,16 @@ class HeadLayers(nn.Module):
 
     def __init__(self, spec: ModelSpec, feature_width: int, hidden_width: int, has_scores: bool) -> None:
         super().__init__()
-        self._spec, shape = spec, spec.layer_shape(has_scores)
+        self._spec = spec
         self._logits = 1 if has_scores else spec.actions.logits
-        stream, perceptron = shape.stream_width, partial(self.perceptron, spec.settings)
-        self.streams = nn.ModuleList([perceptron([hidden_width, stream]) for _ in range(2)] if stream else [])
-        self.last = nn.Linear(stream or hidden_width, shape.last_width)
+        shape = spec.layer_shape(has_scores)
+        self.streams = nn.ModuleList()
+        if shape.stream_width:
+            self.streams.extend(self.perceptron(spec.settings, [hidden_width, shape.stream_width]) for _ in range(2))
+        self.last = nn.Linear(shape.stream_width or hidden_width, shape.last_width)
         widths = [feature_width + shape.action_inputs, *spec.settings.hidden]
         self.values = nn.ModuleList(
-            perceptron(widths).append(nn.Linear(widths[-1], shape.value_network_outputs))
+            self.perceptron(spec.settings, widths).append(nn.Linear(widths[-1], shape.value_network_outputs))
             for _ in range(shape.value_networks)
         )
 
@@ -76,7 +80,9 @@ class QLayers(HeadLayers):
     def __init__(self, spec: ModelSpec, feature_width: int, hidden_width: int, has_scores: bool) -> None:
         super().__init__(spec, feature_width, hidden_width, has_scores)
         assert isinstance(spec.head, QHead)
-        self._is_rescaled, count, matrix = spec.head.rescaled, spec.actions.logits, None
+        self._is_rescaled = spec.head.rescaled
+        count = spec.actions.logits
+        matrix = None
         if spec.head.dueling and not spec.head.quantiles and count <= _FEW_ACTIONS:
             matrix = torch.cat([torch.eye(count) - 1 / count, torch.ones(1, count)])
         self.register_buffer("to_q_values", matrix, persistent=False)
@@ -89,7 +95,8 @@ class QLayers(HeadLayers):
         return QPrediction(self._spec.actions, q, None, dueling=False, rescaled=self._is_rescaled)
 
     def forward(self, trunk: TrunkOutputs) -> torch.Tensor:
-        outputs, scores = self._own_outputs(trunk), trunk.scores
+        outputs = self._own_outputs(trunk)
+        scores = trunk.scores
         if scores is None:
             return outputs
         first_quantile = outputs.shape[1] - scores.shape[2] + 1
@@ -102,7 +109,8 @@ class QLayers(HeadLayers):
         if not self.streams:
             return self.last.forward(trunk.hidden)
         # The last layer's row for the state value reads one stream, and its other rows the other.
-        row, (advantage_stream, value_stream) = self._logits, self.streams
+        row = self._logits
+        advantage_stream, value_stream = self.streams
         outputs = self.last.forward(through(advantage_stream, trunk.hidden))
         value = through(value_stream, trunk.hidden) @ self.last.weight[row] + self.last.bias[row]
         return torch.cat([outputs[:, :row], value[:, None], outputs[:, row + 1 :]], 1)
@@ -110,17 +118,23 @@ class QLayers(HeadLayers):
 
 class ActorCriticLayers(HeadLayers):
     def forward(self, trunk: TrunkOutputs) -> torch.Tensor:
-        actions, outputs = self._spec.actions, self.last.forward(trunk.hidden)
+        actions = self._spec.actions
+        outputs = self.last.forward(trunk.hidden)
         if not actions.reals and not self.values and trunk.scores is None:
             return outputs
         policy_width = self._logits + actions.reals
-        # What all logits share makes no difference to a policy.
-        policy = (
-            [outputs[:, :policy_width]] if trunk.scores is None else [trunk.scores[:, :, 0], outputs[:, 1:policy_width]]
-        )
-        log_stds = [trunk.free_weights.expand(outputs.shape[0], -1)] if actions.reals else []
-        value = through(self.values[0], trunk.features) if self.values else outputs[:, policy_width:]
-        return torch.cat([*policy, *log_stds, value], 1)
+        if trunk.scores is None:
+            parts = [outputs[:, :policy_width]]
+        else:  # the first output is what all logits share, which makes no difference to a policy
+            parts = [trunk.scores[:, :, 0], outputs[:, 1:policy_width]]
+        if actions.reals:
+            log_stds = trunk.free_weights.expand(outputs.shape[0], -1)
+            parts.append(log_stds)
+        if self.values:
+            value = through(self.values[0], trunk.features)
+        else:
+            value = outputs[:, policy_width:]
+        return torch.cat([*parts, value], 1)
 
 
 class TwinCriticLayers(HeadLayers):
@@ -139,15 +153,21 @@ class TwinCriticLayers(HeadLayers):
         has_gradient = torch.is_grad_enabled()
 
         def critics(actions: torch.Tensor, trains_critics: bool) -> torch.Tensor:
-            with nullcontext() if has_gradient else torch.no_grad():
-                features = trunk.features if trains_critics else trunk.features.detach()
+            features = trunk.features
+            if not trains_critics:
+                features = features.detach()
+            if has_gradient:
+                return self._q_pair(features, actions, trains_critics)
+            with torch.no_grad():  # a loss may ask later, outside the block in which it made the prediction
                 return self._q_pair(features, actions, trains_critics)
 
         return CriticPrediction(self._spec.actions, outputs, critics, trunk.free_weights)
 
     def _q_pair(self, features: torch.Tensor, actions: torch.Tensor, trains_critics: bool) -> torch.Tensor:
-        inputs, run = torch.cat([features, actions], 1), through if trains_critics else _through_fixed
-        return torch.cat([run(critic, inputs) for critic in self.values], 1)
+        inputs = torch.cat([features, actions], 1)
+        if trains_critics:
+            return torch.cat([through(critic, inputs) for critic in self.values], 1)
+        return torch.cat([_through_fixed(critic, inputs) for critic in self.values], 1)
 
 
 class CategoricalCriticLayers(TwinCriticLayers):
@@ -163,7 +183,8 @@ class CategoricalCriticLayers(TwinCriticLayers):
             return through(trunk, features.detach())
 
     def return_logits(self, features: torch.Tensor, actions: torch.Tensor, rows: int) -> torch.Tensor:
-        inputs, logits = torch.cat([features, actions], 1), []
+        inputs = torch.cat([features, actions], 1)
+        logits = []
         for critic in self.values:
             assert isinstance(critic, NormalizedPerceptron)
             *layers, last = critic
@@ -182,6 +203,60 @@ class CategoricalCriticLayers(TwinCriticLayers):
         return logits.softmax(2) @ return_atoms(logits)
 
 
+class ChoiceScores(nn.Module):
+    """Gives each choice its logit or Q-value, where the head's last layer does not. A subclass's `forward` returns
+    [batch, choices, outputs for each]. An action whose row is absent has 0."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self._chosen = spec.packer.chosen
+
+    def proportional_parameters(self) -> list[nn.Parameter]:
+        """The parameters that the scores are proportional to."""
+        raise NotImplementedError
+
+
+class PointerScores(ChoiceScores):
+    """Scores each row of `model.choose_from`, by its own features and those of the whole observation."""
+
+    def __init__(self, spec: ModelSpec, hidden_width: int) -> None:
+        super().__init__(spec)
+        width = spec.settings.row_width
+        self.of_row = nn.Linear(width, width)
+        self.of_whole = nn.Linear(hidden_width, width)
+        self.last = nn.Linear(width, spec.head_shape.outputs_per_choice)
+
+    def proportional_parameters(self) -> list[nn.Parameter]:
+        return [*self.last.parameters()]
+
+    def forward(self, observations: Tensors, encoded: Encoded, hidden: torch.Tensor) -> torch.Tensor:
+        assert self._chosen is not None
+        assert encoded.rows is not None
+        sets: SetBatch = observations[self._chosen.name]
+        whole = self.of_whole.forward(hidden).index_select(0, sets.owners)
+        by_row = self.last.forward(self.of_row.forward(encoded.rows).add_(whole).relu_())
+        return sets.by_action(by_row, observations[MASK_KEY])
+
+
+class OwnScores(ChoiceScores):
+    """The scores that a user's encoder supplies. The gain lets its Q-values follow the scale of the returns."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        self.gain = nn.Parameter(torch.ones(1), requires_grad=False)
+
+    def proportional_parameters(self) -> list[nn.Parameter]:
+        return [self.gain]
+
+    def forward(self, observations: Tensors, encoded: Encoded, hidden: torch.Tensor) -> torch.Tensor:
+        assert encoded.scores is not None
+        scores = (encoded.scores * self.gain)[:, :, None]
+        if self._chosen is None:
+            return scores
+        sets: SetBatch = observations[self._chosen.name]
+        return sets.by_action(scores[sets.owners, sets.ranks], observations[MASK_KEY])
+
+
 def through(layers: nn.Module, hidden: torch.Tensor) -> torch.Tensor:
     for layer in layers.children():  # `forward` directly: a module's call costs as much as a small layer
         hidden = layer.forward(hidden)
@@ -189,11 +264,13 @@ def through(layers: nn.Module, hidden: torch.Tensor) -> torch.Tensor:
 
 
 def _through_fixed(layers: nn.Module, hidden: torch.Tensor) -> torch.Tensor:
-    """With a gradient for the inputs, and none for the weights."""
+    """Runs the layers with a gradient for the inputs, and none for the weights."""
     if not hidden.requires_grad:
         with torch.no_grad():
             return through(layers, hidden)
-    trained = [parameter.requires_grad_(False) for parameter in layers.parameters() if parameter.requires_grad]
+    trained = [parameter for parameter in layers.parameters() if parameter.requires_grad]
+    for parameter in trained:
+        parameter.requires_grad_(False)
     try:
         return through(layers, hidden)
     finally:

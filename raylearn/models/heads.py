@@ -63,7 +63,7 @@ class Head(ABC):
     """The name of its PyTorch module in `head_layers`, which is loaded only where it is used."""
     unused_settings: ClassVar[tuple[str, ...]]
     learns_from: ClassVar[tuple[str, ...]]
-    """`replay`, `trajectories` or both."""
+    """The kinds of data that can train it: `replay`, `trajectories` or both."""
     sampling_choices: ClassVar[tuple[bool, ...]] = (False, True)
     """The ways of acting that an evaluation compares: greedily (False), and by sampling (True)."""
     value_needs_mask: ClassVar[bool] = False
@@ -155,17 +155,24 @@ class QHead(Head):
         return "dueling_q" if self.dueling else "q"
 
     def shape(self, actions: ActionCounts, separate_value: bool, initial_std: float) -> HeadShape:
-        width = actions.logits + self.dueling + actions.logits * (self.quantiles or 0)
         per_choice = 1 + (self.quantiles or 0)
+        width = actions.logits * per_choice + int(self.dueling)
         return HeadShape(
-            width, width, width, stream_width=self.stream_width, outputs_per_choice=per_choice, choices_are_values=True
+            last_width=width,
+            output_width=width,
+            value_outputs=width,
+            stream_width=self.stream_width,
+            outputs_per_choice=per_choice,
+            choices_are_values=True,
         )
 
     def action_spec(self, space: spaces.Space[Any], observations: ObservationSpec, ranges: Ranges | None) -> ActionSpec:
         return ActionSpec(space, observations, joint=True)
 
     def unmet_need(self, actions: ActionSpec) -> tuple[str, str] | None:
-        return ("discrete actions", "ppo or sac") if actions.reals else None
+        if actions.reals:
+            return "discrete actions", "ppo or sac"
+        return None
 
     def check(self, is_recurrent: bool, normalizes_returns: bool, algorithm: str) -> None:
         if self.rescaled and normalizes_returns:
@@ -175,8 +182,10 @@ class QHead(Head):
         return QPrediction(actions, outputs, mask, self.dueling, self.rescaled)
 
     def for_strategies(self, actions: ActionSpec, outputs: Tensor, mask: Tensor, reward_unit: float = 1.0) -> Tensor:
+        if self.rescaled:
+            return self.read(actions, outputs, mask).q
         # Advantages differ from Q by a constant in each row, which changes no distribution.
-        return self.read(actions, outputs, mask).q if self.rescaled else outputs * reward_unit
+        return outputs * reward_unit
 
     def imitation_temperature(self, q_temperature: float) -> float:
         return q_temperature
@@ -186,7 +195,12 @@ class QHead(Head):
         return not self.rescaled
 
     def as_settings(self) -> dict[str, object]:
-        return {"rescale_values" if name == "rescaled" else name: value for name, value in asdict(self).items()}
+        return {
+            "dueling": self.dueling,
+            "quantiles": self.quantiles,
+            "stream_width": self.stream_width,
+            "rescale_values": self.rescaled,
+        }
 
 
 @dataclass(frozen=True)
@@ -200,7 +214,7 @@ class ActorCriticHead(Head):
 
     def shape(self, actions: ActionCounts, separate_value: bool, initial_std: float) -> HeadShape:
         return HeadShape(
-            last_width=actions.logits + actions.reals + (not separate_value),
+            last_width=actions.logits + actions.reals + int(not separate_value),
             output_width=actions.logits + 2 * actions.reals + 1,
             free_weights=(math.log(initial_std),) * actions.reals,
             value_networks=int(separate_value),
@@ -228,8 +242,13 @@ class TwinCriticHead(Head):
     learns_from = ("replay",)
 
     def shape(self, actions: ActionCounts, separate_value: bool, initial_std: float) -> HeadShape:
-        reals = actions.reals
-        return HeadShape(2 * reals, 2 * reals + 1, free_weights=(0.0,), value_networks=2, action_inputs=reals)
+        return HeadShape(
+            last_width=2 * actions.reals,
+            output_width=2 * actions.reals + 1,
+            free_weights=(0.0,),
+            value_networks=2,
+            action_inputs=actions.reals,
+        )
 
     def action_spec(self, space: spaces.Space[Any], observations: ObservationSpec, ranges: Ranges | None) -> ActionSpec:
         return ActionSpec(space, observations, joint=False, squashed=True, ranges=ranges)
@@ -237,7 +256,9 @@ class TwinCriticHead(Head):
     def unmet_need(self, actions: ActionSpec) -> tuple[str, str] | None:
         if actions.sizes:
             return "continuous actions", "ppo"
-        return None if actions.is_bounded else ("continuous actions with finite bounds", "ppo, or set env.action_range")
+        if not actions.is_bounded:
+            return "continuous actions with finite bounds", "ppo, or set env.action_range"
+        return None
 
     def check(self, is_recurrent: bool, normalizes_returns: bool, algorithm: str) -> None:
         if is_recurrent:

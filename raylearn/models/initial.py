@@ -23,7 +23,8 @@ def initialize(
         outputs, inputs = len(weight), weight[0].size
         if spec.head_shape.starts_orthogonal or spec.settings.lstm:  # orthogonal weights keep the signal's size
             weight[...] = gain * _orthogonal(generator, outputs, inputs).reshape(weight.shape)
-            bias[...] = _RELU_BIAS if spec.settings.activation == "relu" and weight.ndim == 2 else 0
+            is_dense_with_relu = spec.settings.activation == "relu" and weight.ndim == 2
+            bias[...] = _RELU_BIAS if is_dense_with_relu else 0
         else:  # as PyTorch's own layers start
             for array in (weight, bias):
                 array[...] = generator.uniform(-1, 1, array.shape) / inputs**0.5
@@ -39,4 +40,6 @@ def _orthogonal(generator: np.random.Generator, rows: int, columns: int) -> np.n
     with limited_threads(1):  # a QR decomposition rounds differently on more
         q, r = np.linalg.qr(generator.normal(size=(max(rows, columns), min(rows, columns))))
     q *= np.sign(r.diagonal())
-    return q if rows > columns else q.T
+    if rows > columns:
+        return q
+    return q.T

@@ -12,21 +12,22 @@ from raylearn.core.seeding import seeded_globally
 from raylearn.models import head_layers
 from raylearn.models.devices import choose_device
 from raylearn.models.encoders import Encoded, LeafEncoder
-from raylearn.models.head_layers import HeadLayers, TrunkOutputs
+from raylearn.models.head_layers import ChoiceScores, HeadLayers, OwnScores, PointerScores, TrunkOutputs
 from raylearn.models.initial import initialize
 from raylearn.models.normalized_layers import NormalizedPerceptron
 from raylearn.models.predictions import Prediction
 from raylearn.models.recurrence import step, unroll
-from raylearn.models.scores import ChoiceScores, OwnScores, PointerScores, check_own_scores
 from raylearn.models.spec import ModelSpec
 from raylearn.models.tensors import Tensors, to_tensor, to_tensors, unpacked
-from raylearn.models.user_encoder import UserEncoder
+from raylearn.models.user_encoder import UserEncoder, check_own_scores
 from raylearn.records.messages import DenseLayer, Weights
 from raylearn.spaces.observations import Observations, packed_bytes
 from raylearn.units.scales import Standardizer
 
 _BLANKS = 2
 _SET_BYTES_PER_PASS = 2 << 20
+_Offsets = dict[int, int]
+"""Where each parameter begins in the flat vector, by the parameter's `id`."""
 
 
 class Model(nn.Module):
@@ -36,56 +37,87 @@ class Model(nn.Module):
     def __init__(self, spec: ModelSpec, seed: int | None = None, device: torch.device | str = "cpu") -> None:
         super().__init__()
         self.spec = spec
-        settings = spec.settings
         with seeded_globally(seed or 0):
-            free_weights = torch.tensor(spec.head_shape.free_weights)
-            self.free_weights = nn.Parameter(free_weights) if len(free_weights) else free_weights
-            self.encoder = UserEncoder(spec) if settings.encoder else LeafEncoder(spec)
-            example = self._encoded_blanks()
-            has_scores = example.rows is not None or example.scores is not None
-            widths = [example.features.shape[1], *settings.hidden]
-            layers_class: type[HeadLayers] = getattr(head_layers, spec.head.layers)
-            self.trunk = layers_class.perceptron(settings, widths)
-            self.core = nn.LSTM(widths[-1], settings.lstm) if settings.lstm else None
-            self.head = layers_class(spec, widths[0], settings.lstm or widths[-1], has_scores)
-            self.scores: ChoiceScores | None = None
-            if has_scores:
-                self.scores = OwnScores(spec) if settings.encoder else PointerScores(spec, settings.lstm or widths[-1])
+            self._make_layers()
         self._normalized = [module for module in self.modules() if isinstance(module, NormalizedPerceptron)]
         if seed is not None:
             self._initialize(seed)
             self.normalize_weights()
-        if seed and settings.encoder:
-            self.encoder = _with_common_attributes(self.encoder, spec)
+        if seed and spec.settings.encoder:
+            self.encoder: nn.Module = _with_common_attributes(self.encoder, spec)
         if str(device).startswith("mps"):  # which has no float64
             self.float()
         self.to(device).eval()
         for module in self.modules():
             if isinstance(module, nn.RNNBase):  # cuDNN differentiates these in training mode only
                 module.train().dropout = 0.0
-        self.flat = torch.cat([parameter.detach().reshape(-1) for parameter in self.parameters()])
-        offset, offsets, views = 0, {}, {}
-        for parameter in self.parameters():
-            offsets[id(parameter)] = offset
-            parameter.data = views[id(parameter)] = self.flat[offset : offset + parameter.numel()].view(parameter.shape)
-            offset += parameter.numel()
-        self._own_encoders_views = [(each, views[id(each)]) for each in self.encoder.parameters() if settings.encoder]
         self._all_parameters = list(self.parameters())
+        self.flat = torch.cat([parameter.detach().reshape(-1) for parameter in self._all_parameters])
+        offsets = self._tie_parameters()
+        self._own_encoders_views: list[tuple[nn.Parameter, torch.Tensor]] = []
+        if spec.settings.encoder:
+            self._own_encoders_views = [(parameter, parameter.data) for parameter in self.encoder.parameters()]
+        self.value_slices = self._find_value_slices(offsets)
+        self.last_layers = _located(self._layers_to_actions(), offsets)
 
-        def located(layers: list[nn.Linear]) -> list[DenseLayer]:
-            return [DenseLayer(offsets[id(layer.weight)], layer.in_features, layer.out_features) for layer in layers]
+    def _make_layers(self) -> None:
+        """The order in which the layers are made is their order in the stored vector of parameters."""
+        spec = self.spec
+        settings = spec.settings
+        free_weights = torch.tensor(spec.head_shape.free_weights)
+        if len(free_weights):
+            free_weights = nn.Parameter(free_weights)
+        self.free_weights = free_weights
+        if settings.encoder:
+            self.encoder = UserEncoder(spec)
+        else:
+            self.encoder = LeafEncoder(spec)
+        example = self._encoded_blanks()
+        has_scores = example.rows is not None or example.scores is not None
+        widths = [example.features.shape[1], *settings.hidden]
+        layers_class: type[HeadLayers] = getattr(head_layers, spec.head.layers)
+        self.trunk = layers_class.perceptron(settings, widths)
+        self.core: nn.LSTM | None = None
+        if settings.lstm:
+            self.core = nn.LSTM(widths[-1], settings.lstm)
+        hidden_width = settings.lstm or widths[-1]
+        self.head = layers_class(spec, widths[0], hidden_width, has_scores)
+        self.scores: ChoiceScores | None = None
+        if has_scores and settings.encoder:
+            self.scores = OwnScores(spec)
+        elif has_scores:
+            self.scores = PointerScores(spec, hidden_width)
 
-        self.value_slices = spec.value_slices(located(self._value_heads() or [self.head.last]))
-        if self.scores is not None and spec.head_shape.choices_are_values:
-            own = [(offsets[id(each)], each.numel()) for each in self.scores.proportional_parameters()]
-            self.value_slices += [slice(first, first + size) for first, size in own]
-        to_actions = [None if self.core else self.trunk, self.head.streams, self.head.last, self.scores]
-        self.last_layers = located(_dense(to_actions))
+    def _tie_parameters(self) -> _Offsets:
+        """Makes each parameter a view of `flat`."""
+        offsets = {}
+        offset = 0
+        for parameter in self._all_parameters:
+            offsets[id(parameter)] = offset
+            parameter.data = self.flat[offset : offset + parameter.numel()].view(parameter.shape)
+            offset += parameter.numel()
+        return offsets
+
+    def _find_value_slices(self, offsets: _Offsets) -> list[slice]:
+        """The parts of `flat` that the values are proportional to."""
+        slices = self.spec.value_slices(_located(self._value_heads() or [self.head.last], offsets))
+        if self.scores is not None and self.spec.head_shape.choices_are_values:
+            for parameter in self.scores.proportional_parameters():
+                first = offsets[id(parameter)]
+                slices.append(slice(first, first + parameter.numel()))
+        return slices
+
+    def _layers_to_actions(self) -> list[nn.Linear]:
+        """The fully connected layers that lead from the features, or from the LSTM, to the actions."""
+        after_trunk = _dense([self.head.streams, self.head.last, self.scores])
+        if self.core is not None:
+            return after_trunk
+        return [*_dense([self.trunk]), *after_trunk]
 
     def _encoded_blanks(self) -> Encoded:
         try:
             encoded = self.encoder.eval()(_blanks(self.spec))
-            _, _ = encoded.features.shape
+            _, _ = encoded.features.shape  # raises unless there are two axes
         except Exception as error:
             cause = f"should turn a batch of observations into [batch, features]: {describe(error)}"
             raise SettingError("model.encoder", cause) from error
@@ -105,7 +137,9 @@ class Model(nn.Module):
             if isinstance(module, nn.Linear | nn.Conv2d) and not name.startswith("encoder.module")
         }
         heads = [layers.pop(head) for head in (self.head.last, *self._value_heads(), *_dense([self.scores])[-1:])]
-        recurrent = [parameter.detach().numpy() for parameter in self.core.parameters()] if self.core else []
+        recurrent = []
+        if self.core is not None:
+            recurrent = [parameter.detach().numpy() for parameter in self.core.parameters()]
         initialize(self.spec, seed, layers.values(), heads, recurrent)
 
     def forward(
@@ -120,7 +154,8 @@ class Model(nn.Module):
         self, observations: Tensors, state: torch.Tensor | None, ended: torch.Tensor | None, mask: torch.Tensor | None
     ) -> Prediction:
         """Returns the outputs of `forward` as a loss sees them."""
-        return self.head.predict(self._through_trunk(observations, state, ended, is_for_loss=True)[0], mask)
+        trunk, _ = self._through_trunk(observations, state, ended, is_for_loss=True)
+        return self.head.predict(trunk, mask)
 
     def return_logits(self, pairs: list[tuple[Tensors, torch.Tensor]]) -> torch.Tensor:
         """As `Network.return_logits`, for the first of these pairs of observations and actions."""
@@ -135,20 +170,28 @@ class Model(nn.Module):
         hidden = self.head.run_trunk(self.trunk, self._without_state(encoded.features), is_for_loss)
         if self.core is not None:
             assert state is not None
-            hidden, state = step(self.core, hidden, state) if ended is None else unroll(self.core, hidden, state, ended)
-        scores = None if self.scores is None else self.scores.forward(observations, encoded, hidden)
+            if ended is None:
+                hidden, state = step(self.core, hidden, state)
+            else:
+                hidden, state = unroll(self.core, hidden, state, ended)
+        scores = None
+        if self.scores is not None:
+            scores = self.scores.forward(observations, encoded, hidden)
         return TrunkOutputs(encoded.features, hidden, self.free_weights, scores), state
 
     def _without_state(self, features: torch.Tensor) -> torch.Tensor:
         """The policy gets zeros in place of the env's global state, which is for the value network alone."""
-        if not (size := self.spec.state_size):
+        size = self.spec.state_size
+        if not size:
             return features
         end = self.spec.observations.number_width
         return torch.cat([features[:, : end - size], torch.zeros_like(features[:, :size]), features[:, end:]], 1)
 
     def _unpacked(self, observations: Tensors) -> Tensors:
         spec = self.spec.observations
-        return unpacked(spec, observations, self.flat.device) if spec.sets else observations
+        if not spec.sets:
+            return observations
+        return unpacked(spec, observations, self.flat.device)
 
     def _encode(self, observations: Tensors) -> Encoded:
         """A user's encoder may move its weights elsewhere, as `flatten_parameters()` does on CUDA. Updates go to
@@ -177,7 +220,10 @@ class Model(nn.Module):
         parts = []
         for parameter in self._all_parameters:
             part = found.get(parameter)
-            parts.append(parameter.new_zeros(parameter.numel()) if part is None else part.reshape(-1))
+            if part is None:
+                parts.append(parameter.new_zeros(parameter.numel()))
+            else:
+                parts.append(part.reshape(-1))
         return torch.cat(parts)
 
     def buffer_arrays(self) -> dict[str, np.ndarray]:
@@ -225,6 +271,10 @@ def _dense(networks: Sequence[nn.Module | None]) -> list[nn.Linear]:
     return [module for module in modules if isinstance(module, nn.Linear)]
 
 
+def _located(layers: list[nn.Linear], offsets: _Offsets) -> list[DenseLayer]:
+    return [DenseLayer(offsets[id(layer.weight)], layer.in_features, layer.out_features) for layer in layers]
+
+
 class TorchNetwork:
     """The `ActingNetwork` that runs the PyTorch model."""
 
@@ -248,6 +298,10 @@ class TorchNetwork:
 
     def _pass(self, observations: Observations, state: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
         with torch.inference_mode():
-            before = None if state is None else to_tensor(state, self._device)
+            before = None
+            if state is not None:
+                before = to_tensor(state, self._device)
             outputs, after = self.model(to_tensors(observations, self._device), before)
-        return outputs.numpy(force=True), None if after is None else after.numpy(force=True)
+        if after is None:
+            return outputs.numpy(force=True), None
+        return outputs.numpy(force=True), after.numpy(force=True)

@@ -11,12 +11,12 @@ from raylearn.spaces.observations import Observations
 
 class ActingNetwork(Protocol):
     last_layers: list[DenseLayer]
-    """Those that lead from the features, or from the LSTM, to the actions."""
+    """The layers that lead from the features, or from the LSTM, to the actions."""
 
     def load(self, weights: Weights) -> None: ...
 
     def forward(self, observations: Observations, state: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
-        """Outputs, and the next recurrent state."""
+        """Returns the outputs and the next recurrent state."""
 
 
 def make_network(spec: ModelSpec, device: str = "cpu") -> ActingNetwork:
@@ -33,4 +33,7 @@ def make_network(spec: ModelSpec, device: str = "cpu") -> ActingNetwork:
 
 
 def initial_state(spec: ModelSpec, envs: int) -> np.ndarray | None:
-    return np.zeros((envs, 2, spec.settings.lstm), np.float32) if spec.settings.lstm else None
+    """The LSTM's state at an episode's start, or None for a model without one."""
+    if not spec.settings.lstm:
+        return None
+    return np.zeros((envs, 2, spec.settings.lstm), np.float32)

@@ -39,7 +39,8 @@ class NormalizedLayer(nn.Linear):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs)
-        self.gain, self.standardizer = nn.Parameter(torch.ones(outputs)), BatchStandardizer(outputs)
+        self.gain = nn.Parameter(torch.ones(outputs))
+        self.standardizer = BatchStandardizer(outputs)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         return self.standardizer.forward(functional.linear(inputs, self.weight), self.gain, self.bias)

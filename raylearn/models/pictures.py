@@ -33,26 +33,35 @@ class ConvGeometry(NamedTuple):
 
 
 def channels_first(images: Tensor) -> Tensor:
-    """From a batch of [H, W], [C, H, W], [H, W, C] or [stack, H, W, C]; the shorter end axis is the channels."""
+    """Makes [batch, C, H, W] of images that are [H, W], [C, H, W], [H, W, C] or [stack, H, W, C]. Of three axes, the
+    shorter of the first and the last is taken for the channels."""
     shape = images.shape[1:]
     if len(shape) == 2:
         return images[:, None]
     if len(shape) == 3 and shape[2] >= shape[0]:
         return images
     moved = images.swapaxes(-1, -2).swapaxes(-2, -3)
-    return moved if len(shape) == 3 else moved.reshape(-1, shape[0] * shape[3], shape[1], shape[2])
+    if len(shape) == 3:
+        return moved
+    return moved.reshape(-1, shape[0] * shape[3], shape[1], shape[2])
 
 
 def planes_of(leaf: Leaf) -> Planes:
     return Planes(*channels_first(np.empty((1, *leaf.space.shape), np.bool_)).shape[1:])
 
 
+def _default_shapes(side: int) -> list[ConvShape]:
+    if side >= _SMALL_SIDE:
+        return _NATURE_CONV
+    stride = 2 if side >= 12 else 1
+    return [(16, 3, stride), (32, 3, stride)]
+
+
 def conv_geometries(leaf: Leaf, shapes: list[ConvShape] | None) -> list[ConvGeometry]:
     before = planes_of(leaf)
     side = min(before.height, before.width)
     if shapes is None:
-        stride = 2 if side >= 12 else 1
-        shapes = [(16, 3, stride), (32, 3, stride)] if side < _SMALL_SIDE else _NATURE_CONV
+        shapes = _default_shapes(side)
     geometries = []
     for channels, kernel, stride in shapes:
         padding = kernel // 2 if side < _SMALL_SIDE else 0  # a small grid's edges matter

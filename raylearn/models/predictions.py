@@ -28,7 +28,9 @@ class Prediction(ABC):
     """A model's outputs for a batch of observations, by name. Illegal actions are masked in all of them."""
 
     def __init__(self, actions: ActionSpec, outputs: Tensor, mask: Tensor) -> None:
-        self._actions, self._outputs, self._mask = actions, outputs, mask
+        self._actions = actions
+        self._outputs = outputs
+        self._mask = mask
 
     @cached_property
     def policy(self) -> Distribution:
@@ -55,11 +57,11 @@ class Prediction(ABC):
 
     @property
     def quantiles(self) -> Tensor:
-        """[batch, actions, N]: of each action's return, at the levels (i + ½) / N."""
+        """[batch, actions, N]: the quantiles of each action's return, at the levels (i + ½) / N."""
         raise TypeError("this model has no quantiles; they need a QHead with quantiles")
 
     def quantiles_of(self, actions: Tensor) -> Tensor:
-        """[batch, N], in PyTorch."""
+        """[batch, N]: the quantiles of one action in each row. It needs PyTorch's tensors."""
         return self.quantiles.take_along_dim(actions[:, None, None], 1)[:, 0]
 
     def q_pair(self, actions: Tensor) -> Tensor:
@@ -90,7 +92,8 @@ class CriticPrediction(Prediction):
 
     def __init__(self, actions: ActionSpec, outputs: Tensor, critics: Critics, temperature_weight: Tensor) -> None:
         super().__init__(actions, outputs, None)
-        self._critics, self._temperature_weight = critics, temperature_weight
+        self._critics = critics
+        self._temperature_weight = temperature_weight
 
     @property
     def value(self) -> Tensor:
@@ -114,12 +117,17 @@ class CriticPrediction(Prediction):
 class QPrediction(Prediction):
     def __init__(self, actions: ActionSpec, outputs: Tensor, mask: Tensor, dueling: bool, rescaled: bool) -> None:
         super().__init__(actions, outputs, mask)
-        self._dueling, self._rescaled = dueling, rescaled
-        self._count = actions.logits if mask is None else mask.shape[1]  # a choice among rows may be of any size
+        self._dueling = dueling
+        self._rescaled = rescaled
+        self._count = actions.logits
+        if mask is not None:  # a choice among rows may be of any size
+            self._count = mask.shape[1]
 
     @cached_property
     def policy(self) -> Distribution:
-        return from_outputs(self._actions.model_space, self.q if self._rescaled else self._outputs, self._mask)
+        if self._rescaled:
+            return from_outputs(self._actions.model_space, self.q, self._mask)
+        return from_outputs(self._actions.model_space, self._outputs, self._mask)
 
     def return_estimates(self, actions: Tensor) -> Tensor:
         return self.q_of(actions)[:, None]
@@ -130,24 +138,32 @@ class QPrediction(Prediction):
 
     @cached_property
     def q(self) -> Tensor:
-        q = self._plain(self._dueling_q() if self._dueling else self._outputs[:, : self._count])
-        return q if self._mask is None else framework_of(q).where(self._mask, q, ILLEGAL)
+        if self._dueling:
+            q = self._plain(self._dueling_q())
+        else:
+            q = self._plain(self._outputs[:, : self._count])
+        if self._mask is None:
+            return q
+        return framework_of(q).where(self._mask, q, ILLEGAL)
 
     @property
     def quantiles(self) -> Tensor:
         count = self._count
-        quantiles = self._outputs[:, count + self._dueling :]
+        quantiles = self._outputs[:, count + int(self._dueling) :]
         if not quantiles.shape[1]:
             return super().quantiles
         return self._plain(quantiles).reshape(-1, count, quantiles.shape[1] // count)
 
     def _plain(self, values: Tensor) -> Tensor:
-        return unsqueezed(values) if self._rescaled else values
+        if self._rescaled:
+            return unsqueezed(values)
+        return values
 
     def _dueling_q(self) -> Tensor:
         """Q = V + A − mean A (Wang et al. 2016, eq. 9), where the mean is over the legal actions."""
         count = self._count
-        advantages, value = self._outputs[:, :count], self._outputs[:, count : count + 1]
+        advantages = self._outputs[:, :count]
+        value = self._outputs[:, count : count + 1]
         if self._mask is None:
             mean = advantages.mean(1, keepdims=True)
         else:

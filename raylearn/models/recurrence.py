@@ -16,14 +16,17 @@ def unroll(
     core: nn.LSTM, inputs: torch.Tensor, state: torch.Tensor, ended: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """An env's state is zeroed after each step that `ended` [time, envs] marks."""
-    return (_by_stretches if inputs.is_cpu else _by_steps)(core, inputs, state, ended)
+    if inputs.is_cpu:
+        return _by_stretches(core, inputs, state, ended)
+    return _by_steps(core, inputs, state, ended)
 
 
 def _by_steps(
     core: nn.LSTM, inputs: torch.Tensor, state: torch.Tensor, ended: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The same operations wherever episodes end, so that nothing waits for a GPU, and a graph can hold them."""
-    hidden, cell, outputs = state[:, 0].contiguous(), state[:, 1].contiguous(), []
+    hidden, cell = state[:, 0].contiguous(), state[:, 1].contiguous()
+    outputs = []
     for now, goes_on in zip(inputs.unflatten(0, ended.shape), ~ended[:, :, None]):
         hidden, cell = torch.lstm_cell(now, (hidden, cell), *core.parameters())
         outputs.append(hidden)

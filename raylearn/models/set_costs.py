@@ -33,5 +33,5 @@ def steps_within(budget_bytes: int, bytes_each: int) -> int:
 
 
 def most_minibatch_steps(bytes_each: int) -> int:
-    """For observations that each take these `gradient_bytes`."""
+    """The largest minibatch that fits in memory, if each observation takes these `gradient_bytes`."""
     return steps_within(_MINIBATCH_BYTES, bytes_each)

@@ -43,7 +43,8 @@ class _Raising(torch.autograd.Function):
     @once_differentiable
     def backward(context: Any, d_largest: torch.Tensor) -> tuple[torch.Tensor, None, torch.Tensor]:
         floors, groups, values, largest = context.saved_tensors
-        floor_wins, value_wins = largest.clone().eq_(floors), largest.index_select(0, groups).eq_(values)
+        floor_wins = largest.clone().eq_(floors)
+        value_wins = largest.index_select(0, groups).eq_(values)
         shares = d_largest / floor_wins.index_add(0, groups, value_wins)
         return floor_wins.mul_(shares), None, value_wins.mul_(shares.index_select(0, groups))
 
@@ -54,7 +55,8 @@ class Attention(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self._heads = width // _HEAD_WIDTH if width % _HEAD_WIDTH == 0 else 1
-        self.queries_keys_values, self.merge = nn.Linear(width, 3 * width), nn.Linear(2 * width, width)
+        self.queries_keys_values = nn.Linear(width, 3 * width)
+        self.merge = nn.Linear(2 * width, width)
 
     def forward(self, rows: torch.Tensor, sets: SetBatch) -> torch.Tensor:
         padded = sets.padded(self.queries_keys_values.forward(rows))
@@ -73,9 +75,13 @@ class MessagePassing(nn.Module):
 
     def __init__(self, width: int, edge_features: FeatureLayer, edge_width: int, rounds: int) -> None:
         super().__init__()
-        self._rounds, self.edge_features = rounds, edge_features
-        self.of_degrees, self.of_senders = nn.Linear(2, width), nn.Linear(width, 2 * width)
-        self.of_edges = nn.Linear(edge_width, 2 * width) if edge_width else None
+        self._rounds = rounds
+        self.edge_features = edge_features
+        self.of_degrees = nn.Linear(2, width)
+        self.of_senders = nn.Linear(width, 2 * width)
+        self.of_edges: nn.Linear | None = None
+        if edge_width:
+            self.of_edges = nn.Linear(edge_width, 2 * width)
         self.merge = nn.Linear(3 * width, width)
 
     def forward(self, nodes: torch.Tensor, edges: EdgeBatch) -> torch.Tensor:
@@ -102,7 +108,8 @@ class MessagePassing(nn.Module):
 
         own = nodes + _MESSAGE_GAIN * self.of_degrees.forward(degrees.log1p())
         first = messages(own)
-        mean, largest = _sum_by(receivers, first, count) / total_degrees.clamp(min=1), _raised(own, receivers, first)
+        mean = _sum_by(receivers, first, count) / total_degrees.clamp(min=1)
+        largest = _raised(own, receivers, first)
         for _ in range(self._rounds - 1):
             largest = _raised(largest, receivers, messages(largest))
         return nodes + total_degrees.clamp(max=1) * self.merge.forward(torch.cat([own, mean, largest], 1))
@@ -116,16 +123,21 @@ class SetEncoder(nn.Module):
         width = settings.row_width
         self.tables = [FeatureLayer(table, settings.normalize_observations) for table in layout.tables]
         self.row_features = self.tables[0]
-        self.first, self.second = nn.Linear(layout.rows.feature_width, width), nn.Linear(width, width)
+        self.first = nn.Linear(layout.rows.feature_width, width)
+        self.second = nn.Linear(width, width)
         self.messages = None
         if layout.edges is not None:
             self.messages = MessagePassing(width, self.tables[1], layout.edges.feature_width, settings.message_rounds)
-        self.attention = Attention(width) if settings.set_encoder == "attention" else None
+        self.attention = None
+        if settings.set_encoder == "attention":
+            self.attention = Attention(width)
 
     def forward(self, sets: SetBatch) -> tuple[torch.Tensor, torch.Tensor]:
         """The features of each row, and a summary of each set: their mean, their maximum and the log of their number.
         The summary of an empty set is 0."""
-        rows = self.second.forward(self.first.forward(self.row_features.forward(sets.columns)).relu_()).relu_()
+        rows = self.row_features.forward(sets.columns)
+        rows = self.first.forward(rows).relu_()
+        rows = self.second.forward(rows).relu_()
         if self.messages is not None and sets.edges is not None:
             rows = self.messages.forward(rows, sets.edges)
         if self.attention is not None:

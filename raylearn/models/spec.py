@@ -19,6 +19,7 @@ from raylearn.settings.plugins import Reference, note_stored
 from raylearn.settings.serialization import decode, encode
 from raylearn.settings.variables import substituted
 from raylearn.spaces.actions import ActionSpec, Ranges
+from raylearn.spaces.leaves import FeatureSpec
 from raylearn.spaces.observations import STATE_KEY, ObservationSpec
 from raylearn.spaces.packer import Packer
 from raylearn.spaces.sets import MOST_ROWS
@@ -84,20 +85,27 @@ class ModelSettings(Settings):
     """On a CPU, use compiled kernels if they cover the model. False forces PyTorch."""
 
     def packer(self, env: HasSpaces) -> Packer:
-        most_rows = _MOST_ATTENDING_ROWS if self.set_encoder == "attention" else MOST_ROWS
-        return Packer(env, self.images, self.sets, self.choose_from, most_rows, getattr(env, "state_size", 0))
+        most_rows = MOST_ROWS
+        if self.set_encoder == "attention":
+            most_rows = _MOST_ATTENDING_ROWS
+        return Packer(
+            env,
+            images=self.images,
+            presence_names=self.sets,
+            choose_from=self.choose_from,
+            most_rows=most_rows,
+            state_size=getattr(env, "state_size", 0),
+        )
 
     def misfit(self, offered: HasSpaces, trained: HasSpaces) -> tuple[str, Any, Any] | None:
         """As `different_space`, but sets may have room for other numbers of rows, and so may actions that pick one."""
-        if (mismatch := different_space(offered, trained)) is None:
+        mismatch = different_space(offered, trained)
+        if mismatch is None:
             return None
         with suppress(InputError):  # the settings may not even apply to those spaces
-            own, other = self.packer(trained), self.packer(offered)
-            layouts = [space_layout(each.observations.space, "observation") for each in (own, other)]
-            has_same_actions = space_layout(offered.action_space, "action") == space_layout(
-                trained.action_space, "action"
-            )
-            if layouts[0] == layouts[1] and (self.choose_from or has_same_actions):
+            layouts = [space_layout(self.packer(env).observations.space, "observation") for env in (trained, offered)]
+            actions = [space_layout(env.action_space, "action") for env in (trained, offered)]
+            if layouts[0] == layouts[1] and (self.choose_from or actions[0] == actions[1]):
                 return None
         return mismatch
 
@@ -149,7 +157,8 @@ class ModelSpec:
 
     def layer_shape(self, has_scores: bool) -> HeadShape:
         """If each choice has a score from elsewhere, the head's own layers give only what all choices share."""
-        counts = ActionCounts(1 if has_scores else self.actions.logits, self.actions.reals)
+        logits = 1 if has_scores else self.actions.logits
+        counts = ActionCounts(logits, self.actions.reals)
         return self.head.shape(counts, self.settings.separate_value, self.settings.initial_std)
 
     @cached_property
@@ -159,26 +168,31 @@ class ModelSpec:
     @cached_property
     def standardized_widths(self) -> list[int]:
         """A standardizer covers the numbers, each table of a set and then each image, as far as the settings say."""
-        observations, settings = self.observations, self.settings
-        pixels = [leaf.size for leaf in observations.images if settings.normalize_images]
-        numbers = [part.number_width * settings.normalize_observations for part in (observations, *observations.tables)]
-        return [*numbers, *pixels]
+        widths = [part.number_width for part in self._feature_specs]
+        if not self.settings.normalize_observations:
+            widths = [0] * len(widths)
+        if self.settings.normalize_images:
+            widths += [leaf.size for leaf in self.observations.images]
+        return widths
+
+    @property
+    def _feature_specs(self) -> list[FeatureSpec]:
+        return [self.observations, *self.observations.tables]
 
     @property
     def standardizes(self) -> bool:
         return self.settings.normalize_observations or any(self.standardized_widths)
 
     def standardizer_for(self, seen: ObservationStats) -> Standardizer:
-        parts, of_numbers = (
-            scales.split_columns(seen, self.standardized_widths),
-            (self.observations, *self.observations.tables),
-        )
-        numbers = [scales.standardizer(part, spec.feature_dtype) for part, spec in zip(parts, of_numbers)]
-        return reduce(scales.beside, [*numbers, *map(scales.pixel_standardizer, parts[len(numbers) :])])
+        parts = scales.split_columns(seen, self.standardized_widths)
+        numbers = [scales.standardizer(part, spec.feature_dtype) for part, spec in zip(parts, self._feature_specs)]
+        pixels = [scales.pixel_standardizer(part) for part in parts[len(numbers) :]]
+        return reduce(scales.beside, [*numbers, *pixels])
 
     def split(self, standardizer: Standardizer) -> Standardizers:
         numbers, *others = scales.split_columns(standardizer, self.standardized_widths)
-        tables, images = others[: len(self.observations.tables)], others[len(self.observations.tables) :]
+        table_count = len(self.observations.tables)
+        tables, images = others[:table_count], others[table_count:]
         by_name = {leaf.name: own for leaf, own in zip(self.observations.images, images)}
         if not self.settings.normalize_observations:
             return Standardizers(None, [], by_name)
@@ -187,21 +201,27 @@ class ModelSpec:
     @property
     def rough_size(self) -> int:
         """About how many parameters it has, without building it. An encoder of the user's is not counted."""
-        settings, images = self.settings, self.observations.images
+        settings = self.settings
+        images = self.observations.images
         head = self.layer_shape(has_scores=bool(settings.choose_from))
         inputs = self.observations.feature_width + sum(leaf.size for leaf in images) // _PIXELS_PER_FEATURE
-        widths = [0 if settings.encoder else inputs, *settings.hidden]
+        if settings.encoder:
+            inputs = 0
+        widths = [inputs, *settings.hidden]
         size = sum(before * after for before, after in pairwise(widths)) * (1 + head.value_networks)
         if settings.lstm:
             size += 4 * settings.lstm * (widths[-1] + settings.lstm)
         channels = 1
         for width, kernel, _ in settings.conv or ():
-            size, channels = size + len(images) * channels * width * kernel**2, width
+            size += len(images) * channels * width * kernel**2
+            channels = width
         size += len(images) * sum(5 * 3 * 3 * width**2 for width in settings.residual or ())
         for table in self.observations.tables:
             size += settings.row_width * (table.feature_width + 2 * (settings.row_width + max(widths)))
         last = settings.lstm or widths[-1]
-        return size + 2 * last * (head.stream_width or 0) + (head.stream_width or last) * head.last_width
+        if head.stream_width:
+            return size + 2 * last * head.stream_width + head.stream_width * head.last_width
+        return size + last * head.last_width
 
     def in_spaces(self, env: HasSpaces) -> "ModelSpec":
         """The same model for an env that fits it, whose sets may have room for other numbers of rows."""
@@ -241,10 +261,10 @@ class ModelSpec:
     def from_json(source: State) -> "ModelSpec":
         note_stored(source["settings"])
         return ModelSpec(
-            ModelSettings.parse(substituted(decode(source["settings"]), ("model",)), "model"),
-            space_from_json(source["observation_space"]),
-            space_from_json(source["action_space"]),
-            head_from_json(source),
-            source["action_range"],
-            source["state_size"],
+            settings=ModelSettings.parse(substituted(decode(source["settings"]), ("model",)), "model"),
+            observation_space=space_from_json(source["observation_space"]),
+            action_space=space_from_json(source["action_space"]),
+            head=head_from_json(source),
+            action_range=source["action_range"],
+            state_size=source["state_size"],
         )

@@ -24,9 +24,9 @@ class PackedSets:
         return len(self.packed)
 
     def __getitem__(self, index: Any) -> "PackedSets":
-        parts = index if isinstance(index, tuple) else (index,)
-        on_host = tuple(part.numpy(force=True) if isinstance(part, torch.Tensor) else part for part in parts)
-        return PackedSets(self.packed[on_host])
+        if not isinstance(index, tuple):
+            index = (index,)
+        return PackedSets(self.packed[tuple(map(_on_host, index))])
 
     def index_select(self, axis: int, rows: torch.Tensor) -> "PackedSets":
         return PackedSets(self.packed.take(rows.numpy(force=True), axis))
@@ -34,6 +34,12 @@ class PackedSets:
     def flatten(self, first_axis: int, last_axis: int) -> "PackedSets":
         """Joins the axes of time and sequence, which are all that it has."""
         return PackedSets(self.packed.ravel())
+
+
+def _on_host(index: Any) -> Any:
+    if isinstance(index, torch.Tensor):
+        return index.numpy(force=True)
+    return index
 
 
 def computable_dtype(dtype: np.dtype) -> np.dtype:
@@ -59,7 +65,9 @@ def to_tensor(array: np.ndarray, device: torch.device | str = "cpu") -> torch.Te
 def to_input(array: np.ndarray | torch.Tensor, device: torch.device | str = "cpu") -> torch.Tensor | PackedSets:
     if isinstance(array, torch.Tensor):
         return array
-    return PackedSets(array) if array.dtype == object else to_tensor(array, device)
+    if array.dtype == object:
+        return PackedSets(array)
+    return to_tensor(array, device)
 
 
 def to_tensors(observations: Observations, device: torch.device | str = "cpu") -> Tensors:
@@ -102,9 +110,15 @@ class SetBatch:
         if edges is not None:
             links = to_tensor(edges.indices + rows.firsts[edges.owners, None], device)
             edge_batch = EdgeBatch(columns_of(edges), links, to_tensor(edges.ranks, device), edges.longest)
-        owners, places, ranks = (to_tensor(each, device) for each in (rows.owners, rows.indices, rows.ranks))
-        counts = to_tensor(rows.counts.astype(np.float32)[:, None], device)
-        return SetBatch(columns_of(rows), owners, places, ranks, counts, rows.longest, edge_batch)
+        return SetBatch(
+            columns=columns_of(rows),
+            owners=to_tensor(rows.owners, device),
+            places=to_tensor(rows.indices, device),
+            ranks=to_tensor(rows.ranks, device),
+            counts=to_tensor(rows.counts.astype(np.float32)[:, None], device),
+            longest=rows.longest,
+            edges=edge_batch,
+        )
 
     def padded(self, values: torch.Tensor) -> torch.Tensor:
         """[batch, longest, ...] from [rows, ...], with zeros where a set has no row."""
@@ -121,10 +135,14 @@ def scattered(values: torch.Tensor, owners: torch.Tensor, places: torch.Tensor, 
 
 
 def unpacked(spec: ObservationSpec, observations: Tensors, device: torch.device) -> Tensors:
-    """With a `SetBatch` for each packed set. The set of legal actions becomes the number of all actions."""
+    """Turns each packed set into a `SetBatch`. The set of legal actions becomes the number of all actions."""
     result = dict(observations)
     for leaf in spec.leaves:
-        if isinstance(leaf, SetLeaf) and isinstance(sets := observations[leaf.name], PackedSets):
-            is_mask = leaf is spec.legal_rows
-            result[leaf.name] = place_count(sets.packed) if is_mask else SetBatch.of(leaf.layout, sets, device)
+        if not isinstance(leaf, SetLeaf) or not isinstance(observations[leaf.name], PackedSets):
+            continue
+        sets = observations[leaf.name]
+        if leaf is spec.legal_rows:
+            result[leaf.name] = place_count(sets.packed)
+        else:
+            result[leaf.name] = SetBatch.of(leaf.layout, sets, device)
     return result

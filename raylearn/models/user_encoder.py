@@ -46,7 +46,8 @@ class UserEncoder(nn.Module):
             raise SettingError("model.encoder", "should build a torch.nn.Module")
 
     def forward(self, observations: Tensors) -> Encoded:
-        given = {name: leaf.clone() if isinstance(leaf, torch.Tensor) else leaf for name, leaf in observations.items()}
+        given = dict(observations)
+        given |= {name: leaf.clone() for name, leaf in observations.items() if isinstance(leaf, torch.Tensor)}
         given |= {leaf.name: _padded(leaf.layout, observations[leaf.name]) for leaf in self._spec.sets}
         result = self.module(self._spec.unflatten(given))
         if isinstance(result, torch.Tensor):
@@ -55,17 +56,37 @@ class UserEncoder(nn.Module):
         return Encoded(features, scores=scores)
 
 
+def check_own_scores(spec: ModelSpec, scores: torch.Tensor | None, batch: int) -> None:
+    """Raises SettingError unless a user's encoder has supplied what this model needs, for a batch of empty sets."""
+    key = "model.encoder"
+    if scores is None:
+        if spec.settings.choose_from:
+            raise SettingError(key, "should return (features, logits) for model.choose_from, with a logit for each row")
+        return
+    if not spec.actions.logits:
+        raise SettingError(key, "returns logits beside its features, but the env has no discrete actions")
+    if spec.head_shape.outputs_per_choice > 1:
+        raise SettingError(key, "supplies Q-values, but dqn.quantiles needs more outputs for each action")
+    if spec.settings.choose_from:  # empty sets are padded to one row
+        width, needed = 1, "rows"
+    else:
+        width, needed = spec.actions.logits, str(spec.actions.logits)
+    if tuple(scores.shape) != (batch, width):
+        raise SettingError(key, f"returns logits of shape {[*scores.shape]}, which should be [batch, {needed}]")
+
+
 def _padded(layout: SetLayout, sets: SetBatch) -> PaddedRows | PaddedGraphs:
     batch = sets.counts.shape[0]
 
     def rows(table: Table, columns: Tensors, owners: torch.Tensor, ranks: torch.Tensor, longest: int) -> PaddedRows:
         each = (scattered(columns[leaf.name], owners, ranks, batch, longest) for leaf in table.leaves)
-        return PaddedRows(
-            mirror(table.space, each), scattered(torch.ones_like(owners), owners, ranks, batch, longest) > 0
-        )
+        values = mirror(table.space, each)
+        present = scattered(torch.ones_like(owners), owners, ranks, batch, longest) > 0
+        return PaddedRows(values, present)
 
     nodes = rows(layout.rows, sets.columns, sets.owners, sets.ranks, sets.longest)
-    if layout.edges is None or (edges := sets.edges) is None:
+    edges = sets.edges
+    if layout.edges is None or edges is None:
         return nodes
     owners = sets.owners[edges.links[:, 0]]
     links = scattered(sets.ranks[edges.links], owners, edges.ranks, batch, edges.longest)
