@@ -1,18 +1,53 @@
 """What a loss learns from. The fields are NumPy arrays until they reach the loss, which gets tensors."""
 
+from collections.abc import Mapping
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from raylearn.core import nest
 from raylearn.exploration.frameworks import Tensor
+from raylearn.models.network import initial_state
 from raylearn.models.spec import ModelSpec
+from raylearn.records.experience import Experience
 from raylearn.spaces.observations import Observations, packed_bytes
 
 Targets = TypeVar("Targets")
 _CHUNK_BYTES = 4 << 20
 _CHUNK_ROWS = 2048  # whose activations stay in a CPU's cache
 _GPU_CHUNK_BYTES = 32 << 20
+_CARRIED_COLUMNS = ("actions",)
+"""The columns of `Experience` that reach a loss as they are. Each is a field of `Transitions`, where it is that of the
+first step, and of `Trajectories`. Replay stores it under the same name."""
+
+
+def carried(columns: Mapping[str, nest.Nest]) -> dict[str, nest.Nest]:
+    """Picks the carried columns from those of an `Experience`, of replay's items or of a batch."""
+    return {name: columns[name] for name in _CARRIED_COLUMNS}
+
+
+def blank_steps(model: ModelSpec, count: int) -> Experience:
+    """Steps of one slot in which nothing happens, on which a loss can be tried before the run."""
+    observations = model.observations.blank(count)
+    states = initial_state(model, count)
+    outputs = np.zeros((count, model.head_shape.output_width), np.float32)
+    return Experience(
+        env_ids=np.zeros(count, np.int64),
+        observations=observations,
+        mask=None,
+        states=states,
+        outputs=outputs,
+        behaviour_outputs=outputs,
+        actions=model.read(outputs).policy.mode(),
+        log_probs=np.zeros(count, np.float32),
+        rewards=np.zeros(count, np.float32),
+        terminated=np.zeros(count, np.bool_),
+        ended=np.zeros(count, np.bool_),
+        next_observations=observations,
+        next_states=states,
+        next_outputs=outputs,
+        versions=np.zeros(count, np.int64),
+    )
 
 
 def as_rows(by_time: nest.Nest) -> nest.Nest:
@@ -20,9 +55,13 @@ def as_rows(by_time: nest.Nest) -> nest.Nest:
     return nest.map_leaves(lambda leaf: leaf.reshape(leaf.shape[0] * leaf.shape[1], *leaf.shape[2:]), by_time)
 
 
-def _taken(tensor: Tensor | None, rows: Tensor) -> Tensor:
-    """`tensor[rows]`, which takes PyTorch longer. A field that is absent stays so."""
-    return None if tensor is None else tensor.index_select(0, rows)
+def _taken(tensors: nest.Nest, rows: Tensor) -> nest.Nest:
+    """The same as `nest.take`, whose indexing takes PyTorch longer."""
+    if tensors is None:
+        return None
+    if isinstance(tensors, dict | tuple):
+        return nest.map_leaves(lambda tensor: tensor.index_select(0, rows), tensors)
+    return tensors.index_select(0, rows)
 
 
 class BurnIn(NamedTuple):
@@ -47,6 +86,9 @@ class Inputs(NamedTuple):
     """The model reads all rows in order, and row i of its prediction is for row picks[i]. So is row i of the mask."""
     valid: Tensor | None = None
     """False for rows that only pad a sequence, if there are any. The model reads them, and a loss never sees them."""
+    times: Tensor | None = None
+    """In a batch of replayed sequences: the time in its sequence of the observation that each row stands for. A
+    minibatch has `picks` instead."""
 
     @staticmethod
     def of(model: ModelSpec, observations: Observations) -> "Inputs":
@@ -58,7 +100,9 @@ class Inputs(NamedTuple):
 
     @property
     def sequence_steps(self) -> int:
-        return 1 if self.ended is None else len(self.ended)
+        if self.ended is None:
+            return 1
+        return len(self.ended)
 
     @property
     def sequences(self) -> int:
@@ -78,18 +122,25 @@ class Inputs(NamedTuple):
     def chunks(self, model: ModelSpec, on_gpu: bool = False) -> list[np.ndarray]:
         """Groups of sequences that are small enough for one forward pass."""
         bytes_each = model.observations.bytes_each + packed_bytes(self.leaves) // self.rows
-        rows = _GPU_CHUNK_BYTES // bytes_each if on_gpu else min(_CHUNK_BYTES // bytes_each, _CHUNK_ROWS)
+        if on_gpu:
+            rows = _GPU_CHUNK_BYTES // bytes_each
+        else:
+            rows = min(_CHUNK_BYTES // bytes_each, _CHUNK_ROWS)
         size = max(1, rows // self.sequence_steps)
         return [np.arange(first, min(first + size, self.sequences)) for first in range(0, self.sequences, size)]
 
     def take(self, sequences: Tensor, rows: Tensor) -> "Inputs":
         return Inputs(
-            leaves={name: _taken(leaf, rows) for name, leaf in self.leaves.items()},
+            leaves=_taken(self.leaves, rows),
             mask=_taken(self.mask, rows),
             first_states=_taken(self.first_states, sequences),
-            ended=None if self.ended is None else self.ended[:, sequences],
+            ended=nest.take(self.ended, np.s_[:, sequences]),
             burn_in=nest.take(self.burn_in, np.s_[:, sequences]),
         )
+
+    def picking(self, picks: Tensor) -> "Inputs":
+        """Inputs whose prediction has only these rows, though the model reads all."""
+        return self._replace(picks=picks, mask=nest.take(self.mask, picks))
 
 
 class TeachingTerms(NamedTuple):
@@ -110,6 +161,7 @@ class Transitions(NamedTuple):
     discounts: Tensor
     """γ to the power of their number, or 0 if the episode terminated."""
     next_observations: Inputs
+    """In a batch of replayed sequences these have only `times`, which refer to the sequences of `observations`."""
     weights: Tensor
     """The importance weights that undo the priorities. A row that only pads a sequence has 0."""
     noise: Tensor | None = None
@@ -122,50 +174,25 @@ class Transitions(NamedTuple):
     """With critics: a scalar that is 0 while a policy that has imitated a teacher waits for them to fit, and else 1."""
 
     def take(self, sequences: Tensor, rows: Tensor) -> Self:
+        """The minibatch of these sequences, which have these rows. One loss serves with and without memory, since a
+        minibatch of replayed sequences reads like one of single transitions."""
+        observations = self.observations.take(sequences, rows)
+        if self.observations.times is None or self.next_observations.times is None:
+            next_observations = self.next_observations.take(sequences, rows)
+        else:
+            count = len(sequences)
+            columns = (rows.new_ones(len(rows)).cumsum(0) - 1) % count
+            next_observations = observations.picking(self.next_observations.times[rows] * count + columns)
+            observations = observations.picking(self.observations.times[rows] * count + columns)
         return self._replace(
-            observations=self.observations.take(sequences, rows),
-            actions=_taken(self.actions, rows),
+            observations=observations,
+            **_taken(carried(self._asdict()), rows),
             returns=_taken(self.returns, rows),
             discounts=_taken(self.discounts, rows),
-            next_observations=self.next_observations.take(sequences, rows),
+            next_observations=next_observations,
             weights=_taken(self.weights, rows),
             noise=_taken(self.noise, rows),
             teaching=nest.take(self.teaching, rows),
-        )
-
-
-class TransitionSequences(NamedTuple):
-    """Transitions that a recurrent model has to read in order. The rows are [time, sequence], flattened."""
-
-    observations: Inputs
-    times: Tensor
-    """Where in its sequence each row's observation is: its own time, unless it is padding."""
-    actions: Tensor
-    returns: Tensor
-    discounts: Tensor
-    next_times: Tensor
-    weights: Tensor
-    teaching: TeachingTerms | None = None
-    value_limit: Tensor | None = None
-
-    def take(self, sequences: Tensor, rows: Tensor) -> Transitions:
-        """As plain transitions, so that one loss serves with and without memory."""
-        inputs, count = self.observations.take(sequences, rows), len(sequences)
-        columns = (rows.new_ones(len(rows)).cumsum(0) - 1) % count
-
-        def at(times: Tensor) -> Inputs:
-            picks = times[rows] * count + columns
-            return inputs._replace(picks=picks, mask=nest.take(inputs.mask, picks))
-
-        return Transitions(
-            observations=at(self.times),
-            actions=_taken(self.actions, rows),
-            returns=_taken(self.returns, rows),
-            discounts=_taken(self.discounts, rows),
-            next_observations=at(self.next_times),
-            weights=_taken(self.weights, rows),
-            teaching=nest.take(self.teaching, rows),
-            value_limit=self.value_limit,
         )
 
 
@@ -179,11 +206,11 @@ class Trajectories(NamedTuple):
     """γ, or 0 where the episode terminated. A time limit keeps γ."""
     ended: np.ndarray
     """The episode ended with this step, for either reason."""
-    values: np.ndarray
+    values: Tensor
     """`Prediction.value` of each step's observation, under the learner's weights."""
-    next_values: np.ndarray
+    next_values: Tensor
     """The value of the observation that the step led to, which at a time limit is the episode's last."""
-    log_probs: np.ndarray
+    log_probs: Tensor
     """The actions' log-probabilities under the learner's weights."""
     acting_log_probs: np.ndarray
     """Their log-probabilities under the weights that the worker had."""
@@ -205,7 +232,8 @@ class Steps(NamedTuple, Generic[Targets]):
         inputs = self.observations.take(sequences, rows)
         if self.observations.valid is not None:
             picks = self.observations.valid[rows].nonzero()[:, 0]
-            inputs, rows = inputs._replace(picks=picks, mask=nest.take(inputs.mask, picks)), rows[picks]
+            inputs = inputs.picking(picks)
+            rows = rows[picks]
         return Steps(
             observations=inputs,
             actions=nest.take(self.actions, rows),
@@ -217,15 +245,19 @@ class Steps(NamedTuple, Generic[Targets]):
 class StepSequences(NamedTuple):
     """Steps that get their targets anew in each minibatch of whole sequences, from the weights that it updates."""
 
-    steps: Steps[Any]
-    played: Trajectories
+    observations: Inputs
+    trajectories: Trajectories
     """These have a row for each step. Of the model's estimates they hold only the `next_values` where `is_cut`."""
     is_cut: Tensor
+    """The steps whose return goes on, but not in their sequence."""
 
-    @property
-    def observations(self) -> Inputs:
-        return self.steps.observations
+    def steps(self, targets: Targets) -> Steps[Targets]:
+        return Steps(
+            observations=self.observations,
+            actions=self.trajectories.actions,
+            acting_log_probs=self.trajectories.acting_log_probs,
+            targets=targets,
+        )
 
 
-ReplayedBatch = Transitions | TransitionSequences
-Batch = ReplayedBatch | Steps[Any] | StepSequences
+Batch = Transitions | Steps[Any] | StepSequences

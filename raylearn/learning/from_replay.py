@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.learning.batches import Batch, Transitions
+from raylearn.learning.batches import Batch
 from raylearn.learning.demonstrations import Demonstrations
 from raylearn.learning.items.replayed import Items
 from raylearn.learning.kept_demonstrations import KeptDemonstrations
@@ -66,14 +66,14 @@ class ReplayLearner(UpdatingLearner[ReplaySample | None]):
         )
         if self._kept is not None:
             items, weights, minibatches = self._kept.mixed_into(items, weights, minibatches, self.generator)
-        items = self._kind.limited(items, self.normalizers.reward_limit)
+        items = self._kind.clip_rewards(items, self.normalizers.reward_limit)
         batch = self._kind.batch(items, weights, self.reward_unit, self.generator)
-        if frames and by_slot and isinstance(batch, Transitions):
+        if frames and by_slot:
             batch = frames.filled(batch)
         batch = batch._replace(value_limit=np.array(self.normalizers.value_limit / self.reward_unit, np.float32))
         if self._kept is not None:
             batch = batch._replace(teaching=self._kept.teaching(batch.observations, count, clock.step))
-        if clock.step < self._hold_steps and isinstance(batch, Transitions):
+        if clock.step < self._hold_steps:
             batch = batch._replace(policy_weight=np.zeros((), np.float32))
         updated = self._update(batch, minibatches, clock)
 

@@ -87,7 +87,7 @@ def imitate(task: Task, demonstrations: Demonstrations, start: InitialState | No
         part = steps  # of more steps than a round needs, each round takes the next ones
         if (count := max(round_rows, batch_size)) < len(steps):
             part = steps.take((number * round_rows + np.arange(count)) % len(steps))
-        block = SequenceBlock.of(task.model, part, _SEQUENCE_STEPS if task.model.settings.lstm else len(part))
+        block = SequenceBlock.of(task, part, _SEQUENCE_STEPS if task.model.settings.lstm else len(part))
         weights = learner.learn([Payload(block)], [], Clock(number, number / _ROUNDS)).weights.content
     return start_of(weights, learner.normalizers.statistics())
 

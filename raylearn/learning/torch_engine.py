@@ -168,7 +168,7 @@ class TorchEngine(Engine):
         if not isinstance(batch, StepSequences):
             return batch.take(sequences, rows)
         assert isinstance(self._loss, TrajectoryLoss)
-        steps = batch.steps.take(sequences, rows)
+        steps = batch.steps(targets=None).take(sequences, rows)
         outputs, picks = self._online.outputs(steps.observations).detach(), steps.observations.picks
         targets = fresh_targets(self._model.spec, self._loss, batch, rows, outputs)
         return steps._replace(targets=targets if picks is None else nest.take(targets, picks))

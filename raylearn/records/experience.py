@@ -2,20 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from raylearn.core import nest
 from raylearn.spaces.observations import Observations
-
-
-class SlotTable(NamedTuple):
-    """An `Experience` laid out as [time, sequence], where a sequence is consecutive steps of one slot."""
-
-    rows: np.ndarray
-    valid: np.ndarray
-    """False where a slot has played fewer steps than the table has room for. There `rows` repeats its last step."""
 
 
 @dataclass
@@ -62,13 +53,26 @@ class Experience:
     def concatenate(parts: Sequence["Experience"]) -> "Experience":
         return Experience(**nest.concatenate([vars(part) for part in parts]))
 
-    def by_slot(self, sequence_steps: int) -> SlotTable:
-        """Cuts each slot's steps into sequences of this length, and pads its last one."""
-        order, counts = np.argsort(self.env_ids, kind="stable"), np.bincount(self.env_ids)
+    @staticmethod
+    def slot_order(env_ids: np.ndarray) -> np.ndarray:
+        """The rows of slot 0, then those of slot 1, and so on. Each slot's rows keep their order."""
+        return np.argsort(env_ids, kind="stable")
+
+    def sorted_by_slot(self) -> "Experience":
+        return self.take(self.slot_order(self.env_ids))
+
+    def sequence_rows(self, sequence_steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """Cuts each slot's steps into sequences of this length. Returns their rows as [time, sequence], and which of
+        those are valid: a slot's last sequence is padded by repeating its last step."""
+        order = self.slot_order(self.env_ids)
+        counts = np.bincount(self.env_ids)
         if not np.count_nonzero(counts % sequence_steps):
             rows = np.ascontiguousarray(order.reshape(-1, sequence_steps).T)
-            return SlotTable(rows, np.ones(rows.shape, np.bool_))
-        ends = np.cumsum(counts)[self.env_ids[order]]
-        firsts = np.flatnonzero((np.arange(len(order)) - ends + counts[self.env_ids[order]]) % sequence_steps == 0)
+            return rows, np.ones(rows.shape, np.bool_)
+        slots = self.env_ids[order]
+        slot_ends = np.cumsum(counts)[slots]
+        slot_starts = slot_ends - counts[slots]
+        firsts = np.flatnonzero((np.arange(len(order)) - slot_starts) % sequence_steps == 0)
         places = firsts + np.arange(sequence_steps)[:, None]
-        return SlotTable(order[np.minimum(places, ends[firsts] - 1)], places < ends[firsts])
+        ends = slot_ends[firsts]
+        return order[np.minimum(places, ends - 1)], places < ends

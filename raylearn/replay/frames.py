@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raylearn.core import nest
+from raylearn.records.experience import Experience
 from raylearn.records.messages import State
 from raylearn.replay.compression import compress, expand
 from raylearn.replay.storage import require_memory
@@ -39,7 +40,7 @@ class FramePacker:
         """Frame numbers for the stacks before and after each step."""
         count, depth = stacks.shape[:2]
         # Each env's rows are linked in order. The first links to the stack that the env had when the last call ended.
-        order = np.argsort(env_ids, kind="stable")
+        order = Experience.slot_order(env_ids)
         is_first = np.append(True, np.diff(env_ids[order]) != 0)
         previous = np.empty(count, np.int64)
         previous[order] = np.where(is_first, count + env_ids[order], np.roll(order, 1))

@@ -74,13 +74,14 @@ def test_a_trajectory_is_one_envs_consecutive_steps_and_knows_where_it_was_cut(o
         worker.close()
     block = worked.block.content
     sequences = block.sequences
+    played = sequences.trajectories
     seen = sequences.observations["observation"]  # tag, episode and step
     assert seen.shape == (5, 12, 3)
     assert len(np.unique(seen.reshape(-1, 3), axis=0)) == 60
-    following = np.where(sequences.ended[..., None], seen * [1, 1, 0] + [0, 1, 0], seen + NEXT_STEP)
+    following = np.where(played.ended[..., None], seen * [1, 1, 0] + [0, 1, 0], seen + NEXT_STEP)
     assert (seen[1:] == following[:-1]).all()
-    assert (sequences.rewards == seen[..., 0]).all()
-    assert (sequences.terminated == sequences.ended & (seen[..., 1] % 2 == 0)).all()
+    assert (played.rewards == seen[..., 0]).all()
+    assert (sequences.terminated == played.ended & (seen[..., 1] % 2 == 0)).all()
     assert sequences.is_cut[:-1].any()
     assert (block.cut_observations["observation"] == seen[sequences.is_cut] + NEXT_STEP).all()
 

@@ -64,7 +64,8 @@ def test_padding_never_reaches_a_loss(lstm):
     sequences = result.block.content.sequences
     assert not sequences.valid.all()
     moved = [teach(plans[0].make_learner(0), result).weights.content["parameters"]]
-    for values in (sequences.rewards, sequences.acting_log_probs, sequences.observations["observation"]):
+    played = sequences.trajectories
+    for values in (played.rewards, played.acting_log_probs, sequences.observations["observation"]):
         values[~sequences.valid] = 50
     moved += [teach(plan.make_learner(0), result).weights.content["parameters"] for plan in plans]
     np.testing.assert_array_equal(moved[0], moved[1])

@@ -32,7 +32,7 @@ def learn_one_by_one(learner):
     """Each minibatch goes through both stages as a round of its own."""
 
     def learn(played, clock):
-        steps, count = played.cut_values.shape
+        steps, count = played.valid.shape
         for columns in learner._minibatches(np.arange(count), learner.settings.batch_size // steps):
             first = learner._first_stage(nest.take(played, np.s_[:, columns]))
             learner._update(first.batch, [first.usable], Clock(0))

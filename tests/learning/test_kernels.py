@@ -44,10 +44,11 @@ def test_the_compiled_policy_gradient_is_autograds(algorithm, seed):
         weights["standardizer"]["scale"] += 0.5
     worker.explorers[0].load(weights)
     rollout = worker.collect(40, 0)[0]
-    sequences = Sequences.of(task.model, rollout, rollout.by_slot(10))
+    sequences = Sequences.of(task, rollout, *rollout.sequence_rows(10))
+    played = sequences.trajectories
     advantages, returns, drift = random.normal(size=(3, 40)).astype(np.float32)
-    log_probs = sequences.acting_log_probs.ravel() + 0.3 * drift
-    batch = Steps(sequences.inputs(task.model), as_rows(sequences.actions), log_probs, Estimates(advantages, returns))
+    log_probs = played.acting_log_probs.ravel() + 0.3 * drift
+    batch = Steps(sequences.inputs(task.model), as_rows(played.actions), log_probs, Estimates(advantages, returns))
 
     engines = [make_engine(plan.task, plan.learner, plan.make_parts().objective) for plan in plans]
     assert [type(engine).__name__ for engine in engines] == ["CompiledEngine", "TorchEngine"]

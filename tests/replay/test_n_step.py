@@ -1,23 +1,31 @@
+from dataclasses import fields
+
 import numpy as np
 import pytest
 
-from raylearn.replay.n_step import NStep
+from raylearn.records.experience import Experience
+from raylearn.replay.n_step import whole_windows
 
 
-def transitions(n, env_ids, rewards, discounts, ended, block):
-    n_step, result = NStep(n), {}
-    for start in range(0, len(rewards), block):
-        rows = np.arange(start, min(start + block, len(rewards)))
-        for first, *rest in zip(*n_step.push(env_ids[rows], rewards[rows], discounts[rows], ended[rows], rows, rows)):
-            assert first not in result
-            result[first] = tuple(rest)
+def transitions(n, gamma, env_ids, rewards, terminated, ended, block):
+    """By the row of each window's first step: its return, its discount and the row of its last step."""
+    columns = dict.fromkeys(field.name for field in fields(Experience))
+    steps = Experience(**columns | {"env_ids": env_ids, "rewards": rewards, "terminated": terminated, "ended": ended})
+    waiting, result = np.zeros(0, np.int64), {}
+    for start in range(0, len(steps), block):
+        rows = np.append(waiting, np.arange(start, min(start + block, len(steps))))
+        windows, waiting_rows = whole_windows(steps.take(rows), gamma, n)
+        waiting = rows[waiting_rows]
+        for first, last, total, discount in zip(*windows):
+            assert rows[first] not in result
+            result[rows[first]] = (total, discount, rows[last])
     return result
 
 
 def test_table_with_a_termination_and_a_time_limit():
-    ended, discounts = np.arange(8) % 5 == 4, np.full(8, 0.5)
-    ended[7], discounts[4] = True, 0
-    assert transitions(3, np.zeros(8), np.ones(8), discounts, ended, block=4) == {
+    terminated = np.arange(8) == 4
+    ended = terminated | (np.arange(8) == 7)
+    assert transitions(3, 0.5, np.zeros(8), np.ones(8), terminated, ended, block=4) == {
         0: (1.75, 0.125, 2),
         1: (1.75, 0.125, 3),
         2: (1.75, 0, 4),
@@ -42,4 +50,4 @@ def test_interleaved_envs_match_a_slow_reference(seed):
             if ended[row] or length == n:
                 expected[first] = pytest.approx((total, product, row), rel=1e-6)
                 break
-    assert transitions(n, env_ids, rewards, discounts, ended, int(random.integers(1, 12))) == expected
+    assert transitions(n, 0.9, env_ids, rewards, discounts == 0, ended, int(random.integers(1, 12))) == expected

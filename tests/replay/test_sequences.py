@@ -111,7 +111,7 @@ def test_both_networks_burn_in_without_a_gradient():
         return plan.task.model.read(torch.cat(outputs), torch.tensor(batch.observations.mask)).q
 
     q, target_q, loss = unrolled(online), unrolled(target).detach(), 0
-    for time, later in enumerate(batch.next_times[:4]):
+    for time, later in enumerate(batch.next_observations.times[:4]):
         goal = batch.returns[time] + batch.discounts[time] * target_q[later, q[later].argmax()]
         loss = loss + 0.5 * (goal - q[time, batch.actions[time]]) ** 2 / 5
     engine.differentiate(batch, np.arange(1), 0)

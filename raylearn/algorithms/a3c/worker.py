@@ -10,7 +10,7 @@ from raylearn.algorithms.a3c.settings import A3CSettings
 from raylearn.algorithms.a3c.shared_model import Address, Gradient, SharedModel, VectorShape
 from raylearn.algorithms.parts import Plan
 from raylearn.core.errors import require_finite
-from raylearn.learning.first_stage import CurrentEstimates, first_stage, trial_steps
+from raylearn.learning.first_stage import first_stage, trial_steps
 from raylearn.learning.items.trajectories import Sequences
 from raylearn.learning.learner import mean_metrics
 from raylearn.learning.loss import TrajectoryLoss
@@ -126,13 +126,18 @@ class _GradientSource:
 
     def _differentiate(self, rollout: Experience, weights: Weights, clock: Clock) -> _GradientResult:
         """The weights that played are those that learn, so the values from acting serve."""
-        model, scale = self.task.model, self._explorer.reward_scale()
-        table = rollout.by_slot(self.task.sequence_steps(self._settings.rollout_steps))
-        sequences, unit = Sequences.of(model, rollout, table), scale.unit or 1.0
-        values, next_values = (model.read(each).value[table.rows] for each in (rollout.outputs, rollout.next_outputs))
+        model = self.task.model
+        rows, valid = rollout.sequence_rows(self.task.sequence_steps(self._settings.rollout_steps))
+        sequences = Sequences.of(self.task, rollout, rows, valid)
+        estimated = sequences.trajectories._replace(
+            values=model.read(rollout.outputs).value[rows],
+            next_values=model.read(rollout.next_outputs).value[rows],
+            log_probs=sequences.trajectories.acting_log_probs,
+        )
+        scale = self._explorer.reward_scale()
+        unit = scale.unit or 1.0
         self._loss.settings = self._plan.learner.on_scale(self._loss_settings, unit)
-        estimates = CurrentEstimates(values, next_values, sequences.acting_log_probs)
-        first = first_stage(self.task, self._loss, sequences, estimates, scale)
+        first = first_stage(model, self._loss, sequences._replace(trajectories=estimated), scale)
         metrics = self._engine.differentiate(first.batch, first.usable, clock.step).metrics | first.metrics
         require_finite("the loss", metrics["loss"], weights["version"])
         gradient = Gradient(self._engine.read("gradient").copy(), weights["version"], len(rollout))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raylearn.algorithms.dqn.loss import LOWEST_LOG_POLICY
-from raylearn.learning.batches import ReplayedBatch, TeachingTerms, TransitionSequences
+from raylearn.learning.batches import TeachingTerms, Transitions
 from raylearn.learning.compiled.engine import Kernel
 from raylearn.learning.compiled.minibatches import HeldInputs, Minibatch, legal_actions
 from raylearn.models.compiled.loops import f32, in_place, take_rows
@@ -163,19 +163,27 @@ class DQNKernel(Kernel):
     _batch: _Batch
     _before: HeldInputs
     _after: HeldInputs
-    _sequences: TransitionSequences | None
+    _times: np.ndarray | None
+    """With sequences: the time of each row's observation. It is None for single transitions."""
+    _next_times: np.ndarray
 
-    def hold(self, batch: ReplayedBatch, step: int) -> None:
-        head, settings, before = self.online.spec.head, self.settings, batch.observations
+    def hold(self, batch: Transitions, step: int) -> None:
+        head = self.online.spec.head
         assert isinstance(head, QHead)
-        self._before, legal_tm1 = HeldInputs(self.online, before), legal_actions(self.online, before)
-        if isinstance(batch, TransitionSequences):
-            self._sequences, count = batch, before.sequences
-            legal_tm1, legal_t = legal_tm1[_picks(batch.times, count)], legal_tm1[_picks(batch.next_times, count)]
+        settings = self.settings
+        before, after = batch.observations, batch.next_observations
+        self._before = HeldInputs(self.online, before)
+        self._times = before.times
+        if before.times is None or after.times is None:
+            self._after = HeldInputs(self.online, after)
+            legal_tm1 = legal_actions(self.online, before)
+            legal_t = legal_actions(self.online, after)
         else:
-            self._sequences, self._after = None, HeldInputs(self.online, batch.next_observations)
-            legal_t = legal_actions(self.online, batch.next_observations)
-        teaching = batch.teaching or TeachingTerms(*np.zeros((2, before.rows)))
+            self._next_times = after.times
+            legal = legal_actions(self.online, before)
+            legal_tm1 = legal[_picks(before.times, before.sequences)]
+            legal_t = legal[_picks(after.times, before.sequences)]
+        teaching = batch.teaching or TeachingTerms(weights=np.zeros(before.rows), margins=np.zeros(before.rows))
         self._batch = _Batch(
             dueling=head.dueling,
             legal_tm1=legal_tm1,
@@ -199,29 +207,38 @@ class DQNKernel(Kernel):
 
     def differentiate(self, sequences: np.ndarray) -> tuple[float, ...]:
         before = self._before.take(sequences)
-        if self._sequences is None:
+        if self._times is None:
             outputs = self._of_transitions(before, self._after.take(sequences))
         else:
-            outputs = self._of_sequences(before, self._sequences, len(sequences))
+            outputs = self._of_sequences(before, self._times, len(sequences))
         d_outputs = np.zeros(outputs.evaluator.shape, np.float32)
         loss, mean_q = _differentiate(*outputs, self._batch, before.rows, self.errors, d_outputs)
         self.online.backward(d_outputs)
         return loss, mean_q
 
     def _of_transitions(self, before: Minibatch, after: Minibatch) -> _Outputs:
-        evaluator = after.through(self.target)
-        selector = after.through(self.online) if self._batch.double else evaluator
-        previous = before.through(self.target) if self._batch.munchausen else evaluator
-        return _Outputs(before.through(self.online), evaluator, selector, previous)
+        # A network keeps the activations of its latest pass, so the pass that is trained comes last.
+        evaluator = selector = previous = after.through(self.target)
+        if self._batch.double:
+            selector = after.through(self.online)
+        if self._batch.munchausen:
+            previous = before.through(self.target)
+        return _Outputs(online=before.through(self.online), evaluator=evaluator, selector=selector, previous=previous)
 
-    def _of_sequences(self, minibatch: Minibatch, batch: TransitionSequences, count: int) -> _Outputs:
+    def _of_sequences(self, minibatch: Minibatch, times: np.ndarray, count: int) -> _Outputs:
         """Only padding is picked from another time than its own, and that has no gradient."""
-        now, later = (_picks(times[minibatch.rows], count) for times in (batch.times, batch.next_times))
-        by_target, by_online = minibatch.through(self.target), minibatch.through(self.online)
-        evaluator = take_rows(by_target, later)
-        selector = take_rows(by_online, later) if self._batch.double else evaluator
-        return _Outputs(take_rows(by_online, now), evaluator, selector, take_rows(by_target, now))
+        now = _picks(times[minibatch.rows], count)
+        later = _picks(self._next_times[minibatch.rows], count)
+        by_target = minibatch.through(self.target)
+        by_online = minibatch.through(self.online)
+        evaluator = selector = take_rows(by_target, later)
+        if self._batch.double:
+            selector = take_rows(by_online, later)
+        return _Outputs(
+            online=take_rows(by_online, now), evaluator=evaluator, selector=selector, previous=take_rows(by_target, now)
+        )
 
 
 def _picks(times: np.ndarray, sequences: int) -> np.ndarray:
+    """For each row of [time, sequence], the row of the same sequence at `times`."""
     return (times.reshape(-1, sequences) * sequences + np.arange(sequences)).ravel()

@@ -123,7 +123,7 @@ class PolicyGradientKernel(Kernel):
         actions, self._sequences = self.online.spec.actions, None
         if isinstance(batch, StepSequences):
             self._sequences = batch
-            batch = batch.steps._replace(targets=Estimates(*np.zeros((2, batch.observations.rows))))
+            batch = batch.steps(targets=Estimates(*np.zeros((2, batch.observations.rows))))
         choices, reals = actions.split(batch.actions)
         self._inputs, self._valid = HeldInputs(self.online, batch.observations), batch.observations.valid
         self.batch = PolicyBatch(

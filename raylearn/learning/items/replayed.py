@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.learning.batches import ReplayedBatch
+from raylearn.learning.batches import Transitions
 from raylearn.replay.shard import Inserts, ItemLayout
 from raylearn.rollout.worker import Adder
 
@@ -18,20 +18,22 @@ class Items(ABC):
     layout: ItemLayout
 
     @abstractmethod
-    def make_adder(self, stream: int) -> Adder[Inserts]: ...
+    def make_adder(self, stream: int) -> Adder[Inserts]:
+        """`stream` tells this worker's frames from those of every other."""
 
     @abstractmethod
     def batch(
         self, items: nest.Nest, weights: np.ndarray, reward_unit: float, generator: np.random.Generator
-    ) -> ReplayedBatch:
+    ) -> Transitions:
         """Turns drawn items into a batch that has a sequence for each item."""
 
     @abstractmethod
-    def limited(self, items: nest.Nest, reward_limit: float) -> nest.Nest:
-        """Replay keeps a one-off reward as it came, so that it counts in full if it ever recurs."""
+    def clip_rewards(self, items: nest.Nest, reward_limit: float) -> nest.Nest:
+        """Drawn items are clipped, and stored ones are not, so that a one-off reward counts in full if it recurs."""
 
     @abstractmethod
-    def trial_batch(self) -> ReplayedBatch: ...
+    def trial_batch(self) -> Transitions:
+        """A few blank transitions, on which a loss can be tried."""
 
     def errors(self, items: nest.Nest, by_row: np.ndarray) -> np.ndarray:
         """Turns the errors of a batch's rows into one error for each item."""

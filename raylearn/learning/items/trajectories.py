@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.learning.batches import Inputs, as_rows
+from raylearn.learning.batches import Inputs, Trajectories, as_rows, carried
 from raylearn.models.spec import ModelSpec
-from raylearn.records.experience import Experience, SlotTable
+from raylearn.records.experience import Experience
 from raylearn.replay.compression import compress, expand
 from raylearn.rollout.task import Task
 from raylearn.rollout.worker import Adder, PolicyOutput
@@ -21,50 +21,57 @@ def last_steps(valid: np.ndarray, ended: np.ndarray) -> np.ndarray:
 
 
 class Sequences(NamedTuple):
-    """Arrays of [time, sequence, ...]. A sequence is consecutive steps of one slot, and may span episodes."""
+    """Trajectories as a worker has played them, with what a model needs to estimate their values. The arrays are
+    [time, sequence, ...]."""
 
+    trajectories: Trajectories
+    """The rewards are in the env's units. `values`, `next_values` and `log_probs` are None until they are estimated."""
     observations: Observations
-    actions: nest.Nest
-    rewards: np.ndarray
-    terminated: np.ndarray
-    ended: np.ndarray
-    valid: np.ndarray
-    """False for the padding at a sequence's end, which never reaches a loss."""
-    acting_log_probs: np.ndarray
-    behaviour_log_probs: np.ndarray
     first_states: np.ndarray | None
     """The recurrent state before each sequence; its time axis has length 1."""
+    terminated: np.ndarray
+    valid: np.ndarray
+    """False for the padding at a sequence's end, which never reaches a loss."""
 
     @staticmethod
-    def of(model: ModelSpec, experience: Experience, table: SlotTable) -> "Sequences":
-        rows, policy = table.rows, model.read(experience.outputs, experience.mask).policy
+    def of(task: Task, steps: Experience, rows: np.ndarray, valid: np.ndarray) -> "Sequences":
+        """`rows` and `valid` are from `Experience.sequence_rows`."""
+        acting_policy = task.model.read(steps.outputs, steps.mask).policy
+        terminated = steps.terminated[rows]
+        trajectories = Trajectories(
+            **nest.take(carried(vars(steps)), rows),
+            rewards=steps.rewards[rows],
+            discounts=np.float32(task.gamma) * ~terminated,
+            ended=steps.ended[rows],
+            values=None,
+            next_values=None,
+            log_probs=None,
+            acting_log_probs=acting_policy.log_prob(steps.actions)[rows],
+            behaviour_log_probs=steps.log_probs[rows],
+        )
         return Sequences(
-            observations=nest.take(experience.observations, rows),
-            actions=nest.take(experience.actions, rows),
-            rewards=experience.rewards[rows],
-            terminated=experience.terminated[rows],
-            ended=experience.ended[rows],
-            valid=table.valid,
-            acting_log_probs=policy.log_prob(experience.actions)[rows],
-            behaviour_log_probs=experience.log_probs[rows],
-            first_states=nest.take(experience.states, rows[:1]),
+            trajectories=trajectories,
+            observations=nest.take(steps.observations, rows),
+            first_states=nest.take(steps.states, rows[:1]),
+            terminated=terminated,
+            valid=valid,
         )
 
     @property
     def is_cut(self) -> np.ndarray:
         """The steps whose return goes on, but not in the sequence: at its end, and at a time limit."""
-        return last_steps(self.valid, self.ended) & ~self.terminated
+        return last_steps(self.valid, self.trajectories.ended) & ~self.terminated
 
     def inputs(self, model: ModelSpec) -> Inputs:
         inputs = Inputs.of(model, as_rows(self.observations))
-        return (
-            inputs
-            if self.first_states is None
-            else inputs._replace(first_states=self.first_states[0], ended=self.ended)
-        )
+        if self.first_states is None:
+            return inputs
+        return inputs._replace(first_states=self.first_states[0], ended=self.trajectories.ended)
 
 
 class SequenceBlock(NamedTuple):
+    """What a worker sends. An `Experience` would be twice as large, since it has every step's next observation."""
+
     version: int
     """The version of the oldest weights that played it."""
     sequences: Sequences
@@ -74,11 +81,16 @@ class SequenceBlock(NamedTuple):
     cut_states: np.ndarray | None
 
     @staticmethod
-    def of(model: ModelSpec, experience: Experience, sequence_steps: int) -> "SequenceBlock":
-        table = experience.by_slot(sequence_steps)
-        sequences = Sequences.of(model, experience, table)
-        cut = nest.take((experience.next_observations, experience.next_states), table.rows[sequences.is_cut])
-        return SequenceBlock(int(experience.versions.min()), sequences, *cut)
+    def of(task: Task, steps: Experience, sequence_steps: int) -> "SequenceBlock":
+        rows, valid = steps.sequence_rows(sequence_steps)
+        sequences = Sequences.of(task, steps, rows, valid)
+        cut_rows = rows[sequences.is_cut]
+        return SequenceBlock(
+            version=int(steps.versions.min()),
+            sequences=sequences,
+            cut_observations=nest.take(steps.next_observations, cut_rows),
+            cut_states=nest.take(steps.next_states, cut_rows),
+        )
 
     def expanded_sequences(self, model: ModelSpec) -> Sequences:
         observations = dict(self.sequences.observations)
@@ -91,7 +103,7 @@ class TrajectoryAdder(Adder[SequenceBlock | None]):
     """Gathers a block, over several calls if the envs are slow, so that its sequences do not depend on the clock."""
 
     def __init__(self, task: Task, sequence_steps: int) -> None:
-        self._task, self._model = task, task.model
+        self._task = task
         self._usual_steps = self._sequence_steps = sequence_steps
         self._quotas = np.zeros(task.rollout.envs_per_worker, np.int64)
         self._parts: list[Experience] = []
@@ -100,9 +112,12 @@ class TrajectoryAdder(Adder[SequenceBlock | None]):
         """To ask for just what the open block lacks continues it. Any other number begins a block of that size. One
         that does not divide into the usual sequences, as a run's last may not, has one sequence for each slot."""
         if steps != self._quotas.sum():
-            self._quotas[:] = slot_steps = -(-steps // len(self._quotas))
-            env_steps = slot_steps if slot_steps % self._usual_steps else self._usual_steps
-            self._sequence_steps = self._task.sequence_steps(env_steps)
+            slot_steps = -(-steps // len(self._quotas))
+            self._quotas[:] = slot_steps
+            if slot_steps % self._usual_steps:
+                self._sequence_steps = self._task.sequence_steps(slot_steps)
+            else:
+                self._sequence_steps = self._task.sequence_steps(self._usual_steps)
             self._parts = []
         return self._quotas
 
@@ -113,9 +128,10 @@ class TrajectoryAdder(Adder[SequenceBlock | None]):
     def add_nothing(self) -> PolicyOutput[SequenceBlock | None]:
         if self._quotas.any() or not self._parts:
             return PolicyOutput(None, 0)
-        whole, self._parts = Experience.concatenate(self._parts), []
-        block = SequenceBlock.of(self._model, whole, self._sequence_steps)
+        whole = Experience.concatenate(self._parts)
+        self._parts = []
+        block = SequenceBlock.of(self._task, whole, self._sequence_steps)
         observations = block.sequences.observations
-        for leaf in self._model.observations.images:
+        for leaf in self._task.model.observations.images:
             observations[leaf.name] = compress(observations[leaf.name], leaf.space.shape)
         return PolicyOutput(block, len(whole))

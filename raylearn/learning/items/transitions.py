@@ -1,15 +1,17 @@
 """N-step transitions for replay."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from raylearn.core import nest
 from raylearn.core.errors import require_finite
-from raylearn.learning.batches import Inputs, Transitions
+from raylearn.learning.batches import Inputs, Transitions, blank_steps, carried
 from raylearn.learning.equations import td_target
 from raylearn.learning.items.replayed import FRAME_NUMBER_BYTES, Items
 from raylearn.records.experience import Experience
 from raylearn.replay.frames import FramePacker, FrameParcel
-from raylearn.replay.n_step import NStep
+from raylearn.replay.n_step import whole_windows
 from raylearn.replay.shard import Inserts, ItemLayout, StackedFrames
 from raylearn.rollout.task import Task
 from raylearn.rollout.worker import Adder, PolicyOutput
@@ -19,7 +21,8 @@ _SCALAR_BYTES = 16  # the action, the return and the discount
 
 
 def transition_layout(task: Task) -> ItemLayout:
-    observations, scalar_bytes = task.model.observations, _SCALAR_BYTES + 4 * task.model.actions.reals
+    observations = task.model.observations
+    scalar_bytes = _SCALAR_BYTES + 4 * task.model.actions.reals
     if not task.stacks_frames:
         return ItemLayout(2 * observations.bytes_each + scalar_bytes)
     (leaf,) = observations.leaves
@@ -34,51 +37,58 @@ class TransitionAdder(Adder[Inserts]):
     for the policy's mode, not for the action that was played."""
 
     def __init__(self, task: Task, n_step: int, stream: int) -> None:
-        self._model, self._gamma = task.model, task.gamma
-        self._n_step = NStep(n_step)
-        self._packer = FramePacker(stream, task.slots, task.env.settings.frame_stack) if task.stacks_frames else None
+        self._model = task.model
+        self._gamma = task.gamma
+        self._n_step = n_step
+        self._packer: FramePacker | None = None
+        if task.stacks_frames:
+            self._packer = FramePacker(stream, task.slots, task.env.settings.frame_stack)
+        self._waiting: Experience | None = None
+        """The steps whose windows are not whole yet, in their stored form."""
 
     def add(self, experience: Experience, scale: RewardScale) -> PolicyOutput[Inserts]:
-        model = self._model
-        actions = model.head.replayed_actions(experience.actions)
-        q_tm1 = model.read(experience.outputs, experience.mask).return_estimates(actions)[:, 0]
-        v_t = model.read(experience.next_outputs, model.actions.mask(experience.next_observations)).value
+        steps = self._in_stored_form(experience)
+        if self._waiting is not None:
+            steps = Experience.concatenate([self._waiting, steps])
+        windows, waiting_rows = whole_windows(steps, self._gamma, self._n_step)
+        self._waiting = None
+        if len(waiting_rows):
+            self._waiting = steps.take(waiting_rows)
 
-        observations, next_observations = experience.observations, experience.next_observations
-        if self._packer:
-            ((name, stacks),) = observations.items()
-            numbers, next_numbers = self._packer.number(
-                experience.env_ids, stacks, next_observations[name], experience.ended
-            )
-            observations, next_observations = {name: numbers}, {name: next_numbers}
-        windows = self._n_step.push(
-            experience.env_ids,
-            experience.rewards,
-            self._gamma * ~experience.terminated,
-            experience.ended,
-            before={"observations": observations, "actions": actions, "q": q_tm1},
-            after={"observations": next_observations, "v": v_t},
-        )
-        unit = scale.unit
-        returns = windows.returns.clip(-scale.limit, scale.limit)
-        errors = td_target(returns / (unit or 1.0), windows.discounts, windows.after["v"]) - windows.before["q"]
+        model = self._model
+        q_tm1 = model.read(steps.outputs, steps.mask).return_estimates(steps.actions)[:, 0]
+        v_t = model.read(steps.next_outputs, model.actions.mask(steps.next_observations)).value
+        returns = windows.returns.clip(-scale.limit, scale.limit) / (scale.unit or 1.0)
+        errors = td_target(returns, windows.discounts, v_t[windows.last]) - q_tm1[windows.first]
         require_finite("the Q-values", errors, int(experience.versions[-1]))
         items = {
-            "observations": windows.before["observations"],
-            "actions": windows.before["actions"],
+            "observations": nest.take(steps.observations, windows.first),
+            **nest.take(carried(vars(steps)), windows.first),
             "returns": windows.returns,
             "discounts": windows.discounts,
-            "next_observations": windows.after["observations"],
+            "next_observations": nest.take(steps.next_observations, windows.last),
         }
-        return PolicyOutput(Inserts(items, errors, unit, self._new_frames()), len(errors))
+        inserts = Inserts(items=items, errors=errors, unit=scale.unit, frames=self._new_frames())
+        return PolicyOutput(inserts, len(errors))
+
+    def _in_stored_form(self, experience: Experience) -> Experience:
+        """The actions are as replay keeps them, and a stack of frames becomes the numbers of its frames."""
+        steps = replace(experience, actions=self._model.head.replayed_actions(experience.actions))
+        if self._packer is not None:
+            (name,) = steps.observations
+            numbers, next_numbers = self._packer.number(
+                steps.env_ids, steps.observations[name], steps.next_observations[name], steps.ended
+            )
+            steps.observations = {name: numbers}
+            steps.next_observations = {name: next_numbers}
+        return steps
 
     def _new_frames(self) -> FrameParcel | None:
-        waiting = self._n_step.waiting
-        if self._packer is None or waiting is None:
+        if self._packer is None:
             return None
-        return self._packer.parcel(
-            *waiting["before"]["observations"].values(), *waiting["after"]["observations"].values()
-        )
+        if self._waiting is None:
+            return self._packer.parcel()
+        return self._packer.parcel(*self._waiting.observations.values(), *self._waiting.next_observations.values())
 
 
 class SingleTransitions(Items):
@@ -95,7 +105,7 @@ class SingleTransitions(Items):
         model = self._task.model
         return Transitions(
             observations=Inputs.of(model, items["observations"]),
-            actions=items["actions"],
+            **carried(items),
             returns=items["returns"] / np.float32(reward_unit),
             discounts=items["discounts"],
             next_observations=Inputs.of(model, items["next_observations"]),
@@ -103,13 +113,19 @@ class SingleTransitions(Items):
             noise=model.head.loss_noise(model.actions, len(weights), generator),
         )
 
-    def limited(self, items: nest.Nest, reward_limit: float) -> nest.Nest:
-        limit = reward_limit * (1 + (self._n_step - 1) / ONE_OFF_RATIO)  # with the window's other rewards
+    def clip_rewards(self, items: nest.Nest, reward_limit: float) -> nest.Nest:
+        # The limit leaves room for the window's other rewards.
+        limit = reward_limit * (1 + (self._n_step - 1) / ONE_OFF_RATIO)
         return {**items, "returns": items["returns"].clip(-limit, limit)}
 
     def trial_batch(self) -> Transitions:
-        model, zeros = self._task.model, np.zeros(3, np.float32)
-        items = dict.fromkeys(["observations", "next_observations"], model.observations.blank(3))
-        actions = model.read(np.zeros((3, model.head_shape.output_width), np.float32)).policy.mode()
-        numbers = {"actions": actions, "returns": zeros, "discounts": zeros}
-        return self.batch({**items, **numbers}, zeros, 1.0, np.random.default_rng(0))
+        steps = blank_steps(self._task.model, 3)
+        zeros = np.zeros(len(steps), np.float32)
+        items = {
+            "observations": steps.observations,
+            **carried(vars(steps)),
+            "returns": zeros,
+            "discounts": zeros,
+            "next_observations": steps.next_observations,
+        }
+        return self.batch(items, weights=zeros, reward_unit=1.0, generator=np.random.default_rng(0))
