@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -30,17 +29,19 @@ from raylearn.settings.schedules import constant
 _BATCH_SIZE = 128
 _MEASURED_STEPS = 64
 _LR = 3e-3
-_ROUNDS = 20  # each carries values across one more time limit
+_ROUNDS = 20
+"""Each round computes its targets anew, and so carries values across one more time limit."""
 _NARROWING_ROUNDS = 14
 _FIRST_TEMPERATURE = 0.3
 _ROUNDS_PER_STATES = 5
+"""The recurrent states are computed anew after so many rounds."""
 _SEQUENCE_STEPS = 32
 _REAL_STD = 0.3
 _SQUASHED_STD = 0.15
 _ENTROPY_WEIGHT = 0.3
 
 
-class _ImitationLoss(TrajectoryLoss[DemonstrationSettings, Any]):
+class _ImitationLoss(TrajectoryLoss[DemonstrationSettings, np.ndarray]):
     def __init__(self, settings: DemonstrationSettings, model: ModelSpec) -> None:
         super().__init__(settings)
         self._model = model
@@ -48,13 +49,15 @@ class _ImitationLoss(TrajectoryLoss[DemonstrationSettings, Any]):
     def targets(self, trajectories: Trajectories) -> np.ndarray:
         return vtrace(trajectories).returns
 
-    def __call__(self, online: Network, target: Network, batch: Steps[Any], step: int) -> Losses:
+    def __call__(self, online: Network, target: Network, batch: Steps[np.ndarray], step: int) -> Losses:
         """`step` counts the rounds. A policy that copied a rule with certainty would never try anything else. So
         choices keep some entropy, and the standard deviations of reals are not fitted to it."""
-        prediction, model, temperature = online(batch.observations), self._model, self._temperature(step)
-        policy = prediction.policy.reshaped(temperature, _REAL_STD if model.actions.reals else None)
+        prediction = online(batch.observations)
+        temperature = self._temperature(step)
+        policy = prediction.policy.reshaped(temperature, _REAL_STD if self._model.actions.reals else None)
         imitation = -temperature * (policy.log_prob(batch.actions) + _ENTROPY_WEIGHT * policy.entropy())
-        if isinstance(prediction.policy, SquashedGaussian):  # which begins so wide that it would hide what it imitates
+        if isinstance(prediction.policy, SquashedGaussian):
+            # This policy begins so wide that it would hide what it imitates.
             imitation = imitation + (prediction.policy.log_std - math.log(_SQUASHED_STD)).square().sum(1)
         values = prediction.return_estimates(batch.actions)
         return Losses(((values - batch.targets[:, None]).square().mean(1) + imitation).mean())
@@ -67,29 +70,39 @@ class _ImitationLoss(TrajectoryLoss[DemonstrationSettings, Any]):
 
 
 def imitate(task: Task, demonstrations: Demonstrations, start: InitialState | None) -> InitialState:
-    """Trains on this process's CPU, and gives the normalizers their first statistics."""
+    """Trains on this process's CPU, and gives the normalizers their first statistics. The learner is the on-policy
+    algorithms' own, and the demonstrations stand in for its workers."""
     steps, settings = demonstrations
-    plain = replace(task, exploration={"type": "stochastic_sampling"})
     batch_size = _batch_size(task.model, steps)
-    optimizer = LearnerSettings(lr=constant(_LR), lr_decay=True, batch_size=batch_size, device="cpu")
-    objective = Objective(_ImitationLoss(settings, task.model))
-    round_rows = settings.updates * batch_size // _ROUNDS
-    passes = EpochSchedule(epochs=max(1, round(round_rows / len(steps))), fresh_targets=False, limit=None)
-    learner = QueueLearner(plain, optimizer, objective, passes, rank=0)
+    round_steps = settings.updates * batch_size // _ROUNDS
+    learner = QueueLearner(
+        task=replace(task, exploration={"type": "stochastic_sampling"}),
+        settings=LearnerSettings(lr=constant(_LR), lr_decay=True, batch_size=batch_size, device="cpu"),
+        objective=Objective(_ImitationLoss(settings, task.model)),
+        schedule=EpochSchedule(epochs=max(1, round(round_steps / len(steps))), fresh_targets=False, limit=None),
+        rank=0,
+    )
     if start is not None:
         learner.begin_with(start)
     meter = ExperienceMeter(task)
     meter.add(steps)
-    weights = learner.merge_stats(meter.take(None))
-    for number in range(_ROUNDS if settings.updates else 0):
-        if number % _ROUNDS_PER_STATES == 0:
-            steps = with_states(task.model, steps, weights)
-        part = steps  # of more steps than a round needs, each round takes the next ones
-        if (count := max(round_rows, batch_size)) < len(steps):
-            part = steps.take((number * round_rows + np.arange(count)) % len(steps))
-        block = SequenceBlock.of(task, part, _SEQUENCE_STEPS if task.model.settings.lstm else len(part))
-        weights = learner.learn([Payload(block)], [], Clock(number, number / _ROUNDS)).weights.content
+    weights = learner.learn([], [Payload(meter.take(None))], Clock(0)).weights.content
+    if settings.updates:
+        for number in range(_ROUNDS):
+            if number % _ROUNDS_PER_STATES == 0:
+                steps = with_states(task.model, steps, weights)
+            block = _block_of(task, steps, first=number * round_steps, count=max(round_steps, batch_size))
+            weights = learner.learn([Payload(block)], [], Clock(number, number / _ROUNDS)).weights.content
     return start_of(weights, learner.normalizers.statistics())
+
+
+def _block_of(task: Task, steps: Experience, first: int, count: int) -> SequenceBlock:
+    """The `count` steps from `first` on, which wrap around at the end. If there are no more, it is all of them."""
+    if count < len(steps):
+        steps = steps.take((first + np.arange(count)) % len(steps))
+    if task.model.settings.lstm:
+        return SequenceBlock.of(task, steps, _SEQUENCE_STEPS)
+    return SequenceBlock.of(task, steps, len(steps))
 
 
 def _batch_size(model: ModelSpec, steps: Experience) -> int:
@@ -104,11 +117,12 @@ def with_states(model: ModelSpec, steps: Experience, weights: Weights) -> Experi
     states = initial_state(model, len(steps))
     if states is None:
         return steps
-    network, next_states = make_network(model), states.copy()
+    next_states = states.copy()
+    network = make_network(model)
     network.load(weights)
-    firsts = np.flatnonzero(np.append(True, steps.ended[:-1]))
-    rows = firsts
-    while len(rows):  # all episodes side by side
+    # All episodes are read side by side, from their first steps on.
+    rows = np.flatnonzero(np.append(True, steps.ended[:-1]))
+    while len(rows):
         next_states[rows] = network.forward(nest.take(steps.observations, rows), states[rows])[1]
         rows = rows[~steps.ended[rows]] + 1
         states[rows] = next_states[rows - 1]

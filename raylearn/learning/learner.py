@@ -138,12 +138,6 @@ class Learner(ABC, Generic[Block]):
         report = Report(samples=update.samples, version=weights["version"], metrics=metrics)
         return UpdateResult(report, Payload(weights), Payload(update.errors))
 
-    def merge_stats(self, stats: NormalizerStats) -> Weights:
-        """Moves the normalizers without learning anything."""
-        self._merge_all([stats], 0)
-        self._restandardize()
-        return self._current_weights()
-
     def begin_with(self, start: InitialState) -> None:
         """The optimizer and the exploration stay new."""
         self.load_state_dict({**_with_target(self.state_dict(), start["weights"]), **start})
