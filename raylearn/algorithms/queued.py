@@ -63,7 +63,7 @@ class Queued(Parts):
         return AddingWorker(plan.tasks, index, stream, adders)
 
     def make_learner(self, plan: Plan, rank: int) -> QueueLearner:
-        schedule = EpochSchedule(self.epochs, self.fresh_targets, self.limit)
+        schedule = EpochSchedule(epochs=self.epochs, fresh_targets=self.fresh_targets, limit=self.limit)
         return QueueLearner(plan.task, plan.learner, self.objective, schedule, rank)
 
     def make_flow(self, plan: Plan, context: FlowContext) -> QueuedFlow[SequenceBlock | None]:

@@ -62,13 +62,23 @@ class Replayed(Parts):
 
     def make_learner(self, plan: Plan, rank: int) -> ReplayLearner:
         items = self.items(plan.task)
-        return ReplayLearner(plan.task, plan.learner, self.objective, items, rank, plan.replay, plan.hold_steps)
+        return ReplayLearner(
+            task=plan.task,
+            settings=plan.learner,
+            objective=self.objective,
+            kind=items,
+            rank=rank,
+            replay=plan.replay,
+            hold_steps=plan.hold_steps,
+        )
 
     def make_flow(self, plan: Plan, context: FlowContext) -> ReplayFlow:
-        return ReplayFlow(context, plan.make_worker, plan.learner_makers, [*map(self._replay_plan, plan.by_policy)])
+        replay_plans = [self._replay_plan(own) for own in plan.by_policy]
+        return ReplayFlow(context, plan.make_worker, plan.learner_makers, replay_plans)
 
     def _replay_plan(self, plan: Plan) -> ReplayPlan:
-        task, learner, items = plan.task, plan.learner, self.items(plan.task)
+        task, learner = plan.task, plan.learner
+        items = self.items(task)
         sizes = ReplaySizes(
             workers=task.rollout.workers,
             replicas=learner.replicas,
@@ -84,17 +94,22 @@ class Replayed(Parts):
         return ReplayPlan(make_shard, plan.replay, sizes)
 
     def steps_at_once(self, plan: Plan) -> int:
-        played, learner = plan.task.block_steps(), plan.learner
-        earned = (plan.replay.samples_per_insert or math.inf) * played * plan.task.rollout.workers
-        return int(max(played, learner.batch_size, min(earned, learner.batch_size * learner.updates_per_call)))
+        played = plan.task.block_steps()
+        learned = plan.learner.batch_size * plan.learner.updates_per_call
+        if plan.replay.samples_per_insert is not None:
+            learned = min(learned, int(plan.replay.samples_per_insert * played * plan.task.rollout.workers))
+        return max(played, plan.learner.batch_size, learned)
 
     def minibatch_steps(self, plan: Plan) -> int:
         return max(plan.learner.batch_size, self.items(plan.task).layout.item_steps)
 
     def first_update(self, plan: Plan) -> FirstUpdate:
-        batch_size, ratio = plan.learner.batch_size, plan.replay.samples_per_insert
-        fewest_steps = plan.replay.warmup + math.ceil(batch_size / (ratio or math.inf))
-        rollout, item_steps = plan.task.rollout, self.items(plan.task).layout.item_steps
+        batch_size = plan.learner.batch_size
+        fewest_steps = plan.replay.warmup
+        if plan.replay.samples_per_insert is not None:
+            fewest_steps += math.ceil(batch_size / plan.replay.samples_per_insert)
+        rollout = plan.task.rollout
+        item_steps = self.items(plan.task).layout.item_steps
         steps = max(fewest_steps, batch_size, rollout.workers * rollout.envs_per_worker * item_steps)
         return FirstUpdate(steps, "lower replay.warmup", fewest_steps)
 

@@ -15,7 +15,7 @@ from raylearn.core.errors import describe
 from raylearn.core.logging import log
 
 FEWEST_MINIBATCHES = 6
-"""Of one size in one batch, for a capture to pay."""
+"""A capture pays only if a batch has so many minibatches of one size."""
 _TOLERANCE = 0.01  # a GPU's sums come in any order, and its convolutions round to ten bits
 
 
@@ -41,7 +41,8 @@ class Recorder(Protocol):
 
 class CudaRecorder:
     def __init__(self, device: torch.device) -> None:
-        self._device, self._stream = device, torch.cuda.Stream(device)
+        self._device = device
+        self._stream = torch.cuda.Stream(device)
         self._first: torch.cuda.CUDAGraph | None = None
         """Later graphs share its pool of memory, which would be freed with it."""
 
@@ -57,16 +58,20 @@ class CudaRecorder:
 
     def record(self, run: Callable[[], Derivative]) -> tuple[Derivative, Callable[[], None]]:
         graph = torch.cuda.CUDAGraph()
+        pool = None
+        if self._first is not None:
+            pool = self._first.pool()
         with self._on_own_stream():  # torch.cuda.graph would also empty the allocator's cache, for every batch
-            graph.capture_begin(self._first.pool() if self._first else None, capture_error_mode="thread_local")
+            graph.capture_begin(pool, capture_error_mode="thread_local")
             try:
                 derivative = run()
             except BaseException:
-                with suppress(RuntimeError):  # which would hide the cause
+                with suppress(RuntimeError):  # a second error would hide the cause
                     graph.capture_end()
                 raise
             graph.capture_end()
-        self._first = self._first or graph
+        if self._first is None:
+            self._first = graph
         return derivative, graph.replay
 
     @contextmanager
@@ -82,7 +87,9 @@ class CudaRecorder:
 
 
 def recorder_for(device: torch.device) -> Recorder | None:
-    return CudaRecorder(device) if device.type == "cuda" else None
+    if device.type != "cuda":
+        return None
+    return CudaRecorder(device)
 
 
 class _Graph:
@@ -112,12 +119,15 @@ class Captures:
         self._recorder, self._differentiate, self._unknown_code = recorder, differentiate, unknown_code
         self._graphs: dict[int, _Graph] = {}
         self._rehearsed: dict[int, torch.Tensor] = {}
-        self._is_checked = self._has_failed = False
+        self._is_checked = False
+        self._has_failed = False
         self.replays = 0
 
     def release(self) -> None:
-        """Before a new batch. A graph takes its stream's cuBLAS workspace along, so none may go while one is in use."""
-        self._graphs, self._rehearsed = {}, {}
+        """Drops all graphs at once, before a new batch. A graph takes its stream's cuBLAS workspace along, so none may
+        go while another is in use."""
+        self._graphs = {}
+        self._rehearsed = {}
 
     def differentiate(self, sequences: torch.Tensor) -> Derivative:
         size = len(sequences)
@@ -143,7 +153,8 @@ class Captures:
     def _capture(self, sequences: torch.Tensor, others: torch.Tensor) -> _Graph:
         graph = _Graph(self._recorder, self._differentiate, sequences)
         if not self._is_checked:
-            expected, found = self._differentiate(others).gradient, graph(others).gradient
+            expected = self._differentiate(others).gradient
+            found = graph(others).gradient
             if not (found - expected).norm() <= _TOLERANCE * expected.norm():
                 raise ArithmeticError("the graph's gradient differs from the eager one")
             self._is_checked = True

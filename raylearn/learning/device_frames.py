@@ -16,7 +16,8 @@ class DeviceFrames:
     """A ring for each shard, as long as the shard's own."""
 
     def __init__(self, stacked: StackedFrames, shards: int, capacity: int, device: torch.device) -> None:
-        self._paths, self._capacity = stacked.paths, capacity
+        self._paths = stacked.paths
+        self._capacity = capacity
         dtype = to_tensor(np.zeros(0, stacked.dtype)).dtype
         self._frames = torch.zeros((shards * capacity, *stacked.shape), dtype=dtype, device=device)
         self._keys: list[int | None] = [None] * shards
@@ -27,25 +28,34 @@ class DeviceFrames:
         """Stores the frames that came with it. Returns whether all that its items name is here, which it may not be
         just after the learner was replaced."""
         if self._keys[shard] != sample.shard_key:
-            self._keys[shard], self.held_until[shard] = sample.shard_key, 0
-        if (supply := sample.supply) is None:
+            self._keys[shard] = sample.shard_key
+            self.held_until[shard] = 0
+        supply = sample.supply
+        if supply is None:
             return True
         if supply.first_id > max(self.held_until[shard], supply.oldest_id):
             return not supply.is_whole
         ids = np.arange(supply.first_id, supply.first_id + len(supply.frames))
-        self._frames[self._on_device(self._slots(shard, ids))] = self._on_device(supply.frames)
+        self._frames[self._on_device(self._places(shard, ids))] = self._on_device(supply.frames)
         self.held_until[shard] = max(self.held_until[shard], supply.first_id + len(ids))
         return True
 
-    def items_of(self, shard: int, sample: ReplaySample, by_slot: bool) -> nest.Nest:
-        """With slots in place of the stacks, for `filled`, or else with the stacks themselves."""
+    def items_of(self, shard: int, sample: ReplaySample, stacks_stay_on_device: bool) -> nest.Nest:
+        """The items with their stacks. If those stay on the device, the frames' places stand in for them."""
         items = sample.items
-        for path in self._paths if sample.names_frames else ():
-            slots = self._slots(shard, nest.at(items, path))
-            items = nest.replaced(items, path, slots if by_slot else self._stacks(slots).numpy(force=True))
+        if not sample.names_frames:
+            return items
+        for path in self._paths:
+            places = self._places(shard, nest.at(items, path))
+            if stacks_stay_on_device:
+                items = nest.replaced(items, path, places)
+            else:
+                items = nest.replaced(items, path, self._stacks(places).numpy(force=True))
         return items
 
     def filled(self, batch: Transitions) -> Transitions:
+        """Replaces the frames' places in a batch with their stacks."""
+
         def with_stacks(inputs: Inputs) -> Inputs:
             return inputs._replace(leaves=nest.map_leaves(self._stacks, inputs.leaves))
 
@@ -53,11 +63,11 @@ class DeviceFrames:
             observations=with_stacks(batch.observations), next_observations=with_stacks(batch.next_observations)
         )
 
-    def _slots(self, shard: int, ids: np.ndarray) -> np.ndarray:
+    def _places(self, shard: int, ids: np.ndarray) -> np.ndarray:
         return shard * self._capacity + ids % self._capacity
 
-    def _stacks(self, slots: np.ndarray) -> torch.Tensor:
-        return self._frames[self._on_device(slots)]
+    def _stacks(self, places: np.ndarray) -> torch.Tensor:
+        return self._frames[self._on_device(places)]
 
     def _on_device(self, array: np.ndarray) -> torch.Tensor:
         return to_tensor(array, self._frames.device)

@@ -64,16 +64,20 @@ class Engine(ABC):
         self.version = 0
         self.noise: LayerNoise | None = None
         self._target_network = target
-        self._stored_vectors = ["statistics"] if target is None else ["target", "statistics"]
+        self._stored_vectors = ["statistics"]
+        if target is not None:
+            self._stored_vectors.insert(0, "target")
 
     def update(self, batch: Batch, minibatches: Iterable[np.ndarray], rule: UpdateRule) -> BatchStats:
         """Makes one update on each minibatch."""
-        target, limit, first_version, listed = self._target_network, rule.limit, self.version, list(minibatches)
+        target = self._target_network
+        first_version = self.version
+        listed = list(minibatches)
         self._hold(batch, rule.step)
         for minibatch in self._placed(listed):
             heartbeat.beat()
             self._differentiate_with_noise(minibatch)
-            if limit is not None and self._latest(limit.metric) > limit.at_most:
+            if rule.limit is not None and self._latest(rule.limit.metric) > rule.limit.at_most:
                 break
             self.version += 1
             self._optimize(self.version, rule.optimizer)
@@ -120,7 +124,7 @@ class Engine(ABC):
         return None
 
     def _placed(self, minibatches: list[np.ndarray]) -> Iterable[Tensor]:
-        """As `_differentiate` takes them."""
+        """Brings the minibatches into the form, and onto the device, that `_differentiate` takes."""
         return minibatches
 
     def _differentiate_with_noise(self, minibatch: Tensor) -> None:
@@ -155,7 +159,7 @@ class Engine(ABC):
 
     @abstractmethod
     def rescale_values(self, factor: float) -> None:
-        """Multiply every value that the online and the target network give."""
+        """Multiplies every value that the online and the target network give."""
 
     @abstractmethod
     def outputs(self, inputs: Inputs) -> np.ndarray: ...
@@ -166,7 +170,7 @@ class Engine(ABC):
 
     @abstractmethod
     def _differentiate(self, sequences: Tensor) -> None:
-        """Compute the gradient of the loss on these sequences of the batch."""
+        """Computes the gradient of the loss on these sequences of the batch."""
 
     @abstractmethod
     def _latest(self, metric: str) -> float:
@@ -174,7 +178,7 @@ class Engine(ABC):
 
     @abstractmethod
     def _optimize(self, number: int, rule: OptimizerRule) -> None:
-        """Apply that gradient as update `number`, counted from 1."""
+        """Applies that gradient as update `number`, counted from 1."""
 
     @abstractmethod
     def _move_target(self, tau: float) -> None: ...

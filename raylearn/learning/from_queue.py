@@ -86,10 +86,10 @@ class QueueLearner(UpdatingLearner[SequenceBlock | None]):
         return RewardScale(self.value_scale, self.normalizers.reward_limit)
 
     def _minibatches(self, sequences: np.ndarray, size: int) -> Iterator[np.ndarray]:
-        """Shuffled anew for each epoch, and of equal sizes, so that no small remainder gets a whole update."""
+        """They are shuffled anew for each epoch, and of equal sizes, so that no small remainder gets a whole update."""
         parts = -(-len(sequences) // max(1, size))
-        size, longer = divmod(len(sequences), parts)
-        ends = [part * size + min(part, longer) for part in range(parts + 1)]
+        least_size, longer_parts = divmod(len(sequences), parts)
+        ends = [part * least_size + min(part, longer_parts) for part in range(parts + 1)]
         for _ in range(self._schedule.epochs):
             order = self.generator.permutation(sequences)
             yield from (order[start:end] for start, end in pairwise(ends))

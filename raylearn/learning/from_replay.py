@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.learning.batches import Batch
+from raylearn.learning.batches import Transitions
 from raylearn.learning.demonstrations import Demonstrations
 from raylearn.learning.items.replayed import Items
 from raylearn.learning.kept_demonstrations import KeptDemonstrations
@@ -33,7 +33,8 @@ class ReplayLearner(UpdatingLearner[ReplaySample | None]):
         replay: ReplaySettings,
         hold_steps: int = 0,
     ) -> None:
-        self._kind, self._hold_steps = kind, hold_steps
+        self._kind = kind
+        self._hold_steps = hold_steps
         self._kept: KeptDemonstrations | None = None
         super().__init__(task, settings, objective, rank)
         self._frames: DeviceFrames | None = None
@@ -45,51 +46,74 @@ class ReplayLearner(UpdatingLearner[ReplaySample | None]):
         self._frames = None  # the demonstrations' stacks are mixed in on the host
 
     def learn_from(self, blocks: list[ReplaySample | None], clock: Clock) -> UpdateStats:
+        """There is a block for each shard, which is None if that shard has drawn nothing."""
         by_shard = {shard: part for shard, part in enumerate(blocks) if part is not None}
-        parts, frames = list(by_shard.values()), self._frames
-        sizes = [len(part.ids) for part in parts]
-        has_frames = [frames.receive(*each) if frames else not each[1].names_frames for each in by_shard.items()]
-        if not all(has_frames):
-            return UpdateStats(errors=self._errors(by_shard, np.zeros(sum(sizes), np.bool_), np.zeros(sum(sizes))))
-        count, minibatch_items = sum(sizes), self._kind.minibatch_items(self.settings.batch_size)
+        count = sum(len(part.ids) for part in by_shard.values())
+        if not self._receive_frames(by_shard):
+            # Errors for no item still tell the shards which frames are missing.
+            return UpdateStats(errors=self._errors(by_shard, np.zeros(count, np.bool_), np.zeros(count)))
+        minibatch_items = self._kind.minibatch_items(self.settings.batch_size)
         if not count or count % minibatch_items:  # a shard was emptied after the draw was planned
             return UpdateStats()
-        # Each part is shuffled already, but a minibatch should mix the shards.
-        order = self.generator.permutation(count) if len(parts) > 1 else np.arange(count)
+        order = np.arange(count)
+        if len(by_shard) > 1:  # each part is shuffled already, but a minibatch should mix the shards
+            order = self.generator.permutation(count)
         minibatches = order.reshape(-1, minibatch_items)
-
-        weights = np.concatenate([part.weights for part in parts])
+        weights = np.concatenate([part.weights for part in by_shard.values()])
         weights[minibatches] /= weights[minibatches].max(1, keepdims=True)
-        by_slot = all(part.names_frames for part in parts)
-        items = nest.concatenate(
-            [frames.items_of(*each, by_slot) if frames else each[1].items for each in by_shard.items()]
-        )
+
+        stacks_stay_on_device = all(part.names_frames for part in by_shard.values())
+        items = self._joined_items(by_shard, stacks_stay_on_device)
         if self._kept is not None:
             items, weights, minibatches = self._kept.mixed_into(items, weights, minibatches, self.generator)
         items = self._kind.clip_rewards(items, self.normalizers.reward_limit)
         batch = self._kind.batch(items, weights, self.reward_unit, self.generator)
-        if frames and by_slot:
-            batch = frames.filled(batch)
-        batch = batch._replace(value_limit=np.array(self.normalizers.value_limit / self.reward_unit, np.float32))
-        if self._kept is not None:
-            batch = batch._replace(teaching=self._kept.teaching(batch.observations, count, clock.step))
-        if clock.step < self._hold_steps:
-            batch = batch._replace(policy_weight=np.zeros((), np.float32))
-        updated = self._update(batch, minibatches, clock)
+        if self._frames is not None and stacks_stay_on_device:
+            batch = self._frames.filled(batch)
+        updated = self._update(self._with_run_terms(batch, count, clock.step), minibatches, clock)
 
         is_used = np.bincount(minibatches.ravel(), minlength=count)[:count] > 0
         errors = self._errors(by_shard, is_used, self._kind.errors(items, updated.errors))
-        return UpdateStats(count * self._kind.layout.item_steps, updated.metrics, errors)
+        return UpdateStats(samples=count * self._kind.layout.item_steps, metrics=updated.metrics, errors=errors)
+
+    def _receive_frames(self, by_shard: dict[int, ReplaySample]) -> bool:
+        """Returns whether the learner has all the frames that the items name."""
+        if self._frames is None:
+            return not any(part.names_frames for part in by_shard.values())
+        # This is a list, so that every shard's frames are stored even if an earlier one's are missing.
+        are_here = [self._frames.receive(shard, part) for shard, part in by_shard.items()]
+        return all(are_here)
+
+    def _joined_items(self, by_shard: dict[int, ReplaySample], stacks_stay_on_device: bool) -> nest.Nest:
+        if self._frames is None:
+            return nest.concatenate([part.items for part in by_shard.values()])
+        return nest.concatenate(
+            [self._frames.items_of(shard, part, stacks_stay_on_device) for shard, part in by_shard.items()]
+        )
+
+    def _with_run_terms(self, batch: Transitions, own_items: int, step: int) -> Transitions:
+        """Adds the fields that follow from where the run stands, and not from the items."""
+        batch = batch._replace(value_limit=np.array(self.normalizers.value_limit / self.reward_unit, np.float32))
+        if self._kept is not None:
+            batch = batch._replace(teaching=self._kept.teaching(batch.observations, own_items, step))
+        if step < self._hold_steps:
+            batch = batch._replace(policy_weight=np.zeros((), np.float32))
+        return batch
 
     def _errors(self, by_shard: dict[int, ReplaySample], is_used: np.ndarray, new_errors: np.ndarray) -> list[Errors]:
-        unit, errors, end = self.reward_unit if self.value_scale else None, [], 0
+        """Splits the errors of the used items by the shard that they came from."""
+        unit = self.reward_unit if self.value_scale else None
+        by_part = []
+        first = 0
         for shard, part in by_shard.items():
-            own = slice(end, end := end + len(part.ids))
-            held_until = self._frames.held_until[shard] if self._frames else None
-            errors.append(
-                Errors(part.shard_key, part.ids[is_used[own]], new_errors[own][is_used[own]], unit, held_until)
-            )
-        return errors
+            own = slice(first, first + len(part.ids))
+            first = own.stop
+            used = is_used[own]
+            errors = Errors(shard_key=part.shard_key, ids=part.ids[used], errors=new_errors[own][used], unit=unit)
+            if self._frames is not None:
+                errors = errors._replace(frames_held_until=self._frames.held_until[shard])
+            by_part.append(errors)
+        return by_part
 
-    def trial_batch(self) -> Batch:
+    def trial_batch(self) -> Transitions:
         return self._kind.trial_batch()

@@ -66,7 +66,10 @@ def with_weights(state: State, weights: Weights) -> State:
 
 
 def _with_target(state: State, weights: Weights) -> State:
-    return state | ({"target": weights["parameters"]} if "target" in state else {})
+    """Sets the target network, if the state has one, to these weights."""
+    if "target" not in state:
+        return state
+    return state | {"target": weights["parameters"]}
 
 
 class UpdateStats(NamedTuple):
@@ -99,12 +102,15 @@ class Learner(ABC, Generic[Block]):
     its kind of block is learned from."""
 
     def __init__(self, task: Task, trained: TrainableModel, buffers: dict[str, np.ndarray], path: str) -> None:
-        self.task, self._path = task, path
+        self.task = task
+        self._path = path
         self.exploration = task.make_exploration(None)
-        self._trained, self._buffers = trained, buffers
+        self._trained = trained
+        self._buffers = buffers
         self.normalizers = Normalizers(task)
         self._standardizer: scales.Standardizer | None = None
-        self._samples, self._is_warm = 0, False
+        self._samples = 0
+        self._is_warm = False
         self._restandardize()
 
     @abstractmethod
@@ -123,13 +129,14 @@ class Learner(ABC, Generic[Block]):
         return (self.value_scale or returns.PLAIN)["unit"]
 
     def learn(self, blocks: list[Payload[Block]], stats: list[Payload[NormalizerStats]], clock: Clock) -> UpdateResult:
+        """Takes in the workers' statistics, and learns from their blocks. Either list may be empty."""
         self._merge_all([note.content for note in stats], clock.step)
-        holds_still = self.defers_normalizer_update()
-        if stats and not holds_still:
+        is_deferred = self.defers_normalizer_update()
+        if stats and not is_deferred:
             self._restandardize()
         update = self.learn_from([block.content for block in blocks], clock)
         self._samples += update.samples
-        if stats and holds_still:
+        if stats and is_deferred:
             self._restandardize()
         weights = self._current_weights()
         metrics = dict(update.metrics)
@@ -139,7 +146,7 @@ class Learner(ABC, Generic[Block]):
         return UpdateResult(report, Payload(weights), Payload(update.errors))
 
     def begin_with(self, start: InitialState) -> None:
-        """The optimizer and the exploration stay new."""
+        """Takes over another learner's weights and statistics. The optimizer and the exploration stay new."""
         self.load_state_dict({**_with_target(self.state_dict(), start["weights"]), **start})
         self._is_warm = True
 
@@ -210,7 +217,8 @@ class UpdatingLearner(Learner[Block]):
     """Computes the gradients itself."""
 
     def __init__(self, task: Task, settings: LearnerSettings, objective: Objective, rank: int) -> None:
-        self.settings, self.objective = settings, objective
+        self.settings = settings
+        self.objective = objective
         self._loss_settings = objective.loss.settings
         self.engine = make_engine(task, settings, objective, rank)
         self.generator = np.random.default_rng(derive_seed(task.seed, "learner"))
@@ -256,6 +264,7 @@ class UpdatingLearner(Learner[Block]):
 
 
 def mean_metrics(each: list[dict[str, float]]) -> dict[str, float]:
+    """The mean of each metric, over the dicts that have it."""
     values: dict[str, list[float]] = {}
     for metrics in each:
         for name, value in metrics.items():

@@ -17,7 +17,8 @@ class _UnrolledOutputs(NamedTuple):
 
 class TrainedNetwork:
     def __init__(self, model: Model) -> None:
-        self._model, self._updates = model, 0
+        self._model = model
+        self._updates = 0
         self._latest: _UnrolledOutputs | None = None
 
     @property
@@ -25,7 +26,8 @@ class TrainedNetwork:
         return self._updates
 
     def begin_minibatch(self, updates: int) -> None:
-        self._updates, self._latest = updates, None
+        self._updates = updates
+        self._latest = None
 
     def __call__(self, observations: Inputs) -> Prediction:
         return self._predict(observations)
@@ -37,11 +39,12 @@ class TrainedNetwork:
     def return_logits(
         self, observations: Inputs, actions: torch.Tensor, beside: tuple[Inputs, torch.Tensor]
     ) -> torch.Tensor:
-        return self._model.return_logits([(observations.leaves, actions), (beside[0].leaves, beside[1])])
+        other_observations, other_actions = beside
+        return self._model.return_logits([(observations.leaves, actions), (other_observations.leaves, other_actions)])
 
     def outputs(self, inputs: Inputs) -> torch.Tensor:
-        """For all rows. They are kept, since a minibatch's fresh targets and its loss read the same sequences, as do
-        its observations and next observations."""
+        """The outputs for all rows. They are kept, since a minibatch's fresh targets and its loss read the same
+        sequences, as do its observations and next observations."""
         latest = self._latest
         if latest is None or not self._has_run(inputs):
             outputs, _ = self._model.forward(inputs.leaves, self._first_states(inputs), inputs.ended)

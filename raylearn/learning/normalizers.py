@@ -30,11 +30,18 @@ class Statistics(TypedDict):
 
 def for_warm_start(stored: State) -> Statistics:
     """Another run's statistics, light enough that the new env's steps soon count for more."""
-    observations, sizes = stored["observations"], stored["returns"]
-    steps = min(_INHERITED_STEPS, max(sizes["count"], observations["count"] if observations else 0))
-    sizes = returns.reweighted(sizes, steps) if sizes["count"] else sizes
+    observations = stored["observations"]
+    sizes: returns.ReturnStats = stored["returns"]
+    steps = sizes["count"]
+    if observations:
+        steps = max(steps, observations["count"])
+    steps = min(_INHERITED_STEPS, steps)
+    if observations:
+        observations = observations | {"count": steps}
+    if sizes["count"]:
+        sizes = returns.reweighted(sizes, steps)
     return {
-        "observations": observations and observations | {"count": steps},
+        "observations": observations,
         "returns": {**sizes, "largest_sizes": [0.0, 0.0]},
         "inherited_steps": steps,
         "has_telling_mask": stored["has_telling_mask"],
@@ -48,14 +55,18 @@ class Normalizers:
     as long as all before it, the older steps are forgotten. Each feature does so alone, and so do the returns."""
 
     def __init__(self, task: Task) -> None:
-        self._model, self._envs = task.model, task.rollout.workers * task.slots
+        self._model = task.model
+        self._slots = task.rollout.workers * task.slots
         self._gamma = task.gamma
         width = sum(task.model.standardized_widths)
-        self._observations = scales.no_inputs(width) if task.model.standardizes else None
+        self._observations: scales.ObservationStats | None = None
+        if task.model.standardizes:
+            self._observations = scales.no_inputs(width)
         self._returns = returns.no_returns()
         self._calm_observations: scales.ObservationStats = {**scales.no_inputs(width), "count": np.zeros(width)}
         self._calm_returns = returns.no_returns()
-        self._inherited_steps = self._episodes = 0
+        self._inherited_steps = 0
+        self._episodes = 0
         self._mask_restricts_rows = False
 
     @property
@@ -71,10 +82,14 @@ class Normalizers:
         """A little more than the largest reward could add up to if it came at every step."""
         sizes = self._returns
         largest = min(self.reward_limit, max(-sizes["lowest_reward"], sizes["highest_reward"], *sizes["largest_sizes"]))
-        return _VALUE_MARGIN * largest / (1 - self._gamma) if largest and self._gamma < 1 else math.inf
+        if not largest or self._gamma >= 1:
+            return math.inf
+        return _VALUE_MARGIN * largest / (1 - self._gamma)
 
     def standardizer(self) -> scales.Standardizer | None:
-        return None if self._observations is None else self._model.standardizer_for(self._observations)
+        if self._observations is None:
+            return None
+        return self._model.standardizer_for(self._observations)
 
     def take(self, stats: list[NormalizerStats]) -> float:
         """Returns the factor by which the network's values must be multiplied, so that their differences stay as the
@@ -92,9 +107,13 @@ class Normalizers:
         if after is None:
             return 1.0
         self._review_returns(after["unit"])
+        if before is None:
+            return 1.0
+        factor = before["unit"] / after["unit"]
         # Values that were learned on a scale far too large are mostly noise, which must not be magnified.
-        factor = before["unit"] / after["unit"] if before else 1.0
-        return factor if factor < _CALM_RATIO else 1.0
+        if factor < _CALM_RATIO:
+            return factor
+        return 1.0
 
     def statistics(self) -> Statistics:
         return {
@@ -109,20 +128,27 @@ class Normalizers:
         return {**self.statistics(), "calm": calm}
 
     def load_state_dict(self, state: State) -> None:
-        self._observations, self._returns = state["observations"], state["returns"]
-        self._inherited_steps, self._mask_restricts_rows = state["inherited_steps"], state["has_telling_mask"]
+        self._observations = state["observations"]
+        self._returns = state["returns"]
+        self._inherited_steps = state["inherited_steps"]
+        self._mask_restricts_rows = state["has_telling_mask"]
         if calm := state["calm"]:
-            self._calm_observations, self._calm_returns = calm["observations"], calm["returns"]
+            self._calm_observations = calm["observations"]
+            self._calm_returns = calm["returns"]
             self._episodes = calm["episodes"]
 
     def _has_lasted(self, calm_steps: Any, all_steps: int) -> Any:
-        """The first steps of episodes are often calm. After whole episodes, another run's steps need no outlasting."""
-        earlier_steps = all_steps - calm_steps - self._inherited_steps * (self._episodes >= self._envs)
+        """Whether a calm is long enough to forget what came before, for one count or for an array of them."""
+        earlier_steps = all_steps - calm_steps
+        # The first steps of episodes are often calm. After whole episodes, another run's steps need no outlasting.
+        if self._episodes >= self._slots:
+            earlier_steps = earlier_steps - self._inherited_steps
         return (calm_steps >= _FEWEST_CALM_STEPS) & (calm_steps >= _CALM_STEPS_PER_EARLIER_STEP * earlier_steps)
 
     def _review_returns(self, unit: float) -> None:
         calm: returns.ReturnStats = {**self._calm_returns, "largest_sizes": self._returns["largest_sizes"]}
-        if (calm_scale := self._model.head.value_scale(calm)) is None:
+        calm_scale = self._model.head.value_scale(calm)
+        if calm_scale is None:
             return
         if _CALM_RATIO * calm_scale["unit"] > unit:
             self._calm_returns = returns.no_returns()
@@ -135,8 +161,10 @@ class Normalizers:
         calm = self._calm_observations = scales.merge_inputs(self._calm_observations, new)
         if seen["count"] // _REVIEW_STEPS == earlier["count"] // _REVIEW_STEPS:
             return seen
-        scale, calm_scale = (self._model.standardizer_for(each)["scale"] for each in (seen, calm))
-        is_calm, has_varied = calm_scale / _CALM_RATIO > scale, calm_scale > 0
+        scale = self._model.standardizer_for(seen)["scale"]
+        calm_scale = self._model.standardizer_for(calm)["scale"]
+        is_calm = calm_scale / _CALM_RATIO > scale
+        has_varied = calm_scale > 0
         forgets = is_calm & self._has_lasted(calm["count"], seen["count"])
         starts_anew = forgets | (has_varied & ~is_calm)
         self._calm_observations = _select(starts_anew, scales.no_inputs(len(scale)), calm)

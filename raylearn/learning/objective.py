@@ -16,15 +16,16 @@ from raylearn.rollout.task import Task
 if TYPE_CHECKING:
     from raylearn.learning.compiled.engine import Kernel
 
-# Of a forward pass. With fewer, handing work to a second thread costs about as much as it saves.
+# With fewer products in a forward pass, handing work to a second thread costs about as much as it saves.
 _THREADED_PRODUCTS = 4_000_000
 # The kernels have at most two threads. From about so many products, PyTorch's threads should be faster.
-_LARGE_PRODUCTS, _MANY_CORES = 200_000_000, 4
+_LARGE_PRODUCTS = 200_000_000
+_MANY_CORES = 4
 
 
 def loss_checksum(kind: type[Loss[Any]]) -> int | None:
-    """Of the source that a kernel is the derivative of, with the equations that it names. A class that was typed at a
-    prompt has none."""
+    """The checksum of the source that a kernel is the derivative of, with the equations that it names. A class that
+    was typed at a prompt has none."""
     try:
         code = kind.__call__.__code__
         named = [getattr(equations, name) for name in code.co_names if inspect.isfunction(vars(equations).get(name))]
@@ -60,12 +61,12 @@ class Objective:
     kernel: KernelReference | None = None
 
     def is_compiled(self, task: Task, settings: LearnerSettings) -> bool:
-        is_covered = self.kernel is not None and self.kernel.covers(self.loss)
-        is_plain = settings.device == "cpu" and settings.replicas == 1
+        if self.kernel is None or not self.kernel.covers(self.loss) or not task.model.is_compiled:
+            return False
+        if settings.device != "cpu" or settings.replicas > 1:
+            return False
         is_large = not task.model.observations.images and settings.batch_size * task.model.rough_size >= _LARGE_PRODUCTS
-        return (
-            is_covered and task.model.is_compiled and is_plain and not (is_large and task.most_threads >= _MANY_CORES)
-        )
+        return not (is_large and task.most_threads >= _MANY_CORES)
 
     def unknown_code(self, task: Task) -> str | None:
         """Names the code of an update that is not known to run the same operations at every call, if there is any.
@@ -82,23 +83,29 @@ class Objective:
     def path(self, task: Task, settings: LearnerSettings) -> str:
         if self.is_compiled(task, settings):
             return "compiled"
-        return "PyTorch" if settings.device == "cpu" else f"PyTorch on {settings.device}"
+        if settings.device == "cpu":
+            return "PyTorch"
+        return f"PyTorch on {settings.device}"
 
 
 def _kernel_threads(task: Task, settings: LearnerSettings) -> int:
     """Only fully connected layers let another thread run beside them."""
-    is_worthwhile = settings.batch_size * task.model.rough_size >= _THREADED_PRODUCTS
-    return settings.threads or (task.most_threads if is_worthwhile and not task.model.observations.images else 1)
+    if settings.threads:
+        return settings.threads
+    if task.model.observations.images or settings.batch_size * task.model.rough_size < _THREADED_PRODUCTS:
+        return 1
+    return task.most_threads
 
 
 def make_engine(task: Task, settings: LearnerSettings, objective: Objective, rank: int = 0) -> Engine:
-    """With the run's initial weights, which are the same on both paths."""
+    """The engine has the run's initial weights, which are the same on both paths."""
     seed = derive_seed(task.seed, "model")
     # Imported here, so that each path starts without the other's libraries.
     if objective.kernel is not None and objective.is_compiled(task, settings):
         from raylearn.learning.compiled.engine import CompiledEngine
 
-        kernel, threads = objective.kernel.load(), _kernel_threads(task, settings)
+        kernel = objective.kernel.load()
+        threads = _kernel_threads(task, settings)
         return CompiledEngine(task.model, seed, kernel, objective.loss, objective.target, threads)
     from raylearn.learning.torch_engine import TorchEngine
 

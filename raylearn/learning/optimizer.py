@@ -13,10 +13,11 @@ class FlatOptimizer:
         self._parameters = parameters
         self.statistics = parameters.new_zeros((2, len(parameters)))
         if parameters.is_cpu:
-            self.step(torch.zeros_like(parameters), 1, OptimizerRule(0.0, True, 1.0, 1.0))  # compile now
+            # An update that changes nothing compiles the kernel now.
+            self.step(torch.zeros_like(parameters), 1, OptimizerRule(lr=0.0, is_adam=True, epsilon=1.0, max_norm=1.0))
 
     def step(self, gradient: torch.Tensor, number: int, rule: OptimizerRule) -> torch.Tensor:
-        """Make update `number`, counted from 1. Returns the gradient's norm from before clipping."""
+        """Makes update `number`, counted from 1. Returns the gradient's norm from before clipping."""
         if not gradient.is_cpu:
             return self.step_with_torch(gradient, number, rule)
         return torch.scalar_tensor(

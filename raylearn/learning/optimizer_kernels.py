@@ -8,6 +8,7 @@ from raylearn.learning.settings import ADAM_BETAS, RMSPROP_DECAY
 from raylearn.models.compiled.loops import f32, in_place
 
 # A dead unit's statistics decay into denormal numbers, on which many CPUs are a hundred times slower.
+# Smaller ones become 0, by expressions that compile without a branch, so that the loops stay vectorized.
 _NEGLIGIBLE = f32(1e-30)
 
 
@@ -22,7 +23,7 @@ def optimize(
     epsilon: float,
     max_norm: float,
 ) -> float:
-    """Make the update of this `number`, counted from 1. `statistics` is [2, size]: the running mean of the
+    """Makes the update of this `number`, counted from 1. `statistics` is [2, size]: the running mean of the
     gradient and of its square. Returns the gradient's norm; unless that is finite, nothing changes."""
     squares = f32(0)
     for i in range(len(gradient)):
@@ -30,7 +31,8 @@ def optimize(
     norm = math.sqrt(squares)
     if not math.isfinite(norm):
         return norm
-    clip, offset = f32(min(1.0, max_norm / (norm + 1e-6))), f32(epsilon)
+    clip = f32(min(1.0, max_norm / (norm + 1e-6)))
+    offset = f32(epsilon)
     first, second = statistics[0], statistics[1]
     if adam:
         rate = f32(lr / (1 - ADAM_BETAS[0] ** float(number)))

@@ -24,8 +24,11 @@ class Replicas:
         self._store: distributed.Store | None = None
 
     def open(self, host: str) -> int:
-        """On the first replica: listen for the others, on this address alone. Returns the port."""
-        listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        """Makes the first replica listen for the others, on this address alone. Returns the port."""
+        family = socket.AF_INET
+        if ":" in host:
+            family = socket.AF_INET6
+        listener = socket.create_server((host, 0), family=family)
         port: int = listener.getsockname()[1]
         self._store = distributed.TCPStore(
             host, port, self.count, True, self._timeout, wait_for_workers=False, master_listen_fd=listener.detach()
@@ -48,7 +51,9 @@ class Replicas:
         if self.count == 1:
             return Part(minibatch, 1.0)
         own = minibatch[self.rank :: self.count]
-        return Part(own if len(own) else minibatch[:1], steps_in(own) / steps_in(minibatch))
+        if not len(own):
+            return Part(minibatch[:1], 0.0)
+        return Part(own, steps_in(own) / steps_in(minibatch))
 
     def weighted_sum(self, tensor: torch.Tensor, share: float) -> torch.Tensor:
         if self.count == 1:

@@ -64,14 +64,22 @@ class LearnerSettings(Settings):
 
     def on_scale(self, own: OwnSettings, reward_unit: float) -> OwnSettings:
         """An algorithm's settings as its loss needs them, where `reward_unit` is learned as 1."""
-        names = [key.partition(".")[2] for key in self.in_reward_units if not key.startswith("replay.")]
-        scaled = {name: value / reward_unit for name in names if (value := getattr(own, name, None))}
-        return own.model_copy(update=scaled) if scaled else own
+        scaled = {}
+        for key in self.in_reward_units:
+            section, _, name = key.partition(".")
+            value = getattr(own, name, None)
+            if section != "replay" and value:
+                scaled[name] = value / reward_unit
+        if not scaled:
+            return own
+        return own.model_copy(update=scaled)
 
     def rule(self, clock: Clock) -> OptimizerRule:
-        share_left = max(0.0, 1 - clock.progress) if self.lr_decay else 1.0
+        lr = self.lr(clock.step)
+        if self.lr_decay:
+            lr *= max(0.0, 1 - clock.progress)
         return OptimizerRule(
-            lr=self.lr(clock.step) * share_left,
+            lr=lr,
             is_adam=self.optimizer == "adam",
             epsilon=self.optimizer_epsilon,
             max_norm=self.max_grad_norm or math.inf,

@@ -49,7 +49,8 @@ class TorchEngine(Engine):
             self._target_model = Model(task.model, None, self._device)
             self._target_model.load_state_dict(self._model.state_dict())
         self._models = {self._model, self._target_model}
-        self._online, self._target = TrainedNetwork(self._model), FrozenNetwork(self._target_model)
+        self._online = TrainedNetwork(self._model)
+        self._target = FrozenNetwork(self._target_model)
         self._optimizer = FlatOptimizer(self._model.flat)
         self._replicas = Replicas(rank, settings.replicas, self._device, task.timeout_seconds)
         self._vectors = {
@@ -58,7 +59,8 @@ class TorchEngine(Engine):
             "gradient": torch.zeros_like(self._model.flat),
             "statistics": self._optimizer.statistics,
         }
-        self.size, self.value_slices = len(self._model.flat), self._model.value_slices
+        self.size = len(self._model.flat)
+        self.value_slices = self._model.value_slices
         self.last_layers = self._model.last_layers
         self._batch: Batch | None = None
         self._step = 0
@@ -71,7 +73,9 @@ class TorchEngine(Engine):
         self._sent: dict[tuple[int, ...], tuple[np.ndarray, Any]] = {}
         """The observations that `outputs` has sent to the device, by their place in memory, for the updates on them."""
         recorder = recorder_for(self._device)
-        self.captures = recorder and Captures(recorder, self._derivative, unknown_code)
+        self.captures: Captures | None = None
+        if recorder is not None:
+            self.captures = Captures(recorder, self._derivative, unknown_code)
         self._minibatch_sizes: Counter[int] = Counter()
 
     @property
@@ -101,15 +105,17 @@ class TorchEngine(Engine):
 
     def room_for_frames(self, stacked: StackedFrames, replay: ReplaySettings) -> DeviceFrames | None:
         frame_bytes = math.prod(stacked.shape) * computable_dtype(np.dtype(stacked.dtype)).itemsize
-        fits = replay.shards * replay.shard_frames * frame_bytes <= spare_bytes(self._device)
-        return DeviceFrames(stacked, replay.shards, replay.shard_frames, self._device) if fits else None
+        if replay.shards * replay.shard_frames * frame_bytes > spare_bytes(self._device):
+            return None
+        return DeviceFrames(stacked, replay.shards, replay.shard_frames, self._device)
 
     @torch.no_grad()
     def outputs(self, inputs: Inputs) -> np.ndarray:
         self._sent = {}
-        by_time, sent = [], self._to_device(inputs)
+        sent = self._to_device(inputs)
         self._sent = {_place_of(leaf): (leaf, sent.leaves[name]) for name, leaf in inputs.leaves.items()}
         first_rows = self._first_rows_of(inputs)
+        by_time = []
         for sequences in self._placed(inputs.chunks(self._model.spec, on_gpu=self._device.type != "cpu")):
             chunk = sent.take(sequences, (first_rows + sequences).ravel())
             outputs, _ = self._model.forward(chunk.leaves, chunk.first_states, chunk.ended)
@@ -120,7 +126,9 @@ class TorchEngine(Engine):
     def _hold(self, batch: Batch, step: int) -> None:
         if self.captures:
             self.captures.release()
-        self._batch, self._step, self._sent = self._to_device(batch), step, {}
+        self._batch = self._to_device(batch)
+        self._step = step
+        self._sent = {}
         self._first_rows = self._first_rows_of(batch.observations)
         self._errors = torch.zeros(batch.observations.rows, device=self._device)
 
@@ -137,7 +145,8 @@ class TorchEngine(Engine):
         assert self._batch is not None
         inputs = self._batch.observations
         own, share = self._replicas.own_part(sequences, inputs.steps_in)
-        is_padded = inputs.valid is not None  # so each minibatch has another number of rows
+        # With padding, each minibatch has another number of rows, which no graph can follow.
+        is_padded = inputs.valid is not None
         if self.captures and not is_padded and self._minibatch_sizes[len(sequences)] >= FEWEST_MINIBATCHES:
             derivative = self.captures.differentiate(own)
         else:
@@ -151,27 +160,33 @@ class TorchEngine(Engine):
 
     def _derivative(self, sequences: torch.Tensor) -> Derivative:
         assert self._batch is not None
-        rows = sequences if len(self._first_rows) == 1 else (self._first_rows + sequences).ravel()
+        rows = sequences
+        if len(self._first_rows) > 1:
+            rows = (self._first_rows + sequences).ravel()
         for network in (self._online, self._target):
             network.begin_minibatch(self.version)
         minibatch = self._minibatch(self._batch, sequences, rows)
         losses = self._loss(self._online, self._target, minibatch, self._step)
         _check(losses, minibatch)
-        errors = losses.errors.detach() if losses.errors is not None and isinstance(minibatch, Transitions) else None
+        errors = None
+        if losses.errors is not None and isinstance(minibatch, Transitions):
+            errors = losses.errors.detach()
         metrics = {
             name: torch.as_tensor(values, dtype=torch.float32, device=self._device).detach()
             for name, values in {"loss": losses.loss, **losses.metrics}.items()
         }
-        return Derivative(self._model.gradient(losses.loss), rows, errors, metrics)
+        return Derivative(gradient=self._model.gradient(losses.loss), rows=rows, errors=errors, metrics=metrics)
 
     def _minibatch(self, batch: Batch, sequences: torch.Tensor, rows: torch.Tensor) -> Transitions | Steps[Any]:
         if not isinstance(batch, StepSequences):
             return batch.take(sequences, rows)
         assert isinstance(self._loss, TrajectoryLoss)
         steps = batch.steps(targets=None).take(sequences, rows)
-        outputs, picks = self._online.outputs(steps.observations).detach(), steps.observations.picks
+        outputs = self._online.outputs(steps.observations).detach()
         targets = fresh_targets(self._model.spec, self._loss, batch, rows, outputs)
-        return steps._replace(targets=targets if picks is None else nest.take(targets, picks))
+        if steps.observations.picks is not None:
+            targets = nest.take(targets, steps.observations.picks)
+        return steps._replace(targets=targets)
 
     def _latest(self, metric: str) -> float:
         if metric not in self._metrics:
@@ -194,15 +209,20 @@ class TorchEngine(Engine):
             means[name] = self._replicas.weighted_sum((_means(values) * shares).mean(), 1.0)
         if self._norms:
             means["grad_norm"] = torch.stack(self._norms).mean()
-        self._batch, self._metrics, self._shares, self._norms = None, defaultdict(list), [], []
+        self._batch = None
+        self._metrics = defaultdict(list)
+        self._shares = []
+        self._norms = []
         numbers = torch.stack(list(means.values())).numpy(force=True)
         errors = self._replicas.weighted_sum(self._errors, 1.0).numpy(force=True)
         return BatchStats(dict(zip(means, numbers.tolist())), errors)
 
-    def _to_device(self, arrays: nest.Nest) -> Any:
-        def send(array: Any) -> Any:
-            known = self._sent.get(_place_of(array)) if self._sent and isinstance(array, np.ndarray) else None
-            return to_input(array, self._device) if known is None else known[1]
+    def _to_device(self, arrays: nest.Nest) -> nest.Nest:
+        def send(array: np.ndarray | torch.Tensor) -> Any:
+            if self._sent and isinstance(array, np.ndarray) and _place_of(array) in self._sent:
+                _, on_device = self._sent[_place_of(array)]
+                return on_device
+            return to_input(array, self._device)
 
         return nest.map_leaves(send, arrays)
 

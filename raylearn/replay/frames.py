@@ -28,18 +28,21 @@ class FrameParcel(NamedTuple):
 
 
 class FramePacker:
-    def __init__(self, stream: int, envs: int, depth: int) -> None:
+    """Numbers a worker's frames, and holds the new ones until they are sent."""
+
+    def __init__(self, stream: int, slots: int, depth: int) -> None:
         self._stream = stream
         self._sent = 0
         self._new: list[np.ndarray] = []
-        self._current = np.full((envs, depth), UNKNOWN)
+        self._current = np.full((slots, depth), UNKNOWN)
+        """The numbers of each slot's latest stack."""
 
     def number(
         self, env_ids: np.ndarray, stacks: np.ndarray, next_stacks: np.ndarray, ended: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Frame numbers for the stacks before and after each step."""
         count, depth = stacks.shape[:2]
-        # Each env's rows are linked in order. The first links to the stack that the env had when the last call ended.
+        # Each slot's rows are linked in order. The first links to the stack that it had when the last call ended.
         order = Experience.slot_order(env_ids)
         is_first = np.append(True, np.diff(env_ids[order]) != 0)
         previous = np.empty(count, np.int64)
@@ -70,8 +73,11 @@ class FramePacker:
     def parcel(self, *unsent_numbers: np.ndarray) -> FrameParcel:
         """The frames numbered since the last parcel."""
         needed = np.unique(np.concatenate([*map(np.ravel, unsent_numbers), self._current[self._current != UNKNOWN]]))
-        frames, self._new = nest.concatenate(self._new), []
-        parcel = FrameParcel(self._stream, self._sent, compress(frames, frames.shape[1:]), needed)
+        frames = nest.concatenate(self._new)
+        self._new = []
+        parcel = FrameParcel(
+            stream=self._stream, first_number=self._sent, frames=compress(frames, frames.shape[1:]), still_needed=needed
+        )
         self._sent += len(frames)
         return parcel
 
@@ -89,7 +95,10 @@ class FrameRing:
         self.added = 0
         self._shape, self._dtype = shape, dtype
         blank = compress(np.zeros((1, *shape), dtype), shape)
-        self._frames = blank.repeat(capacity) if blank.dtype == object else np.zeros((capacity, *shape), dtype)
+        if blank.dtype == object:
+            self._frames = blank.repeat(capacity)
+        else:
+            self._frames = np.zeros((capacity, *shape), dtype)
         # Per stream: the number that its next parcel starts at, and the ids of the numbers it may use.
         self._streams: dict[int, tuple[int, dict[int, int]]] = {}
 
@@ -98,7 +107,7 @@ class FrameRing:
         return max(0, self.added - self.capacity)
 
     def add(self, parcel: FrameParcel, *numbers: np.ndarray) -> list[np.ndarray]:
-        """Store the parcel, and return `numbers` as ids: UNKNOWN for frames that never arrived here."""
+        """Stores the parcel, and returns `numbers` as ids: UNKNOWN for frames that never arrived here."""
         if not self._streams and parcel.frames.dtype == object:  # only now is it known how well they compress
             require_memory(self.capacity, sum(map(len, parcel.frames)) // len(parcel.frames))
         expected_number, known = self._streams.get(parcel.stream, (0, {}))
@@ -125,7 +134,9 @@ class FrameRing:
     def export(self, wanted: range) -> State:
         """Returns the wanted frames that are still here. `frames_lost_until` marks the end of those that are not."""
         ids = np.arange(max(wanted.start, self.oldest_id), wanted.stop)
-        lost_until = min(wanted.stop, self.oldest_id) if len(ids) < len(wanted) else 0
+        lost_until = 0
+        if len(ids) < len(wanted):
+            lost_until = min(wanted.stop, self.oldest_id)
         return {"frame_ids": ids, "frames": self.read(ids), "frames_lost_until": lost_until}
 
     def restore(self, part: State) -> None:

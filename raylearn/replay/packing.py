@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from raylearn.core import nest
 from raylearn.spaces.leaves import Leaf
 from raylearn.spaces.observations import Observations
 
@@ -14,17 +15,21 @@ class ObservationPacking:
         self.depth = depth
         self._shared = shared
         self._widths = [leaf.size * leaf.space.dtype.itemsize // depth for leaf in shared]
-        self.frame_bytes = sum(self._widths) or 1  # replay counts steps by their frames, even if those hold nothing
+        self.frame_bytes = max(1, sum(self._widths))  # replay counts steps by their frames, even if those hold nothing
 
     def stacks(self, observations: Observations) -> np.ndarray:
-        """uint8 [rows, depth, frame_bytes]."""
-        parts = [] if self._shared else [np.zeros((len(next(iter(observations.values()))), 1, 1), np.uint8)]
+        """Packs the shared leaves into bytes of [rows, depth, frame_bytes]."""
+        if not self._shared:
+            rows = len(next(iter(observations.values())))
+            return np.zeros((rows, 1, 1), np.uint8)
+        parts = []
         for leaf in self._shared:
             values = np.ascontiguousarray(observations[leaf.name], leaf.space.dtype)
             parts.append(values.reshape(len(values), self.depth, -1).view(np.uint8))
-        return np.concatenate(parts, 2) if len(parts) > 1 else parts[0]
+        return nest.concatenate(parts, axis=2)
 
     def rest(self, observations: Observations) -> Observations:
+        """The leaves that are no part of a frame."""
         names = {leaf.name for leaf in self._shared}
         return {name: values for name, values in observations.items() if name not in names}
 

@@ -35,12 +35,15 @@ def _to_priorities(errors: np.ndarray, alpha: float, epsilon: float, unit: float
 @jit
 def _keep_present(ids: np.ndarray, values: np.ndarray, added: int, filled: np.ndarray) -> int:
     """Moves the items that are still stored to the front, with slots for their ids, and counts them."""
-    capacity, kept = len(filled), 0
+    capacity = len(filled)
+    kept = 0
     lap_start = added - added % capacity
     for item in range(len(ids)):
         if not 0 <= ids[item] < added:
             raise ValueError("ids should be ones that add or sample returned")
-        slot = ids[item] - lap_start + (capacity if ids[item] < lap_start else 0)
+        slot = ids[item] - lap_start  # a modulo for each item would be slower
+        if slot < 0:
+            slot += capacity
         if ids[item] >= added - capacity and filled[slot]:
             ids[kept], values[kept] = slot, values[item]
             kept += 1
@@ -70,14 +73,15 @@ class PrioritizedReplay:
         self._filled = np.zeros(self.capacity, np.bool_)
         self._storage: Storage | None = None
         self._generator = np.random.default_rng(seed)
-        self._added = self._size = 0
+        self._added = 0
+        self._size = 0
         self._highest_priority = 0.0
 
     def __len__(self) -> int:
         return self._size
 
     def add(self, batch: nest.Nest, priorities: ArrayLike | None = None) -> np.ndarray:
-        """Store a nest of arrays with one leading length, and return the items' ids. `priorities` are
+        """Stores a nest of arrays with one leading length, and returns the items' ids. `priorities` are
         errors, as in `update_priorities`; without them the items get the highest priority seen."""
         count = batch_length(batch)
         if priorities is None:
@@ -102,7 +106,9 @@ class PrioritizedReplay:
             raise ValueError(f"cannot sample {n} items: the replay holds {self._size}")
         slots = self._draw(n)
         ids, batch, priorities = self._read(slots)
-        beta = self._beta(self._added if step is None else step)
+        if step is None:
+            step = self._added
+        beta = self._beta(step)
         return Sample(ids, batch, ((priorities.min() / priorities) ** beta).astype(np.float32))
 
     def update_priorities(self, ids: ArrayLike, errors: ArrayLike) -> None:
@@ -123,7 +129,7 @@ class PrioritizedReplay:
         return {**self._counters(), **self._export(np.flatnonzero(self._filled))}
 
     def load_state_dict(self, state: State) -> None:
-        """Load into an empty replay."""
+        """Loads into an empty replay."""
         self._restore_counters(state)
         self._import(state)
 
@@ -152,7 +158,7 @@ class PrioritizedReplay:
         return ids[(ids >= self._added - self.capacity) & self._filled[ids % self.capacity]]
 
     def _remove(self, slots: np.ndarray) -> None:
-        """Empty these slots, which are filled."""
+        """Empties these slots, which are filled."""
         self._filled[slots] = False
         self._size -= len(slots)
         self._tree.set(slots, 0.0)
@@ -173,11 +179,15 @@ class PrioritizedReplay:
         return {"added": self._added, "highest_priority": self._highest_priority, "generator": generator}
 
     def _restore_counters(self, state: State) -> None:
-        self._added, self._highest_priority = state["added"], state["highest_priority"]
+        self._added = state["added"]
+        self._highest_priority = state["highest_priority"]
         self._generator.bit_generator.state = state["generator"]
 
     def _export(self, slots: np.ndarray) -> State:
-        return dict(zip(("ids", "items", "priorities"), self._read(slots))) if len(slots) else {}
+        if not len(slots):
+            return {}
+        ids, items, priorities = self._read(slots)
+        return {"ids": ids, "items": items, "priorities": priorities}
 
     def _import(self, part: State) -> None:
         if "ids" in part:

@@ -130,7 +130,7 @@ class ExchangeResult(NamedTuple):
     drawn: Payload[ReplaySample | None]
 
 
-class _Run(NamedTuple):
+class _IdRange(NamedTuple):
     """Items with consecutive ids, which need not be looked at until this frame is gone."""
 
     oldest_frame: int
@@ -150,11 +150,14 @@ class ReplayShard(PrioritizedReplay):
         super().__init__(items, settings.alpha, settings.beta, settings.epsilon, seed=key)
         self._key = key
         self._unit: float | None = None
-        self._epsilon_in_reward_units = settings.epsilon if epsilon_in_reward_units else None
-        self._bytes_each, self._item_steps = layout.bytes_each * layout.capacity_steps, layout.item_steps
+        self._epsilon_in_reward_units: float | None = None
+        if epsilon_in_reward_units:
+            self._epsilon_in_reward_units = settings.epsilon
+        self._item_bytes = layout.bytes_each * layout.capacity_steps
+        self._item_steps = layout.item_steps
         self._frames: FrameRing | None = None
         self._frame_paths: Sequence[nest.Path] = ()
-        self._expiring: list[_Run] = []
+        self._expiring: list[_IdRange] = []
         """A heap of items, by the oldest frame that they need."""
         self._frames_lost_until = 0
         self._learner_holds_until: int | None = None
@@ -168,26 +171,35 @@ class ReplayShard(PrioritizedReplay):
     def exchange(
         self, inserts: list[Payload[Inserts]], errors: list[Payload[list[Errors]]], count: int, step: int
     ) -> ExchangeResult:
-        """Take in new items and errors, then draw `count` items: stratified, in random order."""
+        """Takes in new items and errors, then draws `count` items: stratified, in random order."""
         for message in inserts:
             self._insert(message.content)
-        for new in (new for message in errors for new in message.content if new.shard_key == self._key):
-            self._update(new.ids, self._priorities(new.errors, new.unit))
-            self._learner_holds_until = new.frames_held_until
+        for update in errors:
+            for new in update.content:
+                if new.shard_key == self._key:
+                    self._update(new.ids, self._priorities(new.errors, new.unit))
+                    self._learner_holds_until = new.frames_held_until
         if not count or not len(self):
             return ExchangeResult(self.status(), Payload(None))
-        slots, supply = self._generator.permutation(self._draw(count)), self._supply()
-        ids, items, priorities = self._read(slots) if supply and supply.is_whole else self.read(slots)
-        sample = ReplaySample(self._key, ids, items, priorities ** -self._beta(step), supply)
+        slots = self._generator.permutation(self._draw(count))
+        supply = self._supply()
+        if supply is not None and supply.is_whole:  # the items name their frames, which the learner then has
+            ids, items, priorities = self._read(slots)
+        else:
+            ids, items, priorities = self.read(slots)
+        weights = priorities ** -self._beta(step)
+        sample = ReplaySample(shard_key=self._key, ids=ids, items=items, weights=weights, supply=supply)
         return ExchangeResult(self.status(), Payload(sample))
 
     def _supply(self) -> FrameSupply | None:
         """A learner that is far behind, as after a resume, catches up over several draws."""
-        if (ring := self._frames) is None or self._learner_holds_until is None:
+        ring = self._frames
+        if ring is None or self._learner_holds_until is None:
             return None
         first = max(self._learner_holds_until, ring.oldest_id)
-        end = min(ring.added, first + max(1, _SUPPLY_BYTES // self._bytes_each))
-        return FrameSupply(first, ring.read(np.arange(first, end)), ring.oldest_id, end == ring.added)
+        end = min(ring.added, first + max(1, _SUPPLY_BYTES // self._item_bytes))
+        frames = ring.read(np.arange(first, end))
+        return FrameSupply(first_id=first, frames=frames, oldest_id=ring.oldest_id, is_whole=end == ring.added)
 
     def read(self, slots: np.ndarray) -> tuple[np.ndarray, nest.Nest, np.ndarray]:
         """Returns the ids, the items with their frames, and the priorities."""
@@ -208,7 +220,8 @@ class ReplayShard(PrioritizedReplay):
             # What came before the first reward gets its scale now.
             slots = np.flatnonzero(self._filled)
             self._tree.set(slots, self._tree.get(slots) * unit**self._alpha)
-        self._unit = unit or self._unit
+        if unit:
+            self._unit = unit
         if self._epsilon_in_reward_units is not None:
             self._epsilon = self._epsilon_in_reward_units / (self._unit or 1.0)
         return self._from_errors(errors, len(errors), self._unit or 1.0)
@@ -219,35 +232,41 @@ class ReplayShard(PrioritizedReplay):
             ids = self._frames.add(inserts.frames, *(nest.at(items, path) for path in self._frame_paths))
             for path, own_ids in zip(self._frame_paths, ids):
                 items = nest.replaced(items, path, own_ids)
-        self._follow_frames(self._add(items, self._priorities(inserts.errors, inserts.unit)))
+        new_ids = self._add(items, self._priorities(inserts.errors, inserts.unit))
+        self._follow_frames(new_ids)
 
     def _follow_frames(self, new_ids: np.ndarray) -> None:
-        """Drop the items whose frames are gone."""
+        """Drops the items whose frames are gone, and notes the new ones for when theirs will be."""
         if self._frames is None or self._storage is None:
             return
         if len(new_ids):
-            heapq.heappush(self._expiring, _Run(UNKNOWN, int(new_ids.min()), int(new_ids.max()) + 1))
+            heapq.heappush(self._expiring, _IdRange(UNKNOWN, int(new_ids.min()), int(new_ids.max()) + 1))
         first_kept = max(self._frames.oldest_id, self._frames_lost_until)
         while self._expiring and self._expiring[0].oldest_frame < first_kept:
-            run = heapq.heappop(self._expiring)
-            slots = self._present(np.arange(run.first_id, run.end_id)) % self.capacity
+            expiring = heapq.heappop(self._expiring)
+            slots = self._present(np.arange(expiring.first_id, expiring.end_id)) % self.capacity
             oldest_frames = self._storage.column(self._frame_paths[0])[slots, 0]
             is_kept = oldest_frames >= first_kept
             self._remove(slots[~is_kept])
             if is_kept.any():
-                heapq.heappush(self._expiring, run._replace(oldest_frame=int(oldest_frames[is_kept].min())))
+                heapq.heappush(self._expiring, expiring._replace(oldest_frame=int(oldest_frames[is_kept].min())))
 
     def snapshot_header(self) -> State:
         """A snapshot is this header and its `pieces`, each small, so that saving never doubles memory."""
-        frames_added = self._frames.added if self._frames else 0
-        rows = max(min(self._added, self.capacity), frames_added - self._frames.oldest_id if self._frames else 0)
-        string_bytes = self._storage.string_bytes if self._storage else 0
-        piece_rows = max(1, PIECE_BYTES // (self._bytes_each + 2 * string_bytes))
+        rows = min(self._added, self.capacity)
+        frames_added = 0
+        if self._frames is not None:
+            frames_added = self._frames.added
+            rows = max(rows, frames_added - self._frames.oldest_id)
+        string_bytes = 0
+        if self._storage is not None:
+            string_bytes = self._storage.string_bytes
+        piece_rows = max(1, PIECE_BYTES // (self._item_bytes + 2 * string_bytes))
         sizes = {"frames_added": frames_added, "pieces": -(-rows // piece_rows), "piece_rows": piece_rows}
         return {**self._counters(), "unit": self._unit, **sizes}
 
     def snapshot_piece(self, header: State, index: int) -> State:
-        """Of what was here at the header's time, oldest first, less what has been overwritten since."""
+        """A part of what was here at the header's time, oldest first, less what has been overwritten since."""
         part = slice(index * header["piece_rows"], (index + 1) * header["piece_rows"])
         ids = _newest(header["added"], self.capacity)[part]
         piece = self._export(self._present(np.arange(ids.start, ids.stop)) % self.capacity)

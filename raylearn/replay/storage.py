@@ -10,7 +10,8 @@ BOOKKEEPING_BYTES = 11  # per item: a flag, and its share of the sum tree
 
 
 def require_memory(capacity: int, bytes_each: int) -> None:
-    needed_bytes, usable_bytes = capacity * (bytes_each + BOOKKEEPING_BYTES), usable_memory_bytes()
+    needed_bytes = capacity * (bytes_each + BOOKKEEPING_BYTES)
+    usable_bytes = usable_memory_bytes()
     if needed_bytes > usable_bytes:
         raise InputError(
             f"a replay capacity of {capacity:,} at {bytes_each + BOOKKEEPING_BYTES:,} bytes each needs "
@@ -32,7 +33,8 @@ class Storage:
 
     def __init__(self, capacity: int, example: nest.Nest) -> None:
         arrays = {path: np.asarray(leaf) for path, leaf in nest.leaves(example)}
-        self._paths, objects = [*arrays], {path: array for path, array in arrays.items() if array.dtype.hasobject}
+        self._paths = list(arrays)
+        objects = {path: array for path, array in arrays.items() if array.dtype.hasobject}
         strings = {id(entry): entry for array in objects.values() for entry in array.flat}.values()
         if any(type(entry) is not bytes for entry in strings):
             raise ValueError("replay stores arrays of numbers or of bytes, not other Python objects")
@@ -68,15 +70,15 @@ class Storage:
 
     def read(self, slots: np.ndarray) -> nest.Nest:
         records = self._bytes.take(slots, axis=0).view(self._opaque)[:, 0]
-
-        kinds, count = self._records.dtype, len(slots)
-        fields = (
-            self._strings[path][slots]
-            if (name := self._fields.get(path)) is None
-            else np.ndarray(count, kinds[name], records[name].copy())
-            for path in self._paths
-        )
-        return nest.map_leaves(lambda _: next(fields), self._structure)
+        columns = []
+        for path in self._paths:
+            name = self._fields.get(path)
+            if name is None:
+                columns.append(self._strings[path][slots])
+            else:
+                columns.append(np.ndarray(len(slots), self._records.dtype[name], records[name].copy()))
+        in_order = iter(columns)
+        return nest.map_leaves(lambda _: next(in_order), self._structure)
 
     def column(self, path: nest.Path) -> np.ndarray:
         """A view of one field, for every slot."""

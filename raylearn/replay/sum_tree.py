@@ -13,6 +13,7 @@ _FAN_OUT = 1 << _FAN_BITS
 _SMALLEST_MASS = float(np.finfo(np.float64).tiny)
 
 
+# The loops index by np.uint64, which spares numba its check for a negative index.
 @jit
 def _set(nodes: np.ndarray, level_starts: np.ndarray, indices: np.ndarray, priorities: np.ndarray) -> None:
     for item in range(len(indices)):
@@ -21,7 +22,8 @@ def _set(nodes: np.ndarray, level_starts: np.ndarray, indices: np.ndarray, prior
     for level in range(len(level_starts) - 1, 0, -1):
         previous = -1
         for item in range(len(positions)):
-            parent = positions[item] = positions[item] >> _FAN_BITS
+            parent = positions[item] >> _FAN_BITS
+            positions[item] = parent
             if parent != previous:
                 # Summed afresh: adding differences would let rounding errors pile up.
                 first = np.uint64(level_starts[level] + parent * _FAN_OUT)
@@ -34,16 +36,19 @@ def _set(nodes: np.ndarray, level_starts: np.ndarray, indices: np.ndarray, prior
 
 @jit
 def _find(nodes: np.ndarray, level_starts: np.ndarray, masses: np.ndarray) -> np.ndarray:
-    # The whole batch descends a level at a time, and without branches.
+    # The whole batch descends a level at a time. Children are counted by sums of flags, since no CPU could predict
+    # a branch on them.
     positions = np.zeros(len(masses), np.int64)
     remaining = np.maximum(masses, _SMALLEST_MASS)
-    eldest, sums_before = np.empty(len(masses)), np.zeros(_FAN_OUT + 1)
+    first_children = np.empty(len(masses))
+    sums_before = np.zeros(_FAN_OUT + 1)
     for level in range(1, len(level_starts)):
         for item in range(len(masses)):  # only a load each, so that many cache misses overlap
-            eldest[item] = nodes[np.uint64(level_starts[level] + positions[item] * _FAN_OUT)]
+            first_children[item] = nodes[np.uint64(level_starts[level] + positions[item] * _FAN_OUT)]
         for item in range(len(masses)):
             first = np.uint64(level_starts[level] + positions[item] * _FAN_OUT)
-            mass, running = remaining[item], eldest[item]
+            mass = remaining[item]
+            running = first_children[item]
             passed = int(running < mass)
             for child in range(1, _FAN_OUT):
                 sums_before[child] = running
@@ -84,8 +89,11 @@ class SumTree:
 
     def set(self, indices: ArrayLike, priorities: ArrayLike) -> None:
         """If an index is repeated, its last priority wins. Bad input changes nothing."""
-        slots, values = np.ravel(indices), np.array(priorities, np.float64)
-        values = np.full(len(slots), values) if values.ndim == 0 else values.ravel()
+        slots = np.ravel(indices)
+        values = np.array(priorities, np.float64)
+        if values.ndim == 0:
+            values = np.full(len(slots), values)
+        values = values.ravel()
         if len(slots) != len(values):
             raise ValueError(f"got {len(slots)} indices but {len(values)} priorities")
         if not len(slots):

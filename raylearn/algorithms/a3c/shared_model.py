@@ -21,7 +21,7 @@ class Gradient(NamedTuple):
     steps: int
 
 
-class VectorShape(NamedTuple):
+class VectorLayout(NamedTuple):
     """The layout of the flat parameter vector."""
 
     size: int
@@ -38,24 +38,30 @@ class SharedModel:
     owner's node open it through the owner's descriptor, and write to it without locks (Hogwild)."""
 
     def __init__(
-        self, plan: Plan, max_staleness: int, layout: VectorShape, address: Address | None = None, slot: int = 0
+        self, plan: Plan, max_staleness: int, layout: VectorLayout, address: Address | None = None, writer: int = 0
     ) -> None:
+        """Without an `address` it makes a new model, as its owner. The owner is writer 0, and the workers follow."""
         from raylearn.learning.optimizer_kernels import optimize  # the driver need not load numba
 
-        self._optimize, self._settings, self._max_staleness = optimize, plan.learner, max_staleness
-        self._value_slices, self._slot = layout.value_slices, slot
-        slots = plan.task.rollout.workers + 1
-        header_bytes = 8 * (slots + 2)
+        self._optimize = optimize
+        self._settings = plan.learner
+        self._max_staleness = max_staleness
+        self._value_slices = layout.value_slices
+        self._writer = writer
+        writers = plan.task.rollout.workers + 1
+        header_bytes = 8 * (writers + 2)
         total_bytes = header_bytes + 3 * 4 * layout.size
-        self._file = nameless_file() if address is None else _open(address)
         if address is None:
+            self._file = nameless_file()
             self._file.truncate(total_bytes)
+        else:
+            self._file = _open(address)
         descriptor = self._file.fileno()
         self.address = address or Address(f"/proc/{os.getpid()}/fd/{descriptor}", os.fstat(descriptor).st_ino)
         memory = mmap.mmap(descriptor, total_bytes)
-        # Each writer counts in its own slot: racing increments of one counter would get lost.
-        self._update_counts = np.ndarray(slots, np.int64, memory)
-        self._unit_and_shift = np.ndarray(2, np.float64, memory, 8 * slots)
+        # Each writer has a counter of its own: racing increments of one counter would get lost.
+        self._update_counts = np.ndarray(writers, np.int64, memory)
+        self._unit_and_shift = np.ndarray(2, np.float64, memory, 8 * writers)
         vectors = np.ndarray((3, layout.size), np.float32, memory, header_bytes)
         self._parameters, self._statistics = vectors[0], vectors[1:]
         nothing = np.zeros((2, 0), np.float32)
@@ -69,17 +75,22 @@ class SharedModel:
     def value_scale(self) -> ValueScale | None:
         """It lies beside the parameters, since the two change together."""
         unit, shift = self._unit_and_shift.tolist()
-        return {"unit": unit, "shift": shift} if unit else None
+        if not unit:
+            return None
+        return {"unit": unit, "shift": shift}
 
     @value_scale.setter
     def value_scale(self, scale: ValueScale | None) -> None:
-        self._unit_and_shift[:] = (scale["unit"], scale["shift"]) if scale else 0
+        if scale is None:
+            self._unit_and_shift[:] = 0
+        else:
+            self._unit_and_shift[:] = scale["unit"], scale["shift"]
 
     def parameters(self) -> np.ndarray:
         return self._parameters
 
     def apply(self, gradient: Gradient, clock: Clock) -> dict[str, float]:
-        """Update, unless the gradient is stale. Returns metrics."""
+        """Makes an update, unless the gradient is stale. Returns metrics."""
         version = self.version
         staleness = version - gradient.version  # negative after a learner went back to a checkpoint
         if not 0 <= staleness <= self._max_staleness:
@@ -88,7 +99,7 @@ class SharedModel:
         values = np.require(gradient.values, np.float32, "W")
         norm = self._optimize(self._parameters, self._statistics, values, version + 1, *rule)
         require_finite("the loss", norm, version)
-        self._update_counts[self._slot] += 1
+        self._update_counts[self._writer] += 1
         return {"staleness": staleness, "dropped_gradients": 0.0, "grad_norm": norm, "lr": rule.lr}
 
     def set_standardizer(self, standardizer: Standardizer | None) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raylearn.algorithms.a3c.settings import A3CSettings
-from raylearn.algorithms.a3c.shared_model import Address, Gradient, SharedModel, VectorShape
+from raylearn.algorithms.a3c.shared_model import Address, Gradient, SharedModel, VectorLayout
 from raylearn.algorithms.parts import Plan
 from raylearn.core.errors import require_finite
 from raylearn.learning.first_stage import first_stage, trial_steps
@@ -42,7 +42,9 @@ class A3CWorker(Worker[list[Gradient]]):
         """A gradient for each rollout that fits in `steps`: to send, or applied at once in shared memory."""
         for source, own in zip(self._sources, weights):
             source.begin(own)
-        envs, deadline, played = self.task.rollout.envs_per_worker, time.monotonic() + self.task.call_seconds, 0
+        envs = self.task.rollout.envs_per_worker
+        deadline = time.monotonic() + self.task.call_seconds
+        played = 0
         while played < steps and (not played or time.monotonic() < deadline):
             now = clock._replace(step=clock.step + played)
             for source in self._sources:
@@ -66,20 +68,27 @@ class _GradientSource:
 
     def __init__(self, plan: Plan, settings: A3CSettings, objective: Objective, explorer: Explorer, index: int) -> None:
         assert isinstance(objective.loss, TrajectoryLoss)
-        self.task, self.index, self._explorer = plan.task, index, explorer
-        self._plan, self._settings, self._loss = plan, settings, objective.loss
+        self.task = plan.task
+        self.index = index
+        self._explorer = explorer
+        self._plan = plan
+        self._settings = settings
+        self._loss = objective.loss
         self._loss_settings = objective.loss.settings
         self._engine = make_engine(plan.task, plan.learner, objective)
-        self._layout = VectorShape(self._engine.size, self._engine.value_slices)
+        self._layout = VectorLayout(self._engine.size, self._engine.value_slices)
         self._shared: SharedModel | None = None
         self._forecast: SharedModel | None = None
+        """Where gradients are sent: a model of the worker's own, which shows what the learner will make of them."""
         trial = trial_steps(plan.task, self._loss)
         self._engine.differentiate(trial, np.arange(trial.observations.sequences), 0)  # compile now
 
     def begin(self, weights: Weights) -> None:
-        self._weights, self._applied_steps = weights, 0
+        self._weights = weights
+        self._applied_steps = 0
         self._unsent: list[Gradient] = []
         self._unforecast: Gradient | None = None
+        """The latest gradient, until the next rollout's weights have taken it in."""
         self._metrics: list[dict[str, float]] = []
         self._attach(weights["shared"]["memory"])
         self._engine.load_buffers(weights["buffers"])
@@ -89,7 +98,8 @@ class _GradientSource:
         if self._shared is not None:
             self._weights = _newest(self._weights, self._shared)
         elif self._unforecast is not None:
-            self._weights, self._unforecast = self._as_if_applied(self._weights, self._unforecast, clock), None
+            self._weights = self._as_if_applied(self._weights, self._unforecast, clock)
+            self._unforecast = None
         self._explorer.load(self._weights)
         self._engine.write("parameters", self._weights["parameters"])
 
@@ -102,24 +112,30 @@ class _GradientSource:
             self._unforecast = gradient
         else:
             metrics |= self._shared.apply(gradient, clock)
-            self._applied_steps += 0 if metrics["dropped_gradients"] else gradient.steps
+            if not metrics["dropped_gradients"]:
+                self._applied_steps += gradient.steps
         self._metrics.append(metrics)
 
     def output(self) -> PolicyOutput[list[Gradient]]:
         return PolicyOutput(self._unsent, self._applied_steps, mean_metrics(self._metrics))
 
     def close(self) -> None:
-        for model in filter(None, (self._shared, self._forecast)):
-            model.close()
+        for model in (self._shared, self._forecast):
+            if model is not None:
+                model.close()
 
     def _attach(self, address: Address | None) -> None:
         if address is not None and (self._shared is None or self._shared.address != address):
-            self._shared = SharedModel(self._plan, self._settings.max_staleness, self._layout, address, self.index + 1)
+            self._shared = SharedModel(
+                self._plan, self._settings.max_staleness, self._layout, address, writer=self.index + 1
+            )
 
     def _as_if_applied(self, weights: Weights, gradient: Gradient, clock: Clock) -> Weights:
         """A call's next rollout starts from what the learner is about to make of this gradient. Several
         gradients from one point would all push the same way, and overshoot."""
-        forecast = self._forecast = self._forecast or SharedModel(self._plan, 0, self._layout)
+        if self._forecast is None:
+            self._forecast = SharedModel(self._plan, max_staleness=0, layout=self._layout)
+        forecast = self._forecast
         forecast.parameters()[:] = weights["parameters"]
         forecast.apply(gradient._replace(version=forecast.version), clock)
         return {**weights, "parameters": forecast.parameters()}
@@ -140,7 +156,7 @@ class _GradientSource:
         first = first_stage(model, self._loss, sequences._replace(trajectories=estimated), scale)
         metrics = self._engine.differentiate(first.batch, first.usable, clock.step).metrics | first.metrics
         require_finite("the loss", metrics["loss"], weights["version"])
-        gradient = Gradient(self._engine.read("gradient").copy(), weights["version"], len(rollout))
+        gradient = Gradient(values=self._engine.read("gradient").copy(), version=weights["version"], steps=len(rollout))
         return _GradientResult(gradient, self._loss.in_env_units(metrics, unit))
 
 

@@ -60,8 +60,10 @@ def _q_value(outputs: np.ndarray, legal: np.ndarray, action: int, dueling: bool)
 def _best_action(outputs: np.ndarray, legal: np.ndarray) -> int:
     best, highest = 0, f32(-np.inf)
     for action in range(len(legal)):
-        is_better = legal[action] & (outputs[action] > highest)  # no CPU could predict a branch on this
-        best, highest = best + is_better * (action - best), outputs[action] if is_better else highest
+        # No CPU could predict a branch on this flag, so the next lines are written to compile without one.
+        is_better = legal[action] & (outputs[action] > highest)
+        best += is_better * (action - best)
+        highest = outputs[action] if is_better else highest
     return best
 
 
@@ -100,9 +102,12 @@ def _margin_loss(
 def _pinball(
     quantiles: np.ndarray, r_t: float, discount_t: float, later: np.ndarray, share: float, d_quantiles: np.ndarray
 ) -> float:
-    count, loss = len(quantiles), f32(0)
+    """Returns one row's quantile regression loss, and writes its derivative to `d_quantiles`."""
+    count = len(quantiles)
+    loss = f32(0)
     for i in range(count):
-        level, slope = f32((i + 0.5) / count), f32(0)
+        level = f32((i + 0.5) / count)
+        slope = f32(0)
         for j in range(count):
             error = r_t + discount_t * later[j] - quantiles[i]
             weight = level - f32(error < 0)
@@ -124,22 +129,26 @@ def _differentiate(
     d_outputs: np.ndarray,
 ) -> tuple[float, float]:
     """Adds the derivative by `online` to `d_outputs`. Returns the loss and the mean Q-value."""
-    dueling, loss, mean_q = batch.dueling, 0.0, 0.0
+    dueling = batch.dueling
+    loss = mean_q = 0.0
     for row, item in enumerate(rows):
         legal, next_legal = batch.legal_tm1[item], batch.legal_t[item]
-        action, share = batch.a_tm1[item], batch.weights[item] / len(rows)
-        a_t, r_t, discount_t = _best_action(selector[row], next_legal), batch.r_t[item], batch.discount_t[item]
+        action, r_t, discount_t = batch.a_tm1[item], batch.r_t[item], batch.discount_t[item]
+        share = batch.weights[item] / len(rows)
+        a_t = _best_action(selector[row], next_legal)
         q_t = _q_value(evaluator[row], next_legal, a_t, dueling)
         goal = r_t + discount_t * min(max(q_t, -f32(batch.value_limit)), f32(batch.value_limit))
         if batch.munchausen:
             goal += discount_t * _soft_margin(evaluator[row], next_legal, a_t, batch.tau)
             goal += _munchausen_bonus(previous[row], legal, action, batch)
         q_tm1 = _q_value(online[row], legal, action, dueling)
-        error = errors[item] = goal - q_tm1
+        error = goal - q_tm1
+        errors[item] = error
         quadratic = min(abs(error), batch.huber_delta)
         loss += share * quadratic * (abs(error) - 0.5 * quadratic)
         mean_q += q_tm1 / len(rows)
-        d_q = d_outputs[row, action] = -share * math.copysign(quadratic, error)
+        d_q = -share * math.copysign(quadratic, error)
+        d_outputs[row, action] = d_q
         if dueling:
             d_outputs[row, len(legal)] = d_q
             count = 0
@@ -151,7 +160,7 @@ def _differentiate(
         if teaching_share > 0:
             loss += _margin_loss(online[row], legal, action, batch.margins[item], teaching_share, d_outputs[row])
         if batch.quantiles:
-            first = len(legal) + dueling
+            first = len(legal) + int(dueling)  # the quantiles follow the actions' outputs and the state's value
             later = evaluator[row, first + a_t * batch.quantiles :]
             own = slice(first + action * batch.quantiles, first + (action + 1) * batch.quantiles)
             loss += _pinball(online[row][own], r_t, discount_t, later, share, d_outputs[row][own])
@@ -184,6 +193,9 @@ class DQNKernel(Kernel):
             legal_tm1 = legal[_picks(before.times, before.sequences)]
             legal_t = legal[_picks(after.times, before.sequences)]
         teaching = batch.teaching or TeachingTerms(weights=np.zeros(before.rows), margins=np.zeros(before.rows))
+        value_limit = math.inf
+        if batch.value_limit is not None:
+            value_limit = float(batch.value_limit)
         self._batch = _Batch(
             dueling=head.dueling,
             legal_tm1=legal_tm1,
@@ -195,7 +207,7 @@ class DQNKernel(Kernel):
             weights=batch.weights.astype(np.float32),
             teaching_weights=teaching.weights.astype(np.float32),
             margins=teaching.margins.astype(np.float32),
-            value_limit=math.inf if batch.value_limit is None else float(batch.value_limit),
+            value_limit=value_limit,
             double=settings.double and not settings.munchausen,
             huber_delta=settings.huber_delta or math.inf,
             quantiles=head.quantiles or 0,

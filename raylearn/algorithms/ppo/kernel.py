@@ -23,7 +23,10 @@ def _differentiate(
         ratio = np.exp(log_ratio)
         clipped_ratio = min(max(ratio, 1 - clip), 1 + clip)
         is_flat = clipped_ratio * advantage < ratio * advantage or log_ratio == max_log_ratio
-        d_log_probs[row] = 0.0 if is_flat else -ratio * advantage
+        if is_flat:
+            d_log_probs[row] = 0.0
+        else:
+            d_log_probs[row] = -ratio * advantage
         policy_loss -= min(ratio * advantage, clipped_ratio * advantage) / len(rows)
         kl += (ratio - 1 - log_ratio) / len(rows)
         clip_share += (ratio != clipped_ratio) / len(rows)

@@ -60,18 +60,20 @@ class _PolicySums(NamedTuple):
 def _draw(outputs: np.ndarray, noise: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
     """Returns the fields of a `_Draw`. As in `SquashedGaussian`, log σ = lowest + range / (1 + odds)."""
     shape = len(rows), noise.shape[1]
-    actions, log_probs = np.empty(shape, np.float32), np.zeros(len(rows), np.float32)
+    actions = np.empty(shape, np.float32)
+    log_probs = np.zeros(len(rows), np.float32)
     shift_slopes, log_std_slopes = np.empty_like(actions), np.empty_like(actions)
     for row, item in enumerate(rows):
         for real in range(shape[1]):
             odds = _ODDS_AT_ZERO * np.exp(min(max(-outputs[row, shape[1] + real], f32(-60)), f32(60)))
             share = f32(1) / (f32(1) + odds)
-            log_std, z = f32(LOWEST_LOG_STD) + _LOG_STD_RANGE * share, noise[item, real]
+            log_std = f32(LOWEST_LOG_STD) + _LOG_STD_RANGE * share
+            z = noise[item, real]
             shift = np.exp(log_std) * z
             log_std_slopes[row, real] = _LOG_STD_RANGE * share * (odds * share)
             shift_slopes[row, real] = shift * log_std_slopes[row, real]
             u = outputs[row, real] + shift
-            decay = np.exp(f32(-2) * abs(u))
+            decay = np.exp(f32(-2) * abs(u))  # this one exponential gives both tanh u and log(1 − tanh²u)
             actions[row, real] = math.copysign((f32(1) - decay) / (f32(1) + decay), u)
             log_probs[row] += 2 * (abs(u) + np.log(f32(1) + decay)) - 0.5 * z * z - log_std
         log_probs[row] -= shape[1] * _LOG_PROB_OFFSET
@@ -114,13 +116,15 @@ def _policy_loss(
     reals = drawn.actions.shape[1]
     policy_loss = temperature_loss = entropy = 0.0
     for row, item in enumerate(rows):
-        share, log_prob = batch.policy_weight * batch.weights[item] / len(rows), drawn.log_probs[row]
+        share = batch.policy_weight * batch.weights[item] / len(rows)
+        log_prob = drawn.log_probs[row]
         policy_loss += share * (alpha * log_prob - q[row, 0])
         temperature_loss -= share * alpha * (log_prob + batch.target_entropy)
         entropy -= log_prob / len(rows)
         for real in range(reals):
             action = drawn.actions[row, real]
-            d_u = outputs[row, real] = share * (2 * alpha * action - slopes[row, real - reals] * (1 - action * action))
+            d_u = share * (2 * alpha * action - slopes[row, real - reals] * (1 - action * action))
+            outputs[row, real] = d_u
             from_entropy = share * alpha * drawn.log_std_slopes[row, real]
             outputs[row, reals + real] = d_u * drawn.shift_slopes[row, real] - from_entropy
     return policy_loss, temperature_loss, entropy
@@ -136,13 +140,20 @@ class SACKernel(Kernel):
 
     def __init__(self, online: CompiledNetwork, target: CompiledNetwork, loss: Loss[Any], threads: int) -> None:
         super().__init__(online, target, loss, threads)
-        self._second_thread = ThreadPoolExecutor(1) if threads > 1 else None
-        self._for_policy = CompiledNetwork(online.spec, online.vectors) if threads > 1 else online
+        self._second_thread: ThreadPoolExecutor | None = None
+        self._for_policy = online
+        if threads > 1:
+            self._second_thread = ThreadPoolExecutor(1)
+            # This network has the same weights, and activations of its own.
+            self._for_policy = CompiledNetwork(online.spec, online.vectors)
 
     def hold(self, batch: Transitions, step: int) -> None:
         assert batch.noise is not None
         self._take_before = self.online.encoder.hold(batch.observations.leaves)
         self._take_after = self.online.encoder.hold(batch.next_observations.leaves)
+        value_limit = math.inf
+        if batch.value_limit is not None:
+            value_limit = float(batch.value_limit)
         self._batch = _Batch(
             # Copies, since numba would compile again for read-only or strided arrays.
             a_tm1=batch.actions.astype(np.float32, "C"),
@@ -151,20 +162,27 @@ class SACKernel(Kernel):
             discount_t=batch.discounts.astype(np.float32),
             noise_t=batch.noise[:, 1].copy(),
             weights=batch.weights.astype(np.float32),
-            value_limit=math.inf if batch.value_limit is None else float(batch.value_limit),
+            value_limit=value_limit,
             target_entropy=self.settings.target_entropy * batch.actions.shape[1],
             policy_weight=float(batch.policy_weight),
         )
 
     def differentiate(self, sequences: np.ndarray) -> tuple[float, ...]:
-        online, rows = self.online, sequences
+        online = self.online
+        rows = sequences  # without memory, each sequence is one row
         alpha = self.settings.initial_temperature * float(np.exp(TEMPERATURE_SPEED * online.free[0]))
         # An encoder keeps the activations of its latest pass, which has to be the one that is trained.
-        after = online.encoder.forward(seen_after := self._take_after(rows))
+        seen_after = self._take_after(rows)
+        after = online.encoder.forward(seen_after)
         before = online.encoder.forward(self._take_before(rows))
-        pending = self._second_thread and self._second_thread.submit(self._train_policy, before, rows, alpha)
+        pending = None
+        if self._second_thread is not None:
+            pending = self._second_thread.submit(self._train_policy, before, rows, alpha)
         first, second = self._train_critics(before, rows, self._goals(seen_after, after, rows, alpha))
-        policy = pending.result() if pending else self._train_policy(before, rows, alpha)
+        if pending is None:
+            policy = self._train_policy(before, rows, alpha)
+        else:
+            policy = pending.result()
         online.encoder.backward(before)
         online.d_free[0] = TEMPERATURE_SPEED * policy.temperature_loss
         loss = first.loss + second.loss + policy.loss + policy.temperature_loss
@@ -178,7 +196,8 @@ class SACKernel(Kernel):
         return _goals(np.minimum(first, second), log_probs, self._batch, rows, alpha)
 
     def _train_critics(self, encoded: Features, rows: np.ndarray, goals: np.ndarray) -> list[_CriticSums]:
-        judged, sums = self.online.encoder.with_actions(encoded, take_rows(self._batch.a_tm1, rows)), []
+        judged = self.online.encoder.with_actions(encoded, take_rows(self._batch.a_tm1, rows))
+        sums = []
         self.errors[rows] = 0
         for critic in self.online.values:
             q_tm1 = critic.forward(judged)
@@ -187,7 +206,8 @@ class SACKernel(Kernel):
         return sums
 
     def _train_policy(self, encoded: Features, rows: np.ndarray, alpha: float) -> _PolicySums:
-        network, (first, second) = self._for_policy, self._for_policy.values
+        network = self._for_policy
+        first, second = network.values
         outputs = network.trunk.forward(network.encoder.detached(encoded))
         drawn = _Draw(*_draw(outputs, self._batch.noise_tm1, rows))
         judged = network.encoder.with_actions(encoded, drawn.actions)

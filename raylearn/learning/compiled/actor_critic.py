@@ -40,12 +40,16 @@ class PolicyOutputs(NamedTuple):
 
 @compiled
 def evaluate(outputs: np.ndarray, batch: PolicyBatch, rows: np.ndarray) -> PolicyOutputs:
-    legal, first_mean, reals = batch.legal, batch.legal.shape[1], batch.reals.shape[1]
+    """A row of outputs has the logits of each group of choices, the reals' means, their log σ, and the value."""
+    legal = batch.legal
+    first_mean = legal.shape[1]
+    reals = batch.reals.shape[1]
     first_log_std = first_mean + reals
     log_stds = outputs[0, first_log_std : first_log_std + reals]  # the same in every row
     precisions = np.exp(-log_stds)
     log_probs = np.zeros(len(rows), np.float32)
-    log_prob_slopes, entropy_slopes = np.zeros(outputs.shape, np.float32), np.zeros(outputs.shape, np.float32)
+    log_prob_slopes = np.zeros(outputs.shape, np.float32)
+    entropy_slopes = np.zeros(outputs.shape, np.float32)
     entropy = 0.0
     for row, item in enumerate(rows):
         end = 0
@@ -57,14 +61,16 @@ def evaluate(outputs: np.ndarray, batch: PolicyBatch, rows: np.ndarray) -> Polic
                     highest = max(highest, outputs[row, column])
             for column in range(start, end):
                 if legal[item, column]:
-                    mass = log_prob_slopes[row, column] = np.exp(outputs[row, column] - highest)
+                    mass = np.exp(outputs[row, column] - highest)
+                    log_prob_slopes[row, column] = mass  # kept here for the next loop, to spare an array
                     total += mass
                     weighted += mass * (outputs[row, column] - highest)
             log_total = np.log(total)
             group_entropy = log_total - weighted / total
             for column in range(start, end):
                 if legal[item, column]:
-                    p, log_p = log_prob_slopes[row, column] / total, outputs[row, column] - highest - log_total
+                    p = log_prob_slopes[row, column] / total
+                    log_p = outputs[row, column] - highest - log_total
                     log_prob_slopes[row, column] = -p  # ∂log p_a/∂z = [a] − p
                     entropy_slopes[row, column] = -p * (log_p + group_entropy)
             chosen = start + batch.choices[item, group]
@@ -85,9 +91,10 @@ def evaluate(outputs: np.ndarray, batch: PolicyBatch, rows: np.ndarray) -> Polic
 def to_slopes(
     outputs: np.ndarray, batch: PolicyBatch, rows: np.ndarray, evaluated: PolicyOutputs, d_log_probs: np.ndarray
 ) -> float:
-    """Replace the outputs with the derivative of mean(policy term + value_weight·(R − V)² − entropy_weight·H), given
+    """Replaces the outputs with the derivative of mean(policy term + value_weight·(R − V)² − entropy_weight·H), given
     the policy term's derivative by each log-probability. Returns the mean of (R − V)²."""
-    share, value_loss = f32(1 / len(rows)), 0.0
+    share = f32(1 / len(rows))
+    value_loss = 0.0
     for row, item in enumerate(rows):
         for column in range(outputs.shape[1] - 1):
             from_policy = d_log_probs[row] * evaluated.log_prob_slopes[row, column]
@@ -120,12 +127,15 @@ class PolicyGradientKernel(Kernel):
     _sequences: StepSequences | None
 
     def hold(self, batch: Steps[Any] | StepSequences, step: int) -> None:
-        actions, self._sequences = self.online.spec.actions, None
+        actions = self.online.spec.actions
+        self._sequences = None
         if isinstance(batch, StepSequences):
             self._sequences = batch
-            batch = batch.steps(targets=Estimates(*np.zeros((2, batch.observations.rows))))
+            zeros = np.zeros(batch.observations.rows)  # each minibatch writes its own targets over these
+            batch = batch.steps(Estimates(advantages=zeros, returns=zeros))
         choices, reals = actions.split(batch.actions)
-        self._inputs, self._valid = HeldInputs(self.online, batch.observations), batch.observations.valid
+        self._inputs = HeldInputs(self.online, batch.observations)
+        self._valid = batch.observations.valid
         self.batch = PolicyBatch(
             group_sizes=np.array(actions.sizes, np.int64),
             legal=legal_actions(self.online, batch.observations),
@@ -145,15 +155,19 @@ class PolicyGradientKernel(Kernel):
         if self._sequences is not None:
             assert isinstance(self._loss, TrajectoryLoss)
             fresh = fresh_targets(self.online.spec, self._loss, self._sequences, minibatch.rows, outputs)
-            self.batch.advantages[minibatch.rows], self.batch.returns[minibatch.rows] = fresh.advantages, fresh.returns
+            self.batch.advantages[minibatch.rows] = fresh.advantages
+            self.batch.returns[minibatch.rows] = fresh.returns
         if self._valid is None:
             metrics = self.replace_with_slopes(outputs, minibatch.rows)
         else:
             is_valid = self._valid[minibatch.rows]
-            metrics = self.replace_with_slopes(slopes := outputs[is_valid], minibatch.rows[is_valid])
-            outputs[is_valid], outputs[~is_valid] = slopes, 0
+            slopes = outputs[is_valid]
+            metrics = self.replace_with_slopes(slopes, minibatch.rows[is_valid])
+            outputs[is_valid] = slopes
+            outputs[~is_valid] = 0
         self.online.backward(outputs)
         return metrics
 
     def replace_with_slopes(self, outputs: np.ndarray, rows: np.ndarray) -> tuple[float, ...]:
+        """Overwrites the outputs with the loss's derivative by them. Returns the values of METRICS."""
         return _policy_gradient(outputs, self.batch, rows)

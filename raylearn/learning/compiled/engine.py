@@ -34,11 +34,12 @@ class Kernel(ABC):
         return self._loss.settings
 
     @abstractmethod
-    def hold(self, batch: Any, step: int) -> None: ...
+    def hold(self, batch: Any, step: int) -> None:
+        """Takes a batch of the loss's own kind, whose minibatches follow."""
 
     @abstractmethod
     def differentiate(self, sequences: np.ndarray) -> tuple[float, ...]:
-        """Overwrite the online network's gradient, and these sequences' `errors`. Returns the values of METRICS."""
+        """Overwrites the online network's gradient, and these sequences' `errors`. Returns the values of METRICS."""
 
 
 class CompiledEngine(Engine):
@@ -52,10 +53,13 @@ class CompiledEngine(Engine):
         threads: int,
     ) -> None:
         super().__init__(target_network)
-        self._online = online = CompiledNetwork(spec)
-        target = online if target_network is None else CompiledNetwork(spec)
+        online = target = CompiledNetwork(spec)
+        if target_network is not None:
+            target = CompiledNetwork(spec)
+        self._online = online
         self._networks = {online, target}
-        self._parameters, self._gradient = online.vectors.parameters, online.vectors.gradient
+        self._parameters = online.vectors.parameters
+        self._gradient = online.vectors.gradient
         self._target = target.vectors.parameters
         self._statistics = np.zeros((2, len(self._parameters)), np.float32)
         self._vectors = {
@@ -66,7 +70,8 @@ class CompiledEngine(Engine):
         }
         self.write("parameters", online.layout.initial_parameters(seed))
         self._target[:] = self._parameters
-        self.size, self.value_slices = online.layout.size, online.layout.value_slices
+        self.size = online.layout.size
+        self.value_slices = online.layout.value_slices
         self.last_layers = online.last_layers
         self._kernel = kernel(online, target, loss, threads)
         self._metrics: list[tuple[float, ...]] = []
@@ -93,11 +98,11 @@ class CompiledEngine(Engine):
             network.rescale_values(factor)
 
     def outputs(self, inputs: Inputs) -> np.ndarray:
-        held, by_time = HeldInputs(self._online, inputs), []
+        held = HeldInputs(self._online, inputs)
+        by_time = []
         for sequences in inputs.chunks(self._online.spec):
-            by_time.append(
-                held.take(sequences).through(self._online).reshape(inputs.sequence_steps, len(sequences), -1)
-            )
+            outputs = held.take(sequences).through(self._online)
+            by_time.append(outputs.reshape(inputs.sequence_steps, len(sequences), -1))
             heartbeat.beat()
         return np.concatenate(by_time, 1).reshape(inputs.rows, -1)
 
@@ -121,5 +126,6 @@ class CompiledEngine(Engine):
         means = {name: sum(values) / len(values) for name, values in zip(self._kernel.METRICS, zip(*self._metrics))}
         if self._norms:
             means["grad_norm"] = sum(self._norms) / len(self._norms)
-        self._metrics, self._norms = [], []
+        self._metrics = []
+        self._norms = []
         return BatchStats(means, self._kernel.errors)

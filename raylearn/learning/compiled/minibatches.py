@@ -27,11 +27,19 @@ class Minibatch(NamedTuple):
 
 
 class HeldInputs:
+    """A batch's observations, prepared once for all its minibatches."""
+
     def __init__(self, network: CompiledNetwork, inputs: Inputs) -> None:
-        self._inputs, self._take = inputs, network.encoder.hold(inputs.leaves)
+        self._inputs = inputs
+        self._take = network.encoder.hold(inputs.leaves)
         self._burn_in = None
         if inputs.burn_in is not None:
-            earlier = Inputs(as_rows(inputs.burn_in.leaves), None, inputs.first_states, inputs.burn_in.ended)
+            earlier = Inputs(
+                leaves=as_rows(inputs.burn_in.leaves),
+                mask=None,
+                first_states=inputs.first_states,
+                ended=inputs.burn_in.ended,
+            )
             self._burn_in = HeldInputs(network, earlier)
 
     def take(self, sequences: np.ndarray) -> Minibatch:
@@ -39,8 +47,13 @@ class HeldInputs:
         rows = inputs.rows_of(sequences)
         if inputs.first_states is None:
             return Minibatch(rows, self._take(rows))
-        ended = np.zeros((1, len(sequences)), np.bool_) if inputs.ended is None else inputs.ended[:, sequences]
-        burn_in = None if self._burn_in is None else self._burn_in.take(sequences)
+        if inputs.ended is None:
+            ended = np.zeros((1, len(sequences)), np.bool_)
+        else:
+            ended = inputs.ended[:, sequences]
+        burn_in = None
+        if self._burn_in is not None:
+            burn_in = self._burn_in.take(sequences)
         return Minibatch(rows, self._take(rows), UnrollState(inputs.first_states[sequences], ended), burn_in)
 
 
