@@ -1,1 +1,1 @@
-"""This process on its machine: its cores and memory, its signals, and how it shows that it is alive."""
+"""This process on its machine: its cores and memory, its signals, its children, and how it shows that it is alive."""

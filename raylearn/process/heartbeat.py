@@ -27,6 +27,21 @@ class _HeartbeatState:
 _state = _HeartbeatState()
 
 
+@dataclass
+class Progress:
+    """When another process's count of beats was last read, and when it was last seen to change."""
+
+    changed_at: float = 0.0
+    looked_at: float = 0.0
+    beats: int = 0
+
+    def note(self, beats: int, now: float) -> None:
+        if beats != self.beats:
+            self.changed_at = now
+        self.beats = beats
+        self.looked_at = now
+
+
 def _is_in_long_call() -> bool:
     began_at = _state.call_began_at
     return began_at is not None and time.monotonic() - began_at > WATCH_SECONDS

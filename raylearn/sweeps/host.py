@@ -1,27 +1,21 @@
 """Running one trial in a process of its own, which outlives its actor for as long as saving takes."""
 
 import os
-import signal
-import socket
-import subprocess
-import sys
+import pickle
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 from raylearn.evaluation.scorecard import Scorecard
+from raylearn.process import heartbeat
+from raylearn.process.child import ChildProcess, DisconnectedError, Listener
 from raylearn.process.machine import thread_variables
 
 
 class TrialStart(NamedTuple):
     machine: str
     process_id: int
-
-
-class Progress(NamedTuple):
-    beats: int
 
 
 class Evaluation(NamedTuple):
@@ -56,54 +50,37 @@ class TrialHost:
     where its own timeouts cannot reach, and is killed."""
 
     def __init__(self, job: bytes, variables: Mapping[str, str], threads: int, patience_seconds: float) -> None:
-        ours, theirs = socket.socketpair()
-        their_lifeline, lifeline = os.pipe()
-        self._lifeline, passed = open(lifeline, "wb"), [theirs.fileno(), their_lifeline]  # noqa: SIM115
-        program = [sys.executable, "-m", "raylearn.sweeps.trial", *map(str, passed)]
-        paths = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-        # Ray kills an actor's own children with it, so a shell stands between.
-        self._shell = subprocess.Popen(
-            ["/bin/sh", "-c", '"$@"; exit $?', "raylearn-trial", *program],
-            stdin=subprocess.DEVNULL,
-            pass_fds=passed,
-            start_new_session=True,
-            env={**os.environ, **thread_variables(threads), **paths, **variables},
-        )
-        theirs.close()
-        os.close(their_lifeline)
-        self._connection = Connection(ours.detach())
-        self._connection.send_bytes(job)
-        self._patience_seconds, self._beats, self._heard_at = patience_seconds, 0, time.monotonic()
+        environment = {**os.environ, **thread_variables(threads), **variables}
+        self._child = ChildProcess("raylearn.sweeps.trial", environment, outlives_actor=True)
+        self._child.send(job)
+        self._patience_seconds = patience_seconds
+        self._progress = heartbeat.Progress(changed_at=time.monotonic())
 
     def listen(self, seconds: float) -> TrialStart | Evaluation | TrialOutcome | None:
-        is_gone = self._shell.poll() is not None
-        try:
-            news = self._connection.recv() if self._connection.poll(seconds) else None
-        except (EOFError, OSError):
+        """Returns the trial's next news, or None if there is none within `seconds`."""
+        had_exited = self._child.has_exited()  # asked first, so that its last message is not missed
+        if Listener([self._child]).wait(seconds):
+            try:
+                return pickle.loads(self._child.receive())
+            except DisconnectedError:
+                return LOST
+        if had_exited:
             return LOST
-        if isinstance(news, Progress):
-            if news.beats != self._beats:
-                self._beats, self._heard_at = news.beats, time.monotonic()
-        elif news is not None or is_gone:
-            return news or LOST
-        if time.monotonic() - self._heard_at < self._patience_seconds:
+        now = time.monotonic()
+        self._progress.note(self._child.beats(), now)
+        if now - self._progress.changed_at < self._patience_seconds:
             return None
-        self._kill()
+        self._child.kill()
         return TrialOutcome(f"no answer for {self._patience_seconds:g} s (faults.timeout_seconds and ray.wait_seconds)")
 
     def tell(self, should_stop: bool) -> None:
-        with suppress(OSError):  # `listen` reports that it is gone
-            self._connection.send(should_stop)
+        """Answers an `Evaluation`."""
+        with suppress(DisconnectedError):  # `listen` reports that it is gone
+            self._child.send(pickle.dumps(should_stop))
 
     def interrupt(self) -> None:
-        """The trial saves, and ends."""
-        self._lifeline.close()
+        """Makes the trial save and end."""
+        self._child.cut_lifeline()
 
     def close(self) -> None:
-        self.interrupt()
-        self._connection.close()
-
-    def _kill(self) -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(self._shell.pid, signal.SIGKILL)
-        self._shell.wait()
+        self._child.close()

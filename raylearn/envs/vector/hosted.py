@@ -3,7 +3,6 @@
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -25,13 +24,6 @@ _BACKENDS = ("inline", "subprocess", "shared_memory", "ray")
 _LOOK_SECONDS = 0.5
 Ids = Sequence[int] | np.ndarray | None
 Step = tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]
-
-
-@dataclass
-class _LastHeartbeat:
-    beats: int = 0
-    changed_at: float = 0.0
-    looked_at: float = 0.0
 
 
 def _host_class(backend: str) -> type[Host]:
@@ -75,7 +67,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         self._outstanding: dict[Host, deque[tuple[Sequence[int], float]]] = {}
         self._stepping: set[int] = set()
         self._wait_seconds = wait_seconds
-        self._signs_of_life: dict[Host, _LastHeartbeat] = {}
+        self._progress: dict[Host, heartbeat.Progress] = {}
         try:
             self._open(factories, backend, count, resources_per_env or {}, info_keys)
         except BaseException:
@@ -266,12 +258,10 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         return ready
 
     def _last_progress(self, host: Host, now: float) -> float:
-        sign = self._signs_of_life.setdefault(host, _LastHeartbeat())
-        if now - sign.looked_at > _LOOK_SECONDS / 2:
-            beats = host.beats()
-            sign.changed_at = sign.changed_at if beats == sign.beats else now
-            sign.beats, sign.looked_at = beats, now
-        return sign.changed_at
+        progress = self._progress.setdefault(host, heartbeat.Progress())
+        if now - progress.looked_at > _LOOK_SECONDS / 2:
+            progress.note(host.beats(), now)
+        return progress.changed_at
 
     def _pop(self, host: Host) -> Sequence[int]:
         envs, _ = self._outstanding[host].popleft()

@@ -1,37 +1,20 @@
 """The places where a group of envs can run: this process, or a child."""
 
 import os
-import select
-import socket
-import subprocess
-import sys
-import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, Self
 
 from raylearn.core.errors import EnvLostError
 from raylearn.envs.vector.group import EnvGroup, InfosByEnv
 from raylearn.envs.vector.remote import read_reply, write_request
-from raylearn.process.machine import nameless_file, thread_variables
+from raylearn.process.child import ChildProcess, DisconnectedError, Listener
+from raylearn.process.machine import thread_variables
 
 CLOSE_SECONDS = 2.0
-_EAGER_SECONDS = 0.0003
-
-
-def eager_poll(poller: select.poll, timeout_seconds: float | None, has_core: bool) -> list[tuple[int, int]]:
-    """Waking a sleeping core takes longer than a light env's step, so look for a moment before sleeping.
-    Any other process that wants the core gets it meanwhile. Hosts that share their cores sleep at once, since they
-    would only keep each other from stepping."""
-    deadline = time.perf_counter() + (_EAGER_SECONDS if has_core and timeout_seconds != 0 else 0)
-    while time.perf_counter() < deadline:
-        if events := poller.poll(0):
-            return events
-        os.sched_yield()
-    return poller.poll(None if timeout_seconds is None else timeout_seconds * 1000)
+HAS_CORE = "--has-core"
+"""The argument which tells a child that it need not share its core."""
 
 
 class HostOptions(NamedTuple):
@@ -110,65 +93,51 @@ class InlineHost(Host):
 
 
 class ProcessHost(Host):
-    """A fresh interpreter rather than a fork, which can deadlock once OpenMP has started threads. It has
-    its own session, so that Ctrl-C reaches only the parent."""
+    """Runs its envs in a child process, whose program is `child.py`."""
 
     def __init__(self, ids: range, options: HostOptions) -> None:
         super().__init__(ids, options)
-        descriptor = options.descriptor
-        ours, theirs = socket.socketpair()
-        their_lifeline, self._lifeline = os.pipe()
-        self._beats_file = nameless_file()
-        passed = [theirs.fileno(), their_lifeline, self._beats_file.fileno()]
-        self._process = subprocess.Popen(
-            [sys.executable, "-m", "raylearn.envs.vector.child", *map(str, passed), str(int(self.has_core))],
-            pass_fds=passed if descriptor is None else [*passed, descriptor],
-            env={**thread_variables(1), **os.environ, "PYTHONPATH": os.pathsep.join(p or "." for p in sys.path)},
-            stdin=subprocess.DEVNULL,
-            start_new_session=True,
+        shared_descriptors = []
+        if options.descriptor is not None:
+            shared_descriptors.append(options.descriptor)
+        self._child = ChildProcess(
+            "raylearn.envs.vector.child",
+            {**thread_variables(1), **os.environ},
+            arguments=[HAS_CORE] if self.has_core else [],
+            shared_descriptors=shared_descriptors,
         )
-        theirs.close()
-        os.close(their_lifeline)
-        self._descriptor = ours.detach()
-        self._connection = Connection(self._descriptor)
 
     def send(self, method: str, *arguments: Any) -> None:
         try:
-            self._connection.send_bytes(write_request(method, arguments))
-        except OSError:
+            self._child.send(write_request(method, arguments))
+        except DisconnectedError:
             raise self._lost() from None
 
     def receive(self) -> Any:
         try:
-            return read_reply(self._connection.recv_bytes())
-        except (EOFError, OSError):
+            return read_reply(self._child.receive())
+        except DisconnectedError:
             raise self._lost() from None
 
     @classmethod
     def ready(cls, hosts: Sequence[Self], timeout_seconds: float) -> list[Self]:
-        poller = select.poll()
-        for host in hosts:
-            poller.register(host._descriptor, select.POLLIN)
-        readable = dict(eager_poll(poller, timeout_seconds, all(host.has_core for host in hosts)))
-        return [host for host in hosts if host._descriptor in readable]
+        listener = Listener([host._child for host in hosts], spins=all(host.has_core for host in hosts))
+        readable = listener.wait(timeout_seconds)
+        return [host for host in hosts if host._child.descriptor in readable]
 
     def beats(self) -> int:
-        return int.from_bytes(os.pread(self._beats_file.fileno(), 8, 0))
+        return self._child.beats()
 
     def _lost(self) -> EnvLostError:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(CLOSE_SECONDS)
-        code = self._process.returncode
-        ending = f"was killed by signal {-code}" if code and code < 0 else f"exited with status {code}"
-        return EnvLostError(f"the process of {self.name} {ending}")
+        status = self._child.wait(CLOSE_SECONDS)
+        if status is not None and status < 0:
+            return EnvLostError(f"the process of {self.name} was killed by signal {-status}")
+        return EnvLostError(f"the process of {self.name} exited with status {status}")
 
     def begin_closing(self) -> None:
-        self._connection.close()
+        self._child.disconnect()
 
     def close(self, timeout_seconds: float) -> None:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(timeout_seconds)
-        self._process.kill()
-        self._process.wait()
-        os.close(self._lifeline)
-        self._beats_file.close()
+        self._child.wait(timeout_seconds)
+        self._child.kill()
+        self._child.close()
