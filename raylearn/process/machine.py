@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use."""
+"""The cores and memory that this process may use, and its variables and working directory."""
 
 import ctypes
 import math
@@ -6,7 +6,7 @@ import os
 import platform
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -115,3 +115,23 @@ def keeping_directory() -> Iterator[None]:
     finally:
         with suppress(OSError):  # it may have been removed
             os.chdir(directory)
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Sets these environment variables for the block."""
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            set_variable(name, before.get(name))
+
+
+def set_variable(name: str, value: str | None) -> None:
+    """An empty value removes the variable."""
+    if value:
+        os.environ[name] = value
+    else:
+        os.environ.pop(name, None)

@@ -17,6 +17,7 @@ from raylearn.planning.planner import Planner
 from raylearn.planning.survey import EnvSurvey
 from raylearn.policy.run_player import RunPlayer
 from raylearn.runtime.calls import Placement, Runtime
+from raylearn.runtime.ray.releases import import_ray
 from raylearn.runtime.settings import RaySettings
 from raylearn.settings import plugins
 from raylearn.settings.base import RESETS_BEST
@@ -62,6 +63,7 @@ class _Setting:
 
 
 def _start_ray(settings: RaySettings, name: str) -> Runtime:
+    import_ray(settings)
     from raylearn.runtime.ray.runtime import RayRuntime
 
     return RayRuntime(settings, name)

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.helpers import python
 
 SCRIPT = """
@@ -20,6 +22,11 @@ from tests.helpers import make_config
 
 class Looking:
     def __init__(self):
+        if os.environ["RELEASE"] == "untested" and "," in os.environ["CUDA_VISIBLE_DEVICES"]:
+            from raylearn.runtime.ray import actor, releases
+
+            releases.TESTED_RELEASES = ()
+            actor._show_peer_gpus()
         self.at_build = os.environ["CUDA_VISIBLE_DEVICES"]
 
     def look(self) -> dict:
@@ -41,9 +48,10 @@ ray.shutdown()
 """
 
 
-def test_replicas_see_their_peers_gpus_with_their_own_first(tmp_path):
+@pytest.mark.parametrize("release", ["tested", "untested"])
+def test_replicas_see_their_peers_gpus_with_their_own_first(tmp_path, release):
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
-    finished = python("-c", SCRIPT, cwd=tmp_path, HOME=str(tmp_path), CUDA_VISIBLE_DEVICES="7,5,4,2")
+    finished = python("-c", SCRIPT, cwd=tmp_path, HOME=str(tmp_path), CUDA_VISIBLE_DEVICES="7,5,4,2", RELEASE=release)
     assert finished.returncode == 0, finished.stderr
     *replicas, alone = json.loads(finished.stdout.splitlines()[-1])
     for replica in replicas:

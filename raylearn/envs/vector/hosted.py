@@ -18,6 +18,8 @@ from raylearn.envs.vector.group import InfosByEnv, make_buffers
 from raylearn.envs.vector.hosts import CLOSE_SECONDS, Host, HostOptions, InlineHost, ProcessHost
 from raylearn.process import heartbeat
 from raylearn.process.machine import nameless_file, usable_cores
+from raylearn.runtime.ray.releases import import_ray
+from raylearn.runtime.settings import RaySettings
 from raylearn.spaces.observations import ObservationSpec
 
 _BACKENDS = ("inline", "subprocess", "shared_memory", "ray")
@@ -28,6 +30,7 @@ Step = tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]
 
 def _host_class(backend: str) -> type[Host]:
     if backend == "ray":
+        import_ray(RaySettings())
         from raylearn.envs.vector.ray_host import RayHost  # Ray is slow to import
 
         return RayHost

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
+import psutil
 import ray
 
 from raylearn.process import heartbeat
@@ -19,8 +20,8 @@ from raylearn.runtime.calls import Placement
 from raylearn.runtime.component_host import ComponentHost
 from raylearn.runtime.ray.cluster import restore_user_environment
 from raylearn.runtime.ray.heartbeat import HeartbeatChannel
-from raylearn.runtime.ray.internals import gpus_at_start
 from raylearn.runtime.ray.orphans import end_with_parent
+from raylearn.runtime.ray.releases import is_tested_release
 from raylearn.runtime.ray.wire import read_request, write_reply
 
 
@@ -81,9 +82,21 @@ def _show_peer_gpus() -> None:
         return
     node_id = ray.get_runtime_context().get_node_id()
     count = next(int(node["Resources"]["GPU"]) for node in ray.nodes() if node["NodeID"] == node_id)
-    on_node = gpus_at_start() or [str(index) for index in range(count)]
+    on_node = _gpus_at_start() or [str(index) for index in range(count)]
     peers = [gpu for gpu in on_node[:count] if gpu not in own]
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join([*own, *peers])
+
+
+def _gpus_at_start() -> list[str] | None:
+    """The GPUs that CUDA_VISIBLE_DEVICES named before Ray narrowed it for this actor."""
+    if is_tested_release():
+        from raylearn.runtime.ray import internals
+
+        return internals.gpus_at_start()
+    raylet = psutil.Process(os.getppid())
+    if visible := raylet.environ().get("CUDA_VISIBLE_DEVICES"):
+        return visible.split(",")
+    return None
 
 
 @contextmanager

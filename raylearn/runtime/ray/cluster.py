@@ -9,18 +9,19 @@ import socket
 import stat
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 import ray
 
 from raylearn.core.errors import InputError, Interrupted, SettingError, TrainingError
 from raylearn.core.logging import log
-from raylearn.process.machine import usable_cores
-from raylearn.runtime.ray.internals import DASHBOARD_VARIABLES, PrivateHead, private_imports
+from raylearn.process.machine import environment, set_variable, usable_cores
+from raylearn.runtime.ray.public_head import PublicHead
+from raylearn.runtime.ray.releases import is_tested_release, wanted_address
 from raylearn.runtime.settings import RaySettings
 
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR}
@@ -30,13 +31,24 @@ _USER_PREFIX = "RAYLEARN_USER_"
 _BORROWED = ("HOME", "PYTHONUSERBASE")
 
 
+class Head(Protocol):
+    """The head of a private Ray."""
+
+    def start(self, **options: Any) -> None:
+        """The `options` are those of `ray.init`."""
+
+    def open_dashboard(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+
 @contextmanager
-def connected(settings: RaySettings) -> Iterator[PrivateHead | None]:
+def connected(settings: RaySettings) -> Iterator[Head | None]:
     """Yields the head of a private Ray, if it has started one. A connection that the caller made is left as it is."""
     if ray.is_initialized():
         yield None
         return
-    address = settings.address or os.environ.get("RAY_ADDRESS") or "local"
+    address = wanted_address(settings)
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():  # ray.init replaces this handler
             stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
@@ -54,7 +66,10 @@ def connected(settings: RaySettings) -> Iterator[PrivateHead | None]:
 def _join(address: str, stack: ExitStack) -> None:
     try:
         if address != "auto":  # Ray itself would retry a dead address for minutes
-            parts = urlsplit(address if "://" in address else f"//{address}")
+            url = address
+            if "://" not in url:
+                url = f"//{url}"
+            parts = urlsplit(url)
             socket.create_connection((parts.hostname, parts.port or 6379), _CONNECT_SECONDS).close()
         stack.callback(ray.shutdown)
         ray.init(address, **_QUIET)
@@ -74,20 +89,29 @@ def joining_variables() -> dict[str, str]:
     return {"RAY_ADDRESS": context.gcs_address, "RAY_JOB_CONFIG_JSON_ENV_VAR": job_config}
 
 
-def _start_private(settings: RaySettings, stack: ExitStack) -> PrivateHead:
-    variables, token = private_variables()
-    stack.enter_context(private_imports())
-    where = "RAY_AUTH_TOKEN" if "RAY_AUTH_TOKEN" in os.environ else token
+def _start_private(settings: RaySettings, stack: ExitStack) -> Head:
+    variables, token_file = private_variables()
+    token_place = str(token_file)
+    if "RAY_AUTH_TOKEN" in os.environ:
+        token_place = "RAY_AUTH_TOKEN"
 
     def announce_dashboard(address: str) -> None:
-        log.info("Ray dashboard: http://%s (its token is in %s)", address, where)
+        log.info("Ray dashboard: http://%s (its token is in %s)", address, token_place)
 
     @contextmanager
     def surroundings() -> Iterator[None]:
-        with environment(variables | DASHBOARD_VARIABLES), _shielded_from_signals():
+        with environment(variables), _shielded_from_signals():
             yield
 
-    head = PrivateHead(surroundings, announce_dashboard if settings.dashboard else None)
+    on_dashboard = announce_dashboard if settings.dashboard else None
+    head: Head
+    if is_tested_release():
+        from raylearn.runtime.ray import internals  # its imports may fail on any other release
+
+        stack.enter_context(internals.private_imports())
+        head = internals.PatchedHead(surroundings, on_dashboard)
+    else:
+        head = PublicHead(surroundings, on_dashboard)
     stack.callback(head.stop)
     with _explaining_failure():
         head.start(num_cpus=usable_cores(), object_store_memory=settings.object_store_bytes, **_QUIET)
@@ -150,31 +174,13 @@ def _private_home() -> Path:
     return home
 
 
-@contextmanager
-def environment(variables: Mapping[str, str]) -> Iterator[None]:
-    before = dict(os.environ)
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            _set_variable(name, before.get(name))
-
-
-def _set_variable(name: str, value: str | None) -> None:
-    if value:
-        os.environ[name] = value
-    else:
-        os.environ.pop(name, None)
-
-
 def restore_user_environment() -> None:
     """In an actor: undo what starting a private Ray changed, but leave its token where a child can find it."""
     if f"{_USER_PREFIX}HOME" in os.environ and (token := Path.home() / ".ray" / "auth_token").is_file():
         os.environ.setdefault("RAY_AUTH_TOKEN_PATH", str(token))
     for name in _BORROWED:
         if _USER_PREFIX + name in os.environ:
-            _set_variable(name, os.environ.pop(_USER_PREFIX + name))
+            set_variable(name, os.environ.pop(_USER_PREFIX + name))
 
 
 def cluster_cores() -> int:

@@ -1,4 +1,7 @@
-"""All that raylearn needs of Ray's private names. tests/runtime/test_private_ray.py shows when a release moves one."""
+"""What raylearn takes from Ray's private modules. Import this only where `is_tested_release()` holds.
+
+tests/runtime/test_private_ray.py shows when a new release moves one of the names.
+"""
 
 import threading
 import time
@@ -16,13 +19,16 @@ from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from raylearn.core.errors import describe
 from raylearn.core.logging import log
+from raylearn.process.machine import environment
 
 _DASHBOARD_NICENESS = 19  # Ray gives its actors 15, and they come first
 # On busy cores it loads for as long as the actors leave it no time. This is about the longest that `poll` can wait.
 _DASHBOARD_PATIENCE_SECONDS = 2_000_000
-DASHBOARD_VARIABLES = {"RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": str(_DASHBOARD_PATIENCE_SECONDS)}
+_DASHBOARD_VARIABLES = {"RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": str(_DASHBOARD_PATIENCE_SECONDS)}
 """With these, the dashboard waits that long for each of its own modules."""
-_LOOK_SECONDS, _SETTLE_SECONDS, _JOIN_SECONDS = 0.01, 1.0, 10
+_LOOK_SECONDS = 0.01
+_SETTLE_SECONDS = 1.0
+_JOIN_SECONDS = 10
 
 
 def gpus_at_start() -> list[str] | None:
@@ -66,7 +72,7 @@ def _start_and_await_node(node: Any, start: Callable[[Node], None] = Node.start_
         time.sleep(_LOOK_SECONDS)
 
 
-class PrivateHead:
+class PatchedHead:
     """A Ray on this machine that starts and stops sooner than one of `ray.init` alone.
 
     It has no autoscaler, since it never grows. Its dashboard takes seconds of CPU time to load, so that is left until
@@ -93,7 +99,7 @@ class PrivateHead:
 
     def open_dashboard(self) -> None:
         if self._on_dashboard is not None:
-            with self._surroundings():
+            with self._surroundings(), environment(_DASHBOARD_VARIABLES):
                 self._launch_dashboard(ray._private.worker._global_node, self._on_dashboard)
 
     def stop(self) -> None:

@@ -9,6 +9,7 @@ import ray
 
 from raylearn.runtime.calls import Placement
 from raylearn.runtime.ray.head import answers
+from raylearn.runtime.ray.releases import is_tested_release
 
 NO_CPUS = "no node has any CPUs, and a node with num-cpus 0 is kept free"
 
@@ -19,6 +20,17 @@ def live_nodes() -> list[dict[str, Any]]:
 
 def address_of(node: Mapping[str, Any]) -> tuple[str, int]:
     return node["NodeManagerAddress"], node["NodeManagerPort"]
+
+
+def has_room(placement: Placement, node_id: str) -> bool:
+    """Ray's public functions tell only what a node has in all, so on an untested release that counts as free."""
+    if is_tested_release():
+        from raylearn.runtime.ray import internals
+
+        free = internals.free_resources(node_id)
+    else:
+        free = next((node["Resources"] for node in live_nodes() if node["NodeID"] == node_id), {})
+    return shortfall_of([placement], free) is None
 
 
 def unreachable_nodes() -> list[str]:

@@ -33,10 +33,10 @@ from raylearn.runtime.ray.actor import start_actor
 from raylearn.runtime.ray.cluster import cluster_cores, connected, joining_variables
 from raylearn.runtime.ray.head import answers, unless_stopping
 from raylearn.runtime.ray.heartbeat import HeartbeatChannel
-from raylearn.runtime.ray.internals import free_resources
 from raylearn.runtime.ray.nodes import (
     avoiding,
     cluster_shortfall,
+    has_room,
     lifelines,
     live_nodes,
     nodes_to_keep_free,
@@ -115,7 +115,7 @@ class RayRuntime:
         if isinstance(placement.near, _Actor) and len(nodes) > 1:
             with suppress(RayError):  # the neighbour has no node yet, or has lost it
                 node_id, soft = ray.get(placement.near.node_id, timeout=_LOCATE_SECONDS), not placement.same_node
-                if placement.same_node or (node_id not in shunned and _has_room(placement, node_id)):
+                if placement.same_node or (node_id not in shunned and has_room(placement, node_id)):
                     return {
                         "scheduling_strategy": NodeAffinitySchedulingStrategy(
                             node_id, soft=soft, _spill_on_unavailable=soft
@@ -123,7 +123,7 @@ class RayRuntime:
                     }
         avoided = nodes_to_keep_free(placement, nodes)
         others = [node["NodeID"] for node in nodes if node["NodeID"] not in shunned + avoided]
-        if shunned and any(_has_room(placement, node_id) for node_id in others):
+        if shunned and any(has_room(placement, node_id) for node_id in others):
             avoided += shunned
         return {"scheduling_strategy": "SPREAD" if placement.spread else "DEFAULT", **avoiding(avoided)}
 
@@ -236,7 +236,3 @@ class RayRuntime:
             self.kill(actor)
         self._gauges.clear()
         self._connection.close()
-
-
-def _has_room(placement: Placement, node_id: str) -> bool:
-    return shortfall_of([placement], free_resources(node_id)) is None
