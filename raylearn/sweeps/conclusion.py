@@ -19,10 +19,10 @@ _NO_WINNER = (
 )
 
 
-def conclude(ledger: Ledger, contests: list[list[Trial]]) -> str:
-    """Each contest holds the trials that were scored on one env. Returns the closing words."""
+def conclude(ledger: Ledger, comparable_groups: list[list[Trial]]) -> str:
+    """Each group holds trials that were scored under the same conditions. Returns the closing words."""
     _require_all_ended(ledger)
-    rankings = sorted(map(ranked, contests), key=lambda standings: not standings[0].scored)
+    rankings = sorted(map(ranked, comparable_groups), key=lambda standings: not standings[0].scored)
     scored = [standings for standings in rankings if standings[0].scored]
     if not scored:
         raise TrainingError(f"every run failed; the first with: {ledger.trials[0].error}")

@@ -16,5 +16,8 @@ def lags_behind(trial: Trial, evaluation: Evaluation, rivals: list[Trial], most_
     if rung is None or rung in trial.rung_scores or evaluation.steps >= most_steps:
         return False
     others = [rival.rung_scores[rung] for rival in rivals if rung in rival.rung_scores]
-    score = trial.rung_scores[rung] = _BREACH_SCORE if evaluation.breaks_limits else evaluation.score
+    score = evaluation.score
+    if evaluation.breaks_limits:
+        score = _BREACH_SCORE
+    trial.rung_scores[rung] = score
     return bool(others) and score < statistics.median(others)

@@ -32,11 +32,11 @@ class TrialOutcome(NamedTuple):
     """The error was of the storage or the machine, so another attempt may go well."""
     stopped_early: bool = False
     scorecard: Scorecard | None = None
-    """Of its best checkpoint, on fresh episodes."""
+    """How its best checkpoint did in fresh episodes."""
     unit: int = 1
     part_steps: int | None = None
     run_calls: int | None = None
-    """None if it did not train."""
+    """The simulator's calls that its run counts, or None if it did not train."""
     ranking_calls: int = 0
     was_kept_out: bool = False
     """Its folder was locked or out of reach, which says nothing about its settings."""

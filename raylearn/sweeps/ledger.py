@@ -20,6 +20,8 @@ _LONGEST_SLUG = 60
 
 @dataclass
 class Trial:
+    """One run of a sweep, as sweep.json records it."""
+
     folder: str
     point: Point
     """The settings that this trial tries, without credentials."""
@@ -58,7 +60,8 @@ class Ledger:
         self.trials = [self._trial(public(point), seed) for seed in seeds for point in search.points]
         for trial in self.trials:
             if trial.status == "failed":
-                trial.status, trial.error = "open", ""
+                trial.status = "open"
+                trial.error = ""
 
     def location(self, name: str) -> str:
         return f"{self._folder.location}/{name}"
@@ -81,7 +84,9 @@ class Ledger:
                 return []
             stored = json.loads(content)
             version = stored["format_version"]
-            trials = [] if version > FORMAT_VERSION else [_read_trial(each, version) for each in stored["trials"]]
+            trials = []
+            if version <= FORMAT_VERSION:
+                trials = [_read_trial(each, version) for each in stored["trials"]]
         except (OSError, LookupError, TypeError, ValueError) as error:
             raise InputError(f"cannot read {self.location(_FILE)}: {describe(error)}") from error
         if version > FORMAT_VERSION:

@@ -50,17 +50,22 @@ class Pool:
         lags_behind: Callable[[Trial, Evaluation], bool],
         on_ended: Callable[[Trial, TrialOutcome], None],
     ) -> None:
-        self._runtime, self._signals, self._wait_seconds = runtime, signals, wait_seconds
-        self._lags_behind, self._on_ended = lags_behind, on_ended
+        self._runtime = runtime
+        self._signals = signals
+        self._wait_seconds = wait_seconds
+        self._lags_behind = lags_behind
+        self._on_ended = on_ended
         self._waiting: deque[Entry] = deque()
         self._running: dict[Call, Entry] = {}
         """Each has one call in flight."""
-        self._driver_resources, self._spawned = runtime.driver_resources(), 0
+        self._driver_resources = runtime.driver_resources()
+        self._spawned = 0
         self._stalled_since: float | None = None
-        self._has_warned = self._is_stopping = False
+        self._has_warned = False
+        self._is_stopping = False
 
     def run(self, entries: Sequence[Entry]) -> None:
-        """Until all have ended, or a signal has come and they are saved."""
+        """Returns when all have ended, or a signal has come and they are saved."""
         self._waiting.extend(entries)
         try:
             while (self._waiting or self._running) and self._signals.received is None:
@@ -73,25 +78,27 @@ class Pool:
     def _start_what_fits(self) -> None:
         while self._waiting and self._waiting[0].not_before <= time.monotonic() and self._fits(self._waiting[0]):
             entry = self._waiting.popleft()
-            job, threads = cloudpickle.dumps(entry.job), entry.placement.threads
-            build = partial(TrialHost, job, entry.variables, threads, entry.patience_seconds)
+            job = cloudpickle.dumps(entry.job)
+            build = partial(TrialHost, job, entry.variables, entry.placement.threads, entry.patience_seconds)
             spawned = self._runtime.spawn(f"trial-{self._spawned}", build, entry.placement)
-            entry.actor, entry.began = spawned.actor, None
+            entry.actor = spawned.actor
+            entry.began = None
             self._running[spawned.built] = entry
             self._spawned += 1
 
     def _fits(self, entry: Entry) -> bool:
         """On a cluster one more may wait than there is room for, which makes an autoscaler add a node."""
-        runtime, placements = self._runtime, [each.placement for each in (entry, *self._running.values())]
+        runtime = self._runtime
+        placements = [each.placement for each in (entry, *self._running.values())]
         if runtime.can_grow() and not entry.placement.beside_driver:
             return all(each.began for each in self._running.values()) or len(placements) <= runtime.cores()
         for name, amount in entry.placement.resources.items():
             if amount > (total := self._driver_resources.get(name, 0)):
                 cause = f"a run needs {amount:g} {name}, and Ray has {total:g} on this node"
-                cure = (
-                    ". With a path as output all runs stay here; give a URI, such as s3://bucket/sweep, to use others"
-                )
-                raise InputError(cause + cure * runtime.can_grow())
+                if runtime.can_grow():
+                    cure = "With a path as output all runs stay here; give a URI, such as s3://bucket/sweep,"
+                    raise InputError(f"{cause}. {cure} to use others")
+                raise InputError(cause)
             if sum(placement.resources.get(name, 0) for placement in placements) > total:
                 return False
         return True
@@ -135,13 +142,13 @@ class Pool:
             self._runtime.call(entry.actor, TrialHost.tell, self._lags_behind(entry.trial, news))
         self._running[self._runtime.call(entry.actor, TrialHost.listen, _LISTEN_SECONDS)] = entry
 
-    def _end(self, entry: Entry, ending: TrialOutcome) -> None:
-        if ending.is_retryable and self._signals.received is not None:
+    def _end(self, entry: Entry, outcome: TrialOutcome) -> None:
+        if outcome.is_retryable and self._signals.received is not None:
             return  # it has saved, and goes on next time
-        if not ending.is_retryable or entry.retries >= entry.most_retries:
-            self._on_ended(entry.trial, ending)
+        if not outcome.is_retryable or entry.retries >= entry.most_retries:
+            self._on_ended(entry.trial, outcome)
             return
-        log.warning("%s will be resumed: %s", entry.trial.folder, ending.error)
+        log.warning("%s will be resumed: %s", entry.trial.folder, outcome.error)
         entry.not_before = time.monotonic() + _RETRY_SECONDS * 2**entry.retries
         entry.retries += 1
         self._waiting.append(entry)

@@ -27,9 +27,10 @@ class Standing:
         return [trial for trial in self.trials if trial.scores]
 
     def scores(self, trial: Trial) -> list[float]:
-        """Of the episodes that it has in common with the others."""
+        """The trial's scores in the episodes that it has in common with the others."""
         count = max(trial.unit, self.common_episodes[trial.seed] // trial.unit * trial.unit)
-        failed, scores = set(trial.failed_games), trial.scores[:count]
+        failed = set(trial.failed_games)
+        scores = trial.scores[:count]
         return [self.worst_score if episode in failed else score for episode, score in enumerate(scores)]
 
     @property
@@ -58,14 +59,27 @@ class Standing:
         if len(self.trials) == 1 and self.best.were_identical:
             return "none: identical episodes"
         scores = self.scores(self.best)
-        ends = (
-            mean_interval(self.means)
-            if len(self.trials) > 1
-            else mean_interval(scores, self.best.groups[: len(scores)] or None)
-        )
-        if ends is not None and ends[0] == ends[1]:
+        if len(self.trials) > 1:
+            ends = mean_interval(self.means)
+        else:
+            ends = mean_interval(scores, self.best.groups[: len(scores)] or None)
+        if ends is None:
+            return ""
+        if ends[0] == ends[1]:
             return "none: all scored the same"
-        return " to ".join(map(number, ends or ()))
+        return " to ".join(map(number, ends))
+
+    @property
+    def runs_in_words(self) -> str:
+        statuses = Counter(trial.status for trial in self.trials)
+        parts = [", ".join(f"{count} {status}" for status, count in statuses.items())]
+        if self.failed_games:
+            parts.append(f"{self.failed_games} episodes failed")
+        if self.breaching_runs:
+            parts.append(f"{self.breaching_runs} broke the limits")
+        if self.doubtful_runs:
+            parts.append(f"{self.doubtful_runs} not shown to keep the limits")
+        return "; ".join(parts)
 
     @property
     def order(self) -> tuple[int, int, int, float, int]:
@@ -95,18 +109,17 @@ def ranked(trials: list[Trial]) -> list[Standing]:
 
 def table(standings: list[Standing]) -> str:
     """Returns Markdown. With one seed the interval is over its episodes, and says nothing of another seed."""
-    has_seeds = len(standings[0].trials) > 1
-    interval_title = f"95% interval over {'seeds' if has_seeds else 'episodes'}"
+    interval_title = "95% interval over episodes"
+    if len(standings[0].trials) > 1:
+        interval_title = "95% interval over seeds"
     part_steps = next((trial.part_steps for standing in standings for trial in standing.scored), None)
-    score_title = f"score of the first {part_steps:,} steps" if part_steps else "score"
+    score_title = "score"
+    if part_steps:
+        score_title = f"score of the first {part_steps:,} steps"
     rows = [["rank", *standings[0].trials[0].point, score_title, interval_title, "runs", "best run"]]
     for rank, standing in enumerate(standings, 1):
         values = [plain_text(value).replace("|", "/") for value in standing.trials[0].point.values()]
-        statuses = Counter(trial.status for trial in standing.trials)
-        runs = ", ".join(f"{count} {status}" for status, count in statuses.items())
-        runs += f"; {standing.failed_games} episodes failed" * bool(standing.failed_games)
-        runs += f"; {standing.breaching_runs} broke the limits" * bool(standing.breaching_runs)
-        runs += f"; {standing.doubtful_runs} not shown to keep the limits" * bool(standing.doubtful_runs)
+        runs = standing.runs_in_words
         if not standing.scored:
             rows.append(["", *values, "", "", runs, ""])
             continue

@@ -50,13 +50,13 @@ class _Setting:
         return fixed <= {pattern for team in fixed_teams for pattern in team}
 
     @property
-    def contest(self) -> str:
-        """The same for settings whose scores can be compared."""
+    def scoring_conditions(self) -> str:
+        """The env, rules and other players that it is scored with. Only scores with the same can be compared."""
         env = evaluation_env(self.config.env, self.config.evaluation.env)
         scored_on = env.model_dump(include=set(env.marked(RESETS_BEST)))
-        evaluation, agents = self.config.evaluation, self.config.agents
+        evaluation = self.config.evaluation
         rules = evaluation.model_dump(include={"max_episode_steps", "require", "opponents", "opening_moves"})
-        others = agents.model_dump(include={"fixed", "teams", "opposed"})
+        others = self.config.agents.model_dump(include={"fixed", "teams", "opposed"})
         if evaluation.opponents and self.has_no_fixed_teammates:  # so the opponents take the place of all fixed players
             others["fixed"] = [*others["fixed"]]
         return identity(encode([scored_on, rules, others]))
@@ -96,7 +96,8 @@ def run_sweep(search: Search, seeds: int, episodes: int | None, stops_early: boo
         raise InputError("a sweep needs a folder for its runs: set output")
     if stops_early and not all(each.config.stop.steps and each.config.evaluation.episodes for each in settings):
         raise InputError("--early-stop compares evaluations at equal steps, so it needs stop.steps and evaluation")
-    folder, signals = RunFolder(first.output), Signals()
+    folder = RunFolder(first.output)
+    signals = Signals()
     if folder.holds_run():
         raise InputError(f"output: {folder.location} holds a run; a sweep needs a folder of its own")
     with signals.handled(), folder.claimed():
@@ -115,27 +116,27 @@ def run_sweep(search: Search, seeds: int, episodes: int | None, stops_early: boo
                     if signals.received is None and sweep.unevenly_cut:
                         sweep.train(runtime, signals, stops_early, beside_driver)
                 signals.raise_if_received()
-            return redacted(conclude(sweep.ledger, list(sweep.contests.values())))
+            return redacted(conclude(sweep.ledger, list(sweep.comparable_groups.values())))
         finally:
             folder.upload_last(lambda: signals.received is not None)
 
 
 class _Sweep:
     def __init__(self, search: Search, settings: list[_Setting], ledger: Ledger, episodes: int | None) -> None:
-        self._search, self.ledger = search, ledger
+        self._search = search
+        self.ledger = ledger
         # Runs that are added to a sweep play the same episodes as those that are there.
         self._episodes = episodes or next((trial.asked_episodes for trial in ledger.trials if trial.scores), None)
         self._settings = {identity(public(setting.point)): setting for setting in settings}
-        self.contests: dict[str, list[Trial]] = defaultdict(list)
+        self.comparable_groups: dict[str, list[Trial]] = defaultdict(list)
         for trial in ledger.trials:
-            self.contests[self._setting_of(trial).contest].append(trial)
+            self.comparable_groups[self._setting_of(trial).scoring_conditions].append(trial)
 
     @property
     def unscored(self) -> list[Trial]:
         trials = [trial for trial in self.ledger.trials if trial.status != "failed"]
-        return [
-            trial for trial in trials if not trial.scores or trial.asked_episodes != self._episodes
-        ] or self.unevenly_cut
+        unscored = [trial for trial in trials if not trial.scores or trial.asked_episodes != self._episodes]
+        return unscored or self.unevenly_cut
 
     @property
     def unevenly_cut(self) -> list[Trial]:
@@ -144,8 +145,15 @@ class _Sweep:
         return [trial for trial in scored if trial.part_steps != self._shortest_part(trial)]
 
     def _shortest_part(self, trial: Trial) -> int | None:
-        rivals = [*self.contests[self._setting_of(trial).contest]] if self._episodes is None else []
-        return min((rival.part_steps for rival in rivals if rival.scores and rival.part_steps), default=None)
+        if self._episodes is not None:
+            return None
+        return min(
+            (rival.part_steps for rival in self._rivals(trial) if rival.scores and rival.part_steps), default=None
+        )
+
+    def _rivals(self, trial: Trial) -> list[Trial]:
+        """The trials that it is ranked among, itself included."""
+        return self.comparable_groups[self._setting_of(trial).scoring_conditions]
 
     def _setting_of(self, trial: Trial) -> _Setting:
         return self._settings[identity(trial.point)]
@@ -160,15 +168,16 @@ class _Sweep:
                 with self._search.layers(setting.point).blaming_origin():
                     resolved = Planner(EnvSurvey(setting.config, RunPlayer)).resolve(cores=1)
                     check_budget(resolved.config, resolved.plan, resolved.parts)
-                model, learns_in_workers = resolved.plan.task.model, resolved.parts.learns_in_workers
-                setting.wants_gpu = wants_free_gpu(resolved.config, model, learns_in_workers)
+                model = resolved.plan.task.model
+                setting.wants_gpu = wants_free_gpu(resolved.config, model, resolved.parts.learns_in_workers)
             except (InputError, EnvError) as error:
                 errors[key] = error
         if len(errors) == len(self._settings):
             raise next(iter(errors.values()))
         for trial in waiting:
             if cause := errors.get(identity(trial.point)):
-                trial.status, trial.error = "failed", str(cause)
+                trial.status = "failed"
+                trial.error = str(cause)
         for cause in errors.values():
             log.warning("Some runs are left out: %s", cause)
 
@@ -179,8 +188,8 @@ class _Sweep:
         def lags_behind(trial: Trial, evaluation: Evaluation) -> bool:
             if not stops_early:
                 return False
-            rivals, rungs = self.contests[self._setting_of(trial).contest], len(trial.rung_scores)
-            lags = early_stopping.lags_behind(trial, evaluation, rivals, most_steps)
+            rungs = len(trial.rung_scores)
+            lags = early_stopping.lags_behind(trial, evaluation, self._rivals(trial), most_steps)
             if len(trial.rung_scores) > rungs:
                 self.ledger.save()
             return lags
@@ -192,48 +201,74 @@ class _Sweep:
         Pool(runtime, signals, configs[0].ray.wait_seconds, lags_behind, self._record).run(entries)
 
     def _entry(self, trial: Trial, beside_driver: bool, has_gpus: bool, joining: dict[str, str]) -> Entry:
-        setting, location = self._setting_of(trial), self.ledger.location(trial.folder)
-        config, layers = setting.config, self._search.layers(setting.point)
-        # Runs side by side use the cores better than the actors of one.
-        is_local = config.runtime == "local" or "runtime" not in config.model_fields_set
-        layers.add({"runtime": "local" if is_local else "ray", "seed": trial.seed, "output": location}, "command line")
+        setting = self._setting_of(trial)
+        config = setting.config
+        location = self.ledger.location(trial.folder)
+        layers = self._search.layers(setting.point)
+        layers.add({"seed": trial.seed, "output": location}, "command line")
         names = [name for text in config.references.values() for name in REFERENCE.findall(text)]
-        variables, resources = {name: os.environ[name] for name in names}, {"CPU": 1.0}
-        if is_local:
+        variables = {name: os.environ[name] for name in names}
+        resources = {"CPU": 1.0}
+        most_cores = None
+        # Runs side by side use the cores better than the actors of one.
+        if config.runtime == "local" or "runtime" not in config.model_fields_set:
+            layers.add({"runtime": "local"}, "command line")
             layers.add({"ray": RaySettings().model_dump()}, "command line")  # that section was for the sweep
-            resources["CPU"] = config.learner.threads or 1
-            needs_gpu = config.learner.device.startswith("cuda") or (has_gpus and setting.wants_gpu)
-            if gpus := reserved_gpus(config) or float(needs_gpu):
+            most_cores = config.learner.threads or 1
+            resources["CPU"] = most_cores
+            if gpus := reserved_gpus(config):
                 resources["GPU"] = gpus
+            elif config.learner.device.startswith("cuda") or (has_gpus and setting.wants_gpu):
+                resources["GPU"] = 1.0
             else:
                 variables["CUDA_VISIBLE_DEVICES"] = ""
         else:
+            layers.add({"runtime": "ray"}, "command line")
             variables |= joining
-        threads, directory = int(resources["CPU"]), None if plugins.in_job_copy() else os.getcwd()
-        job = Job(location, layers, trial.status == "open", self._episodes, threads if is_local else None, directory)
+        job = Job(
+            location=location,
+            layers=layers,
+            trains=trial.status == "open",
+            episodes=self._episodes,
+            most_cores=most_cores,
+            directory=None if plugins.in_job_copy() else os.getcwd(),
+        )
         if part_steps := self._shortest_part(trial):
-            counts = [len(rival.scores) for rival in self.contests[setting.contest] if rival.scores]
+            counts = [len(rival.scores) for rival in self._rivals(trial) if rival.scores]
             job = job._replace(part_steps=part_steps, part_count=min(counts))
-        patience_seconds = config.start_seconds + config.faults.timeout_seconds
-        placement = Placement(resources, threads, beside_driver=beside_driver)
-        return Entry(trial, job, placement, variables, patience_seconds, config.faults.max_restarts)
+        return Entry(
+            trial=trial,
+            job=job,
+            placement=Placement(resources, threads=int(resources["CPU"]), beside_driver=beside_driver),
+            variables=variables,
+            patience_seconds=config.start_seconds + config.faults.timeout_seconds,
+            most_retries=config.faults.max_restarts,
+        )
 
-    def _record(self, trial: Trial, ending: TrialOutcome) -> None:
-        trial.error, trial.scores = redacted(ending.error), []
-        trial.run_calls = ending.run_calls or trial.run_calls
-        trial.ranking_calls += ending.ranking_calls
-        if (card := ending.scorecard) is not None:
-            trial.scores, trial.groups, trial.were_identical = card.scores, card.groups, card.were_identical
+    def _record(self, trial: Trial, outcome: TrialOutcome) -> None:
+        trial.error = redacted(outcome.error)
+        trial.scores = []
+        trial.run_calls = outcome.run_calls or trial.run_calls
+        trial.ranking_calls += outcome.ranking_calls
+        if (card := outcome.scorecard) is not None:
+            trial.scores = card.scores
+            trial.groups = card.groups
+            trial.were_identical = card.were_identical
             trial.failed_games = [number for number, episode in enumerate(card.episodes) if episode.failure]
-            trial.limits, trial.breaches = card.compliance.status.value, card.compliance.breaches
-            trial.unit, trial.part_steps, trial.asked_episodes = ending.unit, ending.part_steps, self._episodes
-        if ending.was_kept_out:
+            trial.limits = card.compliance.status.value
+            trial.breaches = card.compliance.breaches
+            trial.unit = outcome.unit
+            trial.part_steps = outcome.part_steps
+            trial.asked_episodes = self._episodes
+        if outcome.was_kept_out:
             log.warning("%s is left for later: %s", trial.folder, trial.error)
-        elif ending.error:
+        elif outcome.error:
             trial.status = "failed"
-            log.warning("%s failed: %s", trial.folder, ending.error)
+            log.warning("%s failed: %s", trial.folder, outcome.error)
         else:
-            if trial.status == "open":
-                trial.status = "stopped early" if ending.stopped_early else "finished"
+            if trial.status == "open" and outcome.stopped_early:
+                trial.status = "stopped early"
+            elif trial.status == "open":
+                trial.status = "finished"
             log.info("%s %s", trial.folder, trial.status)
         self.ledger.save()

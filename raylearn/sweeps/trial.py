@@ -26,7 +26,8 @@ from raylearn.training.run import run_layers
 
 _FIRST_RANKING_SEED = 1 << 30
 """Far from those that `evaluate` plays, so that the winner's score there is not one that it was chosen for."""
-_EPISODES, _COSTLY_EPISODES = 30, 3
+_EPISODES = 30
+_COSTLY_EPISODES = 3
 _SAVING_SECONDS = 300.0
 
 
@@ -34,7 +35,7 @@ class Job(NamedTuple):
     location: str
     layers: Layers
     trains: bool
-    """False: it only lacks its scores."""
+    """This is false for a run that lacks only its scores."""
     episodes: int | None
     """None takes the episodes of the run's own verdict."""
     most_cores: int | None
@@ -73,20 +74,28 @@ def _work(job: Job, reporter: _Reporter) -> TrialOutcome:
     if not job.trains:
         return _scored_anew(job, TrialOutcome())
     result = run_layers(job.layers, [reporter], "if_exists", job.most_cores)
-    summary, verdict = result.summary, result._verdict
+    summary = result.summary
+    verdict = result._verdict
     outcome = TrialOutcome(stopped_early=summary["stopped_by"] == "callback", run_calls=summary["simulator_calls"])
     if verdict is None or job.episodes is not None:
         return _scored_anew(job, outcome)
-    part_steps = summary["best_part_steps"] if verdict.best.are_parts else None
-    return outcome._replace(scorecard=verdict.best, unit=verdict.unit, part_steps=part_steps)
+    if verdict.best.are_parts:
+        outcome = outcome._replace(part_steps=summary["best_part_steps"])
+    return outcome._replace(scorecard=verdict.best, unit=verdict.unit)
 
 
 def _scored_anew(job: Job, outcome: TrialOutcome) -> TrialOutcome:
     """Unless the user has named a number of episodes, these are the first of those that a verdict plays."""
-    count, seed = job.episodes, _FIRST_RANKING_SEED
+    count = job.episodes
+    seed = _FIRST_RANKING_SEED
     if count is None:
         config = RunFolder.existing(job.location).layers().add_layers(job.layers).config()
-        count = job.part_count or (_COSTLY_EPISODES if config.env.is_costly else _EPISODES)
+        if job.part_count:
+            count = job.part_count
+        elif config.env.is_costly:
+            count = _COSTLY_EPISODES
+        else:
+            count = _EPISODES
         seed = derive_seed(config.seed, "verdict", 0)
     scores = score_run(job.location, episode_count=count, seed=seed, max_steps=job.part_steps, given=job.layers)
     scorecard = Scorecard(scores.episodes, scores.standard)
@@ -105,13 +114,13 @@ def main() -> None:
     show_messages()
     log.setLevel(logging.WARNING)
     try:
-        ending = _work(pickle.loads(job), reporter)
+        outcome = _work(pickle.loads(job), reporter)
     except BaseException as error:
         was_kept_out = isinstance(error, OutageError | UnreachableError | BusyError)
         is_retryable = was_kept_out or isinstance(error, KeyboardInterrupt)
-        ending = TrialOutcome(describe(error), is_retryable, was_kept_out=was_kept_out)
+        outcome = TrialOutcome(describe(error), is_retryable, was_kept_out=was_kept_out)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the host leaves now, and an env's exit handlers are still to run
-    reporter.send(ending)
+    reporter.send(outcome)
 
 
 if __name__ == "__main__":

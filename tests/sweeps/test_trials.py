@@ -14,10 +14,12 @@ import pytest
 
 import raylearn
 from raylearn.__main__ import main
+from raylearn.config.layers import Layers
 from raylearn.policy.scoring import score_run
 from raylearn.runtime.local import LocalRuntime
 from raylearn.store.run_folder import RunFolder
 from raylearn.sweeps import pool
+from raylearn.sweeps import trial as trial_program
 from tests.case_envs import Sign
 from tests.helpers import ROOT, latest, toy
 
@@ -46,6 +48,13 @@ def test_it_ranks_on_one_env_and_on_episodes_of_its_own(tmp_path, capsys):
     assert main([*words, "stop.steps=2e3", "--seeds", "2"]) == 0
     assert main([*words, "stop.steps=400"]) == 2
     assert "other fixed settings" in capsys.readouterr().err
+
+
+def test_a_run_that_is_scored_anew_plays_the_episodes_of_its_verdict(train):
+    result = train("CartPole-v1", *BRIEF, "seed=3")
+    job = trial_program.Job(str(result.path), Layers(), False, None, None, None, part_count=2)
+    episodes = trial_program._scored_anew(job, trial_program.TrialOutcome()).scorecard.episodes
+    assert [each.seed for each in episodes] == [each.seed for each in result._verdict.best.episodes[:2]]
 
 
 def test_it_outlives_failures_and_names_no_winner_across_envs(tmp_path, capsys):
