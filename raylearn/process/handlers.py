@@ -16,7 +16,7 @@ _forking = threading.local()
 
 
 def is_main_thread() -> bool:
-    """No other can set a handler, or be interrupted by one."""
+    """No other thread can set a handler, or be interrupted by one."""
     return threading.current_thread() is threading.main_thread()
 
 
@@ -53,8 +53,12 @@ def _after_fork() -> None:
 
 def _after_fork_in_child() -> None:
     for number, handler in _own:
-        if signal.getsignal(number) == handler:
-            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+        if signal.getsignal(number) != handler:
+            continue
+        if number == signal.SIGINT:
+            signal.signal(number, signal.default_int_handler)
+        else:
+            signal.signal(number, signal.SIG_DFL)
     _after_fork()
 
 

@@ -48,7 +48,7 @@ def _is_in_long_call() -> bool:
 
 
 def beat() -> None:
-    """After each unit of work, such as an env's step or an update, at a point where the state is whole."""
+    """Call this after each unit of work, such as an env's step or an update, at a point where the state is whole."""
     _state.beats += 1
     if _state.is_interrupted and _is_in_long_call():
         raise CallInterrupted
@@ -82,7 +82,7 @@ def in_call() -> Iterator[None]:
 
 
 def heartbeat_seconds(timeout_seconds: float) -> float:
-    """For actors that may be many, since each report is a request to Ray's head."""
+    """The time between reports for actors that may be many, since each report is a request to Ray's head."""
     return max(WATCH_SECONDS, timeout_seconds / _HEARTBEATS_PER_TIMEOUT)
 
 

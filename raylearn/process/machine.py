@@ -22,10 +22,14 @@ _MEMBERSHIP = Path("/proc/self/cgroup")
 def _own_groups(controller: str) -> list[Path]:
     """The folders of this process's control group and those above it, in version 2 and in version 1."""
     groups = [_CGROUPS, _CGROUPS / controller]
-    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
+    if not _MEMBERSHIP.exists():
+        return groups
+    for line in _MEMBERSHIP.read_text().splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
-            root = _CGROUPS / controller if controllers else _CGROUPS
+            root = _CGROUPS
+            if controllers:  # version 1 has a tree for each controller
+                root = _CGROUPS / controller
             own = Path(path.lstrip("/"))
             groups += [root / group for group in (own, *own.parents)]
     return groups
@@ -37,11 +41,16 @@ def _limits(group: Path, *names: str) -> list[int]:
         numbers = [int(word) for name in names for word in (group / name).read_text().split()]
     except (OSError, ValueError):
         return []
-    return numbers if min(numbers, default=0) > 0 else []
+    if any(number <= 0 for number in numbers):
+        return []
+    return numbers
 
 
 def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
     for group in _own_groups("cpu"):
         if limits := _limits(group, "cpu.max") or _limits(group, "cpu.cfs_quota_us", "cpu.cfs_period_us"):
             quota, period = limits
@@ -61,7 +70,9 @@ def allowed_threads() -> int:
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if "OMP_NUM_THREADS" not in os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "OMP_NUM_THREADS"):
         limit = ""  # Ray has set it, for the actor that starts a job's driver
-    return min(usable_cores(), int(limit) or 1) if limit.isdigit() else usable_cores()
+    if not limit.isdigit():
+        return usable_cores()
+    return min(usable_cores(), max(1, int(limit)))
 
 
 def thread_variables(threads: int) -> dict[str, str]:
@@ -100,7 +111,7 @@ def reuse_freed_memory() -> None:
 
 
 def nameless_file() -> BinaryIO:
-    """For shared memory that the system frees with its last user, however that one ends."""
+    """A file for shared memory, which the system frees with its last user, however that one ends."""
     if hasattr(os, "memfd_create"):
         return open(os.memfd_create("raylearn"), "r+b")
     return tempfile.TemporaryFile()

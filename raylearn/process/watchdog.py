@@ -25,7 +25,8 @@ class Watchdog:
         self._quiet_seconds = 0.0
 
     def watch(self, timeout_seconds: float | None) -> None:
-        self.timeout_seconds, self._quiet_seconds = timeout_seconds, 0.0
+        self.timeout_seconds = timeout_seconds
+        self._quiet_seconds = 0.0
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -46,8 +47,12 @@ class Watchdog:
         """It counts its looks and not the clock's seconds, since a process that was suspended has not hung."""
         beats = heartbeat.beats()
         while not is_over.wait(_LOOK_SECONDS):
-            beats, before = heartbeat.beats(), beats
-            self._quiet_seconds = self._quiet_seconds + _LOOK_SECONDS if beats == before else 0.0
+            before = beats
+            beats = heartbeat.beats()
+            if beats == before:
+                self._quiet_seconds += _LOOK_SECONDS
+            else:
+                self._quiet_seconds = 0.0
             if self._is_overdue():
                 signal.pthread_kill(main_thread, _SIGNAL)
 
@@ -55,7 +60,9 @@ class Watchdog:
         timeout_seconds = self.timeout_seconds
         if timeout_seconds is None:
             return False
-        return self._quiet_seconds > _GRACE_SECONDS + (0 if heartbeat.is_interrupted() else timeout_seconds)
+        if heartbeat.is_interrupted():
+            return self._quiet_seconds > _GRACE_SECONDS
+        return self._quiet_seconds > _GRACE_SECONDS + timeout_seconds
 
     def _break_in(self, number: int, frame: FrameType | None) -> None:
         if not self._is_overdue() or _is_in_debugger(frame):
@@ -81,7 +88,7 @@ def watching_for_hangs(timeout_seconds: float) -> Iterator[None]:
 
 @contextmanager
 def calling_after(seconds: float, function: Callable[..., object], *arguments: object) -> Iterator[None]:
-    """From another thread, if the block takes that long. Once the block has ended, no call can follow."""
+    """Calls it from another thread, if the block takes that long. Once the block has ended, no call can follow."""
     timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), function, arguments)
     timer.start()
     try:

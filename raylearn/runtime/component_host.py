@@ -26,7 +26,9 @@ class ComponentHost:
         started = time.perf_counter()
         contents: list[Any] = [None] * payloads
         try:
-            owner = self if method in _OWN_METHODS else self._component
+            owner = self._component
+            if method in _OWN_METHODS:
+                owner = self
             with heartbeat.in_call():
                 result = self._run(getattr(owner, method), arguments)
             if payloads:
@@ -62,7 +64,9 @@ def _cause(error: BaseException) -> FailureCause:
         return FailureCause.DIVERGED
     if isinstance(error, InputError | TrainingError):
         return FailureCause.FATAL
-    return FailureCause.WILL_REPEAT if isinstance(error, ContractError) else FailureCause.RAISED
+    if isinstance(error, ContractError):
+        return FailureCause.WILL_REPEAT
+    return FailureCause.RAISED
 
 
 def unwrap(answer: CallResult, references: Sequence[Any] = ()) -> CallResult:

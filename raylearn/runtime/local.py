@@ -43,13 +43,15 @@ def _delivered(argument: object) -> Any:
 
 
 class _LocalHost(ComponentHost):
-    """With the threads, the global generators and the working directory that it would have as an actor."""
+    """Gives its component the threads, global generators and working directory that it would have as an actor."""
 
     def __init__(self, placement: Placement, watchdog: Watchdog) -> None:
         super().__init__()
         self.threads = placement.threads
         self.timeout_seconds: float | None = None
-        self._watchdog, self._generators, self._directory = watchdog, OwnGenerators(), os.getcwd()
+        self._watchdog = watchdog
+        self._generators = OwnGenerators()
+        self._directory = os.getcwd()
 
     def invoke(self, method: str, payloads: int, *arguments: Any) -> Invocation:
         with self._generators.in_use(), keeping_directory():
@@ -72,20 +74,24 @@ class LocalRuntime:
     """A call runs at once, as it is made."""
 
     def __init__(self, timeout_seconds: float = math.inf, start_seconds: float = math.inf) -> None:
-        """For so long an env may make no progress in a call, and while it is being made."""
-        self._timeout_seconds, self._start_seconds = timeout_seconds, start_seconds
+        """An env may go without progress for `timeout_seconds` in a call, and `start_seconds` while it is made."""
+        self._timeout_seconds = timeout_seconds
+        self._start_seconds = start_seconds
         self._limit = ExitStack()
         self._limited_to = 0
-        self._watchdog, self._watching = Watchdog(), ExitStack()
+        self._watchdog = Watchdog()
+        self._watching = ExitStack()
         if timeout_seconds < math.inf:
             self._watching.enter_context(self._watchdog.running())
 
     def spawn(self, name: str, build: Callable[[], object], placement: Placement) -> SpawnedActor:
         host = _LocalHost(placement, self._watchdog)
         placed = host.invoke("ping", 0).answer
-        host.timeout_seconds = self._start_seconds if placement.runs_envs else None
+        if placement.runs_envs:
+            host.timeout_seconds = self._start_seconds
         built = host.invoke("build", 0, build).answer
-        host.timeout_seconds = self._timeout_seconds if placement.runs_envs else None
+        if placement.runs_envs:
+            host.timeout_seconds = self._timeout_seconds
         self._limited_to = 0  # building may have loaded libraries
         return SpawnedActor(host, Call(placed, ()), Call(built, ()))
 
@@ -98,7 +104,9 @@ class LocalRuntime:
         return Call(_StoredCopy(answer).load(), [_StoredCopy(content) for content in contents])
 
     def wait(self, calls: Sequence[Call], timeout_seconds: float) -> Call | None:
-        return calls[0] if calls else None
+        if not calls:
+            return None
+        return calls[0]
 
     def get(self, call: Call) -> CallResult:
         return unwrap(call.reply, call.references)

@@ -93,8 +93,9 @@ class Checkpoints:
         raise InputError(f"the checkpoint {name!r} is missing from {self.folder}, which holds: {present or 'none'}")
 
     def set_best_aside(self, steps: int) -> Path:
-        """Keep it under a name that is free."""
-        path, number = self.folder / f"best-until-step-{steps}{SUFFIX}", 1
+        """Renames the best checkpoint to a name that is free, and returns its path."""
+        path = self.folder / f"best-until-step-{steps}{SUFFIX}"
+        number = 1
         while path.exists():
             number += 1
             path = self.folder / f"best-until-step-{steps}-{number}{SUFFIX}"

@@ -28,14 +28,19 @@ class _ThinnedCurve:
     def __init__(self) -> None:
         self._points: list[tuple[float, float]] = []
         self._last: list[tuple[float, float]] = []
-        self._stride, self.count = 1, 0
+        self._stride = 1
+        self.count = 0
 
     def add(self, x: float, y: float) -> None:
-        is_kept = self.count % self._stride == 0
-        self._points += [(x, y)] * is_kept
-        self._last, self.count = [(x, y)] * (not is_kept), self.count + 1
+        if self.count % self._stride == 0:
+            self._points.append((x, y))
+            self._last = []
+        else:
+            self._last = [(x, y)]
+        self.count += 1
         if len(self._points) > _MOST_POINTS:
-            self._points, self._stride = self._points[::2], 2 * self._stride
+            self._points = self._points[::2]
+            self._stride *= 2
 
     def array(self) -> np.ndarray:
         return np.array(self._points + self._last, np.float64).T
@@ -46,18 +51,22 @@ class _Curves:
 
     def __init__(self, run_folder: Path, metrics: Sequence[str]) -> None:
         self.names: set[str] = set()
-        self._points, self._clock = {metric: _ThinnedCurve() for metric in metrics}, _ThinnedCurve()
+        self._points = {metric: _ThinnedCurve() for metric in metrics}
+        self._clock = _ThinnedCurve()
         for row in read_rows(run_folder):
             self.names.update(row)
             self._clock.add(row["steps"], row["train_seconds"])
             for metric in self._points.keys() & row.keys():
-                # An evaluation belongs to the moment at which its weights were taken.
-                at = row["evaluation_steps" if metric.startswith("evaluation_") else "steps"]
-                self._points[metric].add(at, row[metric])
+                steps = row["steps"]
+                if metric.startswith("evaluation_"):  # it belongs to the moment at which its weights were taken
+                    steps = row["evaluation_steps"]
+                self._points[metric].add(steps, row[metric])
 
     def curve(self, metric: str, against: str) -> np.ndarray:
         steps, values = self._points[metric].array()
-        return np.array([steps if against == "steps" else np.interp(steps, *self._clock.array()), values])
+        if against == "steps":
+            return np.array([steps, values])
+        return np.array([np.interp(steps, *self._clock.array()), values])
 
 
 def band(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -67,7 +76,9 @@ def band(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _short(value: object) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else plain_text(value)
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return plain_text(value)
 
 
 def _labels(groups: list[dict[str, Any]]) -> list[str]:
@@ -86,12 +97,14 @@ def plot_runs(runs: Sequence[str], file: Path, metric: str | None = None, agains
     lowest to the highest."""
     figures = import_extra("matplotlib.figure", "media", "Plotting")
     folders = [RunFolder.existing(run) for run in runs]
-    all_curves = [
-        _Curves(folder.path, [metric] if metric else ["evaluation_score", "train_score"]) for folder in folders
-    ]
+    candidates = ["evaluation_score", "train_score"]
+    if metric:
+        candidates = [metric]
+    all_curves = [_Curves(folder.path, candidates) for folder in folders]
     if metric is None:
-        all_evaluated = all("evaluation_score" in own.names for own in all_curves)
-        metric = "evaluation_score" if all_evaluated else "train_score"
+        metric = "train_score"
+        if all("evaluation_score" in own.names for own in all_curves):
+            metric = "evaluation_score"
     groups: dict[str, list[np.ndarray]] = defaultdict(list)
     for folder, own in zip(folders, all_curves):
         if metric not in own.names:
@@ -106,7 +119,8 @@ def plot_runs(runs: Sequence[str], file: Path, metric: str | None = None, agains
 
     labels = _labels([json.loads(key) for key in groups])
     figure = figures.Figure(figsize=(7, 3.9 + 0.21 * len(labels)), dpi=110, layout="constrained")
-    axes, lines = figure.subplots(), []
+    axes = figure.subplots()
+    lines = []
     for number, curves in enumerate(groups.values()):
         style = _LINE_STYLES[number // _COLOURS % len(_LINE_STYLES)]
         if len(curves) == 1:

@@ -26,10 +26,13 @@ class Lease:
     """A holder that is cut off for long loses it to whoever resumes the run, and must not write afterwards."""
 
     def __init__(self, system: Any, root: str, uri: str) -> None:
-        self._system, self._path, self._uri = system, f"{root}/{LEASE}", uri
+        self._system = system
+        self._path = f"{root}/{LEASE}"
+        self._uri = uri
         self._holder = uuid.uuid4().hex.encode()
-        self._is_lost = self._is_taken = False
-        self._turn = threading.Lock()
+        self._is_lost = False
+        self._is_taken = False
+        self._lock = threading.Lock()
 
     def take(self) -> None:
         if (lease := self._read()) is not None:
@@ -46,7 +49,7 @@ class Lease:
 
     def is_lost(self) -> bool:
         """Asks the store. A lease that is gone was released by a later holder, and an empty one tells nothing."""
-        with self._turn:
+        with self._lock:
             if self._is_taken and not self._is_lost:
                 lease = self._read()
                 self._is_lost = lease is None or (bool(lease) and not lease.startswith(self._holder))
@@ -81,8 +84,10 @@ class Lease:
         except FileNotFoundError:
             return None
         except PermissionError:  # with rights to a prefix only, that is how S3 says that a file is missing
-            return b"" if self._is_taken else None
+            if self._is_taken:
+                return b""
+            return None
 
     def _write(self) -> None:
-        with self._turn:
+        with self._lock:
             self._system.pipe_file(self._path, self._holder + b" " + uuid.uuid4().hex.encode())

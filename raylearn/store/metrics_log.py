@@ -39,8 +39,12 @@ _GROUPS = {
 def grouped_tag(name: str) -> str:
     if name.startswith(("train_info/", "evaluation_info/", "schedule/", "custom/")):
         return f"2_{name}"
-    group = next((group for group, names in _GROUPS.items() if name.partition("/")[0] in names), "3_learning")
-    return f"{'4_speed' if name.startswith('busy_') else group}/{name}"
+    if name.startswith("busy_"):
+        return f"4_speed/{name}"
+    for group, names in _GROUPS.items():
+        if name.partition("/")[0] in names:
+            return f"{group}/{name}"
+    return f"3_learning/{name}"
 
 
 class MetricsLog:
@@ -48,7 +52,8 @@ class MetricsLog:
     someone else wrote stay."""
 
     def __init__(self, run_folder: Path, first_step: int) -> None:
-        self._path, last_line = run_folder / METRICS, b""
+        self._path = run_folder / METRICS
+        last_line = b""
         with replacing(self._path) as file:
             for last_line in _kept_lines(run_folder, first_step):
                 file.write(last_line)
@@ -64,16 +69,19 @@ class MetricsLog:
         folder.mkdir(exist_ok=True)
         self._events = RecordWriter((folder / f"events.out.tfevents.{time.time_ns()}").open("wb"))
         self._add_event(file_version="brain.Event:2")
-        self._add_event(step=first_step + 1, session_log=SessionLog(status=SessionLog.START))  # purges those
+        # This makes TensorBoard drop the later steps of a run that died.
+        self._add_event(step=first_step + 1, session_log=SessionLog(status=SessionLog.START))
 
     def write(self, row: Row) -> None:
         row = {self._public_name(name): value for name, value in row.items()}
-        known = self._last if self._last.get("steps") == row["steps"] else {}
-        if known:
+        known: Row = {}
+        if self._last.get("steps") == row["steps"]:
+            known = self._last
             self._file.seek(self._last_starts_at)
         if "evaluation_score" in row:  # a run's last evaluation may end at the same step count as the one before
             known = {name: value for name, value in known.items() if not name.startswith("evaluation_")}
-        self._last, self._last_starts_at = ({"format_version": FORMAT_VERSION, **known, **row}, self._file.tell())
+        self._last = {"format_version": FORMAT_VERSION, **known, **row}
+        self._last_starts_at = self._file.tell()
         with writing(self._path):
             self._file.write(_line(self._last))
             self._file.truncate()

@@ -34,7 +34,8 @@ class Remote:
     def __init__(self, uri: str, local: Path) -> None:
         if uri.startswith("s3://"):
             import_extra("s3fs", "s3", "An s3:// run folder")
-        self._uri, self._local = uri, local
+        self._uri = uri
+        self._local = local
         self._uploaded: dict[str, tuple[int, int]] = {}
         with self._reaching(InputError):
             self._system, self._root = fsspec.url_to_fs(uri)
@@ -57,7 +58,8 @@ class Remote:
         for folder in [self._local, self._local / "tensorboard", self._local / "checkpoints", *snapshots]:
             for path in folder.glob("[!.]*"):
                 with suppress(FileNotFoundError):
-                    if stat.S_ISREG((status := path.stat()).st_mode):
+                    status = path.stat()
+                    if stat.S_ISREG(status.st_mode):
                         files[str(path.relative_to(self._local))] = (status.st_mtime_ns, status.st_size)
         return files
 
@@ -66,7 +68,7 @@ class Remote:
             self._system.makedirs(path, exist_ok=True)
 
     def files(self) -> list[str]:
-        """Without the empty objects by which some tools mark a folder."""
+        """Lists the files, without the empty objects by which some tools mark a folder."""
         with self._reaching(UnreachableError):
             self._system.invalidate_cache()
             names = [path.removeprefix(self._root).lstrip("/") for path in self._find()]
@@ -151,11 +153,13 @@ class Remote:
 
     def _put(self, name: str) -> None:
         """Read in one go, since the file may grow or be replaced. Only an object store replaces a file whole."""
-        content, path = (self._local / name).read_bytes(), f"{self._root}/{name}"
+        content = (self._local / name).read_bytes()
+        path = f"{self._root}/{name}"
         if self._is_object_store:
             self._system.pipe_file(path, content)
             return
-        self._system.pipe_file(partial := path + _PARTIAL, content)
+        partial = path + _PARTIAL
+        self._system.pipe_file(partial, content)
         with suppress(OSError):
             self._system.mv(partial, path)
         if self._system.exists(partial):  # SMB and HDFS do not rename onto a file

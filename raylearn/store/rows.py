@@ -26,10 +26,12 @@ def read_lines(run_folder: Path, from_byte: int = 0) -> Iterator[bytes]:
 
 
 def refuse_newer_format(run_folder: Path) -> None:
-    """A newer release would have written the last rows."""
+    """Raises InputError if a newer release has written rows. Those would be the last, so only the tail is read."""
     path = run_folder / METRICS
-    for _ in read_rows(run_folder, max(0, path.stat().st_size - _TAIL_BYTES)) if path.exists() else ():
-        pass
+    if not path.exists():
+        return
+    for line in read_lines(run_folder, max(0, path.stat().st_size - _TAIL_BYTES)):
+        parse_row(line, run_folder)
 
 
 def parse_row(line: bytes, run_folder: Path) -> Row | None:

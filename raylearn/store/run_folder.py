@@ -42,12 +42,15 @@ class RunFolder:
         self._is_behind = False
         self.location: Path | str
         if "://" in text:
-            self.location, self.path = text.rstrip("/"), Path(tempfile.mkdtemp(prefix="raylearn-run-"))
+            self.location = text.rstrip("/")
+            self.path = Path(tempfile.mkdtemp(prefix="raylearn-run-"))
             self._removal = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
             self._remote = Remote(self.location, self.path)
         else:
-            # A job's working directory is deleted when it ends.
-            base = Path.home() / "raylearn" if plugins.in_job_copy() else Path.cwd()
+            if plugins.in_job_copy():  # a job's working directory is deleted when it ends
+                base = Path.home() / "raylearn"
+            else:
+                base = Path.cwd()
             self.location = self.path = (base / Path(text).expanduser()).resolve()
         self.public_location = without_credentials(str(self.location))
         self.name = self.public_location.rpartition("/")[2]
@@ -57,14 +60,15 @@ class RunFolder:
     def fresh(env_name: str, algorithm_name: str) -> "RunFolder":
         stem = re.sub(r"[^\w.]+", "-", f"{env_name.rpartition(':')[2]}-{algorithm_name.rpartition(':')[2]}").lower()
         stem = f"runs/{stem}-{time.strftime('%Y%m%d-%H%M%S')}"
+        folder = RunFolder(stem)
         number = 1
         while True:
-            folder = RunFolder(stem if number == 1 else f"{stem}-{number}")
             try:
                 folder.path.mkdir(parents=True)
                 return folder
             except FileExistsError:
                 number += 1
+                folder = RunFolder(f"{stem}-{number}")
             except OSError as error:
                 raise InputError(f"cannot make {folder.path}: {error.strerror}; set output") from None
 
@@ -108,7 +112,11 @@ class RunFolder:
         return Layers().add(values, f"{self.location}/{CONFIG}")
 
     def require_run(self) -> None:
-        if not (CONFIG in self._remote.files() if self._remote else (self.path / CONFIG).is_file()):
+        if self._remote:
+            has_config = CONFIG in self._remote.files()
+        else:
+            has_config = (self.path / CONFIG).is_file()
+        if not has_config:
             raise InputError(f"{self.location} is not a run folder: it has no {CONFIG}")
 
     @contextmanager

@@ -60,16 +60,22 @@ class Snapshots:
         return next((folder for folder in folders if (folder / _MANIFEST).exists()), None)
 
     def shards(self) -> int | None:
-        """How many the snapshot is of, if there is one that can be read."""
-        with suppress(DamagedFileError):
-            return len(_headers(folder)) if (folder := self.newest()) else None
-        return None
+        """The number of shards in the snapshot, if there is one that can be read."""
+        if (folder := self.newest()) is None:
+            return None
+        try:
+            return len(_headers(folder))
+        except DamagedFileError:
+            return None
 
     def steps(self) -> int | None:
         """The step up to which replay is saved: 0 without a snapshot, and None if it is damaged or does not say."""
-        with suppress(DamagedFileError):
-            return _headers(folder)[0].get("run_steps") if (folder := self.newest()) else 0
-        return None
+        if (folder := self.newest()) is None:
+            return 0
+        try:
+            return _headers(folder)[0].get("run_steps")
+        except DamagedFileError:
+            return None
 
     def load(self, shard: int) -> Iterator[State]:
         """The shard's header, then its pieces."""
@@ -77,7 +83,8 @@ class Snapshots:
             return
         header = None
         try:
-            yield (header := _headers(folder)[shard])
+            header = _headers(folder)[shard]
+            yield header
             for index in range(header["pieces"]):
                 yield tensor_file.load(folder / f"{shard}-{index}{SUFFIX}")
         except DamagedFileError as error:

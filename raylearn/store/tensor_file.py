@@ -81,12 +81,15 @@ def _set_arrays_aside(value: Any, name: str, arrays: dict[str, np.ndarray], comp
         return {key: _set_arrays_aside(child, f"{name}/{key}", arrays, compresses) for key, child in value.items()}
     if isinstance(value, list | tuple):
         return [_set_arrays_aside(child, f"{name}/{index}", arrays, compresses) for index, child in enumerate(value)]
-    return value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, np.generic):
+        return value.item()
+    return value
 
 
 def _restored(node: State, arrays: dict[str, np.ndarray]) -> Any:
     if _STRINGS in node:
-        whole, lengths = node[_STRINGS].tobytes(), node["lengths"]
+        whole = node[_STRINGS].tobytes()
+        lengths = node["lengths"]
         strings = (whole[start:end] for start, end in pairwise([0, *np.cumsum(lengths).tolist()]))
         return np.fromiter(strings, object, lengths.size).reshape(lengths.shape)
     if _ARRAY not in node:
@@ -113,7 +116,8 @@ def load(path: Path) -> State:
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from None
     try:
-        metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
+        header_bytes = int.from_bytes(content[:8], "little")
+        metadata = json.loads(content[8 : 8 + header_bytes])["__metadata__"]
         if (version := int(metadata["format_version"])) > FORMAT_VERSION:
             raise InputError(f"{path} has format version {version}, newer than this raylearn reads; upgrade it")
         arrays = safetensors.numpy.load(content)

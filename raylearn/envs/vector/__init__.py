@@ -15,7 +15,10 @@ def make_vector_env(
     env: Any, num_envs: int | None = None, backend: str = "inline", **options: Any
 ) -> VectorEnv | NativeVectorEnv:
     """`env` is anything that `env.id` takes, or a list of those. `options` are those of `VectorEnv`."""
-    sources = env if isinstance(env, Sequence) and not isinstance(env, str) else [env] * (num_envs or 1)
+    if isinstance(env, Sequence) and not isinstance(env, str):
+        sources = env
+    else:
+        sources = [env] * (num_envs or 1)
     if num_envs not in (None, len(sources)):
         raise InputError(f"num_envs is {num_envs}, but there are {len(sources)} environments")
     settings = {"atari": {"fire_first": backend == "native"}}

@@ -22,7 +22,8 @@ from raylearn.spaces.observations import ObservationSpec
 
 InfosByEnv = list[tuple[int, dict[str, Any]]]
 """Env id and info, for the envs whose info is not empty."""
-_BESIDE_ANOTHER = (
+_ALIGNMENT_BYTES = 64
+_SHARING_ADVICE = (
     ". If it cannot share a process, set rollout.vector=subprocess, and rollout.processes to rollout.envs_per_worker. "
     "If each copy needs a port or file of its own, let the constructor take env_index"
 )
@@ -35,22 +36,37 @@ def make_buffers(spec: ObservationSpec, envs: int, descriptor: int | None = None
     layout += [((envs,), np.dtype(kind)) for kind in (np.float64, np.bool_, np.bool_)]
     if descriptor is None:
         return [np.zeros(shape, dtype) for shape, dtype in layout]
-    ends = np.cumsum([0, *(-(-math.prod(shape) * dtype.itemsize // 64) * 64 for shape, dtype in layout)])
+    sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in layout]
+    ends = np.cumsum([0, *(math.ceil(size / _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES for size in sizes)])
     with open(descriptor, "r+b", closefd=False) as file:
         file.truncate(ends[-1])
     memory = mmap.mmap(descriptor, int(ends[-1]))
-    return [
-        np.zeros(shape, dtype) if dtype.hasobject else np.ndarray(shape, dtype, memory, start)
-        for (shape, dtype), start in zip(layout, ends)
-    ]
+    buffers = []
+    for (shape, dtype), start in zip(layout, ends):
+        if dtype.hasobject:
+            buffers.append(np.zeros(shape, dtype))
+        else:
+            buffers.append(np.ndarray(shape, dtype, memory, start))
+    return buffers
+
+
+def error_class(error: BaseException) -> type[EnvError]:
+    """The class under which an env's error is reported."""
+    if isinstance(error, ContractError):
+        return ContractError
+    return EnvError
 
 
 class EnvGroup:
     """Hosts envs `first_id` onwards. Only the `info_keys` of infos are kept (None: all)."""
 
     def __init__(self, factories: Sequence[Callable[[], Any]], first_id: int, info_keys: Sequence[str] | None) -> None:
-        self._first_id, self._keeps_numbers = first_id, FINAL_NUMBERS in (info_keys or ())
-        self._info_keys = None if info_keys is None else tuple(key for key in info_keys if key != FINAL_NUMBERS)
+        self._first_id = first_id
+        self._keeps_numbers = False
+        self._info_keys: tuple[str, ...] | None = None
+        if info_keys is not None:
+            self._keeps_numbers = FINAL_NUMBERS in info_keys
+            self._info_keys = tuple(key for key in info_keys if key != FINAL_NUMBERS)
         self._envs: list[Any] = []
         self._episode_steps = [0] * len(factories)
         self._latest_infos: list[Any] = [None] * len(factories)
@@ -64,15 +80,17 @@ class EnvGroup:
 
     def _make(self, factory: Callable[[], Any]) -> Any:
         name = f"env {self._first_id + len(self._envs)}"
-        name += f" ({factory.name})" if isinstance(factory, EnvCopy) else ""
+        if isinstance(factory, EnvCopy):
+            name += f" ({factory.name})"
         try:
             env = adapt(factory())
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            raise EnvError(
-                f"{name} could not be made: {describe(error)}" + _BESIDE_ANOTHER * bool(self._envs)
-            ) from error
+            message = f"{name} could not be made: {describe(error)}"
+            if self._envs:
+                message += _SHARING_ADVICE
+            raise EnvError(message) from error
         if any(_innermost(env) is _innermost(other) for other in self._envs):
             raise ContractError(
                 f"{name} is the same object as another; give a class, or a function that makes a new env"
@@ -87,19 +105,16 @@ class EnvGroup:
         self._spec = ObservationSpec(space)
         if shared is None:
             self._buffers = make_buffers(self._spec, len(self._envs))
+            self._unshared = list(range(len(self._buffers)))
+        elif isinstance(shared, list):
+            self._buffers = [array[self._first_id :] for array in shared]
+            self._unshared = []
         else:
-            whole = shared if isinstance(shared, list) else make_buffers(self._spec, total, shared)
-            self._buffers = [array[self._first_id :] for array in whole]
-        is_elsewhere = not isinstance(shared, list)
-        self._unshared = [
-            index
-            for index, array in enumerate(self._buffers)
-            if shared is None or (is_elsewhere and array.dtype.hasobject)
-        ]
+            self._buffers = [array[self._first_id :] for array in make_buffers(self._spec, total, shared)]
+            self._unshared = [index for index, array in enumerate(self._buffers) if array.dtype.hasobject]
         self._sets = [(leaf, array) for leaf, array in zip(self._spec.leaves, self._buffers) if leaf.kind == "set"]
-        # Any number may be written to a float buffer. Other dtypes must match, or values would wrap.
         self._targets = [
-            (leaf.path, array, array.shape[1:], None if array.dtype.kind == "f" else array.dtype)
+            (leaf.path, array, array.shape[1:], _exact_dtype(array))
             for leaf, array in zip(self._spec.leaves, self._buffers)
             if leaf.kind != "set"
         ]
@@ -122,7 +137,9 @@ class EnvGroup:
 
     def step(self, rows: Sequence[int], actions: nest.Nest) -> Any:
         rewards, terminations, truncations = self._buffers[-3:]
-        envs, episode_steps, keeps_info = self._envs, self._episode_steps, self._info_keys != ()
+        envs = self._envs
+        episode_steps = self._episode_steps
+        keeps_info = self._info_keys != ()
         latest_infos = self._latest_infos
         if not isinstance(actions, np.ndarray):
             actions = [nest.take(actions, index) for index in range(len(rows))]
@@ -135,14 +152,12 @@ class EnvGroup:
                     reward, terminated, truncated = _plain_outcome(reward, terminated, truncated)
                 rewards[row], terminations[row], truncations[row] = reward, terminated, truncated
                 latest_infos[row] = info
-                numbers = numbers_in(info) if (terminated or truncated) and self._keeps_numbers else None
-                info = self._filter(info) if keeps_info else None
                 if terminated or truncated:
-                    final = self._spec.unflatten(self._conform(observation))
-                    episode_steps[row] = 0
-                    observation, first_info = envs[row].reset()
-                    info = {**self._filter(first_info), "final_obs": final, **({"final_info": info} if info else {})}
-                    info |= {FINAL_NUMBERS: tuple(numbers.items())} if numbers else {}
+                    observation, info = self._begin_next_episode(row, observation, info)
+                elif keeps_info:
+                    info = self._filter(info)
+                else:
+                    info = None
                 self._write(row, observation)
             except KeyboardInterrupt:
                 raise
@@ -154,6 +169,17 @@ class EnvGroup:
                 infos.append((self._first_id + row, info))
         return self._reply(rows, infos)
 
+    def _begin_next_episode(self, row: int, last_observation: Any, last_info: Any) -> tuple[Any, dict[str, Any]]:
+        """Returns its first observation, and an info that also tells how the episode before it ended."""
+        ending: dict[str, Any] = {"final_obs": self._spec.unflatten(self._conform(last_observation))}
+        if final_info := self._filter(last_info):
+            ending["final_info"] = final_info
+        if self._keeps_numbers and (numbers := numbers_in(last_info)):
+            ending[FINAL_NUMBERS] = tuple(numbers.items())
+        self._episode_steps[row] = 0
+        observation, first_info = self._envs[row].reset()
+        return observation, {**self._filter(first_info), **ending}
+
     def step_from_bytes(self, rows: Sequence[int], actions: bytes, dtype: str, shape: tuple[int, ...]) -> Any:
         return self.step(rows, np.ndarray(shape, dtype, bytearray(actions)))
 
@@ -163,7 +189,10 @@ class EnvGroup:
         for row in rows:
             try:
                 attribute = self._envs[row].get_wrapper_attr(name)
-                results.append(attribute if arguments is None else attribute(*arguments, **kwargs))
+                if arguments is None:
+                    results.append(attribute)
+                else:
+                    results.append(attribute(*arguments, **kwargs))
             except (Exception, SystemExit) as error:
                 raise self._failure(row, f"in {name}", error) from error
         return results
@@ -212,27 +241,40 @@ class EnvGroup:
     def _filter(self, info: Any) -> dict[str, Any]:
         if not info:
             return {}
-        return dict(info) if self._info_keys is None else {key: info[key] for key in self._info_keys if key in info}
+        if self._info_keys is None:
+            return dict(info)
+        return {key: info[key] for key in self._info_keys if key in info}
 
     def _reply(self, rows: Sequence[int], infos: InfosByEnv) -> tuple[InfosByEnv, dict[int, np.ndarray]]:
-        """With the rows of the buffers that the vector env cannot see, by each one's number."""
+        """Adds the rows of those buffers that the vector env cannot see, under each buffer's index."""
         return infos, {index: self._buffers[index][list(rows)] for index in self._unshared}
 
     def _failure(self, row: int, when: str, error: BaseException) -> EnvError:
         name = type(_innermost(self._envs[row])).__name__
-        kind = ContractError if isinstance(error, ContractError) else EnvError
-        return kind(f"env {self._first_id + row} ({name}) failed {when}: {describe(error)}")
+        return error_class(error)(f"env {self._first_id + row} ({name}) failed {when}: {describe(error)}")
+
+
+def _exact_dtype(buffer: np.ndarray) -> np.dtype | None:
+    """Any number may be written to a float buffer. Other dtypes must match, or values would wrap."""
+    if buffer.dtype.kind == "f":
+        return None
+    return buffer.dtype
 
 
 def _innermost(env: Any) -> Any:
     inner = env.unwrapped
-    return getattr(inner.env, "unwrapped", inner.env) if isinstance(inner, LegacyEnv | Game) else inner
+    if isinstance(inner, LegacyEnv | Game):
+        return getattr(inner.env, "unwrapped", inner.env)
+    return inner
 
 
 def _plain_outcome(reward: Any, terminated: Any, truncated: Any) -> tuple[float, bool, bool]:
-    """From numbers of any type, or arrays of one element in any shape. None will do for a flag that is not set."""
+    """Takes numbers of any type, or arrays of one element in any shape. None will do for a flag that is not set."""
     try:
-        plain_reward = float(reward if isinstance(reward, int | float | np.generic) else np.asarray(reward).item())
+        if isinstance(reward, int | float | np.generic):
+            plain_reward = float(reward)
+        else:
+            plain_reward = float(np.asarray(reward).item())
     except (TypeError, ValueError):
         raise ContractError(f"step should return one number as the reward, not {reward!r:.80}") from None
     return plain_reward, _plain_flag(terminated, "terminated"), _plain_flag(truncated, "truncated")

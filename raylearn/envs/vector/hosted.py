@@ -34,7 +34,28 @@ def _host_class(backend: str) -> type[Host]:
         from raylearn.envs.vector.ray_host import RayHost  # Ray is slow to import
 
         return RayHost
-    return InlineHost if backend == "inline" else ProcessHost
+    if backend == "inline":
+        return InlineHost
+    return ProcessHost
+
+
+def _host_count(backend: str, num_envs: int, processes: int | None) -> int:
+    if backend == "inline":
+        return 1
+    if backend == "ray":
+        return min(num_envs, processes or num_envs)
+    return min(num_envs, processes or usable_cores())
+
+
+def _seeds_for(envs: Sequence[int], seed: Any) -> np.ndarray:
+    """An array with an int or None for each env."""
+    if seed is None:
+        return np.full(len(envs), None)
+    if not np.ndim(seed):
+        return np.array([int(seed + env) for env in envs], object)
+    if len(seed) != len(envs):
+        raise ValueError(f"got {len(seed)} seeds for {len(envs)} envs")
+    return np.array([None if each is None else int(each) for each in seed], object)
 
 
 class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
@@ -63,10 +84,10 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             raise InputError("a vector env needs at least one env and one process")
         if resources_per_env and backend != "ray":
             raise InputError("resources_per_env needs the ray backend")
-        self.num_envs, self._timeout_seconds = len(factories), timeout_seconds
-        self._kind = _host_class(backend)
-        default_count = self.num_envs if backend == "ray" else usable_cores()
-        count = 1 if backend == "inline" else min(self.num_envs, processes or default_count)
+        self.num_envs = len(factories)
+        self._timeout_seconds = timeout_seconds
+        self._host_class = _host_class(backend)
+        count = _host_count(backend, self.num_envs, processes)
         self._outstanding: dict[Host, deque[tuple[Sequence[int], float]]] = {}
         self._stepping: set[int] = set()
         self._wait_seconds = wait_seconds
@@ -87,16 +108,19 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
     ) -> None:
         has_core = count <= usable_cores()
         with nameless_file() as file:
-            descriptor = file.fileno() if backend == "shared_memory" else None
+            descriptor = None
+            if backend == "shared_memory":
+                descriptor = file.fileno()
             for start, end in pairwise(self.num_envs * part // count for part in range(count + 1)):
                 resources = {name: amount * (end - start) for name, amount in resources_per_env.items()}
                 options = HostOptions(descriptor, resources, has_core, self._timeout_seconds)
-                self._hosts.append(self._kind(range(start, end), options))
+                self._hosts.append(self._host_class(range(start, end), options))
             self._await_places()
             self._host_of = [host for host in self._hosts for _ in host.ids]
-            keys = None if info_keys is None else tuple(info_keys)
+            if info_keys is not None:
+                info_keys = tuple(info_keys)
             for host in self._hosts:
-                self._send(host, host.ids, "open", [factories[env] for env in host.ids], host.ids[0], keys)
+                self._send(host, host.ids, "open", [factories[env] for env in host.ids], host.ids[0], info_keys)
             described = self._gather(range(self.num_envs))
             self.single_observation_space, self.single_action_space, metadata = described[0]
             self._spec = ObservationSpec(self.single_observation_space)
@@ -131,12 +155,10 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         if options is not None and "reset_mask" in options:
             options = dict(options)
             ids = np.flatnonzero(options.pop("reset_mask"))
-            seed = [seed[env] for env in ids] if np.ndim(seed) else seed
+            if np.ndim(seed):
+                seed = [seed[env] for env in ids]
         envs = self._idle(ids)
-        seeds = seed if np.ndim(seed) else [None if seed is None else seed + env for env in envs]
-        if len(seeds) != len(envs):
-            raise ValueError(f"got {len(seeds)} seeds for {len(envs)} envs")
-        seeds = np.array([None if each is None else int(each) for each in seeds], object)
+        seeds = _seeds_for(envs, seed)
         for host, positions, hosted, rows in self._split(ids):
             self._send(host, hosted, "reset", rows, seeds[positions].tolist(), options or None)
         observations, _, _, _, infos = self._results(returned, self._take(len(envs), None)[1])
@@ -147,8 +169,8 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         `infos["final_obs"]`."""
         if self._stepping:
             raise RuntimeError("some envs are still stepping; receive them first")
-        if ids is None and self._hosts and isinstance(host := self._hosts[0], InlineHost):
-            return self._results(None, self._step_here(host, self._checked(actions, self.num_envs)))
+        if ids is None and self._hosts and isinstance(self._hosts[0], InlineHost):
+            return self._results(None, self._step_here(self._hosts[0], self._checked(actions, self.num_envs)))
         self.send(actions, ids)
         return self._results(ids, self._take(self.num_envs, None)[1])
 
@@ -164,7 +186,8 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         if self._has_nested_actions:
             lengths = {len(leaf) for _, leaf in nest.leaves(actions)}
         else:
-            lengths = {len(actions := np.asarray(actions))}
+            actions = np.asarray(actions)
+            lengths = {len(actions)}
         if lengths - {count}:
             raise ValueError(f"expected actions for {count} envs")
         return actions
@@ -190,16 +213,17 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
     def set_attr(self, name: str, values: Any, ids: Ids = None) -> None:
         """A list or tuple holds a value for each env; anything else is set on all of them."""
         count = len(self._idle(ids))
-        each = values if isinstance(values, list | tuple) else [values] * count
-        if len(each) != count:
-            raise ValueError(f"got {len(each)} values for {count} envs")
-        self._ask(ids, "set_attr", lambda positions: (name, [each[i] for i in np.arange(count)[positions]]))
+        if not isinstance(values, list | tuple):
+            values = [values] * count
+        if len(values) != count:
+            raise ValueError(f"got {len(values)} values for {count} envs")
+        self._ask(ids, "set_attr", lambda positions: (name, [values[i] for i in np.arange(count)[positions]]))
 
     def call(self, name: str, *arguments: Any, ids: Ids = None, **kwargs: Any) -> tuple[Any, ...]:
         return self._ask(ids, "call", lambda positions: (name, arguments, kwargs))
 
     def _run_method(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        """On every env, each with a copy of the arguments. What it returns is dropped, and need not be fit to send."""
+        """Calls it on every env with a copy of the arguments. Its result is dropped, and need not be fit to send."""
         self._ask(None, "run_method", lambda positions: (name, arguments, keywords))
 
     def _latest_numbers(self, ids: Ids) -> tuple[dict[str, float], ...]:
@@ -220,9 +244,11 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
     def _idle(self, ids: Ids) -> Sequence[int]:
         if self.closed:
             raise RuntimeError("this vector env is closed")
-        envs: Sequence[int] = range(self.num_envs) if ids is None else np.asarray(ids).tolist()
-        if ids is not None and (len(set(envs)) < len(envs) or not all(0 <= e < self.num_envs for e in envs)):
-            raise ValueError(f"ids should be distinct and below {self.num_envs}, got {envs}")
+        envs: Sequence[int] = range(self.num_envs)
+        if ids is not None:
+            envs = np.asarray(ids).tolist()
+            if len(set(envs)) < len(envs) or not all(0 <= env < self.num_envs for env in envs):
+                raise ValueError(f"ids should be distinct and below {self.num_envs}, got {envs}")
         if self._stepping and (busy := self._stepping.intersection(envs)):
             raise RuntimeError(f"envs {sorted(busy)} are still stepping; receive them first")
         return envs
@@ -250,12 +276,15 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         self._outstanding.setdefault(host, deque()).append((envs, time.monotonic()))
 
     def _ready(self, timeout_seconds: float) -> list[Host]:
-        ready = self._kind.ready(list(self._outstanding), min(timeout_seconds, self._timeout_seconds, _LOOK_SECONDS))
+        ready = self._host_class.ready(
+            list(self._outstanding), min(timeout_seconds, self._timeout_seconds, _LOOK_SECONDS)
+        )
         heartbeat.beat()  # waiting is no hang, since it has a limit of its own
         now = time.monotonic()
         for host, requests in self._outstanding.items():
-            is_late = now - requests[0][1] > min(self._timeout_seconds, _LOOK_SECONDS) and host not in ready
-            if is_late and now - max(requests[0][1], self._last_progress(host, now)) > self._timeout_seconds:
+            _, sent_at = requests[0]
+            is_late = now - sent_at > min(self._timeout_seconds, _LOOK_SECONDS) and host not in ready
+            if is_late and now - max(sent_at, self._last_progress(host, now)) > self._timeout_seconds:
                 self.close()
                 raise EnvLostError(f"{host.name} did not answer within {self._timeout_seconds:g} s")
         return ready
@@ -273,12 +302,16 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         return envs
 
     def _take(self, min_ready: int, timeout_seconds: float | None) -> tuple[list[int], InfosByEnv]:
-        deadline = time.monotonic() + (np.inf if timeout_seconds is None else timeout_seconds)
+        deadline = np.inf
+        if timeout_seconds is not None:
+            deadline = time.monotonic() + timeout_seconds
         finished: list[int] = []
         infos: InfosByEnv = []
         try:
             while self._outstanding:
-                seconds_left = 0.0 if len(finished) >= min_ready else max(0.0, deadline - time.monotonic())
+                seconds_left = 0.0
+                if len(finished) < min_ready:
+                    seconds_left = max(0.0, deadline - time.monotonic())
                 ready = self._ready(seconds_left)
                 if not ready and not seconds_left:
                     break
@@ -304,7 +337,9 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             row_of = {env: row for row, env in enumerate(rows.tolist())}
             infos = [(row_of[env], info) for env, info in infos]
         observations = self._spec.unflatten({leaf.name: array for leaf, array in zip(self._spec.leaves, leaves)})
-        return (observations, rewards, terminations, truncations, batch_infos(infos, len(rewards)) if infos else {})
+        if not infos:
+            return observations, rewards, terminations, truncations, {}
+        return observations, rewards, terminations, truncations, batch_infos(infos, len(rewards))
 
     def _ask(self, ids: Ids, method: str, arguments: Callable[[Any], tuple[Any, ...]]) -> tuple[Any, ...]:
         envs = self._idle(ids)

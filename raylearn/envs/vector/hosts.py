@@ -32,8 +32,12 @@ class Host(ABC):
     """Answers requests in the order they were sent. The first is "open", with EnvGroup's arguments."""
 
     def __init__(self, ids: range, options: HostOptions) -> None:
-        self.ids, self.has_core = ids, options.has_core
-        self.name = f"env {ids[0]}" if len(ids) == 1 else f"envs {ids[0]} to {ids[-1]}"
+        self.ids = ids
+        self.has_core = options.has_core
+        if len(ids) == 1:
+            self.name = f"env {ids[0]}"
+        else:
+            self.name = f"envs {ids[0]} to {ids[-1]}"
 
     @abstractmethod
     def send(self, method: str, *arguments: Any) -> None: ...
@@ -74,11 +78,12 @@ class InlineHost(Host):
     def receive(self) -> Any:
         method, arguments = self._requests.popleft()
         if method == "open":
-            self._group, method, arguments = EnvGroup(*arguments), "spaces", ()
+            self._group = EnvGroup(*arguments)
+            return self._group.spaces()
         return getattr(self._group, method)(*arguments)
 
     def step(self, actions: Any) -> InfosByEnv:
-        """All its envs, at once."""
+        """Steps all its envs now, without a request."""
         assert self._group is not None
         infos, _ = self._group.step(self.ids, actions)
         return infos

@@ -42,7 +42,8 @@ def make_native(factory: EnvFactory, num_envs: int) -> Any:
         creator = plugins.load("ale_py:AtariVectorEnv", "env.id")
         kwargs = native_kwargs(spec, settings, inspect.signature(creator).parameters)
     else:
-        creator, kwargs = plugins.load(spec.vector_entry_point, "env.id"), {**spec.kwargs, **settings.kwargs}
+        creator = plugins.load(spec.vector_entry_point, "env.id")
+        kwargs = {**spec.kwargs, **settings.kwargs}
         if limit := settings.max_episode_steps or spec.max_episode_steps:
             kwargs["max_episode_steps"] = limit
     if "autoreset_mode" in inspect.signature(creator).parameters:
@@ -73,12 +74,10 @@ class NativeVectorEnv(gymnasium.vector.VectorWrapper):
         observations, rewards, terminations, truncations = nest.map_leaves(np.array, tuple(results))
         ended = terminations | truncations
         if ended.any():
-            finals = infos["final_obs"] if self._resets_itself else observations
-            listed = isinstance(finals, np.ndarray) and finals.dtype == object
-            entries = [
-                (row, {"final_obs": nest.map_leaves(np.array, finals[row] if listed else nest.take(finals, row))})
-                for row in np.flatnonzero(ended).tolist()
-            ]
+            finals = observations
+            if self._resets_itself:
+                finals = infos["final_obs"]
+            entries = [(row, {"final_obs": _copy_of_row(finals, row)}) for row in np.flatnonzero(ended).tolist()]
             infos = {**infos, **batch_infos(entries, self.num_envs)}
             if not self._resets_itself:
                 observations = self._reset_ended(ended, observations)
@@ -89,7 +88,8 @@ class NativeVectorEnv(gymnasium.vector.VectorWrapper):
         if isinstance(self.env, CartPoleVectorEnv):  # it can only reset all, so the others get their state back
             state, steps = env.state, env.steps
             env.reset()
-            env.state, env.steps = np.where(ended, env.state, state), np.where(ended, 0, steps)
+            env.state = np.where(ended, env.state, state)
+            env.steps = np.where(ended, 0, steps)
             return env.state.T.astype(np.float32)
         fresh, _ = self.reset(options={"reset_mask": ended})
         for (_, before), (_, after) in zip(nest.leaves(observations), nest.leaves(fresh)):
@@ -99,3 +99,10 @@ class NativeVectorEnv(gymnasium.vector.VectorWrapper):
                     "reset_mask option, so the native backend cannot use it; choose another backend"
                 )
         return fresh
+
+
+def _copy_of_row(observations: Any, row: int) -> Any:
+    """The observations are either batched, or an array with an object for each env."""
+    if isinstance(observations, np.ndarray) and observations.dtype == object:
+        return nest.map_leaves(np.array, observations[row])
+    return nest.map_leaves(np.array, nest.take(observations, row))

@@ -33,13 +33,14 @@ class RayHost(Host):
         if not RayHost._open_hosts:
             RayHost._connection.enter_context(connected(RaySettings(dashboard=False)))
         RayHost._open_hosts += 1
-        self._resources, self._line = options.resources, HeartbeatChannel.new()
+        self._resources = options.resources
+        self._heartbeats = HeartbeatChannel.new()
         placement = Placement(
             self._resources,
             threads=max(1, int(self._resources.get("CPU", 1))),
             heartbeat_seconds=heartbeat_seconds(options.timeout_seconds),
         )
-        self._actor = start_actor("env", self.name, self._line, placement, **on_working_nodes(placement))
+        self._actor = start_actor("env", self.name, self._heartbeats, placement, **on_working_nodes(placement))
         self._actor.invoke.remote("build", 0, cloudpickle.dumps(RemoteGroup))
         self._replies: deque[Any] = deque()
 
@@ -59,7 +60,7 @@ class RayHost(Host):
         return [host for host in hosts if host._replies[0] in finished]
 
     def beats(self) -> int:
-        return self._line.beats()
+        return self._heartbeats.beats()
 
     def shortfall(self) -> str | None:
         for name, amount in self._resources.items():
@@ -77,7 +78,7 @@ class RayHost(Host):
             with suppress(RayError):
                 ray.get(self._replies.pop(), timeout=timeout_seconds)
             ray.kill(self._actor)
-            self._line.close()
+            self._heartbeats.close()
         RayHost._open_hosts -= 1
         if not RayHost._open_hosts:
             RayHost._connection.close()

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
-from raylearn.core.errors import ContractError, EnvError, current_traceback, describe
+from raylearn.core.errors import EnvError, current_traceback, describe
 from raylearn.core.seeding import seed_global_generators
-from raylearn.envs.vector.group import EnvGroup
+from raylearn.envs.vector.group import EnvGroup, error_class
 
 
 class _Failure(NamedTuple):
@@ -27,7 +27,8 @@ class RemoteGroup:
         try:
             method, arguments = pickle.loads(request)
             if method == "open":
-                self.group, method, arguments = EnvGroup(*arguments), "spaces", ()
+                self.group = EnvGroup(*arguments)
+                method, arguments = "spaces", ()
             if method == "reset":
                 _seed_process(*arguments)
             result = getattr(self.group, method)(*arguments)
@@ -36,10 +37,11 @@ class RemoteGroup:
             except Exception:
                 if method not in ("reset", "step", "step_from_bytes"):
                     raise
-                return pickle.dumps((([(env, _sendable(info)) for env, info in result[0]], result[1]), None))
+                infos, arrays = result
+                sendable_infos = [(env, _sendable(info)) for env, info in infos]
+                return pickle.dumps(((sendable_infos, arrays), None))
         except Exception as error:
-            kind = ContractError if isinstance(error, ContractError) else EnvError
-            return pickle.dumps((None, _Failure(kind, describe(error), current_traceback())))
+            return pickle.dumps((None, _Failure(error_class(error), describe(error), current_traceback())))
 
 
 def _seed_process(rows: object, seeds: list[int | None], options: object) -> None:

@@ -29,16 +29,17 @@ class ActorHost(ComponentHost):
     def __init__(
         self,
         name: str,
-        line: HeartbeatChannel,
+        heartbeats: HeartbeatChannel,
         threads: int,
         heartbeat_seconds: float,
         paths: list[str],
         sees_peer_gpus: bool,
     ) -> None:
         super().__init__()
-        self._name, self._threads = name, threads
+        self._name = name
+        self._threads = threads
         self._limit = ExitStack()
-        heartbeat.watch(line.report, heartbeat_seconds)
+        heartbeat.watch(heartbeats.report, heartbeat_seconds)
         disregard(signal.SIGINT, signal.SIGHUP)  # the driver hears them too, and needs the actors in order to save
         if signal.SIGTERM in signal.pthread_sigmask(signal.SIG_BLOCK, []):  # a private Ray is shielded from it
             disregard(signal.SIGTERM)
@@ -117,7 +118,7 @@ def _role_class(role: str) -> type:
     return type(role.capitalize(), (ActorHost,), {})
 
 
-def start_actor(role: str, label: str, line: HeartbeatChannel, placement: Placement, **options: Any) -> Any:
+def start_actor(role: str, label: str, heartbeats: HeartbeatChannel, placement: Placement, **options: Any) -> Any:
     custom = dict(placement.resources)
     options |= {"num_cpus": custom.pop("CPU", 0), "num_gpus": custom.pop("GPU", 0)}
     # Ray places an actor that reserves nothing at random, whatever its strategy; one byte is something.
@@ -127,5 +128,5 @@ def start_actor(role: str, label: str, line: HeartbeatChannel, placement: Placem
     remote_class: Any = ray.remote(**options)(_role_class(role))
     paths = [os.path.abspath(path) for path in sys.path]
     return remote_class.remote(
-        label, line, placement.threads, placement.heartbeat_seconds, paths, placement.sees_peer_gpus
+        label, heartbeats, placement.threads, placement.heartbeat_seconds, paths, placement.sees_peer_gpus
     )

@@ -14,8 +14,8 @@ _KNOCK_SECONDS = 1.5
 
 
 def unless_stopping(request: Callable[[], Result], otherwise: Result, waits: bool = True) -> Result:
-    """The request has a thread of its own, so that this one can hear a signal meanwhile. Without `waits`, it gets
-    only a moment in any case."""
+    """Returns the request's result, or `otherwise` if it fails or the run is stopping. The request has a thread of its
+    own, so that this one can hear a signal meanwhile. Without `waits`, it gets only a moment in any case."""
     results = [otherwise]
 
     def attempt() -> None:

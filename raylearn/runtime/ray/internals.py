@@ -84,9 +84,11 @@ class PatchedHead:
     ) -> None:
         """Ray's processes are launched within the `surroundings`. `on_dashboard` gets the dashboard's address once that
         answers. Without it there is no dashboard."""
-        self._surroundings, self._on_dashboard = surroundings, on_dashboard
+        self._surroundings = surroundings
+        self._on_dashboard = on_dashboard
         self._dashboard: psutil.Process | None = None
-        self._dashboard_has_settled, self._is_stopping = threading.Event(), threading.Event()
+        self._dashboard_has_settled = threading.Event()
+        self._is_stopping = threading.Event()
 
     def start(self, **options: Any) -> None:
         with (

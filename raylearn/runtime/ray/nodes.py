@@ -39,10 +39,12 @@ def unreachable_nodes() -> list[str]:
     with ThreadPoolExecutor(64) as pool:
         have_answered = pool.map(lambda node: answers(*address_of(node)), nodes)
         silent = [node["NodeID"] for node, has_answered in zip(nodes, have_answered) if not has_answered]
-    return silent if len(silent) < len(nodes) else []  # if none answers, this process is outside their network
+    if len(silent) == len(nodes):  # this process is outside their network
+        return []
+    return silent
 
 
-def lifelines() -> list[tuple[str, int]]:
+def vital_addresses() -> list[tuple[str, int]]:
     """The addresses of the head and of this node's raylet, as far as they answer. A driver needs both."""
     context = ray.get_runtime_context()
     host, _, port = context.gcs_address.rpartition(":")
@@ -55,12 +57,16 @@ def nodes_to_keep_free(placement: Placement, nodes: Sequence[dict[str, Any]]) ->
     bare = [node for node in nodes if not node["Resources"].get("CPU")]
     fitting = [node for node in nodes if shortfall_of([placement], node["Resources"]) is None]
     needs_bare = placement.resources and fitting and all(node in bare for node in fitting)
-    return [] if needs_bare else [node["NodeID"] for node in bare]
+    if needs_bare:
+        return []
+    return [node["NodeID"] for node in bare]
 
 
 def avoiding(node_ids: Sequence[str]) -> dict[str, Any]:
     """Returns the options that keep an actor off these nodes."""
-    return {"label_selector": {"ray.io/node-id": f"!in({','.join(node_ids)})"}} if node_ids else {}
+    if not node_ids:
+        return {}
+    return {"label_selector": {"ray.io/node-id": f"!in({','.join(node_ids)})"}}
 
 
 def on_working_nodes(placement: Placement) -> dict[str, Any]:
@@ -70,13 +76,15 @@ def on_working_nodes(placement: Placement) -> dict[str, Any]:
 def cluster_shortfall(placements: Sequence[Placement]) -> str | None:
     """What the cluster lacks now to host these too."""
     nodes = live_nodes()
-    if any(len(nodes_to_keep_free(placement, nodes)) == len(nodes) for placement in placements[:1]):
+    if placements and len(nodes_to_keep_free(placements[0], nodes)) == len(nodes):
         return NO_CPUS
     for placement in placements:
         if all(shortfall_of([placement], node["Resources"]) for node in nodes):
             most = {name: max(node["Resources"].get(name, 0) for node in nodes) for name in placement.resources}
             return f"one actor needs {_amounts(placement.resources)}, and nodes have at most {_amounts(most)}"
-    return shortfall_of(placements, ray.available_resources()) if any(each.resources for each in placements) else None
+    if not any(placement.resources for placement in placements):
+        return None
+    return shortfall_of(placements, ray.available_resources())
 
 
 def shortfall_of(placements: Iterable[Placement], free: Mapping[str, float]) -> str | None:

@@ -37,11 +37,11 @@ from raylearn.runtime.ray.nodes import (
     avoiding,
     cluster_shortfall,
     has_room,
-    lifelines,
     live_nodes,
     nodes_to_keep_free,
     shortfall_of,
     unreachable_nodes,
+    vital_addresses,
 )
 from raylearn.runtime.settings import RaySettings
 
@@ -63,7 +63,7 @@ _DISTRUST_SECONDS = 120  # by then Ray has noticed a node's death itself
 @dataclass(eq=False)
 class _Actor:
     handle: Any
-    line: HeartbeatChannel
+    heartbeats: HeartbeatChannel
     placement: Placement
     node_id: Any
     """A reference that resolves once the actor is placed."""
@@ -88,7 +88,8 @@ class RayRuntime:
         self._connection = ExitStack()
         self._private_head = self._connection.enter_context(connected(settings))
         self._is_private = self._private_head is not None
-        self._lifelines, self._is_gone = lifelines(), False
+        self._vital_addresses = vital_addresses()
+        self._is_gone = False
 
     def spawn(self, name: str, build: Callable[[], object], placement: Placement) -> SpawnedActor:
         role = name.partition("-")[0].partition(".")[0]
@@ -98,9 +99,9 @@ class RayRuntime:
                 raise SettingError(f"resources.{role}", f"with {name}, {shortfall}")
         constructor = cloudpickle.dumps(build)
         options = {"name": f"{self._prefix}/{name}", **self._scheduling(placement)}
-        line = HeartbeatChannel.new()
-        handle = start_actor(role, name, line, placement, **options)
-        actor = _Actor(handle, line, placement, handle.node_id.remote())
+        heartbeats = HeartbeatChannel.new()
+        handle = start_actor(role, name, heartbeats, placement, **options)
+        actor = _Actor(handle, heartbeats, placement, handle.node_id.remote())
         self._actors.add(actor)
         return SpawnedActor(
             actor, self.call(actor, ComponentHost.ping), self.call(actor, ComponentHost.build, constructor)
@@ -111,10 +112,13 @@ class RayRuntime:
             own = ray.get_runtime_context().get_node_id()
             return {"scheduling_strategy": NodeAffinitySchedulingStrategy(own, soft=False)}
         shunned = [node for node, until in self._distrusted_until.items() if time.monotonic() < until]
-        nodes = [] if self._is_private else live_nodes()
+        nodes = []
+        if not self._is_private:
+            nodes = live_nodes()
         if isinstance(placement.near, _Actor) and len(nodes) > 1:
             with suppress(RayError):  # the neighbour has no node yet, or has lost it
-                node_id, soft = ray.get(placement.near.node_id, timeout=_LOCATE_SECONDS), not placement.same_node
+                node_id = ray.get(placement.near.node_id, timeout=_LOCATE_SECONDS)
+                soft = not placement.same_node
                 if placement.same_node or (node_id not in shunned and has_room(placement, node_id)):
                     return {
                         "scheduling_strategy": NodeAffinitySchedulingStrategy(
@@ -134,7 +138,9 @@ class RayRuntime:
         if count not in actor.servers:
             actor.servers[count] = actor.handle.serve.options(num_returns=count)
         returned = actor.servers[count].remote(*wire.write_request(wire.Request(name, by_reference, list(arguments))))
-        reply, *references = returned if count > 1 else [returned]
+        if count == 1:
+            return _RayCall(returned, [], actor, name)
+        reply, *references = returned
         return _RayCall(reply, references, actor, name)
 
     def wait(self, calls: Sequence[Call], timeout_seconds: float) -> Call | None:
@@ -142,22 +148,24 @@ class RayRuntime:
             time.sleep(timeout_seconds)
             return None
         ready, _ = ray.wait([call.reply for call in calls], timeout=timeout_seconds)
-        return next(call for call in calls if call.reply == ready[0]) if ready else None
+        if not ready:
+            return None
+        return next(call for call in calls if call.reply == ready[0])
 
     def get(self, call: Call) -> CallResult:
         assert isinstance(call, _RayCall)
         try:
             pickled = ray.get(call.reply)
         except RayError as error:
-            cause = error.cause if isinstance(error, RayTaskError) else error
+            cause: BaseException = error
+            if isinstance(error, RayTaskError):
+                cause = error.cause
             # A live actor raises its argument's loss, which may be the death of the actor that made it.
             if isinstance(cause, ObjectLostError) or (cause is not error and isinstance(cause, RayActorError)):
                 raise PayloadLostError from error
-            died = isinstance(cause, RayActorError)
-            summary = "its process or node died" if died else str(cause)
-            raise CallError(
-                summary.strip().splitlines()[0], str(error), FailureCause.DIED if died else FailureCause.RAISED
-            ) from error
+            if isinstance(cause, RayActorError):
+                raise CallError("its process or node died", str(error), FailureCause.DIED) from error
+            raise CallError(str(cause).strip().splitlines()[0], str(error), FailureCause.RAISED) from error
         reply = wire.read_reply(pickled, call.references)
         call.actor.large_payloads[call.method] = reply.are_large
         return unwrap(reply.answer, reply.references)
@@ -172,19 +180,21 @@ class RayRuntime:
             raise PayloadLostError from error
 
     def beats(self, actor: _Actor) -> int:
-        return actor.line.beats()
+        return actor.heartbeats.beats()
 
     def interrupt(self, actor: _Actor) -> None:
-        actor.line.interrupt()
+        actor.heartbeats.interrupt()
 
     def find_cut_off(self) -> Sequence[object]:
         if self._is_private:  # it has one node
             return []
         time.sleep(_SIGNAL_SECONDS)  # the failure may be the first sign of one that is about to reach the driver
         unreachable: list[str] = unless_stopping(unreachable_nodes, [])
+        if not unreachable:
+            return []
         stranded = []
         self._distrusted_until |= dict.fromkeys(unreachable, time.monotonic() + _DISTRUST_SECONDS)
-        for actor in self._actors if unreachable else ():
+        for actor in self._actors:
             with suppress(RayError):  # it has no node yet
                 if ray.get(actor.node_id, timeout=0) in unreachable:
                     stranded.append(actor)
@@ -194,11 +204,12 @@ class RayRuntime:
         if actor in self._actors:
             self._actors.remove(actor)
             ray.kill(actor.handle)
-            actor.line.close()
+            actor.heartbeats.close()
 
     def is_shutting_down(self) -> bool:
-        time.sleep(0 if self._is_private else _SIGNAL_SECONDS)
-        self._is_gone = not all(answers(*address) for address in self._lifelines)
+        if not self._is_private:
+            time.sleep(_SIGNAL_SECONDS)
+        self._is_gone = not all(answers(*address) for address in self._vital_addresses)
         return self._is_gone
 
     def can_grow(self) -> bool:
@@ -218,8 +229,9 @@ class RayRuntime:
         return int(ray.available_resources().get("GPU", 0))
 
     def shortfall(self, placements: Sequence[Placement]) -> str | None:
-        is_moot = self._is_private and not any(placement.resources for placement in placements)
-        return None if is_moot else cluster_shortfall(placements)
+        if self._is_private and not any(placement.resources for placement in placements):
+            return None
+        return cluster_shortfall(placements)
 
     def open_dashboard(self) -> None:
         if self._private_head is not None:
@@ -232,7 +244,8 @@ class RayRuntime:
             self._gauges[name].set(float(metrics[name]), {"run": self._run_name})
 
     def close(self) -> None:
-        for actor in [] if self._is_gone else list(self._actors):
-            self.kill(actor)
+        if not self._is_gone:
+            for actor in list(self._actors):
+                self.kill(actor)
         self._gauges.clear()
         self._connection.close()

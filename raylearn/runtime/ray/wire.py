@@ -64,7 +64,9 @@ def write_request(request: Request) -> list[Any]:
 
 def read_request(pickled: bytes, resolved: Sequence[Any]) -> Request:
     def put_back(content: object) -> object:
-        return resolved[content.position] if isinstance(content, _ArgumentIndex) else content
+        if isinstance(content, _ArgumentIndex):
+            return resolved[content.position]
+        return content
 
     method, by_reference, arguments = pickle.loads(pickled)
     return Request(method, by_reference, map_payloads(put_back, arguments))
@@ -73,15 +75,22 @@ def read_request(pickled: bytes, resolved: Sequence[Any]) -> Request:
 def write_reply(invocation: Invocation, by_reference: Sequence[bool]) -> Any:
     """The reply as bytes; or a tuple of it and the payloads that go by reference."""
     inline: list[bytes | None] = []
-    apart, are_large = [], []
+    apart = []
+    are_large = []
     for content, is_apart in zip(invocation.contents, by_reference):
-        pickled = None if is_apart else cloudpickle.dumps(content)
-        inline.append(pickled)
-        are_large.append((_size(content) if pickled is None else len(pickled)) > _LARGE_BYTES)
         if is_apart:
             apart.append(content)
+            inline.append(None)
+            size = _size(content)
+        else:
+            pickled = cloudpickle.dumps(content)
+            inline.append(pickled)
+            size = len(pickled)
+        are_large.append(size > _LARGE_BYTES)
     reply = cloudpickle.dumps((invocation.answer, inline, are_large))
-    return (reply, *apart) if apart else reply
+    if not apart:
+        return reply
+    return (reply, *apart)
 
 
 def read_reply(pickled: bytes, objects: Sequence[Any]) -> Reply:
