@@ -80,3 +80,13 @@ def test_it_trains_in_private_and_leaves_nothing_but_a_resumable_run(tmp_path):
     assert list(home.iterdir()) == []
     assert "Traceback" not in (tmp_path / "log").read_text()
     require_resumable(tmp_path / "run")
+
+
+def test_sigterm_while_it_starts(tmp_path):
+    with background("-c", TRAIN, "--env", "CartPole-v1", "output=run", cwd=tmp_path) as driver:
+        until(lambda: any(child.name() == "gcs_server" for child in driver.children()), driver)
+        family = driver.children(recursive=True)
+        driver.terminate()
+        assert driver.wait() == 143
+        until(lambda: not any(map(is_alive, family)))
+    assert "Traceback" not in (tmp_path / "log").read_text()

@@ -8,7 +8,6 @@ import site
 import socket
 import stat
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -19,6 +18,7 @@ import ray
 
 from raylearn.core.errors import InputError, Interrupted, SettingError, TrainingError
 from raylearn.core.logging import log
+from raylearn.process.handlers import is_main_thread
 from raylearn.process.machine import environment, set_variable, usable_cores
 from raylearn.runtime.ray.public_head import PublicHead
 from raylearn.runtime.ray.releases import is_tested_release, wanted_address
@@ -50,7 +50,7 @@ def connected(settings: RaySettings) -> Iterator[Head | None]:
         return
     address = wanted_address(settings)
     with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():  # ray.init replaces this handler
+        if is_main_thread():  # ray.init replaces this handler
             stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
         head = None
         try:
@@ -126,6 +126,10 @@ def _shielded_from_signals() -> Iterator[None]:
     try:
         yield
     finally:
+        # `ray.init` puts a native handler before Python's, which aborts a process that takes over 3 s to stop.
+        handler = signal.getsignal(signal.SIGTERM)
+        if is_main_thread() and handler is not None:
+            signal.signal(signal.SIGTERM, handler)
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
