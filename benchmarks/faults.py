@@ -66,7 +66,7 @@ def signal_driver(run, kind, folder):
     status = run.process.wait(30)
     if status != (-number if kind == "SIGKILL" else 128 + number):
         raise RuntimeError(f"exit status {status}:\n" + "".join(run.messages[-30:]))
-    return seconds_lost(run.rows, Checkpoints(folder).latest()["learner"]["weights"]["version"])
+    return seconds_lost(run.rows, Checkpoints(folder).latest()["learners"][0]["weights"]["version"])
 
 
 def abuse(algorithm, address, folder):

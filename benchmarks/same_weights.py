@@ -81,7 +81,7 @@ def outcome_of(overrides):
         settings = yaml.safe_load((result.path / "config.yaml").read_text())
     del settings["output"]
     digest = hashlib.sha256()
-    for array in arrays_in([saved["learner"], saved.get("other_learners")]):
+    for array in arrays_in(saved["learners"]):
         digest.update(array.tobytes())
     return {"weights": digest.hexdigest()[:16], "score": result.summary.get("best_score"), "settings": settings}
 

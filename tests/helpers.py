@@ -7,18 +7,20 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 
 import raylearn
 from raylearn.config.layers import Layers
-from raylearn.planning.planner import Planner
-from raylearn.planning.survey import EnvSurvey
+from raylearn.planning.placement import Machine
+from raylearn.planning.planner import resolve
 from raylearn.records.messages import Clock
 from raylearn.runtime.calls import Payload
 from raylearn.store.checkpoints import Checkpoints
 from raylearn.training.preparing import prepare
+from raylearn.trial.trying import look_at_env
 
 ROOT = Path(__file__).parent.parent
 BRIEFEST = ["stop.steps=200", "replay.warmup=0", "evaluation.episodes=1", "evaluation.confirm_steps=0"]
@@ -52,7 +54,12 @@ def make_config(env, *overrides, **values):
 
 
 def make_plan(env, *overrides, **values):
-    return Planner(EnvSurvey(make_config(env, *overrides, **values))).resolve(2).plan
+    return planned(make_config(env, *overrides, **values)).plan
+
+
+def planned(config, cores=2, **found):
+    """The resolved config, without playing the env. `found` stands in for what that would add to its `EnvInfo`."""
+    return resolve(config, replace(look_at_env(config), **found), Machine(cores))
 
 
 def tried(env, *overrides, **values):
@@ -66,7 +73,8 @@ def weights_of(learner):
 
 
 def work(worker, weights, steps):
-    return worker.work([Payload(weights)], steps, Clock(0))
+    (result,) = worker.work([Payload(weights)], steps, Clock(0))
+    return result
 
 
 def recorded(worker):
@@ -201,7 +209,7 @@ def require_resumable(run):
     steps = saved["steps"] + 2048
     summary = raylearn.run({"output": run, "runtime": "local", "stop.steps": steps}, resume=True).summary
     assert summary["steps"] >= steps
-    assert summary["updates"] > saved["learner"]["weights"]["version"] > 0
+    assert summary["updates"] > saved["learners"][0]["weights"]["version"] > 0
 
 
 def has_learned(run):

@@ -46,7 +46,9 @@ def test_its_updates_match_the_compiled_ones(train, device, algorithm):
         for path in (["learner.device=cpu"], [f"learner.device={device}", "model.compiled=false"])
     ]
     assert results[0].summary["updates"] == results[1].summary["updates"] > 0
-    np.testing.assert_allclose(*(latest(each.path)["learner"]["weights"]["parameters"] for each in results), atol=2e-4)
+    np.testing.assert_allclose(
+        *(latest(each.path)["learners"][0]["weights"]["parameters"] for each in results), atol=2e-4
+    )
 
 
 @pytest.mark.parametrize("model", [{"encoder": OwnLSTM}, {"lstm": 4}])

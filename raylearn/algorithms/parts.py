@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -45,25 +45,25 @@ class Plan:
     algorithm_name: str
     make_parts: Callable[[], "Parts"]
     """Each process makes its own, since a class from a user's file can only be named, not sent."""
-    task: Task
+    tasks: Sequence[Task]
+    """One for each policy."""
     learner: LearnerSettings
     replay: ReplaySettings
     hold_steps: int = 0
     """Until this step only the critics learn, since the policy has imitated a teacher."""
-    other_tasks: tuple[Task, ...] = ()
-    """If the run has several policies, `task` is the first one's, and these are the others'."""
     set_bytes: int = 0
     """As in `Facts`. Spaces do not say how much memory a set takes, and the trial does."""
     set_gradient_bytes: int = 0
     """As in `Facts`."""
 
     @property
-    def tasks(self) -> list[Task]:
-        return [self.task, *self.other_tasks]
+    def task(self) -> Task:
+        """The only task of a plan from `by_policy`. In any other, it is good for what all policies share."""
+        return self.tasks[0]
 
     @property
     def by_policy(self) -> list["Plan"]:
-        return [replace(self, task=task, other_tasks=()) for task in self.tasks]
+        return [replace(self, tasks=[task]) for task in self.tasks]
 
     @property
     def learner_makers(self) -> list[Callable[[int], Learner[Any]]]:

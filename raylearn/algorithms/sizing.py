@@ -139,15 +139,8 @@ def _demonstrations(facts: Facts) -> dict[str, int]:
 
 
 def common_defaults(facts: Facts) -> Defaults:
-    """A network and evaluations whose sizes fit the input and the budget."""
-    return {
-        "model": _network(facts),
-        "demonstrations": _demonstrations(facts),
-        "evaluation": {
-            "every_steps": within(10_000, facts.steps / 20, max(50_000, 500 * (facts.envs_per_worker or 0))),
-            "confirm_steps": min(10_000, facts.steps),
-        },
-    }
+    """A network and demonstrations whose sizes fit the input and the budget."""
+    return {"model": _network(facts), "demonstrations": _demonstrations(facts)}
 
 
 def layered(*each: Defaults) -> Defaults:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from raylearn.config import yaml_reader
-from raylearn.config.old_formats import upgraded_config
 from raylearn.config.schema import FORMAT_VERSION, Config
 from raylearn.core.errors import InputError, SettingError
+from raylearn.old_formats import upgraded_config
 from raylearn.settings.base import Settings
 from raylearn.settings.plugins import note_stored
 from raylearn.settings.schedules import Schedule

@@ -23,6 +23,7 @@ from raylearn.replay.shard import ReplaySettings
 from raylearn.rollout.task import RolloutSettings
 from raylearn.runtime.settings import RaySettings, ResourceSettings
 from raylearn.settings.base import AnyCase, Count, Integer, Number, Positive, PositiveCount, Settings
+from raylearn.settings.needs import Needs
 from raylearn.settings.plugins import Reference
 from raylearn.settings.variables import References, find_references, substituted, with_texts
 
@@ -36,7 +37,7 @@ class StopSettings(Settings):
     a worker's envs if that is more."""
     seconds: Positive | None = None
     """Training time over the whole run, resumes included and start-up excluded."""
-    score: Number | None = None
+    score: Annotated[Number | None, Needs.EVALUATION] = None
     """An evaluation's mean score."""
 
 
@@ -87,8 +88,8 @@ class Config(BuiltInSections):
     """A run folder, for its best checkpoint, or a checkpoint's file. A new run starts with its weights and normalizers,
     and with its algorithm and model unless you set those."""
     env: EnvSettings
-    agents: AgentSettings = AgentSettings()
-    demonstrations: DemonstrationSettings = DemonstrationSettings()
+    agents: Annotated[AgentSettings, Needs.SEVERAL_AGENTS] = AgentSettings()
+    demonstrations: Annotated[DemonstrationSettings, Needs.DEMONSTRATIONS] = DemonstrationSettings()
     stop: StopSettings = StopSettings()
     rollout: RolloutSettings = RolloutSettings()
     model: ModelSettings = ModelSettings()
@@ -100,8 +101,8 @@ class Config(BuiltInSections):
     evaluation: EvaluationSettings = EvaluationSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     faults: FaultSettings = FaultSettings()
-    resources: ResourceSettings = ResourceSettings()
-    ray: RaySettings = RaySettings()
+    resources: Annotated[ResourceSettings, Needs.RAY_RESOURCES] = ResourceSettings()
+    ray: Annotated[RaySettings, Needs.RAY] = RaySettings()
     _references: References = PrivateAttr(default={})
 
     @classmethod

@@ -15,7 +15,7 @@ from raylearn.dataflow.context import FlowContext
 from raylearn.dataflow.env_changes import EnvChanges
 from raylearn.dataflow.learner_group import FETCH_SECONDS, LearnerGroup
 from raylearn.dataflow.managed_actor import ManagedActor
-from raylearn.learning.learner import Learner, learner_entries, learner_states
+from raylearn.learning.learner import Learner
 from raylearn.records.messages import Clock, Snapshot, State, Weights
 from raylearn.replay.shard import ReplayShard
 from raylearn.rollout.worker import RolloutResult, Worker
@@ -44,7 +44,7 @@ class Capture:
 
     @property
     def is_complete(self) -> bool:
-        return "learner" in self.state and (not self.workers_left or time.monotonic() > self.workers_deadline)
+        return "learners" in self.state and (not self.workers_left or time.monotonic() > self.workers_deadline)
 
 
 class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
@@ -124,7 +124,7 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
             capture.state["flow"]["samples"] += further_samples
             states[policy] = state
             if all(states):
-                capture.state |= learner_entries(states)
+                capture.state["learners"] = states
 
         def learner_lost() -> None:
             capture.is_lost = True
@@ -141,16 +141,16 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
 
     def state_without_learner(self) -> State:
         """A checkpoint from what the driver has."""
-        return self._counters() | learner_entries([group.newest_state() for group in self.groups])
+        return self._counters() | {"learners": [group.newest_state() for group in self.groups]}
 
     def held_state(self) -> State:
         """The same without asking anything of the runtime, so with the weights of the latest capture."""
-        return self._counters() | learner_entries([group.held_state for group in self.groups])
+        return self._counters() | {"learners": [group.held_state for group in self.groups]}
 
     def settle(self, final: State) -> None:
         """Make the counters those of the final checkpoint, which includes calls still in flight."""
         self._other_samples += final["flow"]["samples"] - self.samples
-        for group, state in zip(self.groups, learner_states(final)):
+        for group, state in zip(self.groups, final["learners"]):
             group.updates = state["weights"]["version"]
 
     def refresh_weights(self) -> None:
@@ -227,38 +227,29 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
         then: Callable[[list[RolloutResult[WorkerBlock]]], None],
         otherwise: Callable[[], None] = lambda: None,
     ) -> None:
-        """`then` gets a result for each policy. Each takes a call of its own, since it goes to another learner."""
-        results: dict[int, RolloutResult[WorkerBlock] | None] = {}
+        """`then` gets a result for each policy."""
 
-        def arrived(policy: int, result: RolloutResult[WorkerBlock] | None) -> None:
-            results[policy] = result
-            if len(results) < len(self.groups):
-                return
+        def answered(results: list[RolloutResult[WorkerBlock]]) -> None:
             self.steps_in_flight -= steps
-            whole = [result for _, result in sorted(results.items()) if result is not None]
-            if len(whole) < len(results):
-                otherwise()
-                return
-            self.steps += whole[0].report.steps
+            self.steps += results[0].report.steps
             self.env_changes.mark_made(worker, clock.env_changes)
-            then(whole)
-            for group, result in zip(self.groups, whole):
+            then(results)
+            for group, result in zip(self.groups, results):
                 result.report.policy = group.name
                 self.context.record(result.report)
             if self.context.pool:
-                self.context.pool.record(whole[0].report.pool_games)
+                self.context.pool.record(results[0].report.pool_games)
+
+        def lost() -> None:
+            self.steps_in_flight -= steps
+            otherwise()
 
         weights = self.weights
         assert weights is not None
         clock = self.clock(self.steps + self.steps_in_flight)._replace(env_changes=self.env_changes.due(worker))
         self.steps_in_flight += steps
-        opponent, call = self._next_opponent(worker, steps, weights), self.actor_group.call
-        for policy in range(len(self.groups)):
-            answered, lost = partial(arrived, policy), partial(arrived, policy, None)
-            if policy:
-                call(worker, Worker.next_result, then=answered, otherwise=lost)
-            else:
-                call(worker, Worker.work, weights, steps, clock, opponent, then=answered, otherwise=lost)
+        opponent = self._next_opponent(worker, steps, weights)
+        self.actor_group.call(worker, Worker.work, weights, steps, clock, opponent, then=answered, otherwise=lost)
 
     def _next_opponent(
         self, worker: ManagedActor[Worker[WorkerBlock]], steps: int, weights: list[Payload[Weights]]

@@ -10,7 +10,7 @@ import numpy as np
 from raylearn.core.logging import log
 from raylearn.dataflow.context import FlowContext
 from raylearn.dataflow.managed_actor import ManagedActor
-from raylearn.learning.learner import Learner, LearnerSnapshot, UpdateResult, learner_states, with_weights
+from raylearn.learning.learner import Learner, LearnerSnapshot, UpdateResult, with_weights
 from raylearn.records.messages import Clock, NormalizerStats, State, Weights
 from raylearn.runtime.calls import AnyActor, Payload, PayloadLostError, Placement
 
@@ -38,7 +38,7 @@ class LearnerGroup(Generic[Block]):
         self.weights: Payload[Weights] | None = None
         """The newest; None while the learner is being replaced."""
         self.path = ""
-        self.held_state: State | None = learner_states(context.saved)[policy] if context.saved else None
+        self.held_state: State | None = context.saved["learners"][policy] if context.saved else None
         """The newest state that was captured."""
         self._last_weights: Payload[Weights] | None = None
         self._samples_reported = 0

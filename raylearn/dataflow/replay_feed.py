@@ -156,7 +156,7 @@ class ReplayFeed:
 
     def load_state_dict(self, state: State) -> None:
         self.limiter.load_state_dict(state)
-        self._stored_at_checkpoint = state.get("stored", 0)
+        self._stored_at_checkpoint = state["stored"]
 
     def await_refill(self) -> int:
         """Returns how many inserts learning waits for. Half of the remaining budget is kept for learning."""

@@ -26,21 +26,20 @@ class FireOnReset(gymnasium.Wrapper[Any, Any, Any, Any]):
         return observation, {**first_info, **info}
 
 
-class ShrunkFrames(gymnasium.ObservationWrapper[Any, Any, Any]):
-    """Brings recorded frames to the size and the colours that preprocessing gives."""
+def shrunk_space(space: gymnasium.Space[Any], settings: AtariSettings) -> gymnasium.spaces.Box:
+    """The space of `shrunk_frame`'s results."""
+    shape: tuple[int, ...] = (settings.size, settings.size)
+    if len(space.shape or ()) == 3 and not settings.grayscale:
+        shape += (3,)
+    return gymnasium.spaces.Box(0, 255, shape, np.uint8)
 
-    def __init__(self, env: gymnasium.Env[Any, Any], settings: AtariSettings) -> None:
-        super().__init__(env)
-        self._cv2, self._side = import_extra("cv2", "atari", "Atari preprocessing"), settings.size
-        has_colours = len(env.observation_space.shape or ()) == 3
-        self._drops_colours = has_colours and settings.grayscale
-        channels = (3,) if has_colours and not settings.grayscale else ()
-        self.observation_space = gymnasium.spaces.Box(0, 255, (self._side, self._side, *channels), np.uint8)
 
-    def observation(self, frame: np.ndarray) -> np.ndarray:
-        cv2 = self._cv2
-        frame = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) if self._drops_colours else frame
-        return cv2.resize(frame, (self._side, self._side), interpolation=cv2.INTER_AREA)
+def shrunk_frame(frame: np.ndarray, settings: AtariSettings) -> np.ndarray:
+    """Brings a recorded frame to the size and the colours that preprocessing gives."""
+    cv2 = import_extra("cv2", "atari", "Atari preprocessing")
+    if frame.ndim == 3 and settings.grayscale:
+        frame = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
+    return cv2.resize(frame, (settings.size, settings.size), interpolation=cv2.INTER_AREA)
 
 
 def make_atari(spec: EnvSpec, settings: EnvSettings, kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:

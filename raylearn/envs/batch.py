@@ -5,13 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import gymnasium
 import numpy as np
-from gymnasium import spaces
 
 from raylearn.core import nest
 from raylearn.envs.agents.roster import SOLO, Roster
-from raylearn.envs.episodes import NOT_FINITE, EpisodeEnd, EpisodeResult, EpisodeSetup
+from raylearn.envs.episodes import EpisodeResult, EpisodeSetup
 from raylearn.spaces.observations import Observations
 
 
@@ -47,31 +45,42 @@ class TimeStep(NamedTuple):
     must_act: np.ndarray | None = None
     """With several agents: False where the row only ends one. Its `observations` are then blank."""
 
+    @property
+    def begins_life(self) -> np.ndarray:
+        """Flags the rows whose `observations` are the first of an episode."""
+        begins = self.terminated | self.truncated
+        for continues in (self.has_acted, self.valid):
+            if continues is not None:
+                begins |= ~continues
+        return begins
+
 
 class BatchEnv(ABC):
-    """Each kind of env has an adapter to this. `open_envs` chooses it."""
+    """Each kind of env has an adapter to this. `open_envs` chooses it.
+
+    A reset or a step gives a `TimeStep` for each player that has rows in it. With one agent that is always one."""
 
     slots: int
     copies: int
     """How many copies of the env there are. Without several agents, each is one slot."""
-    has_agents = False
+    step_calls = 0
+    """The steps that the simulator has been asked for, over all its copies."""
+    metadata: dict[str, Any]
     roster: Roster = SOLO
-    observation_space: spaces.Space[Any]
-    action_space: spaces.Space[Any]
     is_asynchronous = False
     """Whether `receive` may return before all slots that were sent an action have answered."""
+    defers_outcomes = False
+    """Whether a slot's outcome may come later than the `receive` after its action."""
+    shows_last_position = False
+    """Whether a copy can still be rendered as it was at its episode's end."""
     shares_seed = False
     """Whether all slots follow one seed, so that an episode depends on the others in its batch."""
 
-    def __init__(self, envs: gymnasium.vector.VectorEnv[Any, Any, Any]) -> None:
-        self.step_calls = 0
-        """The steps that the simulator has been asked for, over all its copies."""
-        self._vector_env, self.metadata = envs, envs.metadata
-        self.slots = self.copies = envs.num_envs
-        self.observation_space, self.action_space = envs.single_observation_space, envs.single_action_space
+    def __init__(self, copies: int) -> None:
+        self.copies = copies
+        self.slots = copies * len(self.roster.agents)
         self.cast: Callable[[], Sequence[Player]] = lambda: self.own_players
         """With several agents, it chooses each one's player for a game that begins."""
-        self._setup = EpisodeSetup({})
 
     @cached_property
     def own_players(self) -> list[Player]:
@@ -79,27 +88,27 @@ class BatchEnv(ABC):
         return [Player(number) for number in self.roster.policy_numbers]
 
     @property
-    def closed(self) -> bool:
-        return self._vector_env.closed
-
-    def close(self) -> None:
-        self._vector_env.close()
+    @abstractmethod
+    def closed(self) -> bool: ...
 
     @abstractmethod
-    def reset(self, seeds: Sequence[int]) -> TimeStep:
-        """Begins an episode in as many of the first slots as there are seeds."""
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def reset(self, seeds: Sequence[int]) -> list[TimeStep]:
+        """Begins an episode in as many of the first copies as there are seeds."""
 
     @abstractmethod
     def send(self, actions: nest.Nest, slots: np.ndarray) -> None:
         """Takes the actions in the env's own types."""
 
     @abstractmethod
-    def receive(self) -> TimeStep:
+    def receive(self) -> list[TimeStep]:
         """Returns the slots that must act again, each with its reward since its last action."""
 
-    def others(self) -> Sequence[TimeStep]:
-        """`reset` and `receive` return the first player's slots. These are the other players' of the same step."""
-        return ()
+    def slot_seeds(self, seeds: Sequence[int]) -> Sequence[int]:
+        """From a seed for each of the first copies to one for each of their slots."""
+        return seeds
 
     def slot_name(self, slot: int) -> str:
         return f"env {slot}"
@@ -116,39 +125,23 @@ class BatchEnv(ABC):
 
     @abstractmethod
     def rule_actions(self, slots: np.ndarray) -> Sequence[Any]:
-        """What the rule or the dataset that these envs were opened with would do in each slot."""
+        """What the rule that these envs were opened with would do in each slot."""
 
     @abstractmethod
     def render(self, slot: int) -> np.ndarray: ...
 
-    def begin_episodes(self, seeds: Mapping[int, int], setup: EpisodeSetup) -> TimeStep:
+    @abstractmethod
+    def begin_episodes(self, seeds: Mapping[int, int], setup: EpisodeSetup) -> list[TimeStep]:
         """In envs that were opened for evaluation, begins an episode in each copy that has a seed."""
-        self._setup, self._scores, self._lengths = setup, np.zeros(self.copies), np.full(self.copies, -1)
-        return self._reset_for_episodes(seeds)
 
-    def take_results(self, step: TimeStep) -> list[EpisodeResult]:
-        """Call it with every step from the first on. Returns the episodes that this one has ended."""
-        slots, is_finite = step.slots, np.isfinite(step.rewards)
-        self._lengths[slots] += 1 if step.valid is None else step.valid
-        self._scores[slots] += np.where(is_finite, step.rewards, 0)
-        has_ended = step.terminated | step.truncated
-        rows = np.flatnonzero(has_ended | ~is_finite | (self._lengths[slots] == self._setup.max_steps)).tolist()
-        results = []
-        for row, end in zip(rows, self._episode_ends(step, rows) if rows else ()):
-            copy = int(slots[row])
-            score, length, is_capped = float(self._scores[copy]), int(self._lengths[copy]), not has_ended[row]
-            results.append(EpisodeResult(copy, [score], length, is_capped, end if is_finite[row] else NOT_FINITE))
-            self._scores[copy], self._lengths[copy] = 0, 0
-        return results
+    @abstractmethod
+    def take_results(self, steps: list[TimeStep]) -> list[EpisodeResult]:
+        """Call it with all that `begin_episodes` and `receive` return. Returns the episodes that this has ended."""
 
+    @abstractmethod
+    def cut(self, copies: Sequence[int]) -> list[EpisodeResult]:
+        """Ends episodes where they are, as the step limit would."""
+
+    @abstractmethod
     def abandon(self, copy: int, failure: str) -> EpisodeResult:
         """Ends an episode that cannot go on."""
-        scores = [float(self._scores[copy])] * len(self.roster.agents)
-        return EpisodeResult(copy, scores, max(0, int(self._lengths[copy])), False, EpisodeEnd(failure, {}, {}))
-
-    @abstractmethod
-    def _reset_for_episodes(self, seeds: Mapping[int, int]) -> TimeStep:
-        """A copy that fails in its reset is shown as terminated."""
-
-    @abstractmethod
-    def _episode_ends(self, step: TimeStep, rows: Sequence[int]) -> Sequence[EpisodeEnd]: ...

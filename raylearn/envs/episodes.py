@@ -12,10 +12,10 @@ SOLE_AGENT = ""
 
 
 class EpisodeSetup(NamedTuple):
-    """What differs from training in one episode. It is given as `reset(options={"setup": ...})`."""
+    """What differs from training in one episode."""
 
     scripted: Mapping[str, str]
-    """For each agent that a scripted player plays, that player's name."""
+    """For each agent that a script plays, that script's name."""
     opening_moves: int = 0
     """So many steps at the start of a game are played at random."""
     max_steps: int | None = None

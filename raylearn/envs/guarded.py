@@ -1,4 +1,4 @@
-"""An env for evaluation, in which an episode can fail without taking the others along."""
+"""A single env for evaluation, in which an episode can fail without taking the others along."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,7 +9,6 @@ import gymnasium
 
 from raylearn.core.errors import ContractError, describe
 from raylearn.core.seeding import seed_global_generators
-from raylearn.envs.agents.game import Game
 from raylearn.envs.constructing import Env, wrong_return
 from raylearn.envs.episodes import SOLE_AGENT, EpisodeEnd
 from raylearn.envs.factory import EnvCopy
@@ -29,25 +28,25 @@ class GuardedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._info_log: InfoLog | None = None
 
     def ending(self) -> EpisodeEnd:
-        if isinstance(self.env, Game):
-            return EpisodeEnd(self._failure, numbers_in(self._info), self.env.tallies(), self.env.noted_rewards())
-        tallies = {} if self._info_log is None else {SOLE_AGENT: self._info_log.tallies()}
+        tallies = {}
+        if self._info_log is not None:
+            tallies[SOLE_AGENT] = self._info_log.tallies()
         return EpisodeEnd(self._failure, numbers_in(self._info), tallies)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        """`options` has the episode's `setup`, which only a game takes."""
+        """`options` has the episode's `setup`, which is not passed on."""
         if seed is None:
             return self._observation, {}
         if self._failure:
             with suppress(Exception, SystemExit):
                 self.env.close()
             self.env, self._failure = self._make(), ""
-        if not isinstance(self.env, Game):
-            tallied, options = options["setup"].tallied, None
-            self._info_log = InfoLog(tallied) if tallied else None
+        self._info_log = None
+        if tallied := options["setup"].tallied:
+            self._info_log = InfoLog(tallied)
         seed_global_generators(seed)  # here, since the env may have a process of its own
         try:
-            self._observation, self._info = self.env.reset(seed=seed, options=options)
+            self._observation, self._info = self.env.reset(seed=seed, options=None)
         except (Exception, SystemExit) as error:
             self._fail(error, "reset")
         return self._observation, self._info or {}

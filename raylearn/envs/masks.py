@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -26,13 +26,39 @@ MISSING = f"it gave no {MASK_KEY}, though its first reset did; only an episode's
 _IF_NONE = "To train without a mask, set env.mask_key=null"
 
 
+class MaskPlace(NamedTuple):
+    """Where an env gives its mask. One under `action_mask` in the observation is already where training reads it."""
+
+    key: str | None = None
+    """The name of the mask in the info or the observation, or of a method, unless it is `action_mask` in the info."""
+    reads_method: bool = False
+    """Whether `action_masks()` counts without being named."""
+    width: int = 0
+    """How many flags are moved into the observation. It is 0 if there is no such mask."""
+    refuses_later: bool = False
+    """No mask was found, and one that turns up later would be lost."""
+
+    def space(self, observation_space: spaces.Space[Any]) -> spaces.Space[Any]:
+        if not self.width:
+            return observation_space
+        return spaces.Dict([(UNMASKED_KEY, observation_space), (MASK_KEY, spaces.MultiBinary(self.width))])
+
+    def joined(self, observation: Any, flags: np.ndarray | None) -> Any:
+        """An observation of `space`, or a batch of them."""
+        if not self.width:
+            return observation
+        return {UNMASKED_KEY: observation, MASK_KEY: flags}
+
+
 def flat_mask(mask: Any, action_space: Any) -> np.ndarray:
     """Gymnasium gives a MultiDiscrete space's mask as a tuple of arrays. Raises ContractError unless it is flags."""
     refuse_table(mask, action_space)
     if not isinstance(mask, np.ndarray):
         mask = in_order_of(action_space, mask)
-        is_grouped = isinstance(mask, list) and mask and np.ndim(mask[0])
-        mask = np.concatenate([np.ravel(group) for group in (mask if is_grouped else dict(nest.leaves(mask)).values())])
+        groups = mask
+        if not (isinstance(mask, list) and mask and np.ndim(mask[0])):
+            groups = [leaf for _, leaf in nest.leaves(mask)]
+        mask = np.concatenate([np.ravel(group) for group in groups])
     entries = mask.ravel()
     legal = entries == 1
     if entries.dtype != bool and np.count_nonzero(legal) != np.count_nonzero(entries):
@@ -76,23 +102,31 @@ def in_order_of(space: Any, mask: Any) -> Any:
 
 def _entries(values: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """An entry of a nested dict is named `outer/inner`."""
-    for key, value in values.items() if isinstance(values, Mapping) else ():
+    if not isinstance(values, Mapping):
+        return
+    for key, value in values.items():
         yield f"{prefix}{key}", value
         yield from _entries(value, f"{prefix}{key}/")
 
 
 def given_mask(key: str | None, observation: Any, info: Any) -> Any:
     """The mask under `key` in the info or the observation, or else in `info["action_mask"]`. None if there is none."""
-    named = None if key is None else _named_mask(key, observation, info)
-    return (info or {}).get(MASK_KEY) if named is None else named
+    if key is not None:
+        named = _named_mask(key, observation, info)
+        if named is not None:
+            return named
+    return (info or {}).get(MASK_KEY)
 
 
 def _named_mask(key: str, observation: Any, info: Any) -> Any:
     for node in (info, observation):
         for part in key.split("/"):
-            node = node.get(part) if isinstance(node, Mapping) else None
-        if node is not None:
-            return node
+            if not isinstance(node, Mapping):
+                break
+            node = node.get(part)
+        else:
+            if node is not None:
+                return node
     return None
 
 
@@ -122,17 +156,29 @@ def refuse_unused_mask(
         raise SettingError("env", f"a wrapper hides the observation's {MASK_KEY}; give the mask in info. {_IF_NONE}")
     methods = [name for layer in layers for name in dir(type(layer)) if callable(getattr(type(layer), name, 0))]
     suspects = [name for name in methods if _NAMES_LEGAL_ACTIONS.search(name) and name[0] != "_" and name != PLURAL_KEY]
-    suspects += [MASK_KEY] * has_attribute(MASK_KEY)
+    if has_attribute(MASK_KEY):
+        suspects.append(MASK_KEY)
     suspects += [name for name in _like_masks(choices, info, observation) if name != PLURAL_KEY]
     if suspects:
         cure = f"If it has a flag for each action that is true where that is legal, set env.mask_key={suspects[0]}"
         raise SettingError("env", f"{suspects[0]!r} looks like an action mask. {cure}. {_IF_NONE}")
 
 
-def refuse_late_mask(action_space: Any, info: dict[str, Any]) -> None:
-    for name in _like_masks(choice_count(action_space), info):
-        cause = f"its info has {name!r}, like an action mask, though its first reset's had none; give it there too"
-        raise ContractError(f"{cause}. {_IF_NONE}")
+class LateMaskCheck:
+    """Refuses a mask from an env whose first reset gave none. The model has no place for it, so it would be lost."""
+
+    def __init__(self, action_space: spaces.Space[Any]) -> None:
+        self._choices = choice_count(action_space)
+        self.harmless_keys: set[Any] = set()
+        """An info that has only these need not be checked."""
+
+    def check(self, info: dict[str, Any]) -> None:
+        name = next(_like_masks(self._choices, info), None)
+        if name is not None:
+            cause = f"its info has {name!r}, like an action mask, though its first reset's had none; give it there too"
+            raise ContractError(f"{cause}. {_IF_NONE}")
+        if len(self.harmless_keys) < _MOST_KEYS:
+            self.harmless_keys.update(key for key, value in info.items() if value is not None or "mask" not in str(key))
 
 
 def choice_count(action_space: Any) -> int:
@@ -145,16 +191,32 @@ def _choice_sizes(action_space: Any) -> tuple[int, ...]:
     return tuple(int(size) for leaf in leaves for size in categories(leaf)[0])
 
 
-def space_with_mask(space: spaces.Space[Any], width: int) -> spaces.Dict:
-    return spaces.Dict([(UNMASKED_KEY, space), (MASK_KEY, spaces.MultiBinary(width))])
-
-
 def _like_masks(choices: int, *sources: Any) -> Iterator[str]:
     for name, value in (entry for source in sources for entry in _entries(source)):
         if choices and isinstance(value, np.ndarray | list | tuple | set | Mapping):
-            size = value.size if isinstance(value, np.ndarray) else len(value)
+            if isinstance(value, np.ndarray):
+                size = value.size
+            else:
+                size = len(value)
             if _NAMES_LEGAL_ACTIONS.search(name) or ("mask" in name.lower() and size == choices):
                 yield name
+
+
+def with_mask_in_info(env: Env, place: MaskPlace) -> Env:
+    key = place.key
+    if key is None and place.reads_method and method_fits(env, PLURAL_KEY):
+        key = PLURAL_KEY
+    if key is None or has_mask(env.observation_space):
+        return env
+    return MaskIntoInfo(env, key)
+
+
+def with_mask_in_observation(env: Env, place: MaskPlace) -> Env:
+    if place.width:
+        return _MaskFromInfo(env, place)
+    if place.refuses_later:
+        return _WithoutLateMask(env)
+    return env
 
 
 class MaskIntoInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -170,8 +232,11 @@ class MaskIntoInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
         mask = _named_mask(self._key, observation, info)
         if mask is None and self._has_method:
             mask = self.env.get_wrapper_attr(self._key)
-            mask = mask() if callable(mask) else mask
-        return info if mask is None else {**(info or {}), MASK_KEY: mask}
+            if callable(mask):
+                mask = mask()
+        if mask is None:
+            return info
+        return {**(info or {}), MASK_KEY: mask}
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -189,55 +254,52 @@ class MaskIntoInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
             return observation, reward, terminated, truncated, info
 
 
-class MaskFromInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
+class _MaskFromInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Moves `info["action_mask"]` into the observation, where everything downstream looks for it."""
 
-    def __init__(self, env: Env, width: int) -> None:
+    def __init__(self, env: Env, place: MaskPlace) -> None:
         super().__init__(env)
-        self._all_legal = np.ones(width, np.int8)
-        self.observation_space = space_with_mask(env.observation_space, width)
+        self._place = place
+        self._all_legal = np.ones(place.width, np.int8)
+        self.observation_space = place.space(env.observation_space)
 
-    def _with_mask(self, observation: Any, info: Any, is_last: bool) -> dict[str, Any]:
+    def _flags(self, info: Any, is_needed: bool) -> np.ndarray:
         mask = (info or {}).get(MASK_KEY)
-        if mask is None and not is_last:
+        if mask is not None:
+            return flat_mask(mask, self.action_space)
+        if is_needed:
             raise ContractError(MISSING)
-        legal = self._all_legal if mask is None else flat_mask(mask, self.action_space)
-        return {UNMASKED_KEY: observation, MASK_KEY: legal}
+        return self._all_legal
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        return self._with_mask(observation, info, is_last=False), info
+        return self._place.joined(observation, self._flags(info, is_needed=True)), info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        masked = self._with_mask(observation, None if terminated else info, is_last=terminated or truncated)
-        return masked, reward, terminated, truncated, info
+        flags = self._all_legal
+        if not terminated:
+            flags = self._flags(info, is_needed=not truncated)
+        return self._place.joined(observation, flags), reward, terminated, truncated, info
 
 
-class LateMaskCheck(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Refuses a mask from an env whose first reset gave none. The model has no place for it, so it would be lost."""
-
+class _WithoutLateMask(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env) -> None:
         super().__init__(env)
-        self._harmless_keys: set[Any] = set()
+        self._late_mask = LateMaskCheck(env.action_space)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._refuse_mask(info)
+        self._check(info)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         result = self.env.step(action)
         _, _, _, _, info = result
         if info:
-            self._refuse_mask(info)
+            self._check(info)
         return result
 
-    def _refuse_mask(self, info: Any) -> None:
-        if not isinstance(info, dict) or self._harmless_keys.issuperset(info):
-            return
-        refuse_late_mask(self.action_space, info)
-        if len(self._harmless_keys) < _MOST_KEYS:
-            self._harmless_keys.update(
-                key for key, value in info.items() if value is not None or "mask" not in str(key)
-            )
+    def _check(self, info: Any) -> None:
+        if isinstance(info, dict) and not self._late_mask.harmless_keys.issuperset(info):
+            self._late_mask.check(info)

@@ -1,35 +1,41 @@
-"""A Minari dataset, as an env that plays its episodes again."""
+"""Reading the episodes of a Minari dataset, with the observations that the run's env would have given."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from raylearn.core.errors import InputError, describe, import_extra
-from raylearn.envs import wrapper_stack, wrappers
-from raylearn.envs.atari import ShrunkFrames
-from raylearn.envs.constructing import Env
+from raylearn.core import nest
+from raylearn.core.errors import ContractError, InputError, describe, import_extra
+from raylearn.envs import masks, wrapper_stack, wrappers
+from raylearn.envs.atari import shrunk_frame, shrunk_space
 from raylearn.envs.factory import EnvFactory
-from raylearn.spaces.observations import MASK_KEY
+from raylearn.envs.history import with_previous
+from raylearn.spaces.observations import MASK_KEY, Observations, ObservationSpec
 from raylearn.spaces.structure import leaf_spaces, space_layout
+
+if TYPE_CHECKING:
+    from minari import EpisodeData, MinariDataset
 
 _SOURCES = "a function as file.py:function, a Minari dataset's folder, or the id of one that is on this machine"
 _CHANGES_UNITS = re.compile(r"Normalize|Transform|Rescale|ClipReward")
 _DATASET_ID = re.compile(r"[\w/.-]+-v\d+")
 
 
-def load_dataset(name: str) -> Any:
+def load_dataset(name: str) -> "MinariDataset":
     """Loads a dataset from its folder, or by id from Minari's own folder. Nothing is downloaded."""
     folder = Path(name).expanduser()
     if not folder.is_dir() and not _DATASET_ID.fullmatch(name):
         raise InputError(f"cannot take {name!r}; give {_SOURCES}")
     minari = import_extra("minari", "minari", "A Minari dataset")
     try:
+        if (folder / "data").is_dir():
+            return minari.MinariDataset(folder / "data")
         if folder.is_dir():
-            return minari.MinariDataset(folder / "data" if (folder / "data").is_dir() else folder)
+            return minari.MinariDataset(folder)
         return minari.load_dataset(name)
     except FileNotFoundError:
         cure = f"fetch it with `minari download {name}`, or name a function as file.py:function"
@@ -38,98 +44,148 @@ def load_dataset(name: str) -> Any:
         raise InputError(f"cannot read the Minari dataset {name!r}: {describe(error)}") from error
 
 
-def as_trained_on(dataset: Any, factory: EnvFactory, action_space: Any) -> Env:
-    """The dataset as an env that gives the same inputs as those of the run. Raises InputError if it cannot."""
-    env: Env = DatasetEnv(dataset, (MASK_KEY, (factory.mask_key or MASK_KEY).partition("/")[0]))
-    if unordered_layout(env.action_space, "action") == unordered_layout(action_space, "action"):
-        env.action_space = action_space
-    _require_same_wrappers(dataset, factory)
-    if factory.is_atari:
-        env = _as_preprocessed(env, dataset, factory)
-    else:
-        _refuse_jpeg(dataset)
-    if any(wrappers.text_leaves(env.observation_space)):
-        env = wrappers.WithoutText(env)
-    env = factory.with_mask_in_info(wrappers.ReadableLastObservation(env))
-    if factory.info_mask_width and env.reset(seed=0)[1].get(MASK_KEY) is None:
-        cure = "record it with DataCollector(env, record_infos=True), from an env that has the mask in its info"
-        raise InputError(f"the dataset has no action masks, and {factory.name} has; {cure}")
-    return factory.with_history_and_mask(env)
+class RecordedEpisode(NamedTuple):
+    observations: Observations
+    """They have one row more than there are steps."""
+    actions: list[Any]
+    """As they were recorded, and not yet checked."""
+    rewards: np.ndarray
+    is_terminated: bool
+    is_whole: bool
+    """False if fewer steps were asked for than it has."""
+
+
+class DatasetReader:
+    """Its spaces are those of the episodes that it gives, which the caller has to hold against the run's."""
+
+    def __init__(self, dataset: "MinariDataset", factory: EnvFactory) -> None:
+        """Raises InputError if the dataset's units or pictures are not those that training sees."""
+        self._dataset = dataset
+        self._factory = factory
+        (self._view,) = factory.policy_views
+        _require_same_wrappers(dataset, factory)
+        own_space = wrappers.space_without_text(dataset.observation_space)
+        self._shrinks = factory.is_atari and _needs_shrinking(dataset, factory)
+        if self._shrinks:
+            own_space = shrunk_space(own_space, factory.settings.atari)
+        elif not factory.is_atari:
+            _refuse_jpeg(dataset, own_space)
+        self._frame_spec = ObservationSpec(own_space)
+        self.action_space = dataset.action_space
+        self._history_space = factory.history.space(own_space, self.action_space)
+        self.observation_space = self._view.mask.space(self._history_space)
+
+    def episodes(self, most_steps: int) -> Iterator[RecordedEpisode]:
+        """Raises ValueError or ContractError for an observation or a mask that is not of its space."""
+        for number in range(len(self._dataset)):
+            episode = self._dataset[number]
+            ends = np.flatnonzero(episode.terminations | episode.truncations)
+            length = int(min([*(ends + 1), len(episode.rewards)]))
+            steps = min(length, most_steps)
+            if steps:
+                yield self._read(episode, steps, is_whole=steps == length)
+            most_steps -= steps
+            if not most_steps:
+                return
+
+    def _read(self, episode: "EpisodeData", steps: int, is_whole: bool) -> RecordedEpisode:
+        is_terminated = bool(episode.terminations[steps - 1])
+        actions = [_at(episode.actions, time) for time in range(steps)]
+        rewards = np.asarray(episode.rewards[:steps], np.float64)
+        frames = [self._frame(episode, time) for time in range(steps + 1)]
+        if is_terminated:
+            frames[-1] = wrappers.readable_or_blank(self._frame_spec, frames[-1])
+        batch = self._with_history(self._frame_spec.conform_each(frames), actions, rewards)
+        if self._view.mask.width:
+            flags = [self._flags(episode, time, is_needed=time < steps or not is_whole) for time in range(steps + 1)]
+            if is_terminated:
+                flags[-1] = np.ones_like(flags[0])
+            batch = self._view.mask.joined(batch, np.stack(flags))
+        observations = ObservationSpec(self.observation_space).flatten(batch)
+        return RecordedEpisode(observations, actions, rewards, is_terminated, is_whole)
+
+    def _frame(self, episode: "EpisodeData", time: int) -> Any:
+        frame = _at(episode.observations, time)
+        if self._shrinks:
+            return shrunk_frame(frame, self._factory.settings.atari)
+        return frame
+
+    def _with_history(self, frames: Observations, actions: list[Any], rewards: np.ndarray) -> nest.Nest:
+        history = self._factory.history
+        if history.depth > 1:
+            stacks = [history.first_stacks(nest.take(frames, slice(1)))]
+            for time in range(1, len(actions) + 1):
+                stacks.append(history.next_stacks(stacks[-1], nest.take(frames, slice(time, time + 1))))
+            frames = nest.concatenate(stacks)
+        action_space = self._view.action_space  # whose keys are in the order that training flattens them in
+        previous = [history.first_previous(action_space, rows=1)]
+        if history.has_previous:
+            for time, action in enumerate(actions):
+                previous.append(history.next_previous(action_space, action, rewards[time : time + 1]))
+        return with_previous(self._history_space, self._frame_spec.unflatten(frames), nest.concatenate(previous))
+
+    def _flags(self, episode: "EpisodeData", time: int, is_needed: bool) -> np.ndarray:
+        place, infos = self._view.mask, episode.infos or {}
+        keys = {MASK_KEY, (place.key or MASK_KEY).partition("/")[0]}
+        info = {key: _at(infos[key], time) for key in keys if key in infos}
+        mask = masks.given_mask(place.key, _at(episode.observations, time), info)
+        if mask is not None:
+            return masks.flat_mask(mask, self._view.action_space)
+        if not time:
+            cure = "record it with DataCollector(env, record_infos=True), from an env that has the mask in its info"
+            raise InputError(f"the dataset has no action masks, and {self._factory.name} has; {cure}")
+        if is_needed:
+            raise ContractError(masks.MISSING)
+        return np.ones(place.width, np.int8)
 
 
 def unordered_layout(space: Any, role: str) -> Any:
     """Minari sorts the keys of a Dict space."""
     if isinstance(space, spaces.Dict):
         return {key: unordered_layout(child, role) for key, child in space.items()}
-    is_tuple = isinstance(space, spaces.Tuple)
-    return [unordered_layout(child, role) for child in space] if is_tuple else space_layout(space, role)
+    if isinstance(space, spaces.Tuple):
+        return [unordered_layout(child, role) for child in space]
+    return space_layout(space, role)
 
 
-def _require_same_wrappers(dataset: Any, factory: EnvFactory) -> None:
+def _require_same_wrappers(dataset: "MinariDataset", factory: EnvFactory) -> None:
     recorded = {spec.name: spec.kwargs or {} for spec in getattr(dataset.env_spec, "additional_wrappers", ())}
     for name in filter(_CHANGES_UNITS.match, recorded):
-        if name not in factory.layer_names:  # as a normalizer never is, since it has been taken out
+        if name not in factory.layout.wrapper_names:  # as a normalizer never is, since it has been taken out
             raise InputError(f"the dataset was recorded under {name}, so its units are not those that training sees")
-    for kind, wrapper in zip(factory.wrapper_classes(), factory.settings.wrappers):
-        name = getattr(kind, "__name__", str(kind))
+    for wrapper, settings in zip(factory.wrapper_classes(factory.layout.kind), factory.settings.wrappers):
+        if isinstance(wrapper, type) and not wrapper_stack.changes_steps(wrapper):
+            continue
+        name = getattr(wrapper, "__name__", str(wrapper))
         arguments = recorded.get(name, {})
-        is_same = all(np.array_equal(arguments.get(key, value), value) for key, value in wrapper.kwargs.items())
-        if (not isinstance(kind, type) or wrapper_stack.changes_steps(kind)) and not (name in recorded and is_same):
+        is_same = all(np.array_equal(arguments.get(key, value), value) for key, value in settings.kwargs.items())
+        if name not in recorded or not is_same:
             cause = f"the dataset does not say that it was recorded with the same {name}, so its units may be others"
             raise InputError(f"{cause}. If it was, apply the wrapper in the function that env.id names")
 
 
-def _refuse_jpeg(dataset: Any) -> None:
+def _refuse_jpeg(dataset: "MinariDataset", space: spaces.Space[Any]) -> None:
+    """This is not for Atari, whose frames lose more by being shrunk than by JPEG."""
     from minari.dataset.minari_storage import is_image_space
 
-    readable = wrappers.WithoutText(DatasetEnv(dataset, ())).observation_space
-    if dataset.storage.jpeg_encoding and any(is_image_space(leaf) for _, leaf in leaf_spaces(readable, "observation")):
+    if dataset.storage.jpeg_encoding and any(is_image_space(leaf) for _, leaf in leaf_spaces(space, "observation")):
         cause = "the dataset's pictures are stored as JPEG, which blurs them"
         raise InputError(f"{cause}; record it with DataCollector(env, jpeg_encoding=False)")
 
 
-def _as_preprocessed(env: Env, dataset: Any, factory: EnvFactory) -> Env:
-    """Atari's frames lose more by being shrunk than by JPEG."""
+def _needs_shrinking(dataset: "MinariDataset", factory: EnvFactory) -> bool:
     atari = factory.settings.atari
-    if (env.observation_space.shape or ())[:2] in ((), (atari.size, atari.size)):
-        return env
+    if (dataset.observation_space.shape or ())[:2] in ((), (atari.size, atari.size)):
+        return False
     frame_skip = getattr(dataset.env_spec, "kwargs", {}).get("frameskip", atari.frame_skip)
     if frame_skip != atari.frame_skip:
         raise InputError(f"the dataset's frameskip is {frame_skip}, and env.atari.frame_skip is {atari.frame_skip}")
-    return ShrunkFrames(env, atari)
-
-
-class DatasetEnv(gymnasium.Env[Any, Any]):
-    """Whatever action it is given, it goes on as was recorded. A reset with a seed goes back to the first
-    episode, which also follows the last."""
-
-    def __init__(self, dataset: Any, info_keys: tuple[str, ...]) -> None:
-        self.observation_space, self.action_space = dataset.observation_space, dataset.action_space
-        self._dataset, self._info_keys = dataset, info_keys
-        self._episode: Any = None
-        self._number, self._time = -1, 0
-
-    def scripted_action(self) -> Any:
-        return _at(self._episode.actions, self._time)
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        self._number, self._time = (self._number + 1) % len(self._dataset) if seed is None else 0, 0
-        self._episode = self._dataset[self._number]
-        return _at(self._episode.observations, 0), self._info()
-
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        episode, time = self._episode, self._time
-        self._time += 1
-        is_cut = bool(episode.truncations[time]) or self._time == len(episode.rewards)
-        observation = _at(episode.observations, self._time)
-        return observation, float(episode.rewards[time]), bool(episode.terminations[time]), is_cut, self._info()
-
-    def _info(self) -> dict[str, Any]:
-        infos = self._episode.infos or {}
-        return {key: _at(infos[key], self._time) for key in self._info_keys if key in infos}
+    return True
 
 
 def _at(columns: Any, time: int) -> Any:
     if isinstance(columns, dict):
         return {key: _at(column, time) for key, column in columns.items()}
-    return tuple(_at(column, time) for column in columns) if isinstance(columns, tuple) else columns[time]
+    if isinstance(columns, tuple):
+        return tuple(_at(column, time) for column in columns)
+    return columns[time]

@@ -1,35 +1,33 @@
 """Opening a run's envs, in the same way for the trial, workers, demonstrations and evaluation."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from raylearn.core.errors import ContractError, EnvError, InputError, describe
 from raylearn.core.seeding import seed_global_generators
 from raylearn.envs.adapters.agents import AgentEnvs
 from raylearn.envs.adapters.batched import BatchedEnvs
+from raylearn.envs.adapters.games import GameCopy, GameGroup
 from raylearn.envs.adapters.single import SingleEnvs
-from raylearn.envs.agents.game import TURNS
 from raylearn.envs.batch import BatchEnv
+from raylearn.envs.batched import making as batched
 from raylearn.envs.batched.autoreset import Simulator
-from raylearn.envs.batched.making import checked
 from raylearn.envs.constructing import EnvIdentity
 from raylearn.envs.factory import EnvCopy, EnvFactory
 from raylearn.envs.guarded import GuardedCopy
 from raylearn.envs.infos import FINAL_NUMBERS
+from raylearn.envs.kinds import EnvKind
 from raylearn.envs.vector.hosted import VectorEnv
 from raylearn.envs.vector.native import make_native
+from raylearn.envs.vector.pool import Hosting, HostPool
 from raylearn.spaces.structure import different_space
 
 
 @dataclass(frozen=True)
-class EnvOptions:
+class EnvOptions(Hosting):
     """Where the copies of an env run, and how they are waited for. The fields are those of `rollout` and `faults`."""
 
-    backend: str
     processes: int
-    timeout_seconds: float
-    resources_per_env: Mapping[str, float] | None = None
-    wait_seconds: float = 0.0
     ready_envs: int | None = None
     ready_timeout_seconds: float | None = None
 
@@ -43,40 +41,53 @@ def open_envs(
     render: bool = False,
     rule: object = None,
 ) -> BatchEnv:
-    """Opens a slot for each identity, or as many as a batched simulator of a fixed size has. In envs for evaluation,
-    an episode of a single env can fail without ending the others."""
-    envs: BatchEnv
-    if factory.is_batched or (options.backend == "native" and not for_evaluation):
+    """Opens a copy for each identity, or as many as a batched simulator of a fixed size has. In envs for evaluation,
+    an episode can fail without ending those of other copies, unless they step together."""
+    kind = factory.layout.kind
+    if for_evaluation:  # an episode has to be the same in any batch, so single envs step in lockstep and on their own
+        options = replace(options, ready_envs=None)
+        if options.backend == "native":
+            options = replace(options, backend="inline")
+    if kind is EnvKind.GAME:
+        games = [GameCopy(factory, identity, render) for identity in identities]
+        return AgentEnvs(HostPool(GameGroup, games, options), factory)
+
+    envs: BatchedEnvs | SingleEnvs
+    if kind is EnvKind.BATCH or options.backend == "native":
         envs = BatchedEnvs(_simulator(factory, identities, render, rule), factory)
+    elif for_evaluation:
+        envs = _single_envs([GuardedCopy(factory, identity, render, rule) for identity in identities], options, [])
     else:
-        make_copy = GuardedCopy if for_evaluation else EnvCopy
-        info_keys = () if for_evaluation else (FINAL_NUMBERS, "lives") if factory.is_atari else (FINAL_NUMBERS,)
-        copies = VectorEnv(
-            [make_copy(factory, identity, render, rule) for identity in identities],
-            "inline" if options.backend == "native" else options.backend,
-            processes=options.processes,
-            timeout_seconds=options.timeout_seconds,
-            resources_per_env=options.resources_per_env,
-            info_keys=(TURNS,) if factory.roster else info_keys,
-            wait_seconds=options.wait_seconds,
-        )
-        if factory.roster:
-            return AgentEnvs(copies, factory)
-        envs = SingleEnvs(copies, None if for_evaluation else options.ready_envs, options.ready_timeout_seconds)
-    if mismatch := different_space(envs, factory):
+        info_keys = [FINAL_NUMBERS]
+        if factory.is_atari:
+            info_keys.append("lives")
+        envs = _single_envs([EnvCopy(factory, identity, render, rule) for identity in identities], options, info_keys)
+    if mismatch := different_space(envs, factory.policy_views[0]):
         envs.close()
         raise ContractError("one copy of {} has the {} space {}, another {}".format(factory.name, *mismatch))
     return envs
 
 
+def _single_envs(copies: Sequence[EnvCopy], options: EnvOptions, info_keys: Sequence[str]) -> SingleEnvs:
+    envs = VectorEnv(
+        copies,
+        options.backend,
+        processes=options.processes,
+        timeout_seconds=options.timeout_seconds,
+        resources_per_env=options.resources_per_env,
+        info_keys=info_keys,
+        wait_seconds=options.wait_seconds,
+    )
+    return SingleEnvs(envs, options.ready_envs, options.ready_timeout_seconds)
+
+
 def _simulator(factory: EnvFactory, identities: Sequence[EnvIdentity], render: bool, rule: object) -> Simulator:
     try:
-        if factory.is_batched:
-            return factory.with_batched_additions(
-                factory.make_wrapped(render, identities[0], len(identities)).env, rule
-            )
+        if factory.layout.kind is EnvKind.BATCH:
+            simulator = factory.make_wrapped(render, identities[0], len(identities)).env
+            return batched.with_additions(simulator, factory.mask, factory.history, rule)
         seed_global_generators(identities[0].seed or 0)
-        return checked(make_native(factory, len(identities)))
+        return batched.checked(make_native(factory, len(identities)))
     except (InputError, KeyboardInterrupt):
         raise
     except BaseException as error:

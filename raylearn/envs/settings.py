@@ -18,6 +18,7 @@ from raylearn.settings.base import (
     Settings,
     at_most,
 )
+from raylearn.settings.needs import Needs
 from raylearn.settings.plugins import Reference
 from raylearn.settings.schedules import ScheduledNumber
 
@@ -99,7 +100,7 @@ class EnvSettings(Settings):
     """Learn from rewards clipped to [-1, 1] (on for Atari). Scores stay raw."""
     reward_scale: Annotated[Positive, REFILLS_REPLAY] = 1.0
     """Learn from rewards multiplied by this. Scores stay raw."""
-    atari: Annotated[AtariSettings, REFILLS_REPLAY, RESETS_BEST] = AtariSettings()
+    atari: Annotated[AtariSettings, REFILLS_REPLAY, RESETS_BEST, Needs.ATARI] = AtariSettings()
 
     @field_validator("id", mode="before")
     @classmethod
@@ -122,10 +123,6 @@ class EnvSettings(Settings):
     @property
     def is_costly(self) -> bool:
         return (self.step_seconds or 0.0) > SLOW_STEP_SECONDS
-
-    @property
-    def observes_previous(self) -> bool:
-        return self.previous_action or self.previous_reward
 
     def learned_rewards(self, raw: np.ndarray) -> np.ndarray:
         scaled = (raw.clip(-1, 1) if self.clip_rewards else raw) * self.reward_scale

@@ -40,13 +40,20 @@ class Episode:
     """[steps, agents], if the fixture asks for them."""
 
     @property
+    def is_whole(self) -> bool:
+        return not self.capped and not self.failure
+
+    @property
     def has_hung(self) -> bool:
         return bool(_TIMED_OUT.search(self.failure))
 
 
-def describe_failures(episodes: Sequence[Episode]) -> str:
+def describe_failures(episodes: Sequence[Episode], counted_as_worst: bool = True) -> str:
     """Returns an empty text if none failed."""
     if not (failed := [episode for episode in episodes if episode.failure]):
         return ""
     first = f"the one with seed {failed[0].seed}, after {failed[0].length:,} steps: {failed[0].failure}"
-    return f"{len(failed):,} of {len(episodes):,} episodes failed, and count as the worst score seen; first {first}"
+    count = f"{len(failed):,} of {len(episodes):,} episodes failed"
+    if counted_as_worst:
+        count += ", and count as the worst score seen"
+    return f"{count}; first {first}"

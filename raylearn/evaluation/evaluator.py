@@ -8,7 +8,6 @@ from functools import partial
 from typing import NamedTuple
 
 from raylearn.core.seeding import derive_seed
-from raylearn.envs.agents.roster import SOLO
 from raylearn.envs.batch import BatchEnv
 from raylearn.envs.opening import EnvOptions, open_envs
 from raylearn.evaluation.budget import Allowance
@@ -19,7 +18,7 @@ from raylearn.evaluation.selection import MOST_CHOOSING_EPISODES, Assignment, Ev
 from raylearn.evaluation.settings import EvaluationSettings
 from raylearn.evaluation.spending import Spender
 from raylearn.records.messages import Weights
-from raylearn.rollout.selectors import loaded_selectors
+from raylearn.rollout.behaviours import network_behaviours
 from raylearn.rollout.task import Task
 from raylearn.runtime.calls import Payload
 
@@ -28,6 +27,11 @@ _SAFE_SHARE = 0.9  # of the verdict's allowance, since episodes may be longer th
 # These are multiples of `confirm_steps`.
 _SHARE_OF_VERDICT = 2.0
 _SHARE_IF_ALL_EQUAL = 0.5
+
+
+def verdict_seed(run_seed: int, incarnation: int = 0) -> int:
+    """The seed of the first of a run's fresh episodes, which no evaluation has played."""
+    return derive_seed(run_seed, "verdict", incarnation)
 
 
 class EvaluationPlan(NamedTuple):
@@ -44,14 +48,13 @@ class EvaluationPlan(NamedTuple):
     def player(self, options: EnvOptions, render: bool = False, habits: Habits | None = None) -> EpisodePlayer:
         task = self.tasks[0]
         copies = min(self.settings.episodes, task.rollout.episodes_at_once)
-        return EpisodePlayer(partial(_open_envs, task, options, render), copies, habits, task.env.is_batched)
+        return EpisodePlayer(partial(_open_envs, task, options, render), copies, habits, task.env.layout.steps_together)
 
-    def fixture(self, *purpose: str | int) -> Fixture:
-        """Each purpose has episodes of its own."""
+    def fixture(self, first_seed: int) -> Fixture:
         task, settings = self.tasks[0], self.settings
-        roster = task.env.roster or SOLO
+        roster = task.env.roster
         return Fixture(
-            first_seed=derive_seed(task.seed, *purpose),
+            first_seed=first_seed,
             max_steps=settings.played_steps,
             matches=matches_against(roster, opponent_names(roster, settings.opponents)),
             opening_moves=settings.opening_moves,
@@ -83,7 +86,7 @@ class Evaluator:
     def __init__(self, plan: EvaluationPlan, incarnation: int = 0) -> None:
         self._plan, self._specs = plan, [task.model for task in plan.tasks]
         # One that replaces another plays other episodes, since one of those may have been the end of it.
-        self._fixture = plan.fixture("evaluation", incarnation)
+        self._fixture = plan.fixture(derive_seed(plan.tasks[0].seed, "evaluation", incarnation))
         self._incarnation = incarnation
         self._player = plan.player(plan.tasks[0].env_options, plan.settings.video)
         self._player.open()
@@ -141,7 +144,7 @@ class Evaluator:
         """After a resume there is none yet, so the best weights play again, on the env as it is now."""
         if best.serial in self._attempts:
             return self._attempts[best.serial]
-        return Attempt(Contestant(loaded_selectors(self._specs, best.weights, best.samples)), self._fixture)
+        return Attempt(Contestant(network_behaviours(self._specs, best.weights, best.samples)), self._fixture)
 
     def _play_fresh_episodes(
         self, best: Incumbent, allowance: Allowance, earlier_episodes: int
@@ -150,7 +153,10 @@ class Evaluator:
         once the result looks clear would make the interval too narrow."""
         yield from self._rehearse()
         spender, settings, allowance = self._spender, self._plan.settings, allowance.times(_SAFE_SHARE)
-        fixture = replace(self._plan.fixture("verdict", self._incarnation), earlier_episodes=earlier_episodes)
+        fixture = replace(
+            self._plan.fixture(verdict_seed(self._plan.tasks[0].seed, self._incarnation)),
+            earlier_episodes=earlier_episodes,
+        )
         attempt, unit = Attempt(self._attempt_of(best).contestant, fixture), self._player.unit(fixture)
         # Only two rounds can show that the copies of a batch share their luck.
         fewest = max(settings.episodes, 2 * unit)

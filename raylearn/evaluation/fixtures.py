@@ -10,18 +10,18 @@ import numpy as np
 from raylearn.envs.agents.roster import Agents, Roster
 from raylearn.envs.agents.settings import RANDOM
 from raylearn.evaluation.episodes import Episode
-from raylearn.rollout.selectors import ActionSelector
+from raylearn.rollout.behaviours import Behaviour
 from raylearn.settings import plugins
 
 _MOST_MATCHES_OF_A_DEAL = 16
-Side = Sequence[ActionSelector] | str
-"""Who plays some agents: a selector for each policy, or in a game the name of a scripted player."""
+Side = Sequence[Behaviour] | str
+"""Who plays some agents: a behaviour for each policy, or in a game the name of a script."""
 
 
 class Contestant(NamedTuple):
     side: Side
     rule: object = None
-    """The user's rule, if the selector asks one. The envs have to be opened with it."""
+    """The user's rule, if the behaviour asks one. The envs have to be opened with it."""
 
 
 class Match(NamedTuple):
@@ -38,7 +38,9 @@ class Match(NamedTuple):
 def opponent_names(roster: Roster, opponents: Sequence[object]) -> list[str]:
     """The scripted players that evaluations are against. There are none if the env is played as in training."""
     named = [*dict.fromkeys(map(plugins.name_of, opponents))]
-    return [RANDOM] if roster.is_competitive and not named else named
+    if roster.is_competitive and not named:
+        return [RANDOM]
+    return named
 
 
 def matches_against(roster: Roster, opponents: Sequence[Side]) -> list[Match]:
@@ -53,7 +55,9 @@ def matches_against(roster: Roster, opponents: Sequence[Side]) -> list[Match]:
 def deal_size_of(matches: Sequence[Match]) -> int:
     """All matches are played with each seed, so that the luck of a deal or an opening evens out. Where there are too
     many for that, they take turns."""
-    return len(matches) if len(matches) <= _MOST_MATCHES_OF_A_DEAL else 1
+    if len(matches) > _MOST_MATCHES_OF_A_DEAL:
+        return 1
+    return len(matches)
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,8 @@ class Fixture:
     """The names in `info` that have limits."""
     earlier_episodes: int = 0
     """In an env whose episodes follow one another, so many come before the first of these."""
-    notes_rewards: bool = False
+    is_trial: bool = False
+    """A trial notes every reward of a game, and refuses an env whose observations break its contract."""
 
     @property
     def deal_size(self) -> int:

@@ -29,7 +29,8 @@ def check_rendering(factory: EnvFactory, identity: EnvIdentity) -> None:
         with closing(factory(True, identity)) as env:
             env.reset(seed=0)
             frame = env.render()
-            frame = frame_of(frame, 0) if factory.is_batched else frame
+            if factory.layout.steps_together:
+                frame = frame_of(frame, 0)
     except (Exception, SystemExit) as error:
         if "pygame" in str(error):
             import_extra("pygame", "media", f"Rendering {factory.name}")

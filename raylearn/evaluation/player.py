@@ -12,7 +12,7 @@ from raylearn.evaluation.gif import GifWriter
 from raylearn.evaluation.rounds import Round
 from raylearn.evaluation.staggering import StaggerTest
 from raylearn.models.spec import ModelSpec
-from raylearn.rollout.selectors import RandomSelector
+from raylearn.rollout.behaviours import RandomBehaviour
 
 MOST_REHEARSAL_STEPS = 500
 EnvOpener = Callable[[int, object], BatchEnv]
@@ -40,8 +40,9 @@ class Attempt:
     contestant: Contestant
     fixture: Fixture
     film: GifFactory = lambda _: None
+    is_enough: Callable[[Round], bool] = lambda _: False
+    """Whether a round's episodes should be cut where they are."""
     episodes: list[Episode] = field(default_factory=list)
-
     habits: Habits = Habits()  # noqa: RUF009
     """What was known when they were played."""
 
@@ -54,11 +55,12 @@ class EpisodePlayer:
     """Its methods are generators that yield after every step, so that a caller can play in slices."""
 
     def __init__(
-        self, open_envs: EnvOpener, copies: int, habits: Habits | None = None, is_batched: bool = False
+        self, open_envs: EnvOpener, copies: int, habits: Habits | None = None, steps_together: bool = False
     ) -> None:
-        """With `habits`, which another player has found, it plays just as that one did."""
+        """With `habits`, which another player has found, it plays just as that one did. Copies that step together are
+        always opened together."""
         self._open_envs, self._copies, self.habits = open_envs, copies, habits or Habits()
-        self._is_batched = is_batched
+        self._steps_together = steps_together
         self._stagger_test = StaggerTest() if habits is None else None
         self._envs: BatchEnv | None = None
         self._rule: object = None
@@ -74,8 +76,10 @@ class EpisodePlayer:
         """They are opened anew if one of their processes is lost."""
         if self._envs is None or self._envs.closed:
             self.close()
-            plays_in_one_copy = self.habits.ignores_seeds and not self._is_batched
-            self._envs = self._open_envs(1 if plays_in_one_copy else self._copies, self._rule)
+            copies = self._copies
+            if self.habits.ignores_seeds and not self._steps_together:
+                copies = 1
+            self._envs = self._open_envs(copies, self._rule)
         return self._envs
 
     def open(self, rule: object = None) -> BatchEnv:
@@ -97,7 +101,7 @@ class EpisodePlayer:
 
     def rehearse(self, fixture: Fixture, specs: Sequence[ModelSpec], steps: int) -> Iterator[None]:
         """Finds the env's habits, by playing the same random beginning alone, beside another copy, and alone again."""
-        fixture, side = replace(fixture, max_steps=min(steps, fixture.max_steps)), [*map(RandomSelector, specs)]
+        fixture, side = replace(fixture, max_steps=min(steps, fixture.max_steps)), [*map(RandomBehaviour, specs)]
 
         def trace(has_neighbour: bool) -> Generator[None, None, list[Episode]]:
             envs = self.envs
@@ -175,7 +179,7 @@ class EpisodePlayer:
         round_ = Round(envs, attempt.fixture, attempt.contestant.side, episodes, self.habits.is_staggered)
         writers = {copy: writer for copy, number in numbers.items() if (writer := attempt.film(number)) is not None}
         try:
-            yield from round_.play(writers)
+            yield from round_.play(writers, attempt.is_enough)
         finally:
             for writer in writers.values():
                 writer.close()

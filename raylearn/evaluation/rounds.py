@@ -3,18 +3,19 @@
 import pickle
 import statistics
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from raylearn.core.errors import EnvLostError
-from raylearn.core.seeding import derive_seed, seed_global_generators
+from raylearn.core.errors import ContractError, EnvLostError
+from raylearn.core.seeding import seed_global_generators
 from raylearn.envs.batch import BatchEnv, Player, TimeStep
 from raylearn.envs.episodes import EpisodeResult, EpisodeSetup
 from raylearn.evaluation.episodes import Episode
 from raylearn.evaluation.fixtures import Fixture, Side
 from raylearn.evaluation.gif import GifWriter
-from raylearn.rollout.selectors import ActionSelector, act_in_turn
+from raylearn.rollout.behaviours import Behaviour
+from raylearn.rollout.performer import Performer
 from raylearn.spaces.packer import FaultyObservationError
 
 
@@ -34,52 +35,70 @@ class Round:
         if match.keeps_fixed:
             others = [agent for agent in others if agent not in envs.roster.fixed]
         scripted = dict(envs.roster.fixed)
-        self._selectors: dict[Player, ActionSelector] = {}
+        self._behaviours: dict[Player, Behaviour] = {}
+        self._performers: dict[Player, Performer] = {}
         for is_opponent, (agents, own) in enumerate([(self._scored, side), (others, match.opponent)]):
             if isinstance(own, str):
                 scripted |= dict.fromkeys(agents, own)
             elif own is not None:
-                self._selectors |= {Player(policy, is_opponent): selector for policy, selector in enumerate(own)}
+                self._behaviours |= {Player(policy, is_opponent): each for policy, each in enumerate(own)}
         self._cast = [Player(own.policy, agent in others) for agent, own in zip(envs.roster.agents, envs.own_players)]
+        self._is_trial = fixture.is_trial
         self._setup = EpisodeSetup(
-            scripted, fixture.opening_moves, fixture.max_steps, fixture.tallied, fixture.notes_rewards
+            scripted=scripted,
+            opening_moves=fixture.opening_moves,
+            max_steps=fixture.max_steps,
+            tallied=fixture.tallied,
+            notes_rewards=fixture.is_trial,
         )
-        self._unfinished, self._skipping = set(episodes), set(episodes) if skips_first else set()
+        self._unfinished = set(episodes)
+        self._skipping: set[int] = set()
+        if skips_first:
+            self._skipping = set(episodes)
         self._is_acting = np.isin(np.arange(envs.copies), [*episodes])
-        self._have_differed = False
+        self._needs_checksums = not fixture.is_trial
         self.checks_every_step = False
         """Otherwise the checksums stop once they show that the episodes differ."""
         self.steps = 0
         self.second_lengths: dict[int, int] = {}
         """For the copies that played on, and got through another episode."""
 
-    def play(self, writers: Mapping[int, GifWriter]) -> Iterator[None]:
-        """Yields after every step. `writers` film the episodes of some copies."""
+    def play(
+        self, writers: Mapping[int, GifWriter], is_enough: Callable[["Round"], bool] = lambda _: False
+    ) -> Iterator[None]:
+        """Yields after every step. `writers` film the episodes of some copies. Once `is_enough`, they are all cut."""
         try:
-            step = self._begin()
+            steps = self._begin()
             while True:
-                filmed = self._unfinished - self._skipping if writers else set()
-                for result in self._envs.take_results(step):
+                filmed = {copy: writer for copy, writer in writers.items() if self._is_counted(copy)}
+                for result in self._envs.take_results(steps):
                     self._end(result)
-                self._film({copy: writers[copy] for copy in filmed & writers.keys()})
-                for players_step in (step, *self._envs.others()):
-                    self._act(players_step)
+                self._film(filmed)
+                if self._unfinished and is_enough(self):
+                    for result in self._envs.cut(sorted(self._unfinished)):
+                        self._end(result)
+                for step in steps:
+                    self._act(step)
                 if not self._unfinished:
                     return
-                step = self._envs.receive()
+                steps = self._envs.receive()
                 self.steps += 1
                 yield
         except EnvLostError as error:
             for copy in [*self._unfinished]:
                 self._end(self._envs.abandon(copy, str(error)))
 
-    def _begin(self) -> TimeStep:
-        envs, seeds = self._envs, {copy: episode.seed for copy, episode in self._episodes.items()}
-        slot_seeds = [seeds.get(copy, 0) for copy in range(max(seeds) + 1)]
-        if envs.has_agents:
-            slot_seeds = [derive_seed(seed, agent) for seed in slot_seeds for agent in self._roster.agents]
-        for selector in self._selectors.values():
-            selector.begin(slot_seeds)
+    def has_ended(self, copy: int) -> bool:
+        return copy not in self._unfinished
+
+    def _is_counted(self, copy: int) -> bool:
+        return copy in self._unfinished and copy not in self._skipping
+
+    def _begin(self) -> list[TimeStep]:
+        envs = self._envs
+        seeds = {copy: episode.seed for copy, episode in self._episodes.items()}
+        slot_seeds = envs.slot_seeds([seeds.get(copy, 0) for copy in range(max(seeds) + 1)])
+        self._performers = {player: Performer(envs, each, slot_seeds) for player, each in self._behaviours.items()}
         envs.cast = lambda: self._cast
         seed_global_generators(next(iter(seeds.values())))
         return envs.begin_episodes(seeds, self._setup)
@@ -87,31 +106,40 @@ class Round:
     def _film(self, writers: Mapping[int, GifWriter]) -> None:
         """A game still shows its last position when it is over. Another env may have been reset by then."""
         for copy, writer in writers.items():
-            shows_end = self._envs.has_agents and not self._episodes[copy].failure
+            shows_end = self._envs.shows_last_position and not self._episodes[copy].failure
             if (copy in self._unfinished or shows_end) and writer.wants_frame():
                 writer.add(self._envs.render(copy))
 
     def _act(self, step: TimeStep) -> None:
         """An episode fails if the model cannot take its observation."""
         copies = step.slots // len(self._roster.agents)
-        if not self._have_differed:
+        if self._needs_checksums:
             self._add_to_checksums(step, copies)
-        while len(copies) and self._unfinished:
-            must_act = self._is_acting[copies] if step.must_act is None else self._is_acting[copies] & step.must_act
+        while self._unfinished:
+            must_act = self._is_acting[copies]
+            if step.must_act is not None:
+                must_act &= step.must_act
             try:
-                return act_in_turn(self._envs, self._selectors[step.player], step._replace(must_act=must_act))
+                self._performers[step.player].act(step, must_act)
+                return
             except FaultyObservationError as error:
+                if self._is_trial and error.fault.breaks_contract:
+                    raise ContractError(
+                        f"{self._envs.slot_name(step.slots[must_act][error.fault.row])}: {error}"
+                    ) from None
                 self._end(self._envs.abandon(int(copies[must_act][error.fault.row]), str(error)))
-        return None
 
     def _add_to_checksums(self, step: TimeStep, copies: np.ndarray) -> None:
         for values in step.observations.values():
             for copy, row in zip(copies.tolist(), values):
                 if copy in self._unfinished:
-                    content = pickle.dumps(row) if values.dtype == object else row.tobytes()
+                    if values.dtype == object:
+                        content = pickle.dumps(row)
+                    else:
+                        content = row.tobytes()
                     self._episodes[copy].checksum = zlib.crc32(content, self._episodes[copy].checksum)
         if not self.checks_every_step and step.player == Player():
-            self._have_differed = len({episode.checksum for episode in self._episodes.values()}) > 1
+            self._needs_checksums = len({episode.checksum for episode in self._episodes.values()}) == 1
 
     def _end(self, result: EpisodeResult) -> None:
         copy, failure = result.copy, result.end.failure

@@ -18,7 +18,7 @@ from raylearn.evaluation.settings import EvaluationSettings
 from raylearn.evaluation.spending import Spender
 from raylearn.models.spec import ModelSpec
 from raylearn.records.messages import Snapshot, Weights
-from raylearn.rollout.selectors import loaded_selectors, opponent_selectors
+from raylearn.rollout.behaviours import network_behaviours, past_version
 
 MOST_CHOOSING_EPISODES = 1000
 _CLIP_FRAMES = 500
@@ -134,7 +134,7 @@ class Selection:
             self._films[samples] = file, GifWriter(file, self._player.envs.metadata, _CLIP_FRAMES, _CLIP_SIDE)
             return self._films[samples][1]
 
-        return Attempt(Contestant(loaded_selectors(self._specs, weights, samples)), fixture, film)
+        return Attempt(Contestant(network_behaviours(self._specs, weights, samples)), fixture, film)
 
     def _clip(self, samples: bool) -> Clip | None:
         if samples not in self._films:
@@ -224,7 +224,7 @@ class Selection:
         best, settings, roster = self._assignment.best, self._settings, self._player.envs.roster
         assert best is not None
         versions = [best.weights, *(snapshot.weights for snapshot in self._assignment.pool)]
-        opponents: list[Side] = [opponent_selectors(self._specs, weights) for weights in versions]
+        opponents: list[Side] = [past_version(self._specs, weights) for weights in versions]
         if settings.opponents:  # together they get about as many games as the past versions
             named = opponent_names(roster, settings.opponents)
             opponents += named * max(1, len(versions) // len(named))

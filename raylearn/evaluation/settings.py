@@ -10,6 +10,7 @@ from raylearn.evaluation.episodes import MOST_EPISODES
 from raylearn.evaluation.limits import Limit
 from raylearn.models.heads import Head
 from raylearn.settings.base import RESETS_BEST, Count, Positive, PositiveCount, Settings, at_most
+from raylearn.settings.needs import Needs
 
 
 def _env_keys(source: Any) -> Any:
@@ -17,7 +18,9 @@ def _env_keys(source: Any) -> Any:
 
 
 class EvaluationSettings(Settings):
-    env: Annotated[dict[str, Any], BeforeValidator(_env_keys), RESETS_BEST] = Field(default={})
+    env: Annotated[dict[str, Any], BeforeValidator(_env_keys), RESETS_BEST, Needs.EVALUATION_IN_TRAINING] = Field(
+        default={}
+    )
     """Keys of `env` that differ for evaluation, such as `evaluation.env.kwargs.history=1`. They decide the best
     checkpoint and `stop.score`, and `evaluate` uses them."""
     every_steps: PositiveCount = 10_000
@@ -45,17 +48,19 @@ class EvaluationSettings(Settings):
     part_steps: Annotated[PositiveCount | None, at_most(10**12), RESETS_BEST] = None
     """During training, play only this many of each episode's first steps. By default, it is what the budget allows
     if that has no room for whole episodes."""
-    require: Annotated[dict[str, Limit], RESETS_BEST] = Field(default={})
+    require: Annotated[dict[str, Limit], RESETS_BEST, Needs.EVALUATION] = Field(default={})
     """Limits on the numbers in `info`, such as `{violations: {at_most: 2, over: sum}}` or with `at_least`. `over` is
     `last`, `sum`, `mean`, `max` or `min`, and makes an episode's number from those of its steps. The episodes' mean
     must keep the limit, or with `share: 0.95` that share of the episodes, for every agent."""
-    opponents: Annotated[list[Opponent], BeforeValidator(as_list), RESETS_BEST] = Field(default=[])
+    opponents: Annotated[list[Opponent], BeforeValidator(as_list), RESETS_BEST, Needs.SEVERAL_AGENTS] = Field(
+        default=[]
+    )
     """With several teams: whom each team that learns is scored against. Each is `random`, `file.py:function` or a run.
     Without any, that is `random`, or the players of `agents.fixed` if only one team learns."""
-    opening_moves: Annotated[Count, at_most(10_000), RESETS_BEST] = 0
+    opening_moves: Annotated[Count, at_most(10_000), RESETS_BEST, Needs.SEVERAL_AGENTS] = 0
     """With several agents: so many first steps of each game are played at random, so that games differ. It is 2 where
     teams play a game without chance or secrets."""
-    video: bool = False
+    video: Annotated[bool, Needs.EVALUATION] = False
     """Put a clip of each evaluation's first episode in TensorBoard."""
 
     def due_by(self, steps: int) -> int:

@@ -1,7 +1,7 @@
 """The learner, as a component of a run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -48,16 +48,6 @@ def start_of(weights: Weights, statistics: Statistics) -> InitialState:
 def policy_state(weights: Weights) -> State:
     """The part of a learner's state that a finished policy or a warm start needs."""
     return {**weights["shared"]["scales"], "weights": {**weights, "shared": {}}}
-
-
-def learner_states(checkpoint: State) -> list[State]:
-    """Each policy's. The first stands apart in a checkpoint, since most runs have no other."""
-    return [checkpoint["learner"], *checkpoint["other_learners"]]
-
-
-def learner_entries(states: Sequence[State | None]) -> State:
-    """The inverse of `learner_states`."""
-    return {"learner": states[0], "other_learners": list(states[1:])}
 
 
 def with_weights(state: State, weights: Weights) -> State:

@@ -24,7 +24,7 @@ class Statistics(TypedDict):
     returns: returns.ReturnStats
     inherited_steps: int
     """How much of their weight is from another run."""
-    has_telling_mask: bool
+    mask_restricts_rows: bool
     """Where the action picks a row: whether the env's mask has ever said more than which rows exist."""
 
 
@@ -44,7 +44,7 @@ def for_warm_start(stored: State) -> Statistics:
         "observations": observations,
         "returns": {**sizes, "largest_sizes": [0.0, 0.0]},
         "inherited_steps": steps,
-        "has_telling_mask": stored["has_telling_mask"],
+        "mask_restricts_rows": stored["mask_restricts_rows"],
     }
 
 
@@ -61,9 +61,9 @@ class Normalizers:
         width = sum(task.model.standardized_widths)
         self._observations: scales.ObservationStats | None = None
         if task.model.standardizes:
-            self._observations = scales.no_inputs(width)
+            self._observations = scales.no_observations(width)
         self._returns = returns.no_returns()
-        self._calm_observations: scales.ObservationStats = {**scales.no_inputs(width), "count": np.zeros(width)}
+        self._calm_observations: scales.ObservationStats = {**scales.no_observations(width), "count": np.zeros(width)}
         self._calm_returns = returns.no_returns()
         self._inherited_steps = 0
         self._episodes = 0
@@ -120,7 +120,7 @@ class Normalizers:
             "observations": self._observations,
             "returns": self._returns,
             "inherited_steps": self._inherited_steps,
-            "has_telling_mask": self._mask_restricts_rows,
+            "mask_restricts_rows": self._mask_restricts_rows,
         }
 
     def state_dict(self) -> State:
@@ -131,7 +131,7 @@ class Normalizers:
         self._observations = state["observations"]
         self._returns = state["returns"]
         self._inherited_steps = state["inherited_steps"]
-        self._mask_restricts_rows = state["has_telling_mask"]
+        self._mask_restricts_rows = state["mask_restricts_rows"]
         if calm := state["calm"]:
             self._calm_observations = calm["observations"]
             self._calm_returns = calm["returns"]
@@ -157,8 +157,8 @@ class Normalizers:
             self._calm_returns = returns.no_returns()
 
     def _with_inputs(self, earlier: scales.ObservationStats, new: scales.ObservationStats) -> scales.ObservationStats:
-        seen = scales.merge_inputs(earlier, new)
-        calm = self._calm_observations = scales.merge_inputs(self._calm_observations, new)
+        seen = scales.merge_observations(earlier, new)
+        calm = self._calm_observations = scales.merge_observations(self._calm_observations, new)
         if seen["count"] // _REVIEW_STEPS == earlier["count"] // _REVIEW_STEPS:
             return seen
         scale = self._model.standardizer_for(seen)["scale"]
@@ -167,7 +167,7 @@ class Normalizers:
         has_varied = calm_scale > 0
         forgets = is_calm & self._has_lasted(calm["count"], seen["count"])
         starts_anew = forgets | (has_varied & ~is_calm)
-        self._calm_observations = _select(starts_anew, scales.no_inputs(len(scale)), calm)
+        self._calm_observations = _select(starts_anew, scales.no_observations(len(scale)), calm)
         return {**_select(forgets, calm, seen), "count": seen["count"]}
 
 

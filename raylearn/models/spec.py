@@ -15,6 +15,7 @@ from raylearn.models.heads import ActionCounts, Head, HeadShape, head_from_json
 from raylearn.models.predictions import Prediction
 from raylearn.records.messages import DenseLayer, State
 from raylearn.settings.base import FIXED, AnyCase, Positive, PositiveCount, Settings, at_most
+from raylearn.settings.needs import Needs
 from raylearn.settings.plugins import Reference, note_stored
 from raylearn.settings.serialization import decode, encode
 from raylearn.settings.variables import substituted
@@ -55,25 +56,25 @@ class ModelSettings(Settings):
     """The observation's leaves that convolutions read, such as `[observation]` or `[camera/left]`; the others are
     flattened. By default those that look like pictures. Null, the default beside `conv` or `residual`:
     all with an image's axes."""
-    conv: Annotated[list[tuple[_Width, _Width, _Width]] | None, Field(max_length=256), FIXED] = None
+    conv: Annotated[list[tuple[_Width, _Width, _Width]] | None, Field(max_length=256), FIXED, Needs.IMAGES] = None
     """[channels, kernel, stride] of each convolution for images. Null: those of Mnih et al. 2015, or two 3×3
     layers if a side is under 36 pixels."""
-    residual: Annotated[list[_Width] | None, Field(min_length=1, max_length=16), FIXED] = None
+    residual: Annotated[list[_Width] | None, Field(min_length=1, max_length=16), FIXED, Needs.IMAGES] = None
     """In place of `conv`: the channels of each stage of IMPALA's residual encoder, whose own are `[16, 32, 32]`."""
     sets: Annotated[dict[str, str], FIXED] = Field(default={})
     """`{leaf: presence leaf}`: a padded Box whose rows are a set, and the flags of the rows that exist. `Sequence` and
     `Graph` leaves need no entry."""
     choose_from: Annotated[str | None, FIXED] = None
     """The leaf whose rows or nodes a Discrete action picks from. The policy then plays on any number of them."""
-    set_encoder: Annotated[Literal["pooling", "attention"], AnyCase, FIXED] = "pooling"
+    set_encoder: Annotated[Literal["pooling", "attention"], AnyCase, FIXED, Needs.SET] = "pooling"
     """How a set's rows learn of each other: through their mean and maximum, or also by attending to one another."""
-    row_width: Annotated[PositiveCount, at_most(4096), FIXED] = 32
+    row_width: Annotated[PositiveCount, at_most(4096), FIXED, Needs.SET] = 32
     """The width of the layers that all rows of a set, or all nodes and edges of a graph, share."""
-    message_rounds: Annotated[PositiveCount, at_most(64), FIXED] = 8
+    message_rounds: Annotated[PositiveCount, at_most(64), FIXED, Needs.GRAPH] = 8
     """How many edges away a graph's node can see."""
     encoder: Reference | None = None
     """`module:Class` of your own encoder, in place of the ones chosen per leaf."""
-    encoder_kwargs: Annotated[dict[str, Any], FIXED] = Field(default={})
+    encoder_kwargs: Annotated[dict[str, Any], FIXED, Needs.OWN_ENCODER] = Field(default={})
     """Passed to that class after the observation space."""
     normalize_observations: Annotated[bool, FIXED] = True
     """Standardize the numeric leaves that are no images, with statistics merged across workers. Off where there are
@@ -97,7 +98,7 @@ class ModelSettings(Settings):
             state_size=getattr(env, "state_size", 0),
         )
 
-    def misfit(self, offered: HasSpaces, trained: HasSpaces) -> tuple[str, Any, Any] | None:
+    def space_mismatch(self, offered: HasSpaces, trained: HasSpaces) -> tuple[str, Any, Any] | None:
         """As `different_space`, but sets may have room for other numbers of rows, and so may actions that pick one."""
         mismatch = different_space(offered, trained)
         if mismatch is None:

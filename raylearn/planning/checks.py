@@ -17,85 +17,42 @@ from raylearn.planning.sizes import check_memory
 from raylearn.process.machine import keeping_directory
 from raylearn.records.messages import Clock
 from raylearn.replay.storage import require_memory
+from raylearn.settings.needs import Needs
 
 
 def check_combinations(config: Config, plan: Plan) -> None:
-    rollout, model, inputs = config.rollout, config.model, [task.model.observations for task in plan.tasks]
-    has_numbers, has_images = any(each.has_numbers for each in inputs), any(each.images for each in inputs)
-    evaluates, is_hosted = config.evaluation.episodes, rollout.is_hosted
-    needs_evaluation = "needs evaluation, but evaluation.episodes is 0"
-    needs_host = "needs rollout.vector: subprocess, shared_memory or ray"
-    # A key, whether it is in use, whether it can work, and why not.
-    rules = [
-        ("stop.score", config.stop.score is not None, evaluates, needs_evaluation),
-        ("evaluation.require", config.evaluation.require, evaluates, needs_evaluation),
-        ("evaluation.video", config.evaluation.video, evaluates, needs_evaluation),
-        (
-            "model.normalize_observations",
-            model.normalize_observations,
-            has_numbers and not model.encoder,
-            "applies to numeric leaves that are no images, under the built-in encoder; there are none",
-        ),
-        (
-            "model.conv",
-            model.conv is not None,
-            has_images and not model.encoder,
-            "applies to images under the built-in encoder; there are none",
-        ),
-        (
-            "model.normalize_images",
-            model.normalize_images,
-            has_images and not model.encoder,
-            "applies to images under the built-in encoder; there are none",
-        ),
-        (
-            "model.residual",
-            model.residual is not None,
-            has_images and not model.encoder and model.conv is None,
-            "applies to images under the built-in encoder, in place of model.conv",
-        ),
-        (
-            "env.schedules",
-            config.env.schedules,
-            rollout.vector != "native" or plan.task.env.is_batched,
-            "cannot reach into a native vector env",
-        ),
-        (
-            "env.previous_action",
-            config.env.previous_action,
-            not model.choose_from,
-            "would be a row's number, which means nothing to model.choose_from; mark that row by a feature",
-        ),
-        ("model.encoder_kwargs", model.encoder_kwargs, model.encoder, "needs model.encoder"),
-        ("rollout.processes", rollout.processes, is_hosted, needs_host),
-        ("rollout.ready_envs", rollout.ready_envs, is_hosted, needs_host),
-        (
-            "rollout.ready_envs",
-            rollout.ready_envs,
-            (rollout.ready_envs or 0) <= rollout.envs_per_worker,
-            f"is above envs_per_worker ({rollout.envs_per_worker})",
-        ),
-        ("deterministic", config.deterministic, not rollout.ready_envs, "rollout.ready_envs reads the clock"),
-        ("rollout.ready_timeout_seconds", rollout.ready_timeout_seconds, rollout.ready_envs, "needs ready_envs"),
-        ("resources.env", config.resources.env, rollout.vector == "ray", "needs rollout.vector: ray"),
-        ("rollout.vector", rollout.vector == "ray", config.runtime == "ray", "ray needs runtime: ray"),
-        (
-            "learner.replicas",
-            config.learner.replicas > 1,
-            config.runtime == "ray",
-            "replicas work at the same time, which needs runtime: ray",
-        ),
-    ]
-    for key, is_used, can_work, cause in rules:
-        if is_used and not can_work:
-            raise SettingError(key, cause)
+    """These are the conflicts that no single field can declare as its `Needs`."""
+    rollout, model = config.rollout, config.model
+    inputs = [task.model.observations for task in plan.tasks]
+    if model.normalize_observations and (model.encoder or not any(own.has_numbers for own in inputs)):
+        cause = "applies to numeric leaves that are no images, under the built-in encoder; there are none"
+        raise SettingError("model.normalize_observations", cause)
+    if model.normalize_images and (model.encoder or not any(own.images for own in inputs)):
+        raise SettingError("model.normalize_images", Needs.IMAGES.value)
+    if model.residual is not None and model.conv is not None:
+        raise SettingError("model.residual", "applies to images under the built-in encoder, in place of model.conv")
+    if config.env.schedules and plan.task.steps_native_twin:
+        raise SettingError("env.schedules", "cannot reach into a native vector env")
+    if config.env.previous_action and model.choose_from:
+        cause = "would be a row's number, which means nothing to model.choose_from; mark that row by a feature"
+        raise SettingError("env.previous_action", cause)
+    if (rollout.ready_envs or 0) > rollout.envs_per_worker:
+        raise SettingError("rollout.ready_envs", f"is above envs_per_worker ({rollout.envs_per_worker})")
+    if config.deterministic and rollout.ready_envs:
+        raise SettingError("deterministic", "rollout.ready_envs reads the clock")
+    if config.runtime == "local" and rollout.vector == "ray":
+        raise SettingError("rollout.vector", "ray needs runtime: ray")
+    if config.runtime == "local" and config.learner.replicas > 1:
+        raise SettingError("learner.replicas", "replicas work at the same time, which needs runtime: ray")
 
 
 def check_exploration(config: Config, plan: Plan, parts: Parts) -> Exploration:
     """Returns an instance of the strategy."""
     with blaming("exploration"):
-        # A framework that the user named is loaded now, to find a missing extra.
-        strategy = plan.task.make_exploration(0 if config.exploration.framework else None)
+        if config.exploration.framework:  # a worker's instance loads it, which finds a missing extra
+            strategy = plan.task.make_exploration(worker=0)
+        else:
+            strategy = plan.task.make_exploration(worker=None)
         parts.check_exploration(strategy)
     return strategy
 
@@ -136,8 +93,9 @@ def check_by_trying(config: Config, plan: Plan, parts: Parts, on_this_machine: b
     if on_this_machine:
         check_memory(config, plan, parts)
     for task in plan.tasks:
-        for leaf in task.model.observations.images if config.model.conv else ():
-            conv_geometries(leaf, config.model.conv)
+        if config.model.conv:
+            for leaf in task.model.observations.images:
+                conv_geometries(leaf, config.model.conv)
         if config.model.encoder:
             from raylearn.models.model import Model
 
@@ -147,7 +105,7 @@ def check_by_trying(config: Config, plan: Plan, parts: Parts, on_this_machine: b
     if config.evaluation.video:
         with blaming("evaluation.video"):
             check_rendering(plan.task.env, EnvIdentity())
-    if config.rollout.vector == "native" and not plan.task.env.is_batched:
+    if plan.task.steps_native_twin:
         with blaming("rollout.vector"):
             checked(make_native(plan.task.env, 1)).close()
     if on_this_machine and parts.has_replay:

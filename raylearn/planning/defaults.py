@@ -11,15 +11,13 @@ from raylearn.algorithms.parts import Defaults, Parts
 from raylearn.algorithms.sizing import layered, within
 from raylearn.config.schema import Config
 from raylearn.core.errors import SettingError, blaming_code, suggest
-from raylearn.planning.facts import default_steps
 from raylearn.settings import plugins
 from raylearn.settings.base import IN_REWARD_UNITS, Settings
+from raylearn.trial.allowance import default_steps
+from raylearn.trial.findings import FOR_ENV
 
 # The env is made before the defaults are known, and a strategy has settings of its own.
 _OPEN_SECTIONS = [name for name in Config.sections() if name not in ("env", "exploration", *BUILT_IN)]
-
-
-FOR_ENV = "default for this env"
 
 
 class Resolution(NamedTuple):
@@ -83,6 +81,13 @@ def resolve_defaults(given: Config, algorithm: Algorithm[Any], facts: Facts, for
     idle = algorithm.idle_settings(own, facts)
     idle_keys = {f"{section_of(algorithm, name)}.{name}": where for name, where in idle.items() if name in changed}
     return Resolution(config, own, make_parts, exploration, sources, notices, idle_keys)
+
+
+def learns_in_workers(given: Config, algorithm: Algorithm[Any]) -> bool:
+    """The device depends on this, and the defaults on the device, so it is asked before they are filled in."""
+    own = _parse_own(algorithm, _written_for(algorithm, given))
+    with blaming_code("algorithm", "its parts() fails"):
+        return _make_parts(given.algorithm, own.given()).learns_in_workers
 
 
 def _inapplicable(facts: Facts) -> Defaults:

@@ -8,84 +8,81 @@ from raylearn.config.schema import Config
 from raylearn.core import nest
 from raylearn.core.errors import SettingError
 from raylearn.envs.factory import EnvFactory
-from raylearn.envs.probe import EnvDescription
 from raylearn.envs.wrapper_stack import NORMALIZERS
-from raylearn.planning.action_ranges import ActionRanges
-from raylearn.planning.facts import AlgorithmChoice, leaves_by_shape, settings_for
+from raylearn.planning.facts import AlgorithmChoice
 from raylearn.settings import plugins
 from raylearn.settings.serialization import PRIVATE_URI, can_be_copied, decode, find_unsaved
-from raylearn.spaces.observations import ObservationSpec
-from raylearn.spaces.padding import choosable_leaves, own_name
+from raylearn.trial.info import EnvInfo
+from raylearn.trial.inputs import choice_hint, leaves_by_shape
 
 _SHOWN_RANGES = 12
 
 
-def default_notices(choice: AlgorithmChoice | None) -> list[str]:
-    return [f"No algorithm was named, and {choice.reason}: this is {choice.name}"] if choice else []
+def choice_notices(choice: AlgorithmChoice | None, config: Config, info: EnvInfo) -> list[str]:
+    """The algorithm, the teams and the actions' ranges, where those were chosen for the user."""
+    notices = []
+    if choice is not None:
+        notices.append(f"No algorithm was named, and {choice.reason}: this is {choice.name}")
+    if info.teams is not None:
+        notices += info.teams.notices(config, info.env.roster)
+    ranges = info.ranges[0]
+    if ranges.sources and not ranges.is_open.any() and ranges.as_setting is not None:
+        each = [_range_in_words(pair) for pair in ranges.as_setting]
+        if len(each) > _SHOWN_RANGES:
+            each[_SHOWN_RANGES:] = ["…"]
+        origin = " and ".join(ranges.sources)
+        notices.append(f"The actions' useful ranges were {origin}: {', '.join(each)}. env.action_range sets others")
+    return notices
 
 
-def range_notices(ranges: ActionRanges) -> list[str]:
-    if not ranges.sources or ranges.is_open.any() or (pairs := ranges.as_setting) is None:
-        return []
-    each = ", ".join("as declared" if pair is None else f"{pair[0]:g} to {pair[1]:g}" for pair in pairs[:_SHOWN_RANGES])
-    each += ", …" * (len(pairs) > _SHOWN_RANGES)
-    return [f"The actions' useful ranges were {' and '.join(ranges.sources)}: {each}. env.action_range sets others"]
+def _range_in_words(pair: tuple[float, float] | None) -> str:
+    if pair is None:
+        return "as declared"
+    return f"{pair[0]:g} to {pair[1]:g}"
 
 
 def length_notices(config: Config, written: Config, facts: Facts) -> list[str]:
     """Says so where long episodes have cost the run its usual number of envs."""
-    copies = config.rollout.workers * config.rollout.envs_per_worker
-    if (
-        facts.most_envs is None
-        or copies * 2 <= facts.most_envs
-        or "envs_per_worker" in written.rollout.model_fields_set
-    ):
+    if facts.most_envs is None or "envs_per_worker" in written.rollout.model_fields_set:
         return []
-    few = f"so the run has only {copies} {'copy' if copies == 1 else 'copies'} of the env"
+    copies = config.rollout.workers * config.rollout.envs_per_worker
+    if copies * 2 <= facts.most_envs:
+        return []
+    few = f"so the run has only {copies} copies of the env"
+    if copies == 1:
+        few = "so the run has only 1 copy of the env"
     if config.env.episode_steps is None:
         return [f"No episode ended in the trial, {few}. If you know their length, set env.episode_steps"]
     return [f"An episode has about {config.env.episode_steps:,} steps, {few}, and each gets as far as it can"]
 
 
-def env_notices(config: Config, written: Config, description: EnvDescription) -> list[str]:
+def env_notices(config: Config, written: Config, env: EnvFactory) -> list[str]:
+    """Where the env is not used as it came, or could be used better."""
+    model, view = config.model, env.policy_views[0]
     notices = []
-    if "images" not in written.model.model_fields_set and config.model.images is not None and not config.model.encoder:
-        for leaf in leaves_by_shape(config, description).images:
-            if leaf.name not in config.model.images:
+    if "images" not in written.model.model_fields_set and model.images is not None and not model.encoder:
+        for leaf in leaves_by_shape(model, view).images:
+            if leaf.name not in model.images:
                 cure = "list it in model.images for convolutions"
                 notices.append(f"{leaf.name!r} {leaf.space.shape} is read as numbers, not as a picture; {cure}")
-    notices += choice_notices(config, description)
-    if description.text_leaves:
-        names = ", ".join(nest.path_name(path, "observation") for path in description.text_leaves)
+    if hint := choice_hint(model, view):
+        notices.append(hint)
+    if view.text_leaves:
+        names = ", ".join(nest.path_name(path, "observation") for path in view.text_leaves)
         notices.append(f"The policy cannot read text, so it does not see: {names}")
-    for wrapper in description.replaced:
+    for wrapper in env.layout.replaced_normalizers:
         section, setting = NORMALIZERS[wrapper].split(".")
         state = "on" if getattr(getattr(config, section), setting) else "off"
         notices.append(f"{wrapper.__name__} is left out of the env, and {section}.{setting} is {state} in its place")
+    for name in sorted(env.layout.whole_number_schedules):
+        cure = "make it a float there to get fractions"
+        notices.append(f"{name} is an integer in the env, so its schedule is rounded; {cure}")
     return notices
 
 
-def choice_notices(config: Config, description: EnvDescription) -> list[str]:
-    """Says so if the actions may stand for the rows of just one leaf."""
-    images = settings_for(config.model, description).images
-    leaves = choosable_leaves(ObservationSpec(description.observation_space, images), description.action_space)
-    if config.model.choose_from or config.model.encoder or len(leaves) != 1:
-        return []
-    name = own_name(leaves[0])
-    gain = "which learns far sooner and plays on any number of rows"
-    return [f"If an action picks a row of {name!r}, set model.choose_from={name}, {gain}"]
-
-
-def normalizer_warnings(description: EnvDescription) -> list[str]:
-    cause = (
-        "keeps statistics of its own in each copy of the env, which are not saved, so scores and load_policy are off"
-    )
-    return [f"{wrapper.__name__} {cause}" for wrapper in description.kept_normalizers]
-
-
-def schedule_notices(env: EnvFactory) -> list[str]:
-    cause = "is an integer in the env, so its schedule is rounded; make it a float there to get fractions"
-    return [f"{name} {cause}" for name in sorted(env.whole_number_schedules)]
+def normalizer_warnings(env: EnvFactory) -> list[str]:
+    cause = "keeps statistics of its own in each copy of the env, which are not saved"
+    return [f"{wrapper.__name__} {cause}, so scores and load_policy are off" for wrapper in env.layout.kept_normalizers]
 
 
 def unsaved_warnings(config: Config, stored: dict[str, Any]) -> list[str]:

@@ -1,6 +1,7 @@
 """The devices, threads and resources that each role asks for."""
 
 import math
+from dataclasses import dataclass
 
 from raylearn.algorithms.parts import Parts, Plan
 from raylearn.config.schema import Config
@@ -15,6 +16,16 @@ _GPU_PARTS = 10_000  # the finest that Ray counts in
 _THREADED_PRODUCTS = 20_000_000  # in a minibatch's forward pass
 
 
+@dataclass(frozen=True)
+class Machine:
+    cores: int
+    """Those of the whole cluster."""
+    can_grow: bool = False
+    """The run has joined a cluster."""
+    has_free_gpus: bool = False
+    """The run's learners want GPUs, and the runtime has enough."""
+
+
 def is_cuda(planned: str) -> bool:
     return planned.startswith(("auto", "cuda"))
 
@@ -25,7 +36,9 @@ def shares_gpu(config: Config, learner_device: str) -> bool:
 
 
 def reserved_gpus(config: Config) -> float:
-    return config.resources.learner.get("GPU", 0) if config.runtime == "ray" else 0
+    if config.runtime == "local":
+        return 0
+    return config.resources.learner.get("GPU", 0)
 
 
 def wants_free_gpu(config: Config, model: ModelSpec, learns_in_workers: bool) -> bool:
@@ -34,18 +47,20 @@ def wants_free_gpu(config: Config, model: ModelSpec, learns_in_workers: bool) ->
     return is_left_open and not (is_small or learns_in_workers or config.deterministic)
 
 
-def planned_device(config: Config, model: ModelSpec, learns_in_workers: bool, free_gpus: int) -> str:
+def planned_device(config: Config, machine: Machine, learns_in_workers: bool) -> str:
     """`auto` is left for the learner to settle."""
     if config.learner.device != "auto":
         return config.learner.device
-    takes_free_gpu = wants_free_gpu(config, model, learns_in_workers) and free_gpus >= config.learner.replicas
-    return "auto" if takes_free_gpu or (reserved_gpus(config) and not learns_in_workers) else "cpu"
+    if machine.has_free_gpus or (reserved_gpus(config) and not learns_in_workers):
+        return "auto"
+    return "cpu"
 
 
 def check_device(config: Config, device: str, learns_in_workers: bool) -> None:
-    if config.rollout.device == "cuda" and (learns_in_workers or config.deterministic):
-        cause = "a GPU's sums do not repeat exactly" if config.deterministic else "these workers learn on their CPUs"
-        raise SettingError("rollout.device", f"{cause}; use cpu")
+    if config.rollout.device == "cuda" and config.deterministic:
+        raise SettingError("rollout.device", "a GPU's sums do not repeat exactly; use cpu")
+    if config.rollout.device == "cuda" and learns_in_workers:
+        raise SettingError("rollout.device", "these workers learn on their CPUs; use cpu")
     kind, _, index = device.partition(":")
     if kind == "cpu":
         return
@@ -72,25 +87,38 @@ def _gains_from_threads(plan: Plan, parts: Parts) -> bool:
 
 
 def placements_of(config: Config, plan: Plan, parts: Parts) -> dict[str, Placement]:
-    resources, task, learns_in_workers = config.resources, plan.task, parts.learns_in_workers
-    acts_on_gpu = task.rollout.device != "cpu"
-    learner_share = 0.5 if acts_on_gpu and config.learner.replicas == 1 else 1.0
-    learner_resources = {**({"GPU": learner_share} if is_cuda(plan.learner.device) else {}), **resources.learner}
-    worker_share = max(1, _GPU_PARTS // 2 // task.rollout.workers) / _GPU_PARTS
-    worker_resources = {**({"GPU": worker_share} if acts_on_gpu else {}), **resources.worker}
+    resources, task = config.resources, plan.task
+    workers, replicas = task.rollout.workers, config.learner.replicas
+    learner_resources: dict[str, float] = {}
+    worker_resources: dict[str, float] = {}
+    if is_cuda(plan.learner.device):
+        learner_resources["GPU"] = 1.0
+    if task.rollout.device != "cpu":  # the workers share half a GPU
+        worker_resources["GPU"] = max(1, _GPU_PARTS // 2 // workers) / _GPU_PARTS
+        if learner_resources and replicas == 1:
+            learner_resources["GPU"] = 0.5
+
     # Threads go to whoever computes the gradients, and never add up to more than the cores; the workers are mostly
     # idle while the learner is the slow one.
-    cores = task.cores if _gains_from_threads(plan, parts) else 1
-    most_threads = min(_MOST_THREADS, task.most_threads)
-    worker_threads = min(most_threads, max(1, cores // task.rollout.workers)) if learns_in_workers else 1
-    learner_threads = 1 if learns_in_workers else min(most_threads, max(1, cores // config.learner.replicas))
-    worker_threads = max(1, int(resources.worker.get("CPU", worker_threads)))
-    # A learner's heartbeat also tells it that the run is stopping, which cannot wait, and there are few learners.
-    heartbeat_seconds = heartbeat.heartbeat_seconds(config.faults.timeout_seconds)
+    worker_threads = learner_threads = 1
+    if _gains_from_threads(plan, parts):
+        most_threads = min(_MOST_THREADS, task.most_threads)
+        if parts.learns_in_workers:
+            worker_threads = min(most_threads, max(1, task.cores // workers))
+        else:
+            learner_threads = min(most_threads, max(1, task.cores // replicas))
     return {
-        "worker": Placement(worker_resources, worker_threads, heartbeat_seconds=heartbeat_seconds, runs_envs=True),
+        "worker": Placement(
+            resources={**worker_resources, **resources.worker},
+            threads=max(1, int(resources.worker.get("CPU", worker_threads))),
+            heartbeat_seconds=heartbeat.heartbeat_seconds(config.faults.timeout_seconds),
+            runs_envs=True,
+        ),
+        # It keeps the quick heartbeat, which also tells it that the run is stopping, and there are few learners.
         "learner": Placement(
-            learner_resources, config.learner.threads or learner_threads, sees_peer_gpus=config.learner.replicas > 1
+            resources={**learner_resources, **resources.learner},
+            threads=config.learner.threads or learner_threads,
+            sees_peer_gpus=replicas > 1,
         ),
         "replay": Placement(resources.replay),
         "evaluator": Placement(resources.evaluator, runs_envs=True),

@@ -5,11 +5,8 @@ from raylearn.config.schema import Config
 from raylearn.core.errors import SettingError
 from raylearn.models.spec import ModelSpec
 from raylearn.process.machine import usable_memory_bytes
-from raylearn.spaces.actions import ActionSpec
-from raylearn.spaces.observations import ObservationSpec
+from raylearn.trial.inputs import MOST_OUTPUTS, require_at_most
 
-_MOST_FEATURES = 10_000_000
-_MOST_OUTPUTS = 1_000_000
 _MOST_WEIGHTS = 1_000_000_000
 _MOST_ENVS = 1_000_000
 # The least that each takes, so that nothing is refused that could run.
@@ -18,15 +15,12 @@ _ENV_PROCESS_BYTES = 20e6
 _BYTES_PER_WEIGHT = 40  # the learner's vectors, and a checkpoint of them
 
 
-def check_space_sizes(observations: ObservationSpec, actions: ActionSpec) -> None:
-    _require("env.id", observations.feature_width, _MOST_FEATURES, "inputs, with categories one-hot")
-    _require("env.id", actions.logits + actions.reals, _MOST_OUTPUTS, "outputs for its actions")
-
-
 def check_sizes(config: Config, model: ModelSpec) -> None:
-    _require("env.id", model.head_shape.last_width, _MOST_OUTPUTS, "outputs for its actions")
-    _require("model.hidden", model.rough_size, _MOST_WEIGHTS, "weights")
-    _require("rollout.envs_per_worker", config.rollout.workers * config.rollout.envs_per_worker, _MOST_ENVS, "envs")
+    require_at_most("env.id", model.head_shape.last_width, MOST_OUTPUTS, "outputs for its actions")
+    require_at_most("model.hidden", model.rough_size, _MOST_WEIGHTS, "weights")
+    require_at_most(
+        "rollout.envs_per_worker", config.rollout.workers * config.rollout.envs_per_worker, _MOST_ENVS, "envs"
+    )
 
 
 def check_memory(config: Config, plan: Plan, parts: Parts) -> None:
@@ -57,11 +51,6 @@ def _check_minibatch_of_sets(config: Config, plan: Plan, parts: Parts) -> None:
             steps *= config.rollout.workers
     what = f"the {steps:,} steps that are learned from at once, with sets as large as those of the trial,"
     _require_memory(key, steps * plan.set_gradient_bytes, what)
-
-
-def _require(key: str, count: int, limit: int, what: str) -> None:
-    if count > limit:
-        raise SettingError(key, f"makes for {count:,} {what}, and the limit is {limit:,}")
 
 
 def _require_memory(key: str, needed_bytes: float, what: str) -> None:

@@ -1,42 +1,44 @@
 """What a checkpoint says of its policies, besides their weights."""
 
 from raylearn.core.errors import InputError, suggest
-from raylearn.envs.agents.roster import SOLO
-from raylearn.learning.learner import learner_states
+from raylearn.envs.episodes import SOLE_AGENT
 from raylearn.planning.planner import ResolvedConfig
 from raylearn.records.messages import State
 from raylearn.rollout.task import Task
 
 
-def describe_policies(resolved: ResolvedConfig) -> State:
-    """With the weights and whether they `sample`, all that the policies are rebuilt from."""
-    first, *others = (_describe(task, resolved) for task in resolved.plan.tasks)
-    return {**first, "other_policies": others}
+def describe_policies(resolved: ResolvedConfig) -> list[State]:
+    """A checkpoint's `policies`. With its `learners` and `samples`, they are all that a policy is rebuilt from."""
+    return [_describe(task, resolved) for task in resolved.plan.tasks]
 
 
 def _describe(task: Task, resolved: ResolvedConfig) -> State:
-    env, model = task.view, task.model.to_json()
+    env, model = task.env, task.model.to_json()
+    mask = env.layout.views[task.agents[0]].mask
     model["settings"]["encoder_kwargs"] = resolved.stored_config["model"]["encoder_kwargs"]  # variables by their names
     return {
         "policy": task.policy,
-        "agents": list(task.agents),
-        "sides": {agent: side for agent, side in (task.env.roster or SOLO).sides.items() if agent in task.agents},
+        "agents": [agent for agent in task.agents if agent != SOLE_AGENT],
+        "sides": {agent: side for agent, side in env.roster.sides.items() if agent in task.agents},
         "model": model,
-        "info_mask_width": env.info_mask_width,
-        "mask_key": env.mask_key,
-        "frame_stack": env.settings.frame_stack,
-        "zero_padding": env.is_atari,
-        "observes_previous": env.settings.observes_previous,
+        "info_mask_width": mask.width,
+        "mask_key": mask.key,
+        "frame_stack": env.history.depth,
+        "zero_padding": env.history.pads_with_zeros,
+        "observes_previous": env.history.has_previous,
     }
 
 
 def policies_of(checkpoint: State) -> list[State]:
-    """The checkpoint once for each policy, as if that were its only one."""
-    descriptions: list[State] = [{}, *checkpoint["other_policies"]]
-    each = zip(descriptions, learner_states(checkpoint))
+    """Each policy's description, with its `learner` and what the checkpoint says of them all."""
+    shared = {"samples": checkpoint["samples"], "steps": checkpoint["steps"]}
     return [
-        {**checkpoint, **own, "learner": learner, "other_policies": [], "other_learners": []} for own, learner in each
+        {**own, **shared, "learner": learner} for own, learner in zip(checkpoint["policies"], checkpoint["learners"])
     ]
+
+
+def has_agents(checkpoint: State) -> bool:
+    return bool(checkpoint["policies"][0]["agents"])
 
 
 def policy_of(checkpoint: State, agent: object, key: str) -> State:
@@ -62,7 +64,7 @@ def _named_policy(checkpoint: State, agent: object, key: str) -> State:
             choices = ", ".join(own["policy"] for own in policies)
             raise InputError(f"this run has several policies; give {key} an agent, or one of {choices}")
         return policies[0]
-    if not checkpoint["agents"]:
+    if not has_agents(checkpoint):
         raise InputError(f"{key}: this run's env has only one agent")
     of_agent = [own for own in policies if str(agent) in own["agents"]]
     if found := of_agent or [own for own in policies if agent == own["policy"]]:

@@ -9,7 +9,11 @@ from raylearn.spaces.structure import HasSpaces, different_space
 
 def require_fitting_spaces(trained: ModelSpec, offered: HasSpaces, at_any_size: bool = True) -> None:
     """`at_any_size` lets sets have room for other numbers of rows, which the weights do not depend on."""
-    if mismatch := trained.settings.misfit(offered, trained) if at_any_size else different_space(offered, trained):
+    if (
+        mismatch := trained.settings.space_mismatch(offered, trained)
+        if at_any_size
+        else different_space(offered, trained)
+    ):
         raise SettingError("env", "the env's {} space is {}, but the model was trained on {}".format(*mismatch))
 
 

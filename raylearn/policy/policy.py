@@ -13,12 +13,13 @@ from raylearn.envs.factory import EnvFactory
 from raylearn.evaluation.compliance import Status
 from raylearn.exploration.distributions import Categorical
 from raylearn.exploration.frameworks import get_framework
-from raylearn.models.network import initial_state, make_network
+from raylearn.models.network import initial_state
 from raylearn.models.predictions import Prediction
 from raylearn.models.spec import ModelSpec
 from raylearn.policy.description import policy_of
 from raylearn.policy.reader import ObservationReader
 from raylearn.records.messages import State
+from raylearn.rollout.behaviours import NetworkBehaviour
 from raylearn.spaces.observations import Observations
 from raylearn.store.run_folder import RunFolder
 from raylearn.units.returns import in_reward_units
@@ -38,19 +39,16 @@ class Policy:
     def __init__(self, folder: RunFolder | None, checkpoint: State) -> None:
         self._folder = folder
         self._spec = ModelSpec.from_json(checkpoint["model"])
-        self._network = make_network(self._spec)
-        self._network.load(checkpoint["learner"]["weights"])
-        self._value_scale = checkpoint["learner"]["weights"]["value_scale"]
+        self._network = NetworkBehaviour(self._spec, checkpoint["learner"]["weights"], bool(checkpoint["samples"]))
+        self._value_scale = self._network.value_scale
         self._reader = ObservationReader(self._spec, checkpoint)
         self._state = initial_state(self._spec, 1)
         self._random = get_framework("numpy").generator(0)
-        self._mask_key, self._samples = checkpoint["mask_key"], checkpoint["samples"]
-        self._mask_width = checkpoint["info_mask_width"]
 
     @property
     def samples(self) -> bool:
         """Whether it samples its actions unless it is told otherwise, because it scored better so."""
-        return bool(self._samples)
+        return self._network.samples
 
     def reset(self, seed: int | None = None) -> None:
         """Call at each episode's start. The seed is for sampled actions."""
@@ -73,7 +71,9 @@ class Policy:
         outputs, self._state = self._network.forward(read.observations, self._state)
         action = nest.take(self._choose(outputs, read.observations, sample), 0)
         self._reader.advance(read, action)
-        return int(action) if isinstance(action, np.integer) else action
+        if isinstance(action, np.integer):
+            return int(action)
+        return action
 
     def initial_state(self, rows: int) -> np.ndarray | None:
         """For `act_batch`: zeros of [rows, 2, width], or None without an LSTM."""
@@ -140,13 +140,14 @@ class Policy:
             config = layers.config()
             (identity,) = config.rollout.scoring_identities(1, None)
             factory = EnvFactory(config.env)
-            factory.mask_key, factory.finds_batched_mask = self._mask_key, bool(self._mask_width)
-            return factory(render, identity)
+            return factory(render, identity, self._reader.mask._replace(reads_method=config.env.read_action_masks))
 
     def _choose(self, outputs: np.ndarray, observations: Observations, sample: bool | None) -> nest.Nest:
-        policy = self._spec.acting_policy(outputs, self._spec.actions.mask(observations), self._value_scale)
-        samples = self.samples if sample is None else sample
-        return self._spec.actions.to_env(policy.sample(self._random) if samples else policy.mode())
+        generator = None
+        if sample or (sample is None and self._network.samples):
+            generator = self._random
+        actions = self._spec.actions
+        return actions.to_env(self._network.actions_for(outputs, actions.mask(observations), generator))
 
     def _predict(self, observation: Any, info: dict[str, Any] | None, reward: float | None) -> Prediction:
         read = self._reader.read(observation, info, reward, needs_mask=self._spec.head.value_needs_mask)

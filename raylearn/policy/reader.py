@@ -1,6 +1,5 @@
 """From what an env gives to what the model was trained on."""
 
-from collections import deque
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +8,9 @@ from gymnasium import spaces
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, InputError
 from raylearn.envs.agents.sides import space_without_side, with_side
-from raylearn.envs.masks import flat_mask, given_mask
-from raylearn.envs.wrappers import PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY, SIDE_KEY, UNMASKED_KEY, with_previous
+from raylearn.envs.history import History, with_previous
+from raylearn.envs.masks import MaskPlace, flat_mask, given_mask
+from raylearn.envs.wrappers import PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY, SIDE_KEY, UNMASKED_KEY
 from raylearn.models.spec import ModelSpec
 from raylearn.records.messages import State
 from raylearn.spaces.observations import MASK_KEY, Observations, ObservationSpec
@@ -19,117 +19,143 @@ from raylearn.spaces.packer import FaultyObservationError
 
 class ModelInput(NamedTuple):
     observations: Observations
-    frames: deque[nest.Nest]
+    stacks: Observations | None
+    """The frames that the next observation is stacked on."""
 
 
 class ObservationReader:
-    """Does for one env what training's last wrappers did, unless the observation shows that they have."""
+    """Adds the history and the mask as training did, unless the observation shows that its env has done so."""
 
     def __init__(self, spec: ModelSpec, checkpoint: State) -> None:
-        self._spec, self._mask_width = spec, checkpoint["info_mask_width"]
-        self._mask_key, self._packer = checkpoint["mask_key"], spec.packer
+        self._spec = spec
+        self._packer = spec.packer
+        self.mask = MaskPlace(checkpoint["mask_key"], width=checkpoint["info_mask_width"])
         # A mask that has only ever said which rows exist need not be passed, since the rows say that too.
         is_told_by_rows = spec.packer.chosen is not None and not spec.packer.needs_mask_for_presence
-        self._is_mask_optional = is_told_by_rows and not checkpoint["learner"]["has_telling_mask"]
-        self._depth, self._pads_with_zeros = checkpoint["frame_stack"], checkpoint["zero_padding"]
+        self._is_mask_optional = is_told_by_rows and not checkpoint["learner"]["mask_restricts_rows"]
+
+        # Training added the history, then the mask, and then the side. This takes them off the space in turn.
+        space: Any = spec.observation_space
         self._side: int | None = checkpoint["side"]
-        self._sideless_space = (
-            spec.observation_space if self._side is None else space_without_side(spec.observation_space)
-        )
-        space = self._sideless_space[UNMASKED_KEY] if self._mask_width else self._sideless_space
-        self._batched_space = space
-        self._with_previous = space if checkpoint["observes_previous"] else None
-        self._given = ObservationSpec(space if self._with_previous is None else space[UNMASKED_KEY])
-        self._frames: deque[nest.Nest] = deque(maxlen=self._depth)
-        self._action: np.ndarray | None = None
+        if self._side is not None:
+            space = space_without_side(space)
+        self._masked_space = space
+        if self.mask.width:
+            space = space[UNMASKED_KEY]
+        self._history_space: spaces.Space[Any] = space
+        self._history = History(checkpoint["frame_stack"], checkpoint["zero_padding"])
+        if checkpoint["observes_previous"]:
+            self._history = self._history._replace(
+                previous_action=PREVIOUS_ACTION_KEY in space.spaces, previous_reward=PREVIOUS_REWARD_KEY in space.spaces
+            )
+            space = space[UNMASKED_KEY]
+        self._stack_spec = ObservationSpec(space)
+        self.reset()
 
     def reset(self) -> None:
-        self._frames.clear()
-        self._action = None
-
-    def _given_mask(self, observation: Any, info: dict[str, Any] | None, is_needed: bool) -> Any:
-        mask = given_mask(self._mask_key, observation, info) if self._mask_width else None
-        is_needed = (is_needed and not self._is_mask_optional) or self._packer.needs_mask_for_presence
-        if mask is None and self._mask_width and is_needed:
-            cure = f"pass the env's info, with the mask under {MASK_KEY!r}, as policy.make_env() gives it"
-            raise InputError(f"this policy was trained with an action mask, and cannot do without; {cure}")
-        return mask
-
-    def _flat(self, mask: Any) -> np.ndarray:
-        try:
-            return flat_mask(mask, self._spec.action_space)
-        except ContractError as error:
-            raise InputError(str(error)) from None
+        self._stacks: Observations | None = None
+        self._action: nest.Nest = None
 
     def read(
         self, observation: Any, info: dict[str, Any] | None, reward: float | None, needs_mask: bool = True
     ) -> ModelInput:
         """Returns the model's input for an observation, without changing any state."""
-        frames, mask = self._frames.copy(), self._given_mask(observation, info, needs_mask)
+        mask = self._given_mask(observation, info, needs_mask)
+        stacks = self._stacks
         try:
-            if self._with_previous is None:
-                observation = self._stacked(observation, frames)
-            elif not (isinstance(observation, dict) and {PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY} & {*observation}):
-                observation = self._joined(self._with_previous, self._stacked(observation, frames), reward)
-            if self._mask_width:
-                legal = np.ones(self._mask_width) if mask is None else self._flat(mask)
-                observation = {UNMASKED_KEY: observation, MASK_KEY: legal}
+            if self._history.adds_anything:
+                observation, stacks = self._with_history(observation, reward)
+            if mask is not None:
+                observation = self.mask.joined(observation, self._flags(mask))
+            elif self.mask.width:
+                observation = self.mask.joined(observation, np.ones(self.mask.width))
             if self._side is not None:
-                observation = with_side(self._sideless_space, observation, self._side)
+                observation = with_side(self._masked_space, observation, self._side)
             observations = self._packer.given.conform_each([observation])
         except InputError:
             raise
         except (LookupError, ValueError) as error:
-            raise InputError(f"this policy takes observations of {self._given.space}: {error}") from None
-        return ModelInput(self._packed(observations, has_mask=mask is not None), frames)
+            raise InputError(f"this policy takes observations of {self._stack_spec.space}: {error}") from None
+        return ModelInput(self._packed(observations, has_mask=mask is not None), stacks)
+
+    def advance(self, read: ModelInput, action: Any) -> None:
+        self._stacks = read.stacks
+        if self._history.has_previous:
+            self._action = nest.map_leaves(np.array, action)  # a copy, since the caller gets the action too
 
     def read_batch(self, batch: Any, info: dict[str, Any] | None) -> Observations:
-        """Of observations that are stacked already, and have the previous action and reward."""
-        spec, observations, mask = self._packer.given, {}, self._given_mask(batch, info, is_needed=True)
+        """Reads observations that are stacked already, and have the previous action and reward."""
+        mask = self._given_mask(batch, info, is_needed=True)
         if mask is not None and not np.all((info or {}).get(f"_{MASK_KEY}", True)):  # how a vector env says so
             raise InputError(f"some rows of this batch have no {MASK_KEY}")
         try:
-            if self._mask_width:
-                batch = {UNMASKED_KEY: batch, MASK_KEY: None if mask is None else np.stack([*map(self._flat, mask)])}
-            if self._side is not None:
-                batch = with_side(self._sideless_space, batch, self._side)
-            for leaf in spec.leaves:
-                if leaf.name == SIDE_KEY or (leaf.name == MASK_KEY and self._mask_width and mask is None):
-                    continue
-                observations[leaf.name] = leaf.conform(values := nest.at(batch, leaf.path), (len(values),))
-            if len({len(values) for values in observations.values()}) > 1 or not len(values):
-                raise ValueError("its leaves should have the same number of rows, and at least one")
-            if self._side is not None:
-                observations[SIDE_KEY] = np.full(len(values), self._side)
+            observations = self._conformed(batch, mask)
         except (LookupError, TypeError, ValueError) as error:
-            raise InputError(f"this policy takes batches of {self._batched_space}: {error}") from None
+            raise InputError(f"this policy takes batches of {self._history_space}: {error}") from None
         try:
             return self._packed(observations, has_mask=mask is not None)
         except FaultyObservationError as error:
             raise InputError(f"row {error.fault.row}: {error}") from None
 
+    def _conformed(self, batch: Any, mask: Any) -> Observations:
+        flags = None
+        if mask is not None:
+            flags = np.stack([self._flags(row) for row in mask])
+        batch = self.mask.joined(batch, flags)
+        if self._side is not None:
+            batch = with_side(self._masked_space, batch, self._side)
+        observations = {}
+        for leaf in self._packer.given.leaves:
+            is_missing_mask = leaf.name == MASK_KEY and self.mask.width and mask is None
+            if leaf.name != SIDE_KEY and not is_missing_mask:
+                values = nest.at(batch, leaf.path)
+                observations[leaf.name] = leaf.conform(values, (len(values),))
+        row_counts = {len(values) for values in observations.values()}
+        if len(row_counts) > 1 or 0 in row_counts:
+            raise ValueError("its leaves should have the same number of rows, and at least one")
+        if self._side is not None:
+            observations[SIDE_KEY] = np.full(row_counts.pop(), self._side)
+        return observations
+
+    def _given_mask(self, observation: Any, info: dict[str, Any] | None, is_needed: bool) -> Any:
+        if not self.mask.width:
+            return None
+        mask = given_mask(self.mask.key, observation, info)
+        is_needed = (is_needed and not self._is_mask_optional) or self._packer.needs_mask_for_presence
+        if mask is None and is_needed:
+            cure = f"pass the env's info, with the mask under {MASK_KEY!r}, as policy.make_env() gives it"
+            raise InputError(f"this policy was trained with an action mask, and cannot do without; {cure}")
+        return mask
+
+    def _flags(self, mask: Any) -> np.ndarray:
+        try:
+            return flat_mask(mask, self._spec.action_space)
+        except ContractError as error:
+            raise InputError(str(error)) from None
+
     def _packed(self, observations: Observations, has_mask: bool) -> Observations:
-        if self._mask_width and not has_mask and self._packer.chosen is not None:
+        if self.mask.width and not has_mask and self._packer.chosen is not None:
             observations = {name: values for name, values in observations.items() if name != MASK_KEY}
         return self._packer.pack(observations, is_any_size=True)
 
-    def advance(self, read: ModelInput, action: Any) -> None:
-        self._frames = read.frames
-        if self._with_previous is not None:
-            self._action = np.asarray(spaces.flatten(self._spec.action_space, action))
+    def _with_history(self, observation: Any, reward: float | None) -> tuple[Any, Observations | None]:
+        history, stacks = self._history, self._stacks
+        keys = {PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY}
+        if history.has_previous and isinstance(observation, dict) and keys & observation.keys():
+            return observation, stacks
+        first = self._stack_spec.leaves[0]
+        if history.depth > 1 and np.size(nest.at(observation, first.path)) * history.depth == first.size:
+            frames = {name: np.array(values)[None] for name, values in self._stack_spec.flatten(observation).items()}
+            if stacks is None:
+                stacks = history.first_stacks(frames)
+            else:
+                stacks = history.next_stacks(stacks, frames)
+            observation = self._stack_spec.unflatten(nest.take(stacks, 0))
+        return with_previous(self._history_space, observation, nest.take(self._previous(reward), 0)), stacks
 
-    def _stacked(self, observation: Any, frames: deque[nest.Nest]) -> Any:
-        leaves = self._given.leaves
-        if self._depth == 1 or np.size(nest.at(observation, leaves[0].path)) * self._depth != leaves[0].size:
-            return observation
-        frame = self._given.unflatten({leaf.name: np.array(nest.at(observation, leaf.path)) for leaf in leaves})
-        padding = nest.map_leaves(np.zeros_like, frame) if self._pads_with_zeros else frame
-        frames.extend([frame] if frames else [*[padding] * (self._depth - 1), frame])
-        return nest.map_leaves(lambda *parts: np.stack(parts), *frames)
-
-    def _joined(self, space: spaces.Dict, observation: Any, reward: float | None) -> dict[str, Any]:
+    def _previous(self, reward: float | None) -> dict[str, np.ndarray]:
         if self._action is None:
-            return with_previous(space, observation, None, 0.0)
-        if reward is None and PREVIOUS_REWARD_KEY in space.spaces:
+            return self._history.first_previous(self._spec.action_space, rows=1)
+        if reward is None and self._history.previous_reward:
             raise InputError("this policy was trained with env.previous_reward; pass the last step's as reward=")
-        return with_previous(space, observation, self._action, reward or 0.0)
+        return self._history.next_previous(self._spec.action_space, self._action, np.ravel(reward or 0.0))

@@ -1,45 +1,28 @@
-"""An earlier run as a player in a game."""
+"""An earlier run as a scripted agent in a game."""
 
 from typing import Any
 
-import numpy as np
-
 from raylearn.core.errors import ContractError, InputError
-from raylearn.envs.agents.scripted import ScriptedPlayer
 from raylearn.envs.agents.seat import Seat
+from raylearn.envs.rules import Rule
 from raylearn.policy.description import on_side_of, policies_of
 from raylearn.policy.policy import Policy
 from raylearn.records.messages import State
-from raylearn.spaces.structure import HasSpaces, space_from_json, space_layout
+from raylearn.spaces.structure import space_from_json, space_layout
 from raylearn.store.run_folder import RunFolder
 
 
-class RunPlayer(ScriptedPlayer):
-    """Holds the run's best checkpoint, so that it travels to nodes that cannot read the run. It plays as a loaded
-    policy does, with its own preprocessing."""
+class RunScript:
+    """Holds the run's best checkpoint, so that it travels to nodes that cannot read the run."""
 
     def __init__(self, location: str) -> None:
         folder = RunFolder.existing(location)
         self._name = folder.public_location
-        self._policy: Policy | None = None
-        self._policies = [_without_training(own) for own in policies_of(folder.checkpoints.load("best"))]
+        self._policies = policies_of(folder.checkpoints.load("best"))
 
-    def require_fit(self, agent: str, spaces: HasSpaces) -> None:
-        self._checkpoint_for(agent, spaces.action_space)
-
-    def begin(self, seat: Seat, generator: np.random.Generator) -> None:
-        self._policy = self._policy or Policy(None, self._checkpoint_for(seat.name, seat.view.action_space))
-        self._policy.reset(seed=int(generator.integers(2**62)))
-
-    def act(self, seat: Seat, generator: np.random.Generator) -> Any:
-        assert self._policy is not None
-        try:
-            return self._policy.act(seat.view.observation, seat.view.info, reward=seat.view.reward)
-        except InputError as error:
-            raise ContractError(f"{self._name} cannot play {seat.name}: {error}") from None
-
-    def _checkpoint_for(self, agent: str, action_space: Any) -> State:
-        """The agent's own policy, or else the only one with its actions."""
+    def __call__(self, seat: Seat) -> Rule:
+        """The agent's own policy plays, or else the only one with its actions."""
+        agent, action_space = seat.name, seat.view.action_space
         wanted = space_layout(action_space, "action")
         fitting = [
             own
@@ -51,9 +34,25 @@ class RunPlayer(ScriptedPlayer):
             raise InputError(f"{self._name} has no policy for {agent}, whose action space is {action_space}")
         if chosen[0]["sides"] and agent not in chosen[0]["sides"]:
             raise InputError(f"{self._name} has no agent called {agent}, so its policy does not know that one's side")
-        return on_side_of(chosen[0], agent)
+        return _PolicyRule(self._name, on_side_of(chosen[0], agent), seat)
 
 
-def _without_training(checkpoint: State) -> State:
-    """A run without evaluation gives its latest, which also holds its config and all that a resume needs."""
-    return {key: value for key, value in checkpoint.items() if key not in ("config", "flow", "workers")}
+class _PolicyRule(Rule):
+    """It plays as a loaded policy does, with its own preprocessing."""
+
+    def __init__(self, name: str, checkpoint: State, seat: Seat) -> None:
+        self._name = name
+        self._checkpoint = checkpoint
+        self._seat = seat
+        self._policy: Policy | None = None
+
+    def restart(self) -> None:
+        self._policy = self._policy or Policy(None, self._checkpoint)
+        self._policy.reset(seed=int(self._seat.generator.integers(2**62)))
+
+    def action(self, observation: Any, info: dict[str, Any]) -> Any:
+        assert self._policy is not None
+        try:
+            return self._policy.act(observation, info, reward=self._seat.view.reward)
+        except InputError as error:
+            raise ContractError(f"{self._name} cannot play {self._seat.name}: {error}") from None

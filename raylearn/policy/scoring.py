@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from raylearn.config.layers import Layers
-from raylearn.core.errors import EnvError, InputError, SettingError
+from raylearn.core.errors import EnvError, InputError
 from raylearn.core.seeding import OwnGenerators
 from raylearn.envs.batch import BatchEnv
 from raylearn.envs.factory import EnvFactory
@@ -20,6 +20,7 @@ from raylearn.evaluation.gif import GifWriter, check_rendering
 from raylearn.evaluation.limits import sightings_from_json
 from raylearn.evaluation.player import MOST_REHEARSAL_STEPS, Attempt, EpisodePlayer, Habits
 from raylearn.evaluation.scorecard import Lead, Standard, scorecards
+from raylearn.policy.description import has_agents
 from raylearn.policy.lineup import Lineup
 from raylearn.policy.scores import Scores
 from raylearn.process.machine import keeping_directory, limited_threads
@@ -56,20 +57,16 @@ def score_run(
     samples = state["samples"] if sample is None else sample
     layers, is_held_out = _layers_for_scoring(folder, given or Layers(), overrides, on_training_env)
     config = layers.config()
-    if opening_moves is not None and not state["agents"]:
+    if opening_moves is not None and not has_agents(state):
         raise InputError("--opening-moves: this run's env has only one agent")
     lineup, rollout, settings = Lineup(state, config, rivals), config.rollout, config.evaluation
     (identity,) = rollout.scoring_identities(1, seed)
     with layers.blaming_origin():
-        factory = EnvFactory(config.env)
-        description = probe(factory, identity, config.start_seconds)
-        if factory.has_agents != bool(state["agents"]):
-            raise SettingError("env", "should have several agents just if the run's env had")
-        lineup.fit_to(factory, description, samples)
+        factory = lineup.fit_to(probe(EnvFactory(config.env), identity, config.start_seconds), samples)
     if gif_folder is not None:
         check_rendering(factory, identity._replace(seed=None))
     is_other_env = overrides or on_training_env
-    whole_steps = max(settings.max_episode_steps, (description.time_limit or 0) if is_other_env else 0)
+    whole_steps = max(settings.max_episode_steps, (factory.layout.time_limit or 0) if is_other_env else 0)
     opening_moves = settings.opening_moves if opening_moves is None else opening_moves
     fixture = Fixture(seed, max_steps or whole_steps, lineup.matches, opening_moves, tuple(settings.require))
 
@@ -81,22 +78,23 @@ def score_run(
         watchdog.watch(config.faults.timeout_seconds)
         return envs
 
+    steps_together = factory.layout.steps_together
     # The copies of a batch may differ, so it has as many as in training.
-    copies = rollout.envs_per_worker if factory.is_batched else min(episode_count, rollout.episodes_at_once)
-    watchdog, player = Watchdog(), EpisodePlayer(make, copies, is_batched=factory.is_batched)
-    gifs = _Gifs(gif_folder, episode_count if factory.is_batched else math.inf)
+    copies = rollout.envs_per_worker if steps_together else min(episode_count, rollout.episodes_at_once)
+    watchdog, player = Watchdog(), EpisodePlayer(make, copies, steps_together=steps_together)
+    gifs = _Gifs(gif_folder, episode_count if steps_together else math.inf)
     own = Attempt(lineup.policy, fixture, lambda number: gifs.film(player.envs.metadata, number))
     pairs = {rival: lineup.attempts_against(rival, own) for rival in lineup.rivals}
     attempts = [*dict.fromkeys([own, *(attempt for pair in pairs.values() for attempt in pair)])]
     with OwnGenerators().in_use(), limited_threads(1), watchdog.running(), closing(gifs), closing(player):
-        if config.env.is_costly and not factory.is_batched and not rollout.is_hosted:
+        if config.env.is_costly and not steps_together and not rollout.is_hosted:
             player.habits = Habits(ignores_seeds=True)  # that way suits any env, and is no slower in one process
         elif episode_count > 1 or pairs:  # a single episode in a new env is the same whatever its habits
             rehearsal_steps = _COSTLY_REHEARSAL_STEPS if config.env.is_costly else MOST_REHEARSAL_STEPS
             deque(player.rehearse(fixture, lineup.specs, rehearsal_steps), maxlen=0)
         unit = player.unit(fixture)
         # Only two rounds can show that the copies of a batch share their luck.
-        count = max(episode_count, 2 * unit) if factory.is_batched and episode_count > 1 else episode_count
+        count = max(episode_count, 2 * unit) if steps_together and episode_count > 1 else episode_count
         deque(player.play(attempts, count), maxlen=0)
     if all(episode.failure for episode in own.episodes):
         raise EnvError(f"every episode failed; the first, with seed {own.episodes[0].seed}: {own.episodes[0].failure}")
@@ -111,7 +109,7 @@ def score_run(
         checkpoint_steps=state["steps"],
         samples=samples,
         max_steps=fixture.max_steps,
-        asked_episodes=episode_count if factory.is_batched else len(own.episodes),
+        asked_episodes=episode_count if steps_together else len(own.episodes),
         unit=unit,
         step_calls=player.step_calls,
         gifs={path: writer.capped for path, writer in gifs.writers.items()},

@@ -1,11 +1,11 @@
-"""The one loop that steps a batch of envs, for a policy, several agents, a rule or a dataset."""
+"""The loop that steps a batch of envs for experience."""
 
 import time
 from collections.abc import Sequence
 
 import numpy as np
 
-from raylearn.envs.batch import BatchEnv, Player
+from raylearn.envs.batch import BatchEnv, TimeStep
 from raylearn.rollout.recorder import Recorder
 from raylearn.rollout.sparring import Sparring
 
@@ -14,35 +14,52 @@ class Collector:
     """Has a recorder for each policy that learns. With `sparring`, past versions play some slots unrecorded."""
 
     def __init__(self, envs: BatchEnv, recorders: Sequence[Recorder], sparring: Sparring | None = None) -> None:
-        self._envs, self._recorders, self._sparring = envs, recorders, sparring
+        self._envs = envs
+        self._recorders = recorders
+        self._sparring = sparring
 
     def reset(self, seed: int) -> None:
-        first = self._envs.reset(range(seed, seed + self._envs.copies))
-        steps = {step.player: step for step in (first, *self._envs.others()) if len(step.slots)}
+        steps = self._envs.reset(range(seed, seed + self._envs.copies))
+        by_policy = {step.player.policy: step for step in self._learners_steps(steps)}
         for policy, recorder in enumerate(self._recorders):
-            recorder.reset(steps.pop(Player(policy), None))
-        if self._sparring is not None:
-            self._sparring.reset(steps.values())
+            recorder.reset(by_policy.get(policy))
 
     def play(self, steps: int, timestep: int, seconds: float = np.inf, quotas: Sequence[np.ndarray | None] = ()) -> int:
         """Plays at least `steps` steps over all envs, unless `seconds` pass first, and returns how many it played.
         Envs that step asynchronously get unequal shares, within each recorder's `quotas`."""
-        envs, recorders, deadline, sent, received = self._envs, self._recorders, time.monotonic() + seconds, 0, 0
-        for recorder, own in zip(recorders, quotas or [None] * len(recorders)):
-            recorder.begin(np.full(envs.copies, steps) if own is None else own)
+        envs = self._envs
+        deadline = time.monotonic() + seconds
+        for recorder, own in zip(self._recorders, quotas or [None] * len(self._recorders)):
+            if own is None:
+                own = np.full(envs.copies, steps)
+            recorder.begin(own)
+        sent = received = 0
         while True:
             if sent < steps and (not sent or time.monotonic() < deadline):
-                for recorder in recorders:
-                    count = recorder.act(timestep + sent)
-                if self._sparring is not None:
-                    self._sparring.act()
-                sent += envs.copies if envs.has_agents else count
+                sent += self._act(timestep + sent)
             if received == sent:
                 return sent
-            first = envs.receive()
-            received = sent if envs.has_agents else received + len(first.slots)
-            for step in (first, *envs.others()):
-                if step.player.opponent and self._sparring is not None:
-                    self._sparring.observe(step)
-                elif len(step.slots):
-                    recorders[step.player.policy].observe(step)
+            arrived = envs.receive()
+            for step in self._learners_steps(arrived):
+                self._recorders[step.player.policy].observe(step)
+            if envs.is_asynchronous:
+                received += len(arrived[0].slots)
+            else:
+                received = sent
+
+    def _act(self, timestep: int) -> int:
+        """Returns how many copies of the env are now stepping that were not before."""
+        actions = 0
+        for recorder in self._recorders:
+            actions += recorder.act(timestep)
+        if self._sparring is not None:
+            self._sparring.act()
+        if self._envs.is_asynchronous:
+            return actions
+        return self._envs.copies
+
+    def _learners_steps(self, steps: list[TimeStep]) -> list[TimeStep]:
+        if self._sparring is None:
+            return steps
+        self._sparring.observe([step for step in steps if step.player.opponent])
+        return [step for step in steps if not step.player.opponent]

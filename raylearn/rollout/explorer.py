@@ -9,23 +9,26 @@ from raylearn.exploration.distributions import from_outputs
 from raylearn.models.network import ActingNetwork, make_network
 from raylearn.records.experience import Experience
 from raylearn.records.messages import NormalizerStats, Report, RewardSizes, State, Weights
+from raylearn.rollout.behaviours import Behaviour, Choice, Situation
 from raylearn.rollout.meter import ExperienceMeter
-from raylearn.rollout.recorder import Choice, Recorder, Situation
+from raylearn.rollout.recorder import Recorder
 from raylearn.rollout.task import Task
 from raylearn.spaces.observations import Observations
 from raylearn.units.returns import PLAIN, RewardScale, ValueScale, no_returns, reward_limit, two_largest
 from raylearn.units.scales import Standardizer
 
 
-class Explorer:
+class Explorer(Behaviour):
     def __init__(self, task: Task, envs: BatchEnv, index: int, stream: int) -> None:
-        self.task, self.slots = task, task.slots
+        super().__init__(task.model)
+        self.task = task
+        self.slots = task.slots
         self.network = make_network(task.model, task.rollout.device)
         self.exploration = task.make_exploration(index, stream)
         self.exploration._layer_noise(self.network.last_layers)
         self._perturbed: ActingNetwork | None = None
         counts_lives = task.env.is_atari and task.env.settings.atari.terminal_on_life_loss
-        self.recorder = Recorder(envs, task.env.name, task.model, self, counts_lives)
+        self.recorder = Recorder(envs, task.env.name, self, counts_lives)
         self._meter, self._rewards = ExperienceMeter(task), RewardSizes()
         self._version, self._learners_returns = 0, no_returns()
         self._standardizer: Standardizer | None = None
@@ -58,11 +61,14 @@ class Explorer:
         return self.network.forward(observations, states)
 
     def choose(self, situation: Situation, timestep: int) -> Choice:
-        model, ops, (slots, observations, mask, states, outputs) = self.task.model, self.exploration.ops, situation
+        model, ops = self.spec, self.exploration.ops
+        slots, observations, mask, states, outputs = situation
         if self._perturbed:
             outputs, _ = self._perturbed.forward(observations, states)
         logits = model.head.for_strategies(model.actions, outputs, mask, (self._value_scale or PLAIN)["unit"])
-        legal = None if mask is None else ops.constant(mask)
+        legal = None
+        if mask is not None:
+            legal = ops.constant(mask)
         distribution = from_outputs(model.actions.model_space, ops.constant(logits), legal, self.exploration.framework)
         if len(slots) < self.slots:
             distribution.env_ids = slots

@@ -51,7 +51,7 @@ class ExperienceMeter:
             for outliers, numbers, known in zip(self._filters, parts, in_use):
                 if len(numbers):
                     outliers.apply(numbers, known)
-            observations = reduce(scales.beside, map(scales.measure_inputs, parts))
+            observations = reduce(scales.beside, map(scales.measure_observations, parts))
         returns = self.returns if self._return_meter else None
         stats = NormalizerStats(observations, returns, None, mask_restricts_rows=self._mask_restricts_rows)
         self._unmeasured, self.returns = [], no_returns()

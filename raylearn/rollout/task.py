@@ -1,5 +1,6 @@
 """What workers and the evaluator need to know about a run."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -11,6 +12,7 @@ from raylearn.envs.opening import EnvOptions
 from raylearn.exploration.base import Exploration, make_exploration
 from raylearn.models.spec import ModelSpec
 from raylearn.settings.base import AnyCase, Positive, PositiveCount, Settings, at_most
+from raylearn.settings.needs import Needs
 
 _MOST_ENVS = 65_536
 _FEWEST_TURNS = 8
@@ -26,12 +28,12 @@ class RolloutSettings(Settings):
     """Envs that a worker acts in at once. By default, a batched simulator keeps its own number of copies."""
     vector: Annotated[Literal["inline", "subprocess", "shared_memory", "ray", "native"], AnyCase] = "inline"
     """Where a worker's envs run. A batched simulator is always `native`."""
-    processes: Annotated[PositiveCount | None, at_most(_MOST_ENVS)] = None
+    processes: Annotated[PositiveCount | None, at_most(_MOST_ENVS), Needs.HOSTED_ENVS] = None
     """Processes or actors that share a worker's envs. Null: the worker's share of the cores, or one per
     env for `ray` and with `ready_envs`."""
-    ready_envs: Annotated[PositiveCount | None, at_most(_MOST_ENVS)] = None
+    ready_envs: Annotated[PositiveCount | None, at_most(_MOST_ENVS), Needs.HOSTED_ENVS] = None
     """Step asynchronously: act as soon as this many envs are ready."""
-    ready_timeout_seconds: Positive | None = None
+    ready_timeout_seconds: Annotated[Positive | None, Needs.READY_ENVS] = None
     """With `ready_envs`: after this long, act on however many are ready."""
     device: Annotated[Literal["cpu", "auto", "cuda"], AnyCase] = "cpu"
     """Where workers run the model to act. `auto` is the learner's GPU, if it has one and reserves no more than half of
@@ -104,28 +106,30 @@ class Task:
 
     @property
     def agents(self) -> tuple[str, ...]:
-        return self.env.roster.policies[self.policy] if self.env.roster else ()
-
-    @property
-    def view(self) -> EnvFactory:
-        """The factory that knows where this policy's mask is."""
-        return self.env.views[self.agents[0]] if self.agents else self.env
+        return self.env.roster.policies[self.policy]
 
     @property
     def slots(self) -> int:
         """How many slots a worker has, counting those of the other policies' agents."""
-        return self.rollout.envs_per_worker * (len(self.env.roster.agents) if self.env.roster else 1)
+        return self.rollout.envs_per_worker * len(self.env.roster.agents)
 
     @property
     def actions_per_step(self) -> int:
         """The most actions that this policy takes in one step of an env."""
-        return len(self.agents) if self.env.roster and not self.env.roster.is_turn_based else 1
+        if self.env.roster.is_turn_based:
+            return 1
+        return len(self.agents)
 
     def sequence_steps(self, env_steps: int) -> int:
         """About how many turns an agent has in so many steps of its env."""
-        if not self.env.roster or not self.env.roster.is_turn_based:
+        if not self.env.roster.is_turn_based:
             return env_steps
-        return max(min(env_steps, _FEWEST_TURNS), -(-env_steps // len(self.env.roster.agents)))
+        return max(min(env_steps, _FEWEST_TURNS), math.ceil(env_steps / len(self.env.roster.agents)))
+
+    @property
+    def steps_native_twin(self) -> bool:
+        """Whether workers step the vector env that a single env's registration names, in place of its copies."""
+        return self.rollout.vector == "native" and not self.env.layout.steps_together
 
     @property
     def stacks_frames(self) -> bool:
@@ -160,11 +164,11 @@ class Task:
     def env_options(self) -> EnvOptions:
         rollout = self.rollout
         return EnvOptions(
-            rollout.vector,
-            rollout.env_processes(self.cores),
-            self.timeout_seconds,
-            self.resources_per_env,
-            self.wait_seconds,
-            rollout.ready_envs,
-            rollout.ready_timeout_seconds,
+            backend=rollout.vector,
+            processes=rollout.env_processes(self.cores),
+            timeout_seconds=self.timeout_seconds,
+            resources_per_env=self.resources_per_env,
+            wait_seconds=self.wait_seconds,
+            ready_envs=rollout.ready_envs,
+            ready_timeout_seconds=rollout.ready_timeout_seconds,
         )

@@ -1,14 +1,12 @@
 """The rollout worker: it plays its envs with the learners' weights, and sends what it played."""
 
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from raylearn.core.seeding import derive_seed
-from raylearn.envs.adapters.agents import AgentEnvs
 from raylearn.envs.opening import open_envs
 from raylearn.records.experience import Experience
 from raylearn.records.messages import Clock, NormalizerStats, Report, Snapshot, State, Weights
@@ -48,14 +46,13 @@ class Worker(ABC, Generic[Block]):
         )
         self.explorers = [Explorer(each, envs, index, stream) for each in tasks]
         self._sparring = None
-        if task.pool_share and isinstance(envs, AgentEnvs):
+        if task.pool_share:
             self._sparring = Sparring(envs, tasks, derive_seed(seed, "sparring"))
         self._collector = Collector(envs, [explorer.recorder for explorer in self.explorers], self._sparring)
         self._env_seed = derive_seed(task.seed, "envs", index, stream)
         self._collector.reset(self._env_seed)
-        self._curriculum = Curriculum(envs, task.env.settings.schedules, task.env.whole_number_schedules)
+        self._curriculum = Curriculum(envs, task.env.settings.schedules, task.env.layout.whole_number_schedules)
         self._has_played, self._steps = False, 0
-        self._results: deque[RolloutResult[Block]] = deque()
 
     @abstractmethod
     def play(self, weights: list[Weights], steps: int, clock: Clock) -> list[PolicyOutput[Block]]:
@@ -63,25 +60,19 @@ class Worker(ABC, Generic[Block]):
 
     def work(
         self, weights: list[Payload[Weights]], steps: int, clock: Clock, opponent: Snapshot | None = None
-    ) -> RolloutResult[Block]:
-        """Returns the first policy's result, whose report counts the steps. `next_result` gives each further one."""
+    ) -> list[RolloutResult[Block]]:
+        """Returns a result for each policy. The first one's report also has what is not about any one policy."""
         self._follow(clock)
         if opponent is not None and self._sparring is not None:
             self._sparring.meet(opponent)
         outputs = self.play([each.content for each in weights], steps, clock)
-        self._results = deque(self._result(*each, clock) for each in zip(self.explorers, outputs))
-        first = self._results[0].report
-        first.steps, self._steps = self._steps, 0
-        first.metrics |= self._curriculum.metrics()
-        if isinstance(self._envs, AgentEnvs):
-            first.pool_games = self._sparring.take_results() if self._sparring else []
-            self._envs.finished = []
-        return self.next_result()
-
-    def next_result(self) -> RolloutResult[Block]:
-        """If the call to `work` was lost, the result is empty."""
-        nothing: Any = None
-        return self._results.popleft() if self._results else RolloutResult(Report(), Payload(nothing), Payload(nothing))
+        results = [self._result(explorer, output, clock) for explorer, output in zip(self.explorers, outputs)]
+        report = results[0].report
+        report.steps, self._steps = self._steps, 0
+        report.metrics |= self._curriculum.metrics()
+        if self._sparring is not None:
+            report.pool_games = self._sparring.take_results()
+        return results
 
     def collect(
         self, steps: int, timestep: int, seconds: float = np.inf, quotas: Sequence[np.ndarray | None] = ()

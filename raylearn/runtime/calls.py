@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cache
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar, get_origin, get_type_hints
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, get_args, get_origin, get_type_hints
 
 from raylearn.process import heartbeat
 
@@ -29,22 +29,37 @@ def map_payloads(function: Callable[[Any], Any], argument: Any) -> Any:
 
 
 def payload_contents(result: Any) -> list[Any]:
+    if isinstance(result, list):
+        return [content for each in result for content in payload_contents(each)]
     return [value.content for value in result if isinstance(value, Payload)]
 
 
 def with_payload_contents(result: Any, contents: Iterable[Any]) -> Any:
     remaining = iter(contents)
+    if isinstance(result, list):
+        return [with_payload_contents(each, remaining) for each in result]
     return result._make(map_payloads(lambda _: next(remaining), list(result)))
 
 
+def payload_count(method: Callable[..., object], arguments: Sequence[Any]) -> int:
+    """Ray must know before a call how many objects it returns: the payloads of the method's named tuple. A method that
+    returns a list of such tuples has one for each entry of its first argument."""
+    count, is_list = _returned_payloads(method)
+    if count and is_list:
+        return count * len(arguments[0])
+    return count
+
+
 @cache
-def payload_count(method: Callable[..., object]) -> int:
-    """Ray must know before a call how many objects it returns: the payloads of the method's named tuple."""
+def _returned_payloads(method: Callable[..., object]) -> tuple[int, bool]:
     returned = get_type_hints(method)["return"]
+    is_list = get_origin(returned) is list
+    if is_list:
+        (returned,) = get_args(returned)
     kind = get_origin(returned) or returned
     if not hasattr(kind, "_fields"):
-        return 0
-    return sum(get_origin(hint) is Payload for hint in get_type_hints(kind).values())
+        return 0, is_list
+    return sum(get_origin(hint) is Payload for hint in get_type_hints(kind).values()), is_list
 
 
 @dataclass(frozen=True)

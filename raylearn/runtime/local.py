@@ -100,7 +100,7 @@ class LocalRuntime:
             self._limit.close()
             self._limited_to = actor.threads
             self._limit.enter_context(limited_threads(self._limited_to))
-        answer, contents = actor.invoke(method.__name__, payload_count(method), *map(_delivered, arguments))
+        answer, contents = actor.invoke(method.__name__, payload_count(method, arguments), *map(_delivered, arguments))
         return Call(_StoredCopy(answer).load(), [_StoredCopy(content) for content in contents])
 
     def wait(self, calls: Sequence[Call], timeout_seconds: float) -> Call | None:

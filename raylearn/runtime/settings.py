@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from raylearn.settings.base import Integer, NonNegative, Positive, Settings
+from raylearn.settings.needs import Needs
 
 _RAY_NAMES = {"cpu": "CPU", "cpus": "CPU", "num_cpus": "CPU", "gpu": "GPU", "gpus": "GPU", "num_gpus": "GPU"}
 _DEVICES = ("GPU", "TPU", "NPU", "HPU", "neuron_cores")
@@ -42,5 +43,5 @@ class ResourceSettings(Settings):
     """What each replay shard reserves."""
     evaluator: Amounts = Field(default={})
     """What the evaluator reserves."""
-    env: Amounts = Field(default={})
+    env: Annotated[Amounts, Needs.ENVS_ON_RAY] = Field(default={})
     """What each env reserves, with `rollout.vector: ray`."""

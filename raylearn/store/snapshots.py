@@ -73,7 +73,7 @@ class Snapshots:
         if (folder := self.newest()) is None:
             return 0
         try:
-            return _headers(folder)[0].get("run_steps")
+            return _headers(folder)[0]["run_steps"]
         except DamagedFileError:
             return None
 

@@ -15,12 +15,12 @@ import safetensors.numpy
 from lz4 import block
 from safetensors import SafetensorError
 
-from raylearn.config.old_formats import upgraded_tensors
 from raylearn.core.errors import InputError, writing
+from raylearn.old_formats import upgraded_tensors
 from raylearn.process import heartbeat
 from raylearn.records.messages import State
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 SUFFIX = ".safetensors"
 _ARRAY = "$array"
 _STRINGS = "$strings"

@@ -6,8 +6,8 @@ import re
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from raylearn.config.old_formats import earlier_sweep_identity, upgraded_sweep_trial
 from raylearn.core.errors import InputError, describe
+from raylearn.old_formats import sweep_identities, upgraded_sweep_trial
 from raylearn.settings.serialization import encode
 from raylearn.store.run_folder import RunFolder
 from raylearn.store.tensor_file import write_atomically
@@ -91,7 +91,7 @@ class Ledger:
             raise InputError(f"cannot read {self.location(_FILE)}: {describe(error)}") from error
         if version > FORMAT_VERSION:
             raise InputError(f"{self.location(_FILE)} has a format version newer than this raylearn reads; upgrade it")
-        if stored["base"] not in (_digest(identity(self._shared)), _digest(earlier_sweep_identity(self._shared))):
+        if stored["base"] not in map(_digest, sweep_identities(identity(self._shared), self._shared)):
             cure = "repeat that command to go on with it, or choose another output"
             raise InputError(f"{self._folder.location} holds a sweep with other fixed settings; {cure}")
         return trials

@@ -12,10 +12,9 @@ from raylearn.core.errors import EnvError, InputError
 from raylearn.core.logging import log, show_messages
 from raylearn.core.privacy import redacted
 from raylearn.planning.checks import check_budget
-from raylearn.planning.placement import reserved_gpus, wants_free_gpu
-from raylearn.planning.planner import Planner
-from raylearn.planning.survey import EnvSurvey
-from raylearn.policy.run_player import RunPlayer
+from raylearn.planning.placement import Machine, reserved_gpus
+from raylearn.planning.planner import resolve
+from raylearn.policy.run_player import RunScript
 from raylearn.runtime.calls import Placement, Runtime
 from raylearn.runtime.ray.releases import import_ray
 from raylearn.runtime.settings import RaySettings
@@ -32,6 +31,7 @@ from raylearn.sweeps.pool import Entry, Pool
 from raylearn.sweeps.search import MOST_RUNS, Point, Search, identity, public
 from raylearn.sweeps.trial import Job
 from raylearn.training.signals import Signals
+from raylearn.trial.trying import look_at_env
 
 
 @dataclass
@@ -166,10 +166,9 @@ class _Sweep:
             setting = self._settings[key]
             try:
                 with self._search.layers(setting.point).blaming_origin():
-                    resolved = Planner(EnvSurvey(setting.config, RunPlayer)).resolve(cores=1)
+                    resolved = resolve(setting.config, look_at_env(setting.config, RunScript), Machine(cores=1))
                     check_budget(resolved.config, resolved.plan, resolved.parts)
-                model = resolved.plan.task.model
-                setting.wants_gpu = wants_free_gpu(resolved.config, model, resolved.parts.learns_in_workers)
+                setting.wants_gpu = resolved.wants_free_gpu
             except (InputError, EnvError) as error:
                 errors[key] = error
         if len(errors) == len(self._settings):

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from raylearn.config.layers import Layers
 from raylearn.core.errors import describe
 from raylearn.core.logging import log, show_messages
-from raylearn.core.seeding import derive_seed
 from raylearn.evaluation.compliance import Status
+from raylearn.evaluation.evaluator import verdict_seed
 from raylearn.evaluation.scorecard import Scorecard
 from raylearn.policy.scoring import score_run
 from raylearn.process import heartbeat
@@ -96,7 +96,7 @@ def _scored_anew(job: Job, outcome: TrialOutcome) -> TrialOutcome:
             count = _COSTLY_EPISODES
         else:
             count = _EPISODES
-        seed = derive_seed(config.seed, "verdict", 0)
+        seed = verdict_seed(config.seed)
     scores = score_run(job.location, episode_count=count, seed=seed, max_steps=job.part_steps, given=job.layers)
     scorecard = Scorecard(scores.episodes, scores.standard)
     return outcome._replace(

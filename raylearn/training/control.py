@@ -54,10 +54,10 @@ class RunControl:
 
     def _change(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> None:
         resolved = self._resolved
-        if resolved.config.rollout.vector == "native" and not resolved.plan.task.env.is_batched:
+        if resolved.plan.task.steps_native_twin:
             raise InputError("with rollout.vector: native a callback cannot change the envs")
-        if name not in resolved.env_attributes:
-            raise InputError(unknown_attribute(name, resolved.plan.task.env.name, resolved.env_attributes))
+        if name not in resolved.info.env.layout.attributes:
+            raise InputError(unknown_attribute(name, resolved.plan.task.env.name, resolved.info.env.layout.attributes))
         copies = decode(encode([arguments, keywords]))
         for unsaved in find_unsaved(copies).values():
             raise InputError(f"{name} was given a {unsaved.kind}, which a checkpoint cannot hold")

@@ -68,7 +68,7 @@ class Training:
             replay_snapshot=self._replay_snapshot,
             starts=beginning.starts,
             demonstrations=beginning.demonstrations,
-            policies=[task.policy if resolved.plan.other_tasks else "" for task in resolved.plan.tasks],
+            policies=[task.policy if len(resolved.plan.tasks) > 1 else "" for task in resolved.plan.tasks],
             pool=OpponentPool.of_run(self._config.agents, self._config.seed, saved),
         )
         self.flow = resolved.parts.make_flow(resolved.plan, context)
@@ -228,7 +228,7 @@ class Training:
     @property
     def _evaluator_lacks_core(self) -> bool:
         """Training then only delays the episodes that may well end it. A costly env may be waiting, not computing."""
-        return self._resolved.cores < len(self._actor_group.members) and not self._config.env.is_costly
+        return self._resolved.machine.cores < len(self._actor_group.members) and not self._config.env.is_costly
 
     def _await(self, evaluations: Evaluations) -> None:
         while evaluations.is_playing and self._signals.received is None:

@@ -69,10 +69,10 @@ class Health:
         self._config, self._task = resolved.config, resolved.plan.task
         self._section = resolved.own_section
         roster = self._task.env.roster
-        self._has_one_learner = roster is None or (len(roster.policies) == 1 and len(roster.learning_teams) == 1)
+        self._has_one_learner = len(roster.policies) == 1 and len(roster.learning_teams) == 1
         self._first_update = resolved.parts.first_update(resolved.plan)
-        self._seen = _Evidence(**totals.get("health", {}))
-        self._knows_beginning = not totals or "health" in totals
+        self._seen = _Evidence(**totals.get("health") or {})
+        self._knows_beginning = not totals or totals["health"] is not None
         self._entropy: float | None = None
         self._is_early = not totals and not (self._config.init_from or self._config.demonstrations.source)
         actions = self._task.model.actions
@@ -82,7 +82,9 @@ class Health:
         self._since_collapse = _Scores()
 
     def state_dict(self) -> State:
-        return {"health": asdict(self._seen)} if self._knows_beginning else {}
+        if not self._knows_beginning:
+            return {"health": None}
+        return {"health": asdict(self._seen)}
 
     def record(self, report: Report) -> None:
         seen = self._seen

@@ -111,7 +111,7 @@ class Logbook:
         totals = {"train_seconds": self.total_seconds, "restarts": self._actor_group.restarts}
         totals["episodes"] = self.metrics.episodes
         return {
-            **describe_policies(self._resolved),
+            "policies": describe_policies(self._resolved),
             **self._scoreboard.state_dict(),
             "steps": flow.steps,
             "calls": dict(self.calls),

@@ -9,18 +9,21 @@ from typing import NamedTuple
 
 from raylearn.config.layers import Layers
 from raylearn.config.schema import Config
+from raylearn.core.errors import SettingError
 from raylearn.core.logging import log
 from raylearn.learning.demonstrations import Demonstrations
 from raylearn.planning.checks import check_budget, check_by_trying, check_portable
-from raylearn.planning.limit_trial import check_limits
-from raylearn.planning.planner import Planner, ResolvedConfig
-from raylearn.planning.survey import EnvSurvey
-from raylearn.policy.run_player import RunPlayer
+from raylearn.planning.placement import Machine
+from raylearn.planning.planner import ResolvedConfig, resolve
+from raylearn.policy.run_player import RunScript
 from raylearn.process.machine import usable_cores
 from raylearn.settings import plugins
 from raylearn.store.run_folder import RunFolder
 from raylearn.training.resuming import ResumeState, inherit
 from raylearn.training.warm_start import WarmStart
+from raylearn.trial.findings import FOR_ENV
+from raylearn.trial.limits import check_limits
+from raylearn.trial.trying import look_at_env, play_env, search_actions
 
 _LONGEST_VALUE = 100
 _VALUE_COLUMN = 16
@@ -32,83 +35,99 @@ class Preparation(NamedTuple):
     resolved: ResolvedConfig
     resume_state: ResumeState
     warm_start: WarmStart | None
-    survey: EnvSurvey
 
 
 def prepare(layers: Layers, resumed: RunFolder | None, most_cores: int | None, stack: ExitStack) -> Preparation:
     """Tries the env, resolves the settings and checks them. It writes nothing. A cluster is joined for as long as the
     `stack` lasts, since the defaults follow its cores."""
     if resumed is not None:
-        stored = resumed.layers()
-        action_range = stored.values.get("env", {}).get("action_range")
-        layers = stored.add_layers(layers)
-        if layers.values.get("env", {}).get("action_range", "auto") == "auto":  # it has been found already
-            layers.add({"env.action_range": action_range}, "the run that is resumed")
-    config, warm_start = layers.config(), None
-    if config.init_from and not (resumed is not None and resumed.checkpoints.has_any()):
+        layers = _over_stored(layers, resumed)
+    written, warm_start = layers.config(), None
+    if written.init_from and not (resumed is not None and resumed.checkpoints.has_any()):
         with layers.blaming_origin():
-            warm_start = WarmStart.open(config.init_from)
+            warm_start = WarmStart.open(written.init_from)
         plugins.note_stored(warm_start.config.get("algorithm"))
         layers = warm_start.beneath(layers)
-        config = layers.config()
+        written = layers.config()
     with layers.blaming_origin():
-        survey, joins_cluster = EnvSurvey(config, RunPlayer), _joins_cluster(config)
-        if not layers.was_chosen("rollout.envs_per_worker") and (copies := _other_fixed_size(survey)):
-            layers.add({"rollout.envs_per_worker": copies}, "default for this env")
-            survey = EnvSurvey(layers.config(), RunPlayer)
+        info = look_at_env(written, RunScript)
+        if info.env.layout.fixed_copies and not layers.was_chosen("rollout.envs_per_worker"):
+            # A stored config has the number of copies of the simulator that its run had.
+            layers.add({"rollout.envs_per_worker": info.env.layout.fixed_copies}, FOR_ENV)
+            written = layers.config()
         if warm_start is not None:
-            warm_start.hand_over_ranges(survey)
-        survey.try_env()
-        survey.try_limits()
-        cores = most_cores or (_cluster_cores(config, stack) if joins_cluster else usable_cores())
-        resolved = Planner(survey).resolve(cores, joins_cluster)
-        resume_state = ResumeState() if resumed is None else inherit(resumed, resolved)
+            info = warm_start.with_its_ranges(written, info)
+        info = play_env(written, info)
+        resolved = resolve(written, info, _machine(written, most_cores, stack))
+
+        resume_state = ResumeState()
+        if resumed is not None:
+            resume_state = inherit(resumed, resolved)
         if resume_state.saved is None:
-            survey.refuse_unsaved_statistics()
+            _refuse_unsaved_statistics(resolved)
             check_budget(resolved.config, resolved.plan, resolved.parts)
-        if resume_state.saved is None or resume_state.saved["contest"] != resume_state.contest:
-            _check_limits(resolved.config, survey)
+        if resume_state.saved is None or resume_state.saved["scoring_changes"] != resume_state.scoring_changes:
+            _check_limits(resolved)
         if warm_start is not None:
             warm_start.require_fit(resolved)
         check_plan(resolved)
     for warning in resolved.warnings:
         log.warning("%s", warning)
-    return Preparation(layers, resolved, resume_state, warm_start, survey)
+    return Preparation(layers, resolved, resume_state, warm_start)
 
 
-def _check_limits(config: Config, survey: EnvSurvey) -> None:
-    episode_steps = max(config.env.episode_steps or 0, survey.trial.episode_steps)
-    check_limits(config.evaluation.require, survey.limits, plays_parts=config.evaluation.played_steps < episode_steps)
+def _over_stored(layers: Layers, resumed: RunFolder) -> Layers:
+    stored = resumed.layers()
+    action_range = stored.values.get("env", {}).get("action_range")
+    layers = stored.add_layers(layers)
+    if layers.values.get("env", {}).get("action_range", "auto") == "auto":  # it has been found already
+        layers.add({"env.action_range": action_range}, "the run that is resumed")
+    return layers
 
 
-def _other_fixed_size(survey: EnvSurvey) -> int | None:
-    """The copies of a batched simulator whose own arguments set that number, if the config has another. A stored
-    config has the number of the simulator that its run had."""
-    copies = survey.description.batched_copies
-    if survey.env.takes_num_envs or copies == survey.config.rollout.envs_per_worker:
-        return None
-    return copies
+def _machine(config: Config, most_cores: int | None, stack: ExitStack) -> Machine:
+    if _joins_cluster(config):
+        return Machine(most_cores or _cluster_cores(config, stack), can_grow=True)
+    return Machine(most_cores or usable_cores())
+
+
+def _refuse_unsaved_statistics(resolved: ResolvedConfig) -> None:
+    """This is only for a new run. One that was begun with such an env can still be resumed and evaluated."""
+    info = resolved.info
+    kept = info.env.layout.kept_normalizers + info.evaluation_env.layout.kept_normalizers
+    if kept and resolved.config.env.replace_normalizers:
+        cause = f"{kept[0].__name__} keeps statistics that cannot be saved, so the trained policy would be "
+        cause += "of no use. Remove it and the wrappers that work on its output, such as a clip"
+        raise SettingError("env", f"{cause}: raylearn normalizes and clips by itself")
+
+
+def _check_limits(resolved: ResolvedConfig) -> None:
+    config, info = resolved.config, resolved.info
+    assert info.measured is not None
+    episode_steps = max(config.env.episode_steps or 0, info.measured.episode_steps)
+    check_limits(config.evaluation.require, info.limits, plays_parts=config.evaluation.played_steps < episode_steps)
 
 
 def check_plan(resolved: ResolvedConfig) -> None:
     check_portable(resolved.config, resolved.plan)
-    check_by_trying(resolved.config, resolved.plan, resolved.parts, not resolved.can_grow)
+    check_by_trying(resolved.config, resolved.plan, resolved.parts, on_this_machine=not resolved.machine.can_grow)
 
 
 def with_action_ranges(
-    preparation: Preparation, demonstrations: Demonstrations | None
+    resolved: ResolvedConfig, demonstrations: Demonstrations | None
 ) -> tuple[ResolvedConfig, Demonstrations | None]:
-    """Spends steps of the env on the actions whose useful range is still open, and resolves the settings by that. A
-    teacher's actions are brought into the ranges, beyond which a wrapper may have clipped them."""
-    survey, resolved = preparation.survey, preparation.resolved
-    if survey.ranges.as_setting is None or survey.agents is not None:
+    """Spends steps of the env on the actions whose useful range is still open. That comes after the checks, and leaves
+    less of the budget, so the settings are then resolved anew. A teacher's actions are brought into the ranges, beyond
+    which a wrapper may have clipped them."""
+    ranges = resolved.info.ranges[0]
+    if ranges.as_setting is None:
         return resolved, demonstrations
     env_reals = None
     if demonstrations is not None:
-        env_reals = resolved.plan.task.model.actions.env_reals(demonstrations.steps.actions).clip(*survey.ranges.known)
-    if survey.ranges.is_open.any():
-        survey.find_action_ranges(env_reals, resolved.cores)
-        resolved = Planner(survey).resolve(resolved.cores, resolved.can_grow)
+        env_reals = resolved.plan.task.model.actions.env_reals(demonstrations.steps.actions).clip(*ranges.known)
+    if ranges.is_open.any():
+        info = search_actions(resolved.written, resolved.info, env_reals, resolved.machine.cores)
+        resolved = resolve(resolved.written, info, resolved.machine)
     if demonstrations is None or env_reals is None:
         return resolved, None
     actions = resolved.plan.task.model.actions.with_env_reals(demonstrations.steps.actions, env_reals)
@@ -119,14 +138,12 @@ def describe_settings(preparation: Preparation) -> str:
     """A line for each setting that the run would use, with its value and where that came from."""
     layers, resolved, rows = preparation.layers, preparation.resolved, []
     for section, values in resolved.stored_config.items():
-        own = (
-            {f"{section}.{name}": value for name, value in values.items()}
-            if isinstance(values, dict)
-            else {section: values}
-        )
+        own = {section: values}
+        if isinstance(values, dict):
+            own = {f"{section}.{name}": value for name, value in values.items()}
         for key, value in own.items():
             source = layers.origin_of(key) or resolved.sources.get(key, "default")
-            if key == "env.action_range" and preparation.survey.ranges.is_open.any():
+            if key == "env.action_range" and resolved.info.ranges[0].is_open.any():
                 value, source = "auto", "found when the run starts, which takes steps of the env"
             rows.append((key, _shown(value), source))
     key_width = max(len(key) for key, _, _ in rows)

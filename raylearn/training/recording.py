@@ -7,27 +7,25 @@ from dataclasses import replace
 import numpy as np
 
 from raylearn.algorithms.sizing import within
+from raylearn.core import nest
 from raylearn.core.errors import EnvError, InputError, SettingError, blaming
 from raylearn.core.logging import log, number
 from raylearn.core.seeding import derive_seed, seeded_globally
-from raylearn.envs.adapters.single import SingleEnvs
-from raylearn.envs.batch import BatchEnv
-from raylearn.envs.minari_dataset import as_trained_on, load_dataset, unordered_layout
+from raylearn.envs.minari_dataset import DatasetReader, RecordedEpisode, load_dataset, unordered_layout
 from raylearn.envs.opening import EnvOptions, open_envs
-from raylearn.envs.vector.hosted import VectorEnv
-from raylearn.envs.wrappers import require_rule
+from raylearn.envs.rules import ActionChecker, require_rule
 from raylearn.learning.demonstrations import FUNCTION_STEPS, Demonstrations, DemonstrationSettings
+from raylearn.models.network import initial_state
 from raylearn.models.spec import ModelSpec
 from raylearn.process.machine import keeping_directory
 from raylearn.process.watchdog import watching_for_hangs
 from raylearn.records.experience import Experience
 from raylearn.replay.storage import require_memory
+from raylearn.rollout.behaviours import RuleBehaviour
 from raylearn.rollout.collector import Collector
-from raylearn.rollout.recorder import Choice, Recorder, Situation
-from raylearn.rollout.selectors import RuleSelector
+from raylearn.rollout.recorder import Recorder
 from raylearn.rollout.task import Task
 from raylearn.settings import plugins
-from raylearn.spaces.observations import Observations
 from raylearn.spaces.structure import different_space
 
 _KEY = "demonstrations.source"
@@ -42,30 +40,19 @@ _OVERHEAD_BYTES = 2500  # of the small arrays that hold one step
 def record(task: Task, settings: DemonstrationSettings, has_long_episodes: bool = False) -> Demonstrations:
     """The same seed gives the same steps, so a resume has no need to store them. If they are only a small part of an
     episode, a rule plays the beginnings of several, which may differ in their season or scenario."""
-    name, seed = plugins.name_of(settings.source), derive_seed(task.seed, "demonstrations")
-    with seeded_globally(seed):
-        try:
-            if settings.has_dataset:
-                with blaming(_KEY):
-                    dataset = load_dataset(name)
-                    if not dataset.total_steps:
-                        raise InputError(f"{name} is empty")
-                    replaying = as_trained_on(dataset, task.env, task.model.action_space)
-                count = min(settings.steps or dataset.total_steps, dataset.total_steps)
-                envs: BatchEnv = SingleEnvs(VectorEnv([lambda: replaying], info_keys=()))
-            else:
-                require_rule(settings.source, _KEY)
-                options = EnvOptions(task.rollout.local_backend, 1, task.timeout_seconds)
-                rule = plugins.portable(settings.source, _KEY)
-                envs = open_envs(task.env, task.rollout.identities(0, 1, seed), options, rule=rule)
-                count = settings.steps or max(FUNCTION_STEPS, _FUNCTION_STEPS_PER_SLOT * envs.slots)
-            with closing(envs), watching_for_hangs(task.timeout_seconds):
-                _require_fit(task, envs, name, count)
-                is_split = has_long_episodes and settings.has_rule and envs.slots == 1
-                parts = within(1, count / _SHORTEST_PART_STEPS, _MOST_PARTS) if is_split else 1
-                return Demonstrations(_collect(task, envs, name, count, seed, parts), settings)
-        except EnvError as error:
-            raise SettingError(_KEY, str(error)) from error
+    name = plugins.name_of(settings.source)
+    try:
+        if settings.has_dataset:
+            steps, scores = _read_dataset(task, name, settings.steps)
+        else:
+            steps, scores = _play_rule(task, name, settings, has_long_episodes)
+    except EnvError as error:
+        raise SettingError(_KEY, str(error)) from error
+    message = f"Demonstrations: {len(steps):,} steps of {name}"
+    if scores:
+        message += f", with a mean score of {number(statistics.fmean(scores))}"
+    log.info("%s", message)
+    return Demonstrations(replace(steps, rewards=task.env.settings.learned_rewards(steps.rewards)), settings)
 
 
 def check_source(settings: DemonstrationSettings) -> None:
@@ -77,48 +64,99 @@ def check_source(settings: DemonstrationSettings) -> None:
         require_rule(settings.source, _KEY)
 
 
-def _require_fit(task: Task, envs: BatchEnv, name: str, count: int) -> None:
-    if mismatch := different_space(envs, task.model, unordered_layout):
-        role, found, own = mismatch
-        raise SettingError(_KEY, f"{name} has the {role} space {found}, but {task.env.name} has {own}")
+def _play_rule(
+    task: Task, name: str, settings: DemonstrationSettings, has_long_episodes: bool
+) -> tuple[Experience, list[float]]:
+    """Returns the steps, all in one slot, and the scores of the episodes that ended."""
+    seed = derive_seed(task.seed, "demonstrations")
+    with seeded_globally(seed):
+        require_rule(settings.source, _KEY)
+        options = EnvOptions(task.rollout.local_backend, 1, task.timeout_seconds)
+        envs = open_envs(
+            task.env, task.rollout.identities(0, 1, seed), options, rule=plugins.portable(settings.source, _KEY)
+        )
+        with closing(envs), watching_for_hangs(task.timeout_seconds):
+            count = settings.steps or max(FUNCTION_STEPS, _FUNCTION_STEPS_PER_SLOT * envs.slots)
+            _require_room(task.model, count, _OVERHEAD_BYTES // envs.slots)
+            parts = 1
+            if has_long_episodes and envs.slots == 1:
+                parts = within(1, count / _SHORTEST_PART_STEPS, _MOST_PARTS)
+            teacher = RuleBehaviour(task.model, name)
+            teacher.begin(envs, range(envs.slots))
+            recorder = Recorder(envs, name, teacher)
+            collector = Collector(envs, [recorder])
+            played = []
+            for part in range(parts):
+                collector.reset(seed + part)
+                collector.play(len(range(part, count, parts)), timestep=0)
+                experience = recorder.finish(timestep=0, version=0)
+                assert experience is not None
+                played.append(_in_one_slot(experience))
+            return Experience.concatenate(played), recorder.take_report().scores
+
+
+def _in_one_slot(steps: Experience) -> Experience:
+    """Each slot's last step then ends an episode, so that no return runs on into another slot's."""
+    steps = steps.sorted_by_slot()
+    is_last_of_slot = np.diff(steps.env_ids, append=-1) != 0
+    return replace(steps, env_ids=np.zeros_like(steps.env_ids), ended=steps.ended | is_last_of_slot)
+
+
+def _read_dataset(task: Task, name: str, most_steps: int | None) -> tuple[Experience, list[float]]:
+    with blaming(_KEY):
+        dataset = load_dataset(name)
+        if not dataset.total_steps:
+            raise InputError(f"{name} is empty")
+        reader = DatasetReader(dataset, task.env)
+        if mismatch := different_space(reader, task.model, unordered_layout):
+            role, found, own = mismatch
+            raise InputError(f"{name} has the {role} space {found}, but {task.env.name} has {own}")
+    count = min(most_steps or dataset.total_steps, dataset.total_steps)
+    _require_room(task.model, count, _OVERHEAD_BYTES)
+    checker = ActionChecker(task.model.actions, name)
+    parts: list[Experience] = []
+    scores = []
     try:
-        require_memory(count, _COPIES * task.model.observations.bytes_each + _OVERHEAD_BYTES // envs.slots)
+        for episode in reader.episodes(count):
+            parts.append(_experience_of(episode, task.model, checker))
+            if episode.is_whole:
+                scores.append(float(episode.rewards.sum()))
+    except (EnvError, InputError, ValueError) as error:
+        raise SettingError(_KEY, f"episode {len(parts)} of {name}: {error}") from None
+    return Experience.concatenate(parts), scores
+
+
+def _experience_of(episode: RecordedEpisode, model: ModelSpec, checker: ActionChecker) -> Experience:
+    """No model has played these steps, so its outputs and states are zeros."""
+    if not np.isfinite(episode.rewards).all():
+        raise ValueError("a reward is NaN or infinite")
+    steps = len(episode.rewards)
+    packed = model.packer.pack({leaf.name: episode.observations[leaf.name] for leaf in model.packer.given.leaves})
+    observations = nest.take(packed, slice(steps))
+    mask = model.actions.mask(observations)
+    outputs = np.zeros((steps, model.head_shape.output_width), np.float32)
+    is_last = np.arange(steps) == steps - 1
+    return Experience(
+        env_ids=np.zeros(steps, np.int64),
+        observations=observations,
+        mask=mask,
+        states=initial_state(model, steps),
+        outputs=outputs,
+        behaviour_outputs=outputs,
+        actions=checker.checked(episode.actions, mask).for_model,
+        log_probs=np.zeros(steps, np.float32),
+        rewards=episode.rewards,
+        terminated=is_last & episode.is_terminated,
+        ended=is_last,
+        next_observations=nest.take(packed, slice(1, None)),
+        next_states=initial_state(model, steps),
+        next_outputs=outputs,
+        versions=np.zeros(steps, np.int64),
+    )
+
+
+def _require_room(model: ModelSpec, steps: int, overhead_bytes: int) -> None:
+    try:
+        require_memory(steps, _COPIES * model.observations.bytes_each + overhead_bytes)
     except InputError:
-        raise SettingError("demonstrations.steps", f"{count:,} steps need more memory than this machine has") from None
-
-
-class _Teacher:
-    """A rule or a dataset as a `Behaviour`, with a model whose outputs are all 0."""
-
-    def __init__(self, model: ModelSpec, envs: BatchEnv, name: str) -> None:
-        self._envs, self._selector, self._width = envs, RuleSelector(model, name), model.head_shape.output_width
-
-    def forward(self, observations: Observations, states: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
-        return np.zeros((len(next(iter(observations.values()))), self._width), np.float32), states
-
-    def choose(self, situation: Situation, timestep: int) -> Choice:
-        actions, env_actions = self._selector.select_for_both(self._envs, situation.observations, situation.env_ids)
-        return Choice(actions, env_actions, np.zeros(len(situation.env_ids), np.float32), situation.outputs)
-
-    def on_episode_start(self, slots: np.ndarray) -> None:
-        """The envs restart the rule themselves."""
-
-
-def _collect(task: Task, envs: BatchEnv, name: str, count: int, seed: int, parts: int) -> Experience:
-    recorder = Recorder(envs, name, task.model, _Teacher(task.model, envs, name))
-    collector = Collector(envs, [recorder])
-    played = []
-    for part in range(parts):
-        collector.reset(seed + part)
-        collector.play(len(range(part, count, parts)), timestep=0)
-        experience = recorder.finish(timestep=0, version=0)
-        assert experience is not None
-        experience.ended[-1] = True
-        played.append(experience)
-    steps = Experience.concatenate(played)
-    scores = recorder.take_report().scores
-    summary = f", with a mean score of {number(statistics.fmean(scores))}" if scores else ""
-    log.info("Demonstrations: %s steps of %s%s", f"{len(steps):,}", name, summary)
-    steps = steps.take(np.argsort(steps.env_ids, kind="stable"))
-    steps.ended |= np.diff(steps.env_ids, append=-1) != 0
-    return replace(steps, env_ids=0 * steps.env_ids, rewards=task.env.settings.learned_rewards(steps.rewards))
+        raise SettingError("demonstrations.steps", f"{steps:,} steps need more memory than this machine has") from None

@@ -4,7 +4,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from raylearn.config.old_formats import may_be_same_setting
 from raylearn.config.schema import Config
 from raylearn.core.errors import InputError, SettingError
 from raylearn.core.logging import log
@@ -12,8 +11,8 @@ from raylearn.exploration.base import Exploration, strategy_class
 from raylearn.exploration.parameter_noise import ParameterNoise
 from raylearn.exploration.per_worker_epsilon_greedy import PerWorkerEpsilonGreedy
 from raylearn.exploration.wrapper import Wrapper
-from raylearn.learning.learner import learner_states
 from raylearn.models.spec import ModelSpec
+from raylearn.old_formats import may_be_same_setting, placed_best
 from raylearn.planning.planner import ResolvedConfig
 from raylearn.policy.description import policies_of
 from raylearn.policy.fit import require_fitting_spaces, require_same_encoder, require_same_state
@@ -46,7 +45,7 @@ class ResumeState:
 
     saved: State | None = None
     best: State = field(default_factory=lambda: dict(NO_BEST))
-    contest: int = 0
+    scoring_changes: int = 0
     """How often a resume has changed the env that scores are from. Checkpoints record it, so that a best one, which
     holds no env arguments, can be told from that of another env."""
     replay_is_stale: str = ""
@@ -85,13 +84,13 @@ def inherit(folder: RunFolder, resolved: ResolvedConfig) -> ResumeState:
         log.warning("The run has no checkpoint yet, so it starts from the beginning")
     else:
         _require_fit(saved, resolved)
-        resume_state.contest = saved["contest"] + bool(_changes(saved, resolved, RESETS_BEST))
+        resume_state.scoring_changes = saved["scoring_changes"] + bool(_changes(saved, resolved, RESETS_BEST))
         resume_state.replay_is_stale = _changes(saved, resolved, REFILLS_REPLAY)
         before = saved["config"]["exploration"]
         if _strategy_shape(before) != _strategy_shape(now["exploration"]):
             log.warning("The exploration strategy has changed, so the new one starts afresh")
             saved["workers"] = {}
-            for learner in learner_states(saved):
+            for learner in saved["learners"]:
                 learner["exploration"] = None
         if _reward_changers(before) != _reward_changers(now["exploration"]):
             resume_state.replay_is_stale = "the exploration's bonus has changed"
@@ -141,12 +140,10 @@ def _inherit_best(resume_state: ResumeState, folder: RunFolder, resolved: Resolv
 
 
 def _best_staleness(best: State, saved: State, resolved: ResolvedConfig) -> str:
-    """One that records no contest is judged by the config that it holds."""
-    if best["contest"] is None:
-        return _changes(best if best["config"] else saved, resolved, RESETS_BEST)
-    if best["contest"] != saved["contest"]:
+    scoring_changes, scored_under = placed_best(best, saved)
+    if scoring_changes != saved["scoring_changes"]:
         return "it was scored on another env than the latest checkpoint's"
-    return _changes(saved, resolved, RESETS_BEST)
+    return _changes(scored_under, resolved, RESETS_BEST)
 
 
 def _changes(checkpoint: State, resolved: ResolvedConfig, mark: str) -> str:

@@ -15,10 +15,10 @@ from raylearn.core.errors import InputError, SettingError, StorageError
 from raylearn.core.logging import log, show_messages
 from raylearn.dataflow.actor_group import ActorGroup
 from raylearn.learning.demonstrations import Demonstrations
-from raylearn.planning.placement import wants_free_gpu
 from raylearn.planning.planner import ResolvedConfig, with_free_gpus
 from raylearn.process.machine import keeping_directory
 from raylearn.runtime.calls import Placement, Runtime
+from raylearn.runtime.ray.releases import import_ray
 from raylearn.settings import plugins
 from raylearn.settings.variables import substituted
 from raylearn.store.remote import OutageError
@@ -76,7 +76,7 @@ def run_layers(
         folder = _claim_for_resume(layers, resume, stack) if resume else None
         resumed = folder if folder is not None and folder.holds_run() else None
         preparation = prepare(layers, resumed, most_cores, stack)
-        layers, resolved, resume_state, warm_start, *_ = preparation
+        layers, resolved, resume_state, warm_start = preparation
         config = resolved.config
         stack.enter_context(signals.handled())  # again, since joining a cluster installs a handler of Ray's
         with layers.blaming_origin():
@@ -85,11 +85,12 @@ def run_layers(
             runtime = _start_runtime(config, folder.name)
             stack.enter_context(signals.handled())  # and so does starting a private Ray
             stack.callback(runtime.close)
-            if (for_gpu := with_free_gpus(resolved, preparation.survey, runtime.gpus)) is not resolved:
-                check_plan(resolved := for_gpu)
+            resolved = with_free_gpus(resolved, runtime.gpus)
+            if resolved.machine.has_free_gpus:
+                check_plan(resolved)
             _await_room_for_envs(runtime, resolved)
             beginning = begin(resolved, warm_start, demonstrations, resume_state.saved)
-            beginning = beginning._replace(sightings=preparation.survey.limits.sightings, calls=calls)
+            beginning = beginning._replace(sightings=resolved.info.limits.sightings, calls=calls)
             actor_group = ActorGroup(runtime, config.faults, config.ray.wait_seconds, config.deterministic)
             stack.callback(actor_group.close)
             training = Training(resolved, actor_group, folder, resume_state, beginning, callbacks, signals)
@@ -130,8 +131,7 @@ def dry_run(layers: Layers, resume: Resume) -> str:
         announce_cost(preparation.resolved, preparation.resume_state.saved)
         for notice in preparation.resolved.notices:
             log.info("%s", notice)
-        plan, parts = preparation.resolved.plan, preparation.resolved.parts
-        if plan.learner.device == "cpu" and wants_free_gpu(config, plan.task.model, parts.learns_in_workers):
+        if preparation.resolved.plan.learner.device == "cpu" and preparation.resolved.wants_free_gpu:
             log.info(
                 "These are the sizes for a CPU. A run that finds a GPU takes others, which learner.device=cuda shows"
             )
@@ -146,12 +146,11 @@ class _Groundwork(NamedTuple):
 
 def _play_before_training(preparation: Preparation) -> _Groundwork:
     """All that takes steps of the env in this process, after the trial."""
-    resolved, resume_state, survey = preparation.resolved, preparation.resume_state, preparation.survey
-    saved = resume_state.saved
+    resolved, saved = preparation.resolved, preparation.resume_state.saved
     announce_cost(resolved, saved)
     demonstrations = demonstrations_for(resolved, is_resumed=saved is not None)
-    resolved, demonstrations = with_action_ranges(preparation, demonstrations)
-    calls = Counter(trial=survey.trial.step_calls + survey.limits.step_calls, action_search=survey.search_calls)
+    resolved, demonstrations = with_action_ranges(resolved, demonstrations)
+    calls = Counter(trial=resolved.info.trial_calls, action_search=resolved.info.search_calls)
     if demonstrations is not None and demonstrations.settings.has_rule:
         calls["demonstrations"] = len(demonstrations.steps)
     return _Groundwork(resolved, demonstrations, calls)
@@ -196,6 +195,7 @@ def _start_runtime(config: Config, run_name: str) -> Runtime:
         from raylearn.runtime.local import LocalRuntime
 
         return LocalRuntime(config.faults.timeout_seconds, config.start_seconds)
+    import_ray(config.ray)
     from raylearn.runtime.ray.runtime import RayRuntime
 
     return RayRuntime(config.ray, run_name)

@@ -18,7 +18,6 @@ from raylearn.core.logging import log
 from raylearn.dataflow.actor_group import ActorLostError
 from raylearn.dataflow.flow import Capture, Flow
 from raylearn.dataflow.managed_actor import ManagedActor
-from raylearn.learning.learner import learner_states
 from raylearn.records.messages import State
 from raylearn.replay.shard import ReplayShard
 from raylearn.store.run_folder import RunFolder
@@ -193,7 +192,7 @@ class Saver:
             path = yield from self._write_checkpoint({**state, **description})
         else:
             cause = "The learner did not answer, so %s keeps its weights of update %d with an older optimizer state"
-            log.warning(cause, path.name, state["learner"]["weights"]["version"])
+            log.warning(cause, path.name, state["learners"][0]["weights"]["version"])
         self._flow.settle(state)
         self._upload()
         self._on_saved(path, description["steps"])
@@ -279,7 +278,7 @@ class Saver:
 
 
 def _is_finite(state: State) -> bool:
-    return all(np.isfinite(learner["weights"]["parameters"]).all() for learner in learner_states(state))
+    return all(np.isfinite(learner["weights"]["parameters"]).all() for learner in state["learners"])
 
 
 def _result_of(writing: futures.Future[Result]) -> Waiting[Result]:

@@ -17,7 +17,7 @@ from raylearn.evaluation.fixtures import opponent_names
 from raylearn.evaluation.limits import Sightings, sightings_from_json, with_final_numbers
 from raylearn.evaluation.scorecard import Scorecard, Standard, scorecards
 from raylearn.evaluation.selection import Incumbent
-from raylearn.learning.learner import learner_entries, learner_states, policy_state
+from raylearn.learning.learner import policy_state
 from raylearn.planning.planner import ResolvedConfig
 from raylearn.policy.description import describe_policies
 from raylearn.records.messages import Report, State, Weights
@@ -40,14 +40,14 @@ class Scoreboard:
         self, resolved: ResolvedConfig, resume_state: ResumeState, best_path: Path, sightings: Sightings
     ) -> None:
         """`sightings` are those of the trial."""
-        self._resolved, self._best_path, self._contest = resolved, best_path, resume_state.contest
+        self._resolved, self._best_path, self._scoring_changes = resolved, best_path, resume_state.scoring_changes
         self._settings = settings = resolved.config.evaluation
         self._roster = resolved.evaluation_plan.tasks[0].env.roster
         saved = resume_state.saved or {}
         self.samples: bool = saved.get("samples", False) if settings.sample is None else settings.sample
         """Whether the newest weights play better by sampling, as far as is known."""
         worst_score = math.inf
-        if saved.get("contest") == resume_state.contest:
+        if saved.get("scoring_changes") == resume_state.scoring_changes:
             worst_score, sightings = saved["worst_episode"], {**sightings, **sightings_from_json(saved["sightings"])}
         self.standard = Standard(settings.require, sightings, worst_score, settings.cuts_parts)
         self.choosing_episodes: int = saved.get("choosing_episodes", 0)
@@ -56,7 +56,7 @@ class Scoreboard:
         """What the best checkpoint's file says of it. It has the keys of `NO_BEST`."""
         self.best: Incumbent | None = None
         if self._best_record["score"] is not None:
-            weights = [learner["weights"] for learner in learner_states(tensor_file.load(best_path))]
+            weights = [learner["weights"] for learner in tensor_file.load(best_path)["learners"]]
             self.best = Incumbent(0, _for_acting(weights), self._best_record["samples"])
         self.verdict: Verdict | None = None
         self._said: set[str] = set()
@@ -65,7 +65,7 @@ class Scoreboard:
         """Returns the scoreboard's part of a step checkpoint."""
         return {
             "samples": self.samples,
-            "contest": self._contest,
+            "scoring_changes": self._scoring_changes,
             "worst_episode": self.standard.worst_score,
             "sightings": self._stored_sightings,
             "choosing_episodes": self.choosing_episodes,
@@ -76,7 +76,7 @@ class Scoreboard:
         without a verdict it has none."""
         summary: Row = {"best_score": None}
         summary |= {f"best_{key}": self._best_record[key] for key in ("steps", "samples", "part_steps")}
-        if self._roster is not None and (opponents := opponent_names(self._roster, self._settings.opponents)):
+        if opponents := opponent_names(self._roster, self._settings.opponents):
             summary["opponents"] = [redacted(name) for name in opponents]
         if self._settings.require:
             summary |= {"limits": Status.UNKNOWN.value, "limits_kept": False, "breaches": []}
@@ -117,8 +117,7 @@ class Scoreboard:
             row["evaluation_confirmed_score"] = card.mean
         if settings.require:
             row["evaluation_limits_kept"] = int(status is Status.KEPT)
-        if self._roster is not None:
-            row |= game_metrics(self._roster, settings, first, evaluation.pool_scorecard)
+        row |= game_metrics(self._roster, settings, first, evaluation.pool_scorecard)
         for_callbacks = {
             "steps": finished.steps,
             "mean": first.mean,
@@ -166,9 +165,14 @@ class Scoreboard:
         stored = self._resolved.stored_config
         config = {"env": {key: stored["env"][key] for key in INHERITED_ENV_KEYS}}
         config |= {"algorithm": stored["algorithm"]} if stored["algorithm"] in BUILT_IN else {}
-        state = {**describe_policies(self._resolved), **self._best_record, "contest": self._contest, "config": config}
+        state = {
+            "policies": describe_policies(self._resolved),
+            **self._best_record,
+            "scoring_changes": self._scoring_changes,
+            "config": config,
+        }
         state["sightings"] = self._stored_sightings
-        tensor_file.save(self._best_path, state | learner_entries([policy_state(own) for own in weights]))
+        tensor_file.save(self._best_path, state | {"learners": [policy_state(own) for own in weights]})
 
     def _tell(self, card: Scorecard, where: str) -> None:
         if failures := describe_failures(card.episodes):

@@ -20,7 +20,7 @@ from raylearn.planning.planner import ResolvedConfig
 from raylearn.process import heartbeat
 from raylearn.process.machine import keeping_directory
 from raylearn.process.watchdog import watching_for_hangs
-from raylearn.rollout.selectors import RuleSelector
+from raylearn.rollout.behaviours import RuleBehaviour
 from raylearn.settings import plugins
 from raylearn.store.rows import Row
 
@@ -65,8 +65,8 @@ def play_rule(
     if not teacher.has_rule:
         return []
     task = plan.tasks[0]
-    selector = RuleSelector(task.model, plugins.name_of(teacher.source))
-    attempt = Attempt(Contestant([selector], plugins.portable(teacher.source, "demonstrations.source")), fresh.fixture)
+    rule = RuleBehaviour(task.model, plugins.name_of(teacher.source))
+    attempt = Attempt(Contestant([rule], plugins.portable(teacher.source, "demonstrations.source")), fresh.fixture)
     player = plan.player(EnvOptions(task.rollout.local_backend, 1, task.timeout_seconds), habits=fresh.habits)
     spender = Spender(player, max(episode.length for episode in fresh.episodes))
     fewest = min(plan.settings.episodes if plan.settings.fixed_schedule else 2, len(fresh.episodes))

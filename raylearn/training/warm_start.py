@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from raylearn.config.layers import Layers
+from raylearn.config.schema import Config
 from raylearn.config.stored import storable
 from raylearn.core.errors import SettingError, blaming
 from raylearn.core.logging import log
@@ -18,8 +19,7 @@ from raylearn.learning.learner import InitialState, start_of
 from raylearn.learning.normalizers import for_warm_start
 from raylearn.models.spec import ModelSettings, ModelSpec
 from raylearn.planning.planner import ResolvedConfig
-from raylearn.planning.survey import EnvSurvey
-from raylearn.policy.description import policies_of
+from raylearn.policy.description import has_agents, policies_of
 from raylearn.policy.fit import require_fitting_spaces, require_same_encoder, require_same_state
 from raylearn.process.machine import limited_threads
 from raylearn.records.messages import State
@@ -31,6 +31,7 @@ from raylearn.store.checkpoints import Checkpoints
 from raylearn.store.run_folder import CONFIG, RunFolder
 from raylearn.store.tensor_file import SUFFIX
 from raylearn.training.recording import record
+from raylearn.trial.info import EnvInfo
 
 INHERITED_ENV_KEYS = ("frame_stack", "previous_action", "previous_reward")
 _ENV_IDENTITY_KEYS = ("id", "kwargs", "wrappers")
@@ -63,46 +64,61 @@ class WarmStart:
 
     def beneath(self, given: Layers) -> Layers:
         """The settings that the weights need, under those that the user gave."""
-        spec, own = ModelSpec.from_json(self.checkpoint["model"]), self.config.get("algorithm")
-        model = {name: getattr(spec.settings, name) for name in (*ModelSettings.marked(FIXED), "encoder")}
-        for other in (ModelSpec.from_json(own["model"]).settings for own in self.checkpoint["other_policies"]):
-            # Each policy has only the settings for the kinds of input that it has.
-            model = {name: value or getattr(other, name) for name, value in model.items()}
-            model["images"] = model["images"] and [*dict.fromkeys([*model["images"], *(other.images or ())])]
-        model["encoder_kwargs"] = decode(self.checkpoint["model"]["settings"]["encoder_kwargs"])  # variables by name
-        model = {name: value for name, value in model.items() if f"model.{name}" not in spec.head.unused_settings}
-        env = {key: value for key, value in self.config.get("env", {}).items() if key in INHERITED_ENV_KEYS}
-        if self.checkpoint["other_policies"]:
-            env["action_range"] = self.config.get("env", {}).get("action_range")
-        elif self.checkpoint["agents"]:  # one agent's ranges come from `hand_over_ranges`
-            env["action_range"] = spec.action_range
-        values: State = {"model": model, "env": env, **({"algorithm": own} if own else {})}
-        if self.checkpoint["agents"]:
-            values["agents"] = {"tell_side": any(own["sides"] for own in policies_of(self.checkpoint))}
-        if spec.state_size:
-            values["agents"]["critic_state"] = True
-        section = spec.head.section
-        if section and given.values.get("algorithm", own) == own and (own == section or section in self.config):
-            values[section] = spec.head.as_settings()
+        first = ModelSpec.from_json(self.checkpoint["policies"][0]["model"])
+        stored_env = self.config.get("env", {})
+        values: State = {
+            "model": self._model_settings(),
+            "env": {key: value for key, value in stored_env.items() if key in INHERITED_ENV_KEYS},
+        }
+        if has_agents(self.checkpoint):  # one agent's ranges come from `with_its_ranges`
+            policies = self.checkpoint["policies"]
+            values["env"]["action_range"] = first.action_range
+            if len(policies) > 1:
+                values["env"]["action_range"] = stored_env.get("action_range")
+            values["agents"] = {"tell_side": any(own["sides"] for own in policies)}
+            if first.state_size:
+                values["agents"]["critic_state"] = True
+        algorithm = self.config.get("algorithm")
+        if algorithm:
+            values["algorithm"] = algorithm
+        section = first.head.section
+        keeps_algorithm = given.values.get("algorithm", algorithm) == algorithm
+        if section and keeps_algorithm and (algorithm == section or section in self.config):
+            values[section] = first.head.as_settings()
         if not self._scales_returns:
             values["learner"] = {"normalize_returns": False}
         return Layers().add(values, f"init_from {self.name}").add_layers(given)
 
-    def hand_over_ranges(self, survey: EnvSurvey) -> None:
+    def _model_settings(self) -> State:
+        """Each policy has only the settings for the kinds of input that it has, so theirs are joined."""
+        stored = [own["model"] for own in self.checkpoint["policies"]]
+        specs = list(map(ModelSpec.from_json, stored))
+        model = {}
+        for name in (*ModelSettings.marked(FIXED), "encoder"):
+            values = [getattr(spec.settings, name) for spec in specs]
+            model[name] = next(filter(None, values), values[-1])
+        if model["images"]:
+            model["images"] = list(dict.fromkeys(name for spec in specs for name in spec.settings.images or ()))
+        model["encoder_kwargs"] = decode(stored[0]["settings"]["encoder_kwargs"])  # with variables by their names
+        return {name: value for name, value in model.items() if f"model.{name}" not in specs[0].head.unused_settings}
+
+    def with_its_ranges(self, written: Config, info: EnvInfo) -> EnvInfo:
         """Offers the ranges that the policy's actions had, unless the user has stated others. They are taken as they
         are in the same env. In any other, or if the user asks for `auto`, they first have to prove useful."""
-        written, trained = survey.written.env, ModelSpec.from_json(self.checkpoint["model"])
-        if written.action_range != "auto" or survey.agents is not None:
-            return
-        if trained.actions.reals != len(survey.ranges.is_open):  # `require_fit` will name the spaces
-            return
-        before, now = self.config.get("env", {}), storable(survey.config.model_dump(), survey.config)["env"]
+        trained = ModelSpec.from_json(self.checkpoint["policies"][0]["model"])
+        if written.env.action_range != "auto" or info.teams is not None:
+            return info
+        (ranges,) = info.ranges
+        if trained.actions.reals != len(ranges.is_open):  # `require_fit` will name the spaces
+            return info
+        before, now = self.config.get("env", {}), storable(written.model_dump(), written)["env"]
         is_same_env = all(before.get(key) == now[key] for key in _ENV_IDENTITY_KEYS)
-        survey.ranges = survey.ranges.from_warm_start(
+        ranges = ranges.from_warm_start(
             trained.action_range,
             are_limits=isinstance(trained.actions.model_space, SquashedBox),
-            is_same_env=is_same_env and "action_range" not in written.model_fields_set,
+            is_same_env=is_same_env and "action_range" not in written.env.model_fields_set,
         )
+        return replace(info, ranges=[ranges])
 
     def require_fit(self, resolved: ResolvedConfig) -> None:
         for task in resolved.plan.tasks:
@@ -138,7 +154,7 @@ class WarmStart:
 
     @property
     def _scales_returns(self) -> bool:
-        return bool(self.checkpoint["learner"]["returns"]["count"])
+        return bool(self.checkpoint["learners"][0]["returns"]["count"])
 
     def _require_same(self, key: str, before: object, now: object) -> None:
         if before != now:
@@ -191,8 +207,10 @@ def begin(
             starts = [imitate(task, demonstrations, starts[0] if starts else None)]
     if not _keeps_demonstrations(resolved):
         return StartingPoint(starts)
-    weights = starts[0]["weights"] if starts else saved["learner"]["weights"] if saved else None
-    assert weights is not None
+    if saved is None:
+        weights = starts[0]["weights"]
+    else:
+        weights = saved["learners"][0]["weights"]
     return StartingPoint(starts, demonstrations._replace(steps=with_states(task.model, demonstrations.steps, weights)))
 
 

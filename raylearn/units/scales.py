@@ -48,13 +48,13 @@ def beside(first: Columns, second: Columns) -> Columns:
     return cast(Columns, joined)
 
 
-def no_inputs(width: int) -> ObservationStats:
+def no_observations(width: int) -> ObservationStats:
     return {**moments.no_moments(width), "lowest": np.full(width, np.inf), "highest": np.full(width, -np.inf)}
 
 
-def measure_inputs(rows: np.ndarray) -> ObservationStats:
+def measure_observations(rows: np.ndarray) -> ObservationStats:
     if not len(rows):
-        return no_inputs(rows.shape[1])
+        return no_observations(rows.shape[1])
     return {**moments.measure(rows), "lowest": rows.min(0), "highest": rows.max(0)}
 
 
@@ -62,7 +62,7 @@ def _is_unread(seen: ObservationStats) -> np.ndarray:
     return seen["lowest"] > seen["highest"]
 
 
-def merge_inputs(first: ObservationStats, second: ObservationStats) -> ObservationStats:
+def merge_observations(first: ObservationStats, second: ObservationStats) -> ObservationStats:
     """A set's features have no readings while the set is empty, and those steps must not count for them."""
     merged = moments.merge(first, second)
     for own, other in ((first, second), (second, first)):

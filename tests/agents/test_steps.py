@@ -103,7 +103,7 @@ def test_a_past_version_keeps_its_games_to_their_end_and_is_not_learned_from():
         parameters = np.zeros_like(weights["parameters"])
         parameters[-1] = 1 if number % 2 else -1
         snapshot = Snapshot(number, [{**weights, "parameters": parameters}])
-        results += worker.work([Payload(weights)], 3, Clock(0), snapshot).report.pool_games
+        results += worker.work([Payload(weights)], 3, Clock(0), snapshot)[0].report.pool_games
     experience = Experience.concatenate([own for own in steps if own is not None])
     left, next_left = experience.observations["left"], experience.next_observations["left"]
     taken, games = left - next_left - experience.actions - 1, np.cumsum(experience.ended) - experience.ended
@@ -112,4 +112,4 @@ def test_a_past_version_keeps_its_games_to_their_end_and_is_not_learned_from():
         assert set(taken[(games == game) & ~experience.ended]) == {2 if number % 2 else 1}
         assert experience.rewards[games == game][-1] == 2 * outcome - 1
     assert len(results) > 8
-    assert len(worker._sparring._selectors) <= 2
+    assert len(worker._sparring._performers) <= 2

@@ -7,11 +7,11 @@ import onnxruntime
 import pytest
 
 import raylearn
-from raylearn.planning.alliances import find_alliances
 from raylearn.policy.onnx_export import export_onnx
 from raylearn.policy.report import as_json, in_words
 from raylearn.policy.scoring import score_run
 from raylearn.sweep import main as sweep
+from raylearn.trial.agents.alliances import find_alliances
 from tests.helpers import fresh_mean, resume, tried
 from tests.verdict_envs import verdict
 

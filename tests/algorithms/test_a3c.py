@@ -116,7 +116,7 @@ def test_the_normalizer_sees_every_workers_steps_and_metrics_are_logged(train, s
     shared_before = set(os.listdir("/dev/shm"))
     overrides = ["model.normalize_observations=true", "rollout.workers=3", "stop.steps=4800", f"a3c.sharing={sharing}"]
     result = train("CartPole-v1", *overrides, algorithm="a3c")
-    assert latest(result.path)["learner"]["observations"]["count"] == result.summary["steps"]
+    assert latest(result.path)["learners"][0]["observations"]["count"] == result.summary["steps"]
     assert result.summary["samples"] == result.summary["steps"] == 128 * result.summary["updates"]
     assert {"entropy", "explained_variance", "staleness", "loss"} <= set().union(*rows(result.path))
     assert set(os.listdir("/dev/shm")) <= shared_before

@@ -47,7 +47,9 @@ def test_an_unseen_clock_does_not_inflate_the_values(train):
 def test_other_units_give_the_same_weights_and_values_in_those_units(learn, algorithm):
     """Powers of two round alike, so the runs agree exactly."""
     runs = {unit: learn(applied("Sign", size=1 / unit, prize=unit), algorithm, 6000) for unit in (2.0**-20, 2.0**20)}
-    np.testing.assert_allclose(*(latest(run)["learner"]["weights"]["parameters"] for run in runs.values()), atol=1e-6)
+    np.testing.assert_allclose(
+        *(latest(run)["learners"][0]["weights"]["parameters"] for run in runs.values()), atol=1e-6
+    )
     values = [raylearn.load_policy(run, "latest").value([0, 1 / unit]) / unit for unit, run in runs.items()]
     assert values[0] == pytest.approx(values[1])
     assert 3 < values[0] < 10

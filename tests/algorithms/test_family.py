@@ -98,7 +98,7 @@ def test_the_noises_gradient_is_the_losss_slope():
 def test_the_noise_shrinks_where_it_only_harms(train):
     run = train(toy("Bandit"), *QUIET, "stop.steps=6000", "exploration=noisy_nets").path
     first, *_, last = (row["parameter_noise_std"] for row in rows(run) if "parameter_noise_std" in row)
-    assert latest(run)["learner"]["exploration"]["deviations"][-100:].mean() < 0.7 * 0.5 / 8
+    assert latest(run)["learners"][0]["exploration"]["deviations"][-100:].mean() < 0.7 * 0.5 / 8
     assert last <= first
 
 
@@ -166,9 +166,9 @@ def test_it_repeats_and_resumes_whole(train, capsys, name):
     env, overrides = FAMILY[name]
     first, second = (train(env, *QUIET, "stop.steps=600", *overrides) for _ in range(2))
     before = latest(first.path)
-    np.testing.assert_equal(before["learner"], latest(second.path)["learner"])
+    np.testing.assert_equal(before["learners"][0], latest(second.path)["learners"][0])
     resume(first)
-    np.testing.assert_equal(latest(first.path)["learner"], before["learner"])
+    np.testing.assert_equal(latest(first.path)["learners"][0], before["learners"][0])
     summary = resume(first, "stop.steps=1200").summary
     assert summary["updates"] > 1.8 * first.summary["updates"] > 0
     assert summary["replay_size"] > 1100

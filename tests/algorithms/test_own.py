@@ -53,7 +53,9 @@ def test_a_changed_loss_takes_effect_with_settings_of_its_own(train):
 
     plain = run("algorithm=ppo")
     same, held = (run(f"algorithm={PENALIZED}", f"algorithm_settings.kl_weight={weight}") for weight in (0, 100))
-    np.testing.assert_allclose(*(latest(each)["learner"]["weights"]["parameters"] for each in (plain, same)), atol=1e-3)
+    np.testing.assert_allclose(
+        *(latest(each)["learners"][0]["weights"]["parameters"] for each in (plain, same)), atol=1e-3
+    )
     assert fresh_mean(held, 200, sample=True) < 0.6 < fresh_mean(same, 200, sample=True)
     stored = raylearn.load_config(held / "config.yaml")
     assert (stored.ppo.epochs, stored.algorithm_settings) == (3, {"kl_weight": 100})

@@ -62,7 +62,7 @@ def test_a_time_limit_is_not_the_end_of_the_world(train):
 
 
 def test_weights_keep_their_length_and_a_row_does_not_depend_on_its_batch(trained):
-    weights = latest(trained.path)["learner"]["weights"]
+    weights = latest(trained.path)["learners"][0]["weights"]
     model = Model(make_plan(SERVO, *SMALL).task.model)
     model.load(weights)
     layers = [module for module in model.modules() if isinstance(module, NormalizedLayer)]
@@ -108,7 +108,7 @@ def test_a_taught_policy_stays_while_its_critics_are_fitted(tmp_path, variant):
 
     def layers(result):
         model = Model(make_plan(SERVO, *overrides).task.model)
-        model.load(latest(result.path)["learner"]["weights"])
+        model.load(latest(result.path)["learners"][0]["weights"])
         return model.head.last.weight.detach(), model.head.values[0][-1].bias.detach()
 
     result = raylearn.run(make_config(SERVO, *overrides, "stop.steps=1", output=tmp_path))

@@ -5,21 +5,18 @@ import pytest
 from gymnasium import spaces
 
 import raylearn
-from raylearn.envs.trial import TrialResult
 from raylearn.models.compiled.layout import Layout
-from raylearn.planning.planner import Planner
-from raylearn.planning.survey import EnvSurvey
 from raylearn.process.machine import usable_cores
-from tests.helpers import ROOT, applied, latest, make_config, matching, toy
+from raylearn.trial.info import Measurements
+from raylearn.trial.trying import look_at_env, play_env
+from tests.helpers import ROOT, applied, latest, make_config, matching, planned, toy
 
 PICTURE = spaces.Box(0, 255, (84, 84, 3), np.uint8)
 BOARD = spaces.Box(0, 1, (10, 10, 4), np.bool_)
 
 
 def resolved(env, *overrides, step_seconds=0.0, moving_share=0.0):
-    survey = EnvSurvey(make_config(env, *overrides))
-    survey.take(TrialResult(step_seconds, moving_share))
-    return Planner(survey).resolve(2)
+    return planned(make_config(env, *overrides), measured=Measurements(step_seconds, moving_share))
 
 
 @pytest.mark.parametrize(
@@ -65,7 +62,7 @@ def test_pictures_in_which_much_moves_are_left_to_pytorch_and_its_threads(monkey
 
 def test_the_trial_sees_how_much_of_a_picture_moves():
     envs = "PongNoFrameskip-v4", applied("Showing", space=PICTURE)
-    pong, noise = (EnvSurvey(make_config(env)).try_env().moving_share for env in envs)
+    pong, noise = (play_env(each, look_at_env(each)).measured.moving_share for each in map(make_config, envs))
     assert 0 < pong < 0.05 and noise > 0.9
 
 
@@ -137,7 +134,7 @@ def test_a_deterministic_run_is_not_sized_by_the_clock():
 
 def test_a_config_of_the_first_release_keeps_its_model_and_learns_by_todays_rules():
     source = raylearn.load_config(ROOT / "tests/stored_runs/v1/a3c/config.yaml")
-    config = Planner(EnvSurvey(source)).resolve(2).config
+    config = planned(source).config
     assert (config.learner.normalize_returns, config.model.images, config.model.normalize_images) == (
         False,
         None,

@@ -5,9 +5,7 @@ import pytest
 import raylearn
 from raylearn import train as train_command
 from raylearn.config.reference import settings_reference
-from raylearn.planning.planner import Planner
-from raylearn.planning.survey import EnvSurvey
-from tests.helpers import ROOT, make_config, python, toy
+from tests.helpers import ROOT, make_config, planned, python, toy
 
 ENV = "env: {id: CartPole-v1}\n"
 BOMB = "a: &a [1, 1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(
@@ -109,9 +107,9 @@ def test_the_stored_config_is_complete_and_valid_input(train, algorithm):
     schedule = "learner.lr={type: exponential, start: 1e-3, end: 1e-5, steps: 99}"
     result = train(toy("Bandit"), schedule, "stop.steps=200", algorithm=algorithm, exploration="rnd")
     config = raylearn.load_config(result.path / "config.yaml")
-    on_two, on_many = (Planner(EnvSurvey(config)).resolve(cores).stored_config for cores in (2, 64))
+    on_two, on_many = (planned(config, cores).stored_config for cores in (2, 64))
     assert on_two == on_many == raylearn.config.yaml_reader.read_file(result.path / "config.yaml")
-    assert Planner(EnvSurvey(config)).resolve(2).warnings == []
+    assert planned(config).warnings == []
 
 
 def test_settings_without_effect_get_a_warning(train, capsys):

@@ -8,11 +8,10 @@ import pytest
 
 from raylearn import InputError
 from raylearn.config.schema import Config
-from raylearn.planning.planner import Planner, with_free_gpus
-from raylearn.planning.survey import EnvSurvey
+from raylearn.planning.planner import with_free_gpus
 from raylearn.process import machine
 from raylearn.settings.base import LARGEST_COUNT
-from tests.helpers import child_environment, make_config
+from tests.helpers import child_environment, make_config, planned
 
 # Nothing is allocated or repeated in proportion to these.
 OPEN_ENDED = {"seed", "stop.steps", "checkpoint.keep", "faults.max_restarts", "replay.warmup", "a3c.max_staleness"}
@@ -104,8 +103,7 @@ def test_control_groups_of_both_versions_are_read(tmp_path, monkeypatch, members
 
 
 def resolved(*overrides, gpus=1):
-    survey = EnvSurvey(make_config("CartPole-v1", "runtime=ray", *overrides))
-    return with_free_gpus(Planner(survey).resolve(2), survey, lambda: gpus)
+    return with_free_gpus(planned(make_config("CartPole-v1", "runtime=ray", *overrides)), lambda: gpus)
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,12 @@ import pytest
 import raylearn
 from raylearn.__main__ import main
 from raylearn.learning.kept_demonstrations import KeptDemonstrations
-from raylearn.planning.planner import Planner
-from raylearn.planning.survey import EnvSurvey
 from raylearn.records.messages import Clock
-from tests.helpers import ROOT, applied, make_config, toy
+from tests.helpers import ROOT, applied, make_config, planned, toy
 
 
 def stored(env, *overrides):
-    config = Planner(EnvSurvey(make_config(env, *overrides))).resolve(2).stored_config
+    config = planned(make_config(env, *overrides)).stored_config
     return {
         f"{section}.{name}": value
         for section, values in config.items()
@@ -44,7 +42,7 @@ def test_nothing_else_changes(algorithm, override):
 
 def test_a_schedule_is_not_decayed_again():
     def last_rate(*overrides):
-        config = Planner(EnvSurvey(make_config("CartPole-v1", "algorithm=ppo", *overrides))).resolve(2).config
+        config = planned(make_config("CartPole-v1", "algorithm=ppo", *overrides)).config
         return config.learner.rule(Clock(900, progress=0.9)).lr
 
     assert last_rate("learner.lr=1") == pytest.approx(0.1)
@@ -52,7 +50,7 @@ def test_a_schedule_is_not_decayed_again():
 
 
 def test_a_weight_in_the_rewards_units_follows_the_scale():
-    config = Planner(EnvSurvey(make_config("CartPole-v1", "algorithm=a3c", "a3c.entropy_weight=0.5"))).resolve(2).config
+    config = planned(make_config("CartPole-v1", "algorithm=a3c", "a3c.entropy_weight=0.5")).config
     assert config.learner.normalize_returns
     assert config.learner.on_scale(config.a3c, reward_unit=100).entropy_weight(0) == pytest.approx(0.005)
 
@@ -87,7 +85,7 @@ def test_what_is_not_ambiguous_is_taken():
 def test_threads_stay_within_the_users_limit(monkeypatch):
     def threads():
         config = make_config(toy("Bandit"), "model.hidden=[2048,2048]")
-        return Planner(EnvSurvey(config)).resolve(4).placements["learner"].threads
+        return planned(config, 4).placements["learner"].threads
 
     for module in ("process.machine", "planning.planner"):
         monkeypatch.setattr(f"raylearn.{module}.usable_cores", lambda: 4)
@@ -101,7 +99,7 @@ def test_threads_stay_within_the_users_limit(monkeypatch):
 
 @pytest.mark.parametrize(("timeout_seconds", "heartbeat_seconds"), [(300, 3), (3000, 30), (3, 0.2)])
 def test_heartbeats_follow_the_timeout(timeout_seconds, heartbeat_seconds):
-    resolved = Planner(EnvSurvey(make_config(toy("Bandit"), f"faults.timeout_seconds={timeout_seconds}"))).resolve(2)
+    resolved = planned(make_config(toy("Bandit"), f"faults.timeout_seconds={timeout_seconds}"))
     assert resolved.placements["worker"].heartbeat_seconds == pytest.approx(heartbeat_seconds)
 
 

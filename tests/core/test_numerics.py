@@ -50,9 +50,9 @@ def test_merged_moments_are_those_of_all_rows():
 
 
 def read(rows, row):
-    seen = scales.no_inputs(rows.shape[1])
+    seen = scales.no_observations(rows.shape[1])
     for part in np.array_split(rows, 3):
-        seen = scales.merge_inputs(seen, scales.measure_inputs(part))
+        seen = scales.merge_observations(seen, scales.measure_observations(part))
     standardizer = scales.standardizer(seen, rows.dtype)
     return ((np.array(row, rows.dtype) - standardizer["shift"]) * standardizer["scale"]).tolist()
 

@@ -32,7 +32,7 @@ def test_a_deterministic_run_does_not_depend_on_the_order_of_answers(train, monk
     SimulatedRuntime(monkeypatch)
     shuffled = train("CartPole-v1", *common, algorithm=algorithm, deterministic=True)
     assert in_order.summary["updates"] > 20
-    np.testing.assert_equal(latest(shuffled.path)["learner"], latest(in_order.path)["learner"])
+    np.testing.assert_equal(latest(shuffled.path)["learners"][0], latest(in_order.path)["learners"][0])
     assert shuffled.summary["best_score"] == in_order.summary["best_score"]
 
 

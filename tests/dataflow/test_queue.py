@@ -44,7 +44,7 @@ def test_slow_envs_that_need_several_calls_for_a_block_teach_the_same(train, mon
     monkeypatch.setattr(Task, "call_seconds", 0.0)
     piecemeal = train("CartPole-v1", *settings, algorithm="ppo")
     np.testing.assert_allclose(
-        *(latest(run.path)["learner"]["weights"]["parameters"] for run in (whole, piecemeal)), atol=1e-4
+        *(latest(run.path)["learners"][0]["weights"]["parameters"] for run in (whole, piecemeal)), atol=1e-4
     )
 
 
@@ -101,4 +101,4 @@ def test_a_run_that_is_stopped_counts_what_its_learner_had_in_hand(train, monkey
         train("CartPole-v1", "rollout.workers=2", "evaluation.episodes=0", algorithm=algorithm)
     assert "If that is cut short, the run has no checkpoint" in capsys.readouterr().err
     saved = latest(train.folder / "run-0")
-    assert saved["flow"]["samples"] == batch_size * saved["learner"]["weights"]["version"] > 0
+    assert saved["flow"]["samples"] == batch_size * saved["learners"][0]["weights"]["version"] > 0

@@ -4,9 +4,7 @@ import pytest
 import raylearn
 from raylearn.envs import make_env
 from raylearn.envs.vector.native import NativeVectorEnv
-from raylearn.planning.planner import Planner
-from raylearn.planning.survey import EnvSurvey
-from tests.helpers import ROOT, make_plan, weights_of, work
+from tests.helpers import ROOT, make_plan, planned, weights_of, work
 
 
 @pytest.mark.parametrize("name", ["ALE/Pong-v5", "PongNoFrameskip-v4", "Pong-v4"])
@@ -71,9 +69,9 @@ def test_shipped_atari_configs_train_and_say_what_they_do(tmp_path, capsys, name
 @pytest.mark.parametrize("cores", [2, 64])
 def test_every_shipped_config_fits_any_machine(path, cores, monkeypatch):
     monkeypatch.chdir(ROOT)
-    planner = Planner(EnvSurvey(raylearn.load_config(path)))
-    assert planner.resolve(cores).config.rollout.workers in {2: (1, 2), 64: (8, 16, 32)}[cores]
-    assert planner.resolve(cores).warnings == []
+    resolved = planned(raylearn.load_config(path), cores)
+    assert resolved.config.rollout.workers in {2: (1, 2), 64: (8, 16, 32)}[cores]
+    assert resolved.warnings == []
 
 
 def test_a_native_run_evaluates_the_game_that_it_trains_on():

@@ -286,7 +286,7 @@ def test_global_generators_repeat_and_the_callers_are_left_alone(train, vector):
         settings = ["stop.steps=1300", "rollout.workers=1", f"rollout.vector={vector}", "deterministic=true"]
         results.append(train(untidy("Unseeded"), *settings))
         assert (random.random(), np.random.rand()) == (random.Random(seed).random(), np.random.RandomState(seed).rand())
-    np.testing.assert_equal(*(latest(result.path)["learner"] for result in results))
+    np.testing.assert_equal(*(latest(result.path)["learners"][0] for result in results))
     assert results[0].summary["best_score"] == results[1].summary["best_score"]
 
 

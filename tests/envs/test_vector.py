@@ -106,7 +106,7 @@ def test_asynchronous_steps_do_not_wait_for_a_slow_env(backend, tmp_path):
 def test_a_failing_env_gives_an_error_that_names_it(backend, fault, message):
     envs = VectorEnv([Counter, partial(Faulty, fault, 1)], backend, processes=2)
     envs.reset()
-    processes = [psutil.Process(host._child.pid) for host in envs._hosts if backend != "ray"]
+    processes = [psutil.Process(host._child.pid) for host in envs._pool.hosts if backend != "ray"]
     if fault == "hang":
         envs._timeout_seconds = 1
     with pytest.raises(EnvError, match=message):

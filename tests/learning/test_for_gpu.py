@@ -11,12 +11,11 @@ from raylearn.algorithms import DQN, IMPALA
 from raylearn.exploration.rnd_networks import Distillation
 from raylearn.learning.loss import Losses, takes_tensors
 from raylearn.models import recurrence
-from raylearn.planning.planner import Planner
-from raylearn.planning.survey import EnvSurvey
+from raylearn.planning.planner import with_free_gpus
 from raylearn.records.messages import Clock
 from raylearn.replay.shard import ReplayShard
 from raylearn.runtime.calls import Payload
-from tests.helpers import applied, make_config, make_plan, toy, weights_of, work
+from tests.helpers import applied, make_config, make_plan, planned, toy, weights_of, work
 from tests.pretend_gpu import Tape
 
 aten = torch.ops.aten
@@ -206,15 +205,15 @@ def test_frames_on_the_device_are_replays_own_through_wraps_losses_and_a_new_lea
 def test_the_defaults_follow_the_gpu_and_the_cores(monkeypatch, algorithm):
     monkeypatch.setattr("torch.backends.cuda.is_built", lambda: True)
     env = applied("Showing", space=spaces.Box(0, 255, (4, 84, 84), np.uint8))
-    survey = EnvSurvey(make_config(env, "runtime=ray", "stop.steps=1e7", algorithm=algorithm))
-    run = Planner(survey).resolve(16, free_gpus=1)
+    config = make_config(env, "runtime=ray", "stop.steps=1e7", algorithm=algorithm)
+    run = with_free_gpus(planned(config, 16), lambda: 1)
     rollout = run.plan.task.rollout
     assert (rollout.workers * rollout.envs_per_worker, rollout.ready_envs, rollout.device) == (256, 32, "auto")
     assert run.config.model.hidden == [512] and run.config.learner.batch_size >= 256
     shares = [run.placements[role].resources["GPU"] for role in ("learner", "worker")]
     assert shares[0] + rollout.workers * shares[1] <= 1
-    assert Planner(survey).resolve(2, free_gpus=1).plan.task.rollout.device == "cpu"
-    assert Planner(survey).resolve(16).config.model.hidden == [256]
+    assert with_free_gpus(planned(config, 2), lambda: 1).plan.task.rollout.device == "cpu"
+    assert planned(config, 16).config.model.hidden == [256]
 
 
 def test_a_run_with_a_gpus_arrangement_of_workers_learns_on_a_cpu(train, monkeypatch):
@@ -233,5 +232,5 @@ def test_what_works_on_a_cpu_is_planned_for_one_gpu_too(monkeypatch, setting):
     monkeypatch.setattr("torch.backends.cuda.is_built", lambda: True)
     env = applied("Showing", space=spaces.Box(0, 255, (4, 84, 84), np.uint8))
     config = make_config(env, "runtime=ray", "model.lstm=64", "stop.steps=1e7", setting)
-    run = Planner(EnvSurvey(config)).resolve(16, free_gpus=1)
+    run = with_free_gpus(planned(config, 16), lambda: 1)
     assert run.placements["learner"].resources == {"GPU": 1} and not run.placements["worker"].resources

@@ -13,11 +13,9 @@ from raylearn.learning.batches import Steps, as_rows
 from raylearn.learning.equations import Estimates
 from raylearn.learning.items.trajectories import Sequences
 from raylearn.learning.objective import loss_checksum, make_engine
-from raylearn.planning.planner import Planner
-from raylearn.planning.survey import EnvSurvey
 from raylearn.records.messages import Clock
 from raylearn.replay.shard import ReplayShard
-from tests.helpers import ROOT, applied, make_config, make_plan, matching, teach, toy, weights_of, work
+from tests.helpers import ROOT, applied, make_config, make_plan, matching, planned, teach, toy, weights_of, work
 
 ENVS = [matching(kind) for kind in ("discrete", "multi_discrete", "multi_binary", "box", "mixed")]
 ENVS += [toy("Masked"), toy("NestedBandit")]
@@ -158,5 +156,5 @@ def test_a_wide_sac_takes_a_second_thread_unless_the_user_allows_only_one(monkey
     monkeypatch.setenv("OMP_NUM_THREADS", limit)
     monkeypatch.setattr("raylearn.process.machine.usable_cores", lambda: 2)
     config = make_config("Pendulum-v1", "model.hidden=[256,256]", algorithm="sac")
-    learner = Planner(EnvSurvey(config)).resolve(2).plan.make_learner(0)
+    learner = planned(config).plan.make_learner(0)
     assert (learner.engine._kernel._second_thread is not None) == has_second

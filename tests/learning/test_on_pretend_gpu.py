@@ -74,7 +74,7 @@ def frames(dtype=np.uint8):
 
 
 def parameters(result):
-    return latest(result.path)["learner"]["weights"]["parameters"]
+    return latest(result.path)["learners"][0]["weights"]["parameters"]
 
 
 def test_the_pretend_gpu_refuses_what_cuda_refuses():

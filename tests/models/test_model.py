@@ -32,7 +32,7 @@ def test_the_compiled_forward_pass_gives_pytorchs_outputs(seed):
     spec = ModelSpec(settings, NestedBandit.observation_space, [*Matching.SPACES.values()][seed % 5], ActorCriticHead())
     compiled, reference = CompiledNetwork(spec), TorchNetwork(spec)
     standardizer = scales.standardizer(
-        scales.measure_inputs(random.normal(size=(3, spec.observations.number_width)) / 5),
+        scales.measure_observations(random.normal(size=(3, spec.observations.number_width)) / 5),
         spec.observations.feature_dtype,
     )
     for network in (compiled, reference):
@@ -159,7 +159,7 @@ class Staying(Moving):
 def test_an_encoder_that_moves_its_weights_learns_the_same(train):
     settings = ["stop.steps=400", "evaluation.episodes=0", "deterministic=true"]
     runs = [train(toy("Bandit"), *settings, model={"encoder": encoder}).path for encoder in (Moving, Staying)]
-    np.testing.assert_array_equal(*(latest(run)["learner"]["weights"]["parameters"] for run in runs))
+    np.testing.assert_array_equal(*(latest(run)["learners"][0]["weights"]["parameters"] for run in runs))
 
 
 @pytest.mark.parametrize("rescaled", [False, True])

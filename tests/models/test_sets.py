@@ -154,8 +154,8 @@ def test_an_encoder_may_supply_the_logits_of_any_discrete_actions():
 
 def test_steps_without_rows_leave_the_statistics_of_rows_alone():
     rows = np.random.default_rng(0).normal(50, 3, (100, 2))
-    read, unread = scales.measure_inputs(rows), scales.measure_inputs(rows[:0]) | {"count": 900}
-    for merged in (scales.merge_inputs(read, unread), scales.merge_inputs(unread, read)):
+    read, unread = scales.measure_observations(rows), scales.measure_observations(rows[:0]) | {"count": 900}
+    for merged in (scales.merge_observations(read, unread), scales.merge_observations(unread, read)):
         np.testing.assert_allclose([merged["mean"], merged["variance"]], [rows.mean(0), rows.var(0)])
     assert not scales.standardizer(unread, np.float32)["scale"].any()
 

@@ -27,8 +27,8 @@ def scramble(run):
     """Give the best checkpoint weights whose actions depend strongly on the observation."""
     path = run / "checkpoints/best.safetensors"
     state = tensor_file.load(path)
-    parameters = state["learner"]["weights"]["parameters"]
-    state["learner"]["weights"]["parameters"] = np.float32(np.random.default_rng(0).normal(0, 0.3, len(parameters)))
+    parameters = state["learners"][0]["weights"]["parameters"]
+    state["learners"][0]["weights"]["parameters"] = np.float32(np.random.default_rng(0).normal(0, 0.3, len(parameters)))
     tensor_file.save(path, state)
     return str(run)
 

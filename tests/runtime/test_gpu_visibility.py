@@ -12,8 +12,8 @@ import os
 
 import ray
 
-from raylearn.planning.planner import Planner
-from raylearn.planning.survey import EnvSurvey
+from tests.helpers import planned
+from raylearn.trial.trying import EnvSurvey
 from raylearn.runtime.ray.cluster import environment, private_variables
 from raylearn.runtime.ray.runtime import RayRuntime
 from raylearn.runtime.settings import RaySettings
@@ -35,7 +35,7 @@ class Looking:
 
 def placement(replicas):
     config = make_config("CartPole-v1", "runtime=ray", "learner.device=cuda", f"learner.replicas={replicas}")
-    return Planner(EnvSurvey(config)).resolve(2).placements["learner"]
+    return planned(config).placements["learner"]
 
 
 with environment({name: value for name, value in private_variables()[0].items() if name.startswith("RAY_")}):

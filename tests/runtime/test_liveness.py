@@ -86,7 +86,7 @@ def test_stopping_does_not_wait_for_a_slow_learner(train, tmp_path):
     settings += ["learner.updates_per_call=18000", f"algorithm_settings.tally={tally}", "faults.timeout_seconds=5"]
     result = train(toy("Bandit"), *QUICK, *settings, algorithm=SlowDQN, callbacks=[Impatient()])
     assert result.summary["restarts"] == 0
-    assert result.summary["updates"] == latest(result.path)["learner"]["weights"]["version"] > 30
+    assert result.summary["updates"] == latest(result.path)["learners"][0]["weights"]["version"] > 30
 
 
 def test_behind_a_stalled_replay_nothing_piles_up(train):
@@ -130,5 +130,5 @@ def test_with_a_frozen_learner_the_run_says_so_and_a_signal_keeps_its_newest_wei
     ):
         train(toy("Bandit"), *QUICK, "stop.steps=1e9", callbacks=[freezer])
     assert "The learner did not answer" in capsys.readouterr().err
-    assert latest(train.folder / "run-0")["learner"]["weights"]["version"] == freezer.rows[-1]["updates"]
+    assert latest(train.folder / "run-0")["learners"][0]["weights"]["version"] == freezer.rows[-1]["updates"]
     assert fresh_mean(train.folder / "run-0", checkpoint="latest") == 1

@@ -33,7 +33,7 @@ def test_deterministic_runs_agree_on_ray_and_locally(train, algorithm, overrides
     runtimes = ["ray", "local"]
     results = [train("CartPole-v1", *common, f"runtime={runtime}", algorithm=algorithm) for runtime in runtimes]
     assert results[0].summary["updates"] > 30
-    np.testing.assert_equal(*(latest(result.path)["learner"] for result in results))
+    np.testing.assert_equal(*(latest(result.path)["learners"][0] for result in results))
     assert results[0].summary["best_score"] == results[1].summary["best_score"]
     assert ray.is_initialized()
     until(lambda: not actor_processes())
@@ -44,7 +44,7 @@ def test_replicas_update_like_one_learner(train):
     common += ["evaluation.episodes=0", "deterministic=true", "replay.alpha=0.01"]
     one, three = (train("CartPole-v1", *common, change) for change in ("runtime=local", "learner.replicas=3"))
     assert one.summary["updates"] == three.summary["updates"] > 50
-    states = [latest(result.path)["learner"]["weights"]["parameters"] for result in (one, three)]
+    states = [latest(result.path)["learners"][0]["weights"]["parameters"] for result in (one, three)]
     np.testing.assert_allclose(*states, atol=1e-5)
     snapshots = [list(Checkpoints(result.path).snapshots.load(0)) for result in (one, three)]
     np.testing.assert_allclose(*(snapshot[1]["priorities"] for snapshot in snapshots), rtol=1e-3)
@@ -55,7 +55,7 @@ def test_replicas_split_whole_trajectories_and_stop_together(train):
     common += ["evaluation.episodes=0", "deterministic=true", "rollout.workers=1", "ppo.max_kl=1e-5", "algorithm=ppo"]
     one, two = (train("CartPole-v1", *common, change) for change in ("runtime=local", "learner.replicas=2"))
     assert 4 < one.summary["updates"] == two.summary["updates"] < 4 * 2 * 11
-    states = [latest(result.path)["learner"]["weights"]["parameters"] for result in (one, two)]
+    states = [latest(result.path)["learners"][0]["weights"]["parameters"] for result in (one, two)]
     np.testing.assert_allclose(*states, atol=1e-5)
 
 

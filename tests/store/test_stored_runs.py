@@ -37,9 +37,9 @@ def test_it_resumes_whole(tmp_path, capsys, name, updates):
     rows_before = rows(run)
     summary = raylearn.run({"output": run, "stop": {"steps": 640}}, resume=True).summary
     assert "Warning" not in capsys.readouterr().err
-    assert summary["steps"] == latest(run)["learner"]["observations"]["count"] == 640
+    assert summary["steps"] == latest(run)["learners"][0]["observations"]["count"] == 640
     assert summary["updates"] in updates
-    assert summary.get("replay_size", 200) == 200
+    assert summary.get("replay_size") == {"v1/dqn": 200, "v1/a3c": None}[name]
     assert rows(run)[: len(rows_before)] == rows_before
 
 
@@ -55,7 +55,7 @@ def test_a_resume_keeps_its_state_and_goes_on_learning(tmp_path, capsys, name):
     before, replay_before = latest(run), replay_of(run)
     raylearn.run({"output": run}, resume=True)  # nothing is left to do, so what it saves is what it loaded
     after, replay_after = latest(run), replay_of(run)
-    for part in ("learner", "other_learners", "workers", "flow"):
+    for part in ("learners", "workers", "flow"):
         assert_holds(after[part], before[part])
     assert_holds(replay_after, replay_before)
     # Its last evaluation may have found that sampling plays better.
@@ -63,7 +63,9 @@ def test_a_resume_keeps_its_state_and_goes_on_learning(tmp_path, capsys, name):
     summary = raylearn.run({"output": run, "stop.steps": record.RESUMED_STEPS}, resume=True).summary
     assert "Warning" not in capsys.readouterr().err.replace("Warning: There is nothing to learn from", "")
     assert summary["updates"] == recorded(name)["resumed_updates"]
-    assert not np.allclose(latest(run)["learner"]["weights"]["parameters"], before["learner"]["weights"]["parameters"])
+    assert not np.allclose(
+        latest(run)["learners"][0]["weights"]["parameters"], before["learners"][0]["weights"]["parameters"]
+    )
 
 
 def replay_of(run):

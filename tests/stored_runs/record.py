@@ -13,7 +13,7 @@ import numpy as np
 
 import raylearn
 from raylearn.core import nest
-from raylearn.policy.description import policies_of
+from raylearn.policy.description import has_agents, policies_of
 from raylearn.store.checkpoints import Checkpoints
 from tests.agent_envs import agents
 from tests.set_envs import offers
@@ -92,7 +92,7 @@ CASES = {
 
 def behaviour(run, checkpoint, sample=None):
     """For a dozen steps of the policy's own play: its value, then the numbers in its action."""
-    if Checkpoints(Path(run)).load(checkpoint)["agents"]:
+    if has_agents(Checkpoints(Path(run)).load(checkpoint)):
         return agents_behaviour(run, checkpoint)
     policy = raylearn.load_policy(run, checkpoint)
     steps, is_over = [], True

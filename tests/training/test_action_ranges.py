@@ -6,8 +6,9 @@ import pytest
 
 import raylearn
 from raylearn.core.errors import SettingError
-from raylearn.planning.planner import Planner
-from raylearn.planning.survey import EnvSurvey
+from raylearn.planning.placement import Machine
+from raylearn.planning.planner import resolve
+from raylearn.trial.trying import look_at_env, search_actions
 from tests.case_envs import Servo
 from tests.helpers import case, fresh_mean, make_config, make_plan, resume
 
@@ -48,9 +49,12 @@ def in_other_units(name, factor, bound):
 
 
 def searched(env, *overrides):
-    survey = EnvSurvey(make_config(env, *overrides))
-    survey.find_action_ranges(None, cores=2)
-    return survey
+    config = make_config(env, *overrides)
+    return search_actions(config, look_at_env(config), None, cores=2)
+
+
+def planned_after_search(env, *overrides):
+    return resolve(make_config(env, *overrides), searched(env, *overrides), Machine(2))
 
 
 @pytest.mark.parametrize(
@@ -65,7 +69,7 @@ def searched(env, *overrides):
     ],
 )
 def test_trying_scales_finds_the_one_that_pays(env, useful):
-    found = [high for _, high in searched(env).ranges.as_setting]
+    found = [high for _, high in searched(env).ranges[0].as_setting]
     assert all(0.99 * size <= high <= 3.5 * size for size, high in zip(useful, found, strict=True))
 
 
@@ -79,30 +83,30 @@ def test_trying_scales_finds_the_one_that_pays(env, useful):
     ],
 )
 def test_wide_bounds_stay_unless_something_shows_that_they_are_too_wide(env):
-    assert searched(env).ranges.as_setting is None
+    assert searched(env).ranges[0].as_setting is None
 
 
 def test_a_clip_inside_the_env_shows_in_its_observations():
-    ((_, high),) = searched(in_other_units("MountainCarContinuous-v0", 1, 1e4)).ranges.as_setting
+    ((_, high),) = searched(in_other_units("MountainCarContinuous-v0", 1, 1e4)).ranges[0].as_setting
     assert 1 <= high <= 10
 
 
 def test_usual_bounds_and_those_that_clip_action_hides_cost_no_steps():
     for wrappers, expected in (("[]", None), ("[ClipAction]", [(-2, 2)])):
-        survey = searched("Pendulum-v1", f"env.wrappers={wrappers}")
-        assert (survey.ranges.as_setting, survey.search_calls) == (expected, 0)
+        info = searched("Pendulum-v1", f"env.wrappers={wrappers}")
+        assert (info.ranges[0].as_setting, info.search_calls) == (expected, 0)
 
 
 def test_the_search_keeps_to_its_share_of_a_costly_budget():
-    survey = searched(TwoServos, "env.step_seconds=1", "stop.steps=10000")
-    assert 0 < survey.search_calls <= 600
+    info = searched(TwoServos, "env.step_seconds=1", "stop.steps=10000")
+    assert 0 < info.search_calls <= 600
 
 
 def test_an_unbounded_action_that_shows_no_scale_gets_ppo_and_sac_asks_for_the_range():
     env = {"id": Deaf, "kwargs": {"low": 0, "high": np.inf}}
-    assert Planner(searched(env, "env.step_seconds=0.05")).resolve(2).config.algorithm == "ppo"
+    assert planned_after_search(env, "env.step_seconds=0.05").config.algorithm == "ppo"
     with pytest.raises(SettingError, match=r"set env\.action_range"):
-        Planner(searched(env, "algorithm=sac")).resolve(2)
+        planned_after_search(env, "algorithm=sac")
 
 
 @pytest.mark.parametrize(("algorithm", "steps"), [("ppo", 8000), ("sac", 3000)])

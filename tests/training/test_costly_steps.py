@@ -5,20 +5,20 @@ import itertools
 import pytest
 
 import raylearn
-from raylearn.envs.trial import TrialResult
-from raylearn.planning.planner import Planner
-from raylearn.planning.survey import EnvSurvey
+from raylearn.planning.placement import Machine
+from raylearn.planning.planner import resolve
+from raylearn.trial.info import Measurements
+from raylearn.trial.trying import look_at_env, play_env
 from tests.case_envs import CountedServo
-from tests.helpers import case, make_config, resume, rows
+from tests.helpers import case, make_config, planned, resume, rows
 
 COSTLY = "env.step_seconds=0.05"
 TEACHER = "demonstrations.source=tests.case_envs:copying_rule"
 
 
 def tried(env, *overrides, cores=2):
-    survey = EnvSurvey(make_config(env, *overrides))
-    survey.try_env()
-    return Planner(survey).resolve(cores).config
+    config = make_config(env, *overrides)
+    return resolve(config, play_env(config, look_at_env(config)), Machine(cores)).config
 
 
 @pytest.fixture
@@ -64,9 +64,8 @@ def test_the_default_sizes_keep_that_third_for_any_budget_and_length():
         [2000, 37_500, 10**6], [20, 1000, 35_040], ["sac", "ppo"], [False, True]
     ):
         overrides = [COSTLY, f"stop.steps={steps}", f"algorithm={algorithm}", f"env.max_episode_steps={length}"]
-        survey = EnvSurvey(make_config(case("Servo", low=-1, high=1), *overrides, *[TEACHER] * is_taught))
-        survey.take(TrialResult(0.05, step_calls=steps // 50))
-        config = Planner(survey).resolve(2).config
+        written = make_config(case("Servo", low=-1, high=1), *overrides, *[TEACHER] * is_taught)
+        config = planned(written, measured=Measurements(0.05), trial_calls=steps // 50).config
         evaluation = config.evaluation
         count = (steps + 16) // evaluation.every_steps + 2 + 2 * is_taught  # with the verdict
         calls = count * evaluation.episodes * min(length, evaluation.played_steps) + steps // 50
@@ -96,7 +95,7 @@ def test_a_goal_is_never_held_against_a_part_of_an_episode(tmp_path, capsys):
     ],
 )
 def test_costly_continuous_steps_get_the_sac_that_needs_few(env, overrides, expected):
-    stored = Planner(EnvSurvey(make_config(env, *overrides))).resolve(2).stored_config
+    stored = planned(make_config(env, *overrides)).stored_config
     assert (stored["algorithm"], stored.get("sac", {}).get("variant")) == expected
 
 

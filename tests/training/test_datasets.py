@@ -12,11 +12,9 @@ from minari.data_collector import EpisodeBuffer
 import raylearn
 from raylearn.core import nest
 from raylearn.core.logging import show_messages
-from raylearn.planning.planner import Planner
-from raylearn.planning.survey import EnvSurvey
 from raylearn.training.recording import record
 from tests.case_envs import Servo, Side, Slots
-from tests.helpers import case, make_config
+from tests.helpers import case, make_config, planned
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -57,7 +55,7 @@ def recorded(tmp_path, monkeypatch):
 
 
 def demonstrated(env, source, *overrides):
-    resolved = Planner(EnvSurvey(make_config(env, f"demonstrations.source={source}", *overrides))).resolve(2)
+    resolved = planned(make_config(env, f"demonstrations.source={source}", *overrides))
     return record(resolved.plan.task, resolved.config.demonstrations).steps
 
 

@@ -79,7 +79,7 @@ class Stuck(Sign):
 def test_a_signal_saves_a_local_run_whose_env_hangs(train):
     with pytest.raises(KeyboardInterrupt):
         train(Stuck, *ENDLESS)
-    assert latest(train.folder / "run-0")["learner"]["weights"]["version"] > 0
+    assert latest(train.folder / "run-0")["learners"][0]["weights"]["version"] > 0
 
 
 def test_a_run_without_an_update_is_no_success(train, tmp_path, capsys):

@@ -150,9 +150,9 @@ def test_a_resume_that_fails_leaves_the_folder_as_it_was(train, change):
 def test_what_an_encoder_draws_at_random_is_the_same_everywhere(train, algorithm):
     model = {"encoder": Projection}
     result = train(toy("Bandit"), "stop.steps=200", model=model, algorithm=algorithm)
-    stored = latest(result.path)["learner"]
+    stored = latest(result.path)["learners"][0]
     np.testing.assert_equal(
-        latest(resume(result, "seed=5", "stop.steps=400").path)["learner"]["weights"]["buffers"],
+        latest(resume(result, "seed=5", "stop.steps=400").path)["learners"][0]["weights"]["buffers"],
         stored["weights"]["buffers"],
     )
 

@@ -40,7 +40,7 @@ def test_a_run_folder_holds_what_it_promises(train):
 
 def test_saving_does_not_change_a_deterministic_run(train):
     first, second, other = (
-        latest(train("CartPole-v1", *BRIEF, override, "replay.shards=2", deterministic=True).path)["learner"]
+        latest(train("CartPole-v1", *BRIEF, override, "replay.shards=2", deterministic=True).path)["learners"][0]
         for override in ("seed=0", "checkpoint.every_seconds=1e-6", "seed=1")
     )
     np.testing.assert_equal(first, second)

@@ -132,7 +132,7 @@ def test_ray_gives_the_same_weights_as_one_process(train, private_ray, algorithm
         run(train, offers("graph"), *overrides, algorithm=algorithm, deterministic=True, runtime=runtime)
         for runtime in ("local", "ray")
     ]
-    first, second = (latest(result.path)["learner"]["weights"] for result in each)
+    first, second = (latest(result.path)["learners"][0]["weights"] for result in each)
     assert first["version"]
     np.testing.assert_array_equal(first["parameters"], second["parameters"])
 

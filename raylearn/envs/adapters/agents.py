@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.errors import ContractError
-from raylearn.envs.adapters.single import SingleEnvs
-from raylearn.envs.agents.game import TURNS, Turn, Turns
-from raylearn.envs.batch import Player, TimeStep
-from raylearn.envs.episodes import NOT_FINITE, EpisodeResult, EpisodeSetup
+from raylearn.core.errors import ContractError, EnvError
+from raylearn.core.seeding import derive_seed
+from raylearn.envs.adapters.games import GameAnswer
+from raylearn.envs.agents.game import Turn, Turns
+from raylearn.envs.batch import BatchEnv, Player, TimeStep
+from raylearn.envs.episodes import NOT_FINITE, EpisodeEnd, EpisodeResult, EpisodeSetup
 from raylearn.envs.factory import EnvFactory
-from raylearn.envs.vector.hosted import VectorEnv
+from raylearn.envs.vector.pool import HostPool
 from raylearn.spaces.observations import STATE_KEY, Observations, ObservationSpec
 
 
@@ -24,139 +24,169 @@ class GameResult(NamedTuple):
     scores: list[float] | None
     """The sum of each agent's rewards. None if the env failed."""
     is_capped: bool
+    end: EpisodeEnd | None
+    """None in training."""
 
 
 class _Row:
     """A slot's part of a step. Its life may end in one game, and its next one begin in the following game."""
 
-    __slots__ = ("end", "end_state", "state", "turn")
+    __slots__ = ("outcome", "outcome_state", "state", "turn")
 
-    def __init__(self) -> None:
+    def __init__(self, outcome: Turn, state: np.ndarray | None) -> None:
+        self.outcome = outcome
+        """What came of the slot's last action."""
+        self.outcome_state = state
         self.turn: Turn | None = None
-        self.end: Turn | None = None
+        """The turn in which it must act now, if it has one."""
         self.state: np.ndarray | None = None
-        self.end_state: np.ndarray | None = None
 
 
-class AgentEnvs(SingleEnvs):
+class AgentEnvs(BatchEnv):
     """Each `receive` steps every copy once, with all that was sent since the last one."""
 
-    has_agents = True
+    defers_outcomes = True
+    shows_last_position = True
 
-    def __init__(self, envs: VectorEnv, factory: EnvFactory) -> None:
-        super().__init__(envs)
-        assert factory.roster is not None
-        self.roster, self._name = factory.roster, factory.name
+    def __init__(self, pool: HostPool, factory: EnvFactory) -> None:
+        """The pool hosts `GameGroup`s."""
+        self.roster = factory.roster
+        super().__init__(pool.copies)
+        self._pool = pool
+        self._name = factory.name
+        self.metadata = pool.descriptions[0]
         self._agents = len(self.roster.agents)
-        self.slots = self.copies * self._agents
-        self._specs = [ObservationSpec(factory.seen_by(agents[0])) for agents in self.roster.policies.values()]
+        self._specs = [ObservationSpec(view.observation_space) for view in factory.policy_views]
         self._blanks = [spec.unflatten(nest.take(spec.blank(1), 0)) for spec in self._specs]
-        self._blank_state = np.zeros(self.roster.state_size, np.float32)
         self.finished: list[GameResult] = []
-        """The games that have ended, for whoever takes them from here."""
+        """The games that the latest step has ended."""
         self._players: list[Sequence[Player]] = [self.own_players] * self.copies
         self._actions: dict[int, dict[int, Any]] = {}
         """For each copy whose game goes on, what has been sent."""
-        self._others: list[TimeStep] = []
+        self._steps = 0
 
-    def reset(self, seeds: Sequence[int]) -> TimeStep:
-        """Takes a seed for each copy."""
-        return self._reset(dict(enumerate(seeds)), options=None)
+    @property
+    def closed(self) -> bool:
+        return self._pool.closed
 
-    def _reset_for_episodes(self, seeds: Mapping[int, int]) -> TimeStep:
-        return self._reset(seeds, {"setup": self._setup})
+    def close(self) -> None:
+        self._pool.close()
 
-    def _reset(self, seeds: Mapping[int, int], options: dict[str, EpisodeSetup] | None) -> TimeStep:
-        copies = [*seeds]
-        self._actions, self.finished = {copy: {} for copy in copies}, []
-        _, infos = self._envs.reset(seed=[*seeds.values()], options=options, ids=copies)
-        return self._time_steps(copies, infos, [True] * len(copies), is_reset=True)
+    def reset(self, seeds: Sequence[int]) -> list[TimeStep]:
+        return self._reset(dict(enumerate(seeds)), setup=None)
+
+    def begin_episodes(self, seeds: Mapping[int, int], setup: EpisodeSetup) -> list[TimeStep]:
+        return self._reset(seeds, setup)
+
+    def _reset(self, seeds: Mapping[int, int], setup: EpisodeSetup | None) -> list[TimeStep]:
+        self._steps = 0
+        return self._ask("begin", dict(sorted(seeds.items())), setup)
 
     def send(self, actions: nest.Nest, slots: np.ndarray) -> None:
-        if isinstance(actions, np.ndarray):
-            each = actions.tolist() if actions.ndim == 1 and actions.dtype == np.int64 else actions
-        else:
-            each = [nest.take(actions, row) for row in range(len(slots))]
-        for slot, action in zip(slots.tolist(), each):
+        if not isinstance(actions, np.ndarray):
+            actions = [nest.take(actions, row) for row in range(len(slots))]
+        elif actions.ndim == 1 and actions.dtype == np.int64:
+            actions = actions.tolist()
+        for slot, action in zip(slots.tolist(), actions):
             copy, agent = divmod(slot, self._agents)
             if copy in self._actions:
                 self._actions[copy][agent] = action
 
-    def receive(self) -> TimeStep:
-        copies, actions = list(self._actions), np.fromiter(self._actions.values(), object, len(self._actions))
-        self._actions = {copy: {} for copy in copies}
-        self.step_calls += len(copies)
-        _, _, are_over, _, infos = self._envs.step(actions, None if len(copies) == self.copies else copies)
-        return self._time_steps(copies, infos, are_over.tolist(), is_reset=False)
+    def receive(self) -> list[TimeStep]:
+        self._steps += 1
+        self.step_calls += len(self._actions)
+        return self._ask("play", self._actions)
 
-    def others(self) -> Sequence[TimeStep]:
-        return self._others
-
-    def take_results(self, step: TimeStep) -> list[EpisodeResult]:
+    def take_results(self, steps: list[TimeStep]) -> list[EpisodeResult]:
         """A game counts its agents' scores itself, and ends at the step limit."""
-        self._lengths += 1
-        games, self.finished, results = self.finished, [], []
-        for game, end in zip(games, self._envs.call("ending", ids=[game.copy for game in games]) if games else ()):
-            if game.scores is None or not math.isfinite(sum(game.scores)):
-                results.append(self.abandon(game.copy, end.failure or NOT_FINITE.failure))
-            else:
-                length = int(self._lengths[game.copy])
-                results.append(EpisodeResult(game.copy, game.scores, length, game.is_capped, end))
+        results = []
+        for game in self.finished:
+            assert game.end is not None
+            results.append(self._result(game.copy, game.scores, game.is_capped, game.end))
+        return results
+
+    def cut(self, copies: Sequence[int]) -> list[EpisodeResult]:
+        results = []
+        for copy, (scores, end) in zip(copies, self._pool.ask(copies, "standings")):
+            del self._actions[copy]
+            results.append(self._result(copy, scores, is_capped=True, end=end))
         return results
 
     def abandon(self, copy: int, failure: str) -> EpisodeResult:
         self._actions.pop(copy, None)
-        return super().abandon(copy, failure)
+        return EpisodeResult(copy, [0.0] * self._agents, self._steps, is_capped=False, end=EpisodeEnd(failure, {}, {}))
 
     def latest_numbers(self, slots: np.ndarray) -> Sequence[dict[str, float]]:
         """An agent's numbers are known only at the end of its life."""
         return []
 
-    def _time_steps(
-        self, copies: Sequence[int], infos: dict[str, Any], are_new: list[bool], is_reset: bool
-    ) -> TimeStep:
+    def set_attribute(self, name: str, value: object) -> None:
+        self._pool.set_attribute(name, value)
+
+    def call_method(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        self._pool.call_method(name, arguments, keywords)
+
+    def rule_actions(self, slots: np.ndarray) -> Sequence[Any]:
+        raise NotImplementedError("a game's rules are scripts, which play in the game itself")
+
+    def render(self, slot: int) -> np.ndarray:
+        return self._pool.ask([slot], "call", "render", (), {})[0]
+
+    def slot_seeds(self, seeds: Sequence[int]) -> Sequence[int]:
+        return [derive_seed(seed, agent) for seed in seeds for agent in self.roster.agents]
+
+    def slot_name(self, slot: int) -> str:
+        copy, agent = divmod(slot, self._agents)
+        return f"{self.roster.agents[agent]} of env {copy}"
+
+    def _result(self, copy: int, scores: list[float] | None, is_capped: bool, end: EpisodeEnd) -> EpisodeResult:
+        if scores is None or not math.isfinite(sum(scores)):
+            return self.abandon(copy, end.failure or NOT_FINITE.failure)
+        return EpisodeResult(copy, scores, self._steps, is_capped, end)
+
+    def _ask(self, method: str, by_copy: Mapping[int, object], *shared: object) -> list[TimeStep]:
+        copies = list(by_copy)
+        ids = None  # which is quicker
+        if len(copies) < self.copies:
+            ids = copies
+        try:
+            answers: Sequence[GameAnswer] = self._pool.ask(ids, method, *shared, each=list(by_copy.values()))
+        except EnvError:
+            self.close()
+            raise
+        self._actions, self.finished = {}, []
         rows: dict[Player, dict[int, _Row]] = {}
-        absent = [None] * len(copies)
-        last_turns = infos.get("final_info", {}).get(TURNS, absent)
-        for copy, is_new, last, turns in zip(copies, are_new, last_turns, infos.get(TURNS, absent)):
-            if last is not None:
-                self._note(rows, copy, last)
-                self.finished.append(GameResult(copy, self._players[copy], last.scores, last.is_capped))
-            elif is_new and (turns is None or not is_reset):
-                self.finished.append(GameResult(copy, self._players[copy], None, False))
-            if turns is None:
-                self._actions.pop(copy, None)
-                continue
-            if is_new:
-                self._players[copy] = self.cast()
-            self._note(rows, copy, turns)
-        first = self._players_step(Player(), rows.pop(Player(), {}))
-        self._others = [self._players_step(player, own) for player, own in sorted(rows.items())]
-        return first
+        for copy, answer in zip(copies, answers):
+            for turns in answer.turns:
+                if turns.is_first:
+                    self._players[copy] = self.cast()
+                self._note(rows, copy, turns)
+                if turns.is_last:
+                    players = self._players[copy]
+                    self.finished.append(GameResult(copy, players, turns.scores, turns.is_capped, answer.end))
+            if answer.end is None:
+                self._actions[copy] = {}
+        return [self._players_step(player, own) for player, own in sorted(rows.items())]
 
     def _note(self, rows: dict[Player, dict[int, _Row]], copy: int, turns: Turns) -> None:
-        players, first_slot = self._players[copy], copy * self._agents
+        players = self._players[copy]
+        first_slot = copy * self._agents
         for turn in turns.turns:
             own = rows.setdefault(players[turn.agent], {})
-            row = own.get(slot := first_slot + turn.agent) or own.setdefault(slot, _Row())
-            if turn.terminated or turn.truncated:
-                row.end, row.end_state = turn, turns.state
-            else:
-                row.turn, row.state = turn, turns.state
+            slot = first_slot + turn.agent
+            if slot not in own:
+                own[slot] = _Row(turn, turns.state)
+            if not (turn.terminated or turn.truncated):
+                own[slot].turn = turn
+                own[slot].state = turns.state
 
     def _players_step(self, player: Player, by_slot: dict[int, _Row]) -> TimeStep:
         slots = sorted(by_slot)
-        rows, blank = [by_slot[slot] for slot in slots], self._blanks[player.policy]
-        outcomes: list[Any] = [row.end or row.turn for row in rows]
-        stacked = partial(self._stacked, self._specs[player.policy], slots)
-        observations = final = stacked(
-            [blank if row.turn is None else row.turn.observation for row in rows], [row.state for row in rows]
-        )
+        rows = [by_slot[slot] for slot in slots]
+        outcomes = [row.outcome for row in rows]
+        observations = final = self._stacked(player, slots, [row.turn for row in rows], [row.state for row in rows])
         if any(turn.truncated for turn in outcomes):
-            final = stacked(
-                [blank if turn.terminated else turn.observation for turn in outcomes],
-                [row.state if row.end is None else row.end_state for row in rows],
-            )
+            final = self._stacked(player, slots, outcomes, [row.outcome_state for row in rows])
         return TimeStep(
             slots=np.array(slots, np.int64),
             observations=observations,
@@ -164,24 +194,36 @@ class AgentEnvs(SingleEnvs):
             terminated=np.array([turn.terminated for turn in outcomes], np.bool_),
             truncated=np.array([turn.truncated for turn in outcomes], np.bool_),
             next_observations=final,
-            final_numbers=lambda row: outcomes[row].numbers,
+            final_numbers=lambda row: outcomes[row].numbers or {},
             player=player,
             has_acted=np.array([not turn.is_first for turn in outcomes], np.bool_),
             must_act=np.array([row.turn is not None for row in rows], np.bool_),
         )
 
-    def _stacked(self, spec: ObservationSpec, slots: list[int], each: list[Any], states: list[Any]) -> Observations:
-        if not each:
-            return spec.blank(0)
+    def _stacked(
+        self, player: Player, slots: list[int], turns: Sequence[Turn | None], states: list[np.ndarray | None]
+    ) -> Observations:
+        """Where a slot has no turn, or has terminated, its observation is blank."""
+        spec = self._specs[player.policy]
+        blank = self._blanks[player.policy]
+        each = [blank if turn is None or turn.terminated else turn.observation for turn in turns]
         try:
             batch = _stacked_quickly(spec, each)
         except (LookupError, TypeError, ValueError):  # the slow way forgives, or explains
             batch = nest.concatenate([self._conformed(spec, slot, one) for slot, one in zip(slots, each)])
         if self.roster.state_size:
-            if sizes := {len(state) for state in states if state is not None} - {self.roster.state_size}:
-                cause = f"state() has {sizes.pop()} entries, and at first had {self.roster.state_size}"
-                raise ContractError(f"{self._name}: {cause}")
-            batch[STATE_KEY] = np.array([self._blank_state if state is None else state for state in states])
+            batch[STATE_KEY] = self._stacked_states(states)
+        return batch
+
+    def _stacked_states(self, states: list[np.ndarray | None]) -> np.ndarray:
+        size = self.roster.state_size
+        batch = np.zeros((len(states), size), np.float32)
+        for row, state in enumerate(states):
+            if state is None:
+                continue
+            if len(state) != size:
+                raise ContractError(f"{self._name}: state() has {len(state)} entries, and at first had {size}")
+            batch[row] = state
         return batch
 
     def _conformed(self, spec: ObservationSpec, slot: int, observation: Any) -> Observations:
@@ -190,10 +232,6 @@ class AgentEnvs(SingleEnvs):
         except ValueError as error:
             raise ContractError(f"{self.slot_name(slot)} ({self._name}): {error}") from None
 
-    def slot_name(self, slot: int) -> str:
-        copy, agent = divmod(slot, self._agents)
-        return f"{self.roster.agents[agent]} of env {copy}"
-
 
 def _stacked_quickly(spec: ObservationSpec, each: list[Any]) -> Observations:
     """Raises ValueError unless every leaf has its shape, and a dtype that loses nothing."""
@@ -201,7 +239,10 @@ def _stacked_quickly(spec: ObservationSpec, each: list[Any]) -> Observations:
         return spec.conform_each(each)
     batch = {}
     for leaf in spec.leaves:
-        values = np.array([nest.at(one, leaf.path) for one in each] if leaf.path else each)
+        if leaf.path:
+            values = np.array([nest.at(one, leaf.path) for one in each])
+        else:
+            values = np.array(each)
         is_exact = values.dtype == leaf.dtype or (leaf.dtype.kind == "f" and values.dtype.kind in "biuf")
         if not is_exact or values.shape[1:] != leaf.shape:
             raise ValueError

@@ -12,7 +12,8 @@ from gymnasium.vector import AutoresetMode
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, EnvError, EnvLostError, describe
 from raylearn.envs import masks
-from raylearn.envs.batch import BatchEnv, TimeStep
+from raylearn.envs.adapters.solo import SoloEnvs
+from raylearn.envs.batch import TimeStep
 from raylearn.envs.batched.attributes import Attributes
 from raylearn.envs.batched.autoreset import FINAL_KEYS, Infos, PartialReset, Simulator
 from raylearn.envs.batched.making import frame_of
@@ -21,19 +22,16 @@ from raylearn.envs.batched.wrappers import BatchedRule
 from raylearn.envs.episodes import SOLE_AGENT, EpisodeEnd
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.infos import row_with_every_key
+from raylearn.envs.random_actions import any_legal_actions
 from raylearn.envs.tallies import InfoLog
 from raylearn.envs.wrapper_stack import layers_of
-from raylearn.envs.wrappers import UNMASKED_KEY
-from raylearn.exploration.distributions import from_outputs
 from raylearn.process import heartbeat
 from raylearn.settings.serialization import own_copy
 from raylearn.spaces.actions import ActionSpec
 from raylearn.spaces.observations import MASK_KEY, Observations, ObservationSpec
 
-_MOST_INFO_KEYS = 10_000
 
-
-class BatchedEnvs(BatchEnv):
+class BatchedEnvs(SoloEnvs):
     """All copies step together. In a slot that was sent no action, any legal one is played."""
 
     shares_seed = True
@@ -42,9 +40,9 @@ class BatchedEnvs(BatchEnv):
         super().__init__(simulator)
         self._simulator, self._name, self._attributes = simulator, factory.name, Attributes(simulator)
         self._resets_on_next_step = simulator.metadata["autoreset_mode"] is AutoresetMode.NEXT_STEP
-        self._has_info_mask, self._refuses_later_mask = bool(factory.info_mask_width), factory.refuses_later_mask
-        if self._has_info_mask:
-            self.observation_space = masks.space_with_mask(self.observation_space, factory.info_mask_width)
+        self._mask = factory.mask
+        self._late_mask = masks.LateMaskCheck(self.action_space)
+        self.observation_space = self._mask.space(self.observation_space)
         self._spec = ObservationSpec(self.observation_space)
         self._actions = ActionSpec(self.action_space, self._spec, joint=False)
         self._rule = next((layer for layer in layers_of(simulator) if isinstance(layer, BatchedRule)), None)
@@ -53,26 +51,26 @@ class BatchedEnvs(BatchEnv):
         self._awaits_reset = np.zeros(self.slots, np.bool_)
         self._sent: tuple[nest.Nest, np.ndarray] = None, np.arange(0)
         self._latest_infos: Infos = {}
-        self._info_keys: set[Any] = set()
+        self._final_numbers: Callable[[int], dict[str, float]] = _no_numbers
         self._info_log = InfoLog((), self.slots)
 
-    def reset(self, seeds: Sequence[int]) -> TimeStep:
+    def reset(self, seeds: Sequence[int]) -> list[TimeStep]:
         """The simulator takes one seed for all its copies, which is the first."""
         with self._failing("reset"):
             batch, infos = self._simulator.reset(seed=seeds[0])
             self._observations = self._read(batch, infos)
         flags = self._awaits_reset = np.zeros(self.slots, np.bool_)
         first = TimeStep(
-            np.arange(self.slots),
-            self._observations,
-            np.zeros(self.slots),
-            flags,
-            flags,
-            {},
-            _no_numbers,
-            infos["lives"] if self._has_lives else None,
+            slots=np.arange(self.slots),
+            observations=self._observations,
+            rewards=np.zeros(self.slots),
+            terminated=flags,
+            truncated=flags,
+            next_observations={},
+            final_numbers=_no_numbers,
+            lives=self._lives(infos),
         )
-        return _rows_of(first, np.arange(min(len(seeds), self.slots)))
+        return [_rows_of(first, np.arange(min(len(seeds), self.slots)))]
 
     def send(self, actions: nest.Nest, slots: np.ndarray) -> None:
         if len(slots) < self.slots:
@@ -81,12 +79,12 @@ class BatchedEnvs(BatchEnv):
                 leaf[slots] = nest.at(given, path)
         self._sent = actions, slots
 
-    def receive(self) -> TimeStep:
+    def receive(self) -> list[TimeStep]:
         actions, slots = self._sent
         with self._failing("step"):
             step = self._step(actions)
         heartbeat.beat()
-        return _rows_of(step, slots)
+        return [_rows_of(step, slots)]
 
     def latest_numbers(self, slots: np.ndarray) -> Sequence[dict[str, float]]:
         columns = copied_numbers(self._latest_infos, np.zeros(self.slots, np.bool_))
@@ -103,30 +101,31 @@ class BatchedEnvs(BatchEnv):
     def rule_actions(self, slots: np.ndarray) -> Sequence[Any]:
         assert self._rule is not None
         ignored = self._any_legal_actions()
+        actions = []
         try:
-            return [
-                nest.take(ignored, slot) if self._awaits_reset[slot] else self._rule.action(slot)
-                for slot in slots.tolist()
-            ]
+            for slot in slots.tolist():
+                if self._awaits_reset[slot]:
+                    actions.append(nest.take(ignored, slot))
+                else:
+                    actions.append(self._rule.action(slot))
         except (Exception, SystemExit) as error:
             raise EnvError(f"the rule failed on a copy of {self._name}: {describe(error)}") from error
+        return actions
 
     def render(self, slot: int) -> np.ndarray:
         with self._failing("render"):
             return frame_of(self._simulator.render(), slot)
 
-    def _reset_for_episodes(self, seeds: Mapping[int, int]) -> TimeStep:
+    def _reset_for_episodes(self, seeds: Mapping[int, int]) -> list[TimeStep]:
         self._info_log = InfoLog(self._setup.tallied, self.slots)
         return self.reset([*seeds.values()])
 
-    def _episode_ends(self, step: TimeStep, rows: Sequence[int]) -> Sequence[EpisodeEnd]:
-        """A failure of the simulator is not one slot's, and raises EnvLostError."""
-        ends = []
-        for row in rows:
-            slot = step.slots[row]
-            tallies = self._info_log.tallies(slot, self._lengths[slot])
-            ends.append(EpisodeEnd("", step.final_numbers(row), {SOLE_AGENT: tallies}))
-        return ends
+    def _episode_ends(self, copies: Sequence[int]) -> Sequence[EpisodeEnd]:
+        """A failure of the simulator is not one copy's, and raises EnvLostError."""
+        return [
+            EpisodeEnd("", self._final_numbers(copy), {SOLE_AGENT: self._info_log.tallies(copy, self._lengths[copy])})
+            for copy in copies
+        ]
 
     def close(self) -> None:
         with suppress(Exception, SystemExit):  # as for single envs
@@ -143,7 +142,7 @@ class BatchedEnvs(BatchEnv):
             valid, rewards = ~was_resetting, np.where(was_resetting, 0.0, rewards)
             self._require_next_step_reset(not (ended & was_resetting).any())
         if np.count_nonzero(ended) or self._setup.max_steps:  # an evaluation may cut an episode at any step
-            numbers = partial(numbers_of, copied_numbers(infos, ended))
+            numbers = self._final_numbers = partial(numbers_of, copied_numbers(infos, ended))
         if self._setup.tallied:
             self._info_log.add_batch(infos, ended)
         self._awaits_reset = ended & self._resets_on_next_step
@@ -159,15 +158,15 @@ class BatchedEnvs(BatchEnv):
             observations = self._reset_copies(ended, final)
         self._observations = observations
         return TimeStep(
-            np.arange(self.slots),
-            observations,
-            rewards,
-            terminated,
-            truncated,
-            final,
-            numbers,
-            infos["lives"] if self._has_lives else None,
-            valid,
+            slots=np.arange(self.slots),
+            observations=observations,
+            rewards=rewards,
+            terminated=terminated,
+            truncated=truncated,
+            next_observations=final,
+            final_numbers=numbers,
+            lives=self._lives(infos),
+            valid=valid,
         )
 
     def _reset_copies(self, ended: np.ndarray, before: Observations) -> Observations:
@@ -187,15 +186,18 @@ class BatchedEnvs(BatchEnv):
             raise ContractError(f"{cause}; correct its metadata")
 
     def _read(self, batch: nest.Nest, infos: Infos) -> Observations:
-        if self._refuses_later_mask and not self._info_keys.issuperset(infos):
-            masks.refuse_late_mask(self.action_space, row_with_every_key(infos))
-            self._info_keys = {*infos, *(self._info_keys if len(self._info_keys) < _MOST_INFO_KEYS else ())}
-        return self._spec.flatten({UNMASKED_KEY: batch, MASK_KEY: infos[MASK_KEY]} if self._has_info_mask else batch)
+        if self._mask.refuses_later and not self._late_mask.harmless_keys.issuperset(infos):
+            # The keys that are no values of a copy, such as the flags of presence, are as harmless as an empty one.
+            self._late_mask.check(dict.fromkeys(infos, 0) | row_with_every_key(infos))
+        return self._spec.flatten(self._mask.joined(batch, infos.get(MASK_KEY)))
 
     def _any_legal_actions(self) -> nest.Nest:
-        actions = self._actions
-        outputs = np.zeros((self.slots, actions.logits + 2 * actions.reals), np.float32)
-        return actions.to_env(from_outputs(actions.model_space, outputs, actions.mask(self._observations)).mode())
+        return any_legal_actions(self._actions, self.slots, self._actions.mask(self._observations))
+
+    def _lives(self, infos: Infos) -> np.ndarray | None:
+        if self._has_lives:
+            return infos["lives"]
+        return None
 
     @contextmanager
     def _failing(self, where: str) -> Iterator[None]:
@@ -208,8 +210,10 @@ class BatchedEnvs(BatchEnv):
                 for process in self._simulator.unwrapped.processes:  # closing would wait for one that hangs
                     process.kill()
             self.close()
-            kind = ContractError if isinstance(error, ContractError) else EnvLostError
-            raise kind(f"{self._name} failed in {where}: {describe(error)}") from error
+            message = f"{self._name} failed in {where}: {describe(error)}"
+            if isinstance(error, ContractError):
+                raise ContractError(message) from error
+            raise EnvLostError(message) from error
 
 
 def _rows_of(step: TimeStep, slots: np.ndarray) -> TimeStep:

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.envs.batch import BatchEnv, TimeStep
+from raylearn.envs.adapters.solo import SoloEnvs
+from raylearn.envs.batch import TimeStep
 from raylearn.envs.episodes import EpisodeEnd
 from raylearn.envs.infos import final_numbers
 from raylearn.envs.vector.hosted import VectorEnv
-from raylearn.settings.serialization import own_copy
 from raylearn.spaces.observations import ObservationSpec
 
 
-class SingleEnvs(BatchEnv):
+class SingleEnvs(SoloEnvs):
     """With `ready_envs` the copies step asynchronously, and `receive` waits for that many or for the timeout."""
 
     def __init__(
@@ -24,10 +24,10 @@ class SingleEnvs(BatchEnv):
         super().__init__(envs)
         self._envs, self._spec = envs, ObservationSpec(envs.single_observation_space)
         self._ready_envs, self._ready_timeout_seconds = ready_envs, ready_timeout_seconds
-        self.is_asynchronous = ready_envs is not None
+        self.is_asynchronous = self.defers_outcomes = ready_envs is not None
         self._sent: tuple[nest.Nest, np.ndarray] = None, np.arange(0)
 
-    def reset(self, seeds: Sequence[int]) -> TimeStep:
+    def reset(self, seeds: Sequence[int]) -> list[TimeStep]:
         slots, flags = np.arange(len(seeds)), np.zeros(len(seeds), np.bool_)
         batch, infos = self._envs.reset(seed=list(seeds), ids=slots)
         return self._time_step(slots, batch, np.zeros(len(seeds)), flags, flags, infos)
@@ -39,36 +39,40 @@ class SingleEnvs(BatchEnv):
         else:  # a whole step at once costs less than its two halves
             self._sent = actions, slots
 
-    def receive(self) -> TimeStep:
+    def receive(self) -> list[TimeStep]:
         if self._ready_envs is None:
             actions, slots = self._sent
-            return self._time_step(slots, *self._envs.step(actions, None if len(slots) == self.slots else slots))
+            if len(slots) == self.slots:  # which is quicker without their numbers
+                return self._time_step(slots, *self._envs.step(actions))
+            return self._time_step(slots, *self._envs.step(actions, slots))
         arrived = self._envs.receive(self._ready_envs, self._ready_timeout_seconds)
-        return self._time_step(*(arrived if len(arrived[0]) else self._envs.receive(1)))
+        if not len(arrived[0]):
+            arrived = self._envs.receive(1)
+        return self._time_step(*arrived)
 
     def latest_numbers(self, slots: np.ndarray) -> Sequence[dict[str, float]]:
-        return self._envs._latest_numbers(slots)
+        return self._envs._pool.ask(slots, "latest_numbers")
 
     def set_attribute(self, name: str, value: object) -> None:
-        self._envs.set_attr(name, [own_copy(value) for _ in range(self.copies)])
+        self._envs._pool.set_attribute(name, value)
 
     def call_method(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        self._envs._run_method(name, arguments, keywords)
+        self._envs._pool.call_method(name, arguments, keywords)
 
     def rule_actions(self, slots: np.ndarray) -> Sequence[Any]:
-        return self._envs.call("scripted_action", ids=slots)
+        return self._envs.call("rule_action", ids=slots)
 
     def render(self, slot: int) -> np.ndarray:
         return self._envs.call("render", ids=[slot])[0]
 
-    def _reset_for_episodes(self, seeds: Mapping[int, int]) -> TimeStep:
+    def _reset_for_episodes(self, seeds: Mapping[int, int]) -> list[TimeStep]:
         slots = np.array([*seeds])
         batch, infos = self._envs.reset(seed=[*seeds.values()], options={"setup": self._setup}, ids=slots)
         has_failed = np.array([bool(end.failure) for end in self._envs.call("ending", ids=slots)])
         return self._time_step(slots, batch, np.zeros(len(slots)), has_failed, np.zeros_like(has_failed), infos)
 
-    def _episode_ends(self, step: TimeStep, rows: Sequence[int]) -> Sequence[EpisodeEnd]:
-        return self._envs.call("ending", ids=step.slots[rows])
+    def _episode_ends(self, copies: Sequence[int]) -> Sequence[EpisodeEnd]:
+        return self._envs.call("ending", ids=copies)
 
     def _time_step(
         self,
@@ -78,20 +82,21 @@ class SingleEnvs(BatchEnv):
         terminated: np.ndarray,
         truncated: np.ndarray,
         infos: dict[str, Any],
-    ) -> TimeStep:
+    ) -> list[TimeStep]:
         observations = final = self._spec.flatten(batch)
         if "final_obs" in infos:
             final = {name: array.copy() for name, array in observations.items()}
             for row in infos["_final_obs"].nonzero()[0]:
                 for name, value in self._spec.flatten(infos["final_obs"][row]).items():
                     final[name][row] = value
-        return TimeStep(
-            slots,
-            observations,
-            rewards,
-            terminated,
-            truncated,
-            final,
-            partial(final_numbers, infos),
-            infos.get("lives"),
+        step = TimeStep(
+            slots=slots,
+            observations=observations,
+            rewards=rewards,
+            terminated=terminated,
+            truncated=truncated,
+            next_observations=final,
+            final_numbers=partial(final_numbers, infos),
+            lives=infos.get("lives"),
         )
+        return [step]

@@ -1,28 +1,24 @@
-"""One copy of a PettingZoo env as a Gymnasium env, so that any vector backend can host it."""
+"""One copy of an env with several agents, as a series of turns."""
 
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import gymnasium
 import numpy as np
-from gymnasium import spaces
 
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, describe
 from raylearn.envs.agents.roster import Roster
-from raylearn.envs.agents.scripted import RandomPlayer, ScriptedPlayer
+from raylearn.envs.agents.scripted import RandomMoves
 from raylearn.envs.agents.seat import AgentView, Seat
 from raylearn.envs.constructing import Env
-from raylearn.envs.episodes import EpisodeSetup
-from raylearn.envs.tallies import InfoLog, Tallies
+from raylearn.envs.episodes import EpisodeEnd, EpisodeSetup
+from raylearn.envs.rules import Rule
+from raylearn.envs.tallies import InfoLog
 from raylearn.records.info_numbers import mean_numbers, numbers_in
 
-TURNS = "turns"
-"""The key of `info` that holds a step's `Turns`. The observation and the reward mean nothing."""
-_NOTHING = np.int64(0)
-_AT_RANDOM = RandomPlayer()
+_SEED_OFFSET = 2**33  # from the env's seed, whose stream the scripted agents would otherwise repeat
 
 
 class Turn(NamedTuple):
@@ -41,23 +37,26 @@ class Turn(NamedTuple):
 
 
 class Turns(NamedTuple):
+    """What came of a reset or a step."""
+
     turns: list[Turn]
     state: np.ndarray | None
-    scores: list[float] | None
-    """If the game is over, the sum of each agent's rewards."""
-    is_capped: bool
+    is_first: bool = False
+    is_last: bool = False
+    scores: list[float] | None = None
+    """In the last of a game, the sum of each agent's rewards. It is None there if the env failed."""
+    is_capped: bool = False
     """The game has reached the `max_steps` of its setup."""
 
 
-class Game(gymnasium.Env[Any, Any], ABC):
+class Game(ABC):
     """A step takes `{agent's number: action}` for the agents whose turn it was said to be, and steps the env once.
-    Scripted players act in here, and get no turns. A subclass speaks one of PettingZoo's interfaces."""
-
-    observation_space = action_space = spaces.Discrete(1)
+    Scripted agents act in here, and get no turns. A subclass speaks one of PettingZoo's interfaces."""
 
     def __init__(self, env: Any, roster: Roster, wrap: Callable[[str, AgentView], Env], time_limit: int | None) -> None:
-        self.env, self._roster, self._time_limit = env, roster, time_limit
-        self.metadata = dict(getattr(env, "metadata", {}))
+        self.env = env
+        self._roster = roster
+        self._time_limit = time_limit
         self._ids = list(env.possible_agents)
         if tuple(map(str, self._ids)) != roster.agents:
             raise ContractError(f"one copy has the agents {self._ids}, and another {[*roster.agents]}")
@@ -66,15 +65,10 @@ class Game(gymnasium.Env[Any, Any], ABC):
             Seat(str(agent), AgentView(env.observation_space(agent), env.action_space(agent)), wrap)
             for agent in self._ids
         ]
-        self._copies: dict[tuple[int, str], ScriptedPlayer] = {}
-        self._setup, self._generator = EpisodeSetup(roster.fixed), np.random.default_rng(0)
-        self._steps, self._scores = 0, [0.0] * len(self._ids)
-        self._turns: list[Turn] = []
-        self._has_truncated = False
-        self._scripted_actions: dict[int, Any] = {}
-        self._last_numbers: list[dict[str, float]] = []
-        self._info_logs: dict[str, InfoLog] = {}
-        self._noted_rewards: list[list[float]] = []
+        self._rules: dict[tuple[int, str], Rule] = {}
+        """By the agent's number and the script's name."""
+        self._seed_seats(0)
+        self._forget_game(EpisodeSetup(roster.fixed))
 
     @abstractmethod
     def _begin(self, seed: int | None) -> bool:
@@ -84,45 +78,66 @@ class Game(gymnasium.Env[Any, Any], ABC):
     def _play(self, actions: dict[Any, Any], is_last: bool) -> bool:
         """With `is_last`, every life is truncated after this step."""
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        if seed is not None:  # offset from the env's seed, whose stream it would otherwise repeat
-            self._generator = np.random.default_rng(seed + 2**33)
-        self._setup = options["setup"] if options else EpisodeSetup(self._roster.fixed)
-        self._steps, self._scores = 0, [0.0] * len(self._ids)
-        self._turns, self._scripted_actions, self._last_numbers = [], {}, []
-        self._info_logs, self._noted_rewards = {}, []
-        for seat in self._seats:
-            seat.is_playing, seat.unpaid_reward = False, 0.0
+    def reset(self, seed: int | None = None, setup: EpisodeSetup | None = None) -> Turns:
+        """Without a `setup`, the game is one of training."""
+        if seed is not None:
+            self._seed_seats(seed + _SEED_OFFSET)
+        self._forget_game(setup or EpisodeSetup(self._roster.fixed))
         if not self._begin(seed):
             raise ContractError("after reset, no agent is there to act")
-        return _NOTHING, {TURNS: Turns(self._turns, self._state(), None, False)}
+        return Turns(self._turns, self._state(), is_first=True)
 
-    def step(self, action: dict[int, Any]) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        actions = {**action, **self._scripted_actions}
+    def step(self, own_actions: dict[int, Any]) -> Turns:
+        actions = own_actions | self._scripted_actions
         for number, chosen in actions.items():
             self._seats[number].action = chosen
-        self._turns, self._scripted_actions, self._has_truncated = [], {}, False
-        self._steps += 1
-        is_cut = self._steps == self._setup.max_steps
+        self._forget_step()
+        self.steps += 1
+        is_cut = self.steps == self._setup.max_steps
         by_id = {self._ids[number]: actions[number] for number in sorted(actions)}
-        if self._play(by_id, is_cut or self._steps == self._time_limit):
-            return _NOTHING, 0.0, False, False, {TURNS: Turns(self._turns, self._state(), None, False)}
-        turns = Turns(self._turns, self._state(), self._scores, is_cut and self._has_truncated)
-        return _NOTHING, 0.0, True, False, {**mean_numbers(self._last_numbers), TURNS: turns}
+        if self._play(by_id, is_last=is_cut or self.steps == self._time_limit):
+            return Turns(self._turns, self._state())
+        is_capped = is_cut and self._has_truncated
+        return Turns(self._turns, self._state(), is_last=True, scores=self.scores, is_capped=is_capped)
 
-    def tallies(self) -> dict[str, Tallies]:
-        """For each agent that has taken part in this game, over all its lives."""
-        return {agent: info_log.tallies() for agent, info_log in self._info_logs.items()}
+    def ending(self) -> EpisodeEnd:
+        """What an evaluation wants to know of the game so far. An agent's tallies are over all its lives."""
+        tallies = {agent: info_log.tallies() for agent, info_log in self._info_logs.items()}
+        rewards = None
+        if self._setup.notes_rewards:
+            rewards = np.array(self._noted_rewards).reshape(-1, len(self._ids))
+        return EpisodeEnd("", numbers_in(mean_numbers(self._last_numbers)), tallies, rewards)
 
-    def noted_rewards(self) -> np.ndarray | None:
-        return np.array(self._noted_rewards).reshape(-1, len(self._ids)) if self._setup.notes_rewards else None
+    def close(self) -> None:
+        self.env.close()
+
+    def _seed_seats(self, seed: int) -> None:
+        generator = np.random.default_rng(seed)
+        for seat in self._seats:
+            seat.generator = generator
+
+    def _forget_game(self, setup: EpisodeSetup) -> None:
+        self._setup = setup
+        self.steps = 0
+        self.scores = [0.0] * len(self._ids)
+        self._last_numbers: list[dict[str, float]] = []
+        self._info_logs: dict[str, InfoLog] = {}
+        self._noted_rewards: list[list[float]] = []
+        for seat in self._seats:
+            seat.leave()
+        self._forget_step()
+
+    def _forget_step(self) -> None:
+        self._turns: list[Turn] = []
+        self._scripted_actions: dict[int, Any] = {}
+        self._has_truncated = False
 
     def _note_step(self, rewards: Mapping[Any, Any]) -> None:
         self._noted_rewards.append([as_reward(rewards.get(agent, 0.0)) for agent in self._ids])
 
     def _note(self, number: int, reward: float, info: Any) -> None:
-        self._scores[number] += reward
-        if self._setup.tallied and self._steps:
+        self.scores[number] += reward
+        if self._setup.tallied and self.steps:
             agent = self._seats[number].name
             if agent not in self._info_logs:
                 self._info_logs[agent] = InfoLog(self._setup.tallied)
@@ -137,21 +152,17 @@ class Game(gymnasium.Env[Any, Any], ABC):
     def _ask(self, number: int, observation: Any, reward: float, info: Any) -> None:
         seat = self._seats[number]
         self._note(number, reward, info)
-        seen, is_first = seat.show(observation, reward, info), not seat.is_playing
+        seen = seat.show(observation, reward, info)
+        is_first = not seat.is_playing
         if is_first:
             seat.unpaid_reward += reward
-        if self._steps < self._setup.opening_moves:
-            self._scripted_actions[number] = _AT_RANDOM.act(seat, self._generator)
+        if self.steps < self._setup.opening_moves:
+            self._scripted_actions[number] = RandomMoves(seat).action(observation, seat.view.info)
             return
         seat.is_playing = True
-        if (name := self._setup.scripted.get(seat.name)) is not None:
-            player = self._scripted_player(number, name)
-            if is_first:
-                try:
-                    player.begin(seat, self._generator)
-                except (Exception, SystemExit) as error:  # which must not pass for a failure of the env
-                    raise ContractError(f"{name} could not begin to play {seat.name}: {describe(error)}") from error
-            self._scripted_actions[number] = player.act(seat, self._generator)
+        if seat.name in self._setup.scripted:
+            rule = self._rule_of(number, self._setup.scripted[seat.name], is_first)
+            self._scripted_actions[number] = rule.action(observation, seat.view.info)
         elif is_first:
             self._turns.append(Turn(number, seen, is_first=True))
         else:
@@ -170,41 +181,37 @@ class Game(gymnasium.Env[Any, Any], ABC):
         self._has_truncated |= truncated
         if seat.is_playing and seat.name not in self._setup.scripted:
             seen = None
-            if truncated:  # a copy, since the env may reuse its arrays in the reset that follows
-                seen = copy.deepcopy(seat.seen if observation is None else seat.show(observation, reward, info, True))
-            self._last_numbers.append(numbers := numbers_in(info) if info else {})
-            self._turns.append(
-                Turn(number, seen, reward + seat.unpaid_reward, False, not truncated, truncated, numbers)
-            )
+            if truncated:
+                if observation is not None:
+                    seat.show(observation, reward, info, truncated=True)
+                seen = copy.deepcopy(seat.seen)  # since the env may reuse its arrays in the reset that follows
+            numbers = numbers_in(info)
+            self._last_numbers.append(numbers)
+            paid = reward + seat.unpaid_reward
+            self._turns.append(Turn(number, seen, paid, terminated=not truncated, truncated=truncated, numbers=numbers))
         elif seat.is_playing and info and self._is_all_scripted and seat.name not in self._roster.fixed:
             self._last_numbers.append(numbers_in(info))  # a rule plays in the policies' place
-        seat.is_playing, seat.unpaid_reward = False, 0.0
+        seat.leave()
 
     @property
     def _is_all_scripted(self) -> bool:
         return all(agent in self._setup.scripted for agent in self._roster.agents)
 
-    def _scripted_player(self, number: int, name: str) -> ScriptedPlayer:
-        if (number, name) not in self._copies:
-            self._copies[number, name] = copy.copy(self._roster.scripted[name])
-        return self._copies[number, name]
+    def _rule_of(self, number: int, name: str, begins_life: bool) -> Rule:
+        if begins_life:
+            seat = self._seats[number]
+            try:
+                if (number, name) not in self._rules:
+                    self._rules[number, name] = self._roster.scripts[name](seat)
+                self._rules[number, name].restart()
+            except (Exception, SystemExit) as error:  # which must not pass for a failure of the env
+                raise ContractError(f"{name} could not begin to play {seat.name}: {describe(error)}") from error
+        return self._rules[number, name]
 
     def _state(self) -> np.ndarray | None:
-        is_needed = self._roster.state_size and not all(turn.terminated for turn in self._turns)
-        return flat_state(self.env) if is_needed else None
-
-    def render(self) -> Any:
-        return self.env.render()
-
-    def close(self) -> None:
-        self.env.close()
-
-    def get_wrapper_attr(self, name: str) -> Any:
-        return getattr(self.env if name == "render" else innermost(self.env), name)
-
-    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
-        setattr(innermost(self.env), name, value)
-        return True
+        if self._roster.state_size and not all(turn.terminated for turn in self._turns):
+            return flat_state(self.env)
+        return None
 
 
 def innermost(env: Any) -> Any:
@@ -217,6 +224,8 @@ def flat_state(env: Any) -> np.ndarray:
 
 def as_reward(value: Any) -> float:
     try:
-        return float(value.item() if type(value) is np.ndarray else value)
+        if type(value) is np.ndarray:
+            return float(value.item())
+        return float(value)
     except (TypeError, ValueError):
         raise ContractError(f"each agent's reward should be one number, not {value!r:.80}") from None

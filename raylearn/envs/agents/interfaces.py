@@ -15,16 +15,14 @@ _CHECKED_STEPS = 500
 _ALL = "__all__"  # a flag for every agent, as in RLlib
 
 
-def has_agents(env: Any) -> bool:
-    return callable(getattr(env, "observation_space", None)) and callable(getattr(env, "action_space", None))
-
-
 def is_turn_based(env: Any) -> bool:
     return callable(getattr(env, "last", None))
 
 
 def make_game(env: Any, roster: Roster, wrap: Callable[[str, AgentView], Env], time_limit: int | None) -> Game:
-    return (TurnBasedGame if roster.is_turn_based else ParallelGame)(env, roster, wrap, time_limit)
+    if roster.is_turn_based:
+        return TurnBasedGame(env, roster, wrap, time_limit)
+    return ParallelGame(env, roster, wrap, time_limit)
 
 
 class ParallelGame(Game):
@@ -119,7 +117,7 @@ class TurnBasedGame(Game):
                 self._unsettled.add(agent)
                 self._ask(number, env.observe(agent), reward, info)
                 return True
-            self._end(number, reward, info, not terminated, None if terminated else env.observe(agent))
+            self._end_observed(agent, reward, info, truncated=not terminated)
             terminations, truncations = env.terminations, env.truncations
             if all(terminations[other] or truncations[other] for other in present):
                 self._end_all([other for other in present if other != agent])
@@ -137,9 +135,15 @@ class TurnBasedGame(Game):
         for agent in agents:
             truncated = not env.terminations.get(agent) and bool(is_cut or env.truncations.get(agent))
             reward = self._checked(agent, as_reward(env._cumulative_rewards[agent]))
-            observation = env.observe(agent) if truncated else None
-            self._end(self._number_of(agent), reward, env.infos.get(agent), truncated, observation)
+            self._end_observed(agent, reward, env.infos.get(agent), truncated)
         self._end_vanished([])
+
+    def _end_observed(self, agent: Any, reward: float, info: Any, truncated: bool) -> None:
+        """Only a life that is truncated needs its last observation."""
+        observation = None
+        if truncated:
+            observation = self.env.observe(agent)
+        self._end(self._number_of(agent), reward, info, truncated, observation)
 
     def _end_vanished(self, present: list[Any]) -> None:
         env = self.env

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 
 from raylearn.core.errors import SettingError, suggest
-from raylearn.envs.agents.scripted import ScriptedPlayer
+from raylearn.envs.agents.scripted import Script
 from raylearn.envs.agents.settings import AgentSettings
 from raylearn.envs.episodes import SOLE_AGENT
 from raylearn.settings import plugins
@@ -23,9 +23,9 @@ class Roster:
     is_turn_based: bool
     policies: dict[str, Agents] = field(default_factory=dict)
     fixed: dict[str, str] = field(default_factory=dict)
-    """For each agent that does not learn, the name of its scripted player."""
-    scripted: dict[str, ScriptedPlayer] = field(default_factory=dict)
-    """Those players, and the opponents of evaluations, by their names."""
+    """For each agent that does not learn, the name of its script."""
+    scripts: dict[str, Script] = field(default_factory=dict)
+    """Those scripts, and those of the evaluations' opponents, by their names."""
     teams: tuple[Agents, ...] = ()
     are_opposed: bool = False
     """Whether one team's gain is another's loss. If not, each plays for itself."""
@@ -46,6 +46,10 @@ class Roster:
         return [team for team in self.teams if not self.fixed.keys() >= set(team)]
 
     @property
+    def is_solo(self) -> bool:
+        return self.agents == (SOLE_AGENT,)
+
+    @property
     def is_competitive(self) -> bool:
         """Whether agents that learn play against each other."""
         return self.are_opposed and len(self.learning_teams) > 1
@@ -59,7 +63,9 @@ class Roster:
         """1 if the team's mean score is above each other team's, 0 if it is below one, and else a half."""
         means = {each: sum(scores[self.agents.index(agent)] for agent in each) / len(each) for each in self.teams}
         own, best_other = means.pop(team), max(means.values())
-        return 0.5 if own == best_other else float(own > best_other)
+        if own == best_other:
+            return 0.5
+        return float(own > best_other)
 
 
 SOLO = Roster((SOLE_AGENT,), is_turn_based=False, policies={"": (SOLE_AGENT,)}, teams=((SOLE_AGENT,),))
@@ -96,10 +102,12 @@ def for_other_agents(settings: AgentSettings, trained: Roster, spaces: Mapping[s
     have its spaces, and if there are any such, its name apart from the number."""
     like = {agent: agent for agent in spaces if agent in trained.agents}
     known = tuple(like)
+    groups = list(trained.policies.values())
+    if settings.are_opposed:
+        groups += trained.teams
     for agent in (agent for agent in spaces if agent not in known):
         equals = [other for other in known if not different_space(spaces[agent], spaces[other])]
         equals = [other for other in equals if _stem(other) == _stem(agent)] or equals
-        groups = [*trained.policies.values(), *(trained.teams if settings.are_opposed else ())]
         if len({tuple(other in group for group in groups) for other in equals}) != 1:
             raise SettingError(
                 "env", f"has the new agent {agent}, whose name and spaces do not tell its policy and team"
@@ -167,7 +175,9 @@ def _named_policies(
 def _name_for(agents: Agents, taken: Mapping[str, Agents]) -> str:
     """What their names have in common, as `robot` for `robot_0` and `robot_1`."""
     stems = {_stem(agent)[:30] for agent in agents}
-    stem = stems.pop() if len(stems) == 1 else ""
+    stem = ""
+    if len(stems) == 1:
+        stem = stems.pop()
     names = (f"{stem or 'policy'}_{number}".removesuffix("_1") for number in range(1, len(taken) + 2))
     return next(name for name in names if name not in taken)
 

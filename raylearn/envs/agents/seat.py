@@ -41,25 +41,39 @@ class Seat:
         """Whether the agent has been asked for an action in its present life."""
         self.unpaid_reward = 0.0
         """What it got before its first action, which is credited to that action."""
+        self.generator: np.random.Generator
+        """For a scripted agent's random choices. The game sets it."""
         self.action: Any = None
         self.seen: Any = None
         """Its latest observation as a policy reads it: with the mask, any history, and no text."""
 
     def show(self, observation: Any, reward: float, info: Any, truncated: bool = False) -> Any:
         view = self.view
-        view.observation, view.reward, view.info, view.truncated = observation, reward, info or {}, truncated
+        view.observation = observation
+        view.reward = reward
+        view.info = info or {}
+        view.truncated = truncated
         if self._wrapped is None:
             self._wrapped = self._wrap(self.name, view)
-        self.seen = (self._wrapped.step(self.action) if self.is_playing else self._wrapped.reset())[0]
+        if self.is_playing:
+            self.seen = self._wrapped.step(self.action)[0]
+        else:
+            self.seen = self._wrapped.reset()[0]
         return self.seen
+
+    def leave(self) -> None:
+        """The agent's life is over."""
+        self.is_playing = False
+        self.unpaid_reward = 0.0
 
     @property
     def actions(self) -> ActionSpec:
         """The layout of its actions, which does not depend on whether a model could read its observations."""
         if self._actions is None:
-            mask = spaces.Dict({MASK_KEY: spaces.MultiBinary(choice_count(self.view.action_space) or 1)})
-            observations = ObservationSpec(mask if self._has_mask else spaces.Discrete(1))
-            self._actions = ActionSpec(self.view.action_space, observations, joint=False)
+            mask_alone: spaces.Space[Any] = spaces.MultiBinary(choice_count(self.view.action_space) or 1)
+            if self._has_mask:  # it is known by its key
+                mask_alone = spaces.Dict({MASK_KEY: mask_alone})
+            self._actions = ActionSpec(self.view.action_space, ObservationSpec(mask_alone), joint=False)
         return self._actions
 
     def legal_actions(self) -> np.ndarray | None:

@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field
 from raylearn.core.privacy import without_credentials
 from raylearn.settings import plugins
 from raylearn.settings.base import FIXED, REFILLS_REPLAY, RESETS_BEST, Fraction, PositiveCount, Settings, at_most
+from raylearn.settings.needs import Needs
 from raylearn.settings.plugins import Reference
 
 RANDOM = "random"
@@ -70,9 +71,9 @@ class AgentSettings(Settings):
     hidden_information: bool | None = None
     """Whether the game has chance, secrets or simultaneous moves, so that a policy should mix its actions. Null: the
     trial finds out."""
-    pool_share: Fraction = 0.2
+    pool_share: Annotated[Fraction, Needs.SELF_PLAY] = 0.2
     """With self-play: the share of the games that are against the pool. The others are against the newest weights."""
-    pool_size: Annotated[PositiveCount, at_most(1000)] = 16
+    pool_size: Annotated[PositiveCount, at_most(1000), Needs.SELF_PLAY] = 16
     """The most past versions that are kept. The easiest makes room for a new one."""
     snapshot_steps: PositiveCount = 20_000
     """Env steps between additions to the pool. By default a fortieth of the run."""

@@ -11,7 +11,11 @@ from gymnasium.vector import AutoresetMode
 
 from raylearn.core.errors import SettingError
 from raylearn.envs.batched.autoreset import CheckedSimulator, ExplicitReset, SameStepReset, Simulator, autoreset_mode
+from raylearn.envs.batched.wrappers import BatchedHistory, BatchedMasks, BatchedRule
 from raylearn.envs.constructing import parameters_of
+from raylearn.envs.history import History
+from raylearn.envs.masks import MaskPlace
+from raylearn.envs.wrapper_stack import layers_of
 from raylearn.settings import plugins
 
 _COPIES_WITHOUT_DEFAULT = 64
@@ -19,12 +23,13 @@ _COPIES_WITHOUT_DEFAULT = 64
 
 def registered_constructor(spec: EnvSpec) -> Callable[..., Any] | None:
     """Returns the constructor if the registration has only a batched simulator, and otherwise None."""
-    entry_point = spec.entry_point or spec.vector_entry_point
-    constructor: Any = entry_point if callable(entry_point) else load_env_creator(str(entry_point))
-    is_batched = spec.entry_point is None or (
-        isinstance(constructor, type) and issubclass(constructor, gymnasium.vector.VectorEnv)
-    )
-    return partial(constructor, **spec.kwargs) if is_batched else None
+    constructor: Any = spec.entry_point or spec.vector_entry_point
+    if not callable(constructor):
+        constructor = load_env_creator(str(constructor))
+    is_vector_class = isinstance(constructor, type) and issubclass(constructor, gymnasium.vector.VectorEnv)
+    if spec.entry_point is None or is_vector_class:
+        return partial(constructor, **spec.kwargs)
+    return None
 
 
 def size_arguments(constructor: Callable[..., Any], kwargs: dict[str, Any], copies: int | None) -> dict[str, int]:
@@ -40,8 +45,27 @@ def checked(simulator: Simulator) -> Simulator:
     for needed in ("num_envs", "single_observation_space", "single_action_space"):
         if getattr(simulator, needed, None) is None:
             raise SettingError("env.id", f"gave a {type(simulator).__name__}, which has no {needed}")
-    is_same_step = autoreset_mode(simulator) is AutoresetMode.SAME_STEP
-    return ExplicitReset(simulator) if is_same_step else CheckedSimulator(simulator)
+    if autoreset_mode(simulator) is AutoresetMode.SAME_STEP:
+        return ExplicitReset(simulator)
+    return CheckedSimulator(simulator)
+
+
+def with_additions(simulator: Simulator, mask: MaskPlace, history: History, rule: object = None) -> Simulator:
+    """As `EnvFactory.with_additions`, but the mask stays in `infos`."""
+    if mask.width:
+        simulator = BatchedMasks(simulator, mask.key)
+    if rule is not None:
+        simulator = BatchedRule(simulator, plugins.load(rule, "function"))
+    if history.adds_anything:
+        simulator = BatchedHistory(simulator, history)
+    return simulator
+
+
+def in_own_mode(simulator: Simulator) -> Simulator:
+    """Undoes what `checked` does to a simulator that resets in the same step."""
+    if any(isinstance(layer, ExplicitReset) for layer in layers_of(simulator)):
+        return SameStepReset(simulator)
+    return simulator
 
 
 def with_vector_wrapper(simulator: Simulator, kind: Any, kwargs: dict[str, Any]) -> Simulator:
@@ -59,7 +83,9 @@ def with_vector_wrapper(simulator: Simulator, kind: Any, kwargs: dict[str, Any])
 def frame_of(frames: Any, copy: int) -> Any:
     """A simulator may render a picture for each copy, or one of them all."""
     is_one_picture = isinstance(frames, np.ndarray) and (frames.ndim == 2 or frames.shape[2:] in ((1,), (3,), (4,)))
-    return frames if is_one_picture or frames is None else frames[min(copy, len(frames) - 1)]
+    if is_one_picture or frames is None:
+        return frames
+    return frames[min(copy, len(frames) - 1)]
 
 
 def vector_wrapper(reference: object) -> Any:

@@ -2,30 +2,22 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-from gymnasium import spaces
-from gymnasium.vector.utils import batch_space, create_empty_array
+from gymnasium.vector.utils import batch_space
 
 from raylearn.core import nest
 from raylearn.core.errors import ContractError
 from raylearn.envs import masks
 from raylearn.envs.batched.attributes import Attributes
 from raylearn.envs.batched.autoreset import EpisodeAwareWrapper, ExplicitReset, Infos, Simulator, VectorStep
+from raylearn.envs.history import History, with_previous
 from raylearn.envs.infos import info_of
-from raylearn.envs.settings import EnvSettings
+from raylearn.envs.rules import UserRule
 from raylearn.envs.wrapper_stack import layers_of
-from raylearn.envs.wrappers import (
-    PREVIOUS_ACTION_KEY,
-    PREVIOUS_REWARD_KEY,
-    UNMASKED_KEY,
-    space_with_previous,
-    started_rule,
-)
 from raylearn.settings.serialization import own_copy
 from raylearn.spaces.observations import MASK_KEY
-from raylearn.spaces.structure import categories, leaf_spaces
 
 
 class BatchedMasks(EpisodeAwareWrapper):
@@ -43,17 +35,19 @@ class BatchedMasks(EpisodeAwareWrapper):
 
     def find(self, observations: nest.Nest, infos: Infos, wanted: np.ndarray) -> np.ndarray | None:
         mask = masks.given_mask(self._key, observations, infos)
-        if (
-            self._has_method
-            and self._key
-            and (mask is None or (self._key != masks.PLURAL_KEY and mask is infos.get(MASK_KEY)))
-        ):
+        # A method that the user has named wins over the info's usual key.
+        is_unnamed = self._key != masks.PLURAL_KEY and mask is infos.get(MASK_KEY)
+        if self._has_method and self._key and (mask is None or is_unnamed):
             mask = self._attributes.masks(self._key, wanted)
-        return None if mask is None else self._as_flags(mask)
+        if mask is None:
+            return None
+        return self._as_flags(mask)
 
     def after_reset(self, observations: nest.Nest, infos: Infos, starting: np.ndarray) -> tuple[nest.Nest, Infos]:
         mask = self._required(observations, infos, starting, wanted=starting)
-        self._mask = mask if self._mask is None else np.where(starting[:, None], mask, self._mask)
+        if self._mask is not None:
+            mask = np.where(starting[:, None], mask, self._mask)
+        self._mask = mask
         return observations, self._with_mask(infos)
 
     def after_step(self, actions: nest.Nest, step: VectorStep) -> tuple[nest.Nest, Infos]:
@@ -64,10 +58,18 @@ class BatchedMasks(EpisodeAwareWrapper):
         except LookupError:  # as when an episode that was cut off has run past the end of its data
             self._mask = self._required(observations, infos, ~ended, wanted=~ended)
         if self._has_reset_already and ended.any():  # so the mask of an ended copy is that of its next episode
-            final_infos = infos.get("final_info")
-            final = masks.given_mask(self._key, observations, final_infos if isinstance(final_infos, dict) else None)
-            self._mask = np.where(ended[:, None], 1 if final is None else self._as_flags(final), self._mask)
+            self._mask = np.where(ended[:, None], self._final_flags(observations, infos), self._mask)
         return observations, self._with_mask(infos)
+
+    def _final_flags(self, observations: nest.Nest, infos: Infos) -> np.ndarray | int:
+        """The masks at the episodes' ends. If the simulator gives none, every action is legal there."""
+        final_infos = infos.get("final_info")
+        if not isinstance(final_infos, dict):
+            final_infos = None
+        final = masks.given_mask(self._key, observations, final_infos)
+        if final is None:
+            return 1
+        return self._as_flags(final)
 
     def _required(self, observations: nest.Nest, infos: Infos, rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """The `rows` must have a mask. Any others that lack one may take every action."""
@@ -75,7 +77,9 @@ class BatchedMasks(EpisodeAwareWrapper):
         is_given = mask is not None and np.asarray(infos.get(f"_{self._key}", infos.get(f"_{MASK_KEY}", True)))
         if (rows & np.logical_not(is_given)).any():
             raise ContractError(masks.MISSING)
-        return np.ones((self.num_envs, masks.choice_count(self.single_action_space)), np.int8) if mask is None else mask
+        if mask is None:
+            return np.ones((self.num_envs, masks.choice_count(self.single_action_space)), np.int8)
+        return mask
 
     def _with_mask(self, infos: Infos) -> Infos:
         return {**infos, MASK_KEY: self._mask, f"_{MASK_KEY}": np.ones(self.num_envs, np.bool_)}
@@ -106,91 +110,70 @@ def _without_presence_flags(values: Any) -> Any:
 
 
 class BatchedRule(EpisodeAwareWrapper):
-    """Asks a rule about one copy at a time. A rule that remembers things gets an instance for each episode."""
+    """Asks a rule about one copy at a time."""
 
-    def __init__(self, simulator: Simulator, rule: Callable[..., Any]) -> None:
+    def __init__(self, simulator: Simulator, function: Callable[..., Any]) -> None:
         super().__init__(simulator)
-        self._rule = rule
-        self._instances = np.full(self.num_envs, None)
+        self._function = function
+        self._rules = np.full(self.num_envs, None)
+        """For each copy, its rule in this episode, once that has been asked."""
         self._infos = np.full(self.num_envs, None)
         """For each copy, the latest batch of infos that has its row."""
         self._observations: nest.Nest = None
 
     def action(self, copy: int) -> Any:
-        if self._instances[copy] is None:
-            self._instances[copy] = started_rule(own_copy(self._rule) if hasattr(self._rule, "reset") else self._rule)
+        if self._rules[copy] is None:
+            function = self._function
+            if hasattr(function, "reset"):  # it remembers things, which the copies must not share
+                function = own_copy(function)
+            self._rules[copy] = UserRule(function)
         observation, info = own_copy((nest.take(self._observations, copy), info_of(self._infos[copy], copy)))
-        return self._instances[copy](observation, info)
+        return self._rules[copy].action(observation, info)
 
     def after_reset(self, observations: nest.Nest, infos: Infos, starting: np.ndarray) -> tuple[nest.Nest, Infos]:
-        self._observations, self._instances[starting], self._infos[starting] = observations, None, infos
+        self._observations = observations
+        self._rules[starting] = None
+        self._infos[starting] = infos
         return observations, infos
 
     def after_step(self, actions: nest.Nest, step: VectorStep) -> tuple[nest.Nest, Infos]:
-        self._observations, self._infos[:] = step[0], step[4]
-        return step[0], step[4]
+        self._observations, _, _, _, infos = step
+        self._infos[:] = infos
+        return self._observations, infos
 
 
 class BatchedHistory(EpisodeAwareWrapper):
-    """Applies `env.frame_stack`, `env.previous_action` and `env.previous_reward`, as for a single env."""
+    """The history of all copies, of which some may begin an episode while others go on."""
 
-    def __init__(self, simulator: Simulator, settings: EnvSettings) -> None:
+    def __init__(self, simulator: Simulator, history: History) -> None:
         super().__init__(simulator)
-        self._depth, self._observes_previous = settings.frame_stack, settings.observes_previous
-        space = simulator.single_observation_space
-        space = batch_space(space, self._depth) if self._depth > 1 else space
-        self._frames = create_empty_array(space, self.num_envs) if self._depth > 1 else {}
-        self._latest: nest.Nest = None
-        self._action = np.zeros((self.num_envs, spaces.flatdim(self.single_action_space)), np.float32)
-        self._reward = np.zeros((self.num_envs, 1), np.float32)
-        if self._observes_previous:
-            space = space_with_previous(
-                space, self.single_action_space, settings.previous_action, settings.previous_reward
-            )
-        self.single_observation_space, self.observation_space = space, batch_space(space, self.num_envs)
+        self._history = history
+        self.single_observation_space = history.space(simulator.single_observation_space, self.single_action_space)
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self._stacks: nest.Nest = None
+        """The latest observations, which are stacks if the history is more than one frame deep."""
+        self._previous: dict[str, np.ndarray] = {}
 
     def after_reset(self, observations: nest.Nest, infos: Infos, starting: np.ndarray) -> tuple[nest.Nest, Infos]:
-        for path, frames in nest.leaves(self._frames):
-            frames[starting] = nest.at(observations, path)[starting, None]
-        self._action[starting], self._reward[starting] = 0, 0
-        self._latest = (
-            observations
-            if self._latest is None
-            else nest.map_leaves(partial(_where, starting), observations, self._latest)
-        )
-        return self._observations(), infos
+        if self._history.depth > 1:
+            observations = self._history.first_stacks(observations)
+        first = observations, self._history.first_previous(self.single_action_space, self.num_envs)
+        if self._stacks is not None:
+            first = nest.map_leaves(partial(_where, starting), first, (self._stacks, self._previous))
+        self._stacks, self._previous = first
+        return self._seen(), infos
 
     def after_step(self, actions: nest.Nest, step: VectorStep) -> tuple[nest.Nest, Infos]:
-        for path, frames in nest.leaves(self._frames):
-            frames[:, :-1], frames[:, -1] = frames[:, 1:], nest.at(step[0], path)
-        self._action[:], self._reward[:, 0] = self._flattened(actions), step[1]
-        self._latest = step[0]
-        return self._observations(), step[4]
+        observations, rewards, _, _, infos = step
+        if self._history.depth > 1:
+            observations = self._history.next_stacks(self._stacks, observations)
+        self._stacks = observations
+        self._previous = self._history.next_previous(self.single_action_space, actions, rewards)
+        return self._seen(), infos
 
-    def _flattened(self, actions: nest.Nest) -> np.ndarray:
-        """Does for a batch what `gymnasium.spaces.flatten` does for one action."""
-        parts = []
-        for path, leaf in leaf_spaces(self.single_action_space, "action"):
-            values = np.reshape(nest.at(actions, path), (self.num_envs, -1))
-            if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
-                groups = zip(values.T, *categories(leaf))
-                parts += [column[:, None] == start + np.arange(size) for column, size, start in groups]
-            else:
-                parts.append(values)
-        return np.concatenate(parts, 1)
-
-    def _observations(self) -> nest.Nest:
-        stacks = nest.map_leaves(np.array, self._frames if self._depth > 1 else self._latest)
-        if not self._observes_previous:
-            return stacks
-        parts = {
-            UNMASKED_KEY: stacks,
-            PREVIOUS_ACTION_KEY: self._action.copy(),
-            PREVIOUS_REWARD_KEY: self._reward.copy(),
-        }
-        return {
-            key: parts[key] if key in parts else stacks[key] for key in cast(spaces.Dict, self.single_observation_space)
-        }
+    def _seen(self) -> nest.Nest:
+        """A copy, since whoever gets the observations may write into them."""
+        return nest.map_leaves(np.array, with_previous(self.single_observation_space, self._stacks, self._previous))
 
 
 def _where(rows: np.ndarray, values: np.ndarray, otherwise: np.ndarray) -> np.ndarray:

@@ -1,32 +1,25 @@
-"""The envs of one process, stepped one by one into preallocated arrays."""
+"""The Gymnasium envs of one process, stepped one by one into preallocated arrays."""
 
 import math
 import mmap
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.errors import ContractError, EnvError, describe
-from raylearn.envs.agents.game import Game
-from raylearn.envs.constructing import adapt, wrong_return
-from raylearn.envs.factory import EnvCopy
+from raylearn.core.errors import ContractError
+from raylearn.envs.constructing import Env, adapt, wrong_return
 from raylearn.envs.infos import FINAL_NUMBERS
 from raylearn.envs.legacy import LegacyEnv
+from raylearn.envs.vector.copies import CopyGroup
 from raylearn.process import heartbeat
 from raylearn.records.info_numbers import numbers_in
-from raylearn.settings.serialization import own_copy
 from raylearn.spaces.observations import ObservationSpec
 
 InfosByEnv = list[tuple[int, dict[str, Any]]]
 """Env id and info, for the envs whose info is not empty."""
 _ALIGNMENT_BYTES = 64
-_SHARING_ADVICE = (
-    ". If it cannot share a process, set rollout.vector=subprocess, and rollout.processes to rollout.envs_per_worker. "
-    "If each copy needs a port or file of its own, let the constructor take env_index"
-)
 
 
 def make_buffers(spec: ObservationSpec, envs: int, descriptor: int | None = None) -> list[np.ndarray]:
@@ -50,54 +43,20 @@ def make_buffers(spec: ObservationSpec, envs: int, descriptor: int | None = None
     return buffers
 
 
-def error_class(error: BaseException) -> type[EnvError]:
-    """The class under which an env's error is reported."""
-    if isinstance(error, ContractError):
-        return ContractError
-    return EnvError
-
-
-class EnvGroup:
-    """Hosts envs `first_id` onwards. Only the `info_keys` of infos are kept (None: all)."""
+class EnvGroup(CopyGroup[Env]):
+    """Only the `info_keys` of infos are kept (None: all)."""
 
     def __init__(self, factories: Sequence[Callable[[], Any]], first_id: int, info_keys: Sequence[str] | None) -> None:
-        self._first_id = first_id
+        super().__init__(factories, first_id)
         self._keeps_numbers = False
         self._info_keys: tuple[str, ...] | None = None
         if info_keys is not None:
             self._keeps_numbers = FINAL_NUMBERS in info_keys
             self._info_keys = tuple(key for key in info_keys if key != FINAL_NUMBERS)
-        self._envs: list[Any] = []
         self._episode_steps = [0] * len(factories)
         self._latest_infos: list[Any] = [None] * len(factories)
-        try:
-            for factory in factories:
-                self._envs.append(self._make(factory))
-                heartbeat.beat()
-        except BaseException:
-            self.close()
-            raise
 
-    def _make(self, factory: Callable[[], Any]) -> Any:
-        name = f"env {self._first_id + len(self._envs)}"
-        if isinstance(factory, EnvCopy):
-            name += f" ({factory.name})"
-        try:
-            env = adapt(factory())
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:
-            message = f"{name} could not be made: {describe(error)}"
-            if self._envs:
-                message += _SHARING_ADVICE
-            raise EnvError(message) from error
-        if any(_innermost(env) is _innermost(other) for other in self._envs):
-            raise ContractError(
-                f"{name} is the same object as another; give a class, or a function that makes a new env"
-            )
-        return env
-
-    def spaces(self) -> list[tuple[Any, Any, dict[str, Any]]]:
+    def descriptions(self) -> list[tuple[Any, Any, dict[str, Any]]]:
         return [(env.observation_space, env.action_space, dict(env.metadata)) for env in self._envs]
 
     def attach(self, space: Any, total: int, shared: list[np.ndarray] | int | None) -> None:
@@ -157,7 +116,7 @@ class EnvGroup:
                 elif keeps_info:
                     info = self._filter(info)
                 else:
-                    info = None
+                    info = {}
                 self._write(row, observation)
             except KeyboardInterrupt:
                 raise
@@ -183,41 +142,23 @@ class EnvGroup:
     def step_from_bytes(self, rows: Sequence[int], actions: bytes, dtype: str, shape: tuple[int, ...]) -> Any:
         return self.step(rows, np.ndarray(shape, dtype, bytearray(actions)))
 
-    def call(self, rows: Sequence[int], name: str, arguments: tuple[Any, ...] | None, kwargs: Any) -> list[Any]:
-        """Each env's attribute, or with `arguments` what calling it returns."""
-        results = []
-        for row in rows:
-            try:
-                attribute = self._envs[row].get_wrapper_attr(name)
-                if arguments is None:
-                    results.append(attribute)
-                else:
-                    results.append(attribute(*arguments, **kwargs))
-            except (Exception, SystemExit) as error:
-                raise self._failure(row, f"in {name}", error) from error
-        return results
-
     def latest_numbers(self, rows: Sequence[int]) -> list[dict[str, float]]:
         return [numbers_in(self._latest_infos[row]) for row in rows]
 
-    def run_method(self, rows: Sequence[int], name: str, arguments: tuple[Any, ...], kwargs: Any) -> list[None]:
-        for row in rows:
-            self.call([row], name, own_copy(arguments), own_copy(kwargs))
-        return [None] * len(rows)
+    def _made(self, maker: Callable[[], Any]) -> Env:
+        return adapt(maker())
 
-    def set_attr(self, rows: Sequence[int], name: str, values: Sequence[Any]) -> list[Any]:
-        results = []
-        for row, value in zip(rows, values):
-            try:
-                results.append(self._envs[row].set_wrapper_attr(name, value))
-            except (Exception, SystemExit) as error:  # from a property
-                raise self._failure(row, f"in setting {name}", error) from error
-        return results
+    def _users_env(self, env: Env) -> object:
+        inner = env.unwrapped
+        if isinstance(inner, LegacyEnv):
+            return getattr(inner.env, "unwrapped", inner.env)
+        return inner
 
-    def close(self) -> None:
-        while self._envs:
-            with suppress(Exception, SystemExit):  # the others still deserve closing
-                self._envs.pop().close()
+    def _attribute(self, env: Env, name: str) -> Any:
+        return env.get_wrapper_attr(name)
+
+    def _set_attribute(self, env: Env, name: str, value: object) -> None:
+        env.set_wrapper_attr(name, value)
 
     def _write(self, row: int, observation: Any) -> None:
         try:
@@ -249,23 +190,12 @@ class EnvGroup:
         """Adds the rows of those buffers that the vector env cannot see, under each buffer's index."""
         return infos, {index: self._buffers[index][list(rows)] for index in self._unshared}
 
-    def _failure(self, row: int, when: str, error: BaseException) -> EnvError:
-        name = type(_innermost(self._envs[row])).__name__
-        return error_class(error)(f"env {self._first_id + row} ({name}) failed {when}: {describe(error)}")
-
 
 def _exact_dtype(buffer: np.ndarray) -> np.dtype | None:
     """Any number may be written to a float buffer. Other dtypes must match, or values would wrap."""
     if buffer.dtype.kind == "f":
         return None
     return buffer.dtype
-
-
-def _innermost(env: Any) -> Any:
-    inner = env.unwrapped
-    if isinstance(inner, LegacyEnv | Game):
-        return getattr(inner.env, "unwrapped", inner.env)
-    return inner
 
 
 def _plain_outcome(reward: Any, terminated: Any, truncated: Any) -> tuple[float, bool, bool]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from raylearn.core.errors import EnvLostError
+from raylearn.envs.vector.copies import CopyGroup
 from raylearn.envs.vector.group import EnvGroup, InfosByEnv
 from raylearn.envs.vector.remote import read_reply, write_request
 from raylearn.process.child import ChildProcess, DisconnectedError, Listener
@@ -29,7 +30,7 @@ class HostOptions(NamedTuple):
 
 
 class Host(ABC):
-    """Answers requests in the order they were sent. The first is "open", with EnvGroup's arguments."""
+    """Answers requests in the order they were sent. The first is "open", with a `GroupMaker` and its arguments."""
 
     def __init__(self, ids: range, options: HostOptions) -> None:
         self.ids = ids
@@ -69,7 +70,7 @@ class Host(ABC):
 class InlineHost(Host):
     def __init__(self, ids: range, options: HostOptions) -> None:
         super().__init__(ids, options)
-        self._group: EnvGroup | None = None
+        self._group: CopyGroup[Any] | None = None
         self._requests: deque[tuple[str, tuple[Any, ...]]] = deque()
 
     def send(self, method: str, *arguments: Any) -> None:
@@ -78,13 +79,14 @@ class InlineHost(Host):
     def receive(self) -> Any:
         method, arguments = self._requests.popleft()
         if method == "open":
-            self._group = EnvGroup(*arguments)
-            return self._group.spaces()
+            make_group, makers, first_id = arguments
+            self._group = group = make_group(makers, first_id)
+            return group.descriptions()
         return getattr(self._group, method)(*arguments)
 
     def step(self, actions: Any) -> InfosByEnv:
         """Steps all its envs now, without a request."""
-        assert self._group is not None
+        assert isinstance(self._group, EnvGroup)
         infos, _ = self._group.step(self.ids, actions)
         return infos
 

@@ -27,13 +27,13 @@ def make_native(factory: EnvFactory, num_envs: int) -> Any:
     if (
         settings.wrappers
         or spec.additional_wrappers
-        or factory.info_mask_width
+        or factory.mask.width
         or (settings.frame_stack > 1 and not factory.is_atari)
     ):
         raise InputError(
             "the native backend cannot apply wrappers, a registration's included, frame stacks or masks from info"
         )
-    if settings.observes_previous:
+    if factory.history.has_previous:
         raise InputError("the native backend cannot add the previous action or reward to observations")
     if factory.is_atari:
         if settings.frame_stack == 1:

@@ -8,7 +8,7 @@ import numpy as np
 
 from raylearn.core.errors import EnvError, current_traceback, describe
 from raylearn.core.seeding import seed_global_generators
-from raylearn.envs.vector.group import EnvGroup, error_class
+from raylearn.envs.vector.copies import CopyGroup, error_class
 
 
 class _Failure(NamedTuple):
@@ -18,18 +18,19 @@ class _Failure(NamedTuple):
 
 
 class RemoteGroup:
-    """An EnvGroup in another process: requests and replies are bytes, and errors become replies."""
+    """A group in another process: requests and replies are bytes, and errors become replies."""
 
     def __init__(self) -> None:
-        self.group: EnvGroup | None = None
+        self.group: CopyGroup[Any] | None = None
 
     def serve(self, request: bytes) -> bytes:
         try:
             method, arguments = pickle.loads(request)
             if method == "open":
-                self.group = EnvGroup(*arguments)
-                method, arguments = "spaces", ()
-            if method == "reset":
+                make_group, makers, first_id = arguments
+                self.group = make_group(makers, first_id)
+                method, arguments = "descriptions", ()
+            if method in ("reset", "begin"):
                 _seed_process(*arguments)
             result = getattr(self.group, method)(*arguments)
             try:
@@ -51,7 +52,7 @@ def _seed_process(rows: object, seeds: list[int | None], options: object) -> Non
 
 def write_request(method: str, arguments: tuple[Any, ...]) -> bytes:
     # Only cloudpickle carries lambdas. A step is sent as plain values, which pickle many times faster.
-    if method != "step":
+    if method not in ("step", "play"):
         return cloudpickle.dumps((method, arguments))
     rows, actions = arguments
     if isinstance(actions, np.ndarray) and not actions.dtype.hasobject:

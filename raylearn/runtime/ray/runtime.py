@@ -133,7 +133,7 @@ class RayRuntime:
 
     def call(self, actor: _Actor, method: Callable[..., object], *arguments: object) -> Call:
         name = method.__name__
-        by_reference = actor.large_payloads.setdefault(name, [True] * payload_count(method))
+        by_reference = actor.large_payloads.setdefault(name, [True] * payload_count(method, arguments))
         count = 1 + sum(by_reference)
         if count not in actor.servers:
             actor.servers[count] = actor.handle.serve.options(num_returns=count)

@@ -11,8 +11,8 @@ import numpy as np
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, EnvError
 from raylearn.core.seeding import seed_global_generators
-from raylearn.envs.agents.scripted import random_actions
 from raylearn.envs.batch import BatchEnv
+from raylearn.envs.random_actions import random_actions
 from raylearn.spaces.actions import UNBOUNDED_FROM, ActionSpec
 from raylearn.spaces.packer import FaultyObservationError, Packer
 
@@ -126,12 +126,12 @@ class ActionSearch:
         rewards, features = np.zeros((length, envs.slots)), np.zeros((length, envs.slots, width))
         is_played, goes_on = np.zeros((length, envs.slots), np.bool_), np.ones(envs.slots, np.bool_)
         seed_global_generators(seed)
-        step = envs.reset(range(seed, seed + envs.slots))
+        (step,) = envs.reset(range(seed, seed + envs.slots))
         for time in range(length):
             legal = random_actions(actions, envs.slots, actions.mask(step.observations), generator)
             reals = generator.uniform(low, high, (envs.slots, actions.reals))
             envs.send(actions.to_env(actions.with_env_reals(legal, reals)), step.slots)
-            step = envs.receive()
+            (step,) = envs.receive()
             if not np.isfinite(step.rewards).all():
                 raise EnvError("the simulator has blown up")
             rewards[time], is_played[time] = step.rewards * goes_on, goes_on

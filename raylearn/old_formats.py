@@ -23,8 +23,7 @@ _SETTINGS_OF_VERSION_1: dict[str, dict[str, Any]] = {
     "model": _EARLIER_MODEL,
     "learner": {"normalize_returns": False},
 }
-
-
+_EARLIER_POLICY: State = {"policy": "", "agents": [], "sides": {}, "observes_previous": False, "mask_key": None}
 _ADDED_TO_STORED_SECTIONS = {"sac": {"variant": "quick"}, "evaluation": {"part_steps": None}}
 
 
@@ -34,7 +33,9 @@ def upgraded_config(stored: Any) -> Any:
         return stored
     if stored["format_version"] == 3:
         return _without_sides(_with_limits_on_last_step(stored))
-    later = _SETTINGS_OF_VERSION_1 if stored["format_version"] == 1 else _SETTINGS_OF_VERSION_2
+    later = _SETTINGS_OF_VERSION_2
+    if stored["format_version"] == 1:
+        later = _SETTINGS_OF_VERSION_1
     if not all(isinstance(stored.get(section) or {}, dict) for section in (*later, "rollout")):
         return stored
     added = {section: {**values, **(stored.get(section) or {})} for section, values in later.items()}
@@ -56,21 +57,19 @@ def _with_limits_on_last_step(stored: State) -> State:
     evaluation = stored.get("evaluation")
     if not isinstance(evaluation, dict) or not isinstance(evaluation.get("require"), dict):
         return stored
-    limits = {
-        name: {"over": "last", "share": None, **limit} if isinstance(limit, dict) else limit
-        for name, limit in evaluation["require"].items()
-    }
+    limits = dict(evaluation["require"])
+    for name, limit in limits.items():
+        if isinstance(limit, dict):
+            limits[name] = {"over": "last", "share": None, **limit}
     return stored | {"evaluation": evaluation | {"require": limits}}
 
 
 def _without_sides(stored: State) -> State:
     """No policy of version 3 was told its side."""
     agents = stored.get("agents")
-    return (
-        stored | {"agents": {"tell_side": False, **agents}}
-        if isinstance(agents, dict) and "teams" in agents
-        else stored
-    )
+    if isinstance(agents, dict) and "teams" in agents:
+        return stored | {"agents": {"tell_side": False, **agents}}
+    return stored
 
 
 def may_be_same_setting(config: State, before: Any, now: Any) -> bool:
@@ -89,69 +88,118 @@ def _may_be_same(before: Any, now: Any) -> bool:
         return has_same_keys and all(_may_be_same(before.get(key, before.get(str(key))), now[key]) for key in now)
     if isinstance(now, list | tuple):
         return isinstance(before, list) and len(before) == len(now) and all(map(_may_be_same, before, now))
-    return before == now if now is None or isinstance(now, str | int | float) else True
+    is_comparable = now is None or isinstance(now, str | int | float)
+    return not is_comparable or before == now
 
 
 def upgraded_sweep_trial(trial: State, version: int) -> State:
     """Version 1 ranked on the episodes that `evaluate` plays, so its runs are scored again."""
     if version > 2:
         return trial
-    scores = [] if version == 1 else trial["scores"]
-    limits = "broken" if trial.get("breaches") else "kept"
+    scores = []
+    if version == 2:
+        scores = trial["scores"]
+    limits = "kept"
+    if trial.get("breaches"):
+        limits = "broken"
     return {**trial, "scores": scores, "groups": [*range(len(scores))], "asked_episodes": len(scores), "limits": limits}
 
 
-def earlier_sweep_identity(shared_settings: State) -> str:
-    """Version 1 told sweeps apart by their settings as they were typed."""
-    return json.dumps(shared_settings, sort_keys=True)
+def sweep_identities(identity: str, shared_settings: State) -> list[str]:
+    """The texts by which a stored sweep may know itself. Version 1 took its settings as they were typed."""
+    return [identity, json.dumps(shared_settings, sort_keys=True)]
+
+
+def placed_best(best: State, latest: State) -> tuple[int, State]:
+    """The `scoring_changes` of a best checkpoint, and the checkpoint whose config it was scored under.
+
+    Before version 3 it did not count those changes, and held that config itself, if any."""
+    if best["scoring_changes"] is not None:
+        return best["scoring_changes"], latest
+    if best["config"]:
+        return latest["scoring_changes"], best
+    return latest["scoring_changes"], latest
 
 
 def upgraded_tensors(state: State, version: int) -> State:
-    """Upgrades a checkpoint, or a file of a replay snapshot."""
+    """Upgrades a checkpoint, or a file of a replay snapshot. An earlier format may lack any key that is added here."""
+    if version >= 5:
+        return state
     if "shards" in state:
-        return {"shards": [{"unit": None, **header} for header in state["shards"]]}
+        return {"shards": [{"unit": None, "run_steps": None, **header} for header in state["shards"]]}
+    if "frames" in state:
+        return {"frames_lost_until": 0, **state}
     if "learner" not in state:
-        return {"frames_lost_until": 0, **state} if "frames" in state else state
-    state = {"observes_previous": False, "samples": False, "mask_key": None, "variables": {}, **state}
-    state = {"policy": "", "agents": [], "other_policies": [], "other_learners": [], "sightings": {}, **state}
-    state = {"sides": {}, **state, "other_policies": [{"sides": {}, **own} for own in state["other_policies"]]}
-    if "flow" in state:  # it resumes a run
-        state = {"contest": 0, "worst_episode": math.inf, **state, "flow": _upgraded_flow(state["flow"])}
-        workers = {
-            name: own if "explorations" in own else {"explorations": [own["exploration"]]}
-            for name, own in state["workers"].items()
-        }
-        state["workers"] = workers
-        state = {"calls": {}, **state}
-    if "score" in state:  # it is a best checkpoint
-        breaches = [*state.get("breaches", ())]
-        state = {"limits": "broken" if breaches else None, "part_steps": None, **state, "breaches": breaches}
-    learner = _learner_from_version_1(state["learner"]) if version < 2 else state["learner"]
-    config = upgraded_config(state.get("config") or {})
+        return state
+    state = _with_policy_lists({"samples": False, "variables": {}, "sightings": {}, **state}, version)
+    state["config"] = upgraded_config(state.get("config") or {})
+    state["scoring_changes"] = state.pop("contest", None)
     if "flow" in state:
-        config = {**config, "env": {"action_range": None, **config["env"]}}
-    learner = _learner_from_version_2(learner) if version < 3 else learner
-    if calm := learner.get("calm"):
-        learner = {**learner, "calm": {**calm, "returns": {"largest_return": 0.0, **calm["returns"]}}}
+        state = _upgraded_for_resume(state)
+    if "score" in state:  # it is a best checkpoint
+        state["breaches"] = list(state.get("breaches", ()))
+        state.setdefault("part_steps", None)
+        if state["breaches"]:
+            state.setdefault("limits", "broken")
+        state.setdefault("limits", None)
+    return state
+
+
+def _with_policy_lists(state: State, version: int) -> State:
+    """Until version 4, the first policy's keys stood among the checkpoint's own, and only the others were in lists."""
+    state = {**_EARLIER_POLICY, **state}
+    first = {
+        key: state.pop(key) for key in (*_EARLIER_POLICY, "model", "info_mask_width", "frame_stack", "zero_padding")
+    }
+    policies = [first, *state.pop("other_policies", ())]
+    learners = [state.pop("learner"), *state.pop("other_learners", ())]
     return {
-        "contest": None,
         **state,
-        "learner": {"has_telling_mask": False, **learner, "returns": {"largest_return": 0.0, **learner["returns"]}},
-        "model": {
-            "head_options": {},
-            "action_range": None,
-            "state_size": 0,
-            **state["model"],
-            "settings": _EARLIER_MODEL | state["model"]["settings"],
-        },
-        "config": config,
+        "policies": [{**_EARLIER_POLICY, **own, "model": _upgraded_model(own["model"])} for own in policies],
+        "learners": [_upgraded_learner(own, version) for own in learners],
     }
 
 
-def _upgraded_flow(flow: State) -> State:
-    """A run had one policy, and so at most one rate limiter."""
-    flow = {"env_changes": [], "pool": None, **flow}
-    return {"limiters": [flow.pop("limiter")], **flow} if "limiter" in flow else flow
+def _upgraded_model(model: State) -> State:
+    later: State = {"head_options": {}, "action_range": None, "state_size": 0}
+    return {**later, **model, "settings": _EARLIER_MODEL | model["settings"]}
+
+
+def _upgraded_learner(learner: State, version: int) -> State:
+    if version < 2:
+        learner = _learner_from_version_1(learner)
+    if version < 3:
+        learner = _learner_from_version_2(learner)
+    learner = {**learner, "returns": {"largest_return": 0.0, **learner["returns"]}}
+    if calm := learner.get("calm"):
+        learner["calm"] = {**calm, "returns": {"largest_return": 0.0, **calm["returns"]}}
+    learner["mask_restricts_rows"] = learner.pop("has_telling_mask", False)
+    return learner
+
+
+def _upgraded_for_resume(state: State) -> State:
+    """Before version 3 a run had one policy, and so at most one rate limiter and one strategy in each worker."""
+    flow = {"env_changes": [], "pool": None, **state["flow"]}
+    if "limiter" in flow:
+        flow["limiters"] = [flow.pop("limiter")]
+    if "limiters" in flow:
+        flow["limiters"] = [{"stored": 0, **limiter} for limiter in flow["limiters"]]
+    workers = dict(state["workers"])
+    for name, worker in workers.items():
+        if "explorations" not in worker:
+            workers[name] = {"explorations": [worker["exploration"]]}
+    config = state["config"]
+    return {
+        "worst_episode": math.inf,
+        "choosing_episodes": 0,
+        "calls": {},
+        **state,
+        "scoring_changes": state["scoring_changes"] or 0,
+        "totals": {"health": None, **state["totals"]},
+        "flow": flow,
+        "workers": workers,
+        "config": {**config, "env": {"action_range": None, **config["env"]}},
+    }
 
 
 def _learner_from_version_1(learner: State) -> State:
@@ -164,7 +212,7 @@ def _learner_from_version_1(learner: State) -> State:
     return {
         **learner,
         "weights": weights,
-        "observations": moments and {**scales.no_inputs(len(moments["mean"])), **moments},
+        "observations": moments and {**scales.no_observations(len(moments["mean"])), **moments},
         "variance_floor": _VERSION_1_VARIANCE_FLOOR,
         "returns": returns.no_returns(),
     }

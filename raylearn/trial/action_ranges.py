@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from raylearn.core.errors import SettingError
-from raylearn.envs.action_search import ActionSearch, Bounds, scales_up_to
-from raylearn.envs.probe import EnvDescription
+from raylearn.envs.layout import View
 from raylearn.envs.settings import EnvSettings
 from raylearn.spaces.actions import UNBOUNDED_FROM, ActionSpec, Ranges
 from raylearn.spaces.observations import ObservationSpec
+from raylearn.trial.action_search import ActionSearch, Bounds, scales_up_to
 
 _WIDE_REACH = 30.0
 _WORTHWHILE_NARROWING = 9.9  # a learner copes with less, and a range that is too narrow costs more than a wide one
@@ -49,14 +49,14 @@ class ActionRanges:
     inherited: InheritedRanges | None = None
 
     @staticmethod
-    def before_any_step(settings: EnvSettings, description: EnvDescription) -> "ActionRanges":
-        observations = ObservationSpec(description.observation_space)
-        actions = ActionSpec(description.action_space, observations, joint=False)
+    def before_any_step(settings: EnvSettings, view: View) -> "ActionRanges":
+        observations = ObservationSpec(view.observation_space)
+        actions = ActionSpec(view.action_space, observations, joint=False)
         known = declared = Bounds(actions.low, actions.high)
         if settings.action_range != "auto":
             return ActionRanges(declared, _stated(settings, declared), np.zeros(actions.reals, np.bool_))
-        if description.clipped_space is not None:
-            hidden = ActionSpec(description.clipped_space, observations, joint=False)
+        if view.clipped_space is not None:
+            hidden = ActionSpec(view.clipped_space, observations, joint=False)
             known = Bounds(hidden.low, hidden.high) if hidden.reals == actions.reals else declared
         is_open = known.reach >= np.maximum(_WIDE_REACH, _WORTHWHILE_NARROWING * np.abs(known.rest))
         return ActionRanges(declared, known, is_open, () if known is declared else ("taken from ClipAction",))
@@ -134,9 +134,9 @@ def _rounded(sizes: np.ndarray) -> np.ndarray:
     return np.array([float(f"{size:.2g}") for size in sizes])
 
 
-def policy_ranges(settings: EnvSettings, descriptions: Sequence[EnvDescription]) -> list[ActionRanges]:
+def policy_ranges(settings: EnvSettings, views: Sequence[View]) -> list[ActionRanges]:
     """With several agents no scales are tried. A stated range is for each policy that has continuous actions."""
-    each = [ActionRanges.before_any_step(settings.model_copy(update={"action_range": "auto"}), d) for d in descriptions]
+    each = [ActionRanges.before_any_step(settings.model_copy(update={"action_range": "auto"}), view) for view in views]
     if settings.action_range == "auto":
         if any(ranges.is_open.any() for ranges in each):
             cause = "the actions' bounds are very wide, and with several agents their useful range is not searched for"
@@ -144,8 +144,8 @@ def policy_ranges(settings: EnvSettings, descriptions: Sequence[EnvDescription])
         return each
     has_reals = [bool(len(ranges.is_open)) for ranges in each]
     return [
-        ActionRanges.before_any_step(settings, description) if has_own or not any(has_reals) else ranges
-        for description, ranges, has_own in zip(descriptions, each, has_reals)
+        ActionRanges.before_any_step(settings, view) if has_own or not any(has_reals) else ranges
+        for view, ranges, has_own in zip(views, each, has_reals)
     ]
 
 

@@ -1,0 +1,79 @@
+"""What the adapters with one agent in each copy share: adding up the episodes of an evaluation."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from raylearn.envs.batch import BatchEnv, TimeStep
+from raylearn.envs.episodes import NOT_FINITE, EpisodeEnd, EpisodeResult, EpisodeSetup
+
+
+class SoloEnvs(BatchEnv):
+    """A slot is a copy of the env."""
+
+    def __init__(self, envs: gymnasium.vector.VectorEnv[Any, Any, Any]) -> None:
+        super().__init__(envs.num_envs)
+        self._vector_env = envs
+        self.metadata = envs.metadata
+        self.observation_space = envs.single_observation_space
+        self.action_space = envs.single_action_space
+        self._setup = EpisodeSetup({})
+
+    @property
+    def closed(self) -> bool:
+        return self._vector_env.closed
+
+    def close(self) -> None:
+        self._vector_env.close()
+
+    def begin_episodes(self, seeds: Mapping[int, int], setup: EpisodeSetup) -> list[TimeStep]:
+        self._setup = setup
+        self._scores = np.zeros(self.copies)
+        self._lengths = np.full(self.copies, -1)  # the reset counts as a step
+        return self._reset_for_episodes(seeds)
+
+    def take_results(self, steps: list[TimeStep]) -> list[EpisodeResult]:
+        (step,) = steps
+        slots = step.slots
+        is_finite = np.isfinite(step.rewards)
+        self._scores[slots] += np.where(is_finite, step.rewards, 0)
+        if step.valid is None:
+            self._lengths[slots] += 1
+        else:
+            self._lengths[slots] += step.valid
+        has_ended = step.terminated | step.truncated
+        rows = np.flatnonzero(has_ended | ~is_finite | (self._lengths[slots] == self._setup.max_steps))
+        if not len(rows):
+            return []
+        results = []
+        for row, end in zip(rows, self._episode_ends(slots[rows].tolist())):
+            if not is_finite[row]:
+                end = NOT_FINITE
+            results.append(self._take_result(int(slots[row]), end, is_capped=not has_ended[row]))
+        return results
+
+    def cut(self, copies: Sequence[int]) -> list[EpisodeResult]:
+        return [self._take_result(copy, end, is_capped=True) for copy, end in zip(copies, self._episode_ends(copies))]
+
+    def abandon(self, copy: int, failure: str) -> EpisodeResult:
+        length = max(0, int(self._lengths[copy]))
+        return EpisodeResult(
+            copy, [float(self._scores[copy])], length, is_capped=False, end=EpisodeEnd(failure, {}, {})
+        )
+
+    def _take_result(self, copy: int, end: EpisodeEnd, is_capped: bool) -> EpisodeResult:
+        result = EpisodeResult(copy, [float(self._scores[copy])], int(self._lengths[copy]), is_capped, end)
+        self._scores[copy] = 0
+        self._lengths[copy] = 0
+        return result
+
+    @abstractmethod
+    def _reset_for_episodes(self, seeds: Mapping[int, int]) -> list[TimeStep]:
+        """A copy that fails in its reset is shown as terminated."""
+
+    @abstractmethod
+    def _episode_ends(self, copies: Sequence[int]) -> Sequence[EpisodeEnd]:
+        """Of the episodes that these copies were in at their latest step."""

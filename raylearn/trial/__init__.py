@@ -1,0 +1,1 @@
+"""Finding out what an env is like, before anything expensive starts. The result is an `EnvInfo`."""
