@@ -1,6 +1,6 @@
 """Playing a fixture's episodes so that a policy gets the same score however many copies of the env there are."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -40,8 +40,8 @@ class Attempt:
     contestant: Contestant
     fixture: Fixture
     film: GifFactory = lambda _: None
-    is_enough: Callable[[Round], bool] = lambda _: False
-    """Whether a round's episodes should be cut where they are."""
+    copies_to_cut: Callable[[Set[int]], Set[int]] | None = None
+    """It is asked at every step which of the copies whose episodes go on should stop where they are."""
     episodes: list[Episode] = field(default_factory=list)
     habits: Habits = Habits()  # noqa: RUF009
     """What was known when they were played."""
@@ -179,7 +179,7 @@ class EpisodePlayer:
         round_ = Round(envs, attempt.fixture, attempt.contestant.side, episodes, self.habits.is_staggered)
         writers = {copy: writer for copy, number in numbers.items() if (writer := attempt.film(number)) is not None}
         try:
-            yield from round_.play(writers, attempt.is_enough)
+            yield from round_.play(writers, attempt.copies_to_cut)
         finally:
             for writer in writers.values():
                 writer.close()

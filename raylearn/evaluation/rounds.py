@@ -3,7 +3,7 @@
 import pickle
 import statistics
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 
 import numpy as np
 
@@ -64,9 +64,9 @@ class Round:
         """For the copies that played on, and got through another episode."""
 
     def play(
-        self, writers: Mapping[int, GifWriter], is_enough: Callable[["Round"], bool] = lambda _: False
+        self, writers: Mapping[int, GifWriter], copies_to_cut: Callable[[Set[int]], Set[int]] | None = None
     ) -> Iterator[None]:
-        """Yields after every step. `writers` film the episodes of some copies. Once `is_enough`, they are all cut."""
+        """Yields after every step. `writers` film the episodes of some copies."""
         try:
             steps = self._begin()
             while True:
@@ -74,8 +74,8 @@ class Round:
                 for result in self._envs.take_results(steps):
                     self._end(result)
                 self._film(filmed)
-                if self._unfinished and is_enough(self):
-                    for result in self._envs.cut(sorted(self._unfinished)):
+                if copies_to_cut is not None and (copies := copies_to_cut(self._unfinished)):
+                    for result in self._envs.cut(sorted(copies)):
                         self._end(result)
                 for step in steps:
                     self._act(step)
@@ -87,9 +87,6 @@ class Round:
         except EnvLostError as error:
             for copy in [*self._unfinished]:
                 self._end(self._envs.abandon(copy, str(error)))
-
-    def has_ended(self, copy: int) -> bool:
-        return copy not in self._unfinished
 
     def _is_counted(self, copy: int) -> bool:
         return copy in self._unfinished and copy not in self._skipping

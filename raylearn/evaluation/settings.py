@@ -24,8 +24,8 @@ class EvaluationSettings(Settings):
     """Keys of `env` that differ for evaluation, such as `evaluation.env.kwargs.history=1`. They decide the best
     checkpoint and `stop.score`, and `evaluate` uses them."""
     every_steps: PositiveCount = 10_000
-    """Env steps between evaluations (250,000 for Atari). One that is due waits for the one before, and unless
-    the schedule is fixed, until the budget pays for it."""
+    """Env steps between evaluations. By default a twentieth of the run, from 10,000 to 50,000 (250,000 for Atari). One
+    that is due waits for the one before, and unless the schedule is fixed, until the budget pays for it."""
     early: Annotated[Count, at_most(30)] = 0
     """Further evaluations before the first of those: at half of its steps, at a quarter, and so on. A long run on a
     quick env has 3 unless `every_steps` is set, so that it has a best checkpoint within seconds."""

@@ -3,7 +3,7 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import closing, contextmanager
 
 import numpy as np
@@ -16,7 +16,6 @@ from raylearn.envs.random_actions import random_actions
 from raylearn.evaluation.episodes import Episode
 from raylearn.evaluation.fixtures import Contestant, Fixture
 from raylearn.evaluation.player import Attempt, EpisodePlayer, Habits
-from raylearn.evaluation.rounds import Round
 from raylearn.models.spec import ModelSpec
 from raylearn.process.machine import keeping_directory
 from raylearn.process.watchdog import watching_for_hangs
@@ -25,8 +24,8 @@ from raylearn.spaces.observations import Observations, SetSizes
 
 FIRST_STEPS = 20
 _FIRST_SECONDS = 0.25
-_FEWEST_TIMED_STEPS = 2  # the first may load or compile something
-_MOST_EPISODES = 200
+_MOST_ROUNDS = 100
+_ENDLESS_STEPS = 2**62
 _MOST_FAILURES = 4
 _DRAWN_AHEAD = 256
 
@@ -82,8 +81,30 @@ class _Watched(Behaviour):
         return float(max(np.mean(earlier[name] != latest[name]) for name in latest))
 
 
+class _StepClock:
+    def __init__(self, processes: int, reads_clock: bool) -> None:
+        self._processes = processes
+        self._reads_clock = reads_clock
+        self._durations: list[float] = []
+        self.step_seconds = math.inf
+        """The least that a step of one copy took. The others may have compiled something, or waited for a core."""
+
+    def note(self, seconds: float, calls: int) -> None:
+        self._durations.append(seconds)
+        self.step_seconds = min(self.step_seconds, seconds * min(self._processes, calls) / calls)
+
+    @property
+    def is_late(self) -> bool:
+        return self._reads_clock and sum(self._durations[1:]) > _FIRST_SECONDS
+
+    @property
+    def has_enough(self) -> bool:
+        return self.is_late or len(self._durations) >= FIRST_STEPS
+
+
 class RandomPlay:
-    """`play_beginning` comes first, and `play_while` then goes on for as long as the trial has a question."""
+    """Once it is `opened`, `play_beginning` comes first. Then either `play_while` goes on for as long as the trial has
+    a question, or `stop` ends it. A round is an episode in each of some copies."""
 
     def __init__(
         self, open_envs: Callable[[], BatchEnv], behaviours: Sequence[Behaviour], tallied: Sequence[str] = ()
@@ -93,6 +114,11 @@ class RandomPlay:
         self._behaviours = [_Watched(behaviour) for behaviour in behaviours]
         self._tallied = tuple(tallied)
         self._rounds: list[list[Episode]] = []
+        self._playing: Iterator[None] = iter(())
+        self._steps = 0
+        """Those of the round that is under way."""
+        self._last_step = math.inf
+        self._follows_first_copy = False
         self.episodes: list[Episode] = []
         self.step_seconds = 0.0
         """What one step of one copy takes."""
@@ -106,7 +132,9 @@ class RandomPlay:
                 watching_for_hangs(start_seconds),
                 closing(self._player),
             ):
-                yield self._player.envs
+                envs = self._player.envs
+                self._copies, self._steps_together = envs.copies, envs.shares_seed
+                yield envs
         except EnvError as error:
             raise SettingError("env", str(error)) from error
 
@@ -133,7 +161,7 @@ class RandomPlay:
     def episode_steps(self) -> int:
         if self._whole_lengths:
             return round(statistics.fmean(self._whole_lengths))
-        return max(episodes[0].length for episodes in self._rounds)
+        return max((episodes[0].length for episodes in self._rounds), default=0)
 
     @property
     def _whole_lengths(self) -> list[int]:
@@ -142,41 +170,66 @@ class RandomPlay:
 
     def play_beginning(self, processes: int, reads_clock: bool) -> None:
         """Times a few steps of all copies, which are spread over so many processes. With `reads_clock`, slow steps are
-        fewer."""
-        deadline = math.inf
-        if reads_clock:
-            deadline = time.monotonic() + _FIRST_SECONDS
-        timings: list[float] = []
-
-        def is_late(_: Round | None = None) -> bool:
-            return len(timings) >= _FEWEST_TIMED_STEPS and time.monotonic() > deadline
-
-        while not self._keeps_failing:
+        fewer. A round that is still going is left where it is, so that `play_while` can go on with it."""
+        clock = _StepClock(processes, reads_clock)
+        while not self._keeps_failing and not (clock.has_enough and self._has_stepped):
             began_at, calls_before = time.monotonic(), self.step_calls
-            for step, _ in enumerate(self._play_round(FIRST_STEPS, self._player.envs.copies, is_late)):
-                if step:  # the first also pays for the reset, which is most of the cost if episodes have one step
+            self._begin_round(self._copies)
+            for _ in self._playing:
+                if self._steps > 1:  # the first also pays for the reset, which may be most of a short episode's cost
                     began_at = max(began_at, *(behaviour.chosen_at for behaviour in self._behaviours))
-                calls = self.step_calls - calls_before
-                timings.append((time.monotonic() - began_at) * min(processes, calls) / calls)
+                clock.note(time.monotonic() - began_at, self.step_calls - calls_before)
+                self.step_seconds = clock.step_seconds
+                if self._steps >= FIRST_STEPS or (clock.is_late and self._steps > 1):
+                    return
                 began_at, calls_before = time.monotonic(), self.step_calls
-            if self._has_stepped and (len(timings) >= FIRST_STEPS or is_late()):
-                break
-        self.step_seconds = min(timings, default=0.0)  # any other may have waited for a core
 
     def play_while(
         self, has_question: Callable[[], bool], last_call: int, in_all_copies: bool = False, longest: float = math.inf
     ) -> None:
         """Plays episodes of at most `longest` steps, until `step_calls` would pass `last_call`."""
-        while has_question() and len(self._rounds) < _MOST_EPISODES and not self._keeps_failing:
-            envs = self._player.envs
+        self._follows_first_copy = not in_all_copies
+        while has_question() and len(self._rounds) < _MOST_ROUNDS and not self._keeps_failing:
             copies = 1
-            if in_all_copies or envs.shares_seed:
-                copies = envs.copies
-            steps = int(min(longest, (last_call - self.step_calls) // copies))
-            if steps < FIRST_STEPS:
-                return
-            for _ in self._play_round(steps, copies, lambda round_: not in_all_copies and round_.has_ended(0)):
-                pass
+            if in_all_copies or self._steps_together:
+                copies = self._copies
+            affordable_steps = (last_call - self.step_calls) // copies
+            if not self._steps:
+                if affordable_steps < FIRST_STEPS:
+                    break
+                self._begin_round(copies)
+            self._end_round(at_step=min(longest, self._steps + affordable_steps))
+        self.stop()
+
+    def stop(self) -> None:
+        """Cuts the episodes that are still going, which makes them part of `episodes`."""
+        self._end_round(at_step=0)
+
+    def _begin_round(self, copies: int) -> None:
+        self._last_step = math.inf
+        self._playing = self._play_round(copies)
+
+    def _end_round(self, at_step: float) -> None:
+        self._last_step = at_step
+        for _ in self._playing:
+            pass
+
+    def _play_round(self, copies: int) -> Iterator[None]:
+        fixture = Fixture(len(self.episodes), _ENDLESS_STEPS, tallied=self._tallied, is_trial=True)
+        attempt = Attempt(Contestant(self._behaviours), fixture, copies_to_cut=self._copies_to_cut)
+        for _ in self._player.play([attempt], copies):
+            self._steps += 1
+            yield
+        self._steps = 0
+        self._rounds.append(attempt.episodes)
+        self.episodes += attempt.episodes
+
+    def _copies_to_cut(self, unfinished: Set[int]) -> Set[int]:
+        if self._steps >= self._last_step or (self._follows_first_copy and 0 not in unfinished):
+            return unfinished
+        if self._follows_first_copy and not self._steps_together:
+            return unfinished - {0}
+        return set()
 
     @property
     def _has_stepped(self) -> bool:
@@ -188,10 +241,3 @@ class RandomPlay:
         """After a hang, each further try could cost a timeout."""
         failed_rounds = sum(any(episode.failure for episode in episodes) for episodes in self._rounds)
         return failed_rounds >= _MOST_FAILURES or any(episode.has_hung for episode in self.episodes)
-
-    def _play_round(self, max_steps: int, copies: int, is_enough: Callable[[Round], bool]) -> Iterator[None]:
-        fixture = Fixture(len(self.episodes), max_steps, tallied=self._tallied, is_trial=True)
-        attempt = Attempt(Contestant(self._behaviours), fixture, is_enough=is_enough)
-        yield from self._player.play([attempt], copies)
-        self._rounds.append(attempt.episodes)
-        self.episodes += attempt.episodes

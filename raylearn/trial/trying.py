@@ -36,7 +36,7 @@ from raylearn.trial.findings import with_findings
 from raylearn.trial.info import EnvInfo, Measurements
 from raylearn.trial.inputs import MOST_OUTPUTS, choice_hint, model_for, require_at_most, with_images
 from raylearn.trial.limits import findings_in
-from raylearn.trial.random_play import QuickRandomBehaviour, RandomPlay
+from raylearn.trial.random_play import FIRST_STEPS, QuickRandomBehaviour, RandomPlay
 
 _MOST_FEATURES = 10_000_000
 
@@ -105,7 +105,6 @@ def play_env(written: Config, info: EnvInfo) -> EnvInfo:
             cause = f"is {len(identities):,}, but {info.env.name} has {envs.copies:,} copies"
             raise SettingError("rollout.envs_per_worker", cause)
         play.play_beginning(options.processes, reads_clock=not config.deterministic)
-        _refuse_hopeless(config, info, play)
         size = _size(written, _measured(info, play))
         if watch is not None:
             watch.play_games(play, size.trial_calls())
@@ -113,6 +112,8 @@ def play_env(written: Config, info: EnvInfo) -> EnvInfo:
             _warn_of_unknown_cost(size, play.step_seconds)
             last_call = play.step_calls + size.trial_calls()
             play.play_while(lambda: not play.has_ended and not describe_failures(play.episodes), last_call)
+        play.stop()
+        _refuse_hopeless(config, info, play)
         info = _measured(info, play)
         if tallied:
             info = _with_limits(written, info, play)
@@ -156,11 +157,11 @@ def _copies_to_try(config: Config, env: EnvFactory) -> tuple[list[EnvIdentity], 
 
 
 def _refuse_hopeless(config: Config, info: EnvInfo, play: RandomPlay) -> None:
-    """A failure after the first step may be a rare one, which training survives. A game is short, so it is not."""
+    """A failure that comes later in the episodes may be a rare one, which training survives."""
     if not all(episode.failure for episode in play.episodes):
         return
     first = play.episodes[0]
-    if info.teams is not None:
+    if info.teams is not None and all(episode.length <= FIRST_STEPS for episode in play.episodes):
         raise SettingError("env", f"every game of a trial failed; the first: {first.failure}")
     if all(episode.length <= 1 for episode in play.episodes):
         message = f"{info.env.name} failed in its reset: {first.failure}"
@@ -222,6 +223,7 @@ def _with_held_out_limits(written: Config, info: EnvInfo) -> EnvInfo:
     play = RandomPlay(opener, behaviours, list(config.evaluation.require))
     with play.opened(config.start_seconds):
         play.play_beginning(options.processes, reads_clock=not config.deterministic)
+        play.stop()
         return _with_limits(written, replace(info, trial_calls=info.trial_calls + play.step_calls), play)
 
 

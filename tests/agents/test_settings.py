@@ -73,7 +73,11 @@ def test_what_the_user_states_wins_over_the_trial():
         (agents("Nim"), "agents.fixed={first: tests.agent_envs:always_two}", "which the mask forbids"),
         (agents("Nim"), "agents.fixed={first: tests.agent_envs:copy_the_cue}", "copy_the_cue failed as first"),
         (agents("Nim"), "agents={fixed: {first: random}, self_play: true}", "needs at least two teams that learn"),
-        (agents("Nim"), "agents.fixed={first: tests.agent_envs:Stillborn}", "could not begin to play first"),
+        (
+            agents("Nim"),
+            "agents.fixed={first: tests.agent_envs:Stillborn}",
+            "Stillborn failed as first: RuntimeError: no book",
+        ),
         (agents("Nim"), "agents.teams=[first]", "names second 0 times"),
         (agents("Nim"), "agents.critic_state=true", r"needs the state\(\) of"),
         (agents("Nim"), "env.wrappers=[FlattenObservation]", "needs wrappers for PettingZoo"),

@@ -87,7 +87,7 @@ def test_threads_stay_within_the_users_limit(monkeypatch):
         config = make_config(toy("Bandit"), "model.hidden=[2048,2048]")
         return planned(config, 4).placements["learner"].threads
 
-    for module in ("process.machine", "planning.planner"):
+    for module in ("process.machine", "planning.tasks"):
         monkeypatch.setattr(f"raylearn.{module}.usable_cores", lambda: 4)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     assert threads() == 4

@@ -34,7 +34,7 @@ def test_learning_sees_lives_and_clipped_rewards_but_scores_are_whole_games(back
     )
     worker, steps = plan.make_worker(0, 0), []
     receive = worker._envs.receive
-    worker._envs.receive = lambda: steps.append(receive()) or steps[-1]
+    worker._envs.receive = lambda: steps.extend(receive()) or steps[-1:]
     report, block, _ = work(worker, weights_of(plan.make_learner(0)), 1300)
     transitions = block.content
     (score, length, _), *_ = report.episodes

@@ -108,7 +108,7 @@ def test_a_failing_env_gives_an_error_that_names_it(backend, fault, message):
     envs.reset()
     processes = [psutil.Process(host._child.pid) for host in envs._pool.hosts if backend != "ray"]
     if fault == "hang":
-        envs._timeout_seconds = 1
+        envs._pool._timeout_seconds = 1
     with pytest.raises(EnvError, match=message):
         envs.step([0, 0])
     assert envs.closed
