@@ -58,7 +58,9 @@ def make_atari(spec: EnvSpec, settings: EnvSettings, kwargs: dict[str, Any]) -> 
         game, atari.noop_max, atari.frame_skip, atari.size, grayscale_obs=atari.grayscale
     )
     env.metadata = {**env.metadata, "render_fps": 60 / atari.frame_skip}
-    return FireOnReset(env) if fires and not atari.fire_first else env
+    if fires and not atari.fire_first:
+        return FireOnReset(env)
+    return env
 
 
 def quiet_emulator() -> None:
@@ -93,13 +95,17 @@ def native_kwargs(spec: EnvSpec, settings: EnvSettings, known: Iterable[str]) ->
 
 def describe_atari(settings: EnvSettings) -> str:
     atari = settings.atari
-    steps = [
-        f"up to {atari.noop_max} no-ops at the start",
-        f"frame skip {atari.frame_skip}" + " with max-pooling" * (atari.frame_skip > 1),
+    steps = [f"up to {atari.noop_max} no-ops at the start", f"frame skip {atari.frame_skip}"]
+    if atari.frame_skip > 1:
+        steps[-1] += " with max-pooling"
+    steps += [
         f"{'grey' if atari.grayscale else 'colour'} {atari.size}×{atari.size}",
         f"a stack of {settings.frame_stack}",
-        "fire on reset" * atari.fire_on_reset,
-        "life loss ends the return (training only)" * atari.terminal_on_life_loss,
-        "rewards clipped (training only)" * settings.clip_rewards,
     ]
-    return f"Atari preprocessing: {', '.join(filter(None, steps))}. Change it under env and env.atari."
+    if atari.fire_on_reset:
+        steps.append("fire on reset")
+    if atari.terminal_on_life_loss:
+        steps.append("life loss ends the return (training only)")
+    if settings.clip_rewards:
+        steps.append("rewards clipped (training only)")
+    return f"Atari preprocessing: {', '.join(steps)}. Change it under env and env.atari."

@@ -72,11 +72,9 @@ def _as_one_dict(parameter: inspect.Parameter, kwargs: dict[str, Any], identity:
     if parameter.name not in kwargs:
         return {parameter.name: EnvContext(kwargs, identity)}
     given = kwargs[parameter.name]
-    return (
-        {**kwargs, parameter.name: EnvContext(given, identity)}
-        if parameter.name == "env_config" and type(given) is dict
-        else kwargs
-    )
+    if parameter.name == "env_config" and type(given) is dict:
+        return {**kwargs, parameter.name: EnvContext(given, identity)}
+    return kwargs
 
 
 def keeps_interface(kind: Any) -> bool:
@@ -99,7 +97,9 @@ def adapt(env: Any) -> Env:
     for needed in ("observation_space", "action_space", "reset", "step"):
         if not hasattr(env, needed):
             raise SettingError("env.id", f"gave a {kind.__name__}, which has no {needed}")
-    return env if keeps_interface(kind) else LegacyEnv(env)
+    if keeps_interface(kind):
+        return env
+    return LegacyEnv(env)
 
 
 def wrong_return(error: BaseException, method: str) -> ContractError | None:

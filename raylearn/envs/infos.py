@@ -10,7 +10,9 @@ FINAL_NUMBERS = "final_numbers"
 
 
 def final_numbers(infos: dict[str, Any], row: int) -> dict[str, float]:
-    return dict(infos[FINAL_NUMBERS][row] or ()) if FINAL_NUMBERS in infos else {}
+    if FINAL_NUMBERS in infos:
+        return dict(infos[FINAL_NUMBERS][row] or ())
+    return {}
 
 
 def info_of(infos: dict[str, Any], row: int) -> dict[str, Any]:
@@ -25,21 +27,24 @@ def _row_of(values: Any, row: int) -> Any:
     """A value that has no rows is shared by all envs."""
     if isinstance(values, dict):
         return info_of(values, row)
-    return values[row] if isinstance(values, np.ndarray) and values.ndim and row < len(values) else values
+    if isinstance(values, np.ndarray) and values.ndim and row < len(values):
+        return values[row]
+    return values
 
 
 def row_with_every_key(infos: dict[str, Any]) -> dict[str, Any]:
     """The first row of each array, whether or not the first env has that key."""
     flags = {f"_{key}" for key in infos}
-    return {
-        key: row_with_every_key(value)
-        if isinstance(value, dict)
-        else value[0]
-        if isinstance(value, np.ndarray) and value.ndim
-        else value
-        for key, value in infos.items()
-        if key not in flags and key != "final_obs"
-    }
+    row = {}
+    for key, value in infos.items():
+        if key in flags or key == "final_obs":
+            continue
+        if isinstance(value, dict):
+            value = row_with_every_key(value)
+        elif isinstance(value, np.ndarray) and value.ndim:
+            value = value[0]
+        row[key] = value
+    return row
 
 
 def batch_infos(infos: list[tuple[int, dict[str, Any]]], length: int) -> dict[str, Any]:

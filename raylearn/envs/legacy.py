@@ -16,7 +16,9 @@ def accepts(function: Any, keyword: str) -> bool:
 
 
 def _as_gymnasium(space: Any) -> Any:
-    return space if isinstance(space, gymnasium.Space) else space_from_json(space_to_json(space))
+    if isinstance(space, gymnasium.Space):
+        return space
+    return space_from_json(space_to_json(space))
 
 
 class LegacyEnv(gymnasium.Env[Any, Any]):
@@ -48,7 +50,9 @@ class LegacyEnv(gymnasium.Env[Any, Any]):
         return hasattr(layer, name)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        keywords = {"options": options} if options is not None else {}
+        keywords = {}
+        if options is not None:
+            keywords = {"options": options}
         if seed is not None and self._seeds_in_reset:
             keywords["seed"] = seed
         elif seed is not None and callable(getattr(self.env, "seed", None)):
@@ -64,7 +68,9 @@ class LegacyEnv(gymnasium.Env[Any, Any]):
     def _is_observation_pair(self, result: tuple[Any, dict[str, Any]]) -> bool:
         """A bare observation of a Tuple(..., Dict) space looks just like (observation, info)."""
         space = self.observation_space
-        last = space[-1] if isinstance(space, gymnasium.spaces.Tuple) else None
+        last = None
+        if isinstance(space, gymnasium.spaces.Tuple):
+            last = space[-1]
         return isinstance(last, gymnasium.spaces.Dict) and set(last.keys()) == set(result[1])
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
@@ -90,4 +96,6 @@ def make_registered(entry_point: Any, max_episode_steps: int | None, /, **kwargs
     """What `gym.make` would make, without its wrappers, which assume the 0.26 API."""
     kwargs.pop("render_mode", None)
     env = LegacyEnv(plugins.load(entry_point, "env.id")(**kwargs))
-    return gymnasium.wrappers.TimeLimit(env, max_episode_steps) if max_episode_steps else env
+    if max_episode_steps:
+        return gymnasium.wrappers.TimeLimit(env, max_episode_steps)
+    return env

@@ -25,7 +25,9 @@ def find_env(reference: Any) -> Any:
     with blaming("env.id"):
         if module_name.startswith("pettingzoo."):
             import_extra("pettingzoo", "agents", reference)
-        module = plugins.import_module(module_name) if colon else None
+        module = None
+        if colon:
+            module = plugins.import_module(module_name)
         if _ATARI_ID.match(name):
             import_extra("ale_py", "atari", name)
         if name.startswith(("MiniGrid-", "BabyAI-")) and name not in gymnasium.registry:
@@ -33,7 +35,10 @@ def find_env(reference: Any) -> Any:
     if module is not None and hasattr(module, name.partition(".")[0]):
         return plugins.load(reference, "env.id")
 
-    found = (None if module_name == "gym" else _in_gymnasium(name)) or _in_old_gym(name)
+    if module_name == "gym":
+        found = _in_old_gym(name)
+    else:
+        found = _in_gymnasium(name) or _in_old_gym(name)
     hint = ""
     if found is None and module is None:
         hint = ' (Atari games need the extra: pip install ".[atari]")'

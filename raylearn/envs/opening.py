@@ -8,13 +8,13 @@ from raylearn.core.seeding import seed_global_generators
 from raylearn.envs.adapters.agents import AgentEnvs
 from raylearn.envs.adapters.batched import BatchedEnvs
 from raylearn.envs.adapters.games import GameCopy, GameGroup
+from raylearn.envs.adapters.guarded import GuardedCopy
 from raylearn.envs.adapters.single import SingleEnvs
 from raylearn.envs.batch import BatchEnv
 from raylearn.envs.batched import making as batched
 from raylearn.envs.batched.autoreset import Simulator
 from raylearn.envs.constructing import EnvIdentity
 from raylearn.envs.factory import EnvCopy, EnvFactory
-from raylearn.envs.guarded import GuardedCopy
 from raylearn.envs.infos import FINAL_NUMBERS
 from raylearn.envs.kinds import EnvKind
 from raylearn.envs.vector.hosted import VectorEnv

@@ -37,7 +37,9 @@ class WrapperSettings(Settings):
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, source: Any) -> Any:
-        return {"type": source} if isinstance(source, str) or callable(source) else source
+        if isinstance(source, str) or callable(source):
+            return {"type": source}
+        return source
 
 
 class AtariSettings(Settings):
@@ -125,5 +127,7 @@ class EnvSettings(Settings):
         return (self.step_seconds or 0.0) > SLOW_STEP_SECONDS
 
     def learned_rewards(self, raw: np.ndarray) -> np.ndarray:
-        scaled = (raw.clip(-1, 1) if self.clip_rewards else raw) * self.reward_scale
+        if self.clip_rewards:
+            raw = raw.clip(-1, 1)
+        scaled = raw * self.reward_scale
         return scaled.clip(-_LARGEST_REWARD, _LARGEST_REWARD).astype(np.float32)

@@ -124,7 +124,9 @@ class Agent:
 
     def reward(self, amount: float) -> None:
         """Rewards add up until the next action or the end. Any before the first action go to that one."""
-        self._reward += np.asarray(amount, np.float64).item() if type(amount) is not float else amount
+        if type(amount) is not float:
+            amount = np.asarray(amount, np.float64).item()
+        self._reward += amount
 
 
 class _Decision(NamedTuple):
@@ -163,7 +165,9 @@ class Simulation(gymnasium.Env[Any, Any], ABC):
         super().reset(seed=seed)
         for _ in range(_MOST_EMPTY_EPISODES):
             agent = self.__agent = Agent()
-            outcome = self.__start(agent, int(self.np_random.integers(2**31)) if seed is None else seed)
+            if seed is None:
+                seed = int(self.np_random.integers(2**31))
+            outcome = self.__start(agent, seed)
             if agent._misuse is not None:
                 raise agent._misuse
             if isinstance(outcome, _Decision):
@@ -176,14 +180,19 @@ class Simulation(gymnasium.Env[Any, Any], ABC):
         agent = self.__agent
         if agent is None or not agent._episode:
             raise gymnasium.error.ResetNeeded("no episode is under way; call reset first")
-        outcome = self.__resume(agent, greenlet.switch, int(action) if isinstance(action, np.integer) else action)
+        if isinstance(action, np.integer):
+            action = int(action)
+        outcome = self.__resume(agent, greenlet.switch, action)
         if agent._misuse is not None:
             raise agent._misuse
         reward, agent._reward = agent._reward, 0.0
         if type(outcome) is _Decision:
             self.__observation = outcome.observation
             return outcome.observation, reward, False, False, outcome.info
-        return self.__observation, reward, True, False, outcome if isinstance(outcome, dict) else {}
+        last_info = {}
+        if isinstance(outcome, dict):
+            last_info = outcome
+        return self.__observation, reward, True, False, last_info
 
     def close(self) -> None:
         self.__abandon()

@@ -55,7 +55,9 @@ class InfoLog:
 
     def tallies(self, copy: int = 0, steps: int | None = None) -> Tallies:
         """Of the copy's latest `steps`, or else of all."""
-        first = 0 if steps is None else self._steps - steps
+        first = 0
+        if steps is not None:
+            first = self._steps - steps
         return {name: self._tally(name, values[first : self._steps, copy]) for name, values in self._values.items()}
 
     def _append(self, row: Mapping[str, float | np.ndarray]) -> None:

@@ -36,7 +36,9 @@ NORMALIZERS: dict[type, str] = {
 def layers_of(env: Any) -> list[Any]:
     """From the outermost wrapper to the env itself, through those of the old `gym` too."""
     is_wrapper = isinstance(env, LegacyEnv | gymnasium.vector.VectorWrapper) or "Wrapper" in _ancestry(env)
-    return [env, *layers_of(env.env)] if is_wrapper else [env]
+    if is_wrapper:
+        return [env, *layers_of(env.env)]
+    return [env]
 
 
 def normalizers_in(layers: list[Any]) -> list[Any]:
@@ -73,12 +75,17 @@ def taken_out(env: Any, wrapper: Any) -> Any:
     for layer in layers_of(env)[:-1]:
         if layer.env is wrapper:
             layer.env = wrapper.env
-    return wrapper.env if env is wrapper else env
+    if env is wrapper:
+        return wrapper.env
+    return env
 
 
 def _passes_on(layer: Any, normalizer: Any) -> bool:
-    other_part = _OF_OBSERVATIONS if isinstance(normalizer, _OF_REWARDS) else _OF_REWARDS
-    return isinstance(layer, (*_PASSING, ReadableLastObservation, *other_part))
+    if isinstance(layer, (*_PASSING, ReadableLastObservation)):
+        return True
+    if isinstance(normalizer, _OF_REWARDS):
+        return isinstance(layer, _OF_OBSERVATIONS)
+    return isinstance(layer, _OF_REWARDS)
 
 
 def _ancestry(layer: object) -> set[str]:

@@ -99,7 +99,10 @@ def _inapplicable(facts: Facts) -> Defaults:
 def _fewer_envs(given: Config, beneath: Defaults, most_envs: int) -> Defaults:
     """For an algorithm whose own defaults have more copies than can get through an episode."""
     usual = _with_defaults(given, "rollout", beneath.get("rollout", {})).model_dump()
-    workers = usual["workers"] if "workers" in given.rollout.model_fields_set else min(usual["workers"], most_envs)
+    if "workers" in given.rollout.model_fields_set:
+        workers = usual["workers"]
+    else:
+        workers = min(usual["workers"], most_envs)
     fewer = {"workers": workers, "envs_per_worker": within(1, most_envs / workers, usual["envs_per_worker"])}
     return {"rollout": {name: count for name, count in fewer.items() if count < usual[name]}}
 
@@ -153,7 +156,9 @@ def own_sections(algorithm: Algorithm[Any], own: Settings) -> Defaults:
 def section_of(algorithm: Algorithm[Any], setting: str) -> str:
     """What a subclass adds to a built-in's settings stands apart from those."""
     built_in = BUILT_IN.get(algorithm.section)
-    return algorithm.section if built_in and setting in built_in.Settings.model_fields else OWN_SECTION
+    if built_in and setting in built_in.Settings.model_fields:
+        return algorithm.section
+    return OWN_SECTION
 
 
 def _with_defaults(given: Config, section: str, defaults: dict[str, Any]) -> Settings:
@@ -180,7 +185,9 @@ def _written_for(algorithm: Algorithm[Any], given: Config) -> dict[str, Any]:
     for name in given.algorithm_settings:
         if (section := section_of(algorithm, name)) != OWN_SECTION:
             raise SettingError(f"{OWN_SECTION}.{name}", f"is inherited; set it as {section}.{name}")
-    inherited = getattr(given, algorithm.section).given() if algorithm.section in BUILT_IN else {}
+    inherited = {}
+    if algorithm.section in BUILT_IN:
+        inherited = getattr(given, algorithm.section).given()
     return {**inherited, **given.algorithm_settings}
 
 

@@ -72,7 +72,10 @@ def env_notices(config: Config, written: Config, env: EnvFactory) -> list[str]:
         notices.append(f"The policy cannot read text, so it does not see: {names}")
     for wrapper in env.layout.replaced_normalizers:
         section, setting = NORMALIZERS[wrapper].split(".")
-        state = "on" if getattr(getattr(config, section), setting) else "off"
+        if getattr(getattr(config, section), setting):
+            state = "on"
+        else:
+            state = "off"
         notices.append(f"{wrapper.__name__} is left out of the env, and {section}.{setting} is {state} in its place")
     for name in sorted(env.layout.whole_number_schedules):
         cure = "make it a float there to get fractions"

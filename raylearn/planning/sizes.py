@@ -31,7 +31,10 @@ def check_memory(config: Config, plan: Plan, parts: Parts) -> None:
         _require_memory("rollout.workers", actors * _ACTOR_BYTES, f"{actors:,} actors")
     if rollout.is_hosted:
         processes = rollout.workers * task.env_options.processes
-        bytes_each = _ACTOR_BYTES if rollout.vector == "ray" else _ENV_PROCESS_BYTES
+        if rollout.vector == "ray":
+            bytes_each = _ACTOR_BYTES
+        else:
+            bytes_each = _ENV_PROCESS_BYTES
         _require_memory("rollout.processes", processes * bytes_each, f"{processes:,} processes for envs")
     weights = task.model.rough_size
     _require_memory("model.hidden", weights * (_BYTES_PER_WEIGHT + 4 * rollout.workers), f"{weights:,} weights")

@@ -1,6 +1,6 @@
 """Measuring observations and returns, for the normalizers that all workers share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import repeat
 
@@ -20,10 +20,14 @@ class ExperienceMeter:
     def __init__(self, task: Task) -> None:
         self._model, self._mask_restricts_rows = task.model, False
         self._filters = [OutlierFilter() for _ in range(1 + len(task.model.observations.tables))]
-        self._images = task.model.observations.images if task.model.settings.normalize_images else []
+        self._images = []
+        if task.model.settings.normalize_images:
+            self._images = task.model.observations.images
         self._unmeasured: list[list[np.ndarray]] = []
         """For each call of `add`, the rows of its numbers, of each table of a set, and then of each image."""
-        self._return_meter = ReturnMeter(task.slots, task.gamma) if task.normalizes_returns else None
+        self._return_meter = None
+        if task.normalizes_returns:
+            self._return_meter = ReturnMeter(task.slots, task.gamma)
         self.returns = no_returns()
         """The statistics of the returns since they were last taken."""
 
@@ -46,13 +50,17 @@ class ExperienceMeter:
         """Returns the statistics of all that was added since the last call, given the standardizer that is in use."""
         observations = None
         if self._unmeasured:
-            parts, widths = [np.concatenate(part) for part in zip(*self._unmeasured)], self._model.standardized_widths
-            in_use = repeat(None) if standardizer is None else scales.split_columns(standardizer, widths)
+            parts = [np.concatenate(part) for part in zip(*self._unmeasured)]
+            in_use: Iterable[scales.Standardizer | None] = repeat(None)
+            if standardizer is not None:
+                in_use = scales.split_columns(standardizer, self._model.standardized_widths)
             for outliers, numbers, known in zip(self._filters, parts, in_use):
                 if len(numbers):
                     outliers.apply(numbers, known)
             observations = reduce(scales.beside, map(scales.measure_observations, parts))
-        returns = self.returns if self._return_meter else None
+        returns = None
+        if self._return_meter:
+            returns = self.returns
         stats = NormalizerStats(observations, returns, None, mask_restricts_rows=self._mask_restricts_rows)
         self._unmeasured, self.returns = [], no_returns()
         return stats

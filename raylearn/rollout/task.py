@@ -51,20 +51,27 @@ class RolloutSettings(Settings):
     @property
     def episodes_at_once(self) -> int:
         """How many an evaluation plays side by side. Envs that may need a process each keep a worker's count."""
+        if self.is_hosted or self.envs_per_worker == 1:
+            return self.envs_per_worker
         if self.vector == "native":  # a batched simulator may have many more
-            return max(self.envs_per_worker, MAX_SIDE_BY_SIDE) if self.envs_per_worker > 1 else 1
-        return self.envs_per_worker if self.is_hosted or self.envs_per_worker == 1 else MAX_SIDE_BY_SIDE
+            return max(self.envs_per_worker, MAX_SIDE_BY_SIDE)
+        return MAX_SIDE_BY_SIDE
 
     @property
     def local_backend(self) -> str:
         """Where the envs run outside training. One that is hosted there may need a process of its own."""
-        return "subprocess" if self.is_hosted else "inline"
+        if self.is_hosted:
+            return "subprocess"
+        return "inline"
 
     def env_processes(self, cores: int) -> int:
         """How many processes a worker's envs are spread over."""
         if not self.is_hosted:
             return 1
-        default = self.envs_per_worker if self.vector == "ray" or self.ready_envs else max(1, cores // self.workers)
+        if self.vector == "ray" or self.ready_envs:
+            default = self.envs_per_worker
+        else:
+            default = max(1, cores // self.workers)
         return min(self.envs_per_worker, self.processes or default)
 
     def evaluator_identities(self, count: int, seed: int | None) -> list[EnvIdentity]:
@@ -144,15 +151,19 @@ class Task:
     @property
     def call_seconds(self) -> float:
         """When a worker should return early, so that slow envs keep the run responsive."""
-        return float("inf") if self.deterministic else max(0.5, CALL_SECONDS_PER_WORKER * self.rollout.workers)
+        if self.deterministic:
+            return float("inf")
+        return max(0.5, CALL_SECONDS_PER_WORKER * self.rollout.workers)
 
     def make_exploration(self, worker: int | None, *stream: int) -> Exploration:
         """A worker's strategy, or with None the learner's instance, which never acts."""
-        envs = self.slots
+        envs, framework = self.slots, self.framework
+        if worker is None:
+            framework = "numpy"
         return make_exploration(
             self.exploration,
             self.model.actions.model_space,
-            framework="numpy" if worker is None else self.framework,
+            framework=framework,
             seed=derive_seed(self.seed, "exploration", str(worker), *stream),
             num_envs=envs,
             first_env=(worker or 0) * envs,

@@ -39,7 +39,8 @@ class Worker(ABC, Generic[Block]):
     """It has a task for each policy. `stream` tells its randomness from that of the workers that it replaces."""
 
     def __init__(self, tasks: Sequence[Task], index: int, stream: int) -> None:
-        self.task, self.index = (task := tasks[0]), index
+        self.task = task = tasks[0]
+        self.index = index
         seed = derive_seed(task.seed, "global", index, stream)
         envs = self._envs = open_envs(
             task.env, task.rollout.identities(index, task.rollout.envs_per_worker, seed), task.env_options
@@ -130,7 +131,10 @@ class AddingWorker(Worker[Block]):
         played = self.collect(
             steps, clock.step, self.task.call_seconds, [adder.quotas(steps) for adder in self._adders]
         )
-        return [
-            adder.add_nothing() if experience is None else adder.add(experience, explorer.reward_scale())
-            for explorer, adder, experience in zip(self.explorers, self._adders, played)
-        ]
+        outputs = []
+        for explorer, adder, experience in zip(self.explorers, self._adders, played):
+            if experience is None:
+                outputs.append(adder.add_nothing())
+            else:
+                outputs.append(adder.add(experience, explorer.reward_scale()))
+        return outputs

@@ -18,6 +18,7 @@ _WORTHWHILE_NARROWING = 9.9  # a learner copes with less, and a range that is to
 _ROOM_BEYOND_TEACHER = 3.0
 _FEWEST_CALLS_PER_SCALE = 60
 _GAUSSIAN_OVERREACH = 3.5  # a little more than one step of the search
+_NO_REALS = "is for continuous actions, and this env has none"
 _INHERITED = "taken from init_from"
 
 
@@ -55,11 +56,14 @@ class ActionRanges:
         known = declared = Bounds(actions.low, actions.high)
         if settings.action_range != "auto":
             return ActionRanges(declared, _stated(settings, declared), np.zeros(actions.reals, np.bool_))
+        sources: tuple[str, ...] = ()
         if view.clipped_space is not None:
             hidden = ActionSpec(view.clipped_space, observations, joint=False)
-            known = Bounds(hidden.low, hidden.high) if hidden.reals == actions.reals else declared
+            if hidden.reals == actions.reals:
+                known = Bounds(hidden.low, hidden.high)
+                sources = ("taken from ClipAction",)
         is_open = known.reach >= np.maximum(_WIDE_REACH, _WORTHWHILE_NARROWING * np.abs(known.rest))
-        return ActionRanges(declared, known, is_open, () if known is declared else ("taken from ClipAction",))
+        return ActionRanges(declared, known, is_open, sources)
 
     @property
     def as_setting(self) -> Ranges | None:
@@ -68,7 +72,9 @@ class ActionRanges:
         is_declared = (lows == self.declared.low) & (highs == self.declared.high)
         is_declared |= np.maximum(-lows, highs) >= UNBOUNDED_FROM
         pairs = [None if keeps else (float(low), float(high)) for keeps, low, high in zip(is_declared, lows, highs)]
-        return pairs if any(pairs) else None
+        if any(pairs):
+            return pairs
+        return None
 
     def from_warm_start(self, trained: Ranges | None, are_limits: bool, is_same_env: bool) -> "ActionRanges":
         """In another env the open entries stay open, since the same spaces do not make for the same useful sizes."""
@@ -93,7 +99,10 @@ class ActionRanges:
         entries = np.flatnonzero(self.is_open)
         scales = sum(len(scales_up_to(reach)) for reach in self.known.reach[entries])
         is_affordable = most_calls >= _FEWEST_CALLS_PER_SCALE * scales
-        groups = [np.arange(len(self.is_open)) == entry for entry in entries] if is_affordable else [self.is_open]
+        if is_affordable:
+            groups = [np.arange(len(self.is_open)) == entry for entry in entries]
+        else:
+            groups = [self.is_open]
         ranges, sizes = self, np.where(self.is_open, 0.0, self.known.reach)
         for number, group in enumerate(groups):
             size = search.useful_size(group, sizes, (most_calls - search.step_calls) // (len(groups) - number))
@@ -142,11 +151,12 @@ def policy_ranges(settings: EnvSettings, views: Sequence[View]) -> list[ActionRa
             cause = "the actions' bounds are very wide, and with several agents their useful range is not searched for"
             raise SettingError("env.action_range", f"{cause}. State it as [low, high], or set null to keep the bounds")
         return each
-    has_reals = [bool(len(ranges.is_open)) for ranges in each]
-    return [
-        ActionRanges.before_any_step(settings, view) if has_own or not any(has_reals) else ranges
-        for view, ranges, has_own in zip(views, each, has_reals)
-    ]
+    if settings.action_range is not None and not any(len(ranges.is_open) for ranges in each):
+        raise SettingError("env.action_range", _NO_REALS)
+    for number, view in enumerate(views):
+        if len(each[number].is_open):
+            each[number] = ActionRanges.before_any_step(settings, view)
+    return each
 
 
 def _stated(settings: EnvSettings, declared: Bounds) -> Bounds:
@@ -154,8 +164,12 @@ def _stated(settings: EnvSettings, declared: Bounds) -> Bounds:
     if stated is None or isinstance(stated, str):
         return declared
     if not count:
-        raise SettingError("env.action_range", "is for continuous actions, and this env has none")
-    pairs = [stated] * count if isinstance(stated, tuple) else stated
+        raise SettingError("env.action_range", _NO_REALS)
+    pairs: Sequence[tuple[float, float] | None]
+    if isinstance(stated, tuple):
+        pairs = [stated] * count
+    else:
+        pairs = stated
     if len(pairs) != count:
         raise SettingError("env.action_range", f"has {len(pairs)} ranges, but the action has {count} real entries")
     low, high = declared.low.copy(), declared.high.copy()

@@ -57,7 +57,10 @@ class _Outcome(NamedTuple):
 
 
 def scales_up_to(reach: float) -> list[float]:
-    largest = _LARGEST_UNBOUNDED_SCALE if math.isinf(reach) else reach
+    if math.isinf(reach):
+        largest = _LARGEST_UNBOUNDED_SCALE
+    else:
+        largest = reach
     count = math.floor(math.log(largest / _SMALLEST_SCALE, _SCALE_RATIO))
     return [largest / _SCALE_RATIO**power for power in range(count, -1, -1)]
 
@@ -85,7 +88,9 @@ class ActionSearch:
                 self.step_calls += envs.step_calls
         if len(outcomes) < 2 or (index := _chosen(*outcomes)) is None:
             return None
-        return None if math.isinf(reach) and index == len(scales) - 1 else scales[index]
+        if math.isinf(reach) and index == len(scales) - 1:
+            return None
+        return scales[index]
 
     def _climb(self, envs: BatchEnv, sizes: list[np.ndarray], steps: int) -> list[_Outcome]:
         """The outcomes at rest and at each scale, as far as they tell something new and the env survives them."""
@@ -168,7 +173,9 @@ def _chosen(at_rest: _Outcome, *tried: _Outcome) -> int | None:
     upsides, last = _upsides(at_rest, tried), len(tried) - 1
     if not upsides.any():
         index = _saturating(at_rest.features, [outcome.features for outcome in tried])
-        return None if index == last else index
+        if index == last:
+            return None
+        return index
     paying = int(np.flatnonzero(upsides >= _PAYING_SHARE * upsides.max())[-1])
     index = _saturating(at_rest.rewards[:, None], [outcome.rewards[:, None] for outcome in tried[: paying + 1]])
     return next((later for later in range(index, last + 1) if not _is_faint(at_rest, tried[later])), index)

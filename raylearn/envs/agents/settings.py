@@ -26,9 +26,12 @@ def names_run(opponent: object) -> bool:
 
 def located(opponent: Any) -> Any:
     """With a run's whole path, so that it is found from any directory."""
-    opponent = os.fspath(opponent) if isinstance(opponent, os.PathLike) else opponent
+    if isinstance(opponent, os.PathLike):
+        opponent = os.fspath(opponent)
     is_path = names_run(opponent) and opponent.strip() and "://" not in opponent and not plugins.in_job_copy()
-    return str(Path(opponent).expanduser().resolve()) if is_path else opponent
+    if is_path:
+        return str(Path(opponent).expanduser().resolve())
+    return opponent
 
 
 def short_name(player: str, others: Collection[str] = ()) -> str:
@@ -43,7 +46,9 @@ def short_name(player: str, others: Collection[str] = ()) -> str:
 
 
 def as_list(value: Any) -> Any:
-    return list(value) if isinstance(value, list | tuple) else [value]
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [value]
 
 
 Opponent = Annotated[Reference, BeforeValidator(located)]

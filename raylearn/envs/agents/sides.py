@@ -13,13 +13,18 @@ from raylearn.envs.wrappers import SIDE_KEY, UNMASKED_KEY
 
 def space_with_side(space: Any, side_count: int) -> spaces.Dict:
     """The side joins the keys of a Dict, so that the env's own leaves keep their names."""
-    own = [*space.spaces.items()] if _has_room(space) else [(UNMASKED_KEY, space)]
+    if _has_room(space):
+        own = [*space.spaces.items()]
+    else:
+        own = [(UNMASKED_KEY, space)]
     return spaces.Dict([*own, (SIDE_KEY, spaces.Discrete(side_count))])
 
 
 def space_without_side(space: spaces.Dict) -> Any:
     own = [(key, child) for key, child in space.spaces.items() if key != SIDE_KEY]
-    return space[UNMASKED_KEY] if [key for key, _ in own] == [UNMASKED_KEY] else spaces.Dict(own)
+    if [key for key, _ in own] == [UNMASKED_KEY]:
+        return space[UNMASKED_KEY]
+    return spaces.Dict(own)
 
 
 def with_side(space: Any, observation: Any, side: int | np.ndarray) -> dict[str, Any]:

@@ -36,7 +36,9 @@ class Attributes:
 
     def get(self, name: str) -> Any:
         """Returns the simulator's attribute, or else that of its first copy."""
-        return self._copies.get_attr(name)[0] if (owner := self._owner(name)) is None else getattr(owner, name)
+        if (owner := self._owner(name)) is None:
+            return self._copies.get_attr(name)[0]
+        return getattr(owner, name)
 
     def set(self, name: str, value: object) -> None:
         if (owner := self._owner(name)) is None:
@@ -49,13 +51,17 @@ class Attributes:
         if (owner := self._owner(name)) is None:
             return list(self._copies.call(name, *arguments, **keywords))
         attribute = getattr(owner, name)
-        return attribute(*arguments, **keywords) if callable(attribute) else attribute
+        if callable(attribute):
+            return attribute(*arguments, **keywords)
+        return attribute
 
     def masks(self, name: str, wanted: np.ndarray) -> Any:
         """Calls a method that gives masks. Many cannot answer after an episode's end, so where the copies can be asked
         one by one, only the wanted ones are."""
         if self._owner(name) is not None or not hasattr(self._copies, "envs"):
-            return self.call(name) if wanted.any() else None
+            if wanted.any():
+                return self.call(name)
+            return None
         found = (env.get_wrapper_attr(name) if flag else None for env, flag in zip(self._copies.envs, wanted))
         return [mask() if callable(mask) else mask for mask in found]
 

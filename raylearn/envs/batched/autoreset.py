@@ -135,10 +135,8 @@ class CheckedSimulator(VectorWrapper):
     def _column(self, values: Any, name: str, dtype: type) -> np.ndarray:
         """One flag may stand for all copies, but one reward may not: it could be their sum."""
         array = np.asarray(values)
-        if array.dtype.kind not in "biuf" or array.size not in (
-            self.num_envs,
-            1 if dtype is np.bool_ else self.num_envs,
-        ):
+        is_shared_flag = dtype is np.bool_ and array.size == 1
+        if array.dtype.kind not in "biuf" or not (array.size == self.num_envs or is_shared_flag):
             raise ContractError(f"step should return {self.num_envs:,} {name}, one for each copy, not {values!r:.80}")
         return np.full(self.num_envs, array.ravel(), dtype)
 
@@ -161,7 +159,9 @@ class ExplicitReset(CheckedSimulator):
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[nest.Nest, Infos]:
         after_reset, self._after_reset = self._after_reset, None
-        return after_reset if after_reset and seed is None else super().reset(seed=seed, options=options)
+        if after_reset and seed is None:
+            return after_reset
+        return super().reset(seed=seed, options=options)
 
     def _at_ends(
         self, observations: Observations, infos: Infos, ended: np.ndarray, truncated: np.ndarray
@@ -170,8 +170,10 @@ class ExplicitReset(CheckedSimulator):
         given = next((infos[key] for key in FINAL_KEYS if key in infos), None)
         with_final = {name: array.copy() for name, array in observations.items()}
         for rows in (ended, truncated):  # after a termination, none is needed
+            if not rows.any():
+                break
             try:
-                for name, values in (self._final_observations(given, rows, ended) if rows.any() else {}).items():
+                for name, values in self._final_observations(given, rows, ended).items():
                     with_final[name][rows] = values
                 break
             except ContractError:
@@ -183,7 +185,9 @@ class ExplicitReset(CheckedSimulator):
         if given is None:
             raise ContractError('it resets in the same step, so at a time limit it must give infos["final_obs"]')
         if isinstance(given, list) or (isinstance(given, np.ndarray) and given.dtype == object):
-            places = np.flatnonzero(rows if len(given) == self.num_envs else rows[ended])
+            if len(given) != self.num_envs:  # it lists only the copies that have ended
+                rows = rows[ended]
+            places = np.flatnonzero(rows)
             try:
                 return self._spec.conform_each([given[place] for place in places])
             except (ValueError, IndexError) as error:

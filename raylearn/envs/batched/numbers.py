@@ -34,4 +34,6 @@ def numbers_of(copied: tuple[Infos, Any, np.ndarray], row: int) -> dict[str, flo
     infos, final_infos, ended = copied
     if final_infos is None or not ended[row]:
         return numbers_in(info_of(infos, row))
-    return numbers_in(info_of(final_infos, row) if isinstance(final_infos, dict) else final_infos[row])
+    if isinstance(final_infos, dict):
+        return numbers_in(info_of(final_infos, row))
+    return numbers_in(final_infos[row])

@@ -163,7 +163,10 @@ class EnvGroup(CopyGroup[Env]):
     def _write(self, row: int, observation: Any) -> None:
         try:
             for path, array, shape, exact_dtype in self._targets:
-                value = nest.at(observation, path) if path else observation
+                if path:
+                    value = nest.at(observation, path)
+                else:
+                    value = observation
                 if value.shape != shape or (exact_dtype is not None and value.dtype != exact_dtype):
                     raise ValueError
                 array[row] = value

@@ -81,7 +81,9 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             if spaces[:2] != described[0][:2]:
                 raise InputError(f"env {env} has the spaces {spaces[:2]}, but env 0 {described[0][:2]}")
         self._buffers = make_buffers(self._spec, self.num_envs, descriptor)
-        shared = self._buffers if shares_process else descriptor
+        shared: list[np.ndarray] | int | None = descriptor
+        if shares_process:
+            shared = self._buffers
         for host in self._pool.hosts:
             self._pool.send(host, (), "attach", self.single_observation_space, self.num_envs, shared)
         self._pool.gather(())
