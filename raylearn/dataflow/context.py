@@ -20,12 +20,12 @@ class FlowContext:
     seed: int
     step_limit: float
     time_share: Callable[[], float]
-    """How much of a budget of time is spent."""
+    """Returns the share of the run's budget of time that is spent."""
     record: Callable[[Report], None]
     saved: State | None
     """The checkpoint that the run resumes from."""
     replay_snapshot: Callable[[int], Iterator[State]]
-    """A shard's snapshot: its header, then its pieces. Empty without one."""
+    """Takes a shard's index, and yields its snapshot's header and then its pieces. It yields nothing without one."""
     starts: Sequence[InitialState] = ()
     """What each policy of a new run begins with, in place of random weights."""
     demonstrations: Demonstrations | None = None

@@ -11,11 +11,17 @@ class EnvChanges:
     def __init__(self, stored: list[Any]) -> None:
         self._changes = [EnvChange(*decode(change)) for change in stored]
         self._made: dict[tuple[str, int], int] = {}
-        """By a worker's name and incarnation: the number of the latest that it has made."""
+        """By a worker's name and incarnation: the number of the latest change that it has made."""
+
+    @property
+    def _latest_number(self) -> int:
+        if not self._changes:
+            return 0
+        return self._changes[-1].number
 
     def add(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> None:
         """A value replaces the attribute's earlier one, unless a method has been called that may have read that."""
-        change = EnvChange(self._changes[-1].number + 1 if self._changes else 1, name, arguments, keywords)
+        change = EnvChange(number=self._latest_number + 1, name=name, arguments=arguments, keywords=keywords)
         if change.sets_attribute:
             last_call = max((each.number for each in self._changes if not each.sets_attribute), default=0)
             self._changes = [each for each in self._changes if each.name != name or each.number <= last_call]
@@ -25,8 +31,9 @@ class EnvChanges:
         return {change.name: change.arguments[0] for change in self._changes if change.sets_attribute}
 
     def due(self, worker: ManagedActor[Any]) -> tuple[EnvChange, ...]:
+        """The changes that this worker has yet to make."""
         made = self._made.get((worker.name, worker.incarnation), 0)
-        if not self._changes or self._changes[-1].number == made:
+        if made == self._latest_number:
             return ()
         return tuple(change for change in self._changes if change.number > made)
 

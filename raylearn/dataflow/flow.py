@@ -1,5 +1,6 @@
 """What every dataflow has: workers, a learner group for each policy, the weights between them, and counters."""
 
+import math
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -44,30 +45,41 @@ class Capture:
 
     @property
     def is_complete(self) -> bool:
-        return "learners" in self.state and (not self.workers_left or time.monotonic() > self.workers_deadline)
+        if "learners" not in self.state:
+            return False
+        return not self.workers_left or time.monotonic() > self.workers_deadline
 
 
 class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
+    """A subclass starts its actors, and decides in `schedule` which calls to make."""
+
     def __init__(self, context: FlowContext) -> None:
-        self.context, self.actor_group = context, context.actor_group
-        saved = context.saved
-        self.steps: int = saved["flow"]["steps"] if saved else 0
-        self.env_changes = EnvChanges(saved["flow"]["env_changes"] if saved else [])
+        self.context = context
+        self.actor_group = context.actor_group
+        self.steps = 0
+        self.steps_in_flight = 0
+        self.env_changes = EnvChanges([])
         self.closing_steps = _CLOSING_SHARE * context.step_limit
         """With this many steps to go, the run is about to end."""
         self.workers: list[ManagedActor[Worker[WorkerBlock]]] = []
         self.groups: list[LearnerGroup[LearnerBlock]] = []
         self.shards: list[ManagedActor[ReplayShard]] = []
-        self._first_step = self.steps
-        self.steps_in_flight = 0
-        self._other_samples: int = saved["flow"]["samples"] if saved else 0
+        self._other_samples = 0
         """The samples that no learner of this process has reported."""
-        self._worker_states: dict[str, State] = dict(saved["workers"]) if saved else {}
+        self._worker_states: dict[str, State] = {}
         self._steps_until_opponent: Counter[tuple[str, int]] = Counter()
+        """By a worker's name and incarnation: the steps that it still plays against its present opponent."""
+        if context.saved:
+            counters = context.saved["flow"]
+            self.steps = counters["steps"]
+            self.env_changes = EnvChanges(counters["env_changes"])
+            self._other_samples = counters["samples"]
+            self._worker_states = dict(context.saved["workers"])
+        self._first_step = self.steps
 
     @abstractmethod
     def schedule(self) -> None:
-        """Make every call that can be made now."""
+        """Makes every call that can be made now."""
 
     @property
     def updates(self) -> int:
@@ -79,40 +91,47 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
 
     @property
     def weights(self) -> list[Payload[Weights]] | None:
-        """The newest of each policy; None while a learner is being replaced."""
+        """The newest weights of each policy, or None while a learner is being replaced."""
         weights = [group.weights for group in self.groups if group.weights is not None]
-        return weights if len(weights) == len(self.groups) else None
+        if len(weights) < len(self.groups):
+            return None
+        return weights
 
     @property
     def finished(self) -> bool:
-        """After `schedule`: the step limit is reached and all that follows from it is learned."""
+        """Whether the step limit is reached and all that follows from it is learned. Ask after `schedule`."""
         is_idle = not any(member.ordered_calls for member in self.actor_group.members)
         return self.steps >= self.context.step_limit and is_idle and self._is_whole
 
     def metrics(self) -> dict[str, float]:
-        return self.context.pool.metrics() if self.context.pool else {}
+        if self.context.pool is None:
+            return {}
+        return self.context.pool.metrics()
 
     def relieve_stragglers(self) -> None:
         """Near the end, a worker that makes no progress leaves its steps to one that is idle."""
-        left = self.context.step_limit - self.steps
-        if (
-            self.actor_group.deterministic
-            or left == float("inf")
-            or left > max(self.closing_steps, self.steps_in_flight)
-        ):
+        if self.actor_group.deterministic or not self._is_near_end:
             return
-        if any(worker.ready and not worker.ordered_calls for worker in self.workers):
-            usual_seconds = max(worker.longest_quiet_seconds for worker in self.workers)  # as for a slow reset
-            for worker in self.workers:
-                if worker.ordered_calls and worker.quiet_seconds > usual_seconds + _STRAGGLER_SECONDS:
-                    log.warning("%s makes no progress, so the other workers finish the run", worker.name)
-                    self.actor_group.remove(worker)
+        if not any(worker.is_free for worker in self.workers):
+            return
+        # A silence that some worker has come back from, as after a slow reset, is no sign of a hang.
+        usual_seconds = max(worker.longest_quiet_seconds for worker in self.workers)
+        for worker in self.workers:
+            if worker.ordered_calls and worker.quiet_seconds > usual_seconds + _STRAGGLER_SECONDS:
+                log.warning("%s makes no progress, so the other workers finish the run", worker.name)
+                self.actor_group.remove(worker)
+
+    @property
+    def _is_near_end(self) -> bool:
+        steps_to_go = self.context.step_limit - self.steps
+        return math.isfinite(steps_to_go) and steps_to_go <= max(self.closing_steps, self.steps_in_flight)
 
     def begin_capture(self) -> Capture:
-        """The learners' states will include the calls that are queued there now, and the counters fit that."""
+        """Asks the learners and workers for their states. The learners' will include the calls that are queued there
+        now, and the counters fit that."""
         ready = [worker for worker in self.workers if worker.ready]
         deadline = time.monotonic() + _WORKER_STATE_SECONDS
-        capture = Capture(self._counters(), {worker.name for worker in ready}, deadline)
+        capture = Capture(self._counters(), workers_left={worker.name for worker in ready}, workers_deadline=deadline)
         states: list[State | None] = [None] * len(self.groups)
 
         def worker_answered(name: str, state: State) -> None:
@@ -133,22 +152,23 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
             learner_lost()
             return capture
         for worker in ready:
-            answered, lost = partial(worker_answered, worker.name), partial(capture.workers_left.discard, worker.name)
+            answered = partial(worker_answered, worker.name)
+            lost = partial(capture.workers_left.discard, worker.name)
             self.actor_group.call(worker, Worker.state_dict, then=answered, otherwise=lost, ordered=False)
         for policy, group in enumerate(self.groups):
             group.capture(partial(learner_answered, policy), learner_lost)
         return capture
 
     def state_without_learner(self) -> State:
-        """A checkpoint from what the driver has."""
+        """A checkpoint that needs no call to a learner: the latest capture, with any newer weights."""
         return self._counters() | {"learners": [group.newest_state() for group in self.groups]}
 
     def held_state(self) -> State:
-        """The same without asking anything of the runtime, so with the weights of the latest capture."""
+        """A checkpoint that needs nothing of the runtime, and so has the weights of the latest capture."""
         return self._counters() | {"learners": [group.held_state for group in self.groups]}
 
     def settle(self, final: State) -> None:
-        """Make the counters those of the final checkpoint, which includes calls still in flight."""
+        """Makes the counters those of the final checkpoint, which includes calls still in flight."""
         self._other_samples += final["flow"]["samples"] - self.samples
         for group, state in zip(self.groups, final["learners"]):
             group.updates = state["weights"]["version"]
@@ -158,7 +178,7 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
             group.refresh_weights()
 
     def deliver(self) -> None:
-        """Hand the replay shards what is waiting for them, so that a snapshot has it."""
+        """Hands the replay shards what is waiting for them, so that a snapshot has it."""
 
     def await_refill(self) -> int:
         """Holds learning back until replay is as full as at the checkpoint. Returns how many transitions that takes."""
@@ -168,26 +188,42 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
         return Clock(step, max(step / self.context.step_limit, self.context.time_share()))
 
     def stream(self, *names: str | int) -> int:
-        """A number that no other actor of this run has had, before or after a resume."""
+        """A seed that no other actor of this run has had, before or after a resume."""
         return derive_seed(self.context.seed, self._first_step, *names)
 
     def placement(self, role: str, near: LearnerGroup[Any] | None = None, **changes: Any) -> Placement:
-        return replace(self.context.placements[role], near=near and near.first.actor, **changes)
+        neighbour = None
+        if near is not None:
+            neighbour = near.first.actor
+        return replace(self.context.placements[role], near=neighbour, **changes)
 
     def _counters(self) -> State:
-        counters = {"steps": self.steps, "samples": self.samples, "env_changes": self.env_changes.stored()}
-        saved_pool = self.context.saved and self.context.saved["flow"]["pool"]  # kept while self-play is off
-        counters["pool"] = self.context.pool.state_dict() if self.context.pool else saved_pool
+        counters = {
+            "steps": self.steps,
+            "samples": self.samples,
+            "env_changes": self.env_changes.stored(),
+            "pool": self._pool_state(),
+        }
         return {"workers": dict(self._worker_states), "flow": counters | self._own_state()}
 
+    def _pool_state(self) -> State | None:
+        if self.context.pool is not None:
+            return self.context.pool.state_dict()
+        if self.context.saved:  # a pool is kept while self-play is off
+            return self.context.saved["flow"]["pool"]
+        return None
+
     def _own_state(self) -> State:
+        """What a subclass adds to a checkpoint."""
         return {}
 
     def _start_learners(
         self, builds: Sequence[Callable[[int], Learner[LearnerBlock]]], replicas: int = 1, on_one_node: bool = False
     ) -> None:
         for policy, build in enumerate(builds):
-            near = self.groups[0] if on_one_node and self.groups else None
+            near = None
+            if on_one_node and self.groups:
+                near = self.groups[0]
             place = partial(self.placement, "learner", near, same_node=near is not None)
             self.groups.append(LearnerGroup(self.context, policy, build, replicas, place))
 
@@ -203,16 +239,19 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
                 self.actor_group.ask(worker, Worker.load_state_dict, self._worker_states[worker.name])
             worker.ready = True
 
-        place = partial(
-            self.placement, "worker", self.groups[0] if beside_learner else None, same_node=beside_learner, spread=True
-        )
+        near = None
+        if beside_learner:
+            near = self.groups[0]
+        place = partial(self.placement, "worker", near, same_node=beside_learner, spread=True)
         for index in range(count):
-            member = ManagedActor("worker", f"worker-{index}", partial(constructor, index), place, on_built)
+            member = ManagedActor(
+                role="worker", name=f"worker-{index}", build=partial(constructor, index), place=place, on_built=on_built
+            )
             self.workers.append(self.actor_group.start(member))
 
     @property
     def _is_whole(self) -> bool:
-        """No learner or shard is being replaced."""
+        """Whether every learner and shard is ready, so that none is being replaced."""
         learners = (learner for group in self.groups for learner in group.members)
         return all(learner.ready for learner in learners) and all(shard.ready for shard in self.shards)
 
@@ -227,7 +266,7 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
         then: Callable[[list[RolloutResult[WorkerBlock]]], None],
         otherwise: Callable[[], None] = lambda: None,
     ) -> None:
-        """`then` gets a result for each policy."""
+        """Has a worker play `steps` with the newest weights. `then` gets a result for each policy."""
 
         def answered(results: list[RolloutResult[WorkerBlock]]) -> None:
             self.steps_in_flight -= steps
@@ -254,19 +293,22 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
     def _next_opponent(
         self, worker: ManagedActor[Worker[WorkerBlock]], steps: int, weights: list[Payload[Weights]]
     ) -> Snapshot | None:
-        """None leaves a worker the opponent that it has."""
-        if (pool := self.context.pool) is None:
+        """Takes a snapshot if one is due, and draws an opponent. None leaves a worker the opponent that it has."""
+        pool = self.context.pool
+        if pool is None:
             return None
         if pool.is_due(self.steps):
             with suppress(PayloadLostError):
                 pool.add(self.steps, [self.actor_group.runtime.fetch(each, FETCH_SECONDS) for each in weights])
         key = worker.name, worker.incarnation
         self._steps_until_opponent[key] -= steps
-        if self._steps_until_opponent[key] > 0 or (opponent := pool.draw()) is None:
+        if self._steps_until_opponent[key] > 0:
             return None
-        self._steps_until_opponent[key] = _STEPS_PER_OPPONENT
+        opponent = pool.draw()
+        if opponent is not None:
+            self._steps_until_opponent[key] = _STEPS_PER_OPPONENT
         return opponent
 
     def _note_lag(self, results: list[RolloutResult[WorkerBlock]]) -> None:
-        for group, (report, _, _) in zip(self.groups, results):
-            report.metrics["policy_lag"] = max(0, group.updates - report.version)
+        for group, result in zip(self.groups, results):
+            result.report.metrics["policy_lag"] = max(0, group.updates - result.report.version)

@@ -16,7 +16,7 @@ from raylearn.rollout.worker import RolloutResult, Worker
 class GradientSizes:
     workers: int
     block_steps: int
-    lead: int
+    max_unlearned: int
     """A worker goes on while at most this many of its results are still on their way into the weights."""
     shares_memory: bool
     """The workers update the learner's memory themselves, and it only takes their statistics."""
@@ -38,6 +38,7 @@ class GradientFlow(Flow[WorkerBlock, WorkerBlock]):
         self._inboxes: list[list[tuple[str, RolloutResult[WorkerBlock]]]] = [[] for _ in self.groups]
         """For each policy, the results that its learner has not been sent yet, with their workers' names."""
         self._unlearned: list[Counter[str]] = [Counter() for _ in self.groups]
+        """For each policy, by a worker's name: how many of its results have not reached the weights yet."""
         self._start_workers(worker, sizes.workers, beside_learner=sizes.shares_memory)
 
     def schedule(self) -> None:
@@ -47,8 +48,8 @@ class GradientFlow(Flow[WorkerBlock, WorkerBlock]):
             if self._inboxes[policy] and not group.first.ordered_calls:
                 self._learn(policy)
         for worker in self.workers:
-            is_ahead = any(unlearned[worker.name] > self._sizes.lead for unlearned in self._unlearned)
-            if worker.ready and not worker.ordered_calls and not is_ahead and self._steps_left > 0:
+            is_ahead = any(unlearned[worker.name] > self._sizes.max_unlearned for unlearned in self._unlearned)
+            if worker.is_free and not is_ahead and self._steps_left > 0:
                 steps = int(min(self._sizes.block_steps, self._steps_left))
                 self._work(worker, steps, partial(self._arrived, worker))
 
@@ -60,8 +61,9 @@ class GradientFlow(Flow[WorkerBlock, WorkerBlock]):
             inbox.append((worker.name, result))
 
     def _learn(self, policy: int) -> None:
-        (senders, results), self._inboxes[policy] = zip(*self._inboxes[policy]), []
+        senders, results = zip(*self._inboxes[policy])
+        self._inboxes[policy] = []
+        blocks = [result.block for result in results]
         stats = [result.stats for result in results if result.report.has_stats]
         release = partial(self._unlearned[policy].subtract, senders)
-        blocks, clock = [result.block for result in results], self.clock(self.steps)
-        self.groups[policy].learn(blocks, stats, clock, then=lambda _: release(), otherwise=release)
+        self.groups[policy].learn(blocks, stats, self.clock(self.steps), then=lambda _: release(), otherwise=release)

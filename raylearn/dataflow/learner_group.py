@@ -19,10 +19,18 @@ Block = TypeVar("Block")
 
 
 def actor_name(role: str, policy: str, index: int, count: int) -> str:
-    return "-".join(filter(None, [role, policy, str(index) if count > 1 else ""]))
+    """A name such as `learner`, `replay-2` or `learner-hunter-1`, with only the parts that tell actors apart."""
+    name = role
+    if policy:
+        name += f"-{policy}"
+    if count > 1:
+        name += f"-{index}"
+    return name
 
 
 class LearnerGroup(Generic[Block]):
+    """All replicas get the same calls and are replaced together. Only the first one's results are read."""
+
     def __init__(
         self,
         context: FlowContext,
@@ -31,24 +39,37 @@ class LearnerGroup(Generic[Block]):
         replicas: int,
         place: Callable[[], Placement],
     ) -> None:
-        self._context, self._actor_group, self.name = context, context.actor_group, context.policies[policy]
-        self._start = context.starts[policy] if context.starts else None
-        self.updates = self.samples = 0
-        """`samples` counts from this process's start."""
+        self._context = context
+        self._actor_group = context.actor_group
+        self._policy = policy
+        self.name = context.policies[policy]
+        self.updates = 0
+        self.samples = 0
+        """The samples that have been learned from since this process started."""
         self.weights: Payload[Weights] | None = None
-        """The newest; None while the learner is being replaced."""
+        """The newest weights, or None while the learner is being replaced."""
         self.path = ""
-        self.held_state: State | None = context.saved["learners"][policy] if context.saved else None
+        self.held_state: State | None = None
         """The newest state that was captured."""
+        if context.saved:
+            self.held_state = context.saved["learners"][policy]
         self._last_weights: Payload[Weights] | None = None
+        """The newest weights too, but kept when the learner is lost."""
         self._samples_reported = 0
         """The samples that the present learner has reported."""
         self._built: set[str] = set()
         self._replicas = replicas
         self.members: list[ManagedActor[Learner[Block]]] = []
         for rank in range(replicas):
-            name, constructor = actor_name("learner", self.name, rank, replicas), partial(_constructor, build, rank)
-            member = ManagedActor("learner", name, constructor, place, self._on_built, self._on_lost, self.members)
+            member = ManagedActor(
+                role="learner",
+                name=actor_name("learner", self.name, rank, replicas),
+                build=partial(_constructor, build, rank),
+                place=place,
+                on_built=self._on_built,
+                on_lost=self._on_lost,
+                partners=self.members,
+            )
             self.members.append(self._actor_group.start(member))
 
     @property
@@ -64,7 +85,7 @@ class LearnerGroup(Generic[Block]):
         otherwise: Callable[[], None] = lambda: None,
     ) -> None:
         def learned(result: UpdateResult) -> None:
-            self._learned(result)
+            self._take_result(result)
             then(result)
 
         self._actor_group.call(self.first, Learner.learn, blocks, stats, clock, then=learned, otherwise=otherwise)
@@ -105,42 +126,48 @@ class LearnerGroup(Generic[Block]):
         self._built.discard(member.name)
         self.weights = None
 
+    def _connect_replicas(self) -> None:
+        actors: list[ManagedActor[Any]] = self.members
+        first_host, *other_hosts = (self._actor_group.ask(actor, AnyActor.host_address) for actor in actors)
+        port = self._actor_group.ask(self.first, Learner.open_group, first_host)
+        # Joining waits for all replicas, so only the last call can be waited for.
+        for learner, host in zip(self.members[1:], other_hosts):
+            self._actor_group.call(learner, Learner.join_group, host, first_host, port, ordered=False)
+        self._actor_group.ask(self.first, Learner.join_group, first_host, first_host, port)
+
     def _restore(self) -> None:
-        actor_group, (first, *others) = self._actor_group, self.members
-        if others:
-            actors: list[ManagedActor[Any]] = self.members
-            first_host, *other_hosts = (actor_group.ask(actor, AnyActor.host_address) for actor in actors)
-            port = actor_group.ask(first, Learner.open_group, first_host)
-            for learner, host in zip(others, other_hosts):
-                actor_group.call(learner, Learner.join_group, host, first_host, port, ordered=False)
-            actor_group.ask(first, Learner.join_group, first_host, first_host, port)
+        """Gives the replicas, which have all just been built, the state to go on from."""
+        actor_group = self._actor_group
+        if len(self.members) > 1:
+            self._connect_replicas()
         for learner in self.members:
             if self._context.demonstrations is not None:
                 actor_group.ask(learner, Learner.keep, self._context.demonstrations)
-            if self.held_state is None and self._start is not None:
-                actor_group.ask(learner, Learner.begin_with, self._start)
+            if self.held_state is None and self._context.starts:
+                actor_group.ask(learner, Learner.begin_with, self._context.starts[self._policy])
         if self.held_state is None:
-            self.held_state = actor_group.ask(first, Learner.state_dict)
+            self.held_state = actor_group.ask(self.first, Learner.state_dict)
         else:
             state = self.newest_state()
             for learner in self.members:
                 actor_group.ask(learner, Learner.load_state_dict, state)
-        self.path = actor_group.ask(first, Learner.path)
-        restored = actor_group.ask(first, Learner.weights)
+        self.path = actor_group.ask(self.first, Learner.path)
+        restored = actor_group.ask(self.first, Learner.weights)
         if restored.report.version < self.updates:
             log.warning("The learner goes back from update %d to %d", self.updates, restored.report.version)
         self._samples_reported = 0
-        self._learned(restored)
+        self._take_result(restored)
         for learner in self.members:
             learner.ready = True
 
-    def _learned(self, learned: UpdateResult) -> None:
-        self.weights = self._last_weights = learned.weights
-        self.updates = learned.report.version
-        self.samples += learned.report.samples
-        self._samples_reported += learned.report.samples
-        learned.report.policy = self.name
-        self._context.record(learned.report)
+    def _take_result(self, result: UpdateResult) -> None:
+        self.weights = result.weights
+        self._last_weights = result.weights
+        self.updates = result.report.version
+        self.samples += result.report.samples
+        self._samples_reported += result.report.samples
+        result.report.policy = self.name
+        self._context.record(result.report)
 
 
 def _constructor(build: Callable[[int], Learner[Block]], rank: int, incarnation: int) -> Callable[[], Learner[Block]]:

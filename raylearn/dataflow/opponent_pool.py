@@ -25,26 +25,39 @@ class _Entry:
 
 class OpponentPool:
     def __init__(self, settings: AgentSettings, seed: int, saved: State | None) -> None:
-        self._size, self._every_steps = settings.pool_size, settings.snapshot_steps
+        self._size = settings.pool_size
+        self._every_steps = settings.snapshot_steps
         self._generator = np.random.default_rng(seed)
-        self._entries = [_Entry(**entry) for entry in saved["entries"]] if saved else []
+        self._entries: list[_Entry] = []
         if saved:
+            self._entries = [_Entry(**entry) for entry in saved["entries"]]
             self._generator.bit_generator.state = saved["generator"]
         self._make_room()
 
     @staticmethod
     def of_run(settings: AgentSettings, seed: int, checkpoint: State | None) -> "OpponentPool | None":
-        saved = checkpoint["flow"]["pool"] if checkpoint else None
-        return OpponentPool(settings, derive_seed(seed, "pool"), saved) if settings.self_play else None
+        """Only a run with self-play has a pool."""
+        if not settings.self_play:
+            return None
+        saved = None
+        if checkpoint:
+            saved = checkpoint["flow"]["pool"]
+        return OpponentPool(settings, derive_seed(seed, "pool"), saved)
 
     def is_due(self, steps: int) -> bool:
-        return steps // self._every_steps > (self._entries[-1].steps if self._entries else 0) // self._every_steps
+        """Whether the run has passed a multiple of `agents.snapshot_steps` since the newest snapshot."""
+        newest_steps = 0
+        if self._entries:
+            newest_steps = self._entries[-1].steps
+        return steps // self._every_steps > newest_steps // self._every_steps
 
     def add(self, steps: int, weights: Sequence[Weights]) -> None:
         """A3C's weights may be a view of memory that goes on changing, so they are copied."""
-        number = self._entries[-1].number + 1 if self._entries else 1
+        number = 1
+        if self._entries:
+            number = self._entries[-1].number + 1
         frozen: list[Weights] = [{**own, "parameters": own["parameters"].copy(), "shared": {}} for own in weights]
-        self._entries.append(_Entry(number, steps, frozen))
+        self._entries.append(_Entry(number=number, steps=steps, weights=frozen))
         self._make_room()
 
     def draw(self) -> Snapshot | None:
@@ -55,20 +68,24 @@ class OpponentPool:
         return Snapshot(entry.number, entry.weights)
 
     def spread(self, count: int) -> list[Snapshot]:
-        """At most so many, evenly spaced from the newest to the oldest."""
+        """Returns at most `count` snapshots, evenly spaced from the newest to the oldest."""
         places = np.linspace(len(self._entries) - 1, 0, min(count, len(self._entries))).round().astype(int)
         return [Snapshot(self._entries[place].number, self._entries[place].weights) for place in places]
 
     def record(self, games: Iterable[tuple[int, float]]) -> None:
         entries = {entry.number: entry for entry in self._entries}
         for number, outcome in games:
-            if (entry := entries.get(number)) is not None:
+            if number in entries:  # the snapshot may have left the pool during the game
+                entry = entries[number]
                 entry.games += 1
                 entry.win_rate += (outcome - entry.win_rate) / min(entry.games + 1, _RECENT_GAMES)
 
     def metrics(self) -> dict[str, float]:
-        rates = [entry.win_rate for entry in self._entries if entry.games]
-        return {"pool_size": len(self._entries), **({"pool_win_rate": float(np.mean(rates))} if rates else {})}
+        metrics: dict[str, float] = {"pool_size": len(self._entries)}
+        win_rates = [entry.win_rate for entry in self._entries if entry.games]
+        if win_rates:
+            metrics["pool_win_rate"] = float(np.mean(win_rates))
+        return metrics
 
     def state_dict(self) -> State:
         return {
@@ -77,5 +94,7 @@ class OpponentPool:
         }
 
     def _make_room(self) -> None:
+        """Drops the opponents that are easiest to beat, but never the newest."""
         while len(self._entries) > self._size:
-            del self._entries[int(np.argmax([entry.win_rate for entry in self._entries[:-1]]))]
+            win_rates = [entry.win_rate for entry in self._entries[:-1]]
+            del self._entries[int(np.argmax(win_rates))]

@@ -1,5 +1,6 @@
 """Workers play rounds of trajectories; the learner takes the rounds in order."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -40,13 +41,14 @@ class _PlannedBlock(Generic[WorkerBlock]):
         return self.steps_left <= 0
 
     def reopen(self) -> None:
-        self.worker, self.steps_left = None, self.steps
+        self.worker = None
+        self.steps_left = self.steps
 
 
 @dataclass(eq=False)
 class _Round(Generic[WorkerBlock]):
     first_step: int
-    slots: list[_PlannedBlock[WorkerBlock]]
+    blocks: list[_PlannedBlock[WorkerBlock]]
 
 
 class QueuedFlow(Flow[WorkerBlock, WorkerBlock]):
@@ -70,41 +72,55 @@ class QueuedFlow(Flow[WorkerBlock, WorkerBlock]):
     def schedule(self) -> None:
         if not self._is_whole:
             return
-        while self._rounds and all(slot.is_played for slot in self._rounds[0].slots):
+        while self._rounds and all(block.is_played for block in self._rounds[0].blocks):
             self._learn(self._rounds.popleft())
         rounds_at_learners = max(group.first.ordered_calls for group in self.groups)
-        while len(self._rounds) + rounds_at_learners <= self._sizes.max_lag and self._open_round():
-            pass
-        slots = [slot for each in self._rounds for slot in each.slots if not slot.is_played]
-        for slot in slots:
-            if slot.worker is not None and slot.worker.incarnation != slot.incarnation:
-                slot.reopen()  # the steps that it had gathered are gone
-        begun = {slot.worker: slot for slot in slots}
-        untaken = iter([slot for slot in slots if slot.worker is None])
-        for worker in self.workers:
-            is_free = worker.ready and not worker.ordered_calls
-            if is_free and (own := begun.get(worker) or next(untaken, None)):
-                own.worker, own.incarnation = worker, worker.incarnation
-                self._work(worker, own.steps_left, partial(self._arrived, own), otherwise=own.reopen)
+        while len(self._rounds) + rounds_at_learners <= self._sizes.max_lag:
+            new_round = self._plan_round()
+            if new_round is None:
+                break
+            self._rounds.append(new_round)
+        self._assign_blocks()
 
-    def _open_round(self) -> bool:
-        """Opens a round, unless the run's steps are all given out. The last one is as short as they allow."""
+    def _assign_blocks(self) -> None:
+        """Each free worker goes on with the block that it has begun, or else takes the oldest that has no worker."""
+        unplayed = [block for each in self._rounds for block in each.blocks if not block.is_played]
+        for block in unplayed:
+            if block.worker is not None and block.worker.incarnation != block.incarnation:
+                block.reopen()  # the worker was replaced, and the steps that it had gathered are gone
+        begun = {block.worker: block for block in unplayed}
+        untaken = deque(block for block in unplayed if block.worker is None)
+        for worker in self.workers:
+            if not worker.is_free:
+                continue
+            if worker in begun:
+                self._play(worker, begun[worker])
+            elif untaken:
+                self._play(worker, untaken.popleft())
+
+    def _play(self, worker: ManagedActor[Worker[WorkerBlock]], block: _PlannedBlock[WorkerBlock]) -> None:
+        block.worker = worker
+        block.incarnation = worker.incarnation
+        self._work(worker, block.steps_left, partial(self._arrived, block), otherwise=block.reopen)
+
+    def _plan_round(self) -> _Round[WorkerBlock] | None:
+        """The next round, or None if the run's steps are all given out. The last one is as short as they allow."""
         sizes = self._sizes
-        first_step = self.steps + sum(slot.steps_left for each in self._rounds for slot in each.slots)
+        first_step = self.steps + sum(block.steps_left for each in self._rounds for block in each.blocks)
         round_steps = min(self.context.step_limit - first_step, sizes.workers * sizes.block_steps)
         if round_steps <= 0:
-            return False
-        steps_per_env = -(-int(round_steps) // (sizes.workers * sizes.envs_per_worker))
+            return None
+        steps_per_env = math.ceil(int(round_steps) / (sizes.workers * sizes.envs_per_worker))
         steps = steps_per_env * sizes.envs_per_worker
-        self._rounds.append(_Round(first_step, [_PlannedBlock(steps, steps) for _ in range(sizes.workers)]))
-        return True
+        return _Round(first_step, [_PlannedBlock(steps, steps_left=steps) for _ in range(sizes.workers)])
 
-    def _arrived(self, slot: _PlannedBlock[WorkerBlock], results: list[RolloutResult[WorkerBlock]]) -> None:
-        slot.steps_left -= results[0].report.steps
-        slot.results.append(results)
+    def _arrived(self, block: _PlannedBlock[WorkerBlock], results: list[RolloutResult[WorkerBlock]]) -> None:
+        block.steps_left -= results[0].report.steps
+        block.results.append(results)
 
     def _learn(self, played: _Round[WorkerBlock]) -> None:
         for policy, group in enumerate(self.groups):
-            results = [each[policy] for slot in played.slots for each in slot.results]
+            results = [each[policy] for block in played.blocks for each in block.results]
             stats = [result.stats for result in results if result.report.has_stats]
-            group.learn([slot.results[-1][policy].block for slot in played.slots], stats, self.clock(played.first_step))
+            payloads = [block.results[-1][policy].block for block in played.blocks]
+            group.learn(payloads, stats, self.clock(played.first_step))

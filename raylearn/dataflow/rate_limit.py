@@ -10,7 +10,9 @@ class RateLimiter:
     def __init__(self, samples_per_insert: float | None, warmup: int, batch_size: int, slack_samples: float) -> None:
         if slack_samples < batch_size:
             raise ValueError("with less slack than a batch, neither inserting nor sampling could go on")
-        self._ratio, self._warmup, self._batch_size = samples_per_insert, warmup, batch_size
+        self._ratio = samples_per_insert
+        self._warmup = warmup
+        self._batch_size = batch_size
         self._slack_samples = slack_samples
         self._warmup_left = warmup
         self._unspent = 0.0
@@ -20,26 +22,31 @@ class RateLimiter:
         earning = max(0, count - self._warmup_left)
         self._warmup_left -= count - earning
         self.inserts_after_warmup += earning
-        self._unspent += earning * (self._ratio or 0)
+        if self._ratio is not None:
+            self._unspent += earning * self._ratio
 
     def sampled(self, count: int) -> None:
         """A negative count returns samples that were scheduled but lost."""
-        self._unspent -= count if self._ratio else 0
+        if self._ratio is not None:
+            self._unspent -= count
 
     def may_insert(self, inserts_in_flight: int) -> bool:
+        if self._ratio is None:
+            return True
         earning = max(0, inserts_in_flight - self._warmup_left)
-        return self._ratio is None or self._unspent + earning * self._ratio < self._slack_samples
+        return self._unspent + earning * self._ratio < self._slack_samples
 
     def allowed_samples(self, at_most: int) -> int:
         """Returns how many samples may be drawn now, in whole batches."""
         if self._warmup_left:
             return 0
-        return (
-            at_most if self._ratio is None else min(at_most, int(self._unspent // self._batch_size) * self._batch_size)
-        )
+        if self._ratio is None:
+            return at_most
+        earned_batches = int(self._unspent // self._batch_size)
+        return min(at_most, earned_batches * self._batch_size)
 
-    def holds(self, stored: int) -> None:
-        """Replay was lost or restored and now holds this many, so the warm-up may begin again."""
+    def restart_warmup(self, stored: int) -> None:
+        """After replay was lost or restored, waits for what the `stored` items lack of the warm-up."""
         self.await_inserts(max(0, self._warmup - stored))
 
     def await_inserts(self, count: int) -> None:
@@ -56,4 +63,5 @@ class RateLimiter:
         return {"unspent": self._unspent, "inserts_after_warmup": self.inserts_after_warmup}
 
     def load_state_dict(self, state: State) -> None:
-        self._unspent, self.inserts_after_warmup = state["unspent"], state["inserts_after_warmup"]
+        self._unspent = state["unspent"]
+        self.inserts_after_warmup = state["inserts_after_warmup"]

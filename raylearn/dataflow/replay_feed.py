@@ -26,7 +26,7 @@ from raylearn.rollout.worker import RolloutResult
 from raylearn.runtime.calls import Payload
 
 # One call runs while the next waits in the actor's queue, so that no actor idles for a round trip.
-_DEPTH = 2
+_CALLS_IN_FLIGHT = 2
 _FULL_ENOUGH = 0.95  # a full replay's size varies a little with the lengths of its episodes
 
 
@@ -37,7 +37,7 @@ class ReplaySizes:
     block_steps: int
     batch_size: int
     item_steps: int
-    """All sizes are in steps, and shards draw items of this many."""
+    """The steps in each item that a shard draws. The other sizes count steps, not items."""
     updates_per_call: int
     pin_workers: bool
     """Each worker sends to one shard only, because its blocks refer to frames sent before."""
@@ -53,15 +53,25 @@ class ReplayPlan(NamedTuple):
 
 @dataclass(eq=False)
 class _Mailbox:
+    """What waits for a shard's next call, and what the shard last said of itself."""
+
     status: ShardStatus = field(default_factory=lambda: ShardStatus(0, 0.0))
     inserts: list[Payload[Inserts]] = field(default_factory=list)
     errors: list[Payload[list[Errors]]] = field(default_factory=list)
     blocks: int = 0
     """Blocks of items since the last draw or report, including those that a snapshot has taken early."""
 
+    def take_all(self) -> tuple[list[Payload[Inserts]], list[Payload[list[Errors]]]]:
+        contents = self.inserts, self.errors
+        self.inserts = []
+        self.errors = []
+        return contents
+
 
 @dataclass(eq=False)
 class _Draw:
+    """The samples for one call to the learner, while the shards draw them."""
+
     samples: int
     shards_left: int
     parts: dict[int, Payload[ReplaySample | None]] = field(default_factory=dict)
@@ -81,60 +91,89 @@ class ReplayFeed:
     def __init__(
         self, flow: Flow[Inserts, ReplaySample | None], group: LearnerGroup[ReplaySample | None], plan: ReplayPlan
     ) -> None:
-        self._flow, self._group, self.actor_group = flow, group, flow.actor_group
         make_shard, replay, sizes = plan
-        self._sizes, self._ratio = sizes, replay.samples_per_insert
+        self._flow = flow
+        self._group = group
+        self._actor_group = flow.actor_group
+        self._sizes = sizes
+        self._ratio = replay.samples_per_insert
+        self._capacity = replay.capacity
         self._block_samples = sizes.batch_size * sizes.updates_per_call
-        # Each worker may play a block while its last one is still to be learned from.
-        inserts = sizes.block_steps * sizes.inserts_per_step * _DEPTH * sizes.workers
-        slack = max((self._ratio or 0) * inserts, _DEPTH * self._block_samples)
-        self.limiter = RateLimiter(self._ratio, replay.warmup, sizes.batch_size, slack)
-        policy = [group.name] if group.name else []
-        self._generator = np.random.default_rng(flow.stream("shards", *policy))
+        self.limiter = RateLimiter(self._ratio, replay.warmup, sizes.batch_size, self._slack_samples())
+        self._generator = np.random.default_rng(self._stream("shards"))
         self._mailboxes: dict[ManagedActor[ReplayShard], _Mailbox] = {}
         self._draws: list[_Draw] = []
         self._stats: list[Payload[NormalizerStats]] = []
-        self._blocks_arrived = self._last_arrival = 0
-        self._capacity, self._stored_at_checkpoint = replay.capacity, 0
+        self._blocks_arrived = 0
+        self._last_block_inserts = 0
+        self._stored_at_checkpoint = 0
         self._refill_deadline: float | None = None
         """While learning waits for a replay that was lost: the run's progress at which it goes on in any case."""
 
         def constructor(index: int, incarnation: int) -> Callable[[], ReplayShard]:
-            return partial(make_shard, flow.stream("replay", index, incarnation, *policy))
+            return partial(make_shard, self._stream("replay", index, incarnation))
 
         place = partial(flow.placement, "replay", group)
         self.shards: list[ManagedActor[ReplayShard]] = []
         for index in range(replay.shards):
-            name = actor_name("replay", group.name, index, replay.shards)
-            member = ManagedActor("replay", name, partial(constructor, index), place, self._restore, self._forget)
+            member = ManagedActor(
+                role="replay",
+                name=actor_name("replay", group.name, index, replay.shards),
+                build=partial(constructor, index),
+                place=place,
+                on_built=self._restore,
+                on_lost=self._forget,
+            )
             self._mailboxes[member] = _Mailbox()
-            self.shards.append(self.actor_group.start(member))
+            self.shards.append(self._actor_group.start(member))
+
+    def _slack_samples(self) -> float:
+        """Each worker may play a block while its last one is still to be learned from."""
+        least_samples = _CALLS_IN_FLIGHT * self._block_samples
+        if self._ratio is None:
+            return least_samples
+        inserts = self._sizes.block_steps * self._sizes.inserts_per_step * _CALLS_IN_FLIGHT * self._sizes.workers
+        return max(self._ratio * inserts, least_samples)
+
+    def _stream(self, *names: str | int) -> int:
+        if self._group.name:
+            return self._flow.stream(*names, self._group.name)
+        return self._flow.stream(*names)
 
     def schedule(self) -> None:
         self._end_refill_if_due()
         while self._draws and not self._draws[0].shards_left:
             self._learn(self._draws.pop(0))
-        while len(self._draws) + self._group.first.ordered_calls < _DEPTH and (samples := self._samples_to_draw()):
+        while len(self._draws) + self._group.first.ordered_calls < _CALLS_IN_FLIGHT:
+            samples = self._samples_to_draw()
+            if not samples:
+                break
             self._draw(samples)
         for shard, mailbox in self._mailboxes.items():
             if mailbox.blocks and not shard.ordered_calls and not self._will_draw_soon():
-                self._exchange(shard, 0, None)
+                self._exchange(shard, count=0, draw=None)
 
     def has_room(self, has_busy_workers: bool) -> bool:
         """Whether the workers may play another block."""
-        is_starved = self.stored < self._sizes.batch_size and not has_busy_workers
-        inserts_in_flight = self._flow.steps_in_flight * self._sizes.inserts_per_step
-        return not self._mailboxes_full() and (is_starved or self.limiter.may_insert(inserts_in_flight))
+        if self._mailboxes_full():
+            return False
+        if self.stored < self._sizes.batch_size and not has_busy_workers:  # nothing else could fill a minibatch
+            return True
+        return self.limiter.may_insert(self._flow.steps_in_flight * self._sizes.inserts_per_step)
 
     def take(self, worker_index: int, result: RolloutResult[Inserts]) -> None:
+        """Puts a worker's block into a shard's mailbox."""
         if result.report.is_empty:
             return
-        turn = worker_index if self._sizes.pin_workers else self._blocks_arrived
+        if self._sizes.pin_workers:
+            turn = worker_index
+        else:
+            turn = self._blocks_arrived
         mailbox = self._mailboxes[self.shards[turn % len(self.shards)]]
         mailbox.inserts.append(result.block)
         mailbox.blocks += 1
         self._blocks_arrived += 1
-        self._last_arrival = result.report.samples
+        self._last_block_inserts = result.report.samples
         self.limiter.inserted(result.report.samples)
         if result.report.has_stats:
             self._stats.append(result.stats)
@@ -143,8 +182,8 @@ class ReplayFeed:
         # The shard would take these in just before its next draw anyway, so this changes nothing that follows.
         for shard, mailbox in self._mailboxes.items():
             if shard.ready:
-                inserts, errors, mailbox.inserts, mailbox.errors = mailbox.inserts, mailbox.errors, [], []
-                self.actor_group.call(shard, ReplayShard.exchange, inserts, errors, 0, self._flow.steps, ordered=False)
+                inserts, errors = mailbox.take_all()
+                self._actor_group.call(shard, ReplayShard.exchange, inserts, errors, 0, self._flow.steps, ordered=False)
 
     def state_dict(self) -> State:
         # The learner's state will include the calls it has queued, but not the draws before them.
@@ -163,7 +202,8 @@ class ReplayFeed:
         wanted = min(self._stored_at_checkpoint, self._capacity)
         if self.stored >= _FULL_ENOUGH * wanted:
             return 0
-        if (missing := wanted - self.stored) > self.limiter.awaited_inserts:
+        missing = wanted - self.stored
+        if missing > self.limiter.awaited_inserts:
             self.limiter.await_inserts(missing)
             self._refill_deadline = (1 + self._progress) / 2
         return self.limiter.awaited_inserts
@@ -175,7 +215,7 @@ class ReplayFeed:
             self._refill_deadline = None
         elif self._progress >= self._refill_deadline:
             self._refill_deadline = None
-            self.limiter.holds(self.stored)
+            self.limiter.restart_warmup(self.stored)
 
     @property
     def _progress(self) -> float:
@@ -187,37 +227,43 @@ class ReplayFeed:
 
     def _will_draw_soon(self) -> bool:
         """With a single shard, messages can wait for its next draw. Several must report their masses."""
-        is_learning = self._draws or self._group.first.ordered_calls
-        is_gathering = self._flow.steps_in_flight and self.stored >= self._sizes.batch_size
-        return len(self.shards) == 1 and bool(is_learning or is_gathering) and not self._mailboxes_full()
+        if len(self.shards) > 1 or self._mailboxes_full():
+            return False
+        if self._draws or self._group.first.ordered_calls:
+            return True
+        return self._flow.steps_in_flight > 0 and self.stored >= self._sizes.batch_size
 
     def _mailboxes_full(self) -> bool:
         return any(mailbox.blocks > self._sizes.workers for mailbox in self._mailboxes.values())
 
     def _samples_to_draw(self) -> int:
-        if self.stored < self._sizes.batch_size or (
-            self._ratio is None and self._flow.steps >= self._flow.context.step_limit
-        ):
+        if self.stored < self._sizes.batch_size:
+            return 0
+        if self._ratio is None and self._flow.steps >= self._flow.context.step_limit:  # no samples are owed
             return 0
         samples = self.limiter.allowed_samples(self._block_samples)
+        if self._ratio is None or not self._flow.steps_in_flight:
+            return samples
         # While more is on the way, a draw is worth its calls once about half of the workers have delivered.
-        round_samples = (self._ratio or 0) * self._last_arrival * self._sizes.workers
-        worthwhile = min(self._block_samples, round_samples) / 2
-        return samples if samples >= worthwhile or not self._flow.steps_in_flight else 0
+        round_samples = self._ratio * self._last_block_inserts * self._sizes.workers
+        if samples < min(self._block_samples, round_samples) / 2:
+            return 0
+        return samples
 
     def _draw(self, samples: int) -> None:
         masses = np.array([mailbox.status.total_priority for mailbox in self._mailboxes.values()])
         counts = split_samples(samples // self._sizes.item_steps, masses, self._generator.random()).tolist()
-        draw = _Draw(samples, len(self.shards))
+        draw = _Draw(samples, shards_left=len(self.shards))
         self._draws.append(draw)
         self.limiter.sampled(samples)
         for shard, count in zip(self.shards, counts):
             self._exchange(shard, count, draw)
 
     def _exchange(self, shard: ManagedActor[ReplayShard], count: int, draw: _Draw | None) -> None:
+        """Sends a shard its mail, and has it draw `count` items for `draw`."""
         mailbox = self._mailboxes[shard]
-        inserts, errors = mailbox.inserts, mailbox.errors
-        mailbox.inserts, mailbox.errors, mailbox.blocks = [], [], 0
+        inserts, errors = mailbox.take_all()
+        mailbox.blocks = 0
 
         def answered(exchanged: ExchangeResult) -> None:
             mailbox.status = exchanged.status
@@ -229,16 +275,17 @@ class ReplayFeed:
             if draw is not None:
                 draw.shards_left -= 1
 
-        self.actor_group.call(
+        self._actor_group.call(
             shard, ReplayShard.exchange, inserts, errors, count, self._flow.steps, then=answered, otherwise=lost
         )
 
     def _learn(self, draw: _Draw) -> None:
-        if len(draw.parts) < len(self.shards):
+        if len(draw.parts) < len(self.shards):  # a shard was lost, so the samples are drawn again
             self.limiter.sampled(-draw.samples)
             return
         parts = [draw.parts[index] for index in sorted(draw.parts)]
-        stats, self._stats = self._stats, []
+        stats = self._stats
+        self._stats = []
 
         def learned(result: UpdateResult) -> None:
             for mailbox in self._mailboxes.values():
@@ -248,12 +295,16 @@ class ReplayFeed:
         self._group.learn(parts, stats, clock, then=learned, otherwise=partial(self.limiter.sampled, -draw.samples))
 
     def _restore(self, shard: ManagedActor[ReplayShard]) -> None:
-        for number, part in enumerate(self._flow.context.replay_snapshot(self._flow.shards.index(shard))):
-            self.actor_group.ask(shard, ReplayShard.restore_piece if number else ReplayShard.restore_header, part)
-        self._mailboxes[shard].status = self.actor_group.ask(shard, ReplayShard.status)
+        snapshot = self._flow.context.replay_snapshot(self._flow.shards.index(shard))
+        for number, part in enumerate(snapshot):
+            if number == 0:
+                self._actor_group.ask(shard, ReplayShard.restore_header, part)
+            else:
+                self._actor_group.ask(shard, ReplayShard.restore_piece, part)
+        self._mailboxes[shard].status = self._actor_group.ask(shard, ReplayShard.status)
         shard.ready = True
         if all(other.ready for other in self.shards):
-            self.limiter.holds(self.stored)
+            self.limiter.restart_warmup(self.stored)
 
     def _forget(self, shard: ManagedActor[ReplayShard]) -> None:
         self._mailboxes[shard] = _Mailbox()

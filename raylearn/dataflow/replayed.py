@@ -26,10 +26,12 @@ class ReplayFlow(Flow[Inserts, ReplaySample | None]):
         self._start_learners(learners, self._sizes.replicas)
         self._feeds = [ReplayFeed(self, group, replay) for group, replay in zip(self.groups, replays)]
         self.shards = [shard for feed in self._feeds for shard in feed.shards]
-        for feed, saved in zip(self._feeds, context.saved["flow"]["limiters"] if context.saved else ()):
-            feed.load_state_dict(saved)
+        if context.saved:
+            for feed, saved in zip(self._feeds, context.saved["flow"]["limiters"]):
+                feed.load_state_dict(saved)
         self._start_workers(worker, self._sizes.workers)
         self._turns = list(self.workers)
+        """The workers, beginning with the one that has waited longest for a call."""
 
     def schedule(self) -> None:
         if not self._is_whole:
@@ -60,6 +62,7 @@ class ReplayFlow(Flow[Inserts, ReplaySample | None]):
         return {"limiters": [feed.state_dict() for feed in self._feeds]}
 
     def _next_worker(self) -> ManagedActor[Worker[Inserts]] | None:
+        """The worker that should play the next block, or None if no block should be played now."""
         ready = [worker for worker in self._turns if worker.ready]
         blocks = sum(worker.ordered_calls for worker in ready) / len(self.groups)
         if not ready or blocks > len(ready) or self._steps_left <= 0:

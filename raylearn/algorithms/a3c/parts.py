@@ -40,11 +40,18 @@ class SharedGradients(Parts):
         return A3CLearner(plan, self.settings, self.objective)
 
     def make_flow(self, plan: Plan, context: FlowContext) -> GradientFlow[list[Gradient]]:
-        rollout, in_memory = plan.task.rollout, self.settings.sharing == "memory"
-        steps = plan.task.block_steps(self.settings.rollout_steps)
-        # Weights that lack several of a worker's own gradients would have it make the same corrections twice.
-        sends_several = not in_memory and steps > self.settings.rollout_steps * rollout.envs_per_worker
-        sizes = GradientSizes(rollout.workers, steps, lead=0 if sends_several else 2, shares_memory=in_memory)
+        shares_memory = self.settings.sharing == "memory"
+        block_steps = plan.task.block_steps(self.settings.rollout_steps)
+        max_unlearned = 2
+        if not shares_memory and block_steps > self.steps_at_once(plan):
+            # Weights that lack several of a worker's own gradients would have it make the same corrections twice.
+            max_unlearned = 0
+        sizes = GradientSizes(
+            workers=plan.task.rollout.workers,
+            block_steps=block_steps,
+            max_unlearned=max_unlearned,
+            shares_memory=shares_memory,
+        )
         return GradientFlow(context, plan.make_worker, plan.learner_makers, sizes)
 
     def steps_at_once(self, plan: Plan) -> int:
