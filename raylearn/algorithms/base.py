@@ -17,16 +17,16 @@ class Facts:
     """What an algorithm's defaults may depend on."""
 
     steps: int
-    """Within which the run should have learned: its budget, or what a slow env gives in its first ten minutes."""
+    """The steps in which the run should learn: its budget, or what a slow env gives in its first ten minutes."""
     is_slow: bool
     """A step of the env costs more than learning from it many times."""
     has_images: bool
     pixels: int
-    """Entries of all images."""
+    """The number of entries in all of an observation's images."""
     can_standardize: bool
     """There are numeric inputs that `model.normalize_observations` would apply to."""
     feature_width: int
-    """Inputs that are no images, with a one-hot code for each category."""
+    """The number of inputs that are not images, with a one-hot code for each category."""
     has_continuous_actions: bool
     is_recurrent: bool
     can_be_compiled: bool
@@ -38,7 +38,7 @@ class Facts:
     shards: int = 1
     """The value of `replay.shards`."""
     starts_trained: bool = False
-    """From another run's weights, or from demonstrations."""
+    """The run starts from another run's weights, or from demonstrations."""
     has_grids_only: bool = False
     """The images are small planes of flags."""
     has_plain_convolutions: bool = False
@@ -60,7 +60,7 @@ class Facts:
     normalizes_returns: bool = True
     """False if the user has turned `learner.normalize_returns` off."""
     set_bytes: int = 0
-    """The most that an observation's sets took in the trial."""
+    """The most memory that an observation's sets took in the trial."""
     has_agents: bool = False
     """The env has several agents."""
     is_competitive: bool = False
@@ -84,7 +84,7 @@ class Algorithm(ABC, Generic[OwnSettings]):
     """Names a loss, and how experience reaches it. Use a subclass as `algorithm: file.py:Class`."""
 
     Settings: ClassVar[type[BaseSettings]] = BaseSettings
-    """Its own settings, which users give under `algorithm_settings`."""
+    """The class of its own settings, which users give under `algorithm_settings`."""
     default_exploration: ClassVar[str | dict[str, Any]] = "stochastic_sampling"
     """A strategy's name, or an `exploration` section."""
     most_batched_copies: ClassVar[int | None] = None
@@ -94,11 +94,13 @@ class Algorithm(ABC, Generic[OwnSettings]):
 
     @abstractmethod
     def parts(self, settings: OwnSettings) -> Parts:
-        """A `Replayed` or a `Queued`. It is called in each process, and should only put them together."""
+        """Returns a `Replayed` or a `Queued`. It is called in each process, and should only put them together."""
 
     def defaults(self, settings: OwnSettings, facts: Facts) -> Defaults:
-        """By section: values for the keys that the user left out. Its own go under `self.section`, and those of
-        its default strategy, for a user who sets none of them, under `exploration`."""
+        """Returns values for the keys that the user left out, by section.
+
+        The algorithm's own go under `self.section`. Those of its default strategy go under `exploration`, and apply
+        only if the user sets no key of that section."""
         return {}
 
     def implied_defaults(self, settings: OwnSettings) -> dict[str, Defaults]:
@@ -106,5 +108,5 @@ class Algorithm(ABC, Generic[OwnSettings]):
         return {}
 
     def idle_settings(self, settings: OwnSettings, facts: Facts) -> dict[str, str]:
-        """Those of its settings that mean nothing to this run, each with where, such as "without model.lstm"."""
+        """Maps each of its settings that means nothing to this run to the reason, such as "without model.lstm"."""
         return {}

@@ -20,13 +20,13 @@ from raylearn.settings.base import Settings
 BUILT_IN: dict[str, type[Algorithm[Any]]] = {"dqn": DQN, "a3c": A3C, "ppo": PPO, "impala": IMPALA, "sac": SAC}
 DEFAULT_ALGORITHM = "dqn"
 GENERAL_ALGORITHM = "ppo"
-"""The default wherever the other does not apply."""
+"""The default wherever DEFAULT_ALGORITHM does not apply."""
 FRUGAL_ALGORITHM = "sac"
 """The default for continuous actions on a costly env."""
 
 
 class BuiltInSections(Settings):
-    """Their sections of the config."""
+    """The built-in algorithms' sections of the config."""
 
     dqn: DQNSettings = DQNSettings()
     a3c: A3CSettings = A3CSettings()
@@ -43,7 +43,9 @@ def algorithm_class(reference: object) -> type[Algorithm[Any]]:
         raise SettingError("algorithm", f"{name} is not a subclass of raylearn.algorithms.Algorithm")
     if missing := sorted(kind.__abstractmethods__):
         raise SettingError("algorithm", f"{name} should define {', '.join(missing)}")
-    base = BUILT_IN[kind.section].Settings if kind.section in BUILT_IN else Settings
+    base = Settings
+    if kind.section in BUILT_IN:
+        base = BUILT_IN[kind.section].Settings
     if not (isinstance(kind.Settings, type) and issubclass(kind.Settings, base)):
         raise SettingError("algorithm", f"{name}.Settings should be a subclass of the Settings that it inherits")
     return kind

@@ -25,8 +25,9 @@ from raylearn.rollout.worker import Worker
 from raylearn.spaces.actions import TooManyActionsError
 
 Defaults = dict[str, dict[str, Any]]
-REPLAY_KEYS: tuple[str, ...] = ("replay", "checkpoint.replay", "resources.replay", "learner.updates_per_call")
-REPLAY_KEYS += ("demonstrations.share",)
+"""Values of settings, by section and then by key."""
+REPLAY_KEYS = ("replay", "checkpoint.replay", "resources.replay", "learner.updates_per_call", "demonstrations.share")
+"""The sections and keys that mean nothing without replay."""
 
 
 class FirstUpdate(NamedTuple):
@@ -76,6 +77,10 @@ class Plan:
         return self.make_parts().make_learner(replace(self, learner=self.learner.on_real_device()), rank)
 
 
+def _is_valid_target(target: object) -> bool:
+    return isinstance(target, TargetNetwork) and target.every >= 1 and 0 < target.tau <= 1
+
+
 @dataclass(frozen=True, kw_only=True)
 class Parts(ABC):
     """A head and a loss. A subclass is one way in which experience reaches the loss."""
@@ -91,7 +96,7 @@ class Parts(ABC):
     ignores: ClassVar[tuple[str, ...]] = ()
     """Sections and keys that mean nothing here."""
     advice: ClassVar[Mapping[str, str]]
-    """What to change if this role, or else the `calls` between roles, are the bottleneck."""
+    """What to change for each bottleneck, which is a role or else the `calls` between roles."""
 
     def __post_init__(self) -> None:
         kind = type(self).__name__
@@ -101,8 +106,7 @@ class Parts(ABC):
             )
         if not isinstance(self.loss, self.loss_class):
             raise SettingError("algorithm", f"{kind}'s loss should be an instance of a {self.loss_class.__name__}")
-        is_valid = isinstance(self.target, TargetNetwork) and self.target.every >= 1 and 0 < self.target.tau <= 1
-        if self.target is not None and not is_valid:
+        if self.target is not None and not _is_valid_target(self.target):
             raise SettingError("algorithm", f"{kind}'s target should be a TargetNetwork(every ≥ 1, 0 < tau ≤ 1)")
 
     @property
@@ -118,7 +122,7 @@ class Parts(ABC):
         return (*self.ignores, *self.head.unused_settings)
 
     def defaults(self, budget_steps: int) -> Defaults:
-        """These lie beneath the algorithm's own."""
+        """The defaults that hold wherever the algorithm gives none of its own."""
         return {}
 
     @abstractmethod
@@ -136,10 +140,10 @@ class Parts(ABC):
 
     @abstractmethod
     def steps_at_once(self, plan: Plan) -> int:
-        """The most that one call has to hold."""
+        """The most steps that one call has to hold."""
 
     def minibatch_steps(self, plan: Plan) -> int:
-        """The most that are differentiated together."""
+        """The most steps that are differentiated together."""
         return plan.learner.batch_size
 
     @abstractmethod
@@ -149,20 +153,22 @@ class Parts(ABC):
         return ItemLayout(bytes_each=0)
 
     def check_actions(self, model: ModelSpec) -> None:
-        """Raise InputError unless the head can serve the action space."""
+        """Raises InputError unless the head can serve the action space."""
         try:
             model.actions  # noqa: B018
         except TooManyActionsError as error:
             raise InputError(f"{error}. Use ppo, which needs an output only for each choice") from None
 
     def check(self, plan: Plan) -> None:
-        """Raise SettingError for a combination that cannot work."""
-        task, model = plan.task, plan.task.model
+        """Raises SettingError for a combination that cannot work."""
+        task = plan.task
+        model = task.model
         if unmet := self.head.unmet_need(model.actions):
-            cause = f"{plan.algorithm_name} needs {unmet[0]}, but {task.env.name} has {model.action_space}"
-            raise SettingError("algorithm", f"{cause}; use {unmet[1]}")
+            needed_actions, other_algorithms = unmet
+            cause = f"{plan.algorithm_name} needs {needed_actions}, but {task.env.name} has {model.action_space}"
+            raise SettingError("algorithm", f"{cause}; use {other_algorithms}")
         self.head.check(bool(model.settings.lstm), task.normalizes_returns, plan.algorithm_name)
-        if model.state_size and not (model.settings.separate_value and not self.has_replay):
+        if model.state_size and (self.has_replay or not model.settings.separate_value):
             raise SettingError("agents.critic_state", "needs ppo, impala or a3c, with model.separate_value")
         if model.settings.lstm and model.settings.separate_value and not model.state_size:
             raise SettingError("model.separate_value", "policy and value share the LSTM; leave this out")
@@ -170,10 +176,10 @@ class Parts(ABC):
             raise SettingError("learner.replicas", f"is above learner.batch_size ({plan.learner.batch_size})")
 
     def check_metrics(self, names: list[str]) -> None:  # noqa: B027
-        """Raise SettingError if the loss should give another."""
+        """Raises SettingError if these parts need a metric that is not among those that the loss gives."""
 
     def check_exploration(self, strategy: Exploration) -> None:
-        """Raise SettingError, with a key of the `exploration` section, to refuse a strategy."""
+        """Raises SettingError, with a key of the `exploration` section, to refuse a strategy."""
         if not self.head.can_learn_from(strategy, math.inf):
             while isinstance(strategy, Wrapper):
                 strategy = strategy.inner

@@ -1,5 +1,6 @@
 """Learning from fresh trajectories."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -78,7 +79,7 @@ class Queued(Parts):
         return QueuedFlow(context, plan.make_worker, plan.learner_makers, sizes)
 
     def _block_steps(self, plan: Plan) -> int:
-        share_of_minibatch = -(-plan.learner.batch_size // plan.task.rollout.workers)
+        share_of_minibatch = math.ceil(plan.learner.batch_size / plan.task.rollout.workers)
         return plan.task.block_steps(self.rollout_steps, at_least=share_of_minibatch)
 
     def first_update(self, plan: Plan) -> FirstUpdate:

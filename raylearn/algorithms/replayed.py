@@ -77,7 +77,8 @@ class Replayed(Parts):
         return ReplayFlow(context, plan.make_worker, plan.learner_makers, replay_plans)
 
     def _replay_plan(self, plan: Plan) -> ReplayPlan:
-        task, learner = plan.task, plan.learner
+        task = plan.task
+        learner = plan.learner
         items = self.items(task)
         sizes = ReplaySizes(
             workers=task.rollout.workers,
@@ -89,8 +90,8 @@ class Replayed(Parts):
             pin_workers=items.layout.stacked is not None,
             inserts_per_step=task.actions_per_step,
         )
-        is_raw = "replay.epsilon" in learner.in_reward_units
-        make_shard = partial(ReplayShard, plan.replay, items.layout, epsilon_in_reward_units=is_raw)
+        in_reward_units = "replay.epsilon" in learner.in_reward_units
+        make_shard = partial(ReplayShard, plan.replay, items.layout, epsilon_in_reward_units=in_reward_units)
         return ReplayPlan(make_shard, plan.replay, sizes)
 
     def steps_at_once(self, plan: Plan) -> int:
@@ -111,7 +112,7 @@ class Replayed(Parts):
         rollout = plan.task.rollout
         item_steps = self.items(plan.task).layout.item_steps
         steps = max(fewest_steps, batch_size, rollout.workers * rollout.envs_per_worker * item_steps)
-        return FirstUpdate(steps, "lower replay.warmup", fewest_steps)
+        return FirstUpdate(steps, cure="lower replay.warmup", fewest_steps=fewest_steps)
 
     def replay_layout(self, plan: Plan) -> ItemLayout:
         return self.items(plan.task).layout
@@ -121,12 +122,12 @@ class Replayed(Parts):
 
     def check(self, plan: Plan) -> None:
         super().check(plan)
-        task, replay = plan.task, plan.replay
+        task = plan.task
+        replay = plan.replay
         layout = self.items(task).layout
         # The sequences that all envs are still playing must find their first observations there.
-        open_steps = task.rollout.workers * (
-            task.slots * self.sequencing.observation_count + task.block_steps() * task.actions_per_step
-        )
+        steps_per_worker = task.slots * self.sequencing.observation_count + task.block_steps() * task.actions_per_step
+        open_steps = task.rollout.workers * steps_per_worker
         if task.model.settings.lstm and replay.capacity < open_steps:
             raise SettingError("replay.capacity", f"should be at least {open_steps:,}, for a sequence from each env")
         for key, value in (("replay.warmup", replay.warmup), ("learner.batch_size", plan.learner.batch_size)):

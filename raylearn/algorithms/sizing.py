@@ -10,13 +10,9 @@ from raylearn.replay.shard import ReplaySettings
 from raylearn.rollout.task import CALL_SECONDS_PER_WORKER
 
 _QUICKEST_STEP_SECONDS = 20e-6  # with acting
-_MOSTLY_STILL_SHARE = 0.15
 _LARGE_PICTURE_PIXELS = 10_000
-_FEW_FEATURES = 64
 _FEW_ENVS = 64
 _USUAL_CAPACITY = ReplaySettings.model_fields["capacity"].default
-_STEPS_PER_SLOW_ENV = 2000
-_SHORTEST_FADE_STEPS = 50_000  # before that, Q-values are too rough to do without a teacher
 # The memory that sets may take by default. It does not follow the machine, so that a run is the same on any.
 _REPLAY_SET_BYTES = 2 << 30
 _DEMONSTRATED_SET_BYTES = 256 << 20
@@ -25,6 +21,7 @@ _SHORTEST_TRAJECTORY_STEPS = 4
 
 
 def within(lowest: int, value: float, highest: int) -> int:
+    """Rounds `value` down and holds it between the bounds. Where they cross, `lowest` wins."""
     return max(lowest, min(int(value), highest))
 
 
@@ -33,30 +30,48 @@ def has_large_pictures(facts: Facts) -> bool:
 
 
 def worker_count(facts: Facts, usual: int) -> int:
-    """One worker with a quick batched simulator plays more than the learner can take."""
-    is_quick_batch = facts.is_batched and facts.step_seconds < _QUICKEST_STEP_SECONDS
-    return facts.workers or (1 if is_quick_batch else min(usual, facts.most_envs or usual))
+    """The user's number of workers, or else `usual` unless the env calls for fewer."""
+    if facts.workers:
+        return facts.workers
+    if facts.is_batched and facts.step_seconds < _QUICKEST_STEP_SECONDS:
+        return 1  # with a quick batched simulator, one plays more than the learner can take
+    if facts.most_envs:
+        return min(usual, facts.most_envs)
+    return usual
+
+
+def cores_beside_replay(facts: Facts) -> int:
+    """The cores for the workers of an algorithm with replay."""
+    if facts.is_slow:  # the other processes then mostly wait for the env
+        return facts.cores
+    return max(1, facts.cores - 3)  # the learner, replay and the driver have one each
 
 
 def many_envs(facts: Facts, workers: int) -> int:
     """The number of all envs, if it is given and so large that the usual sizes do not fit. Otherwise 0."""
-    total = workers * (facts.envs_per_worker or 0)
-    return total if total > _FEW_ENVS else 0
+    if facts.envs_per_worker and workers * facts.envs_per_worker > _FEW_ENVS:
+        return workers * facts.envs_per_worker
+    return 0
 
 
 def replay_for_many_envs(facts: Facts, envs: int, workers: int) -> Defaults:
     """Replay should hold whole episodes of each env, and its first items should not all be first steps."""
+    if facts.has_images:
+        stored_steps_per_env = 64
+    else:
+        stored_steps_per_env = 512
+    steps_of_all_workers = within(1, facts.steps / 50, 4 * envs)
     return {
-        "rollout": {"block_steps": within(1, facts.steps / 50, 4 * envs) // workers or 1},
+        "rollout": {"block_steps": max(1, steps_of_all_workers // workers)},
         "replay": {
-            "capacity": max(_USUAL_CAPACITY, envs * (64 if facts.has_images else 512)),
+            "capacity": max(_USUAL_CAPACITY, envs * stored_steps_per_env),
             "warmup": within(256, facts.steps / 20, max(1000, 16 * envs)),
         },
     }
 
 
 def trajectory_steps_for_sets(facts: Facts, usual_steps: int) -> int:
-    """For a trajectory or a sequence that a minibatch has to hold whole."""
+    """Shortens a trajectory or a sequence that a minibatch has to hold whole, until its sets fit into memory."""
     return min(usual_steps, max(_SHORTEST_TRAJECTORY_STEPS, most_minibatch_steps(facts.set_gradient_bytes)))
 
 
@@ -83,7 +98,8 @@ def rounds_for_sets(facts: Facts, usual: Defaults, section: str, rollout_steps: 
     `rollout_steps` is the setting in `section`, and `stay_whole` says that a minibatch is whole trajectories."""
     if not facts.set_bytes:
         return {}
-    rollout, rollout_steps = usual["rollout"], usual[section].get("rollout_steps", rollout_steps)
+    rollout = usual["rollout"]
+    rollout_steps = usual[section].get("rollout_steps", rollout_steps)
     worker_steps = max(1, steps_within(_SET_BYTES_AT_ONCE, facts.set_bytes) // rollout["workers"])
     env_steps = worker_steps // (facts.envs_per_worker or rollout["envs_per_worker"])
     rollout_steps = min(rollout_steps, max(_SHORTEST_TRAJECTORY_STEPS, env_steps))
@@ -99,23 +115,32 @@ def rounds_for_sets(facts: Facts, usual: Defaults, section: str, rollout_steps: 
 def envs_per_worker(facts: Facts, workers: int, total: int, at_least: int) -> int:
     """More envs share the cost of acting. Slow ones are kept few, so that each gets through whole episodes."""
     if facts.is_slow:
-        total, at_least = min(total, facts.steps // _STEPS_PER_SLOW_ENV), 2 if workers == 1 else 1
-    usual = max(at_least, total // workers)
-    return within(1, facts.most_envs / workers, usual) if facts.most_envs else usual
+        total = min(total, facts.steps // 2000)  # each env gets 2,000 steps
+        at_least = 1
+        if workers == 1:
+            at_least = 2
+    envs = max(at_least, total // workers)
+    if facts.most_envs:
+        return within(1, facts.most_envs / workers, envs)
+    return envs
 
 
 def steps_per_call(facts: Facts, workers: int, learner_steps_per_second: float = math.inf) -> float:
-    """With fewer, the driver would be the limit before the workers or the learner are. Two workers share their cores
-    with it anyway."""
+    """The fewest steps that a call to a worker should play. With fewer, the driver would be the limit before the
+    workers or the learner are. Two workers are not counted, since they share their cores with the driver anyway."""
     steps_per_second = (workers - 2) / max(facts.step_seconds, _QUICKEST_STEP_SECONDS)
     return CALL_SECONDS_PER_WORKER * min(steps_per_second, learner_steps_per_second)
 
 
 def _network(facts: Facts) -> dict[str, object]:
     if not facts.has_images:
-        return {"hidden": [64, 64] if facts.feature_width <= _FEW_FEATURES else [128, 64]}
+        if facts.feature_width <= 64:
+            return {"hidden": [64, 64]}
+        return {"hidden": [128, 64]}
     if not facts.has_plain_convolutions:
-        return {"hidden": [512] if has_large_pictures(facts) else [128]}
+        if has_large_pictures(facts):
+            return {"hidden": [512]}
+        return {"hidden": [128]}
     if facts.has_grids_only:  # Young and Tian 2019
         return {"conv": [(16, 3, 1)], "hidden": [128]}
     if not has_large_pictures(facts):
@@ -126,12 +151,13 @@ def _network(facts: Facts) -> dict[str, object]:
         "conv": [(16, 8, 4), (32, 4, 2)],  # Mnih et al. 2013
         "hidden": [256],
         # Where much of a picture moves there is no work to skip, and PyTorch has more threads.
-        "compiled": facts.moving_share <= _MOSTLY_STILL_SHARE,
+        "compiled": facts.moving_share <= 0.15,
     }
 
 
 def _demonstrations(facts: Facts) -> dict[str, int]:
-    defaults = {"fade_steps": within(_SHORTEST_FADE_STEPS, facts.steps, 10**12)}
+    # Before 50,000 steps, Q-values are too rough to do without a teacher.
+    defaults = {"fade_steps": within(50_000, facts.steps, 10**12)}
     most_steps = steps_within(_DEMONSTRATED_SET_BYTES, facts.set_bytes)
     if most_steps < FUNCTION_STEPS:
         defaults["steps"] = most_steps
@@ -143,10 +169,10 @@ def common_defaults(facts: Facts) -> Defaults:
     return {"model": _network(facts), "demonstrations": _demonstrations(facts)}
 
 
-def layered(*each: Defaults) -> Defaults:
+def layered(*layers: Defaults) -> Defaults:
     """Merges layers of defaults, of which the later ones win."""
     merged: Defaults = {}
-    for defaults in each:
+    for defaults in layers:
         for section, values in defaults.items():
             merged[section] = {**merged.get(section, {}), **values}
     return merged

@@ -63,7 +63,8 @@ class SharedModel:
         self._update_counts = np.ndarray(writers, np.int64, memory)
         self._unit_and_shift = np.ndarray(2, np.float64, memory, 8 * writers)
         vectors = np.ndarray((3, layout.size), np.float32, memory, header_bytes)
-        self._parameters, self._statistics = vectors[0], vectors[1:]
+        self._parameters = vectors[0]
+        self._statistics = vectors[1:]
         nothing = np.zeros((2, 0), np.float32)
         optimize(nothing[0], nothing, nothing[0], 1, *plan.learner.rule(Clock(0)))  # compile now
 

@@ -45,7 +45,7 @@ class A3CWorker(Worker[list[Gradient]]):
         envs = self.task.rollout.envs_per_worker
         deadline = time.monotonic() + self.task.call_seconds
         played = 0
-        while played < steps and (not played or time.monotonic() < deadline):
+        while played < steps:
             now = clock._replace(step=clock.step + played)
             for source in self._sources:
                 source.load_newest(now)
@@ -55,6 +55,8 @@ class A3CWorker(Worker[list[Gradient]]):
             for source, rollout in zip(self._sources, rollouts):
                 if rollout is not None:
                     source.learn_from(rollout, now)
+            if time.monotonic() >= deadline:
+                break
         return [source.output() for source in self._sources]
 
     def close(self) -> None:

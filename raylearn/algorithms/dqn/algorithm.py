@@ -1,7 +1,5 @@
 """DQN's parts and defaults."""
 
-import math
-
 from raylearn.algorithms.base import Algorithm, Facts
 from raylearn.algorithms.dqn.loss import DQNLoss
 from raylearn.algorithms.dqn.settings import DQNSettings
@@ -9,6 +7,7 @@ from raylearn.algorithms.parts import Defaults
 from raylearn.algorithms.replayed import Replayed
 from raylearn.algorithms.sizing import (
     common_defaults,
+    cores_beside_replay,
     envs_per_worker,
     layered,
     many_envs,
@@ -24,18 +23,6 @@ from raylearn.learning.objective import KernelReference
 from raylearn.models.heads import QHead
 
 _KERNEL = KernelReference("raylearn.algorithms.dqn.kernel:DQNKernel", checksum=2912000592)
-_ENVS = 16
-_BATCH_SIZE = 64
-_SEQUENCES = 16
-_MOST_PADDING_FACTOR = 4
-_FEWEST_STEPS_PER_SEQUENCE = 5000  # of the budget, so that a short run still makes many updates
-_BLOCK_BYTES = 32 << 20
-_BLOCKS = 50  # at least, so that a short run acts on what it has learned
-_FEWEST_SAMPLES = 1_000_000
-_TARGET_COPIES = 1000
-# With less, the steps without a reward are hardly drawn at first, and all values rush towards the rewarded ones.
-_PRIORITY_FLOOR = 0.1
-_SHORTEST_TARGET_PERIOD = 10
 
 
 class DQN(Algorithm[DQNSettings]):
@@ -48,7 +35,12 @@ class DQN(Algorithm[DQNSettings]):
 
     def parts(self, settings: DQNSettings) -> Replayed:
         return Replayed(
-            head=QHead(settings.dueling, settings.quantiles, settings.stream_width, settings.rescale_values),
+            head=QHead(
+                dueling=settings.dueling,
+                quantiles=settings.quantiles,
+                stream_width=settings.stream_width,
+                rescaled=settings.rescale_values,
+            ),
             loss=self.Loss(settings),
             n_step=settings.n_step,
             sequencing=SequenceLengths(settings.sequence_steps, settings.burn_in_steps),
@@ -57,127 +49,176 @@ class DQN(Algorithm[DQNSettings]):
         )
 
     def defaults(self, settings: DQNSettings, facts: Facts) -> Defaults:
-        own = _for_pictures(facts) if facts.has_images else _for_numbers(facts)
+        workers = _worker_count(facts)
+        total_envs = many_envs(facts, workers)
+        if facts.has_images:
+            defaults = _for_pictures(facts)
+        else:
+            defaults = _for_numbers(facts)
         if facts.is_recurrent:
-            own = layered(own, _for_sequences(settings, facts, own["replay"]["samples_per_insert"]))
-        workers = worker_count(facts, min(32, max(1, facts.cores if facts.is_slow else facts.cores - 3)))
-        if facts.is_recurrent and not facts.workers:  # each sends to one shard
-            workers = max(workers, facts.shards)
-        if total := many_envs(facts, workers):
-            own = layered(own, _for_many_envs(facts, own, total))
-        learner, samples_per_insert = own["learner"], own["replay"]["samples_per_insert"]
-        updates = facts.steps * samples_per_insert / learner["batch_size"]
-        # Each copy carries values back by n steps, so even a short run needs some hundreds of them.
-        target_every = within(_SHORTEST_TARGET_PERIOD, updates / _TARGET_COPIES, own["dqn"]["target_every"])
-        sized: Defaults = {
-            "rollout": {
-                "workers": workers,
-                "envs_per_worker": envs_per_worker(facts, workers, _ENVS, at_least=2),
-                "block_steps": within(1, facts.steps / _BLOCKS / workers, _longest_block(facts, workers)),
-            },
-            "replay": {"warmup": within(learner["batch_size"], facts.steps / 20, 1000)},
-            "dqn": {"target_every": target_every},
-        }
-        if self.default_exploration == DQN.default_exploration and not facts.starts_trained:
-            # Until Q means something, its best action is one arbitrary action, and a sparse reward is never found.
-            epsilon = {"start": 1.0, "end": 0.4, "steps": within(1, facts.steps / 5, max(50_000, 200 * total))}
-            sized["exploration"] = {"epsilon": epsilon, "from_first_reward": True}
-            if facts.is_competitive:  # nearly greedy players would repeat a few games, and meet no other opening
-                sized["exploration"]["alpha"] = 1
+            defaults = layered(defaults, _for_sequences(settings, facts, defaults))
+        if total_envs and not (facts.is_slow or facts.has_images):
+            defaults = layered(defaults, _for_many_quick_envs(facts, defaults, total_envs))
+        defaults = layered(defaults, _for_budget(facts, defaults, workers))
+        if total_envs:
+            defaults = layered(defaults, replay_for_many_envs(facts, total_envs, workers))
         if facts.has_agents:  # a longer return would take in more of the other agents' exploring moves
-            sized["dqn"]["n_step"] = 1
-        if facts.is_recurrent and facts.set_bytes:
-            sized["dqn"]["sequence_steps"] = trajectory_steps_for_sets(facts, settings.sequence_steps)
-        defaults = layered(common_defaults(facts), own, sized)
-        if total:
-            defaults = layered(defaults, replay_for_many_envs(facts, total, workers))
-        return layered(defaults, replay_for_sets(facts, defaults))
+            defaults["dqn"]["n_step"] = 1
+        if self.default_exploration == DQN.default_exploration and not facts.starts_trained:
+            defaults["exploration"] = _exploration(facts, total_envs)
+        return layered(common_defaults(facts), defaults, replay_for_sets(facts, defaults))
 
     def implied_defaults(self, settings: DQNSettings) -> dict[str, Defaults]:
-        return {
-            "dqn.target_tau": {"dqn": {"target_every": 1}} if settings.target_tau < 1 else {},
-            "dqn.double": {"dqn": {"munchausen": False}} if "double" in settings.model_fields_set else {},
-            "dqn.rescale_values": {"learner": {"normalize_returns": False}} if settings.rescale_values else {},
-        }
+        implied: dict[str, Defaults] = {}
+        if settings.target_tau < 1:
+            implied["dqn.target_tau"] = {"dqn": {"target_every": 1}}
+        if "double" in settings.model_fields_set:
+            implied["dqn.double"] = {"dqn": {"munchausen": False}}
+        if settings.rescale_values:
+            implied["dqn.rescale_values"] = {"learner": {"normalize_returns": False}}
+        return implied
 
     def idle_settings(self, settings: DQNSettings, facts: Facts) -> dict[str, str]:
-        idle = {} if facts.is_recurrent else dict.fromkeys(["sequence_steps", "burn_in_steps"], "without model.lstm")
+        idle: dict[str, str] = {}
+        if not facts.is_recurrent:
+            idle |= dict.fromkeys(["sequence_steps", "burn_in_steps"], "without model.lstm")
         if not settings.munchausen:
             idle |= dict.fromkeys(["munchausen_temperature", "munchausen_share"], "without dqn.munchausen")
         return idle
 
 
-def _for_sequences(settings: DQNSettings, facts: Facts, samples_per_insert: int) -> Defaults:
-    """Sizes count padding, which is most of a sequence where episodes are short. A minibatch then has more sequences,
-    with room for episodes to grow to twice the length that the trial saw."""
-    affordable = facts.steps / _FEWEST_STEPS_PER_SEQUENCE
-    padding = settings.sequence_steps / (2 * (facts.episode_steps or math.inf))
-    factor = within(1, min(padding, affordable), _MOST_PADDING_FACTOR)
-    sequences = factor * within(2, affordable, _SEQUENCES)
-    defaults: Defaults = {
-        "learner": {"batch_size": sequences * settings.sequence_steps, "updates_per_call": 8},
-        "replay": {"samples_per_insert": factor * samples_per_insert},
-    }
-    if not facts.has_images:
-        defaults["model"] = {"hidden": [64]}
-        defaults["learner"] |= {"lr": 2e-3}
-        # The rewards of later exploring actions drown what a memory is worth to this one.
-        defaults["dqn"] = {"target_every": 20, "n_step": 1}
-    return defaults
+def _worker_count(facts: Facts) -> int:
+    workers = worker_count(facts, usual=min(32, cores_beside_replay(facts)))
+    if facts.is_recurrent and not facts.workers:  # a worker sends its sequences to one shard, and each shard needs some
+        return max(workers, facts.shards)
+    return workers
 
 
-def _for_many_envs(facts: Facts, usual: Defaults, envs: int) -> Defaults:
-    """Their steps are cheap, so each is replayed less often, in larger minibatches."""
-    if facts.is_slow or facts.has_images:
-        return {}
+def _for_numbers(facts: Facts) -> Defaults:
+    batch_size = 64
+    minibatch_bytes = batch_size * 2 * (4 * facts.feature_width + facts.set_bytes)
+    if facts.can_be_compiled:
+        most_updates_per_call = 256
+    else:
+        most_updates_per_call = 64
     return {
-        "learner": {"batch_size": max(usual["learner"]["batch_size"], min(envs, 256))},
+        # Without layer norm, a greedy policy can go round in a loop of overrated states for most of a run.
+        "model": {"layer_norm": not facts.is_recurrent},
+        "learner": {
+            "gamma": 0.995,
+            "batch_size": batch_size,
+            # The minibatches of one call take at most 32 MiB.
+            "updates_per_call": within(1, 32 * 2**20 / minibatch_bytes, most_updates_per_call),
+        },
         "replay": {
-            "samples_per_insert": within(4, 8 * _FEWEST_SAMPLES / facts.steps, usual["replay"]["samples_per_insert"])
+            # A short run replays each step more often, so as to learn from a million samples.
+            "samples_per_insert": within(16, 1_000_000 / facts.steps, _most_samples_per_insert(facts)),
+            # With less, the steps without a reward are hardly drawn at first, and all values rush towards the
+            # rewarded ones.
+            "epsilon": 0.1,
+        },
+        "dqn": {
+            "target_every": 50,
+            # The best action often leads by less than the Q-values' noise, unless Munchausen's targets widen the gap.
+            "munchausen": not facts.is_recurrent,
         },
     }
+
+
+def _most_samples_per_insert(facts: Facts) -> int:
+    """Steps are replayed more often where that costs little beside the env."""
+    if facts.is_slow:
+        return 128
+    if facts.can_be_compiled:
+        return 32
+    return 16
 
 
 def _for_pictures(facts: Facts) -> Defaults:
     if facts.has_grids_only:
         return {
             "model": {"layer_norm": True},
-            "learner": {"lr": 1e-3, "batch_size": _BATCH_SIZE, "updates_per_call": 32},
-            "replay": {"samples_per_insert": within(4, _FEWEST_SAMPLES / facts.steps, 16)},
+            "learner": {"lr": 1e-3, "batch_size": 64, "updates_per_call": 32},
+            # A short run replays each step more often, so as to learn from a million samples.
+            "replay": {"samples_per_insert": within(4, 1_000_000 / facts.steps, 16)},
             "dqn": {"target_every": 100},
         }
-    if facts.has_gpu:  # on which a larger minibatch costs hardly more
+    if facts.has_gpu:  # there a larger minibatch costs hardly more
         return {
-            "learner": {"lr": 5e-4, "batch_size": within(_BATCH_SIZE, facts.steps / 2000, 256), "updates_per_call": 32},
+            "learner": {"lr": 5e-4, "batch_size": within(64, facts.steps / 2000, 256), "updates_per_call": 32},
             "replay": {"samples_per_insert": 8},
             "dqn": {"target_every": 250},
         }
     return {
-        "learner": {"lr": 5e-4, "batch_size": _BATCH_SIZE, "updates_per_call": 8},
+        "learner": {"lr": 5e-4, "batch_size": 64, "updates_per_call": 8},
         "replay": {"samples_per_insert": 6},
         "dqn": {"target_every": 250},
     }
 
 
-def _for_numbers(facts: Facts) -> Defaults:
-    minibatch_bytes = _BATCH_SIZE * 2 * (4 * facts.feature_width + facts.set_bytes)
-    updates_per_call = within(1, _BLOCK_BYTES / minibatch_bytes, 256 if facts.can_be_compiled else 64)
-    # Few steps are replayed more often, where that costs little beside the env.
-    highest_ratio = 128 if facts.is_slow else 32 if facts.can_be_compiled else 16
+def _for_sequences(settings: DQNSettings, facts: Facts, usual: Defaults) -> Defaults:
+    # A minibatch has one sequence for each 5,000 steps of the budget, so that a short run still makes many updates.
+    affordable_sequences = facts.steps / 5000
+    padding_factor = 1
+    if facts.episode_steps:
+        # Sizes count padding, which is most of a sequence where episodes are short. A minibatch then has more
+        # sequences, with room for episodes to grow to twice the length that the trial saw.
+        padding = settings.sequence_steps / (2 * facts.episode_steps)
+        padding_factor = within(1, min(padding, affordable_sequences), 4)
+    sequences = padding_factor * within(2, affordable_sequences, 16)
+    defaults: Defaults = {
+        "learner": {"batch_size": sequences * settings.sequence_steps, "updates_per_call": 8},
+        "replay": {"samples_per_insert": padding_factor * usual["replay"]["samples_per_insert"]},
+        "dqn": {},
+    }
+    if not facts.has_images:
+        defaults["model"] = {"hidden": [64]}
+        defaults["learner"]["lr"] = 2e-3
+        defaults["dqn"]["target_every"] = 20
+        # The rewards of later exploring actions drown what a memory is worth to this one.
+        defaults["dqn"]["n_step"] = 1
+    if facts.set_bytes:
+        defaults["dqn"]["sequence_steps"] = trajectory_steps_for_sets(facts, settings.sequence_steps)
+    return defaults
+
+
+def _for_many_quick_envs(facts: Facts, usual: Defaults, total_envs: int) -> Defaults:
+    """Their steps are cheap, so each is replayed less often, in larger minibatches."""
     return {
-        # Without layer norm, a greedy policy can go round in a loop of overrated states for most of a run.
-        "model": {"layer_norm": not facts.is_recurrent},
-        "learner": {"gamma": 0.995, "batch_size": _BATCH_SIZE, "updates_per_call": updates_per_call},
-        "replay": {
-            "samples_per_insert": within(16, _FEWEST_SAMPLES / facts.steps, highest_ratio),
-            "epsilon": _PRIORITY_FLOOR,
-        },
-        # The best action often leads by less than the Q-values' noise, unless Munchausen's targets widen the gap.
-        "dqn": {"target_every": 50, "munchausen": not facts.is_recurrent},
+        "learner": {"batch_size": max(usual["learner"]["batch_size"], min(total_envs, 256))},
+        "replay": {"samples_per_insert": within(4, 8_000_000 / facts.steps, usual["replay"]["samples_per_insert"])},
     }
 
 
-def _longest_block(facts: Facts, workers: int) -> int:
-    return (
-        128 if facts.has_images and not (facts.has_grids_only or facts.has_gpu) else within(256, 2048 / workers, 1024)
-    )
+def _for_budget(facts: Facts, usual: Defaults, workers: int) -> Defaults:
+    batch_size = usual["learner"]["batch_size"]
+    updates = facts.steps * usual["replay"]["samples_per_insert"] / batch_size
+    return {
+        "rollout": {
+            "workers": workers,
+            "envs_per_worker": envs_per_worker(facts, workers, total=16, at_least=2),
+            # Each worker plays at least 50 blocks, so that a short run acts on what it has learned.
+            "block_steps": within(1, facts.steps / 50 / workers, _most_block_steps(facts, workers)),
+        },
+        "replay": {"warmup": within(batch_size, facts.steps / 20, 1000)},
+        # Each copy to the target network carries values back by n steps, so even a short run aims at 1,000 copies.
+        "dqn": {"target_every": within(10, updates / 1000, usual["dqn"]["target_every"])},
+    }
+
+
+def _most_block_steps(facts: Facts, workers: int) -> int:
+    if facts.has_images and not (facts.has_grids_only or facts.has_gpu):
+        return 128
+    return within(256, 2048 / workers, 1024)
+
+
+def _exploration(facts: Facts, total_envs: int) -> dict[str, object]:
+    """Until Q means something, its best action is one arbitrary action, and a sparse reward is never found."""
+    decay_steps = within(1, facts.steps / 5, max(50_000, 200 * total_envs))
+    exploration: dict[str, object] = {
+        "epsilon": {"start": 1.0, "end": 0.4, "steps": decay_steps},
+        "from_first_reward": True,
+    }
+    if facts.is_competitive:  # nearly greedy players would repeat a few games, and meet no other opening
+        exploration["alpha"] = 1
+    return exploration

@@ -18,9 +18,8 @@ from raylearn.algorithms.sizing import (
 from raylearn.learning.policy_gradient import POLICY_GRADIENT_KERNEL
 from raylearn.models.heads import ActorCriticHead
 
-_ENVS = 32
-_LEARNER_STEPS_PER_SECOND = 250_000  # about the most
-_UPDATES = 500  # at least, with a slow env
+_USUAL_ENVS = 32
+_FEWEST_UPDATES = 500  # however short the run or slow the env
 
 
 class IMPALA(Algorithm[IMPALASettings]):
@@ -29,7 +28,8 @@ class IMPALA(Algorithm[IMPALASettings]):
     section = "impala"
     Settings = IMPALASettings
     Loss = IMPALALoss
-    most_batched_copies = _ENVS  # nothing keeps the many updates of a larger round near the policy that played it
+    # Nothing keeps the many updates of a larger round near the policy that played it.
+    most_batched_copies = _USUAL_ENVS
 
     def parts(self, settings: IMPALASettings) -> Queued:
         return Queued(
@@ -42,32 +42,61 @@ class IMPALA(Algorithm[IMPALASettings]):
         )
 
     def defaults(self, settings: IMPALASettings, facts: Facts) -> Defaults:
-        workers = worker_count(facts, min(8, facts.cores))
-        defaults: Defaults = {
-            "rollout": {"workers": workers, "envs_per_worker": envs_per_worker(facts, workers, _ENVS, at_least=4)},
-            "model": {},
-            "learner": {"optimizer_epsilon": 1e-5},
-        }
-        if facts.has_continuous_actions:
-            # Late gradients with weights capped at 1 drive a Gaussian's mean out of the bounds, where it stays.
-            defaults["impala"] = {"max_lag": 0, "max_rho": 10.0}
-        else:
-            defaults["impala"] = {"entropy_weight": 0.01}
-        if facts.has_images:
-            defaults["learner"] |= {"lr": 6e-4, "batch_size": 640}
-        else:
-            defaults["model"] |= {"separate_value": not facts.is_recurrent}
-            defaults["learner"] |= {"batch_size": 160, "gamma": 0.99 if facts.has_continuous_actions else 0.997}
-        steps = min(steps_per_call(facts, workers, _LEARNER_STEPS_PER_SECOND), facts.steps / _UPDATES / workers)
-        defaults["rollout"] |= {"block_steps": max(1, int(steps))}
-        if total := many_envs(facts, workers):  # a round's later minibatches should not be far off the policy
-            defaults["learner"] |= {
-                "batch_size": within(defaults["learner"]["batch_size"], total * settings.rollout_steps / 16, 4096)
-            }
-            defaults["impala"] |= {"max_lag": 0}
+        workers = worker_count(facts, usual=min(8, facts.cores))
+        total_envs = many_envs(facts, workers)
+        defaults = layered(
+            {"learner": {"optimizer_epsilon": 1e-5}},
+            _for_workers(facts, workers),
+            _for_observations(facts),
+            _for_actions(facts),
+        )
+        if total_envs:
+            defaults = layered(defaults, _for_many_envs(settings, defaults, total_envs))
         if facts.is_slow:
-            batch_size = within(8, facts.steps / _UPDATES, defaults["learner"]["batch_size"])
-            defaults["learner"] |= {"batch_size": batch_size}
-            defaults["impala"] |= {"rollout_steps": within(4, batch_size / 2, 20)}
+            defaults = layered(defaults, _for_slow_env(facts, defaults))
         for_sets = rounds_for_sets(facts, defaults, "impala", settings.rollout_steps, stay_whole=True)
         return layered(common_defaults(facts), defaults, for_sets)
+
+
+def _for_workers(facts: Facts, workers: int) -> Defaults:
+    # A learner takes at most about 250,000 steps a second.
+    efficient_steps = steps_per_call(facts, workers, learner_steps_per_second=250_000)
+    return {
+        "rollout": {
+            "workers": workers,
+            "envs_per_worker": envs_per_worker(facts, workers, total=_USUAL_ENVS, at_least=4),
+            "block_steps": max(1, int(min(efficient_steps, facts.steps / _FEWEST_UPDATES / workers))),
+        }
+    }
+
+
+def _for_observations(facts: Facts) -> Defaults:
+    if facts.has_images:
+        return {"learner": {"lr": 6e-4, "batch_size": 640}}
+    if facts.has_continuous_actions:
+        gamma = 0.99
+    else:
+        gamma = 0.997
+    return {"model": {"separate_value": not facts.is_recurrent}, "learner": {"batch_size": 160, "gamma": gamma}}
+
+
+def _for_actions(facts: Facts) -> Defaults:
+    if facts.has_continuous_actions:
+        # Late gradients with weights capped at 1 drive a Gaussian's mean out of the bounds, where it stays.
+        return {"impala": {"max_lag": 0, "max_rho": 10.0}}
+    return {"impala": {"entropy_weight": 0.01}}
+
+
+def _for_many_envs(settings: IMPALASettings, usual: Defaults, total_envs: int) -> Defaults:
+    """A round is cut into only 16 minibatches and is not played ahead, so that its last ones are near the policy."""
+    round_steps = total_envs * settings.rollout_steps
+    return {
+        "learner": {"batch_size": within(usual["learner"]["batch_size"], round_steps / 16, 4096)},
+        "impala": {"max_lag": 0},
+    }
+
+
+def _for_slow_env(facts: Facts, usual: Defaults) -> Defaults:
+    """Its few steps make enough updates only in small minibatches, of two short trajectories or more."""
+    batch_size = within(8, facts.steps / _FEWEST_UPDATES, usual["learner"]["batch_size"])
+    return {"learner": {"batch_size": batch_size}, "impala": {"rollout_steps": within(4, batch_size / 2, 20)}}

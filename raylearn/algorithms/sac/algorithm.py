@@ -10,6 +10,7 @@ from raylearn.algorithms.sac.settings import SACSettings
 from raylearn.algorithms.sac.xqc_loss import XQCLoss
 from raylearn.algorithms.sizing import (
     common_defaults,
+    cores_beside_replay,
     envs_per_worker,
     layered,
     many_envs,
@@ -24,10 +25,6 @@ from raylearn.learning.objective import KernelReference
 from raylearn.models.heads import CategoricalCriticHead, TwinCriticHead
 
 _KERNEL = KernelReference("raylearn.algorithms.sac.kernel:SACKernel", checksum=1573707720)
-_ENVS = 8
-_BLOCKS = 200  # at least, so that a short run acts on what it has learned
-_FEW_FEATURES = 8
-_SAMPLES_OF_MANY = 8_000_000
 
 
 class SAC(Algorithm[SACSettings]):
@@ -47,36 +44,18 @@ class SAC(Algorithm[SACSettings]):
         return replayed(head=CategoricalCriticHead(), loss=self.XQCLoss(settings))
 
     def defaults(self, settings: SACSettings, facts: Facts) -> Defaults:
-        workers = worker_count(facts, min(8, facts.cores if facts.is_slow else max(1, facts.cores - 3)))
-        warmup = within(64, facts.steps / 30, 1000)
-        # Ray's calls for one block cost as much as 64 small updates, so a long run on a quick env has longer blocks.
-        longest_block = 128 if facts.is_slow or facts.has_images else within(128, facts.steps / 2000, 512)
-        defaults: Defaults = {
-            "rollout": {
-                "workers": workers,
-                "envs_per_worker": envs_per_worker(facts, workers, _ENVS, at_least=2),
-                "block_steps": within(1, facts.steps / _BLOCKS / workers, longest_block),
-            },
-            "replay": {"alpha": 0.0, "warmup": warmup},
-        }
+        workers = worker_count(facts, usual=min(8, cores_beside_replay(facts)))
+        total_envs = many_envs(facts, workers)
         if facts.has_images:
-            defaults["learner"] = {"lr": 3e-4, "batch_size": 64, "updates_per_call": 32 if facts.has_gpu else 8}
-            defaults["replay"] |= {"samples_per_insert": 16}
+            defaults = _for_pictures(facts)
         else:
-            is_small = facts.feature_width <= _FEW_FEATURES
-            defaults["model"] = {"hidden": [64, 64] if is_small else [128, 128]}
-            defaults["learner"] = {
-                "lr": 2e-3,
-                "batch_size": 64 if is_small or facts.is_slow else 128,
-                "updates_per_call": longest_block // 2,
-            }
-            defaults["replay"] |= {"samples_per_insert": 256 if facts.is_slow else 32}
-        if total := many_envs(facts, workers):
-            defaults = layered(defaults, replay_for_many_envs(facts, total, workers))
-            if not (facts.is_slow or facts.has_images):  # their steps are cheap, so each is replayed less often
-                defaults["learner"] |= {"batch_size": min(total, 256)}
-                defaults["replay"] |= {"samples_per_insert": within(4, _SAMPLES_OF_MANY / facts.steps, 32)}
-        defaults["demonstrations"] = {"hold_steps": within(0, facts.budget_steps / 20, 2000)}
+            defaults = _for_numbers(facts)
+        defaults["replay"]["alpha"] = 0.0  # draws are uniform
+        defaults = layered(defaults, _for_budget(facts, workers))
+        if total_envs:
+            defaults = layered(defaults, replay_for_many_envs(facts, total_envs, workers))
+        if total_envs and not (facts.is_slow or facts.has_images):
+            defaults = layered(defaults, _for_many_quick_envs(facts, total_envs))
         if self._is_xqc(settings, facts):
             defaults = layered(defaults, _for_xqc(facts))
         defaults = layered(defaults, replay_for_sets(facts, defaults))
@@ -91,15 +70,70 @@ class SAC(Algorithm[SACSettings]):
         return facts.is_slow and facts.normalizes_returns and not facts.has_images
 
 
+def _for_numbers(facts: Facts) -> Defaults:
+    if facts.feature_width <= 8:
+        hidden = [64, 64]
+        batch_size = 64
+    else:
+        hidden = [128, 128]
+        batch_size = 128
+    samples_per_insert = 32
+    if facts.is_slow:  # its steps cost more than learning from them, so each gets many small updates
+        batch_size = 64
+        samples_per_insert = 256
+    return {
+        "model": {"hidden": hidden},
+        "learner": {"lr": 2e-3, "batch_size": batch_size, "updates_per_call": _most_block_steps(facts) // 2},
+        "replay": {"samples_per_insert": samples_per_insert},
+    }
+
+
+def _for_pictures(facts: Facts) -> Defaults:
+    updates_per_call = 8
+    if facts.has_gpu:
+        updates_per_call = 32
+    return {
+        "learner": {"lr": 3e-4, "batch_size": 64, "updates_per_call": updates_per_call},
+        "replay": {"samples_per_insert": 16},
+    }
+
+
+def _for_budget(facts: Facts, workers: int) -> Defaults:
+    return {
+        "rollout": {
+            "workers": workers,
+            "envs_per_worker": envs_per_worker(facts, workers, total=8, at_least=2),
+            # Each worker plays at least 200 blocks, so that a short run acts on what it has learned.
+            "block_steps": within(1, facts.steps / 200 / workers, _most_block_steps(facts)),
+        },
+        "replay": {"warmup": within(64, facts.steps / 30, 1000)},
+        "demonstrations": {"hold_steps": within(0, facts.budget_steps / 20, 2000)},
+    }
+
+
+def _most_block_steps(facts: Facts) -> int:
+    """Ray's calls for one block cost as much as 64 small updates, so a long run on a quick env has longer blocks."""
+    if facts.is_slow or facts.has_images:
+        return 128
+    return within(128, facts.steps / 2000, 512)
+
+
+def _for_many_quick_envs(facts: Facts, total_envs: int) -> Defaults:
+    """Their steps are cheap, so each is replayed less often, in larger minibatches."""
+    return {
+        "learner": {"batch_size": min(total_envs, 256)},
+        "replay": {"samples_per_insert": within(4, 8_000_000 / facts.steps, 32)},
+    }
+
+
 def _for_xqc(facts: Facts) -> Defaults:
-    """Each step is followed by one update."""
     defaults: Defaults = {
         "sac": {"variant": "xqc", "target_tau": 0.01, "target_entropy": -0.5, "initial_temperature": 0.01},
         "model": {"hidden": [128, 128, 128]},
         "learner": {"lr": 1.5e-3, "batch_size": 128, "updates_per_call": 64},
-        "replay": {"samples_per_insert": 128},
+        "replay": {"samples_per_insert": 128},  # each step is followed by one update
         "demonstrations": {"fade_steps": facts.budget_steps},
     }
     if not facts.starts_trained:
-        defaults["replay"] |= {"warmup": within(128, facts.budget_steps / 25, 2000)}
+        defaults["replay"]["warmup"] = within(128, facts.budget_steps / 25, 2000)
     return defaults
