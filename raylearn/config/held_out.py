@@ -7,12 +7,12 @@ from typing import Any
 from raylearn.core.errors import SettingError
 from raylearn.envs.settings import EnvSettings
 
-_OF_TRAINING = ("schedules", "clip_rewards", "reward_scale", "step_seconds", "episode_steps", "action_range")
+_TRAINING_KEYS = ("schedules", "clip_rewards", "reward_scale", "step_seconds", "episode_steps", "action_range")
 
 
 @contextmanager
 def blaming_evaluation() -> Iterator[None]:
-    """A fault of `env` is one of `evaluation.env`."""
+    """Reports a SettingError about a key of `env` as one about the same key of `evaluation.env`."""
     try:
         yield
     except SettingError as error:
@@ -20,12 +20,14 @@ def blaming_evaluation() -> Iterator[None]:
 
 
 def evaluation_env(training: EnvSettings, changes: Mapping[str, Any]) -> EnvSettings:
-    """`kwargs` and `atari` change key by key, and the other keys as a whole."""
+    """The training env with these changes. `kwargs` and `atari` change key by key, and the other keys as a whole."""
     values = {**training.given(), "schedules": {}}
     for key, value in changes.items():
-        if key in _OF_TRAINING:
+        if key in _TRAINING_KEYS:
             raise SettingError(f"evaluation.env.{key}", "applies to training only")
         if key in ("kwargs", "atari") and isinstance(value, Mapping | None):
             value = {**values.get(key, {}), **(value or {})}
-        values[key] = [] if key == "wrappers" and value is None else value
+        elif key == "wrappers" and value is None:
+            value = []
+        values[key] = value
     return EnvSettings.parse(values, "evaluation.env")

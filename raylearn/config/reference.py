@@ -9,6 +9,7 @@ from pydantic.fields import FieldInfo
 
 from raylearn.algorithms.base import Algorithm, Facts
 from raylearn.algorithms.built_in import BUILT_IN as ALGORITHMS
+from raylearn.algorithms.sizing import layered
 from raylearn.config.schema import DEFAULT_STEPS, Config
 from raylearn.exploration.base import BUILT_IN as STRATEGIES
 from raylearn.exploration.base import strategy_class
@@ -42,48 +43,67 @@ _LEFT_OUT = {"dqn": ["continuous actions"], "sac": ["continuous actions", "an LS
 
 
 def _shown(default: object) -> str:
-    value = default.to_config() if isinstance(default, Schedule) else default
-    return "`" + json.dumps(value).replace('"', "") + "`"
+    if isinstance(default, Schedule):
+        default = default.to_config()
+    return "`" + json.dumps(default).replace('"', "") + "`"
 
 
 def _remarks(field: FieldInfo) -> list[str]:
     limits = [rule.le for rule in field.metadata if 1 < getattr(rule, "le", 0) < LARGEST_COUNT]
     marks = [mark for mark in (FIXED, REFILLS_REPLAY, RESETS_BEST) if mark in field.metadata]
-    return [f"At most {limit:,}." for limit in limits] + [f"*On resume: {', '.join(marks)}.*"] * bool(marks)
+    remarks = [f"At most {limit:,}." for limit in limits]
+    if marks:
+        remarks.append(f"*On resume: {', '.join(marks)}.*")
+    return remarks
+
+
+def _row(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _header(*titles: str) -> list[str]:
+    return [_row(*titles), _row(*["---"] * len(titles))]
 
 
 def _rows(kind: type[Settings], prefix: str) -> Iterator[str]:
     for name, field in kind.model_fields.items():
         if field.description:
-            shown = "required" if field.is_required() else _shown(field.default)
-            yield f"| `{prefix}{name}` | {shown} | {' '.join([*field.description.split(), *_remarks(field)])} |"
+            if field.is_required():
+                default = "required"
+            else:
+                default = _shown(field.default)
+            meaning = " ".join([*field.description.split(), *_remarks(field)])
+            yield _row(f"`{prefix}{name}`", default, meaning)
         elif prefix and name in kind.sections():
             yield from _rows(kind.sections()[name], f"{prefix}{name}.")
 
 
 def _table(title: str, rows: Iterator[str], introduction: str = "") -> str:
-    listed = list(rows)
-    table = "\n".join(["| key | default | meaning |", "| --- | --- | --- |", *listed]) if listed else ""
-    return "\n\n".join(filter(None, [f"### {title}", introduction, table]))
+    paragraphs = [f"### {title}"]
+    if introduction:
+        paragraphs.append(introduction)
+    if listed := list(rows):
+        paragraphs.append("\n".join(_header("key", "default", "meaning") + listed))
+    return "\n\n".join(paragraphs)
 
 
 def _defaults_table(name: str, kind: type[Algorithm[Any]]) -> str:
     """The algorithm's own defaults, wherever they differ from those above."""
     parts = kind().parts(kind.Settings())
     cases = {title: facts for title, facts in _EXAMPLE_FACTS.items() if title not in _LEFT_OUT.get(name, ())}
-    columns = [kind().defaults(kind.Settings(), facts) for facts in cases.values()]
-    lines = [f"| key | {' | '.join(cases)} |", "| --- " * (1 + len(columns)) + "|"]
+    columns = [
+        layered(parts.defaults(DEFAULT_STEPS), kind().defaults(kind.Settings(), facts)) for facts in cases.values()
+    ]
+    lines = _header("key", *cases)
     for section, settings in Config.sections().items():
-        chosen = [
-            {**parts.defaults(DEFAULT_STEPS).get(section, {}), **defaults.get(section, {})} for defaults in columns
-        ]
+        chosen = [defaults.get(section, {}) for defaults in columns]
         for key, field in settings.model_fields.items():
             if any(key in values for values in chosen):
                 cells = [_shown(values.get(key, field.default)) for values in chosen]
-                lines.append(f"| `{section}.{key}` | {' | '.join(cells)} |")
+                lines.append(_row(f"`{section}.{key}`", *cells))
     for key in columns[0].get("exploration", {}):
         cells = [_shown(defaults["exploration"][key]) for defaults in columns]
-        lines.append(f"| `exploration.{key}`, if no key of that section is set | {' | '.join(cells)} |")
+        lines.append(_row(f"`exploration.{key}`, if no key of that section is set", *cells))
     example = f"{DEFAULT_STEPS:,} steps on {_EXAMPLE_CORES} cores"
     return f"With `algorithm: {name}` these defaults hold instead, here for {example}:\n\n" + "\n".join(lines)
 
@@ -91,9 +111,9 @@ def _defaults_table(name: str, kind: type[Algorithm[Any]]) -> str:
 def settings_reference() -> str:
     """Returns the whole reference as Markdown."""
     tables = [_table("top level", _rows(Config, ""))]
-    tables += [
-        _table(name, _rows(kind, f"{name}.")) for name, kind in Config.sections().items() if name not in ALGORITHMS
-    ]
+    for name, section in Config.sections().items():
+        if name not in ALGORITHMS:
+            tables.append(_table(name, _rows(section, f"{name}.")))
     for name, algorithm in ALGORITHMS.items():
         tables += [_table(name, _rows(algorithm.Settings, f"{name}.")), _defaults_table(name, algorithm)]
     for name in STRATEGIES:

@@ -61,7 +61,10 @@ class ExplorationSettings(Settings):
 
 
 def _as_text(value: Any) -> Any:
-    return str(value) if isinstance(value, os.PathLike | int) and not isinstance(value, bool) else value
+    """A folder may be given as a Path, or have a name that YAML reads as a number."""
+    if isinstance(value, os.PathLike | int) and not isinstance(value, bool):
+        return str(value)
+    return value
 
 
 class Config(BuiltInSections):
@@ -107,7 +110,7 @@ class Config(BuiltInSections):
 
     @classmethod
     def with_variables(cls, values: dict[str, Any]) -> "Config":
-        """Validate values in which `${env:NAME}` stands for an environment variable."""
+        """Validates values in which `${env:NAME}` stands for an environment variable."""
         config = cls.parse(substituted(values))
         config._references = find_references(values)
         return config

@@ -1,6 +1,7 @@
 """Reading YAML as people type it, and refusing what would hang or mislead."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +75,7 @@ def read_file(path: Path) -> Any:
 
 
 def parse(text: str, origin: str, key: str = "") -> Any:
-    """`key` is the setting that the text is the value of, if it is no whole config."""
+    """`key` is the setting that the text is the value of, if it is not a whole config."""
     text = REFERENCE.sub("\ue000\\1\ue001", text)  # inside [ ] or { }, YAML would stumble over its braces
     try:
         check_size(text, origin)
@@ -86,35 +87,51 @@ def parse(text: str, origin: str, key: str = "") -> Any:
         _refuse_ambiguous(root, origin, key)
         return loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        problem = "tabs are not allowed here; use spaces" if "'\\t'" in str(error.problem) else error.problem
-        raise InputError(f"{origin}{line}: is not valid YAML: {problem}") from None
+        where = origin
+        if error.problem_mark:
+            where += f", line {error.problem_mark.line + 1}"
+        problem = error.problem
+        if "'\\t'" in str(problem):
+            problem = "tabs are not allowed here; use spaces"
+        raise InputError(f"{where}: is not valid YAML: {problem}") from None
+    except InputError:
+        raise
     except (yaml.YAMLError, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
         raise InputError(f"{origin}: is not valid YAML: {str(error).splitlines()[0]}") from None
 
 
+@dataclass
+class _OpenNode:
+    """A list or mapping whose end the parser has not reached."""
+
+    anchor: str | None
+    values_before: int
+    inner_depth: int = 0
+
+
 def check_size(text: str, origin: str) -> None:
-    """Measure the document with its aliases expanded, from the parser's events and without building it."""
-    anchors: dict[str, tuple[int, int]] = {}  # values and depth within each finished anchor
-    open_nodes: list[list[Any]] = []  # anchor, values before it, depth within it
+    """Raises InputError if the document would be too large or too deep with its aliases expanded. It is measured from
+    the parser's events, without being built."""
+    anchors: dict[str | None, tuple[int, int]] = {}  # each finished anchor has a number of values and a depth
+    open_nodes: list[_OpenNode] = []
     values = 0
     for event in yaml.parse(text, _Loader):
-        size, depth = 1, 0
+        size = 1
+        depth = 0
         if isinstance(event, yaml.CollectionStartEvent):
-            open_nodes.append([event.anchor, values, 0])
+            open_nodes.append(_OpenNode(event.anchor, values_before=values))
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before, inner = open_nodes.pop()
-            size, depth = 0, inner + 1
-            anchors[anchor] = (values - before, depth)
+            closed = open_nodes.pop()
+            size = 0
+            depth = closed.inner_depth + 1
+            anchors[closed.anchor] = (values - closed.values_before, depth)
         elif isinstance(event, yaml.AliasEvent):
-            if any(event.anchor == node[0] for node in open_nodes):
+            if any(event.anchor == node.anchor for node in open_nodes):
                 raise InputError(f"{origin}: the alias *{event.anchor} contains itself")
             size, depth = anchors.get(str(event.anchor), (1, 0))
         values += size
         if open_nodes:
-            open_nodes[-1][2] = max(open_nodes[-1][2], depth)
+            open_nodes[-1].inner_depth = max(open_nodes[-1].inner_depth, depth)
         if len(open_nodes) + depth > _MAX_DEPTH:
             raise InputError(f"{origin}: is nested more than {_MAX_DEPTH} levels deep")
         if values > _MAX_VALUES:
@@ -128,7 +145,8 @@ def _check_duplicates(node: yaml.Node, origin: str, prefix: str) -> None:
     elif isinstance(node, yaml.MappingNode):
         lines: dict[str, int] = {}
         for key, child in node.value:
-            name, line = str(key.value), key.start_mark.line + 1
+            name = str(key.value)
+            line = key.start_mark.line + 1
             if name in lines and key.tag != _MERGE_TAG:
                 raise InputError(f"{origin}, line {line}: {prefix}{name}: duplicate key, first on line {lines[name]}")
             lines[name] = line
@@ -151,7 +169,9 @@ def _refuse_ambiguous(node: yaml.Node, origin: str, key: str) -> None:
             other = f"{int(node.value)} for the number"
         else:
             return
-        where = origin if origin.endswith(key) else f"{origin}, line {node.start_mark.line + 1}: {key}"
+        where = origin
+        if not origin.endswith(key):  # an override's origin already names its key
+            where += f", line {node.start_mark.line + 1}: {key}"
         raise InputError(
             f"{where}: a bare {node.value} is ambiguous; write '{node.value}' in quotes for text, or {other}"
         )

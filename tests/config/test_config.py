@@ -59,6 +59,7 @@ def test_configs_as_people_type_them(tmp_path, encoding):
         (ENV + "learner: {gamma: 1.5}", "learner.gamma: should be less than or equal to 1, got 1.5"),
         (ENV + "learner: {lr: .nan}", "learner.lr: should be a finite number"),
         (ENV + "learner: 3", "learner: should be a section"),
+        ("env: 5", "env: should be a section"),
         (ENV + "replay: {capacity: 500, warmup: 600}", "replay.warmup: 600 is above replay.capacity (500)"),
         (ENV + "replay: {capacity: 1e11}", "replay.capacity: a replay capacity of 100,000,000,000"),
         ("env: Pendulum-v1\nalgorithm: dqn", "algorithm: dqn needs discrete actions"),
