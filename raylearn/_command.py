@@ -42,7 +42,7 @@ def add_sampling_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def config_files_and_overrides(arguments: argparse.Namespace) -> tuple["Layers", list[str]]:
-    """The file and the flags as layers, and the words that are still to go over them."""
+    """Returns the config file and the flags as layers, and the `key=value` words, which the caller lays over them."""
     from raylearn.config.layers import Layers
 
     overrides = [word for word in arguments.words if re.match(r"[\w.\-]*=", word)]
@@ -53,23 +53,26 @@ def config_files_and_overrides(arguments: argparse.Namespace) -> tuple["Layers",
     for file in files:
         layers.add(file)
     flags = {"algorithm": arguments.algo, "env.id": arguments.env}
-    return layers.add({key: value for key, value in flags.items() if value is not None}, "command line"), overrides
+    layers.add({key: value for key, value in flags.items() if value is not None}, "command line")
+    return layers, overrides
 
 
 def at_least(lowest: int) -> Callable[[str], int]:
+    """An argparse type for whole numbers, which may also be written like 1e6."""
+
     def whole_number(text: str) -> int:
-        try:
-            if (number := float(text)) >= lowest and number.is_integer():
+        with suppress(ValueError):
+            number = float(text)
+            if number >= lowest and number.is_integer():
                 return int(number)
-        except ValueError:
-            pass
         raise argparse.ArgumentTypeError(f"should be a whole number of at least {lowest}, got {text!r}")
 
     return whole_number
 
 
 def exit_status(action: Callable[[], None]) -> int:
-    """0 done, 2 the input is wrong, 1 the run failed, 128 + n after signal n."""
+    """Runs a command. Returns 0 if it succeeds, 1 if the run fails, 2 if the input is wrong, and 128 + n after
+    signal n."""
     from raylearn.settings import plugins
 
     plugins.announce_anew()
@@ -81,7 +84,9 @@ def exit_status(action: Callable[[], None]) -> int:
     except (InputError, TrainingError, EnvError) as error:
         with suppress(OSError):
             print(redacted(f"error: {error}"), file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
+        if isinstance(error, InputError):
+            return 2
+        return 1
     except KeyboardInterrupt as interruption:
         return 128 + getattr(interruption, "number", signal.SIGINT)
     except BrokenPipeError:  # as under `| head`; Python would try to flush once more at exit

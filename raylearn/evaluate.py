@@ -31,6 +31,14 @@ def _printing_to_stderr() -> Iterator[None]:
         os.close(saved)
 
 
+def _episode_count(arguments: argparse.Namespace) -> int:
+    if arguments.episodes:
+        return arguments.episodes
+    if arguments.gif:
+        return 3
+    return 10
+
+
 def _evaluate(arguments: argparse.Namespace) -> None:
     from raylearn.core.logging import show_messages
     from raylearn.core.privacy import redacted
@@ -42,7 +50,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
         scores = score_run(
             arguments.run,
             checkpoint=arguments.checkpoint,
-            episode_count=arguments.episodes or (3 if arguments.gif else 10),
+            episode_count=_episode_count(arguments),
             seed=arguments.seed,
             max_steps=arguments.max_episode_steps,
             sample=arguments.sample,
@@ -52,12 +60,19 @@ def _evaluate(arguments: argparse.Namespace) -> None:
             on_training_env=arguments.training_env,
             opening_moves=arguments.opening_moves,
         )
-    print(json.dumps(as_json(scores)) if arguments.json else "\n".join(in_words(scores)))
-    notes = sys.stderr if arguments.json else sys.stdout
+    if arguments.json:
+        print(json.dumps(as_json(scores)))
+        notes_file = sys.stderr
+    else:
+        print("\n".join(in_words(scores)))
+        notes_file = sys.stdout
     for note in notes_on(scores):
-        print(redacted(note), file=notes)
+        print(redacted(note), file=notes_file)
     for path, is_cut in scores.gifs.items():
-        print(f"wrote {path}" + (f" (capped at {MAX_GIF_FRAMES:,} frames)" if is_cut else ""), file=notes)
+        line = f"wrote {path}"
+        if is_cut:
+            line += f" (capped at {MAX_GIF_FRAMES:,} frames)"
+        print(line, file=notes_file)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

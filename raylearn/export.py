@@ -16,10 +16,18 @@ def _export(arguments: argparse.Namespace) -> None:
     from raylearn.policy.onnx_export import export_onnx
 
     show_messages()
-    inputs, outputs, samples = export_onnx(
-        arguments.run, arguments.onnx, arguments.checkpoint, arguments.bool_mask, arguments.sample, arguments.agent
+    inputs, outputs, samples_actions = export_onnx(
+        arguments.run,
+        arguments.onnx,
+        checkpoint=arguments.checkpoint,
+        bool_mask=arguments.bool_mask,
+        sample=arguments.sample,
+        agent=arguments.agent,
     )
-    print(f"wrote {arguments.onnx}" + ", which samples its actions; --greedy makes one that does not" * samples)
+    line = f"wrote {arguments.onnx}"
+    if samples_actions:
+        line += ", which samples its actions; --greedy makes one that does not"
+    print(line)
     for role, tensors in (("input", inputs), ("output", outputs)):
         for name, kind in tensors.items():
             print(f"{role} {name}: {kind}")

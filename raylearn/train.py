@@ -31,7 +31,9 @@ def _train(arguments: argparse.Namespace, started_at: float) -> None:
     layers.add_overrides(overrides)
     if arguments.resume is not None and layers.values["output"] != arguments.resume:
         raise InputError("command line: output: a resumed run stays in its folder; copy the folder to branch off")
-    resume: Resume = "if_exists" if arguments.resume_if_exists else arguments.resume is not None
+    resume: Resume = arguments.resume is not None
+    if arguments.resume_if_exists:
+        resume = "if_exists"
     if arguments.dry_run:
         print(dry_run(layers, resume))
     else:
