@@ -64,7 +64,7 @@ class Clock(NamedTuple):
     progress: float = 0.0
     """The share of its budget that is spent."""
     env_changes: tuple[EnvChange, ...] = ()
-    """The changes that the worker which gets this may not have made yet."""
+    """The changes to the envs that the receiving worker may not have made yet."""
 
 
 class NormalizerStats(NamedTuple):
@@ -89,6 +89,7 @@ class EpisodeStats(NamedTuple):
     score: float
     """The sum of the raw rewards, before clipping, scaling and bonuses."""
     length: int
+    """The number of its steps."""
     numbers: dict[str, float] = {}  # noqa: RUF012
     """The numbers in its last `info`."""
 
@@ -114,7 +115,7 @@ class Report:
 
     steps: int = 0
     samples: int = 0
-    """Transitions made, or learned from."""
+    """The transitions that a worker made, or that a learner learned from."""
     version: int = 0
     """The version of the weights that a worker used, or that a learner has reached."""
     scores: list[float] = field(default_factory=list)
@@ -132,7 +133,7 @@ class Report:
     longest_episode: int = 0
     """The steps of the longest episode, finished or not."""
     has_time_limit: bool = False
-    """An episode was cut off."""
+    """Whether an episode was truncated."""
     is_empty: bool = False
     """None of the policy's agents completed a step, so a worker's result has no block."""
     policy: str = ""
