@@ -110,6 +110,6 @@ class Checkpoints:
 
 def _load_policy(path: Path) -> State:
     state = tensor_file.load(path)
-    if "model" not in state:
+    if "policies" not in state:
         raise InputError(f"{path} holds no policy")
     return state

@@ -6,9 +6,13 @@ import pytest
 
 import raylearn
 from raylearn.__main__ import main
+from raylearn.envs.constructing import EnvIdentity
+from raylearn.envs.factory import EnvFactory
+from raylearn.envs.probe import probe
 from raylearn.learning.kept_demonstrations import KeptDemonstrations
+from raylearn.planning import planner
 from raylearn.records.messages import Clock
-from tests.helpers import ROOT, applied, make_config, planned, toy
+from tests.helpers import BRIEFEST, ROOT, applied, make_config, planned, toy
 
 
 def stored(env, *overrides):
@@ -122,3 +126,17 @@ def test_a_dry_run_says_where_each_value_came_from(tmp_path, monkeypatch, capsys
 def test_a_stated_cost_of_a_step_sizes_a_deterministic_run():
     quick, slow = (stored("CartPole-v1", "deterministic=true", f"env.step_seconds={each}") for each in (0, 1))
     assert slow["replay.samples_per_insert"] > quick["replay.samples_per_insert"]
+
+
+def test_an_ordinary_run_resolves_its_settings_once(train, monkeypatch):
+    calls, resolve_defaults = [], planner.resolve_defaults
+    monkeypatch.setattr(planner, "resolve_defaults", lambda *given: calls.append(1) or resolve_defaults(*given))
+    train("CartPole-v1", *BRIEFEST)
+    assert len(calls) == 1
+
+
+def test_a_probe_leaves_its_factory_as_it_was():
+    factory = EnvFactory(make_config(toy("Masked")).env)
+    before = dict(vars(factory))
+    assert probe(factory, EnvIdentity(), 60).mask.width == 3
+    assert vars(factory) == before and not factory.mask.width

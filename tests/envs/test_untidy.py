@@ -1,6 +1,7 @@
 """An env as people write it gives the right result, or one message before anything starts."""
 
 import random
+import re
 import threading
 from functools import partial
 from pathlib import Path
@@ -97,7 +98,7 @@ def test_leaving_the_program_is_no_success(tmp_path, after):
     words = ["--env", "tests.untidy_envs:Exiting", f"env.kwargs.after={after}", "runtime=local", "output=run"]
     done = python("-m", "raylearn.train", *words, cwd=tmp_path)
     assert done.returncode == 1
-    assert "Exiting failed at step 1 of its episode: it raised SystemExit" in done.stderr.splitlines()[-1]
+    assert re.search(r"Exiting\)? failed at step 1 of its episode: it raised SystemExit", done.stderr.splitlines()[-1])
     assert (tmp_path / "run").exists() == bool(after)
     assert not after or latest(tmp_path / "run")["steps"] > 0
 

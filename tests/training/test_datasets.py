@@ -136,3 +136,19 @@ def test_other_sources_and_too_many_steps_are_refused(monkeypatch):
         demonstrated(case("Side"), "logs.csv")
     with pytest.raises(raylearn.InputError, match=r"demonstrations.steps: .* need more memory"):
         demonstrated("CartPole-v1", "tests.case_envs:pd_rule", "demonstrations.steps=1e8")
+
+
+def test_a_dataset_gets_the_history_that_training_sees(recorded):
+    def alternating(env):
+        return int(env.unwrapped.state[1] < 0)
+
+    settings = {"frame_stack": 3, "previous_action": True}
+    name, _ = recorded(gymnasium.make("MountainCar-v0"), alternating)
+    steps = demonstrated({"id": "MountainCar-v0", **settings}, name)
+    env = raylearn.envs.make_env("MountainCar-v0", **settings)
+    seen = [env.reset(seed=0)[0]]
+    seen += [env.step(alternating(env))[0] for _ in range(20)]
+    for key in ("observation", "previous_action"):
+        np.testing.assert_array_equal(steps.observations[key], [each[key] for each in seen[:-1]])
+        np.testing.assert_array_equal(steps.next_observations[key], [each[key] for each in seen[1:]])
+    assert steps.ended.tolist() == [False] * 19 + [True] and not steps.terminated.any()

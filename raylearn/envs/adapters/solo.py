@@ -38,16 +38,18 @@ class SoloEnvs(BatchEnv):
     def take_results(self, steps: list[TimeStep]) -> list[EpisodeResult]:
         (step,) = steps
         slots = step.slots
+        lengths = self._lengths[slots] + 1
+        if step.valid is not None:
+            lengths -= ~step.valid
+        self._lengths[slots] = lengths
         is_finite = np.isfinite(step.rewards)
-        self._scores[slots] += np.where(is_finite, step.rewards, 0)
-        if step.valid is None:
-            self._lengths[slots] += 1
-        else:
-            self._lengths[slots] += step.valid
         has_ended = step.terminated | step.truncated
-        rows = np.flatnonzero(has_ended | ~is_finite | (self._lengths[slots] == self._setup.max_steps))
-        if not len(rows):
+        goes_on = is_finite & ~has_ended & (lengths != self._setup.max_steps)
+        if np.count_nonzero(goes_on) == len(slots):  # as at most steps
+            self._scores[slots] += step.rewards
             return []
+        self._scores[slots] += np.where(is_finite, step.rewards, 0)
+        rows = np.flatnonzero(~goes_on)
         results = []
         for row, end in zip(rows, self._episode_ends(slots[rows].tolist())):
             if not is_finite[row]:

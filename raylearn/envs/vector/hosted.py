@@ -89,11 +89,15 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         self._pool.gather(())
 
     @property
-    def closed(self) -> bool:  # type: ignore[override]
-        """The pool closes itself when it loses a host."""
+    def closed(self) -> bool:
+        """The pool also closes itself, when it loses a host."""
         return self._pool.closed
 
-    def close(self, **kwargs: Any) -> None:
+    @closed.setter
+    def closed(self, is_closed: bool) -> None:
+        self._pool.closed = is_closed
+
+    def close_extras(self, **kwargs: Any) -> None:
         self._pool.close()
 
     def reset(self, *, seed: Any = None, options: Any = None, ids: Ids = None) -> tuple[Any, dict[str, Any]]:
@@ -119,15 +123,16 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         if self._stepping:
             raise RuntimeError("some envs are still stepping; receive them first")
         hosts = self._pool.hosts
-        if ids is None and hosts and isinstance(hosts[0], InlineHost):
-            return self._results(None, self._step_here(hosts[0], self._checked(actions, self.num_envs)))
+        if hosts and isinstance(hosts[0], InlineHost):
+            envs = self._idle(ids)
+            return self._results(ids, self._step_here(hosts[0], envs, self._checked(actions, len(envs))))
         self.send(actions, ids)
         return self._results(ids, self._take(self.num_envs, None)[1])
 
-    def _step_here(self, host: InlineHost, actions: Any) -> InfosByEnv:
+    def _step_here(self, host: InlineHost, envs: Sequence[int], actions: Any) -> InfosByEnv:
         """Nothing has to be queued or waited for."""
         try:
-            return host.step(actions)
+            return host.step(envs, actions)
         except EnvError:
             self.close()
             raise
@@ -219,8 +224,9 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         else:
             rows = np.asarray(ids, np.int64)
             *leaves, rewards, terminations, truncations = [buffer[rows] for buffer in self._buffers]
-            row_of = {env: row for row, env in enumerate(rows.tolist())}
-            infos = [(row_of[env], info) for env, info in infos]
+            if infos:
+                row_of = {env: row for row, env in enumerate(rows.tolist())}
+                infos = [(row_of[env], info) for env, info in infos]
         observations = self._spec.unflatten({leaf.name: array for leaf, array in zip(self._spec.leaves, leaves)})
         if not infos:
             return observations, rewards, terminations, truncations, {}

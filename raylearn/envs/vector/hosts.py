@@ -84,10 +84,10 @@ class InlineHost(Host):
             return group.descriptions()
         return getattr(self._group, method)(*arguments)
 
-    def step(self, actions: Any) -> InfosByEnv:
-        """Steps all its envs now, without a request."""
+    def step(self, rows: Sequence[int], actions: Any) -> InfosByEnv:
+        """Steps these envs now, without a request."""
         assert isinstance(self._group, EnvGroup)
-        infos, _ = self._group.step(self.ids, actions)
+        infos, _ = self._group.step(rows, actions)
         return infos
 
     @classmethod
