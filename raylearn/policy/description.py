@@ -8,14 +8,16 @@ from raylearn.rollout.task import Task
 
 
 def describe_policies(resolved: ResolvedConfig) -> list[State]:
-    """A checkpoint's `policies`. With its `learners` and `samples`, they are all that a policy is rebuilt from."""
+    """Returns a checkpoint's `policies`. A policy is rebuilt from those, its `learners` and its `samples` alone."""
     return [_describe(task, resolved) for task in resolved.plan.tasks]
 
 
 def _describe(task: Task, resolved: ResolvedConfig) -> State:
-    env, model = task.env, task.model.to_json()
+    env = task.env
     mask = env.layout.views[task.agents[0]].mask
-    model["settings"]["encoder_kwargs"] = resolved.stored_config["model"]["encoder_kwargs"]  # variables by their names
+    model = task.model.to_json()
+    # The stored config has the names of environment variables in place of their values.
+    model["settings"]["encoder_kwargs"] = resolved.stored_config["model"]["encoder_kwargs"]
     return {
         "policy": task.policy,
         "agents": [agent for agent in task.agents if agent != SOLE_AGENT],
@@ -32,9 +34,8 @@ def _describe(task: Task, resolved: ResolvedConfig) -> State:
 def policies_of(checkpoint: State) -> list[State]:
     """Each policy's description, with its `learner` and what the checkpoint says of them all."""
     shared = {"samples": checkpoint["samples"], "steps": checkpoint["steps"]}
-    return [
-        {**own, **shared, "learner": learner} for own, learner in zip(checkpoint["policies"], checkpoint["learners"])
-    ]
+    pairs = zip(checkpoint["policies"], checkpoint["learners"])
+    return [{**description, **shared, "learner": learner} for description, learner in pairs]
 
 
 def has_agents(checkpoint: State) -> bool:
@@ -42,7 +43,7 @@ def has_agents(checkpoint: State) -> bool:
 
 
 def policy_of(checkpoint: State, agent: object, key: str) -> State:
-    """The one that plays this agent, or has this name. `key` is how the user names an agent."""
+    """Returns the policy that plays this agent, or has this name. Errors call the user's argument `key`."""
     policy = _named_policy(checkpoint, agent, key)
     if policy["sides"] and str(agent) not in policy["sides"]:
         choices = ", ".join(policy["agents"])
@@ -58,7 +59,6 @@ def on_side_of(policy: State, agent: str) -> State:
 
 def _named_policy(checkpoint: State, agent: object, key: str) -> State:
     policies = policies_of(checkpoint)
-    names = [name for own in policies for name in (*own["agents"], own["policy"])]
     if agent is None:
         if len(policies) > 1:
             choices = ", ".join(own["policy"] for own in policies)
@@ -66,7 +66,11 @@ def _named_policy(checkpoint: State, agent: object, key: str) -> State:
         return policies[0]
     if not has_agents(checkpoint):
         raise InputError(f"{key}: this run's env has only one agent")
-    of_agent = [own for own in policies if str(agent) in own["agents"]]
-    if found := of_agent or [own for own in policies if agent == own["policy"]]:
-        return found[0]
+    for policy in policies:
+        if str(agent) in policy["agents"]:
+            return policy
+    for policy in policies:
+        if agent == policy["policy"]:
+            return policy
+    names = [name for policy in policies for name in (*policy["agents"], policy["policy"])]
     raise InputError(f"{key}: no policy of this run plays {agent!r}{suggest(agent, names)}")

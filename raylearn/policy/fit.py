@@ -1,5 +1,9 @@
 """Whether a stored model fits an env."""
 
+from collections.abc import Mapping
+
+import numpy as np
+
 from raylearn.core.errors import SettingError
 from raylearn.core.logging import log
 from raylearn.models.spec import ModelSpec
@@ -9,11 +13,11 @@ from raylearn.spaces.structure import HasSpaces, different_space
 
 def require_fitting_spaces(trained: ModelSpec, offered: HasSpaces, at_any_size: bool = True) -> None:
     """`at_any_size` lets sets have room for other numbers of rows, which the weights do not depend on."""
-    if (
-        mismatch := trained.settings.space_mismatch(offered, trained)
-        if at_any_size
-        else different_space(offered, trained)
-    ):
+    if at_any_size:
+        mismatch = trained.settings.space_mismatch(offered, trained)
+    else:
+        mismatch = different_space(offered, trained)
+    if mismatch:
         raise SettingError("env", "the env's {} space is {}, but the model was trained on {}".format(*mismatch))
 
 
@@ -24,17 +28,21 @@ def require_same_state(trained: ModelSpec, offered: ModelSpec) -> None:
 
 
 def require_same_encoder(saved: State, spec: ModelSpec) -> None:
-    """It may have moved to another file, or been edited."""
+    """The user's encoder may have moved to another file, or been edited, so its weights' shapes decide."""
     from raylearn.models.model import Model
 
-    model, weights = Model(spec), saved["learner"]["weights"]
-    buffers = [
-        {name: array.shape for name, array in each.items()} for each in (weights["buffers"], model.buffer_arrays())
-    ]
-    if len(model.flat) != len(weights["parameters"]) or buffers[0] != buffers[1]:
+    model = Model(spec)
+    weights = saved["learner"]["weights"]
+    has_same_buffers = _shapes(weights["buffers"]) == _shapes(model.buffer_arrays())
+    if len(model.flat) != len(weights["parameters"]) or not has_same_buffers:
         raise SettingError(
             "model.encoder", "has other parameters or buffers than the one that the run was trained with"
         )
-    names = [settings["encoder"] for settings in (saved["model"]["settings"], spec.settings.model_dump())]
-    if names[0].rpartition(":")[2] != names[1].rpartition(":")[2]:
-        log.warning("model.encoder changes from %s to %s, which takes over its weights", *names)
+    old_name = saved["model"]["settings"]["encoder"]
+    new_name = spec.settings.model_dump()["encoder"]
+    if old_name.rpartition(":")[2] != new_name.rpartition(":")[2]:
+        log.warning("model.encoder changes from %s to %s, which takes over its weights", old_name, new_name)
+
+
+def _shapes(arrays: Mapping[str, np.ndarray]) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in arrays.items()}

@@ -23,13 +23,14 @@ from raylearn.models.spec import ModelSpec
 from raylearn.policy.description import policy_of
 from raylearn.policy.onnx_inputs import EXAMPLE_BATCH, OnnxInput, onnx_inputs, read_inputs
 from raylearn.policy.policy import warn_of_breaches
+from raylearn.records.messages import State
 from raylearn.spaces.structure import leaf_spaces
 from raylearn.store.run_folder import RunFolder
 from raylearn.store.tensor_file import write_atomically
 from raylearn.units.returns import ValueScale, in_reward_units
 
 FORMAT_VERSION = 1
-"""Of the file's metadata."""
+"""The version of the file's metadata."""
 
 
 class _RuntimeGenerator:
@@ -52,45 +53,69 @@ class _ExportedPolicy(nn.Module):
     ) -> None:
         super().__init__()
         self._side = side
-        self._input_names, self._samples, self._value_scale = input_names, samples, value_scale
-        self.model, self._spec, self._actions = model, model.spec, model.spec.actions
+        self._input_names = input_names
+        self._samples = samples
+        self._value_scale = value_scale
+        self.model = model
+        self._spec = model.spec
+        self._actions = model.spec.actions
 
     def forward(self, inputs: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         spec = self._spec
         observations, mask = read_inputs(spec, dict(zip(self._input_names, inputs)), self._side)
-        outputs, state = self.model(observations, inputs[-1] if spec.settings.lstm else None)
+        state = None
+        if spec.settings.lstm:
+            state = inputs[-1]
+        outputs, state = self.model(observations, state)
         policy = spec.acting_policy(outputs, mask, self._value_scale)
-        chosen = policy.sample(_RuntimeGenerator()) if self._samples else policy.mode()
-        values = [] if spec.state_size else [in_reward_units(spec.read(outputs, mask).value, self._value_scale)]
-        return (*self._to_env(chosen), *values, *([] if state is None else [state]))
+        if self._samples:
+            chosen = policy.sample(_RuntimeGenerator())
+        else:
+            chosen = policy.mode()
+        results = self._to_env(chosen)
+        if not spec.state_size:
+            results.append(in_reward_units(spec.read(outputs, mask).value, self._value_scale))
+        if state is not None:
+            results.append(state)
+        return tuple(results)
 
     def _to_env(self, chosen: nest.Nest) -> list[torch.Tensor]:
+        """Returns a tensor for each leaf of the env's action. In `chosen`, the choices come before the reals."""
         actions = self._actions
-        parts = chosen if isinstance(chosen, tuple) else (chosen,)
-        choices = reals = parts[0]
+        if not isinstance(chosen, tuple):
+            chosen = (chosen,)
+        choices, reals = chosen[0], chosen[-1]
         if actions.sizes:
-            choices = parts[0].reshape(-1, len(actions.sizes))
-            if actions.combinations is not None:
-                choices = torch.tensor(actions.combinations.tolist())[choices[:, 0]]
-            choices = choices + torch.tensor(actions.starts.tolist())
+            choices = self._env_choices(choices)
         if actions.reals:
-            center, radius, low, high = (
-                torch.tensor(array.tolist(), dtype=torch.float64)
-                for array in (actions.center, actions.radius, actions.low, actions.high)
-            )
-            reals = torch.minimum(torch.maximum(center + radius * parts[-1].double(), low), high)
-        values = []
+            reals = self._env_reals(reals)
+        leaves = []
         for part in actions.parts:
-            size, dtype = math.prod(part.shape), getattr(torch, np.dtype(part.dtype).name)
+            size = math.prod(part.shape)
+            dtype = getattr(torch, np.dtype(part.dtype).name)
             if isinstance(part, spaces.Box):
-                value, reals = (
-                    reals[:, :size] if dtype.is_floating_point else reals[:, :size].round(),
-                    reals[:, size:],
-                )
+                leaf, reals = reals[:, :size], reals[:, size:]
+                if not dtype.is_floating_point:
+                    leaf = leaf.round()
             else:
-                value, choices = choices[:, :size], choices[:, size:]
-            values.append(value.reshape(-1, *part.shape).to(dtype))
-        return values
+                leaf, choices = choices[:, :size], choices[:, size:]
+            leaves.append(leaf.reshape(-1, *part.shape).to(dtype))
+        return leaves
+
+    def _env_choices(self, choices: torch.Tensor) -> torch.Tensor:
+        actions = self._actions
+        choices = choices.reshape(-1, len(actions.sizes))
+        if actions.combinations is not None:
+            choices = torch.tensor(actions.combinations.tolist())[choices[:, 0]]
+        return choices + torch.tensor(actions.starts.tolist())
+
+    def _env_reals(self, reals: torch.Tensor) -> torch.Tensor:
+        actions = self._actions
+        center, radius, low, high = (
+            torch.tensor(array.tolist(), dtype=torch.float64)
+            for array in (actions.center, actions.radius, actions.low, actions.high)
+        )
+        return torch.minimum(torch.maximum(center + radius * reals.double(), low), high)
 
 
 class Signature(NamedTuple):
@@ -122,45 +147,14 @@ def export_onnx(
     folder = RunFolder.existing(run)
     state = policy_of(folder.checkpoints.load(checkpoint), agent, "--agent")
     warn_of_breaches(state)
-    if not file.parent.is_dir() or file.is_dir():
-        raise InputError(f"cannot write {file}: it should be a file in a folder that exists")
-    if not os.access(file.parent, os.W_OK):
-        raise InputError(f"cannot write {file}: its folder is read-only; choose another with --onnx")
-    samples = state["samples"] if sample is None else sample
-    spec = ModelSpec.from_json(state["model"])
-    model = Model(spec)
-    model.load(state["learner"]["weights"])
-    model.untie_parameters()  # the exporter would take views of one vector for shared weights
-
-    if bool_mask and not spec.packer.given.masks:
-        raise InputError("--bool-mask: this policy has no action mask")
-    examples = onnx_inputs(spec, bool_mask)
-    if (memory := initial_state(spec, EXAMPLE_BATCH)) is not None:
-        examples["lstm_state"] = OnnxInput(torch.from_numpy(memory))
-    outputs = ["/".join(map(str, ("action", *path))) for path, _ in leaf_spaces(spec.action_space, "action")]
-    outputs += ["value"] * (not spec.state_size) + ["next_lstm_state"] * (memory is not None)
-    inputs = [f"observation/{name}" if name in outputs else name for name in examples]
-    axes = [{0: "batch", **({1: each.row_axis} if each.row_axis else {})} for each in examples.values()]
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            program = torch.onnx.export(
-                _ExportedPolicy(
-                    model, [*examples], samples, state["learner"]["weights"]["value_scale"], state["side"]
-                ).eval(),
-                ([each.example for each in examples.values()],),
-                input_names=inputs,
-                output_names=outputs,
-                dynamic_shapes=(axes,),
-                dynamo=True,
-                verbose=False,
-            )
-    except torch.onnx.OnnxExporterError as error:
-        raise TrainingError(f"PyTorch could not export this model: {error.__cause__ or error}") from error
-    assert program is not None
+    _require_writable(file)
+    if sample is None:
+        sample = state["samples"]
+    program = _trace(state, sample, bool_mask)
     proto = program.model_proto
     _remove_notes(proto)
-    signature = Signature(_described(program.model.graph.inputs), _described(program.model.graph.outputs), samples)
+    graph = program.model.graph
+    signature = Signature(inputs=_described(graph.inputs), outputs=_described(graph.outputs), samples=sample)
     facts = {"format_version": FORMAT_VERSION, "release": version("raylearn"), "steps": state["steps"]}
     for key, value in (facts | signature._asdict()).items():
         proto.metadata_props.add(key=f"raylearn.{key}", value=json.dumps(value))
@@ -168,11 +162,63 @@ def export_onnx(
     return signature
 
 
+def _require_writable(file: Path) -> None:
+    if not file.parent.is_dir() or file.is_dir():
+        raise InputError(f"cannot write {file}: it should be a file in a folder that exists")
+    if not os.access(file.parent, os.W_OK):
+        raise InputError(f"cannot write {file}: its folder is read-only; choose another with --onnx")
+
+
+def _trace(policy: State, samples: bool, bool_mask: bool) -> "torch.onnx.ONNXProgram":
+    spec = ModelSpec.from_json(policy["model"])
+    weights = policy["learner"]["weights"]
+    model = Model(spec)
+    model.load(weights)
+    model.untie_parameters()  # the exporter would take views of one vector for shared weights
+
+    if bool_mask and not spec.packer.given.masks:
+        raise InputError("--bool-mask: this policy has no action mask")
+    inputs = onnx_inputs(spec, bool_mask)
+    output_names = ["/".join(map(str, ("action", *path))) for path, _ in leaf_spaces(spec.action_space, "action")]
+    if not spec.state_size:
+        output_names.append("value")
+    if (lstm_state := initial_state(spec, EXAMPLE_BATCH)) is not None:
+        inputs["lstm_state"] = OnnxInput(torch.from_numpy(lstm_state))
+        output_names.append("next_lstm_state")
+
+    module = _ExportedPolicy(model, list(inputs), samples, weights["value_scale"], policy["side"]).eval()
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                module,
+                ([each.example for each in inputs.values()],),
+                input_names=[_input_name(name, output_names) for name in inputs],
+                output_names=output_names,
+                dynamic_shapes=([each.dynamic_axes for each in inputs.values()],),
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise TrainingError(f"PyTorch could not export this model: {error.__cause__ or error}") from error
+    assert program is not None
+    return program
+
+
+def _input_name(name: str, output_names: list[str]) -> str:
+    """ONNX does not let an input and an output share a name."""
+    if name in output_names:
+        return f"observation/{name}"
+    return name
+
+
 def _remove_notes(message: Any) -> None:
     """The exporter annotates nodes with stack traces, which show the user's paths and lines of their code."""
     for field, value in message.ListFields():
         if field.name in ("doc_string", "metadata_props"):
             message.ClearField(field.name)
-        elif field.message_type is not None:
-            for child in [value] if hasattr(value, "ListFields") else value:
+        elif hasattr(value, "ListFields"):
+            _remove_notes(value)
+        elif field.message_type is not None:  # a list of messages
+            for child in value:
                 _remove_notes(child)

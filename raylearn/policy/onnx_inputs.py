@@ -10,6 +10,7 @@ from raylearn.envs.wrappers import SIDE_KEY
 from raylearn.models.spec import ModelSpec
 from raylearn.models.tensors import EdgeBatch, SetBatch, Tensors
 from raylearn.spaces.observations import MASK_KEY, STATE_KEY, SetLeaf
+from raylearn.spaces.packer import Packer
 from raylearn.spaces.padding import PaddedSet
 from raylearn.spaces.sets import Table
 
@@ -23,28 +24,49 @@ class OnnxInput(NamedTuple):
     row_axis: str | None = None
     """The name of its second axis, if that may have any length."""
 
+    @property
+    def dynamic_axes(self) -> dict[int, str]:
+        if self.row_axis:
+            return {0: "batch", 1: self.row_axis}
+        return {0: "batch"}
+
 
 def onnx_inputs(spec: ModelSpec, bool_mask: bool) -> dict[str, OnnxInput]:
     """The env's own leaves. A `Sequence` or a `Graph` is padded, and has flags for the rows and edges that exist."""
     packer = spec.packer
     inputs: dict[str, OnnxInput] = {}
-    axes = {packer.row_mask.name: "actions"} if packer.row_mask else {}
-    for number, (name, padded) in enumerate(packer.padded.items()):
-        is_chosen = packer.chosen is not None and packer.chosen.name == name
-        leaves = [*padded.columns, padded.presence, packer.row_mask if is_chosen else None]
-        axes |= {leaf.name: f"slots{number or ''}" for leaf in leaves if leaf}
+    row_axes = _row_axes(packer)
     for leaf in packer.given.leaves:
         if leaf.name == SIDE_KEY:  # a file is for one side
             continue
         if isinstance(leaf, SetLeaf):
             inputs |= _set_inputs(leaf, str(packer.given.sets.index(leaf) or ""))
             continue
-        example, axis = leaf.blank(EXAMPLE_BATCH), axes[leaf.name] if leaf.has_any_length else None
-        if axis is not None:
-            example = example[:, :1].repeat(_EXAMPLE_ROWS + (axis == "actions"), 1)
-        is_flags = bool_mask and leaf in packer.given.masks
-        inputs[leaf.name] = OnnxInput(torch.from_numpy(example.astype(bool) if is_flags else example), axis)
+        example = leaf.blank(EXAMPLE_BATCH)
+        axis = None
+        if leaf.has_any_length:
+            axis = row_axes[leaf.name]
+            rows = _EXAMPLE_ROWS
+            if axis == "actions":  # this axis need not be as long as those of the sets
+                rows += 1
+            example = example[:, :1].repeat(rows, 1)
+        if bool_mask and leaf in packer.given.masks:
+            example = example.astype(bool)
+        inputs[leaf.name] = OnnxInput(torch.from_numpy(example), axis)
     return inputs
+
+
+def _row_axes(packer: Packer) -> dict[str, str]:
+    """Names the second axis of each leaf that may have any length. The leaves of one padded set share theirs."""
+    axes = {}
+    if packer.row_mask:
+        axes[packer.row_mask.name] = "actions"
+    for number, (name, padded) in enumerate(packer.padded.items()):
+        leaves = [*padded.columns, padded.presence]
+        if packer.chosen is not None and packer.chosen.name == name:
+            leaves.append(packer.row_mask)
+        axes |= {leaf.name: f"slots{number or ''}" for leaf in leaves if leaf}
+    return axes
 
 
 def _set_inputs(leaf: SetLeaf, suffix: str) -> dict[str, OnnxInput]:
@@ -67,21 +89,30 @@ def _set_inputs(leaf: SetLeaf, suffix: str) -> dict[str, OnnxInput]:
 def read_inputs(
     spec: ModelSpec, given: dict[str, torch.Tensor], side: int | None
 ) -> tuple[Tensors, torch.Tensor | None]:
-    """What the model takes, and the flags of the legal actions."""
+    """Returns what the model takes, and the flags of the legal actions."""
+    batch_size = next(iter(given.values())).shape[0]
     if side is not None:
-        given = {**given, SIDE_KEY: torch.full((next(iter(given.values())).shape[0],), side)}
+        given = {**given, SIDE_KEY: torch.full((batch_size,), side)}
     if spec.state_size:
-        given = {**given, STATE_KEY: torch.zeros(next(iter(given.values())).shape[0], spec.state_size)}
+        given = {**given, STATE_KEY: torch.zeros(batch_size, spec.state_size)}
     observations: Tensors = {leaf.name: given[leaf.name] for leaf in spec.observations.leaves if leaf.kind != "set"}
     mask = None
     for leaf in spec.observations.sets:
-        padded = spec.packer.padded.get(leaf.name)
-        present, columns = _of_padded_box(leaf, padded, given) if padded else (given[f"{leaf.name}/present"], given)
+        if padded := spec.packer.padded.get(leaf.name):
+            present, columns = _of_padded_box(leaf, padded, given)
+        else:
+            present = given[f"{leaf.name}/present"]
+            columns = given
         observations[leaf.name] = _set_batch(leaf, present, columns)
         if leaf is spec.packer.chosen:
-            mask = _legal_rows(present, given[MASK_KEY].flatten(1).bool() if spec.packer.row_mask else None)
+            row_mask = None
+            if spec.packer.row_mask:
+                row_mask = given[MASK_KEY].flatten(1).bool()
+            mask = _legal_rows(present, row_mask)
             observations[MASK_KEY] = mask.shape[1]
-    return observations, _legal_actions(spec, given) if mask is None else mask
+    if mask is None:
+        mask = _legal_actions(spec, given)
+    return observations, mask
 
 
 def _of_padded_box(leaf: SetLeaf, padded: PaddedSet, given: Tensors) -> tuple[torch.Tensor, Tensors]:
@@ -103,8 +134,16 @@ def _set_batch(leaf: SetLeaf, present: torch.Tensor, given: Tensors) -> SetBatch
         edge_columns, graphs, ranks = rows_of(leaf.layout.edges, flags)
         row_numbers = torch.where(present, present.flatten().long().cumsum(0).reshape(present.shape) - 1, _NO_ROW)
         links = row_numbers[graphs[:, None], given[f"{leaf.name}/edge_links"][graphs, ranks]]
-        edges = EdgeBatch(edge_columns, links, ranks, flags.shape[1])
-    return SetBatch(columns, owners, places, places, present.float().sum(1, keepdim=True), present.shape[1], edges)
+        edges = EdgeBatch(columns=edge_columns, links=links, ranks=ranks, longest=flags.shape[1])
+    return SetBatch(
+        columns=columns,
+        owners=owners,
+        places=places,
+        ranks=places,
+        counts=present.float().sum(1, keepdim=True),
+        longest=present.shape[1],
+        edges=edges,
+    )
 
 
 def _legal_rows(present: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
@@ -115,6 +154,7 @@ def _legal_rows(present: torch.Tensor, mask: torch.Tensor | None) -> torch.Tenso
 
 
 def _or_else(flags: torch.Tensor, otherwise: torch.Tensor) -> torch.Tensor:
+    """Returns `flags`, with the row of `otherwise` wherever a row has none set."""
     return flags | (otherwise & ~flags.any(1, keepdim=True))
 
 

@@ -26,7 +26,7 @@ from raylearn.units.returns import in_reward_units
 
 
 class ActionBatch(NamedTuple):
-    """Each has a row for each observation."""
+    """Each field has a row for each observation."""
 
     actions: Any
     values: np.ndarray
@@ -91,16 +91,13 @@ class Policy:
         each env. With an LSTM pass the `state` that the last call returned, with zeros where an episode begins.
         It leaves alone what `act` remembers."""
         batch = self._reader.read_batch(observations, info)
-        blank = self.initial_state(len(next(iter(batch.values()))))
-        if getattr(state, "shape", None) != getattr(blank, "shape", None):
-            need = "no state" if blank is None else f"a state of shape {blank.shape}, at first from initial_state"
-            raise InputError(f"for this batch the policy takes {need}")
-        outputs, state = self._network.forward(batch, None if state is None else np.asarray(state, np.float32))
+        state = self._checked_state(state, rows=len(next(iter(batch.values()))))
+        outputs, state = self._network.forward(batch, state)
         prediction = self._spec.read(outputs, self._spec.actions.mask(batch))
         values = np.array(in_reward_units(prediction.value, self._value_scale))
-        return ActionBatch(
-            self._choose(outputs, batch, sample), values * np.nan if self._spec.state_size else values, state
-        )
+        if self._spec.state_size:  # the critic needs the env's state(), which the batch lacks
+            values = np.full_like(values, np.nan)
+        return ActionBatch(actions=self._choose(outputs, batch, sample), values=values, state=state)
 
     def value(self, observation: Any, info: dict[str, Any] | None = None, *, reward: float | None = None) -> float:
         """The discounted return that the model expects, in training's reward units. It changes no state,
@@ -142,9 +139,24 @@ class Policy:
             factory = EnvFactory(config.env)
             return factory(render, identity, self._reader.mask._replace(reads_method=config.env.read_action_masks))
 
+    def _checked_state(self, state: np.ndarray | None, rows: int) -> np.ndarray | None:
+        blank = self.initial_state(rows)
+        shape = getattr(state, "shape", None)
+        if blank is None:
+            if shape is not None:
+                raise InputError("for this batch the policy takes no state")
+            return None
+        if shape != blank.shape:
+            raise InputError(
+                f"for this batch the policy takes a state of shape {blank.shape}, at first from initial_state"
+            )
+        return np.asarray(state, np.float32)
+
     def _choose(self, outputs: np.ndarray, observations: Observations, sample: bool | None) -> nest.Nest:
+        if sample is None:
+            sample = self._network.samples
         generator = None
-        if sample or (sample is None and self._network.samples):
+        if sample:
             generator = self._random
         actions = self._spec.actions
         return actions.to_env(self._network.actions_for(outputs, actions.mask(observations), generator))
@@ -168,5 +180,7 @@ def load_policy(path: str | os.PathLike[str], checkpoint: str = "best", *, agent
 def warn_of_breaches(checkpoint: State) -> None:
     """A best checkpoint that is not shown to keep the limits must not pass for one that is."""
     if breaches := checkpoint.get("breaches"):
-        claim = "did not keep" if checkpoint["limits"] == Status.BROKEN else "is not shown to keep"
+        claim = "is not shown to keep"
+        if checkpoint["limits"] == Status.BROKEN:
+            claim = "did not keep"
         log.warning("This checkpoint %s the limits of evaluation.require: %s", claim, "; ".join(breaches))

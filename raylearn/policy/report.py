@@ -1,18 +1,50 @@
-"""Scores, in words and as JSON."""
+"""What came of playing a stored policy, and how it is told in words and as JSON."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from raylearn.core.logging import number
 from raylearn.core.privacy import redacted, without_private_texts
 from raylearn.envs.agents.settings import short_name
 from raylearn.evaluation.episodes import Episode, describe_failures
-from raylearn.evaluation.intervals import interval_in_words
+from raylearn.evaluation.intervals import Interval, interval_in_words
 from raylearn.evaluation.scorecard import Lead, Scorecard
-from raylearn.policy.scores import Scores
 from raylearn.records.info_numbers import episodes_behind, plain_text
 
 _MOST_LISTED_TEAMS = 16
+
+
+@dataclass(frozen=True)
+class Scores(Scorecard):
+    checkpoint_steps: int
+    samples: bool
+    max_steps: int
+    asked_episodes: int
+    """A batched simulator plays more, since all its copies count."""
+    unit: int
+    """Only multiples of so many episodes are a fair sample."""
+    step_calls: int
+    gifs: dict[Path, bool]
+    """Each GIF, and whether it was cut off at MAX_GIF_FRAMES."""
+    leads: dict[str, Lead]
+    """The policy's lead over each rival, in the same episodes."""
+    is_held_out: bool
+    opening_moves: int
+    opponents: dict[str, dict[str, Scorecard]]
+    """Where teams are opposed: the games against each opponent, by the agents that the policy played."""
+    policies: dict[str, float]
+    """With several policies, the mean score of each one's agents."""
+    teams: dict[str, float]
+    """Where several teams each play for themselves, the mean score of each."""
+
+    @property
+    def rivals(self) -> dict[str, Scorecard]:
+        return {name: lead.other for name, lead in self.leads.items()}
+
+    def lead_interval(self, rival: str) -> Interval | None:
+        return self.leads[rival].interval
 
 
 def as_json(scores: Scores) -> dict[str, Any]:
@@ -81,25 +113,45 @@ def _record_in_words(played: Scorecard) -> str:
 
 
 def in_words(scores: Scores) -> Iterator[str]:
+    yield from _episodes_in_words(scores)
+    yield _mean_in_words(scores)
+    yield from _numbers(scores)
+    yield from _teams_in_words(scores)
+    yield from _limits(scores, indent="")
+    for name, lead in scores.leads.items():
+        yield from _rival_in_words(short_name(name), lead, _is_of_same_episodes(lead, scores))
+
+
+def _episodes_in_words(scores: Scores) -> Iterator[str]:
     beside = {name: lead.other for name, lead in scores.leads.items() if _is_of_same_episodes(lead, scores)}
     for index, episode in enumerate(scores.episodes[: scores.asked_episodes]):
         rivals = "".join(f"; {short_name(name)} {rival.scores[index]:g}" for name, rival in beside.items())
         yield f"episode {index + 1}: score {scores.scores[index]:g}, length {episode.length}{_ending(episode)}{rivals}"
-    where = f"checkpoint of step {scores.checkpoint_steps:,}" + ", on evaluation.env" * scores.is_held_out
-    where += ", sampling its actions" * scores.samples
-    played = f"{len(scores.episodes)} episodes" if len(scores.episodes) > 1 else "1 episode"
-    yield f"mean {number(scores.mean)} over {played}{interval_in_words(scores.interval)} ({where})"
-    yield from _numbers(scores)
-    yield from (f"policy {name}: mean {number(mean)}" for name, mean in scores.policies.items())
+
+
+def _mean_in_words(scores: Scores) -> str:
+    conditions = f"checkpoint of step {scores.checkpoint_steps:,}"
+    if scores.is_held_out:
+        conditions += ", on evaluation.env"
+    if scores.samples:
+        conditions += ", sampling its actions"
+    played = "1 episode"
+    if len(scores.episodes) > 1:
+        played = f"{len(scores.episodes)} episodes"
+    return f"mean {number(scores.mean)} over {played}{interval_in_words(scores.interval)} ({conditions})"
+
+
+def _teams_in_words(scores: Scores) -> Iterator[str]:
+    for name, mean in scores.policies.items():
+        yield f"policy {name}: mean {number(mean)}"
     if len(scores.teams) <= _MOST_LISTED_TEAMS:
-        yield from (f"team {plain_text(team)}: mean {number(mean)}" for team, mean in scores.teams.items())
+        for team, mean in scores.teams.items():
+            yield f"team {plain_text(team)}: mean {number(mean)}"
     for name, by_team in scores.opponents.items():
         yield f"against {short_name(name, scores.opponents)}: {_record_in_words(_joined(by_team))}"
         if 1 < len(by_team) <= _MOST_LISTED_TEAMS:
-            yield from (f"  as {team}: {_record_in_words(own)}" for team, own in by_team.items())
-    yield from _limits(scores, indent="")
-    for name, lead in scores.leads.items():
-        yield from _rival_in_words(short_name(name), lead, _is_of_same_episodes(lead, scores))
+            for team, games in by_team.items():
+                yield f"  as {team}: {_record_in_words(games)}"
 
 
 def _is_of_same_episodes(lead: Lead, scores: Scores) -> bool:
@@ -107,13 +159,14 @@ def _is_of_same_episodes(lead: Lead, scores: Scores) -> bool:
 
 
 def _rival_in_words(name: str, lead: Lead, is_of_same_episodes: bool) -> Iterator[str]:
-    rival, own = lead.other, lead.own
+    rival = lead.other
     yield f"{name}: mean {number(rival.mean)}{interval_in_words(rival.interval)}"
     yield from _numbers(rival)
     yield from _limits(rival, indent="  ")
     if not is_of_same_episodes:
-        yield f"the policy in one team's place, with {name} as the others: mean {number(own.mean)}"
-    ahead, behind = sum(each > 0 for each in lead.each), sum(each < 0 for each in lead.each)
+        yield f"the policy in one team's place, with {name} as the others: mean {number(lead.own.mean)}"
+    ahead = sum(each > 0 for each in lead.each)
+    behind = sum(each < 0 for each in lead.each)
     counts = f"ahead in {ahead} episodes, behind in {behind}"
     yield f"lead over {name}: {number(lead.mean)}{interval_in_words(lead.interval)}; {counts}"
 
@@ -136,19 +189,28 @@ def notes_on(scores: Scores) -> Iterator[str]:
 
 
 def _ending(episode: Episode) -> str:
-    return " (failed)" if episode.failure else " (cut off at the step limit)" * episode.capped
+    if episode.failure:
+        return " (failed)"
+    if episode.capped:
+        return " (cut off at the step limit)"
+    return ""
 
 
 def _numbers(played: Scorecard) -> Iterator[str]:
-    counts, total = _episodes_behind_numbers(played), len(played.episodes)
+    counts = _episodes_behind_numbers(played)
+    total = len(played.episodes)
     for name, value in played.numbers.items():
-        yield f"  {_public(name)}: {number(value)}" + f" (in {counts[name]} of {total} episodes)" * (
-            counts[name] < total
-        )
+        line = f"  {_public(name)}: {number(value)}"
+        if counts[name] < total:
+            line += f" (in {counts[name]} of {total} episodes)"
+        yield line
 
 
 def _limits(played: Scorecard, indent: str) -> Iterator[str]:
-    if played.standard.limits:
-        compliance = played.compliance
-        findings = f": {'; '.join(compliance.breaches)}" if compliance.breaches else ""
-        yield f"{indent}limits {compliance.status}{findings}"
+    if not played.standard.limits:
+        return
+    compliance = played.compliance
+    line = f"{indent}limits {compliance.status}"
+    if compliance.breaches:
+        line += f": {'; '.join(compliance.breaches)}"
+    yield line

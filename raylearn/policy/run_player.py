@@ -22,19 +22,22 @@ class RunScript:
 
     def __call__(self, seat: Seat) -> Rule:
         """The agent's own policy plays, or else the only one with its actions."""
-        agent, action_space = seat.name, seat.view.action_space
+        agent = seat.name
+        action_space = seat.view.action_space
         wanted = space_layout(action_space, "action")
-        fitting = [
-            own
-            for own in self._policies
-            if space_layout(space_from_json(own["model"]["action_space"]), "action") == wanted
+        candidates = [
+            policy
+            for policy in self._policies
+            if space_layout(space_from_json(policy["model"]["action_space"]), "action") == wanted
         ]
-        chosen = [own for own in fitting if agent in own["agents"]] or fitting
-        if len(chosen) != 1:
+        if own := [policy for policy in candidates if agent in policy["agents"]]:
+            candidates = own
+        if len(candidates) != 1:
             raise InputError(f"{self._name} has no policy for {agent}, whose action space is {action_space}")
-        if chosen[0]["sides"] and agent not in chosen[0]["sides"]:
+        (chosen,) = candidates
+        if chosen["sides"] and agent not in chosen["sides"]:
             raise InputError(f"{self._name} has no agent called {agent}, so its policy does not know that one's side")
-        return _PolicyRule(self._name, on_side_of(chosen[0], agent), seat)
+        return _PolicyRule(self._name, on_side_of(chosen, agent), seat)
 
 
 class _PolicyRule(Rule):
@@ -47,7 +50,8 @@ class _PolicyRule(Rule):
         self._policy: Policy | None = None
 
     def restart(self) -> None:
-        self._policy = self._policy or Policy(None, self._checkpoint)
+        if self._policy is None:
+            self._policy = Policy(None, self._checkpoint)
         self._policy.reset(seed=int(self._seat.generator.integers(2**62)))
 
     def action(self, observation: Any, info: dict[str, Any]) -> Any:

@@ -1,13 +1,12 @@
 """Playing a stored policy, for the evaluate command."""
 
-import math
-from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from raylearn.config.layers import Layers
+from raylearn.config.schema import Config
 from raylearn.core.errors import EnvError, InputError
 from raylearn.core.seeding import OwnGenerators
 from raylearn.envs.batch import BatchEnv
@@ -20,9 +19,9 @@ from raylearn.evaluation.gif import GifWriter, check_rendering
 from raylearn.evaluation.limits import sightings_from_json
 from raylearn.evaluation.player import MOST_REHEARSAL_STEPS, Attempt, EpisodePlayer, Habits
 from raylearn.evaluation.scorecard import Lead, Standard, scorecards
-from raylearn.policy.description import has_agents
+from raylearn.models.spec import ModelSpec
 from raylearn.policy.lineup import Lineup
-from raylearn.policy.scores import Scores
+from raylearn.policy.report import Scores
 from raylearn.process.machine import keeping_directory, limited_threads
 from raylearn.process.watchdog import Watchdog
 from raylearn.store.run_folder import RunFolder
@@ -52,79 +51,65 @@ def score_run(
     checkpoint records. `given` is what the run was started with, for the values that its config.yaml cannot hold."""
     if episode_count > MOST_EPISODES:
         raise InputError(f"--episodes: should be at most {MOST_EPISODES:,}, got {episode_count:,}")
-    folder, gif_folder = RunFolder.existing(run), gif_folder and gif_folder.absolute()
+    folder = RunFolder.existing(run)
+    if gif_folder is not None:
+        gif_folder = gif_folder.absolute()  # the env may change the working directory
     state = folder.checkpoints.load(checkpoint)
-    samples = state["samples"] if sample is None else sample
+    if sample is None:
+        sample = state["samples"]
     layers, is_held_out = _layers_for_scoring(folder, given or Layers(), overrides, on_training_env)
     config = layers.config()
-    if opening_moves is not None and not has_agents(state):
-        raise InputError("--opening-moves: this run's env has only one agent")
-    lineup, rollout, settings = Lineup(state, config, rivals), config.rollout, config.evaluation
-    (identity,) = rollout.scoring_identities(1, seed)
+    lineup = Lineup(state, config, rivals, opening_moves)
     with layers.blaming_origin():
-        factory = lineup.fit_to(probe(EnvFactory(config.env), identity, config.start_seconds), samples)
+        (identity,) = config.rollout.scoring_identities(1, seed)
+        factory = lineup.fit_to(probe(EnvFactory(config.env), identity, config.start_seconds), sample)
     if gif_folder is not None:
         check_rendering(factory, identity._replace(seed=None))
-    is_other_env = overrides or on_training_env
-    whole_steps = max(settings.max_episode_steps, (factory.layout.time_limit or 0) if is_other_env else 0)
-    opening_moves = settings.opening_moves if opening_moves is None else opening_moves
-    fixture = Fixture(seed, max_steps or whole_steps, lineup.matches, opening_moves, tuple(settings.require))
 
-    def make(copies: int, rule: object) -> BatchEnv:
-        watchdog.watch(config.start_seconds)
-        options = EnvOptions(rollout.local_backend, copies, config.faults.timeout_seconds)
-        identities, renders = rollout.scoring_identities(copies, seed), gif_folder is not None and rule is None
-        envs = open_envs(factory, identities, options, for_evaluation=True, render=renders, rule=rule)
-        watchdog.watch(config.faults.timeout_seconds)
-        return envs
-
-    steps_together = factory.layout.steps_together
-    # The copies of a batch may differ, so it has as many as in training.
-    copies = rollout.envs_per_worker if steps_together else min(episode_count, rollout.episodes_at_once)
-    watchdog, player = Watchdog(), EpisodePlayer(make, copies, steps_together=steps_together)
-    gifs = _Gifs(gif_folder, episode_count if steps_together else math.inf)
-    own = Attempt(lineup.policy, fixture, lambda number: gifs.film(player.envs.metadata, number))
+    whole_steps = _whole_episode_steps(config, factory, is_other_env=bool(overrides) or on_training_env)
+    fixture = Fixture(
+        first_seed=seed,
+        max_steps=max_steps or whole_steps,
+        matches=lineup.matches,
+        opening_moves=lineup.opening_moves,
+        tallied=tuple(config.evaluation.require),
+    )
+    scorer = _Scorer(config, factory, fixture, episode_count, gif_folder)
+    own = Attempt(lineup.policy, fixture, film=scorer.film)
     pairs = {rival: lineup.attempts_against(rival, own) for rival in lineup.rivals}
-    attempts = [*dict.fromkeys([own, *(attempt for pair in pairs.values() for attempt in pair)])]
-    with OwnGenerators().in_use(), limited_threads(1), watchdog.running(), closing(gifs), closing(player):
-        if config.env.is_costly and not steps_together and not rollout.is_hosted:
-            player.habits = Habits(ignores_seeds=True)  # that way suits any env, and is no slower in one process
-        elif episode_count > 1 or pairs:  # a single episode in a new env is the same whatever its habits
-            rehearsal_steps = _COSTLY_REHEARSAL_STEPS if config.env.is_costly else MOST_REHEARSAL_STEPS
-            deque(player.rehearse(fixture, lineup.specs, rehearsal_steps), maxlen=0)
-        unit = player.unit(fixture)
-        # Only two rounds can show that the copies of a batch share their luck.
-        count = max(episode_count, 2 * unit) if steps_together and episode_count > 1 else episode_count
-        deque(player.play(attempts, count), maxlen=0)
-    if all(episode.failure for episode in own.episodes):
-        raise EnvError(f"every episode failed; the first, with seed {own.episodes[0].seed}: {own.episodes[0].failure}")
+    attempts = list(dict.fromkeys(chain([own], *pairs.values())))
+    unit = scorer.play(attempts, lineup.specs)
+    _require_finished_episode(own)
 
     standard = Standard(
-        settings.require, sightings_from_json(state["sightings"]), cuts_parts=fixture.max_steps < whole_steps
+        limits=config.evaluation.require,
+        sightings=sightings_from_json(state["sightings"]),
+        cuts_parts=fixture.max_steps < whole_steps,
     )
     cards = dict(zip(attempts, scorecards(standard, *(attempt.episodes for attempt in attempts))))
     return Scores(
         episodes=own.episodes,
         standard=cards[own].standard,
         checkpoint_steps=state["steps"],
-        samples=samples,
+        samples=sample,
         max_steps=fixture.max_steps,
-        asked_episodes=episode_count if steps_together else len(own.episodes),
+        asked_episodes=sum(map(scorer.was_asked_for, range(len(own.episodes)))),
         unit=unit,
-        step_calls=player.step_calls,
-        gifs={path: writer.capped for path, writer in gifs.writers.items()},
+        step_calls=scorer.player.step_calls,
+        gifs={path: writer.capped for path, writer in scorer.gifs.items()},
         leads={rival: Lead(cards[first], cards[second]) for rival, (first, second) in pairs.items()},
         is_held_out=is_held_out,
-        roster=lineup.roster,
-        matches=lineup.matches,
-        opening_moves=opening_moves,
+        opening_moves=fixture.opening_moves,
+        opponents=lineup.games_by_opponent(cards[own]),
+        policies=lineup.means_by_policy(cards[own]),
+        teams=lineup.means_by_team(cards[own]),
     )
 
 
 def _layers_for_scoring(
     folder: RunFolder, given: Layers, overrides: Sequence[str], on_training_env: bool
 ) -> tuple[Layers, bool]:
-    """The run's config with the env to play as its `env`, and whether that is the held-out one."""
+    """Returns the run's config with the env to play as its `env`, and whether that is the held-out one."""
     for override in overrides:
         if not override.startswith("env."):
             raise InputError(f"command line: {override!r}: only env.* can be changed here, as in env.kwargs.size=8")
@@ -138,23 +123,88 @@ def _layers_for_scoring(
     return layers.add({"env.schedules": None}).add_overrides(overrides), is_held_out
 
 
-class _Gifs:
-    """A file for each of the first `count` episodes, if there is a folder for them."""
+def _whole_episode_steps(config: Config, factory: EnvFactory, is_other_env: bool) -> int:
+    """The run's step limit suits the env that it was evaluated on. Another env may have longer episodes."""
+    steps = config.evaluation.max_episode_steps
+    if is_other_env:
+        return max(steps, factory.layout.time_limit or 0)
+    return steps
 
-    def __init__(self, folder: Path | None, count: float) -> None:
-        self._folder, self._count, self._files = folder, count, ExitStack()
-        self.writers: dict[Path, GifWriter] = {}
 
-    def film(self, metadata: dict[str, Any], number: int) -> GifWriter | None:
-        if self._folder is None or number >= self._count:
+def _require_finished_episode(attempt: Attempt) -> None:
+    if all(episode.failure for episode in attempt.episodes):
+        first = attempt.episodes[0]
+        raise EnvError(f"every episode failed; the first, with seed {first.seed}: {first.failure}")
+
+
+class _Scorer:
+    """Plays a fixture in this process, and films it if there is a folder for GIFs."""
+
+    def __init__(
+        self, config: Config, factory: EnvFactory, fixture: Fixture, episode_count: int, gif_folder: Path | None
+    ) -> None:
+        self._config = config
+        self._factory = factory
+        self._fixture = fixture
+        self._episode_count = episode_count
+        self._gif_folder = gif_folder
+        self._files = ExitStack()
+        self._watchdog = Watchdog()
+        self._steps_together = factory.layout.steps_together
+        if self._steps_together:  # the copies of a batch may differ, so it has as many as in training
+            copies = config.rollout.envs_per_worker
+        else:
+            copies = min(episode_count, config.rollout.episodes_at_once)
+        self.player = EpisodePlayer(self._open_envs, copies, steps_together=self._steps_together)
+        self.gifs: dict[Path, GifWriter] = {}
+
+    def play(self, attempts: Sequence[Attempt], specs: Sequence[ModelSpec]) -> int:
+        """Fills in the attempts' episodes, and returns the unit in whose multiples they were played."""
+        with OwnGenerators().in_use(), limited_threads(1), self._watchdog.running(), self._files, closing(self.player):
+            self._find_habits(specs, has_rivals=len(attempts) > 1)
+            unit = self.player.unit(self._fixture)
+            count = self._episode_count
+            if self._steps_together and count > 1:
+                count = max(count, 2 * unit)  # only two rounds can show that the copies of a batch share their luck
+            for _ in self.player.play(attempts, count):
+                pass
+        return unit
+
+    def was_asked_for(self, number: int) -> bool:
+        """Whether this episode is listed and filmed. All copies of a batch count, but most only in the figures."""
+        return number < self._episode_count or not self._steps_together
+
+    def film(self, number: int) -> GifWriter | None:
+        if self._gif_folder is None or not self.was_asked_for(number):
             return None
-        path = self._folder / f"game-{number + 1}.gif"
+        path = self._gif_folder / f"game-{number + 1}.gif"
+        metadata = self.player.envs.metadata
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            self.writers[path] = GifWriter(self._files.enter_context(path.open("wb")), metadata, MAX_GIF_FRAMES)
+            self._gif_folder.mkdir(parents=True, exist_ok=True)
+            self.gifs[path] = GifWriter(self._files.enter_context(path.open("wb")), metadata, MAX_GIF_FRAMES)
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}") from None
-        return self.writers[path]
+        return self.gifs[path]
 
-    def close(self) -> None:
-        self._files.close()
+    def _find_habits(self, specs: Sequence[ModelSpec], has_rivals: bool) -> None:
+        is_costly = self._config.env.is_costly
+        if is_costly and not self._steps_together and not self._config.rollout.is_hosted:
+            self.player.habits = Habits(ignores_seeds=True)  # that way suits any env, and is no slower in one process
+            return
+        if self._episode_count <= 1 and not has_rivals:  # a single episode in a new env is the same whatever its habits
+            return
+        steps = MOST_REHEARSAL_STEPS
+        if is_costly:
+            steps = _COSTLY_REHEARSAL_STEPS
+        for _ in self.player.rehearse(self._fixture, specs, steps):
+            pass
+
+    def _open_envs(self, copies: int, rule: object) -> BatchEnv:
+        config = self._config
+        self._watchdog.watch(config.start_seconds)
+        options = EnvOptions(config.rollout.local_backend, copies, config.faults.timeout_seconds)
+        identities = config.rollout.scoring_identities(copies, self._fixture.first_seed)
+        renders = self._gif_folder is not None and rule is None
+        envs = open_envs(self._factory, identities, options, for_evaluation=True, render=renders, rule=rule)
+        self._watchdog.watch(config.faults.timeout_seconds)
+        return envs
