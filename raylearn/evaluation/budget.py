@@ -9,14 +9,16 @@ FREE_SECONDS = 3.0
 FREE_SECONDS_WITH_GOAL = 6.0
 """An evaluation that finds `stop.score` reached ends the run, so to put one off would save no time."""
 SHARE_BEFORE_END = 0.6
-"""Of the evaluations' calls. The rest is kept for the last weights and for the verdict."""
+"""Evaluations during training get this share of the budget. The rest is for the last weights and the verdict."""
 _OVERHEAD_SECONDS = 25e-6  # of choosing an action for one step of one copy
 _BATCHED_OVERHEAD_SECONDS = 0.5e-6
 
 
 def free_calls(step_seconds: float, is_batched: bool, seconds: float = FREE_SECONDS) -> int:
-    """The calls that take about so long."""
-    overhead_seconds = _BATCHED_OVERHEAD_SECONDS if is_batched else _OVERHEAD_SECONDS
+    """Returns how many calls of the simulator take about `seconds`."""
+    overhead_seconds = _OVERHEAD_SECONDS
+    if is_batched:
+        overhead_seconds = _BATCHED_OVERHEAD_SECONDS
     return int(seconds / (step_seconds + overhead_seconds))
 
 
@@ -40,13 +42,15 @@ class Budget:
 
     @property
     def calls(self) -> float:
-        """For all evaluations of the planned steps."""
+        """The calls that all evaluations of the planned steps may take."""
         return self.calls_by(self.steps)
 
     def calls_by(self, steps: int) -> float:
         """What evaluations may have taken once so many steps are trained. Half of the free calls are there at once, so
         that a run which learns quickly is seen to do so. The other half come bit by bit, so that none goes unseen."""
-        progress = steps / self.steps if self.steps else 1.0
+        progress = 1.0
+        if self.steps:
+            progress = steps / self.steps
         earned = (self.share * self.steps - self.calls_before) * progress
         free = max(self.free_calls / 2, self.free_calls - self.calls_before)
         return max(earned, free * (1 + min(progress, 1.0)) / 2)

@@ -25,7 +25,7 @@ _OVER_IN_WORDS: dict[Over, str] = {
 
 
 class Status(StrEnum):
-    """From the best to the worst."""
+    """The members are in order, from the best to the worst."""
 
     KEPT = "kept"
     TOO_CLOSE = "too close to call"
@@ -46,7 +46,7 @@ class Finding(NamedTuple):
 
 class Compliance(NamedTuple):
     findings: list[Finding]
-    """One for each limit, which is that of the agent that does worst."""
+    """Each limit has one finding, that of the agent that does worst."""
 
     @property
     def status(self) -> Status:
@@ -62,7 +62,7 @@ class Compliance(NamedTuple):
         return [each.words for each in self.findings if each.status is not Status.KEPT]
 
     def as_json(self) -> dict[str, str | bool | list[str]]:
-        """As a run's summary and the evaluate command give it."""
+        """Returns the keys that a run's summary and the evaluate command share."""
         return {"limits": self.status.value, "limits_kept": self.status is Status.KEPT, "breaches": self.breaches}
 
 
@@ -74,10 +74,11 @@ class Evidence(NamedTuple):
 
 
 def compliance_of(limits: Mapping[str, Limit], evidence: Evidence) -> Compliance:
-    episodes, finished = evidence.episodes, [episode for episode in evidence.episodes if not episode.failure]
-    findings = [
-        _finding(name, limit, evidence._replace(episodes=finished)) for name, limit in limits.items() if finished
-    ]
+    episodes = evidence.episodes
+    finished = [episode for episode in episodes if not episode.failure]
+    findings = []
+    if finished:
+        findings = [_finding(name, limit, evidence._replace(episodes=finished)) for name, limit in limits.items()]
     if limits and (failed := len(episodes) - len(finished)):
         words = f"{failed:,} of {len(episodes):,} episodes failed, so their numbers are unknown"
         findings.append(Finding(Status.UNKNOWN, words, failed / len(episodes)))
@@ -99,7 +100,9 @@ def _finding(name: str, limit: Limit, evidence: Evidence) -> Finding:
     for agent, own in by_agent.items():
         found = [episode_number(tally, over, sighting.is_flag) for tally, _ in own]
         values = [value for value in found if value is not None]
-        subject = _subject(name, over, sighting) + (f" for {plain_text(agent)}" if agent else "")
+        subject = _subject(name, over, sighting)
+        if agent:
+            subject += f" for {plain_text(agent)}"
         if len(values) == len(found):
             sample = _Sample(values, [group for _, group in own], sighting, agents=len(by_agent))
             findings.append(_judged(subject, limit.model_copy(update={"over": over}), sample, evidence))
@@ -129,7 +132,8 @@ class _Sample(NamedTuple):
     def interval(self, miss_chance: float) -> Interval | None:
         """Episodes that all had the same number do not rule out a rare event, which is allowed for at the least size
         that one is known to have, or else at 1. A number that was always 1 may be a flag that is written as one."""
-        values, count = self.values, len(self.values)
+        values = self.values
+        count = len(values)
         if len(set(values)) > 1 or count == 1:
             return intervals.mean_interval(values, self.groups, miss_chance)
         _, unseen_chance = intervals.share_interval(0, count, miss_chance)
@@ -139,7 +143,9 @@ class _Sample(NamedTuple):
             return values[0], values[0]
         if self.sighting.is_flag:
             return 0.0, unseen_chance
-        size = self.sighting.smallest_size if math.isfinite(self.sighting.smallest_size) else 1.0
+        size = self.sighting.smallest_size
+        if not math.isfinite(size):
+            size = 1.0
         return -unseen_chance * size, unseen_chance * size
 
 
@@ -152,14 +158,20 @@ def _judged(subject: str, limit: Limit, sample: _Sample, evidence: Evidence) -> 
     if limit.share is not None:
         keeps = [float(low <= value <= high) for value in sample.values]
         sample = sample._replace(values=keeps, sighting=Sighting(is_flag=True))
-        subject, wanted = f"the share of episodes in which {subject} is {wanted}", f"at least {limit.share:g}"
+        subject = f"the share of episodes in which {subject} is {wanted}"
+        wanted = f"at least {limit.share:g}"
         low, high = limit.share, math.inf
-    values, mean = sample.values, statistics.fmean(sample.values)
-    status, interval = _status(low, high, sample, evidence.are_identical), sample.interval(MISS_CHANCE)
-    played = f"{len(values):,} episodes" if len(values) > 1 else "a single episode"
+    values = sample.values
+    mean = statistics.fmean(values)
+    status = _status(low, high, sample, evidence.are_identical)
+    interval = sample.interval(MISS_CHANCE)
+    played = "a single episode"
+    if len(values) > 1:
+        played = f"{len(values):,} episodes"
     if evidence.are_parts:
         played += ", of which only the first steps were played"
-        status = Status.BROKEN if status is Status.BROKEN and is_breach_final else Status.UNKNOWN
+        if status is not Status.BROKEN or not is_breach_final:
+            status = Status.UNKNOWN
     words = f"{subject} is {number(mean)} over {played}{intervals.interval_in_words(interval)}, and should be {wanted}"
     return Finding(status, words, _shortfall(low, high, values))
 
@@ -173,7 +185,10 @@ def _cannot_be_undone(limit: Limit, values: list[float]) -> bool:
 
 def _shortfall(low: float, high: float, values: list[float]) -> float:
     """The mean is taken to be a standard error worse, so that luck does not bring a policy within the limit."""
-    mean, error = statistics.mean(values), intervals.standard_error(values) if len(set(values)) > 1 else 0.0
+    mean = statistics.mean(values)
+    error = 0.0
+    if len(set(values)) > 1:
+        error = intervals.standard_error(values)
     excess, bound = max((mean + error - high, high), (low - mean + error, low))
     return max(0.0, excess) / (abs(bound) or 1)
 
@@ -182,7 +197,8 @@ def _status(low: float, high: float, sample: _Sample, are_identical: bool) -> St
     """To be kept, a limit has to be shown for every agent. To be broken it needs only one, so each gets a part of the
     chance of a false alarm."""
     lowest, highest = min(sample.values), max(sample.values)
-    interval, strict = sample.interval(MISS_CHANCE), sample.interval(MISS_CHANCE / sample.agents)
+    interval = sample.interval(MISS_CHANCE)
+    strict = sample.interval(MISS_CHANCE / sample.agents)
     needs_all_ones = low == 1 and set(sample.values) <= {0, 1}
     allows_no_exception = (high == 0 and lowest >= 0) or (low == 0 and highest <= 0) or needs_all_ones
     is_within = low <= lowest and highest <= high
@@ -190,7 +206,9 @@ def _status(low: float, high: float, sample: _Sample, are_identical: bool) -> St
         return Status.BROKEN
     if interval is not None and (allows_no_exception or interval[0] == interval[1]) and is_within:
         # No number of episodes could show that there is never an exception, so some without one have to do.
-        return Status.KEPT if are_identical or len(sample.values) >= _FEWEST_WITHOUT_EXCEPTION else Status.TOO_CLOSE
+        if are_identical or len(sample.values) >= _FEWEST_WITHOUT_EXCEPTION:
+            return Status.KEPT
+        return Status.TOO_CLOSE
     return _by_intervals(low, high, interval, strict)
 
 
@@ -199,4 +217,6 @@ def _by_intervals(low: float, high: float, interval: Interval | None, strict: In
         return Status.UNKNOWN
     if low <= interval[0] and interval[1] <= high:
         return Status.KEPT
-    return Status.BROKEN if strict[0] > high or strict[1] < low else Status.TOO_CLOSE
+    if strict[0] > high or strict[1] < low:
+        return Status.BROKEN
+    return Status.TOO_CLOSE

@@ -50,7 +50,8 @@ class Episode:
 
 def describe_failures(episodes: Sequence[Episode], counted_as_worst: bool = True) -> str:
     """Returns an empty text if none failed."""
-    if not (failed := [episode for episode in episodes if episode.failure]):
+    failed = [episode for episode in episodes if episode.failure]
+    if not failed:
         return ""
     first = f"the one with seed {failed[0].seed}, after {failed[0].length:,} steps: {failed[0].failure}"
     count = f"{len(failed):,} of {len(episodes):,} episodes failed"

@@ -51,8 +51,8 @@ class EvaluationPlan(NamedTuple):
         return EpisodePlayer(partial(_open_envs, task, options, render), copies, habits, task.env.layout.steps_together)
 
     def fixture(self, first_seed: int) -> Fixture:
-        task, settings = self.tasks[0], self.settings
-        roster = task.env.roster
+        settings = self.settings
+        roster = self.tasks[0].env.roster
         return Fixture(
             first_seed=first_seed,
             max_steps=settings.played_steps,
@@ -84,8 +84,9 @@ class Evaluator:
     """Plays in slices, so that a long evaluation is not taken for a hang."""
 
     def __init__(self, plan: EvaluationPlan, incarnation: int = 0) -> None:
-        self._plan, self._specs = plan, [task.model for task in plan.tasks]
-        # One that replaces another plays other episodes, since one of those may have been the end of it.
+        self._plan = plan
+        self._specs = [task.model for task in plan.tasks]
+        # An evaluator that replaces another plays other episodes, since one of those may have been the end of it.
         self._fixture = plan.fixture(derive_seed(plan.tasks[0].seed, "evaluation", incarnation))
         self._incarnation = incarnation
         self._player = plan.player(plan.tasks[0].env_options, plan.settings.video)
@@ -95,7 +96,7 @@ class Evaluator:
         self._selection: Selection | None = None
         self._has_rehearsed = False
         self._attempts: dict[int, Attempt] = {}
-        """Those of the best weights and of the latest, by the serial numbers of their evaluations."""
+        """The attempts of the best weights and of the latest, by the serial numbers of their evaluations."""
 
     def begin(self, weights: list[Payload[Weights]], assignment: Assignment) -> EvaluationProgress:
         self._spender = Spender(self._player, self._plan.longest_steps)
@@ -109,12 +110,14 @@ class Evaluator:
         return self.advance()
 
     def advance(self) -> EvaluationProgress:
-        began_at, calls_before = time.monotonic(), self._spender.calls.copy()
+        began_at = time.monotonic()
+        calls_before = self._spender.calls.copy()
         could_end_run = self._may_end_run
         for result in self._playing:
             seconds = time.monotonic() - began_at
             if result is not None or seconds > _SLICE_SECONDS or self._may_end_run != could_end_run:
-                return EvaluationProgress(self._spender.calls - calls_before, seconds, result, self._may_end_run)
+                calls = self._spender.calls - calls_before
+                return EvaluationProgress(calls=calls, seconds=seconds, result=result, may_end_run=self._may_end_run)
         raise RuntimeError("no evaluation is under way")
 
     def close(self) -> None:
@@ -132,8 +135,12 @@ class Evaluator:
 
     def _evaluate(self, weights: list[Weights], assignment: Assignment) -> Iterator[Evaluation | None]:
         yield from self._rehearse()
-        self._attempts = {} if assignment.best is None else {assignment.best.serial: self._attempt_of(assignment.best)}
-        incumbent = next(iter(self._attempts.values()), None)
+        incumbent = None
+        kept = {}
+        if assignment.best is not None:
+            incumbent = self._attempt_of(assignment.best)
+            kept[assignment.best.serial] = incumbent
+        self._attempts = kept
         self._selection = Selection(self._spender, self._player, self._plan.settings, self._specs, assignment)
         evaluation, challenger = yield from self._selection.run(weights, self._fixture, incumbent)
         self._selection = None
@@ -152,22 +159,23 @@ class Evaluator:
         """How many are played depends on their lengths, and on their scores only if those are all the same. To stop
         once the result looks clear would make the interval too narrow."""
         yield from self._rehearse()
-        spender, settings, allowance = self._spender, self._plan.settings, allowance.times(_SAFE_SHARE)
-        fixture = replace(
-            self._plan.fixture(verdict_seed(self._plan.tasks[0].seed, self._incarnation)),
-            earlier_episodes=earlier_episodes,
-        )
-        attempt, unit = Attempt(self._attempt_of(best).contestant, fixture), self._player.unit(fixture)
+        spender = self._spender
+        settings = self._plan.settings
+        allowance = allowance.times(_SAFE_SHARE)
+        seed = verdict_seed(self._plan.tasks[0].seed, self._incarnation)
+        fixture = replace(self._plan.fixture(seed), earlier_episodes=earlier_episodes)
+        attempt = Attempt(self._attempt_of(best).contestant, fixture)
+        unit = self._player.unit(fixture)
         # Only two rounds can show that the copies of a batch share their luck.
         fewest = max(settings.episodes, 2 * unit)
-        yield from spender.play([attempt], fewest, Allowance() if settings.fixed_schedule else allowance, "verdict")
+        yield from spender.play([attempt], fewest, settings.allowance_for_episodes(allowance), "verdict")
         for share in (_SHARE_IF_ALL_EQUAL, _SHARE_OF_VERDICT):
             further = min(int(share * settings.confirm_steps / spender.episode_calls(attempt)), MOST_CHOOSING_EPISODES)
             yield from spender.play([attempt], settings.episodes + further, allowance, "verdict")
             if len({episode.score for episode in attempt.episodes}) == 1 and not settings.require:
                 break
         self._player.close()  # a simulator may allow only so many copies, and the rule is still to play
-        yield FreshEpisodes(attempt.episodes, fixture, attempt.habits, unit)
+        yield FreshEpisodes(episodes=attempt.episodes, fixture=fixture, habits=attempt.habits, unit=unit)
 
 
 def _open_envs(task: Task, options: EnvOptions, render: bool, copies: int, rule: object) -> BatchEnv:

@@ -34,8 +34,10 @@ def check_rendering(factory: EnvFactory, identity: EnvIdentity) -> None:
     except (Exception, SystemExit) as error:
         if "pygame" in str(error):
             import_extra("pygame", "media", f"Rendering {factory.name}")
-        is_mujoco = any("mujoco" in frame.filename for frame in traceback.extract_tb(error.__traceback__))
-        cause = f"{describe(error)}; {MUJOCO_CURE}" if is_mujoco else describe(error)
+        is_mujoco = any("mujoco" in call.filename for call in traceback.extract_tb(error.__traceback__))
+        cause = describe(error)
+        if is_mujoco:
+            cause += f"; {MUJOCO_CURE}"
         raise InputError(f"{factory.name} cannot render to 'rgb_array': {cause}") from error
     if np.ndim(frame) not in (2, 3):
         raise InputError(f"{factory.name} cannot render to 'rgb_array': render() gave {type(frame).__name__}")
@@ -46,9 +48,13 @@ class GifWriter:
     spread over the frames, and above 50 a second some are skipped."""
 
     def __init__(self, file: BinaryIO, metadata: dict[str, Any], max_frames: int, max_side: int = 0) -> None:
-        self._file, self._max_frames, self._max_side = file, max_frames, max_side
+        self._file = file
+        self._max_frames = max_frames
+        self._max_side = max_side
         self._step_cs = 100 / (metadata.get("render_fps") or _DEFAULT_FPS)
-        self._steps = self._written_cs = self.frames = 0
+        self._steps = 0
+        self._written_cs = 0
+        self.frames = 0
         self.size = (0, 0)
         self.capped = False
 
@@ -67,11 +73,13 @@ class GifWriter:
         pixels = np.asarray(frame)
         if pixels.dtype.kind == "f" and pixels.max() <= 1:
             pixels = pixels * 255
-        pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+        if pixels.shape[2:] == (1,):
+            pixels = pixels[..., 0]
         image = Image.fromarray(pixels.astype(np.uint8)).convert("RGB")
         if self._max_side:
             image.thumbnail((self._max_side, self._max_side))
-        self.size = self.size if self.frames else image.size
+        if not self.frames:
+            self.size = image.size
         image = image.resize(self.size).quantize(method=Image.Quantize.FASTOCTREE)
         if not self.frames:
             self._file.writelines(GifImagePlugin.getheader(image.copy(), info={"loop": 0})[0])

@@ -14,33 +14,36 @@ _GROUP_EFFECT_CHANCE = 0.02
 
 
 def standard_error(values: Sequence[float]) -> float:
-    return float(np.std(values, ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else 0.0
+    if len(values) < 2:
+        return 0.0
+    return float(np.std(values, ddof=1)) / math.sqrt(len(values))
 
 
 def share_interval(hits: int, count: int, miss_chance: float = MISS_CHANCE) -> Interval:
-    """For the chance of an event, by Clopper and Pearson. It also holds if the event never or always happened."""
+    """Clopper and Pearson's interval for the chance of an event. It also holds if that never or always happened."""
     from scipy import special  # slow to import, and most processes of a run state no interval
 
-    lowest = special.betaincinv(hits, count - hits + 1, miss_chance / 2) if hits else 0.0
-    highest = special.betaincinv(hits + 1, count - hits, 1 - miss_chance / 2) if hits < count else 1.0
+    lowest, highest = 0.0, 1.0
+    if hits:
+        lowest = special.betaincinv(hits, count - hits + 1, miss_chance / 2)
+    if hits < count:
+        highest = special.betaincinv(hits + 1, count - hits, 1 - miss_chance / 2)
     return float(lowest), float(highest)
 
 
 def mean_interval(
     values: Sequence[float], groups: Sequence[int] | None = None, miss_chance: float = MISS_CHANCE
 ) -> Interval | None:
-    """None for a single value. Values of one group count as one where the groups clearly differ."""
+    """Returns None for a single value. Values of one group count as one where the groups clearly differ."""
     if len(values) < 2:
         return None
     array = np.asarray(values, np.float64)
     lowest, highest = _independent_interval(array, miss_chance)
-    if (
-        groups is not None
-        and lowest < highest
-        and (means := _differing_group_means(array, np.asarray(groups))) is not None
-    ):
-        by_group = _student_interval(means, miss_chance)
-        return min(lowest, by_group[0]), max(highest, by_group[1])
+    if groups is not None and lowest < highest:
+        means = _differing_group_means(array, np.asarray(groups))
+        if means is not None:
+            group_lowest, group_highest = _student_interval(means, miss_chance)
+            return min(lowest, group_lowest), max(highest, group_highest)
     return lowest, highest
 
 
@@ -67,7 +70,9 @@ def _student_interval(values: np.ndarray, miss_chance: float) -> Interval:
     the skewness term of the Cornish-Fisher expansion."""
     from scipy import special
 
-    count, mean, error = len(values), float(values.mean()), standard_error(values.tolist())
+    count = len(values)
+    mean = float(values.mean())
+    error = standard_error(values.tolist())
     if not error:
         return mean, mean
     quantile = float(special.stdtrit(count - 1, 1 - miss_chance / 2))
@@ -77,9 +82,10 @@ def _student_interval(values: np.ndarray, miss_chance: float) -> Interval:
 
 
 def _differing_group_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray | None:
-    """None unless an analysis of variance finds that the groups differ by more than their members do."""
+    """Returns None unless an analysis of variance finds that the groups differ by more than their members do."""
     _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    between_freedom, within_freedom = len(sizes) - 1, len(values) - len(sizes)
+    between_freedom = len(sizes) - 1
+    within_freedom = len(values) - len(sizes)
     if not between_freedom or not within_freedom:
         return None
     from scipy import special
@@ -88,4 +94,6 @@ def _differing_group_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray
     between = (sizes * (means - values.mean()) ** 2).sum() / between_freedom
     within = ((values - means[places]) ** 2).sum() / within_freedom
     by_chance = within * special.fdtri(between_freedom, within_freedom, 1 - _GROUP_EFFECT_CHANCE)
-    return means if between > by_chance else None
+    if between > by_chance:
+        return means
+    return None

@@ -34,7 +34,12 @@ class Limit(Settings):
 
     @property
     def bounds(self) -> tuple[float, float]:
-        return -math.inf if self.at_least is None else self.at_least, math.inf if self.at_most is None else self.at_most
+        low, high = -math.inf, math.inf
+        if self.at_least is not None:
+            low = self.at_least
+        if self.at_most is not None:
+            high = self.at_most
+        return low, high
 
 
 class Sighting(NamedTuple):
@@ -61,29 +66,39 @@ def sightings_from_json(stored: Mapping[str, Mapping[str, Any]]) -> dict[str, Si
 
 
 def over_of(name: str, limit: Limit, sighting: Sighting) -> Over | None:
-    """None if the user has to say. `cost` is what one step cost, as in Safety-Gymnasium."""
+    """Returns None if the user has to say. `cost` is what one step cost, as in Safety-Gymnasium."""
     if limit.over is not None:
         return limit.over
     if sighting.is_flag:
         return "max"
     if name == "cost":
         return "sum"
-    return "last" if sighting.is_at_end_only else None
+    if sighting.is_at_end_only:
+        return "last"
+    return None
 
 
 def episode_number(tally: Tally, over: Over, is_flag: bool) -> float | None:
     """A flag that is missing is not set, and what is missing adds nothing to a sum. Any other number is unknown."""
     if not tally.given_steps:
-        return 0.0 if is_flag or over == "sum" else None
+        if is_flag or over == "sum":
+            return 0.0
+        return None
     if over == "sum":
         return tally.total
     if over == "max":
         return tally.highest
     if over == "mean":
-        return tally.total / (tally.steps if is_flag else tally.given_steps)
+        if is_flag:
+            return tally.total / tally.steps
+        return tally.total / tally.given_steps
     if over == "min":
-        return 0.0 if is_flag and tally.given_steps < tally.steps else tally.lowest
-    return 0.0 if is_flag and not tally.is_in_last_step else tally.latest
+        if is_flag and tally.given_steps < tally.steps:
+            return 0.0
+        return tally.lowest
+    if is_flag and not tally.is_in_last_step:
+        return 0.0
+    return tally.latest
 
 
 def with_sightings(
@@ -91,13 +106,14 @@ def with_sightings(
 ) -> dict[str, Sighting]:
     """Adds what these episodes show. With `cuts_parts`, one that was capped is only a part."""
     known = dict(sightings)
-    for episode in episodes if limits else ():
+    if not limits:
+        return known
+    for episode in episodes:
         for tallies in episode.tallies.values():
             for name, tally in tallies.items():
                 if tally.given_steps and not tally.fault:
-                    known[name] = _with_tally(
-                        known.get(name, Sighting()), name, limits[name], tally, episode, cuts_parts
-                    )
+                    seen = known.get(name, Sighting())
+                    known[name] = _with_tally(seen, name, limits[name], tally, episode, cuts_parts)
     return known
 
 

@@ -1,19 +1,23 @@
 """Playing a fixture's episodes so that a policy gets the same score however many copies of the env there are."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+import math
+import statistics
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
+
+import numpy as np
 
 from raylearn.envs.batch import BatchEnv
 from raylearn.envs.episodes import EpisodeSetup
 from raylearn.evaluation.episodes import Episode
-from raylearn.evaluation.fixtures import Contestant, Fixture
+from raylearn.evaluation.fixtures import Contestant, Fixture, Side
 from raylearn.evaluation.gif import GifWriter
 from raylearn.evaluation.rounds import Round
-from raylearn.evaluation.staggering import StaggerTest
 from raylearn.models.spec import ModelSpec
 from raylearn.rollout.behaviours import RandomBehaviour
 
+_STAGGER_STANDARD_ERRORS = 2.5
 MOST_REHEARSAL_STEPS = 500
 EnvOpener = Callable[[int, object], BatchEnv]
 """From a number of copies, and a rule or None, to envs for evaluation."""
@@ -51,6 +55,40 @@ class Attempt:
         return any(episode.has_hung for episode in self.episodes)
 
 
+class _StaggerTest:
+    """Many batched simulators begin their first episodes midway, so that they do not end together.
+
+    This is a log-rank test of whether first episodes end sooner than second ones. Most second ones are still under way
+    when a round ends, which the test allows for. It adds up the evidence of all rounds."""
+
+    def __init__(self) -> None:
+        self._surplus_ends = self._variance = 0.0
+
+    @property
+    def is_positive(self) -> bool:
+        return self._surplus_ends > _STAGGER_STANDARD_ERRORS * math.sqrt(self._variance)
+
+    def add(self, firsts: Mapping[int, Episode], second_lengths: Mapping[int, int], round_steps: int) -> None:
+        ended = {copy: episode for copy, episode in firsts.items() if episode.is_whole}
+        first_ends = np.array([episode.length for episode in ended.values()], np.int64)
+        second_ends = np.array([second_lengths[copy] for copy in ended if copy in second_lengths], np.int64)
+        first_spans = np.array([episode.length for episode in firsts.values()], np.int64)
+        # One step may have gone into the reset.
+        spans = [second_lengths.get(copy, round_steps - episode.length - 1) for copy, episode in ended.items()]
+        second_spans = np.array(spans, np.int64)
+
+        lengths, ends = np.unique(np.concatenate([first_ends, second_ends]), return_counts=True)
+        firsts_going, seconds_going = (
+            len(each) - np.searchsorted(np.sort(each), lengths) for each in (first_spans, second_spans)
+        )
+        going = firsts_going + seconds_going
+        share = firsts_going / going
+        self._surplus_ends += len(first_ends) - float((ends * share).sum())
+        self._variance += float((ends * share * (1 - share) * (going - ends) / np.maximum(going - 1, 1)).sum())
+        if self._surplus_ends < 1e-6:  # a policy that never got as far as a time limit says nothing of later ones
+            self._surplus_ends = self._variance = 0.0
+
+
 class EpisodePlayer:
     """Its methods are generators that yield after every step, so that a caller can play in slices."""
 
@@ -59,17 +97,25 @@ class EpisodePlayer:
     ) -> None:
         """With `habits`, which another player has found, it plays just as that one did. Copies that step together are
         always opened together."""
-        self._open_envs, self._copies, self.habits = open_envs, copies, habits or Habits()
+        self._open_envs = open_envs
+        self._copies = copies
         self._steps_together = steps_together
-        self._stagger_test = StaggerTest() if habits is None else None
+        self.habits = habits or Habits()
+        self._stagger_test = None
+        if habits is None:
+            self._stagger_test = _StaggerTest()
         self._envs: BatchEnv | None = None
         self._rule: object = None
-        self._last_user: Attempt | None = None
-        self._is_used, self._earlier_calls = False, 0
+        self._last_attempt: Attempt | None = None
+        """The attempt whose episodes the envs played last."""
+        self._is_used = False
+        self._earlier_calls = 0
 
     @property
     def step_calls(self) -> int:
-        return self._earlier_calls + (0 if self._envs is None else self._envs.step_calls)
+        if self._envs is None:
+            return self._earlier_calls
+        return self._earlier_calls + self._envs.step_calls
 
     @property
     def envs(self) -> BatchEnv:
@@ -93,32 +139,61 @@ class EpisodePlayer:
         if self._envs is not None:
             self._earlier_calls = self.step_calls
             self._envs.close()
-        self._envs, self._last_user, self._is_used = None, None, False
+        self._envs = None
+        self._last_attempt = None
+        self._is_used = False
 
     def unit(self, fixture: Fixture) -> int:
         """Episodes are played in multiples of this: every copy of a batch, since they may differ, or a whole deal."""
-        return self.envs.copies if self.envs.shares_seed else fixture.deal_size
+        if self.envs.shares_seed:
+            return self.envs.copies
+        return fixture.deal_size
+
+    def episode_calls(self, lengths: Sequence[int]) -> float:
+        """Returns what an episode costs, given the lengths of some. All copies of a batch step until the last ends."""
+        if not self.envs.shares_seed:
+            return max(1.0, statistics.fmean(lengths))
+        calls = max(lengths) + 1
+        if self.habits.is_staggered:  # each copy first plays an episode that does not count
+            return 2 * calls
+        return calls
 
     def rehearse(self, fixture: Fixture, specs: Sequence[ModelSpec], steps: int) -> Iterator[None]:
         """Finds the env's habits, by playing the same random beginning alone, beside another copy, and alone again."""
-        fixture, side = replace(fixture, max_steps=min(steps, fixture.max_steps)), [*map(RandomBehaviour, specs)]
-
-        def trace(has_neighbour: bool) -> Generator[None, None, list[Episode]]:
-            envs = self.envs
-            copies = envs.copies if envs.shares_seed else 1 + has_neighbour
-            episodes = {copy: replace(fixture.episode(0), seed=fixture.first_seed + copy) for copy in range(copies)}
-            round_ = Round(envs, fixture, side, episodes)
-            round_.checks_every_step = self._is_used = True
-            yield from round_.play({})
-            return [*episodes.values()][: copies - has_neighbour]
-
+        fixture = replace(fixture, max_steps=min(steps, fixture.max_steps))
+        side = [RandomBehaviour(spec) for spec in specs]
         has_neighbour = self.envs.copies > 1 and not self.envs.shares_seed
-        alone = yield from trace(has_neighbour=False)
+        alone = yield from self._trace(fixture, side, has_neighbour=False)
         if any(episode.has_hung for episode in alone):  # each further try could cost a timeout
             self.habits = Habits(ignores_seeds=True)
-        elif not _are_same(alone, (yield from trace(has_neighbour))):
-            repeats_alone = has_neighbour and _are_same(alone, (yield from trace(has_neighbour=False)))
-            self.habits = Habits(disturbs_others=repeats_alone, ignores_seeds=not repeats_alone)
+            return
+        second = yield from self._trace(fixture, side, has_neighbour)
+        if _are_same(alone, second):
+            return
+        if has_neighbour:
+            alone_again = yield from self._trace(fixture, side, has_neighbour=False)
+            if _are_same(alone, alone_again):
+                self.habits = Habits(disturbs_others=True)
+                return
+        self.habits = Habits(ignores_seeds=True)
+
+    def _trace(self, fixture: Fixture, side: Side, has_neighbour: bool) -> Generator[None, None, list[Episode]]:
+        """Plays one round of the rehearsal, and returns its episodes without the neighbour's."""
+        envs = self.envs
+        if envs.shares_seed:
+            copies = envs.copies
+        elif has_neighbour:
+            copies = 2
+        else:
+            copies = 1
+        episodes = [replace(fixture.episode(0), seed=fixture.first_seed + copy) for copy in range(copies)]
+        round_ = Round(envs, fixture, side, dict(enumerate(episodes)))
+        round_.checks_every_step = True
+        self._is_used = True
+        yield from round_.play({})
+        if has_neighbour:
+            return episodes[:-1]
+        return episodes
 
     def play(self, attempts: Sequence[Attempt], count: int) -> Iterator[None]:
         """Brings each attempt to at least `count` episodes. If a habit is found meanwhile, all begin again."""
@@ -127,23 +202,25 @@ class EpisodePlayer:
 
     def replayed_episodes(self, attempt: Attempt) -> int:
         """How many of its episodes would have to be played again before any further one."""
-        has_lost_place = self.habits.ignores_seeds and self._last_user is not attempt
-        return len(attempt.episodes) if has_lost_place or attempt.habits != self.habits else 0
+        has_lost_place = self.habits.ignores_seeds and self._last_attempt is not attempt
+        if has_lost_place or attempt.habits != self.habits:
+            return len(attempt.episodes)
+        return 0
 
     def _play(self, attempt: Attempt, count: int) -> Iterator[None]:
         if self.replayed_episodes(attempt):
             attempt.episodes = []
-        attempt.habits, fixture, rule = self.habits, attempt.fixture, attempt.contestant.rule
+        attempt.habits = self.habits
+        fixture = attempt.fixture
         starts_over = self.habits.ignores_seeds and not attempt.episodes
         if starts_over and self._is_used:
             self.close()
-        self.open(rule)
+        self.open(attempt.contestant.rule)
         unit = self.unit(fixture)
         if starts_over:
             yield from self._skip(fixture)
-        episodes = {
-            number: fixture.episode(number) for number in range(len(attempt.episodes), -(-count // unit) * unit)
-        }
+        total = math.ceil(count / unit) * unit
+        episodes = {number: fixture.episode(number) for number in range(len(attempt.episodes), total)}
         for by_copy in self._rounds(attempt, [*episodes]):
             yield from self._play_round(attempt, {copy: episodes[number] for copy, number in by_copy.items()}, by_copy)
             if attempt.habits != self.habits:
@@ -160,24 +237,33 @@ class EpisodePlayer:
 
     def _rounds(self, attempt: Attempt, numbers: list[int]) -> list[dict[int, int]]:
         """For each round, the number of the episode in each copy. An episode has the same copy for every contestant."""
-        envs, fixture = self.envs, attempt.fixture
+        envs = self.envs
+        fixture = attempt.fixture
         # A rule may remember things in a place that the copies of a process share.
         is_alone = self.habits.disturbs_others or self.habits.ignores_seeds or attempt.contestant.rule is not None
         rounds: dict[tuple[int, int], dict[int, int]] = {}
         for number in numbers:
             lap, copy = divmod(number // fixture.deal_size, envs.copies)
-            key = (number, 0) if is_alone and not envs.shares_seed else (lap, number % len(fixture.matches))
+            if is_alone and not envs.shares_seed:
+                key = (number, 0)
+            else:
+                key = (lap, number % len(fixture.matches))
             rounds.setdefault(key, {})[copy] = number
         return [*rounds.values()]
 
     def _play_round(self, attempt: Attempt, episodes: dict[int, Episode], numbers: dict[int, int]) -> Iterator[None]:
         envs = self.envs
-        self._last_user, self._is_used = attempt, True
+        self._last_attempt = attempt
+        self._is_used = True
         if envs.shares_seed:
             for episode in episodes.values():
                 episode.group = episodes[0].seed
         round_ = Round(envs, attempt.fixture, attempt.contestant.side, episodes, self.habits.is_staggered)
-        writers = {copy: writer for copy, number in numbers.items() if (writer := attempt.film(number)) is not None}
+        writers = {}
+        for copy, number in numbers.items():
+            writer = attempt.film(number)
+            if writer is not None:
+                writers[copy] = writer
         try:
             yield from round_.play(writers, attempt.is_enough)
         finally:

@@ -33,7 +33,7 @@ class Standard:
         return replace(self, sightings=sightings, worst_score=worst_score)
 
     def joined(self, other: "Standard") -> "Standard":
-        """With all that either has seen."""
+        """Returns a standard that has seen all that either has."""
         sightings = {name: seen.joined(self.sightings.get(name, seen)) for name, seen in other.sightings.items()}
         worst_score = min(self.worst_score, other.worst_score)
         return replace(self, sightings={**self.sightings, **sightings}, worst_score=worst_score)
@@ -45,7 +45,9 @@ class Scorecard:
     standard: Standard
 
     def first(self, count: int) -> "Scorecard":
-        return self if count >= len(self.episodes) else Scorecard(self.episodes[:count], self.standard)
+        if count >= len(self.episodes):
+            return self
+        return Scorecard(self.episodes[:count], self.standard)
 
     def of_matches(self, matches: Iterable[int]) -> "Scorecard":
         wanted = set(matches)
@@ -61,7 +63,9 @@ class Scorecard:
 
     @property
     def interval(self) -> Interval | None:
-        return None if self.were_identical else mean_interval(self.scores, self.groups)
+        if self.were_identical:
+            return None
+        return mean_interval(self.scores, self.groups)
 
     @property
     def groups(self) -> list[int]:
@@ -87,7 +91,12 @@ class Scorecard:
 
     @cached_property
     def compliance(self) -> Compliance:
-        evidence = Evidence(self.episodes, self.standard.sightings, self.were_identical, self.are_parts)
+        evidence = Evidence(
+            episodes=self.episodes,
+            sightings=self.standard.sightings,
+            are_identical=self.were_identical,
+            are_parts=self.are_parts,
+        )
         return compliance_of(self.standard.limits, evidence)
 
     @property
@@ -101,11 +110,13 @@ class Scorecard:
         """The mean score of these agents, in the episodes in which they were evaluated."""
         wanted = set(agents)
         scores = [score for each in self.episodes for agent, score in each.agent_scores.items() if agent in wanted]
-        return statistics.fmean(scores) if scores else None
+        if not scores:
+            return None
+        return statistics.fmean(scores)
 
 
 def scorecards(standard: Standard, *each: Sequence[Episode]) -> list[Scorecard]:
-    """One for each list of episodes, with a standard that has seen them all."""
+    """Returns a scorecard for each list of episodes, with a standard that has seen them all."""
     standard = standard.having_seen([episode for episodes in each for episode in episodes])
     return [Scorecard([*episodes], standard) for episodes in each]
 
@@ -141,17 +152,17 @@ class Comparison(NamedTuple):
 
 
 def compare(challenger: Scorecard, incumbent: Scorecard, needed_errors: float) -> Comparison:
-    """On the episodes that both have played. The limits come first. If those do not decide, the challenger needs a
-    lead of so many standard errors, which are negative where it may be a little behind."""
+    """Compares the episodes that both have played. The limits come first. If those do not decide, the challenger needs
+    a lead of `needed_errors` standard errors, which are negative where it may be a little behind."""
     count = min(len(challenger.episodes), len(incumbent.episodes))
     challenger, incumbent = challenger.first(count), incumbent.first(count)
     lead = Lead(challenger, incumbent)
     own, other = challenger.compliance, incumbent.compliance
     is_in_doubt = own.status is Status.TOO_CLOSE
     if own.shortfall < other.shortfall:
-        return Comparison(True, is_in_doubt or other.status is Status.TOO_CLOSE, lead.mean)
+        return Comparison(wins=True, is_close=is_in_doubt or other.status is Status.TOO_CLOSE, lead=lead.mean)
     if own.shortfall > other.shortfall:
-        return Comparison(False, is_in_doubt and lead.mean > 0, lead.mean)
+        return Comparison(wins=False, is_close=is_in_doubt and lead.mean > 0, lead=lead.mean)
     error = standard_error(lead.each)
     if lead.mean == needed_errors * error:
         wins = needed_errors <= 0 and challenger.failures <= incumbent.failures
@@ -159,4 +170,4 @@ def compare(challenger: Scorecard, incumbent: Scorecard, needed_errors: float) -
         wins = lead.mean > needed_errors * error
     is_close = count == 1 or abs(lead.mean) < CLEAR_STANDARD_ERRORS * error
     winner = own if wins else other
-    return Comparison(wins, is_close or winner.status is Status.TOO_CLOSE, lead.mean)
+    return Comparison(wins=wins, is_close=is_close or winner.status is Status.TOO_CLOSE, lead=lead.mean)

@@ -77,8 +77,12 @@ class Selection:
         specs: Sequence[ModelSpec],
         assignment: Assignment,
     ) -> None:
-        self._spender, self._player, self._settings, self._specs = spender, player, settings, specs
-        self._assignment, self._standard = assignment, assignment.standard
+        self._spender = spender
+        self._player = player
+        self._settings = settings
+        self._specs = specs
+        self._assignment = assignment
+        self._standard = assignment.standard
         self._films: dict[bool, tuple[io.BytesIO, GifWriter]] = {}
         self._unbudgeted = Allowance(0, 0)
         self.may_end_run = False
@@ -90,26 +94,34 @@ class Selection:
         settings = self._settings
         ways = settings.ways_of_acting(self._specs[0].head)
         attempts = {samples: self._attempt(weights, samples, fixture) for samples in ways}
-        allowance = Allowance() if settings.fixed_schedule else self._assignment.allowance
+        allowance = settings.allowance_for_episodes(self._assignment.allowance)
         yield from self._spender.play([*attempts.values()], settings.episodes, allowance, "evaluation")
         if settings.fixed_schedule:
             self._unbudgeted = Allowance(self._spender.calls.total(), self._spender.seconds)
         first_episodes = min(len(attempt.episodes) for attempt in attempts.values())
         has_challenge = self._player.envs.roster.is_competitive and settings.confirm_steps > 0
+        rival = None  # the best weights, unless they are met in games of their own
         if incumbent is not None and not has_challenge:
-            yield from self._spender.play([incumbent], first_episodes, allowance, "evaluation")
+            rival = incumbent
+            yield from self._spender.play([rival], first_episodes, allowance, "evaluation")
 
         samples = ways[0]
         if len(ways) == 2:
-            samples = yield from self._prefers_sampling(attempts, None if has_challenge else incumbent)
-        challenger, pool_scorecard = attempts[samples], None
-        reaches_goal = self.may_end_run = yield from self._reaches_goal(challenger)
-        is_best = not all(episode.failure for episode in challenger.episodes)
-        if is_best and incumbent is not None and has_challenge and not challenger.has_hung:
+            samples = yield from self._prefers_sampling(attempts, rival)
+        challenger = attempts[samples]
+        reaches_goal = yield from self._reaches_goal(challenger)
+        self.may_end_run = reaches_goal
+
+        pool_scorecard = None
+        if all(episode.failure for episode in challenger.episodes):
+            is_best = False
+        elif incumbent is None:
+            is_best = True
+        elif has_challenge and not challenger.has_hung:
             is_best, pool_scorecard = yield from self._challenge(challenger, incumbent)
-        elif is_best and incumbent is not None and incumbent.episodes:
+        elif incumbent.episodes:
             is_best = yield from self._wins(challenger, incumbent, _ERRORS_NEEDED_BY_LATER_WEIGHTS)
-        elif incumbent is not None:
+        else:
             is_best = False
 
         challenger.film = lambda _: None
@@ -131,8 +143,9 @@ class Selection:
             if number or not self._settings.video:
                 return None
             file = io.BytesIO()
-            self._films[samples] = file, GifWriter(file, self._player.envs.metadata, _CLIP_FRAMES, _CLIP_SIDE)
-            return self._films[samples][1]
+            writer = GifWriter(file, self._player.envs.metadata, _CLIP_FRAMES, _CLIP_SIDE)
+            self._films[samples] = (file, writer)
+            return writer
 
         return Attempt(Contestant(network_behaviours(self._specs, weights, samples)), fixture, film)
 
@@ -140,7 +153,9 @@ class Selection:
         if samples not in self._films:
             return None
         file, writer = self._films[samples]
-        return Clip(file.getvalue(), *writer.size) if writer.frames else None
+        if not writer.frames:
+            return None
+        return Clip(file.getvalue(), *writer.size)
 
     def _scorecards(self, *attempts: Attempt) -> list[Scorecard]:
         cards = scorecards(self._standard, *(attempt.episodes for attempt in attempts))
@@ -178,22 +193,27 @@ class Selection:
             if is_worth_knowing and incumbent is not None:
                 with_best = self._compare(attempts[True], incumbent, _ERRORS_NEEDED_BY_LATER_WEIGHTS)
                 is_worth_knowing = with_best.wins or with_best.is_close
-            if not (
-                is_worth_knowing and (yield from self._play_more([*attempts.values()], self._settings.confirm_steps))
-            ):
+            if not is_worth_knowing:
+                return comparison.wins
+            has_played = yield from self._play_more([*attempts.values()], self._settings.confirm_steps)
+            if not has_played:
                 return comparison.wins
 
     def _reaches_goal(self, attempt: Attempt) -> Generator[None, None, bool]:
         """The score of a part of an episode says nothing about that of the whole."""
-        goal, (card,) = self._assignment.goal, self._scorecards(attempt)
+        goal = self._assignment.goal
+        (card,) = self._scorecards(attempt)
         if goal is None or card.mean < goal or card.are_parts or card.failures == len(card.episodes):
             return False
-        self.may_end_run, most = True, self._most_episodes(attempt, self._settings.confirm_steps)
+        self.may_end_run = True
+        most = self._most_episodes(attempt, self._settings.confirm_steps)
         while card.mean + CLEAR_STANDARD_ERRORS * standard_error(card.scores) >= goal:
             if card.compliance.status is Status.BROKEN:
                 return False
-            count, calls = min(4 * len(card.episodes), most), self._calls_left(self._assignment.goal_allowance)
-            if not (yield from self._spender.play_further([attempt], count, calls, "confirmation")):
+            count = min(4 * len(card.episodes), most)
+            calls = self._calls_left(self._assignment.goal_allowance)
+            has_played = yield from self._spender.play_further([attempt], count, calls, "confirmation")
+            if not has_played:
                 break
             (card,) = self._scorecards(attempt)
         return card.mean >= goal and not card.are_parts and card.compliance.status is Status.KEPT
@@ -207,10 +227,14 @@ class Selection:
                 yield from self._replay(challenger, incumbent)
             comparison = self._compare(challenger, incumbent, needed_errors)
             is_in_doubt = comparison.is_close or self._are_thin(challenger, incumbent)
-            if not (is_in_doubt and (yield from self._play_more([challenger, incumbent], steps))):
+            if not is_in_doubt:
+                return comparison.wins
+            has_played = yield from self._play_more([challenger, incumbent], steps)
+            if not has_played:
                 return comparison.wins
 
     def _are_thin(self, *attempts: Attempt) -> bool:
+        """Whether their episodes are so few and so short that they may hide a rare disaster."""
         count = min(len(attempt.episodes) for attempt in attempts)
         return count < _CONVINCING_EPISODES and count * self._spender.episode_calls(attempts[0]) < _CONVINCING_STEPS
 
@@ -221,7 +245,9 @@ class Selection:
         """A score against fixed opponents soon stops telling weights apart. So the new weights and the best ones play
         against the best ones, the pool and the opponents that the user named. Training usually improves a policy by
         less than these games can show, so only a clear loss counts."""
-        best, settings, roster = self._assignment.best, self._settings, self._player.envs.roster
+        settings = self._settings
+        roster = self._player.envs.roster
+        best = self._assignment.best
         assert best is not None
         versions = [best.weights, *(snapshot.weights for snapshot in self._assignment.pool)]
         opponents: list[Side] = [past_version(self._specs, weights) for weights in versions]
@@ -230,7 +256,8 @@ class Selection:
             opponents += named * max(1, len(versions) // len(named))
         seed = derive_seed(challenger.fixture.first_seed, "challenge")
         fixture = replace(challenger.fixture, first_seed=seed, matches=matches_against(roster, opponents))
-        own, other = Attempt(challenger.contestant, fixture), Attempt(incumbent.contestant, fixture)
+        own = Attempt(challenger.contestant, fixture)
+        other = Attempt(incumbent.contestant, fixture)
         affordable = self._calls_left(self._assignment.allowance) / 4 / self._spender.episode_calls(challenger)
         count = max(2, int(min(settings.episodes, affordable)))
         yield from self._spender.counted(self._player.play([own, other], count), "confirmation")

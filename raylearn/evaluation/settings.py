@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from raylearn.envs.agents.settings import Opponent, as_list
+from raylearn.evaluation.budget import Allowance
 from raylearn.evaluation.episodes import MOST_EPISODES
 from raylearn.evaluation.limits import Limit
 from raylearn.models.heads import Head
@@ -14,7 +15,9 @@ from raylearn.settings.needs import Needs
 
 
 def _env_keys(source: Any) -> Any:
-    return {"id": source} if isinstance(source, str) or callable(source) else source
+    if isinstance(source, str) or callable(source):
+        return {"id": source}
+    return source
 
 
 class EvaluationSettings(Settings):
@@ -65,13 +68,20 @@ class EvaluationSettings(Settings):
 
     def due_by(self, steps: int) -> int:
         """How many evaluations have been due in the run's first `steps`."""
-        return steps // self.every_steps + sum(
-            steps << halvings >= self.every_steps for halvings in range(1, self.early + 1)
-        )
+        early = sum(steps * 2**halvings >= self.every_steps for halvings in range(1, self.early + 1))
+        return steps // self.every_steps + early
+
+    def allowance_for_episodes(self, budgeted: Allowance) -> Allowance:
+        """Returns what the first `episodes` may cost. With a fixed schedule there is no limit."""
+        if self.fixed_schedule:
+            return Allowance()
+        return budgeted
 
     def ways_of_acting(self, head: Head) -> Sequence[bool]:
         """For each time that an evaluation plays its episodes, whether the actions are sampled."""
-        return head.sampling_choices if self.sample is None else [self.sample]
+        if self.sample is None:
+            return head.sampling_choices
+        return [self.sample]
 
     @property
     def cuts_parts(self) -> bool:

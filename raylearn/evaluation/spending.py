@@ -1,7 +1,6 @@
 """Playing as many episodes as an allowance pays for."""
 
 import math
-import statistics
 import time
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
@@ -15,9 +14,10 @@ class Spender:
 
     def __init__(self, player: EpisodePlayer, longest_steps: int) -> None:
         """No episode has more than `longest_steps`."""
-        self._player, self._longest_steps = player, longest_steps
+        self._player = player
+        self._longest_steps = longest_steps
         self.calls: Counter[str] = Counter()
-        """By their purpose."""
+        """The simulator's steps so far, by their purpose."""
         self.seconds = 0.0
 
     def calls_left(self, allowance: Allowance) -> float:
@@ -31,8 +31,12 @@ class Spender:
         """Counts the calls and the time of each step. The time between steps is the caller's."""
         is_over = False
         while not is_over:
-            calls, began_at = self._player.step_calls, time.monotonic()
-            is_over = next(steps, True) is not None
+            calls = self._player.step_calls
+            began_at = time.monotonic()
+            try:
+                next(steps)
+            except StopIteration:
+                is_over = True
             self.calls[purpose] += self._player.step_calls - calls
             self.seconds += time.monotonic() - began_at
             yield
@@ -43,13 +47,14 @@ class Spender:
         if not all(attempt.episodes for attempt in attempts):
             first = max(unit, self._affordable(attempts, count, self.calls_left(allowance)))
             yield from self.counted(self._player.play(attempts, first), purpose)
-        while (yield from self.play_further(attempts, count, self.calls_left(allowance), purpose)):
-            pass
+        has_played = True
+        while has_played:
+            has_played = yield from self.play_further(attempts, count, self.calls_left(allowance), purpose)
 
     def play_further(
         self, attempts: Sequence[Attempt], count: int, calls: float, purpose: str
     ) -> Generator[None, None, bool]:
-        """One piece towards `count` episodes, for about so many calls at most. Returns whether it played any."""
+        """Plays one piece towards `count` episodes, for about `calls` at most. Returns whether it played any."""
         count = self._affordable(attempts, count, calls)
         has_hung = any(attempt.has_hung for attempt in attempts)  # each further episode could cost a timeout
         if has_hung or count <= min(len(attempt.episodes) for attempt in attempts):
@@ -58,13 +63,10 @@ class Spender:
         return True
 
     def episode_calls(self, attempt: Attempt) -> float:
-        """All copies of a batch step until the last one has ended."""
-        lengths = [episode.length for episode in attempt.episodes]
-        if not lengths:
+        """Returns what one more of its episodes is likely to cost."""
+        if not attempt.episodes:
             return self._longest_steps
-        if self._player.envs.shares_seed:
-            return (max(lengths) + 1) * (1 + self._player.habits.is_staggered)
-        return max(1.0, statistics.fmean(lengths))
+        return self._player.episode_calls([episode.length for episode in attempt.episodes])
 
     def _affordable(self, attempts: Sequence[Attempt], count: int, calls: float) -> int:
         """The most episodes, up to `count`, that all attempts can be brought to."""
@@ -74,7 +76,7 @@ class Spender:
         def cost(total: int) -> float:
             return sum(price * (total - played + replayed) for price, played, replayed in each if total > played)
 
-        count = -(-count // unit) * unit
+        count = math.ceil(count / unit) * unit
         while count and cost(count) > calls:
             count -= unit * max(1, count // unit // 16)
         return count
