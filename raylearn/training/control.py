@@ -19,7 +19,8 @@ class RunControl:
     hold: plain values, tuples, sets, paths, NumPy arrays, and importable classes or functions."""
 
     def __init__(self, flow: Flow[Any, Any], resolved: ResolvedConfig) -> None:
-        self._flow, self._resolved = flow, resolved
+        self._flow = flow
+        self._resolved = resolved
         self._names: set[str] = set()
         self._logged: Row = {}
 
@@ -43,13 +44,13 @@ class RunControl:
             self._logged[key] = number
 
     def set_env_attr(self, name: str, value: Any) -> None:
-        """On the env, or the wrapper that has this attribute."""
+        """Sets the attribute on each training env, or on the wrapper that has it."""
         if name in self._resolved.config.env.schedules:
             raise InputError(f"{name!r} follows env.schedules, so a callback cannot set it too")
         self._change(name, (value,), None)
 
     def call_env_method(self, name: str, /, *arguments: Any, **keywords: Any) -> None:
-        """What it returns is dropped."""
+        """Calls the method on each training env. What it returns is dropped."""
         self._change(name, arguments, keywords)
 
     def _change(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> None:
@@ -59,8 +60,8 @@ class RunControl:
         if name not in resolved.info.env.layout.attributes:
             raise InputError(unknown_attribute(name, resolved.plan.task.env.name, resolved.info.env.layout.attributes))
         copies = decode(encode([arguments, keywords]))
-        for unsaved in find_unsaved(copies).values():
-            raise InputError(f"{name} was given a {unsaved.kind}, which a checkpoint cannot hold")
+        if unsaved := list(find_unsaved(copies).values()):
+            raise InputError(f"{name} was given a {unsaved[0].kind}, which a checkpoint cannot hold")
         self._flow.env_changes.add(name, *copies)
 
     def _take_logged(self) -> Row:

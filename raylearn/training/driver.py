@@ -22,10 +22,10 @@ from raylearn.records.messages import State
 from raylearn.store.run_folder import RunFolder
 from raylearn.training.callbacks import Callback
 from raylearn.training.control import RunControl
-from raylearn.training.evaluations import Evaluations, FinishedEvaluation
+from raylearn.training.evaluations import Evaluations, FinishedEvaluation, Purse
+from raylearn.training.game_metrics import policy_labels
 from raylearn.training.logbook import Logbook, Times
 from raylearn.training.progress import Display
-from raylearn.training.purse import Purse
 from raylearn.training.resuming import ResumeState
 from raylearn.training.saving import Saver
 from raylearn.training.scoreboard import Scoreboard
@@ -35,6 +35,9 @@ from raylearn.training.warm_start import StartingPoint
 
 if TYPE_CHECKING:
     from raylearn.store.metrics_log import MetricsLog
+
+_SHORTEST_ROW_SECONDS = 0.25
+_LONGEST_ROW_SECONDS = 5.0
 
 
 class Training:
@@ -48,13 +51,17 @@ class Training:
         callbacks: Sequence[Callback],
         signals: Signals,
     ) -> None:
-        self._resolved, self._config = resolved, resolved.config
-        self._actor_group, self._folder, saved = actor_group, folder, resume_state.saved
-        self._callbacks, self._signals = callbacks, signals
+        saved = resume_state.saved
+        self._resolved = resolved
+        self._config = resolved.config
+        self._actor_group = actor_group
+        self._folder = folder
+        self._callbacks = callbacks
+        self._signals = signals
         self._scoreboard = Scoreboard(resolved, resume_state, folder.checkpoints.best_path, beginning.sightings)
         self._logbook = logbook = Logbook(resolved, actor_group, self._scoreboard, saved)
         logbook.calls.update(beginning.calls)
-        self._saved_steps: int = saved["steps"] if saved else 0
+        self._saved_steps = resume_state.steps
         self._may_load_snapshots = not resume_state.replay_is_stale
         self._expects_replay = not resume_state.replay_is_stale
         context = FlowContext(
@@ -68,7 +75,7 @@ class Training:
             replay_snapshot=self._replay_snapshot,
             starts=beginning.starts,
             demonstrations=beginning.demonstrations,
-            policies=[task.policy if len(resolved.plan.tasks) > 1 else "" for task in resolved.plan.tasks],
+            policies=policy_labels(resolved),
             pool=OpponentPool.of_run(self._config.agents, self._config.seed, saved),
         )
         self.flow = resolved.parts.make_flow(resolved.plan, context)
@@ -125,16 +132,20 @@ class Training:
                 raise
 
     def _replay_snapshot(self, shard: int) -> Iterator[State]:
-        is_usable = self._config.checkpoint.replay and self._may_load_snapshots
-        return self._folder.checkpoints.snapshots.load(shard) if is_usable else iter(())
+        if self._config.checkpoint.replay and self._may_load_snapshots:
+            return self._folder.checkpoints.snapshots.load(shard)
+        return iter(())
 
     def _time_share(self) -> float:
         """A deterministic run must not learn from the clock."""
         budget = self._config.stop.seconds
-        return 0.0 if budget is None or self._config.deterministic else self._logbook.total_seconds / budget
+        if budget is None or self._config.deterministic:
+            return 0.0
+        return self._logbook.total_seconds / budget
 
     def _train(self, saver: Saver) -> None:
-        flow, next_row = self.flow, 0.25
+        flow = self.flow
+        next_row_seconds = _SHORTEST_ROW_SECONDS
         seconds_left = (self._config.stop.seconds or math.inf) - self._logbook.seconds_before
         if seconds_left <= 0:
             self._stop("seconds")
@@ -157,15 +168,18 @@ class Training:
                     self._stop("seconds")
                 else:
                     saver.advance(seconds)
-                if seconds >= next_row:
+                if seconds >= next_row_seconds:
                     flow.relieve_stragglers()
                     self._write_row()
-                    next_row = seconds + min(max(0.25, seconds / 100), 5.0)  # short runs get curves too
+                    # Rows begin close together, so that short runs get curves too.
+                    next_row_seconds = seconds + min(max(_SHORTEST_ROW_SECONDS, seconds / 100), _LONGEST_ROW_SECONDS)
 
     def _finish(self, saver: Saver) -> None:
         self._logbook.stop_clock()
         if self._stopped_by == "signal":  # a kill may follow before a large model is written
-            kept = f"resumes from step {self._saved_steps:,}" if self._saved_steps else "has no checkpoint"
+            kept = "has no checkpoint"
+            if self._saved_steps:
+                kept = f"resumes from step {self._saved_steps:,}"
             log.info("Saving. If that is cut short, the run %s", kept)
         self._actor_group.replaces = False
         if self._signals.received == signal.SIGTERM:  # which a scheduler sends to Ray's processes too
@@ -204,7 +218,8 @@ class Training:
         self._write_row()
 
     def _stop(self, reason: str) -> None:
-        self._stopped_by = self._stopped_by or reason
+        if self._stopped_by is None:
+            self._stopped_by = reason
 
     def _notify(self, hook: Callable[[Callback], bool | None]) -> None:
         for callback in self._callbacks:
@@ -262,15 +277,22 @@ class Training:
             evaluations.begin_verdict(best, self._scoreboard.choosing_episodes)
             self._take_while_evaluating()
             self._await(evaluations)
-        if (fresh := evaluations.fresh_episodes) is not None:
-            allowance, calls = evaluations.purse.left(), self._logbook.calls
-            rule_episodes = play_rule(self._resolved, fresh, allowance, calls, lambda: bool(self._signals.received))
+        fresh = evaluations.fresh_episodes
+        if fresh is not None:
+            rule_episodes = play_rule(
+                self._resolved,
+                fresh,
+                allowance=evaluations.purse.left(),
+                calls=self._logbook.calls,
+                is_stopping=lambda: self._signals.received is not None,
+            )
             self._scoreboard.give_verdict(fresh, rule_episodes)
 
     def _record(self, finished: FinishedEvaluation) -> None:
         summary = self._scoreboard.judge(finished)
         self._write_row(**summary.row, **self._logbook.metrics.named("evaluation_info", summary.for_callbacks["info"]))
-        if (clip := finished.evaluation.clip) and self._log:
+        clip = finished.evaluation.clip
+        if clip and self._log:
             self._log.write_clip(self.flow.steps, clip)
         self._notify(lambda callback: callback.on_evaluation(dict(summary.for_callbacks)))
         self._write_logged()
@@ -308,7 +330,9 @@ class Training:
     def _salvage(self, saver: Saver, error: BaseException) -> None:
         """Keep what can be kept of a run that failed."""
         has_saved = self._logbook.has_stopped
-        self._stopped_by, self._callbacks, self._actor_group.replaces = "error", (), False
+        self._stopped_by = "error"
+        self._callbacks = ()
+        self._actor_group.replaces = False
         self._logbook.stop_clock()
         if not has_saved and not isinstance(error, DivergenceError):
             with suppress(Exception):

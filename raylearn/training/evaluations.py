@@ -3,19 +3,22 @@
 import math
 from collections import Counter, deque
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from raylearn.dataflow.flow import Flow
 from raylearn.dataflow.managed_actor import ManagedActor
+from raylearn.evaluation.budget import SHARE_BEFORE_END, Allowance
 from raylearn.evaluation.evaluator import EvaluationProgress, Evaluator, FreshEpisodes
 from raylearn.evaluation.scorecard import Standard
 from raylearn.evaluation.selection import Assignment, Evaluation, Incumbent
 from raylearn.planning.planner import ResolvedConfig
 from raylearn.records.messages import Weights
 from raylearn.runtime.calls import Payload, PayloadLostError
-from raylearn.training.purse import Purse
 
+_LARGEST_SHARE_OF_ONE = 0.15  # an evaluation that would cost more of the budget plays fewer episodes
+_SHARE_OF_LAST_WEIGHTS = 0.5  # of what is left at the end
 _FETCH_SECONDS = 20.0
 _POOL_OPPONENTS = 4
 
@@ -33,25 +36,123 @@ class _Moment(NamedTuple):
     updates: int
 
 
+class Purse:
+    """What is left of the evaluations' budget while a run goes on.
+
+    Time counts only where the run waits: always with `runtime: local`, and else once training has stopped. A
+    deterministic run does not read the clock."""
+
+    def __init__(
+        self, resolved: ResolvedConfig, flow: Flow[Any, Any], calls_before: int, clock: Callable[[], float]
+    ) -> None:
+        """`clock` gives the seconds since training began."""
+        config = resolved.config
+        settings = config.evaluation
+        self._flow = flow
+        self._first_step = flow.steps
+        self._clock = clock
+        planned_steps = resolved.budget.steps
+        if config.stop.steps is not None:  # that counts the steps before a resume too
+            planned_steps -= flow.steps
+        self._budget = replace(resolved.budget, steps=max(0, planned_steps), calls_before=calls_before)
+        self._reads_clock = not config.deterministic
+        self._is_local = config.runtime == "local"
+        self._episodes = settings.episodes
+        self._is_schedule_fixed = settings.fixed_schedule
+        self._ways = len(settings.ways_of_acting(resolved.plan.task.model.head))
+        self._contestants_in_verdict = 1
+        if config.demonstrations.has_rule:
+            self._contestants_in_verdict = 2
+        self.episode_calls: float = min(config.env.episode_steps or 0, settings.played_steps)
+        """What an episode has cost lately."""
+        self.unit = 1
+        """No fewer episodes than these can be played."""
+        self._calls = 0.0
+        self._waited_seconds = 0.0
+        self._seconds_a_call = 0.0
+        self._has_stopped = False
+        self._waited_in_training_seconds = 0.0
+
+    @property
+    def planned_calls(self) -> float:
+        """What an evaluation's first episodes are likely to cost."""
+        return self._ways * max(self._episodes, self.unit) * self.episode_calls
+
+    def stop_training(self) -> None:
+        self._has_stopped = True
+
+    def pay(self, calls: Counter[str], seconds: float) -> None:
+        """Episodes that the user has asked for by number are outside the budget."""
+        total = calls.total()
+        if not total:
+            return
+        charged = total
+        if self._is_schedule_fixed:
+            charged -= calls["evaluation"]
+        self._calls += charged
+        self._seconds_a_call = seconds / total
+        if self._is_local or self._has_stopped:
+            self._waited_seconds += seconds * charged / total
+        if self._is_local and not self._has_stopped:
+            self._waited_in_training_seconds += seconds
+
+    def affords_evaluation(self) -> bool:
+        allowance = self.for_evaluation()
+        largest = max(self._ways * self.unit * self.episode_calls, _LARGEST_SHARE_OF_ONE * self._budget.calls)
+        needed = min(self.planned_calls, largest)
+        return allowance.calls > needed and allowance.seconds > needed * self._seconds_a_call
+
+    def for_evaluation(self) -> Allowance:
+        """It leaves enough for each that plays at the end to have an episode."""
+        earned = self._earned()
+        kept_calls = (self._ways + self._contestants_in_verdict) * self.unit * self.episode_calls
+        calls = min(SHARE_BEFORE_END * earned.calls, max(earned.calls, self._budget.calls) - kept_calls)
+        seconds = math.inf
+        if self._is_local:
+            seconds = SHARE_BEFORE_END * earned.seconds - self._waited_seconds
+        return Allowance(calls - self._calls, seconds)
+
+    def for_last_evaluation(self) -> Allowance:
+        contestants = self._ways + self._contestants_in_verdict
+        return self.left().times(min(self._ways / contestants, _SHARE_OF_LAST_WEIGHTS))
+
+    def for_verdict(self) -> Allowance:
+        return self.left().times(1 / self._contestants_in_verdict)
+
+    def left(self) -> Allowance:
+        earned = self._earned()
+        return Allowance(earned.calls - self._calls, earned.seconds - self._waited_seconds)
+
+    def _earned(self) -> Allowance:
+        calls = self._budget.calls_by(self._flow.steps - self._first_step)
+        if not self._reads_clock:
+            return Allowance(calls)
+        return Allowance(calls, self._budget.seconds_by(self._clock() - self._waited_in_training_seconds))
+
+
 class Evaluations:
     """A deterministic run takes each result just when the next evaluation is due, so that stopping on a
     score does not depend on the clock. Any other takes it as soon as it is there."""
 
     def __init__(self, flow: Flow[Any, Any], resolved: ResolvedConfig, purse: Purse, calls: Counter[str]) -> None:
         """The evaluator's steps are added to `calls`."""
-        self.purse, self._calls = purse, calls
-        self._flow, self._actor_group = flow, flow.actor_group
-        self._settings, self._goal = resolved.config.evaluation, resolved.config.stop.score
+        self.purse = purse
+        self._calls = calls
+        self._flow = flow
+        self._actor_group = flow.actor_group
+        self._settings = resolved.config.evaluation
+        self._goal = resolved.config.stop.score
         self._finished: deque[FinishedEvaluation] = deque()
         self._serial = 0
         self.is_playing = False
         self.may_end_run = False
-        """The one under way has reached the goal so far."""
+        """Whether the evaluation under way has reached the goal so far."""
         self.has_lost_weights = False
-        """The last one to begin could not get them."""
+        """Whether the last evaluation to begin could not get its weights."""
         self.fresh_episodes: FreshEpisodes | None = None
-        # Weights that the run was given may stay its best, so the first evaluation is then due at once.
-        self._last_begun = _Moment(steps=-1 if flow.context.starts else flow.steps, updates=-1)
+        self._last_begun = _Moment(steps=flow.steps, updates=-1)
+        if flow.context.starts:  # weights that the run was given may stay its best, so they are evaluated at once
+            self._last_begun = _Moment(steps=-1, updates=-1)
         member = ManagedActor(
             "evaluator",
             "evaluator",
@@ -72,28 +173,41 @@ class Evaluations:
         return self._last_begun == _Moment(self._flow.steps, self._flow.updates)
 
     def take_finished(self) -> FinishedEvaluation | None:
-        return self._finished.popleft() if self._finished else None
+        if not self._finished:
+            return None
+        return self._finished.popleft()
 
     def begin(self, standard: Standard, best: Incumbent | None, is_last: bool = False) -> None:
         """Begins an evaluation, unless the evaluator or a learner is being replaced."""
-        steps, weights = self._flow.steps, self._flow.weights
+        steps = self._flow.steps
+        weights = self._flow.weights
         if not self._member.ready or weights is None:
             return
-        before, self._last_begun = self._last_begun, _Moment(steps, self._flow.updates)
+        before = self._last_begun
+        self._last_begun = _Moment(steps, self._flow.updates)
         self.has_lost_weights = False
-        self._serial = serial = self._serial + 1
+        self._serial += 1
+        serial = self._serial
 
         def lost() -> None:
-            self._last_begun, self.has_lost_weights = before, self._member.ready
+            self._last_begun = before
+            self.has_lost_weights = self._member.ready
 
         def finished(evaluation: Evaluation) -> None:
-            self.purse.episode_calls, self.purse.unit = evaluation.episode_calls, evaluation.unit
+            self.purse.episode_calls = evaluation.episode_calls
+            self.purse.unit = evaluation.unit
             self._finished.append(FinishedEvaluation(serial, steps, evaluation, partial(self._fetch, weights)))
 
-        purse, pool = self.purse, self._flow.context.pool
-        allowance = purse.for_last_evaluation() if is_last else purse.for_evaluation()
+        purse = self.purse
+        if is_last:
+            allowance = purse.for_last_evaluation()
+        else:
+            allowance = purse.for_evaluation()
         if before.steps < 0:  # nothing has been earned yet, but the plan has made room for this one
-            allowance = allowance._replace(calls=max(allowance.calls, purse.planned_calls), seconds=math.inf)
+            allowance = Allowance(calls=max(allowance.calls, purse.planned_calls))
+        past_versions = []
+        if self._flow.context.pool and best:
+            past_versions = self._flow.context.pool.spread(_POOL_OPPONENTS)
         assignment = Assignment(
             serial=serial,
             standard=standard,
@@ -101,7 +215,7 @@ class Evaluations:
             goal=self._goal,
             goal_allowance=purse.for_last_evaluation(),
             best=best,
-            pool=pool.spread(_POOL_OPPONENTS) if pool and best else [],
+            pool=past_versions,
         )
         self._play(Evaluator.begin, (weights, assignment), finished, lost)
 
@@ -119,7 +233,8 @@ class Evaluations:
 
     def abandon(self) -> None:
         """The evaluation that is under way is no longer wanted."""
-        self._serial, self.is_playing = self._serial + 1, False
+        self._serial += 1
+        self.is_playing = False
         self._finished.clear()
 
     def _play(
@@ -129,7 +244,8 @@ class Evaluations:
         finished: Callable[[Any], None],
         on_lost: Callable[[], None],
     ) -> None:
-        serial, self.is_playing = self._serial, True
+        serial = self._serial
+        self.is_playing = True
 
         def lost() -> None:
             if serial == self._serial:

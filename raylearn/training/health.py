@@ -9,6 +9,7 @@ from raylearn.core.logging import log, number
 from raylearn.planning.planner import ResolvedConfig
 from raylearn.records.messages import Report, State
 from raylearn.store.rows import Row
+from raylearn.training.game_metrics import score_shows_progress
 
 _UPDATE_PATIENCE_SECONDS = 120.0
 _REWARD_PATIENCE_SECONDS = 600.0
@@ -66,19 +67,21 @@ class Health:
     """Each finding is said once."""
 
     def __init__(self, resolved: ResolvedConfig, totals: State) -> None:
-        self._config, self._task = resolved.config, resolved.plan.task
+        self._config = resolved.config
+        self._task = resolved.plan.task
         self._section = resolved.own_section
-        roster = self._task.env.roster
-        self._has_one_learner = len(roster.policies) == 1 and len(roster.learning_teams) == 1
+        self._score_shows_progress = score_shows_progress(resolved)
         self._first_update = resolved.parts.first_update(resolved.plan)
-        self._seen = _Evidence(**totals.get("health") or {})
+        self._seen = _Evidence(**(totals.get("health") or {}))
         self._knows_beginning = not totals or totals["health"] is not None
         self._entropy: float | None = None
         self._is_early = not totals and not (self._config.init_from or self._config.demonstrations.source)
         actions = self._task.model.actions
         if self._is_early and not actions.reals and not actions.masks:  # the first report may be too late
             self._seen.first_entropy = sum(map(math.log, actions.sizes))
-        self._episodes_counted_early = _FEWEST_EPISODES if self._is_early else 0
+        self._episodes_counted_early = 0
+        if self._is_early:
+            self._episodes_counted_early = _FEWEST_EPISODES
         self._since_collapse = _Scores()
 
     def state_dict(self) -> State:
@@ -93,8 +96,8 @@ class Health:
         seen.has_time_limit |= report.has_time_limit
         seen.reward_sizes += report.rewards.total
         seen.truncated_reward_sizes += report.rewards.at_truncations
-        # A learned weight holds the entropy up. Against other learners, a better policy need not score more.
-        if "entropy" in report.metrics and "entropy_weight" not in report.metrics and self._has_one_learner:
+        # A learned weight holds the entropy up.
+        if "entropy" in report.metrics and "entropy_weight" not in report.metrics and self._score_shows_progress:
             self._record_entropy(report.metrics["entropy"])
         if report.scores:
             self._record_scores(report.scores)
@@ -117,20 +120,24 @@ class Health:
             self._seen.first_entropy = entropy
         actions = self._task.model.actions
         self._entropy = entropy
-        self._is_early &= self._seen.first_entropy - entropy < _EARLY_ENTROPY_NATS * (
-            len(actions.sizes) + actions.reals
-        )
+        action_count = len(actions.sizes) + actions.reals
+        self._is_early &= self._seen.first_entropy - entropy < _EARLY_ENTROPY_NATS * action_count
 
     def _record_scores(self, scores: list[float]) -> None:
         seen = self._seen
-        first = seen.first_score = scores[0] if seen.first_score is None else seen.first_score
+        if seen.first_score is None:
+            seen.first_score = scores[0]
+        first = seen.first_score
         seen.have_scores_varied |= not min(scores) == first == max(scores)
         seen.episodes += len(scores)
         above_first = [score - first for score in scores]
         is_among_first = seen.episodes - len(scores) < self._episodes_counted_early
         if is_among_first or (self._is_early and self._entropy is not None):
             seen.early = list(_Scores(*seen.early).with_more(above_first))
-        self._since_collapse = self._since_collapse.with_more(above_first) if self._has_collapsed else _Scores()
+        if self._has_collapsed:
+            self._since_collapse = self._since_collapse.with_more(above_first)
+        else:
+            self._since_collapse = _Scores()
 
     def nothing_learned(self, steps: int) -> str:
         return (
@@ -139,8 +146,9 @@ class Health:
         )
 
     def _late_update(self, row: Row) -> str:
-        is_late = not row["updates"] and row["train_seconds"] > _UPDATE_PATIENCE_SECONDS
-        return f"Nothing has been learned yet: {self.nothing_learned(row['steps'])}" if is_late else ""
+        if row["updates"] or row["train_seconds"] <= _UPDATE_PATIENCE_SECONDS:
+            return ""
+        return f"Nothing has been learned yet: {self.nothing_learned(row['steps'])}"
 
     def _payout_at_truncation(self) -> str:
         seen = self._seen
@@ -168,15 +176,18 @@ class Health:
 
     @property
     def _has_collapsed(self) -> bool:
-        first, reals = self._seen.first_entropy, self._task.model.actions.reals
+        first = self._seen.first_entropy
         if first is None or self._entropy is None:
             return False
-        return self._entropy < (first - _COLLAPSED_NATS * reals if reals else _COLLAPSED_SHARE * first)
+        if reals := self._task.model.actions.reals:
+            return self._entropy < first - _COLLAPSED_NATS * reals
+        return self._entropy < _COLLAPSED_SHARE * first
 
     def _collapsed_entropy(self) -> str:
         """A policy may well become certain. It is a fault only if it plays no better than at the start."""
         seen = self._seen
-        early, since = _Scores(*seen.early), self._since_collapse
+        early = _Scores(*seen.early)
+        since = self._since_collapse
         is_known = since.episodes >= max(_FEWEST_COLLAPSED_EPISODES, early.episodes) and early.episodes > 1
         if not is_known or seen.first_score is None:
             return ""
@@ -193,9 +204,12 @@ class Health:
         )
 
     def _wild_values(self, row: Row) -> str:
-        seen, gamma = self._seen, self._task.gamma
+        seen = self._seen
+        gamma = self._task.gamma
         value: float = row.get("q") or row.get("state_value") or 0.0
-        horizon_steps = 1 / (1 - gamma) if gamma < 1 else seen.longest_episode
+        horizon_steps: float = seen.longest_episode
+        if gamma < 1:
+            horizon_steps = 1 / (1 - gamma)
         if not seen.has_time_limit:
             horizon_steps = min(horizon_steps, seen.longest_episode)
         largest_return = seen.largest_reward * horizon_steps

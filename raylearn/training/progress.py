@@ -31,7 +31,8 @@ class Display:
     """A live bar on a terminal, and elsewhere a plain line every few seconds."""
 
     def __init__(self, stop: StopSettings, first_step: int, seconds_before: float = 0.0) -> None:
-        self._stop, self._seconds_before = stop, seconds_before
+        self._stop = stop
+        self._seconds_before = seconds_before
         self._recent = deque([_Reading(0.0, first_step)])
         self._waiting_since: float | None = None
         self._shown: Row = {}
@@ -42,13 +43,18 @@ class Display:
         if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
             columns = BarColumn(bar_width=12), TaskProgressColumn(), TextColumn("{task.description}")
             self._bar = Progress(*columns, console=Console(stderr=True), refresh_per_second=4)
-            self._bar.add_task("", total=1 if self._stop.steps or self._stop.seconds else None)
+            total = None  # for a run with no known end, the bar only pulses
+            if self._stop.steps or self._stop.seconds:
+                total = 1
+            self._bar.add_task("", total=total)
             self._bar.start()
 
     def show(self, row: Row, seconds: float, members: Sequence[ManagedActor[Any]]) -> None:
         self._shown |= row
         self._waiting_since = None
-        steps, stop, total_seconds = row["steps"], self._stop, self._seconds_before + seconds
+        steps = row["steps"]
+        stop = self._stop
+        total_seconds = self._seconds_before + seconds
         rate = self._recent_rate(_Reading(seconds, steps))
         parts = [f"{steps:,} steps", f"{rate:,.0f} steps/s"]
         if "train_score" not in self._shown and "reward_per_step" in self._shown:
@@ -56,12 +62,15 @@ class Display:
         for label, name in (("score", "train_score"), ("eval", "evaluation_score")):
             if name in self._shown:
                 parts.append(f"{label} {number(self._shown[name])}")
-        left = [stop.seconds - total_seconds] if stop.seconds else []
-        left += [(stop.steps - steps) / rate] if stop.steps and rate else []
+        seconds_left = []
+        if stop.seconds:
+            seconds_left.append(stop.seconds - total_seconds)
+        if stop.steps and rate:
+            seconds_left.append((stop.steps - steps) / rate)
         if waits := _waits(members):
             parts.append(f"waiting for {waits}")
-        elif left:
-            parts.append(f"{timedelta(seconds=round(max(0, min(*left, 1e12))))} left")
+        elif seconds_left:
+            parts.append(f"{timedelta(seconds=round(max(0, min(*seconds_left, 1e12))))} left")
         if self._bar:
             share = max(steps / (stop.steps or float("inf")), total_seconds / (stop.seconds or float("inf")))
             self._bar.update(self._bar.task_ids[0], completed=min(1, share), description="  ".join(parts))
@@ -70,7 +79,7 @@ class Display:
             log.info("  ".join(parts))
 
     def wait(self, what: str) -> None:
-        """Training stands still for this."""
+        """Call it while training stands still for `what`. A long wait is announced once."""
         now = time.monotonic()
         self._waiting_since = self._waiting_since or now
         if now - self._waiting_since > _LONG_WAIT_SECONDS:
@@ -96,4 +105,6 @@ def _waits(members: Sequence[ManagedActor[Any]]) -> str:
             waits.append(f"{member.name} (no progress for {member.quiet_seconds:.0f} s)")
         elif not member.ready and member.incarnation:
             waits.append(f"{member.name} (being replaced)")
-    return ", ".join(waits[:3]) + ", …" * (len(waits) > 3)
+    if len(waits) > 3:
+        waits = [*waits[:3], "…"]
+    return ", ".join(waits)

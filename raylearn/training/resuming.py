@@ -51,6 +51,14 @@ class ResumeState:
     replay_is_stale: str = ""
     """Why the stored replay no longer fits. It is empty if the replay does."""
     best_is_stale: str = ""
+    """Why the best checkpoint's score no longer counts. It is empty if the score does."""
+
+    @property
+    def steps(self) -> int:
+        """The env steps that the run has behind it."""
+        if not self.saved:
+            return 0
+        return self.saved["steps"]
 
     def losses(self, checkpoints: Checkpoints) -> list[str]:
         """Says what `clear_stale` would do."""
@@ -68,7 +76,7 @@ class ResumeState:
             log.warning("Replay refills, because %s", self.replay_is_stale)
             checkpoints.snapshots.remove_all()
         if self.best_is_stale:
-            path = checkpoints.set_best_aside(self.saved["steps"] if self.saved else 0)
+            path = checkpoints.set_best_aside(self.steps)
             log.warning(
                 "The best checkpoint starts afresh, because %s. The old one is %s", self.best_is_stale, path.stem
             )
@@ -79,21 +87,16 @@ def inherit(folder: RunFolder, resolved: ResolvedConfig) -> ResumeState:
     refuse_newer_format(folder.path)
     checkpoints = folder.checkpoints
     resume_state = ResumeState(checkpoints.latest())
-    saved, now = resume_state.saved, resolved.stored_config
+    saved = resume_state.saved
     if saved is None:
         log.warning("The run has no checkpoint yet, so it starts from the beginning")
     else:
         _require_fit(saved, resolved)
-        resume_state.scoring_changes = saved["scoring_changes"] + bool(_changes(saved, resolved, RESETS_BEST))
-        resume_state.replay_is_stale = _changes(saved, resolved, REFILLS_REPLAY)
-        before = saved["config"]["exploration"]
-        if _strategy_shape(before) != _strategy_shape(now["exploration"]):
-            log.warning("The exploration strategy has changed, so the new one starts afresh")
-            saved["workers"] = {}
-            for learner in saved["learners"]:
-                learner["exploration"] = None
-        if _reward_changers(before) != _reward_changers(now["exploration"]):
-            resume_state.replay_is_stale = "the exploration's bonus has changed"
+        resume_state.scoring_changes = saved["scoring_changes"]
+        if _changes(saved, resolved, RESETS_BEST):
+            resume_state.scoring_changes += 1
+        _reset_changed_exploration(saved, resolved)
+        resume_state.replay_is_stale = _replay_staleness(saved, resolved)
         shards = checkpoints.snapshots.shards()
         if resolved.config.checkpoint.replay and shards and not resume_state.replay_is_stale:
             hint = "; with checkpoint.replay=false it can, and replay refills"
@@ -101,6 +104,20 @@ def inherit(folder: RunFolder, resolved: ResolvedConfig) -> ResumeState:
     if checkpoints.best_path.exists():
         _inherit_best(resume_state, folder, resolved)
     return resume_state
+
+
+def _reset_changed_exploration(saved: State, resolved: ResolvedConfig) -> None:
+    if _strategy_shape(saved["config"]["exploration"]) != _strategy_shape(resolved.stored_config["exploration"]):
+        log.warning("The exploration strategy has changed, so the new one starts afresh")
+        saved["workers"] = {}
+        for learner in saved["learners"]:
+            learner["exploration"] = None
+
+
+def _replay_staleness(saved: State, resolved: ResolvedConfig) -> str:
+    if _reward_changers(saved["config"]["exploration"]) != _reward_changers(resolved.stored_config["exploration"]):
+        return "the exploration's bonus has changed"
+    return _changes(saved, resolved, REFILLS_REPLAY)
 
 
 def _require_fit(saved: State, resolved: ResolvedConfig) -> None:
@@ -113,7 +130,8 @@ def _require_fit(saved: State, resolved: ResolvedConfig) -> None:
             _require_same(key, _stored_value(before, section, name), now[section][name])
         if _has_other_variables(saved, resolved, key):
             raise SettingError(key, "cannot change when resuming, and its environment variable has another value")
-    policies, tasks = policies_of(saved), resolved.plan.tasks
+    policies = policies_of(saved)
+    tasks = resolved.plan.tasks
     _require_same("agents.policies", [own["policy"] for own in policies], [task.policy for task in tasks])
     for own, model in zip(policies, (task.model for task in tasks)):
         trained = ModelSpec.from_json(own["model"])
@@ -148,12 +166,15 @@ def _best_staleness(best: State, saved: State, resolved: ResolvedConfig) -> str:
 
 def _changes(checkpoint: State, resolved: ResolvedConfig, mark: str) -> str:
     """Says which of the settings with this mark have changed. The text is empty if none has."""
-    before, now, changed = checkpoint["config"], resolved.stored_config, []
+    before, now = checkpoint["config"], resolved.stored_config
+    changed = []
     for key in resolved.marked_keys[mark]:
         section, name = key.split(".")
         if _has_changed(before, now, section, name) or _has_other_variables(checkpoint, resolved, key):
             changed.append(key)
-    return f"{' and '.join(changed)} changed" if changed else ""
+    if not changed:
+        return ""
+    return f"{' and '.join(changed)} changed"
 
 
 def _has_other_variables(checkpoint: State, resolved: ResolvedConfig, key: str) -> bool:
@@ -196,7 +217,9 @@ def _require_same(key: str, before: Any, now: Any, hint: str = "") -> None:
 
 def _strategy_shape(exploration: dict[str, Any] | None) -> Any:
     """`width` is RND's, which shapes its saved networks."""
-    return exploration and (exploration["type"], exploration.get("width"), _strategy_shape(exploration.get("inner")))
+    if not exploration:
+        return exploration
+    return (exploration["type"], exploration.get("width"), _strategy_shape(exploration.get("inner")))
 
 
 def _reward_changers(exploration: dict[str, Any] | None) -> list[dict[str, Any]]:

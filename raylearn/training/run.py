@@ -73,14 +73,18 @@ def run_layers(
     signals = Signals()
     with ExitStack() as stack:
         stack.enter_context(signals.handled())
-        folder = _claim_for_resume(layers, resume, stack) if resume else None
-        resumed = folder if folder is not None and folder.holds_run() else None
+        folder = resumed = None
+        if resume:
+            folder = _claim_for_resume(layers, resume, stack)
+            if folder.holds_run():
+                resumed = folder
         preparation = prepare(layers, resumed, most_cores, stack)
         layers, resolved, resume_state, warm_start = preparation
         config = resolved.config
         stack.enter_context(signals.handled())  # again, since joining a cluster installs a handler of Ray's
         with layers.blaming_origin():
-            folder = folder or _claim_new(config, resolved.plan.task.env.name, stack)
+            if folder is None:
+                folder = _claim_new(config, resolved.plan.task.env.name, stack)
             resolved, demonstrations, calls = _play_before_training(preparation)
             runtime = _start_runtime(config, folder.name)
             stack.enter_context(signals.handled())  # and so does starting a private Ray
@@ -100,8 +104,7 @@ def run_layers(
         runtime.open_dashboard()
         with _explaining_storage_errors(folder):
             resume_state.clear_stale(folder.checkpoints)
-            output = resolved.stored_config["output"] if ("output",) in config.references else folder.public_location
-            folder.write_config({**resolved.stored_config, "output": output})
+            _write_config(folder, resolved)
             announce_start(resolved, resume_state.saved, training.flow.groups[0].path)
             summary = training.run(started_at)
     times = training.times  # read only now, so that the shutdown is in it
@@ -117,8 +120,11 @@ def dry_run(layers: Layers, resume: Resume) -> str:
     """Makes a run's checks, and returns its settings in words. It trains nothing, and leaves any run folder alone."""
     show_messages()
     with ExitStack() as stack:
-        folder = _folder_to_resume(layers, resume) if resume else None
-        resumed = RunFolder.existing(folder.location) if folder is not None and folder.holds_run() else None
+        folder = resumed = None
+        if resume:
+            folder = _folder_to_resume(layers, resume)
+            if folder.holds_run():
+                resumed = RunFolder.existing(folder.location)
         preparation = prepare(layers, resumed, None, stack)
         config = preparation.resolved.config
         with preparation.layers.blaming_origin():
@@ -146,7 +152,8 @@ class _Groundwork(NamedTuple):
 
 def _play_before_training(preparation: Preparation) -> _Groundwork:
     """All that takes steps of the env in this process, after the trial."""
-    resolved, saved = preparation.resolved, preparation.resume_state.saved
+    resolved = preparation.resolved
+    saved = preparation.resume_state.saved
     announce_cost(resolved, saved)
     demonstrations = demonstrations_for(resolved, is_resumed=saved is not None)
     resolved, demonstrations = with_action_ranges(resolved, demonstrations)
@@ -190,6 +197,13 @@ def _require_unused(folder: RunFolder) -> None:
         )
 
 
+def _write_config(folder: RunFolder, resolved: ResolvedConfig) -> None:
+    stored = dict(resolved.stored_config)
+    if ("output",) not in resolved.config.references:  # an environment variable is stored by its name
+        stored["output"] = folder.public_location
+    folder.write_config(stored)
+
+
 def _start_runtime(config: Config, run_name: str) -> Runtime:
     if config.runtime == "local":
         from raylearn.runtime.local import LocalRuntime
@@ -210,7 +224,8 @@ def _await_room_for_envs(runtime: Runtime, resolved: ResolvedConfig) -> None:
     count = rollout.workers * rollout.envs_per_worker + min(config.evaluation.episodes, rollout.episodes_at_once)
     deadline = time.monotonic() + resolved.plan.task.wait_seconds
     for look in itertools.count():
-        if (shortfall := runtime.shortfall([Placement(config.resources.env)] * count)) is None:
+        shortfall = runtime.shortfall([Placement(config.resources.env)] * count)
+        if shortfall is None:
             return
         cause = f"for {count:,} envs, the evaluator's included, {shortfall}"
         if time.monotonic() >= deadline:

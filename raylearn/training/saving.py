@@ -46,15 +46,20 @@ class Saver:
         on_saved: Callable[[Path, int], None],
     ) -> None:
         """`describe` gives the driver's part of a checkpoint."""
-        self._flow, self._actor_group, self._folder, self._settings = flow, flow.actor_group, folder, settings
-        self._describe, self._on_saved = describe, on_saved
+        self._flow = flow
+        self._actor_group = flow.actor_group
+        self._folder = folder
+        self._settings = settings
+        self._describe = describe
+        self._on_saved = on_saved
         self._writer = futures.ThreadPoolExecutor(1)
         self._checkpointing: Waiting[Any] | None = None
         self._snapshotting: Waiting[Any] | None = None
         self._next_save_seconds = settings.every_seconds
         self._next_capture_seconds = _FIRST_CAPTURE_SECONDS
         self._next_snapshot_at = 0.0
-        self._has_warned_of_disk = self._has_policy = False
+        self._has_warned_of_disk = False
+        self._has_policy = False
         self._last_saved: State | None = None
         self._uploader = futures.ThreadPoolExecutor(1)
         self._uploading = self._uploader.submit(folder.upload)
@@ -83,7 +88,7 @@ class Saver:
         return not self._has_policy
 
     def save_held(self) -> None:
-        """What the driver has in its own memory, without a call to the runtime, which may be going down."""
+        """Saves what the driver has in its own memory, without a call to the runtime, which may be going down."""
         self._abandon()
         state = {**self._flow.held_state(), **self._describe()}
         path = self._complete(self._write_checkpoint(state))
@@ -110,13 +115,16 @@ class Saver:
         return has_answered
 
     def make_up_for_lost_replay(self) -> None:
-        """For a resume whose replay still fits. Learning from the little that is left would undo the policy."""
+        """Call it on a resume whose replay still fits. Learning from the little that is left would undo the policy."""
         if not self._settings.replay:
             return
-        lost, missing = self._unsaved_replay(self._flow.steps), self._flow.await_refill()
-        wait = f". Learning waits for {missing:,} new transitions, or for half of the remaining budget at most"
+        lost = self._unsaved_replay(self._flow.steps)
+        missing = self._flow.await_refill()
+        wait = ""
+        if missing:
+            wait = f". Learning waits for {missing:,} new transitions, or for half of the remaining budget at most"
         if lost:
-            log.warning("%s was not saved when the run stopped%s", lost, wait if missing else "")
+            log.warning("%s was not saved when the run stopped%s", lost, wait)
         elif missing:  # the cause, such as a damaged snapshot, has had its own warning
             log.info("Replay is not as full as it was%s", wait)
 
@@ -142,14 +150,16 @@ class Saver:
         self._uploading = self._uploader.submit(self._folder.upload)
 
     def _abandon(self) -> None:
-        for job in filter(None, (self._checkpointing, self._snapshotting)):
-            job.close()
+        for job in (self._checkpointing, self._snapshotting):
+            if job is not None:
+                job.close()
         self._checkpointing = self._snapshotting = None
 
     def _complete(self, job: Waiting[Result]) -> Result:
         try:
             while True:
-                if (writing := next(job)) is None:
+                writing = next(job)
+                if writing is None:
                     self._actor_group.take_side_call()
                 else:
                     futures.wait([writing])
@@ -159,17 +169,22 @@ class Saver:
             job.close()
 
     def _capture(self, seconds: float) -> Waiting[None]:
-        """Into the driver's memory, so that little is lost with the learner. When the driver's node of a cluster shuts
-        down, Ray may end the driver within milliseconds, so there it goes to the disk too."""
-        began_at, description, capture = time.monotonic(), self._describe(), self._flow.begin_capture()
+        """Copies the state into the driver's memory, so that little is lost with the learner. When the driver's node of
+        a cluster shuts down, Ray may end the driver within milliseconds, so there it goes to the disk too."""
+        began_at = time.monotonic()
+        description = self._describe()
+        capture = self._flow.begin_capture()
         is_exposed = self._actor_group.runtime.can_grow() and isinstance(self._folder.location, Path)
-        if (yield from self._await(capture, math.inf)) and is_exposed and _is_finite(capture.state):
+        has_answered = yield from self._await(capture, math.inf)
+        if has_answered and is_exposed and _is_finite(capture.state):
             yield from self._write(self._folder.checkpoints.save_interim, {**capture.state, **description})
         self._next_capture_seconds = seconds + max(_CAPTURE_SECONDS, (time.monotonic() - began_at) / _CAPTURE_SHARE)
 
     def _checkpoint(self) -> Waiting[None]:
-        description, capture = self._describe(), self._flow.begin_capture()
-        if (yield from self._await(capture, math.inf)):
+        description = self._describe()
+        capture = self._flow.begin_capture()
+        has_answered = yield from self._await(capture, math.inf)
+        if has_answered:
             state = {**capture.state, **description}
         else:
             state = {**self._flow.state_without_learner(), **self._describe()}
@@ -181,7 +196,8 @@ class Saver:
         self._on_saved(path, state["steps"])
 
     def _last_checkpoint(self) -> Waiting[bool]:
-        description, capture = self._describe(), self._flow.begin_capture()
+        description = self._describe()
+        capture = self._flow.begin_capture()
         has_answered = yield from self._await(capture, _PROMPT_SECONDS)
         if not has_answered:
             state = self._flow.state_without_learner()
@@ -211,7 +227,8 @@ class Saver:
         return (yield from self._write(self._folder.checkpoints.save, state, self._settings.keep))
 
     def _snapshot(self, patience_seconds: float) -> Waiting[None]:
-        shards, began_at = self._flow.shards, time.monotonic()
+        shards = self._flow.shards
+        began_at = time.monotonic()
         if not (self._settings.replay and shards and all(shard.ready for shard in shards)):
             return
         try:
@@ -222,13 +239,16 @@ class Saver:
             if not self._has_warned_of_disk:
                 log.warning("Replay snapshots are left out while they do not fit (%s). Checkpoints go on", error)
             self._has_warned_of_disk = True
-        # A small one goes with every checkpoint, however close those are.
         seconds = time.monotonic() - began_at
-        self._next_snapshot_at = began_at + seconds / _SNAPSHOT_SHARE * (seconds > _PATIENCE_SECONDS)
+        if seconds > _PATIENCE_SECONDS:  # a small one goes with every checkpoint, however close those are
+            self._next_snapshot_at = began_at + seconds / _SNAPSHOT_SHARE
 
     def _write_snapshot(self, patience_seconds: float) -> Waiting[None]:
-        shards, snapshots = self._flow.shards, self._folder.checkpoints.snapshots
-        incarnations, headers, is_whole = [shard.incarnation for shard in shards], [], False
+        shards = self._flow.shards
+        snapshots = self._folder.checkpoints.snapshots
+        incarnations = [shard.incarnation for shard in shards]
+        headers = []
+        is_whole = False
         folder = yield from self._write(snapshots.begin)
         try:
             self._flow.deliver()

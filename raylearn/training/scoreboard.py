@@ -9,11 +9,9 @@ from typing import Any, NamedTuple
 
 from raylearn.algorithms.built_in import BUILT_IN
 from raylearn.core.logging import log
-from raylearn.core.privacy import redacted
 from raylearn.evaluation.compliance import Status
 from raylearn.evaluation.episodes import Episode, describe_failures
 from raylearn.evaluation.evaluator import FreshEpisodes
-from raylearn.evaluation.fixtures import opponent_names
 from raylearn.evaluation.limits import Sightings, sightings_from_json, with_final_numbers
 from raylearn.evaluation.scorecard import Scorecard, Standard, scorecards
 from raylearn.evaluation.selection import Incumbent
@@ -24,7 +22,7 @@ from raylearn.records.messages import Report, State, Weights
 from raylearn.store import tensor_file
 from raylearn.store.rows import Row
 from raylearn.training.evaluations import FinishedEvaluation
-from raylearn.training.game_metrics import game_metrics
+from raylearn.training.game_metrics import game_metrics, game_summary
 from raylearn.training.resuming import ResumeState
 from raylearn.training.verdict import Verdict
 from raylearn.training.warm_start import INHERITED_ENV_KEYS
@@ -40,16 +38,22 @@ class Scoreboard:
         self, resolved: ResolvedConfig, resume_state: ResumeState, best_path: Path, sightings: Sightings
     ) -> None:
         """`sightings` are those of the trial."""
-        self._resolved, self._best_path, self._scoring_changes = resolved, best_path, resume_state.scoring_changes
+        self._resolved = resolved
+        self._best_path = best_path
+        self._scoring_changes = resume_state.scoring_changes
         self._settings = settings = resolved.config.evaluation
-        self._roster = resolved.evaluation_plan.tasks[0].env.roster
         saved = resume_state.saved or {}
-        self.samples: bool = saved.get("samples", False) if settings.sample is None else settings.sample
+        self.samples: bool = saved.get("samples", False)
         """Whether the newest weights play better by sampling, as far as is known."""
+        if settings.sample is not None:
+            self.samples = settings.sample
         worst_score = math.inf
         if saved.get("scoring_changes") == resume_state.scoring_changes:
-            worst_score, sightings = saved["worst_episode"], {**sightings, **sightings_from_json(saved["sightings"])}
-        self.standard = Standard(settings.require, sightings, worst_score, settings.cuts_parts)
+            worst_score = saved["worst_episode"]
+            sightings = {**sightings, **sightings_from_json(saved["sightings"])}
+        self.standard = Standard(
+            limits=settings.require, sightings=sightings, worst_score=worst_score, cuts_parts=settings.cuts_parts
+        )
         self.choosing_episodes: int = saved.get("choosing_episodes", 0)
         """The most episodes that any evaluation has played."""
         self._best_record = resume_state.best
@@ -76,11 +80,12 @@ class Scoreboard:
         without a verdict it has none."""
         summary: Row = {"best_score": None}
         summary |= {f"best_{key}": self._best_record[key] for key in ("steps", "samples", "part_steps")}
-        if opponents := opponent_names(self._roster, self._settings.opponents):
-            summary["opponents"] = [redacted(name) for name in opponents]
+        summary |= game_summary(self._resolved.evaluation_plan)
         if self._settings.require:
             summary |= {"limits": Status.UNKNOWN.value, "limits_kept": False, "breaches": []}
-        return summary | (self.verdict.summary() if self.verdict else {})
+        if self.verdict:
+            summary |= self.verdict.summary()
+        return summary
 
     def note_training(self, report: Report) -> None:
         """A flag that is in `info` only when it is set may never be seen in the evaluations of a good policy."""
@@ -92,19 +97,35 @@ class Scoreboard:
             self.standard = replace(standard, sightings=with_final_numbers(standard.sightings, unseen, numbers))
 
     def judge(self, finished: FinishedEvaluation) -> EvaluationSummary:
-        evaluation, settings = finished.evaluation, self._settings
-        card, first = evaluation.scorecard, evaluation.scorecard.first(evaluation.first_episodes)
-        self.standard, self.samples = self.standard.joined(card.standard), evaluation.samples
+        """Takes in what the evaluation has shown, and saves its weights if they are the best."""
+        evaluation = finished.evaluation
+        card = evaluation.scorecard
+        self.standard = self.standard.joined(card.standard)
+        self.samples = evaluation.samples
         self.choosing_episodes = max(self.choosing_episodes, len(card.episodes))
-        weights = finished.fetch_weights() if evaluation.is_best else None
+        weights = None
+        if evaluation.is_best:
+            weights = finished.fetch_weights()
         if weights is not None:
-            self.best = Incumbent(finished.serial, _for_acting(weights), evaluation.samples)
-            self._best_record = {"steps": finished.steps, "samples": evaluation.samples, **self._record_of(card)}
-            if settings.require and card.compliance.status is Status.KEPT:  # that may be the luck which chose it
-                self._best_record |= {"limits": Status.UNKNOWN.value, "breaches": ["it has not played fresh episodes"]}
-            self._save_best(weights)
+            self._keep_as_best(finished, weights)
         self._tell(card, f"In the evaluation at step {finished.steps:,}")
-        status, lengths = card.compliance.status, [episode.length for episode in first.episodes]
+        return self._figures(finished, is_best=weights is not None)
+
+    def _keep_as_best(self, finished: FinishedEvaluation, weights: list[Weights]) -> None:
+        card = finished.evaluation.scorecard
+        samples = finished.evaluation.samples
+        self.best = Incumbent(finished.serial, _for_acting(weights), samples)
+        self._best_record = {"steps": finished.steps, "samples": samples, **self._record_of(card)}
+        if self._settings.require and card.compliance.status is Status.KEPT:  # that may be the luck which chose it
+            self._best_record |= {"limits": Status.UNKNOWN.value, "breaches": ["it has not played fresh episodes"]}
+        self._save_best(weights)
+
+    def _figures(self, finished: FinishedEvaluation, is_best: bool) -> EvaluationSummary:
+        evaluation = finished.evaluation
+        card = evaluation.scorecard
+        first = card.first(evaluation.first_episodes)
+        status = card.compliance.status
+        lengths = [episode.length for episode in first.episodes]
         row: Row = {
             "evaluation_score": first.mean,
             "evaluation_length": statistics.fmean(lengths),
@@ -115,15 +136,15 @@ class Scoreboard:
         }
         if len(card.episodes) > len(first.episodes):
             row["evaluation_confirmed_score"] = card.mean
-        if settings.require:
+        if self._settings.require:
             row["evaluation_limits_kept"] = int(status is Status.KEPT)
-        row |= game_metrics(self._roster, settings, first, evaluation.pool_scorecard)
+        row |= game_metrics(self._resolved.evaluation_plan, first, evaluation.pool_scorecard)
         for_callbacks = {
             "steps": finished.steps,
             "mean": first.mean,
             "scores": first.scores,
             "lengths": lengths,
-            "is_best": weights is not None,
+            "is_best": is_best,
             "confirmed_mean": card.mean,
             "info": first.numbers,
             "failed": card.failures,
@@ -142,7 +163,10 @@ class Scoreboard:
             log.warning("Of the rule's episodes, %s", failures)
         if best.failures == len(best.episodes):
             return
-        self.verdict = Verdict(best, rule if rule.failures < len(rule_episodes) else None, fresh.unit)
+        scored_rule = None
+        if rule.failures < len(rule_episodes):
+            scored_rule = rule
+        self.verdict = Verdict(best=best, rule=scored_rule, unit=fresh.unit)
         self._best_record = self._best_record | self._record_of(best)
         state = tensor_file.load(self._best_path)
         tensor_file.save(self._best_path, state | self._best_record | {"sightings": self._stored_sightings})
@@ -152,10 +176,12 @@ class Scoreboard:
         return {name: sighting._asdict() for name, sighting in self.standard.sightings.items()}
 
     def _record_of(self, card: Scorecard) -> State:
-        is_cut = any(episode.capped for episode in card.episodes)
+        part_steps = None
+        if any(episode.capped for episode in card.episodes):
+            part_steps = self._settings.played_steps
         return {
             "score": card.mean,
-            "part_steps": self._settings.played_steps if is_cut else None,
+            "part_steps": part_steps,
             "limits": card.compliance.status.value,
             "breaches": card.compliance.breaches,
         }
@@ -164,23 +190,26 @@ class Scoreboard:
         """It may be handed to someone else, so of the config it holds only what a warm start needs."""
         stored = self._resolved.stored_config
         config = {"env": {key: stored["env"][key] for key in INHERITED_ENV_KEYS}}
-        config |= {"algorithm": stored["algorithm"]} if stored["algorithm"] in BUILT_IN else {}
+        if stored["algorithm"] in BUILT_IN:
+            config["algorithm"] = stored["algorithm"]
         state = {
             "policies": describe_policies(self._resolved),
             **self._best_record,
             "scoring_changes": self._scoring_changes,
             "config": config,
+            "sightings": self._stored_sightings,
+            "learners": [policy_state(own) for own in weights],
         }
-        state["sightings"] = self._stored_sightings
-        tensor_file.save(self._best_path, state | {"learners": [policy_state(own) for own in weights]})
+        tensor_file.save(self._best_path, state)
 
     def _tell(self, card: Scorecard, where: str) -> None:
         if failures := describe_failures(card.episodes):
             log.warning("%s, %s", where, failures)
+        capped = sum(episode.capped for episode in card.episodes)
         if card.are_parts:
             if self._resolved.config.stop.score is not None and self._is_news("part"):
                 log.warning("stop.score needs whole episodes, and these were cut; set evaluation.part_steps=null")
-        elif (capped := sum(episode.capped for episode in card.episodes)) and self._is_news("capped"):
+        elif capped and self._is_news("capped"):
             log.warning("%d evaluation episodes were cut off at evaluation.max_episode_steps", capped)
         if card.were_identical and self._is_news("identical"):
             log.info(

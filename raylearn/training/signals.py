@@ -35,7 +35,8 @@ class Signals:
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if self.received is None:
-            self.received, self._received_at = number, time.monotonic()
+            self.received = number
+            self._received_at = time.monotonic()
             if not self.is_deferring:
                 raise Interrupted(number)
             heartbeat.set_interrupted(True)  # with runtime: local, the call runs in this process

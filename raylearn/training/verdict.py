@@ -13,6 +13,7 @@ from raylearn.evaluation.budget import Allowance
 from raylearn.evaluation.episodes import Episode
 from raylearn.evaluation.evaluator import FreshEpisodes
 from raylearn.evaluation.fixtures import Contestant
+from raylearn.evaluation.intervals import Interval
 from raylearn.evaluation.player import Attempt
 from raylearn.evaluation.scorecard import Lead, Scorecard
 from raylearn.evaluation.spending import Spender
@@ -36,7 +37,7 @@ class Verdict(NamedTuple):
         best, rule = self.best, self.rule
         summary: Row = {
             "best_score": best.mean,
-            "best_score_interval": best.interval and [*best.interval],
+            "best_score_interval": _as_json(best.interval),
             "best_episodes": len(best.episodes),
             "best_episodes_identical": best.were_identical,
         }
@@ -45,10 +46,16 @@ class Verdict(NamedTuple):
         if rule is not None:
             lead = Lead(best, rule)
             summary |= {"rule_score": rule.mean, "rule_episodes": len(rule.episodes), "lead_over_rule": lead.mean}
-            summary["lead_over_rule_interval"] = lead.interval and [*lead.interval]
+            summary["lead_over_rule_interval"] = _as_json(lead.interval)
             if rule.standard.limits:
                 summary |= {f"rule_{key}": value for key, value in rule.compliance.as_json().items()}
         return summary
+
+
+def _as_json(interval: Interval | None) -> list[float] | None:
+    if interval is None:
+        return None
+    return list(interval)
 
 
 @keeping_directory()
@@ -61,7 +68,8 @@ def play_rule(
 ) -> list[Episode]:
     """Plays the teacher, if that is a rule, in this process, since a rule need not be one that can be sent elsewhere.
     Its steps are added to `calls`."""
-    teacher, plan = resolved.config.demonstrations, resolved.evaluation_plan
+    teacher = resolved.config.demonstrations
+    plan = resolved.evaluation_plan
     if not teacher.has_rule:
         return []
     task = plan.tasks[0]
@@ -69,7 +77,10 @@ def play_rule(
     attempt = Attempt(Contestant([rule], plugins.portable(teacher.source, "demonstrations.source")), fresh.fixture)
     player = plan.player(EnvOptions(task.rollout.local_backend, 1, task.timeout_seconds), habits=fresh.habits)
     spender = Spender(player, max(episode.length for episode in fresh.episodes))
-    fewest = min(plan.settings.episodes if plan.settings.fixed_schedule else 2, len(fresh.episodes))
+    fewest = 2  # these are played whatever they cost
+    if plan.settings.fixed_schedule:
+        fewest = plan.settings.episodes
+    fewest = min(fewest, len(fresh.episodes))
     try:
         with OwnGenerators().in_use(), watching_for_hangs(resolved.config.start_seconds), closing(player):
             player.open(attempt.contestant.rule)

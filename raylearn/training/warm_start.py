@@ -48,22 +48,14 @@ class WarmStart:
     @staticmethod
     def open(location: str) -> "WarmStart":
         with blaming("init_from"):
-            path = Path(location).expanduser()
-            if path.is_file():
-                run, checkpoint = path.parent.parent, Checkpoints(path.parent.parent).load(str(path))
-                folder = RunFolder(run) if (run / CONFIG).is_file() else None
-            else:
-                run_location, found, name = location.rpartition("/checkpoints/")
-                names_checkpoint = found and not RunFolder(location).holds_run()
-                folder = RunFolder.existing(run_location if names_checkpoint else location)
-                checkpoint = folder.checkpoints.load(name.removesuffix(SUFFIX) if names_checkpoint else "best")
+            folder, checkpoint = _find_checkpoint(location)
             config = checkpoint["config"]
             if "format_version" not in config and folder:  # a best checkpoint holds little of it
                 config = folder.layers().values
         return WarmStart(location, checkpoint, config)
 
     def beneath(self, given: Layers) -> Layers:
-        """The settings that the weights need, under those that the user gave."""
+        """Returns the settings that the weights need, under those that the user gave."""
         first = ModelSpec.from_json(self.checkpoint["policies"][0]["model"])
         stored_env = self.config.get("env", {})
         values: State = {
@@ -71,11 +63,10 @@ class WarmStart:
             "env": {key: value for key, value in stored_env.items() if key in INHERITED_ENV_KEYS},
         }
         if has_agents(self.checkpoint):  # one agent's ranges come from `with_its_ranges`
-            policies = self.checkpoint["policies"]
             values["env"]["action_range"] = first.action_range
-            if len(policies) > 1:
+            if len(self.checkpoint["policies"]) > 1:
                 values["env"]["action_range"] = stored_env.get("action_range")
-            values["agents"] = {"tell_side": any(own["sides"] for own in policies)}
+            values["agents"] = {"tell_side": any(own["sides"] for own in self.checkpoint["policies"])}
             if first.state_size:
                 values["agents"]["critic_state"] = True
         algorithm = self.config.get("algorithm")
@@ -125,10 +116,13 @@ class WarmStart:
             self._require_fit(self.policy_for(task), task.model, resolved)
 
     def policy_for(self, task: Task) -> State:
-        """The one of the same name, or else that of one of the task's agents, or else the only one."""
+        """Returns the stored policy of the same name, or else that of one of the task's agents, or the only one."""
         policies = policies_of(self.checkpoint)
-        named = [own for own in policies if own["policy"] == task.policy]
-        found = named or [own for own in policies if {*own["agents"]} & {*task.agents}] or policies
+        found = [own for own in policies if own["policy"] == task.policy]
+        if not found:
+            found = [own for own in policies if set(own["agents"]) & set(task.agents)]
+        if not found:
+            found = policies
         if len(found) > 1:
             raise SettingError("init_from", f"{self.name} has several policies, and no one of them is {task.policy!r}")
         return found[0]
@@ -161,9 +155,26 @@ class WarmStart:
             raise SettingError(key, f"is {now}, but the weights in {self.name} need {before}")
 
 
+def _find_checkpoint(location: str) -> tuple[RunFolder | None, State]:
+    """`location` is a checkpoint's file, a run, or `RUN/checkpoints/NAME`. A file need not be in a run's folder."""
+    path = Path(location).expanduser()
+    if path.is_file():
+        run = path.parent.parent
+        checkpoint = Checkpoints(run).load(str(path))
+        if (run / CONFIG).is_file():
+            return RunFolder(run), checkpoint
+        return None, checkpoint
+    run_location, separator, name = location.rpartition("/checkpoints/")
+    if separator and not RunFolder(location).holds_run():
+        folder = RunFolder.existing(run_location)
+        return folder, folder.checkpoints.load(name.removesuffix(SUFFIX))
+    folder = RunFolder.existing(location)
+    return folder, folder.checkpoints.load("best")
+
+
 class StartingPoint(NamedTuple):
     starts: Sequence[InitialState] = ()
-    """For each policy, unless they start from random weights."""
+    """One for each policy, or none if they start from random weights."""
     demonstrations: Demonstrations | None = None
     """The demonstrations, if the learner keeps them."""
     sightings: Mapping[str, Sighting] = {}
@@ -186,15 +197,10 @@ def demonstrations_for(resolved: ResolvedConfig, is_resumed: bool) -> Demonstrat
 def begin(
     resolved: ResolvedConfig, warm_start: WarmStart | None, demonstrations: Demonstrations | None, saved: State | None
 ) -> StartingPoint:
-    task, starts = resolved.plan.task, []
+    task = resolved.plan.task
+    starts = []
     if warm_start is not None and saved is None:
-        log.info(
-            "Starting with the weights that %s had at step %s", warm_start.name, f"{warm_start.checkpoint['steps']:,}"
-        )
-        for own in resolved.plan.tasks:
-            _announce_new_ranges(ModelSpec.from_json(warm_start.policy_for(own)["model"]), own.model)
-        learners = [warm_start.policy_for(own)["learner"] for own in resolved.plan.tasks]
-        starts = [start_of(learner["weights"], for_warm_start(learner)) for learner in learners]
+        starts = _starts_from(warm_start, resolved.plan.tasks)
     if demonstrations is None:
         return StartingPoint(starts)
     from raylearn.learning.imitation import imitate, with_states
@@ -212,6 +218,17 @@ def begin(
     else:
         weights = saved["learners"][0]["weights"]
     return StartingPoint(starts, demonstrations._replace(steps=with_states(task.model, demonstrations.steps, weights)))
+
+
+def _starts_from(warm_start: WarmStart, tasks: Sequence[Task]) -> list[InitialState]:
+    steps = warm_start.checkpoint["steps"]
+    log.info("Starting with the weights that %s had at step %s", warm_start.name, f"{steps:,}")
+    starts = []
+    for task in tasks:
+        policy = warm_start.policy_for(task)
+        _announce_new_ranges(ModelSpec.from_json(policy["model"]), task.model)
+        starts.append(start_of(policy["learner"]["weights"], for_warm_start(policy["learner"])))
+    return starts
 
 
 def _announce_new_ranges(trained: ModelSpec, offered: ModelSpec) -> None:
