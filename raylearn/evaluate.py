@@ -42,7 +42,7 @@ def _episode_count(arguments: argparse.Namespace) -> int:
 def _evaluate(arguments: argparse.Namespace) -> None:
     from raylearn.core.logging import show_messages
     from raylearn.core.privacy import redacted
-    from raylearn.policy.report import as_json, in_words, notes_on
+    from raylearn.policy.scores import as_json, in_words, notes_on
     from raylearn.policy.scoring import MAX_GIF_FRAMES, score_run
 
     show_messages()

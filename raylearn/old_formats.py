@@ -183,7 +183,7 @@ def _upgraded_for_resume(state: State) -> State:
     if "limiter" in flow:
         flow["limiters"] = [flow.pop("limiter")]
     if "limiters" in flow:
-        flow["limiters"] = [{"stored": 0, **limiter} for limiter in flow["limiters"]]
+        flow["limiters"] = [{"stored": None, **limiter} for limiter in flow["limiters"]]
     workers = dict(state["workers"])
     for name, worker in workers.items():
         if "explorations" not in worker:

@@ -195,7 +195,7 @@ class ReplayFeed:
 
     def load_state_dict(self, state: State) -> None:
         self.limiter.load_state_dict(state)
-        self._stored_at_checkpoint = state["stored"]
+        self._stored_at_checkpoint = state["stored"] or 0
 
     def await_refill(self) -> int:
         """Returns how many inserts learning waits for. Half of the remaining budget is kept for learning."""

@@ -4,8 +4,9 @@ import hashlib
 import importlib
 import importlib.util
 import os
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import reduce
 from pathlib import Path
 from types import ModuleType
@@ -15,6 +16,7 @@ from pydantic import PlainSerializer, PlainValidator
 
 from raylearn.core.errors import InputError, SettingError, blaming, describe, suggest
 from raylearn.core.logging import log
+from raylearn.core.privacy import without_credentials
 
 _TRUSTED_PACKAGES = ("raylearn", "gymnasium")
 _stored_modules: set[str] = set()
@@ -163,3 +165,17 @@ def absolute(reference: str) -> str:
 
 Reference = Annotated[Any, PlainValidator(_validate), PlainSerializer(name_of)]
 """A setting that names code. From Python it may also be the class or function itself."""
+
+
+def short_name(reference: str, others: Collection[str] = ()) -> str:
+    """A function's name without its file, or a run's without its place, unless another one's would be the same."""
+
+    def parts_of(name: str) -> list[str]:
+        return re.split("[/:]", without_credentials(name).rstrip("/"))
+
+    own = parts_of(reference)
+    rivals = [parts_of(name) for name in others if name != reference]
+    for count in range(1, len(own)):
+        if all(rival[-count:] != own[-count:] for rival in rivals):
+            return "/".join(own[-count:])
+    return "/".join(own)

@@ -3,7 +3,7 @@
 import pytest
 
 import raylearn
-from raylearn.envs.agents.settings import short_name
+from raylearn.settings.plugins import short_name
 from tests.agent_envs import agents
 from tests.helpers import ROOT, tried
 

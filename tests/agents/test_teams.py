@@ -8,7 +8,7 @@ import pytest
 
 import raylearn
 from raylearn.policy.onnx_export import export_onnx
-from raylearn.policy.report import as_json, in_words
+from raylearn.policy.scores import as_json, in_words
 from raylearn.policy.scoring import score_run
 from raylearn.sweep import main as sweep
 from raylearn.trial.agents.alliances import find_alliances

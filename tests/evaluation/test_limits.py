@@ -9,7 +9,7 @@ from raylearn.envs.tallies import InfoLog
 from raylearn.evaluation.episodes import Episode
 from raylearn.evaluation.limits import Limit
 from raylearn.evaluation.scorecard import Standard, compare, scorecards
-from raylearn.policy.report import as_json, in_words
+from raylearn.policy.scores import as_json, in_words
 from raylearn.policy.scoring import score_run
 from raylearn.sweeps.early_stopping import lags_behind
 from raylearn.sweeps.host import Evaluation

@@ -3,7 +3,7 @@
 import pytest
 
 import raylearn
-from raylearn.policy.report import in_words
+from raylearn.policy.scores import in_words
 from raylearn.policy.scoring import score_run
 from tests.helpers import resume
 from tests.verdict_envs import Edited, verdict

@@ -1,14 +1,11 @@
 """The `agents` section."""
 
 import os
-import re
-from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from raylearn.core.privacy import without_credentials
 from raylearn.settings import plugins
 from raylearn.settings.base import FIXED, REFILLS_REPLAY, RESETS_BEST, Fraction, PositiveCount, Settings, at_most
 from raylearn.settings.needs import Needs
@@ -32,17 +29,6 @@ def located(opponent: Any) -> Any:
     if is_path:
         return str(Path(opponent).expanduser().resolve())
     return opponent
-
-
-def short_name(player: str, others: Collection[str] = ()) -> str:
-    """A function's name without its file, or a run's without its place, unless another player's would be the same."""
-    own, *names = (
-        re.split("[/:]", without_credentials(name).rstrip("/")) for name in (player, *set(others) - {player})
-    )
-    parts = next(
-        (count for count in range(1, len(own)) if all(name[-count:] != own[-count:] for name in names)), len(own)
-    )
-    return "/".join(own[-parts:])
 
 
 def as_list(value: Any) -> Any:
