@@ -73,8 +73,8 @@ class BatchEnv(ABC):
     """Whether a slot's outcome may come later than the `receive` after its action."""
     shows_last_position = False
     """Whether a copy can still be rendered as it was at its episode's end."""
-    shares_seed = False
-    """Whether all slots follow one seed, so that an episode depends on the others in its batch."""
+    steps_together = False
+    """Whether all copies step at once and follow one seed, so that an episode depends on the others in its batch."""
 
     def __init__(self, copies: int) -> None:
         self.copies = copies

@@ -145,13 +145,13 @@ class EpisodePlayer:
 
     def unit(self, fixture: Fixture) -> int:
         """Episodes are played in multiples of this: every copy of a batch, since they may differ, or a whole deal."""
-        if self.envs.shares_seed:
+        if self.envs.steps_together:
             return self.envs.copies
         return fixture.deal_size
 
     def episode_calls(self, lengths: Sequence[int]) -> float:
         """Returns what an episode costs, given the lengths of some. All copies of a batch step until the last ends."""
-        if not self.envs.shares_seed:
+        if not self.envs.steps_together:
             return max(1.0, statistics.fmean(lengths))
         calls = max(lengths) + 1
         if self.habits.is_staggered:  # each copy first plays an episode that does not count
@@ -162,7 +162,7 @@ class EpisodePlayer:
         """Finds the env's habits, by playing the same random beginning alone, beside another copy, and alone again."""
         fixture = replace(fixture, max_steps=min(steps, fixture.max_steps))
         side = [RandomBehaviour(spec) for spec in specs]
-        has_neighbour = self.envs.copies > 1 and not self.envs.shares_seed
+        has_neighbour = self.envs.copies > 1 and not self.envs.steps_together
         alone = yield from self._trace(fixture, side, has_neighbour=False)
         if any(episode.has_hung for episode in alone):  # each further try could cost a timeout
             self.habits = Habits(ignores_seeds=True)
@@ -180,7 +180,7 @@ class EpisodePlayer:
     def _trace(self, fixture: Fixture, side: Side, has_neighbour: bool) -> Generator[None, None, list[Episode]]:
         """Plays one round of the rehearsal, and returns its episodes without the neighbour's."""
         envs = self.envs
-        if envs.shares_seed:
+        if envs.steps_together:
             copies = envs.copies
         elif has_neighbour:
             copies = 2
@@ -244,7 +244,7 @@ class EpisodePlayer:
         rounds: dict[tuple[int, int], dict[int, int]] = {}
         for number in numbers:
             lap, copy = divmod(number // fixture.deal_size, envs.copies)
-            if is_alone and not envs.shares_seed:
+            if is_alone and not envs.steps_together:
                 key = (number, 0)
             else:
                 key = (lap, number % len(fixture.matches))
@@ -255,7 +255,7 @@ class EpisodePlayer:
         envs = self.envs
         self._last_attempt = attempt
         self._is_used = True
-        if envs.shares_seed:
+        if envs.steps_together:
             for episode in episodes.values():
                 episode.group = episodes[0].seed
         round_ = Round(envs, attempt.fixture, attempt.contestant.side, episodes, self.habits.is_staggered)
@@ -269,7 +269,7 @@ class EpisodePlayer:
         finally:
             for writer in writers.values():
                 writer.close()
-        if envs.shares_seed and self._stagger_test is not None and not self.habits.is_staggered:
+        if envs.steps_together and self._stagger_test is not None and not self.habits.is_staggered:
             self._stagger_test.add(episodes, round_.second_lengths, round_.steps)
             self.habits = self.habits._replace(is_staggered=self._stagger_test.is_positive)
 

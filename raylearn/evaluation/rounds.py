@@ -140,7 +140,7 @@ class Round:
 
     def _end(self, result: EpisodeResult) -> None:
         copy, failure = result.copy, result.end.failure
-        if failure or result.is_capped or not self._envs.shares_seed:
+        if failure or result.is_capped or not self._envs.steps_together:
             self._is_acting[copy] = False
         if copy in self._skipping and self._is_acting[copy]:
             self._skipping.remove(copy)

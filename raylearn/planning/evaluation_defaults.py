@@ -94,15 +94,8 @@ def budget_of(config: Config, size: RunSize, further_calls: int = 0) -> Budget:
 
 def rehearsal_steps(budget: Budget, size: RunSize) -> int:
     """How far an env is played to find its habits."""
-    affordable = _REHEARSAL_SHARE * budget.calls / _REHEARSED_TRACES / _copies_together(size)
+    affordable = _REHEARSAL_SHARE * budget.calls / _REHEARSED_TRACES / size.copies_per_evaluation_step
     return within(_FEWEST_REHEARSAL_STEPS, affordable, MOST_REHEARSAL_STEPS)
-
-
-def _copies_together(size: RunSize) -> int:
-    training, layout = size.info.env.layout, size.info.evaluation_env.layout
-    if layout.steps_together and training.steps_together and not layout.fixed_copies:
-        return size.config.rollout.envs_per_worker
-    return layout.own_copies or 1
 
 
 def _for_opposed_teams(facts: Facts, head: Head) -> Values:
@@ -124,7 +117,7 @@ def _within_budget(config: Config, size: RunSize, facts: Facts, ways: int) -> Va
         extra_plays=1 + teacher.has_rule + ways * facts.starts_trained,
         # A part's score cannot be held against that of an episode, and a part may lack a number that has a limit.
         needs_whole=config.stop.score is not None or bool(size.info.limits.names_at_end_only),
-        copies=_copies_together(size),
+        copies=size.copies_per_evaluation_step,
         deal_size=deal_size_of(matches_against(env.roster, opponent_names(env.roster, config.evaluation.opponents))),
     )
     teachers_calls = 0
@@ -132,7 +125,7 @@ def _within_budget(config: Config, size: RunSize, facts: Facts, ways: int) -> Va
         teachers_calls = teacher.steps or FUNCTION_STEPS
     calls = (1 - _REHEARSAL_SHARE) * budget_of(config, size, teachers_calls).calls
     usual = _usual_sizes(facts, demands, calls)
-    episodes = max(usual.get("episodes", _USUAL.episodes), env.layout.fixed_copies or demands.deal_size)
+    episodes = max(usual.get("episodes", _USUAL.episodes), size.fewest_evaluation_episodes or demands.deal_size)
     least_calls = (2 * ways + demands.extra_plays) * episodes * (demands.longest_steps or 0)
     if facts.is_slow or calls < least_calls:
         return _frugal_sizes(facts, demands, calls)

@@ -64,7 +64,7 @@ class Behaviour(ABC):
     def choose(self, situation: Situation, timestep: int) -> Choice: ...
 
     def _generator_for(self, slots: np.ndarray) -> Generator:
-        if self._envs.shares_seed:
+        if self._envs.steps_together:
             return self._generator(0)
         return _RowByRow([self._generator(slot) for slot in slots.tolist()])
 

@@ -67,6 +67,25 @@ class RunSize:
             return self.config.env.episode_steps
         return self.info.measured.endless_steps
 
+    @property
+    def copies_per_step(self) -> int:
+        """How many copies each step of the training env moves, even if only one is wanted."""
+        if self.info.env.layout.steps_together:
+            return self.config.rollout.envs_per_worker
+        return 1
+
+    @property
+    def copies_per_evaluation_step(self) -> int:
+        layout = self.info.evaluation_env.layout
+        if layout.steps_together and self.info.env.layout.steps_together and not layout.fixed_copies:
+            return self.copies_per_step
+        return layout.own_copies or 1
+
+    @property
+    def fewest_evaluation_episodes(self) -> int | None:
+        """An env that cannot be asked for fewer copies plays an episode in each."""
+        return self.info.evaluation_env.layout.fixed_copies
+
     def free_calls(self, seconds: float = FREE_SECONDS) -> int:
         """So many calls take too little time to be worth saving."""
         return free_calls(self.step_seconds, self.info.env.layout.steps_together, seconds)
@@ -93,10 +112,7 @@ class RunSize:
         share = _SEARCH_SHARE * self.budget_steps
         if self.config.env.is_costly:
             return int(min(share, _MOST_SEARCH_CALLS))
-        most = _MOST_SEARCH_CALLS
-        if self.info.env.layout.steps_together:
-            most *= self.config.rollout.envs_per_worker
-        return int(min(max(share, self.free_calls() / 2), most))
+        return int(min(max(share, self.free_calls() / 2), _MOST_SEARCH_CALLS * self.copies_per_step))
 
     def _costly_steps_in(self, seconds: float) -> float:
         if self.config.runtime == "local":

@@ -133,7 +133,8 @@ class RandomPlay:
                 closing(self._player),
             ):
                 envs = self._player.envs
-                self._copies, self._steps_together = envs.copies, envs.shares_seed
+                self._copies = envs.copies
+                self._fewest_copies = self._player.unit(Fixture(first_seed=0, max_steps=1))
                 yield envs
         except EnvError as error:
             raise SettingError("env", str(error)) from error
@@ -190,8 +191,8 @@ class RandomPlay:
         """Plays episodes of at most `longest` steps, until `step_calls` would pass `last_call`."""
         self._follows_first_copy = not in_all_copies
         while has_question() and len(self._rounds) < _MOST_ROUNDS and not self._keeps_failing:
-            copies = 1
-            if in_all_copies or self._steps_together:
+            copies = self._fewest_copies
+            if in_all_copies:
                 copies = self._copies
             affordable_steps = (last_call - self.step_calls) // copies
             if not self._steps:
@@ -227,8 +228,8 @@ class RandomPlay:
     def _copies_to_cut(self, unfinished: Set[int]) -> Set[int]:
         if self._steps >= self._last_step or (self._follows_first_copy and 0 not in unfinished):
             return unfinished
-        if self._follows_first_copy and not self._steps_together:
-            return unfinished - {0}
+        if self._follows_first_copy:
+            return {copy for copy in unfinished if copy >= self._fewest_copies}
         return set()
 
     @property

@@ -97,7 +97,7 @@ def play_env(written: Config, info: EnvInfo) -> EnvInfo:
     if info.teams is not None:
         watch = GameWatch(info.teams, written, info.env, [behaviour.spec for behaviour in behaviours])
         behaviours = watch.behaviours
-    identities, options = _copies_to_try(config, info.env)
+    identities, options = _copies_to_try(_size(written, info))
     opener = partial(open_envs, identities=identities, options=options, for_evaluation=True)
     play = RandomPlay(partial(opener, info.env), behaviours, tallied)
     with play.opened(config.start_seconds) as envs:
@@ -107,7 +107,7 @@ def play_env(written: Config, info: EnvInfo) -> EnvInfo:
         play.play_beginning(options.processes, reads_clock=not config.deterministic)
         size = _size(written, _measured(info, play))
         if watch is not None:
-            watch.play_games(play, size.trial_calls())
+            watch.play_games(play, size.trial_calls(), size.free_calls())
         elif _wants_whole_episode(written, config, info):
             _warn_of_unknown_cost(size, play.step_seconds)
             last_call = play.step_calls + size.trial_calls()
@@ -136,19 +136,18 @@ def _random_specs(config: Config, info: EnvInfo, env: EnvFactory) -> list[ModelS
     return [model_for(config.model, view, ActorCriticHead(), ranges.as_setting) for view, ranges in each]
 
 
-def _copies_to_try(config: Config, env: EnvFactory) -> tuple[list[EnvIdentity], EnvOptions]:
+def _copies_to_try(size: RunSize) -> tuple[list[EnvIdentity], EnvOptions]:
     """Some envs cannot live side by side, so there is a second copy if the run has one and that is quick."""
-    rollout = config.rollout
+    config, rollout = size.config, size.config.rollout
     has_several = rollout.envs_per_worker > 1
     if rollout.is_hosted:
         shares_process = rollout.envs_per_worker > rollout.env_processes(usable_cores())
     else:
         is_one_of_several = rollout.workers > 1 or config.evaluation.episodes > 0
         shares_process = has_several or (config.runtime == "local" and is_one_of_several)
-    copies = processes = 1
-    if env.layout.steps_together:
-        copies = rollout.envs_per_worker
-    elif (shares_process or has_several) and env.layout.start_seconds < QUICK_SECONDS:
+    copies, processes = size.copies_per_step, 1
+    is_quick = size.info.env.layout.start_seconds < QUICK_SECONDS
+    if is_quick and (shares_process or has_several) and not size.info.env.layout.steps_together:
         copies = 2
         if not shares_process:
             processes = 2
@@ -237,11 +236,8 @@ def search_actions(written: Config, info: EnvInfo, teachers_reals: np.ndarray | 
         return info
     size = _size(written, info, cores)
     config = size.config
-    copies = 1
-    if info.env.layout.steps_together:
-        copies = config.rollout.envs_per_worker
     options = EnvOptions(config.rollout.local_backend, 1, config.faults.timeout_seconds)
-    opener = partial(open_envs, info.env, config.rollout.identities(0, copies, config.seed), options)
+    opener = partial(open_envs, info.env, config.rollout.identities(0, size.copies_per_step, config.seed), options)
     (spec,) = _random_specs(config, info, info.env)
     search = ActionSearch(opener, spec.packer, spec.actions, ranges.known)
     log.info("The actions' bounds are very wide, so up to %s steps will try several scales", f"{size.search_calls():,}")

@@ -34,7 +34,7 @@ from raylearn.spaces.observations import MASK_KEY, Observations, ObservationSpec
 class BatchedEnvs(SoloEnvs):
     """All copies step together. In a slot that was sent no action, any legal one is played."""
 
-    shares_seed = True
+    steps_together = True
 
     def __init__(self, simulator: Simulator, factory: EnvFactory) -> None:
         super().__init__(simulator)

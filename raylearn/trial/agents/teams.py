@@ -17,7 +17,6 @@ from raylearn.envs.agents.scripted import Script
 from raylearn.envs.agents.settings import AgentSettings
 from raylearn.envs.batch import BatchEnv
 from raylearn.envs.factory import EnvFactory
-from raylearn.evaluation.budget import free_calls
 from raylearn.evaluation.episodes import Episode
 from raylearn.models.spec import ModelSettings, ModelSpec
 from raylearn.trial.agents.alliances import Alliances, find_alliances
@@ -126,13 +125,10 @@ class GameWatch:
         self._needs_games_without_fixed = bool(settings.fixed) and not self._is_known
         self._calls = 0
 
-    def play_games(self, play: RandomPlay, affordable_calls: int) -> None:
+    def play_games(self, play: RandomPlay, affordable_calls: int, free_calls: int) -> None:
         if self._is_known:
             return
-        step_seconds = self._written.env.step_seconds or 0.0
-        if not step_seconds and not self._written.deterministic:
-            step_seconds = play.step_seconds
-        cheap_calls = min(_FEWEST_CALLS, free_calls(step_seconds, is_batched=False) // 2)
+        cheap_calls = min(_FEWEST_CALLS, free_calls // 2)
         self._calls = min(max(affordable_calls, cheap_calls), _MOST_CALLS)
         if self._needs_games_without_fixed:
             _play_games(play, self._calls // 4)
