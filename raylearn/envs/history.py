@@ -68,31 +68,57 @@ class History(NamedTuple):
     def next_stacks(self, stacks: nest.Nest, frames: nest.Nest) -> nest.Nest:
         return nest.map_leaves(_pushed, stacks, frames)
 
-    def first_previous(self, action_space: spaces.Space[Any], rows: int) -> dict[str, np.ndarray]:
-        """At an episode's start, the previous action and reward are zeros."""
+
+class Previous:
+    """Makes the inputs for the previous action and reward, as far as the history has them, for a batch."""
+
+    def __init__(self, history: History, action_space: spaces.Space[Any]) -> None:
+        self._history = history
+        self._parts: list[tuple[nest.Path, np.ndarray | None, np.ndarray | None]] = []
+        """For each leaf of the action: its path, and if it is discrete, each flag's entry and choice."""
+        if not history.previous_action:
+            return
+        self._width = spaces.flatdim(action_space)
+        for path, leaf in leaf_spaces(action_space, "action"):
+            entries = choices = None
+            if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+                sizes, starts = categories(leaf)
+                entries = np.repeat(np.arange(len(sizes)), sizes)
+                choices = np.concatenate([np.arange(start, start + size) for size, start in zip(sizes, starts)])
+            self._parts.append((path, entries, choices))
+
+    def at_start(self, rows: int) -> dict[str, np.ndarray]:
+        """At an episode's start both are zeros."""
         previous = {}
-        if self.previous_action:
-            previous[PREVIOUS_ACTION_KEY] = np.zeros((rows, spaces.flatdim(action_space)), np.float32)
-        if self.previous_reward:
+        if self._history.previous_action:
+            previous[PREVIOUS_ACTION_KEY] = np.zeros((rows, self._width), np.float32)
+        if self._history.previous_reward:
             previous[PREVIOUS_REWARD_KEY] = np.zeros((rows, 1), np.float32)
         return previous
 
-    def next_previous(
-        self, action_space: spaces.Space[Any], actions: nest.Nest, rewards: np.ndarray
-    ) -> dict[str, np.ndarray]:
-        previous = {}
-        if self.previous_action:
-            previous[PREVIOUS_ACTION_KEY] = _flattened(action_space, actions, len(rewards))
-        if self.previous_reward:
-            previous[PREVIOUS_REWARD_KEY] = np.array(rewards, np.float32).reshape(-1, 1)
-        return previous
+    def of_actions(self, actions: nest.Nest, rows: int) -> dict[str, np.ndarray]:
+        """Does what `gymnasium.spaces.flatten` does for one action: each choice becomes one-hot."""
+        if not self._history.previous_action:
+            return {}
+        parts = []
+        for path, entries, choices in self._parts:
+            values = np.asarray(nest.at(actions, path)).reshape(rows, -1)
+            if entries is not None:
+                values = values.take(entries, axis=1) == choices
+            parts.append(values.astype(np.float32))
+        return {PREVIOUS_ACTION_KEY: nest.concatenate(parts, axis=1)}
+
+    def of_rewards(self, rewards: Any) -> dict[str, np.ndarray]:
+        if not self._history.previous_reward:
+            return {}
+        return {PREVIOUS_REWARD_KEY: np.array(rewards, np.float32).reshape(-1, 1)}
 
 
-def with_previous(space: spaces.Space[Any], observation: Any, previous: dict[str, np.ndarray]) -> Any:
+def with_previous(space: Any, observation: Any, previous: dict[str, np.ndarray]) -> Any:
     """An observation of `space`, which is from `History.space`, or a batch of them."""
     if not previous:
         return observation
-    if has_mask(space):
+    if MASK_KEY in space.spaces:
         return {UNMASKED_KEY: observation, MASK_KEY: observation[MASK_KEY], **previous}
     return {UNMASKED_KEY: observation, **previous}
 
@@ -101,26 +127,14 @@ def _pushed(stacks: np.ndarray, frames: np.ndarray) -> np.ndarray:
     return np.concatenate([stacks[:, 1:], frames[:, None]], axis=1)
 
 
-def _flattened(action_space: spaces.Space[Any], actions: nest.Nest, rows: int) -> np.ndarray:
-    """Does for a batch what `gymnasium.spaces.flatten` does for one action: each choice becomes one-hot."""
-    parts = []
-    for path, leaf in leaf_spaces(action_space, "action"):
-        values = np.asarray(nest.at(actions, path)).reshape(rows, -1)
-        if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
-            for column, size, start in zip(values.T, *categories(leaf)):
-                parts.append(column[:, None] == np.arange(start, start + size))
-        else:
-            parts.append(values)
-    return np.concatenate(parts, axis=1, dtype=np.float32)
-
-
 class WithHistory(gymnasium.Wrapper[Any, Any, Any, Any]):
     """The history of a single env, as a batch of one."""
 
     def __init__(self, env: Env, history: History) -> None:
         super().__init__(env)
-        self.observation_space = history.space(env.observation_space, env.action_space)
+        self._space = self.observation_space = history.space(env.observation_space, env.action_space)
         self._history = history
+        self._previous = Previous(history, env.action_space)
         self._stacks: nest.Nest = None
         if history.depth > 1:
             self._frame_spec = ObservationSpec(env.observation_space)
@@ -128,24 +142,28 @@ class WithHistory(gymnasium.Wrapper[Any, Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         self._stacks = None
-        return self._seen(observation, self._history.first_previous(self.action_space, 1)), info
+        return self._seen(observation, self._previous.at_start(rows=1)), info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         # The env may write into the action that it is given, so that is read first.
-        previous = self._history.next_previous(self.action_space, action, np.zeros(1))
+        previous = self._previous.of_actions(action, rows=1)
         observation, reward, terminated, truncated, info = self.env.step(action)
-        if self._history.previous_reward:
-            previous[PREVIOUS_REWARD_KEY][0] = np.asarray(reward).ravel()
-        return self._seen(observation, previous), reward, terminated, truncated, info
+        return (
+            self._seen(observation, previous | self._previous.of_rewards(reward)),
+            reward,
+            terminated,
+            truncated,
+            info,
+        )
 
     def _seen(self, observation: Any, previous: dict[str, np.ndarray]) -> Any:
         if self._history.depth > 1:
             observation = self._stacked(observation)
-        return with_previous(self.observation_space, observation, {key: rows[0] for key, rows in previous.items()})
+        return with_previous(self._space, observation, {key: rows[0] for key, rows in previous.items()})
 
     def _stacked(self, observation: Any) -> nest.Nest:
         try:
-            frames = self._frame_spec.conform_each([observation])
+            frames = {name: frame[None] for name, frame in self._frame_spec.conform(observation).items()}
         except ValueError as error:
             raise ContractError(str(error)) from None
         if self._stacks is None:

@@ -13,7 +13,7 @@ from raylearn.core.errors import ContractError, InputError, describe, import_ext
 from raylearn.envs import masks, wrapper_stack, wrappers
 from raylearn.envs.atari import shrunk_frame, shrunk_space
 from raylearn.envs.factory import EnvFactory
-from raylearn.envs.history import with_previous
+from raylearn.envs.history import Previous, with_previous
 from raylearn.spaces.observations import MASK_KEY, Observations, ObservationSpec
 from raylearn.spaces.structure import leaf_spaces, space_layout
 
@@ -97,9 +97,11 @@ class DatasetReader:
             frames[-1] = wrappers.readable_or_blank(self._frame_spec, frames[-1])
         batch = self._with_history(self._frame_spec.conform_each(frames), actions, rewards)
         if self._view.mask.width:
-            flags = [self._flags(episode, time, is_needed=time < steps or not is_whole) for time in range(steps + 1)]
-            if is_terminated:
-                flags[-1] = np.ones_like(flags[0])
+            flags = [self._flags(episode, time, is_needed=True) for time in range(steps)]
+            if is_terminated:  # no action follows, and many envs have no true mask to give there
+                flags.append(np.ones_like(flags[0]))
+            else:
+                flags.append(self._flags(episode, steps, is_needed=not is_whole))
             batch = self._view.mask.joined(batch, np.stack(flags))
         observations = ObservationSpec(self.observation_space).flatten(batch)
         return RecordedEpisode(observations, actions, rewards, is_terminated, is_whole)
@@ -117,12 +119,12 @@ class DatasetReader:
             for time in range(1, len(actions) + 1):
                 stacks.append(history.next_stacks(stacks[-1], nest.take(frames, slice(time, time + 1))))
             frames = nest.concatenate(stacks)
-        action_space = self._view.action_space  # whose keys are in the order that training flattens them in
-        previous = [history.first_previous(action_space, rows=1)]
-        if history.has_previous:
-            for time, action in enumerate(actions):
-                previous.append(history.next_previous(action_space, action, rewards[time : time + 1]))
-        return with_previous(self._history_space, self._frame_spec.unflatten(frames), nest.concatenate(previous))
+        previous = Previous(history, self._view.action_space)  # whose keys are in the order that training has
+        rows = [previous.at_start(rows=1)]
+        rows += [
+            previous.of_actions(action, 1) | previous.of_rewards(reward) for action, reward in zip(actions, rewards)
+        ]
+        return with_previous(self._history_space, self._frame_spec.unflatten(frames), nest.concatenate(rows))
 
     def _flags(self, episode: "EpisodeData", time: int, is_needed: bool) -> np.ndarray:
         place, infos = self._view.mask, episode.infos or {}

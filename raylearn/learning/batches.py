@@ -18,7 +18,7 @@ _CHUNK_ROWS = 2048  # whose activations stay in a CPU's cache
 _GPU_CHUNK_BYTES = 32 << 20
 _CARRIED_COLUMNS = ("actions",)
 """The columns of `Experience` that reach a loss as they are. Each is a field of `Transitions`, where it is that of the
-first step, and of `Trajectories`. Replay stores it under the same name."""
+first step, of `Trajectories` and of `Steps`. Replay stores it under the same name."""
 
 
 def carried(columns: Mapping[str, nest.Nest]) -> dict[str, nest.Nest]:
@@ -28,26 +28,9 @@ def carried(columns: Mapping[str, nest.Nest]) -> dict[str, nest.Nest]:
 
 def blank_steps(model: ModelSpec, count: int) -> Experience:
     """Steps of one slot in which nothing happens, on which a loss can be tried before the run."""
-    observations = model.observations.blank(count)
-    states = initial_state(model, count)
     outputs = np.zeros((count, model.head_shape.output_width), np.float32)
-    return Experience(
-        env_ids=np.zeros(count, np.int64),
-        observations=observations,
-        mask=None,
-        states=states,
-        outputs=outputs,
-        behaviour_outputs=outputs,
-        actions=model.read(outputs).policy.mode(),
-        log_probs=np.zeros(count, np.float32),
-        rewards=np.zeros(count, np.float32),
-        terminated=np.zeros(count, np.bool_),
-        ended=np.zeros(count, np.bool_),
-        next_observations=observations,
-        next_states=states,
-        next_outputs=outputs,
-        versions=np.zeros(count, np.int64),
-    )
+    actions = model.read(outputs).policy.mode()
+    return Experience.unplayed(model.observations.blank(count), actions, initial_state(model, count), outputs)
 
 
 def as_rows(by_time: nest.Nest) -> nest.Nest:
@@ -236,7 +219,7 @@ class Steps(NamedTuple, Generic[Targets]):
             rows = rows[picks]
         return Steps(
             observations=inputs,
-            actions=nest.take(self.actions, rows),
+            **nest.take(carried(self._asdict()), rows),
             acting_log_probs=_taken(self.acting_log_probs, rows),
             targets=nest.take(self.targets, rows),
         )
@@ -254,7 +237,7 @@ class StepSequences(NamedTuple):
     def steps(self, targets: Targets) -> Steps[Targets]:
         return Steps(
             observations=self.observations,
-            actions=self.trajectories.actions,
+            **carried(self.trajectories._asdict()),
             acting_log_probs=self.trajectories.acting_log_probs,
             targets=targets,
         )

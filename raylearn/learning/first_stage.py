@@ -8,7 +8,7 @@ import numpy as np
 from raylearn.core import nest
 from raylearn.core.errors import TrainingError
 from raylearn.exploration.frameworks import Tensor, framework_of
-from raylearn.learning.batches import Steps, StepSequences, Trajectories, as_rows, blank_steps
+from raylearn.learning.batches import Steps, StepSequences, Trajectories, as_rows, blank_steps, carried
 from raylearn.learning.items.trajectories import Sequences, last_steps
 from raylearn.learning.loss import TrajectoryLoss, require_own_names
 from raylearn.models.predictions import Prediction
@@ -56,7 +56,7 @@ def first_stage(
             inputs = inputs._replace(valid=valid.ravel())
     batch = Steps(
         observations=inputs,
-        actions=as_rows(sequences.trajectories.actions),
+        **as_rows(carried(sequences.trajectories._asdict())),
         acting_log_probs=sequences.trajectories.acting_log_probs.ravel(),
         targets=target_rows,
     )

@@ -83,13 +83,6 @@ def resolve_defaults(given: Config, algorithm: Algorithm[Any], facts: Facts, for
     return Resolution(config, own, make_parts, exploration, sources, notices, idle_keys)
 
 
-def learns_in_workers(given: Config, algorithm: Algorithm[Any]) -> bool:
-    """The device depends on this, and the defaults on the device, so it is asked before they are filled in."""
-    own = _parse_own(algorithm, _written_for(algorithm, given))
-    with blaming_code("algorithm", "its parts() fails"):
-        return _make_parts(given.algorithm, own.given()).learns_in_workers
-
-
 def _inapplicable(facts: Facts) -> Defaults:
     has_pictures = facts.has_images and not facts.has_grids_only and not facts.has_own_encoder
     applies = {"normalize_observations": facts.can_standardize, "normalize_images": has_pictures}

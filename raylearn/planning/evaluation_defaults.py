@@ -55,14 +55,15 @@ class _Demands(NamedTuple):
 
 
 def evaluation_defaults(config: Config, size: RunSize, facts: Facts, head: Head) -> Values:
-    """`config` has every other section's defaults. Each later line wins over those before it."""
+    """`config` has the algorithm's defaults, and every other section's. Each later line wins over those before it."""
     written = size.config.evaluation.model_fields_set
     most_steps_between = max(_MOST_STEPS_BETWEEN, 500 * (facts.envs_per_worker or 0))
     values: Values = {
         "every_steps": within(_USUAL.every_steps, facts.steps / _EVALUATIONS, most_steps_between),
         "confirm_steps": min(_USUAL.confirm_steps, facts.steps),
-        "fixed_schedule": "every_steps" in written or "episodes" in written,
     }
+    values |= config.evaluation.given()
+    values["fixed_schedule"] = "every_steps" in written or "episodes" in written
     cut_steps = _USUAL.max_episode_steps
     if size.info.env.is_atari:
         cut_steps = _ATARI_EPISODE_STEPS
@@ -70,11 +71,11 @@ def evaluation_defaults(config: Config, size: RunSize, facts: Facts, head: Head)
     values["max_episode_steps"] = max(cut_steps, longest_episode_steps(size) or facts.episode_steps or 0)
     if facts.steps >= _LONG_RUN_STEPS and not facts.is_slow and "every_steps" not in written:
         values["early"] = 3
-    if facts.is_slow and facts.has_continuous_actions:  # noise on a real action hardly ever scores better
-        values["sample"] = False
     if config.agents.are_opposed:
         values |= _for_opposed_teams(facts, head)
-    ways = len(config.evaluation.with_defaults(**values).ways_of_acting(head))
+    if facts.is_slow and facts.has_continuous_actions:  # noise on a real action hardly ever scores better
+        values["sample"] = False
+    ways = len(size.config.evaluation.with_defaults(**values).ways_of_acting(head))
     return values | _within_budget(config, size, facts, ways)
 
 

@@ -18,7 +18,7 @@ from raylearn.exploration.base import Exploration
 from raylearn.planning import notices
 from raylearn.planning.applicability import check_needs, unused_by_algorithm
 from raylearn.planning.checks import check_combinations, check_exploration
-from raylearn.planning.defaults import learns_in_workers, marked_keys, own_sections, resolve_defaults
+from raylearn.planning.defaults import marked_keys, own_sections, resolve_defaults
 from raylearn.planning.env_defaults import env_defaults
 from raylearn.planning.evaluation_defaults import (
     budget_of,
@@ -98,22 +98,33 @@ class _Planner:
 
     def resolve(self) -> ResolvedConfig:
         facts = facts_of(self._size)
-        device = planned_device(self._given, self._machine, learns_in_workers(self._given, self._algorithm))
-        if not (is_cuda(device) and _has_cuda_build()):
+        if not self._learns_on_gpu(facts):
             return self._resolve(facts, for_gpu={})
         facts = replace(facts, has_gpu=True)
         with suppress(SettingError):  # the user's other settings may not go with that arrangement of workers
             return self._resolve(*sized_for_gpu(self._given, facts, is_one_machine=not self._machine.can_grow))
         return self._resolve(facts, for_gpu={})
 
+    def _learns_on_gpu(self, facts: Facts) -> bool:
+        given, machine = self._given, self._machine
+        if not (is_cuda(planned_device(given, machine, learns_in_workers=False)) and _has_cuda_build()):
+            return False
+        # Only the algorithm's parts can say where it learns, and they may need its defaults.
+        parts = resolve_defaults(given, self._algorithm, facts, for_env={}).make_parts()
+        return is_cuda(planned_device(given, machine, parts.learns_in_workers))
+
     def _resolve(self, facts: Facts, for_gpu: Defaults) -> ResolvedConfig:
         written, info, size, algorithm = self._written, self._info, self._size, self._algorithm
         resolution = resolve_defaults(self._given, algorithm, facts, layered(env_defaults(size, facts), for_gpu))
         parts = resolution.make_parts()
         for_evaluation = evaluation_defaults(resolution.config, size, facts, parts.head)
-        evaluation = resolution.config.evaluation.with_defaults(**for_evaluation)
+        evaluation = self._given.evaluation.with_defaults(**for_evaluation)
         config = resolution.config.model_copy(update={"evaluation": evaluation})
-        sources = {f"evaluation.{name}": FOR_ENV for name in for_evaluation} | resolution.sources | self._sources
+        sources = resolution.sources | self._sources
+        of_algorithm = resolution.config.evaluation.given()
+        for name, value in for_evaluation.items():
+            if name not in of_algorithm or of_algorithm[name] != value:
+                sources[f"evaluation.{name}"] = FOR_ENV
 
         exploration = chosen_exploration(config, algorithm.default_exploration, resolution.exploration)
         plan = self._plan(config, facts, resolution.make_parts, exploration)

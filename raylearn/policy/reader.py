@@ -8,7 +8,7 @@ from gymnasium import spaces
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, InputError
 from raylearn.envs.agents.sides import space_without_side, with_side
-from raylearn.envs.history import History, with_previous
+from raylearn.envs.history import History, Previous, with_previous
 from raylearn.envs.masks import MaskPlace, flat_mask, given_mask
 from raylearn.envs.wrappers import PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY, SIDE_KEY, UNMASKED_KEY
 from raylearn.models.spec import ModelSpec
@@ -50,11 +50,12 @@ class ObservationReader:
             )
             space = space[UNMASKED_KEY]
         self._stack_spec = ObservationSpec(space)
+        self._previous = Previous(self._history, spec.action_space)
         self.reset()
 
     def reset(self) -> None:
         self._stacks: Observations | None = None
-        self._action: nest.Nest = None
+        self._action: dict[str, np.ndarray] | None = None
 
     def read(
         self, observation: Any, info: dict[str, Any] | None, reward: float | None, needs_mask: bool = True
@@ -81,7 +82,7 @@ class ObservationReader:
     def advance(self, read: ModelInput, action: Any) -> None:
         self._stacks = read.stacks
         if self._history.has_previous:
-            self._action = nest.map_leaves(np.array, action)  # a copy, since the caller gets the action too
+            self._action = self._previous.of_actions(action, rows=1)
 
     def read_batch(self, batch: Any, info: dict[str, Any] | None) -> Observations:
         """Reads observations that are stacked already, and have the previous action and reward."""
@@ -150,12 +151,14 @@ class ObservationReader:
                 stacks = history.first_stacks(frames)
             else:
                 stacks = history.next_stacks(stacks, frames)
-            observation = self._stack_spec.unflatten(nest.take(stacks, 0))
-        return with_previous(self._history_space, observation, nest.take(self._previous(reward), 0)), stacks
+            observation = self._stack_spec.unflatten({name: rows[0] for name, rows in stacks.items()})
+        return with_previous(self._history_space, observation, self._previous_row(reward)), stacks
 
-    def _previous(self, reward: float | None) -> dict[str, np.ndarray]:
+    def _previous_row(self, reward: float | None) -> dict[str, np.ndarray]:
         if self._action is None:
-            return self._history.first_previous(self._spec.action_space, rows=1)
-        if reward is None and self._history.previous_reward:
+            previous = self._previous.at_start(rows=1)
+        elif reward is None and self._history.previous_reward:
             raise InputError("this policy was trained with env.previous_reward; pass the last step's as reward=")
-        return self._history.next_previous(self._spec.action_space, self._action, np.ravel(reward or 0.0))
+        else:
+            previous = self._action | self._previous.of_rewards(reward)
+        return {key: rows[0] for key, rows in previous.items()}

@@ -43,6 +43,30 @@ class Experience:
     versions: np.ndarray
     """The version of the weights that played the step."""
 
+    @staticmethod
+    def unplayed(
+        observations: Observations, actions: nest.Nest, states: np.ndarray | None, outputs: np.ndarray
+    ) -> "Experience":
+        """Steps of one slot that no worker has played, in which nothing happens. Any other column holds zeros."""
+        count = len(outputs)
+        return Experience(
+            env_ids=np.zeros(count, np.int64),
+            observations=observations,
+            mask=None,
+            states=states,
+            outputs=outputs,
+            behaviour_outputs=outputs,
+            actions=actions,
+            log_probs=np.zeros(count, np.float32),
+            rewards=np.zeros(count, np.float32),
+            terminated=np.zeros(count, np.bool_),
+            ended=np.zeros(count, np.bool_),
+            next_observations=observations,
+            next_states=states,
+            next_outputs=outputs,
+            versions=np.zeros(count, np.int64),
+        )
+
     def __len__(self) -> int:
         return len(self.rewards)
 

@@ -135,23 +135,15 @@ def _experience_of(episode: RecordedEpisode, model: ModelSpec, checker: ActionCh
     observations = nest.take(packed, slice(steps))
     mask = model.actions.mask(observations)
     outputs = np.zeros((steps, model.head_shape.output_width), np.float32)
+    actions = checker.checked(episode.actions, mask).for_model
     is_last = np.arange(steps) == steps - 1
-    return Experience(
-        env_ids=np.zeros(steps, np.int64),
-        observations=observations,
+    return replace(
+        Experience.unplayed(observations, actions, initial_state(model, steps), outputs),
         mask=mask,
-        states=initial_state(model, steps),
-        outputs=outputs,
-        behaviour_outputs=outputs,
-        actions=checker.checked(episode.actions, mask).for_model,
-        log_probs=np.zeros(steps, np.float32),
         rewards=episode.rewards,
         terminated=is_last & episode.is_terminated,
         ended=is_last,
         next_observations=nest.take(packed, slice(1, None)),
-        next_states=initial_state(model, steps),
-        next_outputs=outputs,
-        versions=np.zeros(steps, np.int64),
     )
 
 

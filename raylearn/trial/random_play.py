@@ -204,7 +204,25 @@ class RandomPlay:
 
     def stop(self) -> None:
         """Cuts the episodes that are still going, which makes them part of `episodes`."""
+        self._follows_first_copy = True
         self._end_round(at_step=0)
+
+    def hopeless_copy(self) -> tuple[int, Episode] | None:
+        """A copy that has failed by its first step in every round, as one does that cannot live beside another, and
+        its first episode. That may be chance, so it gets another seed, unless that could cost another timeout."""
+        for copy, first in enumerate(self._rounds[0]):
+            if not _failed_at_once(first):
+                continue
+            if len(self._episodes_of(copy)) == 1 and not first.has_hung:
+                self._follows_first_copy = False
+                self._begin_round(self._copies)
+                self._end_round(at_step=2)
+            if all(map(_failed_at_once, self._episodes_of(copy))):
+                return copy, first
+        return None
+
+    def _episodes_of(self, copy: int) -> list[Episode]:
+        return [episodes[copy] for episodes in self._rounds if copy < len(episodes)]
 
     def _begin_round(self, copies: int) -> None:
         self._last_step = math.inf
@@ -212,6 +230,8 @@ class RandomPlay:
 
     def _end_round(self, at_step: float) -> None:
         self._last_step = at_step
+        if self._tallied:  # a number may come only now and then, so it gets some steps whatever they cost
+            self._last_step = max(at_step, FIRST_STEPS)
         for _ in self._playing:
             pass
 
@@ -235,10 +255,14 @@ class RandomPlay:
     @property
     def _has_stepped(self) -> bool:
         """A failure in the first step may be chance, so other seeds are tried."""
-        return any(episode.length > 1 or not episode.failure for episode in self.episodes)
+        return not all(map(_failed_at_once, self.episodes))
 
     @property
     def _keeps_failing(self) -> bool:
         """After a hang, each further try could cost a timeout."""
         failed_rounds = sum(any(episode.failure for episode in episodes) for episodes in self._rounds)
         return failed_rounds >= _MOST_FAILURES or any(episode.has_hung for episode in self.episodes)
+
+
+def _failed_at_once(episode: Episode) -> bool:
+    return bool(episode.failure) and episode.length <= 1

@@ -107,6 +107,7 @@ def play_env(written: Config, info: EnvInfo) -> EnvInfo:
         play.play_beginning(options.processes, reads_clock=not config.deterministic)
         size = _size(written, _measured(info, play))
         if watch is not None:
+            _warn_of_unknown_cost(size, play.step_seconds)
             watch.play_games(play, size.trial_calls(), size.free_calls())
         elif _wants_whole_episode(written, config, info):
             _warn_of_unknown_cost(size, play.step_seconds)
@@ -157,18 +158,18 @@ def _copies_to_try(size: RunSize) -> tuple[list[EnvIdentity], EnvOptions]:
 
 def _refuse_hopeless(config: Config, info: EnvInfo, play: RandomPlay) -> None:
     """A failure that comes later in the episodes may be a rare one, which training survives."""
-    if not all(episode.failure for episode in play.episodes):
+    if info.teams is not None and all(game.failure and game.length <= FIRST_STEPS for game in play.episodes):
+        raise SettingError("env", f"every game of a trial failed; the first: {play.episodes[0].failure}")
+    if (hopeless := play.hopeless_copy()) is None:
         return
-    first = play.episodes[0]
-    if info.teams is not None and all(episode.length <= FIRST_STEPS for episode in play.episodes):
-        raise SettingError("env", f"every game of a trial failed; the first: {first.failure}")
-    if all(episode.length <= 1 for episode in play.episodes):
-        message = f"{info.env.name} failed in its reset: {first.failure}"
-        if first.length:
-            message = f"{info.env.name} failed at step 1 of its episode: {first.failure}"
-        if hint := choice_hint(config.model, *info.env.policy_views):  # it may have got a row that it does not have
-            message += f". {hint}"
-        raise TrainingError(message)
+    copy, episode = hopeless
+    when = "in its reset"
+    if episode.length:
+        when = "at step 1 of its episode"
+    message = f"env {copy} ({info.env.name}) failed {when}: {episode.failure}"
+    if hint := choice_hint(config.model, info.env.policy_views[0]):  # it may have got a row that it does not have
+        message += f". {hint}"
+    raise TrainingError(message)
 
 
 def _wants_whole_episode(written: Config, config: Config, info: EnvInfo) -> bool:

@@ -6,6 +6,7 @@ import pytest
 
 import raylearn
 from raylearn.__main__ import main
+from raylearn.algorithms import PPO
 from raylearn.envs.constructing import EnvIdentity
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.probe import probe
@@ -140,3 +141,21 @@ def test_a_probe_leaves_its_factory_as_it_was():
     before = dict(vars(factory))
     assert probe(factory, EnvIdentity(), 60).mask.width == 3
     assert vars(factory) == before and not factory.mask.width
+
+
+class Generous(PPO):
+    class Settings(PPO.Settings):
+        halves: int | None = None
+
+    def defaults(self, settings, facts):
+        return super().defaults(settings, facts) | {"ppo": {"halves": 8}, "evaluation": {"episodes": 50}}
+
+    def parts(self, settings):
+        assert settings.halves == 8
+        return super().parts(settings)
+
+
+@pytest.mark.parametrize(("step_seconds", "is_kept"), [(0, True), (1, False)])
+def test_an_algorithms_defaults_reach_its_parts_and_yield_to_the_budget(step_seconds, is_kept):
+    config = make_config("CartPole-v1", f"env.step_seconds={step_seconds}", "stop.steps=50000", algorithm=Generous)
+    assert (planned(config).config.evaluation.episodes == 50) == is_kept

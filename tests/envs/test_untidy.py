@@ -17,7 +17,7 @@ from raylearn import InputError, TrainingError
 from raylearn.settings.serialization import own_copy
 from raylearn.training import run as run_module
 from tests import untidy_envs
-from tests.helpers import fresh_mean, latest, make_config, python, resume, rows, toy, untidy
+from tests.helpers import fresh_mean, latest, make_config, python, resume, rows, toy, tried, untidy
 from tests.toy_envs import Bandit
 
 LEARN = ["stop.steps=3000", "rollout.block_steps=256"]
@@ -98,7 +98,7 @@ def test_leaving_the_program_is_no_success(tmp_path, after):
     words = ["--env", "tests.untidy_envs:Exiting", f"env.kwargs.after={after}", "runtime=local", "output=run"]
     done = python("-m", "raylearn.train", *words, cwd=tmp_path)
     assert done.returncode == 1
-    assert re.search(r"Exiting\)? failed at step 1 of its episode: it raised SystemExit", done.stderr.splitlines()[-1])
+    assert re.search(r"Exiting\) failed at step 1 of its episode: it raised SystemExit", done.stderr.splitlines()[-1])
     assert (tmp_path / "run").exists() == bool(after)
     assert not after or latest(tmp_path / "run")["steps"] > 0
 
@@ -321,3 +321,44 @@ def test_a_mask_with_keys_is_read_by_its_keys(train, in_info):
     assert rows(run)[-1]["train_score"] == fresh_mean(run, 2) == 1
     policy = raylearn.load_policy(run)
     assert policy.act(*untidy_envs.KeyedMask(in_info).reset()) == {"attack": 1, "move": 0}
+
+
+class OnePort(gymnasium.Env):
+    """Only one copy in a process can be under way."""
+
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(2)
+    owner = None
+
+    def reset(self, *, seed=None, options=None):
+        if OnePort.owner not in (None, self):
+            raise OSError("the port is taken")
+        OnePort.owner = self
+        return 0, {}
+
+    def step(self, action):
+        return 0, 0.0, False, False, {}
+
+    def close(self):
+        if OnePort.owner is self:
+            OnePort.owner = None
+
+
+def test_an_env_whose_second_copy_cannot_start_is_refused_in_the_trial():
+    with pytest.raises(raylearn.TrainingError, match=r"env 1 .* failed in its reset: OSError: the port is taken"):
+        tried(OnePort, "env.episode_steps=100")
+
+
+class Seldom(OnePort):
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return 0, {}
+
+    def step(self, action):
+        self.steps += 1
+        return 0, 0.0, False, False, {"cost": 1.0} if self.steps % 10 == 0 else {}
+
+
+def test_the_trial_looks_for_a_limits_number_however_slow_the_steps_are(monkeypatch):
+    monkeypatch.setattr("raylearn.trial.random_play._FIRST_SECONDS", 0.0)
+    costly = ["env.step_seconds=0.3", "stop.steps=500", "env.episode_steps=1000"]
+    assert "cost" in tried(Seldom, *costly, "evaluation.require={cost: {at_most: 5}}").info.limits.sightings

@@ -12,7 +12,7 @@ from raylearn.core.errors import ContractError
 from raylearn.envs import masks
 from raylearn.envs.batched.attributes import Attributes
 from raylearn.envs.batched.autoreset import EpisodeAwareWrapper, ExplicitReset, Infos, Simulator, VectorStep
-from raylearn.envs.history import History, with_previous
+from raylearn.envs.history import History, Previous, with_previous
 from raylearn.envs.infos import info_of
 from raylearn.envs.rules import UserRule
 from raylearn.envs.wrapper_stack import layers_of
@@ -152,15 +152,17 @@ class BatchedHistory(EpisodeAwareWrapper):
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self._stacks: nest.Nest = None
         """The latest observations, which are stacks if the history is more than one frame deep."""
-        self._previous: dict[str, np.ndarray] = {}
+        self._previous = Previous(history, self.single_action_space)
+        self._latest: dict[str, np.ndarray] = {}
+        """The previous actions and rewards."""
 
     def after_reset(self, observations: nest.Nest, infos: Infos, starting: np.ndarray) -> tuple[nest.Nest, Infos]:
         if self._history.depth > 1:
             observations = self._history.first_stacks(observations)
-        first = observations, self._history.first_previous(self.single_action_space, self.num_envs)
+        first = observations, self._previous.at_start(self.num_envs)
         if self._stacks is not None:
-            first = nest.map_leaves(partial(_where, starting), first, (self._stacks, self._previous))
-        self._stacks, self._previous = first
+            first = nest.map_leaves(partial(_where, starting), first, (self._stacks, self._latest))
+        self._stacks, self._latest = first
         return self._seen(), infos
 
     def after_step(self, actions: nest.Nest, step: VectorStep) -> tuple[nest.Nest, Infos]:
@@ -168,12 +170,12 @@ class BatchedHistory(EpisodeAwareWrapper):
         if self._history.depth > 1:
             observations = self._history.next_stacks(self._stacks, observations)
         self._stacks = observations
-        self._previous = self._history.next_previous(self.single_action_space, actions, rewards)
+        self._latest = self._previous.of_actions(actions, self.num_envs) | self._previous.of_rewards(rewards)
         return self._seen(), infos
 
     def _seen(self) -> nest.Nest:
         """A copy, since whoever gets the observations may write into them."""
-        return nest.map_leaves(np.array, with_previous(self.single_observation_space, self._stacks, self._previous))
+        return nest.map_leaves(np.array, with_previous(self.single_observation_space, self._stacks, self._latest))
 
 
 def _where(rows: np.ndarray, values: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
