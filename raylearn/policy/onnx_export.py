@@ -145,8 +145,9 @@ def export_onnx(
     for module in ("onnx", "onnxscript"):
         import_extra(module, "onnx", "Exporting to ONNX")
     folder = RunFolder.existing(run)
-    state = policy_of(folder.checkpoints.load(checkpoint), agent, "--agent")
-    warn_of_breaches(state)
+    stored = folder.checkpoints.load(checkpoint)
+    state = policy_of(stored, agent, "--agent")
+    warn_of_breaches(stored)
     _require_writable(file)
     if sample is None:
         sample = state["samples"]

@@ -6,7 +6,6 @@ import pytest
 import raylearn
 from raylearn.dataflow.opponent_pool import OpponentPool
 from raylearn.envs.agents.settings import AgentSettings
-from raylearn.learning.learner import learner_states
 from raylearn.policy.scoring import score_run
 from tests.agent_envs import agents
 from tests.helpers import Killer, fresh_mean, latest, resume, rows
@@ -18,7 +17,7 @@ PERFECT = "tests.agent_envs:perfect_nim"
 
 
 def parameters(run):
-    return [state["weights"]["parameters"] for state in learner_states(latest(run))]
+    return [state["weights"]["parameters"] for state in latest(run)["learners"]]
 
 
 @pytest.mark.parametrize(
@@ -48,7 +47,7 @@ def test_each_algorithm_trains_separate_policies(train, algorithm, steps, kwargs
 def test_agents_that_come_and_go_are_trained_by_every_flow(train, algorithm, overrides):
     env = agents("Shifts", late_space=True)
     result = train(env, "stop.steps=400", "evaluation.confirm_steps=0", *overrides, algorithm=algorithm)
-    assert all(state["weights"]["version"] for state in learner_states(latest(result.path)))
+    assert all(state["weights"]["version"] for state in latest(result.path)["learners"])
     assert score_run(str(result.path), episode_count=2).episodes[0].agent_scores == {
         "early": 14,
         "late": 18,

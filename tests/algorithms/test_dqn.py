@@ -100,7 +100,7 @@ def test_both_paths_match_the_textbook(seed):
     start.load(weights_of(plan.make_learner(0)))
     expected = textbook_updates(plan, start, items, normalized, lr=0.01)
     uncompiled = replace(plan.task.model, settings=plan.task.model.settings.model_copy(update={"compiled": False}))
-    learners = plan.make_learner(0), replace(plan, task=replace(plan.task, model=uncompiled)).make_learner(0)
+    learners = plan.make_learner(0), replace(plan, tasks=[replace(plan.task, model=uncompiled)]).make_learner(0)
     assert [type(learner.engine).__name__ for learner in learners] == ["CompiledEngine", "TorchEngine"]
     if seed % 2:  # the operations that a GPU would run
         optimizer = learners[1].engine._optimizer

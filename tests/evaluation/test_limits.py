@@ -9,6 +9,7 @@ from raylearn.envs.tallies import InfoLog
 from raylearn.evaluation.episodes import Episode
 from raylearn.evaluation.limits import Limit
 from raylearn.evaluation.scorecard import Standard, compare, scorecards
+from raylearn.policy.onnx_export import export_onnx
 from raylearn.policy.scores import as_json, in_words
 from raylearn.policy.scoring import score_run
 from raylearn.sweeps.early_stopping import lags_behind
@@ -46,6 +47,8 @@ def test_a_run_in_which_no_checkpoint_kept_them_says_so(tmp_path, capsys):
         "The best checkpoint breaks the limits" in (said := capsys.readouterr().err) and "should be at most 0.2" in said
     )
     raylearn.load_policy(result.path)
+    assert "did not keep the limits" in capsys.readouterr().err
+    export_onnx(str(result.path), tmp_path / "policy.onnx")
     assert "did not keep the limits" in capsys.readouterr().err
 
 

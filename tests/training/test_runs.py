@@ -54,7 +54,7 @@ def test_resuming_restores_everything(train, algorithm):
     before, snapshot = (latest(result.path), list(Checkpoints(result.path).snapshots.load(0)))
     resume(result)  # nothing is left to do, so what it saves is what it loaded
     after = latest(result.path)
-    for part in ("learner", "workers", "flow"):
+    for part in ("learners", "workers", "flow"):
         np.testing.assert_equal(after[part], before[part])
     np.testing.assert_equal(list(Checkpoints(result.path).snapshots.load(0)), snapshot)
     assert bool(snapshot) == (algorithm == "dqn")
