@@ -42,7 +42,7 @@ def _taken(tensors: nest.Nest, rows: Tensor) -> nest.Nest:
     """The same as `nest.take`, whose indexing takes PyTorch longer."""
     if tensors is None:
         return None
-    if isinstance(tensors, dict | tuple):
+    if isinstance(tensors, dict | tuple | list):
         return nest.map_leaves(lambda tensor: tensor.index_select(0, rows), tensors)
     return tensors.index_select(0, rows)
 
@@ -219,9 +219,9 @@ class Steps(NamedTuple, Generic[Targets]):
             rows = rows[picks]
         return Steps(
             observations=inputs,
-            **nest.take(carried(self._asdict()), rows),
+            **_taken(carried(self._asdict()), rows),
             acting_log_probs=_taken(self.acting_log_probs, rows),
-            targets=nest.take(self.targets, rows),
+            targets=_taken(self.targets, rows),
         )
 
 

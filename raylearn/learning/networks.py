@@ -8,6 +8,38 @@ from raylearn.learning.batches import Inputs
 from raylearn.models.model import Model
 from raylearn.models.predictions import Prediction
 from raylearn.models.tensors import Tensors
+from raylearn.units.scales import Standardizer
+
+
+class TorchLayers:
+    """Runs a model forward and backward."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    def begin_minibatch(self) -> None:
+        """The weights may have changed since the last one."""
+
+    def set_standardizer(self, standardizer: Standardizer | None) -> None:
+        self.model.set_standardizer(standardizer)
+
+    def predict(self, inputs: Inputs) -> Prediction:
+        return self.model.predict(inputs.leaves, self._first_states(inputs), inputs.ended, inputs.mask)
+
+    def outputs(self, inputs: Inputs) -> torch.Tensor:
+        outputs, _ = self.model.forward(inputs.leaves, self._first_states(inputs), inputs.ended)
+        return outputs
+
+    def gradient(self, loss: torch.Tensor) -> torch.Tensor:
+        """By the weights, in the order of the model's flat vector."""
+        return self.model.gradient(loss)
+
+    def _first_states(self, inputs: Inputs) -> torch.Tensor | None:
+        if inputs.burn_in is None:
+            return inputs.first_states
+        rows = {name: leaf.flatten(0, 1) for name, leaf in inputs.burn_in.leaves.items()}
+        with torch.no_grad():
+            return self.model.forward(rows, inputs.first_states, inputs.burn_in.ended)[1]
 
 
 class _UnrolledOutputs(NamedTuple):
@@ -16,8 +48,9 @@ class _UnrolledOutputs(NamedTuple):
 
 
 class TrainedNetwork:
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, layers: TorchLayers) -> None:
+        self._layers = layers
+        self._model = layers.model
         self._updates = 0
         self._latest: _UnrolledOutputs | None = None
 
@@ -47,8 +80,7 @@ class TrainedNetwork:
         sequences, as do its observations and next observations."""
         latest = self._latest
         if latest is None or not self._has_run(inputs):
-            outputs, _ = self._model.forward(inputs.leaves, self._first_states(inputs), inputs.ended)
-            latest = self._latest = _UnrolledOutputs(inputs.leaves, outputs)
+            latest = self._latest = _UnrolledOutputs(inputs.leaves, self._layers.outputs(inputs))
         return latest.outputs
 
     def _has_run(self, inputs: Inputs) -> bool:
@@ -62,14 +94,7 @@ class TrainedNetwork:
             return self._model.spec.read(self.outputs(inputs)[inputs.picks], inputs.mask)
         if self._has_run(inputs):
             return self._model.spec.read(self.outputs(inputs), inputs.mask)
-        return self._model.predict(inputs.leaves, self._first_states(inputs), inputs.ended, inputs.mask)
-
-    def _first_states(self, inputs: Inputs) -> torch.Tensor | None:
-        if inputs.burn_in is None:
-            return inputs.first_states
-        rows = {name: leaf.flatten(0, 1) for name, leaf in inputs.burn_in.leaves.items()}
-        with torch.no_grad():
-            return self._model.forward(rows, inputs.first_states, inputs.burn_in.ended)[1]
+        return self._layers.predict(inputs)
 
 
 class FrozenNetwork(TrainedNetwork):

@@ -61,12 +61,16 @@ class Objective:
     kernel: KernelReference | None = None
 
     def is_compiled(self, task: Task, settings: LearnerSettings) -> bool:
-        if self.kernel is None or not self.kernel.covers(self.loss) or not task.model.is_compiled:
+        """Whether a kernel makes the whole update."""
+        return self.kernel is not None and self.kernel.covers(self.loss) and _suits_compiled_layers(task, settings)
+
+    def has_compiled_layers(self, task: Task, settings: LearnerSettings) -> bool:
+        """Whether PyTorch differentiates only the loss. A critic reads an action that the loss chooses, and pictures
+        gain from the compiled layers only where a kernel holds a whole batch of them."""
+        model = task.model
+        if self.is_compiled(task, settings) or model.head_shape.action_inputs or model.observations.images:
             return False
-        if settings.device != "cpu" or settings.replicas > 1:
-            return False
-        is_large = not task.model.observations.images and settings.batch_size * task.model.rough_size >= _LARGE_PRODUCTS
-        return not (is_large and task.most_threads >= _MANY_CORES)
+        return _suits_compiled_layers(task, settings)
 
     def unknown_code(self, task: Task) -> str | None:
         """Names the code of an update that is not known to run the same operations at every call, if there is any.
@@ -83,9 +87,18 @@ class Objective:
     def path(self, task: Task, settings: LearnerSettings) -> str:
         if self.is_compiled(task, settings):
             return "compiled"
+        if self.has_compiled_layers(task, settings):
+            return "PyTorch with compiled layers"
         if settings.device == "cpu":
             return "PyTorch"
         return f"PyTorch on {settings.device}"
+
+
+def _suits_compiled_layers(task: Task, settings: LearnerSettings) -> bool:
+    if not task.model.is_compiled or settings.device != "cpu" or settings.replicas > 1:
+        return False
+    is_large = not task.model.observations.images and settings.batch_size * task.model.rough_size >= _LARGE_PRODUCTS
+    return not (is_large and task.most_threads >= _MANY_CORES)
 
 
 def _kernel_threads(task: Task, settings: LearnerSettings) -> int:
@@ -107,6 +120,13 @@ def make_engine(task: Task, settings: LearnerSettings, objective: Objective, ran
         kernel = objective.kernel.load()
         threads = _kernel_threads(task, settings)
         return CompiledEngine(task.model, seed, kernel, objective.loss, objective.target, threads)
+    from raylearn.learning.networks import TorchLayers
     from raylearn.learning.torch_engine import TorchEngine
 
-    return TorchEngine(task, settings, objective.loss, objective.target, seed, rank, objective.unknown_code(task))
+    layers = TorchLayers
+    if objective.has_compiled_layers(task, settings):
+        from raylearn.learning.compiled.under_autograd import CompiledLayers
+
+        layers = CompiledLayers
+    unknown_code = objective.unknown_code(task)
+    return TorchEngine(task, settings, objective.loss, objective.target, seed, rank, unknown_code, layers)

@@ -16,7 +16,7 @@ from raylearn.learning.device_frames import DeviceFrames
 from raylearn.learning.engine import BatchStats, Engine, TargetNetwork
 from raylearn.learning.first_stage import fresh_targets
 from raylearn.learning.loss import Loss, Losses, TrajectoryLoss, require_own_names
-from raylearn.learning.networks import FrozenNetwork, TrainedNetwork
+from raylearn.learning.networks import FrozenNetwork, TorchLayers, TrainedNetwork
 from raylearn.learning.optimizer import FlatOptimizer
 from raylearn.learning.replicas import Replicas
 from raylearn.learning.settings import LearnerSettings, OptimizerRule
@@ -39,6 +39,7 @@ class TorchEngine(Engine):
         seed: int,
         rank: int,
         unknown_code: str | None,
+        layers: type[TorchLayers] = TorchLayers,
     ) -> None:
         """`unknown_code` names what keeps an update from being captured as a CUDA graph, if anything does."""
         super().__init__(target_network)
@@ -49,8 +50,9 @@ class TorchEngine(Engine):
             self._target_model = Model(task.model, None, self._device)
             self._target_model.load_state_dict(self._model.state_dict())
         self._models = {self._model, self._target_model}
-        self._online = TrainedNetwork(self._model)
-        self._target = FrozenNetwork(self._target_model)
+        self._layers = {model: layers(model) for model in self._models}
+        self._online = TrainedNetwork(self._layers[self._model])
+        self._target = FrozenNetwork(self._layers[self._target_model])
         self._optimizer = FlatOptimizer(self._model.flat)
         self._replicas = Replicas(rank, settings.replicas, self._device, task.timeout_seconds)
         self._vectors = {
@@ -96,8 +98,8 @@ class TorchEngine(Engine):
             model.load_buffers(buffers)
 
     def set_standardizer(self, standardizer: Standardizer | None) -> None:
-        for model in self._models:
-            model.set_standardizer(standardizer)
+        for layers in self._layers.values():
+            layers.set_standardizer(standardizer)
 
     def rescale_values(self, factor: float) -> None:
         for model in self._models:
@@ -163,6 +165,8 @@ class TorchEngine(Engine):
         rows = sequences
         if len(self._first_rows) > 1:
             rows = (self._first_rows + sequences).ravel()
+        for layers in self._layers.values():
+            layers.begin_minibatch()
         for network in (self._online, self._target):
             network.begin_minibatch(self.version)
         minibatch = self._minibatch(self._batch, sequences, rows)
@@ -175,7 +179,8 @@ class TorchEngine(Engine):
             name: torch.as_tensor(values, dtype=torch.float32, device=self._device).detach()
             for name, values in {"loss": losses.loss, **losses.metrics}.items()
         }
-        return Derivative(gradient=self._model.gradient(losses.loss), rows=rows, errors=errors, metrics=metrics)
+        gradient = self._layers[self._model].gradient(losses.loss)
+        return Derivative(gradient=gradient, rows=rows, errors=errors, metrics=metrics)
 
     def _minibatch(self, batch: Batch, sequences: torch.Tensor, rows: torch.Tensor) -> Transitions | Steps[Any]:
         if not isinstance(batch, StepSequences):

@@ -76,7 +76,7 @@ def test_a_changed_loss_is_never_served_by_the_old_kernel(train, capsys):
     class Same(DQN):
         pass
 
-    for algorithm, path in ((Doubled, "PyTorch"), (Same, "compiled")):
+    for algorithm, path in ((Doubled, "PyTorch with compiled layers"), (Same, "compiled")):
         train(toy("Bandit"), "stop.steps=200", algorithm=algorithm)
         assert f"Updates run in: {path}" in capsys.readouterr().err
 
