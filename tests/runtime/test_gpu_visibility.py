@@ -12,12 +12,10 @@ import os
 
 import ray
 
-from tests.helpers import planned
-from raylearn.trial.trying import EnvSurvey
 from raylearn.runtime.ray.cluster import environment, private_variables
 from raylearn.runtime.ray.runtime import RayRuntime
 from raylearn.runtime.settings import RaySettings
-from tests.helpers import make_config
+from tests.helpers import make_config, planned
 
 
 class Looking:
