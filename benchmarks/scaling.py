@@ -26,6 +26,7 @@ from raylearn.runtime.calls import Payload, Placement
 from raylearn.runtime.ray.runtime import RayRuntime
 from raylearn.runtime.settings import RaySettings
 from raylearn.training.announcements import closing_words
+from raylearn.training.logbook import Times
 
 RESULTS = ROOT / "benchmarks/results/scaling.json"
 ALGORITHMS = ("dqn", "ppo", "impala", "a3c")
@@ -104,7 +105,8 @@ def simulate(costs, algorithm, milliseconds, workers, *own):
     overrides = ["ray.address=simulated", *["a3c.max_staleness=1e9"] * (algorithm == "a3c")]
     with runtime.installed():
         summary = train(algorithm, milliseconds, workers, window, *overrides, *own)
-    words = closing_words(summary, "", dict.fromkeys(["learner", "replay", "calls"], ""), is_local=False)
+    advice = dict.fromkeys(["learner", "replay", "calls"], "")
+    words = closing_words(summary, Times(0, 0, 0, 0), "", advice, is_local=False)
     said = re.search("Bottleneck: (the |no one )(\\w+)", words)[2]
     return {"rate": window.slope("steps"), "driver": 1 - window.slope("idle_seconds"), "said": said}
 
