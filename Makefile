@@ -37,6 +37,7 @@ LOWEST = runtime/test_on_ray.py::test_deterministic_runs_agree_on_ray_and_locall
 	store/test_uri.py::test_train_resume_and_evaluate_on_s3 \
 	agents/test_training.py::test_agents_that_come_and_go_are_trained_by_every_flow \
 	envs/test_atari.py::test_learning_sees_lives_and_clipped_rewards_but_scores_are_whole_games \
+	envs/test_envpool.py::test_the_seed_of_a_reset_decides_the_episodes \
 	training/test_datasets.py::test_raw_atari_frames_are_preprocessed \
 	exploration/test_contract.py::test_seeds_repeat_and_state_continues
 test-lowest: .venv-lowest/.installed

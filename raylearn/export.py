@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from raylearn._command import add_sampling_arguments, exit_status, make_parser
+from raylearn.process.garbage import importing
 
 _EXAMPLES = """
   python -m raylearn.export runs/mine --onnx policy.onnx"""
 
 
+@importing()  # most of an export is PyTorch importing its exporter, piece by piece
 def _export(arguments: argparse.Namespace) -> None:
     from raylearn.core.logging import show_messages
     from raylearn.policy.onnx_export import export_onnx

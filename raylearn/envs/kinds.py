@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium
 
+from raylearn.envs.batched.envpool import with_seeded_pool
 from raylearn.envs.constructing import adapt
 
 
@@ -20,8 +21,8 @@ class EnvKind(Enum):
 
 def recognized(built: Any) -> tuple[EnvKind, Any]:
     """The env's kind, and the env in that kind's interface. Raises SettingError if it is none that is supported."""
+    if isinstance(built, gymnasium.vector.VectorEnv):
+        return EnvKind.BATCH, with_seeded_pool(built)
     if callable(getattr(built, "observation_space", None)) and callable(getattr(built, "action_space", None)):
         return EnvKind.GAME, built
-    if isinstance(built, gymnasium.vector.VectorEnv):
-        return EnvKind.BATCH, built
     return EnvKind.SINGLE, adapt(built)

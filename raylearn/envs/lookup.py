@@ -11,6 +11,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from raylearn.core.errors import SettingError, blaming, import_extra, suggest
+from raylearn.envs.batched.envpool import PoolMaker
 from raylearn.envs.legacy import make_registered
 from raylearn.settings import plugins
 
@@ -22,6 +23,8 @@ def find_env(reference: Any) -> Any:
     if not isinstance(reference, str):
         return reference
     module_name, colon, name = reference.rpartition(":")
+    if module_name == "envpool":
+        return PoolMaker(name)
     with blaming("env.id"):
         if module_name.startswith("pettingzoo."):
             import_extra("pettingzoo", "agents", reference)

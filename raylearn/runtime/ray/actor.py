@@ -1,12 +1,10 @@
 """The Ray actor that holds a component."""
 
-import gc
 import os
 import pickle
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
@@ -14,6 +12,7 @@ import psutil
 import ray
 
 from raylearn.process import heartbeat
+from raylearn.process.garbage import importing
 from raylearn.process.handlers import disregard
 from raylearn.process.machine import limited_threads, reuse_freed_memory, thread_variables
 from raylearn.runtime.calls import Placement
@@ -63,7 +62,7 @@ class ActorHost(ComponentHost):
 
     def build(self, constructor: Any) -> None:
         # Unpickled only here, so that a failure to import the user's code is reported like any other.
-        with _importing():
+        with importing():
             super().build(pickle.loads(constructor))
         self._limit.enter_context(limited_threads(self._threads))
 
@@ -98,18 +97,6 @@ def _gpus_at_start() -> list[str] | None:
     if visible := raylet.environ().get("CUDA_VISIBLE_DEVICES"):
         return visible.split(",")
     return None
-
-
-@contextmanager
-def _importing() -> Iterator[None]:
-    """What imports make stays, so the garbage collector need not walk it again and again, now or later."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(100_000)
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.set_threshold(*thresholds)
 
 
 @cache
