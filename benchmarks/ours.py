@@ -38,9 +38,10 @@ def training(env, overrides):
         }
 
 
-DQN = "rollout.workers=1 rollout.envs_per_worker=16 rollout.block_steps=1024 replay.samples_per_insert=16"
+DQN = "rollout.workers=1 rollout.envs_per_worker=16 replay.samples_per_insert=16"
 DQN += " replay.warmup=1000 dqn.target_every=100 dqn.munchausen=false model.layer_norm=false"
-LONG_BLOCKS = "rollout.block_steps=4096 learner.updates_per_call=1024"
+SHORT_BLOCKS = "rollout.block_steps=1024 learner.updates_per_call=256"
+"""The defaults of a run with fewer than 500,000 steps."""
 A3C = "algorithm=a3c rollout.envs_per_worker=8 a3c.rollout_steps=5 model.activation=tanh"
 PPO = "algorithm=ppo rollout.workers=2 rollout.envs_per_worker=8 ppo.rollout_steps=128"
 PPO += " ppo.epochs=10 learner.batch_size=64"
@@ -55,9 +56,9 @@ DQN_PONG += f" rollout.block_steps=128 dqn.target_every=1000 learner.batch_size=
 cartpole, pendulum = partial(partial, training, "CartPole-v1"), partial(partial, training, "Pendulum-v1")
 MEASUREMENTS = {
     "dqn-small": cartpole(DQN),
-    "dqn-small-long-blocks": cartpole(f"{DQN} {LONG_BLOCKS}"),
+    "dqn-small-short-blocks": cartpole(f"{DQN} {SHORT_BLOCKS}"),
     "dqn-small-pytorch": cartpole(f"{DQN} model.compiled=false"),
-    "dqn-wide": cartpole(f"{DQN} model.hidden=[256,256]"),
+    "dqn-wide": cartpole(f"{DQN} {SHORT_BLOCKS} model.hidden=[256,256]"),
     "dqn-pixels": partial(training, "PongNoFrameskip-v4", DQN_PONG),
     "a3c-small-memory": cartpole(f"{A3C} a3c.sharing=memory"),
     "a3c-small-learner": cartpole(A3C),

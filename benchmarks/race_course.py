@@ -8,6 +8,9 @@ MARKS = (1 / 12, 1 / 8, 1 / 6, 1 / 4, 1 / 3, 1 / 2, 2 / 3, 5 / 6, 1)
 """The shares of the race's time at which a policy is taken."""
 EPISODE_SEEDS = range(9000, 9030)
 MOST_EPISODE_STEPS = 10_000
+LANDER_GOAL, LANDER_STEP_SECONDS = 200, 0.02
+LANDER_MARK_STEPS = 10_000
+"""In the time that the workers need for about so many steps, the slow lander's policy is scored once."""
 
 
 @dataclass(frozen=True)

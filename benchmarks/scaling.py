@@ -1,167 +1,155 @@
-"""How far workers scale: `scaling.py [costs] [real] [simulated]`. Results go to results/scaling.json.
+"""What more workers do to the policy: `scaling.py [CASE ...]`. Each run adds a line to results/scaling.jsonl.
 
-`costs` measures Ray's calls, and `real` runs 1 and 16 workers on Ray with an env that sleeps. `simulated` repeats those
-on a virtual clock, and goes on to 256 and 1,024 workers. All runs have the defaults, for a budget of 10¹⁰ steps.
+- `steps-TASK-ALGORITHM-WORKERS`: the last checkpoint's score after a fixed number of steps, with `runtime=local`.
+- `ray-ALGORITHM-WORKERS`: the seconds of training until a checkpoint scores 200 on a LunarLander that sleeps 20 ms a
+  step. `virtual-ALGORITHM-WORKERS` is the same on the clock of virtual.py.
+- `rllib-ALGORITHM-WORKERS`: the same for RLlib, which needs `--peers`.
 """
 
 import json
-import re
+import math
+import shutil
 import statistics
-import sys
+import subprocess
+import tempfile
 import time
-from contextlib import nullcontext
-from functools import partial
-from itertools import product
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from multiprocessing import get_context
+from pathlib import Path
 
-from common import ROOT, one_ray, trained
-from tasks import Waiting
-from virtual import RayCosts, VirtualRuntime
+from common import ROOT, case_parser, one_ray, quiet_ray_environment, run_missing, stored_runs, trained
+from race_course import EPISODE_SEEDS, LANDER_GOAL, LANDER_MARK_STEPS, LANDER_STEP_SECONDS
+from virtual import RayCosts, VirtualRuntime, measure_costs
 
 import raylearn
-from raylearn.algorithms.sizing import within
-from raylearn.records.messages import Report
-from raylearn.rollout.task import CALL_SECONDS_PER_WORKER
-from raylearn.rollout.worker import RolloutResult
-from raylearn.runtime.calls import Payload, Placement
-from raylearn.runtime.ray.runtime import RayRuntime
-from raylearn.runtime.settings import RaySettings
-from raylearn.training.announcements import closing_words
-from raylearn.training.logbook import Times
+from raylearn.core.logging import number
+from raylearn.policy.scoring import score_run
 
-RESULTS = ROOT / "benchmarks/results/scaling.json"
-ALGORITHMS = ("dqn", "ppo", "impala", "a3c")
-MILLISECONDS, WORKERS = (0.02, 1, 50), (1, 256, 1024)
-CHECKED_MILLISECONDS = 4
-
-
-class Echo:
-    def work(self, weights: Payload[bytes], seconds: float) -> RolloutResult[bytes]:
-        time.sleep(seconds)
-        return RolloutResult(Report(), weights, Payload(None))
-
-
-def measure_costs():
-    """With small payloads, which pass through the driver and so cost it most."""
-    runtime, weights = RayRuntime(RaySettings(), "costs"), Payload(bytes(30_000))
-    spawned = runtime.spawn("worker", Echo, Placement())
-    runtime.get(spawned.built)
-
-    def each_call(in_flight, clock, count=1500):
-        calls = [runtime.call(spawned.actor, Echo.work, weights, 0) for _ in range(in_flight)]
-        started = clock()
-        for _ in range(count):
-            runtime.get(runtime.wait(calls[:1], 60))
-            calls = [*calls[1:], runtime.call(spawned.actor, Echo.work, weights, 0)]
-        seconds = (clock() - started) / count
-        runtime.get(calls[-1])
-        return seconds
-
-    each_call(1, time.perf_counter, 200)
-    driver, round_trip = each_call(1, time.process_time), each_call(1, time.perf_counter)
-    actor = min(each_call(8, time.perf_counter), round_trip - driver) if round_trip > driver else 0.0
-    pending = [runtime.call(spawned.actor, Echo.work, weights, 60) for _ in range(256)]
-    started = time.process_time()
-    for _ in range(200):
-        runtime.wait(pending, 0)
-    per_pending = (time.process_time() - started) / 200 / len(pending)
-    runtime.close()
-    started = time.perf_counter()
-    for _ in range(200):
-        time.sleep(0.002)
-    oversleep = (time.perf_counter() - started) / 200 - 0.002
-    return RayCosts(driver, per_pending, actor, max(0.0, round_trip - driver - actor) / 2, oversleep)
+RESULTS = ROOT / "benchmarks/results/scaling.jsonl"
+COSTS = ROOT / "benchmarks/results/ray_costs.json"
+ENVS = {"lander": "LunarLander-v3", "cheetah": "HalfCheetah-v5"}
+BUDGETS = {
+    ("lander", "dqn"): 150_000,
+    ("lander", "ppo"): 500_000,
+    ("lander", "impala"): 2_000_000,
+    ("lander", "a3c"): 500_000,
+    ("cheetah", "ppo"): 500_000,
+    ("cheetah", "sac"): 100_000,
+}
+CASES = [
+    *(f"steps-lander-{algorithm}-{workers}" for algorithm in ("dqn", "ppo", "impala") for workers in ("default", 128)),
+    *(f"steps-lander-a3c-{workers}" for workers in ("default", 32, 128)),
+    *(f"steps-cheetah-{algorithm}-{workers}" for algorithm in ("ppo", "sac") for workers in ("default", 32)),
+    *(f"ray-{algorithm}-{workers}" for algorithm in ("dqn", "ppo") for workers in (4, 64)),
+    *(f"virtual-{algorithm}-{workers}" for algorithm in ("dqn", "ppo") for workers in (16, 64, 256, 1024)),
+    "rllib-ppo-64",
+]
 
 
-class Window(raylearn.Callback):
-    """The rate from a line through the rows that follow updates, once the pipeline is full."""
+def score_of(run, checkpoint, *overrides):
+    episodes = {"episode_count": len(EPISODE_SEEDS), "seed": EPISODE_SEEDS[0]}
+    return score_run(str(run), checkpoint=checkpoint, overrides=overrides, **episodes).mean
 
-    def __init__(self, least_seconds, runtime=None):
-        self.least_seconds, self.runtime, self.rows = least_seconds, runtime, []
+
+def at_equal_steps(task, algorithm, workers, seed):
+    source = {"algorithm": algorithm, "env": ENVS[task], "stop.steps": BUDGETS[task, algorithm]}
+    source |= {"runtime": "local", "seed": seed, "evaluation.episodes": 0}
+    if workers != "default":
+        source["rollout.workers"] = int(workers)
+    with trained(source) as result:
+        return {"score": round(score_of(result.path, "latest"), 1)}
+
+
+class Marks(raylearn.Callback):
+    """Has another process score each checkpoint, on a lander that does not sleep, and stops at the first to land."""
+
+    def __init__(self, scorer, waits):
+        self.scorer, self.waits = scorer, waits
+        self.marks, self.steps = [], 0
+
+    def on_training_start(self, control):
+        self.started = time.monotonic()
 
     def on_metrics(self, row):
-        if row["updates"] > (self.rows[-1]["updates"] if self.rows else 0):
-            self.rows.append({**row, "idle_seconds": self.runtime and self.runtime.idle_seconds})
-        return len(self.rows) >= 4 and row["train_seconds"] - self.rows[0]["train_seconds"] >= self.least_seconds
+        self.steps = row["steps"]
+        return any(score.done() and score.result() >= LANDER_GOAL for _, _, score in self.marks)
 
-    def slope(self, key):
-        rows = self.rows[len(self.rows) // 3 :]
-        return statistics.linear_regression([row["train_seconds"] for row in rows], [row[key] for row in rows]).slope
+    def on_checkpoint(self, path):
+        name = f"mark-{len(self.marks)}"
+        shutil.copy(path, path.with_name(f"{name}.safetensors"))
+        score = self.scorer.submit(score_of, path.parent.parent, name, "env.kwargs.step_seconds=0")
+        self.marks.append((time.monotonic() - self.started, self.steps, score))
+        if self.waits:  # a virtual clock stands still meanwhile
+            score.result()
 
-
-def train(algorithm, milliseconds, workers, window, *overrides):
-    """The learning rate is 0, which costs the same."""
-    source = {"algorithm": algorithm, "env": partial(Waiting, milliseconds / 1000), "rollout.workers": workers}
-    source |= {"evaluation.episodes": 0, "stop.steps": 10**10, "learner.lr": 0, "checkpoint.every_seconds": 10**6}
-    with trained(source, *overrides, callbacks=[window]) as result:
-        return result.summary
-
-
-def simulate(costs, algorithm, milliseconds, workers, *own):
-    runtime = VirtualRuntime(costs)
-    # Steps arrive in bursts, one for each round of calls, so the window must hold several.
-    several_calls_seconds = workers * max(4 * CALL_SECONDS_PER_WORKER, milliseconds / 1000)
-    window = Window(within(4, several_calls_seconds, 20), runtime)
-    # Repeated gradients look ever older, and must not be dropped for it, which would spare the learner.
-    overrides = ["ray.address=simulated", *["a3c.max_staleness=1e9"] * (algorithm == "a3c")]
-    with runtime.installed():
-        summary = train(algorithm, milliseconds, workers, window, *overrides, *own)
-    advice = dict.fromkeys(["learner", "replay", "calls"], "")
-    words = closing_words(summary, Times(0, 0, 0, 0), "", advice, is_local=False)
-    said = re.search("Bottleneck: (the |no one )(\\w+)", words)[2]
-    return {"rate": window.slope("steps"), "driver": 1 - window.slope("idle_seconds"), "said": said}
+    def first_at_goal(self):
+        for seconds, steps, score in self.marks:
+            if score.result() >= LANDER_GOAL:
+                return {"seconds": round(seconds, 1), "steps": steps}
+        return {"seconds": None, "best": round(max(score.result() for _, _, score in self.marks))}
 
 
-def store(results, key, figures):
-    results[key] = figures
-    print(key, figures, file=sys.stderr, flush=True)
-    RESULTS.write_text(json.dumps(results, indent=1) + "\n")
+def time_to_goal(algorithm, workers, seed, *overrides, is_virtual=False):
+    source = {"algorithm": algorithm, "seed": seed, "rollout.workers": workers, "evaluation.episodes": 0}
+    source["env"] = {"id": f"{ROOT}/benchmarks/tasks.py:slow_lander", "step_seconds": LANDER_STEP_SECONDS}
+    source["checkpoint.every_seconds"] = max(1, LANDER_MARK_STEPS * LANDER_STEP_SECONDS / workers)
+    with ProcessPoolExecutor(1, get_context("spawn")) as scorer:
+        marks = Marks(scorer, waits=is_virtual)
+        with trained(source, *overrides, callbacks=[marks]) as result:
+            figures = marks.first_at_goal()
+    if not is_virtual:
+        figures["startup_seconds"] = round(result.summary["startup_seconds"], 1)
+    return figures
 
 
-def checked_sizes(algorithm):
-    """Short rounds, so that a few seconds hold several."""
-    sizes = ["rollout.envs_per_worker=4", "rollout.block_steps=128"]
-    return (
-        sizes + [f"{algorithm}.rollout_steps=32"] * (algorithm != "dqn") + ["replay.warmup=128"] * (algorithm == "dqn")
-    )
+@cache
+def ray_costs():
+    if not COSTS.exists():
+        with one_ray():
+            COSTS.write_text(json.dumps(measure_costs()._asdict(), indent=1) + "\n")
+    return RayCosts(**json.loads(COSTS.read_text()))
 
 
-def simulate_all(results):
-    costs = RayCosts(**results["costs"])
-    for algorithm in ALGORITHMS:
-        for workers in (1, 16):
-            figures = simulate(costs, algorithm, CHECKED_MILLISECONDS, workers, *checked_sizes(algorithm))
-            store(results, f"check {algorithm} {workers}", figures)
-        for milliseconds, workers in product(MILLISECONDS, WORKERS):
-            store(results, f"{algorithm} {milliseconds} {workers}", simulate(costs, algorithm, milliseconds, workers))
+def on_virtual_clock(algorithm, workers, seed, *overrides):
+    with VirtualRuntime(ray_costs()).installed():
+        return time_to_goal(algorithm, workers, seed, *overrides, is_virtual=True)
 
 
-def print_tables(results):
-    print("| steps/s | 1 worker, real | simulated | 16 workers, real | simulated |\n" + "| --- " * 5 + "|")
-    for algorithm in ALGORITHMS:
-        rates = [results[f"{kind} {algorithm} {count}"]["rate"] for count in (1, 16) for kind in ("real", "check")]
-        print(f"| {algorithm} | " + " | ".join(f"{rate:,.0f}" for rate in rates) + " |")
-    columns = "steps/s | of linear | driver busy | the run names"
-    print(f"\n| | ms a step | 256 workers: {columns} | 1,024 workers: {columns} |\n" + "| --- " * 10 + "|")
-    for algorithm, milliseconds in product(ALGORITHMS, MILLISECONDS):
-        one, cells = results[f"{algorithm} {milliseconds} 1"]["rate"], []
-        for workers in WORKERS[1:]:
-            each = results[f"{algorithm} {milliseconds} {workers}"]
-            said = {"worker": "workers", "role": "the calls"}.get(each["said"], each["said"])
-            driver = max(0, each["driver"])  # a line through few rows is off by some points
-            cells += [f"{each['rate']:,.0f}", f"{each['rate'] / one / workers:.0%}", f"{driver:.0%}", said]
-        print(f"| {algorithm} | {milliseconds} | " + " | ".join(cells) + " |")
+def with_rllib(python, algorithm, workers, seed):
+    with tempfile.TemporaryDirectory() as folder:
+        figures = Path(folder, "figures.json")
+        command = [python, ROOT / "benchmarks/scaling_rllib.py", algorithm, workers, str(seed), figures]
+        subprocess.run(command, env=quiet_ray_environment(), check=True)
+        return json.loads(figures.read_text())
+
+
+def measure(name, seed, peers):
+    match name.split("-"):
+        case ["steps", task, algorithm, workers]:
+            figures = at_equal_steps(task, algorithm, workers, seed)
+        case ["ray", algorithm, workers]:
+            figures = time_to_goal(algorithm, int(workers), seed)
+        case ["virtual", algorithm, workers]:
+            figures = on_virtual_clock(algorithm, int(workers), seed)
+        case ["rllib", algorithm, workers] if peers:
+            figures = with_rllib(peers, algorithm, workers, seed)
+        case _:
+            raise SystemExit(f"{name} is no case, or needs --peers")
+    return {"case": name, "seed": seed, **figures}
+
+
+def print_table(names):
+    print("| case | score, or seconds | each seed |\n| --- | --- | --- |")
+    for name in names:
+        values = [run.get("score", run.get("seconds") or math.inf) for run in stored_runs(RESULTS, name)]
+        if values:
+            print(f"| {name} | {number(statistics.median(values))} | {'; '.join(map(number, values))} |")
 
 
 if __name__ == "__main__":
-    parts = sys.argv[1:] or ["costs", "real", "simulated"]
-    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
-    with one_ray() if {"costs", "real"} & {*parts} else nullcontext():
-        if "costs" in parts:
-            store(results, "costs", measure_costs()._asdict())
-        for algorithm, workers in product(ALGORITHMS, (1, 16)) if "real" in parts else ():
-            window = Window(least_seconds=6)
-            train(algorithm, CHECKED_MILLISECONDS, workers, window, *checked_sizes(algorithm))
-            store(results, f"real {algorithm} {workers}", {"rate": window.slope("steps")})
-    if "simulated" in parts:
-        simulate_all(results)
-        print_tables(results)
+    parser = case_parser(__doc__, CASES)
+    parser.add_argument("--peers", help="the Python of an environment with peers.txt installed")
+    arguments = parser.parse_args()
+    run_missing(RESULTS, arguments, lambda name, seed: measure(name, seed, arguments.peers))
+    print_table(arguments.names)

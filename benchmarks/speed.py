@@ -31,7 +31,7 @@ def single(*names):
 
 # The baselines, then raylearn's measurements. The thread count is PyTorch's or OpenBLAS's; SBX's JAX takes every core.
 WORKLOADS = {
-    "dqn-small": (single("sbx-dqn-small") + threaded("sb3-dqn-small"), ["dqn-small", "dqn-small-long-blocks"]),
+    "dqn-small": (single("sbx-dqn-small") + threaded("sb3-dqn-small"), ["dqn-small", "dqn-small-short-blocks"]),
     "dqn-wide": (single("sbx-dqn-wide") + threaded("sb3-dqn-wide"), ["dqn-wide"]),
     "dqn-pixels": (single("sbx-dqn-pixels") + threaded("sb3-dqn-pixels"), ["dqn-pixels"]),
     "a3c-small": (threaded("sb3-a2c-small") + single("rllib-impala-small"), ["a3c-small-memory", "a3c-small-learner"]),

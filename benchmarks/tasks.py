@@ -5,7 +5,6 @@ import sys
 import time
 
 import gymnasium
-import numpy as np
 
 
 def cartpole():
@@ -16,24 +15,20 @@ def pendulum():
     return gymnasium.make("Pendulum-v1")
 
 
-class Waiting(gymnasium.Env):
-    """Sleeps at each step, and does nothing else."""
+def slow_lander(step_seconds=0.02):
+    """LunarLander as a simulator whose steps take time, but no core."""
+    return Sleeping(gymnasium.make("LunarLander-v3"), step_seconds)
 
-    observation_space = gymnasium.spaces.Box(-1, 1, (4,), np.float32)
-    action_space = gymnasium.spaces.Discrete(2)
-    observation = np.zeros(4, np.float32)
 
-    def __init__(self, step_seconds):
+class Sleeping(gymnasium.Wrapper):
+    def __init__(self, env, step_seconds):
+        super().__init__(env)
         self.step_seconds = step_seconds
 
-    def reset(self, *, seed=None, options=None):
-        self.steps = 0
-        return self.observation, {}
-
     def step(self, action):
-        time.sleep(self.step_seconds)
-        self.steps += 1
-        return self.observation, 1.0, self.steps == 200, False, {}
+        if self.step_seconds:
+            time.sleep(self.step_seconds)
+        return self.env.step(action)
 
 
 def serve(measurements):

@@ -1,23 +1,23 @@
 """A runtime with a virtual clock, on which the real driver runs as if each actor had a core of its own.
 
 Every call runs in this process, and lasts the CPU time that it took plus the time that its envs slept. Ray's costs come
-from `RayCosts`. Only the first workers that get a call of some size play it; the others repeat those results and
-times. The network's bandwidth is not simulated.
+from `RayCosts`. The network's bandwidth is not simulated.
 """
 
-import statistics
 import time
-from collections import defaultdict
 from contextlib import contextmanager, nullcontext
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import NamedTuple
 from unittest import mock
 
-from raylearn.runtime.calls import AnyActor, Call, SpawnedActor
+from raylearn.planning.placement import Machine
+from raylearn.process.machine import usable_cores
+from raylearn.records.messages import Report
+from raylearn.rollout.worker import RolloutResult
+from raylearn.runtime.calls import AnyActor, Call, Payload, Placement, SpawnedActor
 from raylearn.runtime.local import LocalRuntime
-
-PLAYED_COPIES = 5
+from raylearn.runtime.ray.runtime import RayRuntime
+from raylearn.runtime.settings import RaySettings
 
 
 class RayCosts(NamedTuple):
@@ -34,18 +34,56 @@ class RayCosts(NamedTuple):
     oversleep: float
 
 
+class Echo:
+    def work(self, weights: Payload[bytes], seconds: float) -> RolloutResult[bytes]:
+        time.sleep(seconds)
+        return RolloutResult(Report(), weights, Payload(None))
+
+
+def measure_costs():
+    """With small payloads, which pass through the driver and so cost it most."""
+    runtime, weights = RayRuntime(RaySettings(), "costs"), Payload(bytes(30_000))
+    spawned = runtime.spawn("worker", Echo, Placement())
+    runtime.get(spawned.built)
+
+    def each_call(in_flight, clock, count=1500):
+        calls = [runtime.call(spawned.actor, Echo.work, weights, 0) for _ in range(in_flight)]
+        started = clock()
+        for _ in range(count):
+            runtime.get(runtime.wait(calls[:1], 60))
+            calls = [*calls[1:], runtime.call(spawned.actor, Echo.work, weights, 0)]
+        seconds = (clock() - started) / count
+        runtime.get(calls[-1])
+        return seconds
+
+    each_call(1, time.perf_counter, 200)
+    driver, round_trip = each_call(1, time.process_time), each_call(1, time.perf_counter)
+    actor = min(each_call(8, time.perf_counter), round_trip - driver) if round_trip > driver else 0.0
+    pending = [runtime.call(spawned.actor, Echo.work, weights, 60) for _ in range(256)]
+    started = time.process_time()
+    for _ in range(200):
+        runtime.wait(pending, 0)
+    per_pending = (time.process_time() - started) / 200 / len(pending)
+    runtime.close()
+    started = time.perf_counter()
+    for _ in range(200):
+        time.sleep(0.002)
+    oversleep = (time.perf_counter() - started) / 200 - 0.002
+    return RayCosts(driver, per_pending, actor, max(0.0, round_trip - driver - actor) / 2, oversleep)
+
+
 @dataclass(eq=False)
 class TimedCall(Call):
     done_at: float
 
 
 class Actor:
-    def __init__(self, name, build, placement):
-        self.is_worker, self.build, self.placement = name.startswith("worker"), build, placement
+    def __init__(self, build, placement):
+        self.build, self.placement = build, placement
         self.holder, self.free_at = None, 0.0
 
 
-class EpisodeScores(NamedTuple):
+class Played(NamedTuple):
     call: Call
     seconds: float
 
@@ -53,9 +91,8 @@ class EpisodeScores(NamedTuple):
 class VirtualRuntime(LocalRuntime):
     def __init__(self, costs):
         super().__init__()
-        self.costs, self.idle_seconds = costs, 0.0
+        self.costs = costs
         self._offset, self._held_at = 0.0, None
-        self._played = defaultdict(list)
 
     def now(self):
         """The driver's own CPU time counts. Within a call only sleeping does, so that equal calls play equal steps."""
@@ -68,6 +105,7 @@ class VirtualRuntime(LocalRuntime):
     def installed(self):
         with (
             mock.patch("raylearn.training.run._start_runtime", lambda *_: self),
+            mock.patch("raylearn.training.preparing._machine", lambda *_: Machine(usable_cores(), can_grow=True)),
             mock.patch("time.monotonic", self.now),
             mock.patch("time.sleep", self.sleep),
         ):
@@ -80,7 +118,7 @@ class VirtualRuntime(LocalRuntime):
         self._offset, self._held_at = offset - (time.thread_time() - self._held_at), None
 
     def spawn(self, name, build, placement):
-        actor = Actor(name, build, placement)
+        actor = Actor(build, placement)
         answered = [self.call(actor, AnyActor.ping) for _ in range(2)]
         return SpawnedActor(actor, *answered)
 
@@ -94,29 +132,19 @@ class VirtualRuntime(LocalRuntime):
 
     def _answer(self, actor, method, arguments):
         if method.__name__ == "ping":
-            return EpisodeScores(LocalRuntime.spawn(self, "", object, actor.placement).placed, 0.0)
-        if not actor.is_worker:
-            return self._run(actor, method, arguments)
-        earlier = self._played[method.__name__, *arguments[1:2]]
-        if len(earlier) < PLAYED_COPIES:
-            earlier.append(self._run(actor, method, arguments))
-        repeated = Call(deepcopy(earlier[-1].call.reply), earlier[-1].call.references)
-        return EpisodeScores(repeated, statistics.median(each.seconds for each in earlier))
-
-    def _run(self, actor, method, arguments):
+            return Played(LocalRuntime.spawn(self, "", object, actor.placement).placed, 0.0)
         if actor.holder is None:
             actor.holder = LocalRuntime.spawn(self, "", actor.build, actor.placement).actor
             actor.holder._generators.in_use = nullcontext  # an actor has no other's generators to set aside
         started = self.now() + time.thread_time()
         call = LocalRuntime.call(self, actor.holder, method, *arguments)
-        return EpisodeScores(call, self.now() + time.thread_time() - started)
+        return Played(call, self.now() + time.thread_time() - started)
 
     def wait(self, calls, timeout_seconds):
         with self._off_the_clock():
             now = self.now()
             until = max(now, min([now + timeout_seconds, *(call.done_at for call in calls)]))
             finished = next((call for call in calls if call.done_at <= until), None)
-        self.idle_seconds += until - now
         self._offset += until - now + self.costs.per_pending * len(calls)
         return finished
 

@@ -89,6 +89,8 @@ class Algorithm(ABC, Generic[OwnSettings]):
     """A strategy's name, or an `exploration` section."""
     most_batched_copies: ClassVar[int | None] = None
     """A batched simulator that takes `num_envs` is asked for no more than this, unless the user says otherwise."""
+    fewest_steps_per_env: ClassVar[int] = 2000
+    """A run with many workers says so if its budget gives each env fewer steps than this."""
     section: ClassVar[str] = OWN_SECTION
     """The config section of its settings. A built-in has its own, which its subclasses keep for what they inherit."""
 

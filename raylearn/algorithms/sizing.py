@@ -7,11 +7,15 @@ from raylearn.algorithms.parts import Defaults
 from raylearn.learning.demonstrations import FUNCTION_STEPS
 from raylearn.models.set_costs import most_minibatch_steps, steps_within
 from raylearn.replay.shard import ReplaySettings
-from raylearn.rollout.task import CALL_SECONDS_PER_WORKER
+from raylearn.rollout.task import CALL_SECONDS_PER_WORKER, RolloutSettings
 
 _QUICKEST_STEP_SECONDS = 20e-6  # with acting
 _LARGE_PICTURE_PIXELS = 10_000
-_FEW_ENVS = 64
+FEW_WORKERS = 8
+FEW_ENVS = 64
+FEWEST_STEPS_PER_ENV = 4000
+"""With fewer, an env gets through only a few episodes, and the policy changes much within each."""
+_FEW_ENVS_PER_WORKER = 4
 _USUAL_CAPACITY = ReplaySettings.model_fields["capacity"].default
 # The memory that sets may take by default. It does not follow the machine, so that a run is the same on any.
 _REPLAY_SET_BYTES = 2 << 30
@@ -47,22 +51,33 @@ def cores_beside_replay(facts: Facts) -> int:
     return max(1, facts.cores - 3)  # the learner, replay and the driver have one each
 
 
-def many_envs(facts: Facts, workers: int) -> int:
-    """The number of all envs, if it is given and so large that the usual sizes do not fit. Otherwise 0."""
-    if facts.envs_per_worker and workers * facts.envs_per_worker > _FEW_ENVS:
-        return workers * facts.envs_per_worker
-    return 0
+def has_cheap_steps(facts: Facts, workers: int) -> bool:
+    """Whether each worker was given so many quick envs that steps cost less than learning from them."""
+    envs = facts.envs_per_worker or 0
+    return envs > _FEW_ENVS_PER_WORKER and workers * envs > FEW_ENVS and not facts.is_slow
 
 
-def replay_for_many_envs(facts: Facts, envs: int, workers: int) -> Defaults:
+def total_envs_of(facts: Facts, defaults: Defaults) -> int:
+    """The envs of all workers, as the user has set them or else as these defaults have."""
+    rollout = RolloutSettings(**defaults["rollout"])
+    return rollout.workers * (facts.envs_per_worker or rollout.envs_per_worker)
+
+
+def replay_for_many_envs(facts: Facts, usual: Defaults) -> Defaults:
     """Replay should hold whole episodes of each env, and its first items should not all be first steps."""
+    envs = total_envs_of(facts, usual)
+    if envs <= FEW_ENVS:
+        return {}
     if facts.has_images:
         stored_steps_per_env = 64
     else:
         stored_steps_per_env = 512
+    workers = usual["rollout"]["workers"]
+    # Each env takes four steps on the same weights, or more if the calls would otherwise be the limit.
     steps_of_all_workers = within(1, facts.steps / 50, 4 * envs)
+    efficient_steps = min(steps_per_call(facts, workers), facts.steps / 500 / workers, usual["rollout"]["block_steps"])
     return {
-        "rollout": {"block_steps": max(1, steps_of_all_workers // workers)},
+        "rollout": {"block_steps": max(1, steps_of_all_workers // workers, int(efficient_steps))},
         "replay": {
             "capacity": max(_USUAL_CAPACITY, envs * stored_steps_per_env),
             "warmup": within(256, facts.steps / 20, max(1000, 16 * envs)),
@@ -113,7 +128,10 @@ def rounds_for_sets(facts: Facts, usual: Defaults, section: str, rollout_steps: 
 
 
 def envs_per_worker(facts: Facts, workers: int, total: int, at_least: int) -> int:
-    """More envs share the cost of acting. Slow ones are kept few, so that each gets through whole episodes."""
+    """More envs share the cost of acting. But slow ones are kept few, and so are those of many workers, so that each
+    gets through whole episodes."""
+    most_total = max(total, facts.steps / FEWEST_STEPS_PER_ENV)
+    at_least = within(1, most_total / workers, at_least)
     if facts.is_slow:
         total = min(total, facts.steps // 2000)  # each env gets 2,000 steps
         at_least = 1

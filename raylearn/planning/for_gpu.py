@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from raylearn.algorithms.base import Facts
 from raylearn.algorithms.parts import Defaults
-from raylearn.algorithms.sizing import has_large_pictures, within
+from raylearn.algorithms.sizing import FEWEST_STEPS_PER_ENV, has_large_pictures, within
 from raylearn.config.schema import Config
-from raylearn.trial.allowance import FEWEST_STEPS_PER_ENV
 
 _FEWEST_CORES = 8
 _CORES_PER_WORKER = 4

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from raylearn.algorithms.base import Facts
+from raylearn.algorithms.sizing import FEW_WORKERS
 from raylearn.config.schema import Config
 from raylearn.core import nest
 from raylearn.core.errors import SettingError
@@ -54,6 +55,22 @@ def length_notices(config: Config, written: Config, facts: Facts) -> list[str]:
     if config.env.episode_steps is None:
         return [f"No episode ended in the trial, {few}. If you know their length, set env.episode_steps"]
     return [f"An episode has about {config.env.episode_steps:,} steps, {few}, and each gets as far as it can"]
+
+
+def worker_notices(config: Config, facts: Facts, fewest_steps_per_env: int) -> list[str]:
+    """Says so where the budget is too small for the many workers that the user asked for."""
+    if facts.workers is None or config.stop.steps is None:
+        return []
+    steps_per_worker = fewest_steps_per_env * config.rollout.envs_per_worker
+    useful_workers = max(FEW_WORKERS, config.stop.steps // steps_per_worker)
+    if facts.workers <= useful_workers:
+        return []
+    steps_per_env = config.stop.steps // (facts.workers * config.rollout.envs_per_worker)
+    return [
+        f"With {facts.workers:,} workers, each env gets only {steps_per_env:,} of the {config.stop.steps:,} steps, "
+        f"which usually gives a worse policy than fewer workers do. Use at most {useful_workers:,}, "
+        f"or raise stop.steps to {facts.workers * steps_per_worker:,}"
+    ]
 
 
 def env_notices(config: Config, written: Config, env: EnvFactory) -> list[str]:

@@ -159,6 +159,7 @@ class _Planner:
             notices=[
                 *notices.choice_notices(self._choice, config, info),
                 *notices.length_notices(config, written, facts),
+                *notices.worker_notices(config, facts, algorithm.fewest_steps_per_env),
                 *resolution.notices,
                 *notices.env_notices(config, written, info.env),
             ],

@@ -3,13 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from raylearn.algorithms.sizing import within
+from raylearn.algorithms.sizing import FEWEST_STEPS_PER_ENV, within
 from raylearn.config.schema import DEFAULT_STEPS, Config
 from raylearn.evaluation.budget import FREE_SECONDS, free_calls
 from raylearn.records.messages import LONG_EPISODE_STEPS
 from raylearn.trial.info import EnvInfo
 
-FEWEST_STEPS_PER_ENV = 4000
 _USUAL_STEPS_PER_SECOND = 10_000
 _FIRST_MINUTES_SECONDS = 600
 _USUAL_MOST_WORKERS = 8
@@ -25,7 +24,9 @@ _MOST_SEARCH_CALLS = 30_000
 
 def default_steps(config: Config) -> int:
     """The budget of a run that has none. Each of many envs should still get through some episodes."""
-    return max(DEFAULT_STEPS, FEWEST_STEPS_PER_ENV * config.rollout.envs_per_worker)
+    stated = config.rollout.given()
+    envs = stated.get("workers", 1) * stated.get("envs_per_worker", 1)
+    return max(DEFAULT_STEPS, FEWEST_STEPS_PER_ENV * envs)
 
 
 @dataclass(frozen=True)

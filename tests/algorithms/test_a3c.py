@@ -81,6 +81,26 @@ def test_stale_gradients_are_dropped():
     assert (report.metrics["staleness"], report.metrics["dropped_gradients"]) == (1.25, 0.5)
 
 
+def test_a_group_of_gradients_makes_the_update_of_their_mean_without_a_stale_one():
+    grouped = make_plan(toy("Bandit"), "a3c.gradients_per_update=3", algorithm="a3c").make_learner(0)
+    single = make_plan(toy("Bandit"), algorithm="a3c").make_learner(0)
+    values = np.random.default_rng(0).normal(size=(3, len(weights_of(single)["parameters"]))).astype(np.float32)
+    first, second, third = (Gradient(row, 0, 10) for row in values)
+    from_the_future = Gradient(values[0], 5, 10)
+
+    waiting = grouped.learn([Payload([first, from_the_future, second])], [], Clock(0)).report
+    assert (waiting.version, waiting.samples) == (0, 0)
+    updated = grouped.learn([Payload([third])], [], Clock(0)).report
+    assert (updated.version, updated.samples) == (1, 30)
+    single.learn([Payload([Gradient(values.mean(0), 0, 30)])], [], Clock(0))
+    assert np.array_equal(weights_of(grouped)["parameters"], weights_of(single)["parameters"])
+
+
+def test_many_workers_gradients_stay_few_updates_old(train):
+    result = train(toy("Bandit"), "rollout.workers=48", "stop.steps=20000", "evaluation.episodes=0", algorithm="a3c")
+    assert 8 < max(row.get("staleness", 0) for row in rows(result.path)) <= 17
+
+
 def test_the_lstm_state_carries_over_rollouts_and_training_sees_what_acting_saw():
     plan = make_plan(toy("Counter"), "model.lstm=8", "rollout.envs_per_worker=8", algorithm="a3c")
     worker = plan.make_worker(0, 0)

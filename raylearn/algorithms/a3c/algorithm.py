@@ -7,13 +7,23 @@ from raylearn.algorithms.a3c.parts import SharedGradients
 from raylearn.algorithms.a3c.settings import A3CSettings
 from raylearn.algorithms.base import Algorithm, Facts
 from raylearn.algorithms.parts import Defaults
-from raylearn.algorithms.sizing import common_defaults, layered, many_envs, steps_per_call, within, worker_count
+from raylearn.algorithms.sizing import (
+    FEW_WORKERS,
+    common_defaults,
+    has_cheap_steps,
+    layered,
+    steps_per_call,
+    total_envs_of,
+    within,
+    worker_count,
+)
 from raylearn.learning.policy_gradient import POLICY_GRADIENT_KERNEL
 from raylearn.models.heads import ActorCriticHead
 from raylearn.models.set_costs import most_minibatch_steps
 from raylearn.rollout.task import RolloutSettings
 
 _FEWEST_UPDATES = 500  # however slow or many the envs
+_MOST_LATE_UPDATES = 16  # on LunarLander, gradients that are 32 updates old undo what the others have learned
 
 
 class A3C(Algorithm[A3CSettings]):
@@ -23,6 +33,7 @@ class A3C(Algorithm[A3CSettings]):
     Settings = A3CSettings
     Loss = A3CLoss
     most_batched_copies = 16  # a gradient is of all a worker's envs, and a run needs thousands
+    fewest_steps_per_env = 15_000  # each step is learned from once, in small updates
 
     def parts(self, settings: A3CSettings) -> SharedGradients:
         return SharedGradients(
@@ -31,7 +42,6 @@ class A3C(Algorithm[A3CSettings]):
 
     def defaults(self, settings: A3CSettings, facts: Facts) -> Defaults:
         workers = worker_count(facts, usual=min(16, facts.cores))
-        total_envs = many_envs(facts, workers)
         defaults: Defaults = {
             "rollout": {"workers": workers},
             "learner": {"optimizer_epsilon": 1e-5},
@@ -40,12 +50,15 @@ class A3C(Algorithm[A3CSettings]):
         if facts.has_images:
             defaults = layered(defaults, _for_pictures())
         else:
-            defaults = layered(defaults, _for_numbers(facts))
+            defaults = layered(defaults, _for_numbers(facts, workers))
         if settings.sharing == "memory":
             defaults = layered(defaults, _for_shared_memory(facts, workers))
         if facts.is_slow:
             defaults = layered(defaults, _for_slow_env(facts))
-        if total_envs:
+        if settings.sharing == "learner" and workers > FEW_WORKERS:
+            defaults = layered(defaults, _for_late_gradients(facts, defaults))
+        if has_cheap_steps(facts, workers):
+            total_envs = total_envs_of(facts, defaults)
             defaults["a3c"]["rollout_steps"] = within(16, facts.steps / _FEWEST_UPDATES * workers / total_envs, 32)
         elif settings.sharing == "learner":
             defaults = layered(defaults, _for_many_workers(settings, facts, defaults))
@@ -56,18 +69,22 @@ def _for_pictures() -> Defaults:
     return {"rollout": {"block_steps": 1}, "learner": {"lr": 7e-4}, "a3c": {"entropy_weight": 0.01}}
 
 
-def _for_numbers(facts: Facts) -> Defaults:
+def _for_numbers(facts: Facts, workers: int) -> Defaults:
     defaults: Defaults = {
         "model": {"separate_value": not facts.is_recurrent},
         # Momentum would add to the delay that late gradients already have.
         "learner": {"optimizer": "rmsprop"},
     }
+    lr = 1e-3
+    if not facts.has_continuous_actions:
+        lr *= 2
+    if workers > FEW_WORKERS:  # late gradients overshoot less with shorter steps
+        lr /= 2
+    defaults["learner"]["lr"] = _warming_up(lr, facts)
     if facts.has_continuous_actions:
         defaults["rollout"] = {"block_steps": 160}
-        defaults["learner"]["lr"] = _warming_up(1e-3, facts)
     else:
         defaults["rollout"] = {"envs_per_worker": 4, "block_steps": 128}
-        defaults["learner"]["lr"] = _warming_up(2e-3, facts)
         # Discrete tasks tend to pay late, for reaching a goal.
         defaults["learner"]["gamma"] = 0.997
         defaults["a3c"] = {"rollout_steps": 32, "gae_lambda": 0.98, "entropy_weight": 1e-4}
@@ -99,13 +116,24 @@ def _for_slow_env(facts: Facts) -> Defaults:
     return defaults
 
 
+def _for_late_gradients(facts: Facts, usual: Defaults) -> Defaults:
+    """While a worker plays, each of the others sends a gradient. Taken in groups, those make only a few updates."""
+    rollout = RolloutSettings(**usual["rollout"])
+    envs = within(1, facts.steps / A3C.fewest_steps_per_env / rollout.workers, rollout.envs_per_worker)
+    return {
+        "rollout": {"envs_per_worker": envs, "block_steps": 1},
+        "a3c": {"gradients_per_update": math.ceil(rollout.workers / _MOST_LATE_UPDATES)},
+    }
+
+
 def _for_many_workers(settings: A3CSettings, facts: Facts, usual: Defaults) -> Defaults:
     """Their calls are longer, but each still has one gradient, since several in a call would all be later."""
     rollout = RolloutSettings(**usual["rollout"])
     envs = rollout.envs_per_worker
     rollout_steps = usual["a3c"].get("rollout_steps", settings.rollout_steps)
-    # A run makes at least 4,000 updates, however many workers there are.
-    steps = min(steps_per_call(facts, rollout.workers), facts.steps / 4000)
+    # Longer calls must leave the run 8,000 updates.
+    gradients = 8000 * usual["a3c"].get("gradients_per_update", 1)
+    steps = min(steps_per_call(facts, rollout.workers), facts.steps / gradients)
     if steps <= max(envs * rollout_steps, rollout.block_steps):
         return {}
     if not facts.is_slow:

@@ -46,6 +46,8 @@ class SharedGradients(Parts):
         if not shares_memory and block_steps > self.steps_at_once(plan):
             # Weights that lack several of a worker's own gradients would have it make the same corrections twice.
             max_unlearned = 0
+        if self.settings.gradients_per_update > 1:  # waiting for the learner's answer brings much newer weights
+            max_unlearned = 0
         sizes = GradientSizes(
             workers=plan.task.rollout.workers,
             block_steps=block_steps,
@@ -62,7 +64,7 @@ class SharedGradients(Parts):
 
     def first_update(self, plan: Plan) -> FirstUpdate:
         cure = "lower rollout.envs_per_worker, a3c.rollout_steps or a warm-up of the exploration"
-        return FirstUpdate(self.steps_at_once(plan), cure)
+        return FirstUpdate(self.settings.gradients_per_update * self.steps_at_once(plan), cure)
 
     def trial_batch(self, task: Task) -> Steps[Any]:
         return trial_steps(task, self.loss)
@@ -72,6 +74,8 @@ class SharedGradients(Parts):
             if plan.task.deterministic:
                 cause = "updates without locks race each other, so they cannot be deterministic; use learner"
                 raise SettingError("a3c.sharing", cause)
+            if self.settings.gradients_per_update > 1:
+                raise SettingError("a3c.gradients_per_update", "should be 1, since workers update shared memory")
             if sys.platform != "linux":
                 raise SettingError("a3c.sharing", "memory needs Linux; use learner")
         if plan.learner.replicas > 1:

@@ -9,10 +9,11 @@ from raylearn.algorithms.sizing import (
     common_defaults,
     cores_beside_replay,
     envs_per_worker,
+    has_cheap_steps,
     layered,
-    many_envs,
     replay_for_many_envs,
     replay_for_sets,
+    total_envs_of,
     trajectory_steps_for_sets,
     within,
     worker_count,
@@ -23,6 +24,7 @@ from raylearn.learning.objective import KernelReference
 from raylearn.models.heads import QHead
 
 _KERNEL = KernelReference("raylearn.algorithms.dqn.kernel:DQNKernel", checksum=2912000592)
+_EASY_SAMPLES_PER_SECOND = 250_000  # about a quarter of what the compiled path learns from
 
 
 class DQN(Algorithm[DQNSettings]):
@@ -50,18 +52,18 @@ class DQN(Algorithm[DQNSettings]):
 
     def defaults(self, settings: DQNSettings, facts: Facts) -> Defaults:
         workers = _worker_count(facts)
-        total_envs = many_envs(facts, workers)
+        rollout = {"workers": workers, "envs_per_worker": envs_per_worker(facts, workers, total=16, at_least=2)}
+        total_envs = total_envs_of(facts, {"rollout": rollout})
         if facts.has_images:
             defaults = _for_pictures(facts)
         else:
-            defaults = _for_numbers(facts)
+            defaults = _for_numbers(facts, workers)
         if facts.is_recurrent:
             defaults = layered(defaults, _for_sequences(settings, facts, defaults))
-        if total_envs and not (facts.is_slow or facts.has_images):
+        if has_cheap_steps(facts, workers) and not facts.has_images:
             defaults = layered(defaults, _for_many_quick_envs(facts, defaults, total_envs))
-        defaults = layered(defaults, _for_budget(facts, defaults, workers))
-        if total_envs:
-            defaults = layered(defaults, replay_for_many_envs(facts, total_envs, workers))
+        defaults = layered(defaults, {"rollout": rollout}, _for_budget(facts, defaults, workers))
+        defaults = layered(defaults, replay_for_many_envs(facts, defaults))
         if facts.has_agents:  # a longer return would take in more of the other agents' exploring moves
             defaults["dqn"]["n_step"] = 1
         if self.default_exploration == DQN.default_exploration and not facts.starts_trained:
@@ -94,11 +96,11 @@ def _worker_count(facts: Facts) -> int:
     return workers
 
 
-def _for_numbers(facts: Facts) -> Defaults:
+def _for_numbers(facts: Facts, workers: int) -> Defaults:
     batch_size = 64
     minibatch_bytes = batch_size * 2 * (4 * facts.feature_width + facts.set_bytes)
     if facts.can_be_compiled:
-        most_updates_per_call = 256
+        most_updates_per_call = _longest_block_steps(facts) // 4
     else:
         most_updates_per_call = 64
     return {
@@ -111,8 +113,7 @@ def _for_numbers(facts: Facts) -> Defaults:
             "updates_per_call": within(1, 32 * 2**20 / minibatch_bytes, most_updates_per_call),
         },
         "replay": {
-            # A short run replays each step more often, so as to learn from a million samples.
-            "samples_per_insert": within(16, 1_000_000 / facts.steps, _most_samples_per_insert(facts)),
+            "samples_per_insert": _samples_per_insert(facts, workers),
             # With less, the steps without a reward are hardly drawn at first, and all values rush towards the
             # rewarded ones.
             "epsilon": 0.1,
@@ -125,12 +126,17 @@ def _for_numbers(facts: Facts) -> Defaults:
     }
 
 
-def _most_samples_per_insert(facts: Facts) -> int:
-    """Steps are replayed more often where that costs little beside the env."""
+def _samples_per_insert(facts: Facts, workers: int) -> int:
+    """A short run replays each step more often, so as to learn from a million samples, where that costs little beside
+    the env. So does a learner that would otherwise mostly wait for a slow env."""
+    wanted = 1_000_000 / facts.steps
+    if facts.is_slow and facts.can_be_compiled:
+        affordable = _EASY_SAMPLES_PER_SECOND * facts.step_seconds / workers
+        return within(within(16, affordable, 64), wanted, 128)
     if facts.is_slow:
-        return 128
+        return within(16, wanted, 128)
     if facts.can_be_compiled:
-        return 32
+        return within(16, wanted, 32)
     return 16
 
 
@@ -195,8 +201,6 @@ def _for_budget(facts: Facts, usual: Defaults, workers: int) -> Defaults:
     updates = facts.steps * usual["replay"]["samples_per_insert"] / batch_size
     return {
         "rollout": {
-            "workers": workers,
-            "envs_per_worker": envs_per_worker(facts, workers, total=16, at_least=2),
             # Each worker plays at least 50 blocks, so that a short run acts on what it has learned.
             "block_steps": within(1, facts.steps / 50 / workers, _most_block_steps(facts, workers)),
         },
@@ -209,7 +213,16 @@ def _for_budget(facts: Facts, usual: Defaults, workers: int) -> Defaults:
 def _most_block_steps(facts: Facts, workers: int) -> int:
     if facts.has_images and not (facts.has_grids_only or facts.has_gpu):
         return 128
-    return within(256, 2048 / workers, 1024)
+    longest = _longest_block_steps(facts)
+    return within(256, 2 * longest / workers, longest)
+
+
+def _longest_block_steps(facts: Facts) -> int:
+    """Ray's calls for a block cost as much as several hundred quick steps with their updates. So a long run has longer
+    blocks, which are still so small a part of it that the workers act on what has been learned."""
+    if facts.has_images or facts.is_slow:
+        return 1024
+    return 1024 * within(1, facts.steps / 250_000, 4)
 
 
 def _exploration(facts: Facts, total_envs: int) -> dict[str, object]:

@@ -6,12 +6,15 @@ from raylearn.algorithms.impala.settings import IMPALASettings
 from raylearn.algorithms.parts import Defaults
 from raylearn.algorithms.queued import Queued
 from raylearn.algorithms.sizing import (
+    FEW_ENVS,
+    FEWEST_STEPS_PER_ENV,
     common_defaults,
     envs_per_worker,
+    has_cheap_steps,
     layered,
-    many_envs,
     rounds_for_sets,
     steps_per_call,
+    total_envs_of,
     within,
     worker_count,
 )
@@ -30,6 +33,7 @@ class IMPALA(Algorithm[IMPALASettings]):
     Loss = IMPALALoss
     # Nothing keeps the many updates of a larger round near the policy that played it.
     most_batched_copies = _USUAL_ENVS
+    fewest_steps_per_env = FEWEST_STEPS_PER_ENV  # each step is learned from once
 
     def parts(self, settings: IMPALASettings) -> Queued:
         return Queued(
@@ -43,15 +47,14 @@ class IMPALA(Algorithm[IMPALASettings]):
 
     def defaults(self, settings: IMPALASettings, facts: Facts) -> Defaults:
         workers = worker_count(facts, usual=min(8, facts.cores))
-        total_envs = many_envs(facts, workers)
         defaults = layered(
             {"learner": {"optimizer_epsilon": 1e-5}},
             _for_workers(facts, workers),
             _for_observations(facts),
             _for_actions(facts),
         )
-        if total_envs:
-            defaults = layered(defaults, _for_many_envs(settings, defaults, total_envs))
+        if total_envs_of(facts, defaults) > FEW_ENVS:
+            defaults = layered(defaults, _for_many_envs(settings, facts, defaults))
         if facts.is_slow:
             defaults = layered(defaults, _for_slow_env(facts, defaults))
         for_sets = rounds_for_sets(facts, defaults, "impala", settings.rollout_steps, stay_whole=True)
@@ -87,11 +90,14 @@ def _for_actions(facts: Facts) -> Defaults:
     return {"impala": {"entropy_weight": 0.01}}
 
 
-def _for_many_envs(settings: IMPALASettings, usual: Defaults, total_envs: int) -> Defaults:
-    """A round is cut into only 16 minibatches and is not played ahead, so that its last ones are near the policy."""
-    round_steps = total_envs * settings.rollout_steps
+def _for_many_envs(settings: IMPALASettings, facts: Facts, usual: Defaults) -> Defaults:
+    """A round is cut into few minibatches and is not played ahead, so that its last ones are near the policy."""
+    round_steps = total_envs_of(facts, usual) * settings.rollout_steps
+    minibatches = 64
+    if has_cheap_steps(facts, usual["rollout"]["workers"]):
+        minibatches = 16
     return {
-        "learner": {"batch_size": within(usual["learner"]["batch_size"], round_steps / 16, 4096)},
+        "learner": {"batch_size": within(usual["learner"]["batch_size"], round_steps / minibatches, 4096)},
         "impala": {"max_lag": 0},
     }
 

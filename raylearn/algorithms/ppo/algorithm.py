@@ -8,18 +8,21 @@ from raylearn.algorithms.queued import Queued
 from raylearn.algorithms.sizing import (
     common_defaults,
     envs_per_worker,
+    has_cheap_steps,
     layered,
-    many_envs,
     rounds_for_sets,
+    total_envs_of,
     within,
     worker_count,
 )
 from raylearn.learning.engine import Limit
 from raylearn.learning.objective import KernelReference
 from raylearn.models.heads import ActorCriticHead
+from raylearn.rollout.task import CALL_SECONDS_PER_WORKER
 
 _KERNEL = KernelReference("raylearn.algorithms.ppo.kernel:PPOKernel", checksum=969574462)
 _USUAL_ENVS = 16
+_SHORTEST_ROLLOUT_STEPS = 16  # shorter trajectories give poor advantages
 
 
 class PPO(Algorithm[PPOSettings]):
@@ -45,7 +48,6 @@ class PPO(Algorithm[PPOSettings]):
 
     def defaults(self, settings: PPOSettings, facts: Facts) -> Defaults:
         workers = worker_count(facts, usual=min(8, facts.cores))
-        total_envs = many_envs(facts, workers)
         round_steps = _round_steps(facts)
         defaults = layered(
             {"learner": {"optimizer_epsilon": 1e-5}},
@@ -59,9 +61,11 @@ class PPO(Algorithm[PPOSettings]):
             defaults = layered(defaults, _for_teammates(facts, round_steps))
         if facts.is_recurrent:
             defaults = layered(defaults, _for_lstm(workers, round_steps))
-        if total_envs:
-            defaults = layered(defaults, _for_many_envs(facts, defaults, total_envs))
-        if facts.is_slow and workers <= 32:  # a few slow envs gain nothing by playing ahead
+        if has_cheap_steps(facts, workers):
+            defaults = layered(defaults, _for_cheap_steps(facts, defaults))
+        elif total_envs_of(facts, defaults) > _wanted_envs(facts):
+            defaults = layered(defaults, _for_many_envs(facts, defaults))
+        if facts.is_slow and _waits_for_envs(facts, defaults):  # playing ahead would gain nothing
             defaults["ppo"]["max_lag"] = 0
         for_sets = rounds_for_sets(facts, defaults, "ppo", settings.rollout_steps, stay_whole=facts.is_recurrent)
         return layered(common_defaults(facts), defaults, for_sets)
@@ -81,11 +85,15 @@ def _round_steps(facts: Facts) -> int:
     return within(128, facts.steps / 25, most_steps)
 
 
+def _wanted_envs(facts: Facts) -> int:
+    if facts.is_competitive:  # a game's steps are cheap beside acting, in which past versions take part
+        return 64
+    return _USUAL_ENVS
+
+
 def _for_rounds(facts: Facts, workers: int, round_steps: int) -> Defaults:
     """Divides a round among the workers and their envs."""
-    wanted_envs = _USUAL_ENVS
-    if facts.is_competitive:  # a game's steps are cheap beside acting, in which past versions take part
-        wanted_envs = 64
+    wanted_envs = _wanted_envs(facts)
     if facts.is_batched and facts.envs_per_worker:
         envs = facts.envs_per_worker
     else:
@@ -171,19 +179,39 @@ def _for_lstm(workers: int, round_steps: int) -> Defaults:
     }
 
 
-def _for_many_envs(facts: Facts, usual: Defaults, total_envs: int) -> Defaults:
-    """The envs make a round large whatever its length."""
+def _for_many_envs(facts: Facts, usual: Defaults) -> Defaults:
+    """Each round moves the policy only a little, so more envs play shorter trajectories, and the rounds stay many."""
+    total_envs = total_envs_of(facts, usual)
+    usual_steps = usual["ppo"]["rollout_steps"]
+    round_steps = max(_round_steps(facts), facts.steps / 250)
+    rollout_steps = min(usual_steps, max(_SHORTEST_ROLLOUT_STEPS, int(round_steps / total_envs)))
+    return {
+        "learner": {"batch_size": _batch_size_in_large_round(usual, total_envs * rollout_steps)},
+        "ppo": {"rollout_steps": rollout_steps},
+    }
+
+
+def _for_cheap_steps(facts: Facts, usual: Defaults) -> Defaults:
+    """New steps cost less than further passes over old ones, so a run aims at only 100 rounds, of 4 epochs."""
+    total_envs = total_envs_of(facts, usual)
     most_rollout_steps = 128
     if facts.is_recurrent:
         most_rollout_steps = 32
-    # A run aims at 100 rounds, but trajectories of fewer than 16 steps give poor advantages.
-    rollout_steps = within(16, facts.steps / 100 / total_envs, most_rollout_steps)
-    epochs = 4
-    if facts.is_slow:  # its steps cost more than further passes over them
-        epochs = 10
+    rollout_steps = within(_SHORTEST_ROLLOUT_STEPS, facts.steps / 100 / total_envs, most_rollout_steps)
     return {
         "rollout": {"block_steps": 1},
-        # A round is cut into 32 minibatches.
-        "learner": {"batch_size": within(usual["learner"]["batch_size"], total_envs * rollout_steps / 32, 4096)},
-        "ppo": {"rollout_steps": rollout_steps, "epochs": epochs},
+        "learner": {"batch_size": _batch_size_in_large_round(usual, total_envs * rollout_steps)},
+        "ppo": {"rollout_steps": rollout_steps, "epochs": 4},
     }
+
+
+def _batch_size_in_large_round(usual: Defaults, round_steps: int) -> int:
+    """A round is cut into at most 32 minibatches."""
+    return within(usual["learner"]["batch_size"], round_steps / 32, 4096)
+
+
+def _waits_for_envs(facts: Facts, usual: Defaults) -> bool:
+    """Whether playing a round takes much longer than the calls that hand it out."""
+    call_seconds = usual["ppo"]["rollout_steps"] * facts.step_seconds
+    workers = usual["rollout"]["workers"]
+    return workers <= 32 or call_seconds >= CALL_SECONDS_PER_WORKER * workers

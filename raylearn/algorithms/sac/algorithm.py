@@ -12,10 +12,11 @@ from raylearn.algorithms.sizing import (
     common_defaults,
     cores_beside_replay,
     envs_per_worker,
+    has_cheap_steps,
     layered,
-    many_envs,
     replay_for_many_envs,
     replay_for_sets,
+    total_envs_of,
     within,
     worker_count,
 )
@@ -45,17 +46,15 @@ class SAC(Algorithm[SACSettings]):
 
     def defaults(self, settings: SACSettings, facts: Facts) -> Defaults:
         workers = worker_count(facts, usual=min(8, cores_beside_replay(facts)))
-        total_envs = many_envs(facts, workers)
         if facts.has_images:
             defaults = _for_pictures(facts)
         else:
             defaults = _for_numbers(facts)
         defaults["replay"]["alpha"] = 0.0  # draws are uniform
         defaults = layered(defaults, _for_budget(facts, workers))
-        if total_envs:
-            defaults = layered(defaults, replay_for_many_envs(facts, total_envs, workers))
-        if total_envs and not (facts.is_slow or facts.has_images):
-            defaults = layered(defaults, _for_many_quick_envs(facts, total_envs))
+        defaults = layered(defaults, replay_for_many_envs(facts, defaults))
+        if has_cheap_steps(facts, workers) and not facts.has_images:
+            defaults = layered(defaults, _for_many_quick_envs(facts, total_envs_of(facts, defaults)))
         if self._is_xqc(settings, facts):
             defaults = layered(defaults, _for_xqc(facts))
         defaults = layered(defaults, replay_for_sets(facts, defaults))

@@ -1,0 +1,67 @@
+"""The defaults follow the number of workers, and a budget that is too small for them is named."""
+
+import pytest
+
+from tests.helpers import make_config, planned
+
+ALGORITHMS = ["dqn", "ppo", "impala", "a3c", "sac"]
+
+
+def resolved(algorithm, *overrides):
+    env = "Pendulum-v1" if algorithm == "sac" else "CartPole-v1"
+    return planned(make_config(env, *overrides, algorithm=algorithm))
+
+
+def worker_notices(plan):
+    return [notice for notice in plan.notices if " workers, each env gets " in notice]
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_many_workers_get_more_than_one_env_each_only_if_the_budget_has_episodes_for_them(algorithm):
+    short, long = (resolved(algorithm, "rollout.workers=128", f"stop.steps={steps}") for steps in (5e5, 1e8))
+    assert short.config.rollout.envs_per_worker == 1
+    assert long.config.rollout.envs_per_worker > 1
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_stating_the_default_number_of_envs_changes_nothing(algorithm):
+    settings = ["rollout.workers=128", "stop.steps=5e5"]
+    stated = resolved(algorithm, *settings, "rollout.envs_per_worker=1")
+    assert stated.stored_config == resolved(algorithm, *settings).stored_config
+
+
+@pytest.mark.parametrize("workers", [2, 16, 32, 64, 128])
+def test_ppo_has_as_many_rounds_with_any_number_of_workers(workers):
+    plan = resolved("ppo", f"rollout.workers={workers}", "stop.steps=5e5")
+    assert plan.parts.first_update(plan.plan).steps == 2048
+
+
+@pytest.mark.parametrize(("workers", "lag"), [(4, 0), (64, 0), (512, 1)])
+def test_ppo_plays_ahead_on_a_slow_env_only_where_the_calls_take_long(workers, lag):
+    plan = resolved("ppo", f"rollout.workers={workers}", "env.step_seconds=0.02", "stop.steps=5e5")
+    assert plan.stored_config["ppo"]["max_lag"] == lag
+
+
+def test_dqn_replays_more_while_its_learner_would_wait_for_a_slow_env():
+    settings = ["env.step_seconds=0.02", "stop.steps=5e5", "runtime=ray"]
+    plans = [resolved("dqn", f"rollout.workers={workers}", *settings) for workers in (64, 200)]
+    assert [plan.config.replay.samples_per_insert for plan in plans] == [64, 25]
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_either_cure_of_the_notice_ends_it(algorithm):
+    (notice,) = worker_notices(resolved(algorithm, "rollout.workers=200", "stop.steps=3e5"))
+    assert "each env gets only 1,500 of the 300,000 steps" in notice
+    workers, steps = notice.split("Use at most ")[1].replace(",", "").split(" or raise stop.steps to ")
+    assert not worker_notices(resolved(algorithm, f"rollout.workers={workers}", "stop.steps=3e5"))
+    assert not worker_notices(resolved(algorithm, "rollout.workers=200", f"stop.steps={steps}"))
+
+
+@pytest.mark.parametrize("algorithm", ["dqn", "ppo", "impala", "sac"])  # A3C needs more, and says so
+@pytest.mark.parametrize("workers", [9, 16, 17, 64, 1024])
+def test_a_run_without_a_budget_has_one_that_suits_its_workers(algorithm, workers):
+    assert not worker_notices(resolved(algorithm, f"rollout.workers={workers}"))
+
+
+def test_a_short_try_with_a_few_workers_gets_no_notice():
+    assert not worker_notices(resolved("ppo", "rollout.workers=4", "stop.steps=1000"))
