@@ -98,7 +98,7 @@ def test_a_group_of_gradients_makes_the_update_of_their_mean_without_a_stale_one
 
 def test_many_workers_gradients_stay_few_updates_old(train):
     result = train(toy("Bandit"), "rollout.workers=48", "stop.steps=20000", "evaluation.episodes=0", algorithm="a3c")
-    assert 8 < max(row.get("staleness", 0) for row in rows(result.path)) <= 17
+    assert 2 < max(row.get("staleness", 0) for row in rows(result.path)) <= 9
 
 
 def test_the_lstm_state_carries_over_rollouts_and_training_sees_what_acting_saw():

@@ -23,7 +23,6 @@ from raylearn.models.set_costs import most_minibatch_steps
 from raylearn.rollout.task import RolloutSettings
 
 _FEWEST_UPDATES = 500  # however slow or many the envs
-_MOST_LATE_UPDATES = 16  # on LunarLander, gradients that are 32 updates old undo what the others have learned
 
 
 class A3C(Algorithm[A3CSettings]):
@@ -50,7 +49,7 @@ class A3C(Algorithm[A3CSettings]):
         if facts.has_images:
             defaults = layered(defaults, _for_pictures())
         else:
-            defaults = layered(defaults, _for_numbers(facts, workers))
+            defaults = layered(defaults, _for_numbers(facts))
         if settings.sharing == "memory":
             defaults = layered(defaults, _for_shared_memory(facts, workers))
         if facts.is_slow:
@@ -69,22 +68,18 @@ def _for_pictures() -> Defaults:
     return {"rollout": {"block_steps": 1}, "learner": {"lr": 7e-4}, "a3c": {"entropy_weight": 0.01}}
 
 
-def _for_numbers(facts: Facts, workers: int) -> Defaults:
+def _for_numbers(facts: Facts) -> Defaults:
     defaults: Defaults = {
         "model": {"separate_value": not facts.is_recurrent},
         # Momentum would add to the delay that late gradients already have.
         "learner": {"optimizer": "rmsprop"},
     }
-    lr = 1e-3
-    if not facts.has_continuous_actions:
-        lr *= 2
-    if workers > FEW_WORKERS:  # late gradients overshoot less with shorter steps
-        lr /= 2
-    defaults["learner"]["lr"] = _warming_up(lr, facts)
     if facts.has_continuous_actions:
         defaults["rollout"] = {"block_steps": 160}
+        defaults["learner"]["lr"] = _warming_up(1e-3, facts)
     else:
         defaults["rollout"] = {"envs_per_worker": 4, "block_steps": 128}
+        defaults["learner"]["lr"] = _warming_up(2e-3, facts)
         # Discrete tasks tend to pay late, for reaching a goal.
         defaults["learner"]["gamma"] = 0.997
         defaults["a3c"] = {"rollout_steps": 32, "gae_lambda": 0.98, "entropy_weight": 1e-4}
@@ -117,12 +112,13 @@ def _for_slow_env(facts: Facts) -> Defaults:
 
 
 def _for_late_gradients(facts: Facts, usual: Defaults) -> Defaults:
-    """While a worker plays, each of the others sends a gradient. Taken in groups, those make only a few updates."""
+    """While a worker plays, each of the others sends a gradient. Taken in groups, those make only a few updates. A
+    gradient that is 32 updates old undoes what the others have learned."""
     rollout = RolloutSettings(**usual["rollout"])
     envs = within(1, facts.steps / A3C.fewest_steps_per_env / rollout.workers, rollout.envs_per_worker)
     return {
         "rollout": {"envs_per_worker": envs, "block_steps": 1},
-        "a3c": {"gradients_per_update": math.ceil(rollout.workers / _MOST_LATE_UPDATES)},
+        "a3c": {"gradients_per_update": math.ceil(rollout.workers / FEW_WORKERS)},
     }
 
 
@@ -131,8 +127,8 @@ def _for_many_workers(settings: A3CSettings, facts: Facts, usual: Defaults) -> D
     rollout = RolloutSettings(**usual["rollout"])
     envs = rollout.envs_per_worker
     rollout_steps = usual["a3c"].get("rollout_steps", settings.rollout_steps)
-    # Longer calls must leave the run 8,000 updates.
-    gradients = 8000 * usual["a3c"].get("gradients_per_update", 1)
+    # Longer calls must leave the run 4,000 updates.
+    gradients = 4000 * usual["a3c"].get("gradients_per_update", 1)
     steps = min(steps_per_call(facts, rollout.workers), facts.steps / gradients)
     if steps <= max(envs * rollout_steps, rollout.block_steps):
         return {}

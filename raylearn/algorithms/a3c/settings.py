@@ -16,8 +16,8 @@ class A3CSettings(ActorCriticSettings):
     """`learner`: the learner applies the gradients. `memory`: workers on the learner's node update shared
     memory without locks; faster, but Linux only and never deterministic."""
     gradients_per_update: Annotated[PositiveCount, at_most(10_000)] = 1
-    """The learner makes one update from the mean of this many gradients, as they arrive. By default one for each 16
-    workers, which keeps a gradient about 16 updates old however many there are. Not with `sharing=memory`."""
+    """The learner makes one update from the mean of this many gradients, as they arrive. By default one for each 8
+    workers, which keeps a gradient about 8 updates old however many there are. Not with `sharing=memory`."""
     max_staleness: Count = 64
     """A gradient is dropped if more updates than this happened since its weights were read. By default 16
     for each worker, and at least 64."""

@@ -6,6 +6,8 @@ from raylearn.algorithms.dqn.settings import DQNSettings
 from raylearn.algorithms.parts import Defaults
 from raylearn.algorithms.replayed import Replayed
 from raylearn.algorithms.sizing import (
+    FEW_ENVS,
+    FEWEST_STEPS_PER_ENV,
     common_defaults,
     cores_beside_replay,
     envs_per_worker,
@@ -62,6 +64,8 @@ class DQN(Algorithm[DQNSettings]):
             defaults = layered(defaults, _for_sequences(settings, facts, defaults))
         if has_cheap_steps(facts, workers) and not facts.has_images:
             defaults = layered(defaults, _for_many_quick_envs(facts, defaults, total_envs))
+        elif total_envs > FEW_ENVS and facts.can_be_compiled and not facts.has_images:
+            defaults = layered(defaults, _for_few_episodes(facts, defaults, total_envs))
         defaults = layered(defaults, {"rollout": rollout}, _for_budget(facts, defaults, workers))
         defaults = layered(defaults, replay_for_many_envs(facts, defaults))
         if facts.has_agents:  # a longer return would take in more of the other agents' exploring moves
@@ -194,6 +198,13 @@ def _for_many_quick_envs(facts: Facts, usual: Defaults, total_envs: int) -> Defa
         "learner": {"batch_size": max(usual["learner"]["batch_size"], min(total_envs, 256))},
         "replay": {"samples_per_insert": within(4, 8_000_000 / facts.steps, usual["replay"]["samples_per_insert"])},
     }
+
+
+def _for_few_episodes(facts: Facts, usual: Defaults, total_envs: int) -> Defaults:
+    """If each env gets through only a few episodes, more has to be learned from each before the next begins."""
+    shortfall = FEWEST_STEPS_PER_ENV * total_envs / facts.steps
+    usual_samples = usual["replay"]["samples_per_insert"]
+    return {"replay": {"samples_per_insert": within(usual_samples, 16 * shortfall, 64)}}
 
 
 def _for_budget(facts: Facts, usual: Defaults, workers: int) -> Defaults:
