@@ -8,13 +8,15 @@
 
 import json
 import math
+import os
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache
+from functools import cache, partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -47,8 +49,8 @@ CASES = [
 ]
 
 
-def score_of(run, checkpoint, *overrides):
-    episodes = {"episode_count": len(EPISODE_SEEDS), "seed": EPISODE_SEEDS[0]}
+def score_of(run, checkpoint, *overrides, episode_count=None):
+    episodes = {"episode_count": episode_count or len(EPISODE_SEEDS), "seed": EPISODE_SEEDS[0]}
     return score_run(str(run), checkpoint=checkpoint, overrides=overrides, **episodes).mean
 
 
@@ -59,6 +61,19 @@ def at_equal_steps(task, algorithm, workers, seed):
         source["rollout.workers"] = int(workers)
     with trained(source) as result:
         return {"score": round(score_of(result.path, "latest"), 1)}
+
+
+def score_mark(run, name):
+    """A policy that is far from the goal on a few episodes is not worth the time of the others."""
+    score = partial(score_of, run, name, "env.kwargs.step_seconds=0")
+    first_look = score(episode_count=5)
+    if first_look < LANDER_GOAL / 2:
+        return first_look
+    return score()
+
+
+def use_only_spare_cpu():
+    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
 
 class Marks(raylearn.Callback):
@@ -78,13 +93,14 @@ class Marks(raylearn.Callback):
     def on_checkpoint(self, path):
         name = f"mark-{len(self.marks)}"
         shutil.copy(path, path.with_name(f"{name}.safetensors"))
-        score = self.scorer.submit(score_of, path.parent.parent, name, "env.kwargs.step_seconds=0")
+        score = self.scorer.submit(score_mark, path.parent.parent, name)
         self.marks.append((time.monotonic() - self.started, self.steps, score))
         if self.waits:  # a virtual clock stands still meanwhile
             score.result()
 
     def first_at_goal(self):
         for seconds, steps, score in self.marks:
+            print(f"{seconds:.0f} s, {steps:,} steps, score {score.result():.0f}", file=sys.stderr)
             if score.result() >= LANDER_GOAL:
                 return {"seconds": round(seconds, 1), "steps": steps}
         return {"seconds": None, "best": round(max(score.result() for _, _, score in self.marks))}
@@ -95,9 +111,12 @@ def time_to_goal(algorithm, workers, seed, *overrides, is_virtual=False):
     source["env"] = {"id": f"{ROOT}/benchmarks/tasks.py:slow_lander", "step_seconds": LANDER_STEP_SECONDS}
     source["checkpoint.every_seconds"] = max(1, LANDER_MARK_STEPS * LANDER_STEP_SECONDS / workers)
     with ProcessPoolExecutor(1, get_context("spawn")) as scorer:
+        if not is_virtual:
+            scorer.submit(use_only_spare_cpu)
         marks = Marks(scorer, waits=is_virtual)
         with trained(source, *overrides, callbacks=[marks]) as result:
             figures = marks.first_at_goal()
+            scorer.shutdown(cancel_futures=True)
     if not is_virtual:
         figures["startup_seconds"] = round(result.summary["startup_seconds"], 1)
     return figures

@@ -1,6 +1,6 @@
 """RLlib on the slow lander: `scaling_rllib.py ALGORITHM RUNNERS SEED FILE`. Runs in the peers' environment.
 
-PPO has raylearn's sizes, which were the best of those tried. The clock stands still while a policy is scored.
+PPO has raylearn's sizes. The clock stands still while a policy is scored.
 """
 
 import json
