@@ -1,4 +1,4 @@
-"""RLlib on the slow lander: `scaling_rllib.py ALGORITHM RUNNERS SEED FILE`. Runs in the peers' environment.
+"""RLlib on the slow lander: `scaling_rllib.py ALGORITHM ENVS SEED FILE`. Runs in the peers' environment.
 
 PPO has raylearn's sizes. The clock stands still while a policy is scored.
 """
@@ -17,6 +17,8 @@ from ray.tune import register_env
 from tasks import slow_lander
 
 MOST_STEPS = 500_000
+ENVS_PER_RUNNER = 8
+"""Each in a process of its own. A runner for each of 64 envs needs more than 24 GB of memory."""
 
 
 def ppo():
@@ -60,10 +62,11 @@ def time_to_goal(config):
 
 
 if __name__ == "__main__":
-    name, runners, seed, file = sys.argv[1:]
+    name, envs, seed, file = sys.argv[1:]
     ray.init("local", include_dashboard=False, runtime_env={"env_vars": {"PYTHONPATH": str(HERE)}})
     register_env("slow_lander", lambda _: slow_lander(LANDER_STEP_SECONDS))
     config = {"ppo": ppo}[name]().environment("slow_lander").debugging(seed=int(seed))
-    config.env_runners(num_env_runners=int(runners), num_cpus_per_env_runner=0)
+    config.env_runners(num_env_runners=int(envs) // ENVS_PER_RUNNER, num_cpus_per_env_runner=0)
+    config.env_runners(num_envs_per_env_runner=ENVS_PER_RUNNER, gym_env_vectorize_mode="async")
     Path(file).write_text(json.dumps(time_to_goal(config)))
     ray.shutdown()
