@@ -115,7 +115,7 @@ def _for_late_gradients(facts: Facts, usual: Defaults) -> Defaults:
     """While a worker plays, each of the others sends a gradient. Taken in groups, those make only a few updates. A
     gradient that is 32 updates old undoes what the others have learned."""
     rollout = RolloutSettings(**usual["rollout"])
-    envs = within(1, facts.steps / A3C.fewest_steps_per_env / rollout.workers, rollout.envs_per_worker)
+    envs = within(1, facts.budget_steps / A3C.fewest_steps_per_env / rollout.workers, rollout.envs_per_worker)
     return {
         "rollout": {"envs_per_worker": envs, "block_steps": 1},
         "a3c": {"gradients_per_update": math.ceil(rollout.workers / FEW_WORKERS)},
