@@ -32,7 +32,7 @@ class A3C(Algorithm[A3CSettings]):
     Settings = A3CSettings
     Loss = A3CLoss
     most_batched_copies = 16  # a gradient is of all a worker's envs, and a run needs thousands
-    fewest_steps_per_env = 15_000  # each step is learned from once, in small updates
+    fewest_steps_per_env = 30_000  # each step is learned from once, in small updates
 
     def parts(self, settings: A3CSettings) -> SharedGradients:
         return SharedGradients(
