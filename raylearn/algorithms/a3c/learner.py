@@ -40,7 +40,7 @@ class A3CLearner(Learner[list[Gradient]]):
     def _due_gradients(self, blocks: list[list[Gradient]]) -> Iterator[Gradient]:
         """The mean of each full group. A stale gradient comes alone, so that it is dropped without the others."""
         for gradient in chain.from_iterable(blocks):
-            if self._gradients_per_update == 1 or not self._model.is_fresh(gradient):
+            if self._gradients_per_update == 1 or not self._model.accepts(self._model.version - gradient.version):
                 yield gradient
                 continue
             self._waiting.append(gradient)

@@ -90,15 +90,15 @@ class SharedModel:
     def parameters(self) -> np.ndarray:
         return self._parameters
 
-    def is_fresh(self, gradient: Gradient) -> bool:
-        """Its version may also be too new, after a learner went back to a checkpoint."""
-        return 0 <= self.version - gradient.version <= self._max_staleness
+    def accepts(self, staleness: int) -> bool:
+        """A gradient's staleness is negative after a learner went back to a checkpoint."""
+        return 0 <= staleness <= self._max_staleness
 
     def apply(self, gradient: Gradient, clock: Clock) -> dict[str, float]:
         """Makes an update, unless the gradient is stale. Returns metrics."""
         version = self.version
         staleness = version - gradient.version
-        if not self.is_fresh(gradient):
+        if not self.accepts(staleness):
             return {"staleness": abs(staleness), "dropped_gradients": 1.0}
         rule = self._settings.rule(clock)
         values = np.require(gradient.values, np.float32, "W")
