@@ -21,6 +21,9 @@ class Building(gymnasium.Env):
     calls = 0
     """The steps of all copies in this process, which checks the run's own count."""
 
+    def __init__(self, discomfort_dollars=1.0):
+        self.discomfort_dollars = discomfort_dollars
+
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.t = DAY * int(self.np_random.integers(365))
@@ -80,7 +83,8 @@ class Building(gymnasium.Env):
             "bill_per_day": self.bill / self.age * DAY,
             "violation_share": self.violations / max(1, self.occupied_steps),
         }
-        return self.observe(), -bill - ((excess > 0) + 0.1 * excess), False, self.age == YEAR, info
+        penalty = self.discomfort_dollars * ((excess > 0) + 0.1 * excess)
+        return self.observe(), -bill - penalty, False, self.age == YEAR, info
 
 
 def rule(observation, info=None):

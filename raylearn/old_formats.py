@@ -29,10 +29,24 @@ _ADDED_TO_STORED_SECTIONS = {"sac": {"variant": "quick"}, "evaluation": {"part_s
 
 def upgraded_config(stored: Any) -> Any:
     """Adds the later settings that give its stored state a meaning. All others take today's defaults."""
-    if not isinstance(stored, dict) or stored.get("format_version") not in (1, 2, 3):
+    if not isinstance(stored, dict) or stored.get("format_version") not in (1, 2, 3, 4):
         return stored
+    if stored["format_version"] < 4:
+        stored = _as_version_4(stored)
+    return _as_version_5(stored)
+
+
+def _as_version_5(stored: State) -> State:
+    """Until version 4, the discount was for each step, and no limit had a price of the user's."""
+    if isinstance(stored.get("env"), dict):
+        stored = stored | {"env": {"elapsed_key": None, **stored["env"]}}
+    return _with_limit_keys(stored, {"price": None})
+
+
+def _as_version_4(stored: State) -> State:
     if stored["format_version"] == 3:
-        return _without_sides(_with_limits_on_last_step(stored))
+        # It had no `over`, and its limits were on an episode's last `info`.
+        return _without_sides(_with_limit_keys(stored, {"over": "last", "share": None}))
     later = _SETTINGS_OF_VERSION_2
     if stored["format_version"] == 1:
         later = _SETTINGS_OF_VERSION_1
@@ -52,15 +66,14 @@ def upgraded_config(stored: Any) -> Any:
     return stored | added
 
 
-def _with_limits_on_last_step(stored: State) -> State:
-    """Version 3 had no `over`, and its limits were on an episode's last `info`."""
+def _with_limit_keys(stored: State, later: State) -> State:
     evaluation = stored.get("evaluation")
     if not isinstance(evaluation, dict) or not isinstance(evaluation.get("require"), dict):
         return stored
     limits = dict(evaluation["require"])
     for name, limit in limits.items():
         if isinstance(limit, dict):
-            limits[name] = {"over": "last", "share": None, **limit}
+            limits[name] = later | limit
     return stored | {"evaluation": evaluation | {"require": limits}}
 
 
@@ -123,8 +136,25 @@ def placed_best(best: State, latest: State) -> tuple[int, State]:
 
 def upgraded_tensors(state: State, version: int) -> State:
     """Upgrades a checkpoint, or a file of a replay snapshot. An earlier format may lack any key that is added here."""
-    if version >= 5:
-        return state
+    if version < 5:
+        state = _tensors_as_version_5(state, version)
+    if version < 6 and "config" in state:
+        state = state | {"config": upgraded_config(state["config"])}
+    if version < 6 and "flow" in state:
+        state = state | {"prices": {}}
+    return state
+
+
+def with_cost_columns(piece: State, bounds: int) -> State:
+    """Until version 5, replay kept no costs of limits. Its steps count as free until newer ones have replaced them."""
+    items = piece.get("items")
+    if not bounds or items is None or "costs" in items:
+        return piece
+    rewards = items["returns"] if "returns" in items else items["rewards"]
+    return piece | {"items": items | {"costs": np.zeros((*rewards.shape, bounds), np.float32)}}
+
+
+def _tensors_as_version_5(state: State, version: int) -> State:
     if "shards" in state:
         return {"shards": [{"unit": None, "run_steps": None, **header} for header in state["shards"]]}
     if "frames" in state:
@@ -132,7 +162,7 @@ def upgraded_tensors(state: State, version: int) -> State:
     if "learner" not in state:
         return state
     state = _with_policy_lists({"samples": False, "variables": {}, "sightings": {}, **state}, version)
-    state["config"] = upgraded_config(state.get("config") or {})
+    state["config"] = upgraded_config(state.get("config") or {})  # which the next upgrades read
     state["scoring_changes"] = state.pop("contest", None)
     if "flow" in state:
         state = _upgraded_for_resume(state)

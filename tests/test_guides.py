@@ -28,16 +28,21 @@ def without_figures(line):
 
 @pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
 def test_the_commands_run_and_print_lines_like_the_guides(page, tmp_path, monkeypatch, capsys):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    for folder in ("examples", "benchmarks"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
     monkeypatch.chdir(tmp_path)
-    commands = re.findall(r"python -m raylearn\.(\w+) (.*examples/.*)", blocks(page, "sh"))
+    commands = re.findall(r"python -m raylearn\.(\w+) (.*(?:examples|benchmarks)/.*)", blocks(page, "sh"))
     assert commands
     for command, words in commands:
         brief = [*BRIEF, *FURTHER.get(page.stem, ())]
         briefer = brief if command == "train" else ["--episodes", "4", "--max-episode-steps", "20"]
         assert main([command, *shlex.split(words), *briefer]) == 0
     printed = {without_figures(line) for line in "".join(capsys.readouterr()).splitlines()}
-    if page.stem not in ("gpu", "slow-simulator"):  # their lines depend on the device, and on what was learned
+    if page.stem not in (
+        "gpu",
+        "slow-simulator",
+        "limits",
+    ):  # their lines depend on the device, and on what was learned
         shown = [without_figures(line) for line in blocks(page, "text").splitlines() if "steps/s" not in line]
         assert shown and set(shown) <= printed
 

@@ -75,7 +75,9 @@ def replay_for_many_envs(facts: Facts, usual: Defaults) -> Defaults:
     workers = usual["rollout"]["workers"]
     # Each env takes four steps on the same weights, or more if the calls would otherwise be the limit.
     steps_of_all_workers = within(1, facts.steps / 50, 4 * envs)
-    efficient_steps = min(steps_per_call(facts, workers), facts.steps / 500 / workers, usual["rollout"]["block_steps"])
+    fewest_blocks = 125 if facts.is_slow else 500  # slow steps leave the learner time to catch up within a block
+    longest_steps = min(facts.steps / fewest_blocks / workers, usual["rollout"]["block_steps"])
+    efficient_steps = min(steps_per_call(facts, workers), longest_steps)
     return {
         "rollout": {"block_steps": max(1, steps_of_all_workers // workers, int(efficient_steps))},
         "replay": {

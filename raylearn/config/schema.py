@@ -27,7 +27,7 @@ from raylearn.settings.needs import Needs
 from raylearn.settings.plugins import Reference
 from raylearn.settings.variables import References, find_references, substituted, with_texts
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 DEFAULT_STEPS = 500_000
 
 
@@ -77,7 +77,7 @@ class Config(BuiltInSections):
         description=", ".join(f"`{name}`" for name in BUILT_IN)
         + f" or `module:Class`. The default is `{GENERAL_ALGORITHM}` wherever `{DEFAULT_ALGORITHM}` does not apply,"
         f" with `model.choose_from` and with several agents, except that"
-        f" continuous actions on a costly env get `{FRUGAL_ALGORITHM}`.",
+        f" continuous actions get `{FRUGAL_ALGORITHM}` if the steps are costly or few.",
     )
     seed: Count = 0
     """All randomness derives from it."""

@@ -33,3 +33,5 @@ class FlowContext:
     policies: Sequence[str] = ("",)
     """The names of the policies. If there is only one, its name is empty."""
     pool: OpponentPool | None = None
+    prices: Callable[[], tuple[float, ...]] = tuple
+    """Returns today's price of each bound of the limits."""

@@ -23,6 +23,7 @@ from raylearn.rollout.worker import RolloutResult, Worker
 from raylearn.runtime.calls import Payload, PayloadLostError, Placement
 
 _WORKER_STATE_SECONDS = 0.7
+_CAPTURED_WORKERS = 32
 _STRAGGLER_SECONDS = 5.0
 _CLOSING_SHARE = 0.05
 _STEPS_PER_OPPONENT = 1000  # a worker builds a network for each that it meets
@@ -67,6 +68,7 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
         self._other_samples = 0
         """The samples that no learner of this process has reported."""
         self._worker_states: dict[str, State] = {}
+        self._captured_workers = 0
         self._steps_until_opponent: Counter[tuple[str, int]] = Counter()
         """By a worker's name and incarnation: the steps that it still plays against its present opponent."""
         if context.saved:
@@ -126,10 +128,12 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
         steps_to_go = self.context.step_limit - self.steps
         return math.isfinite(steps_to_go) and steps_to_go <= max(self.closing_steps, self.steps_in_flight)
 
-    def begin_capture(self) -> Capture:
+    def begin_capture(self, is_last: bool = False) -> Capture:
         """Asks the learners and workers for their states. The learners' will include the calls that are queued there
         now, and the counters fit that."""
         ready = [worker for worker in self.workers if worker.ready]
+        if not is_last:
+            ready = self._next_to_capture(ready)
         deadline = time.monotonic() + _WORKER_STATE_SECONDS
         capture = Capture(self._counters(), workers_left={worker.name for worker in ready}, workers_deadline=deadline)
         states: list[State | None] = [None] * len(self.groups)
@@ -159,6 +163,16 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
             group.capture(partial(learner_answered, policy), learner_lost)
         return capture
 
+    def _next_to_capture(
+        self, ready: list[ManagedActor[Worker[WorkerBlock]]]
+    ) -> list[ManagedActor[Worker[WorkerBlock]]]:
+        """Many workers take turns, since a call to each of a thousand would hold up training for a second."""
+        if len(ready) <= _CAPTURED_WORKERS:
+            return ready
+        first = self._captured_workers
+        self._captured_workers += _CAPTURED_WORKERS
+        return [ready[place % len(ready)] for place in range(first, self._captured_workers)]
+
     def state_without_learner(self) -> State:
         """A checkpoint that needs no call to a learner: the latest capture, with any newer weights."""
         return self._counters() | {"learners": [group.newest_state() for group in self.groups]}
@@ -185,7 +199,8 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
         return 0
 
     def clock(self, step: int) -> Clock:
-        return Clock(step, max(step / self.context.step_limit, self.context.time_share()))
+        progress = max(step / self.context.step_limit, self.context.time_share())
+        return Clock(step, progress, prices=self.context.prices())
 
     def stream(self, *names: str | int) -> int:
         """A seed that no other actor of this run has had, before or after a resume."""

@@ -1,6 +1,6 @@
 """Workers fill each policy's replay, as fast as its learner's draws allow."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from raylearn.dataflow.context import FlowContext
@@ -38,7 +38,7 @@ class ReplayFlow(Flow[Inserts, ReplaySample | None]):
             return
         for feed in self._feeds:
             feed.schedule()
-        while (worker := self._next_worker()) is not None:
+        for worker in self._workers_due():
             self._turns.remove(worker)
             self._turns.append(worker)
             steps = int(min(self._sizes.block_steps, self._steps_left))
@@ -61,15 +61,21 @@ class ReplayFlow(Flow[Inserts, ReplaySample | None]):
     def _own_state(self) -> State:
         return {"limiters": [feed.state_dict() for feed in self._feeds]}
 
-    def _next_worker(self) -> ManagedActor[Worker[Inserts]] | None:
-        """The worker that should play the next block, or None if no block should be played now."""
+    def _workers_due(self) -> Iterator[ManagedActor[Worker[Inserts]]]:
+        """Yields the worker that should play the next block, for as long as one should be played."""
+        if not self._has_room():  # which is quick to see, however many workers there are
+            return
         ready = [worker for worker in self._turns if worker.ready]
-        blocks = sum(worker.ordered_calls for worker in ready) / len(self.groups)
-        if not ready or blocks > len(ready) or self._steps_left <= 0:
-            return None
-        if not all(feed.has_room(has_busy_workers=blocks > 0) for feed in self._feeds):
-            return None
-        return min(ready, key=lambda worker: worker.ordered_calls)
+        calls = [worker.ordered_calls for worker in ready]
+        while ready and sum(calls) / len(self.groups) <= len(ready) and self._has_room():
+            place = calls.index(min(calls))
+            ready.append(ready.pop(place))
+            calls.append(calls.pop(place) + 1)
+            yield ready[-1]
+
+    def _has_room(self) -> bool:
+        has_busy_workers = self.steps_in_flight > 0
+        return self._steps_left > 0 and all(feed.has_room(has_busy_workers) for feed in self._feeds)
 
     def _arrived(self, worker: ManagedActor[Worker[Inserts]], results: list[RolloutResult[Inserts]]) -> None:
         self._note_lag(results)

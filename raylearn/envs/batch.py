@@ -44,6 +44,10 @@ class TimeStep(NamedTuple):
     """With several agents: False where the row only begins an agent's life."""
     must_act: np.ndarray | None = None
     """With several agents: False where the row only ends one. Its `observations` are then blank."""
+    watched: np.ndarray | None = None
+    """[row, name]: the numbers of the `Watch` that the envs were opened with, or NaN where one is missing."""
+    team_rewards: np.ndarray | None = None
+    """In training, if some team has several agents: the mean rewards of each row's team, which are learned from."""
 
     @property
     def begins_life(self) -> np.ndarray:

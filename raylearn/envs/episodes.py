@@ -43,6 +43,8 @@ class EpisodeResult(NamedTuple):
     length: int
     is_capped: bool
     end: EpisodeEnd
+    is_truncated: bool = False
+    """The env ended it without terminating it."""
 
 
 NOT_FINITE = EpisodeEnd("a reward is NaN or infinite", {}, {})

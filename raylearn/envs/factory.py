@@ -213,7 +213,7 @@ class EnvFactory:
         if render:
             getattr(env, "unwrapped", env).render_mode = "rgb_array"
         if kind is EnvKind.SINGLE:
-            env = _with_time_limit(env, limit)
+            env = _with_time_limit(wrappers.CostInInfo(env), limit)
         return WrappedEnv(kind, env, takes_num_envs)
 
 
@@ -248,14 +248,14 @@ def _make_registered(spec: EnvSpec, limit: int | None, kwargs: dict[str, Any], i
     if not callable(constructor):
         constructor = load_env_creator(str(constructor))
     kwargs = arguments_for(constructor, {**spec.kwargs, **kwargs}, identity)
-    if not keeps_interface(constructor):
+    if not (keeps_interface(constructor) and constructor.__module__.startswith("gymnasium.")):
         spec = replace(spec, entry_point=partial(_adapted, constructor))
     clashing = {name: kwargs.pop(name) for name in _KEYWORDS_OF_MAKE if name in kwargs}
     return gymnasium.make(replace(spec, kwargs=clashing), max_episode_steps=limit, disable_env_checker=True, **kwargs)
 
 
 def _adapted(constructor: Callable[..., Any], /, **kwargs: Any) -> Env:
-    return adapt(constructor(**kwargs))
+    return wrappers.CostInInfo(adapt(constructor(**kwargs)))
 
 
 def make_env(env: Any, **settings: Any) -> Any:

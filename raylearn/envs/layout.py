@@ -48,6 +48,7 @@ class EnvLayout:
     own_copies: int | None = None
     """How many copies step together unless the env is asked for another number. None for one copy at a time."""
     is_turn_based: bool = False
+    is_simulation: bool = False
 
     @property
     def steps_together(self) -> bool:

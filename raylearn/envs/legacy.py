@@ -75,7 +75,7 @@ class LegacyEnv(gymnasium.Env[Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         result = self.env.step(action)
-        if len(result) == 5:
+        if len(result) > 4:
             return result
         observation, reward, done, info = result
         truncated = bool(done and info and info.get("TimeLimit.truncated"))

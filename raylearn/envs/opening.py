@@ -20,6 +20,7 @@ from raylearn.envs.kinds import EnvKind
 from raylearn.envs.vector.hosted import VectorEnv
 from raylearn.envs.vector.native import make_native
 from raylearn.envs.vector.pool import Hosting, HostPool
+from raylearn.envs.watch import NO_WATCH, Watch
 from raylearn.spaces.structure import different_space
 
 
@@ -40,6 +41,7 @@ def open_envs(
     for_evaluation: bool = False,
     render: bool = False,
     rule: object = None,
+    watch: Watch = NO_WATCH,
 ) -> BatchEnv:
     """Opens a copy for each identity, or as many as a batched simulator of a fixed size has. In envs for evaluation,
     an episode can fail without ending those of other copies, unless they step together."""
@@ -49,26 +51,28 @@ def open_envs(
         if options.backend == "native":
             options = replace(options, backend="inline")
     if kind is EnvKind.GAME:
-        games = [GameCopy(factory, identity, render) for identity in identities]
-        return AgentEnvs(HostPool(GameGroup, games, options), factory)
+        games = [GameCopy(factory, identity, render, watch=watch) for identity in identities]
+        return AgentEnvs(HostPool(GameGroup, games, options), factory, watch)
 
     envs: BatchedEnvs | SingleEnvs
     if kind is EnvKind.BATCH or options.backend == "native":
-        envs = BatchedEnvs(_simulator(factory, identities, render, rule), factory)
+        envs = BatchedEnvs(_simulator(factory, identities, render, rule), factory, watch)
     elif for_evaluation:
-        envs = _single_envs([GuardedCopy(factory, identity, render, rule) for identity in identities], options, [])
+        guarded = [GuardedCopy(factory, identity, render, rule) for identity in identities]
+        envs = _single_envs(guarded, options, info_keys=[], watch=watch)
     else:
         info_keys = [FINAL_NUMBERS]
         if factory.is_atari:
             info_keys.append("lives")
-        envs = _single_envs([EnvCopy(factory, identity, render, rule) for identity in identities], options, info_keys)
+        copies = [EnvCopy(factory, identity, render, rule) for identity in identities]
+        envs = _single_envs(copies, options, info_keys, watch)
     if mismatch := different_space(envs, factory.policy_views[0]):
         envs.close()
         raise ContractError("one copy of {} has the {} space {}, another {}".format(factory.name, *mismatch))
     return envs
 
 
-def _single_envs(copies: Sequence[EnvCopy], options: EnvOptions, info_keys: Sequence[str]) -> SingleEnvs:
+def _single_envs(copies: Sequence[EnvCopy], options: EnvOptions, info_keys: Sequence[str], watch: Watch) -> SingleEnvs:
     envs = VectorEnv(
         copies,
         options.backend,
@@ -77,6 +81,7 @@ def _single_envs(copies: Sequence[EnvCopy], options: EnvOptions, info_keys: Sequ
         resources_per_env=options.resources_per_env,
         info_keys=info_keys,
         wait_seconds=options.wait_seconds,
+        watch=watch,
     )
     return SingleEnvs(envs, options.ready_envs, options.ready_timeout_seconds)
 

@@ -30,6 +30,7 @@ from raylearn.envs.kinds import EnvKind
 from raylearn.envs.layout import EnvLayout, View
 from raylearn.envs.masks import MaskPlace
 from raylearn.envs.settings import AUTO
+from raylearn.envs.simulation import Simulation
 from raylearn.process.watchdog import watching_for_hangs
 from raylearn.spaces.observations import MASK_KEY
 from raylearn.spaces.structure import space_layout
@@ -75,6 +76,7 @@ def _single_layout(factory: EnvFactory, made: WrappedEnv, began_at: float) -> En
         wrapper_names=frozenset(type(layer).__name__ for layer in layers),
         replaced_normalizers=made.replaced_normalizers,
         kept_normalizers=tuple(map(type, wrapper_stack.normalizers_in(layers))),
+        is_simulation=isinstance(made.env.unwrapped, Simulation),
     )
 
 

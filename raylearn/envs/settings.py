@@ -89,6 +89,9 @@ class EnvSettings(Settings):
     episode_steps: Annotated[PositiveCount | None, at_most(10**12)] = None
     """About how many steps an episode has, which the number of copies and the evaluations follow. If you leave it out,
     the trial plays one episode to find out. Null: it is unknown."""
+    elapsed_key: Annotated[str | None, REFILLS_REPLAY] = AUTO
+    """The number in `info` that says how long a step took in the simulator's time. `learner.gamma` is then for each
+    unit of that time. `auto` takes the clock of a `Simulation` that gives one. Null: all steps are equally long."""
     action_range: Annotated[Literal["auto"] | Pair | list[Pair | None] | None, FIXED] = "auto"
     """The useful range of continuous actions: `[low, high]` for all entries, or a list with such a pair or null for
     each. `auto` finds it where the declared bounds are very wide. Null: the declared bounds."""

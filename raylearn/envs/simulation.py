@@ -19,6 +19,8 @@ from greenlet import GreenletExit, getcurrent, greenlet
 from raylearn.core.errors import ContractError
 from raylearn.core.seeding import derive_seed
 
+ELAPSED_KEY = "elapsed_since_decision"
+"""Where a simulation that tells its clock says in `info` how long a step took."""
 _MOST_EMPTY_EPISODES = 100
 _MOST_IGNORED_EXITS = 100_000
 
@@ -109,16 +111,22 @@ class Agent:
         self._waiting = getcurrent()
         """Whichever side is waiting: the env while the simulator runs, and otherwise the simulator."""
         self._misuse: ContractError | None = None
+        self._decided_at: float | None = None
         self._own_states: dict[_GlobalState, Any] = {}
         """The episode's values of the global states that it has changed."""
 
-    def act(self, observation: Any, info: dict[str, Any] | None = None) -> Any:
-        """Returns the action for this observation. `info` may hold an `action_mask`, and numbers to log."""
+    def act(self, observation: Any, info: dict[str, Any] | None = None, *, now: float | None = None) -> Any:
+        """Returns the action for this observation. `info` may hold an `action_mask`, and numbers to log. `now` is the
+        simulator's clock, in any unit. With it, later rewards are discounted by time and not by decisions."""
         if self._episode is None or self._episode.dead or threading.get_ident() != self._thread:
             self._misuse = ContractError(
                 "agent.act must be called while run() is under way, and from run()'s own thread"
             )
             raise self._misuse
+        if now is not None:
+            if self._decided_at is not None:
+                info = {**(info or {}), ELAPSED_KEY: float(now - self._decided_at)}
+            self._decided_at = now
         caller, self._waiting = self._waiting, getcurrent()  # the simulator may have greenlets of its own
         return _hand_over(caller.switch, _Decision(observation, info or {}))
 

@@ -20,6 +20,17 @@ ADDED_KEYS = {MASK_KEY, PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY, SIDE_KEY}
 """What may stand beside the env's own observation."""
 
 
+class CostInInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Safety-Gymnasium's `step` returns a cost after the reward. It goes into `info`, where a limit finds it."""
+
+    def step(self, action: Any) -> Any:
+        result: Any = self.env.step(action)
+        if type(result) is not tuple or len(result) != 6:
+            return result
+        observation, reward, cost, terminated, truncated, info = result
+        return observation, reward, terminated, truncated, {**(info or {}), "cost": cost}
+
+
 class ReadableLastObservation(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Nobody acts on the observation after a termination, so many envs give None, NaN or a state outside their space.
     A blank one takes its place."""

@@ -7,11 +7,11 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from raylearn.core.logging import number
-from raylearn.envs.tallies import Tally
+from raylearn.envs.tallies import Over, Tally
 from raylearn.evaluation import intervals
 from raylearn.evaluation.episodes import Episode
 from raylearn.evaluation.intervals import MISS_CHANCE, Interval
-from raylearn.evaluation.limits import NEEDS_OVER, Limit, Over, Sighting, Sightings, episode_number, over_of
+from raylearn.evaluation.limits import NEEDS_OVER, Limit, Sighting, Sightings, episode_number, over_of
 from raylearn.records.info_numbers import plain_text
 
 _FEWEST_WITHOUT_EXCEPTION = 10

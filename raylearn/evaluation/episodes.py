@@ -24,6 +24,8 @@ class Episode:
     length: int = 0
     capped: bool = False
     """The episode was still going at the step limit."""
+    truncated: bool = False
+    """The env ended it without terminating it."""
     failure: str = ""
     """Why the env could not finish it; empty if it could."""
     numbers: dict[str, float] = field(default_factory=dict)

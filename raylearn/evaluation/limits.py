@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from raylearn.envs.tallies import Tally
+from raylearn.envs.tallies import Over, Tally
 from raylearn.evaluation.episodes import Episode
 from raylearn.records.info_numbers import is_success_flag
-from raylearn.settings.base import AnyCase, Number, Settings
+from raylearn.settings.base import AnyCase, NonNegative, Number, Settings
 
-Over = Literal["last", "sum", "mean", "max", "min"]
 NEEDS_OVER = (
     "comes at several steps of an episode, so the limit must say how those make the episode's number. Add over: sum "
     "if it is what one step cost, over: last if it is a running total or share, or else over: mean, max or min"
@@ -23,6 +22,7 @@ class Limit(Settings):
     at_least: Number | None = None
     over: Annotated[Over, AnyCase] | None = None
     share: Annotated[Number, Field(gt=0, le=1)] | None = None
+    price: NonNegative | None = None
 
     @model_validator(mode="after")
     def _can_be_kept(self) -> Self:
@@ -49,12 +49,15 @@ class Sighting(NamedTuple):
     is_at_end_only: bool = True
     smallest_size: float = math.inf
     """The smallest size other than 0 that the number of a whole episode has had."""
+    settles: bool | None = None
+    """As in a `Tally`, for the first episode that could tell."""
 
     def joined(self, other: "Sighting") -> "Sighting":
         return Sighting(
             is_flag=self.is_flag and other.is_flag,
             is_at_end_only=self.is_at_end_only and other.is_at_end_only,
             smallest_size=min(self.smallest_size, other.smallest_size),
+            settles=other.settles if self.settles is None else self.settles,
         )
 
 
@@ -111,7 +114,7 @@ def with_sightings(
     for episode in episodes:
         for tallies in episode.tallies.values():
             for name, tally in tallies.items():
-                if tally.given_steps and not tally.fault:
+                if name in limits and tally.given_steps and not tally.fault:
                     seen = known.get(name, Sighting())
                     known[name] = _with_tally(seen, name, limits[name], tally, episode, cuts_parts)
     return known
@@ -132,6 +135,8 @@ def with_final_numbers(
 def _with_tally(seen: Sighting, name: str, limit: Limit, tally: Tally, episode: Episode, cuts_parts: bool) -> Sighting:
     is_at_end_only = tally.given_steps == 1 and tally.is_in_last_step and not episode.capped
     seen = seen._replace(is_flag=seen.is_flag and tally.is_flag, is_at_end_only=seen.is_at_end_only and is_at_end_only)
+    if seen.settles is None:
+        seen = seen._replace(settles=tally.settles)
     over = over_of(name, limit, seen)
     if over is None or (episode.capped and cuts_parts):
         return seen

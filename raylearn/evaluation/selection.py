@@ -244,12 +244,17 @@ class Selection:
     def _challenge(self, challenger: Attempt, incumbent: Attempt) -> Generator[None, None, tuple[bool, Scorecard]]:
         """A score against fixed opponents soon stops telling weights apart. So the new weights and the best ones play
         against the best ones, the pool and the opponents that the user named. Training usually improves a policy by
-        less than these games can show, so only a clear loss counts."""
+        less than these games can show, so only a clear loss counts.
+
+        Policies that mix their actions do not meet the pool. An equilibrium loses to nobody, but it also gains less
+        from poor opponents than a policy does that could itself be exploited."""
         settings = self._settings
         roster = self._player.envs.roster
         best = self._assignment.best
         assert best is not None
-        versions = [best.weights, *(snapshot.weights for snapshot in self._assignment.pool)]
+        versions = [best.weights]
+        if not best.samples:
+            versions += [snapshot.weights for snapshot in self._assignment.pool]
         opponents: list[Side] = [past_version(self._specs, weights) for weights in versions]
         if settings.opponents:  # together they get about as many games as the past versions
             named = opponent_names(roster, settings.opponents)

@@ -10,7 +10,7 @@ from raylearn.evaluation.budget import Allowance
 from raylearn.evaluation.episodes import MOST_EPISODES
 from raylearn.evaluation.limits import Limit
 from raylearn.models.heads import Head
-from raylearn.settings.base import RESETS_BEST, Count, Positive, PositiveCount, Settings, at_most
+from raylearn.settings.base import REFILLS_REPLAY, RESETS_BEST, Count, Positive, PositiveCount, Settings, at_most
 from raylearn.settings.needs import Needs
 
 
@@ -51,10 +51,11 @@ class EvaluationSettings(Settings):
     part_steps: Annotated[PositiveCount | None, at_most(10**12), RESETS_BEST] = None
     """During training, play only this many of each episode's first steps. By default, it is what the budget allows
     if that has no room for whole episodes."""
-    require: Annotated[dict[str, Limit], RESETS_BEST, Needs.EVALUATION] = Field(default={})
+    require: Annotated[dict[str, Limit], RESETS_BEST, REFILLS_REPLAY, Needs.EVALUATION] = Field(default={})
     """Limits on the numbers in `info`, such as `{violations: {at_most: 2, over: sum}}` or with `at_least`. `over` is
     `last`, `sum`, `mean`, `max` or `min`, and makes an episode's number from those of its steps. The episodes' mean
-    must keep the limit, or with `share: 0.95` that share of the episodes, for every agent."""
+    must keep the limit, or with `share: 0.95` that share of the episodes, for every agent. Learning pays a price for
+    each limit, which the run finds. `price` fixes it, and with `price: 0` the limit only chooses among checkpoints."""
     opponents: Annotated[list[Opponent], BeforeValidator(as_list), RESETS_BEST, Needs.SEVERAL_AGENTS] = Field(
         default=[]
     )

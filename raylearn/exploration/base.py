@@ -129,6 +129,10 @@ class Exploration:
         """Workers and learner call this once, with the model's last layers. The learner trains what it returns."""
         return None
 
+    def _calmest_envs(self) -> np.ndarray:
+        """Flags the envs that play most like the finished policy. The prices of limits follow their episodes."""
+        return np.ones(self.num_envs or 1, np.bool_)
+
     def process_rollout(self, rollout: Experience, timestep: int) -> Experience:
         """What the algorithm learns from. Scores are counted before this."""
         return rollout

@@ -54,6 +54,10 @@ class PerWorkerEpsilonGreedy(EpsilonGreedy):
             self._known_rungs = np.arange(self.first_env, self.first_env + count, dtype=np.float32) / last
         return self._known_rungs
 
+    def _calmest_envs(self) -> np.ndarray:
+        rungs = self._rungs(self.num_envs or 1)
+        return (rungs >= 0.5) | ((self.total_envs or len(rungs)) == 1)
+
     def metrics(self, timestep: int) -> dict[str, float]:
         timestep = self._schedule_step(timestep)
         exponents = 1 + self.settings.alpha(timestep) * self._rungs(self.num_envs or 1)

@@ -63,6 +63,9 @@ class Wrapper(Exploration):
     def _layer_noise(self, layers: list[DenseLayer]) -> LayerNoise | None:
         return self.inner._layer_noise(layers)
 
+    def _calmest_envs(self) -> np.ndarray:
+        return self.inner._calmest_envs()
+
     def process_rollout(self, rollout: Experience, timestep: int) -> Experience:
         return self.inner.process_rollout(rollout, timestep)
 

@@ -66,7 +66,7 @@ class ReplayLearner(UpdatingLearner[ReplaySample | None]):
         items = self._joined_items(by_shard, stacks_stay_on_device)
         if self._kept is not None:
             items, weights, minibatches = self._kept.mixed_into(items, weights, minibatches, self.generator)
-        items = self._kind.clip_rewards(items, self.normalizers.reward_limit)
+        items = self._kind.as_learned(items, clock.prices, self.normalizers.reward_limit)
         batch = self._kind.batch(items, weights, self.reward_unit, self.generator)
         if self._frames is not None and stacks_stay_on_device:
             batch = self._frames.filled(batch)

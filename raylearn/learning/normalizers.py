@@ -58,6 +58,7 @@ class Normalizers:
         self._model = task.model
         self._slots = task.rollout.workers * task.slots
         self._gamma = task.gamma
+        self._is_timed = task.elapsed_key is not None
         width = sum(task.model.standardized_widths)
         self._observations: scales.ObservationStats | None = None
         if task.model.standardizes:
@@ -82,7 +83,7 @@ class Normalizers:
         """A little more than the largest reward could add up to if it came at every step."""
         sizes = self._returns
         largest = min(self.reward_limit, max(-sizes["lowest_reward"], sizes["highest_reward"], *sizes["largest_sizes"]))
-        if not largest or self._gamma >= 1:
+        if not largest or self._gamma >= 1 or self._is_timed:
             return math.inf
         return _VALUE_MARGIN * largest / (1 - self._gamma)
 

@@ -28,7 +28,7 @@ class LearnerSettings(Settings):
     """Multiply it by the share of `stop.steps` or `stop.seconds` that is left, so that a run which is resumed
     with a larger budget learns again. Off if you give `lr` as a schedule."""
     gamma: Annotated[Fraction, REFILLS_REPLAY] = 0.99
-    """The discount."""
+    """The discount, for each step or for each unit of `env.elapsed_key`. The default follows the episodes' length."""
     normalize_returns: Annotated[bool, FIXED] = True
     """Learn values on a running scale of the returns. Scores and reported values keep the env's units."""
     in_reward_units: list[str] = Field(default=[])

@@ -22,6 +22,7 @@ _MOST_STEPS_BETWEEN = 50_000
 _LONG_RUN_STEPS = 400_000
 _ATARI_STEPS_BETWEEN = 250_000
 _ATARI_EPISODE_STEPS = 27_000
+_CONFIRM_STEPS_WITH_LIMITS = 40_000
 _OPENING_MOVES = 2
 _STEPS_OF_GAMES = 5000
 
@@ -62,6 +63,9 @@ def evaluation_defaults(config: Config, size: RunSize, facts: Facts, head: Head)
         "every_steps": within(_USUAL.every_steps, facts.steps / _EVALUATIONS, most_steps_between),
         "confirm_steps": min(_USUAL.confirm_steps, facts.steps),
     }
+    if config.evaluation.require:  # the fewer episodes judge a limit, the further inside it a policy has to stay
+        values["confirm_steps"] = min(_CONFIRM_STEPS_WITH_LIMITS, facts.steps)
+        values["every_steps"] = within(_USUAL.every_steps, 2 * facts.steps / _EVALUATIONS, 2 * most_steps_between)
     values |= config.evaluation.given()
     values["fixed_schedule"] = "every_steps" in written or "episodes" in written
     cut_steps = _USUAL.max_episode_steps
@@ -69,7 +73,12 @@ def evaluation_defaults(config: Config, size: RunSize, facts: Facts, head: Head)
         cut_steps = _ATARI_EPISODE_STEPS
         values["every_steps"] = _ATARI_STEPS_BETWEEN
     values["max_episode_steps"] = max(cut_steps, longest_episode_steps(size) or facts.episode_steps or 0)
-    if facts.steps >= _LONG_RUN_STEPS and not facts.is_slow and "every_steps" not in written:
+    if (
+        facts.steps >= _LONG_RUN_STEPS
+        and not config.evaluation.require
+        and not facts.is_slow
+        and "every_steps" not in written
+    ):
         values["early"] = 3
     if config.agents.are_opposed:
         values |= _for_opposed_teams(facts, head)

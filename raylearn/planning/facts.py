@@ -7,7 +7,6 @@ from gymnasium import spaces
 
 from raylearn.algorithms.base import Facts
 from raylearn.algorithms.built_in import DEFAULT_ALGORITHM, FRUGAL_ALGORITHM, GENERAL_ALGORITHM
-from raylearn.config.schema import Config
 from raylearn.envs.layout import View
 from raylearn.models.set_costs import gradient_bytes
 from raylearn.spaces.actions import ActionSpec, TooManyActionsError
@@ -15,8 +14,11 @@ from raylearn.spaces.leaves import looks_like_grid
 from raylearn.spaces.observations import ObservationSpec
 from raylearn.spaces.structure import leaf_spaces
 from raylearn.trial.allowance import RunSize
-from raylearn.trial.info import EnvInfo, Measurements
+from raylearn.trial.info import Measurements
 from raylearn.trial.inputs import settings_for
+
+_FEW_STEPS = 250_000
+_REPLAYED_STEP_SECONDS = 2e-4  # about what SAC spends on learning from a step
 
 
 class AlgorithmChoice(NamedTuple):
@@ -24,8 +26,9 @@ class AlgorithmChoice(NamedTuple):
     reason: str
 
 
-def chosen_algorithm(config: Config, info: EnvInfo) -> AlgorithmChoice | None:
+def chosen_algorithm(size: RunSize) -> AlgorithmChoice | None:
     """The algorithm for a run that names none, unless that is the default one."""
+    config, info = size.config, size.info
     if "algorithm" in config.model_fields_set:
         return None
     has_settings_for_dqn = bool(config.dqn.model_fields_set or config.replay.model_fields_set)
@@ -36,8 +39,9 @@ def chosen_algorithm(config: Config, info: EnvInfo) -> AlgorithmChoice | None:
     if _has_continuous_actions(view):
         actions = ActionSpec(view.action_space, observations, joint=False, ranges=info.ranges[0].as_setting)
         has_settings_for_ppo = bool(config.model.lstm or config.ppo.model_fields_set)
-        if config.env.is_costly and actions.is_bounded and not actions.sizes and not has_settings_for_ppo:
-            return AlgorithmChoice(FRUGAL_ALGORITHM, "the env has continuous actions and costly steps")
+        is_possible = actions.is_bounded and not actions.sizes and not has_settings_for_ppo
+        if is_possible and (reason := _reason_to_replay(size, has_images=bool(observations.images))):
+            return AlgorithmChoice(FRUGAL_ALGORITHM, f"the env has continuous actions and {reason}")
         return AlgorithmChoice(GENERAL_ALGORITHM, f"{DEFAULT_ALGORITHM} cannot take continuous actions")
     if config.model.choose_from and not has_settings_for_dqn:
         return AlgorithmChoice(GENERAL_ALGORITHM, "the action picks a row of a set")
@@ -46,6 +50,18 @@ def chosen_algorithm(config: Config, info: EnvInfo) -> AlgorithmChoice | None:
     except TooManyActionsError:
         return AlgorithmChoice(GENERAL_ALGORITHM, f"{DEFAULT_ALGORITHM} cannot take so many combinations of actions")
     return None
+
+
+def _reason_to_replay(size: RunSize, has_images: bool) -> str:
+    """SAC needs several times fewer steps than PPO, and spends more time on each. So the dearer a step is, the larger
+    is the budget up to which SAC is ahead."""
+    if size.config.env.is_costly:
+        return "costly steps"
+    if has_images or size.info.env.layout.steps_together:
+        return ""
+    if size.budget_steps <= _FEW_STEPS * (1 + size.step_seconds / _REPLAYED_STEP_SECONDS):
+        return "too few steps for ppo"
+    return ""
 
 
 def facts_of(size: RunSize) -> Facts:

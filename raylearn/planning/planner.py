@@ -19,6 +19,7 @@ from raylearn.planning import notices
 from raylearn.planning.applicability import check_needs, unused_by_algorithm
 from raylearn.planning.checks import check_combinations, check_exploration
 from raylearn.planning.defaults import marked_keys, own_sections, resolve_defaults
+from raylearn.planning.discount import default_gamma
 from raylearn.planning.env_defaults import env_defaults
 from raylearn.planning.evaluation_defaults import (
     budget_of,
@@ -88,7 +89,7 @@ class _Planner:
         self._machine = machine
         given, self._sources = with_findings(written, info)
         with blaming("env.id"):
-            self._choice: AlgorithmChoice | None = chosen_algorithm(given, info)
+            self._choice: AlgorithmChoice | None = chosen_algorithm(RunSize(given, info, machine.cores))
         if self._choice is not None:
             given = given.model_copy(update={"algorithm": self._choice.name})
             self._sources["algorithm"] = FOR_ENV
@@ -121,6 +122,11 @@ class _Planner:
         evaluation = self._given.evaluation.with_defaults(**for_evaluation)
         config = resolution.config.model_copy(update={"evaluation": evaluation})
         sources = resolution.sources | self._sources
+        if "gamma" not in written.learner.model_fields_set:
+            gamma = default_gamma(config.learner.gamma, facts, info.timing)
+            if gamma != config.learner.gamma:
+                config = config.model_copy(update={"learner": config.learner.model_copy(update={"gamma": gamma})})
+                sources["learner.gamma"] = FOR_ENV
         of_algorithm = resolution.config.evaluation.given()
         for name, value in for_evaluation.items():
             if name not in of_algorithm or of_algorithm[name] != value:
@@ -175,7 +181,7 @@ class _Planner:
         return Plan(
             algorithm_name=plugins.name_of(config.algorithm),
             make_parts=make_parts,
-            tasks=make_tasks(config, self._info, parts, exploration, self._machine, device),
+            tasks=make_tasks(config, self._info, parts, exploration, self._machine, device, facts.steps),
             learner=config.learner.model_copy(update={"device": device}),
             replay=config.replay,
             hold_steps=hold_steps,

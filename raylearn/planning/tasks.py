@@ -9,6 +9,7 @@ from raylearn.core.seeding import derive_seed
 from raylearn.exploration.base import Exploration, strategy_class
 from raylearn.exploration.wrapper import Wrapper
 from raylearn.models.spec import ModelSpec
+from raylearn.planning.bounds import bounds_of, stretches_of
 from raylearn.planning.placement import Machine, shares_gpu
 from raylearn.planning.sizes import check_sizes
 from raylearn.process.machine import allowed_threads, usable_cores
@@ -22,7 +23,7 @@ Section = dict[str, Any]
 
 
 def make_tasks(
-    config: Config, info: EnvInfo, parts: Parts, exploration: Section, machine: Machine, learner_device: str
+    config: Config, info: EnvInfo, parts: Parts, exploration: Section, machine: Machine, learner_device: str, steps: int
 ) -> list[Task]:
     models = _models(config, info, parts)
     rollout = config.rollout
@@ -55,6 +56,9 @@ def make_tasks(
             timeout_seconds=config.faults.timeout_seconds,
             wait_seconds=wait_seconds,
             pool_share=pool_share,
+            bounds=bounds_of(config.evaluation.require, info.limits.sightings),
+            stretches=stretches_of(config, info, steps),
+            elapsed_key=config.env.elapsed_key,
         )
         for name, model, seed in zip(info.env.roster.policies, models, seeds)
     ]

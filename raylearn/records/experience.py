@@ -1,12 +1,24 @@
 """The one record of experience, which workers, rules and datasets all produce."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from raylearn.core import nest
 from raylearn.spaces.observations import Observations
+
+
+def step_discounts(gamma: float, terminated: np.ndarray, elapsed: np.ndarray | None) -> np.ndarray:
+    """γ for each step or unit of time, and 0 where the episode terminated."""
+    if elapsed is None:
+        return gamma * ~terminated
+    return gamma ** elapsed.astype(np.float64) * ~terminated
+
+
+def charged(rewards: np.ndarray, costs: np.ndarray, prices: Sequence[float]) -> np.ndarray:
+    """The Lagrangian's rewards, r − λ·c. The costs have a last axis for the bounds."""
+    return rewards - costs @ np.array(prices, np.float32)
 
 
 @dataclass
@@ -42,6 +54,21 @@ class Experience:
     """The model's outputs for the next observation. They mean nothing where the episode terminated."""
     versions: np.ndarray
     """The version of the weights that played the step."""
+    watched: np.ndarray | None = None
+    """[row, name]: the numbers from `info` that the run follows, or NaN where one was missing."""
+    costs: np.ndarray | None = None
+    """[row, bound]: what the step adds towards each bound of the run's limits. The rewards do not include its price."""
+    elapsed: np.ndarray | None = None
+    """How long the step took, if the discount is for each unit of time."""
+
+    def discounts(self, gamma: float) -> np.ndarray:
+        return step_discounts(gamma, self.terminated, self.elapsed)
+
+    def charged(self, prices: Sequence[float]) -> "Experience":
+        """The same steps, with rewards that have paid for their costs."""
+        if self.costs is None or not prices:
+            return self
+        return replace(self, rewards=charged(self.rewards, self.costs, prices), costs=None)
 
     @staticmethod
     def unplayed(

@@ -65,6 +65,8 @@ class Clock(NamedTuple):
     """The share of its budget that is spent."""
     env_changes: tuple[EnvChange, ...] = ()
     """The changes to the envs that the receiving worker may not have made yet."""
+    prices: tuple[float, ...] = ()
+    """What a unit of each bound's cost takes from the rewards that are learned from."""
 
 
 class NormalizerStats(NamedTuple):
@@ -92,6 +94,18 @@ class EpisodeStats(NamedTuple):
     """The number of its steps."""
     numbers: dict[str, float] = {}  # noqa: RUF012
     """The numbers in its last `info`."""
+
+
+class CostSamples(NamedTuple):
+    """How some of training's episodes stood towards the bounds of the limits. Each has a row."""
+
+    slots: np.ndarray
+    scores: np.ndarray
+    lengths: np.ndarray
+    numbers: np.ndarray
+    """[episode, bound]: the number that the bound is on, negated for a lower bound. It is NaN if it never came."""
+    costs: np.ndarray
+    """[episode, bound]: the sum of the steps' costs."""
 
 
 @dataclass
@@ -138,5 +152,6 @@ class Report:
     """None of the policy's agents completed a step, so a worker's result has no block."""
     policy: str = ""
     """In a run with several policies, the name of the one that this is about."""
+    cost_samples: list[CostSamples] = field(default_factory=list)
     pool_games: list[tuple[int, float]] = field(default_factory=list)
     """For each game against a snapshot: its number, and 1 for a win, a half for a draw or 0 for a loss."""

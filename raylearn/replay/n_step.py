@@ -18,6 +18,8 @@ class Windows(NamedTuple):
     """The discounted sum of its rewards."""
     discounts: np.ndarray
     """The product of its discounts."""
+    costs: np.ndarray | None = None
+    """[window, bound]: the discounted sums of its costs, if the run has limits."""
 
 
 def n_step_windows(
@@ -43,7 +45,7 @@ def whole_windows(steps: Experience, gamma: float, n: int) -> tuple[Windows, np.
     slots = steps.env_ids[order]
     ended = steps.ended[order]
     continues = np.append(slots[1:] == slots[:-1], False) & ~ended
-    discounts = gamma * ~steps.terminated[order]
+    discounts = steps.discounts(gamma)[order]
     windows = n_step_windows(steps.rewards[order], discounts, continues, np.arange(len(order)), n)
     is_whole = ended[windows.last] | (windows.last - windows.first == n - 1)
     whole = Windows(
@@ -52,4 +54,8 @@ def whole_windows(steps: Experience, gamma: float, n: int) -> tuple[Windows, np.
         returns=windows.returns[is_whole].astype(np.float32),
         discounts=windows.discounts[is_whole].astype(np.float32),
     )
+    if steps.costs is not None:
+        first = np.flatnonzero(is_whole)
+        sums = [n_step_windows(costs, discounts, continues, first, n).returns for costs in steps.costs[order].T]
+        whole = whole._replace(costs=np.stack(sums, 1).astype(np.float32))
     return whole, order[~is_whole]

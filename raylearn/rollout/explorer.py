@@ -9,6 +9,7 @@ from raylearn.exploration.distributions import from_outputs
 from raylearn.models.network import ActingNetwork, make_network
 from raylearn.records.experience import Experience
 from raylearn.records.messages import NormalizerStats, Report, RewardSizes, State, Weights
+from raylearn.rollout.accountant import Accountant
 from raylearn.rollout.behaviours import Behaviour, Choice, Situation
 from raylearn.rollout.meter import ExperienceMeter
 from raylearn.rollout.recorder import Recorder
@@ -30,6 +31,9 @@ class Explorer(Behaviour):
         counts_lives = task.env.is_atari and task.env.settings.atari.terminal_on_life_loss
         self.recorder = Recorder(envs, task.env.name, self, counts_lives)
         self._meter, self._rewards = ExperienceMeter(task), RewardSizes()
+        self._accountant = Accountant(task, self.slots)
+        self.prices: tuple[float, ...] = ()
+        """What the costs of the limits are charged at."""
         self._version, self._learners_returns = 0, no_returns()
         self._standardizer: Standardizer | None = None
         self._value_scale: ValueScale | None = None
@@ -51,10 +55,10 @@ class Explorer(Behaviour):
         """As `Recorder.finish`, with the rewards that are learned from."""
         if (experience := self.recorder.finish(timestep, self._version)) is None:
             return None
-        experience.rewards = self.task.env.settings.learned_rewards(experience.rewards)
-        experience = self.exploration.process_rollout(experience, timestep)
-        self._meter.add(experience, self._largest_reward_sizes())
-        self._rewards.add(experience.rewards, experience.ended & ~experience.terminated)
+        experience = self.exploration.process_rollout(self._accountant.booked(experience), timestep)
+        charged = experience.charged(self.prices)
+        self._meter.add(charged, self._largest_reward_sizes())
+        self._rewards.add(charged.rewards, experience.ended & ~experience.terminated)
         return experience
 
     def forward(self, observations: Observations, states: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
@@ -86,13 +90,16 @@ class Explorer(Behaviour):
     def reward_scale(self) -> RewardScale:
         """The learner's scale. Until it has one, this is the scale of the returns that it is about to hear of."""
         scale = self._value_scale or self.task.model.head.value_scale(self._meter.returns)
-        return RewardScale(scale, reward_limit(self._largest_reward_sizes()))
+        return RewardScale(scale, reward_limit(self._largest_reward_sizes()), self.prices)
 
     def take_report(self, timestep: int) -> tuple[Report, NormalizerStats]:
         """Returns all that has happened since the last report."""
         report = self.recorder.take_report()
         report.version, report.rewards, self._rewards = self._version, self._rewards, RewardSizes()
         report.metrics = dict(self.exploration.metrics(timestep))
+        for samples in self._accountant.take_samples():
+            if (is_calm := self.exploration._calmest_envs()[samples.slots]).any():
+                report.cost_samples.append(nest.take(samples, is_calm))
         stats = self._meter.take(self._standardizer)
         stats = stats._replace(exploration=self.exploration.contribution(), episodes=len(report.scores))
         parts = (stats.observations, stats.returns, stats.exploration)

@@ -34,7 +34,8 @@ class ExperienceMeter:
     def add(self, experience: Experience, largest_reward_sizes: Sequence[float] = ()) -> None:
         if self._return_meter is not None:
             steps = experience.env_ids, experience.rewards, experience.terminated, experience.ended
-            self.returns = merge_returns(self.returns, self._return_meter.measure(*steps, largest_reward_sizes))
+            measured = self._return_meter.measure(*steps, largest_reward_sizes, experience.elapsed)
+            self.returns = merge_returns(self.returns, measured)
         spec, observations = self._model.observations, experience.observations
         self._mask_restricts_rows = self._mask_restricts_rows or self._model.packer.mask_restricts_rows(observations)
         if self._model.standardizes:

@@ -136,13 +136,15 @@ class Recorder:
         outcome = {
             "env_ids": slots,
             "valid": valid,
-            "rewards": step.rewards,
+            "rewards": step.rewards if step.team_rewards is None else step.team_rewards,
             "terminated": terminated,
             "ended": ended,
             "next_observations": next_observations,
             "next_states": next_states,
             "next_outputs": next_outputs,
         }
+        if step.watched is not None:
+            outcome["watched"] = step.watched
         self._outcomes.append(_rows_where(step.has_acted, outcome))
         self._waiting = situation = _rows_where(step.must_act, situation)
         if self._envs.is_asynchronous:

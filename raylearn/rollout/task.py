@@ -9,8 +9,10 @@ from raylearn.core.seeding import derive_seed
 from raylearn.envs.constructing import EnvIdentity
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.opening import EnvOptions
+from raylearn.envs.watch import Watch
 from raylearn.exploration.base import Exploration, make_exploration
 from raylearn.models.spec import ModelSpec
+from raylearn.rollout.costs import Bound, Stretches
 from raylearn.settings.base import AnyCase, Positive, PositiveCount, Settings, at_most
 from raylearn.settings.needs import Needs
 
@@ -110,6 +112,23 @@ class Task:
     """The name of the policy, if the env has several agents. Each policy of a run has a task."""
     pool_share: float = 0.0
     """The share of the games that are played against past versions."""
+    bounds: tuple[Bound, ...] = ()
+    """The sides of the limits that learning pays for."""
+    stretches: Stretches = Stretches()  # noqa: RUF009
+    elapsed_key: str | None = None
+    """The number in `info` that says how long a step took. With it, `gamma` is for each unit of time."""
+
+    @property
+    def watch(self) -> Watch:
+        """The numbers of the bounds come first, and then the elapsed time."""
+        names = tuple(bound.name for bound in self.bounds)
+        overs = tuple(bound.over for bound in self.bounds)
+        if self.elapsed_key is not None:
+            return Watch((*names, self.elapsed_key), (*overs, "sum"))
+        turns_per_step = 1.0
+        if self.env.roster.is_turn_based:
+            turns_per_step /= len(self.env.roster.agents)
+        return Watch(names, overs, step_discount=self.gamma**turns_per_step)
 
     @property
     def agents(self) -> tuple[str, ...]:

@@ -42,9 +42,8 @@ class Worker(ABC, Generic[Block]):
         self.task = task = tasks[0]
         self.index = index
         seed = derive_seed(task.seed, "global", index, stream)
-        envs = self._envs = open_envs(
-            task.env, task.rollout.identities(index, task.rollout.envs_per_worker, seed), task.env_options
-        )
+        identities = task.rollout.identities(index, task.rollout.envs_per_worker, seed)
+        envs = self._envs = open_envs(task.env, identities, task.env_options, watch=task.watch)
         self.explorers = [Explorer(each, envs, index, stream) for each in tasks]
         self._sparring = None
         if task.pool_share:
@@ -64,6 +63,8 @@ class Worker(ABC, Generic[Block]):
     ) -> list[RolloutResult[Block]]:
         """Returns a result for each policy. The first one's report also has what is not about any one policy."""
         self._follow(clock)
+        for explorer in self.explorers:
+            explorer.prices = clock.prices
         if opponent is not None and self._sparring is not None:
             self._sparring.meet(opponent)
         outputs = self.play([each.content for each in weights], steps, clock)

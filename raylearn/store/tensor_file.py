@@ -20,7 +20,7 @@ from raylearn.old_formats import upgraded_tensors
 from raylearn.process import heartbeat
 from raylearn.records.messages import State
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 SUFFIX = ".safetensors"
 _ARRAY = "$array"
 _STRINGS = "$strings"

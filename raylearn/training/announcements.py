@@ -152,6 +152,7 @@ def _best_in_words(summary: dict[str, Any]) -> list[str]:
     lines.append(f"Score: {number(summary['best_score'])} on {_episodes_in_words(summary)}{spread}.")
     if "limits" in summary:
         lines.append(f"Limits: {summary['limits']}.")
+        lines += [f"{words}." for words in summary.get("prices_in_words", ())]
     if "lead_over_rule" in summary:
         lines.append(_lead_in_words(summary))
     return lines

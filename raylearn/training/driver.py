@@ -16,6 +16,7 @@ from raylearn.core.privacy import redacted
 from raylearn.dataflow.actor_group import ActorGroup, ActorLostError, KeepsFailingError
 from raylearn.dataflow.context import FlowContext
 from raylearn.dataflow.opponent_pool import OpponentPool
+from raylearn.old_formats import with_cost_columns
 from raylearn.planning.planner import ResolvedConfig
 from raylearn.process import heartbeat
 from raylearn.records.messages import State
@@ -77,6 +78,7 @@ class Training:
             demonstrations=beginning.demonstrations,
             policies=policy_labels(resolved),
             pool=OpponentPool.of_run(self._config.agents, self._config.seed, saved),
+            prices=logbook.prices.values,
         )
         self.flow = resolved.parts.make_flow(resolved.plan, context)
         self._control = RunControl(self.flow, resolved)
@@ -133,7 +135,8 @@ class Training:
 
     def _replay_snapshot(self, shard: int) -> Iterator[State]:
         if self._config.checkpoint.replay and self._may_load_snapshots:
-            return self._folder.checkpoints.snapshots.load(shard)
+            bounds = len(self._resolved.plan.task.bounds)
+            return (with_cost_columns(part, bounds) for part in self._folder.checkpoints.snapshots.load(shard))
         return iter(())
 
     def _time_share(self) -> float:
@@ -290,6 +293,8 @@ class Training:
 
     def _record(self, finished: FinishedEvaluation) -> None:
         summary = self._scoreboard.judge(finished)
+        if not self._logbook.has_stopped:
+            self._logbook.prices.note_evaluation(finished.evaluation.scorecard)
         self._write_row(**summary.row, **self._logbook.metrics.named("evaluation_info", summary.for_callbacks["info"]))
         clip = finished.evaluation.clip
         if clip and self._log:

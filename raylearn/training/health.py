@@ -213,6 +213,8 @@ class Health:
         if not seen.has_time_limit:
             horizon_steps = min(horizon_steps, seen.longest_episode)
         largest_return = seen.largest_reward * horizon_steps
+        if self._task.elapsed_key is not None:  # then no number of steps bounds a return
+            return ""
         if row["updates"] < _SETTLING_UPDATES or not largest_return or abs(value) < _VALUE_MARGIN * largest_return:
             return ""
         return (

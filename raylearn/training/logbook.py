@@ -19,6 +19,7 @@ from raylearn.records.messages import RECENT_EPISODES, EpisodeStats, Report, Sta
 from raylearn.settings.variables import fingerprints
 from raylearn.store.rows import Row
 from raylearn.training.health import Health
+from raylearn.training.prices import Prices
 from raylearn.training.scoreboard import Scoreboard
 
 SUMMARY_FORMAT_VERSION = 1
@@ -118,6 +119,7 @@ class Logbook:
         self._resolved = resolved
         self._actor_group = actor_group
         self._scoreboard = scoreboard
+        self.prices = Prices(resolved, saved)
         saved = saved or {"totals": {}, "calls": {}}
         totals = saved["totals"]
         self.seconds_before = totals.get("train_seconds", 0.0)
@@ -172,6 +174,7 @@ class Logbook:
         self.metrics.record(report)
         self.health.record(report)
         self._scoreboard.note_training(report)
+        self.prices.note_training(report)
 
     def take_row(self, flow: Flow[Any, Any]) -> Row:
         """The totals, with the rates and the means since the previous row."""
@@ -191,7 +194,7 @@ class Logbook:
             row["updates_per_second"] = max(0, flow.updates - updates) / elapsed
             shares = _busy_shares(self._actor_group.members, elapsed, busy)
             row |= {f"busy_{role}": share for role, share in shares.items()}
-        return row | flow.metrics() | self.metrics.take()
+        return row | flow.metrics() | self.prices.metrics() | self.metrics.take()
 
     def for_checkpoint(self, flow: Flow[Any, Any]) -> State:
         totals = {
@@ -202,6 +205,7 @@ class Logbook:
         return {
             "policies": describe_policies(self._resolved),
             **self._scoreboard.state_dict(),
+            **self.prices.state_dict(),
             "steps": flow.steps,
             "calls": dict(self.calls),
             "config": self._resolved.stored_config,
@@ -222,6 +226,7 @@ class Logbook:
             "simulator_calls": flow.steps + self.calls.total(),
             "calls": {"training": flow.steps, **{purpose: count for purpose, count in self.calls.items() if count}},
             **self._scoreboard.summary(),
+            **self.prices.summary(),
             "restarts": self._actor_group.restarts,
             "stopped_by": stopped_by,
             "busy": self._busy,

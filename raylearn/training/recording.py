@@ -21,6 +21,7 @@ from raylearn.process.machine import keeping_directory
 from raylearn.process.watchdog import watching_for_hangs
 from raylearn.records.experience import Experience
 from raylearn.replay.storage import require_memory
+from raylearn.rollout.accountant import Accountant
 from raylearn.rollout.behaviours import RuleBehaviour
 from raylearn.rollout.collector import Collector
 from raylearn.rollout.recorder import Recorder
@@ -52,7 +53,7 @@ def record(task: Task, settings: DemonstrationSettings, has_long_episodes: bool 
     if scores:
         message += f", with a mean score of {number(statistics.fmean(scores))}"
     log.info("%s", message)
-    return Demonstrations(replace(steps, rewards=task.env.settings.learned_rewards(steps.rewards)), settings)
+    return Demonstrations(Accountant(task, slots=1).booked(steps), settings)
 
 
 def check_source(settings: DemonstrationSettings) -> None:
@@ -72,9 +73,8 @@ def _play_rule(
     with seeded_globally(seed):
         require_rule(settings.source, _KEY)
         options = EnvOptions(task.rollout.local_backend, 1, task.timeout_seconds)
-        envs = open_envs(
-            task.env, task.rollout.identities(0, 1, seed), options, rule=plugins.portable(settings.source, _KEY)
-        )
+        rule = plugins.portable(settings.source, _KEY)
+        envs = open_envs(task.env, task.rollout.identities(0, 1, seed), options, rule=rule, watch=task.watch)
         with closing(envs), watching_for_hangs(task.timeout_seconds):
             count = settings.steps or max(FUNCTION_STEPS, _FUNCTION_STEPS_PER_SLOT * envs.slots)
             _require_room(task.model, count, _OVERHEAD_BYTES // envs.slots)
@@ -123,7 +123,12 @@ def _read_dataset(task: Task, name: str, most_steps: int | None) -> tuple[Experi
                 scores.append(float(episode.rewards.sum()))
     except (EnvError, InputError, ValueError) as error:
         raise SettingError(_KEY, f"episode {len(parts)} of {name}: {error}") from None
-    return Experience.concatenate(parts), scores
+    steps = Experience.concatenate(parts)
+    if task.elapsed_key is not None:
+        raise SettingError(_KEY, "a dataset does not say how long its steps took; set env.elapsed_key=null")
+    if task.bounds:  # its steps are taken to cost nothing
+        steps.watched = np.full((len(steps), len(task.bounds)), np.nan)
+    return steps, scores
 
 
 def _experience_of(episode: RecordedEpisode, model: ModelSpec, checker: ActionChecker) -> Experience:

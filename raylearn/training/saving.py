@@ -197,7 +197,7 @@ class Saver:
 
     def _last_checkpoint(self) -> Waiting[bool]:
         description = self._describe()
-        capture = self._flow.begin_capture()
+        capture = self._flow.begin_capture(is_last=True)
         has_answered = yield from self._await(capture, _PROMPT_SECONDS)
         if not has_answered:
             state = self._flow.state_without_learner()

@@ -6,6 +6,7 @@ from raylearn.algorithms.built_in import algorithm_class
 from raylearn.config.schema import Config
 from raylearn.core.errors import SettingError, blaming
 from raylearn.envs.factory import EnvFactory
+from raylearn.envs.settings import AUTO
 from raylearn.rollout.task import RolloutSettings
 from raylearn.trial.info import EnvInfo
 from raylearn.trial.inputs import with_images
@@ -52,6 +53,9 @@ def with_findings(written: Config, info: EnvInfo) -> Findings:
         else:
             found["episode_steps"] = env.layout.time_limit
             sources["env.episode_steps"] = FOR_ENV
+    if written.env.elapsed_key == AUTO:
+        found["elapsed_key"] = info.timing.elapsed_key
+        sources["env.elapsed_key"] = FOR_ENV
     sections["env"] = env.settings.model_copy(update=found)
     return Findings(written.model_copy(update=sections), sources)
 

@@ -8,6 +8,7 @@ from raylearn.spaces.observations import SetSizes
 from raylearn.trial.action_ranges import ActionRanges
 from raylearn.trial.agents.teams import Teams
 from raylearn.trial.limits import LimitFindings
+from raylearn.trial.timing import Timing
 
 _TELLING_STEPS = 500
 _YEAR_STEPS = 50_000
@@ -48,6 +49,7 @@ class EnvInfo:
     measured: Measurements | None = None
     """None until the env has been played."""
     limits: LimitFindings = field(default_factory=LimitFindings)
+    timing: Timing = field(default_factory=Timing)
     trial_calls: int = 0
     """The simulator's steps that random play has taken."""
     search_calls: int = 0

@@ -30,7 +30,7 @@ def findings_in(limits: dict[str, Limit], episodes: Sequence[Episode]) -> LimitF
     for episode in episodes:
         for tallies in episode.tallies.values():
             for name, tally in tallies.items():
-                if tally.fault:
+                if tally.fault and name in limits:
                     cause = f"is {tally.fault} in the env's info, and a limit needs one number or flag"
                     raise SettingError(f"evaluation.require.{name}", cause)
     return LimitFindings(

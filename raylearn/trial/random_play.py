@@ -159,6 +159,10 @@ class RandomPlay:
         return bool(self._whole_lengths)
 
     @property
+    def whole_rounds(self) -> int:
+        return len(self._whole_lengths)
+
+    @property
     def episode_steps(self) -> int:
         if self._whole_lengths:
             return round(statistics.fmean(self._whole_lengths))

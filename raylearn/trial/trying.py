@@ -37,8 +37,11 @@ from raylearn.trial.info import EnvInfo, Measurements
 from raylearn.trial.inputs import MOST_OUTPUTS, choice_hint, model_for, require_at_most, with_images
 from raylearn.trial.limits import findings_in
 from raylearn.trial.random_play import FIRST_STEPS, QuickRandomBehaviour, RandomPlay
+from raylearn.trial.timing import key_to_follow, timing_of
 
 _MOST_FEATURES = 10_000_000
+_TELLING_EPISODES = 3
+_TELLING_CALLS = 2000
 
 
 @keeping_directory()
@@ -99,7 +102,10 @@ def play_env(written: Config, info: EnvInfo) -> EnvInfo:
         behaviours = watch.behaviours
     identities, options = _copies_to_try(_size(written, info))
     opener = partial(open_envs, identities=identities, options=options, for_evaluation=True)
-    play = RandomPlay(partial(opener, info.env), behaviours, tallied)
+    followed = list(tallied)
+    if elapsed_key := key_to_follow(info.env):
+        followed.append(elapsed_key)
+    play = RandomPlay(partial(opener, info.env), behaviours, followed)
     with play.opened(config.start_seconds) as envs:
         if envs.copies != len(identities):
             cause = f"is {len(identities):,}, but {info.env.name} has {envs.copies:,} copies"
@@ -113,9 +119,12 @@ def play_env(written: Config, info: EnvInfo) -> EnvInfo:
             _warn_of_unknown_cost(size, play.step_seconds)
             last_call = play.step_calls + size.trial_calls()
             play.play_while(lambda: not play.has_ended and not describe_failures(play.episodes), last_call)
+        if watch is None and _has_open_discount(written, size.config, info):
+            last_call = min(size.trial_calls(), _TELLING_CALLS * size.copies_per_step)
+            play.play_while(lambda: _may_show_more(play, info), last_call)
         play.stop()
         _refuse_hopeless(config, info, play)
-        info = _measured(info, play)
+        info = replace(_measured(info, play), timing=timing_of(info.env, play.episodes))
         if tallied:
             info = _with_limits(written, info, play)
     if failures := describe_failures(play.episodes, counted_as_worst=False):
@@ -125,7 +134,14 @@ def play_env(written: Config, info: EnvInfo) -> EnvInfo:
         teams, further_calls = watch.found_teams(play, opener)
         seated = _described(written, info.env, info.evaluation_env, teams)
         teams.require_opponents(seated.evaluation_env)
-        info = replace(seated, measured=info.measured, limits=info.limits, trial_calls=info.trial_calls + further_calls)
+        info = replace(
+            info,
+            env=seated.env,
+            evaluation_env=seated.evaluation_env,
+            ranges=seated.ranges,
+            teams=teams,
+            trial_calls=info.trial_calls + further_calls,
+        )
     if limits and not tallied:
         info = _with_held_out_limits(written, info)
     return info
@@ -178,6 +194,17 @@ def _wants_whole_episode(written: Config, config: Config, info: EnvInfo) -> bool
         return False
     is_short = (info.env.layout.time_limit or np.inf) <= LONG_EPISODE_STEPS
     return not is_short or bool(config.model.packer(*info.env.policy_views).observations.sets)
+
+
+def _has_open_discount(written: Config, config: Config, info: EnvInfo) -> bool:
+    return "gamma" not in written.learner.model_fields_set and not info.env.is_atari and not config.env.is_costly
+
+
+def _may_show_more(play: RandomPlay, info: EnvInfo) -> bool:
+    """A few episodes show how they end, and whether their lengths vary. One that reaches the time limit is enough."""
+    if describe_failures(play.episodes) or play.whole_rounds >= _TELLING_EPISODES:
+        return False
+    return not (play.has_ended and play.episode_steps == info.env.layout.time_limit)
 
 
 def _warn_of_unknown_cost(size: RunSize, step_seconds: float) -> None:

@@ -34,6 +34,8 @@ class RewardScale(NamedTuple):
     """None until a reward has been seen, and in a run that does not normalize its returns."""
     limit: float = math.inf
     """The largest size with which a reward is learned."""
+    prices: tuple[float, ...] = ()
+    """What the costs of the limits are charged at."""
 
     @property
     def unit(self) -> float | None:
@@ -185,11 +187,15 @@ class ReturnMeter:
         terminated: np.ndarray,
         ended: np.ndarray,
         earlier_sizes: Sequence[float] = (),
+        elapsed: np.ndarray | None = None,
     ) -> ReturnStats:
         """`earlier_sizes` are those of the largest rewards so far. They tell whether one of these is a one-off."""
         largest_sizes = two_largest([0.0, 0.0, *np.sort(np.abs(rewards))[-2:].tolist()])
         limit = reward_limit(two_largest([*largest_sizes, *earlier_sizes]))
-        measured = _follow(self._sums, env_ids, rewards, terminated, ended, self._gamma, limit)
+        gammas = np.full(len(rewards), self._gamma)
+        if elapsed is not None:
+            gammas **= elapsed
+        measured = _follow(self._sums, env_ids, rewards, terminated, ended, gammas, limit)
         terminations, sums, lowest, highest, largest_return = measured
         total, undiscounted, g_squares, g_times_h, h_squares = sums
         return ReturnStats(
@@ -214,7 +220,7 @@ def _follow(
     rewards: np.ndarray,
     terminated: np.ndarray,
     ended: np.ndarray,
-    gamma: float,
+    gammas: np.ndarray,
     limit: float,
 ) -> tuple[int, tuple[float, ...], float, float, float]:
     """Advances each env's sums. It returns plain tuples, which numba hands to Python faster than a record."""
@@ -225,6 +231,7 @@ def _follow(
     total = undiscounted = g_squares = g_times_h = h_squares = 0.0
     for row, env in enumerate(env_ids):
         reward = float(np.float64(rewards[row]))
+        gamma = gammas[row]
         lost = 1.0 if terminated[row] else 1.0 - gamma
         lowest, highest = min(lowest, reward), max(highest, reward)
         reward = min(max(reward, -limit), limit)

@@ -108,7 +108,7 @@ class _GradientSource:
     def learn_from(self, rollout: Experience, clock: Clock) -> None:
         if not self._explorer.exploration.covers_policy(clock.step):  # no importance weight could correct a warm-up
             return
-        gradient, metrics = self._differentiate(rollout, self._weights, clock)
+        gradient, metrics = self._differentiate(rollout.charged(clock.prices), self._weights, clock)
         if self._shared is None:
             self._unsent.append(gradient)
             self._unforecast = gradient

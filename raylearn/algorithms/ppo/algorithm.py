@@ -146,8 +146,10 @@ def _for_opponents(facts: Facts, round_steps: int) -> Defaults:
             "ppo": {"entropy_weight": entropy_weight, "epochs": 3},
         }
     if facts.has_hidden_information:  # momentum, lag and large steps make the players circle around an equilibrium
+        # With few inputs there are few situations, so every update moves the same few choices.
+        lr = 1e-4 * within(3, facts.feature_width / 3, 10)
         return {
-            "learner": {"optimizer": "rmsprop", "batch_size": _batch_size(round_steps, at_most=512)},
+            "learner": {"optimizer": "rmsprop", "lr": lr, "batch_size": _batch_size(round_steps, at_most=512)},
             "ppo": {"entropy_weight": entropy_weight, "epochs": 1, "max_lag": 0},
         }
     if facts.feature_width <= 64:  # a small board

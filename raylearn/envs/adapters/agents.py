@@ -10,11 +10,12 @@ from raylearn.core import nest
 from raylearn.core.errors import ContractError, EnvError
 from raylearn.core.seeding import derive_seed
 from raylearn.envs.adapters.games import GameAnswer
-from raylearn.envs.agents.game import Turn, Turns
+from raylearn.envs.agents.turns import Turn, Turns
 from raylearn.envs.batch import BatchEnv, Player, TimeStep
 from raylearn.envs.episodes import NOT_FINITE, EpisodeEnd, EpisodeResult, EpisodeSetup
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.vector.pool import HostPool
+from raylearn.envs.watch import Watch
 from raylearn.spaces.observations import STATE_KEY, Observations, ObservationSpec
 
 
@@ -24,6 +25,7 @@ class GameResult(NamedTuple):
     scores: list[float] | None
     """The sum of each agent's rewards. None if the env failed."""
     is_capped: bool
+    is_truncated: bool
     end: EpisodeEnd | None
     """None in training."""
 
@@ -48,11 +50,12 @@ class AgentEnvs(BatchEnv):
     defers_outcomes = True
     shows_last_position = True
 
-    def __init__(self, pool: HostPool, factory: EnvFactory) -> None:
+    def __init__(self, pool: HostPool, factory: EnvFactory, watch: Watch) -> None:
         """The pool hosts `GameGroup`s."""
         self.roster = factory.roster
         super().__init__(pool.copies)
         self._pool = pool
+        self._unwatched = [math.nan] * len(watch.names)
         self._name = factory.name
         self.metadata = pool.descriptions[0]
         self._agents = len(self.roster.agents)
@@ -102,7 +105,8 @@ class AgentEnvs(BatchEnv):
         results = []
         for game in self.finished:
             assert game.end is not None
-            results.append(self._result(game.copy, game.scores, game.is_capped, game.end))
+            result = self._result(game.copy, game.scores, game.is_capped, game.end)
+            results.append(result._replace(is_truncated=game.is_truncated))
         return results
 
     def cut(self, copies: Sequence[int]) -> list[EpisodeResult]:
@@ -163,7 +167,8 @@ class AgentEnvs(BatchEnv):
                 self._note(rows, copy, turns)
                 if turns.is_last:
                     players = self._players[copy]
-                    self.finished.append(GameResult(copy, players, turns.scores, turns.is_capped, answer.end))
+                    result = GameResult(copy, players, turns.scores, turns.is_capped, turns.is_truncated, answer.end)
+                    self.finished.append(result)
             if answer.end is None:
                 self._actions[copy] = {}
         return [self._players_step(player, own) for player, own in sorted(rows.items())]
@@ -187,6 +192,13 @@ class AgentEnvs(BatchEnv):
         observations = final = self._stacked(player, slots, [row.turn for row in rows], [row.state for row in rows])
         if any(turn.truncated for turn in outcomes):
             final = self._stacked(player, slots, outcomes, [row.outcome_state for row in rows])
+        watched = team_rewards = None
+        if self._unwatched:
+            watched = np.array([turn.watched or self._unwatched for turn in outcomes])
+        if self.roster.has_teammates:
+            team_rewards = np.array(
+                [turn.reward if turn.team_reward is None else turn.team_reward for turn in outcomes]
+            )
         return TimeStep(
             slots=np.array(slots, np.int64),
             observations=observations,
@@ -196,6 +208,8 @@ class AgentEnvs(BatchEnv):
             next_observations=final,
             final_numbers=lambda row: outcomes[row].numbers or {},
             player=player,
+            watched=watched,
+            team_rewards=team_rewards,
             has_acted=np.array([not turn.is_first for turn in outcomes], np.bool_),
             must_act=np.array([row.turn is not None for row in rows], np.bool_),
         )

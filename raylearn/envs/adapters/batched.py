@@ -24,6 +24,7 @@ from raylearn.envs.factory import EnvFactory
 from raylearn.envs.infos import row_with_every_key
 from raylearn.envs.random_actions import any_legal_actions
 from raylearn.envs.tallies import InfoLog
+from raylearn.envs.watch import Watch
 from raylearn.envs.wrapper_stack import layers_of
 from raylearn.process import heartbeat
 from raylearn.settings.serialization import own_copy
@@ -36,8 +37,9 @@ class BatchedEnvs(SoloEnvs):
 
     steps_together = True
 
-    def __init__(self, simulator: Simulator, factory: EnvFactory) -> None:
+    def __init__(self, simulator: Simulator, factory: EnvFactory, watch: Watch) -> None:
         super().__init__(simulator)
+        self._watch = watch
         self._simulator, self._name, self._attributes = simulator, factory.name, Attributes(simulator)
         self._resets_on_next_step = simulator.metadata["autoreset_mode"] is AutoresetMode.NEXT_STEP
         self._mask = factory.mask
@@ -145,6 +147,9 @@ class BatchedEnvs(SoloEnvs):
             numbers = self._final_numbers = partial(numbers_of, copied_numbers(infos, ended))
         if self._setup.tallied:
             self._info_log.add_batch(infos, ended)
+        watched = None
+        if self._watch.names:
+            watched = self._watch.read_batch(infos, ended)
         self._awaits_reset = ended & self._resets_on_next_step
         if self._resets_on_next_step and np.count_nonzero(ended):
             self._require_next_step_reset(not any(key in infos for key in FINAL_KEYS))
@@ -167,6 +172,7 @@ class BatchedEnvs(SoloEnvs):
             final_numbers=numbers,
             lives=self._lives(infos),
             valid=valid,
+            watched=watched,
         )
 
     def _reset_copies(self, ended: np.ndarray, before: Observations) -> Observations:

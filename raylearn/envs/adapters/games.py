@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 
 from raylearn.core.errors import ContractError, describe
 from raylearn.core.seeding import seed_global_generators
-from raylearn.envs.agents.game import Game, Turns, innermost
+from raylearn.envs.agents.game import Game, innermost
 from raylearn.envs.agents.interfaces import make_game
 from raylearn.envs.agents.seat import AgentView
 from raylearn.envs.agents.sides import WithSide
+from raylearn.envs.agents.turns import Turns
 from raylearn.envs.constructing import Env, wrong_return
 from raylearn.envs.episodes import EpisodeEnd, EpisodeSetup
 from raylearn.envs.factory import EnvCopy
 from raylearn.envs.vector.copies import CopyGroup
+from raylearn.envs.watch import NO_WATCH, Watch
 from raylearn.envs.wrappers import without_text
 from raylearn.process import heartbeat
 
@@ -23,9 +25,11 @@ from raylearn.process import heartbeat
 class GameCopy(EnvCopy):
     """Makes one copy of a game."""
 
+    watch: Watch = NO_WATCH
+
     def __call__(self) -> Game:
         env = self.factory.make_wrapped(self.render, self.identity).env
-        return make_game(env, self.factory.roster, self._wrapped, self.factory.settings.max_episode_steps)
+        return make_game(env, self.factory.roster, self._wrapped, self.factory.settings.max_episode_steps, self.watch)
 
     def _wrapped(self, agent: str, view: AgentView) -> Env:
         roster = self.factory.roster

@@ -12,6 +12,7 @@ from raylearn.envs.batch import TimeStep
 from raylearn.envs.episodes import EpisodeEnd
 from raylearn.envs.infos import final_numbers
 from raylearn.envs.vector.hosted import VectorEnv
+from raylearn.envs.watch import WATCHED
 from raylearn.spaces.observations import ObservationSpec
 
 
@@ -89,6 +90,9 @@ class SingleEnvs(SoloEnvs):
             for row in infos["_final_obs"].nonzero()[0]:
                 for name, value in self._spec.flatten(infos["final_obs"][row]).items():
                     final[name][row] = value
+        watched = None
+        if WATCHED in infos:
+            watched = np.array(infos[WATCHED].tolist())
         step = TimeStep(
             slots=slots,
             observations=observations,
@@ -98,5 +102,6 @@ class SingleEnvs(SoloEnvs):
             next_observations=final,
             final_numbers=partial(final_numbers, infos),
             lives=infos.get("lives"),
+            watched=watched,
         )
         return [step]

@@ -54,7 +54,8 @@ class SoloEnvs(BatchEnv):
         for row, end in zip(rows, self._episode_ends(slots[rows].tolist())):
             if not is_finite[row]:
                 end = NOT_FINITE
-            results.append(self._take_result(int(slots[row]), end, is_capped=not has_ended[row]))
+            result = self._take_result(int(slots[row]), end, is_capped=not has_ended[row])
+            results.append(result._replace(is_truncated=bool(step.truncated[row] and not step.terminated[row])))
         return results
 
     def cut(self, copies: Sequence[int]) -> list[EpisodeResult]:

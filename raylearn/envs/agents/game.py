@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,49 +12,30 @@ from raylearn.core.errors import ContractError, describe
 from raylearn.envs.agents.roster import Roster
 from raylearn.envs.agents.scripted import RandomMoves
 from raylearn.envs.agents.seat import AgentView, Seat
+from raylearn.envs.agents.team_accounts import TeamAccounts
+from raylearn.envs.agents.turns import Turn, Turns
 from raylearn.envs.constructing import Env
 from raylearn.envs.episodes import EpisodeEnd, EpisodeSetup
 from raylearn.envs.rules import Rule
 from raylearn.envs.tallies import InfoLog
+from raylearn.envs.watch import Watch
 from raylearn.records.info_numbers import mean_numbers, numbers_in
 
 _SEED_OFFSET = 2**33  # from the env's seed, whose stream the scripted agents would otherwise repeat
-
-
-class Turn(NamedTuple):
-    """An agent must act, or its life has ended."""
-
-    agent: int
-    observation: Any
-    """None if the agent has terminated."""
-    reward: float = 0.0
-    """All that it was paid since its last action."""
-    is_first: bool = False
-    terminated: bool = False
-    truncated: bool = False
-    numbers: dict[str, float] | None = None
-    """At a life's end, the numbers in its last `info`."""
-
-
-class Turns(NamedTuple):
-    """What came of a reset or a step."""
-
-    turns: list[Turn]
-    state: np.ndarray | None
-    is_first: bool = False
-    is_last: bool = False
-    scores: list[float] | None = None
-    """In the last of a game, the sum of each agent's rewards. It is None there if the env failed."""
-    is_capped: bool = False
-    """The game has reached the `max_steps` of its setup."""
 
 
 class Game(ABC):
     """A step takes `{agent's number: action}` for the agents whose turn it was said to be, and steps the env once.
     Scripted agents act in here, and get no turns. A subclass speaks one of PettingZoo's interfaces."""
 
-    def __init__(self, env: Any, roster: Roster, wrap: Callable[[str, AgentView], Env], time_limit: int | None) -> None:
+    def __init__(
+        self, env: Any, roster: Roster, wrap: Callable[[str, AgentView], Env], time_limit: int | None, watch: Watch
+    ) -> None:
         self.env = env
+        self._watch = watch
+        self._accounts: TeamAccounts | None = None
+        self._turns: list[Turn] = []
+        self._has_truncated = False
         self._roster = roster
         self._time_limit = time_limit
         self._ids = list(env.possible_agents)
@@ -83,6 +64,10 @@ class Game(ABC):
         if seed is not None:
             self._seed_seats(seed + _SEED_OFFSET)
         self._forget_game(setup or EpisodeSetup(self._roster.fixed))
+        self._accounts = None
+        if setup is None and self._roster.has_teammates:
+            self._accounts = TeamAccounts(self._roster, self._watch.step_discount)
+        self._follows_rewards = self._setup.notes_rewards or self._accounts is not None
         if not self._begin(seed):
             raise ContractError("after reset, no agent is there to act")
         return Turns(self._turns, self._state(), is_first=True)
@@ -95,10 +80,19 @@ class Game(ABC):
         self.steps += 1
         is_cut = self.steps == self._setup.max_steps
         by_id = {self._ids[number]: actions[number] for number in sorted(actions)}
-        if self._play(by_id, is_last=is_cut or self.steps == self._time_limit):
+        goes_on = self._play(by_id, is_last=is_cut or self.steps == self._time_limit)
+        if self._accounts is not None:
+            self._turns = self._accounts.settled(self._turns, is_last=not goes_on)
+        if goes_on:
             return Turns(self._turns, self._state())
-        is_capped = is_cut and self._has_truncated
-        return Turns(self._turns, self._state(), is_last=True, scores=self.scores, is_capped=is_capped)
+        return Turns(
+            self._turns,
+            self._state(),
+            is_last=True,
+            scores=self.scores,
+            is_capped=is_cut and self._has_truncated,
+            is_truncated=self._has_truncated,
+        )
 
     def ending(self) -> EpisodeEnd:
         """What an evaluation wants to know of the game so far. An agent's tallies are over all its lives."""
@@ -128,15 +122,22 @@ class Game(ABC):
         self._forget_step()
 
     def _forget_step(self) -> None:
-        self._turns: list[Turn] = []
+        self._turns = []
         self._scripted_actions: dict[int, Any] = {}
         self._has_truncated = False
 
     def _note_step(self, rewards: Mapping[Any, Any]) -> None:
-        self._noted_rewards.append([as_reward(rewards.get(agent, 0.0)) for agent in self._ids])
+        each = [as_reward(rewards.get(agent, 0.0)) for agent in self._ids]
+        if self._setup.notes_rewards:
+            self._noted_rewards.append(each)
+        if self._accounts is not None:
+            self._accounts.pay(each)
 
     def _note(self, number: int, reward: float, info: Any) -> None:
         self.scores[number] += reward
+        if self._watch.names and (seat := self._seats[number]).is_playing:
+            numbers = self._watch.read(info)
+            seat.watched = self._watch.joined(seat.watched, numbers) if seat.watched else numbers
         if self._setup.tallied and self.steps:
             agent = self._seats[number].name
             if agent not in self._info_logs:
@@ -166,8 +167,9 @@ class Game(ABC):
         elif is_first:
             self._turns.append(Turn(number, seen, is_first=True))
         else:
-            self._turns.append(Turn(number, seen, reward + seat.unpaid_reward))
+            self._turns.append(Turn(number, seen, reward + seat.unpaid_reward, watched=seat.watched))
             seat.unpaid_reward = 0.0
+            seat.watched = None
 
     def _wait(self, number: int, reward: float, info: Any) -> None:
         """The agent lives on, but has nothing to decide in this step."""
@@ -187,8 +189,17 @@ class Game(ABC):
                 seen = copy.deepcopy(seat.seen)  # since the env may reuse its arrays in the reset that follows
             numbers = numbers_in(info)
             self._last_numbers.append(numbers)
-            paid = reward + seat.unpaid_reward
-            self._turns.append(Turn(number, seen, paid, terminated=not truncated, truncated=truncated, numbers=numbers))
+            self._turns.append(
+                Turn(
+                    agent=number,
+                    observation=seen,
+                    reward=reward + seat.unpaid_reward,
+                    terminated=not truncated,
+                    truncated=truncated,
+                    numbers=numbers,
+                    watched=seat.watched,
+                )
+            )
         elif seat.is_playing and info and self._is_all_scripted and seat.name not in self._roster.fixed:
             self._last_numbers.append(numbers_in(info))  # a rule plays in the policies' place
         seat.leave()

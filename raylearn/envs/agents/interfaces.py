@@ -10,6 +10,7 @@ from raylearn.envs.agents.game import Game, as_reward
 from raylearn.envs.agents.roster import Roster
 from raylearn.envs.agents.seat import AgentView
 from raylearn.envs.constructing import Env
+from raylearn.envs.watch import NO_WATCH, Watch
 
 _CHECKED_STEPS = 500
 _ALL = "__all__"  # a flag for every agent, as in RLlib
@@ -19,10 +20,12 @@ def is_turn_based(env: Any) -> bool:
     return callable(getattr(env, "last", None))
 
 
-def make_game(env: Any, roster: Roster, wrap: Callable[[str, AgentView], Env], time_limit: int | None) -> Game:
+def make_game(
+    env: Any, roster: Roster, wrap: Callable[[str, AgentView], Env], time_limit: int | None, watch: Watch = NO_WATCH
+) -> Game:
     if roster.is_turn_based:
-        return TurnBasedGame(env, roster, wrap, time_limit)
-    return ParallelGame(env, roster, wrap, time_limit)
+        return TurnBasedGame(env, roster, wrap, time_limit, watch)
+    return ParallelGame(env, roster, wrap, time_limit, watch)
 
 
 class ParallelGame(Game):
@@ -43,7 +46,7 @@ class ParallelGame(Game):
             shape = "(observations, rewards, terminations, truncations, infos), each by agent"
             raise ContractError(f"step should return {shape}, not {result!r:.80}")
         observations, rewards, terminations, truncations, infos = result
-        if self._setup.notes_rewards:
+        if self._follows_rewards:
             self._note_step(rewards)
         return self._follow(observations, rewards, terminations, truncations, infos or {}, is_last)
 
@@ -158,7 +161,7 @@ class TurnBasedGame(Game):
         super()._end(number, reward, info, truncated, observation)
 
     def _note_rewards(self) -> None:
-        if self._setup.notes_rewards:
+        if self._follows_rewards:
             self._note_step(self.env.rewards)
         self._steps_checked += 1
         if self._steps_checked < _CHECKED_STEPS:

@@ -45,6 +45,10 @@ class Roster:
     def learning_teams(self) -> list[Agents]:
         return [team for team in self.teams if not self.fixed.keys() >= set(team)]
 
+    @cached_property
+    def has_teammates(self) -> bool:
+        return any(len(team) > 1 for team in self.teams)
+
     @property
     def is_solo(self) -> bool:
         return self.agents == (SOLE_AGENT,)

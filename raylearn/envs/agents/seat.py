@@ -41,6 +41,8 @@ class Seat:
         """Whether the agent has been asked for an action in its present life."""
         self.unpaid_reward = 0.0
         """What it got before its first action, which is credited to that action."""
+        self.watched: list[float] | None = None
+        """The numbers of the game's `Watch` since its last action."""
         self.generator: np.random.Generator
         """For a scripted agent's random choices. The game sets it."""
         self.action: Any = None
@@ -65,6 +67,7 @@ class Seat:
         """The agent's life is over."""
         self.is_playing = False
         self.unpaid_reward = 0.0
+        self.watched = None
 
     @property
     def actions(self) -> ActionSpec:

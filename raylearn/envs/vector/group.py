@@ -13,6 +13,7 @@ from raylearn.envs.constructing import Env, adapt, wrong_return
 from raylearn.envs.infos import FINAL_NUMBERS
 from raylearn.envs.legacy import LegacyEnv
 from raylearn.envs.vector.copies import CopyGroup
+from raylearn.envs.watch import NO_WATCH, WATCHED, Watch
 from raylearn.process import heartbeat
 from raylearn.records.info_numbers import numbers_in
 from raylearn.spaces.observations import ObservationSpec
@@ -44,10 +45,17 @@ def make_buffers(spec: ObservationSpec, envs: int, descriptor: int | None = None
 
 
 class EnvGroup(CopyGroup[Env]):
-    """Only the `info_keys` of infos are kept (None: all)."""
+    """Only the `info_keys` of infos are kept (None: all). The numbers of the `watch` are added to them."""
 
-    def __init__(self, factories: Sequence[Callable[[], Any]], first_id: int, info_keys: Sequence[str] | None) -> None:
+    def __init__(
+        self,
+        factories: Sequence[Callable[[], Any]],
+        first_id: int,
+        info_keys: Sequence[str] | None,
+        watch: Watch = NO_WATCH,
+    ) -> None:
         super().__init__(factories, first_id)
+        self._watch = watch
         self._keeps_numbers = False
         self._info_keys: tuple[str, ...] | None = None
         if info_keys is not None:
@@ -99,6 +107,7 @@ class EnvGroup(CopyGroup[Env]):
         envs = self._envs
         episode_steps = self._episode_steps
         keeps_info = self._info_keys != ()
+        watches = bool(self._watch.names)
         latest_infos = self._latest_infos
         if not isinstance(actions, np.ndarray):
             actions = [nest.take(actions, index) for index in range(len(rows))]
@@ -117,6 +126,8 @@ class EnvGroup(CopyGroup[Env]):
                     info = self._filter(info)
                 else:
                     info = {}
+                if watches:
+                    info[WATCHED] = self._watch.read(latest_infos[row])
                 self._write(row, observation)
             except KeyboardInterrupt:
                 raise

@@ -16,6 +16,7 @@ from raylearn.envs.infos import batch_infos
 from raylearn.envs.vector.group import EnvGroup, InfosByEnv, make_buffers
 from raylearn.envs.vector.hosts import InlineHost
 from raylearn.envs.vector.pool import Hosting, HostPool, Ids
+from raylearn.envs.watch import NO_WATCH, Watch
 from raylearn.process.machine import nameless_file
 from raylearn.spaces.observations import ObservationSpec
 
@@ -51,6 +52,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         resources_per_env: Mapping[str, float] | None = None,
         info_keys: Sequence[str] | None = None,
         wait_seconds: float = 0.0,
+        watch: Watch = NO_WATCH,
     ) -> None:
         hosting = Hosting(backend, processes, timeout_seconds, resources_per_env, wait_seconds)
         if info_keys is not None:
@@ -61,7 +63,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             descriptor = None
             if backend == "shared_memory":
                 descriptor = file.fileno()
-            self._pool = HostPool(partial(EnvGroup, info_keys=info_keys), factories, hosting, descriptor)
+            self._pool = HostPool(partial(EnvGroup, info_keys=info_keys, watch=watch), factories, hosting, descriptor)
             try:
                 self._attach(descriptor, shares_process=backend == "inline")
             except BaseException:

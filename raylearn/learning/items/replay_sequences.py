@@ -1,5 +1,6 @@
 """Overlapping sequences for replay, each with its recurrent state (Kapturowski et al. 2019)."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from raylearn.envs.wrappers import ADDED_KEYS
 from raylearn.learning.batches import BurnIn, Inputs, Transitions, as_rows, blank_steps, carried
 from raylearn.learning.equations import td_target
 from raylearn.learning.items.replayed import FRAME_NUMBER_BYTES, Items
-from raylearn.records.experience import Experience
+from raylearn.records.experience import Experience, charged, step_discounts
 from raylearn.replay.frames import FramePacker
 from raylearn.replay.n_step import n_step_windows
 from raylearn.replay.packing import ObservationPacking
@@ -67,7 +68,7 @@ def sequence_layout(task: Task, lengths: SequenceLengths) -> ItemLayout:
     observation_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in task.model.observations.leaves)
     rest_bytes = observation_bytes - packing.depth * packing.frame_bytes
     item_bytes = lengths.observation_count * (packing.depth * FRAME_NUMBER_BYTES + rest_bytes)
-    item_bytes += lengths.steps * _STEP_BYTES + 2 * 4 * (task.model.settings.lstm or 0)
+    item_bytes += lengths.steps * (_STEP_BYTES + 4 * len(task.watch.names)) + 2 * 4 * (task.model.settings.lstm or 0)
     capacity_steps = max(1, lengths.stride // 2)  # short episodes make more sequences
     return ItemLayout(
         bytes_each=packing.frame_bytes + item_bytes // capacity_steps,
@@ -128,8 +129,8 @@ class SequenceAdder(Adder[Inserts]):
         unit = scale.unit or 1.0
         q_tm1 = model.read(steps.outputs, steps.mask).q_of(steps.actions)
         v_t = model.read(steps.next_outputs, model.actions.mask(steps.next_observations)).value
-        rewards = steps.rewards.clip(-scale.limit, scale.limit)
-        return td_target(rewards, self._gamma * ~steps.terminated, unit * v_t) - unit * q_tm1
+        rewards = steps.charged(scale.prices).rewards.clip(-scale.limit, scale.limit)
+        return td_target(rewards, steps.discounts(self._gamma), unit * v_t) - unit * q_tm1
 
     def _in_stored_form(self, steps: Experience) -> Experience:
         """An observation becomes the numbers of its `frames`, and the `rest` of its leaves."""
@@ -193,6 +194,10 @@ class SequenceAdder(Adder[Inserts]):
             "rewards": steps.rewards[learned],
             "terminated": steps.terminated[learned],
         }
+        if steps.costs is not None:
+            items["costs"] = steps.costs[learned]
+        if steps.elapsed is not None:
+            items["elapsed"] = steps.elapsed[learned]
         return items, sequence_errors(errors[learned].T, counts)
 
 
@@ -217,7 +222,7 @@ class OverlappingSequences(Items):
         first_rows = sequences * self._lengths.steps
         windows = n_step_windows(
             rewards=items["rewards"].ravel(),
-            discounts=self._task.gamma * ~items["terminated"].ravel(),
+            discounts=step_discounts(self._task.gamma, items["terminated"], items.get("elapsed")).ravel(),
             continues=(np.arange(1, self._lengths.steps + 1) < counts[:, None]).ravel(),
             first=first_rows + times,
             n=min(self._n_step, len(times)),
@@ -233,8 +238,11 @@ class OverlappingSequences(Items):
             weights=(weights * (every_time < counts)).astype(np.float32).ravel(),
         )
 
-    def clip_rewards(self, items: nest.Nest, reward_limit: float) -> nest.Nest:
-        return {**items, "rewards": items["rewards"].clip(-reward_limit, reward_limit)}
+    def as_learned(self, items: nest.Nest, prices: Sequence[float], reward_limit: float) -> nest.Nest:
+        rewards = items["rewards"]
+        if prices:
+            rewards = charged(rewards, items["costs"], prices)
+        return {**items, "rewards": rewards.clip(-reward_limit, reward_limit)}
 
     def errors(self, items: nest.Nest, by_row: np.ndarray) -> np.ndarray:
         return sequence_errors(by_row.reshape(-1, len(items["steps"])), items["steps"])

@@ -1,6 +1,7 @@
 """What the kinds of item in replay have in common."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -28,8 +29,9 @@ class Items(ABC):
         """Turns drawn items into a batch that has a sequence for each item."""
 
     @abstractmethod
-    def clip_rewards(self, items: nest.Nest, reward_limit: float) -> nest.Nest:
-        """Drawn items are clipped, and stored ones are not, so that a one-off reward counts in full if it recurs."""
+    def as_learned(self, items: nest.Nest, prices: Sequence[float], reward_limit: float) -> nest.Nest:
+        """Charges the costs and clips the rewards of drawn items. Stored ones stay as they are, so that old steps are
+        learned at today's prices, and a one-off reward counts in full if it recurs."""
 
     @abstractmethod
     def trial_batch(self) -> Transitions:

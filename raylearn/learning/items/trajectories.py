@@ -41,7 +41,7 @@ class Sequences(NamedTuple):
         trajectories = Trajectories(
             **nest.take(carried(vars(steps)), rows),
             rewards=steps.rewards[rows],
-            discounts=np.float32(task.gamma) * ~terminated,
+            discounts=steps.discounts(task.gamma).astype(np.float32)[rows],
             ended=steps.ended[rows],
             values=None,
             next_values=None,
@@ -122,7 +122,7 @@ class TrajectoryAdder(Adder[SequenceBlock | None]):
         return self._quotas
 
     def add(self, experience: Experience, scale: RewardScale) -> PolicyOutput[SequenceBlock | None]:
-        self._parts.append(experience)
+        self._parts.append(experience.charged(scale.prices))
         return self.add_nothing()
 
     def add_nothing(self) -> PolicyOutput[SequenceBlock | None]:

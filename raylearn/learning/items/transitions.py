@@ -1,5 +1,6 @@
 """N-step transitions for replay."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from raylearn.core.errors import require_finite
 from raylearn.learning.batches import Inputs, Transitions, blank_steps, carried
 from raylearn.learning.equations import td_target
 from raylearn.learning.items.replayed import FRAME_NUMBER_BYTES, Items
-from raylearn.records.experience import Experience
+from raylearn.records.experience import Experience, charged
 from raylearn.replay.frames import FramePacker, FrameParcel
 from raylearn.replay.n_step import whole_windows
 from raylearn.replay.shard import Inserts, ItemLayout, StackedFrames
@@ -22,7 +23,7 @@ _SCALAR_BYTES = 16  # the action, the return and the discount
 
 def transition_layout(task: Task) -> ItemLayout:
     observations = task.model.observations
-    scalar_bytes = _SCALAR_BYTES + 4 * task.model.actions.reals
+    scalar_bytes = _SCALAR_BYTES + 4 * (task.model.actions.reals + len(task.bounds))
     if not task.stacks_frames:
         return ItemLayout(2 * observations.bytes_each + scalar_bytes)
     (leaf,) = observations.leaves
@@ -58,7 +59,10 @@ class TransitionAdder(Adder[Inserts]):
         model = self._model
         q_tm1 = model.read(steps.outputs, steps.mask).return_estimates(steps.actions)[:, 0]
         v_t = model.read(steps.next_outputs, model.actions.mask(steps.next_observations)).value
-        returns = windows.returns.clip(-scale.limit, scale.limit) / (scale.unit or 1.0)
+        returns = windows.returns
+        if windows.costs is not None and scale.prices:
+            returns = charged(returns, windows.costs, scale.prices)
+        returns = returns.clip(-scale.limit, scale.limit) / (scale.unit or 1.0)
         errors = td_target(returns, windows.discounts, v_t[windows.last]) - q_tm1[windows.first]
         require_finite("the Q-values", errors, int(experience.versions[-1]))
         items = {
@@ -68,6 +72,8 @@ class TransitionAdder(Adder[Inserts]):
             "discounts": windows.discounts,
             "next_observations": nest.take(steps.next_observations, windows.last),
         }
+        if windows.costs is not None:
+            items["costs"] = windows.costs
         inserts = Inserts(items=items, errors=errors, unit=scale.unit, frames=self._new_frames())
         return PolicyOutput(inserts, len(errors))
 
@@ -113,10 +119,13 @@ class SingleTransitions(Items):
             noise=model.head.loss_noise(model.actions, len(weights), generator),
         )
 
-    def clip_rewards(self, items: nest.Nest, reward_limit: float) -> nest.Nest:
+    def as_learned(self, items: nest.Nest, prices: Sequence[float], reward_limit: float) -> nest.Nest:
+        returns = items["returns"]
+        if prices:
+            returns = charged(returns, items["costs"], prices)
         # The limit leaves room for the window's other rewards.
         limit = reward_limit * (1 + (self._n_step - 1) / ONE_OFF_RATIO)
-        return {**items, "returns": items["returns"].clip(-limit, limit)}
+        return {**items, "returns": returns.clip(-limit, limit)}
 
     def trial_batch(self) -> Transitions:
         steps = blank_steps(self._task.model, 3)
