@@ -1,9 +1,7 @@
 """A SimPy model that owns its loop, and asks for a team whenever someone calls. It needs `pip install simpy`.
 
-python -m raylearn.train --algo ppo --env examples/call_centre.py:CallCentre ppo.epochs=4 learner.lr=5e-4
+python -m raylearn.train --env examples/call_centre.py:CallCentre
 python -m raylearn.evaluate RUN --episodes 50 --against examples/call_centre.py:rule
-
-Its costs are so noisy that PPO needs smaller steps than its defaults take.
 """
 
 import random

@@ -40,6 +40,8 @@ def _as_version_5(stored: State) -> State:
     """Until version 4, the discount was for each step, and no limit had a price of the user's."""
     if isinstance(stored.get("env"), dict):
         stored = stored | {"env": {"elapsed_key": None, **stored["env"]}}
+    if isinstance(stored.get("demonstrations"), dict):  # so that a resume records the same ones for its replay
+        stored = stored | {"demonstrations": {"asked_share": 0.0, **stored["demonstrations"]}}
     return _with_limit_keys(stored, {"price": None})
 
 

@@ -71,6 +71,10 @@ class Facts:
     """The learner has a GPU."""
     set_gradient_bytes: int = 0
     """About what the largest sets of the trial take for each step of a minibatch, while it is differentiated."""
+    has_goals: bool = False
+    """Replay can store the env's steps with other goals, in hindsight."""
+    has_shared_luck: bool = False
+    """Episodes with one seed had much of their rewards' noise in common, whatever their actions were."""
 
     @property
     def most_envs(self) -> int | None:

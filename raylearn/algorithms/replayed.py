@@ -13,6 +13,7 @@ from raylearn.dataflow.replay_feed import ReplayPlan, ReplaySizes
 from raylearn.dataflow.replayed import ReplayFlow
 from raylearn.learning.batches import Batch
 from raylearn.learning.from_replay import ReplayLearner
+from raylearn.learning.items.hindsight import HindsightAdder
 from raylearn.learning.items.replay_sequences import OverlappingSequences, SequenceLengths
 from raylearn.learning.items.replayed import Items
 from raylearn.learning.items.transitions import SingleTransitions
@@ -58,6 +59,8 @@ class Replayed(Parts):
         return SingleTransitions(task, self.n_step)
 
     def make_worker(self, plan: Plan, index: int, stream: int) -> AddingWorker[Inserts]:
+        if goals := plan.replay.hindsight_goals:
+            return AddingWorker(plan.tasks, index, stream, [HindsightAdder(plan.task, goals, self.n_step, stream)])
         return AddingWorker(plan.tasks, index, stream, [self.items(task).make_adder(stream) for task in plan.tasks])
 
     def make_learner(self, plan: Plan, rank: int) -> ReplayLearner:
@@ -125,6 +128,11 @@ class Replayed(Parts):
         task = plan.task
         replay = plan.replay
         layout = self.items(task).layout
+        if replay.hindsight_goals and not (task.env.layout.has_goals and not task.model.settings.lstm):
+            cause = (
+                "needs one agent, whose observations have achieved_goal and desired_goal, a compute_reward, and no LSTM"
+            )
+            raise SettingError("replay.hindsight_goals", cause)
         # The sequences that all envs are still playing must find their first observations there.
         steps_per_worker = task.slots * self.sequencing.observation_count + task.block_steps() * task.actions_per_step
         open_steps = task.rollout.workers * steps_per_worker

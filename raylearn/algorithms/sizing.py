@@ -22,6 +22,7 @@ _REPLAY_SET_BYTES = 2 << 30
 _DEMONSTRATED_SET_BYTES = 256 << 20
 _SET_BYTES_AT_ONCE = 128 << 20  # in a round or a draw, of which several copies are on their way
 _SHORTEST_TRAJECTORY_STEPS = 4
+_HINDSIGHT_GOALS = 4
 
 
 def within(lowest: int, value: float, highest: int) -> int:
@@ -84,6 +85,20 @@ def replay_for_many_envs(facts: Facts, usual: Defaults) -> Defaults:
             "capacity": max(_USUAL_CAPACITY, envs * stored_steps_per_env),
             "warmup": within(256, facts.steps / 20, max(1000, 16 * envs)),
         },
+    }
+
+
+def replay_for_goals(facts: Facts, usual: Defaults, section: str) -> Defaults:
+    """As in Andrychowicz et al. 2017. A goal is near, and later steps of a window were taken for another one."""
+    if not facts.has_goals:
+        return {}
+    capacity = usual["replay"].get("capacity", _USUAL_CAPACITY)
+    if not facts.has_images:
+        capacity *= 1 + _HINDSIGHT_GOALS
+    return {
+        "replay": {"hindsight_goals": _HINDSIGHT_GOALS, "capacity": capacity},
+        "learner": {"gamma": 0.95},
+        section: {"n_step": 1},
     }
 
 

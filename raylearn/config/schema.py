@@ -77,7 +77,8 @@ class Config(BuiltInSections):
         description=", ".join(f"`{name}`" for name in BUILT_IN)
         + f" or `module:Class`. The default is `{GENERAL_ALGORITHM}` wherever `{DEFAULT_ALGORITHM}` does not apply,"
         f" with `model.choose_from` and with several agents, except that"
-        f" continuous actions get `{FRUGAL_ALGORITHM}` if the steps are costly or few.",
+        f" continuous actions get `{FRUGAL_ALGORITHM}` if the steps are costly or few, or the env has goals. `{GENERAL_ALGORITHM}` is also"
+        f" taken where paired envs can cancel much of the rewards' noise.",
     )
     seed: Count = 0
     """All randomness derives from it."""

@@ -28,8 +28,8 @@ class FlowContext:
     """Takes a shard's index, and yields its snapshot's header and then its pieces. It yields nothing without one."""
     starts: Sequence[InitialState] = ()
     """What each policy of a new run begins with, in place of random weights."""
-    demonstrations: Demonstrations | None = None
-    """The demonstrations, if the learner keeps them for its minibatches."""
+    demonstrations: Sequence[Demonstrations] = ()
+    """Those of each policy, if the learners keep them for their minibatches."""
     policies: Sequence[str] = ("",)
     """The names of the policies. If there is only one, its name is empty."""
     pool: OpponentPool | None = None

@@ -141,8 +141,8 @@ class LearnerGroup(Generic[Block]):
         if len(self.members) > 1:
             self._connect_replicas()
         for learner in self.members:
-            if self._context.demonstrations is not None:
-                actor_group.ask(learner, Learner.keep, self._context.demonstrations)
+            if self._context.demonstrations:
+                actor_group.ask(learner, Learner.keep, self._context.demonstrations[self._policy])
             if self.held_state is None and self._context.starts:
                 actor_group.ask(learner, Learner.begin_with, self._context.starts[self._policy])
         if self.held_state is None:

@@ -131,6 +131,10 @@ class BatchEnv(ABC):
     def rule_actions(self, slots: np.ndarray) -> Sequence[Any]:
         """What the rule that these envs were opened with would do in each slot."""
 
+    def goal_rewards(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        """What an env with goals pays for each pair of these."""
+        raise TypeError("only an env with one agent can have goals")
+
     @abstractmethod
     def render(self, slot: int) -> np.ndarray: ...
 

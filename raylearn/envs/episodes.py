@@ -22,7 +22,7 @@ class EpisodeSetup(NamedTuple):
     tallied: tuple[str, ...] = ()
     """The names in `info` that are followed at every step."""
     notes_rewards: bool = False
-    """Whether a game keeps every reward that it pays."""
+    """Whether every reward is kept: in each copy of a game, and in the first copy of any other env."""
 
 
 class EpisodeEnd(NamedTuple):
@@ -34,6 +34,8 @@ class EpisodeEnd(NamedTuple):
     """For each agent that took part."""
     rewards: np.ndarray | None = None
     """[steps, agents], if the setup asked for them."""
+    has_drawn: bool = False
+    """With those: whether a single env has drawn from its `np_random`."""
 
 
 class EpisodeResult(NamedTuple):

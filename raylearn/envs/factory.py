@@ -126,7 +126,7 @@ class EnvFactory:
         names a function of observation and info, the env has `rule_action`."""
         env = masks.with_mask_in_info(env, mask)
         if rule is not None:
-            env = WithRule(env, UserRule(plugins.load(rule, "function")))
+            env = WithRule(env, UserRule(plugins.load(rule, "function"), wrapper_stack.as_constructed(env)))
         if self.history.adds_anything:
             env = WithHistory(env, self.history)
         return masks.with_mask_in_observation(env, mask)

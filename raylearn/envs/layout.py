@@ -7,6 +7,8 @@ from typing import Any
 from gymnasium import spaces
 
 from raylearn.core import nest
+from raylearn.envs.episodes import SOLE_AGENT
+from raylearn.envs.goals import has_goals
 from raylearn.envs.kinds import EnvKind
 from raylearn.envs.masks import MaskPlace
 
@@ -54,6 +56,10 @@ class EnvLayout:
     def steps_together(self) -> bool:
         """Whether one step of the env is a step of many copies."""
         return self.own_copies is not None
+
+    @property
+    def has_goals(self) -> bool:
+        return SOLE_AGENT in self.views and has_goals(self.views[SOLE_AGENT].observation_space, self.attributes)
 
     @property
     def has_agents(self) -> bool:

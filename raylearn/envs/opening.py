@@ -17,6 +17,7 @@ from raylearn.envs.constructing import EnvIdentity
 from raylearn.envs.factory import EnvCopy, EnvFactory
 from raylearn.envs.infos import FINAL_NUMBERS
 from raylearn.envs.kinds import EnvKind
+from raylearn.envs.vector.group import NextSeed
 from raylearn.envs.vector.hosted import VectorEnv
 from raylearn.envs.vector.native import make_native
 from raylearn.envs.vector.pool import Hosting, HostPool
@@ -42,16 +43,18 @@ def open_envs(
     render: bool = False,
     rule: object = None,
     watch: Watch = NO_WATCH,
+    next_seed: NextSeed | None = None,
 ) -> BatchEnv:
     """Opens a copy for each identity, or as many as a batched simulator of a fixed size has. In envs for evaluation,
-    an episode can fail without ending those of other copies, unless they step together."""
+    an episode can fail without ending those of other copies, unless they step together. `next_seed` is for single
+    envs in this process."""
     kind = factory.layout.kind
     if for_evaluation:  # an episode has to be the same in any batch, so single envs step in lockstep and on their own
         options = replace(options, ready_envs=None)
         if options.backend == "native":
             options = replace(options, backend="inline")
     if kind is EnvKind.GAME:
-        games = [GameCopy(factory, identity, render, watch=watch) for identity in identities]
+        games = [GameCopy(factory, identity, render, rule, watch) for identity in identities]
         return AgentEnvs(HostPool(GameGroup, games, options), factory, watch)
 
     envs: BatchedEnvs | SingleEnvs
@@ -65,14 +68,20 @@ def open_envs(
         if factory.is_atari:
             info_keys.append("lives")
         copies = [EnvCopy(factory, identity, render, rule) for identity in identities]
-        envs = _single_envs(copies, options, info_keys, watch)
+        envs = _single_envs(copies, options, info_keys, watch, next_seed)
     if mismatch := different_space(envs, factory.policy_views[0]):
         envs.close()
         raise ContractError("one copy of {} has the {} space {}, another {}".format(factory.name, *mismatch))
     return envs
 
 
-def _single_envs(copies: Sequence[EnvCopy], options: EnvOptions, info_keys: Sequence[str], watch: Watch) -> SingleEnvs:
+def _single_envs(
+    copies: Sequence[EnvCopy],
+    options: EnvOptions,
+    info_keys: Sequence[str],
+    watch: Watch,
+    next_seed: NextSeed | None = None,
+) -> SingleEnvs:
     envs = VectorEnv(
         copies,
         options.backend,
@@ -82,6 +91,7 @@ def _single_envs(copies: Sequence[EnvCopy], options: EnvOptions, info_keys: Sequ
         info_keys=info_keys,
         wait_seconds=options.wait_seconds,
         watch=watch,
+        next_seed=next_seed,
     )
     return SingleEnvs(envs, options.ready_envs, options.ready_timeout_seconds)
 

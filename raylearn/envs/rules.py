@@ -12,9 +12,11 @@ import numpy as np
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, SettingError
 from raylearn.core.logging import log
-from raylearn.envs.constructing import Env
+from raylearn.envs.constructing import Env, parameters_of
 from raylearn.settings import plugins
 from raylearn.spaces.actions import ActionSpec
+
+_OFFERED = ("env", "agent")
 
 
 class Rule(ABC):
@@ -30,10 +32,13 @@ class Rule(ABC):
 
 class UserRule(Rule):
     """A function of the user's. One that remembers things begins each episode afresh if it is a class, or an object
-    with a `reset` method."""
+    with a `reset` method. If it has parameters called `env` or `agent`, it gets its simulator and its agent's name."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], env: object = None, agent: str = "") -> None:
         self._function = function
+        self._offers = {"env": env, "agent": agent}
+        self._asked_by_call = _asked_for(_call_of(function))
+        self._asked_by_class = _asked_for(function) if isinstance(function, type) else []
         self._started: Callable[..., Any] | None = None
 
     def restart(self) -> None:
@@ -48,10 +53,10 @@ class UserRule(Rule):
     def _start(self) -> Callable[..., Any]:
         started = self._function
         if isinstance(started, type):
-            started = started()
+            started = started(**{name: self._offers[name] for name in self._asked_by_class})
         if hasattr(started, "reset"):
             started.reset()
-        return started
+        return partial(started, **{name: self._offers[name] for name in self._asked_by_call})
 
 
 class WithRule(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -116,16 +121,28 @@ def require_rule(reference: object, key: str, built_in: dict[str, str] | None = 
     function = plugins.load(reference, key, built_in)
     if not _is_or_makes_callable(function):
         raise SettingError(key, "should be a function of an observation and an info, or a class with such a __call__")
-    if isinstance(function, type):
-        function = partial(function.__call__, None)
+    function = _call_of(function)
     try:
         signature = inspect.signature(function)
     except ValueError:  # it was written in C
         return
     try:
-        signature.bind("observation", "info")
+        signature.bind("observation", "info", **dict.fromkeys(_asked_for(function)))
     except TypeError:
         raise SettingError(key, f"a rule takes (observation, info), but this one takes {signature}") from None
+
+
+def _call_of(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Something with the parameters that the rule is called with."""
+    if isinstance(function, type):
+        return partial(function.__call__, None)
+    return function
+
+
+def _asked_for(function: Callable[..., Any]) -> list[str]:
+    """A parameter that the rule has bound itself, as a partial does, keeps its value."""
+    bound = getattr(function, "keywords", {})
+    return [name for name in _OFFERED if name in parameters_of(function) and name not in bound]
 
 
 def _is_or_makes_callable(function: object) -> bool:

@@ -14,7 +14,7 @@ from gymnasium.wrappers import (
 )
 
 from raylearn.envs.legacy import LegacyEnv
-from raylearn.envs.wrappers import ReadableLastObservation
+from raylearn.envs.wrappers import CostInInfo, ReadableLastObservation
 
 _PASSING: tuple[type, ...] = (
     gymnasium.ActionWrapper,
@@ -39,6 +39,15 @@ def layers_of(env: Any) -> list[Any]:
     if is_wrapper:
         return [env, *layers_of(env.env)]
     return [env]
+
+
+def as_constructed(env: Any) -> Any:
+    """What the user's constructor returned, without the wrappers that were put around it since."""
+    layers = layers_of(env)
+    inner = next((layer.env for layer in layers if isinstance(layer, CostInInfo)), layers[-1])
+    if isinstance(inner, LegacyEnv):
+        return inner.env
+    return inner
 
 
 def normalizers_in(layers: list[Any]) -> list[Any]:
@@ -81,7 +90,7 @@ def taken_out(env: Any, wrapper: Any) -> Any:
 
 
 def _passes_on(layer: Any, normalizer: Any) -> bool:
-    if isinstance(layer, (*_PASSING, ReadableLastObservation)):
+    if isinstance(layer, (*_PASSING, CostInInfo, ReadableLastObservation)):
         return True
     if isinstance(normalizer, _OF_REWARDS):
         return isinstance(layer, _OF_OBSERVATIONS)

@@ -40,6 +40,8 @@ class Episode:
     """Against an opposed team: 1 for a win, a half for a draw and 0 for a loss."""
     rewards: np.ndarray | None = field(default=None, compare=False)
     """[steps, agents], if the fixture asks for them."""
+    has_drawn: bool = field(default=False, compare=False)
+    """With those: whether a single env has drawn from its `np_random`."""
 
     @property
     def is_whole(self) -> bool:

@@ -158,6 +158,7 @@ class Round:
             return
         episode.capped, episode.numbers = result.is_capped, result.end.numbers
         episode.rewards, episode.truncated = result.end.rewards, result.is_truncated
+        episode.has_drawn = result.end.has_drawn
         episode.agent_scores = {agent: scores[agent] for agent in self._scored}
         episode.tallies = {agent: own for agent, own in result.end.tallies.items() if agent in episode.agent_scores}
         if self._match.team is not None and self._roster.are_opposed:

@@ -199,6 +199,8 @@ class Trajectories(NamedTuple):
     """Their log-probabilities under the weights that the worker had."""
     behaviour_log_probs: np.ndarray
     """Their log-probabilities under the exploration strategy, which differ unless it samples the policy."""
+    luck: np.ndarray | None = None
+    """With `rollout.paired_envs`: the part of each TD error that other envs with the same seed had too."""
 
 
 class Steps(NamedTuple, Generic[Targets]):

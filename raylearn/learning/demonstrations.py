@@ -18,6 +18,8 @@ class DemonstrationSettings(Settings):
     steps: Annotated[PositiveCount | None, at_most(10**8)] = None
     """Steps that the function plays (10,000, or on a costly env a tenth of the budget if that is less), or at most so
     many of the dataset. They do not count as the run's."""
+    asked_share: Annotated[Fraction, Field(lt=1)] = 0.6
+    """The share of a function's steps in which the imitation plays, and the function is only asked what it would do."""
     updates: Annotated[Count, at_most(10**8)] = 3000
     """Of imitation, before the run plays itself."""
     share: Annotated[Fraction, Field(lt=1)] = 0.25
@@ -36,6 +38,10 @@ class DemonstrationSettings(Settings):
         return isinstance(self.source, str) and ":" not in self.source
 
     @property
+    def rule_steps(self) -> int:
+        return self.steps or FUNCTION_STEPS
+
+    @property
     def has_rule(self) -> bool:
         return self.source is not None and not self.has_dataset
 
@@ -44,3 +50,5 @@ class Demonstrations(NamedTuple):
     steps: Experience
     """All in one slot, with the rewards that are learned from. The last step ends an episode."""
     settings: DemonstrationSettings
+    calls: int = 0
+    """The simulator's steps that recording them took, together with those of the run's other policies."""

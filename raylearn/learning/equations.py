@@ -51,12 +51,18 @@ def vtrace(
     """V-trace with the truncated importance weights ρ and c (Espeholt et al. 2018, eq. 1 and remark 2).
     The advantages are r + γ·v_{s+1} − V(x_s), not yet weighted. No trace crosses an episode's end.
 
-    With ρ = c = 1 the advantages are GAE(λ) (Schulman et al. 2016), and the returns are λ-returns.
+    With ρ = c = 1 the advantages are GAE(λ) (Schulman et al. 2016), and the returns are λ-returns. The luck
+    that paired envs shared is taken from the advantages. The returns keep it, or the values' errors would cancel too.
     """
     delta_t = td_target(trajectories.rewards, trajectories.discounts, trajectories.next_values) - trajectories.values
     trace_t = lambda_ * trajectories.discounts * ~trajectories.ended
     corrections = discounted_sums(rho * delta_t, c * trace_t)  # v_s − V(x_s)
-    return Estimates(advantages=delta_t + trace_t * corrections[1:], returns=trajectories.values + corrections[:-1])
+    advantages = delta_t + trace_t * corrections[1:]
+    if trajectories.luck is not None:
+        advantages = (
+            advantages - trajectories.luck - trace_t * discounted_sums(rho * trajectories.luck, c * trace_t)[1:]
+        )
+    return Estimates(advantages=advantages, returns=trajectories.values + corrections[:-1])
 
 
 def importance_weights(log_probs: Tensor, behaviour_log_probs: Tensor, at_most: float) -> Tensor:

@@ -113,7 +113,10 @@ def trial_steps(task: Task, loss: TrajectoryLoss[Any, Any]) -> Steps[Any]:
 def _in_learned_units(trajectories: Trajectories, scale: RewardScale) -> Trajectories:
     discounts = trajectories.discounts.copy()  # `targets` may write to them, and a worker's block is read-only
     rewards = scaled_rewards(trajectories.rewards.clip(-scale.limit, scale.limit), discounts, scale.values or PLAIN)
-    return trajectories._replace(rewards=rewards, discounts=discounts)
+    luck = trajectories.luck
+    if luck is not None:
+        luck = luck / np.float32(scale.unit or 1.0)
+    return trajectories._replace(rewards=rewards, discounts=discounts, luck=luck)
 
 
 def _mean(metric: float | np.ndarray) -> float:

@@ -35,7 +35,7 @@ class QueueLearner(UpdatingLearner[SequenceBlock | None]):
     ) -> None:
         assert isinstance(objective.loss, TrajectoryLoss)
         self._loss = objective.loss
-        self._schedule = schedule
+        self.schedule = schedule
         super().__init__(task, settings, objective, rank)
 
     def trial_batch(self) -> Steps[Any]:
@@ -53,7 +53,7 @@ class QueueLearner(UpdatingLearner[SequenceBlock | None]):
             return UpdateStats()
         lag = max(0, self.engine.version - min(block.version for block in whole_blocks))
         sequences = nest.concatenate([self._sequences_of(block) for block in whole_blocks], axis=1)
-        if self._schedule.fresh_targets:
+        if self.schedule.fresh_targets:
             update = self._learn_by_sequences(sequences, clock)
         else:
             update = self._learn_by_steps(sequences, clock)
@@ -63,7 +63,7 @@ class QueueLearner(UpdatingLearner[SequenceBlock | None]):
         """The round's targets are computed once, and its steps are shuffled."""
         first = self._first_stage(sequences)
         size = self.settings.batch_size // first.batch.observations.sequence_steps
-        updated = self._update(first.batch, self._minibatches(first.usable, size), clock, self._schedule.limit)
+        updated = self._update(first.batch, self._minibatches(first.usable, size), clock, self.schedule.limit)
         return UpdateStats(updated.samples, updated.metrics | first.metrics)
 
     def _learn_by_sequences(self, sequences: Sequences, clock: Clock) -> UpdateStats:
@@ -73,7 +73,7 @@ class QueueLearner(UpdatingLearner[SequenceBlock | None]):
         minibatches = list(self._minibatches(np.arange(count), self.settings.batch_size // steps))
         metrics = self._first_stage(nest.take(sequences, np.s_[:, minibatches[0]])).metrics
         batch = without_targets(self.task.model, sequences, self._reward_scale)
-        updated = self._update(batch, minibatches, clock, self._schedule.limit)
+        updated = self._update(batch, minibatches, clock, self.schedule.limit)
         return UpdateStats(updated.samples, updated.metrics | metrics)
 
     def _first_stage(self, sequences: Sequences) -> FirstStage:
@@ -90,7 +90,7 @@ class QueueLearner(UpdatingLearner[SequenceBlock | None]):
         parts = -(-len(sequences) // max(1, size))
         least_size, longer_parts = divmod(len(sequences), parts)
         ends = [part * least_size + min(part, longer_parts) for part in range(parts + 1)]
-        for _ in range(self._schedule.epochs):
+        for _ in range(self.schedule.epochs):
             order = self.generator.permutation(sequences)
             yield from (order[start:end] for start, end in pairwise(ends))
 

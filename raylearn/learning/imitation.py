@@ -29,7 +29,7 @@ from raylearn.settings.schedules import constant
 _BATCH_SIZE = 128
 _MEASURED_STEPS = 64
 _LR = 3e-3
-_ROUNDS = 20
+ROUNDS = 20
 """Each round computes its targets anew, and so carries values across one more time limit."""
 _NARROWING_ROUNDS = 14
 _FIRST_TEMPERATURE = 0.3
@@ -69,31 +69,47 @@ class _ImitationLoss(TrajectoryLoss[DemonstrationSettings, np.ndarray]):
         return self._model.head.imitation_temperature(narrowing)
 
 
-def imitate(task: Task, demonstrations: Demonstrations, start: InitialState | None) -> InitialState:
-    """Trains on this process's CPU, and gives the normalizers their first statistics. The learner is the on-policy
-    algorithms' own, and the demonstrations stand in for its workers."""
-    steps, settings = demonstrations
-    batch_size = _batch_size(task.model, steps)
-    round_steps = settings.updates * batch_size // _ROUNDS
-    learner = QueueLearner(
-        task=replace(task, exploration={"type": "stochastic_sampling"}),
-        settings=LearnerSettings(lr=constant(_LR), lr_decay=True, batch_size=batch_size, device="cpu"),
-        objective=Objective(_ImitationLoss(settings, task.model)),
-        schedule=EpochSchedule(epochs=max(1, round(round_steps / len(steps))), fresh_targets=False, limit=None),
-        rank=0,
-    )
-    if start is not None:
-        learner.begin_with(start)
-    meter = ExperienceMeter(task)
-    meter.add(steps)
-    weights = learner.learn([], [Payload(meter.take(None))], Clock(0)).weights.content
-    if settings.updates:
-        for number in range(_ROUNDS):
-            if number % _ROUNDS_PER_STATES == 0:
-                steps = with_states(task.model, steps, weights)
-            block = _block_of(task, steps, first=number * round_steps, count=max(round_steps, batch_size))
-            weights = learner.learn([Payload(block)], [], Clock(number, number / _ROUNDS)).weights.content
-    return start_of(weights, learner.normalizers.statistics())
+class Imitation:
+    """Trains on this process's CPU for `ROUNDS` rounds, and gives the normalizers their first statistics. The learner
+    is the on-policy algorithms' own, and the demonstrations stand in for its workers."""
+
+    def __init__(self, task: Task, demonstrations: Demonstrations, start: InitialState | None) -> None:
+        self._task = task
+        self.steps = demonstrations.steps
+        settings = demonstrations.settings
+        self._batch_size = _batch_size(task.model, self.steps)
+        self._round_steps = settings.updates * self._batch_size // ROUNDS
+        self._learner = QueueLearner(
+            task=replace(task, exploration={"type": "stochastic_sampling"}),
+            settings=LearnerSettings(lr=constant(_LR), lr_decay=True, batch_size=self._batch_size, device="cpu"),
+            objective=Objective(_ImitationLoss(settings, task.model)),
+            schedule=EpochSchedule(epochs=1, fresh_targets=False, limit=None),
+            rank=0,
+        )
+        if start is not None:
+            self._learner.begin_with(start)
+        self._meter = ExperienceMeter(task)
+        self.weights = self._measured(self.steps)
+
+    def add(self, steps: Experience) -> None:
+        """Takes further steps, in which the rule was asked."""
+        self.steps = Experience.concatenate([self.steps, steps])
+        self.weights = self._measured(steps)
+
+    def learn(self, number: int) -> None:
+        if number % _ROUNDS_PER_STATES == 0:
+            self.steps = with_states(self._task.model, self.steps, self.weights)
+        count = max(self._round_steps, self._batch_size)
+        block = _block_of(self._task, self.steps, first=number * self._round_steps, count=count)
+        self._learner.schedule = self._learner.schedule._replace(epochs=max(1, round(count / len(self.steps))))
+        self.weights = self._learner.learn([Payload(block)], [], Clock(number, number / ROUNDS)).weights.content
+
+    def result(self) -> InitialState:
+        return start_of(self.weights, self._learner.normalizers.statistics())
+
+    def _measured(self, steps: Experience) -> Weights:
+        self._meter.add(steps)
+        return self._learner.learn([], [Payload(self._meter.take(None))], Clock(0)).weights.content
 
 
 def _block_of(task: Task, steps: Experience, first: int, count: int) -> SequenceBlock:

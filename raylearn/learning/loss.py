@@ -16,7 +16,7 @@ _RUN_METRICS = {"format_version", "steps", "episodes", "updates", "samples", "re
 _RUN_METRICS |= {"episode_length", "steps_per_second", "updates_per_second", "replay_size", "samples_per_insert"}
 _RUN_METRICS |= {"loss", "grad_norm", "lr", "policy_lag", "return_scale", "state_value", "staleness"}
 _RUN_METRICS |= {"dropped_gradients", "epsilon", "temperature", "noise_std", "parameter_noise_std", "novelty_bonus"}
-_RUN_METRICS |= {"reward_per_step", "simulator_calls"}
+_RUN_METRICS |= {"reward_per_step", "simulator_calls", "cancelled_noise"}
 
 
 def require_own_names(metrics: Iterable[str]) -> None:

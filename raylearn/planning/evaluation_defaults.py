@@ -10,7 +10,6 @@ from raylearn.evaluation.budget import FREE_SECONDS, FREE_SECONDS_WITH_GOAL, Bud
 from raylearn.evaluation.fixtures import deal_size_of, matches_against, opponent_names
 from raylearn.evaluation.player import MOST_REHEARSAL_STEPS
 from raylearn.evaluation.settings import EvaluationSettings
-from raylearn.learning.demonstrations import FUNCTION_STEPS
 from raylearn.models.heads import Head
 from raylearn.trial.allowance import RunSize
 
@@ -132,7 +131,7 @@ def _within_budget(config: Config, size: RunSize, facts: Facts, ways: int) -> Va
     )
     teachers_calls = 0
     if teacher.has_rule:
-        teachers_calls = teacher.steps or FUNCTION_STEPS
+        teachers_calls = teacher.rule_steps
     calls = (1 - _REHEARSAL_SHARE) * budget_of(config, size, teachers_calls).calls
     usual = _usual_sizes(facts, demands, calls)
     episodes = max(usual.get("episodes", _USUAL.episodes), size.fewest_evaluation_episodes or demands.deal_size)

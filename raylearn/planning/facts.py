@@ -18,6 +18,7 @@ from raylearn.trial.info import Measurements
 from raylearn.trial.inputs import settings_for
 
 _FEW_STEPS = 250_000
+_CLEAR_LUCK = 0.2
 _REPLAYED_STEP_SECONDS = 2e-4  # about what SAC spends on learning from a step
 
 
@@ -45,6 +46,8 @@ def chosen_algorithm(size: RunSize) -> AlgorithmChoice | None:
         return AlgorithmChoice(GENERAL_ALGORITHM, f"{DEFAULT_ALGORITHM} cannot take continuous actions")
     if config.model.choose_from and not has_settings_for_dqn:
         return AlgorithmChoice(GENERAL_ALGORITHM, "the action picks a row of a set")
+    if _has_shared_luck(size) and not has_settings_for_dqn:
+        return AlgorithmChoice(GENERAL_ALGORITHM, "much of the reward is luck that paired envs can cancel")
     try:
         ActionSpec(view.action_space, observations, joint=True)
     except TooManyActionsError:
@@ -52,11 +55,20 @@ def chosen_algorithm(size: RunSize) -> AlgorithmChoice | None:
     return None
 
 
+def _has_shared_luck(size: RunSize) -> bool:
+    """Episodes stay paired best where they are equally long. PPO also needs more steps than DQN does."""
+    timing, rollout = size.info.timing, size.config.rollout
+    is_possible = rollout.vector == "inline" and rollout.envs_per_worker >= 4 and size.budget_steps >= _FEW_STEPS
+    return is_possible and timing.shared_luck > _CLEAR_LUCK and not timing.actions_decide_length
+
+
 def _reason_to_replay(size: RunSize, has_images: bool) -> str:
     """SAC needs several times fewer steps than PPO, and spends more time on each. So the dearer a step is, the larger
     is the budget up to which SAC is ahead."""
     if size.config.env.is_costly:
         return "costly steps"
+    if size.info.env.layout.has_goals:
+        return "goals, which replay can learn from in hindsight"
     if has_images or size.info.env.layout.steps_together:
         return ""
     if size.budget_steps <= _FEW_STEPS * (1 + size.step_seconds / _REPLAYED_STEP_SECONDS):
@@ -110,6 +122,8 @@ def _facts_of_policy(size: RunSize, view: View) -> Facts:
         normalizes_returns=config.learner.normalize_returns,
         is_batched=env.layout.steps_together,
         has_agents=env.layout.has_agents,
+        has_shared_luck=size.info.timing.shared_luck > _CLEAR_LUCK and not env.layout.has_agents,
+        has_goals=env.layout.has_goals and not (model.lstm or config.rollout.ready_envs or config.env.frame_stack > 1),
         is_competitive=env.roster.is_competitive,
         has_hidden_information=bool(config.agents.hidden_information),
     )

@@ -30,7 +30,7 @@ from raylearn.planning.evaluation_defaults import (
 from raylearn.planning.facts import AlgorithmChoice, chosen_algorithm, facts_of
 from raylearn.planning.for_gpu import sized_for_gpu
 from raylearn.planning.placement import Machine, check_device, is_cuda, placements_of, planned_device, wants_free_gpu
-from raylearn.planning.tasks import chosen_exploration, described_exploration, make_tasks
+from raylearn.planning.tasks import chosen_exploration, described_exploration, make_tasks, pairing_obstacle
 from raylearn.runtime.calls import Placement
 from raylearn.settings import plugins
 from raylearn.settings.base import FIXED, REFILLS_REPLAY, RESETS_BEST, Settings
@@ -132,12 +132,17 @@ class _Planner:
             if name not in of_algorithm or of_algorithm[name] != value:
                 sources[f"evaluation.{name}"] = FOR_ENV
 
+        if "paired_envs" not in written.rollout.model_fields_set and _can_pair_envs(config, parts, facts):
+            config = config.model_copy(update={"rollout": config.rollout.model_copy(update={"paired_envs": 4})})
+            sources["rollout.paired_envs"] = FOR_ENV
         exploration = chosen_exploration(config, algorithm.default_exploration, resolution.exploration)
         plan = self._plan(config, facts, resolution.make_parts, exploration)
         warnings = check_needs(written, config, plan)
         for own_plan in plan.by_policy:
             parts.check(own_plan)
         check_combinations(config, plan)
+        if written.rollout.paired_envs > 1 and (obstacle := pairing_obstacle(config, parts, facts.has_agents)):
+            warnings.append(f"rollout.paired_envs has no effect {obstacle}")
         check_device(config, plan.learner.device, parts.learns_in_workers)
         strategies = [check_exploration(config, own_plan, parts) for own_plan in plan.by_policy]
 
@@ -212,6 +217,13 @@ class _Planner:
         if self._info.teams is None:
             del stored["agents"]
         return storable(stored, config)
+
+
+def _can_pair_envs(config: Config, parts: Parts, facts: Facts) -> bool:
+    """Learning from pictures needs many different episodes, and pairs among very many envs take long to find."""
+    if pairing_obstacle(config, parts, facts.has_agents) or facts.has_images:
+        return False
+    return 4 <= config.rollout.envs_per_worker <= 64
 
 
 def _has_cuda_build() -> bool:

@@ -8,6 +8,7 @@ from raylearn.core.errors import blaming
 from raylearn.core.seeding import derive_seed
 from raylearn.exploration.base import Exploration, strategy_class
 from raylearn.exploration.wrapper import Wrapper
+from raylearn.models.heads import ActorCriticHead
 from raylearn.models.spec import ModelSpec
 from raylearn.planning.bounds import bounds_of, stretches_of
 from raylearn.planning.placement import Machine, shares_gpu
@@ -29,6 +30,11 @@ def make_tasks(
     rollout = config.rollout
     if rollout.device == "auto" and not shares_gpu(config, learner_device):
         rollout = rollout.model_copy(update={"device": "cpu"})
+    if pairing_obstacle(config, parts, info.env.layout.has_agents):
+        rollout = rollout.model_copy(update={"paired_envs": 1})
+    sparring_rule = None
+    if config.demonstrations.has_rule and info.env.roster.is_competitive:
+        sparring_rule = plugins.portable(config.demonstrations.source, "demonstrations.source")
     usual_framework = "torch"
     if models[0].is_compiled:
         usual_framework = "numpy"
@@ -56,12 +62,24 @@ def make_tasks(
             timeout_seconds=config.faults.timeout_seconds,
             wait_seconds=wait_seconds,
             pool_share=pool_share,
+            sparring_rule=sparring_rule,
             bounds=bounds_of(config.evaluation.require, info.limits.sightings),
             stretches=stretches_of(config, info, steps),
             elapsed_key=config.env.elapsed_key,
         )
         for name, model, seed in zip(info.env.roster.policies, models, seeds)
     ]
+
+
+def pairing_obstacle(config: Config, parts: Parts, has_agents: bool) -> str:
+    """Says where `rollout.paired_envs` cannot work, if this run is such a case."""
+    if not isinstance(parts.head, ActorCriticHead):
+        return "without policy gradients"
+    if has_agents:
+        return "with several agents"
+    if config.rollout.vector != "inline":
+        return "unless rollout.vector is inline"
+    return ""
 
 
 def _models(config: Config, info: EnvInfo, parts: Parts) -> list[ModelSpec]:

@@ -60,6 +60,8 @@ class Experience:
     """[row, bound]: what the step adds towards each bound of the run's limits. The rewards do not include its price."""
     elapsed: np.ndarray | None = None
     """How long the step took, if the discount is for each unit of time."""
+    luck: np.ndarray | None = None
+    """With paired envs: the part of the step's TD error that the others of its group had too, in the rewards' units."""
 
     def discounts(self, gamma: float) -> np.ndarray:
         return step_discounts(gamma, self.terminated, self.elapsed)

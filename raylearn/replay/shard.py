@@ -37,6 +37,9 @@ class ReplaySettings(Settings):
     and learner each run at their own pace."""
     shards: Annotated[PositiveCount, at_most(1024)] = 1
     """Replay actors. Together they sample like one buffer."""
+    hindsight_goals: Annotated[Count, at_most(100)] = 0
+    """Store each step so many more times, with goals that its episode reached later. It is 4 for an env with
+    `achieved_goal`, `desired_goal` and `compute_reward`."""
 
     @property
     def shard_capacity(self) -> int:

@@ -161,3 +161,23 @@ class RuleBehaviour(Behaviour):
         actions = self._checker.checked(self._envs.rule_actions(situation.env_ids), situation.mask)
         log_probs = np.zeros(len(situation.env_ids), np.float32)
         return Choice(actions.for_model, actions.for_env, log_probs, situation.outputs)
+
+
+class ApprenticeBehaviour(Behaviour):
+    """A network plays, and what is recorded as its action is what a rule would have done (DAgger, Ross et al. 2011)."""
+
+    def __init__(self, network: NetworkBehaviour, rule: RuleBehaviour) -> None:
+        super().__init__(network.spec)
+        self._network = network
+        self._rule = rule
+
+    def begin(self, envs: BatchEnv, seeds: Sequence[int]) -> None:
+        self._network.begin(envs, seeds)
+        self._rule.begin(envs, seeds)
+
+    def forward(self, observations: Observations, states: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+        return self._network.forward(observations, states)
+
+    def choose(self, situation: Situation, timestep: int) -> Choice:
+        asked = self._rule.choose(situation, timestep)
+        return asked._replace(env_actions=self._network.choose(situation, timestep).env_actions)

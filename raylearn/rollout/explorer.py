@@ -1,5 +1,7 @@
 """One policy in a worker: it acts with the learner's weights and an exploration strategy, and measures what it saw."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from raylearn.core import nest
@@ -12,16 +14,26 @@ from raylearn.records.messages import NormalizerStats, Report, RewardSizes, Stat
 from raylearn.rollout.accountant import Accountant
 from raylearn.rollout.behaviours import Behaviour, Choice, Situation
 from raylearn.rollout.meter import ExperienceMeter
+from raylearn.rollout.pairing import Pairing
 from raylearn.rollout.recorder import Recorder
 from raylearn.rollout.task import Task
 from raylearn.spaces.observations import Observations
-from raylearn.units.returns import PLAIN, RewardScale, ValueScale, no_returns, reward_limit, two_largest
+from raylearn.units.returns import (
+    PLAIN,
+    RewardScale,
+    ValueScale,
+    in_reward_units,
+    no_returns,
+    reward_limit,
+    two_largest,
+)
 from raylearn.units.scales import Standardizer
 
 
 class Explorer(Behaviour):
-    def __init__(self, task: Task, envs: BatchEnv, index: int, stream: int) -> None:
+    def __init__(self, task: Task, envs: BatchEnv, index: int, stream: int, pairing: Pairing | None = None) -> None:
         super().__init__(task.model)
+        self._pairing = pairing
         self.task = task
         self.slots = task.slots
         self.network = make_network(task.model, task.rollout.device)
@@ -59,7 +71,22 @@ class Explorer(Behaviour):
         charged = experience.charged(self.prices)
         self._meter.add(charged, self._largest_reward_sizes())
         self._rewards.add(charged.rewards, experience.ended & ~experience.terminated)
-        return experience
+        if self._pairing is None:
+            return experience
+        if self._pairing.is_on:
+            return self._pairing.with_luck(experience, self._td_errors(charged))
+        return replace(experience, luck=np.zeros(len(experience), np.float32))  # as other workers' blocks have it
+
+    def _td_errors(self, steps: Experience) -> np.ndarray:
+        """They are in the rewards' units, and 0 until the values have a scale."""
+        if self._value_scale is None and self.task.normalizes_returns:
+            return np.zeros(len(steps))
+        values, next_values = (
+            in_reward_units(self.spec.read(outputs).value.astype(np.float64), self._value_scale)
+            for outputs in (steps.outputs, steps.next_outputs)
+        )
+        limit = reward_limit(self._largest_reward_sizes())
+        return steps.rewards.clip(-limit, limit) + steps.discounts(self.task.gamma) * next_values - values
 
     def forward(self, observations: Observations, states: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
         return self.network.forward(observations, states)
@@ -100,6 +127,8 @@ class Explorer(Behaviour):
         for samples in self._accountant.take_samples():
             if (is_calm := self.exploration._calmest_envs()[samples.slots]).any():
                 report.cost_samples.append(nest.take(samples, is_calm))
+        if self._pairing is not None:
+            report.metrics["cancelled_noise"] = self._pairing.explained_share * self._pairing.is_on
         stats = self._meter.take(self._standardizer)
         stats = stats._replace(exploration=self.exploration.contribution(), episodes=len(report.scores))
         parts = (stats.observations, stats.returns, stats.exploration)

@@ -1,4 +1,4 @@
-"""Past versions of the policies as opponents, in a worker's games."""
+"""Past versions of the policies, and the user's rule, as opponents in a worker's games."""
 
 from collections.abc import Sequence
 
@@ -9,10 +9,15 @@ from raylearn.core.seeding import derive_seed
 from raylearn.envs.adapters.agents import AgentEnvs, GameResult
 from raylearn.envs.batch import BatchEnv, Player, TimeStep
 from raylearn.records.messages import Snapshot
-from raylearn.rollout.behaviours import past_version
+from raylearn.rollout.behaviours import RuleBehaviour, past_version
 from raylearn.rollout.performer import Performer
 from raylearn.rollout.task import Task
+from raylearn.settings import plugins
 from raylearn.spaces.packer import FaultyObservationError
+
+_RULE = -1
+"""It stands in a `Player` in place of a snapshot's number."""
+_RULE_SHARE = 0.2
 
 
 class Sparring:
@@ -32,6 +37,9 @@ class Sparring:
         self._newest = 0
         self._waiting: list[TimeStep] = []
         self._results: list[tuple[int, float]] = []
+        if (rule := tasks[0].sparring_rule) is not None:
+            behaviours = [RuleBehaviour(task.model, plugins.name_of(rule)) for task in tasks]
+            self._performers[_RULE] = [Performer(envs, behaviour, range(envs.slots)) for behaviour in behaviours]
         envs.cast = self._cast
 
     def meet(self, snapshot: Snapshot) -> None:
@@ -69,7 +77,7 @@ class Sparring:
 
     def _note(self, game: GameResult) -> None:
         number = max(player.opponent for player in game.players)
-        if not number or game.scores is None:
+        if number <= 0 or game.scores is None:
             return
         roster = self._envs.roster
         players = dict(zip(roster.agents, game.players))
@@ -79,13 +87,17 @@ class Sparring:
 
     def _cast(self) -> Sequence[Player]:
         roster = self._envs.roster
-        if not self._newest or self._generator.random() >= self._tasks[0].pool_share:
+        if _RULE in self._performers and self._generator.random() < _RULE_SHARE:
+            opponent = _RULE
+        elif self._newest and self._generator.random() < self._tasks[0].pool_share:
+            opponent = self._newest
+            self._games[opponent] += 1
+        else:
             return self._envs.own_players
         team = roster.learning_teams[self._generator.integers(len(roster.learning_teams))]
-        self._games[self._newest] += 1
         players = []
         for agent, player in zip(roster.agents, self._envs.own_players):
             if agent not in team:
-                player = Player(player.policy, opponent=self._newest)
+                player = Player(player.policy, opponent)
             players.append(player)
         return players

@@ -37,6 +37,9 @@ class RolloutSettings(Settings):
     """Step asynchronously: act as soon as this many envs are ready."""
     ready_timeout_seconds: Annotated[Positive | None, Needs.READY_ENVS] = None
     """With `ready_envs`: after this long, act on however many are ready."""
+    paired_envs: Annotated[PositiveCount, at_most(_MOST_ENVS)] = 1
+    """Groups of so many of a worker's envs play the same seeds, which cancels their common luck from the advantages.
+    It is 4 for policy gradients on inline envs with one agent, and a worker stops it where it does not pay."""
     device: Annotated[Literal["cpu", "auto", "cuda"], AnyCase] = "cpu"
     """Where workers run the model to act. `auto` is the learner's GPU, if it has one and reserves no more than half of
     it. Not with `a3c`."""
@@ -112,6 +115,8 @@ class Task:
     """The name of the policy, if the env has several agents. Each policy of a run has a task."""
     pool_share: float = 0.0
     """The share of the games that are played against past versions."""
+    sparring_rule: object = None
+    """The user's rule, if some games are played against it."""
     bounds: tuple[Bound, ...] = ()
     """The sides of the limits that learning pays for."""
     stretches: Stretches = Stretches()  # noqa: RUF009

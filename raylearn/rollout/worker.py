@@ -7,12 +7,14 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 import numpy as np
 
 from raylearn.core.seeding import derive_seed
+from raylearn.envs.batch import BatchEnv
 from raylearn.envs.opening import open_envs
 from raylearn.records.experience import Experience
 from raylearn.records.messages import Clock, NormalizerStats, Report, Snapshot, State, Weights
 from raylearn.rollout.collector import Collector
 from raylearn.rollout.curriculum import Curriculum
 from raylearn.rollout.explorer import Explorer
+from raylearn.rollout.pairing import Pairing
 from raylearn.rollout.sparring import Sparring
 from raylearn.rollout.task import Task
 from raylearn.runtime.calls import Payload
@@ -43,10 +45,16 @@ class Worker(ABC, Generic[Block]):
         self.index = index
         seed = derive_seed(task.seed, "global", index, stream)
         identities = task.rollout.identities(index, task.rollout.envs_per_worker, seed)
-        envs = self._envs = open_envs(task.env, identities, task.env_options, watch=task.watch)
-        self.explorers = [Explorer(each, envs, index, stream) for each in tasks]
+        pairing = next_seed = None
+        if task.rollout.paired_envs > 1:
+            pairing = Pairing(task.slots, task.rollout.paired_envs, derive_seed(seed, "pairs"))
+            next_seed = pairing.next_seed
+        envs = self._envs = open_envs(
+            task.env, identities, task.env_options, rule=task.sparring_rule, watch=task.watch, next_seed=next_seed
+        )
+        self.explorers = [Explorer(each, envs, index, stream, pairing) for each in tasks]
         self._sparring = None
-        if task.pool_share:
+        if task.pool_share or task.sparring_rule is not None:
             self._sparring = Sparring(envs, tasks, derive_seed(seed, "sparring"))
         self._collector = Collector(envs, [explorer.recorder for explorer in self.explorers], self._sparring)
         self._env_seed = derive_seed(task.seed, "envs", index, stream)
@@ -109,6 +117,9 @@ class Worker(ABC, Generic[Block]):
 class Adder(ABC, Generic[Block]):
     """Turns a policy's experience into blocks for the learner or replay. It may keep steps back for a later block."""
 
+    def begin(self, envs: BatchEnv) -> None:
+        """Its steps will come from these envs."""
+
     def quotas(self, steps: int) -> np.ndarray | None:
         """Returns how many of the next `steps` each env may play, to be counted down. None allows any share."""
         return None
@@ -125,6 +136,8 @@ class AddingWorker(Worker[Block]):
     def __init__(self, tasks: Sequence[Task], index: int, stream: int, adders: Sequence[Adder[Block]]) -> None:
         super().__init__(tasks, index, stream)
         self._adders = adders
+        for adder in adders:
+            adder.begin(self._envs)
 
     def play(self, weights: list[Weights], steps: int, clock: Clock) -> list[PolicyOutput[Block]]:
         for explorer, own in zip(self.explorers, weights):

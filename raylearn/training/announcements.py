@@ -11,7 +11,6 @@ from raylearn.envs.atari import describe_atari
 from raylearn.evaluation.budget import SHARE_BEFORE_END
 from raylearn.evaluation.compliance import Status
 from raylearn.evaluation.intervals import interval_in_words
-from raylearn.learning.demonstrations import FUNCTION_STEPS
 from raylearn.planning.planner import ResolvedConfig
 from raylearn.records.messages import State
 from raylearn.settings import plugins
@@ -58,7 +57,7 @@ def _announce_duration(resolved: ResolvedConfig, saved: State | None) -> None:
     steps = round(min(steps_left, steps_at_once * (config.stop.seconds or math.inf) / step_seconds))
     teaching_calls = 0
     if config.demonstrations.has_rule:
-        teaching_calls = config.demonstrations.steps or FUNCTION_STEPS
+        teaching_calls = config.demonstrations.rule_steps
     evaluation_calls = _evaluation_calls(resolved, steps, teaching_calls)
     if config.runtime == "local":
         awaited_calls = steps / steps_at_once + evaluation_calls
@@ -155,6 +154,8 @@ def _best_in_words(summary: dict[str, Any]) -> list[str]:
         lines += [f"{words}." for words in summary.get("prices_in_words", ())]
     if "lead_over_rule" in summary:
         lines.append(_lead_in_words(summary))
+    if summary.get("sparred_with_rule"):
+        lines.append("The policy has trained against the rule, so beating it does not show how it does against others.")
     return lines
 
 

@@ -114,14 +114,15 @@ def check_plan(resolved: ResolvedConfig) -> None:
 
 
 def with_action_ranges(
-    resolved: ResolvedConfig, demonstrations: Demonstrations | None
-) -> tuple[ResolvedConfig, Demonstrations | None]:
+    resolved: ResolvedConfig, each: list[Demonstrations]
+) -> tuple[ResolvedConfig, list[Demonstrations]]:
     """Spends steps of the env on the actions whose useful range is still open. That comes after the checks, and leaves
     less of the budget, so the settings are then resolved anew. A teacher's actions are brought into the ranges, beyond
     which a wrapper may have clipped them."""
     ranges = resolved.info.ranges[0]
-    if ranges.as_setting is None:
-        return resolved, demonstrations
+    if ranges.as_setting is None or resolved.info.teams is not None:
+        return resolved, each
+    demonstrations = next(iter(each), None)
     env_reals = None
     if demonstrations is not None:
         env_reals = resolved.plan.task.model.actions.env_reals(demonstrations.steps.actions).clip(*ranges.known)
@@ -129,9 +130,10 @@ def with_action_ranges(
         info = search_actions(resolved.written, resolved.info, env_reals, resolved.machine.cores)
         resolved = resolve(resolved.written, info, resolved.machine)
     if demonstrations is None or env_reals is None:
-        return resolved, None
+        return resolved, []
     actions = resolved.plan.task.model.actions.with_env_reals(demonstrations.steps.actions, env_reals)
-    return resolved, Demonstrations(replace(demonstrations.steps, actions=actions), resolved.config.demonstrations)
+    steps = replace(demonstrations.steps, actions=actions)
+    return resolved, [demonstrations._replace(steps=steps, settings=resolved.config.demonstrations)]
 
 
 def describe_settings(preparation: Preparation) -> str:

@@ -1,7 +1,8 @@
 """Getting demonstrations from a function or a dataset, before anything expensive starts."""
 
 import statistics
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from raylearn.core import nest
 from raylearn.core.errors import EnvError, InputError, SettingError, blaming
 from raylearn.core.logging import log, number
 from raylearn.core.seeding import derive_seed, seeded_globally
+from raylearn.envs.batch import BatchEnv
 from raylearn.envs.minari_dataset import DatasetReader, RecordedEpisode, load_dataset, unordered_layout
 from raylearn.envs.opening import EnvOptions, open_envs
 from raylearn.envs.rules import ActionChecker, require_rule
@@ -20,9 +22,10 @@ from raylearn.models.spec import ModelSpec
 from raylearn.process.machine import keeping_directory
 from raylearn.process.watchdog import watching_for_hangs
 from raylearn.records.experience import Experience
+from raylearn.records.messages import Weights
 from raylearn.replay.storage import require_memory
 from raylearn.rollout.accountant import Accountant
-from raylearn.rollout.behaviours import RuleBehaviour
+from raylearn.rollout.behaviours import ApprenticeBehaviour, Behaviour, NetworkBehaviour, RuleBehaviour
 from raylearn.rollout.collector import Collector
 from raylearn.rollout.recorder import Recorder
 from raylearn.rollout.task import Task
@@ -38,22 +41,31 @@ _OVERHEAD_BYTES = 2500  # of the small arrays that hold one step
 
 
 @keeping_directory()
-def record(task: Task, settings: DemonstrationSettings, has_long_episodes: bool = False) -> Demonstrations:
-    """The same seed gives the same steps, so a resume has no need to store them. If they are only a small part of an
-    episode, a rule plays the beginnings of several, which may differ in their season or scenario."""
+def record(
+    tasks: Sequence[Task], settings: DemonstrationSettings, has_long_episodes: bool = False
+) -> list[Demonstrations]:
+    """Returns those of each policy. The same seed gives the same steps, so a resume has no need to store them."""
     name = plugins.name_of(settings.source)
-    try:
-        if settings.has_dataset:
-            steps, scores = _read_dataset(task, name, settings.steps)
-        else:
-            steps, scores = _play_rule(task, name, settings, has_long_episodes)
-    except EnvError as error:
-        raise SettingError(_KEY, str(error)) from error
-    message = f"Demonstrations: {len(steps):,} steps of {name}"
+    calls = 0
+    if settings.has_dataset:
+        steps, scores = _read_dataset(tasks[0], name, settings.steps)
+        each = [Accountant(tasks[0], slots=1).booked(steps)]
+    else:
+        with Classroom(tasks, settings) as classroom:
+            each, scores = classroom.demonstrate(has_long_episodes)
+            calls = classroom.step_calls
+    message = f"Demonstrations: {sum(map(len, each)):,} steps of {name}"
     if scores:
         message += f", with a mean score of {number(statistics.fmean(scores))}"
     log.info("%s", message)
-    return Demonstrations(Accountant(task, slots=1).booked(steps), settings)
+    return [Demonstrations(steps, settings, calls) for steps in each]
+
+
+def asked_steps(settings: DemonstrationSettings) -> int:
+    """Of a rule's steps, those that the imitation plays."""
+    if not settings.has_rule or not settings.updates:
+        return 0
+    return int(settings.asked_share * settings.rule_steps)
 
 
 def check_source(settings: DemonstrationSettings) -> None:
@@ -65,34 +77,86 @@ def check_source(settings: DemonstrationSettings) -> None:
         require_rule(settings.source, _KEY)
 
 
-def _play_rule(
-    task: Task, name: str, settings: DemonstrationSettings, has_long_episodes: bool
-) -> tuple[Experience, list[float]]:
-    """Returns the steps, all in one slot, and the scores of the episodes that ended."""
-    seed = derive_seed(task.seed, "demonstrations")
-    with seeded_globally(seed):
-        require_rule(settings.source, _KEY)
-        options = EnvOptions(task.rollout.local_backend, 1, task.timeout_seconds)
-        rule = plugins.portable(settings.source, _KEY)
-        envs = open_envs(task.env, task.rollout.identities(0, 1, seed), options, rule=rule, watch=task.watch)
-        with closing(envs), watching_for_hangs(task.timeout_seconds):
-            count = settings.steps or max(FUNCTION_STEPS, _FUNCTION_STEPS_PER_SLOT * envs.slots)
-            _require_room(task.model, count, _OVERHEAD_BYTES // envs.slots)
+class Classroom(ExitStack):
+    """A training env in this process, in which a rule plays or is asked. It is opened when it is first needed."""
+
+    def __init__(self, tasks: Sequence[Task], settings: DemonstrationSettings) -> None:
+        super().__init__()
+        self._tasks = tasks
+        self._settings = settings
+        self._name = plugins.name_of(settings.source)
+        self._seed = derive_seed(tasks[0].seed, "demonstrations")
+        self._envs: BatchEnv | None = None
+
+    @property
+    def step_calls(self) -> int:
+        return 0 if self._envs is None else self._envs.step_calls
+
+    def demonstrate(self, has_long_episodes: bool) -> tuple[list[Experience], list[float]]:
+        """Returns each policy's steps, and the scores of the episodes that ended. If the steps are only a small part
+        of an episode, the rule plays the beginnings of several, which may differ in their season or scenario."""
+        with self._playing() as envs:
+            count = self._settings.steps or max(FUNCTION_STEPS, _FUNCTION_STEPS_PER_SLOT * envs.copies)
+            _require_room(self._tasks[0].model, count, _OVERHEAD_BYTES // envs.copies)
+            count -= asked_steps(self._settings)
             parts = 1
-            if has_long_episodes and envs.slots == 1:
+            if has_long_episodes and envs.copies == 1:
                 parts = within(1, count / _SHORTEST_PART_STEPS, _MOST_PARTS)
-            teacher = RuleBehaviour(task.model, name)
-            teacher.begin(envs, range(envs.slots))
-            recorder = Recorder(envs, name, teacher)
-            collector = Collector(envs, [recorder])
-            played = []
-            for part in range(parts):
-                collector.reset(seed + part)
-                collector.play(len(range(part, count, parts)), timestep=0)
-                experience = recorder.finish(timestep=0, version=0)
-                assert experience is not None
-                played.append(_in_one_slot(experience))
-            return Experience.concatenate(played), recorder.take_report().scores
+            rules = [RuleBehaviour(task.model, self._name) for task in self._tasks]
+            each, scores = self._play(envs, rules, count, range(self._seed, self._seed + parts))
+        for task, steps in zip(self._tasks, each):
+            if steps is None:
+                raise SettingError(_KEY, f"no agent of the policy {task.policy!r} acted in {count:,} steps of the rule")
+        return [steps for steps in each if steps is not None], scores
+
+    def ask(self, weights: Sequence[Weights], count: int, lesson: int) -> list[Experience | None]:
+        """These weights play as they would in training, and the steps have the rule's actions in place of theirs."""
+        with self._playing() as envs:
+            apprentices = []
+            for task, own in zip(self._tasks, weights):
+                network = NetworkBehaviour(task.model, own, samples=True in task.model.head.sampling_choices)
+                apprentices.append(ApprenticeBehaviour(network, RuleBehaviour(task.model, self._name)))
+            each, _ = self._play(envs, apprentices, count, [derive_seed(self._seed, lesson)])
+        return each
+
+    @contextmanager
+    def _playing(self) -> Iterator[BatchEnv]:
+        task = self._tasks[0]
+        try:
+            if self._envs is None:
+                self.enter_context(seeded_globally(self._seed))
+                require_rule(self._settings.source, _KEY)
+                identities = task.rollout.identities(0, 1, self._seed)
+                options = EnvOptions(task.rollout.local_backend, 1, task.timeout_seconds)
+                rule = plugins.portable(self._settings.source, _KEY)
+                self._envs = open_envs(task.env, identities, options, rule=rule, watch=task.watch)
+                self.callback(self._envs.close)
+            with watching_for_hangs(task.timeout_seconds):
+                yield self._envs
+        except EnvError as error:
+            raise SettingError(_KEY, str(error)) from error
+
+    def _play(
+        self, envs: BatchEnv, behaviours: Sequence[Behaviour], count: int, seeds: Sequence[int]
+    ) -> tuple[list[Experience | None], list[float]]:
+        """Plays an equal part of `count` steps from each seed."""
+        recorders = []
+        for behaviour in behaviours:
+            behaviour.begin(envs, range(seeds[0], seeds[0] + envs.slots))
+            recorders.append(Recorder(envs, self._name, behaviour))
+        collector = Collector(envs, recorders)
+        played: list[list[Experience]] = [[] for _ in recorders]
+        for part, seed in enumerate(seeds):
+            collector.reset(seed)
+            collector.play(len(range(part, count, len(seeds))), timestep=0)
+            for recorder, own in zip(recorders, played):
+                if (experience := recorder.finish(timestep=0, version=0)) is not None:
+                    own.append(_in_one_slot(experience))
+        each = [
+            Accountant(task, slots=1).booked(Experience.concatenate(own)) if own else None
+            for task, own in zip(self._tasks, played)
+        ]
+        return each, [score for recorder in recorders for score in recorder.take_report().scores]
 
 
 def _in_one_slot(steps: Experience) -> Experience:

@@ -94,7 +94,9 @@ def run_layers(
                 check_plan(resolved)
             _await_room_for_envs(runtime, resolved)
             beginning = begin(resolved, warm_start, demonstrations, resume_state.saved)
-            beginning = beginning._replace(sightings=resolved.info.limits.sightings, calls=calls)
+            beginning = beginning._replace(
+                sightings=resolved.info.limits.sightings, calls=calls + Counter(beginning.calls)
+            )
             actor_group = ActorGroup(runtime, config.faults, config.ray.wait_seconds, config.deterministic)
             stack.callback(actor_group.close)
             training = Training(resolved, actor_group, folder, resume_state, beginning, callbacks, signals)
@@ -146,7 +148,7 @@ def dry_run(layers: Layers, resume: Resume) -> str:
 
 class _Groundwork(NamedTuple):
     resolved: ResolvedConfig
-    demonstrations: Demonstrations | None
+    demonstrations: list[Demonstrations]
     calls: Counter[str]
 
 
@@ -158,8 +160,8 @@ def _play_before_training(preparation: Preparation) -> _Groundwork:
     demonstrations = demonstrations_for(resolved, is_resumed=saved is not None)
     resolved, demonstrations = with_action_ranges(resolved, demonstrations)
     calls = Counter(trial=resolved.info.trial_calls, action_search=resolved.info.search_calls)
-    if demonstrations is not None and demonstrations.settings.has_rule:
-        calls["demonstrations"] = len(demonstrations.steps)
+    if demonstrations:
+        calls["demonstrations"] = demonstrations[0].calls
     return _Groundwork(resolved, demonstrations, calls)
 
 

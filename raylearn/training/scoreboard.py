@@ -81,6 +81,8 @@ class Scoreboard:
         summary: Row = {"best_score": None}
         summary |= {f"best_{key}": self._best_record[key] for key in ("steps", "samples", "part_steps")}
         summary |= game_summary(self._resolved.evaluation_plan)
+        if self._resolved.plan.task.sparring_rule is not None:
+            summary["sparred_with_rule"] = True
         if self._settings.require:
             summary |= {"limits": Status.UNKNOWN.value, "limits_kept": False, "breaches": []}
         if self.verdict:

@@ -73,8 +73,8 @@ def play_rule(
     if not teacher.has_rule:
         return []
     task = plan.tasks[0]
-    rule = RuleBehaviour(task.model, plugins.name_of(teacher.source))
-    attempt = Attempt(Contestant([rule], plugins.portable(teacher.source, "demonstrations.source")), fresh.fixture)
+    rules = [RuleBehaviour(own.model, plugins.name_of(teacher.source)) for own in plan.tasks]
+    attempt = Attempt(Contestant(rules, plugins.portable(teacher.source, "demonstrations.source")), fresh.fixture)
     player = plan.player(EnvOptions(task.rollout.local_backend, 1, task.timeout_seconds), habits=fresh.habits)
     spender = Spender(player, max(episode.length for episode in fresh.episodes))
     fewest = 2  # these are played whatever they cost

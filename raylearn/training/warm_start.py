@@ -14,7 +14,7 @@ from raylearn.config.stored import storable
 from raylearn.core.errors import SettingError, blaming
 from raylearn.core.logging import log
 from raylearn.evaluation.limits import Sighting
-from raylearn.learning.demonstrations import FUNCTION_STEPS, Demonstrations
+from raylearn.learning.demonstrations import Demonstrations
 from raylearn.learning.learner import InitialState, start_of
 from raylearn.learning.normalizers import for_warm_start
 from raylearn.models.spec import ModelSettings, ModelSpec
@@ -175,49 +175,50 @@ def _find_checkpoint(location: str) -> tuple[RunFolder | None, State]:
 class StartingPoint(NamedTuple):
     starts: Sequence[InitialState] = ()
     """One for each policy, or none if they start from random weights."""
-    demonstrations: Demonstrations | None = None
-    """The demonstrations, if the learner keeps them."""
+    demonstrations: Sequence[Demonstrations] = ()
+    """Those of each policy, if the learners keep them."""
     sightings: Mapping[str, Sighting] = {}
     """What the trial has seen of the numbers that have limits."""
     calls: Mapping[str, int] = {}
     """The simulator's steps before training, by their purpose."""
 
 
-def demonstrations_for(resolved: ResolvedConfig, is_resumed: bool) -> Demonstrations | None:
+def demonstrations_for(resolved: ResolvedConfig, is_resumed: bool) -> list[Demonstrations]:
     """A resumed run has imitated them already, and needs them only in its replay."""
     settings = resolved.config.demonstrations
     if settings.source is None or (is_resumed and not _keeps_demonstrations(resolved)):
-        return None
+        return []
     episode_steps = resolved.config.env.episode_steps or math.inf
-    return record(
-        resolved.plan.task, settings, has_long_episodes=episode_steps > 2 * (settings.steps or FUNCTION_STEPS)
-    )
+    return record(resolved.plan.tasks, settings, has_long_episodes=episode_steps > 2 * settings.rule_steps)
 
 
 def begin(
-    resolved: ResolvedConfig, warm_start: WarmStart | None, demonstrations: Demonstrations | None, saved: State | None
+    resolved: ResolvedConfig, warm_start: WarmStart | None, demonstrations: list[Demonstrations], saved: State | None
 ) -> StartingPoint:
-    task = resolved.plan.task
+    tasks = resolved.plan.tasks
     starts = []
     if warm_start is not None and saved is None:
         starts = _starts_from(warm_start, resolved.plan.tasks)
-    if demonstrations is None:
+    if not demonstrations:
         return StartingPoint(starts)
-    from raylearn.learning.imitation import imitate, with_states
+    from raylearn.learning.imitation import with_states
+    from raylearn.training.teaching import teach
 
+    calls = {}
     if saved is None:
-        log.info("Imitating the demonstrations, in %s updates", f"{demonstrations.settings.updates:,}")
+        log.info("Imitating the demonstrations, in %s updates", f"{demonstrations[0].settings.updates:,}")
         import torch  # noqa: F401  # so that the limit reaches it
 
         with limited_threads(resolved.placements["learner"].threads):
-            starts = [imitate(task, demonstrations, starts[0] if starts else None)]
+            starts, calls["demonstrations"] = teach(tasks, demonstrations, starts)
     if not _keeps_demonstrations(resolved):
-        return StartingPoint(starts)
-    if saved is None:
-        weights = starts[0]["weights"]
-    else:
-        weights = saved["learners"][0]["weights"]
-    return StartingPoint(starts, demonstrations._replace(steps=with_states(task.model, demonstrations.steps, weights)))
+        return StartingPoint(starts, calls=calls)
+    learners = starts if saved is None else saved["learners"]
+    kept = [
+        own._replace(steps=with_states(task.model, own.steps, learner["weights"]))
+        for task, own, learner in zip(tasks, demonstrations, learners)
+    ]
+    return StartingPoint(starts, kept, calls=calls)
 
 
 def _starts_from(warm_start: WarmStart, tasks: Sequence[Task]) -> list[InitialState]:

@@ -119,6 +119,8 @@ class RandomPlay:
         """Those of the round that is under way."""
         self._last_step = math.inf
         self._follows_first_copy = False
+        self.repeats_seed = False
+        """Whether new rounds have the seed of the first whole episode, which shows what the actions decide."""
         self.episodes: list[Episode] = []
         self.step_seconds = 0.0
         """What one step of one copy takes."""
@@ -159,8 +161,10 @@ class RandomPlay:
         return bool(self._whole_lengths)
 
     @property
-    def whole_rounds(self) -> int:
-        return len(self._whole_lengths)
+    def repeats(self) -> int:
+        """How many whole episodes have had the first one's seed."""
+        seeds = [episodes[0].seed for episodes in self._rounds if episodes[0].is_whole]
+        return seeds.count(seeds[0]) if seeds else 0
 
     @property
     def episode_steps(self) -> int:
@@ -240,7 +244,10 @@ class RandomPlay:
             pass
 
     def _play_round(self, copies: int) -> Iterator[None]:
-        fixture = Fixture(len(self.episodes), _ENDLESS_STEPS, tallied=self._tallied, is_trial=True)
+        seed = len(self.episodes)
+        if self.repeats_seed:
+            seed = next((episodes[0].seed for episodes in self._rounds if episodes[0].is_whole), seed)
+        fixture = Fixture(seed, _ENDLESS_STEPS, tallied=self._tallied, is_trial=True)
         attempt = Attempt(Contestant(self._behaviours), fixture, copies_to_cut=self._copies_to_cut)
         for _ in self._player.play([attempt], copies):
             self._steps += 1

@@ -41,7 +41,7 @@ from raylearn.trial.timing import key_to_follow, timing_of
 
 _MOST_FEATURES = 10_000_000
 _TELLING_EPISODES = 3
-_TELLING_CALLS = 2000
+_TELLING_CALLS = 3100
 
 
 @keeping_directory()
@@ -119,9 +119,13 @@ def play_env(written: Config, info: EnvInfo) -> EnvInfo:
             _warn_of_unknown_cost(size, play.step_seconds)
             last_call = play.step_calls + size.trial_calls()
             play.play_while(lambda: not play.has_ended and not describe_failures(play.episodes), last_call)
-        if watch is None and _has_open_discount(written, size.config, info):
+        if watch is None and _wants_repeats(written, size.config):
             last_call = min(size.trial_calls(), _TELLING_CALLS * size.copies_per_step)
-            play.play_while(lambda: _may_show_more(play, info), last_call)
+            play.repeats_seed = True
+            play.play_while(
+                lambda: play.repeats < _TELLING_EPISODES and not describe_failures(play.episodes), last_call
+            )
+            play.repeats_seed = False
         play.stop()
         _refuse_hopeless(config, info, play)
         info = replace(_measured(info, play), timing=timing_of(info.env, play.episodes))
@@ -196,15 +200,10 @@ def _wants_whole_episode(written: Config, config: Config, info: EnvInfo) -> bool
     return not is_short or bool(config.model.packer(*info.env.policy_views).observations.sets)
 
 
-def _has_open_discount(written: Config, config: Config, info: EnvInfo) -> bool:
-    return "gamma" not in written.learner.model_fields_set and not info.env.is_atari and not config.env.is_costly
-
-
-def _may_show_more(play: RandomPlay, info: EnvInfo) -> bool:
-    """A few episodes show how they end, and whether their lengths vary. One that reaches the time limit is enough."""
-    if describe_failures(play.episodes) or play.whole_rounds >= _TELLING_EPISODES:
-        return False
-    return not (play.has_ended and play.episode_steps == info.env.layout.time_limit)
+def _wants_repeats(written: Config, config: Config) -> bool:
+    """The discount and the algorithm follow from what the same seed gives with other actions, except with pictures."""
+    is_open = "gamma" not in written.learner.model_fields_set or "algorithm" not in written.model_fields_set
+    return is_open and not config.model.images and not config.env.is_costly
 
 
 def _warn_of_unknown_cost(size: RunSize, step_seconds: float) -> None:

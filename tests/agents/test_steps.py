@@ -11,8 +11,9 @@ from tests.helpers import make_plan, recorded, tried, weights_of
 
 
 def played(env, *overrides, calls=(24,)):
-    """Each policy's experience over these calls, from one copy of the env."""
-    plan = make_plan(env, "rollout.envs_per_worker=1", "rollout.workers=1", *overrides)
+    """Each policy's experience over these calls, from one copy of the env. Each agent plays for itself."""
+    alone = {"teams": [[agent] for agent in make_plan(env).task.env.roster.agents], "opposed": False}
+    plan = make_plan(env, "rollout.envs_per_worker=1", "rollout.workers=1", *overrides, agents=alone)
     worker, parts = plan.make_worker(0, 0), []
     weights = [weights_of(own.make_learner(0)) for own in plan.by_policy]
     for version, steps in enumerate(calls):
@@ -113,3 +114,13 @@ def test_a_past_version_keeps_its_games_to_their_end_and_is_not_learned_from():
         assert experience.rewards[games == game][-1] == 2 * outcome - 1
     assert len(results) > 8
     assert len(worker._sparring._performers) <= 2
+
+
+def test_a_member_of_a_team_gets_its_mean_reward_also_from_after_its_own_end():
+    plan = make_plan(agents("Shifts"), "rollout.envs_per_worker=1", "rollout.workers=1", "learner.gamma=0.5")
+    worker = plan.make_worker(0, 0)
+    worker.explorers[0].load(weights_of(plan.make_learner(0)))
+    (experience,) = worker.collect(6, 0)
+    # At time t, each agent that acts is paid t + 1. The first is away at 2 and 3, and the third gets 100 at first.
+    first_life = [101 / 3, (2 + 0.5 * 3 + 0.25 * 4) / 3]
+    np.testing.assert_allclose([step[1] for step in steps_of(experience, 0)], [*first_life, 10 / 3, 12 / 3], rtol=1e-6)

@@ -94,7 +94,7 @@ def test_a_leaf_that_cannot_be_an_image_is_refused(name, cause):
 
 @pytest.mark.parametrize(
     ("kind", "overrides", "algorithm"),
-    [("multi_discrete", [], "dqn"), ("box", [], "ppo"), ("mixed", [], "ppo"), ("discrete", ["model.lstm=4"], "dqn")],
+    [("multi_discrete", [], "dqn"), ("box", [], "sac"), ("mixed", [], "ppo"), ("discrete", ["model.lstm=4"], "dqn")],
 )
 def test_without_an_algorithm_one_that_applies_is_taken(train, capsys, kind, overrides, algorithm):
     run = train(matching(kind), "stop.steps=256", *overrides).path

@@ -116,7 +116,7 @@ def test_a_dry_run_says_where_each_value_came_from(tmp_path, monkeypatch, capsys
     lines = {line.split()[0]: " ".join(line.split()[1:]) for line in printed.out.splitlines()}
     assert lines["seed"] == "3 command line" and lines["dqn.target_tau"] == "0.1 mine.yaml"
     assert lines["dqn.target_every"] == "1 follows from dqn.target_tau"
-    assert lines["learner.gamma"].startswith("0.995 dqn's default") and lines["learner.lr_decay"] == "true default"
+    assert lines["learner.batch_size"].startswith("64 dqn's default") and lines["learner.lr_decay"] == "true default"
     assert lines["env.step_seconds"].endswith("measured in the trial")
     assert "dqn.target_every is 1, which follows from dqn.target_tau" in printed.err
     assert [path.name for path in tmp_path.iterdir()] == ["mine.yaml"]

@@ -144,7 +144,9 @@ def test_an_untidy_simulator_gives_what_a_clean_one_does(train):
     experience, _ = experience_of(env, "env.previous_action=true")
     assert (experience.next_observations["previous_action"].argmax(1) == experience.actions).all()
     plan = make_plan(env)
-    taught = record(plan.task, DemonstrationSettings(source="tests.batched_envs:scribbling", steps=9)).steps
+    taught = record(plan.tasks, DemonstrationSettings(source="tests.batched_envs:scribbling", steps=9, updates=0))[
+        0
+    ].steps
     assert taught.observations["observation"].min() == 0
     run = train(env, *BRIEFEST, "evaluation.episodes=4").path
     assert main(["evaluate", str(run), "--gif", str(run)]) == 0

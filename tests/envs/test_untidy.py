@@ -150,7 +150,7 @@ def test_a_run_of_the_first_release_stays_unmasked(train):
     result = train(untidy("MaskMethod"), *LEARN, "env.read_action_masks=false")
     config = result.path / "config.yaml"
     lines = [line for line in config.read_text().splitlines() if "read_action_masks" not in line]
-    config.write_text("\n".join(lines).replace("format_version: 4", "format_version: 1"))
+    config.write_text("\n".join(lines).replace("format_version: 5", "format_version: 1"))
     assert fresh_mean(result.path) == 5
 
 

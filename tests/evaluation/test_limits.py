@@ -19,7 +19,7 @@ from raylearn.sweeps.ranking import ranked, table
 from tests.helpers import case, fresh_mean, make_config, resume, rows
 from tests.verdict_envs import verdict
 
-SLOWLY = "evaluation.require={speeding: {at_most: 0.2, over: last}}"
+SLOWLY = "evaluation.require={speeding: {at_most: 0.2, over: last, price: 0}}"
 TAUGHT = ["demonstrations.source=tests.case_envs:careful_rule", "demonstrations.steps=200", "demonstrations.updates=40"]
 SHORT = ["algorithm=ppo", "stop.steps=3000", "evaluation.every_steps=1000", "evaluation.confirm_steps=50"]
 SHORT += ["learner.lr=0.01", "deterministic=true"]
@@ -156,7 +156,7 @@ def test_a_policy_that_never_raises_a_flag_beats_one_that_does():
 
 def test_a_cost_is_summed_over_the_episode_also_past_fifty_other_numbers(train, capsys):
     summary = train(
-        verdict("Toll", others=60), *SHORT, "evaluation.require={cost: {at_most: 2}}", "learner.lr=0.03"
+        verdict("Toll", others=60), *SHORT, "evaluation.require={cost: {at_most: 2, price: 0}}", "learner.lr=0.03"
     ).summary
     assert summary["limits"] == "broken" and "an episode's sum of cost is 1" in summary["breaches"][0]
     assert "not in the env's info" not in capsys.readouterr().err

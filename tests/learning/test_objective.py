@@ -26,7 +26,7 @@ def test_the_default_discount_does_not_depend_on_the_clocks_unit():
 
 
 @pytest.mark.parametrize(
-    "settings", [["algorithm=ppo"], ["algorithm=dqn"], ["algorithm=a3c"], ["algorithm=dqn", "model.lstm=8"]]
+    "settings", [["algorithm=ppo"], ["algorithm=dqn"], ["algorithm=a3c"], ["model.lstm=16", "learner.gamma=0.95"]]
 )
 def test_with_a_clock_the_best_rate_is_learned(train, settings):
     result = train(priced("Shift"), "env.elapsed_key=dt", "stop.steps=2e4", *settings, deterministic=True)

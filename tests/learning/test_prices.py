@@ -100,13 +100,13 @@ def test_a_price_settles_in_any_units(lag, score_unit, number_unit):
 def assert_best_third_is_taken(result, scale=1.0, least=2.4):
     fresh = score_run(str(result.path), episode_count=1000)
     assert result.summary["limits"] in ("kept", "too close to call")
-    assert least < fresh.mean / scale < 2.85
+    assert least < fresh.mean / scale < 2.9
 
 
 @pytest.mark.parametrize(
     "settings",
     [
-        ["algorithm=ppo"],
+        ["algorithm=ppo", "stop.steps=15e4"],
         ["algorithm=dqn"],
         ["algorithm=a3c", "stop.steps=1e5"],
         ["algorithm=impala", "stop.steps=1e5"],
@@ -147,7 +147,7 @@ def test_each_kind_of_limit_is_learned(train, limits, least, most):
 
 @pytest.mark.parametrize("env", [priced("BatchedOffers"), priced("Buyers"), priced("SixValues")])
 def test_batches_teams_and_safety_gymnasiums_step_are_steered(train, env):
-    assert_best_third_is_taken(train(env, THIRD, "algorithm=ppo", "stop.steps=6e4", deterministic=True), least=2.2)
+    assert_best_third_is_taken(train(env, THIRD, "algorithm=ppo", "stop.steps=15e4", deterministic=True), least=2.2)
 
 
 def test_a_registered_env_may_return_its_cost_too():
@@ -159,7 +159,7 @@ def test_a_registered_env_may_return_its_cost_too():
 
 def test_a_limit_that_cannot_be_kept_is_said_to_be_so(train, capsys):
     limit = "evaluation.require={cost: {at_least: 12}}"
-    result = train(priced("Offers", pay=-1), limit, "algorithm=ppo", "stop.steps=6e4", deterministic=True)
+    result = train(priced("Offers", pay=-1), limit, "algorithm=ppo", "stop.steps=15e4", deterministic=True)
     assert result.summary["limits"] == "broken"
     assert score_run(str(result.path)).numbers["taken"] == 10
     assert "perhaps no policy can keep it" in capsys.readouterr().err

@@ -16,7 +16,7 @@ def transitions(n, gamma, env_ids, rewards, terminated, ended, block):
         rows = np.append(waiting, np.arange(start, min(start + block, len(steps))))
         windows, waiting_rows = whole_windows(steps.take(rows), gamma, n)
         waiting = rows[waiting_rows]
-        for first, last, total, discount in zip(*windows):
+        for first, last, total, discount in zip(*windows[:4]):
             assert rows[first] not in result
             result[rows[first]] = (total, discount, rows[last])
     return result

@@ -56,7 +56,7 @@ def recorded(tmp_path, monkeypatch):
 
 def demonstrated(env, source, *overrides):
     resolved = planned(make_config(env, f"demonstrations.source={source}", *overrides))
-    return record(resolved.plan.task, resolved.config.demonstrations).steps
+    return record(resolved.plan.tasks, resolved.config.demonstrations)[0].steps
 
 
 class Grid(Side):

@@ -59,6 +59,7 @@ def test_a_helper_that_an_env_forks_can_be_terminated(train):
 def test_a_local_env_that_hangs_is_replaced(train, tmp_path, capsys):
     env = {"id": toy("Faulty"), "kwargs": {"fault": "hang", "marker": str(tmp_path / "hung"), "after": 2}}
     settings = ["faults.timeout_seconds=3", "evaluation.episodes=0", "stop.steps=512"]
+    settings += ["algorithm=dqn", "learner.gamma=0.99"]  # so that the trial plays no further episodes
     assert train(env, *BRIEFEST, *settings).summary["restarts"] == 1
     assert "no answer for 3 s" in capsys.readouterr().err
 

@@ -46,9 +46,11 @@ def contents(run):
     ],
 )
 def test_a_new_run_starts_as_the_other_ended(train, capsys, first, second, env, overrides):
-    source = train(env, "stop.steps=1000", *overrides, algorithm=first).path
+    source = train(
+        env, "stop.steps=1000", "learner.gamma=0.99", "rollout.paired_envs=1", *overrides, algorithm=first
+    ).path
     before, named = contents(source), {"algorithm": second} if second else {}
-    frozen = ["learner.lr=0", "stop.steps=200", "evaluation.every_steps=1e6"]
+    frozen = ["learner.lr=0", "stop.steps=200", "evaluation.every_steps=1e6", "learner.gamma=0.99"]
     result = train(env, *frozen, "seed=5", init_from=source, **named)
     assert contents(source) == before
     assert result.summary["steps"] < 500
@@ -102,7 +104,7 @@ def test_what_does_not_fit_is_refused_by_name(train):
             "dqn",
             toy("MaskedCue"),
             "cue_rule",
-            ["model.lstm=8", "dqn.sequence_steps=4"],
+            ["model.lstm=8", "dqn.sequence_steps=4", "demonstrations.updates=600"],
             1,
         ),
         ("ppo", toy("MaskedCue"), "cue_rule", ["model.lstm=8"], 1),
@@ -127,7 +129,7 @@ def test_dqn_passes_a_bad_teacher(train):
 def test_their_share_of_each_minibatch_stays_while_their_margin_fades():
     plan = make_plan(applied("Sign"), "learner.batch_size=10", "replay.capacity=100")
     learner, seen = plan.make_learner(0), []
-    learner.keep(record(plan.task, DemonstrationSettings(source=sign_rule, steps=500, share=0.3, fade_steps=100)))
+    learner.keep(*record(plan.tasks, DemonstrationSettings(source=sign_rule, steps=500, share=0.3, fade_steps=100)))
     update = learner.engine.update
     learner.engine.update = lambda batch, rows, clock: seen.append((batch, rows)) or update(batch, rows, clock)
     items = nest.take(work(plan.make_worker(0, 0), weights_of(learner), 200).block.content.items, np.arange(40))

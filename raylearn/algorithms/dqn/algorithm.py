@@ -13,6 +13,7 @@ from raylearn.algorithms.sizing import (
     envs_per_worker,
     has_cheap_steps,
     layered,
+    replay_for_goals,
     replay_for_many_envs,
     replay_for_sets,
     total_envs_of,
@@ -68,6 +69,7 @@ class DQN(Algorithm[DQNSettings]):
             defaults = layered(defaults, _for_few_episodes(facts, defaults, total_envs))
         defaults = layered(defaults, {"rollout": rollout}, _for_budget(facts, defaults, workers))
         defaults = layered(defaults, replay_for_many_envs(facts, defaults))
+        defaults = layered(defaults, replay_for_goals(facts, defaults, "dqn"))
         if facts.has_agents:  # a longer return would take in more of the other agents' exploring moves
             defaults["dqn"]["n_step"] = 1
         if self.default_exploration == DQN.default_exploration and not facts.starts_trained:

@@ -14,6 +14,7 @@ from raylearn.algorithms.sizing import (
     envs_per_worker,
     has_cheap_steps,
     layered,
+    replay_for_goals,
     replay_for_many_envs,
     replay_for_sets,
     total_envs_of,
@@ -26,6 +27,8 @@ from raylearn.learning.objective import KernelReference
 from raylearn.models.heads import CategoricalCriticHead, TwinCriticHead
 
 _KERNEL = KernelReference("raylearn.algorithms.sac.kernel:SACKernel", checksum=1573707720)
+_SAMPLES_PER_SECOND = 300_000  # about what the compiled path learns from
+_AMPLE_SAMPLES = 10_000_000
 
 
 class SAC(Algorithm[SACSettings]):
@@ -57,6 +60,7 @@ class SAC(Algorithm[SACSettings]):
             defaults = layered(defaults, _for_many_quick_envs(facts, total_envs_of(facts, defaults)))
         if self._is_xqc(settings, facts):
             defaults = layered(defaults, _for_xqc(facts))
+        defaults = layered(defaults, replay_for_goals(facts, defaults, "sac"))
         defaults = layered(defaults, replay_for_sets(facts, defaults))
         if self.default_exploration == SAC.default_exploration and not facts.starts_trained:
             defaults["exploration"] = {"random_steps": defaults["replay"]["warmup"]}
@@ -77,6 +81,9 @@ def _for_numbers(facts: Facts) -> Defaults:
         hidden = [128, 128]
         batch_size = 128
     samples_per_insert = 32
+    if facts.can_be_compiled:  # the dearer a step, the more often it is worth replaying
+        affordable = min(_SAMPLES_PER_SECOND * facts.step_seconds, _AMPLE_SAMPLES / facts.steps)
+        samples_per_insert = 32 * within(1, affordable / 32, 8)
     if facts.is_slow:  # its steps cost more than learning from them, so each gets many small updates
         batch_size = 64
         samples_per_insert = 256

@@ -131,7 +131,12 @@ class AgentEnvs(BatchEnv):
         self._pool.call_method(name, arguments, keywords)
 
     def rule_actions(self, slots: np.ndarray) -> Sequence[Any]:
-        raise NotImplementedError("a game's rules are scripts, which play in the game itself")
+        """The slots are in rising order, as those of a `TimeStep` are."""
+        by_copy: dict[int, list[int]] = {}
+        for slot in slots.tolist():
+            by_copy.setdefault(slot // self._agents, []).append(slot % self._agents)
+        answers = self._pool.ask(list(by_copy), "rule_actions", each=list(by_copy.values()))
+        return [action for own in answers for action in own]
 
     def render(self, slot: int) -> np.ndarray:
         return self._pool.ask([slot], "call", "render", (), {})[0]

@@ -21,6 +21,7 @@ from raylearn.envs.batched.numbers import copied_numbers, numbers_of
 from raylearn.envs.batched.wrappers import BatchedRule
 from raylearn.envs.episodes import SOLE_AGENT, EpisodeEnd
 from raylearn.envs.factory import EnvFactory
+from raylearn.envs.goals import REWARD_METHOD, goal_rewards
 from raylearn.envs.infos import row_with_every_key
 from raylearn.envs.random_actions import any_legal_actions
 from raylearn.envs.tallies import InfoLog
@@ -113,6 +114,10 @@ class BatchedEnvs(SoloEnvs):
         except (Exception, SystemExit) as error:
             raise EnvError(f"the rule failed on a copy of {self._name}: {describe(error)}") from error
         return actions
+
+    def goal_rewards(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        with self._failing(REWARD_METHOD):
+            return goal_rewards(self._attributes.get(REWARD_METHOD), achieved, desired)
 
     def render(self, slot: int) -> np.ndarray:
         with self._failing("render"):

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from raylearn.core.errors import ContractError, describe
 from raylearn.core.seeding import seed_global_generators
 from raylearn.envs.agents.game import Game, innermost
 from raylearn.envs.agents.interfaces import make_game
+from raylearn.envs.agents.scripted import SeatedRule
 from raylearn.envs.agents.seat import AgentView
 from raylearn.envs.agents.sides import WithSide
 from raylearn.envs.agents.turns import Turns
@@ -29,7 +31,10 @@ class GameCopy(EnvCopy):
 
     def __call__(self) -> Game:
         env = self.factory.make_wrapped(self.render, self.identity).env
-        return make_game(env, self.factory.roster, self._wrapped, self.factory.settings.max_episode_steps, self.watch)
+        game = make_game(env, self.factory.roster, self._wrapped, self.factory.settings.max_episode_steps, self.watch)
+        if self.rule is not None:
+            game.seat_teacher(partial(SeatedRule, self.rule))
+        return game
 
     def _wrapped(self, agent: str, view: AgentView) -> Env:
         roster = self.factory.roster
@@ -90,6 +95,9 @@ class GameGroup(CopyGroup[Game]):
                 answers.append(self._failed(row, "step", error))
             heartbeat.beat()
         return answers
+
+    def rule_actions(self, rows: Sequence[int], agents: Sequence[list[int]]) -> list[list[Any]]:
+        return [list(map(self._envs[row].rule_action, own)) for row, own in zip(rows, agents)]
 
     def standings(self, rows: Sequence[int]) -> list[tuple[list[float], EpisodeEnd]]:
         """The scores so far, and what else is known of games that are still going."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from raylearn.core.errors import ContractError, describe
 from raylearn.core.seeding import seed_global_generators
@@ -25,13 +26,17 @@ class GuardedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._make, self._failure = make, ""
         self._observation: Any = None
         self._info: Any = None
+        self._trial_seed: int | None = None
         self._info_log: InfoLog | None = None
 
     def ending(self) -> EpisodeEnd:
         tallies = {}
         if self._info_log is not None:
             tallies[SOLE_AGENT] = self._info_log.tallies()
-        return EpisodeEnd(self._failure, numbers_in(self._info), tallies)
+        has_drawn = False
+        if self._trial_seed is not None and isinstance(generator := self.unwrapped._np_random, np.random.Generator):
+            has_drawn = generator.bit_generator.state != np.random.default_rng(self._trial_seed).bit_generator.state
+        return EpisodeEnd(self._failure, numbers_in(self._info), tallies, has_drawn=has_drawn)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         """`options` has the episode's `setup`, which is not passed on."""
@@ -42,6 +47,7 @@ class GuardedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
                 self.env.close()
             self.env, self._failure = self._make(), ""
         self._info_log = None
+        self._trial_seed = seed if options["setup"].notes_rewards else None
         if tallied := options["setup"].tallied:
             self._info_log = InfoLog(tallied)
         seed_global_generators(seed)  # here, since the env may have a process of its own

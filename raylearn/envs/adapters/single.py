@@ -63,6 +63,9 @@ class SingleEnvs(SoloEnvs):
     def rule_actions(self, slots: np.ndarray) -> Sequence[Any]:
         return self._envs.call("rule_action", ids=slots)
 
+    def goal_rewards(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        return self._envs._pool.ask([0], "goal_rewards", achieved, desired)[0]
+
     def render(self, slot: int) -> np.ndarray:
         return self._envs.call("render", ids=[slot])[0]
 

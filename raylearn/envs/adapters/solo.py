@@ -33,6 +33,7 @@ class SoloEnvs(BatchEnv):
         self._setup = setup
         self._scores = np.zeros(self.copies)
         self._lengths = np.full(self.copies, -1)  # the reset counts as a step
+        self._first_copys_rewards: list[float] = []
         return self._reset_for_episodes(seeds)
 
     def take_results(self, steps: list[TimeStep]) -> list[EpisodeResult]:
@@ -42,6 +43,8 @@ class SoloEnvs(BatchEnv):
         if step.valid is not None:
             lengths -= ~step.valid
         self._lengths[slots] = lengths
+        if self._setup.notes_rewards and slots[0] == 0 and lengths[0] > len(self._first_copys_rewards):
+            self._first_copys_rewards.append(float(step.rewards[0]))
         is_finite = np.isfinite(step.rewards)
         has_ended = step.terminated | step.truncated
         goes_on = is_finite & ~has_ended & (lengths != self._setup.max_steps)
@@ -68,6 +71,9 @@ class SoloEnvs(BatchEnv):
         )
 
     def _take_result(self, copy: int, end: EpisodeEnd, is_capped: bool) -> EpisodeResult:
+        if copy == 0 and self._setup.notes_rewards:
+            end = end._replace(rewards=np.array(self._first_copys_rewards)[:, None])
+            self._first_copys_rewards = []
         result = EpisodeResult(copy, [float(self._scores[copy])], int(self._lengths[copy]), is_capped, end)
         self._scores[copy] = 0
         self._lengths[copy] = 0

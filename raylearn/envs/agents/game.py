@@ -10,7 +10,7 @@ import numpy as np
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, describe
 from raylearn.envs.agents.roster import Roster
-from raylearn.envs.agents.scripted import RandomMoves
+from raylearn.envs.agents.scripted import RandomMoves, Script
 from raylearn.envs.agents.seat import AgentView, Seat
 from raylearn.envs.agents.team_accounts import TeamAccounts
 from raylearn.envs.agents.turns import Turn, Turns
@@ -43,11 +43,12 @@ class Game(ABC):
             raise ContractError(f"one copy has the agents {self._ids}, and another {[*roster.agents]}")
         self._numbers = {agent: number for number, agent in enumerate(self._ids)}
         self._seats = [
-            Seat(str(agent), AgentView(env.observation_space(agent), env.action_space(agent)), wrap)
+            Seat(str(agent), AgentView(env.observation_space(agent), env.action_space(agent)), wrap, innermost(env))
             for agent in self._ids
         ]
         self._rules: dict[tuple[int, str], Rule] = {}
         """By the agent's number and the script's name."""
+        self._teachers: list[Rule] = []
         self._seed_seats(0)
         self._forget_game(EpisodeSetup(roster.fixed))
 
@@ -93,6 +94,14 @@ class Game(ABC):
             is_capped=is_cut and self._has_truncated,
             is_truncated=self._has_truncated,
         )
+
+    def seat_teacher(self, script: Script) -> None:
+        """From now on, `rule_action` can ask this script about any agent."""
+        self._teachers = [script(seat) for seat in self._seats]
+
+    def rule_action(self, number: int) -> Any:
+        view = self._seats[number].view
+        return self._teachers[number].action(view.observation, view.info)
 
     def ending(self) -> EpisodeEnd:
         """What an evaluation wants to know of the game so far. An agent's tallies are over all its lives."""
@@ -157,6 +166,8 @@ class Game(ABC):
         is_first = not seat.is_playing
         if is_first:
             seat.unpaid_reward += reward
+            if self._teachers:
+                self._teachers[number].restart()
         if self.steps < self._setup.opening_moves:
             self._scripted_actions[number] = RandomMoves(seat).action(observation, seat.view.info)
             return

@@ -50,7 +50,7 @@ class SeatedRule(UserRule):
 
     def __init__(self, reference: object, seat: Seat) -> None:
         # An object may remember things, which other agents must not share.
-        super().__init__(copy.deepcopy(plugins.load(reference, "function")))
+        super().__init__(copy.deepcopy(plugins.load(reference, "function")), seat.env, seat.name)
         self._name = plugins.name_of(reference)
         self._seat = seat
         self._checker: ActionChecker | None = None

@@ -33,8 +33,10 @@ class AgentView(gymnasium.Env[Any, Any]):
 class Seat:
     """Follows an agent through its lives. `wrap` is called at its first turn, when the view has something to show."""
 
-    def __init__(self, name: str, view: AgentView, wrap: Callable[[str, AgentView], Env]) -> None:
+    def __init__(self, name: str, view: AgentView, wrap: Callable[[str, AgentView], Env], env: object = None) -> None:
         self.name, self.view, self._wrap = name, view, wrap
+        self.env = env
+        """The game, for a rule that asks for it."""
         self._wrapped: Env | None = None
         self._actions: ActionSpec | None = None
         self.is_playing = False

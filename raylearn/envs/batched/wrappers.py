@@ -126,7 +126,7 @@ class BatchedRule(EpisodeAwareWrapper):
             function = self._function
             if hasattr(function, "reset"):  # it remembers things, which the copies must not share
                 function = own_copy(function)
-            self._rules[copy] = UserRule(function)
+            self._rules[copy] = UserRule(function, self.unwrapped)
         observation, info = own_copy((nest.take(self._observations, copy), info_of(self._infos[copy], copy)))
         return self._rules[copy].action(observation, info)
 

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from raylearn.core import nest
-from raylearn.core.errors import ContractError
+from raylearn.core.errors import ContractError, describe
 from raylearn.envs.constructing import Env, adapt, wrong_return
+from raylearn.envs.goals import REWARD_METHOD, goal_rewards
 from raylearn.envs.infos import FINAL_NUMBERS
 from raylearn.envs.legacy import LegacyEnv
 from raylearn.envs.vector.copies import CopyGroup
@@ -20,6 +21,8 @@ from raylearn.spaces.observations import ObservationSpec
 
 InfosByEnv = list[tuple[int, dict[str, Any]]]
 """Env id and info, for the envs whose info is not empty."""
+NextSeed = Callable[[int], int | None]
+"""From an env whose episode has ended to the seed of its generator for the next one, or None to leave it as it is."""
 _ALIGNMENT_BYTES = 64
 
 
@@ -53,9 +56,11 @@ class EnvGroup(CopyGroup[Env]):
         first_id: int,
         info_keys: Sequence[str] | None,
         watch: Watch = NO_WATCH,
+        next_seed: NextSeed | None = None,
     ) -> None:
         super().__init__(factories, first_id)
         self._watch = watch
+        self._next_seed = next_seed
         self._keeps_numbers = False
         self._info_keys: tuple[str, ...] | None = None
         if info_keys is not None:
@@ -147,6 +152,9 @@ class EnvGroup(CopyGroup[Env]):
         if self._keeps_numbers and (numbers := numbers_in(last_info)):
             ending[FINAL_NUMBERS] = tuple(numbers.items())
         self._episode_steps[row] = 0
+        if self._next_seed is not None and (seed := self._next_seed(self._first_id + row)) is not None:
+            # A reset with a seed would make some envs rebuild their world, or go back to the start of their data.
+            self._envs[row].unwrapped.np_random = np.random.default_rng(seed)
         observation, first_info = self._envs[row].reset()
         return observation, {**self._filter(first_info), **ending}
 
@@ -155,6 +163,13 @@ class EnvGroup(CopyGroup[Env]):
 
     def latest_numbers(self, rows: Sequence[int]) -> list[dict[str, float]]:
         return [numbers_in(self._latest_infos[row]) for row in rows]
+
+    def goal_rewards(self, rows: Sequence[int], achieved: np.ndarray, desired: np.ndarray) -> list[np.ndarray]:
+        try:
+            return [goal_rewards(self._envs[row].get_wrapper_attr(REWARD_METHOD), achieved, desired) for row in rows]
+        except Exception as error:
+            cause = f"{REWARD_METHOD}(achieved, desired, {{}}) fails, and hindsight replay needs it: {describe(error)}"
+            raise ContractError(f"{cause}. replay.hindsight_goals=0 turns that off") from error
 
     def _made(self, maker: Callable[[], Any]) -> Env:
         return adapt(maker())

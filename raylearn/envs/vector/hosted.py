@@ -13,7 +13,7 @@ from gymnasium.vector.utils import batch_space
 from raylearn.core import nest
 from raylearn.core.errors import EnvError, InputError
 from raylearn.envs.infos import batch_infos
-from raylearn.envs.vector.group import EnvGroup, InfosByEnv, make_buffers
+from raylearn.envs.vector.group import EnvGroup, InfosByEnv, NextSeed, make_buffers
 from raylearn.envs.vector.hosts import InlineHost
 from raylearn.envs.vector.pool import Hosting, HostPool, Ids
 from raylearn.envs.watch import NO_WATCH, Watch
@@ -53,6 +53,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         info_keys: Sequence[str] | None = None,
         wait_seconds: float = 0.0,
         watch: Watch = NO_WATCH,
+        next_seed: NextSeed | None = None,
     ) -> None:
         hosting = Hosting(backend, processes, timeout_seconds, resources_per_env, wait_seconds)
         if info_keys is not None:
@@ -63,7 +64,8 @@ class VectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             descriptor = None
             if backend == "shared_memory":
                 descriptor = file.fileno()
-            self._pool = HostPool(partial(EnvGroup, info_keys=info_keys, watch=watch), factories, hosting, descriptor)
+            make_group = partial(EnvGroup, info_keys=info_keys, watch=watch, next_seed=next_seed)
+            self._pool = HostPool(make_group, factories, hosting, descriptor)
             try:
                 self._attach(descriptor, shares_process=backend == "inline")
             except BaseException:

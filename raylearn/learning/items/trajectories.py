@@ -48,6 +48,7 @@ class Sequences(NamedTuple):
             log_probs=None,
             acting_log_probs=acting_policy.log_prob(steps.actions)[rows],
             behaviour_log_probs=steps.log_probs[rows],
+            luck=nest.take(steps.luck, rows),
         )
         return Sequences(
             trajectories=trajectories,

@@ -18,8 +18,8 @@ RunLoader = Callable[[str], Script]
 
 
 def refuse_with_agents(config: Config) -> None:
-    if config.demonstrations.source is not None:
-        raise SettingError("demonstrations.source", "does not work with several agents")
+    if config.demonstrations.has_dataset:
+        raise SettingError("demonstrations.source", "a dataset does not work with several agents; give a rule")
     if config.rollout.ready_envs:
         raise SettingError("rollout.ready_envs", "does not work with several agents")
     if config.rollout.vector == "native":
