@@ -32,6 +32,7 @@ def add_config_arguments(parser: argparse.ArgumentParser, words: str) -> None:
     parser.add_argument("words", nargs="*", metavar=words)
     parser.add_argument("--algo", metavar="|".join([*BUILT_IN, "file.py:Class"]), help="the same as algorithm=...")
     parser.add_argument("--env", metavar="ID", help="the same as env.id=...")
+    parser.add_argument("--logs", metavar="FILE", help="the same as logs.source=...")
 
 
 def add_sampling_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +53,7 @@ def config_files_and_overrides(arguments: argparse.Namespace) -> tuple["Layers",
     layers = Layers()
     for file in files:
         layers.add(file)
-    flags = {"algorithm": arguments.algo, "env.id": arguments.env}
+    flags = {"algorithm": arguments.algo, "env.id": arguments.env, "logs.source": arguments.logs}
     layers.add({key: value for key, value in flags.items() if value is not None}, "command line")
     return layers, overrides
 

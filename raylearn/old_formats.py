@@ -142,6 +142,8 @@ def upgraded_tensors(state: State, version: int) -> State:
         state = _tensors_as_version_5(state, version)
     if version < 6 and "config" in state:
         state = state | {"config": upgraded_config(state["config"])}
+    if version < 6 and "policies" in state:
+        state = state | {"policies": [{"columns": None, **own} for own in state["policies"]]}
     if version < 6 and "flow" in state:
         state = state | {"prices": {}}
     return state

@@ -12,6 +12,7 @@ _EXAMPLES = """
   python -m raylearn.train my_config.yaml
   python -m raylearn.train --env Acrobot-v1 stop.steps=1e6
   python -m raylearn.train --env my_env.py:MyEnv model.hidden=[128,128] learner.lr=1e-4
+  python -m raylearn.train --logs plant.csv 'logs.observation=[level,flow]' logs.action=valve logs.reward=profit
   python -m raylearn.train --resume runs/mine stop.steps=2e6
   python -m raylearn.train --env Acrobot-v1 --dry-run
   python -m raylearn.train --settings"""

@@ -16,6 +16,7 @@ PATIENT_FOLDERS = {
     "dataflow",
     "exploration",
     "learning",
+    "logs",
     "models",
     "policy",
     "replay",

@@ -2,6 +2,7 @@
 
 from raylearn.algorithms.a3c.algorithm import A3C
 from raylearn.algorithms.base import Algorithm, Facts
+from raylearn.algorithms.cautious.algorithm import Cautious
 from raylearn.algorithms.dqn.algorithm import DQN
 from raylearn.algorithms.impala.algorithm import IMPALA
 from raylearn.algorithms.ppo.algorithm import PPO
@@ -26,6 +27,7 @@ __all__ = [
     "ActorCriticHead",
     "Algorithm",
     "CategoricalCriticHead",
+    "Cautious",
     "Estimates",
     "Facts",
     "Limit",

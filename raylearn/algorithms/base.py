@@ -75,6 +75,10 @@ class Facts:
     """Replay can store the env's steps with other goals, in hindsight."""
     has_shared_luck: bool = False
     """Episodes with one seed had much of their rewards' noise in common, whatever their actions were."""
+    choices: int = 0
+    """The discrete choices, summed over the action's parts."""
+    logged_steps: int = 0
+    """The steps that a run without an env learns from."""
 
     @property
     def most_envs(self) -> int | None:

@@ -23,6 +23,8 @@ GENERAL_ALGORITHM = "ppo"
 """The default wherever DEFAULT_ALGORITHM does not apply."""
 FRUGAL_ALGORITHM = "sac"
 """The default for continuous actions on a costly env."""
+LOGS_ALGORITHM = "raylearn.algorithms:Cautious"
+"""That of a run with logs and no env. It has no short name, since it cannot be chosen for any other run."""
 
 
 class BuiltInSections(Settings):

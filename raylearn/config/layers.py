@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from raylearn.config import yaml_reader
 from raylearn.config.schema import FORMAT_VERSION, Config
 from raylearn.core.errors import InputError, SettingError
+from raylearn.envs.settings import NO_ENV
+from raylearn.logs.settings import is_frame
 from raylearn.old_formats import upgraded_config
 from raylearn.settings.base import Settings
 from raylearn.settings.plugins import note_stored
@@ -17,7 +19,7 @@ from raylearn.settings.serialization import decode, find_unsaved
 from raylearn.settings.variables import ARGUMENTS
 
 Source = Config | Mapping[str, Any] | str | os.PathLike[str]
-_SHORTHANDS = {"env": "id", "exploration": "type", "demonstrations": "source"}
+_SHORTHANDS = {"env": "id", "exploration": "type", "demonstrations": "source", "logs": "source"}
 """For a section that may be given as a single value, the key that this value sets."""
 _FOREIGN_KEYS = {
     "RLlib": {"env_config", "num_workers", "num_env_runners", "num_rollout_workers", "train_batch_size", "run"},
@@ -118,10 +120,12 @@ class Layers:
                 raise SettingError(key, f"was a {unsaved[key].kind}, which cannot be had from the file; set it again")
             values = _without_empty_sections(Config, self.values)
             env = values.get("env", {})
-            if isinstance(env, dict) and "id" not in env:
+            if isinstance(env, dict) and "id" not in env and _child(values, "logs", "source") is not None:
+                values["env"] = {**env, "id": NO_ENV}
+            elif isinstance(env, dict) and "id" not in env:
                 # A misspelled key may be why the id is missing, so any other fault is reported first.
                 Config.with_variables({**values, "env": {**env, "id": "-"}})
-                raise SettingError("env.id", "is required; give a config file, or --env CartPole-v1")
+                raise SettingError("env.id", "is required; give a config file, --env CartPole-v1, or --logs FILE")
             return Config.with_variables(values)
 
     def origin_of(self, key: str) -> str | None:
@@ -165,7 +169,8 @@ def _spelled_out(key: str, value: Any) -> dict[str, Any]:
     section, *inner_keys = key.split(".")
     for inner_key in reversed(inner_keys):
         value = {inner_key: value}
-    if section in _SHORTHANDS and (isinstance(value, str) or callable(value) or hasattr(value, "step")):
+    is_single = isinstance(value, str | os.PathLike) or callable(value) or hasattr(value, "step") or is_frame(value)
+    if section in _SHORTHANDS and is_single:
         return {section: {_SHORTHANDS[section]: value}}
     if value is None and (section in Config.sections() or section == "algorithm_settings"):
         return {section: {}}
@@ -174,7 +179,7 @@ def _spelled_out(key: str, value: Any) -> dict[str, Any]:
 
 def _parse_override(key: str, text: str) -> Any:
     readable = _as_utf8(text)
-    if key == "output" or (readable != text and os.path.exists(text)):  # a path must keep its bytes
+    if key in ("output", "logs.source") or (readable != text and os.path.exists(text)):  # a path must keep its bytes
         return text
     return yaml_reader.parse(readable, f"command line: {key}", key.strip())
 

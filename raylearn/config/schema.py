@@ -14,10 +14,11 @@ from raylearn.algorithms.built_in import (
 )
 from raylearn.dataflow.actor_group import FaultSettings
 from raylearn.envs.agents.settings import AgentSettings
-from raylearn.envs.settings import EnvSettings
+from raylearn.envs.settings import NO_ENV, EnvSettings
 from raylearn.evaluation.settings import EvaluationSettings
 from raylearn.learning.demonstrations import DemonstrationSettings
 from raylearn.learning.settings import LearnerSettings
+from raylearn.logs.settings import LogSettings
 from raylearn.models.spec import ModelSettings
 from raylearn.replay.shard import ReplaySettings
 from raylearn.rollout.task import RolloutSettings
@@ -34,7 +35,7 @@ DEFAULT_STEPS = 500_000
 class StopSettings(Settings):
     steps: PositiveCount | None = None
     """Env steps over the whole run, resumes included. If nothing in this section is set: 500,000, or 4,000 for each of
-    a worker's envs if that is more."""
+    a worker's envs if that is more. In a run from logs alone, a step is an update."""
     seconds: Positive | None = None
     """Training time over the whole run, resumes included and start-up excluded."""
     score: Annotated[Number | None, Needs.EVALUATION] = None
@@ -77,8 +78,8 @@ class Config(BuiltInSections):
         description=", ".join(f"`{name}`" for name in BUILT_IN)
         + f" or `module:Class`. The default is `{GENERAL_ALGORITHM}` wherever `{DEFAULT_ALGORITHM}` does not apply,"
         f" with `model.choose_from` and with several agents, except that"
-        f" continuous actions get `{FRUGAL_ALGORITHM}` if the steps are costly or few, or the env has goals. `{GENERAL_ALGORITHM}` is also"
-        f" taken where paired envs can cancel much of the rewards' noise.",
+        f" continuous actions get `{FRUGAL_ALGORITHM}` if the steps are costly or few, or the env has goals."
+        f" `{GENERAL_ALGORITHM}` is also taken where paired envs can cancel much of the rewards' noise.",
     )
     seed: Count = 0
     """All randomness derives from it."""
@@ -94,6 +95,7 @@ class Config(BuiltInSections):
     env: EnvSettings
     agents: Annotated[AgentSettings, Needs.SEVERAL_AGENTS] = AgentSettings()
     demonstrations: Annotated[DemonstrationSettings, Needs.DEMONSTRATIONS] = DemonstrationSettings()
+    logs: Annotated[LogSettings, Needs.LOGS] = LogSettings()
     stop: StopSettings = StopSettings()
     rollout: RolloutSettings = RolloutSettings()
     model: ModelSettings = ModelSettings()
@@ -115,6 +117,10 @@ class Config(BuiltInSections):
         config = cls.parse(substituted(values))
         config._references = find_references(values)
         return config
+
+    @property
+    def has_env(self) -> bool:
+        return bool(self.env.id != NO_ENV)
 
     @property
     def references(self) -> References:

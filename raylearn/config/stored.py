@@ -24,6 +24,8 @@ def storable(dumped: dict[str, Any], config: Config) -> dict[str, Any]:
     stored["env"] = _stored_env(config.env)
     stored["model"]["encoder_kwargs"] = encode(config.model.encoder_kwargs)
     stored["evaluation"]["env"] = _stored_evaluation_env(config)
+    if not isinstance(config.logs.source, str):  # which has been put into its stored form already
+        stored["logs"]["source"] = dumped["logs"]["source"]
     _hide_secrets(stored, config)
     _drop_large_arguments(stored)
     return stored

@@ -309,7 +309,8 @@ class ActorGroup:
 
     def _cannot_train_without(self, missing: Sequence[ManagedActor[Any]]) -> bool:
         """A run can do without some of its workers, unless it is deterministic. It needs every other actor."""
-        has_no_worker = all(member in missing for member in self.members if member.role == "worker")
+        workers = [member for member in self.members if member.role == "worker"]
+        has_no_worker = bool(workers) and all(worker in missing for worker in workers)
         return has_no_worker or any(self.deterministic or member.role != "worker" for member in missing)
 
     def _check_placement(self) -> None:

@@ -1,12 +1,13 @@
 """What a dataflow is given by its run."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from raylearn.dataflow.actor_group import ActorGroup
 from raylearn.dataflow.opponent_pool import OpponentPool
 from raylearn.learning.demonstrations import Demonstrations
 from raylearn.learning.learner import InitialState
+from raylearn.records.experience import Experience
 from raylearn.records.messages import Report, State
 from raylearn.runtime.calls import Placement
 
@@ -35,3 +36,5 @@ class FlowContext:
     pool: OpponentPool | None = None
     prices: Callable[[], tuple[float, ...]] = tuple
     """Returns today's price of each bound of the limits."""
+    logged_experience: Callable[[], Iterable[Experience]] = tuple
+    """Reads the steps that a run without an env learns from, in pieces."""

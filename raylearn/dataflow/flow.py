@@ -84,6 +84,11 @@ class Flow(ABC, Generic[WorkerBlock, LearnerBlock]):
         """Makes every call that can be made now."""
 
     @property
+    def played_steps(self) -> int:
+        """Those of the run's steps that a simulator has taken."""
+        return self.steps
+
+    @property
     def updates(self) -> int:
         return sum(group.updates for group in self.groups)
 

@@ -28,7 +28,7 @@ from raylearn.envs.legacy import accepts
 from raylearn.envs.lookup import find_env
 from raylearn.envs.masks import MaskPlace
 from raylearn.envs.rules import UserRule, WithRule
-from raylearn.envs.settings import AUTO, EnvSettings
+from raylearn.envs.settings import AUTO, NO_ENV, EnvSettings
 from raylearn.settings import plugins
 from raylearn.settings.serialization import own_copy
 
@@ -179,6 +179,8 @@ class EnvFactory:
 
     def _make_bare(self, render: bool, identity: EnvIdentity, copies: int | None, is_batch: bool) -> WrappedEnv:
         """`is_batch` is true if it is known already that the constructor gives a batch."""
+        if self.settings.id == NO_ENV:
+            raise SettingError("env.id", "this run learned from logs alone, and has no simulator to play")
         source = self.source
         limit = self.settings.max_episode_steps
         kwargs = dict(self.settings.kwargs)

@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from raylearn.core.errors import SettingError, blaming, import_extra, suggest
 from raylearn.envs.batched.envpool import PoolMaker
 from raylearn.envs.legacy import make_registered
+from raylearn.envs.settings import NO_ENV
 from raylearn.settings import plugins
 
 _ATARI_ID = re.compile(r"ALE/|\w+(NoFrameskip|Deterministic)-v")
@@ -22,6 +23,8 @@ def find_env(reference: Any) -> Any:
     """A Gymnasium `EnvSpec`, or a class or factory."""
     if not isinstance(reference, str):
         return reference
+    if reference == NO_ENV:
+        return None
     module_name, colon, name = reference.rpartition(":")
     if module_name == "envpool":
         return PoolMaker(name)

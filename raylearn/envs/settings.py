@@ -23,6 +23,8 @@ from raylearn.settings.plugins import Reference
 from raylearn.settings.schedules import ScheduledNumber
 
 AUTO = "auto"
+NO_ENV = "(logs)"
+"""The `env.id` of a run that learns from logs alone."""
 SLOW_STEP_SECONDS = 0.005
 _LARGEST_REWARD = 1e30  # so that sums of rewards stay finite in float32
 

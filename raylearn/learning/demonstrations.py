@@ -9,6 +9,8 @@ from raylearn.settings.base import Count, Fraction, Positive, PositiveCount, Set
 from raylearn.settings.plugins import Reference
 
 FUNCTION_STEPS = 10_000
+LOGGED = "(logs)"
+"""The source of the demonstrations that the `logs` section names."""
 
 
 class DemonstrationSettings(Settings):

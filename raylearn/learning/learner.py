@@ -135,6 +135,11 @@ class Learner(ABC, Generic[Block]):
         report = Report(samples=update.samples, version=weights["version"], metrics=metrics)
         return UpdateResult(report, Payload(weights), Payload(update.errors))
 
+    def take_statistics(self, stats: list[NormalizerStats]) -> None:
+        """Takes in those of a whole log, before the first update."""
+        self._merge_all(stats, step=0)
+        self._restandardize()
+
     def begin_with(self, start: InitialState) -> None:
         """Takes over another learner's weights and statistics. The optimizer and the exploration stay new."""
         self.load_state_dict({**_with_target(self.state_dict(), start["weights"]), **start})

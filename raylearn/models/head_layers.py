@@ -1,5 +1,6 @@
 """The PyTorch layers of each kind of head, and those that give each choice a score of its own."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
@@ -8,16 +9,20 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
+from raylearn.exploration.distributions import ILLEGAL
 from raylearn.models.encoders import Encoded
-from raylearn.models.heads import QHead
+from raylearn.models.heads import LoggedHead, QHead
 from raylearn.models.normalized_layers import NormalizedPerceptron
-from raylearn.models.predictions import CriticPrediction, Prediction, QPrediction, return_atoms
+from raylearn.models.predictions import SQUASHED_SHARE, CriticPrediction, Prediction, QPrediction, return_atoms
 from raylearn.models.spec import ModelSettings, ModelSpec
 from raylearn.models.tensors import SetBatch, Tensors
 from raylearn.spaces.observations import MASK_KEY
 
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {"relu": partial(nn.ReLU, inplace=True), "tanh": nn.Tanh}
 _FEW_ACTIONS = 64
+_LEAST_TRIED_SHARE = 0.02  # of the likeliest choice's chance
+_LOG_STD_RANGE = (-5.0, 1.5)
+_ADVANTAGE_UNIT = 0.1  # advantages are far smaller than values
 
 
 class TrunkOutputs(NamedTuple):
@@ -201,6 +206,39 @@ class CategoricalCriticLayers(TwinCriticLayers):
         else:
             logits = super()._q_pair(features, actions, trains_critics).unflatten(1, (2, -1))
         return logits.softmax(2) @ return_atoms(logits)
+
+
+class LoggedLayers(HeadLayers):
+    """The controller, its value and its advantages each have a network, so that the noise of one spoils no other."""
+
+    def forward(self, trunk: TrunkOutputs) -> torch.Tensor:
+        head = self._spec.head
+        assert isinstance(head, LoggedHead)
+        controller = self.last.forward(trunk.hidden)
+        value = through(self.values[0], trunk.features)[:, -1:]
+        advantages = _ADVANTAGE_UNIT * through(self.values[1], trunk.features)
+        if self._spec.actions.reals:
+            mean, unbounded = controller.chunk(2, 1)
+            lowest, highest = _LOG_STD_RANGE
+            log_std = lowest + (highest - lowest) * unbounded.sigmoid()
+            controller = torch.cat([mean, log_std], 1)
+            policy = _tilted_reals(mean, log_std, head.gain * advantages)
+        else:
+            policy = _tilted_choices(controller, head.gain * advantages)
+        return torch.cat([policy.detach(), controller, advantages, value], 1)
+
+
+def _tilted_choices(logits: torch.Tensor, bonuses: torch.Tensor) -> torch.Tensor:
+    """Only choices that the controller has tried in such a state are admitted (Fujimoto et al. 2019)."""
+    is_tried = logits >= logits.amax(1, keepdim=True) + math.log(_LEAST_TRIED_SHARE)
+    return torch.where(is_tried, logits + bonuses, ILLEGAL / 2)
+
+
+def _tilted_reals(mean: torch.Tensor, log_std: torch.Tensor, slopes: torch.Tensor) -> torch.Tensor:
+    """Tilting a Gaussian shifts its mean, here by no more than one standard deviation of the controller's noise."""
+    shifts = slopes / slopes.square().sum(1, keepdim=True).clamp(min=1).sqrt()
+    squashed = (mean + log_std.exp() * shifts).tanh()
+    return torch.cat([squashed / SQUASHED_SHARE, log_std + (1 - squashed.square()).clamp(min=1e-6).log()], 1)
 
 
 class ChoiceScores(nn.Module):

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from raylearn.core.errors import SettingError
 from raylearn.exploration.base import Exploration
 from raylearn.exploration.frameworks import Tensor
-from raylearn.models.predictions import LARGEST_ATOM, PolicyPrediction, Prediction, QPrediction
+from raylearn.models.predictions import LARGEST_ATOM, LoggedPrediction, PolicyPrediction, Prediction, QPrediction
 from raylearn.records.messages import State
 from raylearn.spaces.actions import ActionSpec, Ranges
 from raylearn.spaces.observations import ObservationSpec
@@ -306,10 +306,51 @@ class CategoricalCriticHead(TwinCriticHead):
         return {"variant": "xqc"}
 
 
-HEADS = {
-    head.name: head
-    for head in (QHead(), QHead(dueling=True), ActorCriticHead(), TwinCriticHead(), CategoricalCriticHead())
-}
+@dataclass(frozen=True)
+class LoggedHead(Head):
+    """A model of a logged controller β and of its advantages A, and the policy π ∝ β·exp(gain·A) that follows from
+    them. With a gain of 0 that is the controller's clone. `LoggedPrediction` names the outputs."""
+
+    gain: float = 0.0
+
+    name = "logged"
+    layers = "LoggedLayers"
+    unused_settings = _OF_POLICY_GRADIENTS
+    learns_from = ("replay",)
+
+    def shape(self, actions: ActionCounts, separate_value: bool, initial_std: float) -> HeadShape:
+        controller_width = actions.logits + 2 * actions.reals
+        advantages = actions.logits + actions.reals
+        return HeadShape(
+            last_width=controller_width,
+            output_width=2 * controller_width + advantages + 1,
+            value_outputs=advantages,
+            value_networks=2,
+            value_network_outputs=advantages,
+        )
+
+    def action_spec(self, space: spaces.Space[Any], observations: ObservationSpec, ranges: Ranges | None) -> ActionSpec:
+        return ActionSpec(space, observations, joint=True, ranges=ranges)
+
+    def unmet_need(self, actions: ActionSpec) -> tuple[str, str] | None:
+        if not actions.is_bounded or (actions.reals and actions.sizes):
+            return "choices, or reals with finite bounds", "the logs as demonstrations beside an env"
+        return None
+
+    def check(self, is_recurrent: bool, normalizes_returns: bool, algorithm: str) -> None:
+        if is_recurrent:
+            raise SettingError("model.lstm", "a run from logs has no memory; add columns for what it should remember")
+
+    def read(self, actions: ActionSpec, outputs: Tensor, mask: Tensor) -> Prediction:
+        return LoggedPrediction(actions, outputs, mask)
+
+    @property
+    def can_be_compiled(self) -> bool:
+        return False
+
+
+_KINDS = (QHead(), QHead(dueling=True), ActorCriticHead(), TwinCriticHead(), CategoricalCriticHead(), LoggedHead())
+HEADS = {head.name: head for head in _KINDS}
 
 
 def head_from_json(source: State) -> Head:

@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
+
+import numpy as np
 
 from raylearn.core import nest
-from raylearn.exploration.distributions import ILLEGAL, Distribution, from_outputs
+from raylearn.exploration.distributions import ILLEGAL, DiagonalGaussian, Distribution, from_outputs
 from raylearn.exploration.frameworks import Tensor, framework_of
 from raylearn.models.rescaling import unsqueezed
 from raylearn.spaces.actions import ActionSpec
@@ -13,6 +15,9 @@ from raylearn.spaces.actions import ActionSpec
 TEMPERATURE_SPEED = 10.0
 """How much faster than a weight the temperature's logarithm moves. It may have orders of magnitude to go."""
 
+
+SQUASHED_SHARE = 0.995
+_FARTHEST_DEVIATION = 4.0
 
 LARGEST_ATOM = 5.0
 """A categorical critic's returns lie evenly between minus this and this, in learned units."""
@@ -80,6 +85,44 @@ class PolicyPrediction(Prediction):
     @property
     def value(self) -> Tensor:
         return self._outputs[:, -1]
+
+
+class LoggedPrediction(PolicyPrediction):
+    """After the policy's outputs come as many for the logged controller, an advantage for each choice or a slope for
+    each real, and the controller's value."""
+
+    @cached_property
+    def controller(self) -> Any:
+        """The distribution of its choices, or a Gaussian of its `unsquashed` reals."""
+        reals = self._actions.reals
+        if reals:
+            return DiagonalGaussian(self._outputs[:, 2 * reals : 3 * reals], self._outputs[:, 3 * reals : 4 * reals])
+        return from_outputs(self._actions.model_space, self._outputs[:, self._actions.logits :], self._mask)
+
+    def deviations(self, actions: Tensor) -> Tensor:
+        """[batch, entries]: how the actions differ from the controller's habit. They have no gradient, and average 0 in
+        each state: reals in standard deviations, and choices as a one-hot code less the choices' chances."""
+        ops = framework_of(self._outputs)
+        if self._actions.reals:
+            deviations = (unsquashed(actions) - self.controller.mean) / ops.exp(self.controller.log_std)
+            deviations = ops.clip(deviations, -_FARTHEST_DEVIATION, _FARTHEST_DEVIATION)
+        else:
+            logits = self.controller.logits
+            chances = ops.exp(logits - ops.pick(logits, ops.argmax(logits))[:, None])
+            places = (ops.zeros_like(logits) + 1).cumsum(1) - 1
+            deviations = 1.0 * (places == actions[:, None]) - chances / ops.sum(chances)[:, None]
+        return deviations if isinstance(deviations, np.ndarray) else deviations.detach()
+
+    def advantage_of(self, actions: Tensor) -> Tensor:
+        count = self._actions.reals or self._actions.logits
+        return framework_of(self._outputs).sum(self._outputs[:, -1 - count : -1] * self.deviations(actions))
+
+
+def unsquashed(reals: Tensor) -> Tensor:
+    """Stretches the ends of [-1, 1], near which small doses lie, and keeps the bounds themselves finite."""
+    ops = framework_of(reals)
+    inside = SQUASHED_SHARE * ops.clip(reals, -1.0, 1.0)
+    return 0.5 * ops.log((1 + inside) / (1 - inside))
 
 
 class Critics(Protocol):

@@ -45,6 +45,7 @@ def _met_needs(config: Config, plan: Plan) -> dict[Needs, bool]:
         Needs.GRAPH: any(leaf.layout.edges for leaf in sets),
         Needs.ATARI: env.is_atari or not config.env.atari.preprocess or is_atari_untouched,
         Needs.DEMONSTRATIONS: "source" in config.demonstrations.model_fields_set,
+        Needs.LOGS: config.logs.source is not None,
         Needs.EVALUATION_IN_TRAINING: config.evaluation.episodes > 0,
         Needs.RAY: config.runtime == "ray",
         Needs.RAY_RESOURCES: config.runtime == "ray",

@@ -3,6 +3,7 @@
 import cloudpickle
 
 from raylearn.algorithms.built_in import BUILT_IN
+from raylearn.algorithms.logged import Logged
 from raylearn.algorithms.parts import Parts, Plan
 from raylearn.config.schema import Config
 from raylearn.core.errors import SettingError, blaming, blaming_code, describe
@@ -17,7 +18,20 @@ from raylearn.planning.sizes import check_memory
 from raylearn.process.machine import keeping_directory
 from raylearn.records.messages import Clock
 from raylearn.replay.storage import require_memory
+from raylearn.settings import plugins
 from raylearn.settings.needs import Needs
+
+
+def check_source_of_steps(config: Config, parts: Parts, logged_steps: int) -> None:
+    name = plugins.name_of(config.algorithm)
+    if isinstance(parts, Logged) and config.has_env:
+        raise SettingError("algorithm", f"{name} learns from logs alone. To go on in an env, use init_from")
+    if not config.has_env and not isinstance(parts, Logged):
+        raise SettingError("algorithm", f"{name} needs an env to try its actions in; leave this out for logs alone")
+    if not config.has_env and config.replay.capacity < logged_steps:
+        raise SettingError(
+            "replay.capacity", f"should be at least {logged_steps:,}, the steps of the log to learn from"
+        )
 
 
 def check_combinations(config: Config, plan: Plan) -> None:
@@ -109,7 +123,7 @@ def check_by_trying(config: Config, plan: Plan, parts: Parts, on_this_machine: b
         with blaming("rollout.vector"):
             checked(make_native(plan.task.env, 1)).close()
     if on_this_machine and parts.has_replay:
-        with blaming("replay.capacity"):
+        with blaming("replay.capacity" if config.has_env else "logs.source"):
             require_memory(config.replay.capacity, sum(_replay_step_bytes(own, parts) for own in plan.by_policy))
     for key, device in (("learner.device", config.learner.device), ("rollout.device", config.rollout.device)):
         if on_this_machine and device not in ("auto", "cpu"):

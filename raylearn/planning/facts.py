@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gymnasium import spaces
 
 from raylearn.algorithms.base import Facts
-from raylearn.algorithms.built_in import DEFAULT_ALGORITHM, FRUGAL_ALGORITHM, GENERAL_ALGORITHM
+from raylearn.algorithms.built_in import DEFAULT_ALGORITHM, FRUGAL_ALGORITHM, GENERAL_ALGORITHM, LOGS_ALGORITHM
 from raylearn.envs.layout import View
 from raylearn.models.set_costs import gradient_bytes
 from raylearn.spaces.actions import ActionSpec, TooManyActionsError
@@ -32,6 +32,8 @@ def chosen_algorithm(size: RunSize) -> AlgorithmChoice | None:
     config, info = size.config, size.info
     if "algorithm" in config.model_fields_set:
         return None
+    if not config.has_env:
+        return AlgorithmChoice(LOGS_ALGORITHM, "the run has logs and no env")
     has_settings_for_dqn = bool(config.dqn.model_fields_set or config.replay.model_fields_set)
     if info.env.layout.has_agents and not has_settings_for_dqn:
         return AlgorithmChoice(GENERAL_ALGORITHM, "the env has several agents")
@@ -124,6 +126,8 @@ def _facts_of_policy(size: RunSize, view: View) -> Facts:
         has_agents=env.layout.has_agents,
         has_shared_luck=size.info.timing.shared_luck > _CLEAR_LUCK and not env.layout.has_agents,
         has_goals=env.layout.has_goals and not (model.lstm or config.rollout.ready_envs or config.env.frame_stack > 1),
+        choices=ActionSpec(view.action_space, observations, joint=False).logits,
+        logged_steps=size.info.log.learned_steps if size.info.log else 0,
         is_competitive=env.roster.is_competitive,
         has_hidden_information=bool(config.agents.hidden_information),
     )

@@ -17,7 +17,7 @@ from raylearn.evaluation.evaluator import EvaluationPlan
 from raylearn.exploration.base import Exploration
 from raylearn.planning import notices
 from raylearn.planning.applicability import check_needs, unused_by_algorithm
-from raylearn.planning.checks import check_combinations, check_exploration
+from raylearn.planning.checks import check_combinations, check_exploration, check_source_of_steps
 from raylearn.planning.defaults import marked_keys, own_sections, resolve_defaults
 from raylearn.planning.discount import default_gamma
 from raylearn.planning.env_defaults import env_defaults
@@ -118,6 +118,7 @@ class _Planner:
         written, info, size, algorithm = self._written, self._info, self._size, self._algorithm
         resolution = resolve_defaults(self._given, algorithm, facts, layered(env_defaults(size, facts), for_gpu))
         parts = resolution.make_parts()
+        check_source_of_steps(resolution.config, parts, facts.logged_steps)
         for_evaluation = evaluation_defaults(resolution.config, size, facts, parts.head)
         evaluation = self._given.evaluation.with_defaults(**for_evaluation)
         config = resolution.config.model_copy(update={"evaluation": evaluation})
@@ -216,7 +217,10 @@ class _Planner:
                 del stored[name]
         if self._info.teams is None:
             del stored["agents"]
-        return storable(stored, config)
+        stored = storable(stored, config)
+        if config.logs.source is None:
+            del stored["logs"]
+        return stored
 
 
 def _can_pair_envs(config: Config, parts: Parts, facts: Facts) -> bool:

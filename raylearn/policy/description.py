@@ -2,6 +2,7 @@
 
 from raylearn.core.errors import InputError, suggest
 from raylearn.envs.episodes import SOLE_AGENT
+from raylearn.models.heads import LoggedHead
 from raylearn.planning.planner import ResolvedConfig
 from raylearn.records.messages import State
 from raylearn.rollout.task import Task
@@ -18,6 +19,9 @@ def _describe(task: Task, resolved: ResolvedConfig) -> State:
     model = task.model.to_json()
     # The stored config has the names of environment variables in place of their values.
     model["settings"]["encoder_kwargs"] = resolved.stored_config["model"]["encoder_kwargs"]
+    columns = None
+    if not resolved.config.has_env and resolved.info.log and resolved.info.log.columns:
+        columns = resolved.info.log.columns.to_json()
     return {
         "policy": task.policy,
         "agents": [agent for agent in task.agents if agent != SOLE_AGENT],
@@ -28,7 +32,12 @@ def _describe(task: Task, resolved: ResolvedConfig) -> State:
         "frame_stack": env.history.depth,
         "zero_padding": env.history.pads_with_zeros,
         "observes_previous": env.history.has_previous,
+        "columns": columns,
     }
+
+
+def learned_from_logs(checkpoint: State) -> bool:
+    return bool(checkpoint["policies"][0]["model"]["head"] == LoggedHead.name)
 
 
 def policies_of(checkpoint: State) -> list[State]:

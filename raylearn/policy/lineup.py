@@ -14,10 +14,11 @@ from raylearn.envs.rules import require_rule
 from raylearn.evaluation.fixtures import Contestant, Match, matches_against, opponent_names
 from raylearn.evaluation.player import Attempt
 from raylearn.evaluation.scorecard import Scorecard
-from raylearn.models.spec import ModelSpec
-from raylearn.policy.description import has_agents, policies_of
+from raylearn.models.heads import ActorCriticHead
+from raylearn.models.spec import ModelSettings, ModelSpec
+from raylearn.policy.description import has_agents, learned_from_logs, policies_of
 from raylearn.policy.fit import require_fitting_spaces
-from raylearn.policy.run_player import RunScript
+from raylearn.policy.run_player import RunScript, StoredPolicy
 from raylearn.records.messages import State
 from raylearn.rollout.behaviours import RandomBehaviour, RuleBehaviour, network_behaviours
 from raylearn.settings import plugins
@@ -74,6 +75,12 @@ class Lineup:
             raise SettingError("env", "should have several agents just if the run's env had")
         if env.layout.has_agents:
             env = self._seated(env)
+        if learned_from_logs(self._checkpoint):  # whose spaces are those of the log's columns
+            (view,) = env.policy_views
+            self.specs = [ModelSpec(ModelSettings(), view.observation_space, view.action_space, ActorCriticHead())]
+            rule = StoredPolicy(self._checkpoint, samples)
+            self.policy = Contestant([RuleBehaviour(self.specs[0], "the policy")], rule)
+            return env
         policies = policies_of(self._checkpoint)
         self.specs = []
         for policy, view in zip(policies, env.policy_views):

@@ -44,6 +44,7 @@ class Policy:
         self._reader = ObservationReader(self._spec, checkpoint)
         self._state = initial_state(self._spec, 1)
         self._random = get_framework("numpy").generator(0)
+        self._columns = self._reader.columns
 
     @property
     def samples(self) -> bool:
@@ -72,7 +73,9 @@ class Policy:
         action = nest.take(self._choose(outputs, read.observations, sample), 0)
         self._reader.advance(read, action)
         if isinstance(action, np.integer):
-            return int(action)
+            action = int(action)
+        if self._columns is not None:
+            return self._columns.written_action(action)
         return action
 
     def initial_state(self, rows: int) -> np.ndarray | None:

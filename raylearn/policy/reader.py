@@ -11,6 +11,7 @@ from raylearn.envs.agents.sides import space_without_side, with_side
 from raylearn.envs.history import History, Previous, with_previous
 from raylearn.envs.masks import MaskPlace, flat_mask, given_mask
 from raylearn.envs.wrappers import PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY, SIDE_KEY, UNMASKED_KEY
+from raylearn.logs.columns import Columns
 from raylearn.models.spec import ModelSpec
 from raylearn.records.messages import State
 from raylearn.spaces.observations import MASK_KEY, Observations, ObservationSpec
@@ -29,6 +30,7 @@ class ObservationReader:
     def __init__(self, spec: ModelSpec, checkpoint: State) -> None:
         self._spec = spec
         self._packer = spec.packer
+        self.columns = Columns.from_json(checkpoint["columns"]) if checkpoint["columns"] else None
         self.mask = MaskPlace(checkpoint["mask_key"], width=checkpoint["info_mask_width"])
         # A mask that has only ever said which rows exist need not be passed, since the rows say that too.
         is_told_by_rows = spec.packer.chosen is not None and not spec.packer.needs_mask_for_presence
@@ -64,6 +66,8 @@ class ObservationReader:
         mask = self._given_mask(observation, info, needs_mask)
         stacks = self._stacks
         try:
+            if self.columns is not None:
+                observation = self.columns.read_observation(observation)
             if self._history.adds_anything:
                 observation, stacks = self._with_history(observation, reward)
             if mask is not None:

@@ -5,7 +5,7 @@ from typing import Any
 from raylearn.core.errors import ContractError, InputError
 from raylearn.envs.agents.seat import Seat
 from raylearn.envs.rules import Rule
-from raylearn.policy.description import on_side_of, policies_of
+from raylearn.policy.description import on_side_of, policies_of, policy_of
 from raylearn.policy.policy import Policy
 from raylearn.records.messages import State
 from raylearn.spaces.structure import space_from_json, space_layout
@@ -38,6 +38,23 @@ class RunScript:
         if chosen["sides"] and agent not in chosen["sides"]:
             raise InputError(f"{self._name} has no agent called {agent}, so its policy does not know that one's side")
         return _PolicyRule(self._name, on_side_of(chosen, agent), seat)
+
+
+class StoredPolicy:
+    """A checkpoint of one agent as a user's rule, which may play in spaces that only resemble its own."""
+
+    def __init__(self, checkpoint: State, samples: bool | None = None) -> None:
+        self._state = policy_of(checkpoint, None, "")
+        self._samples = samples
+        self._policy: Policy | None = None
+
+    def __getstate__(self) -> State:
+        return {**vars(self), "_policy": None}
+
+    def __call__(self, observation: Any, info: dict[str, Any]) -> Any:
+        if self._policy is None:
+            self._policy = Policy(None, self._state)
+        return self._policy.act(observation, info, sample=self._samples)
 
 
 class _PolicyRule(Rule):

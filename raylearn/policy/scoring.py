@@ -59,6 +59,8 @@ def score_run(
         sample = state["samples"]
     layers, is_held_out = _layers_for_scoring(folder, given or Layers(), overrides, on_training_env)
     config = layers.config()
+    if not config.has_env:
+        raise InputError(f"{run} learned from logs alone; name a simulator to play in, as in env.id=my_env.py:Plant")
     lineup = Lineup(state, config, rivals, opening_moves)
     with layers.blaming_origin():
         (identity,) = config.rollout.scoring_identities(1, seed)
@@ -114,6 +116,7 @@ def _layers_for_scoring(
         if not override.startswith("env."):
             raise InputError(f"command line: {override!r}: only env.* can be changed here, as in env.kwargs.size=8")
     layers = folder.layers().add_layers(given)
+    layers.values.pop("logs", None)  # which need not be at hand
     held_out = layers.values.get("evaluation", {}).pop("env", None) or {}
     is_held_out = bool(held_out) and not on_training_env
     if is_held_out:

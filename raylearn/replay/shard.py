@@ -176,7 +176,7 @@ class ReplayShard(PrioritizedReplay):
     ) -> ExchangeResult:
         """Takes in new items and errors, then draws `count` items: stratified, in random order."""
         for message in inserts:
-            self._insert(message.content)
+            self.insert(message.content)
         for update in errors:
             for new in update.content:
                 if new.shard_key == self._key:
@@ -229,7 +229,7 @@ class ReplayShard(PrioritizedReplay):
             self._epsilon = self._epsilon_in_reward_units / (self._unit or 1.0)
         return self._from_errors(errors, len(errors), self._unit or 1.0)
 
-    def _insert(self, inserts: Inserts) -> None:
+    def insert(self, inserts: Inserts) -> None:
         items = inserts.items
         if self._frames is not None and inserts.frames is not None:
             ids = self._frames.add(inserts.frames, *(nest.at(items, path) for path in self._frame_paths))

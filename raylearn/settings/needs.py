@@ -21,6 +21,7 @@ class Needs(Enum):
     GRAPH = "has no effect without a graph under the built-in encoder"
     ATARI = "has no effect on {env}"
     DEMONSTRATIONS = "has no effect without demonstrations.source"
+    LOGS = "has no effect without logs.source"
     EVALUATION_IN_TRAINING = "has no effect on training, with evaluation.episodes at 0"
     RAY = "has no effect with runtime: local"
     RAY_RESOURCES = "has no effect with runtime: local, except that a worker's CPU sets its threads"

@@ -92,6 +92,10 @@ def announce_start(resolved: ResolvedConfig, saved: State | None, path: str) -> 
         opening = f"Resuming from step {saved['steps']:,}:"
     if path == "compiled":
         path = "compiled kernels"
+    if logged := None if resolved.config.has_env else resolved.info.log:
+        counts = f"{logged.learned_steps:,} steps of {logged.name}, with {logged.held_out_steps:,} held out"
+        log.info("%s on %s. The run's own steps are updates, which run in: %s.", opening, counts, path)
+        return
     log.info(
         "%s %s on %s. Workers: %d. Envs for each: %d. Updates run in: %s.",
         opening,
@@ -187,25 +191,31 @@ def _lead_in_words(summary: dict[str, Any]) -> str:
 
 
 def closing_words(
-    summary: dict[str, Any], times: Times, location: str, advice: Mapping[str, str], is_local: bool
+    summary: dict[str, Any],
+    times: Times,
+    location: str,
+    advice: Mapping[str, str],
+    is_local: bool,
+    has_env: bool = True,
 ) -> str:
     by_purpose = ", ".join(f"{purpose.replace('_', ' ')} {count:,}" for purpose, count in summary["calls"].items())
     lines = [
         f"{_ENDINGS[summary['stopped_by']]} after {summary['steps']:,} steps and {summary['updates']:,} updates, "
         f"in {summary['train_seconds']:.1f} s of training.",
         _times_in_words(times),
-        f"Simulator calls: {summary['simulator_calls']:,} ({by_purpose}).",
     ]
+    run = shlex.quote(location)
+    resume = f"Resume:   python -m raylearn.train --resume {run}{_override_to_go_on(summary)}"
+    if not has_env:
+        evaluate = f"Evaluate, if you have a simulator: python -m raylearn.evaluate {run} env.id=..."
+        return "\n".join([*lines, *summary.get("log_verdict", ()), evaluate, resume])
+    lines.append(f"Simulator calls: {summary['simulator_calls']:,} ({by_purpose}).")
     if summary["best_steps"] is not None:
         lines += _best_in_words(summary)
     shares = ", ".join(f"{role} {share:.0%}" for role, share in summary["busy"].items())
     lines.append(f"Share of the time that each role was busy: {shares}.")
     lines += _advice(summary, advice, is_local)
-    run = shlex.quote(location)
-    lines += [
-        f"Evaluate: python -m raylearn.evaluate {run}",
-        f"Resume:   python -m raylearn.train --resume {run}{_override_to_go_on(summary)}",
-    ]
+    lines += [f"Evaluate: python -m raylearn.evaluate {run}", resume]
     return "\n".join(lines)
 
 

@@ -19,6 +19,7 @@ from raylearn.dataflow.opponent_pool import OpponentPool
 from raylearn.old_formats import with_cost_columns
 from raylearn.planning.planner import ResolvedConfig
 from raylearn.process import heartbeat
+from raylearn.records.experience import Experience
 from raylearn.records.messages import State
 from raylearn.store.run_folder import RunFolder
 from raylearn.training.callbacks import Callback
@@ -79,6 +80,7 @@ class Training:
             policies=policy_labels(resolved),
             pool=OpponentPool.of_run(self._config.agents, self._config.seed, saved),
             prices=logbook.prices.values,
+            logged_experience=self._logged_experience,
         )
         self.flow = resolved.parts.make_flow(resolved.plan, context)
         self._control = RunControl(self.flow, resolved)
@@ -139,6 +141,10 @@ class Training:
             return (with_cost_columns(part, bounds) for part in self._folder.checkpoints.snapshots.load(shard))
         return iter(())
 
+    def _logged_experience(self) -> Iterator[Experience]:
+        assert self._resolved.info.log is not None
+        return self._resolved.info.log.to_learn(self._resolved.plan.task.model)
+
     def _time_share(self) -> float:
         """A deterministic run must not learn from the clock."""
         budget = self._config.stop.seconds
@@ -194,6 +200,9 @@ class Training:
         has_used_budget = self._stopped_by in ("steps", "seconds")
         if has_used_budget and not self.flow.updates and self._config.demonstrations.source is None:
             raise TrainingError(f"nothing was learned: {self._logbook.health.nothing_learned(self.flow.steps)}")
+        if not self._config.has_env:
+            (learner,) = self.flow.held_state()["learners"]
+            self._scoreboard.judge_by_log(learner, self.flow.steps)
         if self._evaluations:
             if has_used_budget and has_learner:
                 with suppress(ActorLostError):

@@ -104,7 +104,7 @@ class Health:
 
     def check(self, row: Row, is_last: bool) -> None:
         findings = {"updates": self._late_update(row), "weights": self._capped_weights(row)}
-        if row["updates"] and self._knows_beginning:
+        if row["updates"] and self._knows_beginning and self._config.has_env:
             findings["rewards"] = self._no_signal(row, is_last)
             findings["truncation"] = self._payout_at_truncation()
             if "truncation" not in self._seen.said and not findings["truncation"]:  # which would be their true cause

@@ -11,17 +11,21 @@ from raylearn.config.layers import Layers
 from raylearn.config.schema import Config
 from raylearn.core.errors import SettingError
 from raylearn.core.logging import log
-from raylearn.learning.demonstrations import Demonstrations
+from raylearn.learning.demonstrations import LOGGED, Demonstrations
+from raylearn.logs.opening import open_log
 from raylearn.planning.checks import check_budget, check_by_trying, check_portable
 from raylearn.planning.placement import Machine
 from raylearn.planning.planner import ResolvedConfig, resolve
-from raylearn.policy.run_player import RunScript
+from raylearn.policy.run_player import RunScript, StoredPolicy
 from raylearn.process.machine import usable_cores
 from raylearn.settings import plugins
 from raylearn.store.run_folder import RunFolder
 from raylearn.training.resuming import ResumeState, inherit
+from raylearn.training.teachers import with_teacher_from_logs
 from raylearn.training.warm_start import WarmStart
 from raylearn.trial.findings import FOR_ENV
+from raylearn.trial.from_logs import look_at_log
+from raylearn.trial.info import EnvInfo
 from raylearn.trial.limits import check_limits
 from raylearn.trial.trying import look_at_env, play_env, search_actions
 
@@ -42,22 +46,25 @@ def prepare(layers: Layers, resumed: RunFolder | None, most_cores: int | None, s
     `stack` lasts, since the defaults follow its cores."""
     if resumed is not None:
         layers = _over_stored(layers, resumed)
+    layers = with_teacher_from_logs(layers)
     written, warm_start = layers.config(), None
-    if written.init_from and not (resumed is not None and resumed.checkpoints.has_any()):
+    is_imitating = isinstance(written.demonstrations.source, StoredPolicy)
+    if written.init_from and not is_imitating and not (resumed is not None and resumed.checkpoints.has_any()):
         with layers.blaming_origin():
             warm_start = WarmStart.open(written.init_from)
         plugins.note_stored(warm_start.config.get("algorithm"))
         layers = warm_start.beneath(layers)
         written = layers.config()
     with layers.blaming_origin():
-        info = look_at_env(written, RunScript)
+        info = _first_look(written)
         if info.env.layout.fixed_copies and not layers.was_chosen("rollout.envs_per_worker"):
             # A stored config has the number of copies of the simulator that its run had.
             layers.add({"rollout.envs_per_worker": info.env.layout.fixed_copies}, FOR_ENV)
             written = layers.config()
         if warm_start is not None:
             info = warm_start.with_its_ranges(written, info)
-        info = play_env(written, info)
+        if written.has_env:
+            info = play_env(written, info)
         resolved = resolve(written, info, _machine(written, most_cores, stack))
 
         resume_state = ResumeState()
@@ -74,6 +81,15 @@ def prepare(layers: Layers, resumed: RunFolder | None, most_cores: int | None, s
     for warning in resolved.warnings:
         log.warning("%s", warning)
     return Preparation(layers, resolved, resume_state, warm_start)
+
+
+def _first_look(written: Config) -> EnvInfo:
+    if not written.has_env:
+        return look_at_log(written)
+    info = look_at_env(written, RunScript)
+    if written.demonstrations.source == LOGGED:
+        return replace(info, log=open_log(written.logs))
+    return info
 
 
 def _over_stored(layers: Layers, resumed: RunFolder) -> Layers:
@@ -103,6 +119,8 @@ def _refuse_unsaved_statistics(resolved: ResolvedConfig) -> None:
 
 def _check_limits(resolved: ResolvedConfig) -> None:
     config, info = resolved.config, resolved.info
+    if not config.has_env:
+        return
     assert info.measured is not None
     episode_steps = max(config.env.episode_steps or 0, info.measured.episode_steps)
     check_limits(config.evaluation.require, info.limits, plays_parts=config.evaluation.played_steps < episode_steps)

@@ -16,7 +16,8 @@ from raylearn.envs.batch import BatchEnv
 from raylearn.envs.minari_dataset import DatasetReader, RecordedEpisode, load_dataset, unordered_layout
 from raylearn.envs.opening import EnvOptions, open_envs
 from raylearn.envs.rules import ActionChecker, require_rule
-from raylearn.learning.demonstrations import FUNCTION_STEPS, Demonstrations, DemonstrationSettings
+from raylearn.learning.demonstrations import FUNCTION_STEPS, LOGGED, Demonstrations, DemonstrationSettings
+from raylearn.logs.log import Log
 from raylearn.models.network import initial_state
 from raylearn.models.spec import ModelSpec
 from raylearn.process.machine import keeping_directory
@@ -42,14 +43,18 @@ _OVERHEAD_BYTES = 2500  # of the small arrays that hold one step
 
 @keeping_directory()
 def record(
-    tasks: Sequence[Task], settings: DemonstrationSettings, has_long_episodes: bool = False
+    tasks: Sequence[Task], settings: DemonstrationSettings, has_long_episodes: bool = False, table: Log | None = None
 ) -> list[Demonstrations]:
     """Returns those of each policy. The same seed gives the same steps, so a resume has no need to store them."""
     name = plugins.name_of(settings.source)
     calls = 0
-    if settings.has_dataset:
+    scores: list[float] = []
+    if table is not None:
+        name = table.name
+        each = [_booked(tasks[0], _read_table(tasks[0], table, settings.steps))]
+    elif settings.has_dataset:
         steps, scores = _read_dataset(tasks[0], name, settings.steps)
-        each = [Accountant(tasks[0], slots=1).booked(steps)]
+        each = [_booked(tasks[0], steps)]
     else:
         with Classroom(tasks, settings) as classroom:
             each, scores = classroom.demonstrate(has_long_episodes)
@@ -70,7 +75,7 @@ def asked_steps(settings: DemonstrationSettings) -> int:
 
 def check_source(settings: DemonstrationSettings) -> None:
     """Raises SettingError unless the source can be found. Nothing is played."""
-    if settings.has_dataset:
+    if settings.has_dataset and settings.source != LOGGED:
         with blaming(_KEY):
             load_dataset(str(settings.source))
     elif settings.has_rule:
@@ -187,12 +192,33 @@ def _read_dataset(task: Task, name: str, most_steps: int | None) -> tuple[Experi
                 scores.append(float(episode.rewards.sum()))
     except (EnvError, InputError, ValueError) as error:
         raise SettingError(_KEY, f"episode {len(parts)} of {name}: {error}") from None
-    steps = Experience.concatenate(parts)
+    return Experience.concatenate(parts), scores
+
+
+def _read_table(task: Task, table: Log, most_steps: int | None) -> Experience:
+    if task.env.layout.has_agents or task.env.history.adds_anything or task.env.mask.width:
+        cause = "a table cannot teach an env with several agents, an action mask, stacked frames or previous actions"
+        raise SettingError("logs.source", cause)
+    count = min(most_steps or table.steps, table.steps)
+    _require_room(task.model, count, overhead_bytes=0)
+    try:
+        with blaming("logs.source"):
+            steps = table.first_steps(task.model, count)
+    except ValueError as error:
+        raise SettingError("logs.observation", f"does not fit {task.env.name}: {error}") from None
+    choices, _ = task.model.actions.split(steps.actions)
+    if ((choices < 0) | (choices >= task.model.actions.sizes)).any():
+        raise SettingError("logs.action", f"has values that are not in the env's {task.model.action_space}")
+    states = initial_state(task.model, count)
+    return replace(steps, states=states, next_states=states)
+
+
+def _booked(task: Task, steps: Experience) -> Experience:
     if task.elapsed_key is not None:
         raise SettingError(_KEY, "a dataset does not say how long its steps took; set env.elapsed_key=null")
     if task.bounds:  # its steps are taken to cost nothing
         steps.watched = np.full((len(steps), len(task.bounds)), np.nan)
-    return steps, scores
+    return Accountant(task, slots=1).booked(steps)
 
 
 def _experience_of(episode: RecordedEpisode, model: ModelSpec, checker: ActionChecker) -> Experience:

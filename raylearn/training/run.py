@@ -84,7 +84,7 @@ def run_layers(
         stack.enter_context(signals.handled())  # again, since joining a cluster installs a handler of Ray's
         with layers.blaming_origin():
             if folder is None:
-                folder = _claim_new(config, resolved.plan.task.env.name, stack)
+                folder = _claim_new(resolved.config, resolved.plan.task.env.name, stack)
             resolved, demonstrations, calls = _play_before_training(preparation)
             runtime = _start_runtime(config, folder.name)
             stack.enter_context(signals.handled())  # and so does starting a private Ray
@@ -110,7 +110,8 @@ def run_layers(
             announce_start(resolved, resume_state.saved, training.flow.groups[0].path)
             summary = training.run(started_at)
     times = training.times  # read only now, so that the shutdown is in it
-    log.info(closing_words(summary, times, str(folder.location), resolved.parts.advice, config.runtime == "local"))
+    is_local = config.runtime == "local"
+    log.info("%s", closing_words(summary, times, str(folder.location), resolved.parts.advice, is_local, config.has_env))
     for warning in closing_warnings(summary):
         log.warning("%s", warning)
     signals.raise_if_received()

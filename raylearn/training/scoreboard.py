@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from raylearn.algorithms.built_in import BUILT_IN
+from raylearn.core.errors import blaming
 from raylearn.core.logging import log
 from raylearn.evaluation.compliance import Status
 from raylearn.evaluation.episodes import Episode, describe_failures
@@ -16,6 +17,7 @@ from raylearn.evaluation.limits import Sightings, sightings_from_json, with_fina
 from raylearn.evaluation.scorecard import Scorecard, Standard, scorecards
 from raylearn.evaluation.selection import Incumbent
 from raylearn.learning.learner import policy_state
+from raylearn.learning.normalizers import Statistics
 from raylearn.planning.planner import ResolvedConfig
 from raylearn.policy.description import describe_policies
 from raylearn.records.messages import Report, State, Weights
@@ -23,7 +25,7 @@ from raylearn.store import tensor_file
 from raylearn.store.rows import Row
 from raylearn.training.evaluations import FinishedEvaluation
 from raylearn.training.game_metrics import game_metrics, game_summary
-from raylearn.training.resuming import ResumeState
+from raylearn.training.resuming import NO_BEST, ResumeState
 from raylearn.training.verdict import Verdict
 from raylearn.training.warm_start import INHERITED_ENV_KEYS
 
@@ -63,6 +65,7 @@ class Scoreboard:
             weights = [learner["weights"] for learner in tensor_file.load(best_path)["learners"]]
             self.best = Incumbent(0, _for_acting(weights), self._best_record["samples"])
         self.verdict: Verdict | None = None
+        self._log_verdict: Row = {}
         self._said: set[str] = set()
 
     def state_dict(self) -> State:
@@ -87,7 +90,7 @@ class Scoreboard:
             summary |= {"limits": Status.UNKNOWN.value, "limits_kept": False, "breaches": []}
         if self.verdict:
             summary |= self.verdict.summary()
-        return summary
+        return summary | self._log_verdict
 
     def note_training(self, report: Report) -> None:
         """A flag that is in `info` only when it is set may never be seen in the evaluations of a good policy."""
@@ -120,7 +123,22 @@ class Scoreboard:
         self._best_record = {"steps": finished.steps, "samples": samples, **self._record_of(card)}
         if self._settings.require and card.compliance.status is Status.KEPT:  # that may be the luck which chose it
             self._best_record |= {"limits": Status.UNKNOWN.value, "breaches": ["it has not played fresh episodes"]}
-        self._save_best(weights)
+        self._save_best([policy_state(own) for own in weights], describe_policies(self._resolved))
+
+    def judge_by_log(self, learner: State, steps: int) -> None:
+        """The best checkpoint of a run without an env has the last weights, and the gain that the log supports."""
+        from raylearn.logs.judging import Judge  # SciPy's filters are slow to import
+        from raylearn.logs.wording import summary_of
+
+        task, logged = self._resolved.plan.task, self._resolved.info.log
+        assert logged is not None
+        with blaming("logs.source"):
+            judgement = Judge(logged, task, learner["weights"]).judgement()
+        self._log_verdict = summary_of(judgement, logged, is_continuous=bool(task.model.actions.reals))
+        self._best_record = NO_BEST | {"steps": steps}
+        (policy,) = describe_policies(self._resolved)
+        policy["model"] |= judgement.head.to_json()
+        self._save_best([{key: learner[key] for key in ("weights", *Statistics.__annotations__)}], [policy])
 
     def _figures(self, finished: FinishedEvaluation, is_best: bool) -> EvaluationSummary:
         evaluation = finished.evaluation
@@ -188,19 +206,19 @@ class Scoreboard:
             "breaches": card.compliance.breaches,
         }
 
-    def _save_best(self, weights: list[Weights]) -> None:
+    def _save_best(self, learners: list[State], policies: list[State]) -> None:
         """It may be handed to someone else, so of the config it holds only what a warm start needs."""
         stored = self._resolved.stored_config
         config = {"env": {key: stored["env"][key] for key in INHERITED_ENV_KEYS}}
         if stored["algorithm"] in BUILT_IN:
             config["algorithm"] = stored["algorithm"]
         state = {
-            "policies": describe_policies(self._resolved),
+            "policies": policies,
             **self._best_record,
             "scoring_changes": self._scoring_changes,
             "config": config,
             "sightings": self._stored_sightings,
-            "learners": [policy_state(own) for own in weights],
+            "learners": learners,
         }
         tensor_file.save(self._best_path, state)
 

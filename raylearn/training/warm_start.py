@@ -11,7 +11,7 @@ import numpy as np
 from raylearn.config.layers import Layers
 from raylearn.config.schema import Config
 from raylearn.config.stored import storable
-from raylearn.core.errors import SettingError, blaming
+from raylearn.core.errors import InputError, SettingError, blaming
 from raylearn.core.logging import log
 from raylearn.evaluation.limits import Sighting
 from raylearn.learning.demonstrations import Demonstrations
@@ -19,7 +19,7 @@ from raylearn.learning.learner import InitialState, start_of
 from raylearn.learning.normalizers import for_warm_start
 from raylearn.models.spec import ModelSettings, ModelSpec
 from raylearn.planning.planner import ResolvedConfig
-from raylearn.policy.description import has_agents, policies_of
+from raylearn.policy.description import has_agents, learned_from_logs, policies_of
 from raylearn.policy.fit import require_fitting_spaces, require_same_encoder, require_same_state
 from raylearn.process.machine import limited_threads
 from raylearn.records.messages import State
@@ -56,6 +56,9 @@ class WarmStart:
 
     def beneath(self, given: Layers) -> Layers:
         """Returns the settings that the weights need, under those that the user gave."""
+        if learned_from_logs(self.checkpoint):
+            cause = "learned from logs. It can only be the teacher of a run with an env and no other demonstrations"
+            raise InputError(f"init_from: {self.name} {cause}")
         first = ModelSpec.from_json(self.checkpoint["policies"][0]["model"])
         stored_env = self.config.get("env", {})
         values: State = {
@@ -189,7 +192,8 @@ def demonstrations_for(resolved: ResolvedConfig, is_resumed: bool) -> list[Demon
     if settings.source is None or (is_resumed and not _keeps_demonstrations(resolved)):
         return []
     episode_steps = resolved.config.env.episode_steps or math.inf
-    return record(resolved.plan.tasks, settings, has_long_episodes=episode_steps > 2 * settings.rule_steps)
+    has_long_episodes = episode_steps > 2 * settings.rule_steps
+    return record(resolved.plan.tasks, settings, has_long_episodes, resolved.info.log)
 
 
 def begin(

@@ -31,6 +31,9 @@ def with_findings(written: Config, info: EnvInfo) -> Findings:
         sections["rollout"] = _rollout_of_batch(written, env, env.layout.own_copies)
         sources |= dict.fromkeys(["rollout.vector", "rollout.envs_per_worker"], FOR_ENV)
 
+    if not written.has_env:
+        sections["evaluation"] = written.evaluation.with_defaults(episodes=0)
+
     found: dict[str, object] = {"action_range": info.ranges[0].as_setting}
     if info.ranges[0].sources:
         sources["env.action_range"] = " and ".join(info.ranges[0].sources)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from raylearn.envs.factory import EnvFactory
+from raylearn.logs.log import Log
 from raylearn.spaces.observations import SetSizes
 from raylearn.trial.action_ranges import ActionRanges
 from raylearn.trial.agents.teams import Teams
@@ -54,3 +55,5 @@ class EnvInfo:
     """The simulator's steps that random play has taken."""
     search_calls: int = 0
     """Those that the search of the actions' ranges has taken."""
+    log: Log | None = None
+    """What the run learns from if it has no env, and else its demonstrations."""

@@ -124,7 +124,8 @@ def _for_observations(facts: Facts, round_steps: int) -> Defaults:
 def _for_actions(facts: Facts) -> Defaults:
     if facts.has_continuous_actions:
         return {"ppo": {"entropy_weight": 0.0}}
-    if facts.has_shared_luck:  # advantages from which it is cancelled are so clear that the policy would settle early
+    # Advantages from which luck is cancelled are so clear that the policy would drop most of many choices too early.
+    if facts.has_shared_luck and facts.choices > 2:
         return {"ppo": {"entropy_weight": {"start": 0.04, "end": 0.005, "steps": facts.budget_steps}}}
     return {"ppo": {"entropy_weight": 0.01}}
 

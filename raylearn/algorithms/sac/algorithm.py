@@ -81,7 +81,9 @@ def _for_numbers(facts: Facts) -> Defaults:
         hidden = [128, 128]
         batch_size = 128
     samples_per_insert = 32
-    if facts.can_be_compiled:  # the dearer a step, the more often it is worth replaying
+    # The dearer a step, the more often it is worth replaying with other goals. With the same, that only fixes the
+    # policy on its first experiences.
+    if facts.can_be_compiled and facts.has_goals:
         affordable = min(_SAMPLES_PER_SECOND * facts.step_seconds, _AMPLE_SAMPLES / facts.steps)
         samples_per_insert = 32 * within(1, affordable / 32, 8)
     if facts.is_slow:  # its steps cost more than learning from them, so each gets many small updates

@@ -1,0 +1,1 @@
+"""Learning from logs alone, by one cautious step of policy improvement."""
