@@ -37,7 +37,10 @@ def upgraded_config(stored: Any) -> Any:
 
 
 def _as_version_5(stored: State) -> State:
-    """Until version 4, the discount was for each step, and no limit had a price of the user's."""
+    """Until version 4, the discount was for each step, no limit had a price of the user's, every `Sequence` was a set,
+    and the policy read every leaf."""
+    if isinstance(stored.get("model"), dict):
+        stored = stored | {"model": {"ordered": [], "critic_only": [], **stored["model"]}}
     if isinstance(stored.get("env"), dict):
         stored = stored | {"env": {"elapsed_key": None, **stored["env"]}}
     if isinstance(stored.get("demonstrations"), dict):  # so that a resume records the same ones for its replay

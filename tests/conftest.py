@@ -22,7 +22,7 @@ PATIENT_FOLDERS = {
     "replay",
 }
 PATIENT_FILES = {"test_atari.py", "test_defaults.py", "test_family.py", "test_outliers.py", "test_datasets.py"}
-PATIENT_FILES |= {"test_batched.py", "test_simulation.py"}
+PATIENT_FILES |= {"test_batched.py", "test_foreign.py", "test_simulation.py"}
 SLOW = tuple(f"tests/{line}" for line in (ROOT / "tests/slow.txt").read_text().splitlines() if line[0] != "#")
 
 

@@ -170,7 +170,7 @@ class Parts(ABC):
         self.head.check(bool(model.settings.lstm), task.normalizes_returns, plan.algorithm_name)
         if model.state_size and (self.has_replay or not model.settings.separate_value):
             raise SettingError("agents.critic_state", "needs ppo, impala or a3c, with model.separate_value")
-        if model.settings.lstm and model.settings.separate_value and not model.state_size:
+        if model.settings.lstm and model.settings.separate_value and not model.critic_leaves:
             raise SettingError("model.separate_value", "policy and value share the LSTM; leave this out")
         if plan.learner.replicas > plan.learner.batch_size:
             raise SettingError("learner.replicas", f"is above learner.batch_size ({plan.learner.batch_size})")

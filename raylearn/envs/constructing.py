@@ -89,8 +89,7 @@ def adapt(env: Any) -> Env:
     kind = type(env)
     ancestors = {ancestor.__name__ for ancestor in kind.__mro__}
     if "MultiAgentEnv" in ancestors or callable(getattr(env, "observation_space", None)):
-        cause = "training takes one that has either of PettingZoo's interfaces, and a vector env takes none"
-        raise SettingError("env.id", f"gave a {kind.__name__}, which is a multi-agent env; {cause}")
+        raise SettingError("env.id", f"gave a {kind.__name__}, which is a multi-agent env; only one agent can be here")
     if ancestors & {"VectorEnv", "VecEnv"}:
         cure = "name a gymnasium.vector.VectorEnv directly, or one env, of which raylearn makes copies"
         raise SettingError("env.id", f"gave a {kind.__name__}, a vector env that cannot be used so; {cure}")

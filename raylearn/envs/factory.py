@@ -18,16 +18,17 @@ from raylearn.envs.agents.sides import space_with_side
 from raylearn.envs.atari import is_atari, make_atari
 from raylearn.envs.batched import making as batched
 from raylearn.envs.batched.autoreset import CheckedSimulator
-from raylearn.envs.constructing import Env, EnvIdentity, adapt, arguments_for, keeps_interface, parameters_of
+from raylearn.envs.constructing import Env, EnvIdentity, arguments_for, keeps_interface, parameters_of
 from raylearn.envs.display import draw_without_display
 from raylearn.envs.episodes import SOLE_AGENT
+from raylearn.envs.foreign.hosted import GuestEnv, GuestRule
 from raylearn.envs.history import History, WithHistory
 from raylearn.envs.kinds import EnvKind, recognized
 from raylearn.envs.layout import EnvLayout, View
 from raylearn.envs.legacy import accepts
 from raylearn.envs.lookup import find_env
 from raylearn.envs.masks import MaskPlace
-from raylearn.envs.rules import UserRule, WithRule
+from raylearn.envs.rules import Rule, UserRule, WithRule
 from raylearn.envs.settings import AUTO, NO_ENV, EnvSettings
 from raylearn.settings import plugins
 from raylearn.settings.serialization import own_copy
@@ -50,7 +51,7 @@ class EnvFactory:
     script, so it works in other processes too. It never changes: what is found out about the env gives a new one."""
 
     def __init__(self, settings: EnvSettings) -> None:
-        source = find_env(settings.id)
+        source = None if settings.python else find_env(settings.id)
         self.name = plugins.name_of(settings.id)
         self.is_atari = is_atari(source, settings)
         if self.is_atari:
@@ -126,7 +127,7 @@ class EnvFactory:
         names a function of observation and info, the env has `rule_action`."""
         env = masks.with_mask_in_info(env, mask)
         if rule is not None:
-            env = WithRule(env, UserRule(plugins.load(rule, "function"), wrapper_stack.as_constructed(env)))
+            env = WithRule(env, _rule_for(rule, wrapper_stack.as_constructed(env)))
         if self.history.adds_anything:
             env = WithHistory(env, self.history)
         return masks.with_mask_in_observation(env, mask)
@@ -181,9 +182,11 @@ class EnvFactory:
         """`is_batch` is true if it is known already that the constructor gives a batch."""
         if self.settings.id == NO_ENV:
             raise SettingError("env.id", "this run learned from logs alone, and has no simulator to play")
-        source = self.source
         limit = self.settings.max_episode_steps
         kwargs = dict(self.settings.kwargs)
+        if self.settings.python:
+            return _in_other_interpreter(self.settings, identity)
+        source = self.source
         if render:
             draw_without_display()
             kwargs["render_mode"] = "rgb_array"
@@ -194,7 +197,10 @@ class EnvFactory:
         if isinstance(source, EnvSpec):
             constructor = batched.registered_constructor(source)
             if constructor is None:
-                return WrappedEnv(EnvKind.SINGLE, _make_registered(source, limit, kwargs, identity))
+                try:
+                    return WrappedEnv(EnvKind.SINGLE, _make_registered(source, limit, kwargs, identity))
+                except _OtherKindError as other:
+                    return WrappedEnv(other.kind, other.env)
             limit = limit or source.max_episode_steps
             source, is_batch = constructor, True
         if render and not accepts(source, "render_mode"):
@@ -251,13 +257,39 @@ def _make_registered(spec: EnvSpec, limit: int | None, kwargs: dict[str, Any], i
         constructor = load_env_creator(str(constructor))
     kwargs = arguments_for(constructor, {**spec.kwargs, **kwargs}, identity)
     if not (keeps_interface(constructor) and constructor.__module__.startswith("gymnasium.")):
-        spec = replace(spec, entry_point=partial(_adapted, constructor))
+        spec = replace(spec, entry_point=partial(_adapted, constructor, limit or spec.max_episode_steps))
     clashing = {name: kwargs.pop(name) for name in _KEYWORDS_OF_MAKE if name in kwargs}
     return gymnasium.make(replace(spec, kwargs=clashing), max_episode_steps=limit, disable_env_checker=True, **kwargs)
 
 
-def _adapted(constructor: Callable[..., Any], /, **kwargs: Any) -> Env:
-    return wrappers.CostInInfo(adapt(constructor(**kwargs)))
+class _OtherKindError(Exception):
+    """Carries an env out of `gymnasium.make`, whose wrappers are for single ones."""
+
+    def __init__(self, kind: EnvKind, env: Any) -> None:
+        self.kind = kind
+        self.env = env
+
+
+def _adapted(constructor: Callable[..., Any], limit: int | None, /, **kwargs: Any) -> Env:
+    kind, env = recognized(constructor(**kwargs), limit)
+    if kind is not EnvKind.SINGLE:
+        raise _OtherKindError(kind, env)
+    return wrappers.CostInInfo(env)
+
+
+def _in_other_interpreter(settings: EnvSettings, identity: EnvIdentity) -> WrappedEnv:
+    assert settings.python is not None
+    guest = GuestEnv(settings.python, settings.id, dict(settings.kwargs), identity)
+    kind, env = recognized(guest)
+    if kind is EnvKind.SINGLE:
+        env = _with_time_limit(wrappers.CostInInfo(env), settings.max_episode_steps or guest.time_limit)
+    return WrappedEnv(kind, env)
+
+
+def _rule_for(reference: object, simulator: object) -> Rule:
+    if isinstance(simulator, GuestEnv) and isinstance(reference, str):
+        return GuestRule(reference, simulator)
+    return UserRule(plugins.load(reference, "function"), simulator)
 
 
 def make_env(env: Any, **settings: Any) -> Any:

@@ -15,7 +15,7 @@ def accepts(function: Any, keyword: str) -> bool:
     return keyword in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
-def _as_gymnasium(space: Any) -> Any:
+def as_gymnasium(space: Any) -> Any:
     if isinstance(space, gymnasium.Space):
         return space
     return space_from_json(space_to_json(space))
@@ -32,8 +32,8 @@ class LegacyEnv(gymnasium.Env[Any, Any]):
         # Wrappers pass any keyword on, so only the innermost env shows the API.
         self._inner = getattr(env, "unwrapped", env)
         self._seeds_in_reset = "seed" in inspect.signature(self._inner.reset).parameters
-        self.observation_space = _as_gymnasium(env.observation_space)
-        self.action_space = _as_gymnasium(env.action_space)
+        self.observation_space = as_gymnasium(env.observation_space)
+        self.action_space = as_gymnasium(env.action_space)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "env":

@@ -5,18 +5,24 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from raylearn.core.errors import SettingError, blaming, import_extra, suggest
+from raylearn.core.errors import InputError, SettingError, blaming, import_extra, suggest
 from raylearn.envs.batched.envpool import PoolMaker
 from raylearn.envs.legacy import make_registered
 from raylearn.envs.settings import NO_ENV
 from raylearn.settings import plugins
 
 _ATARI_ID = re.compile(r"ALE/|\w+(NoFrameskip|Deterministic)-v")
+_CONFLICT_OF_VERSIONS = re.compile(
+    r"module '(numpy|gym)[\w.]*' has no attribute|cannot import name .* from '(numpy|gym)"
+    r"|No module named '(numpy\.|gym\b|gymnasium\.)"
+    r"|removed in the NumPy|compiled using NumPy|binary incompatibility|multiarray failed"
+)
 
 
 def find_env(reference: Any) -> Any:
@@ -33,7 +39,7 @@ def find_env(reference: Any) -> Any:
             import_extra("pettingzoo", "agents", reference)
         module = None
         if colon:
-            module = plugins.import_module(module_name)
+            module = _imported(module_name)
         if _ATARI_ID.match(name):
             import_extra("ale_py", "atari", name)
         if name.startswith(("MiniGrid-", "BabyAI-")) and name not in gymnasium.registry:
@@ -56,6 +62,19 @@ def find_env(reference: Any) -> Any:
     if module is not None and name.isidentifier():
         return plugins.load(reference, "env.id")
     raise SettingError("env.id", f"unknown environment {name!r}{suggest(name, gymnasium.registry)}{hint}")
+
+
+def with_version_hint(failure: str) -> str:
+    if not _CONFLICT_OF_VERSIONS.search(failure):
+        return failure
+    return f"{failure}. If it needs other versions of NumPy or gym, install it apart and set env.python to that Python"
+
+
+def _imported(module_name: str) -> ModuleType:
+    try:
+        return plugins.import_module(module_name)
+    except InputError as error:
+        raise InputError(with_version_hint(str(error))) from error.__cause__
 
 
 def _in_gymnasium(name: str) -> EnvSpec | None:

@@ -28,6 +28,7 @@ from raylearn.envs.factory import EnvFactory, WrappedEnv
 from raylearn.envs.infos import row_with_every_key
 from raylearn.envs.kinds import EnvKind
 from raylearn.envs.layout import EnvLayout, View
+from raylearn.envs.lookup import with_version_hint
 from raylearn.envs.masks import MaskPlace
 from raylearn.envs.settings import AUTO
 from raylearn.envs.simulation import Simulation
@@ -281,4 +282,4 @@ def _failing_as(failure: Callable[[str], Exception]) -> Iterator[None]:
     except ContractError as error:
         raise SettingError("env", str(error)) from error
     except BaseException as error:
-        raise failure(describe(error)) from error
+        raise failure(with_version_hint(describe(error))) from error

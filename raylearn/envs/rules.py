@@ -116,8 +116,13 @@ class ActionChecker:
         return CheckedActions(for_model, for_env)
 
 
-def require_rule(reference: object, key: str, built_in: dict[str, str] | None = None) -> None:
-    """Raises SettingError unless the reference names something that `UserRule` can call."""
+def require_rule(
+    reference: object, key: str, built_in: dict[str, str] | None = None, python: str | None = None
+) -> None:
+    """Raises SettingError unless the reference names something that `UserRule` can call. One that runs under another
+    `python` cannot be imported here, and fails at its first action."""
+    if python and isinstance(reference, str) and ":" in reference:
+        return
     function = plugins.load(reference, key, built_in)
     if not _is_or_makes_callable(function):
         raise SettingError(key, "should be a function of an observation and an info, or a class with such a __call__")

@@ -1,9 +1,17 @@
 """The `env` section."""
 
+import os
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator, model_validator
+from pydantic import (
+    Field,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from raylearn.core.errors import SettingError
 from raylearn.settings.base import (
@@ -69,6 +77,9 @@ class EnvSettings(Settings):
     """A Gymnasium id, `module:Id-v0`, `module:ClassOrFactory` or `file.py:ClassOrFactory`."""
     kwargs: Annotated[dict[str, Any], REFILLS_REPLAY, RESETS_BEST] = Field(default={})
     """Passed to the env's constructor. Each env gets its own copy."""
+    python: str | None = None
+    """The interpreter of another environment, in which the simulator and your rules then run. That needs only NumPy and
+    its own gym or Gymnasium."""
     wrappers: Annotated[list[WrapperSettings], REFILLS_REPLAY, RESETS_BEST] = Field(default=[])
     """Applied in order. Each is a name in `gymnasium.wrappers`, `module:Class`, or `{type, kwargs}`."""
     schedules: dict[str, ScheduledNumber] = Field(default={})
@@ -115,6 +126,16 @@ class EnvSettings(Settings):
         if hasattr(source, "step") and not isinstance(source, type):
             cause = "a run needs many envs, so give its id, its class, or a function that makes a new one each time"
             raise SettingError("", f"is an instance of {type(source).__name__}; {cause}")
+        return source
+
+    @field_validator("python", mode="before")
+    @classmethod
+    def _locate_interpreter(cls, source: Any, fields: ValidationInfo) -> Any:
+        """Links stay as they are, since a virtual environment's interpreter is one."""
+        if source is not None and not isinstance(fields.data.get("id", ""), str):
+            raise SettingError("", "needs an env.id that is a name, such as file.py:Class")
+        if isinstance(source, str | os.PathLike) and os.sep in str(source):
+            return os.path.abspath(os.path.expanduser(source))
         return source
 
     @field_validator("action_range", mode="wrap")

@@ -13,6 +13,7 @@ from raylearn.models.set_layers import SetEncoder
 from raylearn.models.spec import ModelSettings, ModelSpec, Standardizers
 from raylearn.models.tensors import Tensors, to_tensor
 from raylearn.spaces.leaves import Leaf
+from raylearn.spaces.padding import own_name
 from raylearn.units.scales import Standardizer
 
 
@@ -98,7 +99,10 @@ class LeafEncoder(nn.Module):
         self._chosen = spec.packer.chosen
         self.features = FeatureLayer(self._spec, spec.settings.normalize_observations)
         self.images = nn.ModuleList(ImageEncoder(leaf, spec.settings) for leaf in self._spec.images)
-        self._set_encoders = [SetEncoder(leaf.layout, spec.settings) for leaf in self._spec.sets]
+        self._set_encoders = [
+            SetEncoder(leaf.layout, spec.settings, is_ordered=own_name(leaf) in spec.settings.ordered)
+            for leaf in self._spec.sets
+        ]
         self.sets = nn.ModuleList(self._set_encoders)
 
     def forward(self, observations: Tensors) -> Encoded:

@@ -34,6 +34,8 @@ class Model(nn.Module):
     """All parameters are views of the one vector `flat`, in the order of `parameters()`.
     Leave out the `seed` for a model whose weights will be loaded."""
 
+    policy_columns: torch.Tensor | None
+
     def __init__(self, spec: ModelSpec, seed: int | None = None, device: torch.device | str = "cpu") -> None:
         super().__init__()
         self.spec = spec
@@ -75,6 +77,11 @@ class Model(nn.Module):
         example = self._encoded_blanks()
         has_scores = example.rows is not None or example.scores is not None
         widths = [example.features.shape[1], *settings.hidden]
+        policy_columns = None
+        if spec.critic_leaves:
+            policy_columns = torch.ones(widths[0])
+            policy_columns[spec.observations.columns_of(spec.critic_leaves).nonzero()] = 0
+        self.register_buffer("policy_columns", policy_columns, persistent=False)
         layers_class: type[HeadLayers] = getattr(head_layers, spec.head.layers)
         self.trunk = layers_class.perceptron(settings, widths)
         self.core: nn.LSTM | None = None
@@ -167,7 +174,7 @@ class Model(nn.Module):
     ) -> tuple[TrunkOutputs, torch.Tensor | None]:
         observations = self._unpacked(observations)
         encoded = self._encode(observations)
-        hidden = self.head.run_trunk(self.trunk, self._without_state(encoded.features), is_for_loss)
+        hidden = self.head.run_trunk(self.trunk, self._for_policy(encoded.features), is_for_loss)
         if self.core is not None:
             assert state is not None
             if ended is None:
@@ -179,13 +186,11 @@ class Model(nn.Module):
             scores = self.scores.forward(observations, encoded, hidden)
         return TrunkOutputs(encoded.features, hidden, self.free_weights, scores), state
 
-    def _without_state(self, features: torch.Tensor) -> torch.Tensor:
-        """The policy gets zeros in place of the env's global state, which is for the value network alone."""
-        size = self.spec.state_size
-        if not size:
+    def _for_policy(self, features: torch.Tensor) -> torch.Tensor:
+        """The policy gets zeros in place of what is for the critic alone."""
+        if self.policy_columns is None:
             return features
-        end = self.spec.observations.number_width
-        return torch.cat([features[:, : end - size], torch.zeros_like(features[:, :size]), features[:, end:]], 1)
+        return features * self.policy_columns
 
     def _unpacked(self, observations: Tensors) -> Tensors:
         spec = self.spec.observations

@@ -12,6 +12,7 @@ from raylearn.models.tensors import EdgeBatch, SetBatch
 from raylearn.spaces.sets import SetLayout
 
 _HEAD_WIDTH = 16
+_PLACE_FEATURES = 5
 _ABSENT = -1e9  # finite, so that an empty set gives no NaN
 # A message starts as nearly a copy of its sender's features that fades along the edge, so it travels far untrained.
 _MESSAGE_GAIN = 0.1
@@ -118,7 +119,7 @@ class MessagePassing(nn.Module):
 class SetEncoder(nn.Module):
     """Two layers on each row (Zaheer et al. 2017), then message passing and attention if it has those."""
 
-    def __init__(self, layout: SetLayout, settings: ModelSettings) -> None:
+    def __init__(self, layout: SetLayout, settings: ModelSettings, is_ordered: bool = False) -> None:
         super().__init__()
         width = settings.row_width
         self.tables = [FeatureLayer(table, settings.normalize_observations) for table in layout.tables]
@@ -131,12 +132,17 @@ class SetEncoder(nn.Module):
         self.attention = None
         if settings.set_encoder == "attention":
             self.attention = Attention(width)
+        self.of_places = nn.Linear(_PLACE_FEATURES, width) if is_ordered else None
 
     def forward(self, sets: SetBatch) -> tuple[torch.Tensor, torch.Tensor]:
         """The features of each row, and a summary of each set: their mean, their maximum and the log of their number.
         The summary of an empty set is 0."""
         rows = self.row_features.forward(sets.columns)
-        rows = self.first.forward(rows).relu_()
+        rows = self.first.forward(rows)
+        if self.of_places is not None:
+            places = _places(sets)
+            rows = rows + self.of_places.forward(places)
+        rows = rows.relu_()
         rows = self.second.forward(rows).relu_()
         if self.messages is not None and sets.edges is not None:
             rows = self.messages.forward(rows, sets.edges)
@@ -144,4 +150,15 @@ class SetEncoder(nn.Module):
             rows = self.attention.forward(rows, sets)
         sums = _sum_by(sets.owners, rows, sets.counts.shape[0])
         largest = _raised(torch.zeros_like(sums), sets.owners, rows)
-        return rows, torch.cat([sums / sets.counts.clamp(min=1), largest, sets.counts.log1p() / 2], 1)
+        summary = [sums / sets.counts.clamp(min=1), largest, sets.counts.log1p() / 2]
+        if self.of_places is not None:  # the first row and the last
+            summary += [_sum_by(sets.owners, rows * places[:, end : end + 1], sets.counts.shape[0]) for end in (0, 1)]
+        return rows, torch.cat(summary, 1)
+
+
+def _places(sets: SetBatch) -> torch.Tensor:
+    """Whether each row is the first or the last, how near it is to those, and how far along. They suit any length."""
+    before = sets.ranks.float()[:, None]
+    after = sets.counts.index_select(0, sets.owners) - 1 - before
+    both = torch.cat([before, after], 1)
+    return torch.cat([(both == 0).float(), 1 / (1 + both), before / (before + after).clamp(min=1)], 1)

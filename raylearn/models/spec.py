@@ -6,9 +6,9 @@ from functools import cached_property, reduce
 from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from raylearn.core.errors import InputError
+from raylearn.core.errors import InputError, SettingError
 from raylearn.exploration.distributions import Distribution, from_outputs
 from raylearn.exploration.frameworks import Tensor
 from raylearn.models.heads import ActionCounts, Head, HeadShape, head_from_json
@@ -20,9 +20,10 @@ from raylearn.settings.plugins import Reference, note_stored
 from raylearn.settings.serialization import decode, encode
 from raylearn.settings.variables import substituted
 from raylearn.spaces.actions import ActionSpec, Ranges
-from raylearn.spaces.leaves import FeatureSpec
+from raylearn.spaces.leaves import FeatureSpec, Leaf
 from raylearn.spaces.observations import STATE_KEY, ObservationSpec
 from raylearn.spaces.packer import Packer
+from raylearn.spaces.padding import own_name
 from raylearn.spaces.sets import MOST_ROWS
 from raylearn.spaces.structure import HasSpaces, different_space, space_from_json, space_layout, space_to_json
 from raylearn.units import scales
@@ -35,6 +36,10 @@ _COMPILED_SETTINGS |= {"images", "conv", "normalize_images", "layer_norm", "lstm
 LANES = 16
 """The compiled convolutions and LSTM work on this many channels at once."""
 _MOST_ATTENDING_ROWS = 1000  # the work grows with their square
+_ROWS_OF_PAIRS = """To choose a job and a machine, offer a row for each legal pair:
+  self.pairs = [(j, m) for j in range(len(jobs)) for m in range(len(machines)) if allowed(j, m)]
+  observation = {"pairs": np.float32([[*jobs[j], *machines[m]] for j, m in self.pairs])}
+  job, machine = self.pairs[action]"""
 _Width = Annotated[PositiveCount, at_most(65_536)]
 _PIXELS_PER_FEATURE = 9  # after the usual convolutions
 
@@ -64,6 +69,11 @@ class ModelSettings(Settings):
     sets: Annotated[dict[str, str], FIXED] = Field(default={})
     """`{leaf: presence leaf}`: a padded Box whose rows are a set, and the flags of the rows that exist. `Sequence` and
     `Graph` leaves need no entry."""
+    ordered: Annotated[list[str], FIXED] = Field(default=[])
+    """The `Sequence` leaves whose rows know their places. By default all that are not chosen from. Any other is a
+    set."""
+    critic_only: Annotated[list[str], FIXED] = Field(default=[])
+    """Keys of a Dict observation that only the critic reads. By default `critic`, if there is a `policy` beside it."""
     choose_from: Annotated[str | None, FIXED] = None
     """The leaf whose rows or nodes a Discrete action picks from. The policy then plays on any number of them."""
     set_encoder: Annotated[Literal["pooling", "attention"], AnyCase, FIXED, Needs.SET] = "pooling"
@@ -84,6 +94,16 @@ class ModelSettings(Settings):
     are no pictures, and with `encoder`."""
     compiled: bool = True
     """On a CPU, use compiled kernels if they cover the model. False forces PyTorch."""
+
+    @field_validator("choose_from", mode="before")
+    @classmethod
+    def _refuse_several_choices(cls, source: Any) -> Any:
+        if isinstance(source, dict | list):
+            raise SettingError("", f"takes one leaf, since an action picks one row. {_ROWS_OF_PAIRS}")
+        return source
+
+    def is_for_critic(self, leaf: Leaf) -> bool:
+        return leaf.name == STATE_KEY or own_name(leaf).partition("/")[0] in self.critic_only
 
     def packer(self, env: HasSpaces) -> Packer:
         most_rows = MOST_ROWS
@@ -147,6 +167,11 @@ class ModelSpec:
     @cached_property
     def observations(self) -> ObservationSpec:
         return self.packer.observations
+
+    @cached_property
+    def critic_leaves(self) -> list[Leaf]:
+        """Those that the policy does not read. A finished policy is not given them."""
+        return list(filter(self.settings.is_for_critic, self.observations.leaves))
 
     @cached_property
     def actions(self) -> ActionSpec:

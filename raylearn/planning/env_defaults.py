@@ -24,7 +24,7 @@ def env_defaults(size: RunSize, facts: Facts) -> Defaults:
             defaults["demonstrations"] = {"steps": steps, "updates": updates}
     if facts.has_agents:
         defaults["agents"] = {"snapshot_steps": max(_FEWEST_SNAPSHOT_STEPS, facts.budget_steps // _SNAPSHOTS)}
-    if config.agents.critic_state:
+    if config.agents.critic_state or config.model.critic_only:
         defaults["model"] = {"separate_value": True}
     if env.is_atari and env.settings.clip_rewards:  # the preprocessing has set the rewards' scale
         defaults["learner"] = {"normalize_returns": False}

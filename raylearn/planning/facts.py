@@ -46,6 +46,8 @@ def chosen_algorithm(size: RunSize) -> AlgorithmChoice | None:
         if is_possible and (reason := _reason_to_replay(size, has_images=bool(observations.images))):
             return AlgorithmChoice(FRUGAL_ALGORITHM, f"the env has continuous actions and {reason}")
         return AlgorithmChoice(GENERAL_ALGORITHM, f"{DEFAULT_ALGORITHM} cannot take continuous actions")
+    if config.model.critic_only and not has_settings_for_dqn:
+        return AlgorithmChoice(GENERAL_ALGORITHM, "some of the observation is for a critic")
     if config.model.choose_from and not has_settings_for_dqn:
         return AlgorithmChoice(GENERAL_ALGORITHM, "the action picks a row of a set")
     if _has_shared_luck(size) and not has_settings_for_dqn:

@@ -48,16 +48,16 @@ class Lineup:
         if has_agents(checkpoint):
             self._find_scripts(names)
         else:
-            self._find_rules(names)
+            self._find_rules(names, config.env.python)
 
-    def _find_rules(self, names: Sequence[str]) -> None:
+    def _find_rules(self, names: Sequence[str], python: str | None) -> None:
         for name in names:
             if name == RANDOM:
                 self.rivals[name] = RANDOM
             else:
                 self.rivals[name] = plugins.absolute(name)
         for rule in set(self.rivals.values()) - {RANDOM}:
-            require_rule(rule, _KEY, {RANDOM: ""})
+            require_rule(rule, _KEY, {RANDOM: ""}, python)
 
     def _find_scripts(self, names: Sequence[str]) -> None:
         players = {name: plugins.absolute(located(name)) for name in names}

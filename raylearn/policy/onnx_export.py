@@ -73,7 +73,7 @@ class _ExportedPolicy(nn.Module):
         else:
             chosen = policy.mode()
         results = self._to_env(chosen)
-        if not spec.state_size:
+        if not spec.critic_leaves:
             results.append(in_reward_units(spec.read(outputs, mask).value, self._value_scale))
         if state is not None:
             results.append(state)
@@ -181,7 +181,7 @@ def _trace(policy: State, samples: bool, bool_mask: bool) -> "torch.onnx.ONNXPro
         raise InputError("--bool-mask: this policy has no action mask")
     inputs = onnx_inputs(spec, bool_mask)
     output_names = ["/".join(map(str, ("action", *path))) for path, _ in leaf_spaces(spec.action_space, "action")]
-    if not spec.state_size:
+    if not spec.critic_leaves:
         output_names.append("value")
     if (lstm_state := initial_state(spec, EXAMPLE_BATCH)) is not None:
         inputs["lstm_state"] = OnnxInput(torch.from_numpy(lstm_state))

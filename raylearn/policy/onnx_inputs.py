@@ -9,7 +9,7 @@ import torch
 from raylearn.envs.wrappers import SIDE_KEY
 from raylearn.models.spec import ModelSpec
 from raylearn.models.tensors import EdgeBatch, SetBatch, Tensors
-from raylearn.spaces.observations import MASK_KEY, STATE_KEY, SetLeaf
+from raylearn.spaces.observations import MASK_KEY, SetLeaf
 from raylearn.spaces.packer import Packer
 from raylearn.spaces.padding import PaddedSet
 from raylearn.spaces.sets import Table
@@ -37,7 +37,7 @@ def onnx_inputs(spec: ModelSpec, bool_mask: bool) -> dict[str, OnnxInput]:
     inputs: dict[str, OnnxInput] = {}
     row_axes = _row_axes(packer)
     for leaf in packer.given.leaves:
-        if leaf.name == SIDE_KEY:  # a file is for one side
+        if leaf.name == SIDE_KEY or spec.settings.is_for_critic(leaf):  # a file is for one side, and has no critic
             continue
         if isinstance(leaf, SetLeaf):
             inputs |= _set_inputs(leaf, str(packer.given.sets.index(leaf) or ""))
@@ -93,8 +93,8 @@ def read_inputs(
     batch_size = next(iter(given.values())).shape[0]
     if side is not None:
         given = {**given, SIDE_KEY: torch.full((batch_size,), side)}
-    if spec.state_size:
-        given = {**given, STATE_KEY: torch.zeros(batch_size, spec.state_size)}
+    for unread in spec.critic_leaves:
+        given = {**given, unread.name: torch.from_numpy(unread.blank(1)).expand(batch_size, *unread.shape)}
     observations: Tensors = {leaf.name: given[leaf.name] for leaf in spec.observations.leaves if leaf.kind != "set"}
     mask = None
     for leaf in spec.observations.sets:

@@ -98,16 +98,16 @@ class Policy:
         outputs, state = self._network.forward(batch, state)
         prediction = self._spec.read(outputs, self._spec.actions.mask(batch))
         values = np.array(in_reward_units(prediction.value, self._value_scale))
-        if self._spec.state_size:  # the critic needs the env's state(), which the batch lacks
+        if self._spec.critic_leaves:  # which a finished policy is not given
             values = np.full_like(values, np.nan)
         return ActionBatch(actions=self._choose(outputs, batch, sample), values=values, state=state)
 
     def value(self, observation: Any, info: dict[str, Any] | None = None, *, reward: float | None = None) -> float:
         """The discounted return that the model expects, in training's reward units. It changes no state,
         so with an LSTM call it before `act`."""
-        if self._spec.state_size:
+        if self._spec.critic_leaves:
             raise InputError(
-                "this policy's values need the env's state(), since it was trained with agents.critic_state"
+                "this policy has no values, since it was trained with agents.critic_state or model.critic_only"
             )
         return float(in_reward_units(self._predict(observation, info, reward).value[0], self._value_scale))
 

@@ -1,5 +1,6 @@
 """From what an env gives to what the model was trained on."""
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,7 +52,11 @@ class ObservationReader:
                 previous_action=PREVIOUS_ACTION_KEY in space.spaces, previous_reward=PREVIOUS_REWARD_KEY in space.spaces
             )
             space = space[UNMASKED_KEY]
+        if spec.settings.critic_only:
+            space = spaces.Dict([(key, part) for key, part in space.items() if key not in spec.settings.critic_only])
         self._stack_spec = ObservationSpec(space)
+        self._given = copy.copy(spec.packer.given)
+        self._given.leaves = [leaf for leaf in self._given.leaves if not spec.settings.is_for_critic(leaf)]
         self._previous = Previous(self._history, spec.action_space)
         self.reset()
 
@@ -76,7 +81,7 @@ class ObservationReader:
                 observation = self.mask.joined(observation, np.ones(self.mask.width))
             if self._side is not None:
                 observation = with_side(self._masked_space, observation, self._side)
-            observations = self._packer.given.conform_each([observation])
+            observations = self._given.conform_each([observation])
         except InputError:
             raise
         except (LookupError, ValueError) as error:
@@ -110,7 +115,7 @@ class ObservationReader:
         if self._side is not None:
             batch = with_side(self._masked_space, batch, self._side)
         observations = {}
-        for leaf in self._packer.given.leaves:
+        for leaf in self._given.leaves:
             is_missing_mask = leaf.name == MASK_KEY and self.mask.width and mask is None
             if leaf.name != SIDE_KEY and not is_missing_mask:
                 values = nest.at(batch, leaf.path)
@@ -141,6 +146,8 @@ class ObservationReader:
     def _packed(self, observations: Observations, has_mask: bool) -> Observations:
         if self.mask.width and not has_mask and self._packer.chosen is not None:
             observations = {name: values for name, values in observations.items() if name != MASK_KEY}
+        for leaf in self._spec.critic_leaves:
+            observations = {**observations, leaf.name: leaf.blank(len(next(iter(observations.values()))))}
         return self._packer.pack(observations, is_any_size=True)
 
     def _with_history(self, observation: Any, reward: float | None) -> tuple[Any, Observations | None]:

@@ -80,7 +80,8 @@ class Listener:
 
 
 class ChildProcess(Channel):
-    """Runs `python -m module` with this process's import path, and with `environment` for its variables.
+    """Runs `python -m program` with this process's import path, or a whole command, with `environment` for its
+    variables.
 
     It is a fresh interpreter rather than a fork, which can deadlock once OpenMP has started threads. It has its own
     session, so that Ctrl-C reaches only the parent. Ray kills an actor's own children with it, so a child that
@@ -89,7 +90,7 @@ class ChildProcess(Channel):
 
     def __init__(
         self,
-        module: str,
+        program: str | Sequence[str],
         environment: Mapping[str, str],
         *,
         arguments: Sequence[str] = (),
@@ -102,14 +103,17 @@ class ChildProcess(Channel):
         self._beats_file = nameless_file()
         self._has_shell = outlives_actor
         descriptors = [their_socket.fileno(), their_lifeline, self._beats_file.fileno()]
-        command = [sys.executable, "-m", module, *map(str, descriptors), *arguments]
+        if isinstance(program, str):
+            program = [sys.executable, "-m", program]
+            environment = {**environment, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        command = [*program, *map(str, descriptors), *arguments]
         if self._has_shell:
             command = ["/bin/sh", "-c", '"$@"; exit $?', "raylearn-child", *command]
         try:
             self._process = subprocess.Popen(
                 command,
                 pass_fds=[*descriptors, *shared_descriptors],
-                env={**environment, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,
             )

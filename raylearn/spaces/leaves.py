@@ -167,6 +167,11 @@ class FeatureSpec:
             self.hot_columns[leaf.name] = self.feature_width + np.cumsum(sizes) - sizes - starts
             self.feature_width += leaf.width
 
+    def columns_of(self, leaves: Collection[Leaf]) -> np.ndarray:
+        """Flags the features that come from these leaves."""
+        in_order = [*self.numbers, *self.categorical]
+        return np.repeat([leaf in leaves for leaf in in_order], [leaf.width for leaf in in_order]).astype(np.bool_)
+
     def features(self, observations: dict[str, np.ndarray]) -> np.ndarray:
         """[batch, feature_width] of `feature_dtype`, writable and contiguous."""
         count = len(next(iter(observations.values())))

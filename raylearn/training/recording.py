@@ -73,13 +73,13 @@ def asked_steps(settings: DemonstrationSettings) -> int:
     return int(settings.asked_share * settings.rule_steps)
 
 
-def check_source(settings: DemonstrationSettings) -> None:
+def check_source(settings: DemonstrationSettings, python: str | None) -> None:
     """Raises SettingError unless the source can be found. Nothing is played."""
     if settings.has_dataset and settings.source != LOGGED:
         with blaming(_KEY):
             load_dataset(str(settings.source))
     elif settings.has_rule:
-        require_rule(settings.source, _KEY)
+        require_rule(settings.source, _KEY, python=python)
 
 
 class Classroom(ExitStack):
@@ -130,7 +130,7 @@ class Classroom(ExitStack):
         try:
             if self._envs is None:
                 self.enter_context(seeded_globally(self._seed))
-                require_rule(self._settings.source, _KEY)
+                require_rule(self._settings.source, _KEY, python=task.env.settings.python)
                 identities = task.rollout.identities(0, 1, self._seed)
                 options = EnvOptions(task.rollout.local_backend, 1, task.timeout_seconds)
                 rule = plugins.portable(self._settings.source, _KEY)

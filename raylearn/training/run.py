@@ -133,7 +133,7 @@ def dry_run(layers: Layers, resume: Resume) -> str:
         with preparation.layers.blaming_origin():
             if folder is None and config.output is not None:
                 _require_unused(RunFolder(config.output))
-            check_source(config.demonstrations)
+            check_source(config.demonstrations, config.env.python)
         if resumed is not None:
             for loss in preparation.resume_state.losses(resumed.checkpoints):
                 log.warning("%s", loss)

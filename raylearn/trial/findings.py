@@ -9,7 +9,7 @@ from raylearn.envs.factory import EnvFactory
 from raylearn.envs.settings import AUTO
 from raylearn.rollout.task import RolloutSettings
 from raylearn.trial.info import EnvInfo
-from raylearn.trial.inputs import with_images
+from raylearn.trial.inputs import with_images, with_roles
 
 FOR_ENV = "default for this env"
 _MEASURED = "measured in the trial"
@@ -23,8 +23,8 @@ class Findings(NamedTuple):
 
 def with_findings(written: Config, info: EnvInfo) -> Findings:
     env = info.env
-    sections: dict[str, object] = {"model": with_images(written.model, env.policy_views)}
-    sources = {"model.images": FOR_ENV}
+    sections: dict[str, object] = {"model": with_roles(with_images(written.model, env.policy_views), env.policy_views)}
+    sources = dict.fromkeys(["model.images", "model.ordered", "model.critic_only"], FOR_ENV)
     if env.is_atari:
         sources |= dict.fromkeys(["env.frame_stack", "env.clip_rewards"], FOR_ENV)
     if env.layout.own_copies:

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
+from gymnasium import spaces
+
 from raylearn.core.errors import SettingError, suggest
 from raylearn.envs.layout import View
 from raylearn.models.heads import Head
 from raylearn.models.spec import ModelSettings, ModelSpec
 from raylearn.spaces.actions import Ranges
 from raylearn.spaces.leaves import looks_like_grid, looks_like_picture
-from raylearn.spaces.observations import ObservationSpec
+from raylearn.spaces.observations import MASK_KEY, ObservationSpec
 from raylearn.spaces.padding import choosable_leaves, own_name
 
 MOST_OUTPUTS = 1_000_000
@@ -40,6 +42,34 @@ def with_images(model: ModelSettings, views: Sequence[View]) -> ModelSettings:
             raise SettingError("model.images", f"the observation has no numeric leaf {name!r}{suggest(name, shapes)}")
         if not 2 <= len(shapes[name]) <= 4:
             raise SettingError("model.images", f"{name!r} has the shape {shapes[name]}; an image has 2 to 4 axes")
+    return model
+
+
+def with_roles(model: ModelSettings, views: Sequence[View]) -> ModelSettings:
+    """With `model.ordered` and `model.critic_only` checked, or else chosen."""
+    leaves = [leaf for view in views for leaf in ObservationSpec(view.observation_space, model.images).leaves]
+    sequences = [own_name(leaf) for leaf in leaves if isinstance(leaf.space, spaces.Sequence)]
+    keys = {own_name(leaf).partition("/")[0] for leaf in leaves}
+    if not model.encoder:
+        model = model.with_defaults(ordered=[name for name in dict.fromkeys(sequences) if name != model.choose_from])
+    if {"policy", "critic"} <= keys:
+        model = model.with_defaults(critic_only=["critic"])
+    for name in set(model.ordered) - set(sequences):
+        raise SettingError("model.ordered", f"the observation has no Sequence {name!r}{suggest(name, sequences)}")
+    for name in set(model.critic_only) - keys:
+        raise SettingError("model.critic_only", f"the observation has no key {name!r}{suggest(name, keys)}")
+    if not model.critic_only:
+        return model
+    if not keys - {MASK_KEY, *model.critic_only} or MASK_KEY in model.critic_only:
+        raise SettingError("model.critic_only", "should leave the policy an input, and its mask")
+    are_vectors = all(leaf.kind in ("numbers", "categories") for leaf in filter(model.is_for_critic, leaves))
+    if (
+        model.encoder
+        or not are_vectors
+        or {*model.sets, *model.sets.values(), model.choose_from} & {*model.critic_only}
+    ):
+        cause = f"{', '.join(model.critic_only)} can be hidden only as numbers or categories under the built-in encoder"
+        raise SettingError("model.critic_only", f"{cause}; with [] the policy reads everything")
     return model
 
 

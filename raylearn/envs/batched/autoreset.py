@@ -13,6 +13,7 @@ from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, SettingError
+from raylearn.envs.batched.tensors import as_arrays, as_tensors, device_of
 from raylearn.envs.infos import batch_infos
 from raylearn.envs.legacy import accepts
 from raylearn.envs.wrapper_stack import layers_of
@@ -75,6 +76,8 @@ class CheckedSimulator(VectorWrapper):
         self.metadata = {**simulator.metadata, "autoreset_mode": autoreset_mode(simulator)}
         self._spec = ObservationSpec(simulator.single_observation_space)
         self._latest: Observations = {}
+        self._device: Any = None
+        """Where its tensors are, if it has those in place of arrays."""
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
@@ -98,11 +101,17 @@ class CheckedSimulator(VectorWrapper):
         result: Any = self.env.reset(**arguments)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise ContractError(f"reset should return (observations, infos), not {result!r:.80}")
+        self._device = device_of(result[0])
+        if self._device is not None:
+            result = as_arrays(result)
         self._latest = self._conformed(result[0], self.num_envs)
         return self._spec.unflatten(self._latest), self._infos(result[1])
 
     def step(self, actions: Any) -> VectorStep:
-        result: Any = self.env.step(nest.map_leaves(np.array, actions))  # it may change them in place
+        if self._device is None:
+            result: Any = self.env.step(nest.map_leaves(np.array, actions))  # it may change them in place
+        else:
+            result = as_arrays(self.env.step(as_tensors(actions, self._device)))
         if not isinstance(result, tuple | list) or len(result) != 5:
             raise ContractError("step should return (observations, rewards, terminations, truncations, infos)")
         observations, infos = self._conformed(result[0], self.num_envs), self._infos(result[4])
@@ -160,6 +169,7 @@ class ExplicitReset(CheckedSimulator):
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[nest.Nest, Infos]:
         after_reset, self._after_reset = self._after_reset, None
         if after_reset and seed is None:
+            self._latest = self._spec.flatten(after_reset[0])
             return after_reset
         return super().reset(seed=seed, options=options)
 
@@ -169,6 +179,10 @@ class ExplicitReset(CheckedSimulator):
         self._after_reset = self._spec.unflatten(observations), infos
         given = next((infos[key] for key in FINAL_KEYS if key in infos), None)
         with_final = {name: array.copy() for name, array in observations.items()}
+        if given is None:  # the episode's own last observation stands in, and never the next one's first
+            for name, values in with_final.items():
+                values[ended] = self._latest[name][ended]
+            return with_final
         for rows in (ended, truncated):  # after a termination, none is needed
             if not rows.any():
                 break
@@ -182,8 +196,7 @@ class ExplicitReset(CheckedSimulator):
         return with_final
 
     def _final_observations(self, given: Any, rows: np.ndarray, ended: np.ndarray) -> Observations:
-        if given is None:
-            raise ContractError('it resets in the same step, so at a time limit it must give infos["final_obs"]')
+
         if isinstance(given, list) or (isinstance(given, np.ndarray) and given.dtype == object):
             if len(given) != self.num_envs:  # it lists only the copies that have ended
                 rows = rows[ended]
