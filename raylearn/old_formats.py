@@ -146,7 +146,7 @@ def upgraded_tensors(state: State, version: int) -> State:
     if version < 6 and "config" in state:
         state = state | {"config": upgraded_config(state["config"])}
     if version < 6 and "policies" in state:
-        state = state | {"policies": [{"columns": None, **own} for own in state["policies"]]}
+        state = state | {"policies": [{"columns": None, "has_ranges": False, **own} for own in state["policies"]]}
     if version < 6 and "flow" in state:
         state = state | {"prices": {}}
     return state

@@ -33,6 +33,7 @@ def _describe(task: Task, resolved: ResolvedConfig) -> State:
         "zero_padding": env.history.pads_with_zeros,
         "observes_previous": env.history.has_previous,
         "columns": columns,
+        "has_ranges": True,
     }
 
 

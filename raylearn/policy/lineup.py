@@ -97,15 +97,18 @@ class Lineup:
         reference = self.rivals[rival]
         fixture = own.fixture
         if self._roster is SOLO:
-            (spec,) = self.specs
-            if reference == RANDOM:
-                return own, Attempt(Contestant([RandomBehaviour(spec)]), fixture)
-            return own, Attempt(Contestant([RuleBehaviour(spec, rival)], reference), fixture)
+            return own, Attempt(self.rival_of_one_agent(rival), fixture)
         if len(self._roster.learning_teams) > 1 and self.matches == [Match()]:
             others = matches_against(self._roster, [reference])
             fixture = replace(fixture, matches=[match._replace(keeps_fixed=True) for match in others])
             own = Attempt(self.policy, fixture)
         return own, Attempt(Contestant(reference), fixture)
+
+    def rival_of_one_agent(self, rival: str) -> Contestant:
+        (spec,) = self.specs
+        if self.rivals[rival] == RANDOM:
+            return Contestant([RandomBehaviour(spec)])
+        return Contestant([RuleBehaviour(spec, rival)], self.rivals[rival])
 
     def games_by_opponent(self, played: Scorecard) -> dict[str, dict[str, Scorecard]]:
         """Where teams are opposed, returns the games against each opponent, by the agents that the policy played."""

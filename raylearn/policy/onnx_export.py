@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-import os
 import warnings
 from collections.abc import Iterable
 from importlib.metadata import version
@@ -21,12 +20,13 @@ from raylearn.models.model import Model
 from raylearn.models.network import initial_state
 from raylearn.models.spec import ModelSpec
 from raylearn.policy.description import policy_of
+from raylearn.policy.familiarity import Familiarity
 from raylearn.policy.onnx_inputs import EXAMPLE_BATCH, OnnxInput, onnx_inputs, read_inputs
 from raylearn.policy.policy import warn_of_breaches
 from raylearn.records.messages import State
 from raylearn.spaces.structure import leaf_spaces
 from raylearn.store.run_folder import RunFolder
-from raylearn.store.tensor_file import write_atomically
+from raylearn.store.tensor_file import require_writable, write_atomically
 from raylearn.units.returns import ValueScale, in_reward_units
 
 FORMAT_VERSION = 1
@@ -48,21 +48,21 @@ class _RuntimeGenerator:
 class _ExportedPolicy(nn.Module):
     """The model and `ActionSpec.to_env`, in operations that can be traced."""
 
-    def __init__(
-        self, model: Model, input_names: list[str], samples: bool, value_scale: ValueScale | None, side: int | None
-    ) -> None:
+    def __init__(self, model: Model, input_names: list[str], samples: bool, policy: State) -> None:
         super().__init__()
-        self._side = side
+        self._side = policy["side"]
+        self.familiarity = Familiarity(model.spec, policy)
         self._input_names = input_names
         self._samples = samples
-        self._value_scale = value_scale
+        self._value_scale: ValueScale | None = policy["learner"]["weights"]["value_scale"]
         self.model = model
         self._spec = model.spec
         self._actions = model.spec.actions
 
     def forward(self, inputs: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         spec = self._spec
-        observations, mask = read_inputs(spec, dict(zip(self._input_names, inputs)), self._side)
+        given = dict(zip(self._input_names, inputs))
+        observations, mask = read_inputs(spec, given, self._side)
         state = None
         if spec.settings.lstm:
             state = inputs[-1]
@@ -77,7 +77,17 @@ class _ExportedPolicy(nn.Module):
             results.append(in_reward_units(spec.read(outputs, mask).value, self._value_scale))
         if state is not None:
             results.append(state)
+        if self.familiarity.leaves:
+            results.append(self._are_familiar(given, outputs))
         return tuple(results)
+
+    def _are_familiar(self, given: dict[str, torch.Tensor], outputs: torch.Tensor) -> torch.Tensor:
+        """A NaN fails every comparison, and one in a picture or a set shows in the outputs."""
+        flags = [~outputs.isnan()]
+        for leaf, middle, reach, _ in self.familiarity.leaves:
+            distances = (given[leaf.name].double() - torch.tensor(middle.tolist(), dtype=torch.float64)).abs()
+            flags.append((distances <= torch.tensor(reach.tolist(), dtype=torch.float64)).reshape(-1, leaf.size))
+        return torch.cat(flags, 1).all(1)
 
     def _to_env(self, chosen: nest.Nest) -> list[torch.Tensor]:
         """Returns a tensor for each leaf of the env's action. In `chosen`, the choices come before the reals."""
@@ -148,7 +158,7 @@ def export_onnx(
     stored = folder.checkpoints.load(checkpoint)
     state = policy_of(stored, agent, "--agent")
     warn_of_breaches(stored)
-    _require_writable(file)
+    require_writable(file)
     if sample is None:
         sample = state["samples"]
     program = _trace(state, sample, bool_mask)
@@ -161,13 +171,6 @@ def export_onnx(
         proto.metadata_props.add(key=f"raylearn.{key}", value=json.dumps(value))
     write_atomically(file, proto.SerializeToString())
     return signature
-
-
-def _require_writable(file: Path) -> None:
-    if not file.parent.is_dir() or file.is_dir():
-        raise InputError(f"cannot write {file}: it should be a file in a folder that exists")
-    if not os.access(file.parent, os.W_OK):
-        raise InputError(f"cannot write {file}: its folder is read-only; choose another with --onnx")
 
 
 def _trace(policy: State, samples: bool, bool_mask: bool) -> "torch.onnx.ONNXProgram":
@@ -187,7 +190,9 @@ def _trace(policy: State, samples: bool, bool_mask: bool) -> "torch.onnx.ONNXPro
         inputs["lstm_state"] = OnnxInput(torch.from_numpy(lstm_state))
         output_names.append("next_lstm_state")
 
-    module = _ExportedPolicy(model, list(inputs), samples, weights["value_scale"], policy["side"]).eval()
+    module = _ExportedPolicy(model, list(inputs), samples, policy).eval()
+    if module.familiarity.leaves:
+        output_names.append("familiar")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):

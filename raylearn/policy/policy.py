@@ -10,6 +10,7 @@ from raylearn.core import nest
 from raylearn.core.errors import InputError
 from raylearn.core.logging import log, show_messages
 from raylearn.envs.factory import EnvFactory
+from raylearn.envs.rules import UserRule, require_rule
 from raylearn.evaluation.compliance import Status
 from raylearn.exploration.distributions import Categorical
 from raylearn.exploration.frameworks import get_framework
@@ -17,10 +18,13 @@ from raylearn.models.network import initial_state
 from raylearn.models.predictions import Prediction
 from raylearn.models.spec import ModelSpec
 from raylearn.policy.description import policy_of
+from raylearn.policy.familiarity import Familiarity
 from raylearn.policy.reader import ObservationReader
 from raylearn.records.messages import State
 from raylearn.rollout.behaviours import NetworkBehaviour
+from raylearn.settings import plugins
 from raylearn.spaces.observations import Observations
+from raylearn.spaces.packer import FaultyObservationError
 from raylearn.store.run_folder import RunFolder
 from raylearn.units.returns import in_reward_units
 
@@ -36,7 +40,7 @@ class ActionBatch(NamedTuple):
 class Policy:
     """Acts in one env at a time, or on batches. Get one from `raylearn.load_policy`."""
 
-    def __init__(self, folder: RunFolder | None, checkpoint: State) -> None:
+    def __init__(self, folder: RunFolder | None, checkpoint: State, fallback: UserRule | None = None) -> None:
         self._folder = folder
         self._spec = ModelSpec.from_json(checkpoint["model"])
         self._network = NetworkBehaviour(self._spec, checkpoint["learner"]["weights"], bool(checkpoint["samples"]))
@@ -45,6 +49,9 @@ class Policy:
         self._state = initial_state(self._spec, 1)
         self._random = get_framework("numpy").generator(0)
         self._columns = self._reader.columns
+        self._familiarity = Familiarity(self._spec, checkpoint)
+        self._fallback = fallback
+        self._named_inputs: set[str] = set()
 
     @property
     def samples(self) -> bool:
@@ -55,6 +62,8 @@ class Policy:
         """Call at each episode's start. The seed is for sampled actions."""
         self._state = initial_state(self._spec, 1)
         self._reader.reset()
+        if self._fallback is not None:
+            self._fallback.restart()
         if seed is not None:
             self._random = get_framework("numpy").generator(seed)
 
@@ -67,8 +76,19 @@ class Policy:
         reward: float | None = None,
     ) -> Any:
         """The action for the env's observation; `sample` overrides `samples`. Pass `info` if it has the mask, and with
-        `env.previous_reward` the reward that came with the observation."""
-        read = self._reader.read(observation, info, reward)
+        `env.previous_reward` the reward that came with the observation. An input that is far outside those of training
+        is named once in a warning, and the fallback acts there if there is one."""
+        try:
+            read = self._reader.read(observation, info, reward)
+        except FaultyObservationError as error:
+            if self._fallback is None or error.fault.breaks_contract:
+                raise
+            self._warn({"": error.fault.cause})
+            return self._fallback.action(observation, info or {})
+        if not self._familiarity.holds(read.observations):
+            self._warn(self._familiarity.strangers(read.observations))
+            if self._fallback is not None:  # a memory is kept free of such readings
+                return self._fallback.action(observation, info or {})
         outputs, self._state = self._network.forward(read.observations, self._state)
         action = nest.take(self._choose(outputs, read.observations, sample), 0)
         self._reader.advance(read, action)
@@ -77,6 +97,23 @@ class Policy:
         if self._columns is not None:
             return self._columns.written_action(action)
         return action
+
+    def is_familiar(self, observation: Any, info: dict[str, Any] | None = None, *, reward: float | None = None) -> bool:
+        """False if a number is NaN, or lies beyond its range in training by more than half of that range. It changes no
+        state. Familiar numbers may still come in a combination that training never saw."""
+        try:
+            read = self._reader.read(observation, info, reward, needs_mask=False)
+        except FaultyObservationError:
+            return False
+        return self._familiarity.holds(read.observations)
+
+    def _warn(self, sentences_by_input: dict[str, str]) -> None:
+        consequence = "The policy's action may make no sense"
+        if self._fallback is not None:
+            consequence = "The fallback acts at such steps"
+        if news := [words for name, words in sentences_by_input.items() if name not in self._named_inputs]:
+            log.warning("%.1000s. %s", "; ".join(news), consequence)
+        self._named_inputs.update(sentences_by_input)
 
     def initial_state(self, rows: int) -> np.ndarray | None:
         """For `act_batch`: zeros of [rows, 2, width], or None without an LSTM."""
@@ -170,14 +207,24 @@ class Policy:
         return self._spec.read(outputs, self._spec.actions.mask(read.observations))
 
 
-def load_policy(path: str | os.PathLike[str], checkpoint: str = "best", *, agent: object = None) -> Policy:
+def load_policy(
+    path: str | os.PathLike[str], checkpoint: str = "best", *, agent: object = None, fallback: object = None
+) -> Policy:
     """Loads a run folder's policy. `checkpoint` is `best`, `latest` or a checkpoint's name. If the run has several
-    policies or sides, name an `agent`. Needs no Ray or GPU."""
+    policies or sides, name an `agent`. `fallback` is a rule, or its name, which `act` asks where the inputs are
+    unfamiliar. Needs no Ray or GPU."""
     show_messages()
+    rule = None
+    if fallback is not None:
+        require_rule(fallback, "fallback")
+        rule = UserRule(plugins.load(fallback, "fallback"), agent=str(agent or ""))
     folder = RunFolder.existing(path)
     state = folder.checkpoints.load(checkpoint)
     warn_of_breaches(state)
-    return Policy(folder, policy_of(state, agent, "agent="))
+    own = policy_of(state, agent, "agent=")
+    if rule is not None and not Familiarity(ModelSpec.from_json(own["model"]), own).leaves:
+        log.warning("This checkpoint has no ranges of its inputs, so the fallback acts only where one is NaN")
+    return Policy(folder, own, rule)
 
 
 def warn_of_breaches(checkpoint: State) -> None:

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
+from raylearn.algorithms.sizing import within
 from raylearn.config.layers import Layers
 from raylearn.config.schema import Config
 from raylearn.core.errors import EnvError, InputError
@@ -14,11 +16,11 @@ from raylearn.envs.factory import EnvFactory
 from raylearn.envs.opening import EnvOptions, open_envs
 from raylearn.envs.probe import probe
 from raylearn.evaluation.episodes import MOST_EPISODES
-from raylearn.evaluation.fixtures import Fixture
+from raylearn.evaluation.fixtures import Contestant, Fixture
 from raylearn.evaluation.gif import GifWriter, check_rendering
 from raylearn.evaluation.limits import sightings_from_json
 from raylearn.evaluation.player import MOST_REHEARSAL_STEPS, Attempt, EpisodePlayer, Habits
-from raylearn.evaluation.scorecard import Lead, Standard, scorecards
+from raylearn.evaluation.scorecard import Lead, Scorecard, Standard, scorecards
 from raylearn.models.spec import ModelSpec
 from raylearn.policy.lineup import Lineup
 from raylearn.policy.scores import Scores
@@ -28,6 +30,10 @@ from raylearn.store.run_folder import RunFolder
 
 MAX_GIF_FRAMES = 3000
 _COSTLY_REHEARSAL_STEPS = 10
+_USUAL_SECONDS = 2.0
+_LEAST_STEP_SECONDS = 5e-5
+_FEWEST_USUAL_EPISODES = 5
+_MOST_USUAL_EPISODES = 200
 
 
 @keeping_directory()
@@ -51,61 +57,110 @@ def score_run(
     checkpoint records. `given` is what the run was started with, for the values that its config.yaml cannot hold."""
     if episode_count > MOST_EPISODES:
         raise InputError(f"--episodes: should be at most {MOST_EPISODES:,}, got {episode_count:,}")
-    folder = RunFolder.existing(run)
     if gif_folder is not None:
         gif_folder = gif_folder.absolute()  # the env may change the working directory
-    state = folder.checkpoints.load(checkpoint)
-    if sample is None:
-        sample = state["samples"]
-    layers, is_held_out = _layers_for_scoring(folder, given or Layers(), overrides, on_training_env)
-    config = layers.config()
-    if not config.has_env:
-        raise InputError(f"{run} learned from logs alone; name a simulator to play in, as in env.id=my_env.py:Plant")
-    lineup = Lineup(state, config, rivals, opening_moves)
-    with layers.blaming_origin():
-        (identity,) = config.rollout.scoring_identities(1, seed)
-        factory = lineup.fit_to(probe(EnvFactory(config.env), identity, config.start_seconds), sample)
-    if gif_folder is not None:
-        check_rendering(factory, identity._replace(seed=None))
+    stage = Stage(
+        RunFolder.existing(run),
+        checkpoint=checkpoint,
+        sample=sample,
+        overrides=overrides,
+        rivals=rivals,
+        on_training_env=on_training_env,
+        given=given,
+        opening_moves=opening_moves,
+        seed=seed,
+    )
+    return stage.scores(episode_count, max_steps, gif_folder)
 
-    whole_steps = _whole_episode_steps(config, factory, is_other_env=bool(overrides) or on_training_env)
-    fixture = Fixture(
-        first_seed=seed,
-        max_steps=max_steps or whole_steps,
-        matches=lineup.matches,
-        opening_moves=lineup.opening_moves,
-        tallied=tuple(config.evaluation.require),
-    )
-    scorer = _Scorer(config, factory, fixture, episode_count, gif_folder)
-    own = Attempt(lineup.policy, fixture, film=scorer.film)
-    pairs = {rival: lineup.attempts_against(rival, own) for rival in lineup.rivals}
-    attempts = list(dict.fromkeys(chain([own], *pairs.values())))
-    unit = scorer.play(attempts, lineup.specs)
-    _require_finished_episode(own)
 
-    standard = Standard(
-        limits=config.evaluation.require,
-        sightings=sightings_from_json(state["sightings"]),
-        cuts_parts=fixture.max_steps < whole_steps,
-    )
-    cards = dict(zip(attempts, scorecards(standard, *(attempt.episodes for attempt in attempts))))
-    return Scores(
-        episodes=own.episodes,
-        standard=cards[own].standard,
-        checkpoint_steps=state["steps"],
-        samples=sample,
-        max_steps=fixture.max_steps,
-        asked_episodes=sum(map(scorer.was_asked_for, range(len(own.episodes)))),
-        unit=unit,
-        step_calls=scorer.player.step_calls,
-        gifs={path: writer.capped for path, writer in scorer.gifs.items()},
-        leads={rival: Lead(cards[first], cards[second]) for rival, (first, second) in pairs.items()},
-        is_held_out=is_held_out,
-        opening_moves=fixture.opening_moves,
-        opponents=lineup.games_by_opponent(cards[own]),
-        policies=lineup.means_by_policy(cards[own]),
-        teams=lineup.means_by_team(cards[own]),
-    )
+class Stage:
+    """A checkpoint with its env and its rivals, ready to play. The arguments are those of `score_run`."""
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        *,
+        checkpoint: str = "best",
+        sample: bool | None = None,
+        overrides: Sequence[str] = (),
+        rivals: Sequence[str] = (),
+        on_training_env: bool = False,
+        given: Layers | None = None,
+        opening_moves: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.checkpoint = folder.checkpoints.load(checkpoint)
+        self.samples: bool = self.checkpoint["samples"] if sample is None else sample
+        layers, self._is_held_out = _layers_for_scoring(folder, given or Layers(), overrides, on_training_env)
+        self.config = config = layers.config()
+        if not config.has_env:
+            cure = "name a simulator to play in, as in env.id=my_env.py:Plant"
+            raise InputError(f"{folder.public_location} learned from logs alone; {cure}")
+        self.lineup = lineup = Lineup(self.checkpoint, config, rivals, opening_moves)
+        with layers.blaming_origin():
+            (self._identity,) = config.rollout.scoring_identities(1, seed)
+            env = probe(EnvFactory(config.env), self._identity, config.start_seconds)
+            self.env = lineup.fit_to(env, self.samples)
+        self.fixture = Fixture(
+            first_seed=seed,
+            max_steps=_whole_episode_steps(config, self.env, is_other_env=bool(overrides) or on_training_env),
+            matches=lineup.matches,
+            opening_moves=lineup.opening_moves,
+            tallied=tuple(config.evaluation.require),
+        )
+
+    @property
+    def usual_episodes(self) -> int:
+        """As many as the simulator plays in a few seconds, within bounds."""
+        env = self.config.env
+        episode_steps = env.episode_steps or self.fixture.max_steps
+        episode_seconds = episode_steps * max(env.step_seconds or 0.0, _LEAST_STEP_SECONDS)
+        return within(_FEWEST_USUAL_EPISODES, _USUAL_SECONDS / episode_seconds, _MOST_USUAL_EPISODES)
+
+    def play(self, contestants: Sequence[Contestant], fixture: Fixture, episode_count: int) -> list[Scorecard]:
+        """Has any contestants play the same episodes."""
+        attempts = [Attempt(contestant, fixture) for contestant in contestants]
+        _Scorer(self.config, self.env, fixture, episode_count, gif_folder=None).play(attempts, self.lineup.specs)
+        return self._scorecards(attempts)
+
+    @keeping_directory()
+    def scores(self, episode_count: int, max_steps: int | None = None, gif_folder: Path | None = None) -> Scores:
+        lineup = self.lineup
+        if gif_folder is not None:
+            check_rendering(self.env, self._identity._replace(seed=None))
+        fixture = replace(self.fixture, max_steps=max_steps or self.fixture.max_steps)
+        scorer = _Scorer(self.config, self.env, fixture, episode_count, gif_folder)
+        own = Attempt(lineup.policy, fixture, film=scorer.film)
+        pairs = {rival: lineup.attempts_against(rival, own) for rival in lineup.rivals}
+        attempts = list(dict.fromkeys(chain([own], *pairs.values())))
+        unit = scorer.play(attempts, lineup.specs)
+        _require_finished_episode(own)
+        cards = dict(zip(attempts, self._scorecards(attempts)))
+        return Scores(
+            episodes=own.episodes,
+            standard=cards[own].standard,
+            checkpoint_steps=self.checkpoint["steps"],
+            samples=self.samples,
+            max_steps=fixture.max_steps,
+            asked_episodes=sum(map(scorer.was_asked_for, range(len(own.episodes)))),
+            unit=unit,
+            step_calls=scorer.player.step_calls,
+            gifs={path: writer.capped for path, writer in scorer.gifs.items()},
+            leads={rival: Lead(cards[first], cards[second]) for rival, (first, second) in pairs.items()},
+            is_held_out=self._is_held_out,
+            opening_moves=fixture.opening_moves,
+            opponents=lineup.games_by_opponent(cards[own]),
+            policies=lineup.means_by_policy(cards[own]),
+            teams=lineup.means_by_team(cards[own]),
+        )
+
+    def _scorecards(self, attempts: Sequence[Attempt]) -> list[Scorecard]:
+        standard = Standard(
+            limits=self.config.evaluation.require,
+            sightings=sightings_from_json(self.checkpoint["sightings"]),
+            cuts_parts=attempts[0].fixture.max_steps < self.fixture.max_steps,
+        )
+        return scorecards(standard, *(attempt.episodes for attempt in attempts))
 
 
 def _layers_for_scoring(

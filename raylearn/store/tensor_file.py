@@ -52,6 +52,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             partial.unlink(missing_ok=True)
 
 
+def require_writable(file: Path) -> None:
+    if not file.parent.is_dir() or file.is_dir():
+        raise InputError(f"cannot write {file}: it should be a file in a folder that exists")
+    if not os.access(file.parent, os.W_OK):
+        raise InputError(f"cannot write {file}: its folder is read-only; choose another")
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)

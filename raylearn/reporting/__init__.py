@@ -1,0 +1,1 @@
+"""The report with which someone can sign a policy off."""
