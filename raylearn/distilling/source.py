@@ -37,9 +37,7 @@ class RuleSource:
 
     @property
     def text(self) -> str:
-        head = (
-            '"""A decision tree that imitates a trained policy. It is right only for inputs like those of training."""'
-        )
+        head = '"""A tree that imitates a trained policy, for inputs like those of its training."""'
         lines = [head, "", "import numpy as np", "", "", "def rule(observation, info):"]
         lines += [f"    {line}" for line in self._readings()] + self._branches
         text = "\n".join(lines) + "\n"

@@ -75,7 +75,8 @@ class LogSettings(Settings):
     """A column that is true where nothing after the row's reward counts. Without it, that is each episode's last row,
     if the row has an action and a reward."""
     categories: Annotated[Names, FIXED] = Field(default=[])
-    """Columns whose numbers are only labels. Text always is, and so is an action of whole numbers in a range of 64."""
+    """Columns whose numbers are only labels. Text always is, and so is an action all of whose columns are whole
+    numbers in a range of 64."""
     longest_gap: Positive | None = None
     """Rows further apart than this, in the units of `time` or in seconds, do not follow each other. Null: one and a
     half times the median."""

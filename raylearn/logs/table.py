@@ -31,7 +31,9 @@ class TableLog(Log):
         readers = {name: ColumnReader(files, name, f"c{place}", key) for place, (name, key) in enumerate(keys.items())}
         categories = set(map(folded, settings.categories))
         observation = [readers[name].as_observation(folded(name) in categories) for name in settings.observation]
-        action = _of_one_kind([readers[name].as_action(folded(name) in categories) for name in settings.action])
+        are_choices = all(readers[name].may_be_choice or folded(name) in categories for name in settings.action)
+        action = [readers[name].as_observation(are_choices or folded(name) in categories) for name in settings.action]
+        _require_one_kind(action)
         self.columns = Columns([own.column for own in observation], [own.column for own in action])
         self.observation_space = self.columns.observation_space
         self.action_space = self.columns.action_space
@@ -143,13 +145,12 @@ def _keys_by_column(settings: LogSettings) -> dict[str, str]:
     return keys
 
 
-def _of_one_kind(action: list[Reading]) -> list[Reading]:
+def _require_one_kind(action: list[Reading]) -> None:
     choices = [own.column.name for own in action if own.column.is_category]
     reals = [own.column.name for own in action if not own.column.is_category]
     if choices and reals:
         cause = f"{choices[0]!r} is a choice and {reals[0]!r} a real number, and a run from logs takes only one kind"
         raise SettingError("logs.action", f"{cause}; if {reals[0]!r} has few values, name it in logs.categories")
-    return action
 
 
 def _column_in_words(column: Column) -> str:

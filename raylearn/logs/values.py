@@ -43,10 +43,12 @@ class ColumnReader:
             return self._as_category()
         return self.as_number("; if its values are labels, name it in logs.categories")
 
-    def as_action(self, is_category: bool) -> Reading:
-        if self._numbers == self._texts and self._is_whole and self._high - self._low < _MOST_CHOICES:
-            is_category = True
-        return self.as_observation(is_category)
+    @property
+    def may_be_choice(self) -> bool:
+        """Whether it is text, or a few whole numbers."""
+        if self._numbers == self._texts:
+            return bool(self._is_whole and self._high - self._low < _MOST_CHOICES)
+        return not self._numbers
 
     def as_number(self, hint: str = "") -> Reading:
         if self._numbers < self._texts:

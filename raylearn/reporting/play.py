@@ -9,6 +9,7 @@ from raylearn.core import nest
 from raylearn.core.logging import number
 from raylearn.distilling.distiller import Distiller, obstacle_to_tree
 from raylearn.distilling.inputs import Inputs
+from raylearn.envs.agents.settings import RANDOM
 from raylearn.envs.batch import BatchEnv
 from raylearn.evaluation.scorecard import Lead, Scorecard
 from raylearn.policy.description import policies_of
@@ -83,7 +84,7 @@ def trace_section(stage: Stage) -> Section | None:
     inputs = Inputs(lineup.specs[0], policies_of(stage.checkpoint)[0] | {"info_mask_width": 0})
     contestants = {"the policy": lineup.policy}
     for rival in lineup.rivals:
-        contestants["the other"] = lineup.rival_of_one_agent(rival)
+        contestants["random play" if rival == RANDOM else "the rule"] = lineup.rival_of_one_agent(rival)
     traces = {name: _Traced(contestant.side[0], inputs) for name, contestant in contestants.items()}  # type: ignore[arg-type]
     fixture = replace(stage.fixture, max_steps=min(stage.fixture.max_steps, _MOST_TRACED_STEPS))
     stage.play([own._replace(side=[traces[name]]) for name, own in contestants.items()], fixture, episode_count=1)

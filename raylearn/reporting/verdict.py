@@ -50,13 +50,18 @@ class Standing(NamedTuple):
 
 def standing_of(scores: Scores) -> Standing | None:
     for name, lead in scores.leads.items():
-        return Standing(short_name(name), lead.each, lead.interval, lead.own, lead.other)
+        return Standing(_called(name), lead.each, lead.interval, lead.own, lead.other)
     for name, by_team in scores.opponents.items():
         games = Scorecard([game for card in by_team.values() for game in card.episodes], scores.standard)
         if games.win_rate is not None:
             margins = [2 * (game.outcome or 0.0) - 1 for game in games.episodes]
-            return Standing(short_name(name), margins, mean_interval(margins, games.groups), games, None)
+            return Standing(_called(name), margins, mean_interval(margins, games.groups), games, None)
     return None
+
+
+def _called(rival: str) -> str:
+    name = short_name(rival)
+    return {"random": "random play", "rule": "the rule"}.get(name, f"“{name}”")
 
 
 def range_in_words(interval: Interval | None) -> str:
@@ -77,12 +82,11 @@ def _headline(standing: Standing | None, scores: Scores) -> Statement:
     if standing is None:
         text, tone = Statement(f"The policy scores {number(scores.mean)}, and was compared with no rule", "open")
     else:
-        rival = "random play" if standing.rival == "random" else f"“{standing.rival}”"
         outcome, tone = standing.outcome
         text = {
-            "ahead": f"The policy does better than {rival}",
-            "behind": f"The policy does worse than {rival}",
-            "too close to call": f"The policy is not shown to be better or worse than {rival}",
+            "ahead": f"The policy does better than {standing.rival}",
+            "behind": f"The policy does worse than {standing.rival}",
+            "too close to call": f"The policy is not shown to be better or worse than {standing.rival}",
         }[outcome]
     status = scores.compliance.status
     if status is Status.BROKEN:
@@ -104,7 +108,9 @@ def _findings(standing: Standing | None, scores: Scores) -> Iterator[str]:
         margin = f"With 1 for a win and −1 for a loss, its mean is {number(standing.mean)}."
         yield f"{record} {margin}{_confidence(standing.interval, 'mean')}"
         return
-    means = f"the policy scores {number(standing.own.mean)} on average, and the other {number(standing.other.mean)}"
+    means = (
+        f"the policy scores {number(standing.own.mean)} on average, and {standing.rival} {number(standing.other.mean)}"
+    )
     yield f"On the same {played}, {means}. A higher score is better."
     counts = f"It is ahead in {ahead:,} episodes and behind in {behind:,}."
     yield f"Its lead is {number(standing.mean)} for each episode.{_confidence(standing.interval, 'lead')} {counts}"
@@ -122,7 +128,7 @@ def _limits(scores: Scores, standing: Standing | None, summary: Row) -> Iterator
     if scores.standard.limits:
         yield from (Statement(f"{words}.") for words in summary.get("prices_in_words", ()))
         if standing is not None and standing.other is not None:
-            yield Statement(f"For “{standing.rival}”, the limits are {standing.other.compliance.status}.")
+            yield Statement(f"For {standing.rival}, the limits are {standing.other.compliance.status}.")
 
 
 def _caveats(standing: Standing | None, scores: Scores, summary: Row) -> Iterator[str]:
@@ -137,7 +143,7 @@ def _caveats(standing: Standing | None, scores: Scores, summary: Row) -> Iterato
     if failures := describe_failures(scores.episodes):
         yield f"The simulator had trouble: {failures}."
     if standing is not None and standing.other is not None and standing.other.failures:
-        yield f"The lead flatters the policy, since for the other {describe_failures(standing.other.episodes)}."
+        yield f"The lead flatters the policy, since for {standing.rival} {describe_failures(standing.other.episodes)}."
     if scores.opponents:
         yield "Other opponents may find weaknesses that this one did not."
     if summary.get("sparred_with_rule"):

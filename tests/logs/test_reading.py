@@ -111,6 +111,11 @@ def test_text_is_a_category_in_any_letter_case_and_a_name_stays_a_name():
     assert column.number_of("eco ") == 1
 
 
+def test_whole_numbers_are_choices_unless_they_stand_beside_a_real():
+    assert opened(CLEAN, action="day").action_space.n == 25
+    assert opened(CLEAN, action=["valve", "day"]).action_space.high[1] == 24
+
+
 def changed(row, column, value):
     table = CLEAN.astype({column: object})
     table.loc[row, column] = value
@@ -128,7 +133,7 @@ def changed(row, column, value):
         (CLEAN, {"reward": "proffit"}, "has no column 'proffit'; did you mean 'profit'"),
         (CLEAN, {"observation": []}, r"has the columns day, minute, level(.|\n)*logs.observation=\[A,B\]"),
         (CLEAN, {"observation": ["level", "Valve"]}, "named twice"),
-        (CLEAN, {"action": ["valve", "day"]}, "'day' is a choice and 'valve' a real"),
+        (CLEAN, {"action": ["valve", "day"], "categories": "day"}, "'day' is a choice and 'valve' a real"),
         (CLEAN, {"terminated": "noise"}, "neither true nor false"),
         (CLEAN[:60], {}, "60 steps, which are too few"),
         (CLEAN[:0], {}, "is empty"),
