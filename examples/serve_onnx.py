@@ -16,7 +16,8 @@ memory = {i.name: np.zeros((1, *i.shape[1:]), np.float32) for i in session.get_i
 observation, _ = env.reset(seed=0)
 score, is_over = 0.0, False
 while not is_over:
-    action, _, *state = session.run(None, {"observation": observation[None], **memory})
+    wanted = ["action", *(f"next_{name}" for name in memory)]
+    action, *state = session.run(wanted, {"observation": observation[None], **memory})
     memory = dict(zip(memory, state))
     observation, reward, terminated, truncated, _ = env.step(action[0])
     score, is_over = score + reward, terminated or truncated

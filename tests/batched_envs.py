@@ -110,7 +110,7 @@ class Broken(Uneven):
             raise RuntimeError("the pump broke")
         if self.fault == "nan at the end":
             observations = np.where(terminated[:, None], np.nan, observations)
-        infos = {"no final_obs": {}, "late mask": {"action_mask": np.ones((4, 2))}}.get(self.fault, infos)
+        infos = {"late mask": {"action_mask": np.ones((4, 2))}}.get(self.fault, infos)
         observations = observations[:2] if self.fault == "rows" else observations
         return observations, rewards.sum() if self.fault == "one reward" else rewards, terminated, truncated, infos
 

@@ -13,6 +13,7 @@ BRIEF += ["evaluation.max_episode_steps=20"]
 FURTHER = {"simulators": ["rollout.envs_per_worker=4"], "cluster": ["stop.steps=1000"]}
 FURTHER |= {"gpu": ["stop.steps=128", "rollout.workers=1", "rollout.envs_per_worker=2", "learner.device=cpu"]}
 FURTHER |= {"slow-simulator": ["stop.steps=150", "demonstrations.updates=2", "env.episode_steps=35040"]}
+SHORT_EVALUATION = ["--episodes", "4", "--max-episode-steps", "20"]
 GUIDES = [page for page in sorted(ROOT.glob("docs/guides/*.md")) if page.stem != "rule-of-thumb"]
 
 
@@ -35,13 +36,17 @@ def test_the_commands_run_and_print_lines_like_the_guides(page, tmp_path, monkey
     assert commands
     for command, words in commands:
         brief = [*BRIEF, *FURTHER.get(page.stem, ())]
-        briefer = brief if command == "train" else ["--episodes", "4", "--max-episode-steps", "20"]
+        if "--logs" in words:
+            brief = BRIEF[:2]
+        briefer = {"train": brief, "report": ["--episodes", "4", "--no-trees"]}.get(command, SHORT_EVALUATION)
         assert main([command, *shlex.split(words), *briefer]) == 0
     printed = {without_figures(line) for line in "".join(capsys.readouterr()).splitlines()}
     if page.stem not in (
         "gpu",
         "slow-simulator",
         "limits",
+        "logs",
+        "handover",
     ):  # their lines depend on the device, and on what was learned
         shown = [without_figures(line) for line in blocks(page, "text").splitlines() if "steps/s" not in line]
         assert shown and set(shown) <= printed

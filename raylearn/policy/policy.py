@@ -143,9 +143,7 @@ class Policy:
         """The discounted return that the model expects, in training's reward units. It changes no state,
         so with an LSTM call it before `act`."""
         if self._spec.critic_leaves:
-            raise InputError(
-                "this policy has no values, since it was trained with agents.critic_state or model.critic_only"
-            )
+            raise InputError("this policy's values need the env's state(), or the leaves of model.critic_only")
         return float(in_reward_units(self._predict(observation, info, reward).value[0], self._value_scale))
 
     def probabilities(

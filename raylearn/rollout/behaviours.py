@@ -180,4 +180,10 @@ class ApprenticeBehaviour(Behaviour):
 
     def choose(self, situation: Situation, timestep: int) -> Choice:
         asked = self._rule.choose(situation, timestep)
+        if self.spec.action_range:  # as the rule's own steps are, since a wrapper may clip what lies beyond
+            actions = self.spec.actions
+            useful = np.array([own or (-np.inf, np.inf) for own in self.spec.action_range]).T
+            asked = asked._replace(
+                actions=actions.with_env_reals(asked.actions, actions.env_reals(asked.actions).clip(*useful))
+            )
         return asked._replace(env_actions=self._network.choose(situation, timestep).env_actions)

@@ -81,7 +81,7 @@ def test_what_the_user_states_wins_over_the_trial():
         (agents("Nim"), "agents.teams=[first]", "names second 0 times"),
         (agents("Nim"), "agents.critic_state=true", r"needs the state\(\) of"),
         (agents("Nim"), "env.wrappers=[FlattenObservation]", "needs wrappers for PettingZoo"),
-        (agents("Nim"), "demonstrations=tests.agent_envs:perfect_nim", "does not work with several agents"),
+        (agents("Nim"), "demonstrations=nim/games-v0", "several agents"),
         (agents("Signal"), "evaluation.opponents=random", "needs several teams"),
         (agents("Gifts", slip="never_cleared"), "seed=0", "gives second the reward 42, but env.rewards has paid it 32"),
         ("CartPole-v1", "agents.self_play=true", "needs an env with several agents"),

@@ -80,7 +80,8 @@ def test_the_exported_policy_acts_as_the_loaded_one(trained, tmp_path):
 
     export_onnx(str(trained.path), tmp_path / "policy.onnx")
     observations = np.float32([[0.3, -0.1], [-0.7, 0.2], [0, 0]])
-    actions, values = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, {"observation": observations})
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    actions, values = session.run(["action", "value"], {"observation": observations})
     expected = raylearn.load_policy(trained.path).act_batch(observations)
     np.testing.assert_allclose(actions, expected.actions, atol=1e-5)
     np.testing.assert_allclose(values, expected.values, atol=1e-5)

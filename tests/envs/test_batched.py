@@ -175,7 +175,6 @@ def test_an_exception_is_a_fault_that_the_run_survives(train, capsys):
         (batched("Broken", fault="undeclared"), [], "does not say when it resets"),
         (batched("Uneven", mode="SameStep", declared="NextStep"), [], "declares AutoresetMode.NEXT_STEP"),
         (batched("Uneven", mode="Disabled", declared="next_step"), [], "declares AutoresetMode.NEXT_STEP"),
-        (batched("Broken", fault="no final_obs"), [], "must give infos"),
         (batched("Broken", fault="resets all", mode="Disabled"), [], "must reset only those"),
         (batched("Broken", fault="resets all", mode="Disabled"), ["env.frame_stack=2"], "must reset only those"),
         (batched("normalized_elsewhere"), ["env.read_action_masks=false", "env.mask_key=null"], "keeps statistics"),

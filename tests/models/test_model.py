@@ -98,7 +98,7 @@ def test_only_the_ended_envs_state_resets():
 
 
 ACTIONS = {"actor_critic": Matching.SPACES["mixed"], "twin_critic": Matching.SPACES["box"]}
-WITH_VALUE_WEIGHTS = {name: head for name, head in HEADS.items() if name != "categorical_critic"}
+WITH_VALUE_WEIGHTS = {name: head for name, head in HEADS.items() if head.can_be_compiled}
 
 
 @pytest.mark.parametrize(("head", "separate"), [*((name, 0) for name in WITH_VALUE_WEIGHTS), ("actor_critic", 1)])

@@ -124,7 +124,8 @@ def test_onnxruntime_alone_acts_like_the_policy(train, tmp_path, algorithm, env,
                 for o, info in seen
             ]
             inputs = nest.map_leaves(lambda *rows: np.stack(rows), *map(policies[0]._spec.observations.conform, whole))
-            outputs = session.run(None, {**inputs, **memory})
+            names = [output.name for output in session.get_outputs() if output.name != "familiar"]
+            outputs = session.run(names, {**inputs, **memory})
             memory = memory and {"lstm_state": outputs.pop()}
             for row, (policy, arguments) in enumerate(zip(policies, seen)):
                 value = policy.value(*arguments)

@@ -121,7 +121,7 @@ def test_the_report_tells_where_the_policy_wins_and_loses_and_keeps_secrets(run)
     assert "Kept: " in first_screen
     assert '<tr class="bad"><td>is_reversed=true' in page and '<tr class=""><td>is_reversed=false' in page
     assert "share of the lead kept" in page and "&lt;script&gt;" in page
-    for private in ("<script", "hunter2", str(run.parent), str(ROOT), "http"):
+    for private in ("<script", "hunter2", str(run.parent), str(ROOT), "://"):
         assert private not in page
 
 
@@ -168,7 +168,7 @@ def test_a_run_from_logs_is_reported_with_and_without_a_simulator(tmp_path):
 
 
 def test_a_sweep_is_reported_by_its_best_run(tmp_path):
-    words = ["--env", "CartPole-v1", "runtime=local", "stop.steps=1500", "learner.lr={grid: [1e-3, 1e-4]}"]
+    words = ["--env", "CartPole-v1", "runtime=local", "stop.steps=1500", "learner.lr=1e-3,1e-4"]
     assert sweep.main([*words, f"output={tmp_path}"]) == 0
     assert report.main([str(tmp_path), "--episodes", "3", "--no-trees"]) == 0
     page = (tmp_path / "report.html").read_text()

@@ -58,7 +58,7 @@ def test_evaluate_load_policy_and_onnx_agree_at_any_size(train, tmp_path, layout
     for sizes in (LARGE, {}, {"counts": (0, 0)}):
         env = Offers(layout, forbids=forbids, steps=1, **sizes)
         observations, infos = zip(*(env.reset(seed=seed) for seed in range(8)))
-        actions, values = session.run(None, onnx_feed(observations, infos, layout))
+        actions, values = session.run(["action", "value"], onnx_feed(observations, infos, layout))
         assert actions.tolist() == [*map(policy.act, observations, infos)]
         np.testing.assert_allclose(values, [*map(policy.value, observations, infos)], rtol=1e-3, atol=1e-4)
 

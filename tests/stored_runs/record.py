@@ -13,9 +13,10 @@ import numpy as np
 
 import raylearn
 from raylearn.core import nest
-from raylearn.policy.description import has_agents, policies_of
+from raylearn.policy.description import has_agents, learned_from_logs, policies_of
 from raylearn.store.checkpoints import Checkpoints
 from tests.agent_envs import agents
+from tests.logged_plants import COLUMNS, Tank
 from tests.set_envs import offers
 
 STEPS, RESUMED_STEPS = 480, 960
@@ -86,22 +87,27 @@ CASES = {
         "env": "tests.case_envs:Speeding",
         "evaluation.require": {"speeding": {"at_most": 2, "over": "last"}},
     },
+    "ppo-critic-only": {**ON_POLICY, "algorithm": "ppo", "env": "tests.foreign_envs:Privileged"},
+    "ppo-ordered": {**ON_POLICY, "algorithm": "ppo", "env": "tests.foreign_envs:Trend", "model.row_width": 4},
+    "logs": {"logs": {"source": "tests/stored_runs/v6/tank.csv", **COLUMNS}, "evaluation.episodes": 0},
     "dqn-arguments": {**REPLAYED, "env": {"id": "tests.untidy_envs:Keeping", "kwargs": {"value": (1, np.ones(99))}}},
 }
 
 
 def behaviour(run, checkpoint, sample=None):
     """For a dozen steps of the policy's own play: its value, then the numbers in its action."""
-    if has_agents(Checkpoints(Path(run)).load(checkpoint)):
+    stored = Checkpoints(Path(run)).load(checkpoint)
+    if has_agents(stored):
         return agents_behaviour(run, checkpoint)
     policy = raylearn.load_policy(run, checkpoint)
     steps, is_over = [], True
-    with policy.make_env() as env:
+    has_values = not stored["policies"][0]["model"]["settings"].get("critic_only")
+    with Tank() if learned_from_logs(stored) else policy.make_env() as env:
         for step in range(12):
             if is_over:
                 observation, info = env.reset(seed=step)
                 policy.reset()
-            value = policy.value(observation, info)
+            value = policy.value(observation, info) if has_values else 0.0
             action = policy.act(observation, info, sample=sample)
             steps.append([value, *(float(x) for _, leaf in nest.leaves(action) for x in np.ravel(leaf))])
             observation, _, terminated, truncated, info = env.step(action)
@@ -132,7 +138,7 @@ def record(folder, name):
     for hidden in run.glob(".*"):
         hidden.unlink()
     config = run / "config.yaml"
-    config.write_text(config.read_text().replace(str(run), name))
+    config.write_text(config.read_text().replace(str(run), name).replace(f"{Path.cwd()}/", ""))
     expected = {checkpoint: behaviour(run, checkpoint) for checkpoint in ("best", "latest")}
     with tempfile.TemporaryDirectory() as scratch:
         result = resumed(run, scratch)

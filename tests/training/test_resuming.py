@@ -57,7 +57,8 @@ def test_what_a_change_makes_stale(train, capsys, override, refills, resets):
 def test_every_setting_of_the_env_says_what_changing_it_invalidates():
     env = Config.sections()["env"]
     marked = {name for mark in (FIXED, REFILLS_REPLAY, RESETS_BEST) for name in env.marked(mark)}
-    assert marked == {*env.model_fields} - {"schedules", "step_seconds", "episode_steps"}  # none changes what is stored
+    harmless = {"schedules", "step_seconds", "episode_steps", "python"}  # none changes what is stored
+    assert marked == {*env.model_fields} - harmless
 
 
 def test_files_of_the_users_are_neither_read_nor_deleted(train):

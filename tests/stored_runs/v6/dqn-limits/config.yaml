@@ -8,6 +8,7 @@ init_from: null
 env:
   id: tests.case_envs:Speeding
   kwargs: {}
+  python: null
   wrappers: []
   schedules: {}
   mask_key: auto
@@ -35,6 +36,7 @@ env:
 demonstrations:
   source: null
   steps: null
+  asked_share: 0.6
   updates: 3000
   share: 0.25
   margin: 0.003
@@ -50,6 +52,7 @@ rollout:
   processes: null
   ready_envs: null
   ready_timeout_seconds: null
+  paired_envs: 1
   device: cpu
   block_steps: 160
 model:
@@ -62,6 +65,8 @@ model:
   conv: null
   residual: null
   sets: {}
+  ordered: []
+  critic_only: []
   choose_from: null
   set_encoder: pooling
   row_width: 32
@@ -93,6 +98,7 @@ replay:
   warmup: 100
   samples_per_insert: 32.0
   shards: 1
+  hindsight_goals: 0
 exploration:
   type: per_worker_epsilon_greedy
   epsilon:
