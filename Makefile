@@ -33,6 +33,8 @@ LOWEST = runtime/test_on_ray.py::test_deterministic_runs_agree_on_ray_and_locall
 	algorithms/test_xqc.py::test_the_exported_policy_acts_as_the_loaded_one \
 	policy/test_commands.py \
 	policy/test_sets.py::test_evaluate_load_policy_and_onnx_agree_at_any_size \
+	policy/test_handover.py::test_the_report_tells_where_the_policy_wins_and_loses_and_keeps_secrets \
+	logs/test_reading.py \
 	store/test_stored_runs.py \
 	store/test_uri.py::test_train_resume_and_evaluate_on_s3 \
 	agents/test_training.py::test_agents_that_come_and_go_are_trained_by_every_flow \
