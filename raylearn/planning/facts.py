@@ -9,6 +9,7 @@ from raylearn.algorithms.base import Facts
 from raylearn.algorithms.built_in import DEFAULT_ALGORITHM, FRUGAL_ALGORITHM, GENERAL_ALGORITHM, LOGS_ALGORITHM
 from raylearn.envs.layout import View
 from raylearn.models.set_costs import gradient_bytes
+from raylearn.rollout.pairing import FEWEST_PAIRED_STEPS
 from raylearn.spaces.actions import ActionSpec, TooManyActionsError
 from raylearn.spaces.leaves import looks_like_grid
 from raylearn.spaces.observations import ObservationSpec
@@ -99,6 +100,7 @@ def _facts_of_policy(size: RunSize, view: View) -> Facts:
     model = settings_for(config.model, view)
     observations = model.packer(view).observations
     stated_rollout = config.rollout.given()
+    may_pair_envs = not env.layout.has_agents and size.budget_steps >= FEWEST_PAIRED_STEPS
     return Facts(
         steps=size.learning_steps,
         budget_steps=size.budget_steps,
@@ -126,7 +128,7 @@ def _facts_of_policy(size: RunSize, view: View) -> Facts:
         normalizes_returns=config.learner.normalize_returns,
         is_batched=env.layout.steps_together,
         has_agents=env.layout.has_agents,
-        has_shared_luck=size.info.timing.shared_luck > _CLEAR_LUCK and not env.layout.has_agents,
+        has_shared_luck=size.info.timing.shared_luck > _CLEAR_LUCK and may_pair_envs,
         has_goals=env.layout.has_goals and not (model.lstm or config.rollout.ready_envs or config.env.frame_stack > 1),
         choices=ActionSpec(view.action_space, observations, joint=False).logits,
         logged_steps=size.info.log.learned_steps if size.info.log else 0,

@@ -31,6 +31,7 @@ from raylearn.planning.facts import AlgorithmChoice, chosen_algorithm, facts_of
 from raylearn.planning.for_gpu import sized_for_gpu
 from raylearn.planning.placement import Machine, check_device, is_cuda, placements_of, planned_device, wants_free_gpu
 from raylearn.planning.tasks import chosen_exploration, described_exploration, make_tasks, pairing_obstacle
+from raylearn.rollout.pairing import FEWEST_PAIRED_STEPS
 from raylearn.runtime.calls import Placement
 from raylearn.settings import plugins
 from raylearn.settings.base import FIXED, REFILLS_REPLAY, RESETS_BEST, Settings
@@ -224,8 +225,11 @@ class _Planner:
 
 
 def _can_pair_envs(config: Config, parts: Parts, facts: Facts) -> bool:
-    """Learning from pictures needs many different episodes, and pairs among very many envs take long to find."""
+    """Learning from pictures or from single steps needs many different episodes, and pairs among very many envs take
+    long to find."""
     if pairing_obstacle(config, parts, facts.has_agents) or facts.has_images:
+        return False
+    if facts.budget_steps < FEWEST_PAIRED_STEPS or facts.episode_steps == 1:
         return False
     return 4 <= config.rollout.envs_per_worker <= 64
 

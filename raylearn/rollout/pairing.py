@@ -9,6 +9,8 @@ import numpy as np
 from raylearn.core.seeding import derive_seed
 from raylearn.records.experience import Experience
 
+FEWEST_PAIRED_STEPS = 100_000
+"""A shorter run would be over before it had measured whether pairing pays."""
 _AGE_BITS = 24
 _MOST_KEPT_STEPS = 8192
 _MEMORY_STEPS = 4096

@@ -103,7 +103,7 @@ def test_a_random_reward_is_valued_at_its_mean_in_the_envs_units(train, algorith
     settings = [*BRIEF[algorithm], "stop.steps=20000", "learner.lr_decay=true", "learner.normalize_returns=true"]
     settings += ["evaluation.episodes=0", "model.hidden=[]", "learner.max_grad_norm=null"]
     settings += ["replay.alpha=0", "dqn.huber_delta=100"] * (algorithm == "dqn")
-    settings += ["rollout.paired_envs=1"]  # the tolerance is for 20,000 independent draws
+
     result = train(toy("Lottery"), *settings, "learner.lr=0.01", algorithm=algorithm, deterministic=True)
     assert raylearn.load_policy(result.path, "latest").value([1]) == pytest.approx(1000, rel=0.1)
 

@@ -97,7 +97,7 @@ def test_a_hung_worker_is_replaced(train, tmp_path, capsys):
         def on_metrics(self, row):
             self.worker = getattr(self, "worker", None) or psutil.Process(actor_processes()["worker-0"])
 
-    env, pids = {"id": toy("Faulty"), "kwargs": {"fault": "hang", "marker": str(tmp_path / "hung"), "after": 2}}, Pids()
+    env, pids = {"id": toy("Faulty"), "kwargs": {"fault": "hang", "marker": str(tmp_path / "hung"), "after": 8}}, Pids()
     result = train(
         env,
         *QUICK,
