@@ -58,7 +58,7 @@ class _Candidate(NamedTuple):
     head: LoggedHead
     prediction: LoggedPrediction
     leads: np.ndarray
-    """For each held-out episode."""
+    """[estimates, held-out episodes]. The first estimate is the one that is reported."""
 
 
 class Judge:
@@ -69,7 +69,10 @@ class Judge:
         self._steps, parts = log.held_out(task.model)
         self._parts = np.unique(parts, return_inverse=True)[1]
         self._clone = self._predict(LoggedHead(), self._steps.observations)
-        self._advantages = self._without_trend(self._observed_advantages(task.gamma))
+        self._times = np.arange(len(self._parts)) - np.searchsorted(self._parts, self._parts)
+        self._advantages = [self._without_trend(self._observed_advantages(task.gamma))]
+        if self._may_end_early:
+            self._advantages.append(self._undiscounted_advantages())
         self._deviations = self._clone.deviations(self._steps.actions)
 
     def judgement(self) -> Judgement:
@@ -83,11 +86,11 @@ class Judge:
             typical = float(np.sqrt(np.square(self._clone.advantage_of(self._steps.actions)).mean()))
             bolder = [self._candidate(boldness / max(typical, 1e-12)) for boldness in _BOLDNESS]
             chosen = max([clone, *bolder], key=lambda candidate: _assured(candidate.leads - clone.leads))
-            lead = float(chosen.leads.mean())
-            interval = mean_interval(chosen.leads.tolist(), miss_chance=MISS_CHANCE / (1 + len(bolder)))
+            lead = float(chosen.leads[0].mean())
+            interval = mean_interval(chosen.leads[0].tolist(), miss_chance=MISS_CHANCE / (1 + len(bolder)))
         return Judgement(
             head=chosen.head,
-            parts=len(chosen.leads),
+            parts=len(chosen.leads[0]),
             reproduced=reproduced,
             logged_actions=self._in_log_units(self._steps.actions),
             cloned_actions=self._in_log_units(self._clone.policy.mode()),
@@ -113,12 +116,28 @@ class Judge:
         unit = (self._weights["value_scale"] or PLAIN)["unit"] / self._env.reward_scale
         next_values = self._predict(LoggedHead(), steps.next_observations).value
         errors = steps.rewards + unit * (steps.discounts(gamma) * next_values - self._clone.value)
-        stretches = np.split(errors, np.flatnonzero(steps.ended[:-1]) + 1)
-        return np.concatenate([signal.lfilter([1], [1, -gamma * _LAMBDA], own[::-1])[::-1] for own in stretches])
+        return self._sums_to_go(errors, gamma * _LAMBDA)
+
+    @property
+    def _may_end_early(self) -> bool:
+        ends = self._times[self._steps.terminated]
+        return bool(len(ends) and ends.min() < self._times.max())
+
+    def _undiscounted_advantages(self) -> np.ndarray:
+        """A policy may gain within the discount's horizon, and pay for it with an earlier end. Only the whole returns
+        show that. They are noisy, so where they matter a departure needs much more evidence."""
+        returns = self._sums_to_go(self._steps.rewards, 1.0)
+        times = self._times / self._times.max()
+        known = np.column_stack([np.ones_like(times), times, times**2, self._clone.value])
+        return returns - known @ np.linalg.lstsq(known, returns)[0]
+
+    def _sums_to_go(self, terms: np.ndarray, decay: float) -> np.ndarray:
+        stretches = np.split(terms, np.flatnonzero(self._steps.ended[:-1]) + 1)
+        return np.concatenate([signal.lfilter([1], [1, -decay], own[::-1])[::-1] for own in stretches])
 
     def _without_trend(self, advantages: np.ndarray) -> np.ndarray:
         """Values that cannot see an episode's end coming err alike in all episodes, whatever the actions are."""
-        times = np.arange(len(self._parts)) - np.searchsorted(self._parts, self._parts)
+        times = self._times
         counts = np.bincount(times)[times]
         others = (np.bincount(times, advantages)[times] - advantages) / (counts - 1).clip(1)
         return np.where(counts >= _FEWEST_FOR_TREND, advantages - others, advantages)
@@ -137,8 +156,9 @@ class Judge:
             chances = np.exp(self._clone.controller.log_prob(actions))
             weights = (prediction.policy.mode() == actions) / chances.clip(1 / _LARGEST_WEIGHT)
         # Centred weights make a constant error of the values cancel.
-        terms = (weights / max(weights.mean(), 1e-12) - 1) * self._advantages
-        return _Candidate(head, prediction, np.bincount(self._parts, terms))
+        surplus = weights / max(weights.mean(), 1e-12) - 1
+        leads = [np.bincount(self._parts, surplus * advantages) for advantages in self._advantages]
+        return _Candidate(head, prediction, np.array(leads))
 
     def _reproduced(self) -> float:
         logged, cloned = self._steps.actions, self._clone.policy.mode()
@@ -169,4 +189,5 @@ class Judge:
 
 
 def _assured(leads: np.ndarray) -> float:
-    return float(leads.mean()) - _STANDARD_ERRORS_TO_DEPART * standard_error(leads.tolist())
+    """A lead that every estimate supports."""
+    return min(float(own.mean()) - _STANDARD_ERRORS_TO_DEPART * standard_error(own.tolist()) for own in leads)

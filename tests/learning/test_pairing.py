@@ -46,7 +46,7 @@ def test_pairing_finds_what_the_noise_would_drown(train, algorithm):
     settings = ("stop.steps=6e4", "evaluation.episodes=0", "rollout.workers=1", "rollout.envs_per_worker=8")
     paired, alone = (
         train(weather(), *settings, *further, algorithm=algorithm, deterministic=True)
-        for further in ([], ["rollout.paired_envs=1"])
+        for further in (["rollout.paired_envs=4"], ["rollout.paired_envs=1"])
     )
     right = [fresh_mean(run.path, 20, sample=True, overrides=["env.kwargs.windfall=0"]) for run in (paired, alone)]
     assert right[0] > right[1] + 3
@@ -54,7 +54,7 @@ def test_pairing_finds_what_the_noise_would_drown(train, algorithm):
 
 
 def test_it_stops_where_the_seeds_decide_nothing(train):
-    settings = ("stop.steps=5e4", "evaluation.episodes=0", "rollout.workers=1")
+    settings = ("stop.steps=1e5", "evaluation.episodes=0", "rollout.workers=1")
     result = train(weather(is_seeded=False), *settings, algorithm="ppo")
     shares = [row["cancelled_noise"] for row in rows(result.path) if "cancelled_noise" in row]
     assert max(shares) < 0.1 and shares[-1] == 0

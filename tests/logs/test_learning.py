@@ -1,5 +1,6 @@
 import numpy as np
 import onnxruntime
+import pandas
 import pytest
 
 import raylearn
@@ -83,6 +84,17 @@ def test_no_lead_is_claimed_where_the_actions_do_not_matter(tmp_path):
     luck = np.random.default_rng(1).normal(size=len(table))
     low, high = learn(tmp_path, table.assign(profit=table["level"] + luck)).summary["estimated_lead_interval"]
     assert low < 0 < high
+
+
+def test_a_quick_gain_that_shortens_the_episodes_is_not_taken(tmp_path):
+    """Choice 1 pays a little more, and wears the machine out, which ends the episode long afterwards."""
+    random, rows = np.random.default_rng(0), []
+    for day in range(100):
+        choices = random.random(400) < 0.3
+        length = np.searchsorted(np.cumsum(1 + 2 * choices), 400)
+        rows += [(day, *random.random(2), int(choice), 1 + 0.5 * choice) for choice in choices[:length]]
+    table = pandas.DataFrame(rows, columns=["day", "level", "noise", "valve", "profit"])
+    assert raylearn.load_policy(learn(tmp_path, table).path).act([0.5, 0.5]) == 0
 
 
 def test_a_resume_reads_the_log_again_and_keeps_its_statistics(tmp_path):
