@@ -82,7 +82,7 @@ $(VENV)/.installed-dev: pyproject.toml constraints.txt
 	$(PYTHON) -m venv --clear --without-pip .venv-lowest
 	$(PYTHON) tests/lower_bounds.py > .venv-lowest/pins.txt
 	grep -E '^(pytest|pytest-timeout|moto)==' constraints.txt >> .venv-lowest/pins.txt
-	$(BIN)/uv pip install -q --no-cache --python .venv-lowest/bin/python -r .venv-lowest/pins.txt -e . 'moto[server]'
+	$(BIN)/uv pip install -q --no-cache --python .venv-lowest/bin/python -r .venv-lowest/pins.txt -e . 'moto[server]' pandas
 	touch $@
 
 .venv-peers/.installed-peers: benchmarks/peers.txt
