@@ -24,9 +24,13 @@ def export_rule(run: str, file: Path, leaves: int, checkpoint: str = "best", sam
     lead = Lead(tree, policy)
     lines = [
         f"wrote {file}, a tree with {readable.leaves} leaves",
-        f"On {len(tree.episodes):,} fresh episodes it scores {number(tree.mean)}, and the policy {number(policy.mean)}."
+        f"On {len(tree.episodes):,} episodes it scores {number(tree.mean)}, and the policy {number(policy.mean)}."
         f" The difference is {number(lead.mean)}{interval_in_words(lead.interval)}.",
     ]
+    if policy.were_identical:
+        lines.append("The episodes were identical, whatever their seeds, so that is a single case.")
+    if lead.mean < 0 and (lead.interval is None or lead.interval[1] < 0):
+        lines.append("A larger tree may come closer; see --leaves.")
     if tree.standard.limits:
         lines.append("; ".join([f"Its limits are {tree.compliance.status}", *tree.compliance.breaches]) + ".")
     return lines

@@ -75,7 +75,7 @@ class RuleSource:
             yield f"{indent}return {self._action(node)}"
             return
         self._used.add(node.column)
-        yield f"{indent}if {self._names[node.column]} <= {node.threshold:.16g}:"
+        yield f"{indent}if {self._names[node.column]} <= {node.threshold!r}:"
         yield from self._lines(node.at_most, depth + 1)
         yield from self._lines(node.above, depth)
 

@@ -10,6 +10,8 @@ from gymnasium import spaces
 from raylearn.core import nest
 from raylearn.core.errors import InputError, suggest
 from raylearn.records.messages import State
+from raylearn.spaces.leaves import Fault
+from raylearn.spaces.packer import FaultyObservationError
 from raylearn.spaces.structure import leaf_spaces, mirror
 
 
@@ -30,12 +32,17 @@ class Column:
         return spaces.Discrete(int(self.high - self.low) + 1, start=int(self.low))
 
     def number_of(self, value: Any) -> Any:
+        """A reading that is missing or unknown is an accident, at which a fallback may act."""
         if not self.labels:
-            return value
+            try:
+                return float(value.replace(",", ".") if isinstance(value, str) else value)
+            except (TypeError, ValueError):
+                raise FaultyObservationError(Fault(0, f"{self.name} is {value!r:.60}, which is no number")) from None
         for number, label in enumerate(self.labels):
             if label == value or str(label).lower() == str(value).strip().lower():
                 return number
-        raise InputError(f"the log has no {value!r} in {self.name}{suggest(str(value), map(str, self.labels))}")
+        hint = suggest(str(value), map(str, self.labels))
+        raise FaultyObservationError(Fault(0, f"the log has no {value!r:.60} in {self.name}{hint}"))
 
     def value_of(self, number: int) -> str | float:
         return self.labels[number] if self.labels else number
@@ -70,15 +77,14 @@ class Columns:
         is_vector = not any(column.is_category for column in self.observation)
         if hasattr(given, "keys"):
             given = _by_name(given, names)
-        if is_vector:
-            return given
         values = np.array(given, object).ravel()
         if len(values) != len(names):
             raise InputError(f"this policy takes {len(names)} values, {', '.join(names)}, and got {len(values)}")
-        return {column.name: column.number_of(value) for column, value in zip(self.observation, values)}
+        numbers = [column.number_of(value) for column, value in zip(self.observation, values)]
+        return numbers if is_vector else dict(zip(names, numbers))
 
     def written_action(self, action: Any) -> Any:
-        """The action as the log would have it."""
+        """The action with the log's labels."""
         if not any(column.labels for column in self.action):
             return action
         values = [column.value_of(int(number)) for column, number in zip(self.action, np.ravel(action))]

@@ -1,5 +1,6 @@
 """Loading the named columns of a table's files into DuckDB, as text, so that any fault can be told with its row."""
 
+import json
 import shlex
 import tempfile
 import weakref
@@ -61,10 +62,12 @@ class TableFiles:
         if not missing_keys:
             return
         with self._blaming(self.name):
-            columns = ", ".join(self._open(self._paths[0]).columns)
+            names = self._open(self._paths[0]).columns
+        columns = ", ".join(name if name.isidentifier() else json.dumps(name, ensure_ascii=False) for name in names)
         source = "SOURCE" if isinstance(self._source, Frame) else shlex.quote(without_credentials(self._source))
-        line = f"--logs {source} 'logs.observation=[A,B]' logs.action=C logs.reward=D logs.episode=E"
-        cause = f"is required. {self.name} has the columns {columns:.1000}. Put their names into this line:"
+        line = f"--logs {source} 'logs.observation=[A,B]' 'logs.action=C' 'logs.reward=D'"
+        line += "\nAdd logs.episode and logs.time if there are such columns."
+        cause = f"is required. {self.name} has the columns {columns:.1000}. Put them, with any quotes, into this line:"
         raise SettingError(f"logs.{missing_keys[0]}", f"{cause}\n  python -m raylearn.train {line}")
 
     def load(self, keys_by_column: dict[str, str]) -> None:

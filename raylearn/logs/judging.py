@@ -40,6 +40,8 @@ class Judgement:
     """That of the policy to hand over."""
     parts: int
     """How many episodes or blocks were held out."""
+    logged_score: float
+    """The controller's mean sum of rewards in those."""
     reproduced: float
     """The share of the logged choices that the clone makes too, or of the logged reals' variance that it explains."""
     logged_actions: np.ndarray
@@ -91,6 +93,7 @@ class Judge:
         return Judgement(
             head=chosen.head,
             parts=len(chosen.leads[0]),
+            logged_score=float(np.bincount(self._parts, self._steps.rewards).mean()),
             reproduced=reproduced,
             logged_actions=self._in_log_units(self._steps.actions),
             cloned_actions=self._in_log_units(self._clone.policy.mode()),

@@ -58,7 +58,7 @@ class _Words:
         if judgement.obstacle:
             return "The policy is that clone."
         if not judgement.head.gain:
-            return "The policy is that clone, since no departure from it was clearly better."
+            return "No departure was clearly better, so the policy is that clone, which varies nothing at random."
         words = f"The policy departs from the clone in {self.departs.mean():.1%} of the steps{self._where()}."
         if self._is_continuous:
             words += f" Its mean against the clone's: {self._means(judgement.own_actions, judgement.cloned_actions)}."
@@ -69,7 +69,8 @@ class _Words:
         if judgement.lead is None or judgement.interval is None:
             return f"The log cannot show whether it is better or worse than the controller: {judgement.obstacle}."
         low, high = judgement.interval
-        words = f"Estimated lead over the controller: {number(judgement.lead)} for each {self._part}"
+        words = f"The controller scored {number(judgement.logged_score)} in each {self._part}. "
+        words += f"The policy's estimated lead over that is {number(judgement.lead)}"
         words += interval_in_words(judgement.interval)
         if low <= 0 <= high:
             words += ", which is too close to call"

@@ -119,13 +119,13 @@ def in_words(scores: Scores) -> Iterator[str]:
     yield from _teams_in_words(scores)
     yield from _limits(scores, indent="")
     for name, lead in scores.leads.items():
-        yield from _rival_in_words(short_name(name), lead, _is_of_same_episodes(lead, scores))
+        yield from _rival_in_words(short_name(name, scores.leads), lead, _is_of_same_episodes(lead, scores))
 
 
 def _episodes_in_words(scores: Scores) -> Iterator[str]:
     beside = {name: lead.other for name, lead in scores.leads.items() if _is_of_same_episodes(lead, scores)}
     for index, episode in enumerate(scores.episodes[: scores.asked_episodes]):
-        rivals = "".join(f"; {short_name(name)} {rival.scores[index]:g}" for name, rival in beside.items())
+        rivals = "".join(f"; {short_name(name, beside)} {rival.scores[index]:g}" for name, rival in beside.items())
         yield f"episode {index + 1}: score {scores.scores[index]:g}, length {episode.length}{_ending(episode)}{rivals}"
 
 

@@ -88,6 +88,9 @@ def _headline(standing: Standing | None, scores: Scores) -> Statement:
             "behind": f"The policy does worse than {standing.rival}",
             "too close to call": f"The policy is not shown to be better or worse than {standing.rival}",
         }[outcome]
+    if scores.were_identical:
+        text = f"{text}, in the one case that the simulator plays"
+        tone = "bad" if tone == "bad" else "open"
     status = scores.compliance.status
     if status is Status.BROKEN:
         return Statement(f"{text}. It breaks a limit.", "bad")
@@ -97,7 +100,7 @@ def _headline(standing: Standing | None, scores: Scores) -> Statement:
 
 
 def _findings(standing: Standing | None, scores: Scores) -> Iterator[str]:
-    played = f"{len(scores.episodes):,} simulated episodes that had no part in its training"
+    played = f"{len(scores.episodes):,} simulated episodes with new seeds"
     if standing is None:
         yield f"That is its mean over {played}. A higher score is better.{_confidence(scores.interval, 'score')}"
         return
@@ -135,8 +138,10 @@ def _caveats(standing: Standing | None, scores: Scores, summary: Row) -> Iterato
     yield "All figures come from the simulator. They hold for the real thing only as far as that is like it."
     count = len(scores.episodes)
     if scores.were_identical:
-        yield "All episodes were identical, so the figures are those of a single case."
-    elif count > 3:
+        yield "All episodes were identical, whatever their seeds, so the figures are those of a single case."
+    if not scores.is_held_out:
+        yield "If the simulator replays recorded data, the policy may have trained on the same, and do worse on new."
+    if count > 3 and not scores.were_identical:
         yield f"A mishap that is rarer than about one episode in {max(2, count // 3):,} may well not have occurred."
     if capped := sum(episode.capped for episode in scores.episodes):
         yield f"{capped:,} episodes were cut off after {scores.max_steps:,} steps, and what follows is unknown."

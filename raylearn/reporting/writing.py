@@ -20,7 +20,7 @@ from raylearn.records.messages import State
 from raylearn.reporting import history, play
 from raylearn.reporting.page import Page, Section, Statement, Table, public
 from raylearn.reporting.verdict import add_verdict
-from raylearn.settings.plugins import name_of, short_name
+from raylearn.settings.plugins import name_of
 from raylearn.store.rows import Row
 from raylearn.store.run_folder import RunFolder
 from raylearn.store.tensor_file import require_writable, write_atomically
@@ -94,7 +94,7 @@ class _Report:
     def page(self) -> Page:
         request = self._request
         subject = self._config["env"]["id"] if self._has_env else self._config["logs"]["source"]
-        page = Page(f"A policy for {short_name(subject) if isinstance(subject, str) else 'your data'}")
+        page = Page(f"A policy for {subject if isinstance(subject, str) else 'your data'}")
         sections = [history.learning_section(self._folder, self._has_env)]
         if self._has_env or request.overrides:
             sections += self._play(page)
@@ -177,7 +177,7 @@ class _Report:
             "Far outside the ranges listed below, as with a faulty sensor, its actions may make no sense."
         )
         words = (
-            "Beyond these by over half their width, the loaded policy warns, and asks its fallback rule if it has one."
+            "Categories are not listed. Beyond these by over half their width, the loaded policy warns or falls back."
         )
         if len(entries) > _MOST_RANGES:
             words += f" These are the first {_MOST_RANGES} of {len(entries):,} inputs."

@@ -75,6 +75,9 @@ def test_a_controller_that_never_varied_is_cloned_with_no_claim_and_labels_come_
     assert (run.summary["is_clone"], run.summary["estimated_lead"]) == (True, None)
     assert "hardly ever varied its action" in capsys.readouterr().err
     assert raylearn.load_policy(run.path).act({"level": 0.5, "noise": "B"}) == "open"
+    careful = raylearn.load_policy(run.path, fallback=lambda row, info: "ask")
+    assert [careful.act(row) for row in (["0,5", "a"], [0.5, "c"], [None, "a"], ["", "a"])] == ["open", *["ask"] * 3]
+    assert not careful.is_familiar([0.5, "c"])
     with pytest.raises(InputError, match=r"logs\.source: was a DataFrame"):
         raylearn.run({"output": tmp_path}, resume=True)
 

@@ -140,6 +140,18 @@ def test_a_wrong_request_is_refused_before_any_episode(run, capsys, words, messa
     assert message in errors and "Playing" not in errors
 
 
+class OneDay(Side):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=0)
+
+
+def test_a_simulator_that_plays_one_case_earns_no_general_claim(tmp_path):
+    raylearn.run(make_config(f"{HERE}:OneDay", "stop.steps=2000", output=tmp_path))
+    assert report.main([str(tmp_path), "--episodes", "3", "--no-trees"]) == 0
+    page = (tmp_path / "report.html").read_text()
+    assert "in the one case that the simulator plays" in page and "may have trained on the same" in page
+
+
 def test_paths_go_and_other_slashes_stay():
     assert public("in /home/a b/plant.py:rule and s3://bucket/x/log.csv") == "in plant.py:rule and log.csv"
     assert public("camera/left is 1/2 in ALE/Pong-v5") == "camera/left is 1/2 in ALE/Pong-v5"
