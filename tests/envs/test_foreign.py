@@ -63,7 +63,7 @@ def test_a_wrong_setting_is_named(name, setting, message):
 
 
 @pytest.mark.parametrize("runtime", ["local", "ray"])
-def test_a_simulator_and_its_rule_run_under_another_interpreter(tmp_path, request, runtime):
+def test_a_simulator_and_its_rule_run_under_another_interpreter(tmp_path, request, capfd, runtime):
     if runtime == "ray":
         request.getfixturevalue("private_ray")
     file = guest_file(tmp_path)
@@ -74,6 +74,7 @@ def test_a_simulator_and_its_rule_run_under_another_interpreter(tmp_path, reques
     assert summary["rule_score"] == 20
     scores = score_run(str(tmp_path / "run"), episode_count=2, rivals=[f"{file}:rule"])
     assert scores.mean >= 18
+    assert "Traceback" not in capfd.readouterr().err
     assert not [child for child in psutil.Process().children() if "guest.py" in " ".join(child.cmdline())]
 
 

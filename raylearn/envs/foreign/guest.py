@@ -188,6 +188,8 @@ def main() -> None:
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             answer = packed((f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})", None))
+        if method == "close":  # the parent waits for the exit, and not for an answer
+            return
         connection.send_bytes(answer)
 
 
