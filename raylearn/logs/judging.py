@@ -60,7 +60,7 @@ class _Candidate(NamedTuple):
     head: LoggedHead
     prediction: LoggedPrediction
     leads: np.ndarray
-    """[estimates, held-out episodes]. The first estimate is the one that is reported."""
+    """[estimates, held-out episodes]. The first is the one that is reported, with an interval that covers all."""
 
 
 class Judge:
@@ -89,7 +89,7 @@ class Judge:
             bolder = [self._candidate(boldness / max(typical, 1e-12)) for boldness in _BOLDNESS]
             chosen = max([clone, *bolder], key=lambda candidate: _assured(candidate.leads - clone.leads))
             lead = float(chosen.leads[0].mean())
-            interval = mean_interval(chosen.leads[0].tolist(), miss_chance=MISS_CHANCE / (1 + len(bolder)))
+            interval = _covering_interval(chosen.leads, MISS_CHANCE / (1 + len(bolder)))
         return Judgement(
             head=chosen.head,
             parts=len(chosen.leads[0]),
@@ -189,6 +189,11 @@ class Judge:
     def _in_log_units(self, actions: nest.Nest) -> np.ndarray:
         leaves = [leaf for _, leaf in nest.leaves(self._model.actions.to_env(actions))]
         return np.column_stack([leaf.reshape(len(leaf), -1) for leaf in leaves]).astype(np.float64)
+
+
+def _covering_interval(leads: np.ndarray, miss_chance: float) -> Interval:
+    ends = [end for own in leads for end in mean_interval(own.tolist(), miss_chance=miss_chance) or ()]
+    return min(ends), max(ends)
 
 
 def _assured(leads: np.ndarray) -> float:

@@ -12,7 +12,7 @@ TRIES = 100
 RUN = ["algorithm=ppo", "deterministic=true", "stop.steps=256", "rollout.workers=1", "rollout.envs_per_worker=8"]
 RUN += ["rollout.block_steps=32", "ppo.rollout_steps=4", "model.hidden=[8]", "learner.lr=0.1"]
 RUN += ["evaluation.every_steps=32", "evaluation.confirm_steps=20", "evaluation.sample=false"]
-RUN += ["demonstrations={source: 'tests.verdict_envs:always_0', steps: 8, updates: 1, hold_steps: 0}"]
+RUN += ["demonstrations={source: 'tests.verdict_envs:always_0', steps: 8, updates: 0, hold_steps: 0}"]
 RUN += ["evaluation.require={cost: {at_most: 1}}"]
 
 
