@@ -93,7 +93,7 @@ class Packer:
     def pack(self, given: Observations, is_any_size: bool = False) -> Observations:
         """Raises FaultyObservationError. With `is_any_size` the data says how many actions there are, not the space."""
         if self._state_size and STATE_KEY not in given:  # only the critic reads it, and acting needs no critic
-            given = {**given, STATE_KEY: self.observations.leaves[-1].blank(len(next(iter(given.values()))))}
+            given = {**given, STATE_KEY: np.zeros((len(next(iter(given.values()))), self._state_size), np.float32)}
         packed = given
         if self.observations.sets:
             packed = self._pack_sets(given, is_any_size)

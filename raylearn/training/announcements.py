@@ -92,7 +92,8 @@ def announce_start(resolved: ResolvedConfig, saved: State | None, path: str) -> 
         opening = f"Resuming from step {saved['steps']:,}:"
     if path == "compiled":
         path = "compiled kernels"
-    if logged := None if resolved.config.has_env else resolved.info.log:
+    logged = resolved.info.log
+    if logged is not None and not resolved.config.has_env:
         counts = f"{logged.learned_steps:,} steps of {logged.name}, with {logged.held_out_steps:,} held out"
         log.info("%s on %s. The run's own steps are updates, which run in: %s.", opening, counts, path)
         return

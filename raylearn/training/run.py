@@ -84,7 +84,7 @@ def run_layers(
         stack.enter_context(signals.handled())  # again, since joining a cluster installs a handler of Ray's
         with layers.blaming_origin():
             if folder is None:
-                folder = _claim_new(resolved.config, resolved.plan.task.env.name, stack)
+                folder = _claim_new(config, resolved.plan.task.env.name, stack)
             resolved, demonstrations, calls = _play_before_training(preparation)
             runtime = _start_runtime(config, folder.name)
             stack.enter_context(signals.handled())  # and so does starting a private Ray
