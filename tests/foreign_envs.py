@@ -223,3 +223,18 @@ def rule(observation, info, env):
 def guest_file(folder):
     (folder / "plant.py").write_text(GUEST.format(pid=os.getpid()))
     return folder / "plant.py"
+
+
+class Rents(Gates):
+    """Each episode pays its own rent, 0 or 1, at each of 5 steps. Its time limit gives no last observation."""
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.rents = np.float32(self.look() > 0)
+        return self.rents, {}
+
+    def step(self, actions):
+        rewards, self.t = self.rents[:, 0], (self.t + 1) % 5
+        if not self.t.any():
+            self.rents = np.float32(self.look() > 0)
+        return self.rents, rewards, np.zeros(self.num_envs, bool), self.t == 0, {}

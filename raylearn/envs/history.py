@@ -11,7 +11,8 @@ from raylearn.core import nest
 from raylearn.core.errors import ContractError, SettingError
 from raylearn.envs.constructing import Env
 from raylearn.envs.wrappers import PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY, UNMASKED_KEY, has_mask
-from raylearn.spaces.observations import MASK_KEY, ObservationSpec
+from raylearn.spaces.leaves import MASK_KEY
+from raylearn.spaces.observations import ObservationSpec
 from raylearn.spaces.structure import categories, leaf_spaces
 
 SETS_CANNOT_BE_STACKED = "cannot stack sets, whose rows come and go; give the policy a memory with model.lstm"

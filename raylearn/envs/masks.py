@@ -1,5 +1,6 @@
 """Finding an env's action mask, and bringing it to where training reads it. A mask is used or refused."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -13,8 +14,9 @@ from raylearn.core.errors import ContractError, SettingError
 from raylearn.envs.constructing import Env
 from raylearn.envs.wrapper_stack import layers_of
 from raylearn.envs.wrappers import UNMASKED_KEY, has_mask
-from raylearn.spaces.observations import MASK_KEY, NOT_FLAGS
-from raylearn.spaces.structure import categories, leaf_spaces
+from raylearn.spaces.choices import choice_sizes, is_table
+from raylearn.spaces.leaves import MASK_KEY
+from raylearn.spaces.observations import NOT_FLAGS
 
 PLURAL_KEY = "action_masks"
 """The name of sb3-contrib's method, which envs also use as a key."""
@@ -52,43 +54,55 @@ class MaskPlace(NamedTuple):
 
 def flat_mask(mask: Any, action_space: Any) -> np.ndarray:
     """Gymnasium gives a MultiDiscrete space's mask as a tuple of arrays. Raises ContractError unless it is flags."""
-    refuse_table(mask, action_space)
+    refuse_unclear_table(mask, action_space)
     if not isinstance(mask, np.ndarray):
         mask = in_order_of(action_space, mask)
         groups = mask
         if not (isinstance(mask, list) and mask and np.ndim(mask[0])):
             groups = [leaf for _, leaf in nest.leaves(mask)]
         mask = np.concatenate([np.ravel(group) for group in groups])
-    entries = mask.ravel()
+    return as_flags(mask.ravel())
+
+
+def as_flags(entries: np.ndarray) -> np.ndarray:
+    """Raises ContractError unless each entry is 0 or 1."""
     legal = entries == 1
     if entries.dtype != bool and np.count_nonzero(legal) != np.count_nonzero(entries):
         raise ContractError(f"the action mask holds {entries[~legal & (entries != 0)].tolist()[0]!r}; {NOT_FLAGS}")
     return legal.view(np.int8)
 
 
-def refuse_table(mask: Any, space: Any) -> None:
-    """Raises ContractError for a mask with an axis for each part of the action, which says which combinations are
-    legal. With two parts of two choices it has as many flags as a mask for each part, and would pass for one."""
+def refuse_unclear_table(mask: Any, space: Any) -> None:
+    """Raises ContractError for a table of legal combinations that would be misread once it is flattened."""
+    for shape, own_space in _tables(mask, space):
+        sizes = choice_sizes(own_space)
+        subject = f"the action mask has shape {shape}"
+        if shape != sizes and is_table(math.prod(shape), sizes):
+            raise ContractError(f"{subject}, but a table of the legal combinations of {own_space} has shape {sizes}")
+        if shape != sizes:
+            continue
+        subject += f", that of a table of the legal combinations of {own_space}"
+        if sizes != choice_sizes(space):
+            raise ContractError(f"{subject}. Such a table needs an axis for every discrete part of {space}")
+        if not is_table(math.prod(sizes), sizes):
+            cure = "Give a mask for each part as a tuple of arrays, or make the action one Discrete choice"
+            raise ContractError(f"{subject}, but has as many flags as a mask for each part. {cure} of a combination")
+
+
+def _tables(mask: Any, space: Any) -> Iterator[tuple[tuple[int, ...], Any]]:
+    """The shapes of the mask's parts that have several axes, each with the part of the action that it is for."""
     if isinstance(mask, np.ndarray):
         if mask.ndim > 1:
-            _refuse_shape(mask.shape, space)
+            yield mask.shape, space
         return
     if isinstance(mask, list) and mask and all(isinstance(row, list) and len(row) == len(mask[0]) for row in mask):
-        _refuse_shape((len(mask), *np.shape(np.array(mask[0], object))), space)
-    if isinstance(space, spaces.Dict) and isinstance(mask, dict):
+        yield (len(mask), *np.shape(np.array(mask[0], object))), space
+    elif isinstance(space, spaces.Dict) and isinstance(mask, dict):
         for key in mask.keys() & space.keys():
-            refuse_table(mask[key], space[key])
-    if isinstance(space, spaces.Tuple) and isinstance(mask, tuple | list) and len(mask) == len(space):
+            yield from _tables(mask[key], space[key])
+    elif isinstance(space, spaces.Tuple) and isinstance(mask, tuple | list) and len(mask) == len(space):
         for own, part in zip(mask, space):
-            refuse_table(own, part)
-
-
-def _refuse_shape(shape: tuple[int, ...], space: Any) -> None:
-    if shape != _choice_sizes(space):
-        return
-    cause = f"the action mask has shape {shape}, that of a table of the legal combinations of {space}"
-    cure = "Give a mask for each part as a tuple of arrays, or make the action one Discrete choice of a combination"
-    raise ContractError(f"{cause}, and such masks are not supported. {cure}, with the table flattened as its mask")
+            yield from _tables(own, part)
 
 
 def in_order_of(space: Any, mask: Any) -> Any:
@@ -182,13 +196,7 @@ class LateMaskCheck:
 
 
 def choice_count(action_space: Any) -> int:
-    return sum(_choice_sizes(action_space))
-
-
-def _choice_sizes(action_space: Any) -> tuple[int, ...]:
-    """How many choices each discrete part has."""
-    leaves = [leaf for _, leaf in leaf_spaces(action_space, "action") if not isinstance(leaf, spaces.Box)]
-    return tuple(int(size) for leaf in leaves for size in categories(leaf)[0])
+    return sum(choice_sizes(action_space))
 
 
 def _like_masks(choices: int, *sources: Any) -> Iterator[str]:

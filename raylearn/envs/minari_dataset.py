@@ -14,7 +14,8 @@ from raylearn.envs import masks, wrapper_stack, wrappers
 from raylearn.envs.atari import shrunk_frame, shrunk_space
 from raylearn.envs.factory import EnvFactory
 from raylearn.envs.history import Previous, with_previous
-from raylearn.spaces.observations import MASK_KEY, Observations, ObservationSpec
+from raylearn.spaces.leaves import MASK_KEY
+from raylearn.spaces.observations import Observations, ObservationSpec
 from raylearn.spaces.structure import leaf_spaces, space_layout
 
 if TYPE_CHECKING:
@@ -23,6 +24,16 @@ if TYPE_CHECKING:
 _SOURCES = "a function as file.py:function, a Minari dataset's folder, or the id of one that is on this machine"
 _CHANGES_UNITS = re.compile(r"Normalize|Transform|Rescale|ClipReward")
 _DATASET_ID = re.compile(r"[\w/.-]+-v\d+")
+
+
+def is_dataset(source: object) -> bool:
+    """Whether it names a Minari dataset, by its folder or by its id."""
+    if not isinstance(source, str):
+        return False
+    folder = Path(source).expanduser()
+    if folder.is_dir():
+        return (folder / "metadata.json").is_file() or (folder / "data" / "metadata.json").is_file()
+    return bool(_DATASET_ID.fullmatch(source))
 
 
 def load_dataset(name: str) -> "MinariDataset":

@@ -33,7 +33,7 @@ from raylearn.envs.masks import MaskPlace
 from raylearn.envs.settings import AUTO
 from raylearn.envs.simulation import Simulation
 from raylearn.process.watchdog import watching_for_hangs
-from raylearn.spaces.observations import MASK_KEY
+from raylearn.spaces.leaves import MASK_KEY
 from raylearn.spaces.structure import space_layout
 
 QUICK_SECONDS = 1.0
@@ -182,7 +182,7 @@ def _find_batched_mask(factory: EnvFactory, simulator: Simulator) -> MaskPlace:
         observations, infos = simulator.reset(seed=0)
         if wrappers.has_mask(simulator.single_observation_space):
             _refuse_second_mask(factory)
-            masks.refuse_table(nest.take(nest.at(observations, (MASK_KEY,)), 0), action_space)
+            masks.refuse_unclear_table(nest.take(nest.at(observations, (MASK_KEY,)), 0), action_space)
             return place
         flags = BatchedMasks(simulator, key).find(observations, infos, np.ones(simulator.num_envs, np.bool_))
     except ContractError as error:

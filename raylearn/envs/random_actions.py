@@ -11,11 +11,11 @@ def random_actions(
     actions: ActionSpec, rows: int, mask: np.ndarray | None, generator: np.random.Generator
 ) -> nest.Nest:
     """Legal actions of `actions.model_space`, with reals in [-1, 1]."""
-    outputs = generator.uniform(-1, 1, (rows, actions.logits + 2 * actions.reals)).astype(np.float32)
+    outputs = generator.uniform(-1, 1, (rows, actions.policy_width)).astype(np.float32)
     return from_outputs(actions.model_space, outputs, mask, "numpy").mode()
 
 
 def any_legal_actions(actions: ActionSpec, rows: int, mask: np.ndarray | None) -> nest.Nest:
     """Actions in the env's own types, for copies that have to step though nobody plays them."""
-    outputs = np.zeros((rows, actions.logits + 2 * actions.reals), np.float32)
+    outputs = np.zeros((rows, actions.policy_width), np.float32)
     return actions.to_env(from_outputs(actions.model_space, outputs, mask).mode())

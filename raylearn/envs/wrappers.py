@@ -11,7 +11,8 @@ from gymnasium import spaces
 from raylearn.core import nest
 from raylearn.core.errors import InputError
 from raylearn.envs.constructing import Env
-from raylearn.spaces.observations import MASK_KEY, ObservationSpec
+from raylearn.spaces.leaves import MASK_KEY
+from raylearn.spaces.observations import ObservationSpec
 
 UNMASKED_KEY = "observation"
 PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY = "previous_action", "previous_reward"

@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from raylearn.core import nest
 from raylearn.exploration.frameworks import Framework, Generator, Tensor, framework_of, get_framework
-from raylearn.spaces.actions import SquashedBox
+from raylearn.spaces.actions import RowWithReals, SquashedBox
 from raylearn.spaces.structure import categories
 
 ILLEGAL = -1e30
@@ -284,20 +284,63 @@ class MultiCategorical(TupleDistribution):
         return [actions[:, group] for group in range(len(self.parts))]
 
 
+class RowAndReals(Distribution):
+    """A choice, and Gaussian reals whose means [batch, choices × reals] depend on it. An action is a pair."""
+
+    def __init__(self, choice: Categorical, means: Tensor, spread: DiagonalGaussian) -> None:
+        """`spread` is the distribution of the reals around their mean."""
+        self.ops = choice.ops
+        self._choice = choice
+        self._means = means
+        self._spread = spread
+
+    def _mean_for(self, choices: Tensor) -> Tensor:
+        reals = self._spread.mean.shape[1]
+        return self.ops.stack([self.ops.pick(self._means[:, entry::reals], choices) for entry in range(reals)])
+
+    def zeros(self) -> Tensor:
+        return self._choice.zeros()
+
+    def mode(self) -> nest.Nest:
+        choices = self._choice.mode()
+        return choices, self._mean_for(choices)
+
+    def sample(self, random: Generator) -> nest.Nest:
+        choices = self._choice.sample(random)
+        return choices, self._mean_for(choices) + self._spread.sample(random)
+
+    def log_prob(self, actions: nest.Nest) -> Tensor:
+        choices, reals = actions
+        return self._choice.log_prob(choices) + self._spread.log_prob(reals - self._mean_for(choices))
+
+    def entropy(self) -> Tensor:
+        return self._choice.entropy() + self._spread.entropy()
+
+    def reshaped(self, temperature: Any, std: Any = None) -> "RowAndReals":
+        return RowAndReals(self._choice.reshaped(temperature), self._means, self._spread.reshaped(temperature, std))
+
+    def uniform(self, space: Any, random: Generator) -> tuple[nest.Nest, Tensor]:
+        return TupleDistribution([self._choice, self._spread]).uniform(space, random)
+
+
 def _bounded(log_std: Tensor, ops: Framework) -> Tensor:
     """A sigmoid through 0. Beyond a hard clip there would be no gradient, and the temperature would grow for ever."""
     odds = -HIGHEST_LOG_STD / LOWEST_LOG_STD * ops.exp(ops.clip(-log_std, -60.0, 60.0))
     return LOWEST_LOG_STD + (HIGHEST_LOG_STD - LOWEST_LOG_STD) / (1 + odds)
 
 
+def _categorical(space: Any, outputs: Tensor, mask: Tensor, framework: str | None) -> Categorical:
+    count = int(space.n)
+    if mask is not None:  # a choice among rows may be of any size
+        count = mask.shape[1]
+    return Categorical(outputs[:, :count], mask, framework=framework)
+
+
 def from_outputs(space: Any, outputs: Tensor, mask: Tensor = None, framework: str | None = None) -> Distribution:
     """The distribution that a model's outputs describe: logits, then means, then log standard
     deviations. `space` is an `ActionSpec.model_space`."""
     if isinstance(space, spaces.Discrete):
-        count = int(space.n)
-        if mask is not None:  # a choice among rows may be of any size
-            count = mask.shape[1]
-        return Categorical(outputs[:, :count], mask, framework=framework)
+        return _categorical(space, outputs, mask, framework)
     if isinstance(space, spaces.MultiDiscrete):
         return MultiCategorical(outputs, space.nvec.tolist(), mask, framework=framework)
     if isinstance(space, spaces.Box):
@@ -307,6 +350,13 @@ def from_outputs(space: Any, outputs: Tensor, mask: Tensor = None, framework: st
             return SquashedGaussian(mean, _bounded(log_std, _operations(outputs, framework)), framework=framework)
         return DiagonalGaussian(mean, log_std, framework=framework)
     choices, reals = space
+    if isinstance(space, RowWithReals):
+        choice = _categorical(choices, outputs, mask, framework)
+        count, size = choice.logits.shape[1], reals.shape[0]
+        end = count * (1 + size)
+        log_std = outputs[:, end : end + size]
+        spread = DiagonalGaussian(_operations(outputs, framework).zeros_like(log_std), log_std, framework=framework)
+        return RowAndReals(choice, outputs[:, count:end], spread)
     after_logits = outputs[:, int(categories(choices)[0].sum()) :]
     parts = (from_outputs(choices, outputs, mask, framework), from_outputs(reals, after_logits, None, framework))
     return TupleDistribution(parts)

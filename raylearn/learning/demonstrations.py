@@ -4,10 +4,16 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
+from raylearn.core.errors import InputError, SettingError
+from raylearn.models.spec import ModelSpec
 from raylearn.records.experience import Experience
+from raylearn.replay.storage import require_memory
 from raylearn.settings.base import Count, Fraction, Positive, PositiveCount, Settings, at_most
 from raylearn.settings.plugins import Reference
 
+SOURCE_KEY = "demonstrations.source"
+STEP_OVERHEAD_BYTES = 2500  # of the small arrays that hold one step
+_COPIES = 6  # of each observation, while they are gathered, joined and sent
 FUNCTION_STEPS = 10_000
 LOGGED = "(logs)"
 """The source of the demonstrations that the `logs` section names."""
@@ -54,3 +60,10 @@ class Demonstrations(NamedTuple):
     settings: DemonstrationSettings
     calls: int = 0
     """The simulator's steps that recording them took, together with those of the run's other policies."""
+
+
+def require_room(model: ModelSpec, steps: int, overhead_bytes: int) -> None:
+    try:
+        require_memory(steps, _COPIES * model.observations.bytes_each + overhead_bytes)
+    except InputError:
+        raise SettingError("demonstrations.steps", f"{steps:,} steps need more memory than this machine has") from None

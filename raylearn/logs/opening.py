@@ -1,27 +1,14 @@
 """From the `logs` section to a log."""
 
-import re
-from pathlib import Path
-
 from raylearn.core.errors import SettingError, blaming
 from raylearn.core.logging import log
+from raylearn.envs.minari_dataset import is_dataset
 from raylearn.logs.dataset import DatasetLog
 from raylearn.logs.log import Log
 from raylearn.logs.settings import LogSettings
 from raylearn.logs.table import TableLog
 
 FEWEST_STEPS = 200
-_DATASET_ID = re.compile(r"[\w/-]+-v\d+")
-
-
-def is_dataset(source: object) -> bool:
-    """Whether it names a Minari dataset, by its folder or by its id."""
-    if not isinstance(source, str):
-        return False
-    folder = Path(source)
-    if folder.is_dir():
-        return (folder / "metadata.json").is_file() or (folder / "data" / "metadata.json").is_file()
-    return bool(_DATASET_ID.fullmatch(source))
 
 
 def open_log(settings: LogSettings) -> Log:

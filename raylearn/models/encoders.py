@@ -1,5 +1,6 @@
 """From raw observation leaves to one vector of features."""
 
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -19,8 +20,8 @@ from raylearn.units.scales import Standardizer
 
 class Encoded(NamedTuple):
     features: torch.Tensor
-    rows: torch.Tensor | None = None
-    """Where the action picks a row: the features of each one."""
+    rows: Mapping[str, torch.Tensor] = {}
+    """For each set that the action picks from: the features of its rows."""
     scores: torch.Tensor | None = None
     """The logits or Q-values that an encoder of the user's has supplied."""
 
@@ -96,7 +97,7 @@ class LeafEncoder(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self._spec = spec.observations
-        self._chosen = spec.packer.chosen
+        self._chosen = [part.source for part in spec.packer.parts]
         self.features = FeatureLayer(self._spec, spec.settings.normalize_observations)
         self.images = nn.ModuleList(ImageEncoder(leaf, spec.settings) for leaf in self._spec.images)
         self._set_encoders = [
@@ -107,15 +108,15 @@ class LeafEncoder(nn.Module):
 
     def forward(self, observations: Tensors) -> Encoded:
         spec = self._spec
-        chosen_rows = None
+        chosen_rows = {}
         parts = []
         if spec.feature_width:
             parts.append(self.features.forward(observations))
         parts += [encoder(observations[leaf.name]) for leaf, encoder in zip(spec.images, self.images)]
         for leaf, encoder in zip(spec.sets, self._set_encoders):
             rows, summary = encoder.forward(observations[leaf.name])
-            if leaf is self._chosen:
-                chosen_rows = rows
+            if leaf in self._chosen:
+                chosen_rows[leaf.name] = rows
             parts.append(summary)
         return Encoded(joined(parts), chosen_rows)
 

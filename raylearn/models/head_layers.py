@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,8 +15,9 @@ from raylearn.models.heads import LoggedHead, QHead
 from raylearn.models.normalized_layers import NormalizedPerceptron
 from raylearn.models.predictions import SQUASHED_SHARE, CriticPrediction, Prediction, QPrediction, return_atoms
 from raylearn.models.spec import ModelSettings, ModelSpec
-from raylearn.models.tensors import SetBatch, Tensors
-from raylearn.spaces.observations import MASK_KEY
+from raylearn.models.tensors import LegalActions, SetBatch, Tensors, scattered
+from raylearn.spaces.choices import unravelled
+from raylearn.spaces.leaves import MASK_KEY
 
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {"relu": partial(nn.ReLU, inplace=True), "tanh": nn.Tanh}
 _FEW_ACTIONS = 64
@@ -130,6 +131,9 @@ class ActorCriticLayers(HeadLayers):
         policy_width = self._logits + actions.reals
         if trunk.scores is None:
             parts = [outputs[:, :policy_width]]
+        elif actions.reals_follow_row:
+            means = outputs[:, None, 1:policy_width] + trunk.scores[:, :, 1:]
+            parts = [trunk.scores[:, :, 0], means.flatten(1)]
         else:  # the first output is what all logits share, which makes no difference to a policy
             parts = [trunk.scores[:, :, 0], outputs[:, 1:policy_width]]
         if actions.reals:
@@ -247,7 +251,7 @@ class ChoiceScores(nn.Module):
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        self._chosen = spec.packer.chosen
+        self._parts = spec.packer.parts
 
     def proportional_parameters(self) -> list[nn.Parameter]:
         """The parameters that the scores are proportional to."""
@@ -268,12 +272,49 @@ class PointerScores(ChoiceScores):
         return [*self.last.parameters()]
 
     def forward(self, observations: Tensors, encoded: Encoded, hidden: torch.Tensor) -> torch.Tensor:
-        assert self._chosen is not None
-        assert encoded.rows is not None
-        sets: SetBatch = observations[self._chosen.name]
+        ((name, rows),) = encoded.rows.items()
+        sets: SetBatch = observations[name]
         whole = self.of_whole.forward(hidden).index_select(0, sets.owners)
-        by_row = self.last.forward(self.of_row.forward(encoded.rows).add_(whole).relu_())
-        return sets.by_action(by_row, observations[MASK_KEY])
+        by_row = self.last.forward(self.of_row.forward(rows).add_(whole).relu_())
+        return sets.by_action(by_row, observations[MASK_KEY].count)
+
+
+class CombinationScores(ChoiceScores):
+    """Scores each legal combination of several parts. Their features are both added and multiplied, since how well a
+    job suits a machine is rarely a sum of two terms."""
+
+    def __init__(self, spec: ModelSpec, hidden_width: int) -> None:
+        super().__init__(spec)
+        width = spec.settings.row_width
+        self.of_parts = nn.ModuleList(nn.Linear(width if source else size, 2 * width) for size, source in self._parts)
+        self.of_whole = nn.Linear(hidden_width, width)
+        self.second = nn.Linear(width, width)
+        self.last = nn.Linear(width, spec.head_shape.outputs_per_choice)
+
+    def proportional_parameters(self) -> list[nn.Parameter]:
+        return [*self.last.parameters()]
+
+    def forward(self, observations: Tensors, encoded: Encoded, hidden: torch.Tensor) -> torch.Tensor:
+        legal: LegalActions = observations[MASK_KEY]
+        owners, combinations = legal.owners, legal.combinations
+        assert owners is not None
+        assert combinations is not None
+        terms, factors = [self.of_whole.forward(hidden).index_select(0, owners)], []
+        for part, size, choices, layer in zip(
+            self._parts, legal.sizes, unravelled(combinations, legal.sizes), self.of_parts
+        ):
+            if part.source is None:
+                features = layer.forward(torch.eye(size, device=hidden.device)).index_select(0, choices)
+            else:
+                sets: SetBatch = observations[part.source.name]
+                by_place = sets.by_action(layer.forward(encoded.rows[part.source.name]), size)
+                features = by_place.flatten(0, 1).index_select(0, owners * size + choices)
+            term, factor = features.chunk(2, 1)
+            terms.append(term)
+            factors.append(factor)
+        mixed = reduce(torch.add, terms) + reduce(torch.mul, factors)
+        scores = self.last.forward(self.second.forward(mixed.relu_()).relu_())
+        return scattered(scores, owners, combinations, hidden.shape[0], legal.count)
 
 
 class OwnScores(ChoiceScores):
@@ -289,10 +330,12 @@ class OwnScores(ChoiceScores):
     def forward(self, observations: Tensors, encoded: Encoded, hidden: torch.Tensor) -> torch.Tensor:
         assert encoded.scores is not None
         scores = (encoded.scores * self.gain)[:, :, None]
-        if self._chosen is None:
+        if not self._parts:
             return scores
-        sets: SetBatch = observations[self._chosen.name]
-        return sets.by_action(scores[sets.owners, sets.ranks], observations[MASK_KEY])
+        ((_, source),) = self._parts
+        assert source is not None
+        sets: SetBatch = observations[source.name]
+        return sets.by_action(scores[sets.owners, sets.ranks], observations[MASK_KEY].count)
 
 
 def through(layers: nn.Module, hidden: torch.Tensor) -> torch.Tensor:

@@ -28,6 +28,7 @@ _LARGEST_RETURN = 0.8 * LARGEST_ATOM  # leaves room for a policy that is better 
 class ActionCounts(NamedTuple):
     logits: int
     reals: int
+    reals_follow_row: bool = False
 
 
 class HeadShape(NamedTuple):
@@ -50,7 +51,7 @@ class HeadShape(NamedTuple):
     action_inputs: int = 0
     """How many entries of the action those networks read beside the features."""
     outputs_per_choice: int = 1
-    """A logit or a Q-value, and its quantiles if it has those."""
+    """A logit or a Q-value, and its quantiles or the means of its reals if it has those."""
     choices_are_values: bool = False
     """Whether those are values, which follow the scale of the returns."""
     starts_orthogonal: bool = False
@@ -213,9 +214,13 @@ class ActorCriticHead(Head):
     learns_from = ("trajectories",)
 
     def shape(self, actions: ActionCounts, separate_value: bool, initial_std: float) -> HeadShape:
+        per_choice, means = 1, actions.reals
+        if actions.reals_follow_row:
+            per_choice, means = 1 + actions.reals, actions.logits * actions.reals
         return HeadShape(
             last_width=actions.logits + actions.reals + int(not separate_value),
-            output_width=actions.logits + 2 * actions.reals + 1,
+            output_width=actions.logits + means + actions.reals + 1,
+            outputs_per_choice=per_choice,
             free_weights=(math.log(initial_std),) * actions.reals,
             value_networks=int(separate_value),
             starts_orthogonal=True,

@@ -12,7 +12,14 @@ from raylearn.core.seeding import seeded_globally
 from raylearn.models import head_layers
 from raylearn.models.devices import choose_device
 from raylearn.models.encoders import Encoded, LeafEncoder
-from raylearn.models.head_layers import ChoiceScores, HeadLayers, OwnScores, PointerScores, TrunkOutputs
+from raylearn.models.head_layers import (
+    ChoiceScores,
+    CombinationScores,
+    HeadLayers,
+    OwnScores,
+    PointerScores,
+    TrunkOutputs,
+)
 from raylearn.models.initial import initialize
 from raylearn.models.normalized_layers import NormalizedPerceptron
 from raylearn.models.predictions import Prediction
@@ -75,7 +82,7 @@ class Model(nn.Module):
         else:
             self.encoder = LeafEncoder(spec)
         example = self._encoded_blanks()
-        has_scores = example.rows is not None or example.scores is not None
+        has_scores = bool(example.rows) or example.scores is not None
         widths = [example.features.shape[1], *settings.hidden]
         policy_columns = None
         if spec.critic_leaves:
@@ -92,6 +99,8 @@ class Model(nn.Module):
         self.scores: ChoiceScores | None = None
         if has_scores and settings.encoder:
             self.scores = OwnScores(spec)
+        elif len(spec.packer.parts) > 1:
+            self.scores = CombinationScores(spec, hidden_width)
         elif has_scores:
             self.scores = PointerScores(spec, hidden_width)
 
@@ -193,10 +202,9 @@ class Model(nn.Module):
         return features * self.policy_columns
 
     def _unpacked(self, observations: Tensors) -> Tensors:
-        spec = self.spec.observations
-        if not spec.sets:
+        if not self.spec.observations.sets:
             return observations
-        return unpacked(spec, observations, self.flat.device)
+        return unpacked(self.spec.packer, observations, self.flat.device)
 
     def _encode(self, observations: Tensors) -> Encoded:
         """A user's encoder may move its weights elsewhere, as `flatten_parameters()` does on CUDA. Updates go to
@@ -258,7 +266,7 @@ class Model(nn.Module):
 
 
 def _blanks(spec: ModelSpec) -> Tensors:
-    return unpacked(spec.observations, to_tensors(spec.observations.blank(_BLANKS)), torch.device("cpu"))
+    return unpacked(spec.packer, to_tensors(spec.observations.blank(_BLANKS)), torch.device("cpu"))
 
 
 def _with_common_attributes(encoder: nn.Module, spec: ModelSpec) -> UserEncoder:

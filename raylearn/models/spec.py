@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
-from raylearn.core.errors import InputError, SettingError
+from raylearn.core.errors import InputError
 from raylearn.exploration.distributions import Distribution, from_outputs
 from raylearn.exploration.frameworks import Tensor
 from raylearn.models.heads import ActionCounts, Head, HeadShape, head_from_json
@@ -20,6 +20,7 @@ from raylearn.settings.plugins import Reference, note_stored
 from raylearn.settings.serialization import decode, encode
 from raylearn.settings.variables import substituted
 from raylearn.spaces.actions import ActionSpec, Ranges
+from raylearn.spaces.choices import ChooseFrom, layout_at_any_size
 from raylearn.spaces.leaves import FeatureSpec, Leaf
 from raylearn.spaces.observations import STATE_KEY, ObservationSpec
 from raylearn.spaces.packer import Packer
@@ -36,10 +37,6 @@ _COMPILED_SETTINGS |= {"images", "conv", "normalize_images", "layer_norm", "lstm
 LANES = 16
 """The compiled convolutions and LSTM work on this many channels at once."""
 _MOST_ATTENDING_ROWS = 1000  # the work grows with their square
-_ROWS_OF_PAIRS = """To choose a job and a machine, offer a row for each legal pair:
-  self.pairs = [(j, m) for j in range(len(jobs)) for m in range(len(machines)) if allowed(j, m)]
-  observation = {"pairs": np.float32([[*jobs[j], *machines[m]] for j, m in self.pairs])}
-  job, machine = self.pairs[action]"""
 _Width = Annotated[PositiveCount, at_most(65_536)]
 _PIXELS_PER_FEATURE = 9  # after the usual convolutions
 
@@ -74,8 +71,9 @@ class ModelSettings(Settings):
     set."""
     critic_only: Annotated[list[str], FIXED] = Field(default=[])
     """Keys of a Dict observation that only the critic reads. By default `critic`, if there is a `policy` beside it."""
-    choose_from: Annotated[str | None, FIXED] = None
-    """The leaf whose rows or nodes a Discrete action picks from. The policy then plays on any number of them."""
+    choose_from: Annotated[ChooseFrom | None, FIXED] = None
+    """The leaf whose rows or nodes a Discrete action picks from. The policy then plays on any number of them. An
+    action of several parts takes a list with a leaf or null for each, or `{action leaf: observation leaf}`."""
     set_encoder: Annotated[Literal["pooling", "attention"], AnyCase, FIXED, Needs.SET] = "pooling"
     """How a set's rows learn of each other: through their mean and maximum, or also by attending to one another."""
     row_width: Annotated[PositiveCount, at_most(4096), FIXED, Needs.SET] = 32
@@ -97,9 +95,10 @@ class ModelSettings(Settings):
 
     @field_validator("choose_from", mode="before")
     @classmethod
-    def _refuse_several_choices(cls, source: Any) -> Any:
-        if isinstance(source, dict | list):
-            raise SettingError("", f"takes one leaf, since an action picks one row. {_ROWS_OF_PAIRS}")
+    def _with_names_as_keys(cls, source: Any) -> Any:
+        """YAML reads the place of a Tuple's leaf as a number."""
+        if isinstance(source, dict):
+            return {str(key): names for key, names in source.items()}
         return source
 
     def is_for_critic(self, leaf: Leaf) -> bool:
@@ -124,11 +123,16 @@ class ModelSettings(Settings):
         if mismatch is None:
             return None
         with suppress(InputError):  # the settings may not even apply to those spaces
-            layouts = [space_layout(self.packer(env).observations.space, "observation") for env in (trained, offered)]
-            actions = [space_layout(env.action_space, "action") for env in (trained, offered)]
-            if layouts[0] == layouts[1] and (self.choose_from or actions[0] == actions[1]):
+            if self._layouts_at_any_size(trained) == self._layouts_at_any_size(offered):
                 return None
         return mismatch
+
+    def _layouts_at_any_size(self, env: HasSpaces) -> tuple[Any, Any]:
+        packer = self.packer(env)
+        observations = space_layout(packer.observations.space, "observation")
+        if packer.parts:
+            return observations, layout_at_any_size(env.action_space, packer.parts)
+        return observations, space_layout(env.action_space, "action")
 
     def can_be_compiled(self, observations: ObservationSpec) -> bool:
         if observations.sets or observations.leaves[-1].name == STATE_KEY:
@@ -184,7 +188,7 @@ class ModelSpec:
     def layer_shape(self, has_scores: bool) -> HeadShape:
         """If each choice has a score from elsewhere, the head's own layers give only what all choices share."""
         logits = 1 if has_scores else self.actions.logits
-        counts = ActionCounts(logits, self.actions.reals)
+        counts = ActionCounts(logits, self.actions.reals, self.actions.reals_follow_row)
         return self.head.shape(counts, self.settings.separate_value, self.settings.initial_std)
 
     @cached_property

@@ -1,5 +1,6 @@
 """Observations as PyTorch's layers get them."""
 
+import math
 import warnings
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -7,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from raylearn.spaces.observations import Observations, ObservationSpec, SetLeaf
-from raylearn.spaces.sets import Rows, SetLayout, place_count
+from raylearn.spaces.observations import Observations
+from raylearn.spaces.packer import Packer
+from raylearn.spaces.sets import Rows, SetLayout
 
 Tensors = dict[str, Any]
 """A tensor for each leaf, and for a set `PackedSets` or a `SetBatch`."""
@@ -134,15 +136,33 @@ def scattered(values: torch.Tensor, owners: torch.Tensor, places: torch.Tensor, 
     return blank.index_put((owners * width + places,), values).reshape(batch, width, *values.shape[1:])
 
 
-def unpacked(spec: ObservationSpec, observations: Tensors, device: torch.device) -> Tensors:
-    """Turns each packed set into a `SetBatch`. The set of legal actions becomes the number of all actions."""
+@dataclass(frozen=True)
+class LegalActions:
+    """The actions that pick rows, in a batch."""
+
+    sizes: list[int]
+    """How many choices each part of the action has."""
+    owners: torch.Tensor | None = None
+    """With several parts: the observation that each legal combination belongs to."""
+    combinations: torch.Tensor | None = None
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.sizes)
+
+
+def unpacked(packer: Packer, observations: Tensors, device: torch.device) -> Tensors:
+    """Turns each packed set into a `SetBatch`, and that of the legal actions into `LegalActions`."""
+    packed = {name: sets.packed for name, sets in observations.items() if isinstance(sets, PackedSets)}
     result = dict(observations)
-    for leaf in spec.leaves:
-        if not isinstance(leaf, SetLeaf) or not isinstance(observations[leaf.name], PackedSets):
-            continue
-        sets = observations[leaf.name]
-        if leaf is spec.legal_rows:
-            result[leaf.name] = place_count(sets.packed)
-        else:
-            result[leaf.name] = SetBatch.of(leaf.layout, sets, device)
-    return result
+    for leaf in packer.observations.sets:
+        if leaf.name in packed:
+            result[leaf.name] = SetBatch.of(leaf.layout, observations[leaf.name], device)
+    legal_rows = packer.observations.legal_rows
+    if legal_rows is None or legal_rows.name not in packed:
+        return result
+    legal = LegalActions(packer.sizes_in(packed))
+    if len(legal.sizes) > 1:
+        rows = legal_rows.layout.unpack(packed[legal_rows.name]).rows
+        legal = LegalActions(legal.sizes, to_tensor(rows.owners, device), to_tensor(rows.indices, device))
+    return {**result, legal_rows.name: legal}

@@ -59,6 +59,8 @@ class UserEncoder(nn.Module):
 def check_own_scores(spec: ModelSpec, scores: torch.Tensor | None, batch: int) -> None:
     """Raises SettingError unless a user's encoder has supplied what this model needs, for a batch of empty sets."""
     key = "model.encoder"
+    if len(spec.packer.parts) > 1 or spec.actions.reals_follow_row:
+        raise SettingError(key, "can serve model.choose_from only for a Discrete action; leave out one of the two")
     if scores is None:
         if spec.settings.choose_from:
             raise SettingError(key, "should return (features, logits) for model.choose_from, with a logit for each row")

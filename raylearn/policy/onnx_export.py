@@ -24,6 +24,8 @@ from raylearn.policy.familiarity import Familiarity
 from raylearn.policy.onnx_inputs import EXAMPLE_BATCH, OnnxInput, onnx_inputs, read_inputs
 from raylearn.policy.policy import warn_of_breaches
 from raylearn.records.messages import State
+from raylearn.spaces.choices import unravelled
+from raylearn.spaces.leaves import MASK_KEY
 from raylearn.spaces.structure import leaf_spaces
 from raylearn.store.run_folder import RunFolder
 from raylearn.store.tensor_file import require_writable, write_atomically
@@ -72,7 +74,10 @@ class _ExportedPolicy(nn.Module):
             chosen = policy.sample(_RuntimeGenerator())
         else:
             chosen = policy.mode()
-        results = self._to_env(chosen)
+        sizes = self._actions.env_sizes
+        if spec.packer.parts:
+            sizes = observations[MASK_KEY].sizes
+        results = self._to_env(chosen, sizes)
         if not spec.critic_leaves:
             results.append(in_reward_units(spec.read(outputs, mask).value, self._value_scale))
         if state is not None:
@@ -89,14 +94,14 @@ class _ExportedPolicy(nn.Module):
             flags.append((distances <= torch.tensor(reach.tolist(), dtype=torch.float64)).reshape(-1, leaf.size))
         return torch.cat(flags, 1).all(1)
 
-    def _to_env(self, chosen: nest.Nest) -> list[torch.Tensor]:
+    def _to_env(self, chosen: nest.Nest, sizes: list[int]) -> list[torch.Tensor]:
         """Returns a tensor for each leaf of the env's action. In `chosen`, the choices come before the reals."""
         actions = self._actions
         if not isinstance(chosen, tuple):
             chosen = (chosen,)
         choices, reals = chosen[0], chosen[-1]
         if actions.sizes:
-            choices = self._env_choices(choices)
+            choices = self._env_choices(choices, sizes)
         if actions.reals:
             reals = self._env_reals(reals)
         leaves = []
@@ -112,11 +117,11 @@ class _ExportedPolicy(nn.Module):
             leaves.append(leaf.reshape(-1, *part.shape).to(dtype))
         return leaves
 
-    def _env_choices(self, choices: torch.Tensor) -> torch.Tensor:
+    def _env_choices(self, choices: torch.Tensor, sizes: list[int]) -> torch.Tensor:
         actions = self._actions
         choices = choices.reshape(-1, len(actions.sizes))
-        if actions.combinations is not None:
-            choices = torch.tensor(actions.combinations.tolist())[choices[:, 0]]
+        if actions.is_joint:
+            choices = torch.stack(unravelled(choices[:, 0], sizes), 1)
         return choices + torch.tensor(actions.starts.tolist())
 
     def _env_reals(self, reals: torch.Tensor) -> torch.Tensor:

@@ -1,6 +1,7 @@
 """The inputs of an exported policy, and what `Packer` and `ActionSpec.mask` do, in operations that can be traced."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +9,10 @@ import torch
 
 from raylearn.envs.wrappers import SIDE_KEY
 from raylearn.models.spec import ModelSpec
-from raylearn.models.tensors import EdgeBatch, SetBatch, Tensors
-from raylearn.spaces.observations import MASK_KEY, SetLeaf
+from raylearn.models.tensors import EdgeBatch, LegalActions, SetBatch, Tensors
+from raylearn.spaces.choices import any_if_none, combined
+from raylearn.spaces.leaves import MASK_KEY
+from raylearn.spaces.observations import SetLeaf
 from raylearn.spaces.packer import Packer
 from raylearn.spaces.padding import PaddedSet
 from raylearn.spaces.sets import Table
@@ -21,14 +24,12 @@ _NO_ROW = 2**40  # the runtime refuses it as an index
 
 class OnnxInput(NamedTuple):
     example: torch.Tensor
-    row_axis: str | None = None
-    """The name of its second axis, if that may have any length."""
+    axes: Sequence[str] = ()
+    """The names of the axes after the first that may have any length. One that may not has its length for a name."""
 
     @property
     def dynamic_axes(self) -> dict[int, str]:
-        if self.row_axis:
-            return {0: "batch", 1: self.row_axis}
-        return {0: "batch"}
+        return {number: name for number, name in enumerate(["batch", *self.axes]) if not name.isdigit()}
 
 
 def onnx_inputs(spec: ModelSpec, bool_mask: bool) -> dict[str, OnnxInput]:
@@ -42,31 +43,49 @@ def onnx_inputs(spec: ModelSpec, bool_mask: bool) -> dict[str, OnnxInput]:
         if isinstance(leaf, SetLeaf):
             inputs |= _set_inputs(leaf, str(packer.given.sets.index(leaf) or ""))
             continue
-        example = leaf.blank(EXAMPLE_BATCH)
-        axis = None
-        if leaf.has_any_length:
-            axis = row_axes[leaf.name]
-            rows = _EXAMPLE_ROWS
-            if axis == "actions":  # this axis need not be as long as those of the sets
-                rows += 1
-            example = example[:, :1].repeat(rows, 1)
+        name, example = leaf.name, leaf.blank(EXAMPLE_BATCH)
+        if any(leaf.name == mask.name for mask in packer.row_masks):
+            name = _mask_input(packer)
+            if len(packer.parts) > 1:
+                example = example.reshape(EXAMPLE_BATCH, -1, *[1] * (len(packer.parts) - 1))
+        axes = row_axes.get(name, []) if leaf.has_any_length else []
+        for number, axis in enumerate(axes, start=1):
+            example = example.take([0] * _example_length(axis), number)
         if bool_mask and leaf in packer.given.masks:
             example = example.astype(bool)
-        inputs[leaf.name] = OnnxInput(torch.from_numpy(example), axis)
+        inputs[name] = OnnxInput(torch.from_numpy(example), axes)
     return inputs
 
 
-def _row_axes(packer: Packer) -> dict[str, str]:
-    """Names the second axis of each leaf that may have any length. The leaves of one padded set share theirs."""
-    axes = {}
-    if packer.row_mask:
-        axes[packer.row_mask.name] = "actions"
+def _example_length(axis: str) -> int:
+    if axis.isdigit():
+        return int(axis)
+    if axis == "actions":  # this axis need not be as long as those of the sets
+        return _EXAMPLE_ROWS + 1
+    return _EXAMPLE_ROWS
+
+
+def _row_axes(packer: Packer) -> dict[str, list[str]]:
+    """Names the axes of each leaf that may have any length. The leaves of one padded set share theirs, and with
+    several parts the mask's axes are those of the sets."""
+    axes: dict[str, list[str]] = {}
+    of_sets = {leaf.name: f"rows{number or ''}" for number, leaf in enumerate(packer.given.sets)}
     for number, (name, padded) in enumerate(packer.padded.items()):
-        leaves = [*padded.columns, padded.presence]
-        if packer.chosen is not None and packer.chosen.name == name:
-            leaves.append(packer.row_mask)
-        axes |= {leaf.name: f"slots{number or ''}" for leaf in leaves if leaf}
+        of_sets[name] = f"slots{number or ''}"
+        axes |= {leaf.name: [of_sets[name]] for leaf in (*padded.columns, padded.presence) if leaf}
+    of_parts = [of_sets[source.name] if source else str(size) for size, source in packer.parts]
+    if len(of_parts) == 1 and of_parts[0].startswith("rows"):
+        of_parts = ["actions"]
+    if packer.row_masks:
+        axes[_mask_input(packer)] = of_parts
     return axes
+
+
+def _mask_input(packer: Packer) -> str:
+    """With several parts, one table stands for a mask of any form."""
+    if len(packer.parts) > 1:
+        return MASK_KEY
+    return packer.row_masks[0].name
 
 
 def _set_inputs(leaf: SetLeaf, suffix: str) -> dict[str, OnnxInput]:
@@ -77,12 +96,12 @@ def _set_inputs(leaf: SetLeaf, suffix: str) -> dict[str, OnnxInput]:
             column.name: column.blank(math.prod(shape)).reshape(*shape, *column.shape) for column in table.leaves
         }
         examples[flags_name] = np.ones(shape, np.bool_)
-        return {name: OnnxInput(torch.from_numpy(example), axis) for name, example in examples.items()}
+        return {name: OnnxInput(torch.from_numpy(example), [axis]) for name, example in examples.items()}
 
     inputs = of_table(leaf.layout.rows, f"{leaf.name}/present", f"rows{suffix}")
     if leaf.layout.edges is not None:
         inputs |= of_table(leaf.layout.edges, f"{leaf.name}/edges_present", f"edges{suffix}")
-        inputs[f"{leaf.name}/edge_links"] = OnnxInput(torch.zeros(*shape, 2, dtype=torch.int64), f"edges{suffix}")
+        inputs[f"{leaf.name}/edge_links"] = OnnxInput(torch.zeros(*shape, 2, dtype=torch.int64), [f"edges{suffix}"])
     return inputs
 
 
@@ -96,7 +115,7 @@ def read_inputs(
     for unread in spec.critic_leaves:
         given = {**given, unread.name: torch.from_numpy(unread.blank(1)).expand(batch_size, *unread.shape)}
     observations: Tensors = {leaf.name: given[leaf.name] for leaf in spec.observations.leaves if leaf.kind != "set"}
-    mask = None
+    presence = {}
     for leaf in spec.observations.sets:
         if padded := spec.packer.padded.get(leaf.name):
             present, columns = _of_padded_box(leaf, padded, given)
@@ -104,14 +123,25 @@ def read_inputs(
             present = given[f"{leaf.name}/present"]
             columns = given
         observations[leaf.name] = _set_batch(leaf, present, columns)
-        if leaf is spec.packer.chosen:
-            row_mask = None
-            if spec.packer.row_mask:
-                row_mask = given[MASK_KEY].flatten(1).bool()
-            mask = _legal_rows(present, row_mask)
-            observations[MASK_KEY] = mask.shape[1]
-    if mask is None:
-        mask = _legal_actions(spec, given)
+        presence[leaf.name] = present
+    parts = spec.packer.parts
+    if not parts:
+        return observations, _legal_actions(spec, given)
+    groups = [
+        presence[source.name] if source else torch.ones(batch_size, size, dtype=torch.bool) for size, source in parts
+    ]
+    own_mask = None
+    if spec.packer.row_masks:
+        own_mask = given[_mask_input(spec.packer)].flatten(1).bool()
+    if len(parts) == 1:
+        mask = _legal_rows(groups[0], own_mask)
+        observations[MASK_KEY] = LegalActions([mask.shape[1]])
+        return observations, mask
+    mask = combined([any_if_none(group) for group in groups])
+    if own_mask is not None:
+        mask = _or_else(mask & own_mask, _or_else(own_mask, mask))
+    owners, combinations = mask.nonzero().unbind(1)
+    observations[MASK_KEY] = LegalActions([group.shape[1] for group in groups], owners, combinations)
     return observations, mask
 
 
@@ -148,7 +178,7 @@ def _set_batch(leaf: SetLeaf, present: torch.Tensor, given: Tensors) -> SetBatch
 
 def _legal_rows(present: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
     if mask is None:
-        return _or_else(present, torch.ones_like(present))
+        return any_if_none(present)
     present = torch.cat([present, torch.zeros_like(mask)], 1)[:, : mask.shape[1]]
     return _or_else(present & mask, _or_else(mask, _or_else(present, torch.ones_like(mask))))
 
@@ -163,8 +193,9 @@ def _legal_actions(spec: ModelSpec, given: Tensors) -> torch.Tensor | None:
     if not actions.masks:
         return None
     flat = torch.cat([given[leaf.name].reshape(-1, leaf.size).bool() for leaf in actions.masks], 1)
-    groups = [_or_else(group, torch.ones_like(group)) for group in flat.split(actions.env_sizes, 1)]
-    if actions.combinations is None:
-        return torch.cat(groups, 1)
-    each = [group[:, torch.tensor(column.tolist())] for group, column in zip(groups, actions.combinations.T)]
-    return torch.stack(each, 2).all(2)
+    if actions.mask_is_table:
+        return any_if_none(flat)
+    groups = [any_if_none(group) for group in flat.split(actions.env_sizes, 1)]
+    if actions.is_joint:
+        return combined(groups)
+    return torch.cat(groups, 1)

@@ -197,7 +197,8 @@ class Policy:
         if sample:
             generator = self._random
         actions = self._spec.actions
-        return actions.to_env(self._network.actions_for(outputs, actions.mask(observations), generator))
+        chosen = self._network.actions_for(outputs, actions.mask(observations), generator)
+        return actions.to_env(chosen, self._spec.packer.sizes_in(observations))
 
     def _predict(self, observation: Any, info: dict[str, Any] | None, reward: float | None) -> Prediction:
         read = self._reader.read(observation, info, reward, needs_mask=self._spec.head.value_needs_mask)

@@ -10,12 +10,14 @@ from raylearn.core import nest
 from raylearn.core.errors import ContractError, InputError
 from raylearn.envs.agents.sides import space_without_side, with_side
 from raylearn.envs.history import History, Previous, with_previous
-from raylearn.envs.masks import MaskPlace, flat_mask, given_mask
+from raylearn.envs.masks import MaskPlace, as_flags, flat_mask, given_mask, in_order_of
 from raylearn.envs.wrappers import PREVIOUS_ACTION_KEY, PREVIOUS_REWARD_KEY, SIDE_KEY, UNMASKED_KEY
 from raylearn.logs.columns import Columns
 from raylearn.models.spec import ModelSpec
 from raylearn.records.messages import State
-from raylearn.spaces.observations import MASK_KEY, Observations, ObservationSpec
+from raylearn.spaces.choices import table_of
+from raylearn.spaces.leaves import MASK_KEY
+from raylearn.spaces.observations import Observations, ObservationSpec
 from raylearn.spaces.packer import FaultyObservationError
 
 
@@ -34,7 +36,7 @@ class ObservationReader:
         self.columns = Columns.from_json(checkpoint["columns"]) if checkpoint["columns"] else None
         self.mask = MaskPlace(checkpoint["mask_key"], width=checkpoint["info_mask_width"])
         # A mask that has only ever said which rows exist need not be passed, since the rows say that too.
-        is_told_by_rows = spec.packer.chosen is not None and not spec.packer.needs_mask_for_presence
+        is_told_by_rows = bool(spec.packer.parts) and not spec.packer.needs_mask_for_presence
         self._is_mask_optional = is_told_by_rows and not checkpoint["learner"]["mask_restricts_rows"]
 
         # Training added the history, then the mask, and then the side. This takes them off the space in turn.
@@ -139,12 +141,25 @@ class ObservationReader:
 
     def _flags(self, mask: Any) -> np.ndarray:
         try:
+            if len(self._packer.parts) > 1:
+                return self._table(mask)
             return flat_mask(mask, self._spec.action_space)
         except ContractError as error:
             raise InputError(str(error)) from None
 
+    def _table(self, mask: Any) -> np.ndarray:
+        """With sets of any size, only the mask's own form tells how many choices each part has."""
+        groups = [leaf for _, leaf in nest.leaves(in_order_of(self._spec.action_space, mask))]
+        if len(groups) == 1 and self._packer.mask_is_table:
+            return as_flags(np.asarray(groups[0]))
+        if len(groups) == 1 and np.ndim(groups[0][0]):  # a row for each part
+            groups = list(groups[0])
+        if len(groups) != len(self._packer.parts):
+            return flat_mask(mask, self._spec.action_space)
+        return table_of([as_flags(np.ravel(group))[None] == 1 for group in groups])[0]
+
     def _packed(self, observations: Observations, has_mask: bool) -> Observations:
-        if self.mask.width and not has_mask and self._packer.chosen is not None:
+        if self.mask.width and not has_mask and self._packer.parts:
             observations = {name: values for name, values in observations.items() if name != MASK_KEY}
         for leaf in self._spec.critic_leaves:
             observations = {**observations, leaf.name: leaf.blank(len(next(iter(observations.values()))))}

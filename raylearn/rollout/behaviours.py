@@ -136,7 +136,7 @@ class RandomBehaviour(Behaviour):
     def choose(self, situation: Situation, timestep: int) -> Choice:
         spec = self.spec.actions
         generator = self._generator_for(situation.env_ids)
-        outputs = np.zeros((len(situation.env_ids), spec.logits + 2 * spec.reals), np.float32)
+        outputs = np.zeros((len(situation.env_ids), spec.policy_width), np.float32)
         policy = from_outputs(spec.model_space, outputs, situation.mask)
         if spec.is_bounded:
             actions, _ = policy.uniform(spec.model_space, generator)

@@ -1,6 +1,7 @@
 """How actions are laid out between the model and the environment."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from gymnasium import spaces
 
 from raylearn.core import nest
 from raylearn.core.errors import InputError
-from raylearn.spaces.leaves import Leaf
+from raylearn.spaces.choices import any_if_none, combined, in_order_of_parts, is_table, unravelled
 from raylearn.spaces.observations import Observations, ObservationSpec
 from raylearn.spaces.structure import categories, leaf_spaces, mirror
 
@@ -28,18 +29,14 @@ class SquashedBox(spaces.Box):
     """Reals in [-1, 1] whose policy is the tanh of a Gaussian."""
 
 
-def _in_order_of(space: Any, masks: list[Leaf]) -> list[Leaf]:
-    """A Dict of masks may have the keys of a Dict of actions in another order."""
-    by_path = {leaf.path[1:]: leaf for leaf in masks}
-    ordered = [by_path[path] for path, _ in leaf_spaces(space, "action") if path in by_path]
-    if len(ordered) != len(masks):
-        return masks
-    return ordered
+class RowWithReals(spaces.Tuple):
+    """A choice of a row, and reals such as a bid that depend on which row it is."""
 
 
 class ActionSpec:
     """Presents any action space as the model sees it: choices counted from 0, and one vector of reals
-    in which a bounded or useful range is [-1, 1]. With `joint`, every combination of choices is a single action."""
+    in which a bounded or useful range is [-1, 1]. Every combination of choices is a single action with `joint`, and
+    where the choices depend on each other because they pick rows or their mask is a table."""
 
     def __init__(
         self,
@@ -76,33 +73,42 @@ class ActionSpec:
         self.radius = np.where(has_low & has_high, (high - low) / 2, 1)
         self.is_bounded = bool((has_low & has_high).all())
 
+        self.masks = in_order_of_parts(space, observations.masks)
+        self._legal_rows = observations.legal_rows
+        picks_rows = self._legal_rows is not None
+        mask_width = sum(leaf.size for leaf in observations.masks)
+        self.mask_is_table = bool(self.masks and self.env_sizes) and is_table(mask_width, self.env_sizes)
+        if self.masks and not picks_rows and not self.mask_is_table and mask_width != sum(self.env_sizes):
+            raise InputError(
+                f"action_mask has {mask_width} entries, but {space} has {sum(self.env_sizes)} choices; "
+                "a mask needs one entry for each choice of each discrete action, or one for each combination"
+            )
+
         self.sizes = self.env_sizes
-        self.combinations: np.ndarray | None = None
-        if joint and len(self.sizes) > 1:
+        self.is_joint = len(self.sizes) > 1 and (joint or picks_rows or self.mask_is_table)
+        if self.is_joint:
             self.sizes = [math.prod(self.env_sizes)]
-            if self.sizes[0] > MAX_JOINT_ACTIONS:
+            if joint and not picks_rows and self.sizes[0] > MAX_JOINT_ACTIONS:
                 raise TooManyActionsError(
                     f"{space} has {self.sizes[0]:,} combinations, and a Q-network needs an output for each; "
                     f"the limit is {MAX_JOINT_ACTIONS:,}"
                 )
-            self.combinations = np.indices(self.env_sizes).reshape(len(self.env_sizes), -1).T
         self.logits = sum(self.sizes)
+        self.reals_follow_row = picks_rows and self.reals > 0
+        means = self.reals * self.logits if self.reals_follow_row else self.reals
+        self.policy_width = self.logits + means + self.reals
+        """How many outputs describe a policy: the logits, the means, and the log standard deviations."""
 
         seen: list[spaces.Space[Any]] = []
         if self.sizes:
             seen.append(_choice_space(self.sizes))
         if self.reals:
             seen.append(_real_space(has_low, has_high, squashed))
-        self.model_space = seen[0] if len(seen) == 1 else spaces.Tuple(seen)
-
-        self.masks = _in_order_of(space, observations.masks)
-        self._legal_rows = observations.legal_rows
-        mask_width = sum(leaf.size for leaf in observations.masks)
-        if self.masks and self._legal_rows is None and mask_width != sum(self.env_sizes):
-            raise InputError(
-                f"action_mask has {mask_width} entries, but {space} has {sum(self.env_sizes)} choices; "
-                "a mask needs one entry for each choice of each discrete action"
-            )
+        self.model_space = seen[0]
+        if self.reals_follow_row:
+            self.model_space = RowWithReals(seen)
+        elif len(seen) > 1:
+            self.model_space = spaces.Tuple(seen)
 
     def split(self, actions: nest.Nest) -> tuple[np.ndarray, np.ndarray]:
         """Actions of `model_space` as int64 choices [batch, groups] and float32 reals [batch, reals]."""
@@ -116,15 +122,16 @@ class ActionSpec:
             reals = actions[-1]
         return np.ascontiguousarray(choices, np.int64), np.ascontiguousarray(reals, np.float32)
 
-    def to_env(self, actions: nest.Nest) -> nest.Nest:
-        """A batch of actions of `model_space` as valid actions of the environment."""
+    def to_env(self, actions: nest.Nest, sizes: Sequence[int] = ()) -> nest.Nest:
+        """A batch of actions of `model_space` as valid actions of the environment. `sizes` are the parts' numbers of
+        choices, where sets of another size make them differ from the space's."""
         if isinstance(self.space, spaces.Discrete):
             return (actions + self.space.start).astype(self.space.dtype, copy=False)
         if isinstance(self.space, spaces.Box) and not self.sizes:
             return _as_part(self.space, self._within_bounds(np.asarray(actions, np.float32)))
         choices, reals = self.split(actions)
-        if self.combinations is not None:
-            choices = self.combinations[choices[:, 0]]
+        if self.is_joint:
+            choices = np.stack(unravelled(choices[:, 0], sizes or self.env_sizes), 1)
         choices = choices + self.starts
         reals = self._within_bounds(reals)
         values = []
@@ -177,7 +184,7 @@ class ActionSpec:
             else:
                 discrete.append(leaf.reshape(count, -1))
         choices = np.concatenate(discrete, 1).astype(np.int64) - self.starts
-        if self.combinations is not None:
+        if self.is_joint:
             choices = np.ravel_multi_index(tuple(choices.T), self.env_sizes)[:, None]
         if len(self.sizes) == 1:
             choices = choices[:, 0]
@@ -210,13 +217,12 @@ class ActionSpec:
             return rows.flags(actions) | (rows.counts == 0)[:, None]
         parts = [observations[leaf.name] for leaf in self.masks]
         legal = np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1) != 0
+        if self.mask_is_table:
+            return any_if_none(legal)
         legal |= np.repeat(~np.logical_or.reduceat(legal, self._firsts, axis=1), self.env_sizes, axis=1)
-        if self.combinations is None:
+        if not self.is_joint:
             return legal
-        combined = np.ones((len(legal), 1), np.bool_)
-        for first, size in zip(self._firsts, self.env_sizes):
-            combined = (combined[:, :, None] & legal[:, None, first : first + size]).reshape(len(legal), -1)
-        return combined
+        return combined(np.split(legal, self._firsts[1:], axis=1))
 
 
 def _choice_space(sizes: list[int]) -> spaces.Space[Any]:

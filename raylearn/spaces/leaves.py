@@ -11,6 +11,7 @@ from gymnasium import spaces
 from raylearn.core import nest
 from raylearn.spaces.structure import categories
 
+MASK_KEY = "action_mask"
 _SMALLEST_PICTURE_SIDE = 20
 _SMALLEST_GRID_SIDE = 8
 _BRIGHTEST_PIXELS = (1, 255, 65_535)
@@ -34,7 +35,7 @@ class Leaf:
     scale: float = 1.0
     """Brings bytes and pixels to [0, 1]."""
     has_any_length: bool = False
-    """Its first axis may have another length than in its space."""
+    """Its first axis may have another length than in its space. All axes of an action mask may."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -80,7 +81,9 @@ class Leaf:
             changed = given[array != given]
             if changed.size:
                 raise ValueError(f"holds {changed[0]:g}, which its space's dtype {array.dtype} cannot hold")
-        if self.has_any_length:
+        if self.has_any_length and self.path[:1] == (MASK_KEY,) and array.ndim > len(rows):
+            shape = array.shape[len(rows) :]
+        elif self.has_any_length:
             shape = (array.size // math.prod((*rows, *shape[1:])), *shape[1:])
         if [n for n in array.shape if n != 1] != [n for n in (*rows, *shape) if n != 1]:
             raise ValueError(f"has shape {array.shape}, but its space has shape {self.shape}")

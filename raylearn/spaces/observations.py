@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from raylearn.core import nest
 from raylearn.core.errors import InputError
-from raylearn.spaces.leaves import Fault, FeatureSpec, Leaf, describe_leaf
+from raylearn.spaces.leaves import MASK_KEY, Fault, FeatureSpec, Leaf, describe_leaf
 from raylearn.spaces.sets import Rows, SetLayout, Table
 from raylearn.spaces.structure import PackedSet, leaf_spaces, mirror
 
@@ -19,7 +19,6 @@ Observations = dict[str, np.ndarray]
 """A batch of observations: one array per leaf of the space, by the leaf's name, in the leaf's dtype. For a set or a
 graph that is an array of objects: the env's own values at first, and bytes once a `Packer` has packed them."""
 
-MASK_KEY = "action_mask"
 STATE_KEY = "(state)"
 NOT_FLAGS = "a mask should hold 1 or True for each legal action, and 0 or False for each other"
 
@@ -167,6 +166,8 @@ class ObservationSpec(FeatureSpec):
             rows += sets.rows.counts
             if sets.edges is not None:
                 edges += sets.edges.counts
+        if self.legal_rows is not None:  # combinations of several rows pass through layers too
+            rows = np.maximum(rows, self.legal_rows.layout.unpack(packed[MASK_KEY]).rows.counts)
         return SetSizes(packed_bytes=int(sizes.max()), rows=int(rows.max()), edges=int(edges.max()))
 
     def flatten(self, batch: nest.Nest) -> Observations:

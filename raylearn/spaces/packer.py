@@ -1,23 +1,26 @@
 """From the observations that envs give to those that the model reads and training stores."""
 
+import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from raylearn.core.errors import InputError
-from raylearn.spaces.leaves import Fault, Leaf
-from raylearn.spaces.observations import (
-    MASK_KEY,
-    NOT_FLAGS,
-    STATE_KEY,
-    Observations,
-    ObservationSpec,
-    SetLeaf,
-    find_wrong_flag,
+from raylearn.spaces.choices import (
+    ChooseFrom,
+    Part,
+    any_if_none,
+    combined,
+    find_parts,
+    in_order_of_parts,
+    is_table,
+    table_of,
 )
-from raylearn.spaces.padding import PaddedSet, check_choice, find_leaf, own_name, padded_sets, with_leaves
-from raylearn.spaces.sets import MOST_ROWS, Rows, Sets
+from raylearn.spaces.leaves import MASK_KEY, Fault, Leaf
+from raylearn.spaces.observations import NOT_FLAGS, STATE_KEY, Observations, ObservationSpec, SetLeaf, find_wrong_flag
+from raylearn.spaces.padding import PaddedSet, own_name, padded_sets, with_leaves
+from raylearn.spaces.sets import MOST_ROWS, Rows, Sets, place_count
 from raylearn.spaces.structure import HasSpaces, PackedSet
 
 _PRESENCE_FLAGS = "it should hold 1 or True for each row that exists, and 0 or False for each other"
@@ -31,14 +34,15 @@ class FaultyObservationError(InputError):
 
 class Packer:
     """Checks observations, and packs their sets. Where the action picks a row, the mask becomes a set too: that of the
-    legal actions. So nothing that is packed grows with the number of rows that there is room for."""
+    legal actions. So nothing that is packed grows with the number of rows that there is room for. An action of several
+    parts is then one choice among their combinations."""
 
     def __init__(
         self,
         env: HasSpaces,
         images: Collection[str] | None = None,
         presence_names: Mapping[str, str] | None = None,
-        choose_from: str | None = None,
+        choose_from: ChooseFrom | None = None,
         most_rows: int = MOST_ROWS,
         state_size: int = 0,
     ) -> None:
@@ -47,42 +51,44 @@ class Packer:
         self.observation_space = env.observation_space
         self.action_space = env.action_space
         given = ObservationSpec(self.observation_space, images=())
-        self.row_mask: Leaf | None = None
-        """The env's own mask, where the action picks a row."""
-        chosen = None
-        row_actions = None
+        parts = []
         if choose_from is not None:
-            chosen = find_leaf(given, choose_from, "model.choose_from")
-            check_choice(chosen, given, self.action_space)
-            row_actions = int(self.action_space.n)
-            if given.masks:
-                self.row_mask = given.masks[0]
-        self.padded = {each.columns[0].name: each for each in padded_sets(given, presence_names or {}, chosen)}
+            parts = find_parts(choose_from, given, self.action_space)
+        self.row_masks: list[Leaf] = []
+        """The leaves of the env's own mask, where the action picks rows."""
+        if parts:
+            self.row_masks = in_order_of_parts(self.action_space, given.masks)
+        self.mask_is_table = is_table(sum(leaf.size for leaf in self.row_masks), [part.size for part in parts])
+        presence = None
+        if len(parts) == 1:  # of several parts, a row may exist though no legal combination has it
+            presence = next(iter(self.row_masks), None)
+        sources = [part.source for part in parts if part.source is not None]
+        self.padded = {
+            each.columns[0].name: each for each in padded_sets(given, presence_names or {}, sources, presence)
+        }
         """The padded sets, by the name that each has once it is packed."""
-        packed_space = self._packed_space(given, picks_row=chosen is not None)
+        parts = [part._replace(source=self._first_column(part.source)) for part in parts]
+        row_actions = math.prod(part.size for part in parts) if parts else None
+        packed_space = self._packed_space(given, parts)
         self.observations = ObservationSpec(packed_space, images, row_actions=row_actions, state_size=state_size)
         """The layout of what `pack` returns."""
-        self.chosen = self._packed_set_of(chosen)
-        """The set whose rows the action picks from."""
-        any_length = self._resizable_leaves(given, picks_row=chosen is not None)
-        self.given = ObservationSpec(self.observation_space, images=(), any_length=any_length)
+        packed_sets = {leaf.name: leaf for leaf in self.observations.sets}
+        self.parts = [Part(size, source and packed_sets[source.name]) for size, source in parts]
+        """The action's discrete parts, with the packed sets that they pick from. It is empty if none picks a row."""
+        self.given = ObservationSpec(self.observation_space, images=(), any_length=self._resizable_leaves(given))
         """The layout of what `pack` takes, at any size."""
         self._given_sets = {leaf.name: leaf for leaf in self.given.sets}
 
-    def _packed_set_of(self, given: Leaf | None) -> SetLeaf | None:
-        """The packed set that a leaf of the env's observation becomes, or is a column of."""
-        if given is None:
-            return None
-        set_names = {column.name: name for name, each in self.padded.items() for column in each.columns}
-        name = set_names.get(given.name, given.name)
-        return next((leaf for leaf in self.observations.sets if leaf.name == name), None)
+    def _first_column(self, leaf: Leaf | None) -> Leaf | None:
+        """The leaf whose name this one's set has once it is packed."""
+        return next((each.columns[0] for each in self.padded.values() if leaf in each.columns), leaf)
 
-    def _resizable_leaves(self, given: ObservationSpec, picks_row: bool) -> set[str]:
+    def _resizable_leaves(self, given: ObservationSpec) -> set[str]:
         """The names of the leaves that may have any number of rows. A set whose presence is the action mask has a row
         for each action, so it keeps its size unless the action picks a row."""
-        leaves = [self.row_mask]
+        leaves: list[Leaf | None] = [*self.row_masks]
         for each in self.padded.values():
-            if picks_row or each.presence not in given.masks:
+            if self.parts or each.presence not in given.masks:
                 leaves += [*each.columns, each.presence]
         return {leaf.name for leaf in leaves if leaf is not None}
 
@@ -102,8 +108,13 @@ class Packer:
 
     def _pack_sets(self, given: Observations, is_any_size: bool) -> Observations:
         sets = {leaf.name: self._read(leaf, given) for leaf in self.observations.sets}
-        if self.chosen is not None:
-            sets[MASK_KEY] = self._legal_actions(self.chosen, sets[self.chosen.name].rows, given, is_any_size)
+        if self.parts:
+            sizes, mask = self._sizes_and_mask(sets, given, is_any_size)
+            sets[MASK_KEY] = Sets(self._legal_rows(sets, sizes, mask), places=math.prod(sizes))
+            if len(sizes) > 1:  # a combination's number means nothing without these
+                for part, size in zip(self.parts, sizes):
+                    if part.source is not None:
+                        sets[part.source.name] = sets[part.source.name]._replace(places=size)
         packed = {}
         for leaf in self.observations.leaves:
             if isinstance(leaf, SetLeaf):
@@ -112,22 +123,33 @@ class Packer:
                 packed[leaf.name] = given[leaf.name]
         return packed
 
+    def sizes_in(self, packed: Observations) -> list[int]:
+        """How many choices each part has in this batch."""
+        if len(self.parts) == 1:
+            return [place_count(packed[MASK_KEY])]
+        return [size if source is None else place_count(packed[source.name]) for size, source in self.parts]
+
     def mask_restricts_rows(self, packed: Observations) -> bool:
         """Whether the env's mask says more here than which rows exist."""
-        mask = self.observations.legal_rows
-        if self.chosen is None or self.row_mask is None or mask is None:
+        if not self.row_masks:
             return False
-        rows = self.chosen.layout.unpack(packed[self.chosen.name]).rows
-        legal = mask.layout.unpack(packed[mask.name]).rows
-        return not (np.array_equal(rows.counts, legal.counts) and np.array_equal(rows.indices, legal.indices))
+        leaves = [leaf for leaf in self.observations.leaves if isinstance(leaf, SetLeaf)]
+        sets = {leaf.name: leaf.layout.unpack(packed[leaf.name]) for leaf in leaves}
+        present = self._legal_rows(sets, self.sizes_in(packed), mask=None)
+        legal = sets[MASK_KEY].rows
+        return not (np.array_equal(present.counts, legal.counts) and np.array_equal(present.indices, legal.indices))
 
-    def _packed_space(self, given: ObservationSpec, picks_row: bool) -> Any:
+    def _packed_space(self, given: ObservationSpec, parts: list[Part]) -> Any:
         new: dict[tuple[Any, ...], Any] = {leaf.path: PackedSet.of(leaf.space) for leaf in given.sets}
         for each in self.padded.values():
             new |= {leaf.path: None for leaf in (*each.columns, each.presence) if leaf and leaf not in given.masks}
             new[each.columns[0].path] = PackedSet(each.row_space)
-        if picks_row:
+        if parts:
             new |= {leaf.path: None for leaf in given.masks}
+        if len(parts) > 1:
+            for size, source in parts:
+                if source is not None:
+                    new[source.path].places = size
         if not new:
             return self.observation_space
         return with_leaves(self.observation_space, new)
@@ -143,32 +165,78 @@ class Packer:
         _require_at_most(leaf, sets.rows, self._most_rows, f"the limit is {self._most_rows:,}")
         return sets
 
-    def _legal_actions(self, chosen: SetLeaf, rows: Rows, given: Observations, is_any_size: bool) -> Sets:
-        """The rows that exist and that the mask allows. If there are none, then all that it allows, or else any row.
-        If that leaves none either, the set is empty, which stands for every action."""
-        mask = None
-        if self.row_mask is not None and self.row_mask.name in given:
-            mask = _flags(self.row_mask, given, NOT_FLAGS)
-        if chosen.name in self.padded:
-            actions = given[chosen.name].shape[1]
-            _require_same_length(self.padded[chosen.name].columns[0], actions, self.row_mask, mask)
+    def _sizes_and_mask(
+        self, sets: dict[str, Sets], given: Observations, is_any_size: bool
+    ) -> tuple[list[int], np.ndarray | None]:
+        """How many choices each part has, and the env's mask over their combinations."""
+        table = self._mask_table(given)
+        sizes = []
+        for axis, (size, source) in enumerate(self.parts, start=1):
+            flag_count = None if table is None else table.shape[axis]
+            if source is not None and source.name in self.padded:
+                size = given[source.name].shape[1]
+            elif source is not None:
+                rows = sets[source.name].rows
+                if is_any_size:
+                    size = flag_count or rows.longest
+                _require_at_most(source, rows, size, f"the action space has only {size:,} actions to pick them with")
+            if flag_count not in (None, size):
+                subject = f"part {axis} of the action has {size} choices"
+                if source is not None:
+                    subject = f"observation leaf {own_name(source)!r} has {size} rows"
+                _refuse(Fault(0, f"{subject}, but {MASK_KEY!r} has {flag_count} flags", breaks_contract=True))
+            sizes.append(size)
+        if table is None:
+            return sizes, None
+        return sizes, table.reshape(len(table), -1)
+
+    def _mask_table(self, given: Observations) -> np.ndarray | None:
+        """The env's mask with an axis for the batch and one for each part, however it was written."""
+        leaves = [leaf for leaf in self.row_masks if leaf.name in given]
+        if not leaves:
+            return None
+        groups = [_flags(leaf, given, NOT_FLAGS) for leaf in leaves]
+        if len(self.parts) == 1:
+            return groups[0]
+        flat = np.concatenate(groups, 1)
+        shape = given[leaves[0].name].shape
+        is_stacked = len(leaves[0].shape) > 1 and not self.mask_is_table
+        if len(leaves) == 1 and len(shape) == 1 + len(self.parts) and not is_stacked:
+            return flat.reshape(shape)
+        sizes = [part.size for part in self.parts]
+        if len(groups) == len(sizes):
+            sizes = [group.shape[1] for group in groups]
+        elif is_stacked:
+            sizes = [flat.shape[1] // len(sizes)] * len(sizes)
+        if self.mask_is_table and flat.shape[1] == math.prod(sizes):
+            return flat.reshape(len(flat), *sizes)
+        if flat.shape[1] != sum(sizes):
+            cure = "give an array for each part of the action, or a table with an axis for each"
+            _refuse(Fault(0, f"{MASK_KEY!r} has {flat.shape[1]} flags; at another size, {cure}", breaks_contract=True))
+        return table_of(np.split(flat, np.cumsum(sizes)[:-1], axis=1))
+
+    def _legal_rows(self, sets: dict[str, Sets], sizes: list[int], mask: np.ndarray | None) -> Rows:
+        """The rows, or combinations of rows, that exist and that the mask allows. If there are none, then all that it
+        allows, or else all that exist. If that leaves none either, the set is empty, which stands for every action."""
+        each = [None if source is None else sets[source.name].rows for _, source in self.parts]
+        if len(each) == 1:
+            (rows,) = each
+            assert rows is not None
+            if mask is None:
+                return Rows(rows.counts, rows.indices, columns={})
+            present = rows.flags(sizes[0])
         else:
-            if not is_any_size:
-                actions = int(self.action_space.n)
-            elif mask is None:
-                actions = rows.longest
-            else:
-                actions = mask.shape[1]
-            _require_at_most(chosen, rows, actions, f"the action space has only {actions:,} actions to pick them with")
-        if mask is None:
-            return Sets(Rows(rows.counts, rows.indices, columns={}), places=actions)
-        present = rows.flags(actions)
+            count = len(next(iter(sets.values())).rows.counts)
+            groups = [np.ones((count, n), np.bool_) if rows is None else rows.flags(n) for rows, n in zip(each, sizes)]
+            present = combined([any_if_none(group) for group in groups])
+            if mask is None:
+                return Rows.at(present, {})
         legal = present & mask
         has_any = legal.any(1, keepdims=True)
         if not has_any.all():
             legal = np.where(has_any, legal, np.where(mask.any(1, keepdims=True), mask, present))
             legal[legal.all(1) & ~present.any(1)] = False
-        return Sets(Rows.at(legal, {}), places=actions)
+        return Rows.at(legal, {})
 
 
 def _present_rows(padded: PaddedSet, packed: SetLeaf, given: Observations) -> Sets:

@@ -1,6 +1,6 @@
-"""Which leaves of an observation are the rows of a set, and which set the action picks from."""
+"""Which leaves of an observation are the rows of a padded set."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from gymnasium import spaces
@@ -45,15 +45,16 @@ def find_leaf(observations: ObservationSpec, name: str, key: str) -> Leaf:
 
 
 def padded_sets(
-    observations: ObservationSpec, presence_names: Mapping[str, str], chosen: Leaf | None
+    observations: ObservationSpec, presence_names: Mapping[str, str], chosen: Collection[Leaf], mask: Leaf | None
 ) -> list[PaddedSet]:
-    """Leaves that have the same presence leaf are columns of one set."""
-    by_presence: dict[str | None, PaddedSet] = {}
+    """Leaves that have the same presence leaf are columns of one set. For a `chosen` leaf without one, `mask` says
+    which rows exist."""
+    by_presence: dict[str | Leaf, PaddedSet] = {}
 
     def add(leaf: Leaf, presence: Leaf | None, key: str) -> None:
         _check_rows(leaf, presence, key)
-        presence_name = presence.name if presence else None
-        by_presence.setdefault(presence_name, PaddedSet([], presence)).columns.append(leaf)
+        owner = presence.name if presence else leaf
+        by_presence.setdefault(owner, PaddedSet([], presence)).columns.append(leaf)
 
     presence_of = {
         find_leaf(observations, name, "model.sets").name: find_leaf(observations, presence, "model.sets")
@@ -62,34 +63,12 @@ def padded_sets(
     for leaf in observations.leaves:  # in the space's order, which a stored config cannot change
         if leaf.name in presence_of:
             add(leaf, presence_of[leaf.name], "model.sets")
-        elif leaf is chosen and not isinstance(leaf, SetLeaf):
-            mask = next(iter(observations.masks), None)
+        elif leaf in chosen and not isinstance(leaf, SetLeaf):
             add(leaf, mask, "model.choose_from")
-    shared = by_presence.keys() & {leaf.name for padded in by_presence.values() for leaf in padded.columns}
+    shared = {leaf.name for padded in by_presence.values() for leaf in padded.columns if leaf.name in by_presence}
     if shared:
         raise SettingError("model.sets", f"{shared.pop()!r} cannot be both a set and the flags of a set's rows")
     return list(by_presence.values())
-
-
-def check_choice(chosen: Leaf, observations: ObservationSpec, action_space: Any) -> None:
-    key = "model.choose_from"
-    if not isinstance(action_space, spaces.Discrete):
-        raise SettingError(key, f"needs a Discrete action, which picks a row, but the env has {action_space}")
-    if chosen in observations.masks:
-        raise SettingError(key, "names the action mask; name the leaf that has a row of features for each action")
-    if not isinstance(chosen, SetLeaf) and chosen.shape[:1] != (action_space.n,):
-        cause = (
-            f"{own_name(chosen)!r} has the shape {chosen.shape}, and needs a row for each of {action_space.n} actions"
-        )
-        raise SettingError(key, f"{cause}. An action such as waiting needs a row too, with a feature that marks it")
-
-
-def choosable_leaves(observations: ObservationSpec, action_space: Any) -> list[Leaf]:
-    """The leaves whose rows the actions may stand for."""
-    if not isinstance(action_space, spaces.Discrete):
-        return []
-    tables = [leaf for leaf in observations.numbers if len(leaf.shape) == 2 and leaf.shape[0] == action_space.n]
-    return [*observations.sets, *tables]
 
 
 def with_leaves(space: Any, new: Mapping[nest.Path, Any], path: nest.Path = ()) -> Any:

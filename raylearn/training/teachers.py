@@ -2,8 +2,8 @@
 
 from raylearn.config.layers import Layers
 from raylearn.core.errors import SettingError
+from raylearn.envs.minari_dataset import is_dataset
 from raylearn.learning.demonstrations import LOGGED
-from raylearn.logs.opening import is_dataset
 from raylearn.policy.description import learned_from_logs
 from raylearn.policy.run_player import StoredPolicy
 from raylearn.settings import plugins

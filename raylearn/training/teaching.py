@@ -16,7 +16,7 @@ from raylearn.models.spec import ModelSpec
 from raylearn.records.experience import Experience
 from raylearn.records.messages import Weights
 from raylearn.rollout.task import Task
-from raylearn.training.recording import Classroom, asked_steps
+from raylearn.training.classroom import Classroom, asked_steps
 
 _ASKING_ROUNDS = (4, 7, 10, 13)
 """Before these, the imitation plays. It does so once more at the end, for the check alone."""

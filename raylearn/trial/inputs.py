@@ -9,9 +9,10 @@ from raylearn.envs.layout import View
 from raylearn.models.heads import Head
 from raylearn.models.spec import ModelSettings, ModelSpec
 from raylearn.spaces.actions import Ranges
-from raylearn.spaces.leaves import looks_like_grid, looks_like_picture
-from raylearn.spaces.observations import MASK_KEY, ObservationSpec
-from raylearn.spaces.padding import choosable_leaves, own_name
+from raylearn.spaces.choices import choosable_leaves, source_names
+from raylearn.spaces.leaves import MASK_KEY, looks_like_grid, looks_like_picture
+from raylearn.spaces.observations import ObservationSpec
+from raylearn.spaces.padding import own_name
 
 MOST_OUTPUTS = 1_000_000
 
@@ -50,8 +51,9 @@ def with_roles(model: ModelSettings, views: Sequence[View]) -> ModelSettings:
     leaves = [leaf for view in views for leaf in ObservationSpec(view.observation_space, model.images).leaves]
     sequences = [own_name(leaf) for leaf in leaves if isinstance(leaf.space, spaces.Sequence)]
     keys = {own_name(leaf).partition("/")[0] for leaf in leaves}
+    chosen = source_names(model.choose_from)
     if not model.encoder:
-        model = model.with_defaults(ordered=[name for name in dict.fromkeys(sequences) if name != model.choose_from])
+        model = model.with_defaults(ordered=[name for name in dict.fromkeys(sequences) if name not in chosen])
     if {"policy", "critic"} <= keys:
         model = model.with_defaults(critic_only=["critic"])
     for name in set(model.ordered) - set(sequences):
@@ -63,11 +65,7 @@ def with_roles(model: ModelSettings, views: Sequence[View]) -> ModelSettings:
     if not keys - {MASK_KEY, *model.critic_only} or MASK_KEY in model.critic_only:
         raise SettingError("model.critic_only", "should leave the policy an input, and its mask")
     are_vectors = all(leaf.kind in ("numbers", "categories") for leaf in filter(model.is_for_critic, leaves))
-    if (
-        model.encoder
-        or not are_vectors
-        or {*model.sets, *model.sets.values(), model.choose_from} & {*model.critic_only}
-    ):
+    if model.encoder or not are_vectors or {*model.sets, *model.sets.values(), *chosen} & {*model.critic_only}:
         cause = f"{', '.join(model.critic_only)} can be hidden only as numbers or categories under the built-in encoder"
         raise SettingError("model.critic_only", f"{cause}; with [] the policy reads everything")
     return model

@@ -47,13 +47,21 @@ def test_without_a_last_observation_the_next_episodes_first_is_not_taken_for_it(
     np.testing.assert_array_equal(infos["final_obs"], before)
 
 
+@pytest.mark.parametrize("algorithm", ["dqn", "ppo"])
+def test_without_a_last_observation_the_known_values_come_out(tmp_path, algorithm):
+    """Ending the return at the limit, or going on into the next episode, would give far less than 10."""
+    settings = [f"algorithm={algorithm}", "learner.gamma=0.9", "stop.steps=30000", "evaluation.episodes=0"]
+    raylearn.run(make_config(f"{HERE}:Rents", *settings, output=tmp_path, deterministic=True))
+    policy = raylearn.load_policy(tmp_path, "latest")
+    np.testing.assert_allclose([policy.value([0]), policy.value([1])], [0, 10], atol=0.5)
+
+
 @pytest.mark.parametrize(
     ("name", "setting", "message"),
     [
         ("Privileged", "model.critic_only=[critik]", "no key 'critik'; did you mean 'critic'"),
         ("Privileged", "model.critic_only=[critic,policy]", "leave the policy an input"),
         ("Privileged", "model.ordered=[policy]", "no Sequence 'policy'"),
-        ("Trend", "model.choose_from=[jobs,machines]", "a row for each legal pair"),
         ("Trend", "env.python=no-such-python", "there is no interpreter"),
     ],
 )

@@ -33,10 +33,18 @@ def env_with(action_space, mask, where):
 
 
 @pytest.mark.parametrize("where", ["info", "observation", "batched info", "batched observation"])
-@pytest.mark.parametrize("sizes", [(2, 2), (3, 3), (1, 2, 3)])
-def test_a_table_is_refused(where, sizes):
+@pytest.mark.parametrize("sizes", [(2, 2), (1, 2, 3)])
+def test_a_table_is_refused_if_it_could_be_a_mask_for_each_part(where, sizes):
     with pytest.raises(raylearn.InputError, match="table of the legal combinations"):
         tried(env_with(spaces.MultiDiscrete(sizes), np.ones(sizes, np.int8), where))
+
+
+@pytest.mark.parametrize("where", ["info", "observation", "batched info", "batched observation"])
+def test_a_table_makes_the_action_one_choice_unless_it_is_transposed(where):
+    space = spaces.MultiDiscrete([3, 4])
+    assert tried(env_with(space, np.ones((3, 4), np.int8), where)).plan.task.model.actions.sizes == [12]
+    with pytest.raises(raylearn.InputError, match=r"has shape \(4, 3\), but a table"):
+        tried(env_with(space, np.ones((4, 3), np.int8), where))
 
 
 @pytest.mark.parametrize("where", ["info", "batched info"])

@@ -12,6 +12,7 @@ from minari.data_collector import EpisodeBuffer
 import raylearn
 from raylearn.core import nest
 from raylearn.core.logging import show_messages
+from raylearn.envs.minari_dataset import is_dataset
 from raylearn.training.recording import record
 from tests.case_envs import Servo, Side, Slots
 from tests.helpers import case, make_config, planned
@@ -152,3 +153,9 @@ def test_a_dataset_gets_the_history_that_training_sees(recorded):
         np.testing.assert_array_equal(steps.observations[key], [each[key] for each in seen[:-1]])
         np.testing.assert_array_equal(steps.next_observations[key], [each[key] for each in seen[1:]])
     assert steps.ended.tolist() == [False] * 19 + [True] and not steps.terminated.any()
+
+
+@pytest.mark.parametrize("name", ["plant/run-1.5-v0", "D4RL/door/human-v2"])
+def test_an_id_is_not_taken_for_a_table(name):
+    assert is_dataset(name)
+    assert not is_dataset(f"{name}.csv")

@@ -30,7 +30,8 @@ from raylearn.envs.wrapper_stack import layers_of
 from raylearn.process import heartbeat
 from raylearn.settings.serialization import own_copy
 from raylearn.spaces.actions import ActionSpec
-from raylearn.spaces.observations import MASK_KEY, Observations, ObservationSpec
+from raylearn.spaces.leaves import MASK_KEY
+from raylearn.spaces.observations import Observations, ObservationSpec
 
 
 class BatchedEnvs(SoloEnvs):

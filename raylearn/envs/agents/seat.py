@@ -8,10 +8,11 @@ import numpy as np
 from gymnasium import spaces
 
 from raylearn.envs.constructing import Env
-from raylearn.envs.masks import choice_count, flat_mask
+from raylearn.envs.masks import flat_mask
 from raylearn.envs.wrappers import has_mask
 from raylearn.spaces.actions import ActionSpec
-from raylearn.spaces.observations import MASK_KEY, ObservationSpec
+from raylearn.spaces.leaves import MASK_KEY
+from raylearn.spaces.observations import ObservationSpec
 
 
 class AgentView(gymnasium.Env[Any, Any]):
@@ -75,9 +76,9 @@ class Seat:
     def actions(self) -> ActionSpec:
         """The layout of its actions, which does not depend on whether a model could read its observations."""
         if self._actions is None:
-            mask_alone: spaces.Space[Any] = spaces.MultiBinary(choice_count(self.view.action_space) or 1)
+            mask_alone: spaces.Space[Any] = spaces.MultiBinary(1)
             if self._has_mask:  # it is known by its key
-                mask_alone = spaces.Dict({MASK_KEY: mask_alone})
+                mask_alone = spaces.Dict({MASK_KEY: spaces.MultiBinary(len(self._flags))})
             self._actions = ActionSpec(self.view.action_space, ObservationSpec(mask_alone), joint=False)
         return self._actions
 
@@ -85,7 +86,11 @@ class Seat:
         """As `ActionSpec.mask`, for a batch of the latest observation alone."""
         if not self._has_mask:
             return None
-        return self.actions.mask({MASK_KEY: flat_mask(self.seen[MASK_KEY], self.view.action_space)[None]})
+        return self.actions.mask({MASK_KEY: self._flags[None]})
+
+    @property
+    def _flags(self) -> np.ndarray:
+        return flat_mask(self.seen[MASK_KEY], self.view.action_space)
 
     @property
     def _has_mask(self) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from raylearn.envs.batched.autoreset import FINAL_KEYS, Infos
 from raylearn.envs.infos import info_of
 from raylearn.records.info_numbers import numbers_in
-from raylearn.spaces.observations import MASK_KEY
+from raylearn.spaces.leaves import MASK_KEY
 
 
 def copied_numbers(infos: Infos, ended: np.ndarray) -> tuple[Infos, Any, np.ndarray]:

@@ -17,7 +17,7 @@ from raylearn.envs.infos import info_of
 from raylearn.envs.rules import UserRule
 from raylearn.envs.wrapper_stack import layers_of
 from raylearn.settings.serialization import own_copy
-from raylearn.spaces.observations import MASK_KEY
+from raylearn.spaces.leaves import MASK_KEY
 
 
 class BatchedMasks(EpisodeAwareWrapper):
@@ -32,6 +32,7 @@ class BatchedMasks(EpisodeAwareWrapper):
         self._has_method = key is not None and (has_same_actions or is_the_wrappers) and self._attributes.has(key)
         self._has_reset_already = any(isinstance(layer, ExplicitReset) for layer in layers_of(simulator))
         self._mask: np.ndarray | None = None
+        self._width = masks.choice_count(simulator.single_action_space)
 
     def find(self, observations: nest.Nest, infos: Infos, wanted: np.ndarray) -> np.ndarray | None:
         mask = masks.given_mask(self._key, observations, infos)
@@ -78,7 +79,7 @@ class BatchedMasks(EpisodeAwareWrapper):
         if (rows & np.logical_not(is_given)).any():
             raise ContractError(masks.MISSING)
         if mask is None:
-            return np.ones((self.num_envs, masks.choice_count(self.single_action_space)), np.int8)
+            return np.ones((self.num_envs, self._width), np.int8)
         return mask
 
     def _with_mask(self, infos: Infos) -> Infos:
@@ -88,18 +89,20 @@ class BatchedMasks(EpisodeAwareWrapper):
         space = self.single_action_space
         if isinstance(mask, dict | tuple):  # an array for each group of choices
             mask = _without_presence_flags(mask)
-            masks.refuse_table(nest.map_leaves(lambda group: group[0], mask), space)
+            masks.refuse_unclear_table(nest.map_leaves(lambda group: group[0], mask), space)
             mask = masks.in_order_of(space, mask)
             mask = np.concatenate([np.reshape(group, (len(group), -1)) for _, group in nest.leaves(mask)], 1)
         elif isinstance(mask, list) or np.asarray(mask).dtype == object:  # a mask for each copy
-            all_legal = np.ones(masks.choice_count(space), np.int8)
-            mask = np.stack([all_legal if own is None else masks.flat_mask(own, space) for own in mask])
+            each = [None if own is None else masks.flat_mask(own, space) for own in mask]
+            all_legal = np.ones(next((len(own) for own in each if own is not None), self._width), np.int8)
+            mask = np.stack([all_legal if own is None else own for own in each])
         if np.shape(mask)[:1] != (self.num_envs,) or np.size(mask) == self.num_envs > 1:
             raise ContractError(
                 f"the action mask has shape {np.shape(mask)}, and needs a row for each of {self.num_envs:,} copies"
             )
         mask = np.asarray(mask)
-        masks.refuse_table(mask[0], space)
+        masks.refuse_unclear_table(mask[0], space)
+        self._width = mask[0].size
         return masks.flat_mask(mask.ravel(), space).reshape(self.num_envs, -1)
 
 

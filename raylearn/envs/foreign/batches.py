@@ -10,7 +10,7 @@ from raylearn.core.errors import SettingError
 from raylearn.envs.batched.autoreset import Infos, VectorStep
 from raylearn.envs.infos import batch_infos
 from raylearn.envs.legacy import as_gymnasium
-from raylearn.spaces.observations import MASK_KEY
+from raylearn.spaces.leaves import MASK_KEY
 
 _LAST_OBSERVATION = "terminal_observation"
 

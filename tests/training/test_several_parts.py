@@ -1,0 +1,199 @@
+"""Actions whose parts depend on each other: rows of several sets, a row and a bid, and a table of legal pairs."""
+
+import numpy as np
+import onnxruntime
+import pytest
+from gymnasium import spaces
+
+import raylearn
+from raylearn.exploration.distributions import from_outputs
+from raylearn.policy.onnx_export import export_onnx
+from raylearn.policy.scoring import score_run
+from raylearn.spaces.actions import RowWithReals
+from tests.case_envs import Side
+from tests.helpers import fresh_mean, make_config, resume, tried
+
+HERE = "tests.training.test_several_parts"
+ROW = spaces.Box(-np.inf, np.inf, (1,), np.float32)
+BOTH = "model.choose_from=[jobs,machines]"
+
+
+class JobAndMachine(Side):
+    """Pick the largest of the jobs and the fastest of the machines, of those that the mask allows. Best 20."""
+
+    def __init__(self, jobs=5, machines=4, mask=None, padded=False):
+        self.sizes, self.mask, self.padded = (jobs, machines), mask, padded
+        self.action_space = spaces.MultiDiscrete(self.sizes)
+        parts = {name: spaces.Sequence(ROW, stack=True) for name in ("jobs", "machines")}
+        if padded:
+            parts = {name: spaces.Box(0, 1, (size, 1)) for name, size in zip(parts, self.sizes)}
+        if mask == "observed table":
+            parts["action_mask"] = spaces.MultiBinary(self.sizes)
+        if mask == "observed tuple":
+            parts["action_mask"] = spaces.Tuple(map(spaces.MultiBinary, self.sizes))
+        self.observation_space = spaces.Dict(parts)
+
+    def look(self):
+        counts = [size if self.padded else self.np_random.integers(2, size + 1) for size in self.sizes]
+        self.rows = [self.np_random.random((count, 1), np.float32) for count in counts]
+        groups = [np.int8(np.arange(size) < count) for size, count in zip(self.sizes, counts)]
+        if self.mask and "tuple" in self.mask:
+            groups[0][self.rows[0].argmax()] = 0
+        self.legal = np.outer(*groups)
+        if self.mask and "table" in self.mask:
+            self.legal[self.rows[0].argmax(), self.rows[1].argmax()] = 0
+        self.given_mask = self.legal if self.mask and "table" in self.mask else tuple(groups)
+        seen = dict(zip(("jobs", "machines"), self.rows))
+        if self.mask and "observed" in self.mask:
+            seen["action_mask"] = self.given_mask
+        return seen
+
+    def info(self):
+        return {"action_mask": self.given_mask} if self.mask in ("table", "tuple") else {}
+
+    def pay(self, action):
+        assert self.legal[tuple(action)]
+        return sum(0.5 * (choice == rows.argmax()) for choice, rows in zip(action, self.rows))
+
+
+class Pairs(Side):
+    """The mask allows one pair with job 0 and one with another. The reading's sign says which pays. Best 20."""
+
+    action_space = spaces.MultiDiscrete([3, 4])
+
+    def info(self):
+        self.allowed = np.zeros((3, 4), bool)
+        self.allowed[[0, self.np_random.integers(1, 3)], self.np_random.choice(4, 2)] = True
+        return {"action_mask": self.allowed}
+
+    def pay(self, action):
+        assert self.allowed[tuple(action)]
+        return super().pay(action[0] > 0)
+
+
+class RowAndBid(Side):
+    """Pick an offer of good quality, and bid within 0.2 of its own price. Best 20."""
+
+    def __init__(self, offers=5):
+        self.action_space = spaces.Dict(offer=spaces.Discrete(offers), bid=spaces.Box(0, 1, (1,)))
+        self.observation_space = spaces.Dict(offers=spaces.Sequence(spaces.Box(0, 1, (2,)), stack=True))
+
+    def look(self):
+        self.offers = self.np_random.random((self.np_random.integers(2, self.action_space["offer"].n + 1), 2), "f")
+        self.offers[:, 0] = self.np_random.permutation(len(self.offers)) % 3 != 1
+        return {"offers": self.offers}
+
+    def pay(self, action):
+        quality, price = self.offers[action["offer"]]
+        return float(quality * (abs(action["bid"][0] - price) < 0.2))
+
+
+class RowAndLevel(RowAndBid):
+    """The same, with one of two levels for a bid."""
+
+    def __init__(self, offers=5):
+        super().__init__(offers)
+        self.action_space = spaces.Dict(offer=spaces.Discrete(offers), level=spaces.Discrete(2, start=1))
+
+    def pay(self, action):
+        quality, price = self.offers[action["offer"]]
+        return float(quality * (action["level"] == 1 + (price > 0.5)))
+
+
+def as_inputs(env, observation, names):
+    """Each set is padded to the size of its part."""
+    inputs = {}
+    for name in set(observation) - {"action_mask"}:
+        rows = observation[name]
+        size = dict(zip(("jobs", "machines"), getattr(env, "sizes", ()))).get(name, len(rows) + 2)
+        inputs[name] = np.pad(rows, [(0, size - len(rows)), (0, 0)])[None]
+        inputs[f"{name}/present"] = np.arange(size)[None] < len(rows)
+    if "action_mask" in names:
+        inputs["action_mask"] = env.legal[None]
+    return {name: inputs[name.removeprefix("observation/")] for name in names}
+
+
+def assert_onnx_acts_alike(run, env):
+    signature = export_onnx(str(run), run / "policy.onnx", sample=False)
+    session, policy = onnxruntime.InferenceSession(run / "policy.onnx"), raylearn.load_policy(run)
+    observation, info = env.reset(seed=0)
+    for _ in range(19):
+        action = policy.act(observation, info, sample=False)
+        leaves = [action[key] for key in env.action_space] if isinstance(action, dict) else [action]
+        names = [name for name in signature.outputs if name.startswith("action")]
+        for exported, own in zip(
+            session.run(names, as_inputs(env, observation, signature.inputs)), leaves, strict=True
+        ):
+            np.testing.assert_allclose(exported[0], own, atol=1e-4)
+        observation, _, _, _, info = env.step(action)
+
+
+@pytest.mark.parametrize(
+    ("kind", "setting", "larger", "least_when_larger"),
+    [
+        (JobAndMachine, BOTH, {"jobs": 10, "machines": 8}, 18),
+        (RowAndBid, "model.choose_from={offer: offers}", {"offers": 10}, 19),
+        (RowAndLevel, "model.choose_from={offer: offers}", {"offers": 10}, 19),
+    ],
+)
+def test_it_learns_resumes_and_plays_on_larger_sets(tmp_path, kind, setting, larger, least_when_larger):
+    config = make_config(f"{HERE}:{kind.__name__}", setting, "stop.steps=20000", output=tmp_path, deterministic=True)
+    assert resume(raylearn.run(config), "stop.steps=24000").summary["steps"] >= 24000
+    assert fresh_mean(tmp_path, 50) >= 19
+    overrides = [f"env.kwargs.{name}={size}" for name, size in larger.items()]
+    assert score_run(str(tmp_path), episode_count=50, overrides=overrides).mean >= least_when_larger
+    assert_onnx_acts_alike(tmp_path, kind(**larger))
+
+
+@pytest.mark.parametrize(
+    ("mask", "padded", "algorithm"),
+    [
+        ("table", False, "dqn"),
+        ("tuple", False, "impala"),
+        ("observed table", True, "a3c"),
+        ("observed tuple", False, "ppo"),
+    ],
+)
+def test_a_mask_of_any_form_holds_at_any_size(tmp_path, mask, padded, algorithm):
+    """The env asserts that each action is legal."""
+    settings = [BOTH, f"env.kwargs={{mask: {mask}, padded: {padded}}}", f"algorithm={algorithm}", "stop.steps=1500"]
+    raylearn.run(make_config(f"{HERE}:JobAndMachine", *settings, output=tmp_path))
+    assert_onnx_acts_alike(tmp_path, JobAndMachine(7, 3, mask, padded))
+
+
+@pytest.mark.parametrize("settings", [["algorithm=ppo"], ["algorithm=dqn", "learner.gamma=0.5"]])
+def test_a_table_of_pairs_is_kept(tmp_path, settings):
+    """In so few steps, the noise of long returns would hide the gaps between DQN's twelve values."""
+    config = make_config(f"{HERE}:Pairs", *settings, "stop.steps=8000", output=tmp_path, deterministic=True)
+    resume(raylearn.run(config), "stop.steps=10000")
+    assert fresh_mean(tmp_path, 50) >= 19
+    export_onnx(str(tmp_path), tmp_path / "policy.onnx")
+    inputs = {"observation": np.zeros((12, 2), np.float32), "action_mask": np.eye(12, dtype=np.int8)}
+    (actions,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(["action"], inputs)
+    assert actions.tolist() == [[job, machine] for job in range(3) for machine in range(4)]
+
+
+def test_the_density_of_a_row_and_its_reals_is_that_rows():
+    space = RowWithReals([spaces.Discrete(9), spaces.Box(-1, 1, (2,))])
+    logits, means, log_stds = np.log([1, 3, 5]), [1, 2, 3, 4, 5, 6], np.log([0.5, 2])
+    policy = from_outputs(space, np.float32([[*logits, *means, *log_stds, 99]]), np.array([[True, True, False]]))
+    row, reals = policy.mode()
+    assert (row.tolist(), reals.tolist()) == ([1], [[3, 4]])
+    one_deviation_off = policy.log_prob((np.array([0]), np.float32([[1.5, 4]])))
+    np.testing.assert_allclose(one_deviation_off, np.log(1 / 4) - 1 - np.log(2 * np.pi), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("JobAndMachine", ["model.choose_from=jobs"], "whose discrete parts number 2"),
+        ("JobAndMachine", ["model.choose_from=[null,null]"], "Name a leaf for each"),
+        ("JobAndMachine", ["model.choose_from=[jobs,jobs]"], "equally many choices"),
+        ("JobAndMachine", [BOTH, "env.kwargs={jobs: 1000, machines: 101}"], "101,000 combinations"),
+        ("RowAndBid", ["model.choose_from={ofer: offers}"], "no discrete leaf 'ofer'; did you mean 'offer'"),
+        ("RowAndBid", ["model.choose_from={offer: [offers, offers]}"], "which has 1"),
+    ],
+)
+def test_a_setting_that_does_not_fit_is_named(name, settings, message):
+    with pytest.raises(raylearn.InputError, match=message):
+        tried(f"{HERE}:{name}", *settings)
