@@ -86,6 +86,14 @@ CASES = {
     "foraging": Case(f"{OUTSIDE}/forage.py:Foraging", 500_000, 300, rule=f"{OUTSIDE}/forage.py:rule"),
     "panda": Case("panda_gym:PandaReach-v3", 4000, 50),
     "parking": Case("highway_env:parking-v0", 20_000, 50),
+    "job-shop": Case(
+        env=f"{EXAMPLES}/job_shop.py:JobShop",
+        steps=500_000,
+        episodes=300,
+        settings=("model.choose_from=[jobs,machines]",),
+        rule=f"{EXAMPLES}/job_shop.py:rule",
+        scored_on=("env.kwargs={jobs: 20, machines: 10, least_share: 1}",),
+    ),
     "connect4": Case(
         env=f"{EXAMPLES}/connect4.py:Connect4",
         steps=None,
@@ -95,7 +103,8 @@ CASES = {
         rivals=(f"{OUTSIDE}/rivals.py:search",),
     ),
 }
-CASES |= {f"{name}-ppo": CASES[name].but("algorithm=ppo") for name in ("stock", "seats")}
+CASES |= {f"{name}-ppo": CASES[name].but("algorithm=ppo") for name in ("stock", "seats", "crisscross")}
+CASES["crisscross-dqn"] = CASES["crisscross"].but("algorithm=dqn")
 CASES |= {f"ball-at-{price}": BALL.but(limit(f"cost: {{at_most: 10, price: {price}}}")) for price in (1, 3, 10)}
 CASES |= {f"{name}-tenth": replace(CASES[name], steps=CASES[name].steps // 10) for name in ("battery", "foraging")}
 CASES["callcentre-tenth"] = replace(CASES["callcentre"], steps=50_000, rule=CALL_RULE, rivals=())

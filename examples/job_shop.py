@@ -23,7 +23,9 @@ class JobShop(gymnasium.Env):
     """A job is a chain of operations, each with a kind and an amount of work. A machine is quick at some kinds, slow at
     others, and cannot do the rest. An operation starts when both its job and its machine are free."""
 
-    def __init__(self, jobs=10, machines=5):
+    def __init__(self, jobs=10, machines=5, least_share=0.6):
+        """A day has between `least_share` and all of these jobs and machines."""
+        self.least_share = least_share
         self.action_space = spaces.MultiDiscrete([jobs, machines])
         rows = {"jobs": 4 + KINDS, "machines": 2 + KINDS}
         self.observation_space = spaces.Dict(
@@ -32,8 +34,8 @@ class JobShop(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        jobs, machines = self.action_space.nvec
-        random = self.np_random
+        random, most = self.np_random, self.action_space.nvec
+        jobs, machines = random.integers(np.round(self.least_share * most), most + 1)
         kinds = np.eye(KINDS)[random.integers(KINDS, size=(jobs, OPERATIONS))]
         self.work = kinds * random.uniform(1, 10, (jobs, OPERATIONS, 1))
         can_do = random.random((machines, KINDS)) < 0.5
@@ -47,15 +49,15 @@ class JobShop(gymnasium.Env):
         done, ready = self.done[self.open], self.ready[self.open]
         self.next_work = self.work[self.open, done]
         left = self.work[self.open].sum(1)
-        now = self.free.min()
+        mask = np.zeros(self.action_space.nvec, bool)
+        mask[: len(self.open), : len(self.free)] = self.next_work @ self.slowness.T > 0
+        now = self.free.mean()
         finish = ready + left.sum(1)
         lead = finish - finish.max(initial=0)
-        jobs = np.column_stack([(ready - now).clip(0), left.sum(1), OPERATIONS - done, lead, self.next_work])
+        jobs = np.column_stack([ready - now, left.sum(1), OPERATIONS - done, lead, self.next_work])
         can_do = self.slowness > 0
         load = can_do @ (left.sum(0) / can_do.sum(0))
         machines = np.column_stack([self.free - now, self.slowness, load])
-        mask = np.zeros(self.action_space.nvec, bool)
-        mask[: len(jobs)] = self.next_work @ self.slowness.T > 0
         return {"jobs": np.float32(jobs), "machines": np.float32(machines)}, {"action_mask": mask}
 
     def step(self, action):
@@ -108,5 +110,5 @@ def mean_makespan(shop, *choices):
 if __name__ == "__main__":
     job_orders = ["first ready", "shortest operation", "most work left", "least work left", "most operations left"]
     rules = itertools.product([*job_orders, "earliest end"], ["earliest end", "earliest start", "quickest"], [0, 1])
-    for makespan, choices in sorted((mean_makespan(JobShop(20, 10), *choices), choices) for choices in rules):
+    for makespan, choices in sorted((mean_makespan(JobShop(20, 10, 1), *choices), choices) for choices in rules):
         print(f"{makespan:.1f}", *choices, sep=", ")

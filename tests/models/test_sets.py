@@ -102,7 +102,7 @@ def test_a_node_hears_of_edges_either_way_and_as_far_as_the_rounds_reach():
     def first_node(changed_node=None, edges=(1, 1, 1, 1), links=links):
         nodes = 50 * (np.arange(5) == changed_node)[:, None] * np.ones(2)
         inputs = to_tensors(packed(model, [{"offers": spaces.GraphInstance(nodes, edges, links), "sign": [1]}]))
-        return model.encoder(unpacked(model.spec.packer, inputs, "cpu")).rows[0].tolist()
+        return model.encoder(unpacked(model.spec.packer, inputs, "cpu")).rows["offers"][0].tolist()
 
     assert [first_node(node) != first_node() for node in range(5)] == [True, True, True, True, False]
     # Only the largest messages get through, so the node behind the edge must have something to say.

@@ -23,6 +23,8 @@ from raylearn.models.set_costs import most_minibatch_steps
 from raylearn.rollout.task import RolloutSettings
 
 _FEWEST_UPDATES = 500  # however slow or many the envs
+_LATE_UPDATES = 8000  # which a run needs if its gradients are several updates old
+_SHORTEST_ROLLOUT_STEPS = 16
 
 
 class A3C(Algorithm[A3CSettings]):
@@ -55,7 +57,7 @@ class A3C(Algorithm[A3CSettings]):
         if facts.is_slow:
             defaults = layered(defaults, _for_slow_env(facts))
         if settings.sharing == "learner" and workers > FEW_WORKERS:
-            defaults = layered(defaults, _for_late_gradients(facts, defaults))
+            defaults = layered(defaults, _for_late_gradients(settings, facts, defaults))
         if has_cheap_steps(facts, workers):
             total_envs = total_envs_of(facts, defaults)
             defaults["a3c"]["rollout_steps"] = within(16, facts.steps / _FEWEST_UPDATES * workers / total_envs, 32)
@@ -111,14 +113,20 @@ def _for_slow_env(facts: Facts) -> Defaults:
     return defaults
 
 
-def _for_late_gradients(facts: Facts, usual: Defaults) -> Defaults:
+def _for_late_gradients(settings: A3CSettings, facts: Facts, usual: Defaults) -> Defaults:
     """While a worker plays, each of the others sends a gradient. Taken in groups, those make only a few updates. A
     gradient that is 32 updates old undoes what the others have learned."""
     rollout = RolloutSettings(**usual["rollout"])
     envs = within(1, facts.budget_steps / A3C.fewest_steps_per_env / rollout.workers, rollout.envs_per_worker)
+    group = math.ceil(rollout.workers / FEW_WORKERS)
+    usual_steps = usual["a3c"].get("rollout_steps", settings.rollout_steps)
+    affordable_steps = math.ceil(facts.steps / _LATE_UPDATES / group / envs)
     return {
         "rollout": {"envs_per_worker": envs, "block_steps": 1},
-        "a3c": {"gradients_per_update": math.ceil(rollout.workers / FEW_WORKERS)},
+        "a3c": {
+            "gradients_per_update": group,
+            "rollout_steps": min(usual_steps, max(_SHORTEST_ROLLOUT_STEPS, affordable_steps)),
+        },
     }
 
 
@@ -127,8 +135,7 @@ def _for_many_workers(settings: A3CSettings, facts: Facts, usual: Defaults) -> D
     rollout = RolloutSettings(**usual["rollout"])
     envs = rollout.envs_per_worker
     rollout_steps = usual["a3c"].get("rollout_steps", settings.rollout_steps)
-    # Longer calls must leave the run 4,000 updates.
-    gradients = 4000 * usual["a3c"].get("gradients_per_update", 1)
+    gradients = _LATE_UPDATES * usual["a3c"].get("gradients_per_update", 1)
     steps = min(steps_per_call(facts, rollout.workers), facts.steps / gradients)
     if steps <= max(envs * rollout_steps, rollout.block_steps):
         return {}

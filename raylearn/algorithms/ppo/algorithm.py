@@ -115,10 +115,13 @@ def _batch_size(round_steps: int, at_most: int) -> int:
 def _for_observations(facts: Facts, round_steps: int) -> Defaults:
     if facts.has_images:
         return {"learner": {"lr": 5e-4, "batch_size": _batch_size(round_steps, at_most=256)}, "ppo": {"epochs": 4}}
-    return {
+    defaults: Defaults = {
         "model": {"activation": "tanh", "separate_value": not facts.is_recurrent},
         "learner": {"batch_size": _batch_size(round_steps, at_most=128)},
     }
+    if facts.set_bytes and not facts.is_slow:  # an update on sets costs more than the steps that it saves
+        return layered(defaults, {"learner": {"lr": 2e-3}, "ppo": {"epochs": 4}})
+    return defaults
 
 
 def _for_actions(facts: Facts) -> Defaults:
