@@ -142,6 +142,10 @@ class Parts(ABC):
     def steps_at_once(self, plan: Plan) -> int:
         """The most steps that one call has to hold."""
 
+    def most_busy_workers(self, plan: Plan) -> int:
+        """How many workers can have work at one time."""
+        return plan.task.rollout.workers
+
     def minibatch_steps(self, plan: Plan) -> int:
         """The most steps that are differentiated together."""
         return plan.learner.batch_size

@@ -29,6 +29,8 @@ class Queued(Parts):
     """How many times the learner goes over each round."""
     max_lag: int = 0
     """Rounds that workers may play ahead of the learner. With 0 the two take turns."""
+    most_round_blocks: int | None = None
+    """A round has one block for each worker, up to this many."""
     fresh_targets: bool = False
     """Make each minibatch of whole trajectories, with targets from the newest weights; only the values that
     they bootstrap from are those of the round's start. Otherwise a round's targets are computed once, and its steps are
@@ -74,20 +76,28 @@ class Queued(Parts):
             replicas=plan.learner.replicas,
             envs_per_worker=rollout.envs_per_worker,
             block_steps=self._block_steps(plan),
+            round_blocks=self._round_blocks(plan),
             max_lag=self.max_lag,
         )
         return QueuedFlow(context, plan.make_worker, plan.learner_makers, sizes)
 
+    def _round_blocks(self, plan: Plan) -> int:
+        workers = plan.task.rollout.workers
+        return min(workers, self.most_round_blocks or workers)
+
+    def most_busy_workers(self, plan: Plan) -> int:
+        return self._round_blocks(plan) * (1 + self.max_lag)
+
     def _block_steps(self, plan: Plan) -> int:
-        share_of_minibatch = math.ceil(plan.learner.batch_size / plan.task.rollout.workers)
+        share_of_minibatch = math.ceil(plan.learner.batch_size / self._round_blocks(plan))
         return plan.task.block_steps(self.rollout_steps, at_least=share_of_minibatch)
 
     def first_update(self, plan: Plan) -> FirstUpdate:
         cure = "lower rollout.envs_per_worker, the algorithm's rollout_steps or a warm-up of the exploration"
-        return FirstUpdate(plan.task.rollout.workers * self._block_steps(plan), cure)
+        return FirstUpdate(self._round_blocks(plan) * self._block_steps(plan), cure)
 
     def steps_at_once(self, plan: Plan) -> int:
-        return max(plan.task.rollout.workers * plan.task.block_steps(self.rollout_steps), plan.learner.batch_size)
+        return max(self._round_blocks(plan) * plan.task.block_steps(self.rollout_steps), plan.learner.batch_size)
 
     def minibatch_steps(self, plan: Plan) -> int:
         if self.fresh_targets or plan.task.model.settings.lstm:  # a trajectory then stays whole

@@ -20,7 +20,8 @@ class QueueSizes:
     replicas: int
     envs_per_worker: int
     block_steps: int
-    """A round is one such block for each worker."""
+    round_blocks: int
+    """A round is so many blocks, usually one for each worker."""
     max_lag: int
     """Rounds that may be played ahead of the one that is being learned, or is next."""
 
@@ -63,7 +64,7 @@ class QueuedFlow(Flow[WorkerBlock, WorkerBlock]):
     ) -> None:
         super().__init__(context)
         self._sizes = sizes
-        self.closing_steps = max(self.closing_steps, (sizes.max_lag + 2) * sizes.workers * sizes.block_steps)
+        self.closing_steps = max(self.closing_steps, (sizes.max_lag + 2) * sizes.round_blocks * sizes.block_steps)
         self._rounds: deque[_Round[WorkerBlock]] = deque()
         """The rounds that have not yet gone to the learner."""
         self._start_learners(learners, sizes.replicas)
@@ -107,12 +108,12 @@ class QueuedFlow(Flow[WorkerBlock, WorkerBlock]):
         """The next round, or None if the run's steps are all given out. The last one is as short as they allow."""
         sizes = self._sizes
         first_step = self.steps + sum(block.steps_left for each in self._rounds for block in each.blocks)
-        round_steps = min(self.context.step_limit - first_step, sizes.workers * sizes.block_steps)
+        round_steps = min(self.context.step_limit - first_step, sizes.round_blocks * sizes.block_steps)
         if round_steps <= 0:
             return None
-        steps_per_env = math.ceil(int(round_steps) / (sizes.workers * sizes.envs_per_worker))
+        steps_per_env = math.ceil(int(round_steps) / (sizes.round_blocks * sizes.envs_per_worker))
         steps = steps_per_env * sizes.envs_per_worker
-        return _Round(first_step, [_PlannedBlock(steps, steps_left=steps) for _ in range(sizes.workers)])
+        return _Round(first_step, [_PlannedBlock(steps, steps_left=steps) for _ in range(sizes.round_blocks)])
 
     def _arrived(self, block: _PlannedBlock[WorkerBlock], results: list[RolloutResult[WorkerBlock]]) -> None:
         block.steps_left -= results[0].report.steps

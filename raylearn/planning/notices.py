@@ -73,6 +73,13 @@ def worker_notices(config: Config, facts: Facts, fewest_steps_per_env: int) -> l
     ]
 
 
+def idle_worker_notices(workers: int, most_busy: int) -> list[str]:
+    if workers <= most_busy:
+        return []
+    cause = "larger rounds would wait for the driver, so most_round_blocks limits them"
+    return [f"Only {most_busy:,} of the {workers:,} workers will play at a time: {cause}. Use at most that many"]
+
+
 def env_notices(config: Config, written: Config, env: EnvFactory) -> list[str]:
     """Where the env is not used as it came, or could be used better."""
     model, view = config.model, env.policy_views[0]

@@ -173,6 +173,7 @@ class _Planner:
                 *notices.choice_notices(self._choice, config, info),
                 *notices.length_notices(config, written, facts),
                 *notices.worker_notices(config, facts, algorithm.fewest_steps_per_env),
+                *notices.idle_worker_notices(config.rollout.workers, parts.most_busy_workers(plan)),
                 *resolution.notices,
                 *notices.env_notices(config, written, info.env),
             ],

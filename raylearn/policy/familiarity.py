@@ -51,11 +51,14 @@ class Familiarity:
             middle = (lowest + highest) / 2
             reach = (0.5 + _ROOM) * (highest - lowest) + _ROUNDING * (1 + np.abs(middle))
             entries = list(map(InputRange, entry_names(leaf, policy), lowest.tolist(), highest.tolist()))
-            self.leaves.append(LeafRanges(leaf, middle.reshape(1, *leaf.shape), reach.reshape(1, *leaf.shape), entries))
+            dtype = np.promote_types(leaf.dtype, np.float32)  # NumPy takes twice as long over mixed types
+            middle, reach = (values.astype(dtype).reshape(1, *leaf.shape) for values in (middle, reach))
+            self.leaves.append(LeafRanges(leaf, middle, reach, entries))
 
     def holds(self, observations: Observations) -> bool:
         for leaf, middle, reach, _ in self.leaves:
-            if np.count_nonzero(abs(observations[leaf.name] - middle) > reach):
+            is_strange = abs(observations[leaf.name] - middle) > reach
+            if b"\1" in is_strange.tobytes():  # `any` takes as long as the rest together
                 return False
         return True
 

@@ -198,6 +198,8 @@ class Policy:
             generator = self._random
         actions = self._spec.actions
         chosen = self._network.actions_for(outputs, actions.mask(observations), generator)
+        if not actions.is_joint:
+            return actions.to_env(chosen)
         return actions.to_env(chosen, self._spec.packer.sizes_in(observations))
 
     def _predict(self, observation: Any, info: dict[str, Any] | None, reward: float | None) -> Prediction:

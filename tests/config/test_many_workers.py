@@ -2,6 +2,7 @@
 
 import pytest
 
+import raylearn
 from tests.helpers import make_config, planned
 
 ALGORITHMS = ["dqn", "ppo", "impala", "a3c", "sac"]
@@ -40,6 +41,25 @@ def test_ppo_has_as_many_rounds_with_any_number_of_workers(workers):
 def test_ppo_plays_ahead_on_a_slow_env_only_where_the_calls_take_long(workers, lag):
     plan = resolved("ppo", f"rollout.workers={workers}", "env.step_seconds=0.02", "stop.steps=5e5")
     assert plan.stored_config["ppo"]["max_lag"] == lag
+
+
+@pytest.mark.parametrize(("step_seconds", "blocks"), [(0.02, 256), (1.0, 1024)])
+def test_ppo_has_no_larger_rounds_than_the_driver_hands_out_while_they_are_played(step_seconds, blocks):
+    plan = resolved("ppo", "rollout.workers=1024", f"env.step_seconds={step_seconds}", "runtime=ray")
+    assert plan.parts.first_update(plan.plan).steps == 16 * blocks
+    assert any("Only 512 of the 1,024 workers" in notice for notice in plan.notices) == (blocks == 256)
+
+
+def test_with_fewer_blocks_than_workers_every_step_is_learned(tmp_path):
+    sizes = ["rollout={workers: 5, envs_per_worker: 1}", "ppo={most_round_blocks: 2, rollout_steps: 16, epochs: 1}"]
+    settings = [*sizes, "learner.batch_size=32", "stop.steps=640", "evaluation.episodes=0"]
+    summary = raylearn.run(make_config("CartPole-v1", *settings, algorithm="ppo", output=tmp_path)).summary
+    assert (summary["steps"], summary["samples"], summary["updates"]) == (640, 640, 20)
+
+
+def test_a3c_keeps_its_number_of_updates_with_many_workers():
+    a3c = resolved("a3c", "rollout.workers=32", "stop.steps=5e5").stored_config["a3c"]
+    assert (a3c["gradients_per_update"], a3c["rollout_steps"]) == (4, 16)
 
 
 def test_dqn_replays_more_while_its_learner_would_wait_for_a_slow_env():

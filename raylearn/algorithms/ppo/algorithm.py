@@ -23,6 +23,8 @@ from raylearn.rollout.task import CALL_SECONDS_PER_WORKER
 _KERNEL = KernelReference("raylearn.algorithms.ppo.kernel:PPOKernel", checksum=969574462)
 _USUAL_ENVS = 16
 _SHORTEST_ROLLOUT_STEPS = 16  # shorter trajectories give poor advantages
+_MANY_BLOCKS = 256
+_DRIVER_SECONDS_PER_BLOCK = 0.00125
 
 
 class PPO(Algorithm[PPOSettings]):
@@ -42,6 +44,7 @@ class PPO(Algorithm[PPOSettings]):
             rollout_steps=settings.rollout_steps,
             epochs=settings.epochs,
             max_lag=settings.max_lag,
+            most_round_blocks=settings.most_round_blocks,
             limit=limit,
             kernel=_KERNEL,
         )
@@ -65,6 +68,8 @@ class PPO(Algorithm[PPOSettings]):
             defaults = layered(defaults, _for_cheap_steps(facts, defaults))
         elif total_envs_of(facts, defaults) > _wanted_envs(facts):
             defaults = layered(defaults, _for_many_envs(facts, defaults))
+        if facts.is_slow and workers > _MANY_BLOCKS:
+            defaults = layered(defaults, _for_one_driver(facts, defaults))
         if facts.is_slow and _waits_for_envs(facts, defaults):  # playing ahead would gain nothing
             defaults["ppo"]["max_lag"] = 0
         for_sets = rounds_for_sets(facts, defaults, "ppo", settings.rollout_steps, stay_whole=facts.is_recurrent)
@@ -210,6 +215,21 @@ def _for_cheap_steps(facts: Facts, usual: Defaults) -> Defaults:
         "rollout": {"block_steps": 1},
         "learner": {"batch_size": _batch_size_in_large_round(usual, total_envs * rollout_steps)},
         "ppo": {"rollout_steps": rollout_steps, "epochs": 4},
+    }
+
+
+def _for_one_driver(facts: Facts, usual: Defaults) -> Defaults:
+    """A policy needs about as many rounds however large they are. So a round should not take longer to hand out than
+    to play."""
+    workers = usual["rollout"]["workers"]
+    block_steps = usual["ppo"]["rollout_steps"] * total_envs_of(facts, usual) // workers
+    affordable_blocks = block_steps * facts.step_seconds / _DRIVER_SECONDS_PER_BLOCK
+    blocks = within(_MANY_BLOCKS, affordable_blocks, workers)
+    if blocks == workers:
+        return {}
+    return {
+        "learner": {"batch_size": max(128, usual["learner"]["batch_size"] * blocks // workers)},
+        "ppo": {"most_round_blocks": blocks},
     }
 
 

@@ -17,6 +17,9 @@ class PPOSettings(ActorCriticSettings):
     schedule."""
     max_lag: Annotated[Count, at_most(1000)] = 1
     """Rounds that workers may play ahead of the learner. 0 is synchronous PPO, and the default with `max_kl`."""
+    most_round_blocks: PositiveCount | None = None
+    """A round has one block for each worker, up to this many. Beyond 256 workers, the default is what the driver can
+    hand out while one block is played."""
     max_kl: Positive | None = None
     """A round's updates end at the first minibatch whose KL divergence from the acting policy is above this."""
     max_importance_weight: AtLeastOne = 10.0
