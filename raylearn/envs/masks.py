@@ -1,6 +1,5 @@
 """Finding an env's action mask, and bringing it to where training reads it. A mask is used or refused."""
 
-import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from gymnasium import spaces
 from raylearn.core import nest
 from raylearn.core.errors import ContractError, SettingError
 from raylearn.envs.constructing import Env
+from raylearn.envs.mask_tables import check_first_table, refuse_unclear_table
 from raylearn.envs.wrapper_stack import layers_of
 from raylearn.envs.wrappers import UNMASKED_KEY, has_mask
 from raylearn.spaces.choices import choice_sizes, is_table
@@ -72,37 +72,11 @@ def as_flags(entries: np.ndarray) -> np.ndarray:
     return legal.view(np.int8)
 
 
-def refuse_unclear_table(mask: Any, space: Any) -> None:
-    """Raises ContractError for a table of legal combinations that would be misread once it is flattened."""
-    for shape, own_space in _tables(mask, space):
-        sizes = choice_sizes(own_space)
-        subject = f"the action mask has shape {shape}"
-        if shape != sizes and is_table(math.prod(shape), sizes):
-            raise ContractError(f"{subject}, but a table of the legal combinations of {own_space} has shape {sizes}")
-        if shape != sizes:
-            continue
-        subject += f", that of a table of the legal combinations of {own_space}"
-        if sizes != choice_sizes(space):
-            raise ContractError(f"{subject}. Such a table needs an axis for every discrete part of {space}")
-        if not is_table(math.prod(sizes), sizes):
-            cure = "Give a mask for each part as a tuple of arrays, or make the action one Discrete choice"
-            raise ContractError(f"{subject}, but has as many flags as a mask for each part. {cure} of a combination")
-
-
-def _tables(mask: Any, space: Any) -> Iterator[tuple[tuple[int, ...], Any]]:
-    """The shapes of the mask's parts that have several axes, each with the part of the action that it is for."""
-    if isinstance(mask, np.ndarray):
-        if mask.ndim > 1:
-            yield mask.shape, space
-        return
-    if isinstance(mask, list) and mask and all(isinstance(row, list) and len(row) == len(mask[0]) for row in mask):
-        yield (len(mask), *np.shape(np.array(mask[0], object))), space
-    elif isinstance(space, spaces.Dict) and isinstance(mask, dict):
-        for key in mask.keys() & space.keys():
-            yield from _tables(mask[key], space[key])
-    elif isinstance(space, spaces.Tuple) and isinstance(mask, tuple | list) and len(mask) == len(space):
-        for own, part in zip(mask, space):
-            yield from _tables(own, part)
+def check_first_mask(mask: Any, action_space: Any) -> None:
+    """As `flat_mask` does, and what need not be checked again at each step."""
+    sizes = choice_sizes(action_space)
+    if is_table(len(flat_mask(mask, action_space)), sizes) and sizes:
+        check_first_table(mask, action_space)
 
 
 def in_order_of(space: Any, mask: Any) -> Any:

@@ -182,7 +182,7 @@ def _find_batched_mask(factory: EnvFactory, simulator: Simulator) -> MaskPlace:
         observations, infos = simulator.reset(seed=0)
         if wrappers.has_mask(simulator.single_observation_space):
             _refuse_second_mask(factory)
-            masks.refuse_unclear_table(nest.take(nest.at(observations, (MASK_KEY,)), 0), action_space)
+            masks.check_first_mask(nest.take(nest.at(observations, (MASK_KEY,)), 0), action_space)
             return place
         flags = BatchedMasks(simulator, key).find(observations, infos, np.ones(simulator.num_envs, np.bool_))
     except ContractError as error:
@@ -196,6 +196,7 @@ def _find_batched_mask(factory: EnvFactory, simulator: Simulator) -> MaskPlace:
 
 def _mask_width(factory: EnvFactory, mask: Any, action_space: Any) -> int:
     try:
+        masks.check_first_mask(mask, action_space)
         return len(masks.flat_mask(mask, action_space))
     except ContractError as error:
         raise SettingError("env", f"{factory.name}: {error}") from None

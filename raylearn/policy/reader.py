@@ -111,6 +111,9 @@ class ObservationReader:
 
     def _conformed(self, batch: Any, mask: Any) -> Observations:
         flags = None
+        has_batch_for_each_part = isinstance(mask, tuple) and all(getattr(own, "ndim", 0) == 2 for own in mask)
+        if has_batch_for_each_part and not self._spec.actions.mask_is_table:
+            mask = list(zip(*mask))
         if mask is not None:
             flags = np.stack([self._flags(row) for row in mask])
         batch = self.mask.joined(batch, flags)

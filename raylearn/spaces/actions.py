@@ -81,7 +81,7 @@ class ActionSpec:
         if self.masks and not picks_rows and not self.mask_is_table and mask_width != sum(self.env_sizes):
             raise InputError(
                 f"action_mask has {mask_width} entries, but {space} has {sum(self.env_sizes)} choices; "
-                "a mask needs one entry for each choice of each discrete action, or one for each combination"
+                "a mask needs one entry for each choice of each discrete action, or a table of their combinations"
             )
 
         self.sizes = self.env_sizes

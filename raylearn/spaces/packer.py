@@ -169,7 +169,7 @@ class Packer:
         self, sets: dict[str, Sets], given: Observations, is_any_size: bool
     ) -> tuple[list[int], np.ndarray | None]:
         """How many choices each part has, and the env's mask over their combinations."""
-        table = self._mask_table(given)
+        table = self._mask_table(given, is_any_size)
         sizes = []
         for axis, (size, source) in enumerate(self.parts, start=1):
             flag_count = None if table is None else table.shape[axis]
@@ -190,7 +190,7 @@ class Packer:
             return sizes, None
         return sizes, table.reshape(len(table), -1)
 
-    def _mask_table(self, given: Observations) -> np.ndarray | None:
+    def _mask_table(self, given: Observations, is_any_size: bool) -> np.ndarray | None:
         """The env's mask with an axis for the batch and one for each part, however it was written."""
         leaves = [leaf for leaf in self.row_masks if leaf.name in given]
         if not leaves:
@@ -208,10 +208,12 @@ class Packer:
             sizes = [group.shape[1] for group in groups]
         elif is_stacked:
             sizes = [flat.shape[1] // len(sizes)] * len(sizes)
-        if self.mask_is_table and flat.shape[1] == math.prod(sizes):
+        if self.mask_is_table and is_any_size:
+            _refuse(Fault(0, f"{MASK_KEY!r} should be a table with an axis for each part", breaks_contract=True))
+        if self.mask_is_table:
             return flat.reshape(len(flat), *sizes)
         if flat.shape[1] != sum(sizes):
-            cure = "give an array for each part of the action, or a table with an axis for each"
+            cure = "give a tuple with an array for each part of the action"
             _refuse(Fault(0, f"{MASK_KEY!r} has {flat.shape[1]} flags; at another size, {cure}", breaks_contract=True))
         return table_of(np.split(flat, np.cumsum(sizes)[:-1], axis=1))
 

@@ -133,7 +133,8 @@ class ActionSearch:
         seed_global_generators(seed)
         (step,) = envs.reset(range(seed, seed + envs.slots))
         for time in range(length):
-            legal = random_actions(actions, envs.slots, actions.mask(step.observations), generator)
+            mask = actions.mask(self._packer.pack(step.observations))
+            legal = random_actions(actions, envs.slots, mask, generator)
             reals = generator.uniform(low, high, (envs.slots, actions.reals))
             envs.send(actions.to_env(actions.with_env_reals(legal, reals)), step.slots)
             (step,) = envs.receive()

@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 import raylearn
-from tests.helpers import tried
+from tests.helpers import make_config, tried
 
 TWO_BY_TWO = spaces.MultiDiscrete([2, 2])
 TABLE = np.eye(2, dtype=np.int8)
@@ -45,6 +45,32 @@ def test_a_table_makes_the_action_one_choice_unless_it_is_transposed(where):
     assert tried(env_with(space, np.ones((3, 4), np.int8), where)).plan.task.model.actions.sizes == [12]
     with pytest.raises(raylearn.InputError, match=r"has shape \(4, 3\), but a table"):
         tried(env_with(space, np.ones((4, 3), np.int8), where))
+
+
+@pytest.mark.parametrize("where", ["info", "observation", "batched info", "batched observation"])
+@pytest.mark.parametrize(
+    ("space", "shape", "message"),
+    [
+        (spaces.MultiDiscrete([3, 4]), (12,), r"give it the shape \(3, 4\)"),
+        (spaces.MultiDiscrete([5, 3]), (4, 2), "however many rows exist"),
+        (spaces.Dict(task=spaces.Discrete(3), machine=spaces.Discrete(3)), (3, 3), "could be mixed up"),
+    ],
+)
+def test_a_table_whose_axes_are_in_doubt_is_refused(where, space, shape, message):
+    with pytest.raises(raylearn.InputError, match=message):
+        tried(env_with(space, np.ones(shape, np.int8), where))
+
+
+def test_a_rule_gets_a_batched_simulators_table_as_it_was_written(tmp_path):
+    table = np.zeros((3, 4), np.int8)
+    table[2, 1] = 1
+
+    def rule(observation, info):
+        return np.argwhere(info["action_mask"])[0]
+
+    env = env_with(spaces.MultiDiscrete([3, 4]), table, "batched info")
+    settings = {"demonstrations": {"source": rule, "steps": 100, "updates": 5}, "stop.steps": 200, "algorithm": "ppo"}
+    assert raylearn.run(make_config(env, output=tmp_path, **settings)).summary["rule_score"] == 0
 
 
 @pytest.mark.parametrize("where", ["info", "batched info"])

@@ -74,8 +74,8 @@ class Pairs(Side):
 class RowAndBid(Side):
     """Pick an offer of good quality, and bid within 0.2 of its own price. Best 20."""
 
-    def __init__(self, offers=5):
-        self.action_space = spaces.Dict(offer=spaces.Discrete(offers), bid=spaces.Box(0, 1, (1,)))
+    def __init__(self, offers=5, highest_bid=1):
+        self.action_space = spaces.Dict(offer=spaces.Discrete(offers), bid=spaces.Box(0, highest_bid, (1,)))
         self.observation_space = spaces.Dict(offers=spaces.Sequence(spaces.Box(0, 1, (2,)), stack=True))
 
     def look(self):
@@ -171,6 +171,27 @@ def test_a_table_of_pairs_is_kept(tmp_path, settings):
     inputs = {"observation": np.zeros((12, 2), np.float32), "action_mask": np.eye(12, dtype=np.int8)}
     (actions,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(["action"], inputs)
     assert actions.tolist() == [[job, machine] for job in range(3) for machine in range(4)]
+
+
+def test_the_useful_range_of_a_bid_is_searched_for():
+    resolved = tried(f"{HERE}:RowAndBid", "model.choose_from=offers", "env.kwargs.highest_bid=1e6")
+    ((_, highest),) = resolved.plan.task.model.action_range
+    assert highest < 10
+
+
+@pytest.mark.parametrize("mask", ["table", "tuple"])
+def test_a_loaded_policy_takes_masks_in_batches_and_no_flat_one_of_another_size(tmp_path, mask):
+    raylearn.run(
+        make_config(f"{HERE}:JobAndMachine", BOTH, f"env.kwargs.mask={mask}", "stop.steps=300", output=tmp_path)
+    )
+    policy = raylearn.load_policy(tmp_path)
+    rows = {"jobs": np.ones((3, 1)), "machines": np.ones((2, 1))}
+    jobs, machines = np.eye(3), np.eye(2)[[1, 0, 1]]
+    masks = jobs[:, :, None] * machines[:, None] if mask == "table" else (jobs, machines)
+    batch = policy.act_batch({name: (own,) * 3 for name, own in rows.items()}, {"action_mask": masks})
+    assert batch.actions.tolist() == [[0, 1], [1, 0], [2, 1]]
+    with pytest.raises(raylearn.InputError, match="for each part"):
+        policy.act(rows, {"action_mask": np.ones(6)})
 
 
 def test_the_density_of_a_row_and_its_reals_is_that_rows():

@@ -201,7 +201,9 @@ class BatchedEnvs(SoloEnvs):
         if self._mask.refuses_later and not self._late_mask.harmless_keys.issuperset(infos):
             # The keys that are no values of a copy, such as the flags of presence, are as harmless as an empty one.
             self._late_mask.check(dict.fromkeys(infos, 0) | row_with_every_key(infos))
-        return self._spec.flatten(self._mask.joined(batch, infos.get(MASK_KEY)))
+        if self._mask.width:
+            batch = self._mask.joined(batch, infos[MASK_KEY].reshape(self.slots, -1))
+        return self._spec.flatten(batch)
 
     def _any_legal_actions(self) -> nest.Nest:
         return any_legal_actions(self._actions, self.slots, self._actions.mask(self._observations))

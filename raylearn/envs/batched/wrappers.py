@@ -17,11 +17,13 @@ from raylearn.envs.infos import info_of
 from raylearn.envs.rules import UserRule
 from raylearn.envs.wrapper_stack import layers_of
 from raylearn.settings.serialization import own_copy
+from raylearn.spaces.choices import choice_sizes, is_table
 from raylearn.spaces.leaves import MASK_KEY
 
 
 class BatchedMasks(EpisodeAwareWrapper):
-    """Puts a mask of [copies, choices] into `infos["action_mask"]`, from wherever `key` says that it is."""
+    """Puts a mask of [copies, choices], or a table for each copy, into `infos["action_mask"]`, from wherever `key` says
+    that it is."""
 
     def __init__(self, simulator: Simulator, key: str | None) -> None:
         super().__init__(simulator)
@@ -32,7 +34,8 @@ class BatchedMasks(EpisodeAwareWrapper):
         self._has_method = key is not None and (has_same_actions or is_the_wrappers) and self._attributes.has(key)
         self._has_reset_already = any(isinstance(layer, ExplicitReset) for layer in layers_of(simulator))
         self._mask: np.ndarray | None = None
-        self._width = masks.choice_count(simulator.single_action_space)
+        self._sizes = choice_sizes(simulator.single_action_space)
+        self._width = sum(self._sizes)
 
     def find(self, observations: nest.Nest, infos: Infos, wanted: np.ndarray) -> np.ndarray | None:
         mask = masks.given_mask(self._key, observations, infos)
@@ -83,27 +86,36 @@ class BatchedMasks(EpisodeAwareWrapper):
         return mask
 
     def _with_mask(self, infos: Infos) -> Infos:
-        return {**infos, MASK_KEY: self._mask, f"_{MASK_KEY}": np.ones(self.num_envs, np.bool_)}
+        mask = self._mask
+        if mask is not None and is_table(self._width, self._sizes):  # a rule reads it as the simulator wrote it
+            mask = mask.reshape(self.num_envs, *self._sizes)
+        return {**infos, MASK_KEY: mask, f"_{MASK_KEY}": np.ones(self.num_envs, np.bool_)}
 
     def _as_flags(self, mask: Any) -> np.ndarray:
         space = self.single_action_space
         if isinstance(mask, dict | tuple):  # an array for each group of choices
             mask = _without_presence_flags(mask)
-            masks.refuse_unclear_table(nest.map_leaves(lambda group: group[0], mask), space)
+            self._check(nest.map_leaves(lambda group: group[0], mask))
             mask = masks.in_order_of(space, mask)
             mask = np.concatenate([np.reshape(group, (len(group), -1)) for _, group in nest.leaves(mask)], 1)
         elif isinstance(mask, list) or np.asarray(mask).dtype == object:  # a mask for each copy
+            self._check(next((own for own in mask if own is not None), None))
             each = [None if own is None else masks.flat_mask(own, space) for own in mask]
             all_legal = np.ones(next((len(own) for own in each if own is not None), self._width), np.int8)
             mask = np.stack([all_legal if own is None else own for own in each])
+        elif np.ndim(mask) > 1:
+            self._check(np.asarray(mask)[0])
         if np.shape(mask)[:1] != (self.num_envs,) or np.size(mask) == self.num_envs > 1:
             raise ContractError(
                 f"the action mask has shape {np.shape(mask)}, and needs a row for each of {self.num_envs:,} copies"
             )
         mask = np.asarray(mask)
-        masks.refuse_unclear_table(mask[0], space)
         self._width = mask[0].size
-        return masks.flat_mask(mask.ravel(), space).reshape(self.num_envs, -1)
+        return masks.as_flags(mask.ravel()).reshape(self.num_envs, -1)
+
+    def _check(self, mask_of_one_copy: Any) -> None:
+        if self._mask is None and mask_of_one_copy is not None:
+            masks.check_first_mask(mask_of_one_copy, self.single_action_space)
 
 
 def _without_presence_flags(values: Any) -> Any:
