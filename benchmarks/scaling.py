@@ -45,7 +45,7 @@ CASES = [
     *(f"steps-cheetah-{algorithm}-{workers}" for algorithm in ("ppo", "sac") for workers in ("default", 32)),
     *(f"ray-{algorithm}-{workers}" for algorithm in ("dqn", "ppo") for workers in (4, 64)),
     *(f"virtual-{algorithm}-{workers}" for algorithm in ("dqn", "ppo") for workers in (16, 64, 256, 1024)),
-    "rllib-ppo-64",
+    *(f"rllib-{algorithm}-64" for algorithm in ("ppo", "dqn", "appo")),
 ]
 
 

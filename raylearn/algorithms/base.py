@@ -99,6 +99,8 @@ class Algorithm(ABC, Generic[OwnSettings]):
     """A batched simulator that takes `num_envs` is asked for no more than this, unless the user says otherwise."""
     fewest_steps_per_env: ClassVar[int] = 2000
     """A run with many workers says so if its budget gives each env fewer steps than this."""
+    steps_per_horizon_step: ClassVar[int] = 100
+    """Beyond the algorithm's own horizon, the default discount looks one step ahead for so many steps of the budget."""
     section: ClassVar[str] = OWN_SECTION
     """The config section of its settings. A built-in has its own, which its subclasses keep for what they inherit."""
 

@@ -9,15 +9,14 @@ _WHERE_THE_END_PAYS = 2.0
 _FOR_A_RATE = 0.1
 _LONGEST_STEPS = 2000
 _LONGEST_STEPS_FOR_A_RATE = 500
-_BUDGET_STEPS_PER_HORIZON_STEP = 100
 
 
-def default_gamma(usual_gamma: float, facts: Facts, timing: Timing) -> float:
+def default_gamma(usual_gamma: float, facts: Facts, timing: Timing, steps_per_horizon_step: int) -> float:
     """It is for each unit of the env's time, and never looks less far ahead than the algorithm's `usual_gamma`."""
     gamma = usual_gamma
     # Values from pictures are too rough to look far ahead, and a goal is reached soonest with a short horizon.
     if facts.episode_steps and not facts.has_images and not facts.has_goals:
-        affordable_steps = facts.steps / _BUDGET_STEPS_PER_HORIZON_STEP
+        affordable_steps = facts.steps / steps_per_horizon_step
         horizon_steps = max(1.0, min(_horizon_steps(facts.episode_steps, timing), affordable_steps))
         gamma = max(usual_gamma, 1 - float(f"{1 / horizon_steps:.1g}"))
     return gamma ** (1 / timing.mean_elapsed)

@@ -125,7 +125,7 @@ class _Planner:
         config = resolution.config.model_copy(update={"evaluation": evaluation})
         sources = resolution.sources | self._sources
         if "gamma" not in written.learner.model_fields_set:
-            gamma = default_gamma(config.learner.gamma, facts, info.timing)
+            gamma = default_gamma(config.learner.gamma, facts, info.timing, algorithm.steps_per_horizon_step)
             if gamma != config.learner.gamma:
                 config = config.model_copy(update={"learner": config.learner.model_copy(update={"gamma": gamma})})
                 sources["learner.gamma"] = FOR_ENV

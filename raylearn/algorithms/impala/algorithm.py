@@ -34,6 +34,7 @@ class IMPALA(Algorithm[IMPALASettings]):
     # Nothing keeps the many updates of a larger round near the policy that played it.
     most_batched_copies = _USUAL_ENVS
     fewest_steps_per_env = FEWEST_STEPS_PER_ENV  # each step is learned from once
+    steps_per_horizon_step = 6000  # and in short trajectories, so values travel back slowly
 
     def parts(self, settings: IMPALASettings) -> Queued:
         return Queued(
