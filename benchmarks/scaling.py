@@ -41,7 +41,7 @@ BUDGETS = {
 }
 CASES = [
     *(f"steps-lander-{algorithm}-{workers}" for algorithm in ("dqn", "ppo", "impala") for workers in ("default", 128)),
-    *(f"steps-lander-a3c-{workers}" for workers in ("default", 16, 32, 128)),
+    *(f"steps-lander-a3c-{workers}" for workers in ("default", 32, 128)),
     *(f"steps-cheetah-{algorithm}-{workers}" for algorithm in ("ppo", "sac") for workers in ("default", 32)),
     *(f"ray-{algorithm}-{workers}" for algorithm in ("dqn", "ppo") for workers in (4, 64)),
     *(f"virtual-{algorithm}-{workers}" for algorithm in ("dqn", "ppo") for workers in (16, 64, 256, 1024)),

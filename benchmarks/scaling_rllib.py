@@ -33,7 +33,8 @@ def dqn():
     """RL Zoo's rates for LunarLander, with 3-step returns and 16 samples for each step."""
     config = DQNConfig().training(train_batch_size_per_learner=256, training_intensity=16, lr=1e-3, gamma=0.995)
     config.training(n_step=3, target_network_update_freq=250, num_steps_sampled_before_learning_starts=1000)
-    config.training(epsilon=[[0, 1.0], [20_000, 0.05]], replay_buffer_config={"type": "EpisodeReplayBuffer"})
+    config.training(epsilon=[[0, 1.0], [20_000, 0.05]])
+    config.training(replay_buffer_config={"type": "EpisodeReplayBuffer", "capacity": 500_000})
     config.env_runners(rollout_fragment_length=8)
     return config.rl_module(model_config={"fcnet_hiddens": [64, 64], "fcnet_activation": "relu"})
 
@@ -77,7 +78,9 @@ def time_to_goal(config, most_seconds):
         seconds += time.monotonic() - started
         if steps - scored_steps >= LANDER_MARK_STEPS:
             scored_steps = steps
-            scores.append(score(algorithm.get_module()))
+            module = algorithm.get_module()  # APPO sends its weights only to the remote runners
+            module.set_state(algorithm.learner_group.get_weights()["default_policy"])
+            scores.append(score(module))
             print(f"{seconds:.0f} s, {steps} steps, score {scores[-1]:.0f}", flush=True)
             if scores[-1] >= LANDER_GOAL:
                 return {"seconds": round(seconds, 1), "steps": steps, "startup_seconds": startup_seconds}

@@ -80,7 +80,7 @@ def _for_observations(facts: Facts) -> Defaults:
     if facts.has_continuous_actions:
         gamma = 0.99
     else:
-        gamma = 0.997
+        gamma = 0.997  # at 0.99, a lander learns to hover
     return {"model": {"separate_value": not facts.is_recurrent}, "learner": {"batch_size": 160, "gamma": gamma}}
 
 
