@@ -89,6 +89,17 @@ CASES = {
     },
     "ppo-critic-only": {**ON_POLICY, "algorithm": "ppo", "env": "tests.foreign_envs:Privileged"},
     "ppo-ordered": {**ON_POLICY, "algorithm": "ppo", "env": "tests.foreign_envs:Trend", "model.row_width": 4},
+    "dqn-combinations": {
+        **REPLAYED,
+        "env": {"id": "tests.choice_envs:JobAndMachine", "kwargs": {"mask": "table"}},
+        "model": {"choose_from": ["jobs", "machines"], "row_width": 4},
+    },
+    "ppo-bids": {
+        **ON_POLICY,
+        "algorithm": "ppo",
+        "env": "tests.choice_envs:RowAndBid",
+        "model": {"choose_from": {"offer": "offers"}, "row_width": 4},
+    },
     "logs": {"logs": {"source": "tests/stored_runs/v6/tank.csv", **COLUMNS}, "evaluation.episodes": 0},
     "dqn-arguments": {**REPLAYED, "env": {"id": "tests.untidy_envs:Keeping", "kwargs": {"value": (1, np.ones(99))}}},
 }
