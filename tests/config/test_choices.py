@@ -68,7 +68,7 @@ def test_the_trial_sees_how_much_of_a_picture_moves():
 
 @pytest.mark.parametrize("step_seconds", [2e-5, 1e-3, 0.05])
 def test_a3cs_calls_grow_with_its_workers_and_keep_to_one_gradient(step_seconds):
-    settings = ["algorithm=a3c", "rollout.workers=256", "stop.steps=1e10"]
+    settings = ["algorithm=a3c", "rollout.workers=256", "stop.steps=2e10"]
     chosen = resolved(toy("Limited"), *settings, step_seconds=step_seconds)
     task, rollout_steps = chosen.plan.task, chosen.parts.settings.rollout_steps
     assert task.block_steps(rollout_steps) == rollout_steps * task.rollout.envs_per_worker

@@ -17,7 +17,7 @@ class PPOSettings(ActorCriticSettings):
     schedule."""
     max_lag: Annotated[Count, at_most(1000)] = 1
     """Rounds that workers may play ahead of the learner. 0 is synchronous PPO, and the default with `max_kl`."""
-    most_round_blocks: PositiveCount | None = None
+    most_round_blocks: Annotated[PositiveCount | None, at_most(1_000_000)] = None
     """A round has one block for each worker, up to this many. Beyond 256 workers, the default is what the driver can
     hand out while one block is played."""
     max_kl: Positive | None = None
