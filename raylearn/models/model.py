@@ -10,16 +10,10 @@ from raylearn.core import nest
 from raylearn.core.errors import SettingError, describe
 from raylearn.core.seeding import seeded_globally
 from raylearn.models import head_layers
+from raylearn.models.choice_scores import ChoiceScores, CombinationScores, OwnScores, PointerScores
 from raylearn.models.devices import choose_device
 from raylearn.models.encoders import Encoded, LeafEncoder
-from raylearn.models.head_layers import (
-    ChoiceScores,
-    CombinationScores,
-    HeadLayers,
-    OwnScores,
-    PointerScores,
-    TrunkOutputs,
-)
+from raylearn.models.head_layers import HeadLayers, TrunkOutputs
 from raylearn.models.initial import initialize
 from raylearn.models.normalized_layers import NormalizedPerceptron
 from raylearn.models.predictions import Prediction
